@@ -162,3 +162,11 @@ def test_the_bundle_pins_what_the_lock_pins():
     )
     assert "boto3" in pinned
     assert pinned.items() <= locked.items(), "Run `make lock`."
+
+
+def test_every_released_logical_id_stays(full):
+    """A new id would replace the table or the secret, and would run the clean-up as if the stack were deleted."""
+    released = dict(map(str.split, Path(__file__).with_name("logical-ids.txt").read_text().splitlines()))
+    current = {name: resource["Type"] for name, resource in full["Resources"].items()}
+    assert {"AWS::DynamoDB::Table", "AWS::CloudFormation::CustomResource"} <= set(released.values())
+    assert released.items() <= current.items()
