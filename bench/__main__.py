@@ -12,11 +12,11 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from gpu_warden.rules.backtest import Past, replay
-from gpu_warden.rules.money.own_cost import monthly_cost
-from gpu_warden.rules.settings import Settings
-from gpu_warden.rules.smi_log import read_log
-from gpu_warden.rules.spelling import HOUR, MINUTE
+from gpu_warden.core.money.own_cost import monthly_cost
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.kinds.host.rules.backtest import Past, replay
+from gpu_warden.kinds.host.rules.smi_log import read_log
 
 from .fleet import START, Figures, slow_calls, watching
 

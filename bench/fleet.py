@@ -6,11 +6,11 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from statistics import median
 
-from gpu_warden.demo.account import SimulatedAccount
-from gpu_warden.demo.services.machine import Machine
-from gpu_warden.demo.switchboard import Call
-from gpu_warden.duties.run import now
-from gpu_warden.rules.spelling import MINUTE
+from gpu_warden.core.units import MINUTE
+from gpu_warden.engine.run import now
+from gpu_warden.simulator.account import SimulatedAccount
+from gpu_warden.simulator.services.machine import Machine
+from gpu_warden.simulator.switchboard import Call
 
 Figures = dict[str, object]
 START, TYPES = datetime(2027, 1, 12, 10, tzinfo=UTC), ("g5.xlarge", "g5.12xlarge", "p4d.24xlarge")

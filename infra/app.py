@@ -5,7 +5,7 @@ from pathlib import Path
 
 from aws_cdk import App, Environment, Stack
 
-from gpu_warden.rules.spelling import Unreadable
+from gpu_warden.core.parsing import Unreadable
 from gpu_warden.store.settings_file import SettingsFile
 from gpu_warden_cdk import GpuWarden
 

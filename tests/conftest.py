@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 from hypothesis import settings
 
-from gpu_warden.demo.account import SimulatedAccount
+from gpu_warden.simulator.account import SimulatedAccount
 
 TUESDAY = datetime(2027, 1, 12, 10, tzinfo=UTC)
 

@@ -1,7 +1,8 @@
 """Ways of asking what happened in a simulated account. Times are minutes from its start."""
 
-from gpu_warden.duties.run import now
-from gpu_warden.rules.spelling import DAY, iso
+from gpu_warden.core.formatting import iso
+from gpu_warden.core.units import DAY
+from gpu_warden.engine.run import now
 
 HOURS = "gpu-warden:hours"
 

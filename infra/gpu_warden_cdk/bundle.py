@@ -29,7 +29,7 @@ def build(target: Path, settings: str, platform: Platform) -> None:
     shutil.rmtree(target / "bin", ignore_errors=True)
     for record in target.glob("*.dist-info/RECORD"):
         record.unlink()
-    unneeded = shutil.ignore_patterns("__pycache__", "cli", "demo")
+    unneeded = shutil.ignore_patterns("__pycache__", "cli", "demo", "simulator")
     shutil.copytree(Path(gpu_warden.__file__).parent, target / "gpu_warden", ignore=unneeded)
     (target / SETTINGS_NAME).write_text(settings, encoding="utf-8")
     _precompile(target, platform.python)

@@ -5,8 +5,8 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_scheduler as scheduler
 from constructs import Construct
 
-from gpu_warden.aws.deployment import SECRET
-from gpu_warden.rules.settings import Settings
+from gpu_warden.aws.names import SECRET
+from gpu_warden.core.settings import Settings
 
 from . import permissions as may
 from .functions import Handler, Shared

@@ -11,7 +11,7 @@ from aws_cdk import aws_sns_subscriptions as subscriptions
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from gpu_warden.aws.deployment import NAMESPACE, SERVICE
+from gpu_warden.aws.names import NAMESPACE, SERVICE
 
 from .functions import Handler
 

@@ -8,9 +8,9 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
-from gpu_warden.aws.deployment import AGENT_CONFIG
-from gpu_warden.rules.settings import Metrics
-from gpu_warden.rules.tags import HOST_ROLES, ROLE
+from gpu_warden.aws.names import AGENT_CONFIG
+from gpu_warden.core.settings import Metrics
+from gpu_warden.core.tags import HOST_ROLES, ROLE
 
 from . import permissions as may
 

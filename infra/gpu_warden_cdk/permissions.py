@@ -6,12 +6,12 @@ from typing import Any
 from aws_cdk import Aws
 from aws_cdk.aws_iam import PolicyStatement
 
-from gpu_warden.aws.alarms import PREFIX as IDLE_ALARM
-from gpu_warden.aws.deployment import AGENT_CONFIG
-from gpu_warden.aws.scaling import WAKE_ALARM
-from gpu_warden.aws.snapshots import SNAPSHOT_OF
-from gpu_warden.rules.notebooks import STOPPABLE_APPS
-from gpu_warden.rules.tags import FINISHED, ROLE, Role
+from gpu_warden.aws.names import AGENT_CONFIG
+from gpu_warden.core.tags import FINISHED, ROLE, Role
+from gpu_warden.kinds.endpoint.autoscaling import WAKE_ALARM
+from gpu_warden.kinds.host.alarms import PREFIX as IDLE_ALARM
+from gpu_warden.kinds.host.snapshots import SNAPSHOT_OF
+from gpu_warden.kinds.notebook.rules import STOPPABLE_APPS
 
 Statements = list[PolicyStatement]
 

@@ -11,9 +11,9 @@ from aws_cdk import aws_scheduler_targets as schedule_targets
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from gpu_warden.aws.alarms import PREFIX as IDLE_ALARM
-from gpu_warden.rules.settings import Settings
-from gpu_warden.rules.tags import ROLE
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.tags import ROLE
+from gpu_warden.kinds.host.alarms import PREFIX as IDLE_ALARM
 
 from .functions import EVENT_AGE, Handler
 

@@ -10,7 +10,7 @@ from aws_cdk import aws_sqs as sqs
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
-from gpu_warden.aws.deployment import PARAMETER, SECRET
+from gpu_warden.aws.names import PARAMETER, SECRET
 from gpu_warden.store.settings_file import SettingsFile
 
 from .bundle import SETTINGS_NAME, Platform

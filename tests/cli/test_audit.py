@@ -3,9 +3,9 @@ import io
 
 import pytest
 
-from gpu_warden.demo.services.cloudwatch import Series
-from gpu_warden.demo.services.machine import IDLE, Load
-from gpu_warden.rules.spelling import DAY, HOUR
+from gpu_warden.core.units import DAY, HOUR
+from gpu_warden.simulator.services.cloudwatch import Series
+from gpu_warden.simulator.services.machine import IDLE, Load
 
 WEEK = {"age": 8 * DAY, "busy_until": -99_999}
 

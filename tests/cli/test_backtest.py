@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gpu_warden.demo.services.machine import IDLE, Load
-from gpu_warden.rules.spelling import MINUTE
+from gpu_warden.core.units import MINUTE
+from gpu_warden.simulator.services.machine import IDLE, Load
 
 START = datetime(2027, 1, 12, tzinfo=UTC)
 # Ten minutes' work between pauses of 20, 75 and 240 minutes, on the first of two cards.

@@ -6,10 +6,10 @@ from importlib.metadata import version
 
 import pytest
 
-from gpu_warden.aws.deployment import PARAMETER
-from gpu_warden.demo.account import TABLE
-from gpu_warden.demo.services.machine import TRAINING
-from gpu_warden.rules.spelling import DAY
+from gpu_warden.aws.names import PARAMETER
+from gpu_warden.core.units import DAY
+from gpu_warden.simulator.account import TABLE
+from gpu_warden.simulator.services.machine import TRAINING
 from tests.stories import events, finish, history, stops, terminations, warnings
 
 

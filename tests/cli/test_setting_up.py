@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from gpu_warden.demo.services.cloudwatch import Series
-from gpu_warden.demo.services.machine import TRAINING, Load
+from gpu_warden.simulator.services.cloudwatch import Series
+from gpu_warden.simulator.services.machine import TRAINING, Load
 from tests.stories import HOURS
 
 

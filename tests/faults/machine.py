@@ -18,13 +18,14 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from gpu_warden.demo.account import SimulatedAccount
-from gpu_warden.demo.services.base import Refused, minute_of
-from gpu_warden.demo.services.machine import IDLE, TRAINING, Load
-from gpu_warden.duties import requests
-from gpu_warden.duties.run import now
-from gpu_warden.duties.savings import savings_between
-from gpu_warden.rules.spelling import HOUR, MINUTE, iso
+from gpu_warden.core.formatting import iso
+from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.engine.run import now
+from gpu_warden.operations import requests
+from gpu_warden.operations.savings import savings_between
+from gpu_warden.simulator.account import SimulatedAccount
+from gpu_warden.simulator.services.base import Refused, minute_of
+from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
 from gpu_warden.store.control import Control, write_control
 from tests.conftest import TUESDAY
 from tests.faults.promises import Promises

@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
-from gpu_warden.demo.services.base import minute_of
-from gpu_warden.duties.run import now
-from gpu_warden.rules.spelling import MINUTE
+from gpu_warden.core.units import MINUTE
+from gpu_warden.engine.run import now
+from gpu_warden.simulator.services.base import minute_of
 
 WINDOWS = {"dev": 60, "training": 30}
 GPU_LAG, OTHER_LAG, LONGEST_BLINDNESS = 2, 13, 6  # minutes of work that no reading could have shown yet

@@ -2,18 +2,18 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_warden.aws.snapshots import Snapshots
-from gpu_warden.rules.spelling import DAY
+from gpu_warden.core.units import DAY
+from gpu_warden.kinds.host.snapshots import Snapshots
 from tests.faults.machine import explore, totals
 
 real_snapshots = Snapshots.ours
 SABOTAGE = {
-    "it has not opted in|not tagged training": ("duties.host_actions._unchanged", lambda *_: True),
-    "no fresh warning": ("duties.tell._post", lambda *_: None),
-    "its GPU was unknown": ("rules.hosts.signals.GPU_STALE", DAY),
-    "snoozed": ("rules.hosts.sight.Sight.snoozed_after", lambda *_: False),
+    "it has not opted in|not tagged training": ("kinds.host.steps._unchanged", lambda *_: True),
+    "no fresh warning": ("engine.notify._post", lambda *_: None),
+    "its GPU was unknown": ("core.idleness.GPU_STALE", DAY),
+    "snoozed": ("kinds.host.rules.observation.Sight.snoozed_after", lambda *_: False),
     "not in a completed snapshot": (
-        "aws.snapshots.Snapshots.ours",
+        "kinds.host.snapshots.Snapshots.ours",
         lambda self: [replace(one, status="completed") for one in real_snapshots(self)],
     ),
 }

@@ -8,7 +8,7 @@ import pytest
 from slack_sdk.signature import SignatureVerifier
 
 from gpu_warden.demo.nightly import batch_job, training_job
-from gpu_warden.duties.run import now
+from gpu_warden.engine.run import now
 from tests.stories import HOURS, finish, starts, stops, terminations, warnings
 
 SAMPLES = sorted((Path(__file__).parents[2] / "events").glob("*.json"))

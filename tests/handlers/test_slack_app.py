@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 import pytest
 
 from gpu_warden.demo.nightly import training_job
-from gpu_warden.demo.services.machine import TRAINING
-from gpu_warden.duties.run import now
+from gpu_warden.engine.run import now
+from gpu_warden.simulator.services.machine import TRAINING
 from tests.stories import events, history, starts, stops
 
 SIGNING, OWNER, ADMIN, OTHER = "signing-key", "U0000000OWN1", "U0000000ADM1", "U0000000OTH1"

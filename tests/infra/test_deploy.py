@@ -13,8 +13,8 @@ import boto3
 import pytest
 from botocore.config import Config
 
-from gpu_warden.demo.slack import SlackStandIn
-from gpu_warden.rules.spelling import MINUTE
+from gpu_warden.core.units import MINUTE
+from gpu_warden.simulator.slack import SlackStandIn
 from tests.infra.conftest import ROOT
 from tests.infra.local_bundle import LOCAL
 from tests.infra.loopback_ec2 import LoopbackEc2

@@ -10,8 +10,8 @@ import pytest
 from aws_cdk import Acknowledgment, Validations
 from moto.events.models import EventPattern
 
-from gpu_warden.rules.settings import Settings, parse_settings, setting_names
-from gpu_warden.rules.spelling import Unreadable
+from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.settings import Settings, parse_settings, setting_names
 from tests.infra.conftest import EVERYTHING, ROOT, stacks_for
 
 WILDCARD = "Narrowed by a tag condition or a name prefix, or AWS has no narrower resource; see docs/permissions.md"

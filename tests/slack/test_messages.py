@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpu_warden.rules.spelling import Unreadable
+from gpu_warden.core.parsing import Unreadable
 from gpu_warden.slack.credentials import parse_credentials
 from tests.stories import stops, warnings
 

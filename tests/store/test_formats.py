@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from gpu_warden.demo.account import TABLE
-from gpu_warden.rules.outcome import Subject
-from gpu_warden.rules.spelling import DAY
+from gpu_warden.core.resource import Subject
+from gpu_warden.core.units import DAY
+from gpu_warden.simulator.account import TABLE
 from gpu_warden.store.control import read_control, write_control
 from gpu_warden.store.marks import read_mark
 from gpu_warden.store.table import Conflict

@@ -1,1 +1,1 @@
-"""Calls to AWS, answering in the types of `rules`."""
+"""The calls to AWS that several kinds of resource share."""

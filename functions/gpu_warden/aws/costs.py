@@ -5,7 +5,8 @@ from collections import defaultdict
 from datetime import date
 from typing import Any
 
-from ..rules.money.spend import Daily
+from gpu_warden.core.money.spend import Daily
+
 from .clients import Clients
 
 _SERVICES = ["Amazon Elastic Compute Cloud - Compute", "Amazon SageMaker"]

@@ -8,8 +8,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from ..rules.hosts.facts import Guard, Hardware, Host, Power, Volume
-from ..rules.tags import Tags
+from gpu_warden.core.ec2 import Guard, Hardware, Host, Power, Volume
+from gpu_warden.core.tags import Tags
+
 from .clients import FAILURES, Clients, Pace, as_tags, chunks, code_of, describe, log, tag_map
 
 if TYPE_CHECKING:

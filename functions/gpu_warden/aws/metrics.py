@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..rules.hosts.signals import Dimensions, Point
+from gpu_warden.core.idleness import Dimensions, Point
+
 from .clients import FAILURES, Clients, Pace, chunks, describe, log
 
 if TYPE_CHECKING:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Hashable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from ..rules.hosts.facts import Host
-from ..rules.prices import FALLBACK, FALLBACK_REGION
+from gpu_warden.core.ec2 import Host
+from gpu_warden.core.money.list_prices import FALLBACK, FALLBACK_REGION
+
 from .clients import FAILURES, Clients, describe, log
 
 LINUX = "RunInstances"

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from boto3.s3.transfer import TransferConfig, create_transfer_manager
 
-from ..rules.spelling import Unreadable
+from gpu_warden.core.parsing import Unreadable
+
 from .clients import Clients
 
 

@@ -7,13 +7,15 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from ..duties.audit import Auditor
-from ..duties.job_report import JobReport, report_jobs
-from ..duties.requests import Refused
-from ..rules.money.arithmetic import TARGET_PERCENT
-from ..rules.money.audit import Audit, Line
-from ..rules.settings import Settings
-from ..rules.spelling import DAY, plural
+from gpu_warden.core.formatting import plural
+from gpu_warden.core.money.arithmetic import TARGET_PERCENT
+from gpu_warden.core.money.audit import Audit, Line
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.units import DAY
+from gpu_warden.operations.audit import Auditor
+from gpu_warden.operations.job_report import JobReport, report_jobs
+from gpu_warden.operations.requests import Refused
+
 from . import audit_data, page
 from .connect import account, local_settings
 from .options import Place

@@ -5,8 +5,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..rules.money.audit import Audit, Line
-from ..rules.tags import value_of
+from gpu_warden.core.money.audit import Audit, Line
+from gpu_warden.core.tags import value_of
+
 from .output import about, text
 
 _FIELDS: dict[str, Callable[[Line], Any]] = {

@@ -7,12 +7,15 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..duties.audit import read_pasts
-from ..duties.requests import Refused
-from ..rules.backtest import TOLERABLE_PERCENT, Past, Tally, recommend, replay
-from ..rules.settings import LONGEST_WINDOW, SHORTEST_WINDOW, Settings
-from ..rules.smi_log import read_log
-from ..rules.spelling import MINUTE, Unreadable, parse_duration, plural, spell_duration
+from gpu_warden.core.formatting import plural, spell_duration
+from gpu_warden.core.parsing import Unreadable, parse_duration
+from gpu_warden.core.settings import LONGEST_WINDOW, SHORTEST_WINDOW, Settings
+from gpu_warden.core.units import MINUTE
+from gpu_warden.kinds.host.rules.backtest import TOLERABLE_PERCENT, Past, Tally, recommend, replay
+from gpu_warden.kinds.host.rules.smi_log import read_log
+from gpu_warden.operations.audit import read_pasts
+from gpu_warden.operations.requests import Refused
+
 from .connect import account, local_settings
 from .options import Place
 from .output import money, number, print_json, say, table, warn

@@ -12,26 +12,28 @@ from zoneinfo import ZoneInfo
 
 import boto3
 
-from ..aws.clients import FAILURES, Clients, code_of, log
-from ..aws.deployment import PARAMETER, SECRET
-from ..duties.requests import Refused
-from ..duties.run import Run, now
-from ..duties.warden import Account, Warden
-from ..rules.settings import Settings, checked_settings
-from ..rules.spelling import DAY, MINUTE, Unreadable, is_date, parse_duration, parse_time
-from ..store.history import KEPT_FOR
-from ..store.settings_file import SettingsFile
+from gpu_warden.aws.clients import FAILURES, Clients, code_of, log
+from gpu_warden.aws.names import PARAMETER, SECRET
+from gpu_warden.core.parsing import Unreadable, is_date, parse_duration, parse_time
+from gpu_warden.core.settings import Settings, checked_settings
+from gpu_warden.core.units import DAY, MINUTE
+from gpu_warden.engine.deployment import Account, Warden
+from gpu_warden.engine.run import Run, now
+from gpu_warden.operations.requests import Refused
+from gpu_warden.store.history import KEPT_FOR
+from gpu_warden.store.settings_file import SettingsFile
+
 from .options import Place
 
 if TYPE_CHECKING:
-    from ..demo.account import SimulatedAccount
+    from gpu_warden.simulator.account import SimulatedAccount
 
 log.addHandler(logging.NullHandler())  # commands say what went wrong themselves
 
 
 def simulated(until: int = 0, *, with_jobs: bool = False) -> AbstractContextManager["SimulatedAccount"]:
     try:
-        from ..demo.story import friday
+        from gpu_warden.demo.story import friday
     except ModuleNotFoundError:
         raise Refused("The simulated account needs the demo extra: install gpu-warden[demo].") from None
     return friday(until, with_jobs=with_jobs)

@@ -2,12 +2,13 @@
 
 from datetime import timedelta
 
-from ..duties.requests import LONGEST_SNOOZE, confirmation, find, snooze
-from ..duties.restore import restore
-from ..duties.run import now
-from ..rules.spelling import Unreadable, parse_duration
-from ..rules.tags import SNOOZE_UNTIL
-from ..store.control import Control, write_control
+from gpu_warden.core.parsing import Unreadable, parse_duration
+from gpu_warden.core.tags import SNOOZE_UNTIL
+from gpu_warden.engine.run import now
+from gpu_warden.operations.requests import LONGEST_SNOOZE, confirmation, find, snooze
+from gpu_warden.operations.restore import restore
+from gpu_warden.store.control import Control, write_control
+
 from .connect import caller, stack
 from .options import Place
 from .output import print_json, say

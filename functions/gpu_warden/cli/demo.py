@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING
 from rich.console import Group
 from rich.panel import Panel
 
-from ..duties.overview import status
-from ..duties.run import Run, now
-from ..duties.savings import savings_between
-from ..rules.outcome import Event
-from ..rules.spelling import DAY, plural
+from gpu_warden.core.formatting import plural
+from gpu_warden.core.history import Event
+from gpu_warden.core.units import DAY
+from gpu_warden.engine.run import Run, now
+from gpu_warden.operations.overview import status
+from gpu_warden.operations.savings import savings_between
+
 from .connect import simulated
 from .output import heading, money, say, show, table, text
 from .savings import WHOLE_DEMO, print_savings
 
 if TYPE_CHECKING:
-    from ..demo.account import SimulatedAccount
+    from gpu_warden.simulator.account import SimulatedAccount
 
 
 def tell_story() -> None:

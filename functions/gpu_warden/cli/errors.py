@@ -3,11 +3,12 @@
 from boto3.exceptions import Boto3Error
 from botocore.exceptions import NoRegionError
 
-from ..aws.clients import FAILURES, describe, fails_every_call
-from ..duties.requests import Refused
-from ..rules.spelling import Unreadable
-from ..slack.undelivered import Undelivered
-from ..store.table import Foreign
+from gpu_warden.aws.clients import FAILURES, describe, fails_every_call
+from gpu_warden.core.parsing import Unreadable
+from gpu_warden.operations.requests import Refused
+from gpu_warden.slack.undelivered import Undelivered
+from gpu_warden.store.table import Foreign
+
 from .output import warn
 
 EXPECTED = (*FAILURES, Boto3Error, Foreign, OSError, Refused, Undelivered, Unreadable)

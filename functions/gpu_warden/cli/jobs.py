@@ -5,14 +5,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..duties.audit import Auditor
-from ..duties.job_report import JobReport, report_jobs
-from ..duties.requests import Refused
-from ..rules.jobs.pods import Workload
-from ..rules.jobs.summary import Summary
-from ..rules.money.arithmetic import total
-from ..rules.spelling import plural
-from ..rules.tags import value_of
+from gpu_warden.core.formatting import plural
+from gpu_warden.core.money.arithmetic import total
+from gpu_warden.core.tags import value_of
+from gpu_warden.kinds.job.rules.pods import Workload
+from gpu_warden.kinds.job.rules.summary import Summary
+from gpu_warden.operations.audit import Auditor
+from gpu_warden.operations.job_report import JobReport, report_jobs
+from gpu_warden.operations.requests import Refused
+
 from .connect import account, local_settings, start_of
 from .options import Place
 from .output import heading, money, number, print_json, say, table

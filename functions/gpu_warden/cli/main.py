@@ -132,7 +132,8 @@ def enroll(
     region: Region = None,
 ) -> None:
     """Opt hosts or endpoints in, after showing their tags."""
-    from ..duties.enroll import Terms
+    from gpu_warden.operations.enroll import Terms
+
     from .setup import opt_in
 
     opt_in(Place(profile, region), ids or [], tag or [], Terms(role, hours, idle_after, owner, translate), yes)

@@ -13,8 +13,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ..rules.outcome import Subject
-from ..rules.spelling import iso
+from gpu_warden.core.formatting import iso
+from gpu_warden.core.resource import Subject
 
 UNKNOWN, PIPED_WIDTH, GUTTER = "unknown", 300, 2
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -5,11 +5,13 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from ..duties.overview import Explanation, Signal, explain, status
-from ..duties.requests import find
-from ..rules.outcome import Outcome
-from ..rules.spelling import MINUTE, spell_duration, spell_time
-from ..store.control import read_control
+from gpu_warden.core.decision import Outcome
+from gpu_warden.core.formatting import spell_duration, spell_time
+from gpu_warden.core.units import MINUTE
+from gpu_warden.operations.overview import Explanation, Signal, explain, status
+from gpu_warden.operations.requests import find
+from gpu_warden.store.control import read_control
+
 from .connect import stack
 from .options import Place
 from .output import about, heading, money, print_json, say, table, warn

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..duties.job_report import JobReport
-from ..rules.money.arithmetic import TARGET_PERCENT
-from ..rules.money.audit import Audit, Disks, Line
-from ..rules.money.usage import WEEK
-from ..rules.spelling import HOUR, plural
+from gpu_warden.core.formatting import plural
+from gpu_warden.core.money.arithmetic import TARGET_PERCENT
+from gpu_warden.core.money.audit import Audit, Disks, Line
+from gpu_warden.core.money.usage import WEEK
+from gpu_warden.core.units import HOUR
+from gpu_warden.operations.job_report import JobReport
+
 from .jobs import MOST_ROWS, pod_row, task_row
 from .output import money, number
 

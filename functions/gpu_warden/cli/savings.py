@@ -3,10 +3,11 @@
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from ..duties.run import now
-from ..duties.savings import savings_between
-from ..rules.money.ledger import Savings
-from ..rules.spelling import spell_time
+from gpu_warden.core.formatting import spell_time
+from gpu_warden.core.money.ledger import Savings
+from gpu_warden.engine.run import now
+from gpu_warden.operations.savings import savings_between
+
 from .connect import stack, start_of
 from .options import Place
 from .output import UNKNOWN, money, number, print_json, say, table

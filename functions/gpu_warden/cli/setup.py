@@ -6,13 +6,14 @@ from dataclasses import asdict
 
 import typer
 
-from ..duties.checkup import Check, check_up, prove
-from ..duties.enroll import Enrolment, Terms, apply, candidates, enrolment
-from ..duties.requests import Refused
-from ..duties.warden import Account
-from ..rules.settings import Settings
-from ..slack.client import Slack
-from ..slack.credentials import parse_credentials
+from gpu_warden.core.settings import Settings
+from gpu_warden.engine.deployment import Account
+from gpu_warden.operations.doctor import Check, check_up, prove
+from gpu_warden.operations.enroll import Enrolment, Terms, apply, candidates, enrolment
+from gpu_warden.operations.requests import Refused
+from gpu_warden.slack.client import Slack
+from gpu_warden.slack.credentials import parse_credentials
+
 from .connect import session, stack
 from .options import Place
 from .output import print_json, say, table, warn

@@ -5,14 +5,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..aws.clients import Clients
-from ..aws.instances import Instances
-from ..aws.this_host import ThisHost, is_on_instance_store, metadata_is_disabled, this_host
-from ..aws.uploads import Upload, parse_upload, send
-from ..duties.requests import Refused
-from ..duties.run import now
-from ..rules.spelling import plural
-from ..rules.tags import FINISHED, Marker
+from gpu_warden.aws.clients import Clients
+from gpu_warden.aws.instances import Instances
+from gpu_warden.aws.uploads import Upload, parse_upload, send
+from gpu_warden.core.formatting import plural
+from gpu_warden.core.tags import FINISHED, Marker
+from gpu_warden.engine.run import now
+from gpu_warden.kinds.host.this_host import ThisHost, is_on_instance_store, metadata_is_disabled, this_host
+from gpu_warden.operations.requests import Refused
+
 from .child import run_child
 from .connect import session
 from .errors import EXPECTED, explained

@@ -1,1 +1,1 @@
-"""A simulated AWS account and the stories played in it. The tests use it too. It is not in the Lambda bundle."""
+"""The stories that the demo plays in the simulated account."""

@@ -5,12 +5,12 @@ from datetime import datetime
 from random import Random
 from uuid import NAMESPACE_URL, uuid5
 
-from ..rules.jobs.facts import BATCH, SAGEMAKER
-from ..rules.spelling import DAY, HOUR, MINUTE
-from .account import SimulatedAccount
-from .services.base import Json, arn, minute_of
-from .services.batch import QUEUE
-from .services.cloudwatch import Series
+from gpu_warden.core.units import DAY, HOUR, MINUTE
+from gpu_warden.kinds.job.rules.facts import BATCH, SAGEMAKER
+from gpu_warden.simulator.account import SimulatedAccount
+from gpu_warden.simulator.services.base import Json, arn, minute_of
+from gpu_warden.simulator.services.batch import QUEUE
+from gpu_warden.simulator.services.cloudwatch import Series
 
 REGIONS = [f"region-{number:02}" for number in range(1, 41)]
 OUTGROWN = ("region-07", "region-31")

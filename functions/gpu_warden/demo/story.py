@@ -5,16 +5,18 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from random import Random
 
-from ..duties.requests import find, snooze
-from ..duties.run import now
-from ..rules.spelling import DAY, HOUR, MINUTE, iso
-from ..rules.tags import CAPACITY, FINISHED, HOURS, OWNER, ROLE
-from .account import SimulatedAccount
+from gpu_warden.core.formatting import iso
+from gpu_warden.core.tags import CAPACITY, FINISHED, HOURS, OWNER, ROLE
+from gpu_warden.core.units import DAY, HOUR, MINUTE
+from gpu_warden.engine.run import now
+from gpu_warden.operations.requests import find, snooze
+from gpu_warden.simulator.account import SimulatedAccount
+from gpu_warden.simulator.services.base import moment_of
+from gpu_warden.simulator.services.cloudwatch import Series
+from gpu_warden.simulator.services.machine import IDLE, Load, Machine
+from gpu_warden.simulator.services.serving import Served
+
 from .nightly import retrain
-from .services.base import moment_of
-from .services.cloudwatch import Series
-from .services.machine import IDLE, Load, Machine
-from .services.serving import Served
 
 FRIDAY = datetime(2027, 1, 15, 17, tzinfo=UTC)
 OFFICE_HOURS, AGE = "daily 08:00-20:00", 14 * DAY

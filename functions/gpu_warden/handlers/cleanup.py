@@ -6,9 +6,10 @@ from urllib.request import Request, urlopen
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from ..duties.leave import leave
-from ..duties.run import now
-from ..store.marks import INSTALLED, write_mark
+from gpu_warden.engine.run import now
+from gpu_warden.operations.uninstall import leave
+from gpu_warden.store.marks import INSTALLED, write_mark
+
 from .runtime import invocation, logger
 
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from ..duties.digest import post_digest
+from gpu_warden.operations.digest import post_digest
+
 from .runtime import invocation, publish
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from ..duties.endpoints import manage_endpoints
-from ..duties.notebooks import close_notebooks
+from gpu_warden.kinds.endpoint.kind import manage_endpoints
+from gpu_warden.kinds.notebook.kind import close_notebooks
+
 from .events import endpoints_in, is_scheduled
 from .runtime import ignore, invocation
 

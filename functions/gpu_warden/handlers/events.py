@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..aws.alarms import host_of
-from ..slack.requests import Signed
+from gpu_warden.kinds.host.alarms import host_of
+from gpu_warden.slack.requests import Signed
 
 FROM_SLACK = "gpu-warden.slack"
 MOST_NAMES = 20

@@ -5,9 +5,10 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from ..aws.follow_up import FollowUps
-from ..duties.answer import answer
-from ..duties.hosts import look_at
+from gpu_warden.kinds.host.follow_up import FollowUps
+from gpu_warden.kinds.host.sweep import look_at
+from gpu_warden.operations.answer import answer
+
 from .events import hosts_in, slack_request_in
 from .runtime import ignore, invocation
 

@@ -11,10 +11,10 @@ from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from ..aws.deployment import NAMESPACE, SERVICE
-from ..duties.run import Run, now
-from ..duties.warden import Warden
-from ..store.settings_file import SettingsFile
+from gpu_warden.aws.names import NAMESPACE, SERVICE
+from gpu_warden.engine.deployment import Warden
+from gpu_warden.engine.run import Run, now
+from gpu_warden.store.settings_file import SettingsFile
 
 PUBLISHED = ("Sweeps", "Failures", "SlackUndelivered", "OutOfTime", "Stops", "Terminations", "IdleHosts")
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from ..slack.requests import MOST_BYTES, Signed
-from ..slack.undelivered import Undelivered
+from gpu_warden.slack.requests import MOST_BYTES, Signed
+from gpu_warden.slack.undelivered import Undelivered
+
 from .events import FROM_SLACK
 from .runtime import deployment, logger
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from ..duties.hosts import sweep
+from gpu_warden.kinds.host.sweep import sweep
+
 from .runtime import invocation
 
 

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
-from ..rules.outcome import Button, Notice, Subject, Tone
-from ..rules.spelling import dollars, plural
+from gpu_warden.core.formatting import dollars, plural
+from gpu_warden.core.notice import Button, Notice, Tone
+from gpu_warden.core.resource import Subject
 
 Block = dict[str, Any]
 Key = TypeVar("Key")

@@ -12,7 +12,8 @@ from slack_sdk.errors import SlackApiError, SlackClientError
 from slack_sdk.http_retry import HttpRequest, HttpResponse, RetryState
 from slack_sdk.http_retry.builtin_handlers import RateLimitErrorRetryHandler
 
-from ..rules.outcome import Posted
+from gpu_warden.core.notice import Posted
+
 from .blocks import Message
 from .credentials import Credentials
 from .undelivered import Undelivered

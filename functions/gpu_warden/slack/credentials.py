@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, fields
 from urllib.parse import urlsplit
 
-from ..rules.spelling import Unreadable
+from gpu_warden.core.parsing import Unreadable
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,7 +6,8 @@ from urllib.parse import parse_qsl
 
 from slack_sdk.signature import SignatureVerifier
 
-from ..rules.spelling import Unreadable
+from gpu_warden.core.parsing import Unreadable
+
 from .client import member_id
 from .credentials import is_webhook
 

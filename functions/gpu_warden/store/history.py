@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from ..rules.outcome import Entry
-from ..rules.spelling import DAY
+from gpu_warden.core.history import Entry
+from gpu_warden.core.units import DAY
+
 from .table import Foreign, Table
 
 KEPT_FOR = 800 * DAY  # two financial years and their closing

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from ..rules.spelling import DAY
+from gpu_warden.core.units import DAY
+
 from .table import Conflict, Table
 
 INSTALLED, TRAINING_READ, BATCH_READ, BATCH_OLDEST = "installed", "training-read", "batch-read", "batch-oldest"

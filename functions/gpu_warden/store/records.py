@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Generic
 
-from ..rules.outcome import State, Subject
-from ..rules.record import Record
+from gpu_warden.core.decision import State
+from gpu_warden.core.record import Record
+from gpu_warden.core.resource import Subject
+
 from .table import Foreign, Item, Table
 
 

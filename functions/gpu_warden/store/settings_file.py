@@ -5,8 +5,8 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..rules.settings import Settings, parse_settings
-from ..rules.spelling import Unreadable
+from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.settings import Settings, parse_settings
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,106 @@
+"""An EC2 host as AWS describes it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from .resource import Subject
+from .tags import Tags
+
+
+class Power(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    GONE = "gone"
+
+
+@dataclass(frozen=True)
+class Hardware:
+    gpus: int  # a fraction of a card counts as one; 0 without any accelerator
+    vcpus: int
+    maker: str = ""
+    model: str = ""
+    gpu_memory_mb: int = 0  # of one card
+    architecture: str = "x86_64"
+
+
+@dataclass(frozen=True)
+class Volume:
+    id: str
+    device: str
+    dies_with_host: bool
+    is_root: bool
+
+    @property
+    def needs_snapshot(self) -> bool:
+        return self.dies_with_host or self.is_root  # `restore` boots from the root's snapshot either way
+
+
+@dataclass(frozen=True)
+class Host:
+    id: str
+    type: str
+    power: Power
+    booted: datetime  # the latest start, not the first launch
+    tags: Tags = field(default_factory=dict)
+    vcpus: int | None = None
+    zone: str = ""
+    spot_request: str = ""
+    is_spot: bool = False
+    prepaid: str = ""  # what is billed whether or not the host runs, such as "a Capacity Block"
+    operator_managed: bool = False
+    operation: str = "RunInstances"  # the billing code of its operating system
+    dedicated: bool = False
+    stopped_at: datetime | None = None
+    failed_to_start: str = ""  # EC2's reason, if it was not a person or the host itself that stopped it
+    volumes: tuple[Volume, ...] = ()
+
+    def subject(self, hourly: float | None) -> Subject:
+        return Subject(self.id, self.tags.get("Name", "").strip(), self.type, hourly, self.tags)
+
+
+@dataclass(frozen=True)
+class Guard:
+    """What would make EC2 refuse. It takes calls of its own, so it is read only for hosts that are due."""
+
+    stop_protected: bool = False
+    termination_protected: bool = False
+    one_time_spot: bool = False
+    stop_denied: str = ""
+    failure: str = ""  # the above could not be read
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    id: str
+    host_id: str
+    volume_id: str
+    began: datetime
+    status: str  # pending, completed or error
+
+
+_MANAGERS = {
+    "aws:autoscaling:groupName": "an Auto Scaling group",
+    "aws:ec2:fleet-id": "an EC2 Fleet",
+    "aws:ec2spot:fleet-request-id": "a Spot Fleet",
+    "aws:eks:cluster-name": "EKS",
+    "eks:": "EKS",
+    "kubernetes.io/cluster/": "a Kubernetes cluster",
+    "karpenter.sh/": "Karpenter",
+    "AmazonECSManaged": "ECS",
+    "AWSBatchServiceTag": "AWS Batch",
+    "AWSPCSManaged": "AWS Parallel Computing Service",
+    "aws:elasticmapreduce:job-flow-id": "EMR",
+    "parallelcluster:cluster-name": "ParallelCluster",
+}
+
+
+def manager_of(host: Host) -> str:
+    """Whatever would replace this host if it were stopped."""
+    return manager_in(host.tags) or ("an AWS service" if host.operator_managed else "")
+
+
+def manager_in(tags: Tags) -> str:
+    return next((name for prefix, name in _MANAGERS.items() if any(key.startswith(prefix) for key in tags)), "")

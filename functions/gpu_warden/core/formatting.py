@@ -1,0 +1,34 @@
+"""Durations, times and amounts as messages show them."""
+
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from .units import MINUTE
+
+
+def spell_duration(span: timedelta) -> str:
+    """`2h 5m`: the two largest units, in a spelling that `parse_duration` reads."""
+    hours, minutes = divmod(max(0, round(span / MINUTE)), 60)
+    days, hours = divmod(hours, 24)
+    parts = [(days, "d"), (hours, "h")] if days else [(hours, "h"), (minutes, "m")]
+    return " ".join(f"{count}{unit}" for count, unit in parts if count) or "0m"
+
+
+def spell_time(moment: datetime, zone: ZoneInfo) -> str:
+    if moment.year > 9000:  # "for ever"; converting it could overflow
+        return f"the year {moment.year}"
+    return f"{moment.astimezone(zone):%a %d %b %H:%M %Z}"
+
+
+def iso(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def dollars(amount: float | None, per: str = "") -> str:
+    if amount is None:
+        return "price unknown"
+    return f"{'-' * (amount <= -0.005)}${abs(amount):,.2f}{per}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

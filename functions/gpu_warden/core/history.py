@@ -1,0 +1,39 @@
+"""What was done to a resource, and why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from .resource import Subject
+
+Evidence = Mapping[str, int | float | str | None]
+
+
+class Event(StrEnum):
+    WARNED = "warned"
+    CANCELLED = "cancelled"
+    STOPPED = "stopped"
+    STARTED = "started"
+    NOTICE_GIVEN = "notice-given"
+    SNAPSHOTTED = "snapshotted"
+    TERMINATED = "terminated"
+    GONE = "gone"
+    SNAPSHOT_DELETED = "snapshot-deleted"
+    MANAGED = "managed"
+    RELEASED = "released"
+    SCALED = "scaled"
+    SNOOZED = "snoozed"
+    ASKED = "asked"
+    RESTORED = "restored"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of history. Resource, time and event are its key, so writing it twice is harmless."""
+
+    at: datetime
+    event: Event
+    subject: Subject
+    reason: str
+    evidence: Evidence = field(default_factory=dict)

@@ -1,0 +1,131 @@
+"""Opening hours: the `gpu-warden:hours` grammar, and when such hours open and close."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, time, timedelta
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from .parsing import DASHES, Unreadable, parse_zone
+from .units import DAY, MINUTE
+
+DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+DAY_MINUTES = 24 * 60
+WEEK_MINUTES = 7 * DAY_MINUTES
+
+Span = tuple[int, int]  # wall-clock minutes from Monday 00:00; the end may lie in the next week
+
+_GROUPS = {"daily": "mon-sun", "everyday": "mon-sun", "weekdays": "mon-fri", "weekends": "sat-sun"}
+_WINDOW = re.compile(
+    r"(?P<days>[a-z][a-z+,\- ]*?) ?"
+    r"(?P<opens>[0-9]{1,2}:[0-9]{2}) ?- ?(?P<closes>[0-9]{1,2}:[0-9]{2})(?: (?P<zone>\S+))?",
+    re.IGNORECASE,
+)
+_BETWEEN_WINDOWS = re.compile(r";| / ?|/ |(?<=:[0-9]{2}) ?[/,]")
+_STOP_ONLY = re.compile(r"[,;]? ?\bstop[-_ ]only\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Hours:
+    """Spans are sorted and never touch. None at all means open around the clock."""
+
+    spans: tuple[Span, ...]
+    zone: ZoneInfo
+    stop_only: bool = False
+
+    def is_open(self, moment: datetime) -> bool:
+        return not self.spans or any(opens <= moment < closes for opens, closes in self._around(moment))
+
+    def last_opening(self, moment: datetime) -> datetime | None:
+        return max((opens for opens, _ in self._around(moment) if opens <= moment), default=None)
+
+    def next_opening(self, moment: datetime) -> datetime | None:
+        return min((opens for opens, _ in self._around(moment) if opens > moment), default=None)
+
+    def last_closing(self, moment: datetime) -> datetime | None:
+        return max((closes for _, closes in self._around(moment) if closes <= moment), default=None)
+
+    def next_closing(self, moment: datetime) -> datetime | None:
+        return min((closes for _, closes in self._around(moment) if closes > moment), default=None)
+
+    def closed_throughout(self, start: datetime, end: datetime) -> bool:
+        opening = self.next_opening(start)
+        return not self.is_open(start) and opening is not None and end < opening
+
+    def closed_share(self) -> float:
+        return 1 - sum(end - start for start, end in self.spans) / WEEK_MINUTES if self.spans else 0
+
+    def also_open(self, spans: Iterable[Span]) -> "Hours":
+        return replace(self, spans=_merge([*self.spans, *spans])) if self.spans else self
+
+    def _around(self, moment: datetime) -> tuple[tuple[datetime, datetime], ...]:
+        today = moment.astimezone(self.zone).date()
+        return _instants(self, today - today.weekday() * DAY)
+
+
+@lru_cache(maxsize=1024)
+def _instants(hours: Hours, monday: date) -> tuple[tuple[datetime, datetime], ...]:
+    midnight = datetime.combine(monday, time(), hours.zone)
+
+    def instant(week: int, minute: int) -> datetime:
+        return (midnight + timedelta(weeks=week) + minute * MINUTE).astimezone(UTC)
+
+    spans = ((instant(week, start), instant(week, end)) for week in range(-2, 3) for start, end in hours.spans)
+    return tuple((opens, closes) for opens, closes in spans if opens < closes)  # summer time can swallow a short one
+
+
+def parse_hours(text: str, default_zone: ZoneInfo) -> Hours:
+    text, stop_only = _STOP_ONLY.subn("", " ".join(text.translate(DASHES).split()))
+    spans: list[Span] = []
+    zones: set[ZoneInfo] = set()
+    for part in filter(None, map(str.strip, _BETWEEN_WINDOWS.split(text))):
+        window = _WINDOW.fullmatch(part)
+        if not window:
+            raise Unreadable(f'"{part}" is not days followed by two 24-hour times')
+        opens, closes = _minute(window["opens"]), _minute(window["closes"])
+        length = closes - opens if closes > opens else (closes - opens) % DAY_MINUTES
+        if not length:
+            raise Unreadable(f"{window['opens']}-{window['closes']} is an empty window (a whole day is 00:00-24:00)")
+        spans += [(day * DAY_MINUTES + opens, day * DAY_MINUTES + opens + length) for day in _days(window["days"])]
+        zones |= {parse_zone(window["zone"])} if window["zone"] else set()
+    if not spans:
+        raise Unreadable("it names no days and times")
+    if len(zones) > 1:
+        raise Unreadable("it names more than one time zone")
+    return Hours(_merge(spans), zones.pop() if zones else default_zone, bool(stop_only))
+
+
+def _minute(text: str) -> int:
+    hour, minute = map(int, text.split(":"))
+    if minute > 59 or hour * 60 + minute > DAY_MINUTES:
+        raise Unreadable(f"{text} is not a time of day")
+    return hour * 60 + minute
+
+
+def _days(text: str) -> set[int]:
+    days: set[int] = set()
+    for part in re.split(r"[+,]", text.lower()):
+        ends = [_day(name.strip()) for name in _GROUPS.get(part.replace(" ", ""), part).split("-", 1)]
+        days |= {(ends[0] + step) % 7 for step in range((ends[-1] - ends[0]) % 7 + 1)}
+    return days
+
+
+def _day(name: str) -> int:
+    for number, full in enumerate(DAY_NAMES):
+        if len(name) >= 3 and full.startswith(name):
+            return number
+    raise Unreadable(f'"{name}" is not a day of the week')
+
+
+def _merge(spans: Iterable[Span]) -> tuple[Span, ...]:
+    merged: list[Span] = []
+    for start, end in sorted((start % WEEK_MINUTES, start % WEEK_MINUTES + end - start) for start, end in spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        else:
+            merged.append((start, end))
+    while len(merged) > 1 and merged[-1][1] >= merged[0][0] + WEEK_MINUTES:  # Sunday night runs into Monday
+        _, end = merged.pop(0)
+        merged[-1] = (merged[-1][0], max(merged[-1][1], end + WEEK_MINUTES))
+    return () if merged[0][1] - merged[0][0] >= WEEK_MINUTES else tuple(merged)

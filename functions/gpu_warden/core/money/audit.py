@@ -1,0 +1,119 @@
+"""The audit's result: one line for each resource, and the sums over them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from gpu_warden.core.resource import Subject
+from gpu_warden.core.tags import value_of
+from gpu_warden.core.units import HOUR
+
+from .arithmetic import effective_gpu_hour
+from .remedies import Remedy, hours_tag
+from .usage import WEEK, Usage, by_hour
+
+
+@dataclass(frozen=True)
+class Line:
+    """Amounts are dollars a month, at the week's rate of use. None is unknown."""
+
+    subject: Subject
+    kind: str
+    region: str
+    gpus: int
+    percent: float | None
+    p95: float | None
+    peak_memory_mb: float | None
+    cost: float | None
+    waste: float | None
+    effective_gpu_hour: float | None
+    per_thousand_requests: float | None
+    hours_tag: str
+    uptime: float
+    remedy: Remedy
+    hourly_percent: Sequence[float | None]
+
+
+@dataclass(frozen=True)
+class Disks:
+    """Those of a GPU host that has long been stopped."""
+
+    subject: Subject
+    region: str
+    stopped_at: datetime
+    gigabytes: int
+    cost: float | None
+
+
+@dataclass(frozen=True)
+class Audit:
+    end: datetime
+    lines: Sequence[Line] = ()
+    disks: Sequence[Disks] = ()
+    gaps: Sequence[str] = field(default_factory=tuple)  # what could not be read
+
+    @property
+    def cost(self) -> float:
+        return sum(line.cost or 0 for line in self.lines)
+
+    @property
+    def waste(self) -> float:
+        return sum(line.waste or 0 for line in self.lines)
+
+    @property
+    def saving(self) -> float:
+        return sum(line.remedy.monthly or 0 for line in self.lines)
+
+    @property
+    def unmeasured_cost(self) -> float:
+        return sum(line.cost or 0 for line in self.lines if line.percent is None)
+
+    @property
+    def percent(self) -> float | None:
+        """Weighted by GPU-hours."""
+        measured = [(line.gpus * line.uptime, line.percent) for line in self.lines if line.percent is not None]
+        weight = sum(gpus for gpus, _ in measured)
+        return sum(gpus * percent for gpus, percent in measured) / weight if weight else None
+
+    @property
+    def effective_gpu_hour(self) -> float | None:
+        known = [line for line in self.lines if line.percent is not None and line.subject.hourly is not None]
+        hourly = sum((line.subject.hourly or 0) * line.uptime for line in known)
+        return effective_gpu_hour(
+            hourly, sum(one.gpus * one.uptime for one in known), Audit(self.end, known).percent or 0
+        )
+
+    def ranked(self) -> list[Line]:
+        return sorted(self.lines, key=lambda line: (-(line.remedy.monthly or 0), -(line.cost or 0)))
+
+    def by(self, tag: str) -> dict[str, "Audit"]:
+        groups = defaultdict(list)
+        for line in self.lines:
+            groups[value_of(line.subject.tags, tag)].append(line)
+        parts = {value: Audit(self.end, lines) for value, lines in groups.items()}
+        return dict(sorted(parts.items(), key=lambda part: -part[1].cost))
+
+    def lacking(self, tag: str) -> "Audit":
+        return self.by(tag).get("", Audit(self.end))
+
+
+def line_for(usage: Usage, remedy: Remedy, end: datetime, zone: ZoneInfo) -> Line:
+    return Line(
+        usage.subject,
+        usage.kind,
+        usage.region,
+        usage.gpus,
+        usage.percent,
+        usage.p95,
+        usage.peak_memory_mb,
+        usage.monthly_cost,
+        usage.monthly_waste,
+        usage.effective_gpu_hour,
+        usage.per_thousand_requests,
+        hours_tag(usage, zone),
+        usage.uptime,
+        remedy,
+        by_hour(usage.mean, end - WEEK, WEEK // HOUR),
+    )

@@ -1,0 +1,109 @@
+"""Savings, worked out afresh from history: each is an interval that went unbilled, and its price."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from gpu_warden.core.history import Entry, Event
+from gpu_warden.core.resource import Subject
+from gpu_warden.core.tags import value_of
+from gpu_warden.core.units import DAY, HOUR
+from gpu_warden.kinds.job.rules.facts import JOB
+
+from .arithmetic import times
+
+LONGEST_CREDIT = 72 * HOUR  # by then somebody would have noticed it anyway
+LOOK_BACK = 7 * DAY  # an interval that reaches into a period began at most this long before it
+_ENDINGS = (Event.STARTED, Event.GONE, Event.RESTORED, Event.STOPPED, Event.SCALED)
+
+
+@dataclass(frozen=True)
+class Credit:
+    subject: Subject
+    start: datetime
+    end: datetime
+    hourly: float | None
+    instances: int = 1
+
+    @property
+    def hours(self) -> float:
+        return (self.end - self.start) / HOUR * self.instances
+
+    @property
+    def dollars(self) -> float | None:
+        return times(self.hourly, (self.end - self.start) / HOUR)
+
+
+@dataclass(frozen=True)
+class Savings:
+    start: datetime
+    end: datetime
+    credits: tuple[Credit, ...]
+    own_cost: float
+
+    @property
+    def gross(self) -> float:
+        return sum(credit.dollars or 0 for credit in self.credits)
+
+    @property
+    def net(self) -> float:
+        return self.gross - self.own_cost
+
+    @property
+    def hours(self) -> float:
+        return sum(credit.hours for credit in self.credits)
+
+    @property
+    def unpriced_hours(self) -> float:
+        return sum(credit.hours for credit in self.credits if credit.hourly is None)
+
+    def by(self, tag: str | None) -> dict[str, "Savings"]:
+        """By that tag's value, or by resource; the largest first. Our own cost is not shared out."""
+        groups = defaultdict(list)
+        for credit in self.credits:
+            subject = credit.subject
+            named = subject.id if subject.label in subject.id else f"{subject.label} ({subject.id})"
+            groups[value_of(subject.tags, tag) if tag else named].append(credit)
+        parts = {name: replace(self, credits=tuple(credits), own_cost=0) for name, credits in groups.items()}
+        return dict(sorted(parts.items(), key=lambda part: -part[1].gross))
+
+
+def credits_between(entries: Iterable[Entry], start: datetime, end: datetime) -> tuple[Credit, ...]:
+    """`entries` are oldest first, and go back `LOOK_BACK` before the start."""
+    clipped = (replace(one, start=max(one.start, start), end=min(one.end, end)) for one in _intervals(entries))
+    return tuple(sorted((one for one in clipped if one.start < one.end), key=lambda one: one.start))
+
+
+def _intervals(entries: Iterable[Entry]) -> Iterator[Credit]:
+    running: dict[str, Credit] = {}
+    for entry in entries:
+        opened, resource = _opened_by(entry), entry.subject.id
+        if (opened or entry.event in _ENDINGS) and (credit := running.pop(resource, None)):
+            yield replace(credit, end=min(credit.end, entry.at))
+        if opened:
+            running[resource] = opened
+    yield from running.values()
+
+
+def _opened_by(entry: Entry) -> Credit | None:
+    evidence = entry.evidence
+    if entry.event is Event.SCALED and isinstance(spared := evidence.get("spared"), int) and spared:
+        price, until = evidence.get("spared_hourly"), datetime.fromisoformat(str(evidence["until"]))
+        return Credit(entry.subject, entry.at, until, None if price is None else float(price), spared)
+    went_down = entry.event is Event.STOPPED or (entry.event is Event.TERMINATED and evidence.get("was") == "running")
+    # Nobody knows how much longer a stopped job would have run, so it earns nothing.
+    if went_down and not entry.subject.id.startswith(JOB):
+        return Credit(entry.subject, entry.at, entry.at + LONGEST_CREDIT, entry.subject.hourly)
+    return None
+
+
+def minutes_to_stop(entries: Iterable[Entry]) -> list[float]:
+    """For each training host that we stopped, the time since its job ended."""
+    spans = []
+    for entry in (one for one in entries if one.event is Event.STOPPED):
+        if marker := entry.evidence.get("marker"):
+            spans.append((entry.at - datetime.fromisoformat(str(marker).split()[1])) / HOUR * 60)
+        elif value_of(entry.subject.tags, "gpu-warden") == "training" and "idle_minutes" in entry.evidence:
+            spans.append(float(entry.evidence["idle_minutes"] or 0))
+    return spans

@@ -1,0 +1,40 @@
+"""What is said about a resource, before Slack gives it a layout."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+
+class Tone(StrEnum):
+    WARNING = "warning"  # something will happen unless someone steps in
+    NEWS = "news"  # something happened
+    FINDING = "finding"  # something is wrong, and stays open until it clears
+    RETRACTION = "retraction"  # only rewrites the message that it replaces
+
+
+class Button(StrEnum):
+    SNOOZE = "snooze"
+    SNOOZE_MORNING = "snooze-morning"
+    STOP = "stop"
+    START = "start"
+
+
+@dataclass(frozen=True)
+class Posted:
+    """Where a bot's message lies, so that it can be rewritten."""
+
+    channel: str
+    ts: str
+
+
+@dataclass(frozen=True)
+class Notice:
+    tone: Tone
+    headline: str  # follows the resource's name: "stops in 10m"
+    reason: str
+    at: datetime
+    advice: str = ""
+    key: str = ""  # a finding is the same one for as long as its key is
+    deadline: datetime | None = None
+    buttons: tuple[Button, ...] = ()
+    replaces: Posted | None = None

@@ -1,0 +1,52 @@
+"""What is remembered about a resource between runs, and how an outcome changes that."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Generic
+
+from .decision import Outcome, State
+from .notice import Notice
+from .resource import Subject
+from .units import DAY
+
+STALE_NEWS = 7 * DAY  # bounds the queue of a stack whose Slack was never connected
+
+
+@dataclass(frozen=True)
+class Record(Generic[State]):
+    subject: Subject
+    state: State
+    findings: tuple[Notice, ...] = ()  # open ones
+    unsent: tuple[Notice, ...] = ()
+    snooze_until: datetime | None = None
+    claimed_until: datetime | None = None  # one run is at work on it; others keep off until then
+    revision: int = 0  # 0: never stored
+
+    def claimed(self, now: datetime) -> bool:
+        return self.claimed_until is not None and now < self.claimed_until
+
+    def is_blank(self, blank: State, now: datetime) -> bool:
+        snoozed = self.snooze_until is not None and now < self.snooze_until
+        return self.state == blank and not (self.findings or self.unsent or snoozed or self.claimed_until)
+
+    def after(self, outcome: Outcome[State]) -> "Record[State]":
+        """A finding is queued when it opens, and dropped from the queue if it clears before it is sent."""
+        present = {notice.key for notice in outcome.findings}
+        still_open = [
+            notice
+            for notice in self.findings
+            if notice.key in present or outcome.carried is None or notice.key in outcome.carried
+        ]
+        known = {notice.key for notice in still_open}
+        opened = [notice for notice in outcome.findings if notice.key not in known]
+        waiting = [
+            notice
+            for notice in self.unsent
+            if (notice.key in known if notice.key else outcome.now - notice.at < STALE_NEWS)
+        ]
+        unsent = (*waiting, *outcome.news, *opened)
+        return replace(self, state=outcome.state, findings=(*still_open, *opened), unsent=unsent)
+
+
+def latest(*moments: datetime | None) -> datetime | None:
+    return max(filter(None, moments), default=None)

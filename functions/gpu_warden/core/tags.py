@@ -1,0 +1,194 @@
+"""What a resource's tags ask for. One unreadable tag makes the whole resource hands-off."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from difflib import SequenceMatcher
+from enum import StrEnum
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from .formatting import iso
+from .hours import Hours, parse_hours
+from .parsing import DASHES, Unreadable, is_date, parse_duration, parse_time, suggest
+from .settings import LONGEST_WINDOW, SHORTEST_WINDOW
+from .units import DAY, MINUTE
+
+ROLE = "gpu-warden"
+OWNER = "gpu-warden:owner"
+IDLE_AFTER = "gpu-warden:idle-after"
+SNOOZE_UNTIL = "gpu-warden:snooze-until"
+HOURS = "gpu-warden:hours"
+JOB = "gpu-warden:job"
+FINISHED = "gpu-warden:finished"
+CAPACITY = "gpu-warden:capacity"
+AFTER_HOURS = "gpu-warden:after-hours"
+MAX_RUNTIME = "gpu-warden:max-runtime"
+
+SILENCE = ("off", "false", "no")
+NEVER = timedelta.max
+CLOCK_SKEW = 5 * MINUTE
+
+Tags = Mapping[str, str]
+
+
+class Role(StrEnum):
+    DEV = "dev"
+    TRAINING = "training"
+    INFERENCE = "inference"
+    WATCH = "watch"
+
+
+HOST_ROLES = (Role.DEV, Role.TRAINING, Role.WATCH)
+ENDPOINT_ROLES = (Role.INFERENCE, Role.WATCH)
+
+
+class Limits(NamedTuple):
+    low: int
+    high: int
+
+    def __str__(self) -> str:
+        return f"{self.low}-{self.high}"
+
+
+@dataclass(frozen=True)
+class Marker:
+    succeeded: bool
+    at: datetime
+
+    def __str__(self) -> str:
+        return f"{'succeeded' if self.succeeded else 'failed'} {iso(self.at)}"
+
+
+@dataclass(frozen=True)
+class Policy:
+    """With no role and no problem, the resource has not opted in."""
+
+    role: Role | None = None
+    problem: str = ""
+    idle_after: timedelta | None = None
+    snooze_until: datetime | None = None
+    hours: Hours | None = None
+    marker: Marker | None = None
+    capacity: Limits | None = None
+    closed_after_hours: bool = False
+    max_runtime: timedelta | None = None
+
+
+def read_policy(tags: Tags, roles: Collection[Role], zone: ZoneInfo, now: datetime) -> Policy:
+    if is_silenced(tags):
+        return Policy()
+    problems = [problem for key in sorted(tags) if (problem := _key_problem(key))]
+    if ROLE not in tags:
+        return Policy(problem=" ".join(problems))
+    readers: dict[str, tuple[str, Callable[[str], Any], str]] = {
+        ROLE: ("role", partial(_role, roles=roles), " or ".join(roles)),
+        IDLE_AFTER: ("idle_after", _idle_after, "90m"),
+        SNOOZE_UNTIL: ("snooze_until", partial(parse_time, zone=zone), "2027-01-15T18:00"),
+        HOURS: ("hours", partial(parse_hours, default_zone=zone), "Mon-Fri 08:00-20:00 Europe/Berlin"),
+        FINISHED: ("marker", partial(_marker, zone=zone, now=now), "succeeded 2027-01-15T18:00:00Z"),
+        CAPACITY: ("capacity", _capacity, "2-8"),
+        AFTER_HOURS: ("closed_after_hours", _after_hours, "on-demand"),
+        MAX_RUNTIME: ("max_runtime", partial(parse_duration, least=5 * MINUTE, most=28 * DAY), "6h"),
+    }
+    values = {}
+    for key, (field, read, example) in readers.items():
+        try:
+            if key in tags:
+                values[field] = read(tags[key])
+        except Unreadable as cause:
+            problems.append(f'The tag {key} = "{tags[key]}" is unreadable: {cause}. A right value: {example}.')
+    return Policy(problem=" ".join(problems)) if problems else Policy(**values)
+
+
+def owner_of(tags: Tags) -> str:
+    return next((owner for key in (OWNER, "owner", "Owner") if (owner := tags.get(key, "").strip())), "")
+
+
+def job_of(tags: Tags) -> str:
+    return tags.get(JOB, "").strip().lower()
+
+
+def is_silenced(tags: Tags) -> bool:
+    return tags.get(ROLE, "").strip().lower() in SILENCE
+
+
+def value_of(tags: Tags, key: str) -> str:
+    """For grouping, where `Team = Vision` and `team = vision` are one team."""
+    return next((value.strip().lower() for name, value in tags.items() if name.lower() == key.strip().lower()), "")
+
+
+def is_near(key: str, known: str) -> bool:
+    return SequenceMatcher(None, _letters(key), _letters(known)).ratio() >= 0.9
+
+
+def is_ours(key: str) -> bool:
+    return key == ROLE or key.startswith(f"{ROLE}:")
+
+
+_KEYS = (ROLE, OWNER, IDLE_AFTER, SNOOZE_UNTIL, HOURS, JOB, FINISHED, CAPACITY, AFTER_HOURS, MAX_RUNTIME)
+
+
+@lru_cache(maxsize=4096)
+def _key_problem(key: str) -> str:
+    """A misspelt key may be someone's attempt to protect their work, so it is never just ignored."""
+    if key in _KEYS:
+        return ""
+    bare, stem = _letters(key), _letters(re.split(r"[:/.]", key)[0])
+    if bare == _letters(OWNER):
+        return ""
+    if bare.startswith(_letters(ROLE)) or SequenceMatcher(None, stem, _letters(ROLE)).ratio() >= 0.85:
+        return f'The tag key "{key}" is not one that gpu-warden knows{suggest(key, _KEYS)}.'
+    return ""
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[^a-z]", "", text.lower())
+
+
+def _role(text: str, roles: Collection[Role]) -> Role:
+    word = text.strip().lower()
+    if word not in tuple(Role):
+        raise Unreadable(f"it is not a role{suggest(word, [*roles, *SILENCE])}")
+    if word not in roles:
+        raise Unreadable("that role is for another kind of resource")
+    if word in (Role.DEV, Role.TRAINING) and text != text.strip():
+        raise Unreadable("it has spaces around it, which IAM does not trim")
+    return Role(word)
+
+
+def _idle_after(text: str) -> timedelta:
+    return NEVER if text.strip().lower() == "never" else parse_duration(text, SHORTEST_WINDOW, LONGEST_WINDOW)
+
+
+def _marker(text: str, zone: ZoneInfo, now: datetime) -> Marker:
+    outcome, _, when = " ".join(text.lower().split()).partition(" ")
+    if outcome not in ("succeeded", "failed"):
+        raise Unreadable("it must begin with succeeded or failed")
+    if not when or is_date(when.upper()):
+        raise Unreadable("it has no time of day, which is needed because launch templates copy tags")
+    at = parse_time(when, zone)
+    if at > now + CLOCK_SKEW:
+        raise Unreadable("its time is in the future")
+    return Marker(outcome == "succeeded", at)
+
+
+def _capacity(text: str) -> Limits:
+    match = re.fullmatch(r"([0-9]{1,4})\s*-\s*([0-9]{1,4})", text.translate(DASHES).strip())
+    if not match:
+        raise Unreadable("it is not a minimum and a maximum")
+    limits = Limits(int(match[1]), int(match[2]))
+    if limits.low > limits.high:
+        raise Unreadable("the minimum is above the maximum")
+    if not limits.high:
+        raise Unreadable("a daytime maximum of 0 would never serve a request")
+    return limits
+
+
+def _after_hours(text: str) -> bool:
+    word = text.strip().lower()
+    if word not in ("on-demand", "closed"):
+        raise Unreadable("it is neither on-demand nor closed")
+    return word == "closed"

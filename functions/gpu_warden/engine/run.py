@@ -1,0 +1,58 @@
+"""One invocation: its time limit, its counts, and the wall that keeps one resource's failure from the rest."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+from gpu_warden.aws.clients import describe
+from gpu_warden.store.table import Conflict
+
+from .deployment import Warden
+
+log = logging.getLogger("gpu-warden")
+WINDING_UP = timedelta(seconds=25)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass
+class Run:
+    warden: Warden
+    ends: datetime
+    counts: Counter[str] = field(default_factory=Counter)  # published as metrics
+    slack_is_down: bool = False
+    problems: list[str] = field(default_factory=list)  # for the command line, which shows no log
+
+    def has_time(self, until: datetime | None = None) -> bool:
+        """Whether to begin another step. Whatever is left undone, the next run finds again."""
+        if now() >= self.ends - WINDING_UP:
+            if not self.counts["OutOfTime"]:
+                log.warning("Out of time: stopping here, and leaving the rest to the next run.")
+            self.counts["OutOfTime"] = 1
+            return False
+        return until is None or now() < until
+
+    def share(self, fraction: float) -> datetime:
+        """When that share of the remaining time will have gone."""
+        return now() + (self.ends - WINDING_UP - now()) * fraction
+
+    def fail(self, resource: str, why: str) -> None:
+        self.counts["Failures"] += 1
+        self.problems.append(why)
+        log.error(why, extra={"resource": resource})
+
+    @contextmanager
+    def isolated(self, resource: str) -> Iterator[None]:
+        try:
+            yield
+        except Conflict:
+            log.info("Another run is handling it.", extra={"resource": resource})
+        except Exception as error:
+            self.counts["Failures"] += 1
+            self.problems.append(f"{resource}: {describe(error)}")
+            log.exception("Failed, and left for the next run.", extra={"resource": resource})

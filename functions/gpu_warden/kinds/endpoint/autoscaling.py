@@ -1,0 +1,193 @@
+"""Application Auto Scaling for SageMaker, and the alarms that wake a unit from zero."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+from gpu_warden.aws.clients import FAILURES, Clients, Pace, chunks, code_of
+from gpu_warden.aws.metrics import dimensions_of
+from gpu_warden.aws.sagemaker import Json
+from gpu_warden.core.tags import Limits
+
+from .endpoints import COMPONENT
+from .rules.facts import CLOSE, OPEN, TRACKING, WAKE, Kind, Scaling, Scheduled, Tracking, Unit
+from .rules.steps import Step, Verb
+
+WAKE_ALARM = f"{WAKE}-"
+
+
+class AutoScaling:
+    def __init__(self, clients: Clients) -> None:
+        self._clients, self._pace, self._alarm_writes = clients, Pace(8, 8), Pace(3, 3)
+
+    def read(self, only: Collection[str] | None = None) -> dict[str, Scaling]:
+        """By unit: all of them, or those of `only`."""
+        found: dict[str, dict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
+        for unit_id in [None] if only is None else only:
+            one = {"ResourceId": unit_id} if unit_id else {}
+            for operation, key, request in (
+                ("describe_scalable_targets", "ScalableTargets", {"ResourceIds": [unit_id]} if unit_id else {}),
+                ("describe_scaling_policies", "ScalingPolicies", one),
+                ("describe_scheduled_actions", "ScheduledActions", one),
+            ):
+                for item in self._listing(operation, key, request):
+                    if item["ScalableDimension"] == _target(item["ResourceId"])["ScalableDimension"]:
+                        found[item["ResourceId"]][key].append(item)
+        alarms = self._alarms(only)
+        return {unit: _scaling(found[unit], alarms.get(unit)) for unit in {*found, *alarms}}
+
+    def last_activity(self, unit_id: str) -> str:
+        answer = self._call("describe_scaling_activities", unit_id, MaxResults=1)
+        for activity in answer["ScalingActivities"]:
+            detail = activity.get("StatusMessage") or activity["Description"]
+            return f"Its last scaling activity is {activity['StatusCode']}: {detail[:400]}"
+        return "AWS shows no scaling activity for it."
+
+    def apply(self, unit_id: str, step: Step, unit: Unit | None) -> None:
+        value = step.value
+        if isinstance(value, Limits):
+            self._call("register_scalable_target", unit_id, **_capacity(value))
+        elif isinstance(value, Tracking):
+            policy = {"PolicyType": "TargetTrackingScaling", "TargetTrackingScalingPolicyConfiguration": _config(value)}
+            self._call("put_scaling_policy", unit_id, PolicyName=TRACKING, **policy)
+        elif isinstance(value, Scheduled):  # with no StartTime, which would itself fire the action
+            when = {"Schedule": value.cron, "Timezone": value.zone, "ScalableTargetAction": _capacity(value.limits)}
+            self._call("put_scheduled_action", unit_id, ScheduledActionName=step.name, **when)
+        elif step.verb is Verb.WAKE and unit:
+            self._put_wake(unit)
+        elif step.verb is Verb.DELETE_ALARM:
+            self._alarm_writes.wait()
+            self._clients.cloudwatch.delete_alarms(AlarmNames=[WAKE_ALARM + unit_id])
+        else:
+            self._remove(unit_id, step)
+
+    def _remove(self, unit_id: str, step: Step) -> None:
+        operation, request = {
+            Verb.UNSCHEDULE: ("delete_scheduled_action", {"ScheduledActionName": step.name}),
+            Verb.DELETE_POLICY: ("delete_scaling_policy", {"PolicyName": step.name}),
+            Verb.DEREGISTER: ("deregister_scalable_target", {}),
+        }[step.verb]
+        try:
+            self._call(operation, unit_id, **request)
+        except FAILURES as error:
+            if code_of(error) != "ObjectNotFoundException":
+                raise
+
+    def _put_wake(self, unit: Unit) -> None:
+        metric, dimension, value, statistic, periods, cooldown = (
+            ("NoCapacityInvocationFailures", "InferenceComponentName", unit.name, "Maximum", 1, 60)
+            if unit.kind is Kind.COMPONENT
+            else ("HasBacklogWithoutCapacity", "EndpointName", unit.endpoint, "Average", 2, 300)
+        )
+        steps = {
+            "AdjustmentType": "ChangeInCapacity",
+            "MetricAggregationType": statistic,
+            "Cooldown": cooldown,
+            "StepAdjustments": [{"MetricIntervalLowerBound": 0, "ScalingAdjustment": 1}],
+        }
+        policy = self._call(
+            "put_scaling_policy",
+            unit.id,
+            PolicyName=WAKE,
+            PolicyType="StepScaling",
+            StepScalingPolicyConfiguration=steps,
+        )
+        self._alarm_writes.wait()
+        self._clients.cloudwatch.put_metric_alarm(
+            AlarmName=WAKE_ALARM + unit.id,
+            AlarmDescription="Adds capacity when a request finds none.",
+            AlarmActions=[policy["PolicyARN"]],
+            Namespace="AWS/SageMaker",
+            MetricName=metric,
+            Dimensions=[{"Name": dimension, "Value": value}],
+            Statistic=statistic,  # type: ignore[arg-type]
+            Period=60,
+            EvaluationPeriods=periods,
+            Threshold=1,
+            ComparisonOperator="GreaterThanOrEqualToThreshold",  # "greater than" would sleep through a lone request
+            TreatMissingData="notBreaching",
+        )
+
+    def _alarms(self, only: Collection[str] | None) -> dict[str, Json]:
+        requests: list[Json] = [{"AlarmNamePrefix": WAKE_ALARM}]
+        if only is not None:
+            requests = [{"AlarmNames": [WAKE_ALARM + unit for unit in batch]} for batch in chunks(sorted(only), 100)]
+        paginator = self._clients.cloudwatch.get_paginator("describe_alarms")
+        pages = (page for one in requests for page in paginator.paginate(**one, PaginationConfig={"PageSize": 100}))
+        return {one["AlarmName"].removeprefix(WAKE_ALARM): dict(one) for page in pages for one in page["MetricAlarms"]}
+
+    def _listing(self, operation: str, key: str, request: Json) -> list[Json]:
+        items = []
+        paginator: Any = self._clients.scaling.get_paginator(operation)  # type: ignore[call-overload]
+        for page in paginator.paginate(ServiceNamespace="sagemaker", **request):
+            items += page[key]
+            self._pace.wait()
+        return items
+
+    def _call(self, operation: str, unit_id: str, **request: Any) -> Json:
+        self._pace.wait()
+        answer: Json = getattr(self._clients.scaling, operation)(**_target(unit_id), **request)
+        return answer
+
+
+def _target(unit_id: str) -> dict[str, str]:
+    counted = (
+        "inference-component:DesiredCopyCount" if unit_id.startswith(COMPONENT) else "variant:DesiredInstanceCount"
+    )
+    return {"ServiceNamespace": "sagemaker", "ResourceId": unit_id, "ScalableDimension": f"sagemaker:{counted}"}
+
+
+def _capacity(limits: Limits) -> Json:
+    return {"MinCapacity": limits.low, "MaxCapacity": limits.high}
+
+
+def _limits(item: Json) -> Limits:
+    return Limits(item.get("MinCapacity", -1), item.get("MaxCapacity", -1))
+
+
+def _config(tracking: Tracking) -> Json:
+    metric: Json = {"PredefinedMetricSpecification": {"PredefinedMetricType": tracking.metric}}
+    if tracking.namespace:
+        dimensions = [{"Name": name, "Value": value} for name, value in tracking.dimensions]
+        custom = {"Namespace": tracking.namespace, "MetricName": tracking.metric, "Dimensions": dimensions}
+        metric = {"CustomizedMetricSpecification": custom | {"Statistic": "Average"}}
+    cooldowns = {"ScaleOutCooldown": tracking.out_seconds, "ScaleInCooldown": tracking.in_seconds}
+    return {"TargetValue": tracking.target, **cooldowns, **metric}
+
+
+def _tracking(config: Json) -> Tracking:
+    custom = config.get("CustomizedMetricSpecification", {})
+    return Tracking(
+        custom.get("MetricName") or config.get("PredefinedMetricSpecification", {}).get("PredefinedMetricType", ""),
+        config["TargetValue"],
+        config.get("ScaleOutCooldown", 300),
+        config.get("ScaleInCooldown", 300),
+        custom.get("Namespace", ""),
+        dimensions_of(custom.get("Dimensions", [])),
+    )
+
+
+def _scaling(items: dict[str, list[Json]], alarm: Json | None) -> Scaling:
+    target = next(iter(items["ScalableTargets"]), None)
+    policies = {policy["PolicyName"]: policy for policy in items["ScalingPolicies"]}
+    tracking, wake = policies.pop(TRACKING, None), policies.pop(WAKE, None)
+    actions = {action["ScheduledActionName"]: action for action in items["ScheduledActions"]}
+    ours = {
+        name: Scheduled(action["Schedule"], action.get("Timezone", "UTC"), _limits(action["ScalableTargetAction"]))
+        for name, action in actions.items()
+        if name.startswith((OPEN, CLOSE))
+    }
+    return Scaling(
+        limits=_limits(target) if target else None,
+        suspended=bool(target and any(target.get("SuspendedState", {}).values())),
+        tracking=_tracking(tracking["TargetTrackingScalingPolicyConfiguration"]) if tracking else None,
+        wake_policy=wake is not None,
+        wake_alarm=alarm is not None,
+        wakes=bool(wake and alarm and alarm.get("ActionsEnabled", True) and wake["PolicyARN"] in alarm["AlarmActions"]),
+        actions=ours,
+        their_actions=tuple(sorted(actions.keys() - ours.keys())),
+        their_policies=bool(policies),
+        their_tracking=any(policy["PolicyType"] == "TargetTrackingScaling" for policy in policies.values()),
+    )

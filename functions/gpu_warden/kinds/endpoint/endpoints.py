@@ -1,0 +1,160 @@
+"""SageMaker endpoints: finding them, telling their kinds apart, and the writes that are not autoscaling."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from gpu_warden.aws.clients import FAILURES, Clients, Pace, as_tags, tag_map
+from gpu_warden.aws.instances import Instances
+from gpu_warden.aws.pricing import Prices
+from gpu_warden.aws.sagemaker import Json, SageMaker, is_missing
+from gpu_warden.core.tags import Tags
+
+from .rules.facts import Endpoint, Fleet, Kind, Unit
+
+COMPONENT = "inference-component/"
+
+
+class Endpoints:
+    def __init__(self, clients: Clients, sagemaker: SageMaker, instances: Instances, prices: Prices) -> None:
+        self._clients, self._sagemaker, self._instances, self._prices = clients, sagemaker, instances, prices
+        self._configs: dict[tuple[str, datetime], Json] = {}  # a configuration never changes
+        self._resizes = Pace(1)
+
+    def listed(self) -> dict[str, Tags]:
+        """Every endpoint's tags, which may lag behind an edit. Some ARNs are lower-cased, so all are joined so."""
+        pages = self._clients.tagging.get_paginator("get_resources").paginate(
+            ResourceTypeFilters=["sagemaker:endpoint"]
+        )
+        tags = {
+            one["ResourceARN"].lower(): tag_map(one["Tags"]) for page in pages for one in page["ResourceTagMappingList"]
+        }
+        summaries = self._sagemaker.listing("list_endpoints", "Endpoints")
+        return {one["EndpointName"]: tags.get(one["EndpointArn"].lower(), {}) for one in summaries}
+
+    def describe(self, name: str, tags: Tags | None = None) -> Endpoint | None:
+        """None if there is none of that name. Without `tags`, they are read afresh."""
+        try:
+            described = self._sagemaker.read("describe_endpoint", EndpointName=name)
+        except FAILURES as error:
+            if is_missing(error):
+                return None
+            raise
+        parts = list(self._variants(described))
+        return Endpoint(
+            described["EndpointName"],
+            described["EndpointStatus"],
+            described["CreationTime"].astimezone(UTC),
+            self._sagemaker.tags(described["EndpointArn"]) if tags is None else tags,
+            tuple(fleet for fleet, _ in parts),
+            tuple(unit for _, units in parts for unit in units),
+        )
+
+    def resize(self, unit: Unit, count: int) -> None:
+        self._resizes.wait()
+        if unit.kind is Kind.COMPONENT:
+            self._clients.sagemaker.update_inference_component_runtime_config(
+                InferenceComponentName=unit.name, DesiredRuntimeConfig={"CopyCount": count}
+            )
+        else:
+            self._clients.sagemaker.update_endpoint_weights_and_capacities(
+                EndpointName=unit.endpoint,
+                DesiredWeightsAndCapacities=[{"VariantName": unit.name, "DesiredInstanceCount": count}],
+            )
+
+    def tag(self, name: str, tags: Tags) -> None:
+        arn = self._sagemaker.read("describe_endpoint", EndpointName=name)["EndpointArn"]
+        self._clients.sagemaker.add_tags(ResourceArn=arn, Tags=as_tags(tags))
+
+    def _variants(self, described: Json) -> Iterator[tuple[Fleet, list[Unit]]]:
+        name, config = described["EndpointName"], self._config(described)
+        shadows = described.get("ShadowProductionVariants", [])
+        configured = {
+            one["VariantName"]: one
+            for key in ("ProductionVariants", "ShadowProductionVariants")
+            for one in config.get(key, [])
+        }
+        is_async = "AsyncInferenceConfig" in described or "AsyncInferenceConfig" in config
+        hosts_components = "ExecutionRoleArn" in config or not config
+        components = list(self._components(name)) if hosts_components else []
+        for variant in described.get("ProductionVariants", []) + shadows:
+            setup = configured.get(variant["VariantName"], {})
+            fleet = self._fleet(variant, setup, is_async)
+            own = [_component(one, fleet) for one in components if one["VariantName"] == fleet.variant]
+            if own or (setup and hosts_components and "ModelName" not in setup and "ServerlessConfig" not in setup):
+                yield fleet, own
+                continue
+            kind = Kind.SHADOW if variant in shadows else _kind(variant, setup, fleet, is_async)
+            counts = variant.get("DesiredInstanceCount", fleet.instances), fleet.instances
+            created = described["CreationTime"].astimezone(UTC)
+            yield (
+                fleet,
+                [Unit(f"endpoint/{name}/variant/{fleet.variant}", fleet.variant, name, kind, fleet, created, *counts)],
+            )
+
+    def _fleet(self, variant: Json, setup: Json, is_async: bool) -> Fleet:
+        types = {pool["InstanceType"] for pool in setup.get("InstancePools", [])} or {setup.get("InstanceType", "")}
+        name = types.pop() if len(types) == 1 else ""
+        hardware = self._instances.hardware_of_ml(name) if name else None
+        managed = variant.get("ManagedInstanceScaling") or setup.get("ManagedInstanceScaling", {})
+        return Fleet(
+            variant["VariantName"],
+            variant.get("CurrentInstanceCount", 0),
+            name,
+            hardware.gpus if hardware else None,
+            self._prices.sagemaker(name, "AsyncInf:" if is_async else "Host:") if name else None,
+            managed.get("MinInstanceCount", 1) if managed.get("Status") == "ENABLED" else None,
+            hardware.gpu_memory_mb if hardware else 0,
+        )
+
+    def _components(self, endpoint: str) -> Iterator[Json]:
+        for one in self._sagemaker.listing(
+            "list_inference_components", "InferenceComponents", EndpointNameEquals=endpoint
+        ):
+            described = self._sagemaker.read(
+                "describe_inference_component", InferenceComponentName=one["InferenceComponentName"]
+            )
+            if "BaseInferenceComponentName" not in described.get("Specification", {}):  # an adapter follows its base
+                yield described
+
+    def _config(self, described: Json) -> Json:
+        """Empty if it has been deleted, which SageMaker allows while the endpoint runs."""
+        key = described.get("EndpointConfigName", ""), described["CreationTime"]
+        if key[0] and key not in self._configs:
+            config = self._sagemaker.read_if_there("describe_endpoint_config", EndpointConfigName=key[0])
+            for variant in config.get("ProductionVariants", []):
+                if "ModelName" in variant:
+                    model = self._sagemaker.read_if_there("describe_model", ModelName=variant["ModelName"])
+                    containers = [model.get("PrimaryContainer", {}), *model.get("Containers", [])]
+                    variant["Modes"] = [container.get("Mode") for container in containers]
+            self._configs[key] = config
+        return self._configs.get(key, {})
+
+
+def _kind(variant: Json, setup: Json, fleet: Fleet, is_async: bool) -> Kind:
+    if "CurrentServerlessConfig" in variant or "ServerlessConfig" in setup:
+        return Kind.SERVERLESS
+    if fleet.type.startswith(("ml.t2.", "ml.t3.")):
+        return Kind.BURSTABLE
+    if is_async:
+        return Kind.ASYNC
+    return Kind.MULTI_MODEL if "MultiModel" in setup.get("Modes", []) else Kind.PLAIN
+
+
+def _component(described: Json, fleet: Fleet) -> Unit:
+    name = described["InferenceComponentName"]
+    copies: dict[str, Any] = described.get("RuntimeConfig", {})
+    return Unit(
+        COMPONENT + name,
+        name,
+        described["EndpointName"],
+        Kind.COMPONENT,
+        fleet,
+        described["CreationTime"].astimezone(UTC),
+        copies.get("DesiredCopyCount", 0),
+        copies.get("CurrentCopyCount", 0),
+        ready=described["InferenceComponentStatus"] in ("InService", "Failed"),
+        failed=described["InferenceComponentStatus"] == "Failed",
+    )

@@ -1,0 +1,113 @@
+"""An endpoint as SageMaker describes it, and the autoscaling that is attached to it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from gpu_warden.core.idleness import Dimensions
+from gpu_warden.core.money.arithmetic import times, total
+from gpu_warden.core.resource import Subject
+from gpu_warden.core.tags import Limits, Tags
+
+PREFIX = "endpoint/"
+TRACKING, WAKE = "gpu-warden-tracking", "gpu-warden-wake"
+OPEN, CLOSE = "gpu-warden-open-", "gpu-warden-close-"
+
+
+class Kind(StrEnum):
+    COMPONENT = "inference component"
+    ASYNC = "asynchronous variant"
+    PLAIN = "plain variant"
+    MULTI_MODEL = "multi-model variant"
+    SERVERLESS = "serverless variant"
+    SHADOW = "shadow variant"
+    BURSTABLE = "burstable variant"
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The instances behind one variant."""
+
+    variant: str
+    instances: int
+    type: str = ""  # empty with mixed pools, or once the endpoint's configuration has been deleted
+    gpus: int | None = None  # of each instance
+    hourly: float | None = None
+    floor: int | None = None  # of managed instance scaling; None where that is off
+    gpu_memory_mb: int = 0
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What scales: a variant, counted in instances, or an inference component, counted in copies."""
+
+    id: str  # as Application Auto Scaling knows it
+    name: str
+    endpoint: str
+    kind: Kind
+    fleet: Fleet
+    created: datetime
+    desired: int
+    running: int
+    ready: bool = True  # it is not in the middle of a change
+    failed: bool = False
+
+    @property
+    def can_reach_zero(self) -> bool:
+        return self.kind is Kind.ASYNC or (self.kind is Kind.COMPONENT and self.fleet.floor == 0)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    name: str
+    status: str
+    created: datetime
+    tags: Tags = field(default_factory=dict)
+    fleets: tuple[Fleet, ...] = ()
+    units: tuple[Unit, ...] = ()
+
+    @property
+    def hourly(self) -> float | None:
+        return total(times(fleet.hourly, fleet.instances) for fleet in self.fleets if fleet.instances)
+
+    def subject(self) -> Subject:
+        types = ", ".join(dict.fromkeys(fleet.type for fleet in self.fleets if fleet.type))
+        return Subject(PREFIX + self.name, self.name, types, self.hourly, self.tags)
+
+
+@dataclass(frozen=True)
+class Tracking:
+    metric: str
+    target: float
+    out_seconds: int
+    in_seconds: int
+    namespace: str = ""  # empty for one of AWS's predefined metrics
+    dimensions: Dimensions = ()
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    cron: str
+    zone: str
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """One unit's autoscaling, sorted into ours and theirs."""
+
+    limits: Limits | None = None  # None: it is not registered
+    suspended: bool = False
+    tracking: Tracking | None = None
+    wake_policy: bool = False
+    wake_alarm: bool = False
+    wakes: bool = False  # both exist, and the alarm invokes that very policy
+    actions: Mapping[str, Scheduled] = field(default_factory=dict)
+    their_actions: tuple[str, ...] = ()
+    their_policies: bool = False
+    their_tracking: bool = False
+
+    @property
+    def holds_ours(self) -> bool:
+        return bool(self.tracking or self.wake_policy or self.actions)

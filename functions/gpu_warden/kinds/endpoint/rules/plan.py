@@ -1,0 +1,76 @@
+"""The autoscaling that a unit should have now, given its tags and what was stored at opt-in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpu_warden.core.settings import Endpoints
+from gpu_warden.core.tags import Limits, Policy
+
+from .facts import Kind, Scaling, Scheduled, Tracking, Unit
+from .state import UnitState
+from .windows import next_change, scheduled_actions, serving_hours
+
+
+@dataclass(frozen=True)
+class Plan:
+    day: Limits
+    night: Limits
+    due: Limits
+    until: datetime | None  # when the due limits next change
+    tracking: Tracking | None
+    actions: Mapping[str, Scheduled]
+
+    @property
+    def wake(self) -> bool:
+        return self.day.low == 0 or self.night.low == 0
+
+
+def unmanageable(unit: Unit, state: UnitState, policy: Policy) -> str:
+    """Why the unit is only reported, if it is."""
+    if unit.kind is Kind.SERVERLESS:
+        return "it scales by itself and has no GPU"
+    if unit.kind is Kind.SHADOW:
+        return "it belongs to a shadow test, and is billed until that ends"
+    if unit.kind is Kind.BURSTABLE:
+        return "SageMaker cannot autoscale burstable types"
+    if unit.fleet.gpus == 0 and unit.kind in (Kind.PLAIN, Kind.MULTI_MODEL):
+        return "it has no GPU whose use could be tracked"
+    if not _asked_for(state, policy).high:
+        return "it had no capacity when it opted in. Give it daytime limits with gpu-warden:capacity = 1-2"
+    return ""
+
+
+def plan(unit: Unit, scaling: Scaling, state: UnitState, policy: Policy, settings: Endpoints, now: datetime) -> Plan:
+    floor, asked = 0 if unit.can_reach_zero else 1, _asked_for(state, policy)
+    day = night = Limits(max(floor, asked.low), asked.high)
+    hours = policy.hours and serving_hours(policy.hours, settings.warm_up, now)
+    if hours and hours.spans:
+        closes = policy.closed_after_hours and unit.kind is Kind.COMPONENT and unit.can_reach_zero
+        night = Limits(0, 0) if closes else Limits(floor, day.high)
+    tracking = None if scaling.their_tracking else _tracking(unit, scaling, settings)
+    if not hours or night == day:
+        return Plan(day, day, day, None, tracking, {})
+    due = day if hours.is_open(now) else night
+    return Plan(day, night, due, next_change(hours, now), tracking, scheduled_actions(hours, day, night))
+
+
+def _asked_for(state: UnitState, policy: Policy) -> Limits:
+    return policy.capacity or state.original or Limits(min(2, state.count), state.count)
+
+
+def _tracking(unit: Unit, scaling: Scaling, settings: Endpoints) -> Tracking:
+    cooldowns = int(settings.scale_out_cooldown.total_seconds()), int(settings.scale_in_cooldown.total_seconds())
+    endpoint = ("EndpointName", unit.endpoint)
+    if unit.kind is Kind.COMPONENT:
+        return Tracking(
+            "SageMakerInferenceComponentConcurrentRequestsPerCopyHighResolution", settings.concurrency, *cooldowns
+        )
+    if unit.kind is Kind.ASYNC:
+        return Tracking("ApproximateBacklogSizePerInstance", settings.backlog, *cooldowns, "AWS/SageMaker", (endpoint,))
+    if unit.fleet.gpus:  # the metric is summed over an instance's GPUs
+        where = "/aws/sagemaker/Endpoints", (endpoint, ("VariantName", unit.name))
+        return Tracking("GPUUtilization", settings.gpu_percent * unit.fleet.gpus, *cooldowns, *where)
+    if unit.fleet.type and scaling.tracking:  # the type could not be looked up just now
+        return scaling.tracking
+    return Tracking("SageMakerVariantConcurrentRequestsPerModelHighResolution", settings.concurrency, *cooldowns)

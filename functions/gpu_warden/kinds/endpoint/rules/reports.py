@@ -1,0 +1,152 @@
+"""What Slack hears about an endpoint: that it was taken on, and what stands in the way. Never each night."""
+
+from dataclasses import replace
+
+from gpu_warden.core.formatting import dollars, plural, spell_time
+from gpu_warden.core.history import Event
+from gpu_warden.core.money.arithmetic import MONTH_HOURS, times, total
+from gpu_warden.core.notice import Notice, Tone
+from gpu_warden.core.units import HOUR, MINUTE
+
+from .decision import EndpointDecision, EndpointSight
+from .facts import Kind, Unit
+from .plan import Plan
+from .state import Yielded
+from .windows import next_change, serving_hours
+
+MORNING = 3 * HOUR  # a shortfall that begins later is not about the morning
+MOST_NAMED = 8
+
+_TO_COMPONENTS = "Redeploy it as an inference component with MinInstanceCount = 0, or as an asynchronous endpoint."
+_UNBLOCKING = {
+    Kind.PLAIN: ("A plain variant must keep one instance", _TO_COMPONENTS),
+    Kind.MULTI_MODEL: ("A multi-model variant must keep one instance", _TO_COMPONENTS),
+    Kind.COMPONENT: (
+        "Its variant does not let SageMaker remove the last instance",
+        "Update the endpoint to a configuration with ManagedInstanceScaling enabled and MinInstanceCount = 0.",
+    ),
+}
+
+
+def on_managing(decision: EndpointDecision) -> EndpointDecision:
+    if not decision.plans:
+        reason = " ".join(notice.reason for notice in decision.findings) or "It has nothing that can be scaled yet."
+        return decision.keep("report only", reason)
+    until = min(filter(None, (plan.until for _, plan in decision.plans)), default=None)
+    after_hours = any(plan.due != plan.day for _, plan in decision.plans)
+    decision = _obstacles(decision.keep("after hours" if after_hours else "managed", _changes(decision), until))
+    if decision.steps or decision.state.announced:
+        return decision
+    notice = Notice(Tone.NEWS, "is now managed", decision.reason, decision.now, _consequences(decision))
+    return decision.changed(announced=True).logging(Event.MANAGED, decision.reason).telling(notice)
+
+
+def on_watching(decision: EndpointDecision, why: str) -> EndpointDecision:
+    if not decision.plans:
+        return decision
+    reason = f"{_changes(decision)} Nothing is changed, because {why}."
+    decision = _obstacles(decision.keep("would be managed", reason))
+    return decision.finding("would: managed", "would be managed", reason, _consequences(decision))
+
+
+def on_yielding(decision: EndpointDecision, unit: Unit, yielded: Yielded) -> EndpointDecision:
+    reason = f"{unit.name}: {yielded.cause} That is kept, and gpu-warden no longer sets its limits."
+    advice = "To hand it back, remove whatever else scales it, then edit any gpu-warden tag of the endpoint."
+    return decision.finding(f"yielded: {unit.id}", "is scaled by someone else", reason, advice)
+
+
+def report_only(decision: EndpointDecision, unit: Unit, why: str) -> EndpointDecision:
+    reason = f"The {unit.kind} {unit.name} is not managed, because {why}."
+    return decision.finding(f"report-only: {unit.id}", "is only reported", reason)
+
+
+def morning_check(decision: EndpointDecision) -> EndpointDecision:
+    """An accepted call is not capacity: a GPU shortage shows only in the count and the scaling activities."""
+    sight, hours = decision.sight, decision.sight.policy.hours
+    opening = hours and hours.last_opening(sight.now)
+    for unit in sight.endpoint.units:
+        state, key = decision.state.units.get(unit.id), f"morning: {unit.id}"
+        if not (hours and opening and state and state.day) or state.yielded or unit.running >= state.day.low:
+            continue
+        warmed = state.since <= opening - sight.settings.endpoints.warm_up + MINUTE
+        if not (warmed and hours.is_open(sight.now) and sight.now < opening + MORNING):
+            decision = decision.carrying(key)
+            continue
+        reason = (
+            f"{unit.name} has {unit.running} of the {state.day.low} it needs, though its hours opened at "
+            f"{spell_time(opening, sight.settings.timezone)}. {sight.last_activity.get(unit.id, '')}"
+        )
+        advice = "AWS keeps trying. If this type is often short, warm up earlier or take the hours tag off."
+        decision = decision.finding(key, "did not come back", reason.strip(), advice)
+    if decision.verdict == "changing" and hours:
+        return replace(decision, deadline=next_change(hours, sight.now))
+    return decision
+
+
+def _changes(decision: EndpointDecision) -> str:
+    def one(unit: Unit, plan: Plan) -> str:
+        counted = "copies" if unit.kind is Kind.COMPONENT else "instances"
+        by_night = f" in its hours and {plan.night} outside them" if plan.actions else ""
+        return f"The {unit.kind} {unit.name} scales with its load: {plan.day} {counted}{by_night}."
+
+    more = len(decision.plans) - MOST_NAMED
+    lines = [one(*pair) for pair in decision.plans[:MOST_NAMED]]
+    return " ".join(lines + [f"So do {more} more."] * (more > 0))
+
+
+def _consequences(decision: EndpointDecision) -> str:
+    lines = []
+    for unit, plan in decision.plans:
+        if not plan.night.high:
+            lines.append("Outside its hours callers get errors, and nothing wakes it.")
+        elif plan.wake and unit.kind is Kind.COMPONENT:
+            lines.append("At zero, a request wakes it, and callers get errors for about ten minutes. They must retry.")
+        elif plan.wake:
+            lines.append("At zero, requests queue for about ten minutes while it wakes.")
+    if any(plan.actions for _, plan in decision.plans):
+        lines.append(f"Expected saving, if nights are quiet: {_monthly(decision.sight, _removable(decision))}.")
+    lines.append(f"Before a deploy that changes its type or variants: gpu-warden snooze {decision.subject.id} 2h")
+    return "\n".join(dict.fromkeys(lines))
+
+
+def _removable(decision: EndpointDecision) -> float | None:
+    """The hourly price of the instances that its after-hours limits let go."""
+    removable = {}
+    for unit, plan in decision.plans:
+        fleet = unit.fleet
+        usual = decision.state.at_opt_in.get(fleet.variant, fleet.instances)
+        if unit.kind is not Kind.COMPONENT:
+            removable[fleet] = max(0, min(usual, plan.day.low) - plan.night.low)
+        else:
+            removable[fleet] = usual if unit.can_reach_zero else 0
+    return total(times(fleet.hourly, count) for fleet, count in removable.items() if count)
+
+
+def _monthly(sight: EndpointSight, hourly: float | None) -> str:
+    assert sight.policy.hours
+    share = serving_hours(sight.policy.hours, sight.settings.endpoints.warm_up, sight.now).closed_share()
+    return dollars(times(hourly, share * MONTH_HOURS), " a month")
+
+
+def _obstacles(decision: EndpointDecision) -> EndpointDecision:
+    sight, hours = decision.sight, decision.sight.policy.hours
+    for unit, _ in decision.plans:
+        fleet = unit.fleet
+        if unit.kind is Kind.ASYNC and sight.policy.closed_after_hours:
+            reason = "Queued requests expire within six hours, so an asynchronous endpoint is never closed."
+            advice = "It is run on demand instead. Remove its gpu-warden:after-hours tag."
+            decision = decision.finding("closed", "cannot be closed", reason, advice)
+        if not unit.can_reach_zero and hours and hours.spans:
+            blocker, remedy = _UNBLOCKING[unit.kind]
+            kept = max(1, fleet.instances if fleet.floor is None else fleet.floor) if unit.kind is Kind.COMPONENT else 1
+            saving = _monthly(sight, times(fleet.hourly, kept))
+            reason = (
+                f"{blocker}, so {fleet.variant} keeps {plural(kept, 'instance')} all night. Zero would save {saving}."
+            )
+            advice = f"{remedy} Snooze it first, so that its autoscaling does not block the deploy."
+            decision = decision.finding(f"zero: {fleet.variant}", "cannot reach zero", reason, advice)
+        elif not unit.can_reach_zero and sight.policy.capacity and not sight.policy.capacity.low:
+            blocker, remedy = _UNBLOCKING[unit.kind]
+            reason = f"{blocker}, so its minimum is 1, not the 0 that its capacity tag asks for."
+            decision = decision.finding(f"zero: {fleet.variant}", "cannot reach zero", reason, remedy)
+    return decision

@@ -1,0 +1,50 @@
+"""What is stored about an endpoint. These fields are part of the stored format: add, but never rename or remove."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from gpu_warden.core.tags import Limits
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The due limits were in force, and nothing of ours changes them before `until`."""
+
+    limits: Limits
+    until: datetime | None
+
+
+@dataclass(frozen=True)
+class Yielded:
+    tags: str  # ours, as they stood; any edit resumes management
+    cause: str
+
+
+@dataclass(frozen=True)
+class UnitState:
+    created: datetime
+    since: datetime
+    original: Limits | None  # the owner's; None: it had no autoscaling
+    count: int  # at opt-in, or when someone else last set its limits
+    written: tuple[Limits, ...] = ()  # by us or by our scheduled actions; stored before the call
+    day: Limits | None = None
+    seen: Seen | None = None
+    yielded: Yielded | None = None
+
+
+@dataclass(frozen=True)
+class Spared:
+    """Instances that are off because the endpoint is outside its hours."""
+
+    instances: int
+    until: datetime
+
+
+@dataclass(frozen=True)
+class EndpointState:
+    units: Mapping[str, UnitState] = field(default_factory=dict)
+    announced: bool = False
+    at_opt_in: Mapping[str, int] = field(default_factory=dict)  # instances, by variant
+    by_day: Mapping[str, int] = field(default_factory=dict)
+    spared: Spared | None = None

@@ -1,0 +1,168 @@
+"""The GPU, CPU, network and disk signals of hosts, in whichever layout the CloudWatch agent publishes them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gpu_warden.aws.clients import FAILURES, describe, log
+from gpu_warden.aws.metrics import Metrics, Query, Readings, floor
+from gpu_warden.core.idleness import (
+    EC2_PERIOD,
+    GPU_PERIOD,
+    GPU_STALE,
+    Activity,
+    Dimensions,
+    GpuMinute,
+    GpuSignal,
+    Point,
+)
+
+UTILIZATION = "nvidia_smi_utilization_gpu"
+MEMORY_TRAFFIC = "nvidia_smi_utilization_memory"
+MEMORY_USED = "nvidia_smi_memory_used"
+
+_NETWORK = ("NetworkIn", "NetworkOut")
+_DISK = ("EBSReadBytes", "EBSWriteBytes", "DiskReadBytes", "DiskWriteBytes")
+SURELY_WORKING = 50  # percent; more cards could not make such a host idle
+_LIST_SINGLY = 3  # for more hosts than this, one listing of the namespace takes fewer calls
+
+
+@dataclass(frozen=True)
+class Gpus:
+    """A host's cards, and the series that describe them."""
+
+    count: int
+    sources: tuple[Dimensions, ...]
+
+
+def rollup(host_id: str) -> Dimensions:
+    return (("InstanceId", host_id),)
+
+
+class HostMetrics:
+    def __init__(self, metrics: Metrics, namespace: str) -> None:
+        self._metrics, self._namespace = metrics, namespace
+
+    def find_gpu(self, counts: Mapping[str, int], since: datetime, now: datetime) -> dict[str, GpuSignal]:
+        """Try the rollup, which costs one read a host; look for other layouts only where that falls short."""
+        signals = self.gpu({host: Gpus(count, (rollup(host),)) for host, count in counts.items()}, since, now)
+        lacking = [host for host, signal in signals.items() if not signal.failed and not _is_current(signal, now)]
+        try:
+            listed = self.listed(lacking)
+        except FAILURES as error:
+            log.warning("Could not list GPU series: %s", describe(error))
+            return signals | {host: GpuSignal(since, failed=True) for host in lacking}
+        others = {host: Gpus(counts[host], sources) for host, sources in listed.items() if sources != (rollup(host),)}
+        return signals | self.gpu(others, since, now)
+
+    def listed(self, hosts: Collection[str]) -> dict[str, tuple[Dimensions, ...]]:
+        """Every utilisation series of these hosts. The rollup is always included, since it may be too new to list."""
+        found: dict[str, set[Dimensions]] = {host: {rollup(host)} for host in hosts}
+        for host in hosts if len(hosts) <= _LIST_SINGLY else [None]:
+            for series in self._metrics.series({"InstanceId": host}, self._namespace, UTILIZATION):
+                found.get(dict(series.dimensions)["InstanceId"], set()).add(series.dimensions)
+        return {host: tuple(sorted(sources)) for host, sources in found.items()}
+
+    def gpu(
+        self,
+        hosts: Mapping[str, Gpus],
+        since: datetime,
+        now: datetime,
+        name: str = UTILIZATION,
+        period: timedelta = GPU_PERIOD,
+    ) -> dict[str, GpuSignal]:
+        since = floor(since, GPU_PERIOD)
+        queries = (
+            Query(self._namespace, name, source, stat)
+            for gpus in hosts.values()
+            for source in gpus.sources
+            for stat in (("Maximum", "SampleCount") if _needs_counting(source, gpus) else ("Maximum",))
+        )
+        readings = self._metrics.read(queries, since, now, period)
+        if (name, period) == (UTILIZATION, GPU_PERIOD):
+            readings |= self._metrics.read(self._cross_checks(hosts.values(), readings), since, now, period)
+        return {host: self._merge(gpus, name, since, readings) for host, gpus in hosts.items()}
+
+    def any_gpu_series(self, host: str) -> bool:
+        names = (series.name.lower() for series in self._metrics.series({"InstanceId": host}))
+        return any(word in name for name in names for word in ("gpu", "nvidia", "dcgm", "neuron"))
+
+    def activity(
+        self, vcpus: Mapping[str, int], since: datetime, now: datetime, period: timedelta = EC2_PERIOD
+    ) -> dict[str, Activity]:
+        since, megabytes = floor(since, period), 1e6 * period.total_seconds()
+
+        def query(host: str, name: str) -> Query:
+            return Query("AWS/EC2", name, rollup(host), "Average" if name == "CPUUtilization" else "Sum")
+
+        names = ("CPUUtilization", *_NETWORK, *_DISK)
+        counts = {host: query(host, "CPUUtilization")._replace(stat="SampleCount") for host in vcpus}
+        queries = (one for host in vcpus for one in (counts[host], *(query(host, name) for name in names)))
+        readings = self._metrics.read(queries, since, now, period)
+
+        def total(host: str, parts: Sequence[str], scale: float) -> list[Point]:
+            sums: dict[datetime, float] = defaultdict(float)
+            for at, value in (point for name in parts for point in readings[query(host, name)] or ()):
+                sums[at] += value * scale
+            return [Point(*item) for item in sorted(sums.items())]
+
+        return {
+            host: Activity(
+                since,
+                cpu=total(host, ["CPUUtilization"], count / 100),
+                network=_filled(total(host, _NETWORK, 1 / megabytes), readings[counts[host]]),
+                disk=_filled(total(host, _DISK, 1 / megabytes), readings[counts[host]]),
+                failed=any(readings[query(host, name)] is None for name in names),
+            )
+            for host, count in vcpus.items()
+        }
+
+    def _cross_checks(self, hosts: Iterable[Gpus], readings: Readings) -> Iterator[Query]:
+        """Half the cards twice a minute look like all of them once. But a card under MIG still reports its memory."""
+        for source in (source for gpus in hosts for source in gpus.sources):
+            if readings.get(Query(self._namespace, UTILIZATION, source, "SampleCount")):
+                peaks = readings[Query(self._namespace, UTILIZATION, source, "Maximum")]
+                if peaks and peaks[-1].value < SURELY_WORKING:
+                    yield Query(self._namespace, MEMORY_USED, source, "SampleCount")
+
+    def _merge(self, gpus: Gpus, name: str, since: datetime, readings: Readings) -> GpuSignal:
+        peaks: dict[datetime, float] = {}
+        cards: dict[datetime, set[str]] = defaultdict(set)
+        samples: dict[tuple[datetime, tuple[str, ...]], float] = defaultdict(float)  # by minute and layout
+        live = []
+        for source in gpus.sources:
+            points = readings[Query(self._namespace, name, source, "Maximum")]
+            counts = readings.get(Query(self._namespace, name, source, "SampleCount"), [])
+            if points is None or counts is None:
+                return GpuSignal(since, sources=gpus.sources, failed=True)
+            live += [source] if points else []
+            index, layout = dict(source).get("index"), tuple(dict(source))
+            for at, value in points:
+                peaks[at] = max(value, peaks.get(at, 0))
+                if index is not None:
+                    cards[at].add(index)
+            expected = dict(readings.get(Query(self._namespace, MEMORY_USED, source, "SampleCount")) or ())
+            for at, count in counts:
+                samples[at, layout] += count if count >= expected.get(at, 0) else 0
+        # Each reading covers every card once, so a whole host gives a multiple of its cards however often it reads.
+        whole = {at for (at, _), count in samples.items() if count and count % gpus.count == 0}
+        whole |= {at for at, indexes in cards.items() if len(indexes) >= gpus.count}
+        minutes = [GpuMinute(at, peak, gpus.count == 1 or at in whole) for at, peak in sorted(peaks.items())]
+        return GpuSignal(since, minutes, tuple(live) or gpus.sources)
+
+
+def _filled(rates: list[Point], counts: list[Point] | None) -> list[Point]:
+    """The newest period may hold only its first minutes so far, and its sum would then understate the rate."""
+    if not rates or not counts or rates[-1].at < counts[-1].at:
+        return rates
+    so_far = counts[-1].value if rates[-1].at == counts[-1].at else 1
+    return [*rates[:-1], rates[-1]._replace(value=rates[-1].value * max(count for _, count in counts) / max(1, so_far))]
+
+
+def _needs_counting(source: Dimensions, gpus: Gpus) -> bool:
+    return gpus.count > 1 and "index" not in dict(source)
+
+
+def _is_current(signal: GpuSignal, now: datetime) -> bool:
+    return any(minute.complete and now - minute.at - GPU_PERIOD <= GPU_STALE for minute in signal.minutes[-2:])

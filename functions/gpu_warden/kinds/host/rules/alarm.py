@@ -1,0 +1,44 @@
+"""The idle alarm that a host should have. It only wakes `react`, so that a warning need not wait for a sweep."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gpu_warden.core.ec2 import Power
+from gpu_warden.core.idleness import Dimensions
+from gpu_warden.core.tags import NEVER, Role
+from gpu_warden.core.units import DAY, HOUR, MINUTE
+
+from .observation import Sight
+
+MOST_SERIES = 10  # CloudWatch's limit for one alarm
+
+
+@dataclass(frozen=True)
+class IdleAlarm:
+    namespace: str
+    sources: tuple[Dimensions, ...]
+    period_seconds: int
+    periods: int
+    threshold: float
+
+
+class Otherwise(Enum):
+    NO_ALARM = auto()
+    AS_IT_IS = auto()  # nothing was read that could improve on it
+
+
+def wanted_alarm(sight: Sight) -> IdleAlarm | Otherwise:
+    acted_on = sight.policy.role in (Role.DEV, Role.TRAINING) and not sight.settings.dry_run
+    if not acted_on or sight.host.power is Power.GONE or sight.ordinary_window == NEVER:
+        return Otherwise.NO_ALARM
+    if sight.paused or not (sight.recent_gpu and sight.recent_gpu.minutes):
+        return Otherwise.AS_IT_IS
+    lead = sight.lead(sight.ordinary_window)
+    period = MINUTE if lead <= DAY else HOUR  # an alarm on shorter periods can look back one day at most
+    return IdleAlarm(
+        sight.settings.metrics.namespace,
+        tuple(sorted(sight.recent_gpu.sources))[:MOST_SERIES],
+        int(period.total_seconds()),
+        -(-lead // period),
+        sight.settings.idle.gpu_percent,
+    )

@@ -1,0 +1,124 @@
+"""Replaying a host's past through the sweep's own decision code, as if it had been tagged `dev`."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from datetime import datetime, timedelta
+from operator import itemgetter
+from typing import TypeVar
+
+from gpu_warden.core.ec2 import Guard, Hardware, Host, Power
+from gpu_warden.core.idleness import EC2_PERIOD, GPU_PERIOD, LONGEST_GAP, Activity, GpuMinute, GpuSignal, Point
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.tags import Policy, Role
+from gpu_warden.core.units import HOUR, MINUTE
+
+from .decision import Action
+from .lifecycle import decide
+from .observation import RECENT, Sight
+from .state import HostState
+
+REGRET = 30 * MINUTE  # a stop is regretted if work returns within this long
+TOLERABLE_PERCENT = 10
+Timed = TypeVar("Timed", GpuMinute, Point)
+
+
+@dataclass(frozen=True)
+class Past:
+    name: str
+    gpus: int
+    minutes: Sequence[GpuMinute]
+    hourly: float | None = None
+    activity: Activity | None = None  # None: only the GPUs were recorded, and all else is taken to be quiet
+
+
+@dataclass(frozen=True)
+class Tally:
+    stops: int = 0
+    regretted: int = 0
+    idle_gpu_hours: float = 0
+    recovered_gpu_hours: float = 0
+    dollars: float = 0
+    unpriced_hosts: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*(getattr(self, one.name) + getattr(other, one.name) for one in fields(self)))
+
+    @property
+    def recovered_percent(self) -> float:
+        return 100 * self.recovered_gpu_hours / self.idle_gpu_hours if self.idle_gpu_hours else 0
+
+    @property
+    def regretted_percent(self) -> float:
+        return 100 * self.regretted / self.stops if self.stops else 0
+
+
+def replay(past: Past, window: timedelta, settings: Settings) -> Tally:
+    stops = regretted = 0
+    idle = off = timedelta(0)
+    for start, end, worked_again in _idle_spells(past, settings):
+        idle += end - start
+        if stop := _stop_within(past, start, end, Policy(Role.DEV, idle_after=window), settings):
+            stops, off = stops + 1, off + end - stop
+            regretted += worked_again and end - stop <= REGRET
+    saved, unpriced = (past.hourly or 0) * (off / HOUR), int(past.hourly is None)
+    return Tally(stops, regretted, idle / HOUR * past.gpus, off / HOUR * past.gpus, saved, unpriced)
+
+
+def recommend(tallies: dict[timedelta, Tally]) -> timedelta | None:
+    """The shortest window that is seldom regretted, or failing that the least regretted."""
+    tried = sorted((window for window, tally in tallies.items() if tally.stops))
+    tolerable = (window for window in tried if tallies[window].regretted_percent <= TOLERABLE_PERCENT)
+    return next(tolerable, min(tried, key=lambda window: tallies[window].regretted_percent, default=None))
+
+
+def _idle_spells(past: Past, settings: Settings) -> Iterator[tuple[datetime, datetime, bool]]:
+    """A stopped host is taken to be started by its next work. A gap in the record ends a spell too."""
+    limits, other = settings.idle, past.activity or Activity(datetime.min)  # noqa: DTZ901
+    vetoes = (other.cpu, limits.cpu_cores), (other.network, limits.network_mb_per_s), (other.disk, limits.disk_mb_per_s)
+    busy = {at + n * MINUTE for points, limit in vetoes for at, value in points if value >= limit for n in range(5)}
+    start = last = None
+    for minute in past.minutes:
+        working = minute.peak >= limits.gpu_percent or minute.at in busy
+        if start and last and ((gap := minute.at - last - GPU_PERIOD > LONGEST_GAP) or working):
+            yield start, last + GPU_PERIOD if gap else minute.at, not gap
+            start = None
+        if minute.complete and not working:
+            start, last = start or minute.at, minute.at
+    if start and last:
+        yield start, last + GPU_PERIOD, False
+
+
+def _stop_within(past: Past, start: datetime, end: datetime, policy: Policy, settings: Settings) -> datetime | None:
+    """Look whenever the rules say that something could be due, as the alarm and the follow-up make the stack do."""
+    host, state, now = Host(past.name, "", Power.RUNNING, start), HostState(), start + EC2_PERIOD
+    while now < end:
+        decision = decide(_with_readings(Sight(host, Hardware(past.gpus, 1), None, policy, state, settings, now), past))
+        if decision.action is Action.STOP:
+            return now
+        if decision.action is Action.WARN:
+            decision = decision.delivered(now, None)
+        state = decision.state
+        now = max(now + MINUTE, decision.settled_until or decision.deadline or now + EC2_PERIOD)
+    return None
+
+
+def _with_readings(sight: Sight, past: Past) -> Sight:
+    now, since = sight.now, max(sight.now - sight.lookback, sight.host.booted - EC2_PERIOD)
+    if other := past.activity:
+        cpu, network, disk = (_between(one, since, now) for one in (other.cpu, other.network, other.disk))
+        activity = Activity(since, cpu, network, disk)
+    else:
+        activity = Activity(since, [Point(since + n * EC2_PERIOD, 0) for n in range((now - since) // EC2_PERIOD + 1)])
+    return replace(
+        sight,
+        recent_gpu=GpuSignal(now - RECENT, _between(past.minutes, now - RECENT, now)),
+        gpu=GpuSignal(since, _between(past.minutes, since, now)),
+        memory_traffic=GpuSignal(since),
+        activity=activity,
+        guard=Guard(),
+    )
+
+
+def _between(points: Sequence[Timed], start: datetime, end: datetime) -> Sequence[Timed]:
+    return points[bisect_left(points, start, key=itemgetter(0)) : bisect_left(points, end, key=itemgetter(0))]

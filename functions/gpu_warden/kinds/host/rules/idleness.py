@@ -1,0 +1,173 @@
+"""Is a running host idle? Every GPU must be quiet, and CPU, network and disk each have a veto."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from gpu_warden.core import idleness as signals
+from gpu_warden.core.formatting import spell_duration
+from gpu_warden.core.history import Evidence
+from gpu_warden.core.idleness import Edge, Quiet, Unknown
+from gpu_warden.core.tags import NEVER, Role
+from gpu_warden.core.units import MINUTE
+
+from .decision import Decision
+from .observation import STARVED_AFTER, Need, Sight, need
+from .state import Basis
+from .warning import ladder, standing_obstacle
+
+BLIND, STARVED, HUNG = "blind", "starved", "hung"
+BLIND_AFTER = 30 * MINUTE  # of uptime; an agent takes a while to start
+
+
+def judge_idleness(decision: Decision) -> Decision:
+    sight, now = decision.sight, decision.now
+    if sight.ordinary_window == NEVER:
+        reason = "Its idle-after tag is never."
+        return replace(_hung(decision).unwarned(reason).keep("exempt", reason), settled_until=now + STARVED_AFTER)
+    warned = decision.state.warned
+    stop_time = max(now, warned.deadline) if warned else now + sight.settings.warn_before
+    window, gpu = sight.window_at(stop_time), _gpu_quiet(sight)
+    if isinstance(gpu, Unknown):
+        without_gpu = _judged_without_gpu(decision, stop_time)
+        return _by_activity(_blind(decision, gpu), None, window) if without_gpu else blind(decision, gpu)
+    if gpu.busy_now or now - gpu.since < min(sight.lead(window), STARVED_AFTER):
+        return _not_idle(_hung(decision), gpu, window)
+    return _by_activity(decision, gpu, window)
+
+
+def blind(decision: Decision, unknown: Unknown) -> Decision:
+    """Unknown stops nothing. Nor does it clear a finding or cancel a warning: it is no evidence either way."""
+    return _blind(decision, unknown).carrying_all().keep("unknown", f"Its activity is unknown: {unknown.cause}.")
+
+
+def _blind(decision: Decision, unknown: Unknown) -> Decision:
+    if decision.now - decision.sight.host.booted < BLIND_AFTER:
+        return decision.carrying(BLIND)
+    advice = "It will not be stopped on missing data. `gpu-warden doctor` shows how to get its metrics flowing."
+    return decision.finding(BLIND, "cannot be judged", f"Its activity is unknown: {unknown.cause}.", advice)
+
+
+def _gpu_quiet(sight: Sight) -> Quiet | Unknown:
+    """The last quarter of an hour settles it for a working host; only the others need their whole window read."""
+    if sight.hardware is None:
+        return Unknown(f"EC2 would not describe the type {sight.host.type}")
+    context = sight.host.booted, sight.settings.idle, sight.now
+    quiet = signals.gpu_quiet(need(sight.recent_gpu, Need.RECENT_GPU), *context)
+    if isinstance(quiet, Unknown) or quiet.edge is Edge.WORK:
+        return quiet
+    return signals.gpu_quiet(need(sight.gpu, Need.GPU), *context)
+
+
+def _judged_without_gpu(decision: Decision, stop_time: datetime) -> bool:
+    sight = decision.sight
+    hours, recent = sight.policy.hours, sight.recent_gpu
+    if not (sight.settings.dev.hours_without_gpu_metrics and hours and not hours.is_open(stop_time)):
+        return False
+    if decision.state.gpu_seen or recent is None or recent.failed or decision.now - sight.host.booted < BLIND_AFTER:
+        return False
+    return not need(sight.any_gpu_series, Need.ANY_GPU_SERIES)
+
+
+def _by_activity(decision: Decision, gpu: Quiet | None, window: timedelta) -> Decision:
+    sight, now = decision.sight, decision.now
+    other = signals.activity_quiet(need(sight.activity, Need.ACTIVITY), sight.host.booted, sight.settings.idle, now)
+    if isinstance(other, Unknown):
+        return blind(decision, other)
+    quiet, lead = signals.shortest([gpu, other] if gpu else [other]), sight.lead(window)
+    if quiet.busy_now or now - quiet.since < lead:
+        return _not_idle(_starved(decision, gpu, other), quiet, window)
+    if (warned := decision.state.warned) and quiet.since + lead > warned.at:
+        decision = decision.unwarned(
+            f"It was not idle throughout its warning ({quiet.work or 'a gap in its metrics'})."
+        )
+    basis = _basis(sight)
+    if isinstance(basis, Unknown):
+        return blind(decision, basis)
+    evidence = _evidence(sight, quiet)
+    reason = _idle_reason(sight, quiet, evidence) + (
+        " It is outside its hours." if window < sight.ordinary_window else ""
+    )
+    return ladder(replace(decision, basis=basis, evidence=evidence, reason=reason))
+
+
+def _not_idle(decision: Decision, quiet: Quiet, window: timedelta) -> Decision:
+    sight, now = decision.sight, decision.now
+    if quiet.edge is Edge.GAP:
+        return blind(decision, Unknown(f"its metrics have a gap that ended at {decision.when(quiet.since)}"))
+    if quiet.busy_now:
+        verdict, reason, deadline = "working", f"It is working: {quiet.work}.", None
+    else:
+        began = f"its last work ({quiet.work})" if quiet.edge is Edge.WORK else "it booted"
+        verdict, deadline = "quiet", None if standing_obstacle(sight) else quiet.since + window
+        reason = (
+            f"It has been quiet for {spell_duration(now - quiet.since)} of {spell_duration(window)}, since {began}."
+        )
+    earliest = quiet.since + sight.lead(sight.night_window if sight.policy.hours else window)
+    return replace(decision.unwarned(reason).keep(verdict, reason, deadline), settled_until=earliest)
+
+
+def _basis(sight: Sight) -> Basis | Unknown:
+    if sight.policy.role is not Role.TRAINING:
+        return Basis.DEV_IDLE
+    worked = gpus_worked_this_boot(sight)
+    return worked if isinstance(worked, Unknown) else Basis.ABANDONED if worked else Basis.NEVER_TRAINED
+
+
+def gpus_worked_this_boot(sight: Sight) -> bool | Unknown:
+    booted, limit = sight.host.booted, sight.settings.idle.gpu_percent
+    signal = need(sight.gpu, Need.GPU)
+    if signal.since > booted and not any(minute.peak >= limit for minute in signal.minutes):
+        signal = need(sight.peak_since_boot, Need.PEAK_SINCE_BOOT)
+    if signal.failed:
+        return Unknown("the query for its GPU metrics failed")
+    return any(minute.peak >= limit and minute.at >= booted for minute in signal.minutes)
+
+
+def _evidence(sight: Sight, quiet: Quiet) -> Evidence:
+    activity, gpu = need(sight.activity, Need.ACTIVITY), sight.gpu or sight.recent_gpu
+
+    def peak(points: list[tuple[datetime, float]]) -> float | None:
+        values = [value for at, value in points if at >= quiet.since]
+        return round(max(values), 3) if values else None
+
+    return {
+        "idle_minutes": round((sight.now - quiet.since) / MINUTE),
+        "gpu_percent": peak([(minute.at, minute.peak) for minute in gpu.minutes] if gpu else []),
+        "cpu_cores": peak(list(activity.cpu)),
+        "network_mb_per_s": peak(list(activity.network)),
+        "disk_mb_per_s": peak(list(activity.disk)),
+    }
+
+
+def _idle_reason(sight: Sight, quiet: Quiet, evidence: Evidence) -> str:
+    span = ("over " if quiet.edge is Edge.HORIZON else "") + spell_duration(sight.now - quiet.since)
+    peak, cores = evidence["gpu_percent"], evidence["cpu_cores"]
+    gpu = "no GPU metrics" if peak is None else f"GPU peak {peak:.0f}%"
+    cpu = "CPU" if cores is None else f"CPU peak {cores:.2f} cores,"
+    return f"Idle for {span}: {gpu}, {cpu} network and disk quiet."
+
+
+def _starved(decision: Decision, gpu: Quiet | None, other: Quiet) -> Decision:
+    if not gpu or decision.now - gpu.since < STARVED_AFTER or other.edge is not Edge.WORK:
+        return decision
+    if not other.busy_now:
+        return decision.carrying(STARVED)
+    reason = f"Its GPUs have done nothing for {spell_duration(STARVED_AFTER)} or more, but it is busy: {other.work}."
+    advice = "It stays up. If this step needs no GPU, a CPU host does it for less; if it does, check the data loader."
+    return decision.finding(STARVED, "is not using its GPUs", reason, advice)
+
+
+def _hung(decision: Decision) -> Decision:
+    sight = decision.sight
+    if not signals.is_pinned(need(sight.recent_gpu, Need.RECENT_GPU)):
+        return decision
+    traffic = need(sight.memory_traffic, Need.MEMORY_TRAFFIC)
+    if traffic.failed:
+        return decision.carrying(HUNG)
+    if not signals.holds_for(traffic, signals.HUNG_AFTER, 0, 0.5):
+        return decision
+    if not signals.holds_for(need(sight.gpu, Need.GPU), signals.HUNG_AFTER, signals.PINNED_PERCENT, float("inf")):
+        return decision
+    reason = f"Its GPUs have sat at 100% with no memory traffic for {spell_duration(signals.HUNG_AFTER)} or more."
+    advice = "It stays up. A stuck collective looks like this: check that every rank is alive."
+    return decision.finding(HUNG, "looks hung", reason, advice)

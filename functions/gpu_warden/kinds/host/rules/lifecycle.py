@@ -1,0 +1,180 @@
+"""The decision for one host, and the two things that can overrule it: its job's other hosts, and a dry run."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from gpu_warden.core.ec2 import Power
+from gpu_warden.core.history import Event
+from gpu_warden.core.idleness import Unknown
+from gpu_warden.core.tags import Marker, Role, job_of
+from gpu_warden.core.units import DAY
+
+from .decision import Action, Decision, Ripeness
+from .idleness import BLIND, blind, judge_idleness
+from .marker import judge_marker, live_marker
+from .observation import Need, Sight, need
+from .retirement import check_retirement, confirm_termination, retire
+from .scheduled_start import judge_morning, note_use
+from .state import HostState
+from .stops import settle_stop
+
+OTHER_SCHEDULERS = {"Schedule": "Instance Scheduler", "maid_offhours": "Cloud Custodian"}
+
+
+def decide(sight: Sight) -> Decision:
+    """Raises `Missing` if it needs a reading that the sight lacks."""
+    decision = Decision(sight=sight, subject=sight.host.subject(sight.hourly), state=sight.state, now=sight.now)
+    if sight.host.power is Power.GONE:
+        return _gone(decision)
+    decision = check_retirement(_check_warning(settle_stop(decision.changed(termination=None))))
+    if not sight.policy.role:
+        return _hands_off(decision)
+    decision = _other_schedulers(decision)
+    if sight.host.power is Power.STOPPED:
+        decision = _stopped(decision)
+    elif sight.host.power is Power.RUNNING and not decision.state.stop:
+        decision = note_use(_running(decision))
+    else:
+        return decision.carrying_all().keep("changing", "It is starting or stopping.")
+    return _with_refusal(decision)
+
+
+def _gone(decision: Decision) -> Decision:
+    state, reason = decision.state, "It was terminated."
+    if termination := state.termination:
+        expired = decision.now > termination.at + decision.sight.settings.training.keep_snapshots + DAY
+        decision = decision.keep("terminated", termination.reason)
+        if not termination.confirmed:
+            return confirm_termination(decision)
+        return replace(decision, state=HostState()) if expired else decision
+    if state.stop and state.stop.confirmed:
+        decision = decision.logging(Event.GONE, reason)
+    return replace(decision.unwarned(reason), state=HostState()).keep("terminated", reason)
+
+
+def _check_warning(decision: Decision) -> Decision:
+    sight, warned = decision.sight, decision.state.warned
+    if not warned:
+        return decision
+    if sight.host.power is not Power.RUNNING:
+        return decision.unwarned("Someone else stopped it.")
+    if sight.host.booted != warned.boot:
+        return decision.unwarned("It was restarted.")
+    if sight.policy.role is not warned.role:
+        return decision.unwarned("Its tags changed.")
+    if sight.snooze_until and sight.snoozed_after(warned.at):
+        return decision.unwarned(f"It was snoozed until {decision.when(sight.snooze_until)}.")
+    return decision
+
+
+def _hands_off(decision: Decision) -> Decision:
+    problem, state = decision.sight.policy.problem, decision.state
+    if problem:
+        return decision.hands_off(problem)
+    # Our stop is followed a little longer, so that a restart still ends its savings.
+    stop = state.stop if state.stop and decision.now < state.stop.at + 4 * DAY else None
+    return replace(decision, state=HostState(gpu_seen=state.gpu_seen, stop=stop)).keep(
+        "not opted in", "It has not opted in."
+    )
+
+
+def _other_schedulers(decision: Decision) -> Decision:
+    for key, tool in OTHER_SCHEDULERS.items():
+        if key in decision.sight.host.tags:
+            reason = f"It also carries the {key} tag of {tool}, which stops it by the clock even while it works."
+            decision = decision.finding(
+                f"scheduler: {key}", "has two controllers", reason, "Remove one of the two tags."
+            )
+    return decision
+
+
+def _running(decision: Decision) -> Decision:
+    sight = decision.sight
+    if sight.hardware and not sight.hardware.gpus and not sight.policy.marker:
+        reason = f"{sight.host.type} has no GPU, so it is never stopped."
+        return decision.keep("no GPU", reason).finding("no-gpu", "has no GPU", reason, "Remove its gpu-warden tag.")
+    if need(sight.recent_gpu, Need.RECENT_GPU).minutes or sight.any_gpu_series:
+        decision = decision.changed(gpu_seen=True)
+    if sight.snooze_until and sight.snoozed_after(decision.now):
+        reason = f"It is snoozed until {decision.when(sight.snooze_until)}."
+        return replace(decision.carrying_all().keep("snoozed", reason), settled_until=sight.snooze_until)
+    marker = live_marker(sight)
+    if isinstance(marker, Unknown):
+        return blind(decision, marker)
+    if isinstance(marker, Marker):
+        return judge_marker(decision, marker)
+    return judge_idleness(decision.called_off("GPU work followed its finished tag."))
+
+
+def _stopped(decision: Decision) -> Decision:
+    stop, retirement = decision.state.stop, decision.state.retirement
+    if not stop:
+        return decision.called_off("Someone else stopped it.").keep("stopped", "Someone else stopped it.")
+    decision = decision.carrying(BLIND)
+    if retirement:
+        decision = retire(decision, retirement)
+    if decision.state.called_off:
+        reason = f"Its termination was called off. {decision.state.called_off}"
+        advice = "It stays stopped, and its disks are still billed. Terminate it yourself when you are done with it."
+        return decision.keep("stopped", reason).finding("called-off", "stays stopped", reason, advice)
+    return decision if retirement else judge_morning(decision, stop)
+
+
+def _with_refusal(decision: Decision) -> Decision:
+    """A refusal stays a finding for as long as the same thing is still to be done."""
+    stalled = decision.ripeness > Ripeness.NOT_DUE or decision.verdict in ("unknown", "blocked", "starting")
+    if decision.action is Action.KEEP and not stalled:
+        return decision.changed(refusal=None)
+    return decision.reporting_refusal()
+
+
+def together(decisions: Iterable[Decision], unseen_jobs: Iterable[str] = ()) -> list[Decision]:
+    """Hold each job's hosts back to its least ripe running member. `unseen_jobs` have a member nobody could judge."""
+    decisions, members = list(decisions), defaultdict(list)
+    for decision in decisions:
+        if decision.sight.host.power in (Power.RUNNING, Power.PENDING) and not decision.state.stop:
+            members[job_of(decision.sight.host.tags)].append(decision)
+    slowest = {job: min(group, key=lambda member: member.ripeness) for job, group in members.items() if job}
+    unseen = set(unseen_jobs)
+
+    def paced(decision: Decision) -> Decision:
+        job = job_of(decision.sight.host.tags)
+        if not job or decision.ripeness is Ripeness.NOT_DUE or decision.verdict == "report only":
+            return decision
+        if job in unseen:
+            return decision.keep("waiting for job", f"{decision.reason} Another host of its job could not be judged.")
+        return _paced(decision, slowest[job])
+
+    return [paced(decision) for decision in decisions]
+
+
+def _paced(decision: Decision, slowest: Decision) -> Decision:
+    reason = f"{decision.reason} It waits for {slowest.subject.id}, which shares its job ({slowest.verdict})."
+    if slowest.ripeness is Ripeness.NOT_DUE:
+        decision = decision.unwarned(reason).called_off(reason).keep("waiting for job", reason)
+        if slowest.verdict in ("not opted in", "no GPU", "exempt"):  # these never become due
+            advice = "Opt that host in, or take its gpu-warden:job tag off."
+            return decision.finding("job", "is held up by its job", reason, advice)
+        return decision
+    if slowest.ripeness is Ripeness.DUE and decision.ripeness is Ripeness.WAIT_OVER:
+        return decision.keep("waiting for job", reason)
+    return decision
+
+
+def restrained(decision: Decision) -> Decision:
+    """The one place where `watch`, `dry_run` and a pause turn an action into words."""
+    sight, retirement = decision.sight, decision.state.retirement
+    watching = sight.policy.role is Role.WATCH
+    if not (watching or sight.settings.dry_run or sight.paused):
+        return decision
+    why = "gpu-warden is paused" if sight.paused else "it is only watched" if watching else "this is a dry run"
+    decision = decision.unwarned(f"Nothing is done, because {why}.")
+    if retirement and retirement.noticed_at:  # the notice may be long forgotten when acting resumes
+        decision = decision.changed(retirement=replace(retirement, noticed_at=None))
+    if decision.action is Action.KEEP:
+        return decision
+    fate = {Action.WARN: "stopped", Action.STOP: "stopped", Action.START: "started"}.get(decision.action, "terminated")
+    reason = f"{decision.reason} It would be {fate}, but {why}."
+    decision = decision.keep(f"would be {fate}", reason)
+    return decision.carrying_all() if sight.paused else decision.finding(f"would: {fate}", f"would be {fate}", reason)

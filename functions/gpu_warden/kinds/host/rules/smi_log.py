@@ -1,0 +1,146 @@
+"""Logs of `nvidia-smi --query-gpu=... --format=csv`, reduced to the minutes that the rules judge."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import chain, islice, pairwise
+from typing import NamedTuple
+
+from gpu_warden.core.formatting import plural, spell_duration
+from gpu_warden.core.idleness import GPU_PERIOD, LONGEST_GAP, GpuMinute
+from gpu_warden.core.parsing import Unreadable
+
+EXAMPLE = "nvidia-smi --query-gpu=timestamp,index,utilization.gpu --format=csv -l 30"
+MOST_TITLE_LINES = 30
+_TIME = re.compile(
+    r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)[ T]+(\d\d?):(\d\d)(?::\d\d(?:[.,]\d+)?)? ?([AP]M)?(Z|[-+]\d\d:?\d\d)?"
+)
+_PERCENT = re.compile(r"([0-9]{1,20}(?:[.,][0-9]+)?)\s*%?")
+_NO_READING = re.compile(r"\[.*\]|n/a|err!|", re.IGNORECASE)
+
+
+class Log(NamedTuple):
+    gpus: int
+    minutes: list[GpuMinute]
+    caveats: list[str]
+
+
+class _Columns(NamedTuple):
+    time: int
+    percent: int
+    card: int | None
+
+
+def read_log(lines: Iterable[str]) -> Log:
+    peaks: dict[datetime, float] = {}
+    reporting: dict[datetime, int] = {}  # a bit for each card
+    cards: dict[str, int] = {}
+    unread: set[datetime] = set()
+    skipped: list[int] = []
+    for minute, card, percent in _samples(lines, skipped):
+        bit = cards.setdefault(card, 1 << len(cards))
+        if len(cards) > 64:
+            raise Unreadable("it names over 64 GPUs, but a file must hold one host")
+        if percent is None:
+            unread.add(minute)
+        else:
+            peaks[minute], reporting[minute] = max(percent, peaks.get(minute, 0)), reporting.get(minute, 0) | bit
+    if not peaks:
+        raise Unreadable(
+            "utilization.gpu is N/A throughout, as it is with MIG: unknown, not idle" if unread else "it has no samples"
+        )
+    everyone = (1 << len(cards)) - 1
+    minutes = [GpuMinute(at, peaks[at], reporting[at] == everyone and at not in unread) for at in sorted(peaks)]
+    steps = [later.at - earlier.at for earlier, later in pairwise(minutes)]
+    if steps and min(steps) > LONGEST_GAP + GPU_PERIOD:
+        raise Unreadable(f"its samples are {spell_duration(min(steps))} or more apart, and the rules need one every 5m")
+    return Log(len(cards), minutes, list(_caveats(minutes, "" in cards, skipped)))
+
+
+def _caveats(minutes: list[GpuMinute], unnumbered: bool, skipped: list[int]) -> Iterator[str]:
+    if unnumbered:
+        yield "it has no index column, so its GPU-hours are those of one GPU"
+    if (share := sum(not minute.complete for minute in minutes) / len(minutes)) >= 0.05:
+        yield f"in {share:.0%} of its minutes some GPU has no reading, which is unknown, not idle"
+    if skipped:
+        yield f"{plural(len(skipped), 'line')} with too few columns counted as no reading, the first being {skipped[0]}"
+
+
+def _samples(lines: Iterable[str], skipped: list[int]) -> Iterator[tuple[datetime, str, float | None]]:
+    rows = _rows(iter(lines))
+    columns = _columns(next(rows, (0, []))[1])
+    for number, row in rows:
+        try:
+            if "timestamp" in row[0].lower() or "timestamp" in row[columns.time].lower():
+                # A restart may have appended its header to a line that was cut short.
+                columns = _columns([re.sub(r"(?i).*timestamp", "timestamp", cell) for cell in row])
+                continue
+            card, percent = "" if columns.card is None else row[columns.card].strip(), row[columns.percent]
+            yield _minute(row[columns.time]), card, _percent(percent)
+        except IndexError:  # a message from the driver, or a line that is still being written
+            skipped.append(number)
+        except Unreadable as cause:
+            raise Unreadable(f"line {number}: {cause}") from None
+
+
+def _rows(lines: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
+    """From the header on. Titles above it are passed over, but never a line that could be a sample."""
+    top = list(islice(lines, MOST_TITLE_LINES))
+    filled = [number for number, line in enumerate(top) if line.strip(' \t\r\n,;"')]
+    starts = (n for n in filled if "utilization.gpu" in top[n].lower() or _TIME.match(top[n].lstrip(' "')))
+    skipped = next(starts, filled[0] if filled else len(top))
+    first = "".join(top[skipped : skipped + 1])
+    if "\0" in first:
+        raise Unreadable("it is not UTF-8 text; save it as UTF-8")
+    reader = csv.reader(chain(top[skipped:], lines), delimiter=max(",;\t", key=first.count), skipinitialspace=True)
+    try:
+        yield from (
+            (skipped + reader.line_num, row) for row in reader if row and (row[0].strip() or "".join(row).strip())
+        )
+    except csv.Error as error:
+        raise Unreadable(f"line {skipped + reader.line_num} is not CSV ({error})") from None
+
+
+def _columns(header: list[str]) -> _Columns:
+    names = [cell.partition("[")[0].strip().lower() for cell in header]
+    if not header:
+        raise Unreadable("it is empty")
+    if "utilization.gpu" not in names:
+        cause = (
+            "no header, so the GPU's column cannot be told from the others"
+            if header[0].strip()[:1].isdigit()
+            else "no utilization.gpu column"
+        )
+        raise Unreadable(f"it has {cause}. Record it with: {EXAMPLE}")
+    if "timestamp" not in names:
+        raise Unreadable(f"it has no timestamp column, so it cannot be replayed. Record it with: {EXAMPLE}")
+    card = next((names.index(name) for name in ("index", "uuid", "pci.bus_id") if name in names), None)
+    return _Columns(names.index("timestamp"), names.index("utilization.gpu"), card)
+
+
+@lru_cache(maxsize=16)
+def _minute(text: str) -> datetime:
+    match = _TIME.fullmatch(text.strip().upper())
+    if not match:
+        raise Unreadable(
+            f'"{text[:40]}" is not a date and time with the year first; in any other order, day and month are ambiguous'
+        )
+    year, month, day, hour, minute = map(int, match.groups()[:5])
+    hour = hour % 12 + 12 * (match[6] == "PM") if match[6] else hour
+    try:
+        zone = datetime.strptime(match[7], "%z").tzinfo if match[7] else UTC
+        return datetime(year, month, day, hour, minute, tzinfo=zone).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise Unreadable(f'"{text[:40]}" is not a real date and time') from None
+
+
+@lru_cache(maxsize=512)
+def _percent(text: str) -> float | None:
+    if _NO_READING.fullmatch(text.strip()):
+        return None
+    match = _PERCENT.fullmatch(text.strip())
+    if not match:
+        raise Unreadable(f'"{text[:40]}" is not a percentage')
+    return min(100, float(match[1].replace(",", ".")))  # a driver's glitch counts as work, as it does in a sweep

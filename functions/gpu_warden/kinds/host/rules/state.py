@@ -1,0 +1,112 @@
+"""What is stored about a host. These fields are part of the stored format: add, but never rename or remove."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from gpu_warden.core.history import Evidence
+from gpu_warden.core.notice import Posted
+from gpu_warden.core.tags import Role
+
+
+class Basis(StrEnum):
+    """Why a host is due, which settles what follows its stop. A warning holds for one basis only."""
+
+    DEV_IDLE = "dev-idle"
+    NEVER_TRAINED = "never-trained"
+    ABANDONED = "abandoned"
+    FAILED = "failed"
+    SUCCEEDED = "succeeded"
+
+
+@dataclass(frozen=True)
+class Warned:
+    at: datetime  # of delivery
+    deadline: datetime
+    boot: datetime
+    role: Role
+    basis: Basis
+    posted: Posted | None = None
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Written before the call and confirmed after it, so that a run that dies in between loses nothing."""
+
+    at: datetime
+    boot: datetime
+    basis: Basis
+    reason: str
+    evidence: Evidence = field(default_factory=dict)
+    confirmed: bool = False
+
+
+@dataclass(frozen=True)
+class Retirement:
+    """A pending termination."""
+
+    since: datetime  # only snapshots begun from then on hold the disks' final contents
+    basis: Basis
+    boot: datetime
+    while_running: bool = False  # one-time Spot cannot stop first
+    noticed_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class SavedVolume:
+    device: str
+    snapshot: str
+    is_root: bool
+    type: str = "gp3"
+    iops: int | None = None
+    throughput: int | None = None
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """Enough to launch the host again."""
+
+    volumes: tuple[SavedVolume, ...]
+    architecture: str
+    subnet: str = ""
+    security_groups: tuple[str, ...] = ()
+    instance_profile: str = ""
+    key_name: str = ""
+    boot_mode: str = ""
+    hop_limit: int = 2
+    surviving_volumes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Termination:
+    at: datetime
+    reason: str
+    blueprint: Blueprint
+    confirmed: bool = False
+
+
+@dataclass(frozen=True)
+class Morning:
+    opening: datetime
+    tries: int
+    asked_at: datetime
+
+
+@dataclass(frozen=True)
+class Refusal:
+    action: str
+    message: str
+
+
+@dataclass(frozen=True)
+class HostState:
+    gpu_seen: bool = False
+    warned: Warned | None = None
+    stop: Stop | None = None
+    retirement: Retirement | None = None
+    termination: Termination | None = None
+    called_off: str = ""  # why a host that is still stopped will not be terminated after all
+    morning: Morning | None = None
+    our_boot: datetime | None = None  # the boot that a morning start began
+    unused_mornings: int = 0
+    refusal: Refusal | None = None

@@ -1,0 +1,127 @@
+"""The snapshots that make a termination reversible."""
+
+from __future__ import annotations
+
+import time
+from datetime import UTC
+from typing import TYPE_CHECKING, Any
+
+from gpu_warden.aws.clients import FAILURES, Clients, Pace, as_tags, describe, log, tag_map
+from gpu_warden.core.ec2 import Host, Snapshot
+from gpu_warden.core.tags import Tags
+
+from .rules.state import Blueprint, SavedVolume
+
+if TYPE_CHECKING:
+    from types_boto3_ec2.type_defs import InstanceSpecificationTypeDef, TagTypeDef
+
+SNAPSHOT_OF = "gpu-warden:snapshot-of"
+
+
+def _description(host_id: str) -> str:
+    return f"gpu-warden: {host_id} before termination"
+
+
+class Snapshots:
+    def __init__(self, clients: Clients) -> None:
+        self._clients, self._pace = clients, Pace(5, 50)
+
+    def ours(self) -> list[Snapshot]:
+        """A user's copy can inherit the tag, but has another description and no real volume."""
+        pages = self._clients.ec2.get_paginator("describe_snapshots").paginate(
+            OwnerIds=["self"],
+            Filters=[{"Name": "tag-key", "Values": [SNAPSHOT_OF]}],
+            PaginationConfig={"PageSize": 1000},
+        )
+        found = []
+        for snapshot in (snapshot for page in pages for snapshot in page["Snapshots"]):
+            host_id, volume = tag_map(snapshot["Tags"])[SNAPSHOT_OF], snapshot["VolumeId"]
+            if snapshot.get("Description") == _description(host_id) and volume != "vol-ffffffff":
+                status = snapshot["State"] if snapshot["State"] in ("completed", "error") else "pending"
+                found.append(
+                    Snapshot(snapshot["SnapshotId"], host_id, volume, snapshot["StartTime"].astimezone(UTC), status)
+                )
+        return found
+
+    def take(self, host: Host) -> list[str]:
+        which: InstanceSpecificationTypeDef = {"InstanceId": host.id}
+        if survivors := [volume.id for volume in host.volumes if not volume.needs_snapshot]:
+            which["ExcludeDataVolumeIds"] = survivors[:40]
+        tags: list[TagTypeDef] = [
+            {"Key": SNAPSHOT_OF, "Value": host.id},
+            {"Key": "Name", "Value": host.tags.get("Name", host.id)},
+        ]
+        self._pace.wait()
+        answer = self._clients.ec2.create_snapshots(
+            InstanceSpecification=which,
+            Description=_description(host.id),
+            TagSpecifications=[{"ResourceType": "snapshot", "Tags": tags}],
+        )
+        return [snapshot["SnapshotId"] for snapshot in answer["Snapshots"]]
+
+    def delete(self, snapshot: Snapshot) -> None:
+        self._pace.wait()
+        self._clients.ec2.delete_snapshot(SnapshotId=snapshot.id)
+
+    def blueprint(self, host: Host, snapshot_of: dict[str, str]) -> Blueprint:
+        """What EC2 forgets an hour after a termination. `snapshot_of` maps each saved volume to its snapshot."""
+        ec2 = self._clients.ec2
+        instance = ec2.describe_instances(InstanceIds=[host.id])["Reservations"][0]["Instances"][0]
+        details = {
+            volume["VolumeId"]: volume for volume in ec2.describe_volumes(VolumeIds=list(snapshot_of))["Volumes"]
+        }
+        saved = []
+        for volume in (volume for volume in host.volumes if volume.id in snapshot_of):
+            kind, detail = details[volume.id]["VolumeType"], details[volume.id]
+            iops = detail.get("Iops") if kind in ("gp3", "io1", "io2") else None  # reported for gp2, but not settable
+            saved.append(
+                SavedVolume(volume.device, snapshot_of[volume.id], volume.is_root, kind, iops, detail.get("Throughput"))
+            )
+        return Blueprint(
+            volumes=tuple(saved),
+            architecture=instance["Architecture"],
+            subnet=instance.get("SubnetId", ""),
+            security_groups=tuple(group["GroupId"] for group in instance.get("SecurityGroups", [])),
+            instance_profile=instance.get("IamInstanceProfile", {}).get("Arn", ""),
+            key_name=instance.get("KeyName", ""),
+            boot_mode=instance.get("CurrentInstanceBootMode", ""),
+            hop_limit=instance.get("MetadataOptions", {}).get("HttpPutResponseHopLimit", 2),
+            surviving_volumes=tuple(volume.id for volume in host.volumes if not volume.dies_with_host),
+        )
+
+    def launch(self, old_id: str, instance_type: str, blueprint: Blueprint, tags: Tags) -> str:
+        """A root volume can come from a snapshot only by way of an image, which is removed again afterwards."""
+        ec2, image = self._clients.ec2, self._register(old_id, blueprint)
+        optional = {
+            "SubnetId": blueprint.subnet,
+            "SecurityGroupIds": list(blueprint.security_groups),
+            "IamInstanceProfile": blueprint.instance_profile and {"Arn": blueprint.instance_profile},
+            "KeyName": blueprint.key_name,
+            "TagSpecifications": tags and [{"ResourceType": "instance", "Tags": as_tags(tags)}],
+        }
+        request: dict[str, Any] = {key: value for key, value in optional.items() if value}
+        request["MetadataOptions"] = {"HttpTokens": "required", "HttpPutResponseHopLimit": blueprint.hop_limit}
+        try:
+            ec2.get_waiter("image_available").wait(ImageIds=[image], WaiterConfig={"Delay": 3})
+            launched = ec2.run_instances(ImageId=image, InstanceType=instance_type, MinCount=1, MaxCount=1, **request)  # type: ignore[arg-type]
+            return launched["Instances"][0]["InstanceId"]
+        finally:
+            try:
+                ec2.deregister_image(ImageId=image)
+            except FAILURES as error:
+                log.warning("The image %s is left behind, and keeps its snapshots: %s", image, describe(error))
+
+    def _register(self, old_id: str, blueprint: Blueprint) -> str:
+        mappings = []
+        for volume in blueprint.volumes:
+            tuning = {key: value for key, value in (("Iops", volume.iops), ("Throughput", volume.throughput)) if value}
+            ebs = {"SnapshotId": volume.snapshot, "VolumeType": volume.type, "DeleteOnTermination": True, **tuning}
+            mappings.append({"DeviceName": volume.device, "Ebs": ebs})
+        request: dict[str, Any] = {
+            "Name": f"gpu-warden-restore-{old_id}-{time.time():.0f}",
+            "Architecture": blueprint.architecture,
+            "RootDeviceName": next(volume.device for volume in blueprint.volumes if volume.is_root),
+            "BlockDeviceMappings": mappings,
+            **({"BootMode": blueprint.boot_mode} if blueprint.boot_mode else {}),
+        }
+        return self._clients.ec2.register_image(VirtualizationType="hvm", EnaSupport=True, **request)["ImageId"]

@@ -1,0 +1,1 @@
+"""Training and Batch jobs, their recurring tasks, and GPU pods."""

@@ -1,0 +1,155 @@
+"""AWS Batch jobs that ask for GPUs. A retried job shows its failures only in its attempts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any, NamedTuple
+
+from gpu_warden.aws.clients import Clients, Pace, chunks
+from gpu_warden.aws.instances import Instances
+from gpu_warden.aws.pricing import Prices
+from gpu_warden.aws.sagemaker import Json
+from gpu_warden.core.money.arithmetic import times
+
+from .rules.facts import BATCH, Attempt, End, Job, cause_of
+
+_FINISHED = ("SUCCEEDED", "FAILED")
+
+
+class Reading(NamedTuple):
+    jobs: list[Job]
+    unread_from: datetime | None  # if time ran out: the end of the first job that is still to be read
+    oldest: datetime  # when the oldest job was made that a later reading must list again
+
+
+class BatchJobs:
+    def __init__(self, clients: Clients, instances: Instances, prices: Prices) -> None:
+        self._clients, self._instances, self._prices, self._pace = clients, instances, prices, Pace(10, 10)
+
+    def changed_since(self, created: datetime, since: datetime, has_time: Callable[[], bool] = lambda: True) -> Reading:
+        """The jobs made after `created` that had not ended by `since`. Those that ended are read oldest first."""
+        now, listed = datetime.now(UTC), list(self._summaries(created))
+
+        def end(summary: Json) -> datetime:
+            return _moment(summary.get("stoppedAt"), now) if summary.get("status") in _FINISHED else now
+
+        jobs, unread = list[Job](), sorted((one for one in listed if end(one) >= since), key=end)
+        pending = [one for one in unread if one.get("status") not in _FINISHED]
+        hardware = cache(self._hardware)
+        while unread and has_time():
+            jobs += self._jobs([one["jobId"] for one in unread[:100]], now, hardware)
+            del unread[:100]
+        oldest = min((_moment(one.get("createdAt"), now) for one in pending + unread), default=now)
+        return Reading(jobs, end(unread[0]) if unread else None, oldest)
+
+    def fresh(self, ids: Sequence[str], now: datetime) -> list[Job]:
+        return list(self._jobs(ids, now, cache(self._hardware)))
+
+    def _jobs(
+        self, ids: Sequence[str], now: datetime, hardware: Callable[[str], tuple[str, float | None]]
+    ) -> Iterator[Job]:
+        for job in self._described(ids):
+            name, gpu_hourly = hardware(job.get("jobQueue", ""))
+            gpus = _gpus(job)
+            attempts = tuple(_attempts(job, gpus, times(gpu_hourly, gpus), now))
+            yield Job(BATCH, job.get("jobName") or job["jobId"], attempts, name, job.get("tags", {}))
+
+    def _summaries(self, created: datetime) -> Iterator[Json]:
+        after = [{"name": "AFTER_CREATED_AT", "values": [f"{created.timestamp() * 1000:.0f}"]}]
+        for queue in self._listing("describe_job_queues", "jobQueues"):
+            if queue.get("jobQueueType") != "SAGEMAKER_TRAINING":  # those are read as training jobs
+                yield from self._listing("list_jobs", "jobSummaryList", jobQueue=queue["jobQueueArn"], filters=after)
+
+    def _described(self, ids: Sequence[str]) -> Iterator[Json]:
+        """Those with GPUs. An array job stands for its children, which can number ten thousand."""
+        for batch in chunks(ids, 100):
+            self._pace.wait()
+            described: Any = self._clients.batch.describe_jobs(jobs=list(batch))["jobs"]
+            for job in filter(_gpus, described):
+                if ":" not in job["jobId"] and (size := job.get("arrayProperties", {}).get("size")):
+                    yield from self._described([f"{job['jobId']}:{index}" for index in range(size)])
+                else:
+                    yield job
+
+    def _hardware(self, queue: str) -> tuple[str, float | None]:
+        """A job does not say what it ran on, so it is priced at its queue's cheapest GPU."""
+        offers = []
+        queues = self._listing("describe_job_queues", "jobQueues", jobQueues=[queue]) if queue else []
+        names = [one["computeEnvironment"] for found in queues for one in found["computeEnvironmentOrder"]]
+        for one in (
+            self._listing("describe_compute_environments", "computeEnvironments", computeEnvironments=names)
+            if names
+            else []
+        ):
+            resources = one.get("computeResources", {})
+            types = [
+                name if "." in name else f"{name}.xlarge"
+                for name in resources.get("instanceTypes", [])
+                if name[0] in "gp"
+            ]
+            price = self._prices.spot if resources.get("type") == "SPOT" else self._prices.on_demand
+            known = self._instances.hardware(types)
+            offers += [
+                (usd / known[name].gpus, name)
+                for name in types
+                if name in known and known[name].gpus and (usd := price(name))
+            ]
+        return min(offers)[::-1] if offers else ("", None)
+
+    def _listing(self, operation: str, key: str, **request: Any) -> Iterator[Json]:
+        paginator: Any = self._clients.batch.get_paginator(operation)  # type: ignore[call-overload]
+        for page in paginator.paginate(**request):
+            self._pace.wait()
+            yield from page.get(key, [])
+
+
+def _moment(milliseconds: int | None, default: datetime) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC) if milliseconds else default
+
+
+def _gpus(job: Json) -> int:
+    nodes = job.get("nodeProperties", {})
+    if ranges := nodes.get("nodeRangeProperties"):
+        return max(map(_gpus, ranges)) * int(nodes.get("numNodes", 1))
+    tasks = job.get("ecsProperties", {}).get("taskProperties", [])
+    containers = [job.get("container", {}), *(one for task in tasks for one in task.get("containers", []))]
+    asked = [
+        need["value"] for one in containers for need in one.get("resourceRequirements", []) if need["type"] == "GPU"
+    ]
+    for container in job.get("eksProperties", {}).get("podProperties", {}).get("containers", []):
+        resources = container.get("resources", {})
+        asked.append((resources.get("requests", {}) | resources.get("limits", {})).get("nvidia.com/gpu", "0"))
+    return sum(int(count) for count in asked if count.isdigit())
+
+
+def _attempts(job: Json, gpus: int, hourly: float | None, now: datetime) -> Iterator[Attempt]:
+    past, status = job.get("attempts") or job.get("eksAttempts", []), job.get("status")
+    ends = [cause_of(*_reasons(attempt)) for attempt in past]
+    if past and status == "SUCCEEDED":
+        ends[-1] = End.SUCCEEDED
+    elif past and (job.get("isTerminated") or "duration exceeded" in past[-1].get("statusReason", "")):
+        ends[-1] = End.STOPPED
+    if status == "RUNNING" and all("stoppedAt" in attempt for attempt in past):
+        began = max([job.get("startedAt", 0), *(attempt["stoppedAt"] for attempt in past)])
+        past, ends = [*past, {"startedAt": began}], [*ends, End.RUNNING]
+    elif status == "RUNNING":
+        ends[-1] = End.RUNNING
+    timeout, lane = job.get("timeout", {}).get("attemptDurationSeconds"), job.get("arrayProperties", {}).get("index", 0)
+    for number, (attempt, end) in enumerate(zip(past, ends, strict=True), 1):
+        if attempt.get("startedAt"):
+            started = _moment(attempt["startedAt"], now)
+            until = _moment(attempt.get("stoppedAt"), now if end is End.RUNNING else started)
+            seconds = (until - started).total_seconds()
+            yield Attempt(
+                f"{job['jobId']}#{number}", started, until, end, seconds, seconds, gpus, hourly, timeout, lane
+            )
+
+
+def _reasons(attempt: Json) -> list[str]:
+    tasks = attempt.get("taskProperties", [])
+    containers = [
+        attempt.get("container", {}),
+        *attempt.get("containers", []),
+        *(c for t in tasks for c in t.get("containers", [])),
+    ]
+    return [attempt.get("statusReason", ""), *(container.get("reason", "") for container in containers)]

@@ -1,0 +1,101 @@
+"""GPU jobs as attempts, whichever service ran them, and the recurring task that each belongs to."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from gpu_warden.core.money.arithmetic import times
+from gpu_warden.core.resource import Subject
+from gpu_warden.core.tags import Tags
+
+JOB, TASK = "job/", "task/"
+SAGEMAKER, BATCH = "sagemaker", "batch"
+_AIRFLOW_BASE = 52  # Airflow cuts a name to this before it adds a time
+_GENERATED = re.compile(
+    r"""[-_](
+        \d{4}-\d\d-\d\d([-T]\d\d(-\d\d){1,2}(-\d{3})?)?
+      | \d{6}-\d{4}(-\d{3}-[0-9a-f]{8})?
+      | \d{10}(\d{3})?(-[0-9a-f]{4})?
+      | 20\d{6}([-_T]?\d{4,6})?
+      | [0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}
+    )$""",
+    re.VERBOSE,
+)
+_OUT_OF_MEMORY = re.compile(r"out ?of ?memory|more memory|\boom(killed)?\b|memoryerror", re.IGNORECASE)
+_INTERRUPTED = re.compile(r"host ec2 .* terminated|spot (instance|interruption|task)", re.IGNORECASE)
+
+
+class End(StrEnum):
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    OUT_OF_MEMORY = "out of memory"
+    INTERRUPTED = "Spot interruption"
+    FAILED = "unknown failure"
+    STOPPED = "stopped"
+
+
+FAILURES = (End.OUT_OF_MEMORY, End.INTERRUPTED, End.FAILED)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Part of the stored format: add fields, but never rename or remove them."""
+
+    id: str
+    started: datetime
+    until: datetime  # its end, or when it was last seen running
+    end: End
+    seconds: float  # at work: without queueing and Spot waits
+    billed_seconds: float
+    gpus: int | None = None  # over all its instances; None: unknown
+    hourly: float | None = None
+    timeout: int | None = None
+    lane: int = 0  # attempts of an array job's children never retry one another
+    unused_pool_seconds: float = 0
+    gpu_percent: float | None = None  # after warm-up
+
+    @property
+    def gpu_hours(self) -> float:
+        return self.billed_seconds / 3600 * (self.gpus or 0)
+
+    @property
+    def dollars(self) -> float | None:
+        return times(self.hourly, self.billed_seconds / 3600)
+
+
+@dataclass(frozen=True)
+class Job:
+    service: str
+    name: str
+    attempts: tuple[Attempt, ...]
+    type: str = ""
+    tags: Tags = field(default_factory=dict)
+    instances: int = 1
+
+    def task(self, task_tags: Sequence[str]) -> Subject:
+        by_key = {key.lower(): value.strip() for key, value in self.tags.items()}
+        values = [by_key.get(key.lower(), "") for key in task_tags]
+        name = "/".join(values) if values and all(values) else base_name(self.name)
+        hourly = self.attempts[-1].hourly if self.attempts else None
+        return Subject(f"{TASK}{self.service}/{name}", name, self.type, hourly, self.tags)
+
+
+def base_name(name: str) -> str:
+    """Without the times and random parts that SDKs and schedulers append."""
+    while (shorter := _GENERATED.sub("", name)) and shorter != name:
+        name = shorter
+    return name[:_AIRFLOW_BASE].rstrip("-")
+
+
+def cause_of(*reasons: str) -> End:
+    """Exit code 137 alone is only a SIGKILL, so the text must say it."""
+    text = " ".join(reasons)
+    return (
+        End.OUT_OF_MEMORY
+        if _OUT_OF_MEMORY.search(text)
+        else End.INTERRUPTED
+        if _INTERRUPTED.search(text)
+        else End.FAILED
+    )

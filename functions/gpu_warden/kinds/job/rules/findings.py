@@ -1,0 +1,148 @@
+"""What is wrong with a recurring task. Each problem is one finding for as long as it keeps recurring."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from math import ceil
+from statistics import fmean
+
+from gpu_warden.core.decision import Outcome
+from gpu_warden.core.formatting import dollars, plural, spell_duration
+from gpu_warden.core.money.arithmetic import times, total, wasted_share
+from gpu_warden.core.tags import is_silenced
+from gpu_warden.core.units import DAY, MINUTE, SECOND
+
+from .facts import BATCH, FAILURES, TASK, Attempt, End
+from .tasks import Task, TaskState, worth_keeping
+
+RECENT = 8 * DAY  # so that a weekly task's finding stays open between its runs
+RETRY_EXPECTED = 30 * MINUTE
+LOW_PERCENT, FAR_ABOVE = 30, 10
+
+
+@dataclass(frozen=True)
+class Problem:
+    key: str
+    headline: str
+    reason: str
+    advice: str
+    dollars: float | None  # already spent on it
+    gpu_hours_a_run: float | None = None
+
+
+def problems(task: Task, since: datetime) -> list[Problem]:
+    runs = [run for run in task.runs if run[-1].until >= since]
+    attempts = [attempt for run in runs for attempt in run]
+    found = (
+        *_failures(runs),
+        _slow(task, attempts),
+        _starved(attempts),
+        _timeout(task, attempts),
+        _warm_pools(attempts),
+    )
+    return list(filter(None, found))
+
+
+def decide(task: Task, now: datetime) -> Outcome[TaskState]:
+    outcome = Outcome(subject=task.subject, state=worth_keeping(task, now), now=now)
+    if is_silenced(task.subject.tags):
+        return outcome
+    # While a first bad run may still be retried, wait, so that the one message about it is complete.
+    last = task.runs[-1] if task.runs else []
+    unsettled = any(one.end in FAILURES for one in last) and last[-1].end is not End.SUCCEEDED and len(last) < 6
+    unsettled = unsettled and now - last[-1].until < RETRY_EXPECTED
+    for problem in problems(task, now - RECENT):
+        if unsettled and problem.key in ("memory", "retries"):
+            outcome = outcome.carrying(problem.key)
+        else:
+            outcome = outcome.finding(problem.key, problem.headline, problem.reason, problem.advice)
+    return outcome
+
+
+def _failures(runs: list[list[Attempt]]) -> Iterator[Problem]:
+    """Each failed attempt is counted under one heading only."""
+    if starved := [run for run in runs if any(one.end is End.OUT_OF_MEMORY for one in run)]:
+        advice = (
+            "Retrying cannot be relied on to help. Give it more memory, or load less at once, and stop retrying it."
+        )
+        yield _wasted("memory", "runs out of memory", starved, [End.OUT_OF_MEMORY], advice)
+    causes = [End.INTERRUPTED, End.FAILED]
+    if retried := [run for run in runs if run[-1].end is End.SUCCEEDED and any(one.end in causes for one in run)]:
+        only_spot = not any(one.end is End.FAILED for run in retried for one in run)
+        advice = "Checkpoint, so that an interruption loses less." if only_spot else "Read the failed attempts' logs."
+        yield _wasted("retries", "succeeds only after retries", retried, causes, advice)
+
+
+def _wasted(key: str, headline: str, runs: list[list[Attempt]], causes: Sequence[End], advice: str) -> Problem:
+    attempts = [attempt for run in runs for attempt in run]
+    lost, successes = (
+        [one for one in attempts if one.end in causes],
+        [one for one in attempts if one.end is End.SUCCEEDED],
+    )
+    counted = ", ".join(f"{plural(n, 'attempt')} lost to {end}" for end, n in Counter(one.end for one in lost).items())
+    cost, each = total(one.dollars for one in lost), _gpu_hours(lost) / len(runs)
+    reason = (
+        f"In {plural(len(runs), 'run')}, of which {len(successes)} succeeded in the end: {counted}. "
+        f"{_gpu_hours(attempts):.2f} GPU-hours were billed for {_gpu_hours(successes):.2f} useful ones. "
+        f"That wastes {each:.1f} GPU-hours a run, {dollars(cost, ' in all')}."
+    )
+    return Problem(key, headline, reason, advice, cost, each)
+
+
+def _slow(task: Task, attempts: list[Attempt]) -> Problem | None:
+    slow, p95 = [one for one in attempts if task.is_slow(one) and one.end not in FAILURES], task.p95
+    if not slow or not p95:
+        return None
+    last, cost = slow[-1], total(times(one.hourly, max(0, one.seconds - p95) / 3600) for one in slow)
+    took = "has been running for" if last.end is End.RUNNING else "ran for"
+    reason = (
+        f"{last.id} {took} {_spell(last.seconds)}, over twice the usual p95 of {_spell(p95)}. "
+        f"The extra time of {plural(len(slow), 'such run')} cost {dollars(cost)}."
+    )
+    return Problem(
+        "slow", "runs far longer than usual", reason, "Check whether it is stuck, or its input has grown.", cost
+    )
+
+
+def _starved(attempts: list[Attempt]) -> Problem | None:
+    measured = [one for one in attempts if one.gpu_percent is not None and one.end in (End.SUCCEEDED, End.RUNNING)]
+    low = [one for one in measured if (one.gpu_percent or 0) < LOW_PERCENT]
+    if 2 * len(low) <= len(measured):
+        return None
+    cost = total(times(one.dollars, wasted_share(one.gpu_percent or 0)) for one in low)
+    percent = fmean(one.gpu_percent or 0 for one in low)
+    reason = (
+        f"After warm-up its GPUs averaged {percent:.0f}% in {plural(len(low), 'run')}, which wasted {dollars(cost)}."
+    )
+    return Problem("starved", "hardly uses its GPUs", reason, "Move data loading and preparation to a CPU step.", cost)
+
+
+def _timeout(task: Task, attempts: list[Attempt]) -> Problem | None:
+    if not attempts or not task.p95:
+        return None
+    timeout, right = attempts[-1].timeout, ceil(3 * task.p95 / 900) * 900
+    if timeout and timeout <= max(FAR_ABOVE * task.p95, 2 * right):
+        return None
+    risk = dollars(times(attempts[-1].hourly, (timeout or 86_400) / 3600), "" if timeout else " a day")
+    has = f"a timeout of {_spell(timeout)}" if timeout else "no timeout"
+    setting = "attemptDurationSeconds" if task.subject.id.startswith(TASK + BATCH) else "MaxRuntimeInSeconds"
+    reason = f"It has {has}, and a p95 of {_spell(task.p95)}. One stuck run would cost {risk}."
+    return Problem("timeout", "has no useful timeout", reason, f"Set {setting} to {right}.", 0)
+
+
+def _warm_pools(attempts: list[Attempt]) -> Problem | None:
+    unused = [one for one in attempts if one.unused_pool_seconds]
+    if 2 * len(unused) <= len(attempts):  # the last pool of a series is never reused
+        return None
+    cost = total(times(one.hourly, one.unused_pool_seconds / 3600) for one in unused)
+    reason = f"{plural(len(unused), 'warm pool')} expired without being reused, at a cost of {dollars(cost)}."
+    return Problem("warm-pool", "pays for unused warm pools", reason, "Set KeepAlivePeriodInSeconds to 0.", cost)
+
+
+def _gpu_hours(attempts: Iterable[Attempt]) -> float:
+    return sum(attempt.gpu_hours for attempt in attempts)
+
+
+def _spell(seconds: float) -> str:
+    return spell_duration(seconds * SECOND)

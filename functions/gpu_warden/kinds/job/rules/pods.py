@@ -1,0 +1,49 @@
+"""GPU pods on EKS, as Container Insights shows them. They are only ever reported."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpu_warden.core.decision import Outcome
+from gpu_warden.core.formatting import dollars, plural, spell_duration
+from gpu_warden.core.money.arithmetic import times
+from gpu_warden.core.resource import Subject
+from gpu_warden.core.units import HOUR
+
+PODS = "pods/"
+IDLE_AFTER = 2 * HOUR
+
+
+@dataclass(frozen=True)
+class NoState:
+    """Only a workload's open finding is remembered."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    cluster: str
+    namespace: str
+    name: str
+    gpu_hours: float
+    percent: float
+    idle_gpus: int  # held, but unused for the last two hours
+    idle_pods: tuple[str, ...]
+    gpu_hourly: float | None  # the mean over the cluster's GPU nodes
+
+    @property
+    def dollars(self) -> float | None:
+        return times(self.gpu_hourly, self.gpu_hours)
+
+    def subject(self) -> Subject:
+        return Subject(f"{PODS}{self.cluster}/{self.namespace}/{self.name}", f"{self.namespace}/{self.name}")
+
+
+def decide(workload: Workload, now: datetime) -> Outcome[NoState]:
+    outcome = Outcome(subject=workload.subject(), state=NoState(), now=now)
+    if not workload.idle_gpus:
+        return outcome
+    pods, cost = ", ".join(workload.idle_pods[:5]), times(workload.gpu_hourly, workload.idle_gpus * 24)
+    reason = (
+        f"{pods} in {workload.cluster} left {plural(workload.idle_gpus, 'GPU')} unused for "
+        f"{spell_duration(IDLE_AFTER)} or more: {dollars(cost, ' a day')}."
+    )
+    return outcome.finding("idle", "holds idle GPUs", reason, "Scale the workload down, or take its GPU request off.")

@@ -1,0 +1,55 @@
+"""A task's figures over a period, for `jobs` and the HTML audit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from statistics import fmean
+
+from gpu_warden.core.money.arithmetic import percentile
+from gpu_warden.core.resource import Subject
+
+from .facts import End
+from .findings import Problem, problems
+from .tasks import Task
+
+
+@dataclass(frozen=True)
+class Summary:
+    subject: Subject
+    runs: int
+    attempts: int
+    dollars: float | None  # of the attempts that have a price; None if none has
+    unpriced_attempts: int
+    billed_gpu_hours: float | None
+    useful_gpu_hours: float | None  # a run that is still going has not been wasted
+    p50_minutes: float  # these three are of whole runs, retries included
+    p95_minutes: float
+    max_minutes: float
+    long_run_percent: float | None  # GPU use in the runs at or above p95
+    problems: Sequence[Problem]
+
+    @property
+    def service(self) -> str:
+        return self.subject.id.split("/")[1]
+
+
+def summarise(task: Task, since: datetime) -> Summary:
+    attempts, minutes = task.attempts, [sum(one.seconds for one in run) / 60 for run in task.runs]
+    prices, counted = [one.dollars for one in attempts if one.dollars is not None], all(one.gpus for one in attempts)
+    p95 = percentile(minutes, 95)
+    long = [one for run, length in zip(task.runs, minutes, strict=True) if length >= p95 for one in run]
+    measured = [one for one in long if one.gpu_percent is not None and one.seconds]
+    return Summary(
+        task.subject,
+        len(task.runs),
+        len(attempts),
+        sum(prices) if prices else None,
+        len(attempts) - len(prices),
+        sum(one.gpu_hours for one in attempts) if counted else None,
+        sum(one.gpu_hours for one in attempts if one.end in (End.SUCCEEDED, End.RUNNING)) if counted else None,
+        percentile(minutes, 50),
+        p95,
+        max(minutes),
+        fmean([one.gpu_percent or 0 for one in measured], [one.seconds for one in measured]) if measured else None,
+        problems(task, since),
+    )

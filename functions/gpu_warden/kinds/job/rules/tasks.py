@@ -1,0 +1,94 @@
+"""A recurring task's history: merging attempts into it, telling retries from reruns, and its usual duration."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+
+from gpu_warden.core.money.arithmetic import percentile
+from gpu_warden.core.resource import Subject
+from gpu_warden.core.units import DAY, HOUR
+
+from .facts import FAILURES, Attempt, End, Job
+
+RETRY_WITHIN = 2 * HOUR
+ENOUGH_RUNS, TRAILING_RUNS = 7, 30
+MOST_ATTEMPTS, KEPT_FOR = 250, 45 * DAY
+
+
+@dataclass(frozen=True)
+class TaskState:
+    attempts: tuple[Attempt, ...] = ()  # oldest first
+
+
+@dataclass(frozen=True)
+class Task:
+    subject: Subject
+    attempts: Sequence[Attempt]
+
+    @cached_property
+    def runs(self) -> list[list[Attempt]]:
+        """Each run is an attempt and its retries: those that began soon after a failure had ended."""
+        runs: list[list[Attempt]] = []
+        failed: dict[int, list[list[Attempt]]] = defaultdict(list)
+        for attempt in self.attempts:
+            waiting = failed[attempt.lane] = [
+                r for r in failed[attempt.lane] if attempt.started - r[-1].until <= RETRY_WITHIN
+            ]
+            run = next((one for one in reversed(waiting) if one[-1].until <= attempt.started), None)
+            if run is None:
+                runs.append(run := [])
+            else:
+                waiting.remove(run)
+            run.append(attempt)
+            waiting += [run] * (attempt.end in FAILURES)
+        return runs
+
+    @cached_property
+    def _judged(self) -> tuple[list[Attempt], set[str]]:
+        usual: list[Attempt] = []
+        slow = set()
+        for attempt in self.attempts:
+            if len(usual) >= ENOUGH_RUNS and attempt.seconds > 2 * percentile((one.seconds for one in usual), 95):
+                slow.add(attempt.id)
+            elif attempt.end is End.SUCCEEDED:
+                usual = [*usual[1 - TRAILING_RUNS :], attempt]
+        return usual, slow
+
+    @property
+    def baseline(self) -> list[Attempt]:
+        """Its latest ordinary successes. A slow run never joins them, so slowness cannot become the norm unnoticed."""
+        return self._judged[0]
+
+    @property
+    def p95(self) -> float | None:
+        return percentile((one.seconds for one in self.baseline), 95) if len(self.baseline) >= ENOUGH_RUNS else None
+
+    def is_slow(self, attempt: Attempt) -> bool:
+        return attempt.id in self._judged[1]
+
+
+def tasks_of(jobs: Iterable[Job], task_tags: Sequence[str]) -> dict[str, Task]:
+    subjects, attempts = dict[str, Subject](), defaultdict[str, list[Attempt]](list)
+    for job in sorted((job for job in jobs if job.attempts), key=lambda job: job.attempts[-1].started):
+        subject = job.task(task_tags)
+        subjects[subject.id] = subject
+        attempts[subject.id] += job.attempts
+    return {key: Task(subject, merged((), attempts[key])) for key, subject in subjects.items()}
+
+
+def merged(stored: Iterable[Attempt], seen: Iterable[Attempt]) -> tuple[Attempt, ...]:
+    """Seeing an attempt twice, or an old view of it late, changes nothing."""
+    known = {attempt.id: attempt for attempt in stored}
+    for new in seen:
+        old = known.get(new.id, new)
+        if (new.end is not End.RUNNING, new.until) >= (old.end is not End.RUNNING, old.until):
+            known[new.id] = new if new.gpu_percent is not None else replace(new, gpu_percent=old.gpu_percent)
+    return tuple(sorted(known.values(), key=lambda attempt: (attempt.started, attempt.id)))
+
+
+def worth_keeping(task: Task, now: datetime) -> TaskState:
+    """Recent attempts, and the baseline however old, for as long as the task still runs."""
+    recent = [attempt for attempt in task.attempts if now - attempt.until < KEPT_FOR][-MOST_ATTEMPTS:]
+    return TaskState(merged(task.baseline, recent) if recent else ())

@@ -1,0 +1,100 @@
+"""Notebook instances and Studio apps on GPU types. Stopping an app never touches its space."""
+
+from collections.abc import Callable, Iterator
+from datetime import UTC, timedelta
+from functools import cache
+
+from gpu_warden.aws.clients import Clients, Pace
+from gpu_warden.aws.instances import Instances
+from gpu_warden.aws.pricing import Prices
+from gpu_warden.aws.sagemaker import Json, SageMaker
+from gpu_warden.core.units import MINUTE
+
+from .rules import APP, INSTANCE, STOPPABLE_APPS, Notebook
+
+Reader = Callable[..., Json]
+
+
+class Notebooks:
+    def __init__(self, clients: Clients, sagemaker: SageMaker, instances: Instances, prices: Prices) -> None:
+        self._clients, self._sagemaker, self._instances, self._prices = clients, sagemaker, instances, prices
+        self._stops = Pace(1)
+
+    def running(self) -> Iterator[tuple[str, Callable[[], Notebook]]]:
+        """Each one's id, and a function that reads the rest, so that one failure need not hide the others."""
+        for one in self._sagemaker.listing("list_notebook_instances", "NotebookInstances", StatusEquals="InService"):
+            if self._has_gpu(one["InstanceType"]):
+                yield INSTANCE + one["NotebookInstanceName"], lambda one=one: self._instance(one)  # type: ignore[misc]
+        shared = cache(self._sagemaker.read)  # many apps have one domain
+        for app in self._sagemaker.listing("list_apps", "Apps"):
+            if app["Status"] == "InService" and self._has_gpu(app.get("ResourceSpec", {}).get("InstanceType", "")):
+                yield _app_id(app), lambda app=app: self._app(app, shared)  # type: ignore[misc]
+
+    def fresh(self, notebook_id: str) -> Notebook:
+        if notebook_id.startswith(INSTANCE):
+            name = notebook_id.removeprefix(INSTANCE)
+            return self._instance(self._sagemaker.read("describe_notebook_instance", NotebookInstanceName=name))
+        return self._app(_app_key(notebook_id), self._sagemaker.read)
+
+    def stop(self, notebook_id: str) -> None:
+        self._stops.wait()
+        if notebook_id.startswith(INSTANCE):
+            self._clients.sagemaker.stop_notebook_instance(NotebookInstanceName=notebook_id.removeprefix(INSTANCE))
+        else:
+            self._clients.sagemaker.delete_app(**_app_key(notebook_id))
+
+    def _has_gpu(self, ml_type: str) -> bool:
+        return bool(ml_type) and self._instances.gpus_of_ml(ml_type) != 0
+
+    def _instance(self, described: Json) -> Notebook:
+        name, ml_type = described["NotebookInstanceName"], described["InstanceType"]
+        running = described["NotebookInstanceStatus"] == "InService"
+        started = described["LastModifiedTime"].astimezone(UTC) if running else None  # there is no better sign
+        tags = self._sagemaker.tags(described["NotebookInstanceArn"])
+        return Notebook(INSTANCE + name, name, ml_type, started, tags, self._prices.sagemaker(ml_type, "Notebk:"))
+
+    def _app(self, listed: Json, read: Reader) -> Notebook:
+        key = {
+            name: listed[name]
+            for name in ("DomainId", "SpaceName", "UserProfileName", "AppType", "AppName")
+            if listed.get(name)
+        }
+        app, kind = self._sagemaker.read("describe_app", **key), key["AppType"]
+        space = (
+            read("describe_space", DomainId=key["DomainId"], SpaceName=key["SpaceName"]) if "SpaceName" in key else {}
+        )
+        # An app is made anew at each start, so lasting tags are on its space.
+        tags = self._sagemaker.tags(app["AppArn"]) | (self._sagemaker.tags(space["SpaceArn"]) if space else {})
+        ml_type = app["ResourceSpec"]["InstanceType"]
+        return Notebook(
+            _app_id(key),
+            key.get("SpaceName") or key["UserProfileName"],
+            ml_type,
+            app["CreationTime"].astimezone(UTC) if app["Status"] == "InService" else None,
+            tags,
+            self._prices.sagemaker(ml_type, f"Studio:{kind}-"),
+            _idle_shutdown(key["DomainId"], space, kind, read) if space and kind in STOPPABLE_APPS else None,
+        )
+
+
+def _idle_shutdown(domain_id: str, space: Json, kind: str, read: Reader) -> timedelta | None:
+    """A profile overrides its domain, and a space can change only the timeout."""
+    domain, owner = read("describe_domain", DomainId=domain_id), space.get("OwnershipSettings", {})
+    if space.get("SpaceSharingSettings", {}).get("SharingType") == "Private":
+        profile = read("describe_user_profile", DomainId=domain_id, UserProfileName=owner["OwnerUserProfileName"])
+        layers = [domain.get("DefaultUserSettings", {}), profile.get("UserSettings", {})]
+    else:
+        layers = [domain.get("DefaultSpaceSettings", {})]
+    idle: Json = {}
+    for layer in (*layers, space.get("SpaceSettings", {})):
+        idle |= layer.get(f"{kind}AppSettings", {}).get("AppLifecycleManagement", {}).get("IdleSettings", {})
+    minutes: int = idle.get("IdleTimeoutInMinutes", 0)
+    return minutes * MINUTE if minutes and idle.get("LifecycleManagement") == "ENABLED" else None
+
+
+def _app_id(app: Json) -> str:
+    return f"{APP}{app['DomainId']}/{app.get('SpaceName') or app['UserProfileName']}/{app['AppType']}/{app['AppName']}"
+
+
+def _app_key(app_id: str) -> Json:
+    return dict(zip(("DomainId", "SpaceName", "AppType", "AppName"), app_id.removeprefix(APP).split("/"), strict=True))

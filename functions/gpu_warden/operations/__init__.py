@@ -1,0 +1,1 @@
+"""What people ask for, from the terminal or from Slack."""

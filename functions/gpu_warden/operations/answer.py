@@ -1,0 +1,121 @@
+"""Answering a click or a command from Slack. A signature proves only its origin, so each right is checked here."""
+
+from datetime import UTC, datetime, time
+
+from gpu_warden.aws.clients import FAILURES, describe
+from gpu_warden.core.ec2 import Host
+from gpu_warden.core.formatting import dollars, spell_time
+from gpu_warden.core.notice import Button
+from gpu_warden.core.parsing import Unreadable, parse_duration
+from gpu_warden.core.resource import Subject
+from gpu_warden.core.tags import Role, owner_of, read_policy
+from gpu_warden.core.units import DAY, HOUR, MINUTE
+from gpu_warden.engine.deployment import Warden
+from gpu_warden.engine.run import Run, log, now
+from gpu_warden.kinds.host.sweep import look_at
+from gpu_warden.slack.blocks import report
+from gpu_warden.slack.requests import Request, Signed, parse_request
+from gpu_warden.slack.undelivered import Undelivered
+from gpu_warden.store.marks import first_time
+from gpu_warden.store.table import Foreign
+
+from . import requests
+from .overview import explain, status
+from .requests import LONGEST_SNOOZE, Refused, find
+
+MORNING, MOST_ROWS = time(9), 25
+USAGE = ["/gpu-warden status", "/gpu-warden explain NAME", "/gpu-warden snooze NAME 4h (seven days at most)"]
+
+
+def answer(run: Run, signed: Signed) -> None:
+    slack = run.warden.slack()
+    # It is checked again, since whoever may invoke this function need not be Slack.
+    if not signed.is_genuine(slack.credentials.signing_secret) or not first_time(
+        run.warden.table, signed.signature, now()
+    ):
+        log.warning("Ignored a Slack request that is forged, old or repeated.")
+        return
+    try:
+        request = parse_request(signed.body)
+    except Unreadable as cause:
+        log.warning("Ignored a Slack request: %s.", cause)
+        return
+    try:
+        lines = _click(run, request) if request.is_click else _command(run, request)
+    except (Refused, Foreign) as refusal:
+        lines = [str(refusal)]
+    except FAILURES as error:
+        lines = [f"AWS refused: {describe(error)}"]
+    try:
+        body = {**report("gpu-warden", {"": lines})._asdict(), "response_type": "ephemeral", "replace_original": False}
+        slack.post_to(request.response_url, body)
+    except Undelivered as why:
+        log.warning("Could not reply: %s", why)
+
+
+def _click(run: Run, request: Request) -> list[str]:
+    warden, by = run.warden, f"Slack user {request.user}"
+    if request.verb not in tuple(Button) or len(request.words) != 2 or not request.words[1].isdecimal():
+        raise Refused("That button is not one of gpu-warden's.")
+    subject, sent = find(warden, request.words[0]), datetime.fromtimestamp(int(request.words[1][:10]), UTC)
+    if request.verb in (Button.SNOOZE, Button.SNOOZE_MORNING):
+        return _snooze(
+            run, subject, now() + 2 * HOUR if request.verb == Button.SNOOZE else _morning(warden, subject), by
+        )
+    host = _owned(warden, subject, request.user)
+    if request.verb == Button.START:
+        requests.start(warden, host, sent, by)
+        return [f"{subject.label} is starting. A scarce GPU type may not come back at once."]
+    requests.hasten_stop(warden, host, sent, by)
+    look_at(run, [host.id])
+    record = warden.hosts.get(host.id)
+    if record and record.state.stop:
+        return [f"{subject.label} is stopping."]
+    return [f"{subject.label} was not stopped. {explain(run, subject).outcome.reason}"]
+
+
+def _command(run: Run, request: Request) -> list[str]:
+    zone, words = run.warden.settings.timezone, request.words
+    if request.verb == "status":
+        rows = [
+            f"{one.subject.label}: {one.verdict}, {dollars(one.subject.hourly, '/h')}"
+            + (f", next at {spell_time(one.deadline, zone)}" if one.deadline else "")
+            for one in status(run)
+        ]
+        return rows[:MOST_ROWS] + [f"And {len(rows) - MOST_ROWS:,} cheaper ones."] * (len(rows) > MOST_ROWS) or [
+            "Nothing has opted in."
+        ]
+    if request.verb == "explain" and words:
+        why = explain(run, find(run.warden, " ".join(words)))
+        past = [f"{spell_time(entry.at, zone)} {entry.event}: {entry.reason}" for entry in why.history[-5:]]
+        return [f"{why.outcome.subject.label}: {why.outcome.verdict}. {why.outcome.reason}", why.prospect, *past]
+    if request.verb == "snooze" and len(words) > 1:
+        try:
+            span = parse_duration(" ".join(words[1:]), MINUTE, LONGEST_SNOOZE)
+        except Unreadable as cause:
+            raise Refused(f'"{" ".join(words[1:])}" will not do: {cause}.') from None
+        return _snooze(run, find(run.warden, words[0]), now() + span, f"Slack user {request.user}")
+    return USAGE
+
+
+def _snooze(run: Run, subject: Subject, until: datetime, by: str) -> list[str]:
+    held = requests.snooze(run.warden, subject, until, by)
+    if subject.id.startswith("i-"):
+        look_at(run, [subject.id])  # which rewrites its warning at once
+    return [requests.confirmation(run.warden, subject, held)]
+
+
+def _morning(warden: Warden, subject: Subject) -> datetime:
+    """Its next opening, or else nine o'clock."""
+    zone = warden.settings.timezone
+    hours = read_policy(subject.tags, tuple(Role), zone, now()).hours
+    nine = datetime.combine(now().astimezone(zone).date(), MORNING, zone)
+    return (hours and hours.next_opening(now())) or (nine if nine > now() else nine + DAY)
+
+
+def _owned(warden: Warden, subject: Subject, user: str) -> Host:
+    for host in warden.instances.by_id([subject.id]):
+        if user in warden.settings.slack.admins or user == warden.slack().member(owner_of(host.tags)):
+            return host
+        raise Refused(f"Only the owner of {subject.label} or an admin may stop or start it. Anyone may snooze it.")
+    raise Refused(f"{subject.label} no longer exists.")

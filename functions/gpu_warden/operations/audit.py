@@ -1,0 +1,136 @@
+"""Auditing one region, and reading hosts' pasts for a backtest. Both only read, and need no stack."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cache, cached_property
+from typing import TypeVar
+
+from gpu_warden.aws.clients import FAILURES, chunks, describe, fails_every_call
+from gpu_warden.aws.metrics import floor
+from gpu_warden.core.ec2 import Hardware, Host, Power, manager_of
+from gpu_warden.core.money.arithmetic import times, total
+from gpu_warden.core.money.audit import Audit, Disks, Line, line_for
+from gpu_warden.core.money.remedies import Market, remedy_for
+from gpu_warden.core.money.usage import WEEK, Offer, Usage
+from gpu_warden.core.units import DAY, HOUR
+from gpu_warden.engine.deployment import Account
+from gpu_warden.engine.run import now
+from gpu_warden.kinds.host.metrics import Gpus
+from gpu_warden.kinds.host.rules.backtest import Past
+
+from .usage import UsageReader
+
+LONG_STOPPED, BACKTEST_SPAN = 30 * DAY, 14 * DAY
+Found = TypeVar("Found")
+Progress = Callable[[int, int], None]  # resources done since the last call, and newly found
+
+
+@dataclass
+class Auditor:
+    account: Account
+    progress: Progress = lambda done, found: None
+    gaps: list[str] = field(default_factory=list)
+
+    def attempt(self, what: str, read: Callable[[], Found]) -> Found | None:
+        """One refused call costs one part of the report, and is named in it."""
+        try:
+            return read()
+        except FAILURES as error:
+            if fails_every_call(error):
+                raise
+            self.gaps.append(f"{self.account.clients.region}: {what} could not be read: {describe(error)}")
+            return None
+
+    def everything(self) -> Audit:
+        hosts = self.attempt("instances", lambda: gpu_hosts(self.account)) or []
+        lines = [
+            *(self.attempt("the metrics of instances", lambda: self.hosts(hosts)) or []),
+            *(self.attempt("endpoints", lambda: list(self._endpoints())) or []),
+            *(self.attempt("notebooks", lambda: list(self._notebooks())) or []),
+        ]
+        return Audit(self.end, lines, self.attempt("disks", lambda: list(self._disks(hosts))) or [], self.gaps)
+
+    @cached_property
+    def end(self) -> datetime:
+        return floor(now(), HOUR)
+
+    def hosts(self, hosts: Sequence[tuple[Host, Hardware]]) -> list[Line]:
+        """Those that ran in the last week."""
+        ran = [
+            pair
+            for pair in hosts
+            if pair[0].power is Power.RUNNING or (pair[0].stopped_at or pair[0].booted) > self.end - WEEK
+        ]
+        self.progress(0, len(ran))
+        sources, lines = self.account.host_metrics.listed([host.id for host, _ in ran]), list[Line]()
+        for batch in chunks(ran, 20):
+            priced = [(host, hardware, self.account.prices.of_host(host)) for host, hardware in batch]
+            lines += map(self._line, self._reader.of_hosts(priced, sources))
+        return lines
+
+    def _endpoints(self) -> Iterator[Line]:
+        listed = self.account.endpoints.listed()
+        self.progress(0, len(listed))
+        for name, tags in listed.items():
+            endpoint = self.attempt(f"the endpoint {name}", lambda: self.account.endpoints.describe(name, tags))  # noqa: B023
+            if endpoint and any(fleet.gpus or (fleet.gpus is None and fleet.instances) for fleet in endpoint.fleets):
+                yield self._line(self._reader.of_endpoint(endpoint))
+            else:
+                self.progress(1, 0)
+
+    def _notebooks(self) -> Iterator[Line]:
+        for notebook_id, read in self.account.notebooks.running():
+            self.progress(0, 1)
+            if notebook := self.attempt(notebook_id, read):
+                gpus = self.account.instances.gpus_of_ml(notebook.type) or 1
+                yield self._line(Usage(notebook.subject(), "notebook", self.account.clients.region, gpus))
+
+    def _disks(self, hosts: Sequence[tuple[Host, Hardware]]) -> Iterator[Disks]:
+        for host, _ in hosts:
+            if host.power is Power.STOPPED and host.stopped_at and host.stopped_at < now() - LONG_STOPPED:
+                volumes = self.account.instances.volume_sizes(host)
+                cost = total(times(self.account.prices.storage(kind), size) for kind, size in volumes)
+                yield Disks(
+                    host.subject(None),
+                    self.account.clients.region,
+                    host.stopped_at,
+                    sum(size for _, size in volumes),
+                    cost,
+                )
+
+    def _line(self, usage: Usage) -> Line:
+        self.progress(1, 0)
+        settings = self.account.settings
+        return line_for(usage, remedy_for(usage, self._market, settings), self.end, settings.timezone)
+
+    @cached_property
+    def _reader(self) -> UsageReader:
+        return UsageReader(self.account.metrics, self.account.settings, self.account.clients.region, self.end)
+
+    @cached_property
+    def _market(self) -> Market:
+        prices = self.account.prices
+
+        def offers() -> list[Offer]:
+            types = self.attempt("the catalogue of types", self.account.instances.nvidia_types) or {}
+            return [Offer(name, hardware, usd) for name, hardware in types.items() if (usd := prices.on_demand(name))]
+
+        return Market(cache(offers), prices.spot, prices.reserved)
+
+
+def gpu_hosts(account: Account) -> list[tuple[Host, Hardware]]:
+    hosts = account.instances.live()
+    known = account.instances.hardware({host.type for host in hosts})
+    return [(host, known[host.type]) for host in hosts if host.type in known and known[host.type].gpus]
+
+
+def read_pasts(account: Account) -> Iterator[Past]:
+    hosts, end = gpu_hosts(account), now()
+    sources = account.host_metrics.listed([host.id for host, _ in hosts])
+    for host, hardware in hosts:
+        signal = account.host_metrics.gpu({host.id: Gpus(hardware.gpus, sources[host.id])}, end - BACKTEST_SPAN, end)
+        activity = account.host_metrics.activity({host.id: host.vcpus or hardware.vcpus}, end - BACKTEST_SPAN, end)
+        stoppable = not (host.prepaid or manager_of(host))
+        minutes = signal[host.id].minutes if stoppable and not activity[host.id].failed else ()
+        yield Past(host.subject(None).label, hardware.gpus, minutes, account.prices.of_host(host), activity[host.id])

@@ -1,0 +1,161 @@
+"""One message a day, and the daily figures of the dashboard. A part that fails is named, and hides no other."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+from gpu_warden.aws.costs import daily_gpu_spend
+from gpu_warden.core.ec2 import Hardware, Host, Power
+from gpu_warden.core.formatting import dollars, plural, spell_time
+from gpu_warden.core.money.audit import Audit
+from gpu_warden.core.money.ledger import minutes_to_stop
+from gpu_warden.core.money.spend import TRAILING_DAYS, spend_up_to
+from gpu_warden.core.record import Record, latest
+from gpu_warden.core.tags import ROLE, Role, is_silenced, read_policy, value_of
+from gpu_warden.core.units import DAY
+from gpu_warden.engine.run import Run, log, now
+from gpu_warden.kinds.job.rules.findings import RECENT, problems
+from gpu_warden.kinds.job.rules.tasks import Task
+from gpu_warden.slack.blocks import report
+from gpu_warden.slack.undelivered import Undelivered
+from gpu_warden.store.marks import allow_again, first_time
+
+from .audit import Auditor, gpu_hosts
+from .savings import savings_between
+
+MOST_AUDITED, MOST_NAMED, LONG_SNOOZE = 200, 5, 2 * DAY
+
+
+def post_digest(run: Run, account_id: str) -> dict[str, float]:
+    """Returns the figures for the dashboard."""
+    warden = run.warden
+    today = f"digest {now().astimezone(warden.settings.timezone):%Y-%m-%d}"
+    if not first_time(warden.table, today, now()):
+        return {}
+    digest = _Digest(run, account_id)
+    parts = {title: lines for title, write in digest.parts().items() if (lines := digest.written(title, write))}
+    log.info("The digest.", extra={"digest": parts})
+    try:
+        if warden.settings.slack.enabled:
+            warden.slack().post(report(f"gpu-warden: {warden.clients.region} digest", parts))
+    except Undelivered as why:
+        run.counts["SlackUndelivered"] += 1
+        log.error("The digest was not delivered: %s", why)
+        allow_again(warden.table, today)
+    return digest.figures
+
+
+@dataclass
+class _Digest:
+    run: Run
+    account_id: str
+    figures: dict[str, float] = field(default_factory=dict)
+
+    def parts(self) -> dict[str, Callable[[], Iterator[str]]]:
+        return {
+            "Saved": self._saved,
+            "Spent": self._spent,
+            "Billed": self._billed,
+            "Worst waste that has not opted in": self._waste,
+            "Jobs": self._jobs,
+            "Open findings": self._findings,
+            "Long snoozes": self._snoozes,
+        }
+
+    def written(self, title: str, write: Callable[[], Iterator[str]]) -> list[str]:
+        with self.run.isolated(title):
+            return list(write())
+        return ["This could not be read. The log has the cause."]
+
+    @cached_property
+    def _running(self) -> list[tuple[Host, Hardware]]:
+        hosts = [pair for pair in gpu_hosts(self.run.warden) if pair[0].power is Power.RUNNING]
+        return sorted(hosts, key=lambda pair: -(self.run.warden.prices.of_host(pair[0]) or 0))
+
+    @cached_property
+    def _audit(self) -> Audit:
+        auditor = Auditor(self.run.warden)
+        return Audit(auditor.end, auditor.hosts(self._running[:MOST_AUDITED]))
+
+    @cached_property
+    def _records(self) -> list[Record[Any]]:
+        return [record for kind in self.run.warden.all_records for record in kind.load().records.values()]
+
+    def _saved(self) -> Iterator[str]:
+        warden, end = self.run.warden, now()
+        day, month = (savings_between(warden, end - span, end) for span in (DAY, 30 * DAY))
+        self.figures["SavedDollars"] = day.net
+        if spans := minutes_to_stop(warden.history.between(end - 7 * DAY, end)):
+            self.figures["MinutesToStop"] = fmean(spans)
+        unpriced = f" Another {month.unpriced_hours:,.0f} hours have no known price." * bool(month.unpriced_hours)
+        yield f"{dollars(day.net)} in the last day and {dollars(month.net)} in 30, net, at list prices.{unpriced}"
+
+    def _spent(self) -> Iterator[str]:
+        prices = [self.run.warden.prices.of_host(host) for host, _ in self._running]
+        unknown = f" {plural(prices.count(None), 'host')} of unknown price left out." * (None in prices)
+        rate = dollars(24 * sum(filter(None, prices)), " a day")
+        yield f"{plural(len(prices), 'GPU host')} running now, at {rate}.{unknown}"
+        if (effective := self._audit.effective_gpu_hour) is not None:
+            self.figures["CostPerEffectiveGpuHour"] = effective
+            yield f"Their GPUs averaged {self._audit.percent:.0f}% this week: {dollars(effective)} an hour of work."
+
+    def _billed(self) -> Iterator[str]:
+        settings, today = self.run.warden.settings.digest, now().date()
+        if not settings.cost_explorer:
+            return
+        daily = daily_gpu_spend(
+            self.run.warden.clients, self.account_id, today - (TRAILING_DAYS + 1) * DAY, today, settings.by
+        )
+        spend, budget = spend_up_to(daily, today, settings.by), settings.monthly_budget
+        self.figures["MonthSpend"] = spend.month
+        against = f", which is {spend.forecast / budget:.0%} of the {dollars(budget)} budget" if budget else ""
+        yield f"{dollars(spend.yesterday)} yesterday and {dollars(spend.month)} this month."
+        yield f"The forecast is {dollars(spend.forecast)}{against}."
+        yield from spend.flags
+
+    def _waste(self) -> Iterator[str]:
+        outside = [
+            line
+            for line in self._audit.ranked()
+            if line.remedy.monthly and line.waste and not is_silenced(line.subject.tags)
+            if value_of(line.subject.tags, ROLE) not in (Role.DEV, Role.TRAINING)
+        ]
+        for line in outside[:3]:
+            subject, remedy, saving = line.subject, line.remedy, dollars(line.remedy.monthly, " a month")
+            yield f"{subject.label} ({subject.id}): {remedy.pattern}, {saving}. {remedy.action}"
+
+    def _jobs(self) -> Iterator[str]:
+        tasks = [Task(one.subject, one.state.attempts) for one in self.run.warden.task_records.load().records.values()]
+        found = [
+            (task, one)
+            for task in tasks
+            if not is_silenced(task.subject.tags)
+            for one in problems(task, now() - RECENT)
+        ]
+        for task, problem in sorted(found, key=lambda pair: -(pair[1].dollars or 0))[:3]:
+            yield f"{task.subject.label} {problem.headline}. {problem.reason}"
+
+    def _findings(self) -> Iterator[str]:
+        dearest = sorted(self._records, key=lambda record: -(record.subject.hourly or 0))
+        return _first([f"{one.subject.label} {notice.headline}." for one in dearest for notice in one.findings])
+
+    def _snoozes(self) -> Iterator[str]:
+        zone, lines = self.run.warden.settings.timezone, []
+        stored = {record.subject.id: record.snooze_until for record in self._records}
+        subjects = {
+            record.subject.id: record.subject for record in self._records if not record.subject.id.startswith("i-")
+        }
+        subjects |= {host.id: host.subject(self.run.warden.prices.of_host(host)) for host, _ in self._running}
+        for subject in sorted(subjects.values(), key=lambda one: -(one.hourly or 0)):
+            until = latest(stored.get(subject.id), read_policy(subject.tags, tuple(Role), zone, now()).snooze_until)
+            if until and until - now() > LONG_SNOOZE:
+                lines.append(f"{subject.label}, at {dollars(subject.hourly, '/h')}, until {spell_time(until, zone)}.")
+        return _first(lines)
+
+
+def _first(lines: list[str]) -> Iterator[str]:
+    yield from lines[: 2 * MOST_NAMED]
+    if len(lines) > 2 * MOST_NAMED:
+        yield f"And {len(lines) - 2 * MOST_NAMED:,} more: see `gpu-warden status`."

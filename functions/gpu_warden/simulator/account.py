@@ -1,0 +1,227 @@
+"""A simulated account with gpu-warden deployed in it, and a clock. Nothing leaves the process but loopback posts."""
+
+import io
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, redirect_stdout, suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+from unittest.mock import patch
+
+import boto3
+import botocore.handlers
+import botocore.loaders
+import time_machine
+from moto import mock_aws
+
+from gpu_warden.aws.names import NAMESPACE, SECRET, SERVICE
+from gpu_warden.core.tags import ROLE
+from gpu_warden.core.units import DAY, HOUR, MINUTE
+from gpu_warden.engine.deployment import Warden
+from gpu_warden.engine.run import now
+from gpu_warden.handlers import runtime
+from gpu_warden.store.marks import INSTALLED, write_mark
+
+from .services.base import REGION, Json, arn, minute_of
+from .services.batch import Batch
+from .services.catalog import Pricing
+from .services.cloudwatch import CloudWatch
+from .services.costs import Costs
+from .services.ec2 import Ec2
+from .services.machine import IDLE, TRAINING, Load, Machine
+from .services.sagemaker import SageMaker
+from .services.scaling import AutoScaling
+from .services.serving import Capacity, Served, Shape
+from .services.table import MemoryTable
+from .services.wakeups import Wakeups
+from .slack import SlackStandIn
+from .switchboard import Crash, Switchboard
+
+TABLE = "gpu-warden"
+_ENVIRONMENT = {
+    "AWS_ACCESS_KEY_ID": "simulated",
+    "AWS_SECRET_ACCESS_KEY": "simulated",
+    "AWS_REGION": REGION,
+    "AWS_DEFAULT_REGION": REGION,
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "GPU_WARDEN_TABLE": TABLE,
+    "GPU_WARDEN_SLACK_SECRET": SECRET,
+    "GPU_WARDEN_REACT": "react",
+    "GPU_WARDEN_SCHEDULE_GROUP": "gpu-warden",
+    "GPU_WARDEN_SCHEDULE_ROLE": "arn:aws:iam::123456789012:role/follow-up",
+}
+_shared_loader = cache(botocore.loaders.create_loader)  # or each cold start would parse EC2's model again
+
+
+@dataclass
+class Context:
+    ends: datetime
+    aws_request_id: str = "simulated"
+    log_group_name: str = "simulated"
+    invoked_function_arn: str = arn("lambda", "function:gpu-warden")
+
+    def get_remaining_time_in_millis(self) -> int:
+        return int((self.ends - now()).total_seconds() * 1000)
+
+
+class SimulatedAccount:
+    """A context manager. Inside it the clock moves only when told to, or when the code sleeps."""
+
+    def __init__(self, start: datetime, settings: str = "", *, memory_table: bool = False) -> None:
+        self.start, self._settings, self._stack = start, settings, ExitStack()
+        self.cloudwatch, self.wakeups = CloudWatch(), Wakeups()
+        self.ec2 = Ec2(self.cloudwatch.watch)
+        self.sagemaker, self.batch = SageMaker(), Batch()
+        self.scaling, self.costs = AutoScaling(self.sagemaker, self.cloudwatch.alarms), Costs()
+        self.calls = Switchboard(
+            {
+                "ec2": self.ec2,
+                "cloudwatch": self.cloudwatch,
+                "pricing": Pricing(),
+                "batch": self.batch,
+                "ce": self.costs,
+            }
+            | {"sagemaker": self.sagemaker, "resourcegroupstaggingapi": self.sagemaker}
+            | {"application-autoscaling": self.scaling}
+            | {"scheduler": self.wakeups, "lambda": self.wakeups}
+            | ({"dynamodb": MemoryTable()} if memory_table else {})
+        )
+        self.schedules = {"sweep": 5}  # minutes between each handler's runs
+        self.alarms_ring = False
+        self.logs, self.metrics = io.StringIO(), Counter[str]()
+        self._ticked = minute_of(start) - 1
+
+    def __enter__(self) -> Self:
+        enter = self._stack.enter_context
+        kept = {k: v for k, v in os.environ.items() if not k.startswith("AWS_") and not k.lower().endswith("_proxy")}
+        enter(patch.dict(os.environ, kept | _ENVIRONMENT, clear=True))
+        self._clock = enter(time_machine.travel(self.start, tick=False))
+        enter(patch("time.sleep", self._clock.shift))
+        enter(patch("botocore.session.create_loader", _shared_loader))
+        enter(mock_aws())
+        hooks = [*botocore.handlers.BUILTIN_HANDLERS, *self.calls.hooks()]
+        enter(patch.object(botocore.handlers, "BUILTIN_HANDLERS", hooks))
+        enter(patch.object(runtime.logger.registered_handler, "stream", self.logs))
+        self.slack, self._folder = enter(SlackStandIn()), Path(enter(TemporaryDirectory()))
+        enter(patch("gpu_warden.slack.client.API", f"{self.slack.url}/api/"))
+        self._stack.callback(runtime.deployment.cache_clear)
+        self.session = boto3.Session()
+        self._create_stack()
+        self.deploy(self._settings)
+        write_mark(self.warden.table, INSTALLED, now())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def warden(self) -> Warden:
+        return runtime.deployment()
+
+    def deploy(self, settings: str) -> None:
+        """The next invocation starts cold."""
+        (self._folder / "gpu-warden.toml").write_text(settings, encoding="utf-8")
+        os.environ["GPU_WARDEN_CONFIG"] = str(self._folder / "gpu-warden.toml")
+        runtime.deployment.cache_clear()
+
+    def connect_slack(self, secret: str) -> None:
+        self.session.client("secretsmanager").put_secret_value(SecretId=SECRET, SecretString=secret)
+        runtime.deployment.cache_clear()
+
+    def host(
+        self,
+        role: str | None = "dev",
+        instance_type: str = "g5.xlarge",
+        *,
+        busy_until: float = 0,
+        busy: Load = TRAINING,
+        then: Load = IDLE,
+        tags: dict[str, str] | None = None,
+        age: timedelta = 8 * HOUR,
+        **traits: Any,
+    ) -> Machine:
+        """A host that works until that minute of the story."""
+        tags = ({ROLE: role} if role is not None else {}) | (tags or {})
+        machine = self.ec2.add(instance_type, tags, now() - age, **traits)
+        machine.work(busy, machine.launched)
+        machine.work(then, max(machine.launched, self.at(busy_until)))
+        return machine
+
+    def endpoint(
+        self,
+        name: str = "chat",
+        shape: Shape = "component",
+        ml_type: str = "ml.g5.xlarge",
+        *,
+        role: str | None = "inference",
+        count: int = 2,
+        parts: Sequence[str] = (),
+        tags: dict[str, str] | None = None,
+        demand: Callable[[int], int] | None = None,
+        floor: int = 0,
+    ) -> Served:
+        """`parts` names its variants or components."""
+        names = parts or [f"{name}-model" if shape == "component" else "main"]
+        tags = ({ROLE: role} if role is not None else {}) | (tags or {})
+        capacities = [Capacity(part, count, count, demand) for part in names]
+        self.sagemaker.endpoints[name] = Served(name, shape, ml_type, tags, now() - 30 * DAY, capacities, floor)
+        return self.sagemaker.endpoints[name]
+
+    def at(self, minute: float) -> datetime:
+        return self.start + minute * MINUTE
+
+    def invoke(self, handler: str, event: Any = None, seconds: float = 240) -> Any:
+        entry = import_module(f"gpu_warden.handlers.{handler}").handler
+        self.scaling.catch_up()
+        outer, self.calls.caller, printed = self.calls.caller, handler, io.StringIO()
+        try:
+            with redirect_stdout(printed), suppress(Crash):
+                return entry({} if event is None else event, Context(now() + timedelta(seconds=seconds)))
+        finally:
+            self.calls.caller = outer
+            for record in map(json.loads, printed.getvalue().splitlines()):
+                for name, values in record.items():
+                    if isinstance(values, list):
+                        self.metrics[name] += sum(values)
+                        self.cloudwatch.put(NAMESPACE, name, {"service": SERVICE}, sum(values))
+
+    def run(self, until: float) -> None:
+        """Let everything happen that is due before that minute of the story."""
+        for minute in range(max(self._ticked + 1, minute_of(now())), minute_of(self.at(until))):
+            self._ticked = minute
+            self.wait(minute - minute_of(self.start))
+            for handler, every in self.schedules.items():
+                if minute % every == 0:
+                    self.invoke(handler)
+            self.deliver()
+        self.wait(until)
+
+    def wait(self, until: float) -> None:
+        """Let time pass with no invocation at all."""
+        self._clock.move_to(max(now(), self.at(until)))
+        self.scaling.catch_up()
+
+    def deliver(self) -> None:
+        ringing: list[str] = list(self.cloudwatch.newly_ringing()) if self.alarms_ring else []
+        events: list[Json] = [{"source": "aws.cloudwatch", "detail": {"alarmName": name}} for name in ringing]
+        for event in events + self.wakeups.take_due():
+            self.invoke("react", event)
+
+    def _create_stack(self) -> None:
+        self.session.client("secretsmanager").create_secret(Name=SECRET, SecretString=self.slack.webhook)
+        if "dynamodb" not in self.calls.stand_ins:
+            self.session.client("dynamodb").create_table(
+                TableName=TABLE,
+                BillingMode="PAY_PER_REQUEST",
+                KeySchema=[{"AttributeName": "pk", "KeyType": "HASH"}, {"AttributeName": "sk", "KeyType": "RANGE"}],
+                AttributeDefinitions=[{"AttributeName": key, "AttributeType": "S"} for key in ("pk", "sk")],
+            )

@@ -1,0 +1,198 @@
+"""EC2, with the refusals that moto lacks: one-time Spot, protection, capacity, and snapshots that take time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from fnmatch import fnmatchcase
+from itertools import count
+from typing import Any
+
+from gpu_warden.aws.clients import as_tags, tag_map
+from gpu_warden.core.money.list_prices import FALLBACK
+from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.engine.run import now
+
+from .base import Json, Refused, paged
+from .catalog import MODELS, SPOT_SHARE, describe_type
+from .machine import Machine
+
+
+@dataclass
+class Snapshot:
+    id: str
+    volume: str
+    began: datetime
+    ends: datetime
+    fails: bool
+    description: str
+    tags: dict[str, str]
+
+    @property
+    def state(self) -> str:
+        return "pending" if now() < self.ends else "error" if self.fails else "completed"
+
+
+class Ec2:
+    def __init__(self, on_launch: Callable[[Machine], None]) -> None:
+        self.machines: dict[str, Machine] = {}
+        self.snapshots: dict[str, Snapshot] = {}
+        self.images: dict[str, Json] = {}
+        self.launches: list[Json] = []
+        self.snapshot_time, self.snapshots_fail, self.sold_out = 7 * MINUTE, False, False
+        self._numbers, self._on_launch = count(1), on_launch
+
+    def add(self, instance_type: str, tags: dict[str, str], launched: datetime, **traits: Any) -> Machine:
+        machine = Machine(self._new_id("i"), instance_type, tags, launched, **traits)
+        self.machines[machine.id] = machine
+        self._on_launch(machine)
+        return machine
+
+    def describe_instances(self, request: Json) -> Json:
+        filters = {one["Name"]: one["Values"] for one in request.get("Filters", [])}
+        if ids := filters.pop("instance-id", None):
+            machines = [self.machines[one] for one in ids if one in self.machines]
+        else:
+            machines = [self._machine(one) for one in request.get("InstanceIds", self.machines)]
+        listed = [one for one in machines if one.state != "terminated" or now() < one.changes[-1][0] + HOUR]
+        found = [one for one in listed if all(_passes(one, name, values) for name, values in filters.items())]
+        page = paged("Reservations", found, request, 1000)
+        return page | {"Reservations": [{"Instances": [one.describe()]} for one in page["Reservations"]]}
+
+    def describe_instance_types(self, request: Json) -> Json:
+        names = request.get("InstanceTypes", list(MODELS))
+        if set(names) - MODELS.keys():
+            raise Refused("InvalidInstanceType")
+        return paged("InstanceTypes", [describe_type(name) for name in names], request, 100)
+
+    def describe_instance_attribute(self, request: Json) -> Json:
+        machine = self._machine(request["InstanceId"])
+        if request["Attribute"] == "disableApiStop":
+            return {"DisableApiStop": {"Value": machine.stop_protected}}
+        return {"DisableApiTermination": {"Value": machine.termination_protected}}
+
+    def stop_instances(self, request: Json) -> Json:
+        machine = self._changeable(request)
+        if machine.stop_protected or machine.spot == "one-time":
+            raise Refused("OperationNotPermitted" if machine.stop_protected else "UnsupportedOperation")
+        previous = machine.state
+        if previous == "running":
+            machine.become("stopped", now(), "api")
+        return {"StoppingInstances": [{"InstanceId": machine.id, "PreviousState": {"Name": previous}}]}
+
+    def start_instances(self, request: Json) -> Json:
+        machine = self._changeable(request)
+        if self.sold_out:
+            raise Refused("InsufficientInstanceCapacity", status=500)
+        if machine.state == "stopped":
+            machine.become("running", now(), "api")
+            if machine.falls_back:
+                machine.become("stopped", now(), "ec2")
+                machine.cause = "Client.InvalidKMSKey.InvalidState"
+        return {}
+
+    def terminate_instances(self, request: Json) -> Json:
+        machine = self._machine(*request["InstanceIds"])
+        if machine.stop_protected or machine.termination_protected:
+            raise Refused("OperationNotPermitted")
+        if machine.state != "terminated":
+            machine.become("terminated", now(), "api")
+            if machine.spot == "persistent" and not machine.spot_cancelled:
+                self.add(machine.type, dict(machine.tags), now(), spot="persistent")
+        return {}
+
+    def create_tags(self, request: Json) -> Json:
+        for resource in request["Resources"]:
+            self._machine(resource).tags |= tag_map(request["Tags"])
+        return {}
+
+    def describe_spot_instance_requests(self, request: Json) -> Json:
+        machine = self._machine(request["Filters"][0]["Values"][0].replace("sir-", "i-"))
+        state = "cancelled" if machine.spot_cancelled else "active"
+        return {"SpotInstanceRequests": [{"Type": machine.spot, "State": state}]}
+
+    def cancel_spot_instance_requests(self, request: Json) -> Json:
+        machine = self._machine(request["SpotInstanceRequestIds"][0].replace("sir-", "i-"))
+        machine.spot_cancelled = True
+        if machine.state == "stopped":
+            machine.become("terminated", now(), "api")
+        return {}
+
+    def describe_spot_price_history(self, request: Json) -> Json:
+        prices = (FALLBACK[name] * SPOT_SHARE for name in request["InstanceTypes"] if name in FALLBACK)
+        return {"SpotPriceHistory": [{"SpotPrice": f"{usd:.6f}"} for usd in prices]}
+
+    def describe_volumes(self, request: Json) -> Json:
+        ids = request.get("VolumeIds") or request["Filters"][0]["Values"]
+        return {"Volumes": [{"VolumeId": one, "VolumeType": "gp3", "Size": 500, "Iops": 3000} for one in ids]}
+
+    def create_snapshots(self, request: Json) -> Json:
+        which, made = request["InstanceSpecification"], []
+        machine, tags = self._machine(which["InstanceId"]), tag_map(request["TagSpecifications"][0]["Tags"])
+        for volume in map(machine.volume_id, machine.volumes):
+            if volume not in which.get("ExcludeDataVolumeIds", []):
+                timing = now(), now() + self.snapshot_time, self.snapshots_fail
+                made.append(Snapshot(self._new_id("snap"), volume, *timing, request["Description"], dict(tags)))
+        self.snapshots |= {snapshot.id: snapshot for snapshot in made}
+        return {"Snapshots": [{"SnapshotId": snapshot.id} for snapshot in made]}
+
+    def describe_snapshots(self, request: Json) -> Json:
+        (key,) = request["Filters"][0]["Values"]
+        described = [
+            {"SnapshotId": one.id, "VolumeId": one.volume, "StartTime": one.began, "State": one.state}
+            | {"Description": one.description, "Tags": as_tags(one.tags)}
+            for one in self.snapshots.values()
+            if key in one.tags
+        ]
+        return paged("Snapshots", described, request, 1000)
+
+    def delete_snapshot(self, request: Json) -> Json:
+        if any(request["SnapshotId"] in repr(image) for image in self.images.values()):
+            raise Refused("InvalidSnapshot.InUse")
+        if not self.snapshots.pop(request["SnapshotId"], None):
+            raise Refused("InvalidSnapshot.NotFound")
+        return {}
+
+    def register_image(self, request: Json) -> Json:
+        if any(one["Ebs"]["SnapshotId"] not in self.snapshots for one in request["BlockDeviceMappings"]):
+            raise Refused("InvalidSnapshot.NotFound")
+        self.images[image := self._new_id("ami")] = request
+        return {"ImageId": image}
+
+    def describe_images(self, request: Json) -> Json:
+        return {"Images": [{"ImageId": one, "State": "available"} for one in request["ImageIds"]]}
+
+    def deregister_image(self, request: Json) -> Json:
+        del self.images[request["ImageId"]]
+        return {}
+
+    def run_instances(self, request: Json) -> Json:
+        if self.sold_out:
+            raise Refused("InsufficientInstanceCapacity", status=500)
+        tags = tag_map(tag for group in request.get("TagSpecifications", []) for tag in group["Tags"])
+        if any(key.startswith("aws:") for key in tags):
+            raise Refused("InvalidParameterValue", "Tag keys starting with 'aws:' are reserved for internal use")
+        self.launches.append(request | {"Image": self.images[request["ImageId"]]})
+        return {"Instances": [self.add(request["InstanceType"], tags, now()).describe()]}
+
+    def _new_id(self, prefix: str) -> str:
+        return f"{prefix}-{next(self._numbers) * 0x9E3779B97F4A7C15 % 16**16:017x}"
+
+    def _machine(self, machine_id: str) -> Machine:
+        if machine_id not in self.machines:
+            raise Refused("InvalidInstanceID.NotFound")
+        return self.machines[machine_id]
+
+    def _changeable(self, request: Json) -> Machine:
+        machine = self._machine(*request["InstanceIds"])
+        if request.get("DryRun"):
+            raise Refused("DryRunOperation", status=412)
+        if machine.state == "terminated":
+            raise Refused("IncorrectInstanceState")
+        return machine
+
+
+def _passes(machine: Machine, name: str, patterns: list[str]) -> bool:
+    known = {"instance-state-name": [machine.state], "tag-key": list(machine.tags), "instance-type": [machine.type]}
+    tagged = [machine.tags[key]] if (key := name.removeprefix("tag:")) in machine.tags else []
+    values = tagged if name.startswith("tag:") else known[name]
+    return any(fnmatchcase(value, pattern) for value in values for pattern in patterns)

@@ -1,0 +1,178 @@
+"""SageMaker: endpoints of every kind, notebooks, Studio apps and training jobs. moto lacks or misreports most."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import TypeVar
+
+from gpu_warden.aws.clients import as_tags
+from gpu_warden.engine.run import now
+
+from .base import Json, Refused, arn, minute_of, paged
+from .serving import Capacity, Served
+
+Found = TypeVar("Found")
+DOMAIN = "d-simulated"
+
+
+class SageMaker:
+    def __init__(self) -> None:
+        self.endpoints: dict[str, Served] = {}
+        self.notebooks: dict[str, Json] = {}
+        self.apps: dict[str, Json] = {}  # by space
+        self.jobs: dict[str, Json] = {}  # a job shows only from its CreationTime on
+        self.idle_settings: Json = {}  # of the one domain
+        self.tags: dict[str, dict[str, str]] = {}  # by ARN, of notebooks and spaces
+
+    @property
+    def units(self) -> dict[str, tuple[Served, Capacity]]:
+        return {key: (served, part) for served in self.endpoints.values() for key, part in served.units.items()}
+
+    def add_notebook(self, name: str, ml_type: str, tags: dict[str, str], started: datetime) -> Json:
+        self.tags[address := arn("sagemaker", f"notebook-instance/{name}")] = tags
+        identity = {"NotebookInstanceName": name, "NotebookInstanceArn": address, "InstanceType": ml_type}
+        self.notebooks[name] = identity | {"NotebookInstanceStatus": "InService", "LastModifiedTime": started}
+        return self.notebooks[name]
+
+    def add_app(self, space: str, ml_type: str, tags: dict[str, str], started: datetime) -> Json:
+        self.tags[arn("sagemaker", f"space/{DOMAIN}/{space}")] = tags
+        key = {"DomainId": DOMAIN, "SpaceName": space, "AppType": "JupyterLab", "AppName": "default"}
+        facts = {"Status": "InService", "CreationTime": started, "ResourceSpec": {"InstanceType": ml_type}}
+        self.apps[space] = key | facts | {"AppArn": arn("sagemaker", f"app/{DOMAIN}/{space}/JupyterLab/default")}
+        return self.apps[space]
+
+    def get_resources(self, request: Json) -> Json:
+        """The tagging API's, which lower-cases ARNs."""
+        tagged = [{"ResourceARN": one.arn.lower(), "Tags": as_tags(one.tags)} for one in self.endpoints.values()]
+        return paged("ResourceTagMappingList", tagged, request, 100, "PaginationToken")
+
+    def list_tags(self, request: Json) -> Json:
+        address = request["ResourceArn"]
+        if job := self.jobs.get(address.partition(":training-job/")[2]):
+            return {"Tags": job.get("Tags", [])}
+        served = self.endpoints.get(address.partition(":endpoint/")[2])
+        return {"Tags": as_tags(served.tags if served else self.tags.get(address, {}))}
+
+    def add_tags(self, request: Json) -> Json:
+        if any(sign in tag["Value"] for tag in request["Tags"] for sign in ",;\N{EN DASH}"):
+            raise Refused("ValidationException", "A tag value holds a character that is not allowed")
+        served = _find(self.endpoints, request["ResourceArn"].partition(":endpoint/")[2])
+        served.tags |= {tag["Key"]: tag["Value"] for tag in request["Tags"]}
+        return {}
+
+    def list_endpoints(self, request: Json) -> Json:
+        listed = [{"EndpointName": one.name, "EndpointArn": one.arn} for one in self.endpoints.values()]
+        return paged("Endpoints", listed, request, 100)
+
+    def describe_endpoint(self, request: Json) -> Json:
+        return _find(self.endpoints, request["EndpointName"]).describe()
+
+    def describe_endpoint_config(self, request: Json) -> Json:
+        return _find(self.endpoints, request["EndpointConfigName"]).config()
+
+    def describe_model(self, request: Json) -> Json:
+        several = _find(self.endpoints, request["ModelName"]).shape == "multi-model"
+        return {"PrimaryContainer": {"Mode": "MultiModel" if several else "SingleModel"}}
+
+    def list_inference_components(self, request: Json) -> Json:
+        parts = _find(self.endpoints, request["EndpointNameEquals"]).parts
+        return paged("InferenceComponents", [{"InferenceComponentName": part.name} for part in parts], request, 100)
+
+    def describe_inference_component(self, request: Json) -> Json:
+        served, part = _find(self.units, f"inference-component/{request['InferenceComponentName']}")
+        return request | {
+            "EndpointName": served.name,
+            "VariantName": "main",
+            "InferenceComponentStatus": part.status,
+            "CreationTime": served.created,
+            "RuntimeConfig": {"DesiredCopyCount": part.desired, "CurrentCopyCount": part.running},
+        }
+
+    def update_inference_component_runtime_config(self, request: Json) -> Json:
+        unit = f"inference-component/{request['InferenceComponentName']}"
+        return self._resize(unit, request["DesiredRuntimeConfig"]["CopyCount"])
+
+    def update_endpoint_weights_and_capacities(self, request: Json) -> Json:
+        (wanted,) = request["DesiredWeightsAndCapacities"]
+        unit = f"endpoint/{request['EndpointName']}/variant/{wanted['VariantName']}"
+        return self._resize(unit, wanted["DesiredInstanceCount"])
+
+    def list_notebook_instances(self, request: Json) -> Json:
+        listed = [one for one in self.notebooks.values() if one["NotebookInstanceStatus"] == request["StatusEquals"]]
+        return paged("NotebookInstances", listed, request, 100)
+
+    def describe_notebook_instance(self, request: Json) -> Json:
+        return _find(self.notebooks, request["NotebookInstanceName"])
+
+    def stop_notebook_instance(self, request: Json) -> Json:
+        self.describe_notebook_instance(request).update(NotebookInstanceStatus="Stopped", LastModifiedTime=now())
+        return {}
+
+    def list_apps(self, request: Json) -> Json:
+        return paged("Apps", list(self.apps.values()), request, 100)
+
+    def describe_app(self, request: Json) -> Json:
+        return _find(self.apps, request["SpaceName"])
+
+    def delete_app(self, request: Json) -> Json:
+        self.describe_app(request)["Status"] = "Deleted"
+        return {}
+
+    def describe_space(self, request: Json) -> Json:
+        return {
+            "SpaceArn": arn("sagemaker", f"space/{DOMAIN}/{request['SpaceName']}"),
+            "SpaceSharingSettings": {"SharingType": "Private"},
+            "OwnershipSettings": {"OwnerUserProfileName": "research"},
+        }
+
+    def describe_domain(self, request: Json) -> Json:
+        lifecycle = {"AppLifecycleManagement": {"IdleSettings": self.idle_settings}}
+        return {"DefaultUserSettings": {"JupyterLabAppSettings": lifecycle}}
+
+    def describe_user_profile(self, request: Json) -> Json:
+        return {"UserSettings": {}}
+
+    def search(self, request: Json) -> Json:
+        (condition,) = request["SearchExpression"]["Filters"]
+        jobs = [_as_of_now(job) for job in self.jobs.values() if job["CreationTime"] <= now()]
+        if condition["Name"] == "LastModifiedTime":
+            since = datetime.fromisoformat(condition["Value"])
+            jobs = [job for job in jobs if job["LastModifiedTime"] >= since]
+        else:
+            jobs = [job for job in jobs if job[condition["Name"]] == condition["Value"]]
+        jobs.sort(key=lambda job: job["LastModifiedTime"])
+        return paged("Results", [{"TrainingJob": job} for job in jobs], request, 100)
+
+    def describe_training_job(self, request: Json) -> Json:
+        return {key: value for key, value in _as_of_now(self._job(request)).items() if key != "Tags"}
+
+    def stop_training_job(self, request: Json) -> Json:
+        job = self._job(request)
+        billed = int((now() - job["TrainingStartTime"]).total_seconds())
+        job.update(
+            TrainingJobStatus="Stopped", TrainingEndTime=now(), LastModifiedTime=now(), BillableTimeInSeconds=billed
+        )
+        return {}
+
+    def _job(self, request: Json) -> Json:
+        return _find(self.jobs, request["TrainingJobName"])
+
+    def _resize(self, unit: str, count: int) -> Json:
+        served, part = _find(self.units, unit)
+        if {served.status, part.status} != {"InService"}:
+            raise Refused("ValidationException", "Cannot update in-progress endpoint")
+        part.ask(count, minute_of(now()))
+        return {}
+
+
+def _find(known: Mapping[str, Found], name: str) -> Found:
+    if name not in known:
+        raise Refused("ValidationException", f"Could not find {name}")
+    return known[name]
+
+
+def _as_of_now(job: Json) -> Json:
+    if job["LastModifiedTime"] <= now():
+        return job
+    ended = ("TrainingEndTime", "BillableTimeInSeconds", "FailureReason")
+    running = {"TrainingJobStatus": "InProgress", "LastModifiedTime": job["CreationTime"]}
+    return {key: value for key, value in job.items() if key not in ended} | running

@@ -1,0 +1,92 @@
+"""Slack on loopback: an incoming webhook, response URLs, and the three Web API methods that a bot uses."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+from typing import Any
+from urllib.parse import parse_qsl
+
+from gpu_warden.engine.run import now
+
+from .services.base import Json
+
+
+@dataclass
+class Post:
+    at: datetime
+    body: Json
+
+    @property
+    def lines(self) -> list[str]:
+        return list(_texts(self.body.get("blocks") or self.body))
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines)
+
+
+class SlackStandIn(HTTPServer):
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.webhook = f"{self.url}/services/T0/B0/not-for-logs"
+        self.posts: list[Post] = []
+        self.edits: list[Post] = []
+        self.replies: list[Post] = []
+        self.members: dict[str, str] = {}  # by e-mail address
+        self.statuses: list[int] = []  # for the next requests, before `status` applies again
+        self.status = 200
+        Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def about(self, resource: str) -> list[Post]:
+        return [post for post in self.posts if resource in post.text]
+
+    def answer(self, path: str, body: Json) -> tuple[int, str | Json]:
+        if (status := self.statuses.pop(0) if self.statuses else self.status) != 200:
+            return status, "unavailable"
+        if path.endswith("users.lookupByEmail"):
+            member = self.members.get(body["email"])
+            return 200, {"ok": True, "user": {"id": member}} if member else {"ok": False, "error": "users_not_found"}
+        if not _within_limits(body.get("blocks", [])):
+            return 400, "invalid_blocks"
+        kept = self.edits if path.endswith("chat.update") else self.replies if "/response" in path else self.posts
+        kept.append(Post(now(), body))
+        return 200, {"ok": True, "channel": "C0", "ts": f"{len(self.posts)}.0"} if path.startswith("/api") else "ok"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: SlackStandIn
+
+    def do_POST(self) -> None:
+        raw = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        status, answer = self.server.answer(self.path, json.loads(raw) if raw[:1] == "{" else dict(parse_qsl(raw)))
+        self.send_response(status)
+        self.send_header("Retry-After", "2")
+        self.end_headers()
+        self.wfile.write((answer if isinstance(answer, str) else json.dumps(answer)).encode())
+
+    do_PUT = do_POST  # CloudFormation's response URL
+
+    def log_message(self, *_: Any) -> None:
+        """Requests are kept in lists instead."""
+
+
+def _within_limits(blocks: list[Json]) -> bool:
+    longest = {"header": 150, "section": 3000}
+    sized = [(len(block["text"]["text"]), longest[block["type"]]) for block in blocks if block["type"] in longest]
+    return len(blocks) <= 50 and all(0 < length <= most for length, most in sized)
+
+
+def _texts(node: Any) -> Iterator[str]:
+    if isinstance(node, dict) and isinstance(node.get("text"), str):
+        yield node["text"]
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _texts(child)

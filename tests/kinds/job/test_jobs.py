@@ -1,0 +1,211 @@
+import re
+import time
+
+import pytest
+
+from gpu_warden.aws.clients import as_tags
+from gpu_warden.core.units import DAY, HOUR, MINUTE
+from gpu_warden.demo.nightly import OUTGROWN, batch_job, retrain, training_job
+from gpu_warden.engine.run import now
+from gpu_warden.simulator.account import SimulatedAccount
+from gpu_warden.simulator.services.cloudwatch import Series
+from tests.conftest import TUESDAY
+from tests.stories import said, told
+
+
+@pytest.fixture
+def aws(aws):
+    aws.schedules = {"jobs": 10}
+    return aws
+
+
+def nightly(aws, name, minutes, percent=None, **more):
+    """One success a night, the last of them last night."""
+    for back, length in enumerate(reversed(minutes)):
+        start = aws.start - back * DAY - 8 * HOUR
+        training_job(aws, f"{name}-{start.timestamp():.0f}", (start, start + length * MINUTE, True), percent, **more)
+
+
+def attempts(aws):
+    return {key: record.state.attempts for key, record in aws.warden.task_records.load().records.items()}
+
+
+@pytest.mark.parametrize("service", ["sagemaker", "batch"])
+def test_the_two_regions_that_run_out_of_memory_are_named_the_first_morning_and_only_then(aws, service):
+    retrain(aws, aws.start - 9 * DAY + HOUR, nights=12, healthy_nights=9, services=[service])
+    aws.invoke("jobs")
+    assert aws.slack.posts == []
+    for minute in (100, 160, 220, 400, 1440 + 400, 2880 + 400):
+        aws.wait(minute)
+        aws.invoke("jobs")
+    assert sorted(re.findall(r"region-\d\d", post.lines[0])[0] for post in aws.slack.posts) == list(OUTGROWN)
+    for post in aws.slack.posts:
+        assert post.at < aws.at(401)
+        assert "runs out of memory" in post.text
+        assert "2.92 GPU-hours were billed for 0.42 useful ones. That wastes 2.5 GPU-hours a run" in post.text
+
+
+def test_a_suffix_is_no_retry_and_a_spot_interruption_is_not_out_of_memory(aws):
+    nightly(aws, "steady", [25, 25, 25])
+    job = batch_job(aws, "cheap", [(aws.at(-90), aws.at(-60), False), (aws.at(-55), aws.at(-20), True)])
+    job["attempts"][0] |= {"statusReason": "Host EC2 (instance i-0abc) terminated.", "container": {"exitCode": 137}}
+    aws.run(1)
+    assert told(aws, "steady") == []
+    assert "1 attempt lost to Spot interruption" in said(aws, "cheap")
+    assert "memory" not in said(aws, "cheap")
+
+
+def test_tags_group_runs_whose_names_differ(aws):
+    tags = as_tags({"DAG_id": "etl", "task_id": "fit"})
+    training_job(aws, "a1", (aws.at(-200), aws.at(-150), False), Tags=tags, FailureReason="AlgorithmError: exit 1")
+    training_job(aws, "b2", (aws.at(-140), aws.at(-100), True), Tags=tags)
+    aws.run(1)
+    assert "etl/fit succeeds only after retries" in said(aws, "etl/fit")
+    assert "unknown failure" in said(aws, "etl/fit")
+
+
+def test_a_run_past_twice_its_p95_is_reported_while_it_runs_but_only_with_enough_history(aws):
+    for name, nights in (("old", 8), ("young", 3)):
+        nightly(aws, name, [25] * nights)
+        training_job(aws, f"{name}-{aws.start.timestamp():.0f}", (aws.at(0), aws.at(110), True))
+    aws.run(100)
+    assert (told(aws, "task/sagemaker/old", "has been running for 1h"), told(aws, "young")) == ([60], [])
+
+
+def test_slow_runs_never_become_the_baseline(aws):
+    nightly(aws, "creep", [25] * 8 + [70] * 20)
+    aws.run(1)
+    assert "usual p95 of 25m" in said(aws, "creep")
+
+
+def test_waiting_for_spot_is_not_running_time(aws):
+    nightly(aws, "spot", [25] * 8)
+    waited = [{"Status": "Interrupted", "StartTime": aws.at(-190), "EndTime": aws.at(-30)}]
+    name = f"spot-{aws.start.timestamp():.0f}"
+    training_job(aws, name, (aws.at(-200), aws.at(-10), True), SecondaryStatusTransitions=waited)
+    aws.run(1)
+    assert aws.slack.posts == []
+
+
+@pytest.mark.parametrize(
+    ("percent", "more", "words"),
+    [
+        (8, {}, "Move data loading"),
+        (160, {"ResourceConfig": {"InstanceType": "ml.p4d.24xlarge", "InstanceCount": 1}}, "averaged 20%"),
+        (80, {"StoppingCondition": {"MaxRuntimeInSeconds": 86_400}}, "Set MaxRuntimeInSeconds to 5400"),
+        (80, {"WarmPoolStatus": {"Status": "Terminated", "ResourceRetainedBillableTimeInSeconds": 3600}}, "$13.58"),
+    ],
+    ids=["starved", "summed over eight GPUs", "timeout", "warm pool"],
+)
+def test_each_problem_is_one_finding_with_a_remedy(aws, percent, more, words):
+    nightly(aws, "fit", [30] * 8, percent, **more)
+    aws.run(30)
+    assert told(aws, "fit") == told(aws, "fit", words) == [0]
+
+
+def test_jobs_with_missing_fields_hide_no_other(aws):
+    broken = training_job(aws, "broken", (aws.at(-100), aws.at(-50), True), ResourceConfig={})
+    del broken["BillableTimeInSeconds"], broken["StoppingCondition"]
+    del training_job(aws, "never-began", (aws.at(-100), aws.at(-90), False))["TrainingStartTime"]
+    training_job(aws, "cpu", (aws.at(-99), aws.at(-50), False), ResourceConfig={"InstanceType": "ml.m5.large"})
+    training_job(aws, "unpriced", (aws.at(-99), aws.at(-50), False), ResourceConfig={"InstanceType": "ml.p5e.48xlarge"})
+    aws.run(1)
+    assert set(attempts(aws)) == {"task/sagemaker/broken", "task/sagemaker/unpriced"}
+    assert "price unknown" in said(aws, "unpriced")
+
+
+def test_doubled_and_late_events_count_nothing_twice(aws):
+    training_job(aws, "fit", (aws.at(-100), aws.at(-50), False))
+    job = batch_job(aws, "fit", [(aws.at(-100), aws.at(-50), False), (aws.at(-45), aws.at(-20), True)])
+    for status in ("Failed", "Failed", "InProgress"):
+        aws.invoke(
+            "jobs", {"source": "aws.sagemaker", "detail": {"TrainingJobName": "fit", "TrainingJobStatus": status}}
+        )
+        aws.invoke("jobs", {"source": "aws.batch", "detail": {"jobId": job["jobId"]}})
+    aws.run(11)
+    assert {key: len(kept) for key, kept in attempts(aws).items()} == {"task/sagemaker/fit": 1, "task/batch/fit": 2}
+    assert len(aws.slack.posts) == 2
+
+
+def test_history_outlives_what_aws_remembers(aws):
+    nightly(aws, "fit", [25] * 8)
+    aws.run(1)
+    aws.sagemaker.jobs.clear()
+    aws.run(11)
+    assert len(attempts(aws)["task/sagemaker/fit"]) == 8
+
+
+@pytest.mark.parametrize(("role", "ends"), [("training", "Stopped"), ("watch", "Completed"), (None, "Completed")])
+def test_only_a_job_that_asked_for_it_is_warned_and_stopped_at_its_maximum_runtime(aws, role, ends):
+    tags = as_tags({"gpu-warden:max-runtime": "1h"} | ({"gpu-warden": role} if role else {}))
+    job = training_job(aws, "long", (aws.at(0), aws.at(500), True), Tags=tags)
+    aws.run(90)
+    assert job["TrainingJobStatus"] == ends
+    assert told(aws, "job/long", "stops in 10m") == ([50] if ends == "Stopped" else [])
+    assert job["TrainingEndTime"] == aws.at(60 if ends == "Stopped" else 500)
+
+
+def test_a_warned_job_that_ends_in_time_is_not_stopped_and_leaves_no_record(aws):
+    tags = as_tags({"gpu-warden": "training", "gpu-warden:max-runtime": "1h"})
+    job = training_job(aws, "close", (aws.at(0), aws.at(55), True), Tags=tags)
+    aws.run(70)
+    assert (told(aws, "job/close", "stops in 10m"), job["TrainingJobStatus"]) == ([50], "Completed")
+    assert aws.warden.job_records.get("job/close") is None
+
+
+def test_a_pod_that_holds_a_gpu_idle_is_one_finding_with_its_price(aws):
+    aws.host(None, "g5.12xlarge", tags={"kubernetes.io/cluster/ml": "owned"})
+    for pod, percent in (("notebook", 0), ("trainer", 90)):
+        workload = {"ClusterName": "ml", "Namespace": "vision", "PodName": pod}
+        for dimensions in (workload, workload | {"FullPodName": f"{pod}-0", "GpuDevice": "nvidia0"}):
+            aws.cloudwatch.publish(
+                "ContainerInsights", "pod_gpu_utilization", dimensions, Series(lambda _, p=percent: [p])
+            )
+    aws.run(130)
+    assert [post.lines[0][2:] for post in aws.slack.posts] == ["vision/notebook holds idle GPUs"]
+    assert "1 GPU unused for 2h or more: $34.03 a day" in said(aws, "notebook-0")
+
+
+def test_ten_thousand_jobs_take_no_describe_keep_the_rate_and_are_read_once():
+    with SimulatedAccount(TUESDAY, memory_table=True) as aws:
+        for number in range(10_000):
+            start = aws.at(-60 - 4 * number)
+            training_job(aws, f"task{number % 100}-{start.timestamp():.0f}", (start, start + 3 * MINUTE, True))
+        searches = []
+        aws.calls.before.append(lambda call: call.operation == "Search" and searches.append(now().timestamp()))
+        aws.invoke("jobs")
+        assert sum(map(len, attempts(aws).values())) == 10_000
+        assert (len(searches), aws.calls.count("DescribeTrainingJob"), aws.calls.count("ListTags")) == (101, 0, 0)
+        assert searches[-1] - searches[0] >= 49.9
+        aws.wait(10)
+        aws.invoke("jobs")
+        assert len(searches) == 103
+
+
+def test_only_the_children_of_gpu_arrays_are_read_and_they_never_retry_one_another(aws):
+    run = [(aws.at(-100), aws.at(-50), True)]
+    batch_job(aws, "cpu", run, arrayProperties={"size": 10_000}, container={})
+    parent = batch_job(aws, "sweep", run, arrayProperties={"size": 2})["jobId"]
+    batch_job(aws, "sweep", [(aws.at(-100), aws.at(-80), False)], jobId=f"{parent}:0", arrayProperties={"index": 0})
+    batch_job(aws, "sweep", [(aws.at(-70), aws.at(-50), True)], jobId=f"{parent}:1", arrayProperties={"index": 1})
+    aws.run(1)
+    assert aws.calls.count("DescribeJobs") == 2
+    assert "of which 0 succeeded in the end" in said(aws, "sweep")
+
+
+def test_batch_jobs_that_one_run_has_no_time_for_are_read_by_the_next(aws):
+    for number in range(240):
+        batch_job(aws, "fit", [(aws.at(-900 + number), aws.at(-600 + number), True)])
+    aws.calls.before.append(lambda call: call.operation == "DescribeJobs" and time.sleep(120))
+    kept = []
+    for minute in (1, 11, 21):
+        aws.run(minute)
+        kept.append(len(attempts(aws)["task/batch/fit"]))
+    assert kept == [100, 200, 240]
+
+
+def test_a_queues_hardware_is_read_once_however_many_jobs_it_has(aws):
+    for number in range(240):
+        batch_job(aws, "fit", [(aws.at(-900 + number), aws.at(-600 + number), True)])
+    aws.invoke("jobs")
+    assert (aws.calls.count("DescribeJobs"), aws.calls.count("DescribeComputeEnvironments")) == (3, 1)

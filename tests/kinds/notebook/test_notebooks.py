@@ -1,0 +1,97 @@
+import pytest
+
+from gpu_warden.core.units import HOUR
+from gpu_warden.engine.run import now
+from gpu_warden.operations.requests import find, snooze
+from tests.stories import HOURS, history, minutes, once_before, said, told
+
+DEV = {"gpu-warden": "dev", HOURS: "daily 08:00-11:00"}  # it closes at minute 60
+
+
+@pytest.fixture
+def aws(aws):
+    aws.schedules = {"endpoints": 5}
+    aws.sagemaker.idle_settings = {"LifecycleManagement": "ENABLED", "IdleTimeoutInMinutes": 60}
+    return aws
+
+
+@pytest.fixture(params=["instance", "app"])
+def add(aws, request):
+    return aws.sagemaker.add_notebook if request.param == "instance" else aws.sagemaker.add_app
+
+
+def stopped(aws):
+    return minutes(aws, [entry.at for entry in history(aws, "") if entry.event == "stopped"])
+
+
+def test_it_is_warned_and_stopped_at_closing(aws, add):
+    notebook = add("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
+    aws.run(90)
+    assert (told(aws, "lab", "stops in 10m"), stopped(aws)) == ([50], [60])
+    assert "InService" not in notebook.values()
+
+
+def test_one_started_after_closing_is_left_until_the_next(aws, add):
+    aws.wait(70)
+    add("lab", "ml.g5.xlarge", dict(DEV), now())
+    aws.run(120)
+    aws.wait(24 * 60 + 45)
+    aws.run(24 * 60 + 65)
+    assert stopped(aws) == [25 * 60]
+
+
+def test_a_snooze_keeps_it_and_its_end_brings_a_new_warning(aws, add):
+    add("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
+    aws.run(55)
+    snooze(aws.warden, find(aws.warden, "Lab"), now() + HOUR, "A test")
+    aws.run(130)
+    assert (told(aws, "lab", "stops in"), stopped(aws)) == ([50, 115], [125])
+
+
+def test_a_tag_removed_after_the_decision_saves_it(aws):
+    tags = dict(DEV)
+    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", tags, aws.at(-60))
+    aws.run(60)
+    once_before(aws, "DescribeNotebookInstance", tags.clear)
+    aws.run(70)
+    assert stopped(aws) == []
+
+
+@pytest.mark.parametrize(
+    ("ml_type", "tags"),
+    [
+        ("ml.m5.large", DEV),
+        ("ml.g5.xlarge", {}),
+        ("ml.g5.xlarge", {"gpu-warden": "dev"}),
+        ("ml.g5.xlarge", DEV | {"gpu-warden": "watch"}),
+    ],
+)
+def test_without_a_gpu_the_role_and_hours_it_is_never_stopped(aws, add, ml_type, tags):
+    notebook = add("lab", ml_type, dict(tags), aws.at(-60))
+    aws.run(80)
+    assert "InService" in notebook.values()
+
+
+def test_nothing_stops_while_slack_is_down(aws, add):
+    add("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
+    aws.slack.status = 500
+    aws.run(90)
+    assert stopped(aws) == []
+
+
+@pytest.mark.parametrize(("minutes_set", "words"), [(None, "is off"), (10_080, "waits 7d"), (120, "")])
+def test_an_app_that_does_not_shut_down_within_two_hours_is_reported_once(aws, minutes_set, words):
+    aws.sagemaker.idle_settings = (
+        {"LifecycleManagement": "ENABLED", "IdleTimeoutInMinutes": minutes_set} if minutes_set else {}
+    )
+    aws.sagemaker.add_app("lab", "ml.g5.xlarge", {}, aws.at(-60))
+    aws.run(20)
+    assert told(aws, "lab", words) == ([0] if words else [])
+    assert ("$1.41/h" in said(aws, "lab")) == bool(words)
+
+
+def test_a_refused_stop_is_one_finding(aws):
+    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
+    aws.calls.refuse("StopNotebookInstance", "AccessDeniedException")
+    aws.run(150)
+    assert (told(aws, "lab", "AccessDeniedException"), stopped(aws)) == ([60], [])

@@ -1,0 +1,76 @@
+import pytest
+
+from gpu_warden.core.units import DAY
+from gpu_warden.demo.nightly import training_job
+
+BILLED = "[digest]\ncost_explorer = true\nmonthly_budget = 4000"
+
+
+def digest(aws):
+    aws.invoke("digest")
+    return aws.slack.posts[-1].text
+
+
+def bill(aws, vision):
+    for back in range(1, 32):
+        aws.costs.days[aws.start.date() - back * DAY] = {
+            ("USE1-BoxUsage:p4d.24xlarge", "Vision"): vision(back),
+            ("USE1-Host:ml.g5.xlarge", "search"): 40,
+            ("USE1-BoxUsage:m5.large", "web"): 999,
+        }
+
+
+def test_one_message_a_day_holds_savings_spend_waste_jobs_findings_and_snoozes(aws):
+    aws.host("dev", "p5.48xlarge", busy_until=-100)
+    aws.host("dev", layout="none", tags={"Name": "blind"})
+    aws.host("dev", tags={"Name": "sleeper", "gpu-warden:snooze-until": "2027-03-01"})
+    aws.host(None, "g5.12xlarge", busy_until=-3000, age=5 * DAY, tags={"Name": "forgotten"})
+    aws.host("off", "p4d.24xlarge", busy_until=-3000, age=5 * DAY, tags={"Name": "silenced"})
+    training_job(aws, "hungry", (aws.at(-200), aws.at(-150), False))
+    aws.invoke("jobs")
+    aws.run(70)
+    text, sent = digest(aws), len(aws.slack.posts)
+    for part in (
+        "$55.0",
+        "4 GPU hosts running",
+        "forgotten run, $4,140.56",
+        "blind cannot be judged",
+        "sleeper, at $1.01/h",
+    ):
+        assert part in text
+    assert "hungry runs out of memory" in text
+    assert "silenced" not in text
+    aws.invoke("digest")
+    assert (len(aws.slack.posts), aws.calls.count("GetCostAndUsage")) == (sent, 0)
+    assert aws.metrics["SavedDollars"] == pytest.approx(55.04, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("vision", "flag"),
+    [(lambda back: 60, ""), (lambda back: 300 if back == 1 else 60, "jumped"), (lambda back: 120 - 2 * back, "crept")],
+    ids=["flat", "jump", "creep"],
+)
+def test_billed_spend_flags_a_jump_or_a_creep_and_names_the_team(aws, vision, flag):
+    aws.deploy(BILLED)
+    bill(aws, vision)
+    text = digest(aws)
+    assert [word for word in ("jumped", "crept") if word in text] == [flag] * bool(flag)
+    assert ("team = vision" in text) == bool(flag)
+    assert flag or "$1,100.00 this month.\nThe forecast is $3,100.00, which is 78% of the $4,000.00 budget" in text
+
+
+@pytest.mark.with_failures
+def test_a_part_that_fails_hides_no_other(aws):
+    aws.deploy(BILLED)
+    aws.calls.refuse("GetCostAndUsage", "AccessDeniedException")
+    text = digest(aws)
+    assert "could not be read" in text
+    assert "0 GPU hosts running" in text
+
+
+def test_a_digest_that_slack_refused_does_not_use_up_the_day(aws):
+    aws.slack.status = 503
+    aws.invoke("digest")
+    assert (aws.slack.posts, aws.metrics["SlackUndelivered"]) == ([], 1)
+    aws.slack.status = 200
+    assert "0 GPU hosts running" in digest(aws)
