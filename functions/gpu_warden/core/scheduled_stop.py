@@ -29,8 +29,6 @@ class Warned:
 
 @dataclass(frozen=True)
 class CurfewState:
-    """Part of the stored format: add fields, but never rename or remove them."""
-
     warned: Warned | None = None
     stopped_at: datetime | None = None  # written before the call
     confirmed: bool = False

@@ -20,8 +20,10 @@ from gpu_warden.kinds.host.metrics import HostMetrics
 from gpu_warden.kinds.host.rules.decision import Decision
 from gpu_warden.kinds.host.rules.state import HostState
 from gpu_warden.kinds.host.snapshots import Snapshots
+from gpu_warden.kinds.host.stored import StoredHost
 from gpu_warden.slack.credentials import parse_credentials
 from gpu_warden.slack.undelivered import Undelivered
+from gpu_warden.store.format import StoredScheduledStop
 from gpu_warden.store.history import History
 from gpu_warden.store.records import Records
 from gpu_warden.store.table import Table
@@ -94,39 +96,42 @@ class Warden(Account):
         super().__init__(settings, session)
         self.secret, self.table = secret, Table(self.clients.dynamodb, table)
         self.history, self.idle_alarms = History(self.table), IdleAlarms(self.clients)
-        self.hosts = Records(self.table, "host", HostState())
+        self.hosts = Records(self.table, "host", HostState(), StoredHost)
         self.settled: dict[str, Decision] = {}  # lost on a cold start, which only means that every host is read
         self._slack: Slack | None = None
 
     @cached_property
     def endpoint_records(self) -> Records[EndpointState]:
         from gpu_warden.kinds.endpoint.rules.state import EndpointState
+        from gpu_warden.kinds.endpoint.stored import StoredEndpoint
 
-        return Records(self.table, "endpoint", EndpointState())
+        return Records(self.table, "endpoint", EndpointState(), StoredEndpoint)
 
     @cached_property
     def notebook_records(self) -> Records[CurfewState]:
         from gpu_warden.core.scheduled_stop import CurfewState
 
-        return Records(self.table, "notebook", CurfewState())
+        return Records(self.table, "notebook", CurfewState(), StoredScheduledStop)
 
     @cached_property
     def job_records(self) -> Records[CurfewState]:
         from gpu_warden.core.scheduled_stop import CurfewState
 
-        return Records(self.table, "job", CurfewState())
+        return Records(self.table, "job", CurfewState(), StoredScheduledStop)
 
     @cached_property
     def task_records(self) -> Records[TaskState]:
         from gpu_warden.kinds.job.rules.tasks import TaskState
+        from gpu_warden.kinds.job.stored import StoredTask
 
-        return Records(self.table, "task", TaskState())
+        return Records(self.table, "task", TaskState(), StoredTask)
 
     @cached_property
     def pod_records(self) -> Records[NoState]:
         from gpu_warden.kinds.job.rules.pods import NoState
+        from gpu_warden.kinds.job.stored import StoredPods
 
-        return Records(self.table, "pods", NoState())
+        return Records(self.table, "pods", NoState(), StoredPods)
 
     @property
     def all_records(self) -> tuple[Records[Any], ...]:

@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 from gpu_warden.core.history import Entry
 from gpu_warden.core.units import DAY
 
+from .format import Codec, StoredEntry
 from .table import Foreign, Table
 
 KEPT_FOR = 800 * DAY  # two financial years and their closing
+CODEC = Codec(Entry, StoredEntry)
 
 
 class History:
@@ -19,7 +21,7 @@ class History:
     def add(self, entry: Entry) -> None:
         at = entry.at.astimezone(UTC)
         key = f"{entry.subject.id}#{at:%Y-%m-%dT%H:%M:%S.%fZ}#{entry.event}"
-        self._table.put(f"history#{at:%Y-%m}", key, Entry, entry, expires=at + KEPT_FOR)
+        self._table.put(f"history#{at:%Y-%m}", key, CODEC.encode(entry), expires=at + KEPT_FOR)
 
     def between(self, start: datetime, end: datetime, resource: str = "") -> list[Entry]:
         """Oldest first. Entries of a newer format are left out."""
@@ -27,7 +29,7 @@ class History:
         for month in _months(max(start, end - KEPT_FOR).astimezone(UTC), end.astimezone(UTC)):
             for item in self._table.query(f"history#{month}", resource and f"{resource}#"):
                 with suppress(Foreign):
-                    entries.append(item.open(Entry))
+                    entries.append(item.open(CODEC))
         return sorted((entry for entry in entries if start <= entry.at <= end), key=lambda entry: entry.at)
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from gpu_warden.core.units import DAY
 
+from .format import Codec, StoredMark
 from .table import Conflict, Table
 
 INSTALLED, TRAINING_READ, BATCH_READ, BATCH_OLDEST = "installed", "training-read", "batch-read", "batch-oldest"
@@ -15,19 +16,22 @@ class Mark:
     at: datetime
 
 
+CODEC = Codec(Mark, StoredMark)
+
+
 def read_mark(table: Table, name: str) -> datetime | None:
     item = table.get("mark", name)
-    return item.open(Mark).at if item else None
+    return item.open(CODEC).at if item else None
 
 
 def write_mark(table: Table, name: str, at: datetime) -> None:
-    table.put("mark", name, Mark, Mark(at))
+    table.put("mark", name, CODEC.encode(Mark(at)))
 
 
 def first_time(table: Table, what: str, at: datetime) -> bool:
     """True for one caller only, until the item expires two days later."""
     try:
-        table.put("once", what, Mark, Mark(at), after=0, expires=at + 2 * DAY)
+        table.put("once", what, CODEC.encode(Mark(at)), after=0, expires=at + 2 * DAY)
     except Conflict:
         return False
     return True

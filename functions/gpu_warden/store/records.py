@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, Generic
+from typing import Generic
 
 from gpu_warden.core.decision import State
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Subject
 
+from .format import Codec, Stored, StoredRecord
 from .table import Foreign, Item, Table
 
 
@@ -21,9 +22,11 @@ class Loaded(Generic[State]):
 class Records(Generic[State]):
     """Every write is conditional on the revision read, and raises `Conflict` if another run got there first."""
 
-    def __init__(self, table: Table, kind: str, blank: State) -> None:
-        self._table, self.kind, self.blank = table, kind, blank
-        self._type: Any = Record[type(blank)]  # type: ignore[misc]
+    def __init__(self, table: Table, kind: str, blank: State, stored: type[Stored]) -> None:
+        self._table = table
+        self.kind = kind
+        self.blank = blank
+        self.codec = Codec[Record[State]](Record[type(blank)], StoredRecord[stored])  # type: ignore[misc, valid-type]
 
     def new(self, subject: Subject) -> Record[State]:
         return Record(subject, self.blank)
@@ -47,9 +50,9 @@ class Records(Generic[State]):
             if record.revision:
                 self._table.delete(self.kind, record.subject.id, after=record.revision)
             return replace(record, revision=0)
-        self._table.put(self.kind, record.subject.id, self._type, replace(record, revision=0), after=record.revision)
+        self._table.put(self.kind, record.subject.id, self.codec.encode(record), after=record.revision)
         return replace(record, revision=record.revision + 1)
 
     def _open(self, item: Item) -> Record[State]:
-        record: Record[State] = item.open(self._type)
+        record = item.open(self.codec)
         return replace(record, revision=item.revision)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import datetime
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
+
+from .format import Codec
 
 if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
@@ -30,18 +31,13 @@ class Item(NamedTuple):
     revision: int
     data: str
 
-    def open(self, kind: type[Value]) -> Value:
+    def open(self, codec: Codec[Value]) -> Value:
         if self.format > FORMAT:
             raise Foreign(f"{self.sk} is stored in format {self.format}; this release reads format {FORMAT}")
         try:
-            return cast(Value, _adapter(kind).validate_json(self.data))  # type: ignore[arg-type]
+            return codec.decode(self.data)
         except ValidationError:
             raise Foreign(f"what is stored for {self.sk} is damaged") from None
-
-
-@cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
 
 
 class Table:
@@ -61,15 +57,13 @@ class Table:
         )
         return (_item(item) for page in pages for item in page["Items"])
 
-    def put(
-        self, pk: str, sk: str, kind: Any, value: Any, *, after: int | None = None, expires: datetime | None = None
-    ) -> None:
+    def put(self, pk: str, sk: str, data: str, *, after: int | None = None, expires: datetime | None = None) -> None:
         """With `after`, only if the stored revision is still that one (0: there is no item)."""
         item = {
             **_key(pk, sk),
             "format": {"N": str(FORMAT)},
             "revision": {"N": str((after or 0) + 1)},
-            "data": {"S": _adapter(kind).dump_json(value, exclude_defaults=True).decode()},
+            "data": {"S": data},
             **({"expires": {"N": f"{expires.timestamp():.0f}"}} if expires else {}),
         }
         try:

@@ -1,4 +1,4 @@
-"""What is stored about an endpoint. These fields are part of the stored format: add, but never rename or remove."""
+"""What is stored about an endpoint."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""What is stored about a host. These fields are part of the stored format: add, but never rename or remove."""
+"""What is stored about a host."""
 
 from dataclasses import dataclass, field
 from datetime import datetime

@@ -41,8 +41,6 @@ FAILURES = (End.OUT_OF_MEMORY, End.INTERRUPTED, End.FAILED)
 
 @dataclass(frozen=True)
 class Attempt:
-    """Part of the stored format: add fields, but never rename or remove them."""
-
     id: str
     started: datetime
     until: datetime  # its end, or when it was last seen running

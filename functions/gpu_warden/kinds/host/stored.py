@@ -1,0 +1,87 @@
+"""A host's state as it is stored. `store.format` has the rules for changing it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from gpu_warden.store.format import Stored, StoredEvidence, StoredPosted, StoredRole, Time
+
+StoredCause = Literal["dev-idle", "never-trained", "abandoned", "failed", "succeeded"]
+
+
+class StoredHostWarned(Stored):
+    at: Time
+    deadline: Time
+    boot: Time = Field(alias="boot")
+    role: StoredRole
+    basis: StoredCause = Field(alias="basis")
+    posted: StoredPosted | None = None
+
+
+class StoredStop(Stored):
+    at: Time
+    boot: Time
+    basis: StoredCause = Field(alias="basis")
+    reason: str
+    evidence: StoredEvidence = {}
+    confirmed: bool = False
+
+
+class StoredRetirement(Stored):
+    since: Time
+    basis: StoredCause = Field(alias="basis")
+    boot: Time
+    while_running: bool = False
+    noticed_at: Time | None = None
+
+
+class StoredVolume(Stored):
+    device: str
+    snapshot: str
+    is_root: bool
+    type: str = "gp3"
+    iops: int | None = None
+    throughput: int | None = None
+
+
+class StoredBlueprint(Stored):
+    volumes: tuple[StoredVolume, ...]
+    architecture: str
+    subnet: str = ""
+    security_groups: tuple[str, ...] = ()
+    instance_profile: str = ""
+    key_name: str = ""
+    boot_mode: str = ""
+    hop_limit: int = 2
+    surviving_volumes: tuple[str, ...] = ()
+
+
+class StoredTermination(Stored):
+    at: Time
+    reason: str
+    blueprint: StoredBlueprint
+    confirmed: bool = False
+
+
+class StoredMorning(Stored):
+    opening: Time
+    tries: int
+    asked_at: Time
+
+
+class StoredRefusal(Stored):
+    action: str
+    message: str
+
+
+class StoredHost(Stored):
+    gpu_seen: bool = False
+    warned: StoredHostWarned | None = None
+    stop: StoredStop | None = None
+    retirement: StoredRetirement | None = None
+    termination: StoredTermination | None = None
+    called_off: str = ""
+    morning: StoredMorning | None = None
+    our_boot: Time | None = None
+    unused_mornings: int = 0
+    refusal: StoredRefusal | None = None

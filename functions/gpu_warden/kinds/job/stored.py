@@ -1,0 +1,28 @@
+"""The state of tasks and pods as it is stored. `store.format` has the rules for changing it."""
+
+from typing import Literal
+
+from gpu_warden.store.format import Stored, Time
+
+
+class StoredAttempt(Stored):
+    id: str
+    started: Time
+    until: Time
+    end: Literal["running", "succeeded", "out of memory", "Spot interruption", "unknown failure", "stopped"]
+    seconds: float
+    billed_seconds: float
+    gpus: int | None = None
+    hourly: float | None = None
+    timeout: int | None = None
+    lane: int = 0
+    unused_pool_seconds: float = 0
+    gpu_percent: float | None = None
+
+
+class StoredTask(Stored):
+    attempts: tuple[StoredAttempt, ...] = ()
+
+
+class StoredPods(Stored):
+    """Only their open finding is remembered."""

@@ -1,0 +1,121 @@
+"""The stored format: the names, types and defaults of the JSON in the table. Each kind adds its own state's.
+
+These models mirror domain types and share nothing with them, so changing a domain type cannot change what is stored.
+Add fields with defaults freely. Never change a stored name (the alias, if there is one), a value or a default.
+"""
+
+from functools import cached_property
+from typing import Generic, Literal, TypeVar
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
+
+Value = TypeVar("Value")
+KindState = TypeVar("KindState", bound="Stored")
+
+Time = AwareDatetime
+StoredEvidence = dict[str, int | float | str | None]
+StoredRole = Literal["dev", "training", "inference", "watch"]
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Codec(Generic[Value]):
+    """Converts between a domain type and the JSON of its stored model."""
+
+    def __init__(self, domain: type[Value], stored: type[Stored]) -> None:
+        self.domain = domain
+        self.stored = stored
+
+    def encode(self, value: Value) -> str:
+        model = self.stored.model_validate(value, from_attributes=True, by_alias=False, by_name=True)
+        return model.model_dump_json(by_alias=True, exclude_defaults=True)
+
+    def decode(self, text: str) -> Value:
+        return self._adapter.validate_python(self.stored.model_validate_json(text).model_dump())
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Value]:
+        return TypeAdapter(self.domain)
+
+
+class StoredResource(Stored):
+    id: str
+    name: str = ""
+    type: str = ""
+    hourly: float | None = None
+    tags: dict[str, str] = {}
+
+
+class StoredPosted(Stored):
+    channel: str
+    ts: str
+
+
+class StoredNotice(Stored):
+    tone: Literal["warning", "news", "finding", "retraction"]
+    headline: str
+    reason: str
+    at: Time
+    advice: str = ""
+    key: str = ""
+    deadline: Time | None = None
+    buttons: tuple[Literal["snooze", "snooze-morning", "stop", "start"], ...] = ()
+    replaces: StoredPosted | None = None
+
+
+class StoredRecord(Stored, Generic[KindState]):
+    subject: StoredResource = Field(alias="subject")
+    state: KindState
+    findings: tuple[StoredNotice, ...] = ()
+    unsent: tuple[StoredNotice, ...] = ()
+    snooze_until: Time | None = None
+    claimed_until: Time | None = None
+
+
+class StoredWarned(Stored):
+    at: Time
+    deadline: Time
+    started: Time
+    posted: StoredPosted | None = None
+
+
+class StoredScheduledStop(Stored):
+    warned: StoredWarned | None = None
+    stopped_at: Time | None = None
+    confirmed: bool = False
+
+
+class StoredEntry(Stored):
+    at: Time
+    event: Literal[
+        "warned",
+        "cancelled",
+        "stopped",
+        "started",
+        "notice-given",
+        "snapshotted",
+        "terminated",
+        "gone",
+        "snapshot-deleted",
+        "managed",
+        "released",
+        "scaled",
+        "snoozed",
+        "asked",
+        "restored",
+    ]
+    subject: StoredResource = Field(alias="subject")
+    reason: str
+    evidence: StoredEvidence = {}
+
+
+class StoredControl(Stored):
+    paused: bool = False
+    by: str = ""
+    at: Time | None = None
+
+
+class StoredMark(Stored):
+    at: Time
