@@ -36,7 +36,7 @@ def said(aws, resource):
 
 
 def history(aws, resource):
-    return aws.warden.history.between(aws.start - DAY, now() + DAY, resource)
+    return aws.deployment.history.between(aws.start - DAY, now() + DAY, resource)
 
 
 def events(aws, resource):

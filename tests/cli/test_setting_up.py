@@ -48,7 +48,7 @@ def test_doctor_sees_that_slack_refuses_messages(aws, cli):
 
 
 def stored(aws):
-    return aws.session.client("secretsmanager").get_secret_value(SecretId=aws.warden.secret)["SecretString"]
+    return aws.session.client("secretsmanager").get_secret_value(SecretId=aws.deployment.secret)["SecretString"]
 
 
 def test_connect_slack_proves_credentials_before_it_stores_them_and_never_prints_them(aws, cli):

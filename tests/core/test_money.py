@@ -9,7 +9,7 @@ from gpu_warden.core.idleness import Point
 from gpu_warden.core.money.arithmetic import break_even, effective_gpu_hour, wasted_share
 from gpu_warden.core.money.ledger import credits_between
 from gpu_warden.core.money.usage import Usage
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import HOUR
 from tests.conftest import TUESDAY
 
@@ -22,7 +22,7 @@ def test_effective_cost_of_a_gpu_hour(percent, dollars):
 
 
 def test_monthly_waste_against_the_target():
-    usage = Usage(Subject("i-1", hourly=32.77), "host", "us-east-1", 8, mean=[Point(TUESDAY, 23)])
+    usage = Usage(Resource("i-1", hourly=32.77), "host", "us-east-1", 8, mean=[Point(TUESDAY, 23)])
     assert (usage.monthly_cost, usage.monthly_waste) == approx((23_922.10, 16_061.98), abs=0.005)
     assert (wasted_share(23), wasted_share(90)) == approx((0.671, 0), abs=0.0005)
 
@@ -53,6 +53,6 @@ def test_break_even_for_reserved_time():
     ],
 )
 def test_credit_is_the_part_of_each_unbilled_interval_inside_the_period(story, period, hours):
-    entries = [Entry(TUESDAY + at * HOUR, Event(event), Subject("i-1", hourly=2), "") for at, event in story.items()]
+    entries = [Entry(TUESDAY + at * HOUR, Event(event), Resource("i-1", hourly=2), "") for at, event in story.items()]
     credits = credits_between(entries, *(TUESDAY + at * HOUR for at in period))
     assert sum(credit.dollars for credit in credits) == 2 * hours

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_warden.core.formatting import spell_duration
+from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.hours import parse_hours
 from gpu_warden.core.parsing import Unreadable, parse_duration, parse_time
 from gpu_warden.core.settings import parse_settings
@@ -103,7 +103,7 @@ def test_spellings_of_a_duration(text):
 
 @given(st.integers(0, 1439))
 def test_a_spelt_duration_reads_back(minutes):
-    assert parse_duration(spell_duration(minutes * MINUTE)) == minutes * MINUTE
+    assert parse_duration(format_duration(minutes * MINUTE)) == minutes * MINUTE
 
 
 @pytest.mark.parametrize("text", ["2027-01-13T00:00", "2027-01-12", " 2027-01-12t23:00:00z", "2027-01-12 23:00 UTC"])

@@ -152,7 +152,7 @@ class Fleet(RuleBasedStateMachine):
 
         def store():
             self.promises.snoozes[host.id] = requests.snooze(
-                self.aws.warden, requests.Subject(host.id), until, "A test"
+                self.aws.deployment, requests.Resource(host.id), until, "A test"
             )
 
         host.tags.update({"gpu-warden:snooze-until": iso(until)}) if by_tag else self.as_a_person(store)
@@ -160,7 +160,7 @@ class Fleet(RuleBasedStateMachine):
     @rule(paused=st.sampled_from([False, False, True]))
     def pause(self, paused):
         self.promises.paused = paused
-        self.as_a_person(lambda: write_control(self.aws.warden.table, Control(paused)))
+        self.as_a_person(lambda: write_control(self.aws.deployment.table, Control(paused)))
 
     @rule(calls=nth_calls, what=mishaps)
     def interfere(self, calls, what):
@@ -250,8 +250,8 @@ class Fleet(RuleBasedStateMachine):
         }
         assert self.aws.cloudwatch.alarms.keys() <= opted_in
         assert all(entry.reason for entry in history(self.aws, ""))
-        for credit in savings_between(self.aws.warden, self.aws.start, now()).credits:
-            if host := self.aws.ec2.machines.get(credit.subject.id):
+        for credit in savings_between(self.aws.deployment, self.aws.start, now()).credits:
+            if host := self.aws.ec2.machines.get(credit.resource.id):
                 assert host.load(minute_of(credit.start) + 1) is None or host.times("running", "someone")
                 assert credit.end < now() or host.state != "running"
         totals.update(state for host in self.hosts for _, state, by in host.changes if by == "api")

@@ -11,7 +11,7 @@ SABOTAGE = {
     "it has not opted in|not tagged training": ("kinds.host.steps._unchanged", lambda *_: True),
     "no fresh warning": ("engine.notify._post", lambda *_: None),
     "its GPU was unknown": ("core.idleness.GPU_STALE", DAY),
-    "snoozed": ("kinds.host.rules.observation.Sight.snoozed_after", lambda *_: False),
+    "snoozed": ("kinds.host.rules.observation.HostObservation.snoozed_after", lambda *_: False),
     "not in a completed snapshot": (
         "kinds.host.snapshots.Snapshots.ours",
         lambda self: [replace(one, status="completed") for one in real_snapshots(self)],

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
 from gpu_warden.simulator.account import TABLE
+from gpu_warden.store.checkpoints import read_checkpoint
 from gpu_warden.store.control import read_control, write_control
-from gpu_warden.store.marks import read_mark
 from gpu_warden.store.table import Conflict
 from tests.stories import stops
 
@@ -24,23 +24,23 @@ def holds(new, old):
 
 
 def test_format_1_opens_whole(aws):
-    warden, table = aws.warden, aws.session.client("dynamodb")
+    deployment, table = aws.deployment, aws.session.client("dynamodb")
     for item in ITEMS:
         table.put_item(TableName=TABLE, Item=item)
     aws.calls.writes.clear()
-    for records in warden.all_records:
+    for records in deployment.all_records:
         loaded = records.load()
         assert (bool(loaded.records), loaded.foreign) == (True, {})
         for record in loaded.records.values():
             records.save(record, aws.start)
-    for entry in warden.history.between(aws.start - DAY, aws.start + DAY):
-        warden.history.add(entry)
-    write_control(warden.table, read_control(warden.table))
+    for entry in deployment.history.between(aws.start - DAY, aws.start + DAY):
+        deployment.history.add(entry)
+    write_control(deployment.table, read_control(deployment.table))
     written = {(one["pk"]["S"], one["sk"]["S"]): one for one in (call.request["Item"] for call in aws.calls.writes)}
     for item in ITEMS:
         pk, sk, data = item["pk"]["S"], item["sk"]["S"], json.loads(item["data"]["S"])
         if pk == "mark":
-            assert f"{read_mark(warden.table, sk):%Y-%m-%dT%H:%M}" == data["at"][:16]
+            assert f"{read_checkpoint(deployment.table, sk):%Y-%m-%dT%H:%M}" == data["at"][:16]
         elif pk != "once":  # only its existence is ever read
             assert holds(json.loads(written[pk, sk]["data"]["S"]), data), (pk, sk)
 
@@ -59,9 +59,9 @@ def test_a_newer_or_damaged_item_makes_its_resource_hands_off_and_no_other(aws, 
 
 
 def test_of_two_runs_that_read_the_same_revision_only_one_may_write(aws):
-    hosts = aws.warden.hosts
-    fresh = hosts.new(Subject("i-1"))
-    record = type(fresh)(fresh.subject, fresh.state, snooze_until=aws.start + DAY)
+    hosts = aws.deployment.hosts
+    fresh = hosts.new(Resource("i-1"))
+    record = type(fresh)(fresh.resource, fresh.state, snooze_until=aws.start + DAY)
     hosts.save(record, aws.start)
     with pytest.raises(Conflict):
         hosts.save(record, aws.start)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from gpu_warden.core.ec2 import Guard, Hardware, Host, Power, Volume
+from gpu_warden.core.ec2 import Hardware, Host, Power, Protection, Volume
 from gpu_warden.core.tags import Tags
 
 from .clients import FAILURES, Clients, Pace, as_tags, chunks, code_of, describe, log, tag_map
@@ -92,16 +92,16 @@ class Instances:
         volumes = self._clients.ec2.describe_volumes(VolumeIds=[volume.id for volume in host.volumes])["Volumes"]
         return [(volume["VolumeType"], volume["Size"]) for volume in volumes]
 
-    def guard(self, host: Host, *, terminable: bool, was_denied: bool) -> Guard:
+    def protection(self, host: Host, *, terminable: bool, was_denied: bool) -> Protection:
         try:
-            guard = Guard(
+            protection = Protection(
                 stop_protected=self._protected(host, "disableApiStop"),
                 termination_protected=terminable and self._protected(host, "disableApiTermination"),
                 one_time_spot=host.is_spot and not self._has_persistent_request(host),
             )
         except FAILURES as error:
-            return Guard(failure=describe(error))
-        return replace(guard, stop_denied=self._stop_denied(host)) if was_denied else guard
+            return Protection(failure=describe(error))
+        return replace(protection, stop_denied=self._stop_denied(host)) if was_denied else protection
 
     def stop(self, host: Host) -> bool:
         """False if somebody else had just stopped it."""

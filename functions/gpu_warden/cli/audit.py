@@ -95,7 +95,7 @@ def _print(audit: Audit, by: str, required: Sequence[str]) -> None:
     table([by, ">Resources", ">Cost", ">GPU use"], rows)
     for tag in required:
         if (part := audit.lacking(tag)).lines:
-            names = ", ".join(line.subject.label for line in part.lines)
+            names = ", ".join(line.resource.label for line in part.lines)
             say(f"No {tag} tag on {plural(len(part.lines), 'resource')}, {money(part.cost, 0)} a month: {names}.")
     if audit.disks:
         heading("Disks of GPU hosts stopped for over 30 days")
@@ -103,8 +103,8 @@ def _print(audit: Audit, by: str, required: Sequence[str]) -> None:
 
 
 def _print_remedy(line: Line) -> None:
-    subject, remedy = line.subject, line.remedy
+    resource, remedy = line.resource, line.remedy
     saving = "" if remedy.monthly is None else f", {money(remedy.monthly, 0)} a month"
-    say(f"{subject.label} ({subject.id}, {line.region}): {remedy.pattern}{saving}", "yellow")
+    say(f"{resource.label} ({resource.id}, {line.region}): {remedy.pattern}{saving}", "yellow")
     say(f"  {page.evidence(line)}")
     say(f"  {remedy.action}")

@@ -11,13 +11,13 @@ from gpu_warden.core.tags import value_of
 from .output import about, text
 
 _FIELDS: dict[str, Callable[[Line], Any]] = {
-    "id": lambda line: line.subject.id,
-    "name": lambda line: line.subject.name,
+    "id": lambda line: line.resource.id,
+    "name": lambda line: line.resource.name,
     "kind": lambda line: line.kind,
     "region": lambda line: line.region,
-    "type": lambda line: line.subject.type,
+    "type": lambda line: line.resource.type,
     "gpus": lambda line: line.gpus,
-    "hourly": lambda line: line.subject.hourly,
+    "hourly": lambda line: line.resource.hourly,
     "mean_percent": lambda line: line.percent,
     "p95_percent": lambda line: line.p95,
     "peak_memory_mb": lambda line: line.peak_memory_mb,
@@ -38,9 +38,9 @@ def as_json(audit: Audit, by: str, required: Sequence[str]) -> dict[str, Any]:
         "end": audit.end,
         "resources": [{key: read(line) for key, read in _FIELDS.items()} for line in audit.ranked()],
         "groups": [{"name": name} | _sums(part) for name, part in audit.by(by).items()],
-        "missing_tags": {tag: [line.subject.id for line in audit.lacking(tag).lines] for tag in required},
+        "missing_tags": {tag: [line.resource.id for line in audit.lacking(tag).lines] for tag in required},
         "stopped_disks": [
-            about(one.subject) | {"stopped_at": one.stopped_at, "gigabytes": one.gigabytes, "monthly_cost": one.cost}
+            about(one.resource) | {"stopped_at": one.stopped_at, "gigabytes": one.gigabytes, "monthly_cost": one.cost}
             for one in audit.disks
         ],
         "unread": audit.gaps,
@@ -48,7 +48,7 @@ def as_json(audit: Audit, by: str, required: Sequence[str]) -> dict[str, Any]:
 
 
 def print_csv(audit: Audit, by: str) -> None:
-    rows = [[*(read(line) for read in _FIELDS.values()), value_of(line.subject.tags, by)] for line in audit.ranked()]
+    rows = [[*(read(line) for read in _FIELDS.values()), value_of(line.resource.tags, by)] for line in audit.ranked()]
     csv.writer(sys.stdout, lineterminator="\n").writerows(map(_cell, row) for row in [[*_FIELDS, by], *rows])
 
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpu_warden.core.formatting import plural, spell_duration
+from gpu_warden.core.formatting import format_duration, plural
 from gpu_warden.core.parsing import Unreadable, parse_duration
 from gpu_warden.core.settings import LONGEST_WINDOW, SHORTEST_WINDOW, Settings
 from gpu_warden.core.units import MINUTE
@@ -52,7 +52,7 @@ def show_backtest(source: Source, windows: Sequence[str], config: Path | None, a
             "hosts": hosts,
             "left_out": left_out,
             "signals": signals,
-            "recommended": best and spell_duration(best),
+            "recommended": best and format_duration(best),
         }
         print_json((rows[0] if len(rows) == 1 else {}) | common | {"windows": rows})
     else:
@@ -65,7 +65,7 @@ def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], fro
         ["Idle after", ">Stops", ">GPU-hours recovered", ">Of all idle", ">Saved", ">Work within 30m"],
         (
             (
-                *(spell_duration(window), tally.stops, number(tally.recovered_gpu_hours)),
+                *(format_duration(window), tally.stops, number(tally.recovered_gpu_hours)),
                 *(number(tally.recovered_percent, "%", 1), money(_dollars(tally, hosts))),
                 f"{tally.regretted} ({tally.regretted_percent:.1f}%)",
             )
@@ -79,7 +79,7 @@ def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], fro
             if good
             else "the least regretted"
         )
-        say(f'Recommended: idle_after = "{spell_duration(best)}", {why}.', "bold")
+        say(f'Recommended: idle_after = "{format_duration(best)}", {why}.', "bold")
     if from_logs:
         say("Logs hold the GPU signal alone. On AWS, busy CPU, network or disk would prevent some of these stops.")
     if unpriced := next(iter(tallies.values())).unpriced_hosts:

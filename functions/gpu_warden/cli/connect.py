@@ -17,7 +17,7 @@ from gpu_warden.aws.names import PARAMETER, SECRET
 from gpu_warden.core.parsing import Unreadable, is_date, parse_duration, parse_time
 from gpu_warden.core.settings import Settings, checked_settings
 from gpu_warden.core.units import DAY, MINUTE
-from gpu_warden.engine.deployment import Account, Warden
+from gpu_warden.engine.deployment import Account, Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.requests import Refused
 from gpu_warden.store.history import KEPT_FOR
@@ -61,8 +61,8 @@ def stack(place: Place, demo_minute: int = 60) -> Iterator[Run]:
         yield Run(_deployment(session(Place() if place.demo else place)), now() + DAY)
 
 
-def caller(warden: Warden) -> str:
-    return str(warden.clients.identity.get_caller_identity()["Arn"])
+def caller(deployment: Deployment) -> str:
+    return str(deployment.clients.identity.get_caller_identity()["Arn"])
 
 
 def start_of(since: str, zone: ZoneInfo) -> datetime:
@@ -77,14 +77,14 @@ def start_of(since: str, zone: ZoneInfo) -> datetime:
     return start
 
 
-def _deployment(aws: boto3.Session) -> Warden:
+def _deployment(aws: boto3.Session) -> Deployment:
     """The functions' own variables, where they are set, name a deployment without the stack's parameter."""
     if table := os.environ.get("GPU_WARDEN_TABLE"):
         settings = SettingsFile.read(os.environ.get("GPU_WARDEN_CONFIG")).settings
-        return Warden(settings, aws, table, os.environ.get("GPU_WARDEN_SLACK_SECRET", SECRET))
+        return Deployment(settings, aws, table, os.environ.get("GPU_WARDEN_SLACK_SECRET", SECRET))
     try:
         found = json.loads(Clients(aws).ssm.get_parameter(Name=PARAMETER)["Parameter"]["Value"])
-        return Warden(checked_settings(found["settings"]), aws, found["table"], SECRET)
+        return Deployment(checked_settings(found["settings"]), aws, found["table"], SECRET)
     except FAILURES as error:
         if code_of(error) != "ParameterNotFound":
             raise

@@ -14,30 +14,30 @@ from .options import Place
 from .output import print_json, say
 
 
-def set_snooze(place: Place, resource: str, duration: str) -> None:
+def set_snooze(place: Place, name: str, duration: str) -> None:
     try:
         span = parse_duration(duration, timedelta(0), LONGEST_SNOOZE)
     except Unreadable as cause:
         raise Unreadable(f'"{duration}" will not do: {cause}. For a date, use the tag {SNOOZE_UNTIL}.') from None
     with stack(place) as run:
-        subject = find(run.warden, resource)
-        until = snooze(run.warden, subject, now() + span, caller(run.warden), may_shorten=True)
-        say(confirmation(run.warden, subject, until) if span else f"The snooze of {subject.label} has ended.")
+        resource = find(run.deployment, name)
+        until = snooze(run.deployment, resource, now() + span, caller(run.deployment), may_shorten=True)
+        say(confirmation(run.deployment, resource, until) if span else f"The snooze of {resource.label} has ended.")
 
 
 def set_paused(place: Place, *, paused: bool) -> None:
     with stack(place) as run:
-        write_control(run.warden.table, Control(paused, caller(run.warden), now()))
+        write_control(run.deployment.table, Control(paused, caller(run.deployment), now()))
     if paused:
         say("Paused. Nothing is stopped, started or terminated, and the next run gives endpoints back.")
     else:
         say("Resumed.")
 
 
-def relaunch(place: Place, resource: str, as_json: bool) -> None:
+def relaunch(place: Place, name: str, as_json: bool) -> None:
     with stack(place) as run:
-        old = find(run.warden, resource, terminated=True)
-        new_id, blueprint = restore(run.warden, old.id, caller(run.warden))
+        old = find(run.deployment, name, terminated=True)
+        new_id, blueprint = restore(run.deployment, old.id, caller(run.deployment))
     if as_json:
         print_json({"id": new_id, "restored_from": old.id, "volumes_to_attach": blueprint.surviving_volumes})
         return

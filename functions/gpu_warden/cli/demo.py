@@ -39,25 +39,25 @@ def tell_story() -> None:
         heading("Still running, and why")
         table(["Host", ">An hour", "Verdict", "Why"], _kept(aws))
         heading("Saved")
-        print_savings(savings_between(aws.warden, aws.start, now()), None, aws.warden.settings.timezone)
+        print_savings(savings_between(aws.deployment, aws.start, now()), None, aws.deployment.settings.timezone)
     heading("Try next, with --demo")
     say("gpu-warden audit | backtest | jobs | status | explain vision-dev | savings --by team | doctor")
 
 
 def _timeline(aws: "SimulatedAccount") -> Iterator[tuple[datetime, str, str, str]]:
-    for entry in aws.warden.history.between(aws.start, now()):
+    for entry in aws.deployment.history.between(aws.start, now()):
         if entry.event is not Event.SCALED:
-            yield entry.at, entry.subject.label, entry.event, entry.reason
+            yield entry.at, entry.resource.label, entry.event, entry.reason
     for served, part in aws.sagemaker.units.values():
         for at, count in part.counts:
             yield at, served.name, f"runs {plural(count, 'instance')}", "AWS scaled it, within the limits due then."
 
 
 def _kept(aws: "SimulatedAccount") -> Iterator[tuple[str, ...]]:
-    outcomes = {one.subject.id: one for one in status(Run(aws.warden, now() + DAY))}
-    for host in aws.warden.instances.matching([{"Name": "instance-state-name", "Values": ["running"]}]):
-        one = outcomes.get(host.id)
+    decisions = {one.resource.id: one for one in status(Run(aws.deployment, now() + DAY))}
+    for host in aws.deployment.instances.matching([{"Name": "instance-state-name", "Values": ["running"]}]):
+        one = decisions.get(host.id)
         why = (
             (one.verdict, one.reason) if one else ("not opted in", "It has no gpu-warden tag, so it is never touched.")
         )
-        yield host.subject(None).label, money(aws.warden.prices.of_host(host)), *why
+        yield host.resource(None).label, money(aws.deployment.prices.of_host(host)), *why

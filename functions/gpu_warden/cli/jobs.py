@@ -28,7 +28,9 @@ def show_jobs(place: Place, config: Path | None, since: str, by: str | None, as_
     if as_json:
         groups = {"groups": _groups(report, by)} if by else {}
         pods = [asdict(one) | {"dollars": one.dollars} for one in report.workloads]
-        print_json({"tasks": list(map(_data, report.dearest)), "pods": pods, "unread": auditor.gaps} | groups)
+        print_json(
+            {"tasks": list(map(_data, report.most_expensive_first)), "pods": pods, "unread": auditor.gaps} | groups
+        )
     elif report.tasks or report.workloads:
         _print(report, by)
     elif not auditor.gaps:
@@ -47,10 +49,10 @@ def _print(report: JobReport, by: str | None) -> None:
         columns = ["Task", "Service", ">Cost", ">Runs", ">GPU-hours billed", ">Useful", ">p50", ">p95", ">Longest"]
         table(
             [*columns, ">GPU use in long runs"],
-            map(task_row, report.dearest[:MOST_ROWS]),
+            map(task_row, report.most_expensive_first[:MOST_ROWS]),
             optional=[">Runs", ">Longest", "Service"],
         )
-    if rest := report.dearest[MOST_ROWS:]:
+    if rest := report.most_expensive_first[MOST_ROWS:]:
         say(f"And {plural(len(rest), 'more task')} at {money(total(one.dollars for one in rest))}; --json lists all.")
     if report.workloads:
         heading("GPU pods")
@@ -60,7 +62,7 @@ def _print(report: JobReport, by: str | None) -> None:
         )
     heading("Findings" if report.findings else "No findings")
     for task, problem in report.findings:
-        say(f"{task.subject.label} ({task.service}) {problem.headline}.", "yellow")
+        say(f"{task.resource.label} ({task.service}) {problem.headline}.", "yellow")
         say(f"  {problem.reason}")
         say(f"  {problem.advice}")
 
@@ -70,7 +72,7 @@ def task_row(task: Summary) -> list[str]:
     hours = [number(one, places=1) for one in (task.billed_gpu_hours, task.useful_gpu_hours)]
     minutes = [number(one, "m") for one in (task.p50_minutes, task.p95_minutes, task.max_minutes)]
     return [
-        task.subject.label,
+        task.resource.label,
         task.service,
         cost,
         str(task.runs),
@@ -87,12 +89,12 @@ def pod_row(one: Workload) -> list[str]:
 
 def _groups(report: JobReport, tag: str) -> list[dict[str, Any]]:
     groups = defaultdict(list)
-    for task in report.dearest:
-        groups[value_of(task.subject.tags, tag)].append(task.dollars)
-    dearest = sorted(groups.items(), key=lambda group: -sum(filter(None, group[1])))
-    return [{"name": name, "tasks": len(costs), "dollars": total(costs)} for name, costs in dearest]
+    for task in report.most_expensive_first:
+        groups[value_of(task.resource.tags, tag)].append(task.dollars)
+    most_expensive_first = sorted(groups.items(), key=lambda group: -sum(filter(None, group[1])))
+    return [{"name": name, "tasks": len(costs), "dollars": total(costs)} for name, costs in most_expensive_first]
 
 
 def _data(task: Summary) -> dict[str, Any]:
-    figures = {key: value for key, value in asdict(task).items() if key != "subject"}
-    return {"task": task.subject.name, "service": task.service, "type": task.subject.type} | figures
+    figures = {key: value for key, value in asdict(task).items() if key != "resource"}
+    return {"task": task.resource.name, "service": task.service, "type": task.resource.type} | figures

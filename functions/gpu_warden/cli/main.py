@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from .options import AsJson, By, Demo, Place, Profile, Region, Regions, Resource, SettingsPath, Since
+from .options import AsJson, By, Demo, Place, Profile, Region, Regions, ResourceName, SettingsPath, Since
 
 app = Typer(
     help="Stops idle GPUs on AWS without destroying work, and shows what it saved.",
@@ -148,9 +148,9 @@ def doctor(
     demo: Demo = False,
 ) -> None:
     """Check stack, Slack, tags and metrics; print each fix."""
-    from .setup import show_checkup
+    from .setup import show_doctor
 
-    sys.exit(show_checkup(Place(profile, region, demo), test_message, as_json))
+    sys.exit(show_doctor(Place(profile, region, demo), test_message, as_json))
 
 
 @app.command()
@@ -163,7 +163,7 @@ def status(as_json: AsJson = False, profile: Profile = None, region: Region = No
 
 @app.command()
 def explain(
-    resource: Resource, as_json: AsJson = False, profile: Profile = None, region: Region = None, demo: Demo = False
+    resource: ResourceName, as_json: AsJson = False, profile: Profile = None, region: Region = None, demo: Demo = False
 ) -> None:
     """Show the evidence and the rule behind one verdict."""
     from .overview import show_explanation
@@ -188,7 +188,7 @@ def savings(
 
 @app.command()
 def snooze(
-    resource: Resource,
+    resource: ResourceName,
     duration: Annotated[list[str], Argument(metavar="DURATION", help="Such as 4h, up to 7d. 0m ends a snooze.")],
     profile: Profile = None,
     region: Region = None,
@@ -216,7 +216,7 @@ def resume(profile: Profile = None, region: Region = None) -> None:
 
 
 @app.command()
-def restore(resource: Resource, as_json: AsJson = False, profile: Profile = None, region: Region = None) -> None:
+def restore(resource: ResourceName, as_json: AsJson = False, profile: Profile = None, region: Region = None) -> None:
     """Launch a terminated training host again from its snapshots."""
     from .control import relaunch
 

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gpu_warden.core.formatting import iso
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 
 UNKNOWN, PIPED_WIDTH, GUTTER = "unknown", 300, 2
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -73,8 +73,8 @@ def number(amount: float | None, unit: str = "", places: int = 0) -> str:
     return UNKNOWN if amount is None else f"{amount:,.{places}f}{unit}"
 
 
-def about(subject: Subject) -> dict[str, Any]:
-    return {key: getattr(subject, key) for key in ("id", "name", "type", "hourly", "owner")}
+def about(resource: Resource) -> dict[str, Any]:
+    return {key: getattr(resource, key) for key in ("id", "name", "type", "hourly", "owner")}
 
 
 def print_json(data: object) -> None:

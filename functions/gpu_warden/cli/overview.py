@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from gpu_warden.core.decision import Outcome
-from gpu_warden.core.formatting import spell_duration, spell_time
+from gpu_warden.core.decision import Decision
+from gpu_warden.core.formatting import format_duration, format_time
 from gpu_warden.core.units import MINUTE
 from gpu_warden.operations.overview import Explanation, Signal, explain, status
 from gpu_warden.operations.requests import find
@@ -21,12 +21,12 @@ BARS, COLUMNS = "▁▂▃▄▅▆▇█", 26
 
 def show_status(place: Place, as_json: bool) -> int:
     with stack(place) as run:
-        outcomes, control, settings = status(run), read_control(run.warden.table), run.warden.settings
+        decisions, control, settings = status(run), read_control(run.deployment.table), run.deployment.settings
     if as_json:
-        print_json({"paused": control.paused, "dry_run": settings.dry_run, "resources": list(map(_data, outcomes))})
-    elif outcomes:
+        print_json({"paused": control.paused, "dry_run": settings.dry_run, "resources": list(map(_data, decisions))})
+    elif decisions:
         columns = ["Name", "Id", ">An hour", "Verdict", "Next", "Type", "Why"]
-        table(columns, (_status_row(one, settings.timezone) for one in outcomes), optional=["Why", "Type"])
+        table(columns, (_status_row(one, settings.timezone) for one in decisions), optional=["Why", "Type"])
     else:
         say("Nothing has opted in. `gpu-warden audit` finds candidates, and `gpu-warden enroll` tags them.")
     if not as_json and (control.paused or settings.dry_run):
@@ -36,29 +36,32 @@ def show_status(place: Place, as_json: bool) -> int:
     return int(bool(run.problems))
 
 
-def show_explanation(place: Place, resource: str, as_json: bool) -> None:
+def show_explanation(place: Place, name: str, as_json: bool) -> None:
     with stack(place) as run:
-        why, zone = explain(run, find(run.warden, resource)), run.warden.settings.timezone
-    outcome, subject = why.outcome, why.outcome.subject
+        why, zone = explain(run, find(run.deployment, name)), run.deployment.settings.timezone
+    decision, resource = why.decision, why.decision.resource
     if as_json:
         print_json(_explanation_data(why))
         return
-    say(f"{subject.label} ({subject.id}, {subject.type}, {money(subject.hourly)} an hour): {outcome.verdict}", "bold")
-    say(outcome.reason + (f" Next: {spell_time(outcome.deadline, zone)}." if outcome.deadline else ""))
-    for finding in outcome.findings:
-        reason = "" if finding.reason in outcome.reason else finding.reason
+    say(
+        f"{resource.label} ({resource.id}, {resource.type}, {money(resource.hourly)} an hour): {decision.verdict}",
+        "bold",
+    )
+    say(decision.reason + (f" Next: {format_time(decision.deadline, zone)}." if decision.deadline else ""))
+    for finding in decision.findings:
+        reason = "" if finding.reason in decision.reason else finding.reason
         say(" ".join(filter(None, (f"Finding: it {finding.headline}.", reason, finding.advice))), "yellow")
     if why.signals:
-        heading(f"Evidence: the last {spell_duration(outcome.now - why.signals[0].since)}")
+        heading(f"Evidence: the last {format_duration(decision.now - why.signals[0].since)}")
         table(
             ["Signal", "Readings", ">Peak", ">Latest", "Idle below"],
-            (_signal_row(one, outcome.now) for one in why.signals),
+            (_signal_row(one, decision.now) for one in why.signals),
         )
         say(f"{BARS[0]}{BARS[1]} under the threshold   {BARS[3]}{BARS[5]}{BARS[7]} at or over it   · no reading", "dim")
     heading("What would change it")
-    say(why.prospect)
+    say(why.next_steps)
     heading("History")
-    for line in [f"{spell_time(one.at, zone)}  {one.event}: {one.reason}" for one in why.history] or [
+    for line in [f"{format_time(one.at, zone)}  {one.event}: {one.reason}" for one in why.history] or [
         "None in 14 days."
     ]:
         say(line)
@@ -78,9 +81,17 @@ def sparkline(signal: Signal, now: datetime) -> str:
     return "".join(bar(peaks[n]) if n in peaks else "·" for n in range(-((signal.since - now) // width)))
 
 
-def _status_row(outcome: Outcome[Any], zone: ZoneInfo) -> list[str]:
-    subject, deadline = outcome.subject, spell_time(outcome.deadline, zone) if outcome.deadline else ""
-    return [subject.name, subject.id, money(subject.hourly), outcome.verdict, deadline, subject.type, outcome.reason]
+def _status_row(decision: Decision[Any], zone: ZoneInfo) -> list[str]:
+    resource, deadline = decision.resource, format_time(decision.deadline, zone) if decision.deadline else ""
+    return [
+        resource.name,
+        resource.id,
+        money(resource.hourly),
+        decision.verdict,
+        deadline,
+        resource.type,
+        decision.reason,
+    ]
 
 
 def _signal_row(signal: Signal, now: datetime) -> list[str]:
@@ -89,15 +100,15 @@ def _signal_row(signal: Signal, now: datetime) -> list[str]:
     return [signal.name, sparkline(signal, now), *figures, f"{signal.threshold:g}{signal.unit}"]
 
 
-def _data(outcome: Outcome[Any]) -> dict[str, Any]:
-    findings = [{"headline": one.headline, "reason": one.reason, "advice": one.advice} for one in outcome.findings]
-    decided = {"verdict": outcome.verdict, "reason": outcome.reason, "deadline": outcome.deadline}
-    return about(outcome.subject) | decided | {"findings": findings}
+def _data(decision: Decision[Any]) -> dict[str, Any]:
+    findings = [{"headline": one.headline, "reason": one.reason, "advice": one.advice} for one in decision.findings]
+    decided = {"verdict": decision.verdict, "reason": decision.reason, "deadline": decision.deadline}
+    return about(decision.resource) | decided | {"findings": findings}
 
 
 def _explanation_data(why: Explanation) -> dict[str, Any]:
-    return _data(why.outcome) | {
-        "would_change": why.prospect,
+    return _data(why.decision) | {
+        "would_change": why.next_steps,
         "signals": [
             {"name": one.name, "unit": one.unit.strip(), "threshold": one.threshold, "points": one.points}
             for one in why.signals

@@ -26,7 +26,7 @@ def render(audit: Audit, jobs: JobReport, by: str, required: Sequence[str], simu
     )
     templates.filters.update(money=money, number=number, plural=plural, evidence=evidence)
     templates.filters.update(line_row=line_row, disks_row=disks_row, task_row=task_row, pod_row=pod_row)
-    dearest = sorted(audit.lines, key=lambda line: -(line.cost or 0))
+    most_expensive_first = sorted(audit.lines, key=lambda line: -(line.cost or 0))
     return templates.get_template("audit.html.j2").render(
         audit=audit,
         jobs=jobs,
@@ -37,7 +37,7 @@ def render(audit: Audit, jobs: JobReport, by: str, required: Sequence[str], simu
         saving_and_waste=SAVING_AND_WASTE,
         target=TARGET_PERCENT,
         most_tasks=MOST_ROWS,
-        heat=[line for line in dearest if line.kind != "notebook"][:MOST_HEAT_ROWS],
+        heat=[line for line in most_expensive_first if line.kind != "notebook"][:MOST_HEAT_ROWS],
         hours=[audit.end - WEEK + hour * HOUR for hour in range(WEEK // HOUR)],
     )
 
@@ -63,7 +63,7 @@ def evidence(line: Line) -> str:
 def line_row(line: Line) -> list[str]:
     memory = None if line.peak_memory_mb is None else line.peak_memory_mb / 1024
     return [
-        *(line.subject.label, line.subject.type, money(line.subject.hourly)),
+        *(line.resource.label, line.resource.type, money(line.resource.hourly)),
         *(number(line.percent, "%"), number(line.p95, "%"), number(memory, places=1)),
         "no work" if line.percent == 0 else money(line.effective_gpu_hour),
         *(money(line.cost, 0), money(line.waste, 0)),
@@ -72,8 +72,8 @@ def line_row(line: Line) -> list[str]:
 
 def disks_row(disks: Disks) -> list[str]:
     return [
-        disks.subject.name,
-        disks.subject.id,
+        disks.resource.name,
+        disks.resource.id,
         f"{disks.stopped_at:%Y-%m-%d}",
         number(disks.gigabytes),
         money(disks.cost),

@@ -3,7 +3,7 @@
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from gpu_warden.core.formatting import spell_time
+from gpu_warden.core.formatting import format_time
 from gpu_warden.core.money.ledger import Savings
 from gpu_warden.engine.run import now
 from gpu_warden.operations.savings import savings_between
@@ -17,8 +17,8 @@ WHOLE_DEMO = 15 * 60 + 30
 
 def show_savings(place: Place, since: str, by: str | None, as_json: bool) -> None:
     with stack(place, WHOLE_DEMO) as run:
-        zone = run.warden.settings.timezone
-        savings = savings_between(run.warden, start_of(since, zone), now())
+        zone = run.deployment.settings.timezone
+        savings = savings_between(run.deployment, start_of(since, zone), now())
     if as_json:
         print_json(_data(savings, by))
     else:
@@ -37,7 +37,7 @@ def print_savings(savings: Savings, by: str | None, zone: ZoneInfo) -> None:
             for name, part in savings.by(by).items()
         ),
     )
-    period = f"{spell_time(savings.start, zone)} to {spell_time(savings.end, zone)}"
+    period = f"{format_time(savings.start, zone)} to {format_time(savings.end, zone)}"
     say(
         f"{money(savings.net)} net, {period}: {money(savings.gross)} less {money(savings.own_cost)} for gpu-warden.",
         "bold",
@@ -53,7 +53,7 @@ def _data(savings: Savings, by: str | None) -> dict[str, Any]:
         for name, part in savings.by(by).items()
     ]
     intervals = [
-        {"id": one.subject.id, "start": one.start, "end": one.end, "hourly": one.hourly, "dollars": one.dollars}
+        {"id": one.resource.id, "start": one.start, "end": one.end, "hourly": one.hourly, "dollars": one.dollars}
         for one in savings.credits
     ]
     sums = {key: getattr(savings, key) for key in ("start", "end", "gross", "own_cost", "net", "unpriced_hours")}

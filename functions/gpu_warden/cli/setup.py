@@ -8,7 +8,7 @@ import typer
 
 from gpu_warden.core.settings import Settings
 from gpu_warden.engine.deployment import Account
-from gpu_warden.operations.doctor import Check, check_up, prove
+from gpu_warden.operations.doctor import Check, doctor, prove
 from gpu_warden.operations.enroll import Enrolment, Terms, apply, candidates, enrolment
 from gpu_warden.operations.requests import Refused
 from gpu_warden.slack.client import Slack
@@ -24,11 +24,11 @@ LONGEST_SECRET = 10_000
 def store_slack(place: Place) -> None:
     with stack(place) as run:
         credentials = parse_credentials(_asked() if sys.stdin.isatty() else sys.stdin.read(LONGEST_SECRET))
-        prove(Slack(credentials), run.warden.clients.region)  # first, so that a typo cannot replace what works
+        prove(Slack(credentials), run.deployment.clients.region)  # first, so that a typo cannot replace what works
         stored = json.dumps({key: value for key, value in asdict(credentials).items() if value})
-        run.warden.clients.secrets.put_secret_value(SecretId=run.warden.secret, SecretString=stored)
+        run.deployment.clients.secrets.put_secret_value(SecretId=run.deployment.secret, SecretString=stored)
     say("Slack took a test message, and the credentials are stored. The functions use them within two minutes.")
-    if credentials.signing_secret and not run.warden.settings.slack.app:
+    if credentials.signing_secret and not run.deployment.settings.slack.app:
         warn("Buttons will not work until slack.app = true is deployed, and the app points at the stack's URL.")
 
 
@@ -59,13 +59,13 @@ def opt_in(place: Place, ids: list[str], filters: list[str], terms: Terms, yes: 
 
 def _row(plan: Enrolment) -> tuple[str, ...]:
     tags = "; ".join(f"{key} = {value}" for key, value in plan.tags.items())
-    return plan.subject.name, plan.subject.id, plan.subject.type, tags or "none", plan.note
+    return plan.resource.name, plan.resource.id, plan.resource.type, tags or "none", plan.note
 
 
-def show_checkup(place: Place, test_message: bool, as_json: bool) -> int:
+def show_doctor(place: Place, test_message: bool, as_json: bool) -> int:
     try:
         with stack(place) as run:
-            checks = list(check_up(run, test_message))
+            checks = list(doctor(run, test_message))
     except Refused as refusal:
         found, _, fix = str(refusal).partition(". ")
         checks = [Check("stack", f"{found}.", fix)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
-from .resource import Subject
+from .resource import Resource
 from .tags import Tags
 
 
@@ -57,12 +57,12 @@ class Host:
     failed_to_start: str = ""  # EC2's reason, if it was not a person or the host itself that stopped it
     volumes: tuple[Volume, ...] = ()
 
-    def subject(self, hourly: float | None) -> Subject:
-        return Subject(self.id, self.tags.get("Name", "").strip(), self.type, hourly, self.tags)
+    def resource(self, hourly: float | None) -> Resource:
+        return Resource(self.id, self.tags.get("Name", "").strip(), self.type, hourly, self.tags)
 
 
 @dataclass(frozen=True)
-class Guard:
+class Protection:
     """What would make EC2 refuse. It takes calls of its own, so it is read only for hosts that are due."""
 
     stop_protected: bool = False

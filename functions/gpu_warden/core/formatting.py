@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 from .units import MINUTE
 
 
-def spell_duration(span: timedelta) -> str:
+def format_duration(span: timedelta) -> str:
     """`2h 5m`: the two largest units, in a spelling that `parse_duration` reads."""
     hours, minutes = divmod(max(0, round(span / MINUTE)), 60)
     days, hours = divmod(hours, 24)
@@ -14,7 +14,7 @@ def spell_duration(span: timedelta) -> str:
     return " ".join(f"{count}{unit}" for count, unit in parts if count) or "0m"
 
 
-def spell_time(moment: datetime, zone: ZoneInfo) -> str:
+def format_time(moment: datetime, zone: ZoneInfo) -> str:
     if moment.year > 9000:  # "for ever"; converting it could overflow
         return f"the year {moment.year}"
     return f"{moment.astimezone(zone):%a %d %b %H:%M %Z}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
-from .resource import Subject
+from .resource import Resource
 
 Evidence = Mapping[str, int | float | str | None]
 
@@ -34,6 +34,6 @@ class Entry:
 
     at: datetime
     event: Event
-    subject: Subject
+    resource: Resource
     reason: str
     evidence: Evidence = field(default_factory=dict)

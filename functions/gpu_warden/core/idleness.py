@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import NamedTuple
 
-from .formatting import spell_duration
+from .formatting import format_duration
 from .settings import Idle
 from .units import MINUTE
 
@@ -76,7 +76,7 @@ def gpu_quiet(signal: GpuSignal, booted: datetime, limits: Idle, now: datetime) 
     if not minutes:
         return Unknown("no GPU metrics are arriving")
     if (age := now - minutes[-1].at - GPU_PERIOD) > GPU_STALE:
-        return Unknown(f"its GPU metrics ended {spell_duration(age)} ago")
+        return Unknown(f"its GPU metrics ended {format_duration(age)} ago")
     if not any(minute.complete for minute in minutes[-2:]):  # the very newest may still be arriving
         return Unknown("fewer GPUs report than it has")
     spells = [_coverage((minute.at for minute in minutes if minute.complete), GPU_PERIOD, signal.since, booted)]
@@ -92,7 +92,7 @@ def activity_quiet(activity: Activity, booted: datetime, limits: Idle, now: date
     if not cpu:
         return Unknown("no CPU metrics are arriving")
     if (age := now - cpu[-1].at - EC2_PERIOD) > CPU_STALE:
-        return Unknown(f"its CPU metrics ended {spell_duration(age)} ago")
+        return Unknown(f"its CPU metrics ended {format_duration(age)} ago")
     spells = [_coverage((point.at for point in cpu), EC2_PERIOD, activity.since, booted)]
     for points, limit, wording in (
         (activity.cpu, limits.cpu_cores, "CPU at {:.1f} cores"),

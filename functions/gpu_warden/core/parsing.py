@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
-from .formatting import spell_duration
+from .formatting import format_duration
 from .units import DAY, HOUR, MINUTE, SECOND
 
 DASHES = str.maketrans(dict.fromkeys("\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}\N{NON-BREAKING HYPHEN}", "-"))
@@ -42,7 +42,7 @@ def parse_duration(text: str, least: timedelta = timedelta(0), most: timedelta =
         raise Unreadable("it is not a duration")
     total = sum((float(number) * _UNITS[unit] for number, unit in amounts), timedelta(0))
     if not least <= total <= most:
-        raise Unreadable(f"it must be between {spell_duration(least)} and {spell_duration(most)}")
+        raise Unreadable(f"it must be between {format_duration(least)} and {format_duration(most)}")
     return total
 
 

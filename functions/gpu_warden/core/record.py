@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Generic
 
-from .decision import Outcome, State
+from .decision import Decision, State
 from .notice import Notice
-from .resource import Subject
+from .resource import Resource
 from .units import DAY
 
 STALE_NEWS = 7 * DAY  # bounds the queue of a stack whose Slack was never connected
@@ -14,7 +14,7 @@ STALE_NEWS = 7 * DAY  # bounds the queue of a stack whose Slack was never connec
 
 @dataclass(frozen=True)
 class Record(Generic[State]):
-    subject: Subject
+    resource: Resource
     state: State
     findings: tuple[Notice, ...] = ()  # open ones
     unsent: tuple[Notice, ...] = ()
@@ -29,23 +29,23 @@ class Record(Generic[State]):
         snoozed = self.snooze_until is not None and now < self.snooze_until
         return self.state == blank and not (self.findings or self.unsent or snoozed or self.claimed_until)
 
-    def after(self, outcome: Outcome[State]) -> "Record[State]":
+    def after(self, decision: Decision[State]) -> "Record[State]":
         """A finding is queued when it opens, and dropped from the queue if it clears before it is sent."""
-        present = {notice.key for notice in outcome.findings}
+        present = {notice.key for notice in decision.findings}
         still_open = [
             notice
             for notice in self.findings
-            if notice.key in present or outcome.carried is None or notice.key in outcome.carried
+            if notice.key in present or decision.kept_open is None or notice.key in decision.kept_open
         ]
         known = {notice.key for notice in still_open}
-        opened = [notice for notice in outcome.findings if notice.key not in known]
+        opened = [notice for notice in decision.findings if notice.key not in known]
         waiting = [
             notice
             for notice in self.unsent
-            if (notice.key in known if notice.key else outcome.now - notice.at < STALE_NEWS)
+            if (notice.key in known if notice.key else decision.now - notice.at < STALE_NEWS)
         ]
-        unsent = (*waiting, *outcome.news, *opened)
-        return replace(self, state=outcome.state, findings=(*still_open, *opened), unsent=unsent)
+        unsent = (*waiting, *decision.news, *opened)
+        return replace(self, state=decision.state, findings=(*still_open, *opened), unsent=unsent)
 
 
 def latest(*moments: datetime | None) -> datetime | None:

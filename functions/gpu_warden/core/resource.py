@@ -6,7 +6,7 @@ from .tags import Tags, owner_of
 
 
 @dataclass(frozen=True)
-class Subject:
+class Resource:
     """The resource that a notice or a history entry is about."""
 
     id: str

@@ -37,7 +37,7 @@ def friday(until: int = 0, *, with_jobs: bool = False) -> Iterator[SimulatedAcco
 def _play(aws: SimulatedAccount, hosts: dict[str, Machine], until: int) -> None:
     script: dict[int, Callable[[], object]] = {
         32: lambda: hosts["llm-finetune"].tags.update({FINISHED: f"succeeded {iso(now())}"}),
-        58: lambda: snooze(aws.warden, find(aws.warden, "demo-prep"), now() + DAY, "Its owner"),
+        58: lambda: snooze(aws.deployment, find(aws.deployment, "demo-prep"), now() + DAY, "Its owner"),
     }
     for minute, happen in script.items():
         if minute < until:

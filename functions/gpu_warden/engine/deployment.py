@@ -17,7 +17,7 @@ from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
 from gpu_warden.kinds.host.alarms import IdleAlarms
 from gpu_warden.kinds.host.metrics import HostMetrics
-from gpu_warden.kinds.host.rules.decision import Decision
+from gpu_warden.kinds.host.rules.decision import HostDecision
 from gpu_warden.kinds.host.rules.state import HostState
 from gpu_warden.kinds.host.snapshots import Snapshots
 from gpu_warden.kinds.host.stored import StoredHost
@@ -29,7 +29,7 @@ from gpu_warden.store.records import Records
 from gpu_warden.store.table import Table
 
 if TYPE_CHECKING:  # a sweep starts faster without what it seldom or never uses
-    from gpu_warden.core.scheduled_stop import CurfewState
+    from gpu_warden.core.scheduled_stop import ScheduledStopState
     from gpu_warden.kinds.endpoint.autoscaling import AutoScaling
     from gpu_warden.kinds.endpoint.endpoints import Endpoints
     from gpu_warden.kinds.endpoint.rules.state import EndpointState
@@ -91,13 +91,13 @@ class Account:
         return Pods(self.metrics, self.instances, self.prices)
 
 
-class Warden(Account):
+class Deployment(Account):
     def __init__(self, settings: Settings, session: boto3.Session, table: str, secret: str) -> None:
         super().__init__(settings, session)
         self.secret, self.table = secret, Table(self.clients.dynamodb, table)
         self.history, self.idle_alarms = History(self.table), IdleAlarms(self.clients)
         self.hosts = Records(self.table, "host", HostState(), StoredHost)
-        self.settled: dict[str, Decision] = {}  # lost on a cold start, which only means that every host is read
+        self.settled: dict[str, HostDecision] = {}  # lost on a cold start, which only means that every host is read
         self._slack: Slack | None = None
 
     @cached_property
@@ -108,16 +108,16 @@ class Warden(Account):
         return Records(self.table, "endpoint", EndpointState(), StoredEndpoint)
 
     @cached_property
-    def notebook_records(self) -> Records[CurfewState]:
-        from gpu_warden.core.scheduled_stop import CurfewState
+    def notebook_records(self) -> Records[ScheduledStopState]:
+        from gpu_warden.core.scheduled_stop import ScheduledStopState
 
-        return Records(self.table, "notebook", CurfewState(), StoredScheduledStop)
+        return Records(self.table, "notebook", ScheduledStopState(), StoredScheduledStop)
 
     @cached_property
-    def job_records(self) -> Records[CurfewState]:
-        from gpu_warden.core.scheduled_stop import CurfewState
+    def job_records(self) -> Records[ScheduledStopState]:
+        from gpu_warden.core.scheduled_stop import ScheduledStopState
 
-        return Records(self.table, "job", CurfewState(), StoredScheduledStop)
+        return Records(self.table, "job", ScheduledStopState(), StoredScheduledStop)
 
     @cached_property
     def task_records(self) -> Records[TaskState]:
@@ -144,9 +144,9 @@ class Warden(Account):
             self.pod_records,
         )
 
-    def records_of(self, resource: str) -> Records[Any]:
+    def records_of(self, resource_id: str) -> Records[Any]:
         """An id begins with its kind, except a host's. Apps are kept with notebooks."""
-        kind = resource.partition("/")[0].replace("app", "notebook")
+        kind = resource_id.partition("/")[0].replace("app", "notebook")
         return next((records for records in self.all_records if records.kind == kind), self.hosts)
 
     @cached_property

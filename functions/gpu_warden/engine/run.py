@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from gpu_warden.aws.clients import describe
 from gpu_warden.store.table import Conflict
 
-from .deployment import Warden
+from .deployment import Deployment
 
 log = logging.getLogger("gpu-warden")
 WINDING_UP = timedelta(seconds=25)
@@ -22,7 +22,7 @@ def now() -> datetime:
 
 @dataclass
 class Run:
-    warden: Warden
+    deployment: Deployment
     ends: datetime
     counts: Counter[str] = field(default_factory=Counter)  # published as metrics
     slack_is_down: bool = False
@@ -41,18 +41,18 @@ class Run:
         """When that share of the remaining time will have gone."""
         return now() + (self.ends - WINDING_UP - now()) * fraction
 
-    def fail(self, resource: str, why: str) -> None:
+    def fail(self, resource_id: str, why: str) -> None:
         self.counts["Failures"] += 1
         self.problems.append(why)
-        log.error(why, extra={"resource": resource})
+        log.error(why, extra={"resource": resource_id})
 
     @contextmanager
-    def isolated(self, resource: str) -> Iterator[None]:
+    def isolated(self, resource_id: str) -> Iterator[None]:
         try:
             yield
         except Conflict:
-            log.info("Another run is handling it.", extra={"resource": resource})
+            log.info("Another run is handling it.", extra={"resource": resource_id})
         except Exception as error:
             self.counts["Failures"] += 1
-            self.problems.append(f"{resource}: {describe(error)}")
-            log.exception("Failed, and left for the next run.", extra={"resource": resource})
+            self.problems.append(f"{resource_id}: {describe(error)}")
+            log.exception("Failed, and left for the next run.", extra={"resource": resource_id})

@@ -7,8 +7,8 @@ from urllib.request import Request, urlopen
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from gpu_warden.engine.run import now
-from gpu_warden.operations.uninstall import leave
-from gpu_warden.store.marks import INSTALLED, write_mark
+from gpu_warden.operations.uninstall import uninstall
+from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
 
 from .runtime import invocation, logger
 
@@ -40,9 +40,9 @@ def _attend(request: str, context: LambdaContext) -> bool:
     try:
         with invocation(context) as run:
             if request == "Delete":
-                leave(run)
+                uninstall(run)
             elif request == "Create":  # our own cost counts from now
-                write_mark(run.warden.table, INSTALLED, now())
+                write_checkpoint(run.deployment.table, INSTALLED, now())
     except Exception:  # CloudFormation waits an hour for an answer that never comes
         logger.exception("Could not attend to the request.")
         return False

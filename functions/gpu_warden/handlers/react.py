@@ -25,6 +25,6 @@ def handler(event: Any, context: LambdaContext) -> None:
     with invocation(context) as run:
         group, role = os.environ.get("GPU_WARDEN_SCHEDULE_GROUP"), os.environ.get("GPU_WARDEN_SCHEDULE_ROLE")
         follow_ups = (
-            FollowUps(run.warden.clients, group, role, context.invoked_function_arn) if group and role else None
+            FollowUps(run.deployment.clients, group, role, context.invoked_function_arn) if group and role else None
         )
         look_at(run, host_ids, follow_ups)

@@ -12,7 +12,7 @@ from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from gpu_warden.aws.names import NAMESPACE, SERVICE
-from gpu_warden.engine.deployment import Warden
+from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.store.settings_file import SettingsFile
 
@@ -22,10 +22,10 @@ logger = Logger(service=SERVICE)
 
 
 @cache
-def deployment() -> Warden:
+def deployment() -> Deployment:
     settings = SettingsFile.read(os.environ.get("GPU_WARDEN_CONFIG")).settings
     session = boto3.Session(region_name=os.environ.get("AWS_REGION"))
-    return Warden(settings, session, os.environ["GPU_WARDEN_TABLE"], os.environ["GPU_WARDEN_SLACK_SECRET"])
+    return Deployment(settings, session, os.environ["GPU_WARDEN_TABLE"], os.environ["GPU_WARDEN_SLACK_SECRET"])
 
 
 @contextmanager

@@ -4,19 +4,19 @@ from datetime import UTC, datetime, time
 
 from gpu_warden.aws.clients import FAILURES, describe
 from gpu_warden.core.ec2 import Host
-from gpu_warden.core.formatting import dollars, spell_time
+from gpu_warden.core.formatting import dollars, format_time
 from gpu_warden.core.notice import Button
 from gpu_warden.core.parsing import Unreadable, parse_duration
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import Role, owner_of, read_policy
 from gpu_warden.core.units import DAY, HOUR, MINUTE
-from gpu_warden.engine.deployment import Warden
+from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, log, now
 from gpu_warden.kinds.host.sweep import look_at
 from gpu_warden.slack.blocks import report
 from gpu_warden.slack.requests import Request, Signed, parse_request
 from gpu_warden.slack.undelivered import Undelivered
-from gpu_warden.store.marks import first_time
+from gpu_warden.store.checkpoints import first_time
 from gpu_warden.store.table import Foreign
 
 from . import requests
@@ -28,10 +28,10 @@ USAGE = ["/gpu-warden status", "/gpu-warden explain NAME", "/gpu-warden snooze N
 
 
 def answer(run: Run, signed: Signed) -> None:
-    slack = run.warden.slack()
+    slack = run.deployment.slack()
     # It is checked again, since whoever may invoke this function need not be Slack.
     if not signed.is_genuine(slack.credentials.signing_secret) or not first_time(
-        run.warden.table, signed.signature, now()
+        run.deployment.table, signed.signature, now()
     ):
         log.warning("Ignored a Slack request that is forged, old or repeated.")
         return
@@ -54,68 +54,68 @@ def answer(run: Run, signed: Signed) -> None:
 
 
 def _click(run: Run, request: Request) -> list[str]:
-    warden, by = run.warden, f"Slack user {request.user}"
+    deployment, by = run.deployment, f"Slack user {request.user}"
     if request.verb not in tuple(Button) or len(request.words) != 2 or not request.words[1].isdecimal():
         raise Refused("That button is not one of gpu-warden's.")
-    subject, sent = find(warden, request.words[0]), datetime.fromtimestamp(int(request.words[1][:10]), UTC)
+    resource, sent = find(deployment, request.words[0]), datetime.fromtimestamp(int(request.words[1][:10]), UTC)
     if request.verb in (Button.SNOOZE, Button.SNOOZE_MORNING):
         return _snooze(
-            run, subject, now() + 2 * HOUR if request.verb == Button.SNOOZE else _morning(warden, subject), by
+            run, resource, now() + 2 * HOUR if request.verb == Button.SNOOZE else _morning(deployment, resource), by
         )
-    host = _owned(warden, subject, request.user)
+    host = _owned(deployment, resource, request.user)
     if request.verb == Button.START:
-        requests.start(warden, host, sent, by)
-        return [f"{subject.label} is starting. A scarce GPU type may not come back at once."]
-    requests.hasten_stop(warden, host, sent, by)
+        requests.start(deployment, host, sent, by)
+        return [f"{resource.label} is starting. A scarce GPU type may not come back at once."]
+    requests.hasten_stop(deployment, host, sent, by)
     look_at(run, [host.id])
-    record = warden.hosts.get(host.id)
+    record = deployment.hosts.get(host.id)
     if record and record.state.stop:
-        return [f"{subject.label} is stopping."]
-    return [f"{subject.label} was not stopped. {explain(run, subject).outcome.reason}"]
+        return [f"{resource.label} is stopping."]
+    return [f"{resource.label} was not stopped. {explain(run, resource).decision.reason}"]
 
 
 def _command(run: Run, request: Request) -> list[str]:
-    zone, words = run.warden.settings.timezone, request.words
+    zone, words = run.deployment.settings.timezone, request.words
     if request.verb == "status":
         rows = [
-            f"{one.subject.label}: {one.verdict}, {dollars(one.subject.hourly, '/h')}"
-            + (f", next at {spell_time(one.deadline, zone)}" if one.deadline else "")
+            f"{one.resource.label}: {one.verdict}, {dollars(one.resource.hourly, '/h')}"
+            + (f", next at {format_time(one.deadline, zone)}" if one.deadline else "")
             for one in status(run)
         ]
         return rows[:MOST_ROWS] + [f"And {len(rows) - MOST_ROWS:,} cheaper ones."] * (len(rows) > MOST_ROWS) or [
             "Nothing has opted in."
         ]
     if request.verb == "explain" and words:
-        why = explain(run, find(run.warden, " ".join(words)))
-        past = [f"{spell_time(entry.at, zone)} {entry.event}: {entry.reason}" for entry in why.history[-5:]]
-        return [f"{why.outcome.subject.label}: {why.outcome.verdict}. {why.outcome.reason}", why.prospect, *past]
+        why = explain(run, find(run.deployment, " ".join(words)))
+        past = [f"{format_time(entry.at, zone)} {entry.event}: {entry.reason}" for entry in why.history[-5:]]
+        return [f"{why.decision.resource.label}: {why.decision.verdict}. {why.decision.reason}", why.next_steps, *past]
     if request.verb == "snooze" and len(words) > 1:
         try:
             span = parse_duration(" ".join(words[1:]), MINUTE, LONGEST_SNOOZE)
         except Unreadable as cause:
             raise Refused(f'"{" ".join(words[1:])}" will not do: {cause}.') from None
-        return _snooze(run, find(run.warden, words[0]), now() + span, f"Slack user {request.user}")
+        return _snooze(run, find(run.deployment, words[0]), now() + span, f"Slack user {request.user}")
     return USAGE
 
 
-def _snooze(run: Run, subject: Subject, until: datetime, by: str) -> list[str]:
-    held = requests.snooze(run.warden, subject, until, by)
-    if subject.id.startswith("i-"):
-        look_at(run, [subject.id])  # which rewrites its warning at once
-    return [requests.confirmation(run.warden, subject, held)]
+def _snooze(run: Run, resource: Resource, until: datetime, by: str) -> list[str]:
+    held = requests.snooze(run.deployment, resource, until, by)
+    if resource.id.startswith("i-"):
+        look_at(run, [resource.id])  # which rewrites its warning at once
+    return [requests.confirmation(run.deployment, resource, held)]
 
 
-def _morning(warden: Warden, subject: Subject) -> datetime:
+def _morning(deployment: Deployment, resource: Resource) -> datetime:
     """Its next opening, or else nine o'clock."""
-    zone = warden.settings.timezone
-    hours = read_policy(subject.tags, tuple(Role), zone, now()).hours
+    zone = deployment.settings.timezone
+    hours = read_policy(resource.tags, tuple(Role), zone, now()).hours
     nine = datetime.combine(now().astimezone(zone).date(), MORNING, zone)
     return (hours and hours.next_opening(now())) or (nine if nine > now() else nine + DAY)
 
 
-def _owned(warden: Warden, subject: Subject, user: str) -> Host:
-    for host in warden.instances.by_id([subject.id]):
-        if user in warden.settings.slack.admins or user == warden.slack().member(owner_of(host.tags)):
+def _owned(deployment: Deployment, resource: Resource, user: str) -> Host:
+    for host in deployment.instances.by_id([resource.id]):
+        if user in deployment.settings.slack.admins or user == deployment.slack().member(owner_of(host.tags)):
             return host
-        raise Refused(f"Only the owner of {subject.label} or an admin may stop or start it. Anyone may snooze it.")
-    raise Refused(f"{subject.label} no longer exists.")
+        raise Refused(f"Only the owner of {resource.label} or an admin may stop or start it. Anyone may snooze it.")
+    raise Refused(f"{resource.label} no longer exists.")

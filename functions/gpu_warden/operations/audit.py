@@ -84,7 +84,7 @@ class Auditor:
             self.progress(0, 1)
             if notebook := self.attempt(notebook_id, read):
                 gpus = self.account.instances.gpus_of_ml(notebook.type) or 1
-                yield self._line(Usage(notebook.subject(), "notebook", self.account.clients.region, gpus))
+                yield self._line(Usage(notebook.resource(), "notebook", self.account.clients.region, gpus))
 
     def _disks(self, hosts: Sequence[tuple[Host, Hardware]]) -> Iterator[Disks]:
         for host, _ in hosts:
@@ -92,7 +92,7 @@ class Auditor:
                 volumes = self.account.instances.volume_sizes(host)
                 cost = total(times(self.account.prices.storage(kind), size) for kind, size in volumes)
                 yield Disks(
-                    host.subject(None),
+                    host.resource(None),
                     self.account.clients.region,
                     host.stopped_at,
                     sum(size for _, size in volumes),
@@ -133,4 +133,4 @@ def read_pasts(account: Account) -> Iterator[Past]:
         activity = account.host_metrics.activity({host.id: host.vcpus or hardware.vcpus}, end - BACKTEST_SPAN, end)
         stoppable = not (host.prepaid or manager_of(host))
         minutes = signal[host.id].minutes if stoppable and not activity[host.id].failed else ()
-        yield Past(host.subject(None).label, hardware.gpus, minutes, account.prices.of_host(host), activity[host.id])
+        yield Past(host.resource(None).label, hardware.gpus, minutes, account.prices.of_host(host), activity[host.id])

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpu_warden.aws.costs import daily_gpu_spend
 from gpu_warden.core.ec2 import Hardware, Host, Power
-from gpu_warden.core.formatting import dollars, plural, spell_time
+from gpu_warden.core.formatting import dollars, format_time, plural
 from gpu_warden.core.money.audit import Audit
 from gpu_warden.core.money.ledger import minutes_to_stop
 from gpu_warden.core.money.spend import TRAILING_DAYS, spend_up_to
@@ -20,7 +20,7 @@ from gpu_warden.kinds.job.rules.findings import RECENT, problems
 from gpu_warden.kinds.job.rules.tasks import Task
 from gpu_warden.slack.blocks import report
 from gpu_warden.slack.undelivered import Undelivered
-from gpu_warden.store.marks import allow_again, first_time
+from gpu_warden.store.checkpoints import allow_again, first_time
 
 from .audit import Auditor, gpu_hosts
 from .savings import savings_between
@@ -30,20 +30,20 @@ MOST_AUDITED, MOST_NAMED, LONG_SNOOZE = 200, 5, 2 * DAY
 
 def post_digest(run: Run, account_id: str) -> dict[str, float]:
     """Returns the figures for the dashboard."""
-    warden = run.warden
-    today = f"digest {now().astimezone(warden.settings.timezone):%Y-%m-%d}"
-    if not first_time(warden.table, today, now()):
+    deployment = run.deployment
+    today = f"digest {now().astimezone(deployment.settings.timezone):%Y-%m-%d}"
+    if not first_time(deployment.table, today, now()):
         return {}
     digest = _Digest(run, account_id)
     parts = {title: lines for title, write in digest.parts().items() if (lines := digest.written(title, write))}
     log.info("The digest.", extra={"digest": parts})
     try:
-        if warden.settings.slack.enabled:
-            warden.slack().post(report(f"gpu-warden: {warden.clients.region} digest", parts))
+        if deployment.settings.slack.enabled:
+            deployment.slack().post(report(f"gpu-warden: {deployment.clients.region} digest", parts))
     except Undelivered as why:
         run.counts["SlackUndelivered"] += 1
         log.error("The digest was not delivered: %s", why)
-        allow_again(warden.table, today)
+        allow_again(deployment.table, today)
     return digest.figures
 
 
@@ -71,29 +71,29 @@ class _Digest:
 
     @cached_property
     def _running(self) -> list[tuple[Host, Hardware]]:
-        hosts = [pair for pair in gpu_hosts(self.run.warden) if pair[0].power is Power.RUNNING]
-        return sorted(hosts, key=lambda pair: -(self.run.warden.prices.of_host(pair[0]) or 0))
+        hosts = [pair for pair in gpu_hosts(self.run.deployment) if pair[0].power is Power.RUNNING]
+        return sorted(hosts, key=lambda pair: -(self.run.deployment.prices.of_host(pair[0]) or 0))
 
     @cached_property
     def _audit(self) -> Audit:
-        auditor = Auditor(self.run.warden)
+        auditor = Auditor(self.run.deployment)
         return Audit(auditor.end, auditor.hosts(self._running[:MOST_AUDITED]))
 
     @cached_property
     def _records(self) -> list[Record[Any]]:
-        return [record for kind in self.run.warden.all_records for record in kind.load().records.values()]
+        return [record for kind in self.run.deployment.all_records for record in kind.load().records.values()]
 
     def _saved(self) -> Iterator[str]:
-        warden, end = self.run.warden, now()
-        day, month = (savings_between(warden, end - span, end) for span in (DAY, 30 * DAY))
+        deployment, end = self.run.deployment, now()
+        day, month = (savings_between(deployment, end - span, end) for span in (DAY, 30 * DAY))
         self.figures["SavedDollars"] = day.net
-        if spans := minutes_to_stop(warden.history.between(end - 7 * DAY, end)):
+        if spans := minutes_to_stop(deployment.history.between(end - 7 * DAY, end)):
             self.figures["MinutesToStop"] = fmean(spans)
         unpriced = f" Another {month.unpriced_hours:,.0f} hours have no known price." * bool(month.unpriced_hours)
         yield f"{dollars(day.net)} in the last day and {dollars(month.net)} in 30, net, at list prices.{unpriced}"
 
     def _spent(self) -> Iterator[str]:
-        prices = [self.run.warden.prices.of_host(host) for host, _ in self._running]
+        prices = [self.run.deployment.prices.of_host(host) for host, _ in self._running]
         unknown = f" {plural(prices.count(None), 'host')} of unknown price left out." * (None in prices)
         rate = dollars(24 * sum(filter(None, prices)), " a day")
         yield f"{plural(len(prices), 'GPU host')} running now, at {rate}.{unknown}"
@@ -102,11 +102,11 @@ class _Digest:
             yield f"Their GPUs averaged {self._audit.percent:.0f}% this week: {dollars(effective)} an hour of work."
 
     def _billed(self) -> Iterator[str]:
-        settings, today = self.run.warden.settings.digest, now().date()
+        settings, today = self.run.deployment.settings.digest, now().date()
         if not settings.cost_explorer:
             return
         daily = daily_gpu_spend(
-            self.run.warden.clients, self.account_id, today - (TRAILING_DAYS + 1) * DAY, today, settings.by
+            self.run.deployment.clients, self.account_id, today - (TRAILING_DAYS + 1) * DAY, today, settings.by
         )
         spend, budget = spend_up_to(daily, today, settings.by), settings.monthly_budget
         self.figures["MonthSpend"] = spend.month
@@ -119,39 +119,45 @@ class _Digest:
         outside = [
             line
             for line in self._audit.ranked()
-            if line.remedy.monthly and line.waste and not is_silenced(line.subject.tags)
-            if value_of(line.subject.tags, ROLE) not in (Role.DEV, Role.TRAINING)
+            if line.remedy.monthly and line.waste and not is_silenced(line.resource.tags)
+            if value_of(line.resource.tags, ROLE) not in (Role.DEV, Role.TRAINING)
         ]
         for line in outside[:3]:
-            subject, remedy, saving = line.subject, line.remedy, dollars(line.remedy.monthly, " a month")
-            yield f"{subject.label} ({subject.id}): {remedy.pattern}, {saving}. {remedy.action}"
+            resource, remedy, saving = line.resource, line.remedy, dollars(line.remedy.monthly, " a month")
+            yield f"{resource.label} ({resource.id}): {remedy.pattern}, {saving}. {remedy.action}"
 
     def _jobs(self) -> Iterator[str]:
-        tasks = [Task(one.subject, one.state.attempts) for one in self.run.warden.task_records.load().records.values()]
+        tasks = [
+            Task(one.resource, one.state.attempts) for one in self.run.deployment.task_records.load().records.values()
+        ]
         found = [
             (task, one)
             for task in tasks
-            if not is_silenced(task.subject.tags)
+            if not is_silenced(task.resource.tags)
             for one in problems(task, now() - RECENT)
         ]
         for task, problem in sorted(found, key=lambda pair: -(pair[1].dollars or 0))[:3]:
-            yield f"{task.subject.label} {problem.headline}. {problem.reason}"
+            yield f"{task.resource.label} {problem.headline}. {problem.reason}"
 
     def _findings(self) -> Iterator[str]:
-        dearest = sorted(self._records, key=lambda record: -(record.subject.hourly or 0))
-        return _first([f"{one.subject.label} {notice.headline}." for one in dearest for notice in one.findings])
+        most_expensive_first = sorted(self._records, key=lambda record: -(record.resource.hourly or 0))
+        return _first(
+            [f"{one.resource.label} {notice.headline}." for one in most_expensive_first for notice in one.findings]
+        )
 
     def _snoozes(self) -> Iterator[str]:
-        zone, lines = self.run.warden.settings.timezone, []
-        stored = {record.subject.id: record.snooze_until for record in self._records}
-        subjects = {
-            record.subject.id: record.subject for record in self._records if not record.subject.id.startswith("i-")
+        zone, lines = self.run.deployment.settings.timezone, []
+        stored = {record.resource.id: record.snooze_until for record in self._records}
+        resources = {
+            record.resource.id: record.resource for record in self._records if not record.resource.id.startswith("i-")
         }
-        subjects |= {host.id: host.subject(self.run.warden.prices.of_host(host)) for host, _ in self._running}
-        for subject in sorted(subjects.values(), key=lambda one: -(one.hourly or 0)):
-            until = latest(stored.get(subject.id), read_policy(subject.tags, tuple(Role), zone, now()).snooze_until)
+        resources |= {host.id: host.resource(self.run.deployment.prices.of_host(host)) for host, _ in self._running}
+        for resource in sorted(resources.values(), key=lambda one: -(one.hourly or 0)):
+            until = latest(stored.get(resource.id), read_policy(resource.tags, tuple(Role), zone, now()).snooze_until)
             if until and until - now() > LONG_SNOOZE:
-                lines.append(f"{subject.label}, at {dollars(subject.hourly, '/h')}, until {spell_time(until, zone)}.")
+                lines.append(
+                    f"{resource.label}, at {dollars(resource.hourly, '/h')}, until {format_time(until, zone)}."
+                )
         return _first(lines)
 
 

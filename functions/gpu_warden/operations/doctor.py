@@ -7,21 +7,21 @@ from typing import Any
 from gpu_warden.aws.clients import FAILURES, describe, fails_every_call
 from gpu_warden.aws.metrics import Query
 from gpu_warden.aws.names import AGENT_CONFIG, NAMESPACE, SERVICE
-from gpu_warden.core.decision import Outcome
+from gpu_warden.core.decision import Decision
 from gpu_warden.core.ec2 import Power
-from gpu_warden.core.formatting import spell_duration
+from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.idleness import Unknown, gpu_quiet
 from gpu_warden.core.units import HOUR, MINUTE
-from gpu_warden.engine.deployment import Warden
+from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.metrics import UTILIZATION
-from gpu_warden.kinds.host.rules.decision import Decision
-from gpu_warden.kinds.host.rules.observation import Sight
+from gpu_warden.kinds.host.rules.decision import HostDecision
+from gpu_warden.kinds.host.rules.observation import HostObservation
 from gpu_warden.slack.blocks import report
 from gpu_warden.slack.client import Slack
 from gpu_warden.slack.undelivered import Undelivered
+from gpu_warden.store.checkpoints import INSTALLED, read_checkpoint
 from gpu_warden.store.control import read_control
-from gpu_warden.store.marks import INSTALLED, read_mark
 
 from .overview import status
 
@@ -37,11 +37,11 @@ class Check:
     fix: str = ""  # empty if it passed
 
 
-def check_up(run: Run, test_message: bool) -> Iterator[Check]:
+def doctor(run: Run, test_message: bool) -> Iterator[Check]:
     parts: dict[str, Callable[[], Iterator[Check]]] = {
-        "stack": lambda: _stack(run.warden),
-        "sweeps": lambda: _sweeps(run.warden),
-        "Slack": lambda: _slack(run.warden, test_message),
+        "stack": lambda: _stack(run.deployment),
+        "sweeps": lambda: _sweeps(run.deployment),
+        "Slack": lambda: _slack(run.deployment, test_message),
         "resources": lambda: _resources(run),
     }
     for name, check in parts.items():
@@ -61,9 +61,12 @@ def _unreadable(name: str, why: str) -> Check:
     return Check(name, f"It could not be checked. {why}", "Use credentials with the rights in docs/permissions.md.")
 
 
-def _stack(warden: Warden) -> Iterator[Check]:
-    control, dry = read_control(warden.table), " It is on a dry run, and changes nothing." * warden.settings.dry_run
-    found = f"Its table is {warden.table.name}, in {warden.clients.region}.{dry}"
+def _stack(deployment: Deployment) -> Iterator[Check]:
+    control, dry = (
+        read_control(deployment.table),
+        " It is on a dry run, and changes nothing." * deployment.settings.dry_run,
+    )
+    found = f"Its table is {deployment.table.name}, in {deployment.clients.region}.{dry}"
     yield (
         Check("stack", f"It was paused by {control.by}.", "gpu-warden resume")
         if control.paused
@@ -71,15 +74,15 @@ def _stack(warden: Warden) -> Iterator[Check]:
     )
 
 
-def _sweeps(warden: Warden) -> Iterator[Check]:
+def _sweeps(deployment: Deployment) -> Iterator[Check]:
     queries = [Query(NAMESPACE, name, (("service", SERVICE),), "Sum") for name in ("Sweeps", "Failures")]
-    readings = warden.metrics.read(queries, now() - HOUR, now() + MINUTE, MINUTE)
+    readings = deployment.metrics.read(queries, now() - HOUR, now() + MINUTE, MINUTE)
     sweeps, failures = (readings[query] for query in queries)
     if sweeps is None or failures is None:
         yield _unreadable("sweeps", "CloudWatch would not give the stack's metrics.")
     elif sweeps and now() - sweeps[-1].at <= SWEEP_OVERDUE:
-        yield Check("sweeps", f"The last one finished {spell_duration(now() - sweeps[-1].at)} ago.")
-    elif (installed := read_mark(warden.table, INSTALLED)) and now() - installed < SWEEP_OVERDUE:
+        yield Check("sweeps", f"The last one finished {format_duration(now() - sweeps[-1].at)} ago.")
+    elif (installed := read_checkpoint(deployment.table, INSTALLED)) and now() - installed < SWEEP_OVERDUE:
         yield Check("sweeps", "The stack is new, and its first sweep is still to show.")
     else:
         yield Check("sweeps", "None has finished for 15 minutes.", f"Check that its schedule is enabled. {_LOGS}")
@@ -87,21 +90,21 @@ def _sweeps(warden: Warden) -> Iterator[Check]:
         yield Check("errors", f"The functions counted {count:.0f} failures in the last hour.", _LOGS)
 
 
-def _slack(warden: Warden, test_message: bool) -> Iterator[Check]:
-    if not warden.settings.slack.enabled:
+def _slack(deployment: Deployment, test_message: bool) -> Iterator[Check]:
+    if not deployment.settings.slack.enabled:
         yield Check("Slack", "It is turned off, so warnings go only to the log.")
         return
     try:
-        slack = warden.slack()
+        slack = deployment.slack()
         if test_message:
-            prove(slack, warden.clients.region)
+            prove(slack, deployment.clients.region)
     except Undelivered as why:
         yield Check("Slack", f"Nothing is stopped, because {why}.", "gpu-warden connect-slack")
         return
     refused = Query(NAMESPACE, "SlackUndelivered", (("service", SERVICE),), "Sum")
-    if not test_message and warden.metrics.read([refused], now() - 10 * MINUTE, now() + MINUTE, MINUTE)[refused]:
+    if not test_message and deployment.metrics.read([refused], now() - 10 * MINUTE, now() + MINUTE, MINUTE)[refused]:
         yield Check("Slack", "It refused a message in the last ten minutes.", "gpu-warden doctor --test-message")
-    elif warden.settings.slack.app and not slack.credentials.signing_secret:
+    elif deployment.settings.slack.app and not slack.credentials.signing_secret:
         yield Check("Slack", "There is no signing secret, so every click is refused.", "gpu-warden connect-slack")
     else:
         yield Check(
@@ -110,35 +113,37 @@ def _slack(warden: Warden, test_message: bool) -> Iterator[Check]:
 
 
 def _resources(run: Run) -> Iterator[Check]:
-    outcomes = status(run)
-    for outcome in outcomes:
-        name = " ".join(dict.fromkeys((outcome.subject.label, outcome.subject.id)))
-        faults = [Check(name, found, fix) for found, fix in _faults(run.warden, outcome)]
-        yield from faults or [Check(name, f"{outcome.verdict}.")]
+    decisions = status(run)
+    for decision in decisions:
+        name = " ".join(dict.fromkeys((decision.resource.label, decision.resource.id)))
+        faults = [Check(name, found, fix) for found, fix in _faults(run.deployment, decision)]
+        yield from faults or [Check(name, f"{decision.verdict}.")]
     yield from (_unreadable("resources", problem) for problem in dict.fromkeys(run.problems))
-    if not outcomes and not run.problems:
+    if not decisions and not run.problems:
         yield Check("resources", "Nothing has opted in yet; `gpu-warden enroll ID` does that.")
 
 
-def _faults(warden: Warden, outcome: Outcome[Any]) -> Iterator[tuple[str, str]]:
-    for notice in outcome.findings:
+def _faults(deployment: Deployment, decision: Decision[Any]) -> Iterator[tuple[str, str]]:
+    for notice in decision.findings:
         if notice.key.partition(":")[0] in _FAULTS:
             yield notice.reason, "Correct the tag as shown." if notice.key.startswith("tag") else notice.advice or _LOGS
-    if not isinstance(outcome, Decision) or outcome.sight.host.power is not Power.RUNNING:
+    if not isinstance(decision, HostDecision) or decision.observation.host.power is not Power.RUNNING:
         return
-    sight = outcome.sight
-    gpu = sight.recent_gpu and gpu_quiet(sight.recent_gpu, sight.host.booted, sight.settings.idle, sight.now)
+    observation = decision.observation
+    gpu = observation.recent_gpu and gpu_quiet(
+        observation.recent_gpu, observation.host.booted, observation.settings.idle, observation.now
+    )
     if isinstance(gpu, Unknown):
-        yield f"It cannot be judged: {gpu.cause}.", _metrics_fix(warden, sight)
-    elif outcome.verdict == "unknown":
-        yield outcome.reason, "Wait: it is judged again once a whole window of readings has arrived."
+        yield f"It cannot be judged: {gpu.cause}.", _metrics_fix(deployment, observation)
+    elif decision.verdict == "unknown":
+        yield decision.reason, "Wait: it is judged again once a whole window of readings has arrived."
 
 
-def _metrics_fix(warden: Warden, sight: Sight) -> str:
-    host, namespace = sight.host, warden.settings.metrics.namespace
-    if sight.hardware and sight.hardware.maker != "NVIDIA":
+def _metrics_fix(deployment: Deployment, observation: HostObservation) -> str:
+    host, namespace = observation.host, deployment.settings.metrics.namespace
+    if observation.hardware and observation.hardware.maker != "NVIDIA":
         return "Only NVIDIA cards can be measured. Give it hours, and set dev.hours_without_gpu_metrics = true."
-    spaces = {series.namespace for series in warden.metrics.series({"InstanceId": host.id}, name=UTILIZATION)}
+    spaces = {series.namespace for series in deployment.metrics.series({"InstanceId": host.id}, name=UTILIZATION)}
     if spaces and namespace not in spaces:
         return f'Its agent publishes elsewhere. Set metrics.namespace = "{min(spaces)}", and deploy.'
     if spaces:
@@ -147,7 +152,7 @@ def _metrics_fix(warden: Warden, sight: Sight) -> str:
             "then: sudo systemctl restart amazon-cloudwatch-agent"
         )
     role = "Attach the stack's GpuWardenHostPolicyArn output to the host's role."
-    if warden.settings.metrics.install_agent:
+    if deployment.settings.metrics.install_agent:
         return f"{role} The rollout also needs AmazonSSMManagedInstanceCore there; State Manager shows its result."
     return (
         f"{role} Then set metrics.install_agent = true and deploy, or install the CloudWatch agent and run: "

@@ -9,7 +9,7 @@ from gpu_warden.aws.clients import FAILURES, describe
 from gpu_warden.core.ec2 import manager_in
 from gpu_warden.core.hours import DAY_MINUTES
 from gpu_warden.core.parsing import DASHES, Unreadable, suggest
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import (
     ENDPOINT_ROLES,
     HOST_ROLES,
@@ -42,18 +42,18 @@ class Terms:
 
 @dataclass(frozen=True)
 class Enrolment:
-    subject: Subject
+    resource: Resource
     tags: dict[str, str]  # only those that change
     note: str = ""
 
 
-def candidates(account: Account, names: Sequence[str], filters: Sequence[str]) -> list[Subject]:
+def candidates(account: Account, names: Sequence[str], filters: Sequence[str]) -> list[Resource]:
     pairs = [one.partition("=") for one in filters]
     if not (names or pairs) or not all(key.strip() and value.strip() for key, _, value in pairs):
         raise Refused("Name what to enroll: ids, or a filter such as --tag team=vision.")
-    known = [host.subject(None) for host, _ in gpu_hosts(account)]
+    known = [host.resource(None) for host, _ in gpu_hosts(account)]
     if not names or not all(_called(known, name) for name in names):
-        known += [Subject(ENDPOINT + name, name, tags=tags) for name, tags in account.endpoints.listed().items()]
+        known += [Resource(ENDPOINT + name, name, tags=tags) for name, tags in account.endpoints.listed().items()]
     named = [_only(known, name, account.clients.region) for name in names] or known
     chosen = [one for one in named if all(value_of(one.tags, key) == value.strip().lower() for key, _, value in pairs)]
     if names and (left := [one.label for one in named if one not in chosen]):
@@ -63,35 +63,35 @@ def candidates(account: Account, names: Sequence[str], filters: Sequence[str]) -
     return list({one.id: one for one in chosen}.values())
 
 
-def enrolment(subject: Subject, terms: Terms) -> Enrolment:
+def enrolment(resource: Resource, terms: Terms) -> Enrolment:
     """A role that someone has chosen already, `off` included, changes only if another is asked for."""
-    is_endpoint = subject.id.startswith(ENDPOINT)
-    role = terms.role or subject.tags.get(ROLE) or (Role.INFERENCE if is_endpoint else Role.DEV)
-    hours, note = _hours(subject, terms)
+    is_endpoint = resource.id.startswith(ENDPOINT)
+    role = terms.role or resource.tags.get(ROLE) or (Role.INFERENCE if is_endpoint else Role.DEV)
+    hours, note = _hours(resource, terms)
     asked = {
         ROLE: role.lower(),
         HOURS: hours,
         IDLE_AFTER: None if is_endpoint else terms.idle_after,
         OWNER: terms.owner,
     }
-    tags = {key: value.strip() for key, value in asked.items() if value and value.strip() != subject.tags.get(key)}
+    tags = {key: value.strip() for key, value in asked.items() if value and value.strip() != resource.tags.get(key)}
     policy = read_policy(
-        {**subject.tags, **tags}, ENDPOINT_ROLES if is_endpoint else HOST_ROLES, ZoneInfo("UTC"), now()
+        {**resource.tags, **tags}, ENDPOINT_ROLES if is_endpoint else HOST_ROLES, ZoneInfo("UTC"), now()
     )
     if policy.problem:
-        raise Refused(f"Nothing was written. {subject.label}: {policy.problem}")
+        raise Refused(f"Nothing was written. {resource.label}: {policy.problem}")
     if not policy.role and not terms.role:
-        return Enrolment(subject, {}, "Someone opted it out; --role overrules that.")
-    return Enrolment(subject, tags, " ".join(filter(None, (note, *_surprises(subject, policy, terms)))))
+        return Enrolment(resource, {}, "Someone opted it out; --role overrules that.")
+    return Enrolment(resource, tags, " ".join(filter(None, (note, *_surprises(resource, policy, terms)))))
 
 
-def _surprises(subject: Subject, policy: Policy, terms: Terms) -> Iterator[str]:
-    if manager := manager_in(subject.tags):
+def _surprises(resource: Resource, policy: Policy, terms: Terms) -> Iterator[str]:
+    if manager := manager_in(resource.tags):
         yield f"It belongs to {manager}, so it is only reported."
     elif policy.role is Role.TRAINING:
         when = "soon: it is marked finished already" if policy.marker else "once finished or abandoned"
         yield f"It is terminated {when}."
-    if terms.idle_after and subject.id.startswith(ENDPOINT):
+    if terms.idle_after and resource.id.startswith(ENDPOINT):
         yield "--idle-after does not apply to endpoints."
     spans = policy.hours.spans if terms.hours and policy.hours else ()
     if any(opens % DAY_MINUTES + closes - opens > DAY_MINUTES for opens, closes in spans):
@@ -101,32 +101,32 @@ def _surprises(subject: Subject, policy: Policy, terms: Terms) -> Iterator[str]:
 def apply(account: Account, plan: Enrolment) -> str:
     """Returns AWS's refusal, if there is one."""
     try:
-        if plan.subject.id.startswith(ENDPOINT):
-            account.endpoints.tag(plan.subject.name, plan.tags)
+        if plan.resource.id.startswith(ENDPOINT):
+            account.endpoints.tag(plan.resource.name, plan.tags)
         else:
-            account.instances.tag(plan.subject.id, plan.tags)
+            account.instances.tag(plan.resource.id, plan.tags)
     except FAILURES as error:
-        return f"{plan.subject.label} was not tagged: {describe(error)}"
+        return f"{plan.resource.label} was not tagged: {describe(error)}"
     return ""
 
 
-def _hours(subject: Subject, terms: Terms) -> tuple[str, str]:
+def _hours(resource: Resource, terms: Terms) -> tuple[str, str]:
     if terms.hours:  # in the only spelling that SageMaker's tags allow
         windows = re.sub(r"\s*;\s*|(?<=:\d\d)\s*,\s*", " / ", terms.hours.translate(DASHES))
         return re.sub(r"\s*,\s*", "+", re.sub(r"(?i)\s*[,/]\s*(?=stop[-_ ]only)", " ", windows)), ""
-    if not terms.translate or OFFHOURS not in subject.tags or HOURS in subject.tags:
+    if not terms.translate or OFFHOURS not in resource.tags or HOURS in resource.tags:
         return "", ""
     try:
-        return translate(subject.tags[OFFHOURS]), f"Hours are from {OFFHOURS}. Remove that tag, or both tools act."
+        return translate(resource.tags[OFFHOURS]), f"Hours are from {OFFHOURS}. Remove that tag, or both tools act."
     except Unreadable as cause:
         return "", f"{OFFHOURS} was not translated: {cause}."
 
 
-def _called(known: Sequence[Subject], name: str) -> list[Subject]:
+def _called(known: Sequence[Resource], name: str) -> list[Resource]:
     return [one for one in known if name.strip().lower() in (one.id.lower(), one.name.lower())]
 
 
-def _only(known: Sequence[Subject], name: str, region: str) -> Subject:
+def _only(known: Sequence[Resource], name: str, region: str) -> Resource:
     found = _called(known, name)
     if not found:
         raise Refused(

@@ -19,12 +19,12 @@ class JobReport:
     workloads: list[Workload]
 
     @property
-    def dearest(self) -> list[Summary]:
-        return sorted(self.tasks, key=lambda task: (-(task.dollars or 0), task.subject.id))
+    def most_expensive_first(self) -> list[Summary]:
+        return sorted(self.tasks, key=lambda task: (-(task.dollars or 0), task.resource.id))
 
     @property
     def findings(self) -> list[tuple[Summary, Problem]]:
-        found = [(task, problem) for task in self.dearest for problem in task.problems]
+        found = [(task, problem) for task in self.most_expensive_first for problem in task.problems]
         return sorted(found, key=lambda pair: -(pair[1].dollars or 0))
 
 

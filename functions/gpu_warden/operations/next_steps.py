@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gpu_warden.core.decision import Outcome
-from gpu_warden.core.formatting import spell_duration
-from gpu_warden.kinds.host.rules.decision import Decision
+from gpu_warden.core.decision import Decision
+from gpu_warden.core.formatting import format_duration
+from gpu_warden.kinds.host.rules.decision import HostDecision
 from gpu_warden.kinds.host.rules.warning import standing_obstacle
 
 _KEEPING = "A snooze or taking its gpu-warden tag off keeps it up"
@@ -23,15 +23,15 @@ _BY_VERDICT = {
 }
 
 
-def prospect(outcome: Outcome[Any]) -> str:
-    verdict, is_host = outcome.verdict, isinstance(outcome, Decision)
-    if isinstance(outcome, Decision) and (obstacle := standing_obstacle(outcome.sight)):
+def next_steps(decision: Decision[Any]) -> str:
+    verdict, is_host = decision.verdict, isinstance(decision, HostDecision)
+    if isinstance(decision, HostDecision) and (obstacle := standing_obstacle(decision.observation)):
         return f"It is never stopped, because {obstacle}."
-    if isinstance(outcome, Decision) and verdict in ("working", "quiet"):
-        window = spell_duration(outcome.sight.window_at(outcome.now))
+    if isinstance(decision, HostDecision) and verdict in ("working", "quiet"):
+        window = format_duration(decision.observation.window_at(decision.now))
         return f"It stops, after a warning, once all four signals have stayed under their thresholds for {window}."
     if verdict in ("due", "warned", "finishing", "kept"):
         return f"{_KEEPING}{', and so does any GPU work' * is_host}."
     if verdict.startswith("would be"):
         return "It is acted on once it has a role other than watch, and the stack is neither paused nor on a dry run."
-    return _BY_VERDICT.get(verdict, "Only what its reason names.").format(id=outcome.subject.id)
+    return _BY_VERDICT.get(verdict, "Only what its reason names.").format(id=decision.resource.id)

@@ -3,28 +3,28 @@
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.tags import FINISHED
-from gpu_warden.engine.deployment import Warden
+from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.rules.state import Blueprint
 
 from .requests import Refused
 
 
-def restore(warden: Warden, host_id: str, by: str) -> tuple[str, Blueprint]:
+def restore(deployment: Deployment, host_id: str, by: str) -> tuple[str, Blueprint]:
     """Returns the new host's id."""
-    record = warden.hosts.get(host_id)
+    record = deployment.hosts.get(host_id)
     if not record or not (termination := record.state.termination):
         raise Refused(f"gpu-warden did not terminate {host_id}, or its snapshots expired long ago.")
-    kept = {snapshot.id for snapshot in warden.snapshots.ours()}
+    kept = {snapshot.id for snapshot in deployment.snapshots.ours()}
     if lost := [volume.snapshot for volume in termination.blueprint.volumes if volume.snapshot not in kept]:
         raise Refused(f"{host_id} cannot be restored: {', '.join(lost)} no longer exists.")
-    earlier = [one for one in warden.history.between(termination.at, now(), host_id) if one.event is Event.RESTORED]
-    for host in warden.instances.by_id([str(entry.evidence["as"]) for entry in earlier]):
+    earlier = [one for one in deployment.history.between(termination.at, now(), host_id) if one.event is Event.RESTORED]
+    for host in deployment.instances.by_id([str(entry.evidence["as"]) for entry in earlier]):
         if host.power is not Power.GONE:
             raise Refused(f"{host_id} has been restored already, as {host.id}.")
-    tags = {key: value for key, value in record.subject.tags.items() if key != FINISHED and not key.startswith("aws:")}
-    new_id = warden.snapshots.launch(host_id, record.subject.type, termination.blueprint, tags)
-    warden.history.add(
-        Entry(now(), Event.RESTORED, record.subject, f"{by} restored it as {new_id}.", {"as": new_id, "by": by})
+    tags = {key: value for key, value in record.resource.tags.items() if key != FINISHED and not key.startswith("aws:")}
+    new_id = deployment.snapshots.launch(host_id, record.resource.type, termination.blueprint, tags)
+    deployment.history.add(
+        Entry(now(), Event.RESTORED, record.resource, f"{by} restored it as {new_id}.", {"as": new_id, "by": by})
     )
     return new_id, termination.blueprint

@@ -6,13 +6,15 @@ from gpu_warden.core.money.arithmetic import MONTH_HOURS
 from gpu_warden.core.money.ledger import LOOK_BACK, Savings, credits_between
 from gpu_warden.core.money.own_cost import monthly_cost
 from gpu_warden.core.units import HOUR
-from gpu_warden.engine.deployment import Warden
-from gpu_warden.store.marks import INSTALLED, read_mark
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.store.checkpoints import INSTALLED, read_checkpoint
 
 
-def savings_between(warden: Warden, start: datetime, end: datetime) -> Savings:
-    hosts = sum(record.state.gpu_seen for record in warden.hosts.load().records.values())
-    endpoints = sum(bool(record.state.units) for record in warden.endpoint_records.load().records.values())
-    hours = max(0, (end - max(start, read_mark(warden.table, INSTALLED) or start)) / HOUR)
+def savings_between(deployment: Deployment, start: datetime, end: datetime) -> Savings:
+    hosts = sum(record.state.gpu_seen for record in deployment.hosts.load().records.values())
+    endpoints = sum(bool(record.state.units) for record in deployment.endpoint_records.load().records.values())
+    hours = max(0, (end - max(start, read_checkpoint(deployment.table, INSTALLED) or start)) / HOUR)
     own_cost = sum(monthly_cost(hosts, endpoints).values()) * hours / MONTH_HOURS
-    return Savings(start, end, credits_between(warden.history.between(start - LOOK_BACK, end), start, end), own_cost)
+    return Savings(
+        start, end, credits_between(deployment.history.between(start - LOOK_BACK, end), start, end), own_cost
+    )

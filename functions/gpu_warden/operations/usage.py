@@ -42,7 +42,12 @@ class UsageReader:
         found = []
         for host, hardware, hourly in hosts:
             usage = Usage(
-                host.subject(hourly), "host", self._region, hardware.gpus, hardware=hardware, activity=activity[host.id]
+                host.resource(hourly),
+                "host",
+                self._region,
+                hardware.gpus,
+                hardware=hardware,
+                activity=activity[host.id],
             )
             usage = replace(usage, obstacle=manager_of(host), prepaid=host.prepaid, is_spot=host.is_spot)
             found.append(
@@ -77,7 +82,7 @@ class UsageReader:
         ]
         zero = {unit.fleet: unit.can_reach_zero for unit in endpoint.units if unit.kind is not Kind.SHADOW}
         return Usage(
-            endpoint.subject(),
+            endpoint.resource(),
             "endpoint",
             self._region,
             sum(fleet.instances * (fleet.gpus or 0) for fleet in fleets),

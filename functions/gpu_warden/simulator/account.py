@@ -24,10 +24,10 @@ from moto import mock_aws
 from gpu_warden.aws.names import NAMESPACE, SECRET, SERVICE
 from gpu_warden.core.tags import ROLE
 from gpu_warden.core.units import DAY, HOUR, MINUTE
-from gpu_warden.engine.deployment import Warden
+from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
 from gpu_warden.handlers import runtime
-from gpu_warden.store.marks import INSTALLED, write_mark
+from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
 
 from .services.base import REGION, Json, arn, minute_of
 from .services.batch import Batch
@@ -117,14 +117,14 @@ class SimulatedAccount:
         self.session = boto3.Session()
         self._create_stack()
         self.deploy(self._settings)
-        write_mark(self.warden.table, INSTALLED, now())
+        write_checkpoint(self.deployment.table, INSTALLED, now())
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
     @property
-    def warden(self) -> Warden:
+    def deployment(self) -> Deployment:
         return runtime.deployment()
 
     def deploy(self, settings: str) -> None:

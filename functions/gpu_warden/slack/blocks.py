@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from gpu_warden.core.formatting import dollars, plural
 from gpu_warden.core.notice import Button, Notice, Tone
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 
 Block = dict[str, Any]
 Key = TypeVar("Key")
@@ -33,7 +33,7 @@ _LABELS = {
 
 
 class Item(NamedTuple):
-    subject: Subject
+    resource: Resource
     notice: Notice
     member: str = ""  # the owner's Slack id, to mention
 
@@ -70,9 +70,9 @@ def render(items: Sequence[Item], interactive: bool) -> Message:
         title = f"{_SIGNS[item.notice.tone]} {_title(item)}"
         blocks = [header(title), *_when(item), section(item.notice.reason)]
         blocks += [section(item.notice.advice)] if item.notice.advice else []
-        blocks += [context(_particulars(item.subject)), *_buttons(item, interactive)]
+        blocks += [context(_particulars(item.resource)), *_buttons(item, interactive)]
         return Message(
-            escape(f"{title} ({dollars(item.subject.hourly, '/h')})" if item.subject.type else title), blocks
+            escape(f"{title} ({dollars(item.resource.hourly, '/h')})" if item.resource.type else title), blocks
         )
     tone = items[0].notice.tone
     title = f"{_SIGNS[tone]} gpu-warden: {plural(len(items), _NOUNS[tone])}"
@@ -106,17 +106,17 @@ def pack(items: Iterable[tuple[Key, Item]], interactive: bool) -> list[list[Key]
 
 
 def _brief(item: Item, interactive: bool) -> list[Block]:
-    lines = (f"{_title(item)} · {_particulars(item.subject)}", _shorten(item.notice.reason, 1200), item.notice.advice)
+    lines = (f"{_title(item)} · {_particulars(item.resource)}", _shorten(item.notice.reason, 1200), item.notice.advice)
     return [section("\n".join(filter(None, lines))), *_when(item), *_buttons(item, interactive)]
 
 
 def _title(item: Item) -> str:
-    return f"{_shorten(' '.join(item.subject.label.split()), 70)} {item.notice.headline}"
+    return f"{_shorten(' '.join(item.resource.label.split()), 70)} {item.notice.headline}"
 
 
-def _particulars(subject: Subject) -> str:
-    price = dollars(subject.hourly, "/h") if subject.type else ""
-    return " · ".join(filter(None, (subject.id, subject.type, price, subject.owner and f"owner {subject.owner}")))
+def _particulars(resource: Resource) -> str:
+    price = dollars(resource.hourly, "/h") if resource.type else ""
+    return " · ".join(filter(None, (resource.id, resource.type, price, resource.owner and f"owner {resource.owner}")))
 
 
 def _when(item: Item) -> list[Block]:
@@ -134,7 +134,7 @@ def _date(moment: datetime) -> str:
 
 def _buttons(item: Item, interactive: bool) -> list[Block]:
     # The time lets a click on an old message be told from one on the current message.
-    value = f"{item.subject.id} {item.notice.at.timestamp():.0f}"
+    value = f"{item.resource.id} {item.notice.at.timestamp():.0f}"
     buttons = [
         {"type": "button", "action_id": str(button), "text": plain(_LABELS[button]), "value": value}
         | ({"style": "danger"} if button is Button.STOP else {})

@@ -66,7 +66,7 @@ class StoredNotice(Stored):
 
 
 class StoredRecord(Stored, Generic[KindState]):
-    subject: StoredResource = Field(alias="subject")
+    resource: StoredResource = Field(alias="subject")
     state: KindState
     findings: tuple[StoredNotice, ...] = ()
     unsent: tuple[StoredNotice, ...] = ()
@@ -106,7 +106,7 @@ class StoredEntry(Stored):
         "asked",
         "restored",
     ]
-    subject: StoredResource = Field(alias="subject")
+    resource: StoredResource = Field(alias="subject")
     reason: str
     evidence: StoredEvidence = {}
 
@@ -117,5 +117,5 @@ class StoredControl(Stored):
     at: Time | None = None
 
 
-class StoredMark(Stored):
+class StoredCheckpoint(Stored):
     at: Time

@@ -20,14 +20,14 @@ class History:
 
     def add(self, entry: Entry) -> None:
         at = entry.at.astimezone(UTC)
-        key = f"{entry.subject.id}#{at:%Y-%m-%dT%H:%M:%S.%fZ}#{entry.event}"
+        key = f"{entry.resource.id}#{at:%Y-%m-%dT%H:%M:%S.%fZ}#{entry.event}"
         self._table.put(f"history#{at:%Y-%m}", key, CODEC.encode(entry), expires=at + KEPT_FOR)
 
-    def between(self, start: datetime, end: datetime, resource: str = "") -> list[Entry]:
+    def between(self, start: datetime, end: datetime, resource_id: str = "") -> list[Entry]:
         """Oldest first. Entries of a newer format are left out."""
         entries = []
         for month in _months(max(start, end - KEPT_FOR).astimezone(UTC), end.astimezone(UTC)):
-            for item in self._table.query(f"history#{month}", resource and f"{resource}#"):
+            for item in self._table.query(f"history#{month}", resource_id and f"{resource_id}#"):
                 with suppress(Foreign):
                     entries.append(item.open(CODEC))
         return sorted((entry for entry in entries if start <= entry.at <= end), key=lambda entry: entry.at)

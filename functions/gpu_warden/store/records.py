@@ -7,7 +7,7 @@ from typing import Generic
 
 from gpu_warden.core.decision import State
 from gpu_warden.core.record import Record
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 
 from .format import Codec, Stored, StoredRecord
 from .table import Foreign, Item, Table
@@ -28,11 +28,11 @@ class Records(Generic[State]):
         self.blank = blank
         self.codec = Codec[Record[State]](Record[type(blank)], StoredRecord[stored])  # type: ignore[misc, valid-type]
 
-    def new(self, subject: Subject) -> Record[State]:
-        return Record(subject, self.blank)
+    def new(self, resource: Resource) -> Record[State]:
+        return Record(resource, self.blank)
 
-    def get(self, resource: str) -> Record[State] | None:
-        item = self._table.get(self.kind, resource)
+    def get(self, resource_id: str) -> Record[State] | None:
+        item = self._table.get(self.kind, resource_id)
         return self._open(item) if item else None
 
     def load(self, only: Iterable[str] | None = None) -> Loaded[State]:
@@ -48,9 +48,9 @@ class Records(Generic[State]):
     def save(self, record: Record[State], now: datetime) -> Record[State]:
         if record.is_blank(self.blank, now):
             if record.revision:
-                self._table.delete(self.kind, record.subject.id, after=record.revision)
+                self._table.delete(self.kind, record.resource.id, after=record.revision)
             return replace(record, revision=0)
-        self._table.put(self.kind, record.subject.id, self.codec.encode(record), after=record.revision)
+        self._table.put(self.kind, record.resource.id, self.codec.encode(record), after=record.revision)
         return replace(record, revision=record.revision + 1)
 
     def _open(self, item: Item) -> Record[State]:

@@ -121,14 +121,14 @@ def test_a_managed_night_writes_nothing_says_nothing_and_earns_the_hours_that_we
     aws.run(1400)
     assert (aws_writes(aws), told(aws, "endpoint/chat")) == ([], [0])
     hours = 2 * (1300 - 150) / 60  # from the run that first saw them gone until the warm-up
-    assert savings_between(aws.warden, aws.start, now()).gross == pytest.approx(hours * 1.408)
+    assert savings_between(aws.deployment, aws.start, now()).gross == pytest.approx(hours * 1.408)
 
 
 def leave_by(aws, served, how):
     if how == "snooze":
-        snooze(aws.warden, find(aws.warden, "chat"), now() + 9 * HOUR, "A test")
+        snooze(aws.deployment, find(aws.deployment, "chat"), now() + 9 * HOUR, "A test")
     elif how == "pause":
-        write_control(aws.warden.table, Control(paused=True))
+        write_control(aws.deployment.table, Control(paused=True))
     elif how == "dry run":
         aws.deploy("dry_run = true")
     elif how == "untag":
@@ -243,7 +243,7 @@ def test_a_deleted_endpoint_leaves_no_alarm(aws):
     aws.run(1)
     del aws.sagemaker.endpoints["chat"]
     aws.run(61)
-    assert (ours(aws, CHAT), aws.warden.endpoint_records.load().records) == ([], {})
+    assert (ours(aws, CHAT), aws.deployment.endpoint_records.load().records) == ([], {})
 
 
 def test_one_refusal_holds_up_no_other_endpoint(aws):
@@ -283,7 +283,7 @@ def test_whatever_write_a_run_dies_after_the_next_converges_and_the_original_is_
         aws.calls.crash_after_writes = first
         aws.run(minute + 15)
         assert (aws.scaling.limits(CHAT), aws.scaling.can_wake(CHAT)) == ((0 if minute else 2, 8), True)
-        assert aws.warden.endpoint_records.get("endpoint/chat").state.units[CHAT].original == original
+        assert aws.deployment.endpoint_records.get("endpoint/chat").state.units[CHAT].original == original
         served.tags.clear()
         aws.calls.crash_after_writes = second
         aws.run(minute + 30)

@@ -22,7 +22,7 @@ def test_the_warning_and_the_history_hold_the_evidence_and_the_price(aws):
     for part in (host.id, "notebook stops in 10m", "vision@example.com", "$21.96/h", "GPU peak 0%", "snooze", "11:00"):
         assert part in warning
     warned, stopped = history(aws, host.id)
-    assert (warned.event, stopped.event, stopped.subject.hourly) == ("warned", "stopped", 21.957642)
+    assert (warned.event, stopped.event, stopped.resource.hourly) == ("warned", "stopped", 21.957642)
     assert stopped.evidence["idle_minutes"] == 60
     assert warned.reason in warning
     assert warned.reason in aws.logs.getvalue()

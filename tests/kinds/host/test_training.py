@@ -4,7 +4,7 @@ from gpu_warden.core.formatting import iso
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
-from gpu_warden.store.marks import INSTALLED, write_mark
+from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
 from tests.stories import events, finish, said, stops, terminations, told, warnings
 
 DAY = 1440
@@ -201,6 +201,6 @@ def test_a_new_stack_never_deletes_an_earlier_ones_snapshots(aws):
     finish(aws.host("training"))
     aws.run(60)
     aws.wait(20 * 1440)
-    write_mark(aws.warden.table, INSTALLED, now())
+    write_checkpoint(aws.deployment.table, INSTALLED, now())
     aws.invoke("sweep")
     assert len(aws.ec2.snapshots) == 2

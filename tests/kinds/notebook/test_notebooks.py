@@ -43,7 +43,7 @@ def test_one_started_after_closing_is_left_until_the_next(aws, add):
 def test_a_snooze_keeps_it_and_its_end_brings_a_new_warning(aws, add):
     add("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
     aws.run(55)
-    snooze(aws.warden, find(aws.warden, "Lab"), now() + HOUR, "A test")
+    snooze(aws.deployment, find(aws.deployment, "Lab"), now() + HOUR, "A test")
     aws.run(130)
     assert (told(aws, "lab", "stops in"), stopped(aws)) == ([50, 115], [125])
 

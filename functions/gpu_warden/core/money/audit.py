@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import HOUR
 
@@ -19,7 +19,7 @@ from .usage import WEEK, Usage, by_hour
 class Line:
     """Amounts are dollars a month, at the week's rate of use. None is unknown."""
 
-    subject: Subject
+    resource: Resource
     kind: str
     region: str
     gpus: int
@@ -40,7 +40,7 @@ class Line:
 class Disks:
     """Those of a GPU host that has long been stopped."""
 
-    subject: Subject
+    resource: Resource
     region: str
     stopped_at: datetime
     gigabytes: int
@@ -79,8 +79,8 @@ class Audit:
 
     @property
     def effective_gpu_hour(self) -> float | None:
-        known = [line for line in self.lines if line.percent is not None and line.subject.hourly is not None]
-        hourly = sum((line.subject.hourly or 0) * line.uptime for line in known)
+        known = [line for line in self.lines if line.percent is not None and line.resource.hourly is not None]
+        hourly = sum((line.resource.hourly or 0) * line.uptime for line in known)
         return effective_gpu_hour(
             hourly, sum(one.gpus * one.uptime for one in known), Audit(self.end, known).percent or 0
         )
@@ -91,7 +91,7 @@ class Audit:
     def by(self, tag: str) -> dict[str, "Audit"]:
         groups = defaultdict(list)
         for line in self.lines:
-            groups[value_of(line.subject.tags, tag)].append(line)
+            groups[value_of(line.resource.tags, tag)].append(line)
         parts = {value: Audit(self.end, lines) for value, lines in groups.items()}
         return dict(sorted(parts.items(), key=lambda part: -part[1].cost))
 
@@ -101,7 +101,7 @@ class Audit:
 
 def line_for(usage: Usage, remedy: Remedy, end: datetime, zone: ZoneInfo) -> Line:
     return Line(
-        usage.subject,
+        usage.resource,
         usage.kind,
         usage.region,
         usage.gpus,

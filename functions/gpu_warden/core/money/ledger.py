@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from gpu_warden.core.history import Entry, Event
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import DAY, HOUR
 from gpu_warden.kinds.job.rules.facts import JOB
@@ -20,7 +20,7 @@ _ENDINGS = (Event.STARTED, Event.GONE, Event.RESTORED, Event.STOPPED, Event.SCAL
 
 @dataclass(frozen=True)
 class Credit:
-    subject: Subject
+    resource: Resource
     start: datetime
     end: datetime
     hourly: float | None
@@ -62,9 +62,9 @@ class Savings:
         """By that tag's value, or by resource; the largest first. Our own cost is not shared out."""
         groups = defaultdict(list)
         for credit in self.credits:
-            subject = credit.subject
-            named = subject.id if subject.label in subject.id else f"{subject.label} ({subject.id})"
-            groups[value_of(subject.tags, tag) if tag else named].append(credit)
+            resource = credit.resource
+            named = resource.id if resource.label in resource.id else f"{resource.label} ({resource.id})"
+            groups[value_of(resource.tags, tag) if tag else named].append(credit)
         parts = {name: replace(self, credits=tuple(credits), own_cost=0) for name, credits in groups.items()}
         return dict(sorted(parts.items(), key=lambda part: -part[1].gross))
 
@@ -78,11 +78,11 @@ def credits_between(entries: Iterable[Entry], start: datetime, end: datetime) ->
 def _intervals(entries: Iterable[Entry]) -> Iterator[Credit]:
     running: dict[str, Credit] = {}
     for entry in entries:
-        opened, resource = _opened_by(entry), entry.subject.id
-        if (opened or entry.event in _ENDINGS) and (credit := running.pop(resource, None)):
+        opened, resource_id = _opened_by(entry), entry.resource.id
+        if (opened or entry.event in _ENDINGS) and (credit := running.pop(resource_id, None)):
             yield replace(credit, end=min(credit.end, entry.at))
         if opened:
-            running[resource] = opened
+            running[resource_id] = opened
     yield from running.values()
 
 
@@ -90,11 +90,11 @@ def _opened_by(entry: Entry) -> Credit | None:
     evidence = entry.evidence
     if entry.event is Event.SCALED and isinstance(spared := evidence.get("spared"), int) and spared:
         price, until = evidence.get("spared_hourly"), datetime.fromisoformat(str(evidence["until"]))
-        return Credit(entry.subject, entry.at, until, None if price is None else float(price), spared)
+        return Credit(entry.resource, entry.at, until, None if price is None else float(price), spared)
     went_down = entry.event is Event.STOPPED or (entry.event is Event.TERMINATED and evidence.get("was") == "running")
     # Nobody knows how much longer a stopped job would have run, so it earns nothing.
-    if went_down and not entry.subject.id.startswith(JOB):
-        return Credit(entry.subject, entry.at, entry.at + LONGEST_CREDIT, entry.subject.hourly)
+    if went_down and not entry.resource.id.startswith(JOB):
+        return Credit(entry.resource, entry.at, entry.at + LONGEST_CREDIT, entry.resource.hourly)
     return None
 
 
@@ -104,6 +104,6 @@ def minutes_to_stop(entries: Iterable[Entry]) -> list[float]:
     for entry in (one for one in entries if one.event is Event.STOPPED):
         if marker := entry.evidence.get("marker"):
             spans.append((entry.at - datetime.fromisoformat(str(marker).split()[1])) / HOUR * 60)
-        elif value_of(entry.subject.tags, "gpu-warden") == "training" and "idle_minutes" in entry.evidence:
+        elif value_of(entry.resource.tags, "gpu-warden") == "training" and "idle_minutes" in entry.evidence:
             spans.append(float(entry.evidence["idle_minutes"] or 0))
     return spans

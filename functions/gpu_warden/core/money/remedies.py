@@ -7,7 +7,7 @@ from itertools import groupby
 from statistics import fmean
 from zoneinfo import ZoneInfo
 
-from gpu_warden.core.formatting import dollars, plural, spell_duration
+from gpu_warden.core.formatting import dollars, format_duration, plural
 from gpu_warden.core.idleness import Point
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import HOURS, ROLE, value_of
@@ -101,7 +101,7 @@ def _provisioned_for_peak(usage: Usage, zone: ZoneInfo) -> Remedy | None:
     if not (night := quietest_hours(usage.requests or (), zone)):
         return None
     evidence = f"Under {QUIET_SHARE:.0%} of its requests come in the {night[1]} hours from {night[0]:02}:00."
-    if value_of(usage.subject.tags, HOURS) and value_of(usage.subject.tags, ROLE) == "inference":
+    if value_of(usage.resource.tags, HOURS) and value_of(usage.resource.tags, ROLE) == "inference":
         return Remedy("managed", f"{evidence} It already has hours.")
     action = f"Tag it {ROLE} = inference and {HOURS} = {hours_tag(usage, zone)}"
     return Remedy("provisioned for peak", evidence, action, times(usage.removable_hourly, MONTH_HOURS * night[1] / 24))
@@ -110,8 +110,8 @@ def _provisioned_for_peak(usage: Usage, zone: ZoneInfo) -> Remedy | None:
 def _tagging(usage: Usage, role: str, extra: str = "") -> str:
     if usage.obstacle:
         return f"Scale it down in {usage.obstacle}."
-    if value_of(usage.subject.tags, ROLE) in ("dev", "training"):
-        return f"It has opted in; `gpu-warden explain {usage.subject.id}` says why it is up."
+    if value_of(usage.resource.tags, ROLE) in ("dev", "training"):
+        return f"It has opted in; `gpu-warden explain {usage.resource.id}` says why it is up."
     return f"Tag it {ROLE} = {role}{extra}."
 
 
@@ -120,7 +120,7 @@ def _forgotten(usage: Usage) -> Remedy | None:
     ran = max(_spells(point.value >= 30 for point in usage.peak), default=0) * PERIOD
     if not last or ran < 4 * HOUR or (idle := usage.peak[-1].at - last) < DAY:
         return None
-    evidence = f"It worked for {spell_duration(ran)}, and has been under 2% for {spell_duration(idle)} since."
+    evidence = f"It worked for {format_duration(ran)}, and has been under 2% for {format_duration(idle)} since."
     return Remedy("forgotten run", evidence, _tagging(usage, "training"), usage.monthly_cost)
 
 
@@ -200,7 +200,7 @@ def _fitting(usage: Usage, market: Market, gpus: int, percent: float) -> Iterabl
 
 
 def _move(pattern: str, evidence: str, usage: Usage, offers: Iterable[Offer]) -> Remedy | None:
-    best, hourly = min(offers, key=lambda offer: offer.hourly, default=None), usage.subject.hourly
+    best, hourly = min(offers, key=lambda offer: offer.hourly, default=None), usage.resource.hourly
     if not best or not hourly or best.hourly >= hourly:
         return None
     cards = f"{best.hardware.gpus} {best.hardware.model}, {best.hardware.gpu_memory_mb / 1024:.0f} GB a card"
@@ -209,7 +209,7 @@ def _move(pattern: str, evidence: str, usage: Usage, offers: Iterable[Offer]) ->
 
 
 def _cheaper_terms(usage: Usage, market: Market) -> Remedy | None:
-    hourly, name = usage.subject.hourly, usage.subject.type
+    hourly, name = usage.resource.hourly, usage.resource.type
     if usage.is_spot or not hourly:
         return None
     runs = [length for length in _spells(point.value >= 30 for point in usage.peak) if length * PERIOD >= HOUR]
@@ -221,7 +221,7 @@ def _cheaper_terms(usage: Usage, market: Market) -> Remedy | None:
             action,
             (hourly - spot) * usage.monthly_hours,
         )
-    lasting = value_of(usage.subject.tags, ROLE) != "training"  # that role ends with its job
+    lasting = value_of(usage.resource.tags, ROLE) != "training"  # that role ends with its job
     reserved = market.reserved(name) if lasting and (usage.percent or 0) >= 50 else None
     if not reserved or usage.uptime <= break_even(reserved, hourly):
         return None

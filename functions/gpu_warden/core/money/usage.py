@@ -8,7 +8,7 @@ from statistics import fmean
 
 from gpu_warden.core.ec2 import Hardware
 from gpu_warden.core.idleness import Activity, Point
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 
 from .arithmetic import MONTH_HOURS, effective_gpu_hour, percentile, times, wasted_share
@@ -25,7 +25,7 @@ class Offer:
 
 @dataclass(frozen=True)
 class Usage:
-    subject: Subject
+    resource: Resource
     kind: str  # host, endpoint or notebook
     region: str
     gpus: int
@@ -56,7 +56,7 @@ class Usage:
 
     @property
     def monthly_cost(self) -> float | None:
-        return times(self.subject.hourly, self.monthly_hours)
+        return times(self.resource.hourly, self.monthly_hours)
 
     @property
     def monthly_waste(self) -> float | None:
@@ -64,13 +64,13 @@ class Usage:
 
     @property
     def effective_gpu_hour(self) -> float | None:
-        hourly = self.subject.hourly
+        hourly = self.resource.hourly
         return None if hourly is None else effective_gpu_hour(hourly, self.gpus, self.percent or 0)
 
     @property
     def per_thousand_requests(self) -> float | None:
         count = sum(point.value for point in self.requests or ())
-        return times(self.subject.hourly, WEEK / HOUR * self.uptime / count * 1000) if count else None
+        return times(self.resource.hourly, WEEK / HOUR * self.uptime / count * 1000) if count else None
 
 
 def by_hour(points: Iterable[Point], start: datetime, hours: int) -> list[float | None]:

@@ -7,49 +7,49 @@ from gpu_warden.aws.clients import FAILURES, code_of, describe, was_refused
 from gpu_warden.core.ec2 import Host, manager_of
 from gpu_warden.core.history import Event
 from gpu_warden.core.tags import HOST_ROLES, JOB, ROLE, job_of, read_policy
-from gpu_warden.engine.claim import Case
+from gpu_warden.engine.claim import ClaimedRecord
 from gpu_warden.engine.run import log, now
 from gpu_warden.store.control import read_control
 
-from .rules.decision import Action, Decision
+from .rules.decision import Action, HostDecision
 from .rules.retirement import confirm_termination, final_snapshots
 from .rules.scheduled_start import intend_start
 from .rules.state import Termination
 from .rules.stops import confirm_stop, intend_stop
 
-HostCase = Case[Decision]
+HostCase = ClaimedRecord[HostDecision]
 
 
 def perform(case: HostCase, fleet: dict[str, Host]) -> None:
     """`fleet` is every host as the decision saw it."""
-    before = case.outcome = replace(case.outcome, now=now())
+    before = case.decision = replace(case.decision, now=now())
     intend, call = _STEPS[before.action]
     try:
-        case.outcome = intend(case)
+        case.decision = intend(case)
         case.claim()  # fails if a snooze has been stored since the decision
         before = replace(before, news=(), entries=())
         if _unchanged(case, fleet):
-            case.outcome = call(case)
+            case.decision = call(case)
         else:
             log.info("Not acting: something changed after the decision.", extra={"resource": case.id})
-            case.outcome = before
+            case.decision = before
     except FAILURES as error:
         if case.lost:
             raise
         # If the call may have worked, its intent stays, and the next run sees whether it did.
         certain = was_refused(error) or code_of(error) == "InsufficientInstanceCapacity"
         undone = certain and before.action is not Action.TERMINATE  # cancelling Spot may have terminated it
-        case.outcome = (before if undone else case.outcome).refused(describe(error) + _hint(before, error))
+        case.decision = (before if undone else case.decision).refused(describe(error) + _hint(before, error))
         case.run.counts["Refusals"] += 1
     case.claim()
 
 
 def _unchanged(case: HostCase, fleet: dict[str, Host]) -> bool:
-    warden, seen = case.run.warden, case.outcome.sight.host
-    if read_control(warden.table).paused:
+    deployment, seen = case.run.deployment, case.decision.observation.host
+    if read_control(deployment.table).paused:
         return False
     job = job_of(seen.tags)
-    fresh = warden.instances.with_tag(JOB) if job else warden.instances.by_id([seen.id])
+    fresh = deployment.instances.with_tag(JOB) if job else deployment.instances.by_id([seen.id])
     hosts = {host.id: host for host in fresh if job_of(host.tags) == job}
     if not (host := hosts.get(seen.id)) or (host.power, host.volumes) != (seen.power, seen.volumes):
         return False
@@ -60,12 +60,16 @@ def _unchanged(case: HostCase, fleet: dict[str, Host]) -> bool:
 
 def _terms(host: Host, case: HostCase) -> object:
     """What a decision takes from a host's tags and boot. Other tags may change freely."""
-    sight = case.outcome.sight
-    return host.booted, manager_of(host), read_policy(host.tags, HOST_ROLES, sight.settings.timezone, sight.now)
+    observation = case.decision.observation
+    return (
+        host.booted,
+        manager_of(host),
+        read_policy(host.tags, HOST_ROLES, observation.settings.timezone, observation.now),
+    )
 
 
-def _hint(decision: Decision, error: Exception) -> str:
-    request = decision.sight.host.spot_request
+def _hint(decision: HostDecision, error: Exception) -> str:
+    request = decision.observation.host.spot_request
     if getattr(error, "operation_name", "") != "CancelSpotInstanceRequests":
         return ""
     return (
@@ -73,45 +77,47 @@ def _hint(decision: Decision, error: Exception) -> str:
     )
 
 
-def _stop(case: HostCase) -> Decision:
-    if not case.run.warden.instances.stop(case.outcome.sight.host):
-        return case.outcome.changed(stop=None).unwarned("Someone else stopped it.")
+def _stop(case: HostCase) -> HostDecision:
+    if not case.run.deployment.instances.stop(case.decision.observation.host):
+        return case.decision.with_state(stop=None).cancel_warning("Someone else stopped it.")
     case.run.counts["Stops"] += 1
-    return confirm_stop(case.outcome)
+    return confirm_stop(case.decision)
 
 
-def _start(case: HostCase) -> Decision:
-    case.run.warden.instances.start(case.outcome.sight.host)
-    return case.outcome
+def _start(case: HostCase) -> HostDecision:
+    case.run.deployment.instances.start(case.decision.observation.host)
+    return case.decision
 
 
-def _snapshot(case: HostCase) -> Decision:
-    taken = case.run.warden.snapshots.take(case.outcome.sight.host)
-    return case.outcome.succeeded().logging(Event.SNAPSHOTTED, case.outcome.reason, {"snapshots": ", ".join(taken)})
+def _snapshot(case: HostCase) -> HostDecision:
+    taken = case.run.deployment.snapshots.take(case.decision.observation.host)
+    return case.decision.succeeded().with_history(
+        Event.SNAPSHOTTED, case.decision.reason, {"snapshots": ", ".join(taken)}
+    )
 
 
-def _intend_termination(case: HostCase) -> Decision:
-    decision, sight = case.outcome, case.outcome.sight
-    assert decision.state.retirement and sight.snapshots
-    by_volume = final_snapshots(sight.host, decision.state.retirement, sight.snapshots)
+def _intend_termination(case: HostCase) -> HostDecision:
+    decision, observation = case.decision, case.decision.observation
+    assert decision.state.retirement and observation.snapshots
+    by_volume = final_snapshots(observation.host, decision.state.retirement, observation.snapshots)
     completed = {
         volume: next(one.id for one in tries if one.status == "completed") for volume, tries in by_volume.items()
     }
-    blueprint = case.run.warden.snapshots.blueprint(sight.host, completed)
-    return decision.changed(termination=Termination(decision.now, decision.reason, blueprint))
+    blueprint = case.run.deployment.snapshots.blueprint(observation.host, completed)
+    return decision.with_state(termination=Termination(decision.now, decision.reason, blueprint))
 
 
-def _terminate(case: HostCase) -> Decision:
-    case.run.warden.instances.terminate(case.outcome.sight.host)
+def _terminate(case: HostCase) -> HostDecision:
+    case.run.deployment.instances.terminate(case.decision.observation.host)
     case.run.counts["Terminations"] += 1
-    return confirm_termination(case.outcome)
+    return confirm_termination(case.decision)
 
 
-Step = Callable[[HostCase], Decision]
+Step = Callable[[HostCase], HostDecision]
 _STEPS: dict[Action, tuple[Step, Step]] = {
-    Action.STOP: (lambda case: intend_stop(case.outcome), _stop),
-    Action.START: (lambda case: intend_start(case.outcome), _start),
-    Action.SNAPSHOT: (lambda case: case.outcome, _snapshot),
+    Action.STOP: (lambda case: intend_stop(case.decision), _stop),
+    Action.START: (lambda case: intend_start(case.decision), _start),
+    Action.SNAPSHOT: (lambda case: case.decision, _snapshot),
     Action.TERMINATE: (_intend_termination, _terminate),
 }
 CALLS = frozenset(_STEPS)

@@ -14,14 +14,14 @@ class StoredHostWarned(Stored):
     deadline: Time
     boot: Time = Field(alias="boot")
     role: StoredRole
-    basis: StoredCause = Field(alias="basis")
+    cause: StoredCause = Field(alias="basis")
     posted: StoredPosted | None = None
 
 
 class StoredStop(Stored):
     at: Time
     boot: Time
-    basis: StoredCause = Field(alias="basis")
+    cause: StoredCause = Field(alias="basis")
     reason: str
     evidence: StoredEvidence = {}
     confirmed: bool = False
@@ -29,7 +29,7 @@ class StoredStop(Stored):
 
 class StoredRetirement(Stored):
     since: Time
-    basis: StoredCause = Field(alias="basis")
+    cause: StoredCause = Field(alias="basis")
     boot: Time
     while_running: bool = False
     noticed_at: Time | None = None

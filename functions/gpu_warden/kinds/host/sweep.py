@@ -4,14 +4,14 @@ from collections.abc import Collection
 
 from gpu_warden.aws.clients import FAILURES, code_of
 from gpu_warden.core.ec2 import Power
-from gpu_warden.core.formatting import spell_duration
+from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.history import Entry, Event
-from gpu_warden.core.resource import Subject
-from gpu_warden.engine.claim import Case, close
-from gpu_warden.engine.notify import tell
+from gpu_warden.core.resource import Resource
+from gpu_warden.engine.claim import ClaimedRecord, close
+from gpu_warden.engine.notify import notify
 from gpu_warden.engine.run import Run, log, now
+from gpu_warden.store.checkpoints import INSTALLED, read_checkpoint
 from gpu_warden.store.control import read_control
-from gpu_warden.store.marks import INSTALLED, read_mark
 
 from .follow_up import FollowUps
 from .kind import Survey, survey
@@ -37,48 +37,49 @@ def sweep(run: Run) -> None:
 def look_at(run: Run, host_ids: Collection[str], follow_ups: FollowUps | None = None) -> None:
     found, cases = _attend(run, host_ids)
     for case in cases:
-        if follow_ups and case.outcome.action is Action.WARN and (warned := case.outcome.state.warned):
+        if follow_ups and case.decision.action is Action.WARN and (warned := case.decision.state.warned):
             with run.isolated(case.id):
                 follow_ups.book(case.id, warned.deadline)
     # Most state changes are of hosts that have nothing to do with us.
-    if ours := {*found.records, *(case.id for case in cases if case.outcome.sight.policy.role)}:
+    if ours := {*found.records, *(case.id for case in cases if case.decision.observation.policy.role)}:
         with run.isolated("alarms"):
             _keep_alarms(run, found, ours)
 
 
 def _attend(run: Run, only: Collection[str] | None) -> tuple[Survey, list[HostCase]]:
-    found, records = survey(run, only), run.warden.hosts
+    found, records = survey(run, only), run.deployment.hosts
     cases = [
-        Case(run, records, found.records.get(one.subject.id) or records.new(one.subject), one)
+        ClaimedRecord(run, records, found.records.get(one.resource.id) or records.new(one.resource), one)
         for one in found.decisions
     ]
     due = sorted(
-        (case for case in cases if case.outcome.action in CALLS), key=lambda case: -(case.outcome.subject.hourly or 0)
+        (case for case in cases if case.decision.action in CALLS),
+        key=lambda case: -(case.decision.resource.hourly or 0),
     )
     # Speaking first shows whether Slack is there, which a stop depends on. It may take only part of the time.
-    tell(
+    notify(
         run,
         cases,
         until=run.share(0.2) if due else None,
-        more_to_come=sum(case.outcome.action in CAPPED for case in due),
+        more_to_come=sum(case.decision.action in CAPPED for case in due),
     )
     _act(run, due, found)
-    tell(run, cases)
+    notify(run, cases)
     close(run, cases)
     return found, cases
 
 
 def _act(run: Run, due: list[HostCase], found: Survey) -> None:
-    fleet = {decision.subject.id: decision.sight.host for decision in found.decisions}
-    allowed, until = run.warden.settings.max_actions_per_sweep, run.share(0.7)
+    fleet = {decision.resource.id: decision.observation.host for decision in found.decisions}
+    allowed, until = run.deployment.settings.max_actions_per_sweep, run.share(0.7)
     for case in due:
-        capped = case.outcome.action in CAPPED
+        capped = case.decision.action in CAPPED
         if held := _holdup(run, capped, allowed) or ("" if run.has_time(until) else "this run is out of time"):
             log.info("Due, but left for the next sweep: %s.", held, extra={"resource": case.id})
             continue
         with run.isolated(case.id):
             perform(case, fleet)
-        allowed -= capped and not case.outcome.state.refusal  # hosts that AWS refuses must not use up the cap
+        allowed -= capped and not case.decision.state.refusal  # hosts that AWS refuses must not use up the cap
 
 
 def _holdup(run: Run, capped: bool, allowed: int) -> str:
@@ -88,47 +89,47 @@ def _holdup(run: Run, capped: bool, allowed: int) -> str:
 
 
 def _is_long_idle(case: HostCase) -> bool:
-    minutes, decision = case.outcome.evidence.get("idle_minutes"), case.outcome
+    minutes, decision = case.decision.evidence.get("idle_minutes"), case.decision
     return (
         isinstance(minutes, int)
         and minutes > 60
-        and decision.sight.host.power is Power.RUNNING
+        and decision.observation.host.power is Power.RUNNING
         and not decision.state.stop
     )
 
 
 def _expire_snapshots(run: Run, found: Survey) -> None:
-    warden, keep = run.warden, run.warden.settings.training.keep_snapshots
-    if warden.settings.dry_run or not run.has_time():
+    deployment, keep = run.deployment, run.deployment.settings.training.keep_snapshots
+    if deployment.settings.dry_run or not run.has_time():
         return
-    snapshots = warden.snapshots.ours()
-    installed = read_mark(warden.table, INSTALLED) if snapshots else None
+    snapshots = deployment.snapshots.ours()
+    installed = read_checkpoint(deployment.table, INSTALLED) if snapshots else None
     for snapshot in (one for one in snapshots if not installed or one.began >= installed):  # not an earlier stack's
-        record = found.records.get(snapshot.host_id) or warden.hosts.new(Subject(snapshot.host_id))
+        record = found.records.get(snapshot.host_id) or deployment.hosts.new(Resource(snapshot.host_id))
         state: HostState = record.state
         if snapshot.host_id in found.unjudged or not has_expired(snapshot, state, keep, now()):
             continue
-        if not run.has_time() or read_control(warden.table).paused:
+        if not run.has_time() or read_control(deployment.table).paused:
             return
         with run.isolated(snapshot.id):
             try:
-                warden.snapshots.delete(snapshot)
+                deployment.snapshots.delete(snapshot)
             except FAILURES as error:
                 # An image needs it, or it is gone already.
                 if code_of(error) in ("InvalidSnapshot.InUse", "InvalidSnapshot.NotFound"):
                     continue
                 raise
-            reason = f"{snapshot.id} had been kept for {spell_duration(keep)}."
-            warden.history.add(Entry(now(), Event.SNAPSHOT_DELETED, record.subject, reason))
+            reason = f"{snapshot.id} had been kept for {format_duration(keep)}."
+            deployment.history.add(Entry(now(), Event.SNAPSHOT_DELETED, record.resource, reason))
 
 
 def _keep_alarms(run: Run, found: Survey, only: Collection[str] | None) -> None:
     """Last of all, since CloudWatch takes three a second and sweeps work without them."""
     if not run.has_time():
         return
-    alarms, until = run.warden.idle_alarms, run.share(0.5)
+    alarms, until = run.deployment.idle_alarms, run.share(0.5)
     existing = alarms.existing(only)
-    wanted = {decision.subject.id: wanted_alarm(decision.sight) for decision in found.decisions}
+    wanted = {decision.resource.id: wanted_alarm(decision.observation) for decision in found.decisions}
     alarms.delete(
         [
             host

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from gpu_warden.core.record import Record
-from gpu_warden.core.scheduled_stop import Curfew, CurfewState
+from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState
 from gpu_warden.core.tags import read_policy
-from gpu_warden.engine.claim import Case, load
+from gpu_warden.engine.claim import ClaimedRecord, load
 from gpu_warden.engine.curfews import CurfewCase, enforce_curfews
-from gpu_warden.engine.deployment import Warden
+from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, log, now
 from gpu_warden.store.control import read_control
 
@@ -15,44 +15,48 @@ from .rules import NOTEBOOK_ROLES, Notebook, decide
 
 
 def close_notebooks(run: Run) -> None:
-    warden = run.warden
+    deployment = run.deployment
 
-    def look_again(record: Record[CurfewState]) -> Curfew:
-        return _decide(warden, warden.notebooks.fresh(record.subject.id), record, read_control(warden.table).paused)
+    def look_again(record: Record[ScheduledStopState]) -> ScheduledStop:
+        return _decide(
+            deployment, deployment.notebooks.fresh(record.resource.id), record, read_control(deployment.table).paused
+        )
 
-    enforce_curfews(run, list(survey_notebooks(run)), look_again, warden.notebooks.stop)
+    enforce_curfews(run, list(survey_notebooks(run)), look_again, deployment.notebooks.stop)
 
 
 def survey_notebooks(run: Run, *, acting: bool = True) -> Iterator[CurfewCase]:
-    warden, until = run.warden, run.share(0.4)
-    records, busy = load(run, warden.notebook_records, acting=acting)
-    running, paused = dict(warden.notebooks.running()), read_control(warden.table).paused
+    deployment, until = run.deployment, run.share(0.4)
+    records, busy = load(run, deployment.notebook_records, acting=acting)
+    running, paused = dict(deployment.notebooks.running()), read_control(deployment.table).paused
     for notebook_id in sorted({*running, *records} - busy):
         if not run.has_time(until):
             return
         with run.isolated(notebook_id):
             notebook = running[notebook_id]() if notebook_id in running else _at_rest(records[notebook_id])
-            record = records.get(notebook_id) or warden.notebook_records.new(notebook.subject())
-            curfew = _decide(warden, notebook, record, paused)
-            log.info(curfew.reason, extra={"resource": notebook_id, "verdict": curfew.verdict})
-            yield Case(run, warden.notebook_records, record, curfew)
+            record = records.get(notebook_id) or deployment.notebook_records.new(notebook.resource())
+            decision = _decide(deployment, notebook, record, paused)
+            log.info(decision.reason, extra={"resource": notebook_id, "verdict": decision.verdict})
+            yield ClaimedRecord(run, deployment.notebook_records, record, decision)
 
 
-def _at_rest(record: Record[CurfewState]) -> Notebook:
-    subject = record.subject
-    return Notebook(subject.id, subject.name, subject.type, None, subject.tags, subject.hourly)
+def _at_rest(record: Record[ScheduledStopState]) -> Notebook:
+    resource = record.resource
+    return Notebook(resource.id, resource.name, resource.type, None, resource.tags, resource.hourly)
 
 
-def _decide(warden: Warden, notebook: Notebook, record: Record[CurfewState], paused: bool) -> Curfew:
-    curfew = Curfew(
-        subject=notebook.subject(),
+def _decide(
+    deployment: Deployment, notebook: Notebook, record: Record[ScheduledStopState], paused: bool
+) -> ScheduledStop:
+    decision = ScheduledStop(
+        resource=notebook.resource(),
         state=record.state,
         now=now(),
-        settings=warden.settings,
-        policy=read_policy(notebook.tags, NOTEBOOK_ROLES, warden.settings.timezone, now()),
+        settings=deployment.settings,
+        policy=read_policy(notebook.tags, NOTEBOOK_ROLES, deployment.settings.timezone, now()),
         started=notebook.started,
         consequence=notebook.consequence,
         stored_snooze=record.snooze_until,
         paused=paused,
     )
-    return decide(curfew, notebook)
+    return decide(decision, notebook)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from gpu_warden.core.formatting import spell_duration
-from gpu_warden.core.resource import Subject
-from gpu_warden.core.scheduled_stop import Curfew, enforce, settle
+from gpu_warden.core.formatting import format_duration
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.scheduled_stop import ScheduledStop, enforce, settle
 from gpu_warden.core.tags import HOURS, Role, Tags, is_silenced
 from gpu_warden.core.units import HOUR
 
@@ -34,46 +34,46 @@ class Notebook:
     def consequence(self) -> str:
         return "The files of its space are kept." if self.app_type else "Only /home/ec2-user/SageMaker is kept."
 
-    def subject(self) -> Subject:
-        return Subject(self.id, self.name, self.type, self.hourly, self.tags)
+    def resource(self) -> Resource:
+        return Resource(self.id, self.name, self.type, self.hourly, self.tags)
 
 
-def decide(curfew: Curfew, notebook: Notebook) -> Curfew:
-    curfew, policy = settle(curfew), curfew.policy
-    if curfew.state.stopped_at:
-        return curfew.carrying(IDLE_SHUTDOWN).keep(
-            "stopped", f"It was stopped at {curfew.when(curfew.state.stopped_at)}."
+def decide(decision: ScheduledStop, notebook: Notebook) -> ScheduledStop:
+    decision, policy = settle(decision), decision.policy
+    if decision.state.stopped_at:
+        return decision.keep_finding_open(IDLE_SHUTDOWN).keep(
+            "stopped", f"It was stopped at {decision.when(decision.state.stopped_at)}."
         )
     if not notebook.started:
-        return curfew.keep("stopped", "Someone else stopped it.")
-    curfew = _idle_shutdown(curfew, notebook)
+        return decision.keep("stopped", "Someone else stopped it.")
+    decision = _idle_shutdown(decision, notebook)
     if not (policy.role and policy.hours) or notebook.app_type not in ("", *STOPPABLE_APPS):
-        return _unscheduled(curfew.unwarned("Its tags changed."), notebook)
-    passed = None if policy.hours.is_open(curfew.now) else policy.hours.last_closing(curfew.now)
-    closing = passed if passed and notebook.started < passed else policy.hours.next_closing(curfew.now)
+        return _unscheduled(decision.cancel_warning("Its tags changed."), notebook)
+    passed = None if policy.hours.is_open(decision.now) else policy.hours.last_closing(decision.now)
+    closing = passed if passed and notebook.started < passed else policy.hours.next_closing(decision.now)
     if not closing:
-        return curfew.unwarned("Its tags changed.").keep("kept", "Its hours never close.")
-    return enforce(curfew, closing, f"Its hours end at {curfew.when(closing)}, and its activity cannot be seen.")
+        return decision.cancel_warning("Its tags changed.").keep("kept", "Its hours never close.")
+    return enforce(decision, closing, f"Its hours end at {decision.when(closing)}, and its activity cannot be seen.")
 
 
-def _unscheduled(curfew: Curfew, notebook: Notebook) -> Curfew:
-    if curfew.policy.problem:
-        return curfew.hands_off(curfew.policy.problem)
-    if not curfew.policy.role:
-        return curfew.keep("not opted in", "It has not opted in.")
+def _unscheduled(decision: ScheduledStop, notebook: Notebook) -> ScheduledStop:
+    if decision.policy.problem:
+        return decision.hands_off(decision.policy.problem)
+    if not decision.policy.role:
+        return decision.keep("not opted in", "It has not opted in.")
     reason = "A notebook is stopped only by the clock, and it has no hours."
     advice = f"Tag it {HOURS} = Mon-Fri 08:00-20:00"
-    if curfew.policy.hours:
+    if decision.policy.hours:
         reason, advice = f"{notebook.app_type} apps are never stopped.", "Move to a JupyterLab space."
-    return curfew.keep("report only", reason).finding("report-only", "is left running", reason, advice)
+    return decision.keep("report only", reason).with_finding("report-only", "is left running", reason, advice)
 
 
-def _idle_shutdown(curfew: Curfew, notebook: Notebook) -> Curfew:
+def _idle_shutdown(decision: ScheduledStop, notebook: Notebook) -> ScheduledStop:
     timeout = notebook.idle_shutdown
     if not notebook.app_type or is_silenced(notebook.tags) or (timeout and timeout <= LONGEST_IDLE_SHUTDOWN):
-        return curfew
-    reason = f"Studio's own idle shutdown {f'waits {spell_duration(timeout)}' if timeout else 'is off'} for this app."
+        return decision
+    reason = f"Studio's own idle shutdown {f'waits {format_duration(timeout)}' if timeout else 'is off'} for this app."
     advice = "Set IdleSettings on its domain or user profile to 60 minutes, then restart the app."
     if notebook.app_type not in STOPPABLE_APPS:
         advice = "Only JupyterLab and Code Editor apps have idle shutdown. Move to one of them."
-    return curfew.finding(IDLE_SHUTDOWN, "does not shut down when idle", reason, advice)
+    return decision.with_finding(IDLE_SHUTDOWN, "does not shut down when idle", reason, advice)

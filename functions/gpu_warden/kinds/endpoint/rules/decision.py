@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Self
 
-from gpu_warden.core.decision import Outcome
+from gpu_warden.core.decision import Decision
 from gpu_warden.core.record import latest
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import Policy
@@ -19,7 +19,7 @@ GONE = "Gone"
 
 
 @dataclass(frozen=True)
-class EndpointSight:
+class EndpointObservation:
     endpoint: Endpoint  # its status is GONE once it has been deleted
     scalings: Mapping[str, Scaling]
     policy: Policy
@@ -40,13 +40,13 @@ class EndpointSight:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EndpointDecision(Outcome[EndpointState]):
+class EndpointDecision(Decision[EndpointState]):
     """Its state is what must be stored before its steps are taken. Deciding again afterwards records the result."""
 
-    sight: EndpointSight
+    observation: EndpointObservation
     steps: tuple[tuple[str, Step], ...] = ()  # each with its unit's id
     plans: tuple[tuple[Unit, Plan], ...] = ()
 
     def storing(self, unit_id: str, state: UnitState | None, steps: Iterable[Step] = ()) -> Self:
         units = {key: one for key, one in {**self.state.units, unit_id: state}.items() if one}
-        return replace(self.changed(units=units), steps=(*self.steps, *((unit_id, step) for step in steps)))
+        return replace(self.with_state(units=units), steps=(*self.steps, *((unit_id, step) for step in steps)))

@@ -9,7 +9,7 @@ from .facts import Fleet
 from .state import Spared
 
 
-def count_spared(decision: EndpointDecision, managed: bool = True) -> EndpointDecision:
+def count_savings(decision: EndpointDecision, managed: bool = True) -> EndpointDecision:
     fleets = {unit.fleet: plan for unit, plan in decision.plans}
     if managed and fleets:
         found = {fleet.variant: fleet.instances for fleet in fleets}
@@ -17,27 +17,27 @@ def count_spared(decision: EndpointDecision, managed: bool = True) -> EndpointDe
             fleet.variant: fleet.instances for fleet, plan in fleets.items() if plan.due == plan.day and plan.actions
         }
         state = decision.state
-        decision = decision.changed(at_opt_in={**found, **state.at_opt_in}, by_day={**state.by_day, **by_day})
+        decision = decision.with_state(at_opt_in={**found, **state.at_opt_in}, by_day={**state.by_day, **by_day})
     closed = {fleet: plan.until for fleet, plan in fleets.items() if plan.due != plan.day and plan.until}
     gone = {fleet: count for fleet in closed if (count := _baseline(decision, fleet) - fleet.instances) > 0}
     spared = Spared(sum(gone.values()), min(closed.values())) if gone else None
-    before, decision = decision.state.spared, decision.changed(spared=spared)
+    before, decision = decision.state.spared, decision.with_state(spared=spared)
     if spared == before or (before and not spared and decision.now >= before.until):
         return decision
     if not spared:
-        return decision.logging(Event.SCALED, "Its instances are back, or it is no longer managed.", {"spared": 0})
+        return decision.with_history(Event.SCALED, "Its instances are back, or it is no longer managed.", {"spared": 0})
     hourly = total(times(fleet.hourly, count) for fleet, count in gone.items())
     evidence = {"spared": spared.instances, "spared_hourly": hourly, "until": iso(spared.until)}
-    return decision.logging(
+    return decision.with_history(
         Event.SCALED, f"It runs {plural(spared.instances, 'instance')} fewer than by day.", evidence
     )
 
 
 def _baseline(decision: EndpointDecision, fleet: Fleet) -> int:
     """What would be running without us, taken low: the least of opt-in, closing time and the owner's own floor."""
-    sight, state = decision.sight, decision.state
+    observation, state = decision.observation, decision.state
     counts = [state.at_opt_in[fleet.variant], state.by_day.get(fleet.variant, state.at_opt_in[fleet.variant])]
     units = [unit.id for unit, _ in decision.plans if unit.fleet == fleet]
-    if all(sight.scaling(unit).their_policies for unit in units):
+    if all(observation.scaling(unit).their_policies for unit in units):
         counts.append(sum(original.low for unit in units if (original := state.units[unit].original)))
     return min(counts)

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from gpu_warden.core.idleness import Dimensions
 from gpu_warden.core.money.arithmetic import times, total
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import Limits, Tags
 
 PREFIX = "endpoint/"
@@ -71,9 +71,9 @@ class Endpoint:
     def hourly(self) -> float | None:
         return total(times(fleet.hourly, fleet.instances) for fleet in self.fleets if fleet.instances)
 
-    def subject(self) -> Subject:
+    def resource(self) -> Resource:
         types = ", ".join(dict.fromkeys(fleet.type for fleet in self.fleets if fleet.type))
-        return Subject(PREFIX + self.name, self.name, types, self.hourly, self.tags)
+        return Resource(PREFIX + self.name, self.name, types, self.hourly, self.tags)
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from gpu_warden.core.formatting import spell_time
+from gpu_warden.core.formatting import format_time
 from gpu_warden.core.history import Event
 from gpu_warden.core.notice import Notice, Tone
 from gpu_warden.core.tags import Role, is_ours
 from gpu_warden.core.units import MINUTE
 
 from . import reports
-from .decision import GONE, EndpointDecision, EndpointSight
-from .endpoint_savings import count_spared
+from .decision import GONE, EndpointDecision, EndpointObservation
+from .endpoint_savings import count_savings
 from .facts import Scaling, Unit
 from .plan import plan, unmanageable
 from .state import EndpointState, Seen, UnitState, Yielded
@@ -19,43 +19,47 @@ from .steps import Step, Verb, to_forget, to_manage, to_release, to_yield
 CLOCK_SLACK = 2 * MINUTE  # by AWS's clock, a scheduled action may be due already
 
 
-def decide(sight: EndpointSight) -> EndpointDecision:
-    endpoint, policy = sight.endpoint, sight.policy
-    decision = EndpointDecision(sight=sight, subject=endpoint.subject(), state=sight.state, now=sight.now)
+def decide(observation: EndpointObservation) -> EndpointDecision:
+    endpoint, policy = observation.endpoint, observation.policy
+    decision = EndpointDecision(
+        observation=observation, resource=endpoint.resource(), state=observation.state, now=observation.now
+    )
     if endpoint.status not in ("InService", GONE):
-        decision = decision.carrying_all().keep("changing", f"It is {endpoint.status}, so nothing is written to it.")
-        return reports.morning_check(decision) if not _why_not_managed(sight) else decision
+        decision = decision.keep_all_findings_open().keep(
+            "changing", f"It is {endpoint.status}, so nothing is written to it."
+        )
+        return reports.morning_check(decision) if not _why_not_managed(observation) else decision
     decision = _forget_vanished(decision)
-    if not (why := _why_not_managed(sight)):
+    if not (why := _why_not_managed(observation)):
         for unit in endpoint.units:
             decision = _manage(decision, unit)
-        return count_spared(reports.morning_check(reports.on_managing(decision)))
-    decision = _released(count_spared(_release_all(decision), managed=False), why)
+        return count_savings(reports.morning_check(reports.on_managing(decision)))
+    decision = _released(count_savings(_release_all(decision), managed=False), why)
     if policy.problem:
         return decision.hands_off(policy.problem)
-    if policy.role and (policy.role is Role.WATCH or sight.settings.dry_run) and not sight.snooze_until:
+    if policy.role and (policy.role is Role.WATCH or observation.settings.dry_run) and not observation.snooze_until:
         return reports.on_watching(_imagined(decision), why)
-    return decision.carrying_all() if policy.role else decision
+    return decision.keep_all_findings_open() if policy.role else decision
 
 
-def _why_not_managed(sight: EndpointSight) -> str:
-    if sight.endpoint.status == GONE:
+def _why_not_managed(observation: EndpointObservation) -> str:
+    if observation.endpoint.status == GONE:
         return "it was deleted"
-    if not sight.policy.role:
-        return "a tag is unreadable" if sight.policy.problem else "it has not opted in"
-    if sight.snooze_until:
-        return f"it is snoozed until {spell_time(sight.snooze_until, sight.settings.timezone)}"
-    if sight.policy.role is Role.WATCH:
+    if not observation.policy.role:
+        return "a tag is unreadable" if observation.policy.problem else "it has not opted in"
+    if observation.snooze_until:
+        return f"it is snoozed until {format_time(observation.snooze_until, observation.settings.timezone)}"
+    if observation.policy.role is Role.WATCH:
         return "it is only watched"
-    return "gpu-warden is paused" if sight.paused else "this is a dry run" if sight.settings.dry_run else ""
+    return "gpu-warden is paused" if observation.paused else "this is a dry run" if observation.settings.dry_run else ""
 
 
 def _forget_vanished(decision: EndpointDecision) -> EndpointDecision:
     """What was stored is void for a unit of the same name that was made later, unless its autoscaling lived on."""
-    sight = decision.sight
-    units = {unit.id: unit for unit in sight.endpoint.units}
-    for unit_id, state in sight.state.units.items():
-        unit, scaling = units.get(unit_id), sight.scaling(unit_id)
+    observation = decision.observation
+    units = {unit.id: unit for unit in observation.endpoint.units}
+    for unit_id, state in observation.state.units.items():
+        unit, scaling = units.get(unit_id), observation.scaling(unit_id)
         if unit and (unit.created == state.created or scaling.holds_ours):
             decision = decision.storing(unit_id, replace(state, created=unit.created))
         elif steps := to_forget(state, scaling):
@@ -63,24 +67,24 @@ def _forget_vanished(decision: EndpointDecision) -> EndpointDecision:
         else:
             decision = decision.storing(unit_id, None)
             if unit and not decision.state.units:
-                decision = decision.changed(announced=False, at_opt_in={}, by_day={})
+                decision = decision.with_state(announced=False, at_opt_in={}, by_day={})
     return decision
 
 
-def _as_found(unit: Unit, sight: EndpointSight) -> UnitState:
-    return UnitState(unit.created, sight.now, sight.scaling(unit.id).limits, unit.desired)
+def _as_found(unit: Unit, observation: EndpointObservation) -> UnitState:
+    return UnitState(unit.created, observation.now, observation.scaling(unit.id).limits, unit.desired)
 
 
 def _manage(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
-    sight, scaling = decision.sight, decision.sight.scaling(unit.id)
+    observation, scaling = decision.observation, decision.observation.scaling(unit.id)
     stored = decision.state.units.get(unit.id)
     if not unit.ready or (stored and stored.created != unit.created):
-        return decision.carrying_all()
-    state, cause = _note_others(stored or _as_found(unit, sight), unit, sight)
-    tags = repr(sorted((key, value) for key, value in sight.endpoint.tags.items() if is_ours(key)))
+        return decision.keep_all_findings_open()
+    state, cause = _note_others(stored or _as_found(unit, observation), unit, observation)
+    tags = repr(sorted((key, value) for key, value in observation.endpoint.tags.items() if is_ours(key)))
     if state.yielded and state.yielded.tags != tags:
         state, cause = replace(state, yielded=None, seen=None), _standing_conflict(scaling)
-    if (why := unmanageable(unit, state, sight.policy)) and not (state.yielded or cause):
+    if (why := unmanageable(unit, state, observation.policy)) and not (state.yielded or cause):
         return reports.report_only(_release(decision, unit) if stored else decision, unit, why)
     if cause and not state.yielded:
         state = replace(state, yielded=Yielded(tags, cause), seen=None)
@@ -92,8 +96,8 @@ def _manage(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
 
 
 def _follow_plan(decision: EndpointDecision, unit: Unit, state: UnitState) -> EndpointDecision:
-    sight, scaling = decision.sight, decision.sight.scaling(unit.id)
-    wanted = plan(unit, scaling, state, sight.policy, sight.settings.endpoints, sight.now)
+    observation, scaling = decision.observation, decision.observation.scaling(unit.id)
+    wanted = plan(unit, scaling, state, observation.policy, observation.settings.endpoints, observation.now)
     steps, planned = to_manage(wanted, scaling), {wanted.day, wanted.night}
     if _moves_limits(steps):
         written = {*state.written, *planned, *(step.value for step in steps if isinstance(step.value, tuple))}
@@ -107,10 +111,10 @@ def _moves_limits(steps: list[Step]) -> bool:
     return any(step.verb in (Verb.SET_LIMITS, Verb.SCHEDULE, Verb.UNSCHEDULE) for step in steps)
 
 
-def _note_others(state: UnitState, unit: Unit, sight: EndpointSight) -> tuple[UnitState, str]:
+def _note_others(state: UnitState, unit: Unit, observation: EndpointObservation) -> tuple[UnitState, str]:
     """Someone else's limits replace the stored ones. The text says what they did, if anything."""
-    scaling, seen = sight.scaling(unit.id), state.seen
-    if seen and (seen.until is None or sight.now < seen.until - CLOCK_SLACK):
+    scaling, seen = observation.scaling(unit.id), state.seen
+    if seen and (seen.until is None or observation.now < seen.until - CLOCK_SLACK):
         ours = scaling.limits == seen.limits
     else:
         ours = scaling.limits in state.written or (not seen and scaling.limits == state.original)
@@ -129,47 +133,47 @@ def _standing_conflict(scaling: Scaling) -> str:
 
 
 def _release_all(decision: EndpointDecision) -> EndpointDecision:
-    for unit in decision.sight.endpoint.units:
+    for unit in decision.observation.endpoint.units:
         if unit.ready and (stored := decision.state.units.get(unit.id)) and stored.created == unit.created:
             decision = _release(decision, unit)
     return decision
 
 
 def _release(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
-    state, _ = _note_others(decision.state.units[unit.id], unit, decision.sight)
-    steps = to_release(unit, state, decision.sight.scaling(unit.id))
+    state, _ = _note_others(decision.state.units[unit.id], unit, decision.observation)
+    steps = to_release(unit, state, decision.observation.scaling(unit.id))
     return decision.storing(unit.id, replace(state, seen=None) if steps else None, steps)
 
 
 def _released(decision: EndpointDecision, why: str) -> EndpointDecision:
     if decision.state.units:
         return decision.keep("restoring", f"It is being restored, because {why}.")
-    was_managed, gone = decision.state.announced, decision.sight.endpoint.status == GONE
-    verdict = "snoozed" if decision.sight.snooze_until else "not managed"
+    was_managed, gone = decision.state.announced, decision.observation.endpoint.status == GONE
+    verdict = "snoozed" if decision.observation.snooze_until else "not managed"
     decision = replace(decision, state=EndpointState()).keep(verdict, f"It is not managed, because {why}.")
     if not was_managed:
         return decision
     reason = decision.reason if gone else f"{decision.reason} Its autoscaling is as its owner left it."
     short = [
         f"{one.name} runs {one.running} of {one.desired}"
-        for one in decision.sight.endpoint.units
+        for one in decision.observation.endpoint.units
         if one.running < one.desired
     ]
     advice = f"Its capacity is not back yet: {', '.join(short)}. Check that it comes." if short else ""
     notice = Notice(Tone.NEWS, "is no longer managed", reason, decision.now, advice)
-    return decision.logging(Event.RELEASED, reason).telling(notice)
+    return decision.with_history(Event.RELEASED, reason).with_news(notice)
 
 
 def _imagined(decision: EndpointDecision) -> EndpointDecision:
     """With the plans that it would get if it were managed."""
-    sight = decision.sight
-    for unit in sight.endpoint.units:
-        state, scaling = decision.state.units.get(unit.id) or _as_found(unit, sight), sight.scaling(unit.id)
-        if why := unmanageable(unit, state, sight.policy):
+    observation = decision.observation
+    for unit in observation.endpoint.units:
+        state, scaling = decision.state.units.get(unit.id) or _as_found(unit, observation), observation.scaling(unit.id)
+        if why := unmanageable(unit, state, observation.policy):
             decision = reports.report_only(decision, unit, why)
         elif cause := _standing_conflict(scaling):
             decision = reports.on_yielding(decision, unit, Yielded("", cause))
         else:
-            wanted = plan(unit, scaling, state, sight.policy, sight.settings.endpoints, sight.now)
+            wanted = plan(unit, scaling, state, observation.policy, observation.settings.endpoints, observation.now)
             decision = replace(decision, plans=(*decision.plans, (unit, wanted)))
     return decision

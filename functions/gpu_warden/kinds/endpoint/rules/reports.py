@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from gpu_warden.core.formatting import dollars, plural, spell_time
+from gpu_warden.core.formatting import dollars, format_time, plural
 from gpu_warden.core.history import Event
 from gpu_warden.core.money.arithmetic import MONTH_HOURS, times, total
 from gpu_warden.core.notice import Notice, Tone
 from gpu_warden.core.units import HOUR, MINUTE
 
-from .decision import EndpointDecision, EndpointSight
+from .decision import EndpointDecision, EndpointObservation
 from .facts import Kind, Unit
 from .plan import Plan
 from .state import Yielded
@@ -38,7 +38,7 @@ def on_managing(decision: EndpointDecision) -> EndpointDecision:
     if decision.steps or decision.state.announced:
         return decision
     notice = Notice(Tone.NEWS, "is now managed", decision.reason, decision.now, _consequences(decision))
-    return decision.changed(announced=True).logging(Event.MANAGED, decision.reason).telling(notice)
+    return decision.with_state(announced=True).with_history(Event.MANAGED, decision.reason).with_news(notice)
 
 
 def on_watching(decision: EndpointDecision, why: str) -> EndpointDecision:
@@ -46,40 +46,40 @@ def on_watching(decision: EndpointDecision, why: str) -> EndpointDecision:
         return decision
     reason = f"{_changes(decision)} Nothing is changed, because {why}."
     decision = _obstacles(decision.keep("would be managed", reason))
-    return decision.finding("would: managed", "would be managed", reason, _consequences(decision))
+    return decision.with_finding("would: managed", "would be managed", reason, _consequences(decision))
 
 
 def on_yielding(decision: EndpointDecision, unit: Unit, yielded: Yielded) -> EndpointDecision:
     reason = f"{unit.name}: {yielded.cause} That is kept, and gpu-warden no longer sets its limits."
     advice = "To hand it back, remove whatever else scales it, then edit any gpu-warden tag of the endpoint."
-    return decision.finding(f"yielded: {unit.id}", "is scaled by someone else", reason, advice)
+    return decision.with_finding(f"yielded: {unit.id}", "is scaled by someone else", reason, advice)
 
 
 def report_only(decision: EndpointDecision, unit: Unit, why: str) -> EndpointDecision:
     reason = f"The {unit.kind} {unit.name} is not managed, because {why}."
-    return decision.finding(f"report-only: {unit.id}", "is only reported", reason)
+    return decision.with_finding(f"report-only: {unit.id}", "is only reported", reason)
 
 
 def morning_check(decision: EndpointDecision) -> EndpointDecision:
     """An accepted call is not capacity: a GPU shortage shows only in the count and the scaling activities."""
-    sight, hours = decision.sight, decision.sight.policy.hours
-    opening = hours and hours.last_opening(sight.now)
-    for unit in sight.endpoint.units:
+    observation, hours = decision.observation, decision.observation.policy.hours
+    opening = hours and hours.last_opening(observation.now)
+    for unit in observation.endpoint.units:
         state, key = decision.state.units.get(unit.id), f"morning: {unit.id}"
         if not (hours and opening and state and state.day) or state.yielded or unit.running >= state.day.low:
             continue
-        warmed = state.since <= opening - sight.settings.endpoints.warm_up + MINUTE
-        if not (warmed and hours.is_open(sight.now) and sight.now < opening + MORNING):
-            decision = decision.carrying(key)
+        warmed = state.since <= opening - observation.settings.endpoints.warm_up + MINUTE
+        if not (warmed and hours.is_open(observation.now) and observation.now < opening + MORNING):
+            decision = decision.keep_finding_open(key)
             continue
         reason = (
             f"{unit.name} has {unit.running} of the {state.day.low} it needs, though its hours opened at "
-            f"{spell_time(opening, sight.settings.timezone)}. {sight.last_activity.get(unit.id, '')}"
+            f"{format_time(opening, observation.settings.timezone)}. {observation.last_activity.get(unit.id, '')}"
         )
         advice = "AWS keeps trying. If this type is often short, warm up earlier or take the hours tag off."
-        decision = decision.finding(key, "did not come back", reason.strip(), advice)
+        decision = decision.with_finding(key, "did not come back", reason.strip(), advice)
     if decision.verdict == "changing" and hours:
-        return replace(decision, deadline=next_change(hours, sight.now))
+        return replace(decision, deadline=next_change(hours, observation.now))
     return decision
 
 
@@ -104,8 +104,8 @@ def _consequences(decision: EndpointDecision) -> str:
         elif plan.wake:
             lines.append("At zero, requests queue for about ten minutes while it wakes.")
     if any(plan.actions for _, plan in decision.plans):
-        lines.append(f"Expected saving, if nights are quiet: {_monthly(decision.sight, _removable(decision))}.")
-    lines.append(f"Before a deploy that changes its type or variants: gpu-warden snooze {decision.subject.id} 2h")
+        lines.append(f"Expected saving, if nights are quiet: {_monthly(decision.observation, _removable(decision))}.")
+    lines.append(f"Before a deploy that changes its type or variants: gpu-warden snooze {decision.resource.id} 2h")
     return "\n".join(dict.fromkeys(lines))
 
 
@@ -122,31 +122,33 @@ def _removable(decision: EndpointDecision) -> float | None:
     return total(times(fleet.hourly, count) for fleet, count in removable.items() if count)
 
 
-def _monthly(sight: EndpointSight, hourly: float | None) -> str:
-    assert sight.policy.hours
-    share = serving_hours(sight.policy.hours, sight.settings.endpoints.warm_up, sight.now).closed_share()
+def _monthly(observation: EndpointObservation, hourly: float | None) -> str:
+    assert observation.policy.hours
+    share = serving_hours(
+        observation.policy.hours, observation.settings.endpoints.warm_up, observation.now
+    ).closed_share()
     return dollars(times(hourly, share * MONTH_HOURS), " a month")
 
 
 def _obstacles(decision: EndpointDecision) -> EndpointDecision:
-    sight, hours = decision.sight, decision.sight.policy.hours
+    observation, hours = decision.observation, decision.observation.policy.hours
     for unit, _ in decision.plans:
         fleet = unit.fleet
-        if unit.kind is Kind.ASYNC and sight.policy.closed_after_hours:
+        if unit.kind is Kind.ASYNC and observation.policy.closed_after_hours:
             reason = "Queued requests expire within six hours, so an asynchronous endpoint is never closed."
             advice = "It is run on demand instead. Remove its gpu-warden:after-hours tag."
-            decision = decision.finding("closed", "cannot be closed", reason, advice)
+            decision = decision.with_finding("closed", "cannot be closed", reason, advice)
         if not unit.can_reach_zero and hours and hours.spans:
             blocker, remedy = _UNBLOCKING[unit.kind]
             kept = max(1, fleet.instances if fleet.floor is None else fleet.floor) if unit.kind is Kind.COMPONENT else 1
-            saving = _monthly(sight, times(fleet.hourly, kept))
+            saving = _monthly(observation, times(fleet.hourly, kept))
             reason = (
                 f"{blocker}, so {fleet.variant} keeps {plural(kept, 'instance')} all night. Zero would save {saving}."
             )
             advice = f"{remedy} Snooze it first, so that its autoscaling does not block the deploy."
-            decision = decision.finding(f"zero: {fleet.variant}", "cannot reach zero", reason, advice)
-        elif not unit.can_reach_zero and sight.policy.capacity and not sight.policy.capacity.low:
+            decision = decision.with_finding(f"zero: {fleet.variant}", "cannot reach zero", reason, advice)
+        elif not unit.can_reach_zero and observation.policy.capacity and not observation.policy.capacity.low:
             blocker, remedy = _UNBLOCKING[unit.kind]
             reason = f"{blocker}, so its minimum is 1, not the 0 that its capacity tag asks for."
-            decision = decision.finding(f"zero: {fleet.variant}", "cannot reach zero", reason, remedy)
+            decision = decision.with_finding(f"zero: {fleet.variant}", "cannot reach zero", reason, remedy)
     return decision

@@ -8,7 +8,7 @@ from gpu_warden.core.idleness import Dimensions
 from gpu_warden.core.tags import NEVER, Role
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 
-from .observation import Sight
+from .observation import HostObservation
 
 MOST_SERIES = 10  # CloudWatch's limit for one alarm
 
@@ -27,18 +27,18 @@ class Otherwise(Enum):
     AS_IT_IS = auto()  # nothing was read that could improve on it
 
 
-def wanted_alarm(sight: Sight) -> IdleAlarm | Otherwise:
-    acted_on = sight.policy.role in (Role.DEV, Role.TRAINING) and not sight.settings.dry_run
-    if not acted_on or sight.host.power is Power.GONE or sight.ordinary_window == NEVER:
+def wanted_alarm(observation: HostObservation) -> IdleAlarm | Otherwise:
+    acted_on = observation.policy.role in (Role.DEV, Role.TRAINING) and not observation.settings.dry_run
+    if not acted_on or observation.host.power is Power.GONE or observation.ordinary_window == NEVER:
         return Otherwise.NO_ALARM
-    if sight.paused or not (sight.recent_gpu and sight.recent_gpu.minutes):
+    if observation.paused or not (observation.recent_gpu and observation.recent_gpu.minutes):
         return Otherwise.AS_IT_IS
-    lead = sight.lead(sight.ordinary_window)
+    lead = observation.lead(observation.ordinary_window)
     period = MINUTE if lead <= DAY else HOUR  # an alarm on shorter periods can look back one day at most
     return IdleAlarm(
-        sight.settings.metrics.namespace,
-        tuple(sorted(sight.recent_gpu.sources))[:MOST_SERIES],
+        observation.settings.metrics.namespace,
+        tuple(sorted(observation.recent_gpu.sources))[:MOST_SERIES],
         int(period.total_seconds()),
         -(-lead // period),
-        sight.settings.idle.gpu_percent,
+        observation.settings.idle.gpu_percent,
     )

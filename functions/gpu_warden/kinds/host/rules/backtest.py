@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from operator import itemgetter
 from typing import TypeVar
 
-from gpu_warden.core.ec2 import Guard, Hardware, Host, Power
+from gpu_warden.core.ec2 import Hardware, Host, Power, Protection
 from gpu_warden.core.idleness import EC2_PERIOD, GPU_PERIOD, LONGEST_GAP, Activity, GpuMinute, GpuSignal, Point
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import Policy, Role
@@ -15,7 +15,7 @@ from gpu_warden.core.units import HOUR, MINUTE
 
 from .decision import Action
 from .lifecycle import decide
-from .observation import RECENT, Sight
+from .observation import RECENT, HostObservation
 from .state import HostState
 
 REGRET = 30 * MINUTE  # a stop is regretted if work returns within this long
@@ -93,7 +93,9 @@ def _stop_within(past: Past, start: datetime, end: datetime, policy: Policy, set
     """Look whenever the rules say that something could be due, as the alarm and the follow-up make the stack do."""
     host, state, now = Host(past.name, "", Power.RUNNING, start), HostState(), start + EC2_PERIOD
     while now < end:
-        decision = decide(_with_readings(Sight(host, Hardware(past.gpus, 1), None, policy, state, settings, now), past))
+        decision = decide(
+            _with_readings(HostObservation(host, Hardware(past.gpus, 1), None, policy, state, settings, now), past)
+        )
         if decision.action is Action.STOP:
             return now
         if decision.action is Action.WARN:
@@ -103,20 +105,20 @@ def _stop_within(past: Past, start: datetime, end: datetime, policy: Policy, set
     return None
 
 
-def _with_readings(sight: Sight, past: Past) -> Sight:
-    now, since = sight.now, max(sight.now - sight.lookback, sight.host.booted - EC2_PERIOD)
+def _with_readings(observation: HostObservation, past: Past) -> HostObservation:
+    now, since = observation.now, max(observation.now - observation.lookback, observation.host.booted - EC2_PERIOD)
     if other := past.activity:
         cpu, network, disk = (_between(one, since, now) for one in (other.cpu, other.network, other.disk))
         activity = Activity(since, cpu, network, disk)
     else:
         activity = Activity(since, [Point(since + n * EC2_PERIOD, 0) for n in range((now - since) // EC2_PERIOD + 1)])
     return replace(
-        sight,
+        observation,
         recent_gpu=GpuSignal(now - RECENT, _between(past.minutes, now - RECENT, now)),
         gpu=GpuSignal(since, _between(past.minutes, since, now)),
         memory_traffic=GpuSignal(since),
         activity=activity,
-        guard=Guard(),
+        protection=Protection(),
     )
 
 

@@ -5,14 +5,14 @@ from datetime import datetime
 from enum import IntEnum, StrEnum
 from typing import Self
 
-from gpu_warden.core.decision import Outcome
-from gpu_warden.core.formatting import spell_time
+from gpu_warden.core.decision import Decision
+from gpu_warden.core.formatting import format_time
 from gpu_warden.core.history import Event
 from gpu_warden.core.notice import Posted
 from gpu_warden.core.units import DAY
 
-from .observation import Sight
-from .state import Basis, HostState, Refusal, Warned
+from .observation import HostObservation
+from .state import HostState, Refusal, StopCause, Warned
 
 REFUSED = "refused"
 
@@ -27,7 +27,7 @@ class Action(StrEnum):
     START = "start"
 
 
-class Ripeness(IntEnum):
+class Readiness(IntEnum):
     """How far along a running host is. The members of a job move at the pace of the least ripe."""
 
     NOT_DUE = 0
@@ -36,11 +36,11 @@ class Ripeness(IntEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decision(Outcome[HostState]):
-    sight: Sight
+class HostDecision(Decision[HostState]):
+    observation: HostObservation
     action: Action = Action.KEEP
-    ripeness: Ripeness = Ripeness.NOT_DUE
-    basis: Basis | None = None
+    readiness: Readiness = Readiness.NOT_DUE
+    cause: StopCause | None = None
     settled_until: datetime | None = None  # no reading could make it due before then
 
     def keep(self, verdict: str, reason: str, deadline: datetime | None = None) -> Self:
@@ -50,7 +50,7 @@ class Decision(Outcome[HostState]):
         return replace(self, action=action, verdict=verdict, reason=reason)
 
     def when(self, moment: datetime) -> str:
-        return spell_time(moment, self.sight.settings.timezone)
+        return format_time(moment, self.observation.settings.timezone)
 
     def called_off(self, reason: str) -> Self:
         """Cancel the pending termination, if there is one, for good."""
@@ -58,27 +58,34 @@ class Decision(Outcome[HostState]):
         if not retirement:
             return self
         left_stopped = "" if retirement.while_running else reason
-        return self.changed(retirement=None, called_off=left_stopped).logging(Event.CANCELLED, reason)
+        return self.with_state(retirement=None, called_off=left_stopped).with_history(Event.CANCELLED, reason)
 
     def refused(self, message: str) -> Self:
-        return self.changed(refusal=Refusal(self.action.name.lower(), message)).reporting_refusal()
+        return self.with_state(refusal=Refusal(self.action.name.lower(), message)).reporting_refusal()
 
     def succeeded(self) -> Self:
-        return replace(self.changed(refusal=None).cleared(REFUSED), carried=frozenset())
+        return replace(self.with_state(refusal=None).without_finding(REFUSED), kept_open=frozenset())
 
     def reporting_refusal(self) -> Self:
         refusal = self.state.refusal
         if not refusal:
             return self
         reason = f"AWS refused to {refusal.action} it: {refusal.message}"
-        return self.finding(REFUSED, f"failed to {refusal.action}", reason, "It is tried again at every sweep.")
+        return self.with_finding(REFUSED, f"failed to {refusal.action}", reason, "It is tried again at every sweep.")
 
     def delivered(self, at: datetime, posted: Posted | None) -> Self:
-        decision, sight, retirement = super().delivered(at, posted), self.sight, self.state.retirement
+        decision, observation, retirement = super().delivered(at, posted), self.observation, self.state.retirement
         if self.action is Action.GIVE_NOTICE and retirement:
-            decision = replace(decision.changed(retirement=replace(retirement, noticed_at=at)), deadline=at + DAY)
-            return decision.logging(Event.NOTICE_GIVEN, self.reason, at=at)
-        assert self.basis and sight.policy.role
-        warned = Warned(at, at + sight.settings.warn_before, sight.host.booted, sight.policy.role, self.basis, posted)
-        decision = replace(decision.changed(warned=warned), deadline=warned.deadline)
-        return decision.logging(Event.WARNED, self.reason, self.evidence, at)
+            decision = replace(decision.with_state(retirement=replace(retirement, noticed_at=at)), deadline=at + DAY)
+            return decision.with_history(Event.NOTICE_GIVEN, self.reason, at=at)
+        assert self.cause and observation.policy.role
+        warned = Warned(
+            at,
+            at + observation.settings.warn_before,
+            observation.host.booted,
+            observation.policy.role,
+            self.cause,
+            posted,
+        )
+        decision = replace(decision.with_state(warned=warned), deadline=warned.deadline)
+        return decision.with_history(Event.WARNED, self.reason, self.evidence, at)

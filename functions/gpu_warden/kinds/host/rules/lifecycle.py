@@ -10,10 +10,10 @@ from gpu_warden.core.idleness import Unknown
 from gpu_warden.core.tags import Marker, Role, job_of
 from gpu_warden.core.units import DAY
 
-from .decision import Action, Decision, Ripeness
+from .decision import Action, HostDecision, Readiness
 from .idleness import BLIND, blind, judge_idleness
 from .marker import judge_marker, live_marker
-from .observation import Need, Sight, need
+from .observation import HostObservation, Need, require
 from .retirement import check_retirement, confirm_termination, retire
 from .scheduled_start import judge_morning, note_use
 from .state import HostState
@@ -22,54 +22,59 @@ from .stops import settle_stop
 OTHER_SCHEDULERS = {"Schedule": "Instance Scheduler", "maid_offhours": "Cloud Custodian"}
 
 
-def decide(sight: Sight) -> Decision:
+def decide(observation: HostObservation) -> HostDecision:
     """Raises `Missing` if it needs a reading that the sight lacks."""
-    decision = Decision(sight=sight, subject=sight.host.subject(sight.hourly), state=sight.state, now=sight.now)
-    if sight.host.power is Power.GONE:
+    decision = HostDecision(
+        observation=observation,
+        resource=observation.host.resource(observation.hourly),
+        state=observation.state,
+        now=observation.now,
+    )
+    if observation.host.power is Power.GONE:
         return _gone(decision)
-    decision = check_retirement(_check_warning(settle_stop(decision.changed(termination=None))))
-    if not sight.policy.role:
+    decision = check_retirement(_check_warning(settle_stop(decision.with_state(termination=None))))
+    if not observation.policy.role:
         return _hands_off(decision)
     decision = _other_schedulers(decision)
-    if sight.host.power is Power.STOPPED:
+    if observation.host.power is Power.STOPPED:
         decision = _stopped(decision)
-    elif sight.host.power is Power.RUNNING and not decision.state.stop:
+    elif observation.host.power is Power.RUNNING and not decision.state.stop:
         decision = note_use(_running(decision))
     else:
-        return decision.carrying_all().keep("changing", "It is starting or stopping.")
+        return decision.keep_all_findings_open().keep("changing", "It is starting or stopping.")
     return _with_refusal(decision)
 
 
-def _gone(decision: Decision) -> Decision:
+def _gone(decision: HostDecision) -> HostDecision:
     state, reason = decision.state, "It was terminated."
     if termination := state.termination:
-        expired = decision.now > termination.at + decision.sight.settings.training.keep_snapshots + DAY
+        expired = decision.now > termination.at + decision.observation.settings.training.keep_snapshots + DAY
         decision = decision.keep("terminated", termination.reason)
         if not termination.confirmed:
             return confirm_termination(decision)
         return replace(decision, state=HostState()) if expired else decision
     if state.stop and state.stop.confirmed:
-        decision = decision.logging(Event.GONE, reason)
-    return replace(decision.unwarned(reason), state=HostState()).keep("terminated", reason)
+        decision = decision.with_history(Event.GONE, reason)
+    return replace(decision.cancel_warning(reason), state=HostState()).keep("terminated", reason)
 
 
-def _check_warning(decision: Decision) -> Decision:
-    sight, warned = decision.sight, decision.state.warned
+def _check_warning(decision: HostDecision) -> HostDecision:
+    observation, warned = decision.observation, decision.state.warned
     if not warned:
         return decision
-    if sight.host.power is not Power.RUNNING:
-        return decision.unwarned("Someone else stopped it.")
-    if sight.host.booted != warned.boot:
-        return decision.unwarned("It was restarted.")
-    if sight.policy.role is not warned.role:
-        return decision.unwarned("Its tags changed.")
-    if sight.snooze_until and sight.snoozed_after(warned.at):
-        return decision.unwarned(f"It was snoozed until {decision.when(sight.snooze_until)}.")
+    if observation.host.power is not Power.RUNNING:
+        return decision.cancel_warning("Someone else stopped it.")
+    if observation.host.booted != warned.boot:
+        return decision.cancel_warning("It was restarted.")
+    if observation.policy.role is not warned.role:
+        return decision.cancel_warning("Its tags changed.")
+    if observation.snooze_until and observation.snoozed_after(warned.at):
+        return decision.cancel_warning(f"It was snoozed until {decision.when(observation.snooze_until)}.")
     return decision
 
 
-def _hands_off(decision: Decision) -> Decision:
-    problem, state = decision.sight.policy.problem, decision.state
+def _hands_off(decision: HostDecision) -> HostDecision:
+    problem, state = decision.observation.policy.problem, decision.state
     if problem:
         return decision.hands_off(problem)
     # Our stop is followed a little longer, so that a restart still ends its savings.
@@ -79,27 +84,31 @@ def _hands_off(decision: Decision) -> Decision:
     )
 
 
-def _other_schedulers(decision: Decision) -> Decision:
+def _other_schedulers(decision: HostDecision) -> HostDecision:
     for key, tool in OTHER_SCHEDULERS.items():
-        if key in decision.sight.host.tags:
+        if key in decision.observation.host.tags:
             reason = f"It also carries the {key} tag of {tool}, which stops it by the clock even while it works."
-            decision = decision.finding(
+            decision = decision.with_finding(
                 f"scheduler: {key}", "has two controllers", reason, "Remove one of the two tags."
             )
     return decision
 
 
-def _running(decision: Decision) -> Decision:
-    sight = decision.sight
-    if sight.hardware and not sight.hardware.gpus and not sight.policy.marker:
-        reason = f"{sight.host.type} has no GPU, so it is never stopped."
-        return decision.keep("no GPU", reason).finding("no-gpu", "has no GPU", reason, "Remove its gpu-warden tag.")
-    if need(sight.recent_gpu, Need.RECENT_GPU).minutes or sight.any_gpu_series:
-        decision = decision.changed(gpu_seen=True)
-    if sight.snooze_until and sight.snoozed_after(decision.now):
-        reason = f"It is snoozed until {decision.when(sight.snooze_until)}."
-        return replace(decision.carrying_all().keep("snoozed", reason), settled_until=sight.snooze_until)
-    marker = live_marker(sight)
+def _running(decision: HostDecision) -> HostDecision:
+    observation = decision.observation
+    if observation.hardware and not observation.hardware.gpus and not observation.policy.marker:
+        reason = f"{observation.host.type} has no GPU, so it is never stopped."
+        return decision.keep("no GPU", reason).with_finding(
+            "no-gpu", "has no GPU", reason, "Remove its gpu-warden tag."
+        )
+    if require(observation.recent_gpu, Need.RECENT_GPU).minutes or observation.any_gpu_series:
+        decision = decision.with_state(gpu_seen=True)
+    if observation.snooze_until and observation.snoozed_after(decision.now):
+        reason = f"It is snoozed until {decision.when(observation.snooze_until)}."
+        return replace(
+            decision.keep_all_findings_open().keep("snoozed", reason), settled_until=observation.snooze_until
+        )
+    marker = live_marker(observation)
     if isinstance(marker, Unknown):
         return blind(decision, marker)
     if isinstance(marker, Marker):
@@ -107,40 +116,40 @@ def _running(decision: Decision) -> Decision:
     return judge_idleness(decision.called_off("GPU work followed its finished tag."))
 
 
-def _stopped(decision: Decision) -> Decision:
+def _stopped(decision: HostDecision) -> HostDecision:
     stop, retirement = decision.state.stop, decision.state.retirement
     if not stop:
         return decision.called_off("Someone else stopped it.").keep("stopped", "Someone else stopped it.")
-    decision = decision.carrying(BLIND)
+    decision = decision.keep_finding_open(BLIND)
     if retirement:
         decision = retire(decision, retirement)
     if decision.state.called_off:
         reason = f"Its termination was called off. {decision.state.called_off}"
         advice = "It stays stopped, and its disks are still billed. Terminate it yourself when you are done with it."
-        return decision.keep("stopped", reason).finding("called-off", "stays stopped", reason, advice)
+        return decision.keep("stopped", reason).with_finding("called-off", "stays stopped", reason, advice)
     return decision if retirement else judge_morning(decision, stop)
 
 
-def _with_refusal(decision: Decision) -> Decision:
+def _with_refusal(decision: HostDecision) -> HostDecision:
     """A refusal stays a finding for as long as the same thing is still to be done."""
-    stalled = decision.ripeness > Ripeness.NOT_DUE or decision.verdict in ("unknown", "blocked", "starting")
+    stalled = decision.readiness > Readiness.NOT_DUE or decision.verdict in ("unknown", "blocked", "starting")
     if decision.action is Action.KEEP and not stalled:
-        return decision.changed(refusal=None)
+        return decision.with_state(refusal=None)
     return decision.reporting_refusal()
 
 
-def together(decisions: Iterable[Decision], unseen_jobs: Iterable[str] = ()) -> list[Decision]:
+def hold_for_group(decisions: Iterable[HostDecision], unseen_jobs: Iterable[str] = ()) -> list[HostDecision]:
     """Hold each job's hosts back to its least ripe running member. `unseen_jobs` have a member nobody could judge."""
     decisions, members = list(decisions), defaultdict(list)
     for decision in decisions:
-        if decision.sight.host.power in (Power.RUNNING, Power.PENDING) and not decision.state.stop:
-            members[job_of(decision.sight.host.tags)].append(decision)
-    slowest = {job: min(group, key=lambda member: member.ripeness) for job, group in members.items() if job}
+        if decision.observation.host.power in (Power.RUNNING, Power.PENDING) and not decision.state.stop:
+            members[job_of(decision.observation.host.tags)].append(decision)
+    slowest = {job: min(group, key=lambda member: member.readiness) for job, group in members.items() if job}
     unseen = set(unseen_jobs)
 
-    def paced(decision: Decision) -> Decision:
-        job = job_of(decision.sight.host.tags)
-        if not job or decision.ripeness is Ripeness.NOT_DUE or decision.verdict == "report only":
+    def paced(decision: HostDecision) -> HostDecision:
+        job = job_of(decision.observation.host.tags)
+        if not job or decision.readiness is Readiness.NOT_DUE or decision.verdict == "report only":
             return decision
         if job in unseen:
             return decision.keep("waiting for job", f"{decision.reason} Another host of its job could not be judged.")
@@ -149,32 +158,36 @@ def together(decisions: Iterable[Decision], unseen_jobs: Iterable[str] = ()) -> 
     return [paced(decision) for decision in decisions]
 
 
-def _paced(decision: Decision, slowest: Decision) -> Decision:
-    reason = f"{decision.reason} It waits for {slowest.subject.id}, which shares its job ({slowest.verdict})."
-    if slowest.ripeness is Ripeness.NOT_DUE:
-        decision = decision.unwarned(reason).called_off(reason).keep("waiting for job", reason)
+def _paced(decision: HostDecision, slowest: HostDecision) -> HostDecision:
+    reason = f"{decision.reason} It waits for {slowest.resource.id}, which shares its job ({slowest.verdict})."
+    if slowest.readiness is Readiness.NOT_DUE:
+        decision = decision.cancel_warning(reason).called_off(reason).keep("waiting for job", reason)
         if slowest.verdict in ("not opted in", "no GPU", "exempt"):  # these never become due
             advice = "Opt that host in, or take its gpu-warden:job tag off."
-            return decision.finding("job", "is held up by its job", reason, advice)
+            return decision.with_finding("job", "is held up by its job", reason, advice)
         return decision
-    if slowest.ripeness is Ripeness.DUE and decision.ripeness is Ripeness.WAIT_OVER:
+    if slowest.readiness is Readiness.DUE and decision.readiness is Readiness.WAIT_OVER:
         return decision.keep("waiting for job", reason)
     return decision
 
 
-def restrained(decision: Decision) -> Decision:
+def apply_dry_run(decision: HostDecision) -> HostDecision:
     """The one place where `watch`, `dry_run` and a pause turn an action into words."""
-    sight, retirement = decision.sight, decision.state.retirement
-    watching = sight.policy.role is Role.WATCH
-    if not (watching or sight.settings.dry_run or sight.paused):
+    observation, retirement = decision.observation, decision.state.retirement
+    watching = observation.policy.role is Role.WATCH
+    if not (watching or observation.settings.dry_run or observation.paused):
         return decision
-    why = "gpu-warden is paused" if sight.paused else "it is only watched" if watching else "this is a dry run"
-    decision = decision.unwarned(f"Nothing is done, because {why}.")
+    why = "gpu-warden is paused" if observation.paused else "it is only watched" if watching else "this is a dry run"
+    decision = decision.cancel_warning(f"Nothing is done, because {why}.")
     if retirement and retirement.noticed_at:  # the notice may be long forgotten when acting resumes
-        decision = decision.changed(retirement=replace(retirement, noticed_at=None))
+        decision = decision.with_state(retirement=replace(retirement, noticed_at=None))
     if decision.action is Action.KEEP:
         return decision
     fate = {Action.WARN: "stopped", Action.STOP: "stopped", Action.START: "started"}.get(decision.action, "terminated")
     reason = f"{decision.reason} It would be {fate}, but {why}."
     decision = decision.keep(f"would be {fate}", reason)
-    return decision.carrying_all() if sight.paused else decision.finding(f"would: {fate}", f"would be {fate}", reason)
+    return (
+        decision.keep_all_findings_open()
+        if observation.paused
+        else decision.with_finding(f"would: {fate}", f"would be {fate}", reason)
+    )

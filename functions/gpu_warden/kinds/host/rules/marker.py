@@ -6,46 +6,46 @@ from gpu_warden.core import idleness as signals
 from gpu_warden.core.idleness import GpuSignal, Unknown
 from gpu_warden.core.tags import Marker, Role
 
-from .decision import Decision
+from .decision import HostDecision
 from .idleness import blind
-from .observation import MARKER_GRACE, Need, Sight, need
-from .state import Basis
+from .observation import MARKER_GRACE, HostObservation, Need, require
+from .state import StopCause
 from .warning import ladder
 
 
-def live_marker(sight: Sight) -> Marker | Unknown | None:
+def live_marker(observation: HostObservation) -> Marker | Unknown | None:
     """The marker, unless it is from an earlier boot or GPU work has followed it."""
-    marker = sight.policy.marker
-    if not marker or sight.policy.role is not Role.TRAINING or marker.at < sight.host.booted:
+    marker = observation.policy.marker
+    if not marker or observation.policy.role is not Role.TRAINING or marker.at < observation.host.booted:
         return None
-    after, limit = marker.at + MARKER_GRACE, sight.settings.idle.gpu_percent
+    after, limit = marker.at + MARKER_GRACE, observation.settings.idle.gpu_percent
 
     def worked(signal: GpuSignal) -> bool:
         return any(minute.at > after and minute.peak >= limit for minute in signal.minutes)
 
-    signal = need(sight.recent_gpu, Need.RECENT_GPU)
+    signal = require(observation.recent_gpu, Need.RECENT_GPU)
     if signal.since > after and not (worked(signal) or signal.failed):
-        signal = need(sight.peak_since_marker, Need.PEAK_SINCE_MARKER)
+        signal = require(observation.peak_since_marker, Need.PEAK_SINCE_MARKER)
     if worked(signal):
         return None
     return Unknown("the query for its GPU metrics failed") if signal.failed else marker
 
 
-def judge_marker(decision: Decision, marker: Marker) -> Decision:
-    sight, now = decision.sight, decision.now
-    basis = Basis.SUCCEEDED if marker.succeeded else Basis.FAILED
-    reason = f"Its job {basis} at {decision.when(marker.at)}."
+def judge_marker(decision: HostDecision, marker: Marker) -> HostDecision:
+    observation, now = decision.observation, decision.now
+    cause = StopCause.SUCCEEDED if marker.succeeded else StopCause.FAILED
+    reason = f"Its job {cause} at {decision.when(marker.at)}."
     if (warned := decision.state.warned) and marker.at > warned.at + signals.LONGEST_GAP:
-        decision = decision.unwarned("Another job has finished on it since its warning.")
-    decision = replace(decision, basis=basis, evidence={"marker": str(marker)}, reason=reason)
+        decision = decision.cancel_warning("Another job has finished on it since its warning.")
+    decision = replace(decision, cause=cause, evidence={"marker": str(marker)}, reason=reason)
     if not decision.state.warned and not decision.state.retirement:
         return ladder(decision)
-    activity = need(sight.activity, Need.ACTIVITY)
-    quiet = signals.activity_quiet(activity, sight.host.booted, sight.settings.idle, now)
+    activity = require(observation.activity, Need.ACTIVITY)
+    quiet = signals.activity_quiet(activity, observation.host.booted, observation.settings.idle, now)
     if isinstance(quiet, Unknown):
         return blind(decision, quiet)
-    recent = need(sight.recent_gpu, Need.RECENT_GPU).minutes
-    if recent and recent[-1].peak >= sight.settings.idle.gpu_percent:
+    recent = require(observation.recent_gpu, Need.RECENT_GPU).minutes
+    if recent and recent[-1].peak >= observation.settings.idle.gpu_percent:
         return ladder(decision, delay="its GPUs are still busy")
     if quiet.busy_now:
         return ladder(decision, delay=f"it is still busy: {quiet.work}")

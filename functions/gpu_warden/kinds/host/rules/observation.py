@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from enum import Enum
 from typing import TypeVar
 
-from gpu_warden.core.ec2 import Guard, Hardware, Host, Snapshot
+from gpu_warden.core.ec2 import Hardware, Host, Protection, Snapshot
 from gpu_warden.core.idleness import Activity, GpuSignal
 from gpu_warden.core.record import latest
 from gpu_warden.core.settings import Settings
@@ -35,7 +35,7 @@ class Need(Enum):
     PEAK_SINCE_BOOT = "peak_since_boot"
     PEAK_SINCE_MARKER = "peak_since_marker"
     ANY_GPU_SERIES = "any_gpu_series"
-    GUARD = "guard"
+    PROTECTION = "protection"
     SNAPSHOTS = "snapshots"
 
 
@@ -47,14 +47,14 @@ class Missing(Exception):
 Reading = TypeVar("Reading")
 
 
-def need(reading: Reading | None, which: Need) -> Reading:
+def require(reading: Reading | None, which: Need) -> Reading:
     if reading is None:
         raise Missing(which)
     return reading
 
 
 @dataclass(frozen=True)
-class Sight:
+class HostObservation:
     host: Host
     hardware: Hardware | None  # None: EC2 would not describe the type
     hourly: float | None
@@ -72,7 +72,7 @@ class Sight:
     peak_since_boot: GpuSignal | None = None  # these two hold hourly peaks
     peak_since_marker: GpuSignal | None = None
     any_gpu_series: bool | None = None
-    guard: Guard | None = None
+    protection: Protection | None = None
     snapshots: tuple[Snapshot, ...] | None = None
 
     @property

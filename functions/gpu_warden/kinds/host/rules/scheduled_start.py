@@ -6,10 +6,10 @@ from gpu_warden.core import idleness as signals
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
 
-from .decision import Action, Decision
+from .decision import Action, HostDecision
 from .idleness import gpus_worked_this_boot
-from .observation import Need, need
-from .state import Basis, Morning, Stop
+from .observation import Need, require
+from .state import Morning, Stop, StopCause
 
 START_FAILED = "start-failed"
 MOST_TRIES = MOST_UNUSED = 3
@@ -17,22 +17,24 @@ START_TAKES = 3 * MINUTE
 BOOTING = 15 * MINUTE  # CPU, network and disk work this early is the host's own, not a person's
 
 
-def judge_morning(decision: Decision, stop: Stop) -> Decision:
-    sight, now, state = decision.sight, decision.now, decision.state
-    hours, reason = sight.policy.hours, f"It was stopped at {decision.when(stop.at)}. {stop.reason}"
-    if not hours or hours.stop_only or sight.policy.role is not Role.DEV or stop.basis is not Basis.DEV_IDLE:
+def judge_morning(decision: HostDecision, stop: Stop) -> HostDecision:
+    observation, now, state = decision.observation, decision.now, decision.state
+    hours, reason = observation.policy.hours, f"It was stopped at {decision.when(stop.at)}. {stop.reason}"
+    if not hours or hours.stop_only or observation.policy.role is not Role.DEV or stop.cause is not StopCause.DEV_IDLE:
         return decision.keep("stopped", reason)
     if state.unused_mornings >= MOST_UNUSED:
         reason = f"Nobody used it on the last {MOST_UNUSED} mornings that it was started."
         advice = "Start it by hand once, and morning starts resume."
-        return decision.keep("stopped", reason).finding("unused", "is no longer started in the morning", reason, advice)
+        return decision.keep("stopped", reason).with_finding(
+            "unused", "is no longer started in the morning", reason, advice
+        )
     opening = hours.last_opening(now)
     if not hours.is_open(now) or opening is None or opening <= stop.at:
-        return decision.carrying(START_FAILED).keep("stopped", reason, hours.next_opening(now))
+        return decision.keep_finding_open(START_FAILED).keep("stopped", reason, hours.next_opening(now))
     morning = state.morning if state.morning and state.morning.opening == opening else Morning(opening, 0, now)
     if morning.tries and now < morning.asked_at + START_TAKES:
-        return decision.carrying_all().keep("starting", "It was asked to start, and is not running yet.")
-    decision = _failed(decision) if morning.tries else decision.carrying(START_FAILED)
+        return decision.keep_all_findings_open().keep("starting", "It was asked to start, and is not running yet.")
+    decision = _failed(decision) if morning.tries else decision.keep_finding_open(START_FAILED)
     if morning.tries >= MOST_TRIES:
         return decision.keep(
             "blocked", f"It did not start in {MOST_TRIES} tries this morning.", hours.next_opening(now)
@@ -40,31 +42,33 @@ def judge_morning(decision: Decision, stop: Stop) -> Decision:
     return decision.do(Action.START, "starting", f"Its hours opened at {decision.when(opening)}.")
 
 
-def intend_start(decision: Decision) -> Decision:
-    hours, morning = decision.sight.policy.hours, decision.state.morning
+def intend_start(decision: HostDecision) -> HostDecision:
+    hours, morning = decision.observation.policy.hours, decision.state.morning
     opening = hours.last_opening(decision.now) if hours else None
     assert opening
     tries = morning.tries if morning and morning.opening == opening else 0
-    return decision.changed(morning=Morning(opening, tries + 1, decision.now))
+    return decision.with_state(morning=Morning(opening, tries + 1, decision.now))
 
 
-def note_use(decision: Decision) -> Decision:
+def note_use(decision: HostDecision) -> HostDecision:
     """Before stopping a host that we started, note whether anybody used it."""
-    sight = decision.sight
-    if decision.action is not Action.STOP or decision.state.our_boot != sight.host.booted:
+    observation = decision.observation
+    if decision.action is not Action.STOP or decision.state.our_boot != observation.host.booted:
         return decision
-    booted = sight.host.booted
-    other = signals.activity_quiet(need(sight.activity, Need.ACTIVITY), booted, sight.settings.idle, decision.now)
+    booted = observation.host.booted
+    other = signals.activity_quiet(
+        require(observation.activity, Need.ACTIVITY), booted, observation.settings.idle, decision.now
+    )
     busy = isinstance(other, signals.Quiet) and other.edge is signals.Edge.WORK and other.since > booted + BOOTING
-    used = busy or gpus_worked_this_boot(sight) is not False
+    used = busy or gpus_worked_this_boot(observation) is not False
     return replace(decision, evidence={**decision.evidence, "used": "yes" if used else "no"})
 
 
-def _failed(decision: Decision) -> Decision:
-    cause = decision.sight.host.failed_to_start or "EC2 gave no reason"
+def _failed(decision: HostDecision) -> HostDecision:
+    cause = decision.observation.host.failed_to_start or "EC2 gave no reason"
     reason = f"EC2 accepted the start, but it fell back to stopped ({cause})."
     advice = (
         f"It is tried {MOST_TRIES} times a morning. If a volume uses a customer KMS key, "
         "add that key's ARN to stack.kms_keys in gpu-warden.toml and deploy."
     )
-    return decision.finding(START_FAILED, "failed to start", reason, advice)
+    return decision.with_finding(START_FAILED, "failed to start", reason, advice)

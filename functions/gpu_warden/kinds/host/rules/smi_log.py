@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
-from gpu_warden.core.formatting import plural, spell_duration
+from gpu_warden.core.formatting import format_duration, plural
 from gpu_warden.core.idleness import GPU_PERIOD, LONGEST_GAP, GpuMinute
 from gpu_warden.core.parsing import Unreadable
 
@@ -55,7 +55,9 @@ def read_log(lines: Iterable[str]) -> Log:
     minutes = [GpuMinute(at, peaks[at], reporting[at] == everyone and at not in unread) for at in sorted(peaks)]
     steps = [later.at - earlier.at for earlier, later in pairwise(minutes)]
     if steps and min(steps) > LONGEST_GAP + GPU_PERIOD:
-        raise Unreadable(f"its samples are {spell_duration(min(steps))} or more apart, and the rules need one every 5m")
+        raise Unreadable(
+            f"its samples are {format_duration(min(steps))} or more apart, and the rules need one every 5m"
+        )
     return Log(len(cards), minutes, list(_caveats(minutes, "" in cards, skipped)))
 
 

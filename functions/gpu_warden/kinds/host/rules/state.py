@@ -9,7 +9,7 @@ from gpu_warden.core.notice import Posted
 from gpu_warden.core.tags import Role
 
 
-class Basis(StrEnum):
+class StopCause(StrEnum):
     """Why a host is due, which settles what follows its stop. A warning holds for one basis only."""
 
     DEV_IDLE = "dev-idle"
@@ -25,7 +25,7 @@ class Warned:
     deadline: datetime
     boot: datetime
     role: Role
-    basis: Basis
+    cause: StopCause
     posted: Posted | None = None
 
 
@@ -35,7 +35,7 @@ class Stop:
 
     at: datetime
     boot: datetime
-    basis: Basis
+    cause: StopCause
     reason: str
     evidence: Evidence = field(default_factory=dict)
     confirmed: bool = False
@@ -46,7 +46,7 @@ class Retirement:
     """A pending termination."""
 
     since: datetime  # only snapshots begun from then on hold the disks' final contents
-    basis: Basis
+    cause: StopCause
     boot: datetime
     while_running: bool = False  # one-time Spot cannot stop first
     noticed_at: datetime | None = None

@@ -3,47 +3,51 @@
 from dataclasses import replace
 
 from gpu_warden.core.ec2 import manager_of
-from gpu_warden.core.formatting import iso, spell_duration
+from gpu_warden.core.formatting import format_duration, iso
 from gpu_warden.core.notice import Button, Notice, Tone
 from gpu_warden.core.tags import SNOOZE_UNTIL, Role
 from gpu_warden.core.units import HOUR, MINUTE
 
-from .decision import Action, Decision, Ripeness
-from .observation import WARNING_LIFE, Need, Sight, need
+from .decision import Action, HostDecision, Readiness
+from .observation import WARNING_LIFE, HostObservation, Need, require
 from .retirement import snapshot_then_terminate
-from .state import Basis, Retirement
+from .state import Retirement, StopCause
 
-SLACK = MINUTE  # so that a sweep which fires a little early does not cost five more minutes
+DEADLINE_TOLERANCE = MINUTE  # so that a sweep which fires a little early does not cost five more minutes
 
 
-def ladder(decision: Decision, delay: str = "") -> Decision:
+def ladder(decision: HostDecision, delay: str = "") -> HostDecision:
     """The host is due, for the decision's basis and reason. `delay` says why the stop must wait even so."""
-    sight, now = decision.sight, decision.now
-    if obstacle := standing_obstacle(sight):
+    observation, now = decision.observation, decision.now
+    if obstacle := standing_obstacle(observation):
         return _report_only(decision, obstacle)
-    if (warned := decision.state.warned) and warned.basis is not decision.basis:
-        decision = decision.unwarned(f"Its warning was for another cause. {decision.reason}")
+    if (warned := decision.state.warned) and warned.cause is not decision.cause:
+        decision = decision.cancel_warning(f"Its warning was for another cause. {decision.reason}")
     warned, retirement = decision.state.warned, decision.state.retirement
-    decision = replace(decision, ripeness=Ripeness.DUE)
+    decision = replace(decision, readiness=Readiness.DUE)
     if (warned or retirement) and delay:
         return decision.keep("finishing", f"{decision.reason} The stop waits, because {delay}.")
-    if warned and now < warned.deadline - SLACK:
+    if warned and now < warned.deadline - DEADLINE_TOLERANCE:
         return decision.keep("warned", decision.reason, warned.deadline)
-    guard = need(sight.guard, Need.GUARD)
-    if guard.failure:
-        return decision.keep("blocked", decision.reason).finding(*_unchecked(guard.failure)).carrying_all()
+    protection = require(observation.protection, Need.PROTECTION)
+    if protection.failure:
+        return (
+            decision.keep("blocked", decision.reason)
+            .with_finding(*_unchecked(protection.failure))
+            .keep_all_findings_open()
+        )
     if obstacle := _guarded_obstacle(decision):
         return _report_only(decision, obstacle)
     if retirement:
-        return snapshot_then_terminate(replace(decision, ripeness=Ripeness.WAIT_OVER))
+        return snapshot_then_terminate(replace(decision, readiness=Readiness.WAIT_OVER))
     if not warned or now > warned.deadline + WARNING_LIFE:
-        if guard.stop_denied:  # a new warning every three quarters of an hour would change nothing
-            return decision.keep("blocked", f"{decision.reason} AWS refuses to stop it: {guard.stop_denied}")
-        return _warn(decision.unwarned("Its warning ran out unused, so a new one is needed."))
-    decision = replace(decision, ripeness=Ripeness.WAIT_OVER)
-    if guard.one_time_spot:
-        retirement = Retirement(now, Basis.SUCCEEDED, sight.host.booted, while_running=True)
-        return snapshot_then_terminate(decision.changed(retirement=retirement, warned=None))
+        if protection.stop_denied:  # a new warning every three quarters of an hour would change nothing
+            return decision.keep("blocked", f"{decision.reason} AWS refuses to stop it: {protection.stop_denied}")
+        return _warn(decision.cancel_warning("Its warning ran out unused, so a new one is needed."))
+    decision = replace(decision, readiness=Readiness.WAIT_OVER)
+    if protection.one_time_spot:
+        retirement = Retirement(now, StopCause.SUCCEEDED, observation.host.booted, while_running=True)
+        return snapshot_then_terminate(decision.with_state(retirement=retirement, warned=None))
     return decision.do(Action.STOP, "due", decision.reason)
 
 
@@ -51,47 +55,51 @@ def _unchecked(failure: str) -> tuple[str, str, str]:
     return "unchecked", "is due, but cannot be checked", f"AWS would not say whether it is protected: {failure}"
 
 
-def standing_obstacle(sight: Sight) -> str:
-    if manager := manager_of(sight.host):
+def standing_obstacle(observation: HostObservation) -> str:
+    if manager := manager_of(observation.host):
         return f"it belongs to {manager}, which would replace it. Scale it down there"
-    if sight.host.prepaid:
-        return f"it runs in {sight.host.prepaid}, billed whether or not it runs. Give it work, or release the capacity"
-    if sight.hardware and not sight.hardware.gpus:
+    if observation.host.prepaid:
+        return f"it runs in {observation.host.prepaid}, billed whether or not it runs. Give it work, or release the capacity"
+    if observation.hardware and not observation.hardware.gpus:
         return "it has no GPU"
     return ""
 
 
-def _guarded_obstacle(decision: Decision) -> str:
-    guard = need(decision.sight.guard, Need.GUARD)
-    if guard.stop_protected:
+def _guarded_obstacle(decision: HostDecision) -> str:
+    protection = require(decision.observation.protection, Need.PROTECTION)
+    if protection.stop_protected:
         return "it has stop protection, which gpu-warden never lifts"
-    if guard.termination_protected and decision.sight.policy.role is Role.TRAINING:
+    if protection.termination_protected and decision.observation.policy.role is Role.TRAINING:
         return "it has termination protection, which gpu-warden never lifts. Tag it dev to have it only stopped"
-    if guard.one_time_spot and decision.basis is not Basis.SUCCEEDED:
+    if protection.one_time_spot and decision.cause is not StopCause.SUCCEEDED:
         return "it is a one-time Spot instance, which cannot be stopped. Terminate it if its work is saved"
     return ""
 
 
-def _report_only(decision: Decision, obstacle: str) -> Decision:
+def _report_only(decision: HostDecision, obstacle: str) -> HostDecision:
     reason = f"{decision.reason} It is left running, because {obstacle}."
-    decision = replace(decision.unwarned(reason).called_off(reason), ripeness=Ripeness.WAIT_OVER)
-    return decision.changed(refusal=None).keep("report only", reason).finding("report-only", "is left running", reason)
+    decision = replace(decision.cancel_warning(reason).called_off(reason), readiness=Readiness.WAIT_OVER)
+    return (
+        decision.with_state(refusal=None)
+        .keep("report only", reason)
+        .with_finding("report-only", "is left running", reason)
+    )
 
 
-def _warn(decision: Decision) -> Decision:
-    sight = decision.sight
-    wait, guard = sight.settings.warn_before, need(sight.guard, Need.GUARD)
-    kept = spell_duration(sight.settings.training.keep_stopped)
+def _warn(decision: HostDecision) -> HostDecision:
+    observation = decision.observation
+    wait, protection = observation.settings.warn_before, require(observation.protection, Need.PROTECTION)
+    kept = format_duration(observation.settings.training.keep_stopped)
     sequel = {
-        Basis.SUCCEEDED: "Its EBS volumes are snapshotted, then it is terminated.",
-        Basis.FAILED: f"EBS volumes are kept; after {kept} and a further notice it is terminated.",
-        Basis.ABANDONED: f"EBS volumes are kept; after {kept} and a further notice it is terminated.",
-    }.get(decision.basis or Basis.DEV_IDLE, "EBS volumes are kept.")
+        StopCause.SUCCEEDED: "Its EBS volumes are snapshotted, then it is terminated.",
+        StopCause.FAILED: f"EBS volumes are kept; after {kept} and a further notice it is terminated.",
+        StopCause.ABANDONED: f"EBS volumes are kept; after {kept} and a further notice it is terminated.",
+    }.get(decision.cause or StopCause.DEV_IDLE, "EBS volumes are kept.")
     advice = (
         f"This erases local NVMe (instance store). {sequel}\n"
-        f"To keep it: gpu-warden snooze {sight.host.id} 4h, or tag it {SNOOZE_UNTIL} = {iso(decision.now + 4 * HOUR)}"
+        f"To keep it: gpu-warden snooze {observation.host.id} 4h, or tag it {SNOOZE_UNTIL} = {iso(decision.now + 4 * HOUR)}"
     )
-    headline = f"{'is retired' if guard.one_time_spot else 'stops'} in {spell_duration(wait)}"
-    buttons = (Button.SNOOZE, Button.SNOOZE_MORNING, *(() if guard.one_time_spot else (Button.STOP,)))
+    headline = f"{'is retired' if protection.one_time_spot else 'stops'} in {format_duration(wait)}"
+    buttons = (Button.SNOOZE, Button.SNOOZE_MORNING, *(() if protection.one_time_spot else (Button.STOP,)))
     notice = Notice(Tone.WARNING, headline, decision.reason, decision.now, advice, "", decision.now + wait, buttons)
     return replace(decision.do(Action.WARN, "due", decision.reason), warning=notice, deadline=notice.deadline)

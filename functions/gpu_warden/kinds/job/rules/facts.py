@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from gpu_warden.core.money.arithmetic import times
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import Tags
 
 JOB, TASK = "job/", "task/"
@@ -72,12 +72,12 @@ class Job:
     tags: Tags = field(default_factory=dict)
     instances: int = 1
 
-    def task(self, task_tags: Sequence[str]) -> Subject:
+    def task(self, task_tags: Sequence[str]) -> Resource:
         by_key = {key.lower(): value.strip() for key, value in self.tags.items()}
         values = [by_key.get(key.lower(), "") for key in task_tags]
         name = "/".join(values) if values and all(values) else base_name(self.name)
         hourly = self.attempts[-1].hourly if self.attempts else None
-        return Subject(f"{TASK}{self.service}/{name}", name, self.type, hourly, self.tags)
+        return Resource(f"{TASK}{self.service}/{name}", name, self.type, hourly, self.tags)
 
 
 def base_name(name: str) -> str:

@@ -7,8 +7,8 @@ from datetime import datetime
 from math import ceil
 from statistics import fmean
 
-from gpu_warden.core.decision import Outcome
-from gpu_warden.core.formatting import dollars, plural, spell_duration
+from gpu_warden.core.decision import Decision
+from gpu_warden.core.formatting import dollars, format_duration, plural
 from gpu_warden.core.money.arithmetic import times, total, wasted_share
 from gpu_warden.core.tags import is_silenced
 from gpu_warden.core.units import DAY, MINUTE, SECOND
@@ -44,20 +44,20 @@ def problems(task: Task, since: datetime) -> list[Problem]:
     return list(filter(None, found))
 
 
-def decide(task: Task, now: datetime) -> Outcome[TaskState]:
-    outcome = Outcome(subject=task.subject, state=worth_keeping(task, now), now=now)
-    if is_silenced(task.subject.tags):
-        return outcome
+def decide(task: Task, now: datetime) -> Decision[TaskState]:
+    decision = Decision(resource=task.resource, state=worth_keeping(task, now), now=now)
+    if is_silenced(task.resource.tags):
+        return decision
     # While a first bad run may still be retried, wait, so that the one message about it is complete.
     last = task.runs[-1] if task.runs else []
     unsettled = any(one.end in FAILURES for one in last) and last[-1].end is not End.SUCCEEDED and len(last) < 6
     unsettled = unsettled and now - last[-1].until < RETRY_EXPECTED
     for problem in problems(task, now - RECENT):
         if unsettled and problem.key in ("memory", "retries"):
-            outcome = outcome.carrying(problem.key)
+            decision = decision.keep_finding_open(problem.key)
         else:
-            outcome = outcome.finding(problem.key, problem.headline, problem.reason, problem.advice)
-    return outcome
+            decision = decision.with_finding(problem.key, problem.headline, problem.reason, problem.advice)
+    return decision
 
 
 def _failures(runs: list[list[Attempt]]) -> Iterator[Problem]:
@@ -126,7 +126,7 @@ def _timeout(task: Task, attempts: list[Attempt]) -> Problem | None:
         return None
     risk = dollars(times(attempts[-1].hourly, (timeout or 86_400) / 3600), "" if timeout else " a day")
     has = f"a timeout of {_spell(timeout)}" if timeout else "no timeout"
-    setting = "attemptDurationSeconds" if task.subject.id.startswith(TASK + BATCH) else "MaxRuntimeInSeconds"
+    setting = "attemptDurationSeconds" if task.resource.id.startswith(TASK + BATCH) else "MaxRuntimeInSeconds"
     reason = f"It has {has}, and a p95 of {_spell(task.p95)}. One stuck run would cost {risk}."
     return Problem("timeout", "has no useful timeout", reason, f"Set {setting} to {right}.", 0)
 
@@ -145,4 +145,4 @@ def _gpu_hours(attempts: Iterable[Attempt]) -> float:
 
 
 def _spell(seconds: float) -> str:
-    return spell_duration(seconds * SECOND)
+    return format_duration(seconds * SECOND)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpu_warden.core.decision import Outcome
-from gpu_warden.core.formatting import dollars, plural, spell_duration
+from gpu_warden.core.decision import Decision
+from gpu_warden.core.formatting import dollars, format_duration, plural
 from gpu_warden.core.money.arithmetic import times
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import HOUR
 
 PODS = "pods/"
@@ -33,17 +33,19 @@ class Workload:
     def dollars(self) -> float | None:
         return times(self.gpu_hourly, self.gpu_hours)
 
-    def subject(self) -> Subject:
-        return Subject(f"{PODS}{self.cluster}/{self.namespace}/{self.name}", f"{self.namespace}/{self.name}")
+    def resource(self) -> Resource:
+        return Resource(f"{PODS}{self.cluster}/{self.namespace}/{self.name}", f"{self.namespace}/{self.name}")
 
 
-def decide(workload: Workload, now: datetime) -> Outcome[NoState]:
-    outcome = Outcome(subject=workload.subject(), state=NoState(), now=now)
+def decide(workload: Workload, now: datetime) -> Decision[NoState]:
+    decision = Decision(resource=workload.resource(), state=NoState(), now=now)
     if not workload.idle_gpus:
-        return outcome
+        return decision
     pods, cost = ", ".join(workload.idle_pods[:5]), times(workload.gpu_hourly, workload.idle_gpus * 24)
     reason = (
         f"{pods} in {workload.cluster} left {plural(workload.idle_gpus, 'GPU')} unused for "
-        f"{spell_duration(IDLE_AFTER)} or more: {dollars(cost, ' a day')}."
+        f"{format_duration(IDLE_AFTER)} or more: {dollars(cost, ' a day')}."
     )
-    return outcome.finding("idle", "holds idle GPUs", reason, "Scale the workload down, or take its GPU request off.")
+    return decision.with_finding(
+        "idle", "holds idle GPUs", reason, "Scale the workload down, or take its GPU request off."
+    )

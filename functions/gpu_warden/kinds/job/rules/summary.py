@@ -6,7 +6,7 @@ from datetime import datetime
 from statistics import fmean
 
 from gpu_warden.core.money.arithmetic import percentile
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 
 from .facts import End
 from .findings import Problem, problems
@@ -15,7 +15,7 @@ from .tasks import Task
 
 @dataclass(frozen=True)
 class Summary:
-    subject: Subject
+    resource: Resource
     runs: int
     attempts: int
     dollars: float | None  # of the attempts that have a price; None if none has
@@ -30,7 +30,7 @@ class Summary:
 
     @property
     def service(self) -> str:
-        return self.subject.id.split("/")[1]
+        return self.resource.id.split("/")[1]
 
 
 def summarise(task: Task, since: datetime) -> Summary:
@@ -40,7 +40,7 @@ def summarise(task: Task, since: datetime) -> Summary:
     long = [one for run, length in zip(task.runs, minutes, strict=True) if length >= p95 for one in run]
     measured = [one for one in long if one.gpu_percent is not None and one.seconds]
     return Summary(
-        task.subject,
+        task.resource,
         len(task.runs),
         len(attempts),
         sum(prices) if prices else None,

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 
 from gpu_warden.core.money.arithmetic import percentile
-from gpu_warden.core.resource import Subject
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY, HOUR
 
 from .facts import FAILURES, Attempt, End, Job
@@ -24,7 +24,7 @@ class TaskState:
 
 @dataclass(frozen=True)
 class Task:
-    subject: Subject
+    resource: Resource
     attempts: Sequence[Attempt]
 
     @cached_property
@@ -70,12 +70,12 @@ class Task:
 
 
 def tasks_of(jobs: Iterable[Job], task_tags: Sequence[str]) -> dict[str, Task]:
-    subjects, attempts = dict[str, Subject](), defaultdict[str, list[Attempt]](list)
+    resources, attempts = dict[str, Resource](), defaultdict[str, list[Attempt]](list)
     for job in sorted((job for job in jobs if job.attempts), key=lambda job: job.attempts[-1].started):
-        subject = job.task(task_tags)
-        subjects[subject.id] = subject
-        attempts[subject.id] += job.attempts
-    return {key: Task(subject, merged((), attempts[key])) for key, subject in subjects.items()}
+        resource = job.task(task_tags)
+        resources[resource.id] = resource
+        attempts[resource.id] += job.attempts
+    return {key: Task(resource, merged((), attempts[key])) for key, resource in resources.items()}
 
 
 def merged(stored: Iterable[Attempt], seen: Iterable[Attempt]) -> tuple[Attempt, ...]:

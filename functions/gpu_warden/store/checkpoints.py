@@ -1,37 +1,37 @@
-"""Small facts about the stack as a whole: when it was installed, how far jobs are read, what was done once already."""
+"""Timestamps about the stack as a whole: when it was installed, how far jobs are read, what was done once already."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
 from gpu_warden.core.units import DAY
 
-from .format import Codec, StoredMark
+from .format import Codec, StoredCheckpoint
 from .table import Conflict, Table
 
 INSTALLED, TRAINING_READ, BATCH_READ, BATCH_OLDEST = "installed", "training-read", "batch-read", "batch-oldest"
 
 
 @dataclass(frozen=True)
-class Mark:
+class Checkpoint:
     at: datetime
 
 
-CODEC = Codec(Mark, StoredMark)
+CODEC = Codec(Checkpoint, StoredCheckpoint)
 
 
-def read_mark(table: Table, name: str) -> datetime | None:
+def read_checkpoint(table: Table, name: str) -> datetime | None:
     item = table.get("mark", name)
     return item.open(CODEC).at if item else None
 
 
-def write_mark(table: Table, name: str, at: datetime) -> None:
-    table.put("mark", name, CODEC.encode(Mark(at)))
+def write_checkpoint(table: Table, name: str, at: datetime) -> None:
+    table.put("mark", name, CODEC.encode(Checkpoint(at)))
 
 
 def first_time(table: Table, what: str, at: datetime) -> bool:
     """True for one caller only, until the item expires two days later."""
     try:
-        table.put("once", what, CODEC.encode(Mark(at)), after=0, expires=at + 2 * DAY)
+        table.put("once", what, CODEC.encode(Checkpoint(at)), after=0, expires=at + 2 * DAY)
     except Conflict:
         return False
     return True
