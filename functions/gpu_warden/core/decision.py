@@ -7,6 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 from .history import Entry, Event, Evidence
 from .notice import Notice, Posted, Tone
 from .resource import Resource
+from .verdict import Verdict
 
 State = TypeVar("State")
 
@@ -16,7 +17,7 @@ class Decision(Generic[State]):
     resource: Resource
     state: State
     now: datetime
-    verdict: str = "kept"  # a word or two, for tables
+    verdict: Verdict = Verdict.KEPT
     reason: str = ""
     deadline: datetime | None = None  # of whatever comes next, if nothing changes
     evidence: Evidence = field(default_factory=dict)
@@ -32,7 +33,7 @@ class Decision(Generic[State]):
     def because(self, reason: str) -> Self:
         return replace(self, reason=reason)
 
-    def keep(self, verdict: str, reason: str, deadline: datetime | None = None) -> Self:
+    def keep(self, verdict: Verdict, reason: str, deadline: datetime | None = None) -> Self:
         return replace(self, warning=None, verdict=verdict, reason=reason, deadline=deadline)
 
     def with_finding(self, key: str, headline: str, reason: str, advice: str = "") -> Self:
@@ -41,7 +42,9 @@ class Decision(Generic[State]):
 
     def hands_off(self, problem: str) -> Self:
         advice = "gpu-warden leaves it alone until the tag is mended."
-        return self.keep("hands-off", problem).with_finding(f"tag: {problem}", "has an unreadable tag", problem, advice)
+        return self.keep(Verdict.HANDS_OFF, problem).with_finding(
+            f"tag: {problem}", "has an unreadable tag", problem, advice
+        )
 
     def without_finding(self, key: str) -> Self:
         return replace(self, findings=tuple(old for old in self.findings if old.key != key))

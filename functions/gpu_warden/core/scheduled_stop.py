@@ -15,6 +15,7 @@ from .record import latest
 from .settings import Settings
 from .tags import Policy, Role
 from .units import DAY
+from .verdict import Verdict
 
 REFUSED = "refused"
 
@@ -82,14 +83,14 @@ def enforce(decision: ScheduledStop, end: datetime, reason: str) -> ScheduledSto
     if snooze and decision.state.warned and snooze > decision.state.warned.at:
         decision = decision.cancel_warning(f"It was snoozed until {decision.when(snooze)}.")
     if snooze and snooze > now:
-        return decision.keep("snoozed", f"It is snoozed until {decision.when(snooze)}.", max(snooze, end))
+        return decision.keep(Verdict.SNOOZED, f"It is snoozed until {decision.when(snooze)}.", max(snooze, end))
     if now < end - decision.settings.warn_before:
-        return decision.cancel_warning(reason).keep("kept", reason, end)
+        return decision.cancel_warning(reason).keep(Verdict.KEPT, reason, end)
     if decision.paused or decision.settings.dry_run or decision.policy.role is Role.WATCH:
         return _restrained(decision, reason)
-    decision, warned = decision.keep("due", reason, end).keep_finding_open(REFUSED), decision.state.warned
+    decision, warned = decision.keep(Verdict.DUE, reason, end).keep_finding_open(REFUSED), decision.state.warned
     if warned and now < max(end, warned.deadline - DEADLINE_TOLERANCE):
-        return decision.keep("warned", reason, warned.deadline)
+        return decision.keep(Verdict.WARNED, reason, warned.deadline)
     if warned and now <= warned.deadline + WARNING_LIFE:
         return replace(decision, stop=True)
     deadline = max(end, now + decision.settings.warn_before)
@@ -108,5 +109,5 @@ def _restrained(decision: ScheduledStop, reason: str) -> ScheduledStop:
         else "it is only watched"
     )
     reason = f"{reason} It would be stopped, but {why}."
-    decision = decision.cancel_warning(reason).keep("would be stopped", reason)
+    decision = decision.cancel_warning(reason).keep(Verdict.WOULD_BE_STOPPED, reason)
     return decision if decision.paused else decision.with_finding("would: stopped", "would be stopped", reason)

@@ -12,6 +12,7 @@ from gpu_warden.core.ec2 import Power
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.idleness import Unknown, gpu_quiet
 from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.metrics import UTILIZATION
@@ -135,7 +136,7 @@ def _faults(deployment: Deployment, decision: Decision[Any]) -> Iterator[tuple[s
     )
     if isinstance(gpu, Unknown):
         yield f"It cannot be judged: {gpu.cause}.", _metrics_fix(deployment, observation)
-    elif decision.verdict == "unknown":
+    elif decision.verdict is Verdict.UNKNOWN:
         yield decision.reason, "Wait: it is judged again once a whole window of readings has arrived."
 
 

@@ -9,6 +9,7 @@ from gpu_warden.core.history import Entry
 from gpu_warden.core.idleness import Point
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
+from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.endpoint.kind import survey_endpoints
 from gpu_warden.kinds.endpoint.rules.facts import PREFIX as ENDPOINT
@@ -45,7 +46,7 @@ def status(run: Run) -> list[Decision[Any]]:
     for kind in (ENDPOINT, "notebook/", JOB):
         with run.isolated(kind):
             decisions += _others(run, kind)
-    shown = [one for one in decisions if one.verdict != "not opted in" or one.findings]
+    shown = [one for one in decisions if one.verdict is not Verdict.NOT_OPTED_IN or one.findings]
     return sorted(shown, key=lambda one: (-(one.resource.hourly or 0), one.resource.id))
 
 

@@ -7,6 +7,7 @@ from gpu_warden.aws.clients import FAILURES, code_of, describe
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import ENDPOINT_ROLES, Tags, read_policy
+from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.claim import ClaimedRecord, close, load
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.notify import notify
@@ -27,7 +28,7 @@ def manage_endpoints(run: Run, only: Collection[str] | None = None) -> list[Endp
     """`only` holds names as an event gives them, perhaps in lower case."""
     cases, until = list(survey_endpoints(run, only)), run.share(0.8)
     # Giving an endpoint back is more urgent than taking one on.
-    for case in sorted(cases, key=lambda case: case.decision.verdict != "restoring"):
+    for case in sorted(cases, key=lambda case: case.decision.verdict is not Verdict.RESTORING):
         if _is_eventful(case):
             with run.isolated(case.id):
                 case.lost = True  # what the bulk reading suggested is never stored
@@ -121,7 +122,7 @@ def _attend(case: EndpointCase) -> None:
     observation = case.decision.observation
     scalings = deployment.scaling.read({*observation.scalings, *case.decision.state.units})
     # A scheduled action may have fired while it was being given back, and there is no later chance to see that.
-    fresh = case.decision.verdict == "restoring" and deployment.endpoints.describe(
+    fresh = case.decision.verdict is Verdict.RESTORING and deployment.endpoints.describe(
         observation.endpoint.name, observation.endpoint.tags
     )
     endpoint = _resized(fresh or observation.endpoint, case.decision, refusals)

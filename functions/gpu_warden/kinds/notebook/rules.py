@@ -8,6 +8,7 @@ from gpu_warden.core.resource import Resource
 from gpu_warden.core.scheduled_stop import ScheduledStop, enforce, settle
 from gpu_warden.core.tags import HOURS, Role, Tags, is_silenced
 from gpu_warden.core.units import HOUR
+from gpu_warden.core.verdict import Verdict
 
 NOTEBOOK_ROLES = (Role.DEV, Role.WATCH)
 INSTANCE, APP = "notebook/", "app/"
@@ -42,17 +43,17 @@ def decide(decision: ScheduledStop, notebook: Notebook) -> ScheduledStop:
     decision, policy = settle(decision), decision.policy
     if decision.state.stopped_at:
         return decision.keep_finding_open(IDLE_SHUTDOWN).keep(
-            "stopped", f"It was stopped at {decision.when(decision.state.stopped_at)}."
+            Verdict.STOPPED, f"It was stopped at {decision.when(decision.state.stopped_at)}."
         )
     if not notebook.started:
-        return decision.keep("stopped", "Someone else stopped it.")
+        return decision.keep(Verdict.STOPPED, "Someone else stopped it.")
     decision = _idle_shutdown(decision, notebook)
     if not (policy.role and policy.hours) or notebook.app_type not in ("", *STOPPABLE_APPS):
         return _unscheduled(decision.cancel_warning("Its tags changed."), notebook)
     passed = None if policy.hours.is_open(decision.now) else policy.hours.last_closing(decision.now)
     closing = passed if passed and notebook.started < passed else policy.hours.next_closing(decision.now)
     if not closing:
-        return decision.cancel_warning("Its tags changed.").keep("kept", "Its hours never close.")
+        return decision.cancel_warning("Its tags changed.").keep(Verdict.KEPT, "Its hours never close.")
     return enforce(decision, closing, f"Its hours end at {decision.when(closing)}, and its activity cannot be seen.")
 
 
@@ -60,12 +61,12 @@ def _unscheduled(decision: ScheduledStop, notebook: Notebook) -> ScheduledStop:
     if decision.policy.problem:
         return decision.hands_off(decision.policy.problem)
     if not decision.policy.role:
-        return decision.keep("not opted in", "It has not opted in.")
+        return decision.keep(Verdict.NOT_OPTED_IN, "It has not opted in.")
     reason = "A notebook is stopped only by the clock, and it has no hours."
     advice = f"Tag it {HOURS} = Mon-Fri 08:00-20:00"
     if decision.policy.hours:
         reason, advice = f"{notebook.app_type} apps are never stopped.", "Move to a JupyterLab space."
-    return decision.keep("report only", reason).with_finding("report-only", "is left running", reason, advice)
+    return decision.keep(Verdict.REPORT_ONLY, reason).with_finding("report-only", "is left running", reason, advice)
 
 
 def _idle_shutdown(decision: ScheduledStop, notebook: Notebook) -> ScheduledStop:

@@ -7,6 +7,7 @@ from gpu_warden.core.history import Event
 from gpu_warden.core.notice import Notice, Tone
 from gpu_warden.core.tags import Role, is_ours
 from gpu_warden.core.units import MINUTE
+from gpu_warden.core.verdict import Verdict
 
 from . import reports
 from .decision import GONE, EndpointDecision, EndpointObservation
@@ -26,7 +27,7 @@ def decide(observation: EndpointObservation) -> EndpointDecision:
     )
     if endpoint.status not in ("InService", GONE):
         decision = decision.keep_all_findings_open().keep(
-            "changing", f"It is {endpoint.status}, so nothing is written to it."
+            Verdict.CHANGING, f"It is {endpoint.status}, so nothing is written to it."
         )
         return reports.morning_check(decision) if not _why_not_managed(observation) else decision
     decision = _forget_vanished(decision)
@@ -147,9 +148,9 @@ def _release(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
 
 def _released(decision: EndpointDecision, why: str) -> EndpointDecision:
     if decision.state.units:
-        return decision.keep("restoring", f"It is being restored, because {why}.")
+        return decision.keep(Verdict.RESTORING, f"It is being restored, because {why}.")
     was_managed, gone = decision.state.announced, decision.observation.endpoint.status == GONE
-    verdict = "snoozed" if decision.observation.snooze_until else "not managed"
+    verdict = Verdict.SNOOZED if decision.observation.snooze_until else Verdict.NOT_MANAGED
     decision = replace(decision, state=EndpointState()).keep(verdict, f"It is not managed, because {why}.")
     if not was_managed:
         return decision

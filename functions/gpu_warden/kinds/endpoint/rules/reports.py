@@ -7,6 +7,7 @@ from gpu_warden.core.history import Event
 from gpu_warden.core.money.arithmetic import MONTH_HOURS, times, total
 from gpu_warden.core.notice import Notice, Tone
 from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.core.verdict import Verdict
 
 from .decision import EndpointDecision, EndpointObservation
 from .facts import Kind, Unit
@@ -31,10 +32,10 @@ _UNBLOCKING = {
 def on_managing(decision: EndpointDecision) -> EndpointDecision:
     if not decision.plans:
         reason = " ".join(notice.reason for notice in decision.findings) or "It has nothing that can be scaled yet."
-        return decision.keep("report only", reason)
+        return decision.keep(Verdict.REPORT_ONLY, reason)
     until = min(filter(None, (plan.until for _, plan in decision.plans)), default=None)
     after_hours = any(plan.due != plan.day for _, plan in decision.plans)
-    decision = _obstacles(decision.keep("after hours" if after_hours else "managed", _changes(decision), until))
+    decision = _obstacles(decision.keep(Verdict.AFTER_HOURS if after_hours else "managed", _changes(decision), until))
     if decision.steps or decision.state.announced:
         return decision
     notice = Notice(Tone.NEWS, "is now managed", decision.reason, decision.now, _consequences(decision))
@@ -45,7 +46,7 @@ def on_watching(decision: EndpointDecision, why: str) -> EndpointDecision:
     if not decision.plans:
         return decision
     reason = f"{_changes(decision)} Nothing is changed, because {why}."
-    decision = _obstacles(decision.keep("would be managed", reason))
+    decision = _obstacles(decision.keep(Verdict.WOULD_BE_MANAGED, reason))
     return decision.with_finding("would: managed", "would be managed", reason, _consequences(decision))
 
 
@@ -78,7 +79,7 @@ def morning_check(decision: EndpointDecision) -> EndpointDecision:
         )
         advice = "AWS keeps trying. If this type is often short, warm up earlier or take the hours tag off."
         decision = decision.with_finding(key, "did not come back", reason.strip(), advice)
-    if decision.verdict == "changing" and hours:
+    if decision.verdict is Verdict.CHANGING and hours:
         return replace(decision, deadline=next_change(hours, observation.now))
     return decision
 

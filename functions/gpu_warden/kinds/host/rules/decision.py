@@ -10,6 +10,7 @@ from gpu_warden.core.formatting import format_time
 from gpu_warden.core.history import Event
 from gpu_warden.core.notice import Posted
 from gpu_warden.core.units import DAY
+from gpu_warden.core.verdict import Verdict
 
 from .observation import HostObservation
 from .state import HostState, Refusal, StopCause, Warned
@@ -43,10 +44,10 @@ class HostDecision(Decision[HostState]):
     cause: StopCause | None = None
     settled_until: datetime | None = None  # no reading could make it due before then
 
-    def keep(self, verdict: str, reason: str, deadline: datetime | None = None) -> Self:
+    def keep(self, verdict: Verdict, reason: str, deadline: datetime | None = None) -> Self:
         return replace(super().keep(verdict, reason, deadline), action=Action.KEEP)
 
-    def do(self, action: Action, verdict: str, reason: str) -> Self:
+    def do(self, action: Action, verdict: Verdict, reason: str) -> Self:
         return replace(self, action=action, verdict=verdict, reason=reason)
 
     def when(self, moment: datetime) -> str:

@@ -9,6 +9,7 @@ from gpu_warden.core.history import Evidence
 from gpu_warden.core.idleness import Edge, Quiet, Unknown
 from gpu_warden.core.tags import NEVER, Role
 from gpu_warden.core.units import MINUTE
+from gpu_warden.core.verdict import Verdict
 
 from .decision import HostDecision
 from .observation import STARVED_AFTER, HostObservation, Need, require
@@ -23,7 +24,9 @@ def judge_idleness(decision: HostDecision) -> HostDecision:
     observation, now = decision.observation, decision.now
     if observation.ordinary_window == NEVER:
         reason = "Its idle-after tag is never."
-        return replace(_hung(decision).cancel_warning(reason).keep("exempt", reason), settled_until=now + STARVED_AFTER)
+        return replace(
+            _hung(decision).cancel_warning(reason).keep(Verdict.EXEMPT, reason), settled_until=now + STARVED_AFTER
+        )
     warned = decision.state.warned
     stop_time = max(now, warned.deadline) if warned else now + observation.settings.warn_before
     window, gpu = observation.window_at(stop_time), _gpu_quiet(observation)
@@ -38,7 +41,9 @@ def judge_idleness(decision: HostDecision) -> HostDecision:
 def blind(decision: HostDecision, unknown: Unknown) -> HostDecision:
     """Unknown stops nothing. Nor does it clear a finding or cancel a warning: it is no evidence either way."""
     return (
-        _blind(decision, unknown).keep_all_findings_open().keep("unknown", f"Its activity is unknown: {unknown.cause}.")
+        _blind(decision, unknown)
+        .keep_all_findings_open()
+        .keep(Verdict.UNKNOWN, f"Its activity is unknown: {unknown.cause}.")
     )
 
 
@@ -104,10 +109,10 @@ def _not_idle(decision: HostDecision, quiet: Quiet, window: timedelta) -> HostDe
     if quiet.edge is Edge.GAP:
         return blind(decision, Unknown(f"its metrics have a gap that ended at {decision.when(quiet.since)}"))
     if quiet.busy_now:
-        verdict, reason, deadline = "working", f"It is working: {quiet.work}.", None
+        verdict, reason, deadline = Verdict.WORKING, f"It is working: {quiet.work}.", None
     else:
         began = f"its last work ({quiet.work})" if quiet.edge is Edge.WORK else "it booted"
-        verdict, deadline = "quiet", None if standing_obstacle(observation) else quiet.since + window
+        verdict, deadline = Verdict.QUIET, None if standing_obstacle(observation) else quiet.since + window
         reason = (
             f"It has been quiet for {format_duration(now - quiet.since)} of {format_duration(window)}, since {began}."
         )

@@ -9,6 +9,7 @@ from gpu_warden.core.history import Event
 from gpu_warden.core.idleness import Unknown
 from gpu_warden.core.tags import Marker, Role, job_of
 from gpu_warden.core.units import DAY
+from gpu_warden.core.verdict import Verdict
 
 from .decision import Action, HostDecision, Readiness
 from .idleness import BLIND, blind, judge_idleness
@@ -41,7 +42,7 @@ def decide(observation: HostObservation) -> HostDecision:
     elif observation.host.power is Power.RUNNING and not decision.state.stop:
         decision = note_use(_running(decision))
     else:
-        return decision.keep_all_findings_open().keep("changing", "It is starting or stopping.")
+        return decision.keep_all_findings_open().keep(Verdict.CHANGING, "It is starting or stopping.")
     return _with_refusal(decision)
 
 
@@ -49,13 +50,13 @@ def _gone(decision: HostDecision) -> HostDecision:
     state, reason = decision.state, "It was terminated."
     if termination := state.termination:
         expired = decision.now > termination.at + decision.observation.settings.training.keep_snapshots + DAY
-        decision = decision.keep("terminated", termination.reason)
+        decision = decision.keep(Verdict.TERMINATED, termination.reason)
         if not termination.confirmed:
             return confirm_termination(decision)
         return replace(decision, state=HostState()) if expired else decision
     if state.stop and state.stop.confirmed:
         decision = decision.with_history(Event.GONE, reason)
-    return replace(decision.cancel_warning(reason), state=HostState()).keep("terminated", reason)
+    return replace(decision.cancel_warning(reason), state=HostState()).keep(Verdict.TERMINATED, reason)
 
 
 def _check_warning(decision: HostDecision) -> HostDecision:
@@ -80,7 +81,7 @@ def _hands_off(decision: HostDecision) -> HostDecision:
     # Our stop is followed a little longer, so that a restart still ends its savings.
     stop = state.stop if state.stop and decision.now < state.stop.at + 4 * DAY else None
     return replace(decision, state=HostState(gpu_seen=state.gpu_seen, stop=stop)).keep(
-        "not opted in", "It has not opted in."
+        Verdict.NOT_OPTED_IN, "It has not opted in."
     )
 
 
@@ -98,7 +99,7 @@ def _running(decision: HostDecision) -> HostDecision:
     observation = decision.observation
     if observation.hardware and not observation.hardware.gpus and not observation.policy.marker:
         reason = f"{observation.host.type} has no GPU, so it is never stopped."
-        return decision.keep("no GPU", reason).with_finding(
+        return decision.keep(Verdict.NO_GPU, reason).with_finding(
             "no-gpu", "has no GPU", reason, "Remove its gpu-warden tag."
         )
     if require(observation.recent_gpu, Need.RECENT_GPU).minutes or observation.any_gpu_series:
@@ -106,7 +107,7 @@ def _running(decision: HostDecision) -> HostDecision:
     if observation.snooze_until and observation.snoozed_after(decision.now):
         reason = f"It is snoozed until {decision.when(observation.snooze_until)}."
         return replace(
-            decision.keep_all_findings_open().keep("snoozed", reason), settled_until=observation.snooze_until
+            decision.keep_all_findings_open().keep(Verdict.SNOOZED, reason), settled_until=observation.snooze_until
         )
     marker = live_marker(observation)
     if isinstance(marker, Unknown):
@@ -119,20 +120,24 @@ def _running(decision: HostDecision) -> HostDecision:
 def _stopped(decision: HostDecision) -> HostDecision:
     stop, retirement = decision.state.stop, decision.state.retirement
     if not stop:
-        return decision.called_off("Someone else stopped it.").keep("stopped", "Someone else stopped it.")
+        return decision.called_off("Someone else stopped it.").keep(Verdict.STOPPED, "Someone else stopped it.")
     decision = decision.keep_finding_open(BLIND)
     if retirement:
         decision = retire(decision, retirement)
     if decision.state.called_off:
         reason = f"Its termination was called off. {decision.state.called_off}"
         advice = "It stays stopped, and its disks are still billed. Terminate it yourself when you are done with it."
-        return decision.keep("stopped", reason).with_finding("called-off", "stays stopped", reason, advice)
+        return decision.keep(Verdict.STOPPED, reason).with_finding("called-off", "stays stopped", reason, advice)
     return decision if retirement else judge_morning(decision, stop)
 
 
 def _with_refusal(decision: HostDecision) -> HostDecision:
     """A refusal stays a finding for as long as the same thing is still to be done."""
-    stalled = decision.readiness > Readiness.NOT_DUE or decision.verdict in ("unknown", "blocked", "starting")
+    stalled = decision.readiness > Readiness.NOT_DUE or decision.verdict in (
+        Verdict.UNKNOWN,
+        Verdict.BLOCKED,
+        Verdict.STARTING,
+    )
     if decision.action is Action.KEEP and not stalled:
         return decision.with_state(refusal=None)
     return decision.reporting_refusal()
@@ -149,10 +154,12 @@ def hold_for_group(decisions: Iterable[HostDecision], unseen_jobs: Iterable[str]
 
     def paced(decision: HostDecision) -> HostDecision:
         job = job_of(decision.observation.host.tags)
-        if not job or decision.readiness is Readiness.NOT_DUE or decision.verdict == "report only":
+        if not job or decision.readiness is Readiness.NOT_DUE or decision.verdict is Verdict.REPORT_ONLY:
             return decision
         if job in unseen:
-            return decision.keep("waiting for job", f"{decision.reason} Another host of its job could not be judged.")
+            return decision.keep(
+                Verdict.WAITING_FOR_JOB, f"{decision.reason} Another host of its job could not be judged."
+            )
         return _paced(decision, slowest[job])
 
     return [paced(decision) for decision in decisions]
@@ -161,13 +168,13 @@ def hold_for_group(decisions: Iterable[HostDecision], unseen_jobs: Iterable[str]
 def _paced(decision: HostDecision, slowest: HostDecision) -> HostDecision:
     reason = f"{decision.reason} It waits for {slowest.resource.id}, which shares its job ({slowest.verdict})."
     if slowest.readiness is Readiness.NOT_DUE:
-        decision = decision.cancel_warning(reason).called_off(reason).keep("waiting for job", reason)
-        if slowest.verdict in ("not opted in", "no GPU", "exempt"):  # these never become due
+        decision = decision.cancel_warning(reason).called_off(reason).keep(Verdict.WAITING_FOR_JOB, reason)
+        if slowest.verdict in (Verdict.NOT_OPTED_IN, Verdict.NO_GPU, Verdict.EXEMPT):  # these never become due
             advice = "Opt that host in, or take its gpu-warden:job tag off."
             return decision.with_finding("job", "is held up by its job", reason, advice)
         return decision
     if slowest.readiness is Readiness.DUE and decision.readiness is Readiness.WAIT_OVER:
-        return decision.keep("waiting for job", reason)
+        return decision.keep(Verdict.WAITING_FOR_JOB, reason)
     return decision
 
 
@@ -185,7 +192,7 @@ def apply_dry_run(decision: HostDecision) -> HostDecision:
         return decision
     fate = {Action.WARN: "stopped", Action.STOP: "stopped", Action.START: "started"}.get(decision.action, "terminated")
     reason = f"{decision.reason} It would be {fate}, but {why}."
-    decision = decision.keep(f"would be {fate}", reason)
+    decision = decision.keep(Verdict(f"would be {fate}"), reason)
     return (
         decision.keep_all_findings_open()
         if observation.paused

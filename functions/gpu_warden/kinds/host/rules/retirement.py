@@ -10,6 +10,7 @@ from gpu_warden.core.history import Event
 from gpu_warden.core.notice import Button, Notice, Tone
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import DAY, MINUTE
+from gpu_warden.core.verdict import Verdict
 
 from .decision import Action, HostDecision
 from .observation import Need, require
@@ -50,11 +51,13 @@ def retire(decision: HostDecision, retirement: Retirement) -> HostDecision:
         end = max(earliest, (retirement.noticed_at or now) + NOTICE)
         decision = decision.because(f"It has been stopped since {decision.when(retirement.since)}.")
         if now < (end - MINUTE if retirement.noticed_at else earliest - NOTICE):
-            return decision.keep("stopped", f"{decision.reason} It is kept until {decision.when(end)}.", end)
+            return decision.keep(Verdict.STOPPED, f"{decision.reason} It is kept until {decision.when(end)}.", end)
     protection = require(observation.protection, Need.PROTECTION)
     if protection.failure:
         return (
-            replace(decision, action=Action.TERMINATE).refused(protection.failure).keep("blocked", protection.failure)
+            replace(decision, action=Action.TERMINATE)
+            .refused(protection.failure)
+            .keep(Verdict.BLOCKED, protection.failure)
         )
     if protection.stop_protected or protection.termination_protected:
         return decision.called_off("It is protected, and gpu-warden never lifts protection.")
@@ -73,7 +76,7 @@ def _give_notice(decision: HostDecision, end: datetime) -> HostDecision:
     notice = Notice(
         Tone.WARNING, "will be terminated in a day", decision.reason, decision.now, advice, "", end, buttons
     )
-    return replace(decision.do(Action.GIVE_NOTICE, "stopped", decision.reason), warning=notice, deadline=end)
+    return replace(decision.do(Action.GIVE_NOTICE, Verdict.STOPPED, decision.reason), warning=notice, deadline=end)
 
 
 def final_snapshots(host: Host, retirement: Retirement, snapshots: Iterable[Snapshot]) -> dict[str, list[Snapshot]]:
@@ -91,17 +94,19 @@ def snapshot_then_terminate(decision: HostDecision) -> HostDecision:
     by_volume = final_snapshots(observation.host, retirement, require(observation.snapshots, Need.SNAPSHOTS))
     unsaved = [tries for tries in by_volume.values() if not any(one.status == "completed" for one in tries)]
     if by_volume and not unsaved:
-        return decision.do(Action.TERMINATE, "retiring", f"{decision.reason} Its snapshots have completed.")
+        return decision.do(Action.TERMINATE, Verdict.RETIRING, f"{decision.reason} Its snapshots have completed.")
     if failed := [one.id for tries in unsaved for one in tries if one.status == "error"]:
         reason = f"The snapshot {failed[0]} failed, so it is not terminated."
         advice = f"The snapshot is tried {QUICK_TRIES} times, then once a day. Check the volume and its KMS key."
         decision = decision.with_finding(SNAPSHOT_FAILED, "could not be snapshotted", reason, advice)
     if any(one.status == "pending" for tries in unsaved for one in tries):
-        return decision.keep("retiring", f"{decision.reason} Its snapshots have not completed yet.")
+        return decision.keep(Verdict.RETIRING, f"{decision.reason} Its snapshots have not completed yet.")
     for tries in unsaved:
         if len(tries) >= QUICK_TRIES and decision.now < (retry := max(one.began for one in tries) + DAY):
-            return decision.keep("blocked", f"{decision.reason} Its snapshots keep failing.", retry)
-    return decision.do(Action.SNAPSHOT, "retiring", f"{decision.reason} Its volumes are saved before it is terminated.")
+            return decision.keep(Verdict.BLOCKED, f"{decision.reason} Its snapshots keep failing.", retry)
+    return decision.do(
+        Action.SNAPSHOT, Verdict.RETIRING, f"{decision.reason} Its volumes are saved before it is terminated."
+    )
 
 
 def confirm_termination(decision: HostDecision) -> HostDecision:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from gpu_warden.core import idleness as signals
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
+from gpu_warden.core.verdict import Verdict
 
 from .decision import Action, HostDecision
 from .idleness import gpus_worked_this_boot
@@ -21,25 +22,27 @@ def judge_morning(decision: HostDecision, stop: Stop) -> HostDecision:
     observation, now, state = decision.observation, decision.now, decision.state
     hours, reason = observation.policy.hours, f"It was stopped at {decision.when(stop.at)}. {stop.reason}"
     if not hours or hours.stop_only or observation.policy.role is not Role.DEV or stop.cause is not StopCause.DEV_IDLE:
-        return decision.keep("stopped", reason)
+        return decision.keep(Verdict.STOPPED, reason)
     if state.unused_mornings >= MOST_UNUSED:
         reason = f"Nobody used it on the last {MOST_UNUSED} mornings that it was started."
         advice = "Start it by hand once, and morning starts resume."
-        return decision.keep("stopped", reason).with_finding(
+        return decision.keep(Verdict.STOPPED, reason).with_finding(
             "unused", "is no longer started in the morning", reason, advice
         )
     opening = hours.last_opening(now)
     if not hours.is_open(now) or opening is None or opening <= stop.at:
-        return decision.keep_finding_open(START_FAILED).keep("stopped", reason, hours.next_opening(now))
+        return decision.keep_finding_open(START_FAILED).keep(Verdict.STOPPED, reason, hours.next_opening(now))
     morning = state.morning if state.morning and state.morning.opening == opening else Morning(opening, 0, now)
     if morning.tries and now < morning.asked_at + START_TAKES:
-        return decision.keep_all_findings_open().keep("starting", "It was asked to start, and is not running yet.")
+        return decision.keep_all_findings_open().keep(
+            Verdict.STARTING, "It was asked to start, and is not running yet."
+        )
     decision = _failed(decision) if morning.tries else decision.keep_finding_open(START_FAILED)
     if morning.tries >= MOST_TRIES:
         return decision.keep(
-            "blocked", f"It did not start in {MOST_TRIES} tries this morning.", hours.next_opening(now)
+            Verdict.BLOCKED, f"It did not start in {MOST_TRIES} tries this morning.", hours.next_opening(now)
         )
-    return decision.do(Action.START, "starting", f"Its hours opened at {decision.when(opening)}.")
+    return decision.do(Action.START, Verdict.STARTING, f"Its hours opened at {decision.when(opening)}.")
 
 
 def intend_start(decision: HostDecision) -> HostDecision:

@@ -7,6 +7,7 @@ from gpu_warden.core.formatting import format_duration, iso
 from gpu_warden.core.notice import Button, Notice, Tone
 from gpu_warden.core.tags import SNOOZE_UNTIL, Role
 from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.core.verdict import Verdict
 
 from .decision import Action, HostDecision, Readiness
 from .observation import WARNING_LIFE, HostObservation, Need, require
@@ -26,13 +27,13 @@ def ladder(decision: HostDecision, delay: str = "") -> HostDecision:
     warned, retirement = decision.state.warned, decision.state.retirement
     decision = replace(decision, readiness=Readiness.DUE)
     if (warned or retirement) and delay:
-        return decision.keep("finishing", f"{decision.reason} The stop waits, because {delay}.")
+        return decision.keep(Verdict.FINISHING, f"{decision.reason} The stop waits, because {delay}.")
     if warned and now < warned.deadline - DEADLINE_TOLERANCE:
-        return decision.keep("warned", decision.reason, warned.deadline)
+        return decision.keep(Verdict.WARNED, decision.reason, warned.deadline)
     protection = require(observation.protection, Need.PROTECTION)
     if protection.failure:
         return (
-            decision.keep("blocked", decision.reason)
+            decision.keep(Verdict.BLOCKED, decision.reason)
             .with_finding(*_unchecked(protection.failure))
             .keep_all_findings_open()
         )
@@ -42,13 +43,13 @@ def ladder(decision: HostDecision, delay: str = "") -> HostDecision:
         return snapshot_then_terminate(replace(decision, readiness=Readiness.WAIT_OVER))
     if not warned or now > warned.deadline + WARNING_LIFE:
         if protection.stop_denied:  # a new warning every three quarters of an hour would change nothing
-            return decision.keep("blocked", f"{decision.reason} AWS refuses to stop it: {protection.stop_denied}")
+            return decision.keep(Verdict.BLOCKED, f"{decision.reason} AWS refuses to stop it: {protection.stop_denied}")
         return _warn(decision.cancel_warning("Its warning ran out unused, so a new one is needed."))
     decision = replace(decision, readiness=Readiness.WAIT_OVER)
     if protection.one_time_spot:
         retirement = Retirement(now, StopCause.SUCCEEDED, observation.host.booted, while_running=True)
         return snapshot_then_terminate(decision.with_state(retirement=retirement, warned=None))
-    return decision.do(Action.STOP, "due", decision.reason)
+    return decision.do(Action.STOP, Verdict.DUE, decision.reason)
 
 
 def _unchecked(failure: str) -> tuple[str, str, str]:
@@ -81,7 +82,7 @@ def _report_only(decision: HostDecision, obstacle: str) -> HostDecision:
     decision = replace(decision.cancel_warning(reason).called_off(reason), readiness=Readiness.WAIT_OVER)
     return (
         decision.with_state(refusal=None)
-        .keep("report only", reason)
+        .keep(Verdict.REPORT_ONLY, reason)
         .with_finding("report-only", "is left running", reason)
     )
 
@@ -102,4 +103,4 @@ def _warn(decision: HostDecision) -> HostDecision:
     headline = f"{'is retired' if protection.one_time_spot else 'stops'} in {format_duration(wait)}"
     buttons = (Button.SNOOZE, Button.SNOOZE_MORNING, *(() if protection.one_time_spot else (Button.STOP,)))
     notice = Notice(Tone.WARNING, headline, decision.reason, decision.now, advice, "", decision.now + wait, buttons)
-    return replace(decision.do(Action.WARN, "due", decision.reason), warning=notice, deadline=notice.deadline)
+    return replace(decision.do(Action.WARN, Verdict.DUE, decision.reason), warning=notice, deadline=notice.deadline)

@@ -4,6 +4,7 @@ from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.scheduled_stop import ScheduledStop, enforce, settle
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import SECOND
+from gpu_warden.core.verdict import Verdict
 
 from .facts import Attempt
 
@@ -14,11 +15,11 @@ CONSEQUENCE = "SageMaker gives it two minutes to save its model; only its checkp
 def decide(decision: ScheduledStop, attempt: Attempt | None) -> ScheduledStop:
     decision, policy = settle(decision), decision.policy
     if not (attempt and decision.started) or decision.state.stopped_at:
-        return decision.keep("stopped", "It is no longer running.")
+        return decision.keep(Verdict.STOPPED, "It is no longer running.")
     if policy.problem:
         return decision.cancel_warning("Its tags changed.").hands_off(policy.problem)
     if not (policy.role and policy.max_runtime):
-        return decision.cancel_warning("Its tags changed.").keep("not opted in", "It has no maximum runtime.")
+        return decision.cancel_warning("Its tags changed.").keep(Verdict.NOT_OPTED_IN, "It has no maximum runtime.")
     end = attempt.until + policy.max_runtime - attempt.seconds * SECOND
     return enforce(
         decision, end, f"Its maximum runtime of {format_duration(policy.max_runtime)} ends at {decision.when(end)}."
