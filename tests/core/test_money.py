@@ -5,11 +5,11 @@ from pytest import approx
 
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.hours import parse_hours
-from gpu_warden.core.idleness import Point
 from gpu_warden.core.money.arithmetic import break_even, effective_gpu_hour, wasted_share
 from gpu_warden.core.money.ledger import credits_between
 from gpu_warden.core.money.usage import Usage
 from gpu_warden.core.resource import Resource
+from gpu_warden.core.signals import Point
 from gpu_warden.core.units import HOUR
 from tests.conftest import TUESDAY
 

@@ -10,7 +10,7 @@ real_snapshots = Snapshots.ours
 SABOTAGE = {
     "it has not opted in|not tagged training": ("kinds.host.steps._unchanged", lambda *_: True),
     "no fresh warning": ("engine.notify._post", lambda *_: None),
-    "its GPU was unknown": ("core.idleness.GPU_STALE", DAY),
+    "its GPU was unknown": ("core.signals.GPU_MAX_AGE", DAY),
     "snoozed": ("kinds.host.rules.observation.HostObservation.snoozed_after", lambda *_: False),
     "not in a completed snapshot": (
         "kinds.host.snapshots.Snapshots.ours",

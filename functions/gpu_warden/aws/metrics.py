@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gpu_warden.core.idleness import Dimensions, Point
+from gpu_warden.core.signals import Dimensions, Point
 
 from .clients import FAILURES, Clients, Pace, chunks, describe, log
 

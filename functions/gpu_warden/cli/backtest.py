@@ -34,7 +34,7 @@ def show_backtest(source: Source, windows: Sequence[str], config: Path | None, a
     settings, tallies = local_settings(config), dict.fromkeys(sorted(map(_window, windows or WINDOWS)), Tally())
     hosts, left_out = 0, []
     for past in _pasts(source, settings):  # one host in memory at a time
-        if past.minutes:
+        if past.series.points:
             hosts, tallies = (
                 hosts + 1,
                 {window: one + replay(past, window, settings) for window, one in tallies.items()},
@@ -116,7 +116,7 @@ def _logged(path: Path, hourly: float | None) -> Past:
         raise Unreadable(f"{path}: {cause}") from None
     for caveat in log.caveats:
         warn(f"{path}: {caveat}.")
-    return Past(path.name, log.gpus, log.minutes, hourly)
+    return Past(path.name, log.gpus, log.series, hourly)
 
 
 def _dollars(tally: Tally, hosts: int) -> float | None:

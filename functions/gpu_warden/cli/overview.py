@@ -7,8 +7,9 @@ from zoneinfo import ZoneInfo
 
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.formatting import format_duration, format_time
+from gpu_warden.core.signals import Signal
 from gpu_warden.core.units import MINUTE
-from gpu_warden.operations.overview import Explanation, Signal, explain, status
+from gpu_warden.operations.overview import Explanation, explain, status
 from gpu_warden.operations.requests import find
 from gpu_warden.store.control import read_control
 
@@ -52,10 +53,11 @@ def show_explanation(place: Place, name: str, as_json: bool) -> None:
         reason = "" if finding.reason in decision.reason else finding.reason
         say(" ".join(filter(None, (f"Finding: it {finding.headline}.", reason, finding.advice))), "yellow")
     if why.signals:
-        heading(f"Evidence: the last {format_duration(decision.now - why.signals[0].since)}")
+        since = min(signal.series.since for signal in why.signals)
+        heading(f"Evidence: the last {format_duration(decision.now - since)}")
         table(
             ["Signal", "Readings", ">Peak", ">Latest", "Idle below"],
-            (_signal_row(one, decision.now) for one in why.signals),
+            (_signal_row(one, since, decision.now) for one in why.signals),
         )
         say(f"{BARS[0]}{BARS[1]} under the threshold   {BARS[3]}{BARS[5]}{BARS[7]} at or over it   · no reading", "dim")
     heading("What would change it")
@@ -67,18 +69,18 @@ def show_explanation(place: Place, name: str, as_json: bool) -> None:
         say(line)
 
 
-def sparkline(signal: Signal, now: datetime) -> str:
+def sparkline(signal: Signal, since: datetime, now: datetime) -> str:
     """The threshold lies between the second bar and the fourth, whatever the scale of the values."""
-    width, peaks = max(5 * MINUTE, (now - signal.since) / COLUMNS), defaultdict[int, float](float)
-    for at, value in signal.points:
-        column = max(0, (at - signal.since) // width)
+    width, peaks = max(5 * MINUTE, (now - since) / COLUMNS), defaultdict[int, float](float)
+    for at, value in signal.series.points:
+        column = max(0, (at - since) // width)
         peaks[column] = max(peaks[column], value)
     top = max([*peaks.values(), signal.threshold])
 
     def bar(value: float) -> str:
         return BARS[value >= signal.threshold / 2] if value < signal.threshold else BARS[3 + round(4 * value / top)]
 
-    return "".join(bar(peaks[n]) if n in peaks else "·" for n in range(-((signal.since - now) // width)))
+    return "".join(bar(peaks[n]) if n in peaks else "·" for n in range(-((since - now) // width)))
 
 
 def _status_row(decision: Decision[Any], zone: ZoneInfo) -> list[str]:
@@ -94,10 +96,10 @@ def _status_row(decision: Decision[Any], zone: ZoneInfo) -> list[str]:
     ]
 
 
-def _signal_row(signal: Signal, now: datetime) -> list[str]:
-    values = [point.value for point in signal.points]
+def _signal_row(signal: Signal, since: datetime, now: datetime) -> list[str]:
+    values = [point.value for point in signal.series.points]
     figures = [f"{round(value, 2):g}{signal.unit}" for value in (max(values), values[-1])] if values else ["", ""]
-    return [signal.name, sparkline(signal, now), *figures, f"{signal.threshold:g}{signal.unit}"]
+    return [signal.name, sparkline(signal, since, now), *figures, f"{signal.threshold:g}{signal.unit}"]
 
 
 def _data(decision: Decision[Any]) -> dict[str, Any]:
@@ -110,7 +112,7 @@ def _explanation_data(why: Explanation) -> dict[str, Any]:
     return _data(why.decision) | {
         "would_change": why.next_steps,
         "signals": [
-            {"name": one.name, "unit": one.unit.strip(), "threshold": one.threshold, "points": one.points}
+            {"name": one.name, "unit": one.unit.strip(), "threshold": one.threshold, "points": one.series.points}
             for one in why.signals
         ],
         "history": [{"at": one.at, "event": one.event, "reason": one.reason} for one in why.history],

@@ -13,6 +13,7 @@ from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.money.audit import Audit, Disks, Line, line_for
 from gpu_warden.core.money.remedies import Market, remedy_for
 from gpu_warden.core.money.usage import WEEK, Offer, Usage
+from gpu_warden.core.signals import Series
 from gpu_warden.core.units import DAY, HOUR
 from gpu_warden.engine.deployment import Account
 from gpu_warden.engine.run import now
@@ -132,5 +133,5 @@ def read_pasts(account: Account) -> Iterator[Past]:
         signal = account.host_metrics.gpu({host.id: Gpus(hardware.gpus, sources[host.id])}, end - BACKTEST_SPAN, end)
         activity = account.host_metrics.activity({host.id: host.vcpus or hardware.vcpus}, end - BACKTEST_SPAN, end)
         stoppable = not (host.prepaid or manager_of(host))
-        minutes = signal[host.id].minutes if stoppable and not activity[host.id].failed else ()
-        yield Past(host.resource(None).label, hardware.gpus, minutes, account.prices.of_host(host), activity[host.id])
+        series = signal[host.id] if stoppable and not activity[host.id].failed else Series(end)
+        yield Past(host.resource(None).label, hardware.gpus, series, account.prices.of_host(host), activity[host.id])

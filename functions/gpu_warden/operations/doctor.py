@@ -10,7 +10,7 @@ from gpu_warden.aws.names import AGENT_CONFIG, NAMESPACE, SERVICE
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.formatting import format_duration
-from gpu_warden.core.idleness import Unknown, gpu_quiet
+from gpu_warden.core.idleness import Unknown
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.deployment import Deployment
@@ -131,9 +131,7 @@ def _faults(deployment: Deployment, decision: Decision[Any]) -> Iterator[tuple[s
     if not isinstance(decision, HostDecision) or decision.observation.host.power is not Power.RUNNING:
         return
     observation = decision.observation
-    gpu = observation.recent_gpu and gpu_quiet(
-        observation.recent_gpu, observation.host.booted, observation.settings.idle, observation.now
-    )
+    gpu = observation.recent_gpu and observation.gpu_quiet(observation.recent_gpu)
     if isinstance(gpu, Unknown):
         yield f"It cannot be judged: {gpu.cause}.", _metrics_fix(deployment, observation)
     elif decision.verdict is Verdict.UNKNOWN:

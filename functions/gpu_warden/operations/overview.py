@@ -1,13 +1,12 @@
 """What `status` and `explain` show: the same decisions as a run would make now, with nothing done about them."""
 
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.history import Entry
-from gpu_warden.core.idleness import Point
 from gpu_warden.core.resource import Resource
+from gpu_warden.core.signals import Signal, activity_signals, gpu_signal
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.run import Run, now
@@ -22,14 +21,6 @@ from gpu_warden.kinds.notebook.kind import survey_notebooks
 
 from .next_steps import next_steps
 from .requests import Refused
-
-
-class Signal(NamedTuple):
-    name: str
-    unit: str
-    threshold: float
-    since: datetime
-    points: list[Point]
 
 
 @dataclass(frozen=True)
@@ -88,9 +79,4 @@ def _signals(run: Run, decision: HostDecision) -> list[Signal]:
         {host.id: Gpus(max(1, observation.hardware.gpus), sources or (rollup(host.id),))}, since, observation.now
     )[host.id]
     other = metrics.activity({host.id: host.vcpus or observation.hardware.vcpus}, since, observation.now)[host.id]
-    return [
-        Signal("GPU", "%", limits.gpu_percent, other.since, [Point(minute.at, minute.peak) for minute in gpu.minutes]),
-        Signal("CPU", " cores", limits.cpu_cores, other.since, list(other.cpu)),
-        Signal("network", " MB/s", limits.network_mb_per_s, other.since, list(other.network)),
-        Signal("disk", " MB/s", limits.disk_mb_per_s, other.since, list(other.disk)),
-    ]
+    return [gpu_signal(gpu, limits), *activity_signals(other, limits)]

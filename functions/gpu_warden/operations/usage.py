@@ -9,10 +9,10 @@ from statistics import fmean
 
 from gpu_warden.aws.metrics import Metrics, Query, Readings
 from gpu_warden.core.ec2 import Hardware, Host, manager_of
-from gpu_warden.core.idleness import Dimensions, Point
 from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.money.usage import PERIOD, WEEK, Usage
 from gpu_warden.core.settings import Settings
+from gpu_warden.core.signals import Dimensions, Point
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.kinds.endpoint.rules.facts import Endpoint, Kind, Unit
 from gpu_warden.kinds.host.metrics import MEMORY_USED, UTILIZATION, HostMetrics

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import groupby
 from statistics import fmean
 from zoneinfo import ZoneInfo
 
 from gpu_warden.core.formatting import dollars, format_duration, plural
-from gpu_warden.core.idleness import Point
 from gpu_warden.core.settings import Settings
+from gpu_warden.core.signals import Point, activity_signals
 from gpu_warden.core.tags import HOURS, ROLE, value_of
 from gpu_warden.core.units import DAY, HOUR
 
@@ -124,16 +125,9 @@ def _forgotten(usage: Usage) -> Remedy | None:
     return Remedy("forgotten run", evidence, _tagging(usage, "training"), usage.monthly_cost)
 
 
-def _other_work(usage: Usage, settings: Settings) -> set[object]:
-    if not (activity := usage.activity):
-        return set()
-    limits = settings.idle
-    vetoes = (
-        (activity.cpu, limits.cpu_cores),
-        (activity.network, limits.network_mb_per_s),
-        (activity.disk, limits.disk_mb_per_s),
-    )
-    return {at for points, limit in vetoes for at, value in points if value >= limit}
+def _other_work(usage: Usage, settings: Settings) -> set[datetime]:
+    signals = activity_signals(usage.activity, settings.idle) if usage.activity else []
+    return {point.at for signal in signals for point in signal.work()}
 
 
 def _is_light(usage: Usage, settings: Settings) -> bool:

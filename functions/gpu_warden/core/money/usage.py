@@ -7,8 +7,8 @@ from datetime import datetime
 from statistics import fmean
 
 from gpu_warden.core.ec2 import Hardware
-from gpu_warden.core.idleness import Activity, Point
 from gpu_warden.core.resource import Resource
+from gpu_warden.core.signals import Activity, Point
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 
 from .arithmetic import MONTH_HOURS, effective_gpu_hour, percentile, times, wasted_share

@@ -105,7 +105,7 @@ def _still_settled(deployment: Deployment, observations: list[HostObservation]) 
 def _lean(decision: HostDecision) -> HostDecision:
     """Without its readings, and without what must happen only once."""
     recent = decision.observation.recent_gpu
-    newest = recent and replace(recent, minutes=recent.minutes[-1:])
+    newest = recent and replace(recent, points=recent.points[-1:])
     observation = replace(decision.observation, recent_gpu=newest, gpu=None, activity=None, memory_traffic=None)
     once = decision.news or decision.entries
     return replace(decision, observation=observation, settled_until=None if once else decision.settled_until)

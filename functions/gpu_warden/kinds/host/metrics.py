@@ -7,16 +7,7 @@ from datetime import datetime, timedelta
 
 from gpu_warden.aws.clients import FAILURES, describe, log
 from gpu_warden.aws.metrics import Metrics, Query, Readings, floor
-from gpu_warden.core.idleness import (
-    EC2_PERIOD,
-    GPU_PERIOD,
-    GPU_STALE,
-    Activity,
-    Dimensions,
-    GpuMinute,
-    GpuSignal,
-    Point,
-)
+from gpu_warden.core.signals import EC2_PERIOD, GPU_MAX_AGE, GPU_PERIOD, Activity, Dimensions, Point, Series
 
 UTILIZATION = "nvidia_smi_utilization_gpu"
 MEMORY_TRAFFIC = "nvidia_smi_utilization_memory"
@@ -44,7 +35,7 @@ class HostMetrics:
     def __init__(self, metrics: Metrics, namespace: str) -> None:
         self._metrics, self._namespace = metrics, namespace
 
-    def find_gpu(self, counts: Mapping[str, int], since: datetime, now: datetime) -> dict[str, GpuSignal]:
+    def find_gpu(self, counts: Mapping[str, int], since: datetime, now: datetime) -> dict[str, Series]:
         """Try the rollup, which costs one read a host; look for other layouts only where that falls short."""
         signals = self.gpu({host: Gpus(count, (rollup(host),)) for host, count in counts.items()}, since, now)
         lacking = [host for host, signal in signals.items() if not signal.failed and not _is_current(signal, now)]
@@ -52,7 +43,7 @@ class HostMetrics:
             listed = self.listed(lacking)
         except FAILURES as error:
             log.warning("Could not list GPU series: %s", describe(error))
-            return signals | {host: GpuSignal(since, failed=True) for host in lacking}
+            return signals | {host: Series(since, failed=True) for host in lacking}
         others = {host: Gpus(counts[host], sources) for host, sources in listed.items() if sources != (rollup(host),)}
         return signals | self.gpu(others, since, now)
 
@@ -71,7 +62,7 @@ class HostMetrics:
         now: datetime,
         name: str = UTILIZATION,
         period: timedelta = GPU_PERIOD,
-    ) -> dict[str, GpuSignal]:
+    ) -> dict[str, Series]:
         since = floor(since, GPU_PERIOD)
         queries = (
             Query(self._namespace, name, source, stat)
@@ -126,7 +117,7 @@ class HostMetrics:
                 if peaks and peaks[-1].value < SURELY_WORKING:
                     yield Query(self._namespace, MEMORY_USED, source, "SampleCount")
 
-    def _merge(self, gpus: Gpus, name: str, since: datetime, readings: Readings) -> GpuSignal:
+    def _merge(self, gpus: Gpus, name: str, since: datetime, readings: Readings) -> Series:
         peaks: dict[datetime, float] = {}
         cards: dict[datetime, set[str]] = defaultdict(set)
         samples: dict[tuple[datetime, tuple[str, ...]], float] = defaultdict(float)  # by minute and layout
@@ -135,7 +126,7 @@ class HostMetrics:
             points = readings[Query(self._namespace, name, source, "Maximum")]
             counts = readings.get(Query(self._namespace, name, source, "SampleCount"), [])
             if points is None or counts is None:
-                return GpuSignal(since, sources=gpus.sources, failed=True)
+                return Series(since, sources=gpus.sources, failed=True)
             live += [source] if points else []
             index, layout = dict(source).get("index"), tuple(dict(source))
             for at, value in points:
@@ -148,8 +139,12 @@ class HostMetrics:
         # Each reading covers every card once, so a whole host gives a multiple of its cards however often it reads.
         whole = {at for (at, _), count in samples.items() if count and count % gpus.count == 0}
         whole |= {at for at, indexes in cards.items() if len(indexes) >= gpus.count}
-        minutes = [GpuMinute(at, peak, gpus.count == 1 or at in whole) for at, peak in sorted(peaks.items())]
-        return GpuSignal(since, minutes, tuple(live) or gpus.sources)
+        return Series(
+            since=since,
+            points=[Point(at, peak) for at, peak in sorted(peaks.items())],
+            partial=peaks.keys() - whole if gpus.count > 1 else frozenset(),
+            sources=tuple(live) or gpus.sources,
+        )
 
 
 def _filled(rates: list[Point], counts: list[Point] | None) -> list[Point]:
@@ -164,5 +159,6 @@ def _needs_counting(source: Dimensions, gpus: Gpus) -> bool:
     return gpus.count > 1 and "index" not in dict(source)
 
 
-def _is_current(signal: GpuSignal, now: datetime) -> bool:
-    return any(minute.complete and now - minute.at - GPU_PERIOD <= GPU_STALE for minute in signal.minutes[-2:])
+def _is_current(series: Series, now: datetime) -> bool:
+    whole = (point for point in series.points[-2:] if point.at not in series.partial)
+    return any(now - point.at - GPU_PERIOD <= GPU_MAX_AGE for point in whole)

@@ -8,14 +8,14 @@ from typing import Any
 
 from gpu_warden.aws.metrics import floor
 from gpu_warden.core.ec2 import Protection
-from gpu_warden.core.idleness import HUNG_AFTER, GpuSignal
+from gpu_warden.core.signals import Series
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.deployment import Account
 from gpu_warden.engine.run import Run, log
 
 from .metrics import MEMORY_TRAFFIC, Gpus, rollup
-from .rules.observation import MARKER_GRACE, RECENT, HostObservation, Need
+from .rules.observation import HUNG_AFTER, MARKER_GRACE, RECENT, HostObservation, Need
 
 
 def fetch(run: Run, need: Need, observations: list[HostObservation], until: datetime) -> list[HostObservation]:
@@ -90,7 +90,7 @@ def _snapshots(account: Account, observations: list[HostObservation]) -> dict[st
     }
 
 
-def _peaks_after(account: Account, observation: HostObservation, moment: datetime) -> GpuSignal:
+def _peaks_after(account: Account, observation: HostObservation, moment: datetime) -> Series:
     """Hourly peaks that hold nothing from before `moment`. CloudWatch rounds the start of an old query down."""
     grain = MINUTE if observation.now - moment < 14 * DAY else HOUR
     since = floor(max(moment, observation.now - 450 * DAY), grain) + grain
@@ -99,7 +99,7 @@ def _peaks_after(account: Account, observation: HostObservation, moment: datetim
     ]
 
 
-def _peak_since_marker(account: Account, observation: HostObservation) -> GpuSignal:
+def _peak_since_marker(account: Account, observation: HostObservation) -> Series:
     assert observation.policy.marker
     return _peaks_after(account, observation, observation.policy.marker.at + MARKER_GRACE)
 

@@ -8,7 +8,7 @@ from gpu_warden.aws.instances import Instances
 from gpu_warden.aws.metrics import Metrics, Query, floor
 from gpu_warden.aws.pricing import Prices
 from gpu_warden.core.ec2 import Power
-from gpu_warden.core.idleness import Point
+from gpu_warden.core.signals import Point
 from gpu_warden.core.units import HOUR
 
 from .rules.pods import IDLE_AFTER, Workload

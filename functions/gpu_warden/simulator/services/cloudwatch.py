@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from gpu_warden.aws.metrics import dimensions_of
-from gpu_warden.core.idleness import Dimensions
+from gpu_warden.core.signals import Dimensions
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.metrics import MEMORY_TRAFFIC, MEMORY_USED, UTILIZATION
 

@@ -35,7 +35,7 @@ def on_managing(decision: EndpointDecision) -> EndpointDecision:
         return decision.keep(Verdict.REPORT_ONLY, reason)
     until = min(filter(None, (plan.until for _, plan in decision.plans)), default=None)
     after_hours = any(plan.due != plan.day for _, plan in decision.plans)
-    decision = _obstacles(decision.keep(Verdict.AFTER_HOURS if after_hours else "managed", _changes(decision), until))
+    decision = _obstacles(decision.keep(Verdict.AFTER_HOURS if after_hours else Verdict.MANAGED, _changes(decision), until))
     if decision.steps or decision.state.announced:
         return decision
     notice = Notice(Tone.NEWS, "is now managed", decision.reason, decision.now, _consequences(decision))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from gpu_warden.core.ec2 import Power
-from gpu_warden.core.idleness import Dimensions
+from gpu_warden.core.signals import Dimensions
 from gpu_warden.core.tags import NEVER, Role
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 
@@ -31,7 +31,7 @@ def wanted_alarm(observation: HostObservation) -> IdleAlarm | Otherwise:
     acted_on = observation.policy.role in (Role.DEV, Role.TRAINING) and not observation.settings.dry_run
     if not acted_on or observation.host.power is Power.GONE or observation.ordinary_window == NEVER:
         return Otherwise.NO_ALARM
-    if observation.paused or not (observation.recent_gpu and observation.recent_gpu.minutes):
+    if observation.paused or not (observation.recent_gpu and observation.recent_gpu.points):
         return Otherwise.AS_IT_IS
     lead = observation.lead(observation.ordinary_window)
     period = MINUTE if lead <= DAY else HOUR  # an alarm on shorter periods can look back one day at most

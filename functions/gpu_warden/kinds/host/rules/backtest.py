@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
 from operator import itemgetter
-from typing import TypeVar
 
 from gpu_warden.core.ec2 import Hardware, Host, Power, Protection
-from gpu_warden.core.idleness import EC2_PERIOD, GPU_PERIOD, LONGEST_GAP, Activity, GpuMinute, GpuSignal, Point
+from gpu_warden.core.idleness import LONGEST_GAP
 from gpu_warden.core.settings import Settings
+from gpu_warden.core.signals import EC2_PERIOD, GPU_PERIOD, Activity, Point, Series, activity_signals
 from gpu_warden.core.tags import Policy, Role
 from gpu_warden.core.units import HOUR, MINUTE
 
@@ -20,14 +20,13 @@ from .state import HostState
 
 REGRET = 30 * MINUTE  # a stop is regretted if work returns within this long
 TOLERABLE_PERCENT = 10
-Timed = TypeVar("Timed", GpuMinute, Point)
 
 
 @dataclass(frozen=True)
 class Past:
     name: str
     gpus: int
-    minutes: Sequence[GpuMinute]
+    series: Series
     hourly: float | None = None
     activity: Activity | None = None  # None: only the GPUs were recorded, and all else is taken to be quiet
 
@@ -74,17 +73,17 @@ def recommend(tallies: dict[timedelta, Tally]) -> timedelta | None:
 
 def _idle_spells(past: Past, settings: Settings) -> Iterator[tuple[datetime, datetime, bool]]:
     """A stopped host is taken to be started by its next work. A gap in the record ends a spell too."""
-    limits, other = settings.idle, past.activity or Activity(datetime.min)  # noqa: DTZ901
-    vetoes = (other.cpu, limits.cpu_cores), (other.network, limits.network_mb_per_s), (other.disk, limits.disk_mb_per_s)
-    busy = {at + n * MINUTE for points, limit in vetoes for at, value in points if value >= limit for n in range(5)}
+    vetoes = activity_signals(past.activity, settings.idle) if past.activity else []
+    busy = {point.at + n * MINUTE for signal in vetoes for point in signal.work() for n in range(EC2_PERIOD // MINUTE)}
     start = last = None
-    for minute in past.minutes:
-        working = minute.peak >= limits.gpu_percent or minute.at in busy
-        if start and last and ((gap := minute.at - last - GPU_PERIOD > LONGEST_GAP) or working):
-            yield start, last + GPU_PERIOD if gap else minute.at, not gap
+    for at, peak in past.series.points:
+        working = peak >= settings.idle.gpu_percent or at in busy
+        if start and last and ((gap := at - last - GPU_PERIOD > LONGEST_GAP) or working):
+            yield start, last + GPU_PERIOD if gap else at, not gap
             start = None
-        if minute.complete and not working:
-            start, last = start or minute.at, minute.at
+        if at not in past.series.partial and not working:
+            start = start or at
+            last = at
     if start and last:
         yield start, last + GPU_PERIOD, False
 
@@ -114,13 +113,13 @@ def _with_readings(observation: HostObservation, past: Past) -> HostObservation:
         activity = Activity(since, [Point(since + n * EC2_PERIOD, 0) for n in range((now - since) // EC2_PERIOD + 1)])
     return replace(
         observation,
-        recent_gpu=GpuSignal(now - RECENT, _between(past.minutes, now - RECENT, now)),
-        gpu=GpuSignal(since, _between(past.minutes, since, now)),
-        memory_traffic=GpuSignal(since),
+        recent_gpu=Series(now - RECENT, _between(past.series.points, now - RECENT, now), past.series.partial),
+        gpu=Series(since, _between(past.series.points, since, now), past.series.partial),
+        memory_traffic=Series(since),
         activity=activity,
         protection=Protection(),
     )
 
 
-def _between(points: Sequence[Timed], start: datetime, end: datetime) -> Sequence[Timed]:
+def _between(points: Sequence[Point], start: datetime, end: datetime) -> Sequence[Point]:
     return points[bisect_left(points, start, key=itemgetter(0)) : bisect_left(points, end, key=itemgetter(0))]

@@ -3,16 +3,16 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from gpu_warden.core import idleness as signals
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.history import Evidence
-from gpu_warden.core.idleness import Edge, Quiet, Unknown
+from gpu_warden.core.idleness import Edge, Quiet, Unknown, newest_values, shortest
+from gpu_warden.core.signals import GPU_PERIOD
 from gpu_warden.core.tags import NEVER, Role
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 
 from .decision import HostDecision
-from .observation import STARVED_AFTER, HostObservation, Need, require
+from .observation import HUNG_AFTER, STARVED_AFTER, HostObservation, Need, require
 from .state import StopCause
 from .warning import ladder, standing_obstacle
 
@@ -58,11 +58,10 @@ def _gpu_quiet(observation: HostObservation) -> Quiet | Unknown:
     """The last quarter of an hour settles it for a working host; only the others need their whole window read."""
     if observation.hardware is None:
         return Unknown(f"EC2 would not describe the type {observation.host.type}")
-    context = observation.host.booted, observation.settings.idle, observation.now
-    quiet = signals.gpu_quiet(require(observation.recent_gpu, Need.RECENT_GPU), *context)
+    quiet = observation.gpu_quiet(require(observation.recent_gpu, Need.RECENT_GPU))
     if isinstance(quiet, Unknown) or quiet.edge is Edge.WORK:
         return quiet
-    return signals.gpu_quiet(require(observation.gpu, Need.GPU), *context)
+    return observation.gpu_quiet(require(observation.gpu, Need.GPU))
 
 
 def _judged_without_gpu(decision: HostDecision, stop_time: datetime) -> bool:
@@ -82,12 +81,10 @@ def _judged_without_gpu(decision: HostDecision, stop_time: datetime) -> bool:
 
 def _by_activity(decision: HostDecision, gpu: Quiet | None, window: timedelta) -> HostDecision:
     observation, now = decision.observation, decision.now
-    other = signals.activity_quiet(
-        require(observation.activity, Need.ACTIVITY), observation.host.booted, observation.settings.idle, now
-    )
+    other = observation.activity_quiet()
     if isinstance(other, Unknown):
         return blind(decision, other)
-    quiet, lead = signals.shortest([gpu, other] if gpu else [other]), observation.lead(window)
+    quiet, lead = shortest([gpu, other] if gpu else [other]), observation.lead(window)
     if quiet.busy_now or now - quiet.since < lead:
         return _not_idle(_starved(decision, gpu, other), quiet, window)
     if (warned := decision.state.warned) and quiet.since + lead > warned.at:
@@ -130,11 +127,11 @@ def _stop_cause(observation: HostObservation) -> StopCause | Unknown:
 def gpus_worked_this_boot(observation: HostObservation) -> bool | Unknown:
     booted, limit = observation.host.booted, observation.settings.idle.gpu_percent
     signal = require(observation.gpu, Need.GPU)
-    if signal.since > booted and not any(minute.peak >= limit for minute in signal.minutes):
+    if signal.since > booted and not any(minute.value >= limit for minute in signal.points):
         signal = require(observation.peak_since_boot, Need.PEAK_SINCE_BOOT)
     if signal.failed:
         return Unknown("the query for its GPU metrics failed")
-    return any(minute.peak >= limit and minute.at >= booted for minute in signal.minutes)
+    return any(minute.value >= limit and minute.at >= booted for minute in signal.points)
 
 
 def _evidence(observation: HostObservation, quiet: Quiet) -> Evidence:
@@ -146,7 +143,7 @@ def _evidence(observation: HostObservation, quiet: Quiet) -> Evidence:
 
     return {
         "idle_minutes": round((observation.now - quiet.since) / MINUTE),
-        "gpu_percent": peak([(minute.at, minute.peak) for minute in gpu.minutes] if gpu else []),
+        "gpu_percent": peak([(minute.at, minute.value) for minute in gpu.points] if gpu else []),
         "cpu_cores": peak(list(activity.cpu)),
         "network_mb_per_s": peak(list(activity.network)),
         "disk_mb_per_s": peak(list(activity.disk)),
@@ -173,17 +170,19 @@ def _starved(decision: HostDecision, gpu: Quiet | None, other: Quiet) -> HostDec
 
 def _hung(decision: HostDecision) -> HostDecision:
     observation = decision.observation
-    if not signals.is_pinned(require(observation.recent_gpu, Need.RECENT_GPU)):
+    if not _is_pinned([point.value for point in require(observation.recent_gpu, Need.RECENT_GPU).points]):
         return decision
     traffic = require(observation.memory_traffic, Need.MEMORY_TRAFFIC)
     if traffic.failed:
         return decision.keep_finding_open(HUNG)
-    if not signals.holds_for(traffic, signals.HUNG_AFTER, 0, 0.5):
+    if max(newest_values(traffic, HUNG_AFTER, GPU_PERIOD), default=100) > 0.5:
         return decision
-    if not signals.holds_for(
-        require(observation.gpu, Need.GPU), signals.HUNG_AFTER, signals.PINNED_PERCENT, float("inf")
-    ):
+    if not _is_pinned(newest_values(require(observation.gpu, Need.GPU), HUNG_AFTER, GPU_PERIOD)):
         return decision
-    reason = f"Its GPUs have sat at 100% with no memory traffic for {format_duration(signals.HUNG_AFTER)} or more."
+    reason = f"Its GPUs have sat at 100% with no memory traffic for {format_duration(HUNG_AFTER)} or more."
     advice = "It stays up. A stuck collective looks like this: check that every rank is alive."
     return decision.with_finding(HUNG, "looks hung", reason, advice)
+
+
+def _is_pinned(percents: list[float]) -> bool:
+    return min(percents, default=0) >= 99

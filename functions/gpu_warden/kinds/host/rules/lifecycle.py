@@ -102,7 +102,7 @@ def _running(decision: HostDecision) -> HostDecision:
         return decision.keep(Verdict.NO_GPU, reason).with_finding(
             "no-gpu", "has no GPU", reason, "Remove its gpu-warden tag."
         )
-    if require(observation.recent_gpu, Need.RECENT_GPU).minutes or observation.any_gpu_series:
+    if require(observation.recent_gpu, Need.RECENT_GPU).points or observation.any_gpu_series:
         decision = decision.with_state(gpu_seen=True)
     if observation.snooze_until and observation.snoozed_after(decision.now):
         reason = f"It is snoozed until {decision.when(observation.snooze_until)}."

@@ -10,15 +10,17 @@ from enum import Enum
 from typing import TypeVar
 
 from gpu_warden.core.ec2 import Hardware, Host, Protection, Snapshot
-from gpu_warden.core.idleness import Activity, GpuSignal
+from gpu_warden.core.idleness import Quiet, Unknown, idle_since
 from gpu_warden.core.record import latest
 from gpu_warden.core.settings import Settings
+from gpu_warden.core.signals import Activity, Series, Signal, activity_signals, gpu_signal
 from gpu_warden.core.tags import NEVER, Policy, Role
 from gpu_warden.core.units import HOUR, MINUTE
 
 from .state import HostState
 
 RECENT = 15 * MINUTE
+HUNG_AFTER = 30 * MINUTE
 STARVED_AFTER = 2 * HOUR
 WARNING_LIFE = 30 * MINUTE  # after its deadline
 SHORTEST_LEAD = 5 * MINUTE
@@ -65,12 +67,12 @@ class HostObservation:
     stored_snooze: datetime | None = None
     paused: bool = False
 
-    recent_gpu: GpuSignal | None = None
-    gpu: GpuSignal | None = None
-    memory_traffic: GpuSignal | None = None
+    recent_gpu: Series | None = None
+    gpu: Series | None = None
+    memory_traffic: Series | None = None
     activity: Activity | None = None
-    peak_since_boot: GpuSignal | None = None  # these two hold hourly peaks
-    peak_since_marker: GpuSignal | None = None
+    peak_since_boot: Series | None = None  # these two hold hourly peaks
+    peak_since_marker: Series | None = None
     any_gpu_series: bool | None = None
     protection: Protection | None = None
     snapshots: tuple[Snapshot, ...] | None = None
@@ -107,3 +109,12 @@ class HostObservation:
         """Far enough back to check the oldest warning that could still hold, and to see a starved GPU."""
         window = HOUR if self.ordinary_window == NEVER else self.ordinary_window
         return max(self.lead(window) + self.settings.warn_before + WARNING_LIFE, STARVED_AFTER) + 10 * MINUTE
+
+    def gpu_quiet(self, series: Series) -> Quiet | Unknown:
+        return idle_since([gpu_signal(series, self.settings.idle)], self.host.booted, self.now)
+
+    def activity_signals(self) -> list[Signal]:
+        return activity_signals(require(self.activity, Need.ACTIVITY), self.settings.idle)
+
+    def activity_quiet(self) -> Quiet | Unknown:
+        return idle_since(self.activity_signals(), self.host.booted, self.now)

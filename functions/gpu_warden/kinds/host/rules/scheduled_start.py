@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-from gpu_warden.core import idleness as signals
+from gpu_warden.core.idleness import Edge, Quiet
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 
 from .decision import Action, HostDecision
 from .idleness import gpus_worked_this_boot
-from .observation import Need, require
 from .state import Morning, Stop, StopCause
 
 START_FAILED = "start-failed"
@@ -59,10 +58,8 @@ def note_use(decision: HostDecision) -> HostDecision:
     if decision.action is not Action.STOP or decision.state.our_boot != observation.host.booted:
         return decision
     booted = observation.host.booted
-    other = signals.activity_quiet(
-        require(observation.activity, Need.ACTIVITY), booted, observation.settings.idle, decision.now
-    )
-    busy = isinstance(other, signals.Quiet) and other.edge is signals.Edge.WORK and other.since > booted + BOOTING
+    other = observation.activity_quiet()
+    busy = isinstance(other, Quiet) and other.edge is Edge.WORK and other.since > booted + BOOTING
     used = busy or gpus_worked_this_boot(observation) is not False
     return replace(decision, evidence={**decision.evidence, "used": "yes" if used else "no"})
 

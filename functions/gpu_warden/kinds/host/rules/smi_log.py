@@ -9,8 +9,9 @@ from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from gpu_warden.core.formatting import format_duration, plural
-from gpu_warden.core.idleness import GPU_PERIOD, LONGEST_GAP, GpuMinute
+from gpu_warden.core.idleness import LONGEST_GAP
 from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.signals import GPU_PERIOD, Point, Series
 
 EXAMPLE = "nvidia-smi --query-gpu=timestamp,index,utilization.gpu --format=csv -l 30"
 MOST_TITLE_LINES = 30
@@ -23,7 +24,7 @@ _NO_READING = re.compile(r"\[.*\]|n/a|err!|", re.IGNORECASE)
 
 class Log(NamedTuple):
     gpus: int
-    minutes: list[GpuMinute]
+    series: Series
     caveats: list[str]
 
 
@@ -52,19 +53,21 @@ def read_log(lines: Iterable[str]) -> Log:
             "utilization.gpu is N/A throughout, as it is with MIG: unknown, not idle" if unread else "it has no samples"
         )
     everyone = (1 << len(cards)) - 1
-    minutes = [GpuMinute(at, peaks[at], reporting[at] == everyone and at not in unread) for at in sorted(peaks)]
+    minutes = [Point(at, peaks[at]) for at in sorted(peaks)]
+    incomplete = {at for at in peaks if reporting[at] != everyone or at in unread}
     steps = [later.at - earlier.at for earlier, later in pairwise(minutes)]
     if steps and min(steps) > LONGEST_GAP + GPU_PERIOD:
         raise Unreadable(
             f"its samples are {format_duration(min(steps))} or more apart, and the rules need one every 5m"
         )
-    return Log(len(cards), minutes, list(_caveats(minutes, "" in cards, skipped)))
+    series = Series(minutes[0].at, minutes, incomplete)
+    return Log(len(cards), series, list(_caveats(series, "" in cards, skipped)))
 
 
-def _caveats(minutes: list[GpuMinute], unnumbered: bool, skipped: list[int]) -> Iterator[str]:
+def _caveats(series: Series, unnumbered: bool, skipped: list[int]) -> Iterator[str]:
     if unnumbered:
         yield "it has no index column, so its GPU-hours are those of one GPU"
-    if (share := sum(not minute.complete for minute in minutes) / len(minutes)) >= 0.05:
+    if (share := len(series.partial) / len(series.points)) >= 0.05:
         yield f"in {share:.0%} of its minutes some GPU has no reading, which is unknown, not idle"
     if skipped:
         yield f"{plural(len(skipped), 'line')} with too few columns counted as no reading, the first being {skipped[0]}"
