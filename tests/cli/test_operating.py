@@ -183,7 +183,7 @@ def test_ending_a_snooze_that_is_not_there_calls_no_termination_off(aws, cli):
     aws.run(20)
     assert cli("snooze", host.id, "0m").refused("no snooze to end")
     aws.run(30)
-    assert aws.deployment.hosts.get(host.id).state.retirement
+    assert aws.records("host").get(host.id).state.retirement
 
 
 def test_explain_knows_terminated_and_untagged_hosts_by_name_and_promises_no_stop_that_never_comes(aws, cli):

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.hours import parse_hours
 from gpu_warden.core.parsing import Unreadable, parse_duration, parse_time
-from gpu_warden.core.settings import parse_settings
-from gpu_warden.core.tags import HOST_ROLES, read_policy
+from gpu_warden.core.policy import resolve_policy
+from gpu_warden.core.settings import Settings, parse_settings
+from gpu_warden.core.tags import HOST_ROLES
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.kinds.host.rules.custodian import translate
 from gpu_warden.kinds.host.rules.smi_log import read_log
@@ -38,7 +39,9 @@ tag_text = hours_text | nearly(
 @settings(max_examples=500)
 @given(st.sampled_from(KEYS), tag_text)
 def test_any_tag_gives_a_policy_or_a_problem_that_names_it(key, value):
-    policy = read_policy({"gpu-warden": "dev", f"gpu-warden{key}": value}, HOST_ROLES, BERLIN, TUESDAY)
+    policy = resolve_policy(
+        {"gpu-warden": "dev", f"gpu-warden{key}": value}, Settings(timezone="Europe/Berlin"), TUESDAY, roles=HOST_ROLES
+    )
     silenced = not key and value.strip().lower() in ("off", "no", "false")
     assert silenced or bool(policy.role) != (f"gpu-warden{key}" in policy.problem)
 

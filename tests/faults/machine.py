@@ -19,6 +19,8 @@ from hypothesis.stateful import (
 )
 
 from gpu_warden.core.formatting import iso
+from gpu_warden.core.policy import Control
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.engine.run import now
 from gpu_warden.operations import requests
@@ -26,7 +28,7 @@ from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.base import Refused, minute_of
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
-from gpu_warden.store.control import Control, write_control
+from gpu_warden.store.control import write_control
 from tests.conftest import TUESDAY
 from tests.faults.promises import Promises
 from tests.stories import HOURS, finish, history
@@ -151,9 +153,7 @@ class Fleet(RuleBasedStateMachine):
         host, until = self.host(number), now() + 40 * MINUTE
 
         def store():
-            self.promises.snoozes[host.id] = requests.snooze(
-                self.aws.deployment, requests.Resource(host.id), until, "A test"
-            )
+            self.promises.snoozes[host.id] = requests.snooze(self.aws.deployment, Resource(host.id), until, "A test")
 
         host.tags.update({"gpu-warden:snooze-until": iso(until)}) if by_tag else self.as_a_person(store)
 

@@ -8,10 +8,10 @@ from tests.faults.machine import explore, totals
 
 real_snapshots = Snapshots.ours
 SABOTAGE = {
-    "it has not opted in|not tagged training": ("kinds.host.steps._unchanged", lambda *_: True),
+    "it has not opted in|not tagged training": ("kinds.host.kind.HostKind.is_unchanged", lambda *_: True),
     "no fresh warning": ("engine.notify._post", lambda *_: None),
     "its GPU was unknown": ("core.signals.GPU_MAX_AGE", DAY),
-    "snoozed": ("kinds.host.rules.observation.HostObservation.snoozed_after", lambda *_: False),
+    "snoozed": ("core.policy.Policy.snoozed_after", lambda *_: False),
     "not in a completed snapshot": (
         "kinds.host.snapshots.Snapshots.ours",
         lambda self: [replace(one, status="completed") for one in real_snapshots(self)],

@@ -88,7 +88,7 @@ def test_a_warned_host_that_its_owner_terminates_leaves_no_alarm_or_record(aws):
     host = aws.host(busy_until=-100)
     event = {"source": "aws.ec2", "detail": {"instance-id": host.id}}
     aws.invoke("react", event)
-    assert aws.deployment.hosts.get(host.id).state.warned
+    assert aws.records("host").get(host.id).state.warned
     host.become("terminated", now())
     aws.invoke("react", event)
-    assert (aws.deployment.hosts.get(host.id), aws.cloudwatch.alarms) == (None, {})
+    assert (aws.records("host").get(host.id), aws.cloudwatch.alarms) == (None, {})

@@ -7,6 +7,7 @@ import pytest
 
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
+from gpu_warden.kinds import all_kinds
 from gpu_warden.simulator.account import TABLE
 from gpu_warden.store.checkpoints import read_checkpoint
 from gpu_warden.store.control import read_control, write_control
@@ -28,7 +29,7 @@ def test_format_1_opens_whole(aws):
     for item in ITEMS:
         table.put_item(TableName=TABLE, Item=item)
     aws.calls.writes.clear()
-    for records in deployment.all_records:
+    for records in (kind.records for kind in all_kinds(deployment)):
         loaded = records.load()
         assert (bool(loaded.records), loaded.foreign) == (True, {})
         for record in loaded.records.values():
@@ -59,7 +60,7 @@ def test_a_newer_or_damaged_item_makes_its_resource_hands_off_and_no_other(aws, 
 
 
 def test_of_two_runs_that_read_the_same_revision_only_one_may_write(aws):
-    hosts = aws.deployment.hosts
+    hosts = aws.records("host")
     fresh = hosts.new(Resource("i-1"))
     record = type(fresh)(fresh.resource, fresh.state, snooze_until=aws.start + DAY)
     hosts.save(record, aws.start)

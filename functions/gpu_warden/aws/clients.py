@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 FAILURES = (BotoCoreError, ClientError)
 _NOT_SET_UP = (CredentialRetrievalError, NoCredentialsError, NoRegionError, SSOError, TokenRetrievalError)
+_DENIALS = ("AccessDenied", "OperationNotPermitted", "Unauthorized", "UnsupportedOperation", "Validation")
 log = logging.getLogger("gpu-warden")
 
 _CONFIG = Config(connect_timeout=3, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 4})
@@ -130,9 +131,10 @@ def code_of(error: Exception) -> str:
 
 def was_refused(error: Exception) -> bool:
     """Whether the call certainly had no effect. After a timeout or a server error it may have had."""
-    return (
-        isinstance(error, ClientError) and error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500) < 500
-    )
+    if not isinstance(error, ClientError):
+        return False
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+    return status < 500 or code_of(error) in ("InsufficientInstanceCapacity", "RequestLimitExceeded")
 
 
 def fails_every_call(error: Exception) -> bool:
@@ -158,3 +160,8 @@ def tag_map(tags: Iterable[Mapping[str, Any]]) -> dict[str, str]:
 
 def as_tags(tags: Mapping[str, str]) -> list[Any]:
     return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+def is_denial(error: Exception) -> bool:
+    """Whether asking again is unlikely to help, until somebody changes something."""
+    return code_of(error).startswith(_DENIALS)

@@ -12,12 +12,13 @@ from zoneinfo import ZoneInfo
 
 import boto3
 
+from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Clients, code_of, log
 from gpu_warden.aws.names import PARAMETER, SECRET
 from gpu_warden.core.parsing import Unreadable, is_date, parse_duration, parse_time
 from gpu_warden.core.settings import Settings, checked_settings
 from gpu_warden.core.units import DAY, MINUTE
-from gpu_warden.engine.deployment import Account, Deployment
+from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.requests import Refused
 from gpu_warden.store.history import KEPT_FOR

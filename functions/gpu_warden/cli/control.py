@@ -3,11 +3,13 @@
 from datetime import timedelta
 
 from gpu_warden.core.parsing import Unreadable, parse_duration
+from gpu_warden.core.policy import Control
 from gpu_warden.core.tags import SNOOZE_UNTIL
 from gpu_warden.engine.run import now
-from gpu_warden.operations.requests import LONGEST_SNOOZE, confirmation, find, snooze
+from gpu_warden.operations.find import find
+from gpu_warden.operations.requests import LONGEST_SNOOZE, confirmation, snooze
 from gpu_warden.operations.restore import restore
-from gpu_warden.store.control import Control, write_control
+from gpu_warden.store.control import write_control
 
 from .connect import caller, stack
 from .options import Place
@@ -20,7 +22,7 @@ def set_snooze(place: Place, name: str, duration: str) -> None:
     except Unreadable as cause:
         raise Unreadable(f'"{duration}" will not do: {cause}. For a date, use the tag {SNOOZE_UNTIL}.') from None
     with stack(place) as run:
-        resource = find(run.deployment, name)
+        resource = find(run, name)
         until = snooze(run.deployment, resource, now() + span, caller(run.deployment), may_shorten=True)
         say(confirmation(run.deployment, resource, until) if span else f"The snooze of {resource.label} has ended.")
 
@@ -36,7 +38,7 @@ def set_paused(place: Place, *, paused: bool) -> None:
 
 def relaunch(place: Place, name: str, as_json: bool) -> None:
     with stack(place) as run:
-        old = find(run.deployment, name, terminated=True)
+        old = find(run, name, terminated=True)
         new_id, blueprint = restore(run.deployment, old.id, caller(run.deployment))
     if as_json:
         print_json({"id": new_id, "restored_from": old.id, "volumes_to_attach": blueprint.surviving_volumes})

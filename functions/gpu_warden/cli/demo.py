@@ -10,8 +10,7 @@ from rich.panel import Panel
 
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.history import Event
-from gpu_warden.core.units import DAY
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import now
 from gpu_warden.operations.overview import status
 from gpu_warden.operations.savings import savings_between
 
@@ -54,7 +53,7 @@ def _timeline(aws: "SimulatedAccount") -> Iterator[tuple[datetime, str, str, str
 
 
 def _kept(aws: "SimulatedAccount") -> Iterator[tuple[str, ...]]:
-    decisions = {one.resource.id: one for one in status(Run(aws.deployment, now() + DAY))}
+    decisions = {one.resource.id: one for one in status(aws.as_a_person())}
     for host in aws.deployment.instances.matching([{"Name": "instance-state-name", "Values": ["running"]}]):
         one = decisions.get(host.id)
         why = (

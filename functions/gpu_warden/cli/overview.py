@@ -9,8 +9,8 @@ from gpu_warden.core.decision import Decision
 from gpu_warden.core.formatting import format_duration, format_time
 from gpu_warden.core.signals import Signal
 from gpu_warden.core.units import MINUTE
+from gpu_warden.operations.find import find
 from gpu_warden.operations.overview import Explanation, explain, status
-from gpu_warden.operations.requests import find
 from gpu_warden.store.control import read_control
 
 from .connect import stack
@@ -39,7 +39,7 @@ def show_status(place: Place, as_json: bool) -> int:
 
 def show_explanation(place: Place, name: str, as_json: bool) -> None:
     with stack(place) as run:
-        why, zone = explain(run, find(run.deployment, name)), run.deployment.settings.timezone
+        why, zone = explain(run, find(run, name)), run.deployment.settings.timezone
     decision, resource = why.decision, why.decision.resource
     if as_json:
         print_json(_explanation_data(why))
@@ -61,7 +61,7 @@ def show_explanation(place: Place, name: str, as_json: bool) -> None:
         )
         say(f"{BARS[0]}{BARS[1]} under the threshold   {BARS[3]}{BARS[5]}{BARS[7]} at or over it   · no reading", "dim")
     heading("What would change it")
-    say(why.next_steps)
+    say(why.decision.next_steps())
     heading("History")
     for line in [f"{format_time(one.at, zone)}  {one.event}: {one.reason}" for one in why.history] or [
         "None in 14 days."
@@ -110,7 +110,7 @@ def _data(decision: Decision[Any]) -> dict[str, Any]:
 
 def _explanation_data(why: Explanation) -> dict[str, Any]:
     return _data(why.decision) | {
-        "would_change": why.next_steps,
+        "would_change": why.decision.next_steps(),
         "signals": [
             {"name": one.name, "unit": one.unit.strip(), "threshold": one.threshold, "points": one.series.points}
             for one in why.signals

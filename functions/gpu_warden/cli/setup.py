@@ -6,8 +6,8 @@ from dataclasses import asdict
 
 import typer
 
+from gpu_warden.aws.account import Account
 from gpu_warden.core.settings import Settings
-from gpu_warden.engine.deployment import Account
 from gpu_warden.operations.doctor import Check, doctor, prove
 from gpu_warden.operations.enroll import Enrolment, Terms, apply, candidates, enrolment
 from gpu_warden.operations.requests import Refused

@@ -1,24 +1,51 @@
-"""What looking at any resource leads to: its next state, history entries, and things to say."""
+"""What looking at any resource leads to: an action, its next state, history entries, and things to say."""
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from enum import Enum, auto
 from typing import Any, Generic, Self, TypeVar
 
+from .formatting import format_time
 from .history import Entry, Event, Evidence
 from .notice import Notice, Posted, Tone
+from .observation import Observation, State
+from .policy import Policy
 from .resource import Resource
-from .verdict import Verdict
+from .verdict import NEXT_STEPS, Verdict
 
-State = TypeVar("State")
+REFUSED = "refused"
+
+
+class Action(Enum):
+    KEEP = auto()
+    WARN = auto()
+    STOP = auto()
+    GIVE_NOTICE = auto()  # of a termination
+    SNAPSHOT = auto()
+    TERMINATE = auto()
+    START = auto()
+    SCALE = auto()
+    RELEASE = auto()  # undo our own changes
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A call that AWS would not make."""
+
+    action: str
+    message: str
+    denied_at: datetime | None = None  # only if asking again is unlikely to help
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decision(Generic[State]):
-    resource: Resource
+    observation: Observation[State]
     state: State
     now: datetime
+    action: Action = Action.KEEP
     verdict: Verdict = Verdict.KEPT
     reason: str = ""
+    advice: str = ""  # what else its owner should know about the action
     deadline: datetime | None = None  # of whatever comes next, if nothing changes
     evidence: Evidence = field(default_factory=dict)
     findings: tuple[Notice, ...] = ()
@@ -26,28 +53,48 @@ class Decision(Generic[State]):
     news: tuple[Notice, ...] = ()
     entries: tuple[Entry, ...] = ()
     warning: Notice | None = None  # never queued: it counts only if this very run delivers it
+    provisional: bool = False  # made on old readings, so it is made again before anything is stored, said or done
 
-    def with_state(self, **fields: Any) -> Self:
-        return replace(self, state=replace(self.state, **fields))  # type: ignore[type-var]
+    @classmethod
+    def about(cls, observation: Observation[State]) -> Self:
+        return cls(observation=observation, state=observation.state, now=observation.now)
+
+    @property
+    def resource(self) -> Resource:
+        return self.observation.resource
+
+    @property
+    def policy(self) -> Policy:
+        return self.observation.policy
+
+    def when(self, moment: datetime) -> str:
+        return format_time(moment, self.policy.timezone)
 
     def because(self, reason: str) -> Self:
         return replace(self, reason=reason)
 
     def keep(self, verdict: Verdict, reason: str, deadline: datetime | None = None) -> Self:
-        return replace(self, warning=None, verdict=verdict, reason=reason, deadline=deadline)
+        return replace(self, action=Action.KEEP, warning=None, verdict=verdict, reason=reason, deadline=deadline)
 
-    def with_finding(self, key: str, headline: str, reason: str, advice: str = "") -> Self:
-        notice = Notice(Tone.FINDING, headline, reason, self.now, advice, key)
-        return replace(self, findings=(*(old for old in self.findings if old.key != key), notice))
+    def do(self, action: Action, verdict: Verdict, reason: str) -> Self:
+        return replace(self, action=action, verdict=verdict, reason=reason)
 
     def hands_off(self, problem: str) -> Self:
-        advice = "gpu-warden leaves it alone until the tag is mended."
-        return self.keep(Verdict.HANDS_OFF, problem).with_finding(
-            f"tag: {problem}", "has an unreadable tag", problem, advice
-        )
+        advice = "gpu-warden leaves it alone until the tag is corrected."
+        decision = self.keep(Verdict.HANDS_OFF, problem)
+        return decision.with_finding(f"tag: {problem}", "has an unreadable tag", problem, advice)
+
+    def with_state(self, **fields: Any) -> Self:
+        return replace(self, state=replace(self.state, **fields))  # type: ignore[type-var]
+
+    def with_finding(self, key: str, headline: str, reason: str, advice: str = "") -> Self:
+        notice = Notice(tone=Tone.FINDING, headline=headline, reason=reason, at=self.now, advice=advice, key=key)
+        others = (old for old in self.findings if old.key != key)
+        return replace(self, findings=(*others, notice))
 
     def without_finding(self, key: str) -> Self:
-        return replace(self, findings=tuple(old for old in self.findings if old.key != key))
+        findings = tuple(old for old in self.findings if old.key != key)
+        return replace(self, findings=findings, kept_open=self.kept_open and self.kept_open - {key})
 
     def keep_finding_open(self, *keys: str) -> Self:
         return self if self.kept_open is None else replace(self, kept_open=self.kept_open | set(keys))
@@ -61,19 +108,20 @@ class Decision(Generic[State]):
     def with_history(
         self, event: Event, reason: str, evidence: Evidence | None = None, at: datetime | None = None
     ) -> Self:
-        return replace(
-            self, entries=(*self.entries, Entry(at or self.now, event, self.resource, reason, evidence or {}))
-        )
+        entry = Entry(at=at or self.now, event=event, resource=self.resource, reason=reason, evidence=evidence or {})
+        return replace(self, entries=(*self.entries, entry))
 
-    def cancel_warning(self, reason: str) -> Self:
-        """Cancel the warning, if there is one. The next stop needs a new one."""
-        warned = getattr(self.state, "warned", None)
-        if not warned:
-            return self
-        decision = self.with_state(warned=None).with_history(Event.CANCELLED, reason, self.evidence)
-        retraction = Notice(Tone.RETRACTION, "is no longer due to stop", reason, self.now, replaces=warned.posted)
-        return decision.with_news(retraction) if warned.posted else decision
+    def refused(self, refusal: Refusal) -> Self:
+        reason = f"AWS refused to {refusal.action} it: {refusal.message}"
+        return self.with_finding(REFUSED, f"failed to {refusal.action}", reason, "gpu-warden will try again.")
 
     def delivered(self, at: datetime, posted: Posted | None) -> Self:
-        """Slack accepted `warning`. Kinds of resource that warn extend this to start their clock."""
+        """Slack accepted `warning`. Kinds of resource that warn extend this to start their countdown."""
         return replace(self, warning=None)
+
+    def next_steps(self) -> str:
+        """What would change the verdict."""
+        return NEXT_STEPS.get(self.verdict, "Only what its reason names.").format(id=self.resource.id)
+
+
+Decided = TypeVar("Decided", bound=Decision[Any])

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Generic
 
-from .decision import Decision, State
+from .decision import Decision
 from .notice import Notice
+from .observation import State
 from .resource import Resource
 from .units import DAY
 
@@ -31,6 +32,8 @@ class Record(Generic[State]):
 
     def after(self, decision: Decision[State]) -> "Record[State]":
         """A finding is queued when it opens, and dropped from the queue if it clears before it is sent."""
+        if not (self.findings or self.unsent or decision.findings or decision.news) and self.state == decision.state:
+            return self
         present = {notice.key for notice in decision.findings}
         still_open = [
             notice
@@ -46,7 +49,3 @@ class Record(Generic[State]):
         ]
         unsent = (*waiting, *decision.news, *opened)
         return replace(self, state=decision.state, findings=(*still_open, *opened), unsent=unsent)
-
-
-def latest(*moments: datetime | None) -> datetime | None:
-    return max(filter(None, moments), default=None)

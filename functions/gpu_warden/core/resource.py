@@ -15,6 +15,11 @@ class Resource:
     hourly: float | None = None
     tags: Tags = field(default_factory=dict)
 
+    # The engine fills these in. They are not stored, since a table serves one account and region.
+    kind: str = ""
+    account: str = ""
+    region: str = ""
+
     @property
     def owner(self) -> str:
         return owner_of(self.tags)
@@ -22,3 +27,8 @@ class Resource:
     @property
     def label(self) -> str:
         return self.name or self.id
+
+
+def by_price(resource: Resource) -> tuple[float, str]:
+    """A sort key that puts the most expensive first."""
+    return -(resource.hourly or 0), resource.id

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from .formatting import iso
-from .hours import Hours, parse_hours
+from .hours import parse_hours
 from .parsing import DASHES, Unreadable, is_date, parse_duration, parse_time, suggest
 from .settings import LONGEST_WINDOW, SHORTEST_WINDOW
 from .units import DAY, MINUTE
@@ -62,27 +62,13 @@ class Marker:
         return f"{'succeeded' if self.succeeded else 'failed'} {iso(self.at)}"
 
 
-@dataclass(frozen=True)
-class Policy:
-    """With no role and no problem, the resource has not opted in."""
-
-    role: Role | None = None
-    problem: str = ""
-    idle_after: timedelta | None = None
-    snooze_until: datetime | None = None
-    hours: Hours | None = None
-    marker: Marker | None = None
-    capacity: Limits | None = None
-    closed_after_hours: bool = False
-    max_runtime: timedelta | None = None
-
-
-def read_policy(tags: Tags, roles: Collection[Role], zone: ZoneInfo, now: datetime) -> Policy:
+def read_tags(tags: Tags, roles: Collection[Role], zone: ZoneInfo, now: datetime) -> tuple[dict[str, Any], str]:
+    """The values by their names in `Policy`, and what is unreadable. If anything is, there are no values."""
     if is_silenced(tags):
-        return Policy()
+        return {}, ""
     problems = [problem for key in sorted(tags) if (problem := _key_problem(key))]
     if ROLE not in tags:
-        return Policy(problem=" ".join(problems))
+        return {}, " ".join(problems)
     readers: dict[str, tuple[str, Callable[[str], Any], str]] = {
         ROLE: ("role", partial(_role, roles=roles), " or ".join(roles)),
         IDLE_AFTER: ("idle_after", _idle_after, "90m"),
@@ -100,7 +86,7 @@ def read_policy(tags: Tags, roles: Collection[Role], zone: ZoneInfo, now: dateti
                 values[field] = read(tags[key])
         except Unreadable as cause:
             problems.append(f'The tag {key} = "{tags[key]}" is unreadable: {cause}. A right value: {example}.')
-    return Policy(problem=" ".join(problems)) if problems else Policy(**values)
+    return ({}, " ".join(problems)) if problems else (values, "")
 
 
 def owner_of(tags: Tags) -> str:

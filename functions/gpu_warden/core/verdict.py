@@ -32,3 +32,23 @@ class Verdict(StrEnum):
     WOULD_BE_STARTED = "would be started"
     WOULD_BE_TERMINATED = "would be terminated"
     WOULD_BE_MANAGED = "would be managed"
+
+
+_KEEPING = "A snooze or taking its gpu-warden tag off keeps it up."
+_ACTING = "It is acted on once it has a role other than watch, and the stack is neither paused nor on a dry run."
+NEXT_STEPS = {
+    **dict.fromkeys((Verdict.KEPT, Verdict.DUE, Verdict.WARNED, Verdict.FINISHING), _KEEPING),
+    **dict.fromkeys((Verdict.WOULD_BE_STOPPED, Verdict.WOULD_BE_STARTED), _ACTING),
+    **dict.fromkeys((Verdict.WOULD_BE_TERMINATED, Verdict.WOULD_BE_MANAGED), _ACTING),
+    Verdict.SNOOZED: "It is judged again when the snooze ends. `gpu-warden snooze {id} 0m` ends one that is not a tag.",
+    Verdict.UNKNOWN: "It is judged once its metrics arrive again. `gpu-warden doctor` shows what is missing.",
+    Verdict.HANDS_OFF: "Correct the tag.",
+    Verdict.NOT_OPTED_IN: "Opt it in: `gpu-warden enroll {id}`.",
+    Verdict.EXEMPT: "Take its gpu-warden:idle-after tag off, or give that a duration.",
+    Verdict.WAITING_FOR_JOB: "It moves on when every running host of its job is due.",
+    Verdict.STOPPED: "Starting it calls off whatever is pending.",
+    Verdict.RETIRING: "Starting or snoozing it calls the termination off.",
+    Verdict.TERMINATED: "`gpu-warden restore {id}` launches it again, while its snapshots last.",
+    Verdict.MANAGED: "A snooze, or taking its gpu-warden tag off, restores its owner's autoscaling.",
+    Verdict.AFTER_HOURS: "A snooze, or taking its gpu-warden tag off, restores its owner's autoscaling at once.",
+}

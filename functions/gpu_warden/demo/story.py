@@ -9,7 +9,8 @@ from gpu_warden.core.formatting import iso
 from gpu_warden.core.tags import CAPACITY, FINISHED, HOURS, OWNER, ROLE
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.run import now
-from gpu_warden.operations.requests import find, snooze
+from gpu_warden.operations.find import find
+from gpu_warden.operations.requests import snooze
 from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.base import moment_of
 from gpu_warden.simulator.services.cloudwatch import Series
@@ -37,7 +38,7 @@ def friday(until: int = 0, *, with_jobs: bool = False) -> Iterator[SimulatedAcco
 def _play(aws: SimulatedAccount, hosts: dict[str, Machine], until: int) -> None:
     script: dict[int, Callable[[], object]] = {
         32: lambda: hosts["llm-finetune"].tags.update({FINISHED: f"succeeded {iso(now())}"}),
-        58: lambda: snooze(aws.deployment, find(aws.deployment, "demo-prep"), now() + DAY, "Its owner"),
+        58: lambda: snooze(aws.deployment, find(aws.as_a_person(), "demo-prep"), now() + DAY, "Its owner"),
     }
     for minute, happen in script.items():
         if minute < until:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gpu_warden.aws.clients import log
 from gpu_warden.core.notice import Notice, Posted, Tone
 from gpu_warden.slack.blocks import Item, pack, render
 from gpu_warden.slack.undelivered import Undelivered
 
 from .claim import ClaimedRecord
-from .run import Run, log, now
+from .run import Run, now
 
 if TYPE_CHECKING:
     from gpu_warden.slack.client import Slack
@@ -20,21 +21,23 @@ CROWD = 10  # above this many notices in a run, they share messages
 
 
 class PendingNotice(NamedTuple):
-    case: ClaimedRecord[Any]
+    claim: ClaimedRecord[Any]
     notice: Notice
 
     def item(self, slack: Slack | None = None) -> Item:
-        resource = self.case.decision.resource
+        resource = self.claim.decision.resource
         mention = slack.member(resource.owner) if slack and self.notice.tone is Tone.WARNING else ""
         return Item(resource, self.notice, mention)
 
 
-def notify(run: Run, cases: Sequence[ClaimedRecord[Any]], until: datetime | None = None, more_to_come: int = 0) -> None:
-    """Send what is unsent: warnings first, dearest first. What Slack does not take stays for the next run."""
-    batch = [PendingNotice(case, notice) for case in cases for notice in case.unsent()]
+def notify(
+    run: Run, claims: Sequence[ClaimedRecord[Any]], until: datetime | None = None, more_to_come: int = 0
+) -> None:
+    """Sends warnings first, the most expensive first. What Slack does not take stays for the next run."""
+    batch = [PendingNotice(claim, notice) for claim in claims for notice in claim.unsent()]
     if not batch or run.slack_is_down:
         return
-    batch.sort(key=lambda pending: -(pending.case.decision.resource.hourly or 0))
+    batch.sort(key=lambda pending: -(pending.claim.decision.resource.hourly or 0))
     try:
         slack = run.deployment.slack() if run.deployment.settings.slack.enabled else None
     except Undelivered as why:
@@ -49,13 +52,13 @@ def notify(run: Run, cases: Sequence[ClaimedRecord[Any]], until: datetime | None
         for group in groups:
             if run.slack_is_down or not run.has_time(until):
                 return
-            _send(run, slack, [pending for pending in group if _claimed(run, pending.case)])
+            _send(run, slack, [pending for pending in group if _claimed(run, pending.claim)])
 
 
-def _claimed(run: Run, case: ClaimedRecord[Any]) -> bool:
-    with run.isolated(case.id):
-        case.claim()
-    return not case.lost
+def _claimed(run: Run, claim: ClaimedRecord[Any]) -> bool:
+    with run.isolated(claim.id):
+        claim.hold()
+    return not claim.lost
 
 
 def _send(run: Run, slack: Slack | None, batch: list[PendingNotice]) -> None:
@@ -65,20 +68,20 @@ def _send(run: Run, slack: Slack | None, batch: list[PendingNotice]) -> None:
         _undelivered(run, why)
         return
     delivered_at = now()
-    for case, notice in batch:
+    for claim, notice in batch:
         run.counts["Notices"] += 1
         log.info(
             "%s %s. %s",
-            case.decision.resource.label,
+            claim.decision.resource.label,
             notice.headline,
             notice.reason,
-            extra={"resource": case.id, "tone": notice.tone},
+            extra={"resource": claim.id, "tone": notice.tone},
         )
-        with run.isolated(case.id):
-            if notice is case.decision.warning:
+        with run.isolated(claim.id):
+            if notice is claim.decision.warning:
                 # A shared message is never rewritten, since it also speaks of other resources.
-                case.decision = case.decision.delivered(delivered_at, posted if len(batch) == 1 else None)
-            case.release(sent=(notice,))
+                claim.decision = claim.decision.delivered(delivered_at, posted if len(batch) == 1 else None)
+            claim.release(sent=(notice,))
 
 
 def _post(slack: Slack, batch: list[PendingNotice]) -> Posted | None:
@@ -87,7 +90,7 @@ def _post(slack: Slack, batch: list[PendingNotice]) -> Posted | None:
             try:
                 slack.rewrite(pending.notice.replaces, render([pending.item()], interactive=False))
             except Undelivered as why:  # its buttons stay, and a click on a stale one is harmless
-                log.warning("Could not rewrite a message: %s", why, extra={"resource": pending.case.id})
+                log.warning("Could not rewrite a message: %s", why, extra={"resource": pending.claim.id})
     if batch[0].notice.tone is Tone.RETRACTION:
         return None
     return slack.post(render([pending.item(slack) for pending in batch], slack.interactive))

@@ -1,18 +1,18 @@
 """One invocation: its time limit, its counts, and the wall that keeps one resource's failure from the rest."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from gpu_warden.aws.clients import describe
+from gpu_warden.aws.clients import describe, log
+from gpu_warden.core.policy import Control
+from gpu_warden.store.control import read_control
 from gpu_warden.store.table import Conflict
 
 from .deployment import Deployment
 
-log = logging.getLogger("gpu-warden")
 WINDING_UP = timedelta(seconds=25)
 
 
@@ -24,9 +24,15 @@ def now() -> datetime:
 class Run:
     deployment: Deployment
     ends: datetime
+    account_id: str = ""  # known only to the functions
+    control: Control = field(default_factory=Control)  # as last read
     counts: Counter[str] = field(default_factory=Counter)  # published as metrics
     slack_is_down: bool = False
     problems: list[str] = field(default_factory=list)  # for the command line, which shows no log
+
+    def read_control(self) -> Control:
+        self.control = read_control(self.deployment.table)
+        return self.control
 
     def has_time(self, until: datetime | None = None) -> bool:
         """Whether to begin another step. Whatever is left undone, the next run finds again."""

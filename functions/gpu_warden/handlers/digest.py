@@ -11,4 +11,4 @@ from .runtime import invocation, publish
 
 def handler(event: Any, context: LambdaContext) -> None:
     with invocation(context) as run:
-        publish(post_digest(run, account_id=context.invoked_function_arn.split(":")[4]))
+        publish(post_digest(run))

@@ -4,8 +4,9 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from gpu_warden.kinds.endpoint.kind import manage_endpoints
-from gpu_warden.kinds.notebook.kind import close_notebooks
+from gpu_warden.engine.reconcile import reconcile
+from gpu_warden.kinds.endpoint.kind import EndpointKind
+from gpu_warden.kinds.notebook.kind import NotebookKind
 
 from .events import endpoints_in, is_scheduled
 from .runtime import ignore, invocation
@@ -17,7 +18,10 @@ def handler(event: Any, context: LambdaContext) -> None:
         ignore(event)
         return
     with invocation(context) as run:
-        if not names:
-            with run.isolated("notebooks"):  # first, since only they depend on this run being on time
-                close_notebooks(run)
-        manage_endpoints(run, names or None)
+        endpoints = run.deployment.service(EndpointKind)
+        if names:
+            reconcile(run, endpoints, only=endpoints.ids_of(names))
+            return
+        with run.isolated("notebooks"):  # first, since only they depend on this run being on time
+            reconcile(run, run.deployment.service(NotebookKind))
+        reconcile(run, endpoints)

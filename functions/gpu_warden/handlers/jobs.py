@@ -4,7 +4,7 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from gpu_warden.kinds.job.kind import look_at_jobs, watch_jobs
+from gpu_warden.kinds.job.watch import look_at_jobs, watch_jobs
 
 from .events import batch_jobs_in, is_scheduled, training_jobs_in
 from .runtime import ignore, invocation

@@ -31,7 +31,11 @@ def deployment() -> Deployment:
 @contextmanager
 def invocation(context: LambdaContext) -> Iterator[Run]:
     logger.append_keys(function_request_id=context.aws_request_id)
-    run = Run(deployment(), now() + timedelta(milliseconds=context.get_remaining_time_in_millis()))
+    run = Run(
+        deployment=deployment(),
+        ends=now() + timedelta(milliseconds=context.get_remaining_time_in_millis()),
+        account_id=context.invoked_function_arn.split(":")[4],
+    )
     try:
         yield run
     finally:

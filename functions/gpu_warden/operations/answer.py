@@ -2,16 +2,18 @@
 
 from datetime import UTC, datetime, time
 
-from gpu_warden.aws.clients import FAILURES, describe
+from gpu_warden.aws.clients import FAILURES, describe, log
 from gpu_warden.core.ec2 import Host
 from gpu_warden.core.formatting import dollars, format_time
 from gpu_warden.core.notice import Button
 from gpu_warden.core.parsing import Unreadable, parse_duration
+from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.tags import Role, owner_of, read_policy
+from gpu_warden.core.tags import owner_of
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.run import Run, log, now
+from gpu_warden.engine.run import Run, now
+from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.sweep import look_at
 from gpu_warden.slack.blocks import report
 from gpu_warden.slack.requests import Request, Signed, parse_request
@@ -20,8 +22,9 @@ from gpu_warden.store.checkpoints import first_time
 from gpu_warden.store.table import Foreign
 
 from . import requests
+from .find import find
 from .overview import explain, status
-from .requests import LONGEST_SNOOZE, Refused, find
+from .requests import LONGEST_SNOOZE, Refused
 
 MORNING, MOST_ROWS = time(9), 25
 USAGE = ["/gpu-warden status", "/gpu-warden explain NAME", "/gpu-warden snooze NAME 4h (seven days at most)"]
@@ -57,7 +60,7 @@ def _click(run: Run, request: Request) -> list[str]:
     deployment, by = run.deployment, f"Slack user {request.user}"
     if request.verb not in tuple(Button) or len(request.words) != 2 or not request.words[1].isdecimal():
         raise Refused("That button is not one of gpu-warden's.")
-    resource, sent = find(deployment, request.words[0]), datetime.fromtimestamp(int(request.words[1][:10]), UTC)
+    resource, sent = find(run, request.words[0]), datetime.fromtimestamp(int(request.words[1][:10]), UTC)
     if request.verb in (Button.SNOOZE, Button.SNOOZE_MORNING):
         return _snooze(
             run, resource, now() + 2 * HOUR if request.verb == Button.SNOOZE else _morning(deployment, resource), by
@@ -68,7 +71,7 @@ def _click(run: Run, request: Request) -> list[str]:
         return [f"{resource.label} is starting. A scarce GPU type may not come back at once."]
     requests.hasten_stop(deployment, host, sent, by)
     look_at(run, [host.id])
-    record = deployment.hosts.get(host.id)
+    record = deployment.service(HostKind).records.get(host.id)
     if record and record.state.stop:
         return [f"{resource.label} is stopping."]
     return [f"{resource.label} was not stopped. {explain(run, resource).decision.reason}"]
@@ -86,15 +89,19 @@ def _command(run: Run, request: Request) -> list[str]:
             "Nothing has opted in."
         ]
     if request.verb == "explain" and words:
-        why = explain(run, find(run.deployment, " ".join(words)))
+        why = explain(run, find(run, " ".join(words)))
         past = [f"{format_time(entry.at, zone)} {entry.event}: {entry.reason}" for entry in why.history[-5:]]
-        return [f"{why.decision.resource.label}: {why.decision.verdict}. {why.decision.reason}", why.next_steps, *past]
+        return [
+            f"{why.decision.resource.label}: {why.decision.verdict}. {why.decision.reason}",
+            why.decision.next_steps(),
+            *past,
+        ]
     if request.verb == "snooze" and len(words) > 1:
         try:
             span = parse_duration(" ".join(words[1:]), MINUTE, LONGEST_SNOOZE)
         except Unreadable as cause:
             raise Refused(f'"{" ".join(words[1:])}" will not do: {cause}.') from None
-        return _snooze(run, find(run.deployment, words[0]), now() + span, f"Slack user {request.user}")
+        return _snooze(run, find(run, words[0]), now() + span, f"Slack user {request.user}")
     return USAGE
 
 
@@ -108,7 +115,7 @@ def _snooze(run: Run, resource: Resource, until: datetime, by: str) -> list[str]
 def _morning(deployment: Deployment, resource: Resource) -> datetime:
     """Its next opening, or else nine o'clock."""
     zone = deployment.settings.timezone
-    hours = read_policy(resource.tags, tuple(Role), zone, now()).hours
+    hours = resolve_policy(resource.tags, deployment.settings, now()).hours
     nine = datetime.combine(now().astimezone(zone).date(), MORNING, zone)
     return (hours and hours.next_opening(now())) or (nine if nine > now() else nine + DAY)
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import TypeVar
 
+from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, chunks, describe, fails_every_call
 from gpu_warden.aws.metrics import floor
 from gpu_warden.core.ec2 import Hardware, Host, Power, manager_of
@@ -15,10 +16,11 @@ from gpu_warden.core.money.remedies import Market, remedy_for
 from gpu_warden.core.money.usage import WEEK, Offer, Usage
 from gpu_warden.core.signals import Series
 from gpu_warden.core.units import DAY, HOUR
-from gpu_warden.engine.deployment import Account
 from gpu_warden.engine.run import now
-from gpu_warden.kinds.host.metrics import Gpus
+from gpu_warden.kinds.endpoint.endpoints import Endpoints
+from gpu_warden.kinds.host.metrics import Gpus, HostMetrics
 from gpu_warden.kinds.host.rules.backtest import Past
+from gpu_warden.kinds.notebook.notebooks import Notebooks
 
 from .usage import UsageReader
 
@@ -64,27 +66,28 @@ class Auditor:
             if pair[0].power is Power.RUNNING or (pair[0].stopped_at or pair[0].booted) > self.end - WEEK
         ]
         self.progress(0, len(ran))
-        sources, lines = self.account.host_metrics.listed([host.id for host, _ in ran]), list[Line]()
+        sources, lines = self.account.service(HostMetrics).listed([host.id for host, _ in ran]), list[Line]()
         for batch in chunks(ran, 20):
             priced = [(host, hardware, self.account.prices.of_host(host)) for host, hardware in batch]
             lines += map(self._line, self._reader.of_hosts(priced, sources))
         return lines
 
     def _endpoints(self) -> Iterator[Line]:
-        listed = self.account.endpoints.listed()
+        endpoints = self.account.service(Endpoints)
+        listed = endpoints.listed()
         self.progress(0, len(listed))
         for name, tags in listed.items():
-            endpoint = self.attempt(f"the endpoint {name}", lambda: self.account.endpoints.describe(name, tags))  # noqa: B023
+            endpoint = self.attempt(f"the endpoint {name}", partial(endpoints.describe, name, tags))
             if endpoint and any(fleet.gpus or (fleet.gpus is None and fleet.instances) for fleet in endpoint.fleets):
                 yield self._line(self._reader.of_endpoint(endpoint))
             else:
                 self.progress(1, 0)
 
     def _notebooks(self) -> Iterator[Line]:
-        for notebook_id, read in self.account.notebooks.running():
+        for notebook_id, read in self.account.service(Notebooks).running():
             self.progress(0, 1)
             if notebook := self.attempt(notebook_id, read):
-                gpus = self.account.instances.gpus_of_ml(notebook.type) or 1
+                gpus = self.account.instance_types.gpus_of_ml(notebook.type) or 1
                 yield self._line(Usage(notebook.resource(), "notebook", self.account.clients.region, gpus))
 
     def _disks(self, hosts: Sequence[tuple[Host, Hardware]]) -> Iterator[Disks]:
@@ -107,14 +110,14 @@ class Auditor:
 
     @cached_property
     def _reader(self) -> UsageReader:
-        return UsageReader(self.account.metrics, self.account.settings, self.account.clients.region, self.end)
+        return UsageReader(self.account, self.end)
 
     @cached_property
     def _market(self) -> Market:
         prices = self.account.prices
 
         def offers() -> list[Offer]:
-            types = self.attempt("the catalogue of types", self.account.instances.nvidia_types) or {}
+            types = self.attempt("the catalogue of types", self.account.instance_types.nvidia_types) or {}
             return [Offer(name, hardware, usd) for name, hardware in types.items() if (usd := prices.on_demand(name))]
 
         return Market(cache(offers), prices.spot, prices.reserved)
@@ -122,16 +125,20 @@ class Auditor:
 
 def gpu_hosts(account: Account) -> list[tuple[Host, Hardware]]:
     hosts = account.instances.live()
-    known = account.instances.hardware({host.type for host in hosts})
+    known = account.instance_types.hardware({host.type for host in hosts})
     return [(host, known[host.type]) for host in hosts if host.type in known and known[host.type].gpus]
 
 
 def read_pasts(account: Account) -> Iterator[Past]:
     hosts, end = gpu_hosts(account), now()
-    sources = account.host_metrics.listed([host.id for host, _ in hosts])
+    sources = account.service(HostMetrics).listed([host.id for host, _ in hosts])
     for host, hardware in hosts:
-        signal = account.host_metrics.gpu({host.id: Gpus(hardware.gpus, sources[host.id])}, end - BACKTEST_SPAN, end)
-        activity = account.host_metrics.activity({host.id: host.vcpus or hardware.vcpus}, end - BACKTEST_SPAN, end)
+        signal = account.service(HostMetrics).gpu(
+            {host.id: Gpus(hardware.gpus, sources[host.id])}, end - BACKTEST_SPAN, end
+        )
+        activity = account.service(HostMetrics).activity(
+            {host.id: host.vcpus or hardware.vcpus}, end - BACKTEST_SPAN, end
+        )
         stoppable = not (host.prepaid or manager_of(host))
         series = signal[host.id] if stoppable and not activity[host.id].failed else Series(end)
         yield Past(host.resource(None).label, hardware.gpus, series, account.prices.of_host(host), activity[host.id])

@@ -6,16 +6,21 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+from gpu_warden.aws.clients import log
 from gpu_warden.aws.costs import daily_gpu_spend
 from gpu_warden.core.ec2 import Hardware, Host, Power
 from gpu_warden.core.formatting import dollars, format_time, plural
 from gpu_warden.core.money.audit import Audit
 from gpu_warden.core.money.ledger import minutes_to_stop
 from gpu_warden.core.money.spend import TRAILING_DAYS, spend_up_to
-from gpu_warden.core.record import Record, latest
-from gpu_warden.core.tags import ROLE, Role, is_silenced, read_policy, value_of
+from gpu_warden.core.policy import resolve_policy
+from gpu_warden.core.record import Record
+from gpu_warden.core.resource import by_price
+from gpu_warden.core.tags import ROLE, Role, is_silenced, value_of
 from gpu_warden.core.units import DAY
-from gpu_warden.engine.run import Run, log, now
+from gpu_warden.engine.run import Run, now
+from gpu_warden.kinds import all_kinds, kind_named
+from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.job.rules.findings import RECENT, problems
 from gpu_warden.kinds.job.rules.tasks import Task
 from gpu_warden.slack.blocks import report
@@ -28,13 +33,13 @@ from .savings import savings_between
 MOST_AUDITED, MOST_NAMED, LONG_SNOOZE = 200, 5, 2 * DAY
 
 
-def post_digest(run: Run, account_id: str) -> dict[str, float]:
+def post_digest(run: Run) -> dict[str, float]:
     """Returns the figures for the dashboard."""
     deployment = run.deployment
     today = f"digest {now().astimezone(deployment.settings.timezone):%Y-%m-%d}"
     if not first_time(deployment.table, today, now()):
         return {}
-    digest = _Digest(run, account_id)
+    digest = _Digest(run)
     parts = {title: lines for title, write in digest.parts().items() if (lines := digest.written(title, write))}
     log.info("The digest.", extra={"digest": parts})
     try:
@@ -50,7 +55,6 @@ def post_digest(run: Run, account_id: str) -> dict[str, float]:
 @dataclass
 class _Digest:
     run: Run
-    account_id: str
     figures: dict[str, float] = field(default_factory=dict)
 
     def parts(self) -> dict[str, Callable[[], Iterator[str]]]:
@@ -81,7 +85,7 @@ class _Digest:
 
     @cached_property
     def _records(self) -> list[Record[Any]]:
-        return [record for kind in self.run.deployment.all_records for record in kind.load().records.values()]
+        return [record for kind in all_kinds(self.run.deployment) for record in kind.records.load().records.values()]
 
     def _saved(self) -> Iterator[str]:
         deployment, end = self.run.deployment, now()
@@ -106,7 +110,7 @@ class _Digest:
         if not settings.cost_explorer:
             return
         daily = daily_gpu_spend(
-            self.run.deployment.clients, self.account_id, today - (TRAILING_DAYS + 1) * DAY, today, settings.by
+            self.run.deployment.clients, self.run.account_id, today - (TRAILING_DAYS + 1) * DAY, today, settings.by
         )
         spend, budget = spend_up_to(daily, today, settings.by), settings.monthly_budget
         self.figures["MonthSpend"] = spend.month
@@ -128,7 +132,8 @@ class _Digest:
 
     def _jobs(self) -> Iterator[str]:
         tasks = [
-            Task(one.resource, one.state.attempts) for one in self.run.deployment.task_records.load().records.values()
+            Task(one.resource, one.state.attempts)
+            for one in kind_named(self.run.deployment, "task").records.load().records.values()
         ]
         found = [
             (task, one)
@@ -146,18 +151,17 @@ class _Digest:
         )
 
     def _snoozes(self) -> Iterator[str]:
-        zone, lines = self.run.deployment.settings.timezone, []
+        deployment = self.run.deployment
+        hosts = deployment.service(HostKind)
         stored = {record.resource.id: record.snooze_until for record in self._records}
-        resources = {
-            record.resource.id: record.resource for record in self._records if not record.resource.id.startswith("i-")
-        }
-        resources |= {host.id: host.resource(self.run.deployment.prices.of_host(host)) for host, _ in self._running}
-        for resource in sorted(resources.values(), key=lambda one: -(one.hourly or 0)):
-            until = latest(stored.get(resource.id), read_policy(resource.tags, tuple(Role), zone, now()).snooze_until)
-            if until and until - now() > LONG_SNOOZE:
-                lines.append(
-                    f"{resource.label}, at {dollars(resource.hourly, '/h')}, until {format_time(until, zone)}."
-                )
+        resources = [record.resource for record in self._records if not hosts.owns(record.resource.id)]
+        resources += [host.resource(deployment.prices.of_host(host)) for host, _ in self._running]
+        lines = []
+        for resource in sorted(resources, key=by_price):
+            policy = resolve_policy(resource.tags, deployment.settings, now(), stored_snooze=stored.get(resource.id))
+            if until := policy.snoozed_after(now() + LONG_SNOOZE):
+                price = dollars(resource.hourly, "/h")
+                lines.append(f"{resource.label}, at {price}, until {format_time(until, policy.timezone)}.")
         return _first(lines)
 
 

@@ -6,18 +6,13 @@ from typing import Any
 
 from gpu_warden.aws.clients import FAILURES, describe, fails_every_call
 from gpu_warden.aws.metrics import Query
-from gpu_warden.aws.names import AGENT_CONFIG, NAMESPACE, SERVICE
+from gpu_warden.aws.names import NAMESPACE, SERVICE
 from gpu_warden.core.decision import Decision
-from gpu_warden.core.ec2 import Power
 from gpu_warden.core.formatting import format_duration
-from gpu_warden.core.idleness import Unknown
 from gpu_warden.core.units import HOUR, MINUTE
-from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
-from gpu_warden.kinds.host.metrics import UTILIZATION
-from gpu_warden.kinds.host.rules.decision import HostDecision
-from gpu_warden.kinds.host.rules.observation import HostObservation
+from gpu_warden.kinds import kind_named
 from gpu_warden.slack.blocks import report
 from gpu_warden.slack.client import Slack
 from gpu_warden.slack.undelivered import Undelivered
@@ -128,32 +123,4 @@ def _faults(deployment: Deployment, decision: Decision[Any]) -> Iterator[tuple[s
     for notice in decision.findings:
         if notice.key.partition(":")[0] in _FAULTS:
             yield notice.reason, "Correct the tag as shown." if notice.key.startswith("tag") else notice.advice or _LOGS
-    if not isinstance(decision, HostDecision) or decision.observation.host.power is not Power.RUNNING:
-        return
-    observation = decision.observation
-    gpu = observation.recent_gpu and observation.gpu_quiet(observation.recent_gpu)
-    if isinstance(gpu, Unknown):
-        yield f"It cannot be judged: {gpu.cause}.", _metrics_fix(deployment, observation)
-    elif decision.verdict is Verdict.UNKNOWN:
-        yield decision.reason, "Wait: it is judged again once a whole window of readings has arrived."
-
-
-def _metrics_fix(deployment: Deployment, observation: HostObservation) -> str:
-    host, namespace = observation.host, deployment.settings.metrics.namespace
-    if observation.hardware and observation.hardware.maker != "NVIDIA":
-        return "Only NVIDIA cards can be measured. Give it hours, and set dev.hours_without_gpu_metrics = true."
-    spaces = {series.namespace for series in deployment.metrics.series({"InstanceId": host.id}, name=UTILIZATION)}
-    if spaces and namespace not in spaces:
-        return f'Its agent publishes elsewhere. Set metrics.namespace = "{min(spaces)}", and deploy.'
-    if spaces:
-        return (
-            "On the host, check that `nvidia-smi` shows a utilisation for every card (with MIG it does not), "
-            "then: sudo systemctl restart amazon-cloudwatch-agent"
-        )
-    role = "Attach the stack's GpuWardenHostPolicyArn output to the host's role."
-    if deployment.settings.metrics.install_agent:
-        return f"{role} The rollout also needs AmazonSSMManagedInstanceCore there; State Manager shows its result."
-    return (
-        f"{role} Then set metrics.install_agent = true and deploy, or install the CloudWatch agent and run: "
-        f"sudo amazon-cloudwatch-agent-ctl -a append-config -m ec2 -s -c ssm:{AGENT_CONFIG}"
-    )
+    yield from kind_named(deployment, decision.resource.kind).diagnose(decision)

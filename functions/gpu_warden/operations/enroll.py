@@ -3,27 +3,18 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from zoneinfo import ZoneInfo
 
+from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, describe
 from gpu_warden.core.ec2 import manager_in
 from gpu_warden.core.hours import DAY_MINUTES
 from gpu_warden.core.parsing import DASHES, Unreadable, suggest
+from gpu_warden.core.policy import Policy, resolve_policy
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.tags import (
-    ENDPOINT_ROLES,
-    HOST_ROLES,
-    HOURS,
-    IDLE_AFTER,
-    OWNER,
-    ROLE,
-    Policy,
-    Role,
-    read_policy,
-    value_of,
-)
-from gpu_warden.engine.deployment import Account
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.tags import ENDPOINT_ROLES, HOST_ROLES, HOURS, IDLE_AFTER, OWNER, ROLE, Role, value_of
 from gpu_warden.engine.run import now
+from gpu_warden.kinds.endpoint.endpoints import Endpoints
 from gpu_warden.kinds.endpoint.rules.facts import PREFIX as ENDPOINT
 from gpu_warden.kinds.host.rules.custodian import OFFHOURS, translate
 
@@ -53,7 +44,9 @@ def candidates(account: Account, names: Sequence[str], filters: Sequence[str]) -
         raise Refused("Name what to enroll: ids, or a filter such as --tag team=vision.")
     known = [host.resource(None) for host, _ in gpu_hosts(account)]
     if not names or not all(_called(known, name) for name in names):
-        known += [Resource(ENDPOINT + name, name, tags=tags) for name, tags in account.endpoints.listed().items()]
+        known += [
+            Resource(ENDPOINT + name, name, tags=tags) for name, tags in account.service(Endpoints).listed().items()
+        ]
     named = [_only(known, name, account.clients.region) for name in names] or known
     chosen = [one for one in named if all(value_of(one.tags, key) == value.strip().lower() for key, _, value in pairs)]
     if names and (left := [one.label for one in named if one not in chosen]):
@@ -75,9 +68,8 @@ def enrolment(resource: Resource, terms: Terms) -> Enrolment:
         OWNER: terms.owner,
     }
     tags = {key: value.strip() for key, value in asked.items() if value and value.strip() != resource.tags.get(key)}
-    policy = read_policy(
-        {**resource.tags, **tags}, ENDPOINT_ROLES if is_endpoint else HOST_ROLES, ZoneInfo("UTC"), now()
-    )
+    roles = ENDPOINT_ROLES if is_endpoint else HOST_ROLES
+    policy = resolve_policy({**resource.tags, **tags}, Settings(), now(), roles=roles)
     if policy.problem:
         raise Refused(f"Nothing was written. {resource.label}: {policy.problem}")
     if not policy.role and not terms.role:
@@ -102,7 +94,7 @@ def apply(account: Account, plan: Enrolment) -> str:
     """Returns AWS's refusal, if there is one."""
     try:
         if plan.resource.id.startswith(ENDPOINT):
-            account.endpoints.tag(plan.resource.name, plan.tags)
+            account.service(Endpoints).tag(plan.resource.name, plan.tags)
         else:
             account.instances.tag(plan.resource.id, plan.tags)
     except FAILURES as error:

@@ -1,7 +1,6 @@
 """What people ask for, from the terminal or Slack. Who asked goes in the history."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -9,76 +8,24 @@ from typing import Any
 from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.formatting import format_time
 from gpu_warden.core.history import Entry, Event
-from gpu_warden.core.parsing import suggest
+from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.tags import HOST_ROLES, Role, read_policy
+from gpu_warden.core.tags import HOST_ROLES, Role
 from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
-from gpu_warden.kinds.endpoint.rules.facts import PREFIX as ENDPOINT
+from gpu_warden.kinds import kind_of
+from gpu_warden.kinds.host.power import HostPower
 from gpu_warden.kinds.host.rules.state import HostState
-from gpu_warden.kinds.job.rules.facts import JOB
 from gpu_warden.store.control import read_control
 from gpu_warden.store.table import Conflict
 
 LONGEST_SNOOZE = 7 * DAY
-_INSTANCE = re.compile(r"i-[0-9a-f]{8,32}")
 
 
 class Refused(Exception):
     """The message is for whoever asked."""
-
-
-def find(deployment: Deployment, text: str, *, terminated: bool = False) -> Resource:
-    """The resource that an id or a name means. With `terminated`, a name is that of a host which we terminated."""
-    wanted = text.strip().lower()
-    if _INSTANCE.fullmatch(wanted):
-        known = [host.resource(None) for host in deployment.instances.by_id([wanted])]
-        known = known or [record.resource for record in deployment.hosts.load([wanted]).records.values()]
-    elif terminated:
-        known = [record.resource for record in _terminated(deployment)]
-    else:
-        known = _named(deployment, wanted)
-    found = {one.id: one for one in known if _is_called(one, wanted)}
-    if len(found) > 1:
-        raise Refused(f"{text} could mean {' or '.join(sorted(found))}. Give one of those; `explain` tells them apart.")
-    if not found:
-        raise Refused(
-            f"Nothing called {text} is in {deployment.clients.region}{suggest(text, (one.label for one in known))}."
-        )
-    return next(iter(found.values()))
-
-
-def _is_called(resource: Resource, wanted: str) -> bool:
-    return wanted in (resource.id.lower(), resource.name.lower())
-
-
-def _named(deployment: Deployment, wanted: str) -> list[Resource]:
-    """The likeliest places are searched first, and the rest only if nothing there matches."""
-    known: list[Resource] = []
-    for more in _places(deployment, wanted):
-        known += more
-        if any(_is_called(one, wanted) for one in more):
-            break
-    return known
-
-
-def _places(deployment: Deployment, wanted: str) -> Iterator[list[Resource]]:
-    kinds = (deployment.endpoint_records, deployment.notebook_records, deployment.job_records)
-    stored = [record.resource for kind in kinds for record in kind.load().records.values()]
-    yield stored + [host.resource(None) for host in deployment.instances.tagged()]
-    yield [record.resource for record in _terminated(deployment)]
-    yield [
-        *(Resource(ENDPOINT + name, name, tags=tags) for name, tags in deployment.endpoints.listed().items()),
-        *(read().resource() for key, read in deployment.notebooks.running() if wanted in key.lower()),
-        *(Resource(JOB + job.name, job.name, tags=job.tags) for job in deployment.training.running(now())),
-    ]
-    yield [host.resource(None) for host in deployment.instances.live()]
-
-
-def _terminated(deployment: Deployment) -> list[Record[HostState]]:
-    return [record for record in deployment.hosts.load().records.values() if record.state.termination]
 
 
 def snooze(
@@ -87,9 +34,9 @@ def snooze(
     """Returns the end of the snooze that now holds."""
 
     def change(record: Record[Any]) -> Record[Any]:
-        if record.claimed(now()) and _is_being_stopped(record.state):
+        if record.claimed(now()) and kind_of(deployment, resource.id).is_being_stopped(record.state):
             raise Refused(f"Too late: {resource.label} is being stopped right now.")
-        if getattr(record.state, "termination", None) and record.state.termination.confirmed:
+        if isinstance(record.state, HostState) and record.state.was_terminated:
             raise Refused(f"{resource.label} has been terminated. To get it back: gpu-warden restore {resource.id}")
         if until <= now() and (record.snooze_until or until) <= now():  # or it would call a termination off
             raise Refused(f"{resource.label} has no snooze to end, unless it is by a tag.")
@@ -129,7 +76,7 @@ def hasten_stop(deployment: Deployment, host: Host, asked_about: datetime, by: s
 def start(deployment: Deployment, host: Host, asked_about: datetime, by: str) -> None:
     """Undo the stop that a message of `asked_about` spoke of. Its termination is called off first."""
     reason = f"{by} asked to start it."
-    if read_policy(host.tags, HOST_ROLES, deployment.settings.timezone, now()).role not in (Role.DEV, Role.TRAINING):
+    if resolve_policy(host.tags, deployment.settings, now(), roles=HOST_ROLES).role not in (Role.DEV, Role.TRAINING):
         raise Refused("Its tags no longer let gpu-warden start it.")
     if deployment.settings.dry_run or read_control(deployment.table).paused:
         raise Refused("gpu-warden is paused or on a dry run, so it starts nothing.")
@@ -144,17 +91,11 @@ def start(deployment: Deployment, host: Host, asked_about: datetime, by: str) ->
 
     record = _change(deployment, host.resource(None), change)
     deployment.history.add(Entry(now(), Event.ASKED, record.resource, reason, {"by": by}))
-    deployment.instances.start(host)
-
-
-def _is_being_stopped(state: Any) -> bool:
-    if isinstance(state, HostState):
-        return any(step and not step.confirmed for step in (state.stop, state.termination))
-    return bool(getattr(state, "stopped_at", None)) and not state.confirmed
+    deployment.service(HostPower).start(host)
 
 
 def _change(deployment: Deployment, resource: Resource, change: Callable[[Record[Any]], Record[Any]]) -> Record[Any]:
-    records = deployment.records_of(resource.id)
+    records = kind_of(deployment, resource.id).records
     for _ in range(5):
         try:
             return records.save(change(records.get(resource.id) or records.new(resource)), now())

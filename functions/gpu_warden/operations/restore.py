@@ -5,17 +5,19 @@ from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.tags import FINISHED
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
+from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.rules.state import Blueprint
+from gpu_warden.kinds.host.snapshots import Snapshots
 
 from .requests import Refused
 
 
 def restore(deployment: Deployment, host_id: str, by: str) -> tuple[str, Blueprint]:
     """Returns the new host's id."""
-    record = deployment.hosts.get(host_id)
+    record = deployment.service(HostKind).records.get(host_id)
     if not record or not (termination := record.state.termination):
         raise Refused(f"gpu-warden did not terminate {host_id}, or its snapshots expired long ago.")
-    kept = {snapshot.id for snapshot in deployment.snapshots.ours()}
+    kept = {snapshot.id for snapshot in deployment.service(Snapshots).ours()}
     if lost := [volume.snapshot for volume in termination.blueprint.volumes if volume.snapshot not in kept]:
         raise Refused(f"{host_id} cannot be restored: {', '.join(lost)} no longer exists.")
     earlier = [one for one in deployment.history.between(termination.at, now(), host_id) if one.event is Event.RESTORED]
@@ -23,7 +25,7 @@ def restore(deployment: Deployment, host_id: str, by: str) -> tuple[str, Bluepri
         if host.power is not Power.GONE:
             raise Refused(f"{host_id} has been restored already, as {host.id}.")
     tags = {key: value for key, value in record.resource.tags.items() if key != FINISHED and not key.startswith("aws:")}
-    new_id = deployment.snapshots.launch(host_id, record.resource.type, termination.blueprint, tags)
+    new_id = deployment.service(Snapshots).launch(host_id, record.resource.type, termination.blueprint, tags)
     deployment.history.add(
         Entry(now(), Event.RESTORED, record.resource, f"{by} restored it as {new_id}.", {"as": new_id, "by": by})
     )

@@ -7,12 +7,16 @@ from gpu_warden.core.money.ledger import LOOK_BACK, Savings, credits_between
 from gpu_warden.core.money.own_cost import monthly_cost
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.deployment import Deployment
+from gpu_warden.kinds import kind_named
+from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.store.checkpoints import INSTALLED, read_checkpoint
 
 
 def savings_between(deployment: Deployment, start: datetime, end: datetime) -> Savings:
-    hosts = sum(record.state.gpu_seen for record in deployment.hosts.load().records.values())
-    endpoints = sum(bool(record.state.units) for record in deployment.endpoint_records.load().records.values())
+    hosts = sum(record.state.gpu_seen for record in deployment.service(HostKind).records.load().records.values())
+    endpoints = sum(
+        bool(record.state.units) for record in kind_named(deployment, "endpoint").records.load().records.values()
+    )
     hours = max(0, (end - max(start, read_checkpoint(deployment.table, INSTALLED) or start)) / HOUR)
     own_cost = sum(monthly_cost(hosts, endpoints).values()) * hours / MONTH_HOURS
     return Savings(

@@ -7,23 +7,27 @@ from datetime import datetime
 from math import ceil
 from statistics import fmean
 
-from gpu_warden.aws.metrics import Metrics, Query, Readings
+from gpu_warden.aws.account import Account
+from gpu_warden.aws.metrics import Query, Readings
 from gpu_warden.core.ec2 import Hardware, Host, manager_of
 from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.money.usage import PERIOD, WEEK, Usage
-from gpu_warden.core.settings import Settings
 from gpu_warden.core.signals import Dimensions, Point
 from gpu_warden.core.units import HOUR, MINUTE
-from gpu_warden.kinds.endpoint.rules.facts import Endpoint, Kind, Unit
+from gpu_warden.kinds.endpoint.rules.facts import Endpoint, Unit, UnitType
 from gpu_warden.kinds.host.metrics import MEMORY_USED, UTILIZATION, HostMetrics
 
 _STATS = {UTILIZATION: ("Average", "Maximum"), MEMORY_USED: ("Average", "Maximum", "Minimum")}
 
 
 class UsageReader:
-    def __init__(self, metrics: Metrics, settings: Settings, region: str, end: datetime) -> None:
-        self._metrics, self._region, self._settings = metrics, region, settings
-        self._hosts, self._start, self._end = HostMetrics(metrics, settings.metrics.namespace), end - WEEK, end
+    def __init__(self, account: Account, end: datetime) -> None:
+        self._metrics = account.metrics
+        self._hosts = account.service(HostMetrics)
+        self._region = account.clients.region
+        self._settings = account.settings
+        self._start = end - WEEK
+        self._end = end
 
     def of_hosts(
         self, hosts: Sequence[tuple[Host, Hardware, float | None]], sources: dict[str, tuple[Dimensions, ...]]
@@ -80,7 +84,7 @@ class UsageReader:
         memory = [
             value / 100 / (f.gpus or 1) * f.gpu_memory_mb for f, one in held.items() for _, value in hourly[one] or ()
         ]
-        zero = {unit.fleet: unit.can_reach_zero for unit in endpoint.units if unit.kind is not Kind.SHADOW}
+        zero = {unit.fleet: unit.can_reach_zero for unit in endpoint.units if unit.kind is not UnitType.SHADOW}
         return Usage(
             endpoint.resource(),
             "endpoint",
@@ -130,10 +134,10 @@ class UsageReader:
 
 
 def _requests(unit: Unit) -> Query:
-    if unit.kind is Kind.COMPONENT:
+    if unit.kind is UnitType.COMPONENT:
         return Query("AWS/SageMaker", "Invocations", (("InferenceComponentName", unit.name),), "Sum")
     name, stat = (
-        ("ModelLatency", "SampleCount") if unit.kind is Kind.ASYNC else ("Invocations", "Sum")
+        ("ModelLatency", "SampleCount") if unit.kind is UnitType.ASYNC else ("Invocations", "Sum")
     )  # it has no Invocations
     return Query("AWS/SageMaker", name, (("EndpointName", unit.endpoint), ("VariantName", unit.name)), stat)
 

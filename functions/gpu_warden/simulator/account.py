@@ -25,9 +25,11 @@ from gpu_warden.aws.names import NAMESPACE, SECRET, SERVICE
 from gpu_warden.core.tags import ROLE
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.run import now
+from gpu_warden.engine.run import Run, now
 from gpu_warden.handlers import runtime
+from gpu_warden.kinds import kind_named
 from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
+from gpu_warden.store.records import Records
 
 from .services.base import REGION, Json, arn, minute_of
 from .services.batch import Batch
@@ -126,6 +128,13 @@ class SimulatedAccount:
     @property
     def deployment(self) -> Deployment:
         return runtime.deployment()
+
+    def as_a_person(self) -> Run:
+        """For operations, as the command line runs them."""
+        return Run(self.deployment, ends=now() + DAY)
+
+    def records(self, kind: str) -> Records[Any]:
+        return kind_named(self.deployment, kind).records
 
     def deploy(self, settings: str) -> None:
         """The next invocation starts cold."""

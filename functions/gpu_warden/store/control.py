@@ -1,18 +1,9 @@
 """The switch that pauses the whole stack."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from gpu_warden.core.policy import Control
 
 from .format import Codec, StoredControl
 from .table import Foreign, Table
-
-
-@dataclass(frozen=True)
-class Control:
-    paused: bool = False
-    by: str = ""
-    at: datetime | None = None
-
 
 CODEC = Codec(Control, StoredControl)
 

@@ -78,13 +78,23 @@ class StoredWarned(Stored):
     at: Time
     deadline: Time
     started: Time
+    role: StoredRole | None = None
+    cause: str = ""
+    due: Time | None = None
     posted: StoredPosted | None = None
+
+
+class StoredRefusal(Stored):
+    action: str
+    message: str
+    denied_at: Time | None = None
 
 
 class StoredScheduledStop(Stored):
     warned: StoredWarned | None = None
     stopped_at: Time | None = None
     confirmed: bool = False
+    refusal: StoredRefusal | None = None
 
 
 class StoredEntry(Stored):

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Generic
+from typing import Any, Generic
 
-from gpu_warden.core.decision import State
+from gpu_warden.core.observation import State
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 
@@ -26,7 +26,8 @@ class Records(Generic[State]):
         self._table = table
         self.kind = kind
         self.blank = blank
-        self.codec = Codec[Record[State]](Record[type(blank)], StoredRecord[stored])  # type: ignore[misc, valid-type]
+        domain: Any = Record[type(blank)]  # type: ignore[misc]
+        self.codec = Codec[Record[State]](domain, StoredRecord[stored])  # type: ignore[valid-type]
 
     def new(self, resource: Resource) -> Record[State]:
         return Record(resource, self.blank)

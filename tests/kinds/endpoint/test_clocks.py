@@ -36,4 +36,4 @@ def test_the_scheduled_actions_and_the_reconciler_agree_across_a_change_of_the_c
         aws.calls.writes.clear()
         aws.run(48 * 60)
         assert [call for call in aws.calls.writes if call.service != "dynamodb"] == []
-        assert not aws.deployment.endpoint_records.get("endpoint/chat").state.units[UNIT].yielded
+        assert not aws.records("endpoint").get("endpoint/chat").state.units[UNIT].yielded

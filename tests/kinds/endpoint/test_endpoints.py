@@ -2,12 +2,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpu_warden.core.policy import Control
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.run import now
-from gpu_warden.operations.requests import find, snooze
+from gpu_warden.operations.find import find
+from gpu_warden.operations.requests import snooze
 from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.account import SimulatedAccount
-from gpu_warden.store.control import Control, write_control
+from gpu_warden.store.control import write_control
 from tests.conftest import TUESDAY
 from tests.stories import HOURS, once_before, said, told
 
@@ -126,7 +128,7 @@ def test_a_managed_night_writes_nothing_says_nothing_and_earns_the_hours_that_we
 
 def leave_by(aws, served, how):
     if how == "snooze":
-        snooze(aws.deployment, find(aws.deployment, "chat"), now() + 9 * HOUR, "A test")
+        snooze(aws.deployment, find(aws.as_a_person(), "chat"), now() + 9 * HOUR, "A test")
     elif how == "pause":
         write_control(aws.deployment.table, Control(paused=True))
     elif how == "dry run":
@@ -243,7 +245,7 @@ def test_a_deleted_endpoint_leaves_no_alarm(aws):
     aws.run(1)
     del aws.sagemaker.endpoints["chat"]
     aws.run(61)
-    assert (ours(aws, CHAT), aws.deployment.endpoint_records.load().records) == ([], {})
+    assert (ours(aws, CHAT), aws.records("endpoint").load().records) == ([], {})
 
 
 def test_one_refusal_holds_up_no_other_endpoint(aws):
@@ -283,7 +285,7 @@ def test_whatever_write_a_run_dies_after_the_next_converges_and_the_original_is_
         aws.calls.crash_after_writes = first
         aws.run(minute + 15)
         assert (aws.scaling.limits(CHAT), aws.scaling.can_wake(CHAT)) == ((0 if minute else 2, 8), True)
-        assert aws.deployment.endpoint_records.get("endpoint/chat").state.units[CHAT].original == original
+        assert aws.records("endpoint").get("endpoint/chat").state.units[CHAT].original == original
         served.tags.clear()
         aws.calls.crash_after_writes = second
         aws.run(minute + 30)

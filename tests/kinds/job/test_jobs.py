@@ -27,7 +27,7 @@ def nightly(aws, name, minutes, percent=None, **more):
 
 
 def attempts(aws):
-    return {key: record.state.attempts for key, record in aws.deployment.task_records.load().records.items()}
+    return {key: record.state.attempts for key, record in aws.records("task").load().records.items()}
 
 
 @pytest.mark.parametrize("service", ["sagemaker", "batch"])
@@ -150,7 +150,7 @@ def test_a_warned_job_that_ends_in_time_is_not_stopped_and_leaves_no_record(aws)
     job = training_job(aws, "close", (aws.at(0), aws.at(55), True), Tags=tags)
     aws.run(70)
     assert (told(aws, "job/close", "stops in 10m"), job["TrainingJobStatus"]) == ([50], "Completed")
-    assert aws.deployment.job_records.get("job/close") is None
+    assert aws.records("job").get("job/close") is None
 
 
 def test_a_pod_that_holds_a_gpu_idle_is_one_finding_with_its_price(aws):

@@ -2,7 +2,8 @@ import pytest
 
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.run import now
-from gpu_warden.operations.requests import find, snooze
+from gpu_warden.operations.find import find
+from gpu_warden.operations.requests import snooze
 from tests.stories import HOURS, history, minutes, once_before, said, told
 
 DEV = {"gpu-warden": "dev", HOURS: "daily 08:00-11:00"}  # it closes at minute 60
@@ -43,7 +44,7 @@ def test_one_started_after_closing_is_left_until_the_next(aws, add):
 def test_a_snooze_keeps_it_and_its_end_brings_a_new_warning(aws, add):
     add("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
     aws.run(55)
-    snooze(aws.deployment, find(aws.deployment, "Lab"), now() + HOUR, "A test")
+    snooze(aws.deployment, find(aws.as_a_person(), "Lab"), now() + HOUR, "A test")
     aws.run(130)
     assert (told(aws, "lab", "stops in"), stopped(aws)) == ([50, 115], [125])
 

@@ -9,12 +9,12 @@ from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import DAY, HOUR
-from gpu_warden.kinds.job.rules.facts import JOB
 
 from .arithmetic import times
 
 LONGEST_CREDIT = 72 * HOUR  # by then somebody would have noticed it anyway
 LOOK_BACK = 7 * DAY  # an interval that reaches into a period began at most this long before it
+_NO_CREDIT = ("job/",)  # nobody knows how much longer a stopped job would have run
 _ENDINGS = (Event.STARTED, Event.GONE, Event.RESTORED, Event.STOPPED, Event.SCALED)
 
 
@@ -92,8 +92,7 @@ def _opened_by(entry: Entry) -> Credit | None:
         price, until = evidence.get("spared_hourly"), datetime.fromisoformat(str(evidence["until"]))
         return Credit(entry.resource, entry.at, until, None if price is None else float(price), spared)
     went_down = entry.event is Event.STOPPED or (entry.event is Event.TERMINATED and evidence.get("was") == "running")
-    # Nobody knows how much longer a stopped job would have run, so it earns nothing.
-    if went_down and not entry.resource.id.startswith(JOB):
+    if went_down and not entry.resource.id.startswith(_NO_CREDIT):
         return Credit(entry.resource, entry.at, entry.at + LONGEST_CREDIT, entry.resource.hourly)
     return None
 

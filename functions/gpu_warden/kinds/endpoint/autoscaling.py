@@ -6,21 +6,24 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from gpu_warden.aws.clients import FAILURES, Clients, Pace, chunks, code_of
+from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import FAILURES, Pace, chunks, code_of
 from gpu_warden.aws.metrics import dimensions_of
 from gpu_warden.aws.sagemaker import Json
 from gpu_warden.core.tags import Limits
 
 from .endpoints import COMPONENT
-from .rules.facts import CLOSE, OPEN, TRACKING, WAKE, Kind, Scaling, Scheduled, Tracking, Unit
-from .rules.steps import Step, Verb
+from .rules.facts import CLOSE, OPEN, TRACKING, WAKE, Scaling, Scheduled, Tracking, Unit, UnitType
+from .rules.writes import Verb, Write
 
 WAKE_ALARM = f"{WAKE}-"
 
 
 class AutoScaling:
-    def __init__(self, clients: Clients) -> None:
-        self._clients, self._pace, self._alarm_writes = clients, Pace(8, 8), Pace(3, 3)
+    def __init__(self, account: Account) -> None:
+        self._clients = account.clients
+        self._pace = Pace(per_second=8, burst=8)
+        self._alarm_writes = Pace(per_second=3, burst=3)
 
     def read(self, only: Collection[str] | None = None) -> dict[str, Scaling]:
         """By unit: all of them, or those of `only`."""
@@ -45,8 +48,8 @@ class AutoScaling:
             return f"Its last scaling activity is {activity['StatusCode']}: {detail[:400]}"
         return "AWS shows no scaling activity for it."
 
-    def apply(self, unit_id: str, step: Step, unit: Unit | None) -> None:
-        value = step.value
+    def apply(self, unit_id: str, write: Write, unit: Unit | None) -> None:
+        value = write.value
         if isinstance(value, Limits):
             self._call("register_scalable_target", unit_id, **_capacity(value))
         elif isinstance(value, Tracking):
@@ -54,21 +57,21 @@ class AutoScaling:
             self._call("put_scaling_policy", unit_id, PolicyName=TRACKING, **policy)
         elif isinstance(value, Scheduled):  # with no StartTime, which would itself fire the action
             when = {"Schedule": value.cron, "Timezone": value.zone, "ScalableTargetAction": _capacity(value.limits)}
-            self._call("put_scheduled_action", unit_id, ScheduledActionName=step.name, **when)
-        elif step.verb is Verb.WAKE and unit:
+            self._call("put_scheduled_action", unit_id, ScheduledActionName=write.name, **when)
+        elif write.verb is Verb.WAKE and unit:
             self._put_wake(unit)
-        elif step.verb is Verb.DELETE_ALARM:
+        elif write.verb is Verb.DELETE_ALARM:
             self._alarm_writes.wait()
             self._clients.cloudwatch.delete_alarms(AlarmNames=[WAKE_ALARM + unit_id])
         else:
-            self._remove(unit_id, step)
+            self._remove(unit_id, write)
 
-    def _remove(self, unit_id: str, step: Step) -> None:
+    def _remove(self, unit_id: str, write: Write) -> None:
         operation, request = {
-            Verb.UNSCHEDULE: ("delete_scheduled_action", {"ScheduledActionName": step.name}),
-            Verb.DELETE_POLICY: ("delete_scaling_policy", {"PolicyName": step.name}),
+            Verb.UNSCHEDULE: ("delete_scheduled_action", {"ScheduledActionName": write.name}),
+            Verb.DELETE_POLICY: ("delete_scaling_policy", {"PolicyName": write.name}),
             Verb.DEREGISTER: ("deregister_scalable_target", {}),
-        }[step.verb]
+        }[write.verb]
         try:
             self._call(operation, unit_id, **request)
         except FAILURES as error:
@@ -78,7 +81,7 @@ class AutoScaling:
     def _put_wake(self, unit: Unit) -> None:
         metric, dimension, value, statistic, periods, cooldown = (
             ("NoCapacityInvocationFailures", "InferenceComponentName", unit.name, "Maximum", 1, 60)
-            if unit.kind is Kind.COMPONENT
+            if unit.kind is UnitType.COMPONENT
             else ("HasBacklogWithoutCapacity", "EndpointName", unit.endpoint, "Average", 2, 300)
         )
         steps = {

@@ -6,22 +6,24 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from gpu_warden.aws.clients import FAILURES, Clients, Pace, as_tags, tag_map
-from gpu_warden.aws.instances import Instances
-from gpu_warden.aws.pricing import Prices
-from gpu_warden.aws.sagemaker import Json, SageMaker, is_missing
+from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import FAILURES, Pace, as_tags, tag_map
+from gpu_warden.aws.sagemaker import Json, is_missing
 from gpu_warden.core.tags import Tags
 
-from .rules.facts import Endpoint, Fleet, Kind, Unit
+from .rules.facts import Endpoint, Fleet, Unit, UnitType
 
 COMPONENT = "inference-component/"
 
 
 class Endpoints:
-    def __init__(self, clients: Clients, sagemaker: SageMaker, instances: Instances, prices: Prices) -> None:
-        self._clients, self._sagemaker, self._instances, self._prices = clients, sagemaker, instances, prices
+    def __init__(self, account: Account) -> None:
+        self._clients = account.clients
+        self._sagemaker = account.sagemaker
+        self._instance_types = account.instance_types
+        self._prices = account.prices
         self._configs: dict[tuple[str, datetime], Json] = {}  # a configuration never changes
-        self._resizes = Pace(1)
+        self._resizes = Pace(per_second=1)
 
     def listed(self) -> dict[str, Tags]:
         """Every endpoint's tags, which may lag behind an edit. Some ARNs are lower-cased, so all are joined so."""
@@ -54,7 +56,7 @@ class Endpoints:
 
     def resize(self, unit: Unit, count: int) -> None:
         self._resizes.wait()
-        if unit.kind is Kind.COMPONENT:
+        if unit.kind is UnitType.COMPONENT:
             self._clients.sagemaker.update_inference_component_runtime_config(
                 InferenceComponentName=unit.name, DesiredRuntimeConfig={"CopyCount": count}
             )
@@ -86,7 +88,7 @@ class Endpoints:
             if own or (setup and hosts_components and "ModelName" not in setup and "ServerlessConfig" not in setup):
                 yield fleet, own
                 continue
-            kind = Kind.SHADOW if variant in shadows else _kind(variant, setup, fleet, is_async)
+            kind = UnitType.SHADOW if variant in shadows else _kind(variant, setup, fleet, is_async)
             counts = variant.get("DesiredInstanceCount", fleet.instances), fleet.instances
             created = described["CreationTime"].astimezone(UTC)
             yield (
@@ -97,7 +99,7 @@ class Endpoints:
     def _fleet(self, variant: Json, setup: Json, is_async: bool) -> Fleet:
         types = {pool["InstanceType"] for pool in setup.get("InstancePools", [])} or {setup.get("InstanceType", "")}
         name = types.pop() if len(types) == 1 else ""
-        hardware = self._instances.hardware_of_ml(name) if name else None
+        hardware = self._instance_types.hardware_of_ml(name) if name else None
         managed = variant.get("ManagedInstanceScaling") or setup.get("ManagedInstanceScaling", {})
         return Fleet(
             variant["VariantName"],
@@ -133,14 +135,14 @@ class Endpoints:
         return self._configs.get(key, {})
 
 
-def _kind(variant: Json, setup: Json, fleet: Fleet, is_async: bool) -> Kind:
+def _kind(variant: Json, setup: Json, fleet: Fleet, is_async: bool) -> UnitType:
     if "CurrentServerlessConfig" in variant or "ServerlessConfig" in setup:
-        return Kind.SERVERLESS
+        return UnitType.SERVERLESS
     if fleet.type.startswith(("ml.t2.", "ml.t3.")):
-        return Kind.BURSTABLE
+        return UnitType.BURSTABLE
     if is_async:
-        return Kind.ASYNC
-    return Kind.MULTI_MODEL if "MultiModel" in setup.get("Modes", []) else Kind.PLAIN
+        return UnitType.ASYNC
+    return UnitType.MULTI_MODEL if "MultiModel" in setup.get("Modes", []) else UnitType.PLAIN
 
 
 def _component(described: Json, fleet: Fleet) -> Unit:
@@ -150,7 +152,7 @@ def _component(described: Json, fleet: Fleet) -> Unit:
         COMPONENT + name,
         name,
         described["EndpointName"],
-        Kind.COMPONENT,
+        UnitType.COMPONENT,
         fleet,
         described["CreationTime"].astimezone(UTC),
         copies.get("DesiredCopyCount", 0),

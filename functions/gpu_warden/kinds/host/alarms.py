@@ -6,7 +6,8 @@ import re
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from gpu_warden.aws.clients import Clients, Pace, chunks
+from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import Pace, chunks
 from gpu_warden.aws.metrics import Query, dimensions_of, metric_stat
 
 from .metrics import UTILIZATION
@@ -24,8 +25,10 @@ def host_of(alarm_name: str) -> str | None:
 
 
 class IdleAlarms:
-    def __init__(self, clients: Clients) -> None:
-        self._clients, self._reads, self._writes = clients, Pace(9, 9), Pace(3, 3)
+    def __init__(self, account: Account) -> None:
+        self._clients = account.clients
+        self._reads = Pace(per_second=9, burst=9)
+        self._writes = Pace(per_second=3, burst=3)
 
     def existing(self, only: Collection[str] | None = None) -> dict[str, IdleAlarm]:
         """By host: all of them, or those of `only`."""

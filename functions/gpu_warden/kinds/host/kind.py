@@ -1,129 +1,131 @@
-"""Looking at hosts: decide, fetch the readings that the rules ask for, and decide again. It changes nothing."""
+"""Hosts, as the engine runs them."""
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
+from enum import Enum
 
-from gpu_warden.core.ec2 import Host, Power
-from gpu_warden.core.money.own_cost import SMALL_FLEET
+from gpu_warden.core.decision import Action
+from gpu_warden.core.ec2 import Host, Power, manager_of
 from gpu_warden.core.record import Record
-from gpu_warden.core.tags import HOST_ROLES, JOB, job_of, read_policy
-from gpu_warden.core.units import MINUTE
-from gpu_warden.engine.claim import load
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.signals import Signal
+from gpu_warden.core.tags import HOST_ROLES, JOB, job_of
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.run import Run, log, now
-from gpu_warden.store.control import read_control
+from gpu_warden.engine.kind import ResourceKind, Scope, Step
+from gpu_warden.engine.run import Run, now
 
-from .readings import fetch
+from .alarms import IdleAlarms
+from .diagnosis import diagnose
+from .readings import HostReadings
 from .rules.decision import HostDecision
-from .rules.lifecycle import apply_dry_run, decide, hold_for_group
-from .rules.observation import HostObservation, Missing, Need
+from .rules.groups import hold_for_group
+from .rules.lifecycle import decide
+from .rules.observation import HostObservation, Need
 from .rules.state import HostState
-
-LONGEST_SKIP = 26 * MINUTE  # so that sweeps five minutes apart read it at least every half hour
-
-
-@dataclass
-class Survey:
-    decisions: list[HostDecision] = field(default_factory=list)
-    records: dict[str, Record[HostState]] = field(default_factory=dict)
-    unjudged: set[str] = field(default_factory=set)  # claimed by another run, stored in a newer format, or failed
+from .settled import SettledHosts
+from .steps import HostSteps
+from .stored import StoredHost
 
 
-def survey(run: Run, only: Collection[str] | None = None, *, acting: bool = True) -> Survey:
-    """Every host that has our tags or a record, or just those named and the other hosts of their jobs."""
-    deployment = run.deployment
-    hosts = {host.id: host for host in _hosts(deployment, only)}
-    records, busy = load(run, deployment.hosts, None if only is None else {*only, *hosts}, acting=acting)
-    hosts |= _remembered(deployment, records, hosts)
-    observations = _sights(deployment, [host for host in hosts.values() if host.id not in busy], records)
-    settled = (
-        _still_settled(deployment, observations) if acting and only is None and len(observations) > SMALL_FLEET else {}
-    )
-    decided = _decide(run, [observation for observation in observations if observation.host.id not in settled])
-    if only is None:
-        deployment.settled = settled | {key: _lean(one) for key, one in decided.items() if one.settled_until}
-    decided |= settled
-    unjudged = hosts.keys() - decided.keys()
-    unseen_jobs = (job_of(hosts[key].tags) for key in unjudged if hosts[key].power in (Power.RUNNING, Power.PENDING))
-    return Survey(list(map(apply_dry_run, hold_for_group(decided.values(), unseen_jobs))), records, unjudged | busy)
+class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
+    name = "host"
+    prefixes = ("i-",)
+    roles = HOST_ROLES
+    stored = StoredHost
+    blank = HostState()
 
+    def __init__(self, deployment: Deployment) -> None:
+        super().__init__(deployment)
+        self._instances = deployment.instances
+        self._settled = SettledHosts()
 
-def _hosts(deployment: Deployment, only: Collection[str] | None) -> list[Host]:
-    if only is None:
-        return deployment.instances.tagged()
-    hosts = deployment.instances.by_id(only)
-    jobs = {job_of(host.tags) for host in hosts} - {""}
-    return hosts + [host for host in deployment.instances.with_tag(JOB) if job_of(host.tags) in jobs] if jobs else hosts
+    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Host]:
+        hosts = self._instances.tagged() if only is None else self._with_peers(self._instances.by_id(only))
+        return {host.id: host for host in hosts}
 
+    def recall(self, records: Sequence[Record[HostState]]) -> dict[str, Host]:
+        """They have lost their tags, or are gone."""
+        found = self._instances.by_id([record.resource.id for record in records if not record.state.was_terminated])
+        gone = {record.resource.id: _gone(record.resource) for record in records}
+        return gone | {host.id: host for host in found if host.power is not Power.GONE}
 
-def _remembered(
-    deployment: Deployment, records: Mapping[str, Record[HostState]], listed: Collection[str]
-) -> dict[str, Host]:
-    """Hosts with a record that the listing lacks, having lost their tags or gone; and those that we terminated."""
-    ended = {key for key, record in records.items() if record.state.termination and record.state.termination.confirmed}
-    absent = records.keys() - listed - ended
-    found = {host.id: host for host in deployment.instances.by_id(absent) if host.power is not Power.GONE}
-    resources = (records[key].resource for key in (absent | ended) - found.keys())
-    return found | {one.id: Host(one.id, one.type, Power.GONE, now(), one.tags) for one in resources}
-
-
-def _sights(
-    deployment: Deployment, hosts: list[Host], records: Mapping[str, Record[HostState]]
-) -> list[HostObservation]:
-    settings, paused, moment = deployment.settings, read_control(deployment.table).paused, now()
-    policies = {host.id: read_policy(host.tags, HOST_ROLES, settings.timezone, moment) for host in hosts}
-    hardware = deployment.instances.hardware({host.type for host in hosts if policies[host.id].role})
-    observations = []
-    for host in hosts:
-        policy, record = policies[host.id], records.get(host.id) or deployment.hosts.new(host.resource(None))
-        priced = host.power is not Power.GONE and (policy.role or policy.problem)
-        hourly = deployment.prices.of_host(host) if priced else record.resource.hourly
-        facts = host, hardware.get(host.type), hourly, policy
-        observations.append(HostObservation(*facts, record.state, settings, moment, record.snooze_until, paused))
-    return observations
-
-
-def _still_settled(deployment: Deployment, observations: list[HostObservation]) -> dict[str, HostDecision]:
-    """Earlier decisions that no new reading could have overturned yet."""
-    settled = {}
-    for observation in observations:
-        old = deployment.settled.get(observation.host.id)
-        if not old or not old.settled_until or observation.now >= min(old.settled_until, old.now + LONGEST_SKIP):
-            continue
-        then = old.observation
-        same = (then.host, then.stored_snooze, then.paused) == (
-            observation.host,
-            observation.stored_snooze,
-            observation.paused,
+    def observe(self, run: Run, listed: Host, record: Record[HostState], now: datetime) -> HostObservation:
+        host = listed
+        policy = self.policy(run, host.tags, record, now)
+        is_ours = host.power is not Power.GONE and bool(policy.role or policy.problem)
+        return HostObservation(
+            resource=host.resource(self.deployment.prices.of_host(host) if is_ours else record.resource.hourly),
+            policy=policy,
+            state=record.state,
+            now=now,
+            host=host,
+            hardware=self.deployment.instance_types.hardware([host.type]).get(host.type) if is_ours else None,
+            manager=manager_of(host),
         )
-        if same and observation.state in (old.state, then.state):
-            settled[observation.host.id] = old
-    return settled
+
+    def decide(self, observation: HostObservation) -> HostDecision:
+        return decide(observation)
+
+    def fetch(
+        self, run: Run, need: Enum, observations: Sequence[HostObservation], until: datetime
+    ) -> list[HostObservation]:
+        return self.deployment.service(HostReadings).fetch(run, Need(need), observations, until)
+
+    def hold_for_group(self, decisions: Sequence[HostDecision], unjudged: Sequence[Host]) -> list[HostDecision]:
+        unseen = (job_of(host.tags) for host in unjudged if host.power in (Power.RUNNING, Power.PENDING))
+        return hold_for_group(decisions, unseen)
+
+    def reusable(self, observations: Sequence[HostObservation]) -> dict[str, HostDecision]:
+        return self._settled.reusable(observations)
+
+    def remember(self, decisions: Sequence[HostDecision]) -> None:
+        self._settled.remember(decisions)
+
+    def steps(self, run: Run) -> dict[Action, Step[HostDecision]]:
+        return self.deployment.service(HostSteps).by_action()
+
+    def is_unchanged(
+        self, run: Run, decision: HostDecision, record: Record[HostState], listed: Mapping[str, Host]
+    ) -> bool:
+        """Its metrics were read in this run. Its tags and its state are read again, and so are its group's."""
+        fresh = self._with_peers(self._instances.by_id([decision.host.id]))
+        itself = next((host for host in fresh if host.id == decision.host.id), None)
+        if not itself or (itself.power, itself.volumes) != (decision.host.power, decision.host.volumes):
+            return False
+
+        def terms(host: Host) -> object:
+            policy = self.policy(run, host.tags, record, decision.now)
+            return host.booted, manager_of(host), job_of(host.tags), policy
+
+        return all(host.id in listed and terms(listed[host.id]) == terms(host) for host in fresh)
+
+    def is_being_stopped(self, state: HostState) -> bool:
+        return state.is_stopping
+
+    def search(self, run: Run, scope: Scope, name: str) -> list[Resource]:
+        if scope is Scope.TERMINATED:
+            return [record.resource for record in self.records.load().records.values() if record.state.termination]
+        if scope is Scope.SAGEMAKER:
+            return []
+        hosts = self._instances.tagged() if scope is Scope.MANAGED else self._instances.live()
+        return [host.resource(None) for host in hosts]
+
+    def signals(self, decision: HostDecision) -> list[Signal]:
+        return self.deployment.service(HostReadings).signals(decision.observation)
+
+    def diagnose(self, decision: HostDecision) -> Iterable[tuple[str, str]]:
+        return diagnose(self.deployment, decision)
+
+    def uninstall(self, run: Run) -> None:
+        alarms = self.deployment.service(IdleAlarms)
+        alarms.delete(sorted(alarms.existing()))
+
+    def _with_peers(self, hosts: list[Host]) -> list[Host]:
+        jobs = {job_of(host.tags) for host in hosts} - {""}
+        if not jobs:
+            return hosts
+        return hosts + [host for host in self._instances.with_tag(JOB) if job_of(host.tags) in jobs]
 
 
-def _lean(decision: HostDecision) -> HostDecision:
-    """Without its readings, and without what must happen only once."""
-    recent = decision.observation.recent_gpu
-    newest = recent and replace(recent, points=recent.points[-1:])
-    observation = replace(decision.observation, recent_gpu=newest, gpu=None, activity=None, memory_traffic=None)
-    once = decision.news or decision.entries
-    return replace(decision, observation=observation, settled_until=None if once else decision.settled_until)
-
-
-def _decide(run: Run, observations: list[HostObservation]) -> dict[str, HostDecision]:
-    decided: dict[str, HostDecision] = {}
-    wanting: dict[Need, list[HostObservation]] = defaultdict(list)
-    reading_ends = run.share(0.5)
-    while True:
-        for observation in observations:
-            with run.isolated(observation.host.id):
-                try:
-                    decided[observation.host.id] = decision = decide(observation)
-                    log.info(decision.reason, extra={"resource": observation.host.id, "verdict": decision.verdict})
-                except Missing as missing:
-                    wanting[missing.need].append(observation)
-        if not wanting:
-            return decided
-        need = min(wanting, key=list(Need).index)  # in that order, hosts at different stages still share calls
-        observations = fetch(run, need, wanting.pop(need), reading_ends)
+def _gone(resource: Resource) -> Host:
+    return Host(id=resource.id, type=resource.type, power=Power.GONE, booted=now(), tags=resource.tags)

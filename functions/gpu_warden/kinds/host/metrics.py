@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, describe, log
-from gpu_warden.aws.metrics import Metrics, Query, Readings, floor
+from gpu_warden.aws.metrics import Query, Readings, floor
 from gpu_warden.core.signals import EC2_PERIOD, GPU_MAX_AGE, GPU_PERIOD, Activity, Dimensions, Point, Series
 
 UTILIZATION = "nvidia_smi_utilization_gpu"
@@ -32,8 +33,9 @@ def rollup(host_id: str) -> Dimensions:
 
 
 class HostMetrics:
-    def __init__(self, metrics: Metrics, namespace: str) -> None:
-        self._metrics, self._namespace = metrics, namespace
+    def __init__(self, account: Account) -> None:
+        self._metrics = account.metrics
+        self._namespace = account.settings.metrics.namespace
 
     def find_gpu(self, counts: Mapping[str, int], since: datetime, now: datetime) -> dict[str, Series]:
         """Try the rollup, which costs one read a host; look for other layouts only where that falls short."""

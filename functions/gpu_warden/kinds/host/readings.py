@@ -1,126 +1,147 @@
 """Fetching the readings that the rules ask for, with as few calls as each allows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
+from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import log
 from gpu_warden.aws.metrics import floor
-from gpu_warden.core.ec2 import Protection
-from gpu_warden.core.signals import Series
+from gpu_warden.core.ec2 import Protection, Snapshot
+from gpu_warden.core.resource import by_price
+from gpu_warden.core.signals import Activity, Series, Signal, activity_signals, gpu_signal
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import DAY, HOUR, MINUTE
-from gpu_warden.engine.deployment import Account
-from gpu_warden.engine.run import Run, log
+from gpu_warden.engine.run import Run
 
-from .metrics import MEMORY_TRAFFIC, Gpus, rollup
+from .metrics import MEMORY_TRAFFIC, Gpus, HostMetrics, rollup
+from .power import HostPower
 from .rules.observation import HUNG_AFTER, MARKER_GRACE, RECENT, HostObservation, Need
+from .snapshots import Snapshots
+
+Observations = Sequence[HostObservation]
 
 
-def fetch(run: Run, need: Need, observations: list[HostObservation], until: datetime) -> list[HostObservation]:
-    """The sights that now have the reading."""
-    readings: dict[str, Any] = {}
-    if need in _IN_BULK:
-        with run.isolated(need.value):
-            readings = _IN_BULK[need](run.deployment, observations)
-    else:
-        # These take a call for each host. If time runs short, stops that are due come before new warnings.
-        for observation in sorted(
-            observations, key=lambda one: (not (one.state.warned or one.state.stop), -(one.hourly or 0))
-        ):
-            if run.has_time(until):
-                with run.isolated(observation.host.id):
-                    readings[observation.host.id] = _SINGLY[need](run.deployment, observation)
-        if len(readings) < len(observations) and not run.has_time(until):
-            run.counts["OutOfTime"] = 1
-            log.warning(
-                "Out of time for reading: %d hosts are left to the next run.", len(observations) - len(readings)
-            )
-    return [replace(one, **{need.value: readings[one.host.id]}) for one in observations if one.host.id in readings]
+class HostReadings:
+    def __init__(self, account: Account) -> None:
+        self._metrics = account.service(HostMetrics)
+        self._power = account.service(HostPower)
+        self._all_snapshots = account.service(Snapshots)
+        self._in_bulk: dict[Need, Callable[[Observations], Mapping[str, Any]]] = {
+            Need.RECENT_GPU: self._recent_gpu,
+            Need.GPU: self._gpu,
+            Need.MEMORY_TRAFFIC: self._memory_traffic,
+            Need.ACTIVITY: self._activity,
+            Need.SNAPSHOTS: self._snapshots,
+        }
+        self._singly: dict[Need, Callable[[HostObservation], Any]] = {
+            Need.PEAK_SINCE_BOOT: lambda one: self._peaks_after(one, one.host.booted),
+            Need.PEAK_SINCE_MARKER: self._peak_since_marker,
+            Need.ANY_GPU_SERIES: lambda one: self._metrics.any_gpu_series(one.host.id),
+            Need.PROTECTION: self._protection,
+        }
+
+    def fetch(self, run: Run, need: Need, observations: Observations, until: datetime) -> list[HostObservation]:
+        """The observations that now have the reading."""
+        readings: Mapping[str, Any] = {}
+        if need in self._singly:
+            readings = self._one_by_one(run, need, observations, until)
+        else:
+            with run.isolated(need.value):
+                readings = self._in_bulk[need](observations)
+        return [replace(one, **{need.value: readings[one.host.id]}) for one in observations if one.host.id in readings]
+
+    def signals(self, observation: HostObservation) -> list[Signal]:
+        """All four, whether or not the rules needed them."""
+        if not observation.hardware:
+            return []
+        host_id = observation.host.id
+        if not observation.recent_gpu:
+            sources = self._metrics.listed([host_id])[host_id]
+            observation = replace(observation, recent_gpu=Series(observation.now, sources=sources))
+        thresholds = observation.policy.thresholds
+        return [
+            gpu_signal(self._gpu([observation])[host_id], thresholds),
+            *activity_signals(self._activity([observation])[host_id], thresholds),
+        ]
+
+    def _one_by_one(self, run: Run, need: Need, observations: Observations, until: datetime) -> dict[str, Any]:
+        """If time runs short, stops that are due come before new warnings."""
+        readings = {}
+        in_order = sorted(
+            observations, key=lambda one: (not (one.state.warned or one.state.stop), by_price(one.resource))
+        )
+        for done, observation in enumerate(in_order):
+            if not run.has_time(until):
+                run.counts["OutOfTime"] = 1
+                log.warning("Out of time for reading: %d hosts are left to the next run.", len(in_order) - done)
+                break
+            with run.isolated(observation.host.id):
+                readings[observation.host.id] = self._singly[need](observation)
+        return readings
+
+    def _recent_gpu(self, observations: Observations) -> dict[str, Series]:
+        now = observations[0].now
+        return self._metrics.find_gpu({one.host.id: _gpus(one).count for one in observations}, now - RECENT, now)
+
+    def _gpu(self, observations: Observations) -> dict[str, Series]:
+        readings: dict[str, Series] = {}
+        now = observations[0].now
+        for lookback, group in _by_lookback(observations).items():
+            readings |= self._metrics.gpu({one.host.id: _gpus(one) for one in group}, now - lookback, now)
+        return readings
+
+    def _memory_traffic(self, observations: Observations) -> dict[str, Series]:
+        now = observations[0].now
+        hosts = {one.host.id: _gpus(one) for one in observations}
+        return self._metrics.gpu(hosts, now - HUNG_AFTER - 10 * MINUTE, now, MEMORY_TRAFFIC)
+
+    def _activity(self, observations: Observations) -> dict[str, Activity]:
+        readings: dict[str, Activity] = {}
+        now = observations[0].now
+        for lookback, group in _by_lookback(observations).items():
+            # Overstating the vCPUs of an unknown type can only keep a host up.
+            vcpus = {one.host.id: one.host.vcpus or (one.hardware.vcpus if one.hardware else 1024) for one in group}
+            readings |= self._metrics.activity(vcpus, now - lookback, now)
+        return readings
+
+    def _snapshots(self, observations: Observations) -> dict[str, tuple[Snapshot, ...]]:
+        by_host = defaultdict(list)
+        for snapshot in self._all_snapshots.ours():
+            by_host[snapshot.host_id].append(snapshot)
+        return {one.host.id: tuple(by_host[one.host.id]) for one in observations}
+
+    def _peaks_after(self, observation: HostObservation, moment: datetime) -> Series:
+        """Hourly peaks that hold nothing from before `moment`. CloudWatch rounds the start of an old query down."""
+        now = observation.now
+        host_id = observation.host.id
+        grain = MINUTE if now - moment < 14 * DAY else HOUR
+        since = floor(max(moment, now - 450 * DAY), grain) + grain
+        return self._metrics.gpu({host_id: _gpus(observation)}, since, now, period=HOUR)[host_id]
+
+    def _peak_since_marker(self, observation: HostObservation) -> Series:
+        assert observation.policy.marker
+        return self._peaks_after(observation, observation.policy.marker.at + MARKER_GRACE)
+
+    def _protection(self, observation: HostObservation) -> Protection:
+        refusal = observation.state.refusal
+        return self._power.protection(
+            observation.host,
+            terminable=observation.policy.role is Role.TRAINING,
+            was_denied=refusal is not None and refusal.action == "stop",
+        )
 
 
 def _gpus(observation: HostObservation) -> Gpus:
     sources = observation.recent_gpu.sources if observation.recent_gpu else ()
-    return Gpus(
-        max(1, observation.hardware.gpus if observation.hardware else 1), sources or (rollup(observation.host.id),)
-    )
+    count = observation.hardware.gpus if observation.hardware else 1
+    return Gpus(count=max(1, count), sources=sources or (rollup(observation.host.id),))
 
 
-def _by_lookback(observations: Iterable[HostObservation]) -> dict[timedelta, list[HostObservation]]:
+def _by_lookback(observations: Observations) -> dict[timedelta, list[HostObservation]]:
     groups = defaultdict(list)
     for observation in observations:
         groups[observation.lookback].append(observation)
     return groups
-
-
-def _recent_gpu(account: Account, observations: list[HostObservation]) -> dict[str, Any]:
-    return account.host_metrics.find_gpu(
-        {one.host.id: _gpus(one).count for one in observations}, observations[0].now - RECENT, observations[0].now
-    )
-
-
-def _gpu(account: Account, observations: list[HostObservation]) -> dict[str, Any]:
-    readings: dict[str, Any] = {}
-    moment = observations[0].now
-    for lookback, group in _by_lookback(observations).items():
-        readings |= account.host_metrics.gpu({one.host.id: _gpus(one) for one in group}, moment - lookback, moment)
-    return readings
-
-
-def _memory_traffic(account: Account, observations: list[HostObservation]) -> dict[str, Any]:
-    hosts, moment = {one.host.id: _gpus(one) for one in observations}, observations[0].now
-    return account.host_metrics.gpu(hosts, moment - HUNG_AFTER - 10 * MINUTE, moment, MEMORY_TRAFFIC)
-
-
-def _activity(account: Account, observations: list[HostObservation]) -> dict[str, Any]:
-    readings: dict[str, Any] = {}
-    moment = observations[0].now
-    for lookback, group in _by_lookback(observations).items():
-        # Overstating the vCPUs of an unknown type can only keep a host up.
-        vcpus = {one.host.id: one.host.vcpus or (one.hardware.vcpus if one.hardware else 1024) for one in group}
-        readings |= account.host_metrics.activity(vcpus, moment - lookback, moment)
-    return readings
-
-
-def _snapshots(account: Account, observations: list[HostObservation]) -> dict[str, Any]:
-    ours = account.snapshots.ours()
-    return {
-        one.host.id: tuple(snapshot for snapshot in ours if snapshot.host_id == one.host.id) for one in observations
-    }
-
-
-def _peaks_after(account: Account, observation: HostObservation, moment: datetime) -> Series:
-    """Hourly peaks that hold nothing from before `moment`. CloudWatch rounds the start of an old query down."""
-    grain = MINUTE if observation.now - moment < 14 * DAY else HOUR
-    since = floor(max(moment, observation.now - 450 * DAY), grain) + grain
-    return account.host_metrics.gpu({observation.host.id: _gpus(observation)}, since, observation.now, period=HOUR)[
-        observation.host.id
-    ]
-
-
-def _peak_since_marker(account: Account, observation: HostObservation) -> Series:
-    assert observation.policy.marker
-    return _peaks_after(account, observation, observation.policy.marker.at + MARKER_GRACE)
-
-
-def _guard(account: Account, observation: HostObservation) -> Protection:
-    was_denied = observation.state.refusal is not None and observation.state.refusal.action == "stop"
-    return account.instances.protection(
-        observation.host, terminable=observation.policy.role is Role.TRAINING, was_denied=was_denied
-    )
-
-
-_IN_BULK: dict[Need, Callable[[Account, list[HostObservation]], dict[str, Any]]] = {
-    Need.RECENT_GPU: _recent_gpu,
-    Need.GPU: _gpu,
-    Need.MEMORY_TRAFFIC: _memory_traffic,
-    Need.ACTIVITY: _activity,
-    Need.SNAPSHOTS: _snapshots,
-}
-_SINGLY: dict[Need, Callable[[Account, HostObservation], Any]] = {
-    Need.PEAK_SINCE_BOOT: lambda account, observation: _peaks_after(account, observation, observation.host.booted),
-    Need.PEAK_SINCE_MARKER: _peak_since_marker,
-    Need.ANY_GPU_SERIES: lambda account, observation: account.host_metrics.any_gpu_series(observation.host.id),
-    Need.PROTECTION: _guard,
-}

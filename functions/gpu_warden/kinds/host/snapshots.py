@@ -6,7 +6,8 @@ import time
 from datetime import UTC
 from typing import TYPE_CHECKING, Any
 
-from gpu_warden.aws.clients import FAILURES, Clients, Pace, as_tags, describe, log, tag_map
+from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import FAILURES, Pace, as_tags, code_of, describe, log, tag_map
 from gpu_warden.core.ec2 import Host, Snapshot
 from gpu_warden.core.tags import Tags
 
@@ -23,8 +24,9 @@ def _description(host_id: str) -> str:
 
 
 class Snapshots:
-    def __init__(self, clients: Clients) -> None:
-        self._clients, self._pace = clients, Pace(5, 50)
+    def __init__(self, account: Account) -> None:
+        self._clients = account.clients
+        self._pace = Pace(per_second=5, burst=50)
 
     def ours(self) -> list[Snapshot]:
         """A user's copy can inherit the tag, but has another description and no real volume."""
@@ -59,9 +61,16 @@ class Snapshots:
         )
         return [snapshot["SnapshotId"] for snapshot in answer["Snapshots"]]
 
-    def delete(self, snapshot: Snapshot) -> None:
+    def delete(self, snapshot: Snapshot) -> bool:
+        """False if an image needs it, or it is gone already."""
         self._pace.wait()
-        self._clients.ec2.delete_snapshot(SnapshotId=snapshot.id)
+        try:
+            self._clients.ec2.delete_snapshot(SnapshotId=snapshot.id)
+        except FAILURES as error:
+            if code_of(error) not in ("InvalidSnapshot.InUse", "InvalidSnapshot.NotFound"):
+                raise
+            return False
+        return True
 
     def blueprint(self, host: Host, snapshot_of: dict[str, str]) -> Blueprint:
         """What EC2 forgets an hour after a termination. `snapshot_of` maps each saved volume to its snapshot."""

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from gpu_warden.store.format import Stored, StoredEvidence, StoredPosted, StoredRole, Time
+from gpu_warden.store.format import Stored, StoredEvidence, StoredPosted, StoredRefusal, StoredRole, Time
 
 StoredCause = Literal["dev-idle", "never-trained", "abandoned", "failed", "succeeded"]
 
@@ -12,9 +12,10 @@ StoredCause = Literal["dev-idle", "never-trained", "abandoned", "failed", "succe
 class StoredHostWarned(Stored):
     at: Time
     deadline: Time
-    boot: Time = Field(alias="boot")
+    started: Time = Field(alias="boot")
     role: StoredRole
     cause: StoredCause = Field(alias="basis")
+    due: Time | None = None
     posted: StoredPosted | None = None
 
 
@@ -33,6 +34,8 @@ class StoredRetirement(Stored):
     boot: Time
     while_running: bool = False
     noticed_at: Time | None = None
+    notice_due: Time | None = None
+    watched_at: Time | None = None
 
 
 class StoredVolume(Stored):
@@ -67,11 +70,6 @@ class StoredMorning(Stored):
     opening: Time
     tries: int
     asked_at: Time
-
-
-class StoredRefusal(Stored):
-    action: str
-    message: str
 
 
 class StoredHost(Stored):

@@ -5,9 +5,8 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any, NamedTuple
 
-from gpu_warden.aws.clients import Clients, Pace, chunks
-from gpu_warden.aws.instances import Instances
-from gpu_warden.aws.pricing import Prices
+from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import Pace, chunks
 from gpu_warden.aws.sagemaker import Json
 from gpu_warden.core.money.arithmetic import times
 
@@ -23,8 +22,11 @@ class Reading(NamedTuple):
 
 
 class BatchJobs:
-    def __init__(self, clients: Clients, instances: Instances, prices: Prices) -> None:
-        self._clients, self._instances, self._prices, self._pace = clients, instances, prices, Pace(10, 10)
+    def __init__(self, account: Account) -> None:
+        self._clients = account.clients
+        self._instance_types = account.instance_types
+        self._prices = account.prices
+        self._pace = Pace(per_second=10, burst=10)
 
     def changed_since(self, created: datetime, since: datetime, has_time: Callable[[], bool] = lambda: True) -> Reading:
         """The jobs made after `created` that had not ended by `since`. Those that ended are read oldest first."""
@@ -88,7 +90,7 @@ class BatchJobs:
                 if name[0] in "gp"
             ]
             price = self._prices.spot if resources.get("type") == "SPOT" else self._prices.on_demand
-            known = self._instances.hardware(types)
+            known = self._instance_types.hardware(types)
             offers += [
                 (usd / known[name].gpus, name)
                 for name in types

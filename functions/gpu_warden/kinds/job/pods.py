@@ -4,9 +4,8 @@ from collections import defaultdict
 from datetime import datetime
 from functools import cache
 
-from gpu_warden.aws.instances import Instances
-from gpu_warden.aws.metrics import Metrics, Query, floor
-from gpu_warden.aws.pricing import Prices
+from gpu_warden.aws.account import Account
+from gpu_warden.aws.metrics import Query, floor
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.signals import Point
 from gpu_warden.core.units import HOUR
@@ -17,8 +16,11 @@ _KEYS = ("ClusterName", "Namespace", "PodName")
 
 
 class Pods:
-    def __init__(self, metrics: Metrics, instances: Instances, prices: Prices) -> None:
-        self._metrics, self._instances, self._prices = metrics, instances, prices
+    def __init__(self, account: Account) -> None:
+        self._metrics = account.metrics
+        self._instances = account.instances
+        self._instance_types = account.instance_types
+        self._prices = account.prices
 
     def workloads(self, since: datetime, now: datetime, idle_percent: float) -> list[Workload]:
         listed = self._metrics.series(dict.fromkeys(_KEYS), "ContainerInsights", "pod_gpu_utilization")
@@ -56,7 +58,7 @@ class Pods:
             host for host in self._instances.with_tag(f"kubernetes.io/cluster/{cluster}") if host.power is Power.RUNNING
         ]
         nodes = nodes or self._instances.matching([{"Name": "tag:aws:eks:cluster-name", "Values": [cluster]}])
-        known = self._instances.hardware({node.type for node in nodes})
+        known = self._instance_types.hardware({node.type for node in nodes})
         priced = [
             (self._prices.of_host(node), known[node.type].gpus)
             for node in nodes

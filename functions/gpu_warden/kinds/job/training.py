@@ -5,11 +5,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from statistics import fmean
 
-from gpu_warden.aws.clients import Clients, Pace, chunks, tag_map
-from gpu_warden.aws.instances import Instances
-from gpu_warden.aws.metrics import Metrics, Query, floor
-from gpu_warden.aws.pricing import Prices
-from gpu_warden.aws.sagemaker import Json, SageMaker
+from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import Pace, chunks, tag_map
+from gpu_warden.aws.metrics import Query, floor
+from gpu_warden.aws.sagemaker import Json
 from gpu_warden.core.formatting import iso
 from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.units import MINUTE
@@ -21,9 +20,13 @@ _ENDS = {"InProgress": End.RUNNING, "Completed": End.SUCCEEDED, "Stopping": End.
 
 
 class TrainingJobs:
-    def __init__(self, clients: Clients, sagemaker: SageMaker, instances: Instances, prices: Prices) -> None:
-        self._clients, self._sagemaker, self._instances, self._prices = clients, sagemaker, instances, prices
-        self._metrics, self._stops = Metrics(clients), Pace(1)
+    def __init__(self, account: Account) -> None:
+        self._clients = account.clients
+        self._sagemaker = account.sagemaker
+        self._instance_types = account.instance_types
+        self._prices = account.prices
+        self._metrics = account.metrics
+        self._stops = Pace(per_second=1)
 
     def changed_since(self, since: datetime, now: datetime) -> Iterator[tuple[datetime, Job | None]]:
         """In the order of their last change, with its time. Jobs without a GPU come as None."""
@@ -74,7 +77,7 @@ class TrainingJobs:
             (one.get("InstanceType", ""), one.get("InstanceCount", 1))
             for one in config.get("InstanceGroups") or [config]
         ]
-        cards = [self._instances.gpus_of_ml(name) for name, _ in groups]
+        cards = [self._instance_types.gpus_of_ml(name) for name, _ in groups]
         if all(count == 0 for count in cards):
             return None
         gpus = total(times(each, count) for each, (_, count) in zip(cards, groups, strict=True))

@@ -1,62 +1,81 @@
-"""Notebooks: stop those that have hours at closing, and report apps that never shut down by themselves."""
+"""Notebooks, as the engine runs them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import datetime
+from functools import partial
 
+from gpu_warden.core.decision import Action
 from gpu_warden.core.record import Record
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState
-from gpu_warden.core.tags import read_policy
-from gpu_warden.engine.claim import ClaimedRecord, load
-from gpu_warden.engine.curfews import CurfewCase, enforce_curfews
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.run import Run, log, now
-from gpu_warden.store.control import read_control
+from gpu_warden.engine.kind import ResourceKind, Scope, Step
+from gpu_warden.engine.run import Run, now
+from gpu_warden.store.format import StoredScheduledStop
 
-from .rules import NOTEBOOK_ROLES, Notebook, decide
+from .notebooks import Notebooks
+from .rules import APP, INSTANCE, NOTEBOOK_ROLES, Notebook, NotebookObservation, decide
+
+ReadNotebook = Callable[[], Notebook]
 
 
-def close_notebooks(run: Run) -> None:
-    deployment = run.deployment
+class NotebookKind(ResourceKind[ReadNotebook, NotebookObservation, ScheduledStop, ScheduledStopState]):
+    name = "notebook"
+    prefixes = (INSTANCE, APP)
+    roles = NOTEBOOK_ROLES
+    stored = StoredScheduledStop
+    blank = ScheduledStopState()
 
-    def look_again(record: Record[ScheduledStopState]) -> ScheduledStop:
-        return _decide(
-            deployment, deployment.notebooks.fresh(record.resource.id), record, read_control(deployment.table).paused
+    def __init__(self, deployment: Deployment) -> None:
+        super().__init__(deployment)
+        self._notebooks = deployment.service(Notebooks)
+
+    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, ReadNotebook]:
+        return {one: read for one, read in self._notebooks.running() if only is None or one in only}
+
+    def recall(self, records: Sequence[Record[ScheduledStopState]]) -> dict[str, ReadNotebook]:
+        return {record.resource.id: partial(_at_rest, record.resource) for record in records}
+
+    def observe(
+        self, run: Run, listed: ReadNotebook, record: Record[ScheduledStopState], now: datetime
+    ) -> NotebookObservation:
+        notebook = listed()
+        return NotebookObservation(
+            resource=notebook.resource(),
+            policy=self.policy(run, notebook.tags, record, now),
+            state=record.state,
+            now=now,
+            notebook=notebook,
         )
 
-    enforce_curfews(run, list(survey_notebooks(run)), look_again, deployment.notebooks.stop)
+    def decide(self, observation: NotebookObservation) -> ScheduledStop:
+        return decide(observation)
+
+    def steps(self, run: Run) -> dict[Action, Step[ScheduledStop]]:
+        return {Action.STOP: Step(intend=ScheduledStop.intend_stop, call=self._stop)}
+
+    def observe_again(self, run: Run, record: Record[ScheduledStopState]) -> NotebookObservation:
+        return self.observe(run, partial(self._notebooks.fresh, record.resource.id), record, now())
+
+    def is_being_stopped(self, state: ScheduledStopState) -> bool:
+        return state.is_stopping
+
+    def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
+        if scope is Scope.SAGEMAKER:
+            return [read().resource() for one, read in self._notebooks.running() if name in one.lower()]
+        return super().search(run, scope, name)
+
+    def _stop(self, decision: ScheduledStop) -> ScheduledStop:
+        self._notebooks.stop(decision.resource.id)
+        return decision.confirm_stop()
 
 
-def survey_notebooks(run: Run, *, acting: bool = True) -> Iterator[CurfewCase]:
-    deployment, until = run.deployment, run.share(0.4)
-    records, busy = load(run, deployment.notebook_records, acting=acting)
-    running, paused = dict(deployment.notebooks.running()), read_control(deployment.table).paused
-    for notebook_id in sorted({*running, *records} - busy):
-        if not run.has_time(until):
-            return
-        with run.isolated(notebook_id):
-            notebook = running[notebook_id]() if notebook_id in running else _at_rest(records[notebook_id])
-            record = records.get(notebook_id) or deployment.notebook_records.new(notebook.resource())
-            decision = _decide(deployment, notebook, record, paused)
-            log.info(decision.reason, extra={"resource": notebook_id, "verdict": decision.verdict})
-            yield ClaimedRecord(run, deployment.notebook_records, record, decision)
-
-
-def _at_rest(record: Record[ScheduledStopState]) -> Notebook:
-    resource = record.resource
-    return Notebook(resource.id, resource.name, resource.type, None, resource.tags, resource.hourly)
-
-
-def _decide(
-    deployment: Deployment, notebook: Notebook, record: Record[ScheduledStopState], paused: bool
-) -> ScheduledStop:
-    decision = ScheduledStop(
-        resource=notebook.resource(),
-        state=record.state,
-        now=now(),
-        settings=deployment.settings,
-        policy=read_policy(notebook.tags, NOTEBOOK_ROLES, deployment.settings.timezone, now()),
-        started=notebook.started,
-        consequence=notebook.consequence,
-        stored_snooze=record.snooze_until,
-        paused=paused,
+def _at_rest(resource: Resource) -> Notebook:
+    return Notebook(
+        id=resource.id,
+        name=resource.name,
+        type=resource.type,
+        started=None,
+        tags=resource.tags,
+        hourly=resource.hourly,
     )
-    return decide(decision, notebook)

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, timedelta
 from functools import cache
 
-from gpu_warden.aws.clients import Clients, Pace
-from gpu_warden.aws.instances import Instances
-from gpu_warden.aws.pricing import Prices
-from gpu_warden.aws.sagemaker import Json, SageMaker
+from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import Pace
+from gpu_warden.aws.sagemaker import Json
 from gpu_warden.core.units import MINUTE
 
 from .rules import APP, INSTANCE, STOPPABLE_APPS, Notebook
@@ -16,9 +15,12 @@ Reader = Callable[..., Json]
 
 
 class Notebooks:
-    def __init__(self, clients: Clients, sagemaker: SageMaker, instances: Instances, prices: Prices) -> None:
-        self._clients, self._sagemaker, self._instances, self._prices = clients, sagemaker, instances, prices
-        self._stops = Pace(1)
+    def __init__(self, account: Account) -> None:
+        self._clients = account.clients
+        self._sagemaker = account.sagemaker
+        self._instance_types = account.instance_types
+        self._prices = account.prices
+        self._stops = Pace(per_second=1)
 
     def running(self) -> Iterator[tuple[str, Callable[[], Notebook]]]:
         """Each one's id, and a function that reads the rest, so that one failure need not hide the others."""
@@ -44,7 +46,7 @@ class Notebooks:
             self._clients.sagemaker.delete_app(**_app_key(notebook_id))
 
     def _has_gpu(self, ml_type: str) -> bool:
-        return bool(ml_type) and self._instances.gpus_of_ml(ml_type) != 0
+        return bool(ml_type) and self._instance_types.gpus_of_ml(ml_type) != 0
 
     def _instance(self, described: Json) -> Notebook:
         name, ml_type = described["NotebookInstanceName"], described["InstanceType"]

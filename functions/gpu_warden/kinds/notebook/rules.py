@@ -1,11 +1,12 @@
 """Notebook instances and Studio apps. Their activity cannot be seen from outside, so only the clock stops them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from gpu_warden.core.formatting import format_duration
+from gpu_warden.core.observation import Observation
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.scheduled_stop import ScheduledStop, enforce, settle
+from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState, leave_alone, settle, stop_at
 from gpu_warden.core.tags import HOURS, Role, Tags, is_silenced
 from gpu_warden.core.units import HOUR
 from gpu_warden.core.verdict import Verdict
@@ -39,34 +40,45 @@ class Notebook:
         return Resource(self.id, self.name, self.type, self.hourly, self.tags)
 
 
-def decide(decision: ScheduledStop, notebook: Notebook) -> ScheduledStop:
-    decision, policy = settle(decision), decision.policy
-    if decision.state.stopped_at:
-        return decision.keep_finding_open(IDLE_SHUTDOWN).keep(
-            Verdict.STOPPED, f"It was stopped at {decision.when(decision.state.stopped_at)}."
-        )
-    if not notebook.started:
-        return decision.keep(Verdict.STOPPED, "Someone else stopped it.")
+@dataclass(frozen=True, kw_only=True)
+class NotebookObservation(Observation[ScheduledStopState]):
+    notebook: Notebook
+
+
+def decide(observation: NotebookObservation) -> ScheduledStop:
+    notebook = observation.notebook
+    hours = observation.policy.hours
+    decision = settle(replace(ScheduledStop.about(observation), started=notebook.started, advice=notebook.consequence))
+    if stopped_at := decision.state.stopped_at:
+        reason = f"It was stopped at {decision.when(stopped_at)}."
+        return decision.keep_finding_open(IDLE_SHUTDOWN).keep(Verdict.STOPPED, reason)
+    started = decision.started
+    if not started:
+        return leave_alone(decision, Verdict.STOPPED, "Someone else stopped it.")
     decision = _idle_shutdown(decision, notebook)
-    if not (policy.role and policy.hours) or notebook.app_type not in ("", *STOPPABLE_APPS):
-        return _unscheduled(decision.cancel_warning("Its tags changed."), notebook)
-    passed = None if policy.hours.is_open(decision.now) else policy.hours.last_closing(decision.now)
-    closing = passed if passed and notebook.started < passed else policy.hours.next_closing(decision.now)
+    if not hours or notebook.app_type not in ("", *STOPPABLE_APPS):
+        return _unscheduled(decision, notebook)
+    passed = None if hours.is_open(decision.now) else hours.last_closing(decision.now)
+    closing = passed if passed and started < passed else hours.next_closing(decision.now)
     if not closing:
-        return decision.cancel_warning("Its tags changed.").keep(Verdict.KEPT, "Its hours never close.")
-    return enforce(decision, closing, f"Its hours end at {decision.when(closing)}, and its activity cannot be seen.")
+        return leave_alone(decision, Verdict.KEPT, "Its hours never close.")
+    return stop_at(decision, closing, f"Its hours end at {decision.when(closing)}, and its activity cannot be seen.")
 
 
 def _unscheduled(decision: ScheduledStop, notebook: Notebook) -> ScheduledStop:
-    if decision.policy.problem:
-        return decision.hands_off(decision.policy.problem)
-    if not decision.policy.role:
-        return decision.keep(Verdict.NOT_OPTED_IN, "It has not opted in.")
-    reason = "A notebook is stopped only by the clock, and it has no hours."
-    advice = f"Tag it {HOURS} = Mon-Fri 08:00-20:00"
-    if decision.policy.hours:
-        reason, advice = f"{notebook.app_type} apps are never stopped.", "Move to a JupyterLab space."
-    return decision.keep(Verdict.REPORT_ONLY, reason).with_finding("report-only", "is left running", reason, advice)
+    policy = decision.policy
+    if policy.problem:
+        return leave_alone(decision, Verdict.HANDS_OFF, policy.problem).hands_off(policy.problem)
+    if not policy.role:
+        return leave_alone(decision, Verdict.NOT_OPTED_IN, "It has not opted in.")
+    if policy.hours:
+        reason = f"{notebook.app_type} apps are never stopped."
+        advice = "Move to a JupyterLab space."
+    else:
+        reason = "A notebook is stopped only by the clock, and it has no hours."
+        advice = f"Tag it {HOURS} = Mon-Fri 08:00-20:00"
+    decision = leave_alone(decision, Verdict.REPORT_ONLY, reason)
+    return decision.with_finding("report-only", "is left running", reason, advice)
 
 
 def _idle_shutdown(decision: ScheduledStop, notebook: Notebook) -> ScheduledStop:

@@ -2,38 +2,25 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from typing import Self
 
 from gpu_warden.core.decision import Decision
-from gpu_warden.core.record import latest
-from gpu_warden.core.settings import Settings
-from gpu_warden.core.tags import Policy
+from gpu_warden.core.observation import Observation
 
 from .facts import Endpoint, Scaling, Unit
 from .plan import Plan
 from .state import EndpointState, UnitState
-from .steps import Step
+from .writes import Write
 
 GONE = "Gone"
 
 
-@dataclass(frozen=True)
-class EndpointObservation:
+@dataclass(frozen=True, kw_only=True)
+class EndpointObservation(Observation[EndpointState]):
     endpoint: Endpoint  # its status is GONE once it has been deleted
     scalings: Mapping[str, Scaling]
-    policy: Policy
-    state: EndpointState
-    settings: Settings
-    now: datetime
-    stored_snooze: datetime | None = None
-    paused: bool = False
     last_activity: Mapping[str, str] = field(default_factory=dict)  # read only for units below their minimum
-
-    @property
-    def snooze_until(self) -> datetime | None:
-        until = latest(self.policy.snooze_until, self.stored_snooze)
-        return until if until and until > self.now else None
+    is_fresh: bool = False  # it was read by itself just now, rather than with all the others
 
     def scaling(self, unit_id: str) -> Scaling:
         return self.scalings.get(unit_id, Scaling())
@@ -41,12 +28,12 @@ class EndpointObservation:
 
 @dataclass(frozen=True, kw_only=True)
 class EndpointDecision(Decision[EndpointState]):
-    """Its state is what must be stored before its steps are taken. Deciding again afterwards records the result."""
+    """Its state is what must be stored before its writes are made. Deciding again afterwards records the result."""
 
     observation: EndpointObservation
-    steps: tuple[tuple[str, Step], ...] = ()  # each with its unit's id
+    writes: tuple[tuple[str, Write], ...] = ()  # each with its unit's id
     plans: tuple[tuple[Unit, Plan], ...] = ()
 
-    def storing(self, unit_id: str, state: UnitState | None, steps: Iterable[Step] = ()) -> Self:
+    def storing(self, unit_id: str, state: UnitState | None, writes: Iterable[Write] = ()) -> Self:
         units = {key: one for key, one in {**self.state.units, unit_id: state}.items() if one}
-        return replace(self.with_state(units=units), steps=(*self.steps, *((unit_id, step) for step in steps)))
+        return replace(self.with_state(units=units), writes=(*self.writes, *((unit_id, write) for write in writes)))

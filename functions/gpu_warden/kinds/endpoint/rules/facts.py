@@ -15,7 +15,7 @@ TRACKING, WAKE = "gpu-warden-tracking", "gpu-warden-wake"
 OPEN, CLOSE = "gpu-warden-open-", "gpu-warden-close-"
 
 
-class Kind(StrEnum):
+class UnitType(StrEnum):
     COMPONENT = "inference component"
     ASYNC = "asynchronous variant"
     PLAIN = "plain variant"
@@ -45,7 +45,7 @@ class Unit:
     id: str  # as Application Auto Scaling knows it
     name: str
     endpoint: str
-    kind: Kind
+    kind: UnitType
     fleet: Fleet
     created: datetime
     desired: int
@@ -55,7 +55,7 @@ class Unit:
 
     @property
     def can_reach_zero(self) -> bool:
-        return self.kind is Kind.ASYNC or (self.kind is Kind.COMPONENT and self.fleet.floor == 0)
+        return self.kind is UnitType.ASYNC or (self.kind is UnitType.COMPONENT and self.fleet.floor == 0)
 
 
 @dataclass(frozen=True)

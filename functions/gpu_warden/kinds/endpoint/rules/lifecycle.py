@@ -1,8 +1,8 @@
-"""The decision for one endpoint: take it on, keep it as planned, yield to someone else, or give it back."""
+"""The decision for one endpoint: take it on, keep it as planned, yield to someone else, or restore it."""
 
 from dataclasses import replace
 
-from gpu_warden.core.formatting import format_time
+from gpu_warden.core.decision import Action
 from gpu_warden.core.history import Event
 from gpu_warden.core.notice import Notice, Tone
 from gpu_warden.core.tags import Role, is_ours
@@ -15,44 +15,50 @@ from .endpoint_savings import count_savings
 from .facts import Scaling, Unit
 from .plan import plan, unmanageable
 from .state import EndpointState, Seen, UnitState, Yielded
-from .steps import Step, Verb, to_forget, to_manage, to_release, to_yield
+from .writes import Verb, Write, to_forget, to_manage, to_release, to_yield
 
 CLOCK_SLACK = 2 * MINUTE  # by AWS's clock, a scheduled action may be due already
 
 
 def decide(observation: EndpointObservation) -> EndpointDecision:
-    endpoint, policy = observation.endpoint, observation.policy
-    decision = EndpointDecision(
-        observation=observation, resource=endpoint.resource(), state=observation.state, now=observation.now
-    )
-    if endpoint.status not in ("InService", GONE):
-        decision = decision.keep_all_findings_open().keep(
-            Verdict.CHANGING, f"It is {endpoint.status}, so nothing is written to it."
-        )
-        return reports.morning_check(decision) if not _why_not_managed(observation) else decision
+    decision = EndpointDecision.about(observation)
+    status = observation.endpoint.status
+    why_not = _why_not_managed(decision)
+    if status not in ("InService", GONE):
+        reason = f"It is {status}, so nothing is written to it."
+        decision = decision.keep_all_findings_open().keep(Verdict.CHANGING, reason)
+        return decision if why_not else reports.morning_check(decision)
     decision = _forget_vanished(decision)
-    if not (why := _why_not_managed(observation)):
-        for unit in endpoint.units:
-            decision = _manage(decision, unit)
-        return count_savings(reports.morning_check(reports.on_managing(decision)))
+    if why_not:
+        return _not_managed(decision, why_not)
+    for unit in observation.endpoint.units:
+        decision = _manage(decision, unit)
+    decision = count_savings(reports.morning_check(reports.on_managing(decision)))
+    return replace(decision, action=Action.SCALE) if decision.writes else decision
+
+
+def _not_managed(decision: EndpointDecision, why: str) -> EndpointDecision:
+    policy = decision.policy
     decision = _released(count_savings(_release_all(decision), managed=False), why)
     if policy.problem:
-        return decision.hands_off(policy.problem)
-    if policy.role and (policy.role is Role.WATCH or observation.settings.dry_run) and not observation.snooze_until:
-        return reports.on_watching(_imagined(decision), why)
-    return decision.keep_all_findings_open() if policy.role else decision
+        decision = decision.hands_off(policy.problem)
+    is_on_trial = policy.role and (policy.role is Role.WATCH or policy.dry_run)
+    if is_on_trial and not (decision.state.units or policy.snoozed_after(decision.now)):
+        return reports.on_watching(_imagined(decision))
+    if policy.role:
+        decision = decision.keep_all_findings_open()
+    return replace(decision, action=Action.RELEASE) if decision.writes else decision
 
 
-def _why_not_managed(observation: EndpointObservation) -> str:
-    if observation.endpoint.status == GONE:
+def _why_not_managed(decision: EndpointDecision) -> str:
+    policy = decision.policy
+    if decision.observation.endpoint.status == GONE:
         return "it was deleted"
-    if not observation.policy.role:
-        return "a tag is unreadable" if observation.policy.problem else "it has not opted in"
-    if observation.snooze_until:
-        return f"it is snoozed until {format_time(observation.snooze_until, observation.settings.timezone)}"
-    if observation.policy.role is Role.WATCH:
-        return "it is only watched"
-    return "gpu-warden is paused" if observation.paused else "this is a dry run" if observation.settings.dry_run else ""
+    if not policy.role:
+        return "a tag is unreadable" if policy.problem else "it has not opted in"
+    if until := policy.snoozed_after(decision.now):
+        return f"it is snoozed until {decision.when(until)}"
+    return policy.why_dry_run
 
 
 def _forget_vanished(decision: EndpointDecision) -> EndpointDecision:
@@ -63,8 +69,8 @@ def _forget_vanished(decision: EndpointDecision) -> EndpointDecision:
         unit, scaling = units.get(unit_id), observation.scaling(unit_id)
         if unit and (unit.created == state.created or scaling.holds_ours):
             decision = decision.storing(unit_id, replace(state, created=unit.created))
-        elif steps := to_forget(state, scaling):
-            decision = decision.storing(unit_id, state, steps)
+        elif writes := to_forget(state, scaling):
+            decision = decision.storing(unit_id, state, writes)
         else:
             decision = decision.storing(unit_id, None)
             if unit and not decision.state.units:
@@ -90,26 +96,26 @@ def _manage(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
     if cause and not state.yielded:
         state = replace(state, yielded=Yielded(tags, cause), seen=None)
     if state.yielded:
-        steps = to_yield(unit, state, scaling)
-        kept = state.written if steps else tuple(one for one in state.written if one == scaling.limits)
-        return reports.on_yielding(decision.storing(unit.id, replace(state, written=kept), steps), unit, state.yielded)
+        writes = to_yield(unit, state, scaling)
+        kept = state.written if writes else tuple(one for one in state.written if one == scaling.limits)
+        return reports.on_yielding(decision.storing(unit.id, replace(state, written=kept), writes), unit, state.yielded)
     return _follow_plan(decision, unit, state)
 
 
 def _follow_plan(decision: EndpointDecision, unit: Unit, state: UnitState) -> EndpointDecision:
     observation, scaling = decision.observation, decision.observation.scaling(unit.id)
-    wanted = plan(unit, scaling, state, observation.policy, observation.settings.endpoints, observation.now)
-    steps, planned = to_manage(wanted, scaling), {wanted.day, wanted.night}
-    if _moves_limits(steps):
-        written = {*state.written, *planned, *(step.value for step in steps if isinstance(step.value, tuple))}
+    wanted = plan(unit, scaling, state, observation.policy, observation.now)
+    writes, planned = to_manage(wanted, scaling), {wanted.day, wanted.night}
+    if _moves_limits(writes):
+        written = {*state.written, *planned, *(write.value for write in writes if isinstance(write.value, tuple))}
         state = replace(state, written=tuple(sorted(written)), day=wanted.day, seen=None)
     else:
         state = replace(state, written=tuple(sorted(planned)), day=wanted.day, seen=Seen(wanted.due, wanted.until))
-    return replace(decision.storing(unit.id, state, steps), plans=(*decision.plans, (unit, wanted)))
+    return replace(decision.storing(unit.id, state, writes), plans=(*decision.plans, (unit, wanted)))
 
 
-def _moves_limits(steps: list[Step]) -> bool:
-    return any(step.verb in (Verb.SET_LIMITS, Verb.SCHEDULE, Verb.UNSCHEDULE) for step in steps)
+def _moves_limits(writes: list[Write]) -> bool:
+    return any(write.verb in (Verb.SET_LIMITS, Verb.SCHEDULE, Verb.UNSCHEDULE) for write in writes)
 
 
 def _note_others(state: UnitState, unit: Unit, observation: EndpointObservation) -> tuple[UnitState, str]:
@@ -142,15 +148,15 @@ def _release_all(decision: EndpointDecision) -> EndpointDecision:
 
 def _release(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
     state, _ = _note_others(decision.state.units[unit.id], unit, decision.observation)
-    steps = to_release(unit, state, decision.observation.scaling(unit.id))
-    return decision.storing(unit.id, replace(state, seen=None) if steps else None, steps)
+    writes = to_release(unit, state, decision.observation.scaling(unit.id))
+    return decision.storing(unit.id, replace(state, seen=None) if writes else None, writes)
 
 
 def _released(decision: EndpointDecision, why: str) -> EndpointDecision:
     if decision.state.units:
         return decision.keep(Verdict.RESTORING, f"It is being restored, because {why}.")
     was_managed, gone = decision.state.announced, decision.observation.endpoint.status == GONE
-    verdict = Verdict.SNOOZED if decision.observation.snooze_until else Verdict.NOT_MANAGED
+    verdict = Verdict.SNOOZED if decision.policy.snoozed_after(decision.now) else Verdict.NOT_MANAGED
     decision = replace(decision, state=EndpointState()).keep(verdict, f"It is not managed, because {why}.")
     if not was_managed:
         return decision
@@ -175,6 +181,6 @@ def _imagined(decision: EndpointDecision) -> EndpointDecision:
         elif cause := _standing_conflict(scaling):
             decision = reports.on_yielding(decision, unit, Yielded("", cause))
         else:
-            wanted = plan(unit, scaling, state, observation.policy, observation.settings.endpoints, observation.now)
+            wanted = plan(unit, scaling, state, observation.policy, observation.now)
             decision = replace(decision, plans=(*decision.plans, (unit, wanted)))
     return decision

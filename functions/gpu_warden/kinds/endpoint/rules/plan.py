@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from gpu_warden.core.policy import Policy
 from gpu_warden.core.settings import Endpoints
-from gpu_warden.core.tags import Limits, Policy
+from gpu_warden.core.tags import Limits
 
-from .facts import Kind, Scaling, Scheduled, Tracking, Unit
+from .facts import Scaling, Scheduled, Tracking, Unit, UnitType
 from .state import UnitState
 from .windows import next_change, scheduled_actions, serving_hours
 
@@ -28,27 +29,27 @@ class Plan:
 
 def unmanageable(unit: Unit, state: UnitState, policy: Policy) -> str:
     """Why the unit is only reported, if it is."""
-    if unit.kind is Kind.SERVERLESS:
+    if unit.kind is UnitType.SERVERLESS:
         return "it scales by itself and has no GPU"
-    if unit.kind is Kind.SHADOW:
+    if unit.kind is UnitType.SHADOW:
         return "it belongs to a shadow test, and is billed until that ends"
-    if unit.kind is Kind.BURSTABLE:
+    if unit.kind is UnitType.BURSTABLE:
         return "SageMaker cannot autoscale burstable types"
-    if unit.fleet.gpus == 0 and unit.kind in (Kind.PLAIN, Kind.MULTI_MODEL):
+    if unit.fleet.gpus == 0 and unit.kind in (UnitType.PLAIN, UnitType.MULTI_MODEL):
         return "it has no GPU whose use could be tracked"
     if not _asked_for(state, policy).high:
         return "it had no capacity when it opted in. Give it daytime limits with gpu-warden:capacity = 1-2"
     return ""
 
 
-def plan(unit: Unit, scaling: Scaling, state: UnitState, policy: Policy, settings: Endpoints, now: datetime) -> Plan:
+def plan(unit: Unit, scaling: Scaling, state: UnitState, policy: Policy, now: datetime) -> Plan:
     floor, asked = 0 if unit.can_reach_zero else 1, _asked_for(state, policy)
     day = night = Limits(max(floor, asked.low), asked.high)
-    hours = policy.hours and serving_hours(policy.hours, settings.warm_up, now)
+    hours = policy.hours and serving_hours(policy.hours, policy.scaling.warm_up, now)
     if hours and hours.spans:
-        closes = policy.closed_after_hours and unit.kind is Kind.COMPONENT and unit.can_reach_zero
+        closes = policy.closed_after_hours and unit.kind is UnitType.COMPONENT and unit.can_reach_zero
         night = Limits(0, 0) if closes else Limits(floor, day.high)
-    tracking = None if scaling.their_tracking else _tracking(unit, scaling, settings)
+    tracking = None if scaling.their_tracking else _tracking(unit, scaling, policy.scaling)
     if not hours or night == day:
         return Plan(day, day, day, None, tracking, {})
     due = day if hours.is_open(now) else night
@@ -62,11 +63,11 @@ def _asked_for(state: UnitState, policy: Policy) -> Limits:
 def _tracking(unit: Unit, scaling: Scaling, settings: Endpoints) -> Tracking:
     cooldowns = int(settings.scale_out_cooldown.total_seconds()), int(settings.scale_in_cooldown.total_seconds())
     endpoint = ("EndpointName", unit.endpoint)
-    if unit.kind is Kind.COMPONENT:
+    if unit.kind is UnitType.COMPONENT:
         return Tracking(
             "SageMakerInferenceComponentConcurrentRequestsPerCopyHighResolution", settings.concurrency, *cooldowns
         )
-    if unit.kind is Kind.ASYNC:
+    if unit.kind is UnitType.ASYNC:
         return Tracking("ApproximateBacklogSizePerInstance", settings.backlog, *cooldowns, "AWS/SageMaker", (endpoint,))
     if unit.fleet.gpus:  # the metric is summed over an instance's GPUs
         where = "/aws/sagemaker/Endpoints", (endpoint, ("VariantName", unit.name))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from gpu_warden.core.decision import Action
 from gpu_warden.core.formatting import dollars, format_time, plural
 from gpu_warden.core.history import Event
 from gpu_warden.core.money.arithmetic import MONTH_HOURS, times, total
@@ -10,7 +11,7 @@ from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 
 from .decision import EndpointDecision, EndpointObservation
-from .facts import Kind, Unit
+from .facts import Unit, UnitType
 from .plan import Plan
 from .state import Yielded
 from .windows import next_change, serving_hours
@@ -20,9 +21,9 @@ MOST_NAMED = 8
 
 _TO_COMPONENTS = "Redeploy it as an inference component with MinInstanceCount = 0, or as an asynchronous endpoint."
 _UNBLOCKING = {
-    Kind.PLAIN: ("A plain variant must keep one instance", _TO_COMPONENTS),
-    Kind.MULTI_MODEL: ("A multi-model variant must keep one instance", _TO_COMPONENTS),
-    Kind.COMPONENT: (
+    UnitType.PLAIN: ("A plain variant must keep one instance", _TO_COMPONENTS),
+    UnitType.MULTI_MODEL: ("A multi-model variant must keep one instance", _TO_COMPONENTS),
+    UnitType.COMPONENT: (
         "Its variant does not let SageMaker remove the last instance",
         "Update the endpoint to a configuration with ManagedInstanceScaling enabled and MinInstanceCount = 0.",
     ),
@@ -35,19 +36,21 @@ def on_managing(decision: EndpointDecision) -> EndpointDecision:
         return decision.keep(Verdict.REPORT_ONLY, reason)
     until = min(filter(None, (plan.until for _, plan in decision.plans)), default=None)
     after_hours = any(plan.due != plan.day for _, plan in decision.plans)
-    decision = _obstacles(decision.keep(Verdict.AFTER_HOURS if after_hours else Verdict.MANAGED, _changes(decision), until))
-    if decision.steps or decision.state.announced:
+    decision = _obstacles(
+        decision.keep(Verdict.AFTER_HOURS if after_hours else Verdict.MANAGED, _changes(decision), until)
+    )
+    if decision.writes or decision.state.announced:
         return decision
     notice = Notice(Tone.NEWS, "is now managed", decision.reason, decision.now, _consequences(decision))
     return decision.with_state(announced=True).with_history(Event.MANAGED, decision.reason).with_news(notice)
 
 
-def on_watching(decision: EndpointDecision, why: str) -> EndpointDecision:
+def on_watching(decision: EndpointDecision) -> EndpointDecision:
+    """The engine's dry run turns this action into words. It has no writes, so it could change nothing."""
     if not decision.plans:
         return decision
-    reason = f"{_changes(decision)} Nothing is changed, because {why}."
-    decision = _obstacles(decision.keep(Verdict.WOULD_BE_MANAGED, reason))
-    return decision.with_finding("would: managed", "would be managed", reason, _consequences(decision))
+    decision = _obstacles(decision.do(Action.SCALE, Verdict.MANAGED, _changes(decision)))
+    return replace(decision, advice=_consequences(decision))
 
 
 def on_yielding(decision: EndpointDecision, unit: Unit, yielded: Yielded) -> EndpointDecision:
@@ -69,13 +72,13 @@ def morning_check(decision: EndpointDecision) -> EndpointDecision:
         state, key = decision.state.units.get(unit.id), f"morning: {unit.id}"
         if not (hours and opening and state and state.day) or state.yielded or unit.running >= state.day.low:
             continue
-        warmed = state.since <= opening - observation.settings.endpoints.warm_up + MINUTE
+        warmed = state.since <= opening - observation.policy.scaling.warm_up + MINUTE
         if not (warmed and hours.is_open(observation.now) and observation.now < opening + MORNING):
             decision = decision.keep_finding_open(key)
             continue
         reason = (
             f"{unit.name} has {unit.running} of the {state.day.low} it needs, though its hours opened at "
-            f"{format_time(opening, observation.settings.timezone)}. {observation.last_activity.get(unit.id, '')}"
+            f"{format_time(opening, observation.policy.timezone)}. {observation.last_activity.get(unit.id, '')}"
         )
         advice = "AWS keeps trying. If this type is often short, warm up earlier or take the hours tag off."
         decision = decision.with_finding(key, "did not come back", reason.strip(), advice)
@@ -86,7 +89,7 @@ def morning_check(decision: EndpointDecision) -> EndpointDecision:
 
 def _changes(decision: EndpointDecision) -> str:
     def one(unit: Unit, plan: Plan) -> str:
-        counted = "copies" if unit.kind is Kind.COMPONENT else "instances"
+        counted = "copies" if unit.kind is UnitType.COMPONENT else "instances"
         by_night = f" in its hours and {plan.night} outside them" if plan.actions else ""
         return f"The {unit.kind} {unit.name} scales with its load: {plan.day} {counted}{by_night}."
 
@@ -100,7 +103,7 @@ def _consequences(decision: EndpointDecision) -> str:
     for unit, plan in decision.plans:
         if not plan.night.high:
             lines.append("Outside its hours callers get errors, and nothing wakes it.")
-        elif plan.wake and unit.kind is Kind.COMPONENT:
+        elif plan.wake and unit.kind is UnitType.COMPONENT:
             lines.append("At zero, a request wakes it, and callers get errors for about ten minutes. They must retry.")
         elif plan.wake:
             lines.append("At zero, requests queue for about ten minutes while it wakes.")
@@ -116,7 +119,7 @@ def _removable(decision: EndpointDecision) -> float | None:
     for unit, plan in decision.plans:
         fleet = unit.fleet
         usual = decision.state.at_opt_in.get(fleet.variant, fleet.instances)
-        if unit.kind is not Kind.COMPONENT:
+        if unit.kind is not UnitType.COMPONENT:
             removable[fleet] = max(0, min(usual, plan.day.low) - plan.night.low)
         else:
             removable[fleet] = usual if unit.can_reach_zero else 0
@@ -125,9 +128,7 @@ def _removable(decision: EndpointDecision) -> float | None:
 
 def _monthly(observation: EndpointObservation, hourly: float | None) -> str:
     assert observation.policy.hours
-    share = serving_hours(
-        observation.policy.hours, observation.settings.endpoints.warm_up, observation.now
-    ).closed_share()
+    share = serving_hours(observation.policy.hours, observation.policy.scaling.warm_up, observation.now).closed_share()
     return dollars(times(hourly, share * MONTH_HOURS), " a month")
 
 
@@ -135,13 +136,17 @@ def _obstacles(decision: EndpointDecision) -> EndpointDecision:
     observation, hours = decision.observation, decision.observation.policy.hours
     for unit, _ in decision.plans:
         fleet = unit.fleet
-        if unit.kind is Kind.ASYNC and observation.policy.closed_after_hours:
+        if unit.kind is UnitType.ASYNC and observation.policy.closed_after_hours:
             reason = "Queued requests expire within six hours, so an asynchronous endpoint is never closed."
             advice = "It is run on demand instead. Remove its gpu-warden:after-hours tag."
             decision = decision.with_finding("closed", "cannot be closed", reason, advice)
         if not unit.can_reach_zero and hours and hours.spans:
             blocker, remedy = _UNBLOCKING[unit.kind]
-            kept = max(1, fleet.instances if fleet.floor is None else fleet.floor) if unit.kind is Kind.COMPONENT else 1
+            kept = (
+                max(1, fleet.instances if fleet.floor is None else fleet.floor)
+                if unit.kind is UnitType.COMPONENT
+                else 1
+            )
             saving = _monthly(observation, times(fleet.hourly, kept))
             reason = (
                 f"{blocker}, so {fleet.variant} keeps {plural(kept, 'instance')} all night. Zero would save {saving}."

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from math import ceil
 
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.signals import Dimensions
 from gpu_warden.core.tags import NEVER, Role
-from gpu_warden.core.units import DAY, HOUR, MINUTE
+from gpu_warden.core.units import DAY, HOUR, MINUTE, SECOND
 
 from .observation import HostObservation
 
@@ -27,18 +28,19 @@ class Otherwise(Enum):
     AS_IT_IS = auto()  # nothing was read that could improve on it
 
 
-def wanted_alarm(observation: HostObservation) -> IdleAlarm | Otherwise:
-    acted_on = observation.policy.role in (Role.DEV, Role.TRAINING) and not observation.settings.dry_run
-    if not acted_on or observation.host.power is Power.GONE or observation.ordinary_window == NEVER:
+def wanted_alarm(observation: HostObservation, namespace: str) -> IdleAlarm | Otherwise:
+    policy = observation.policy
+    acted_on = policy.role in (Role.DEV, Role.TRAINING) and not policy.dry_run
+    if not acted_on or observation.host.power is Power.GONE or policy.idle_after == NEVER:
         return Otherwise.NO_ALARM
-    if observation.paused or not (observation.recent_gpu and observation.recent_gpu.points):
+    if policy.control.paused or not (observation.recent_gpu and observation.recent_gpu.points):
         return Otherwise.AS_IT_IS
-    lead = observation.lead(observation.ordinary_window)
+    lead = observation.lead(policy.idle_after)
     period = MINUTE if lead <= DAY else HOUR  # an alarm on shorter periods can look back one day at most
     return IdleAlarm(
-        observation.settings.metrics.namespace,
-        tuple(sorted(observation.recent_gpu.sources))[:MOST_SERIES],
-        int(period.total_seconds()),
-        -(-lead // period),
-        observation.settings.idle.gpu_percent,
+        namespace=namespace,
+        sources=tuple(sorted(observation.recent_gpu.sources))[:MOST_SERIES],
+        period_seconds=period // SECOND,
+        periods=ceil(lead / period),
+        threshold=policy.thresholds.gpu_percent,
     )

@@ -6,14 +6,16 @@ from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
 from operator import itemgetter
 
+from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Hardware, Host, Power, Protection
 from gpu_warden.core.idleness import LONGEST_GAP
+from gpu_warden.core.policy import Policy, resolve_policy
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.signals import EC2_PERIOD, GPU_PERIOD, Activity, Point, Series, activity_signals
-from gpu_warden.core.tags import Policy, Role
+from gpu_warden.core.tags import ROLE, Role
 from gpu_warden.core.units import HOUR, MINUTE
 
-from .decision import Action
 from .lifecycle import decide
 from .observation import RECENT, HostObservation
 from .state import HostState
@@ -41,7 +43,7 @@ class Tally:
     unpriced_hosts: int = 0
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*(getattr(self, one.name) + getattr(other, one.name) for one in fields(self)))
+        return Tally(**{one.name: getattr(self, one.name) + getattr(other, one.name) for one in fields(self)})
 
     @property
     def recovered_percent(self) -> float:
@@ -53,15 +55,25 @@ class Tally:
 
 
 def replay(past: Past, window: timedelta, settings: Settings) -> Tally:
+    dev = settings.dev.model_copy(update={"idle_after": window})
+    as_if = settings.model_copy(update={"dev": dev, "dry_run": False})
+    policy = resolve_policy({ROLE: Role.DEV}, as_if, now=past.series.since)
     stops = regretted = 0
     idle = off = timedelta(0)
     for start, end, worked_again in _idle_spells(past, settings):
         idle += end - start
-        if stop := _stop_within(past, start, end, Policy(Role.DEV, idle_after=window), settings):
-            stops, off = stops + 1, off + end - stop
+        if stop := _stop_within(past, start, end, policy):
+            stops += 1
+            off += end - stop
             regretted += worked_again and end - stop <= REGRET
-    saved, unpriced = (past.hourly or 0) * (off / HOUR), int(past.hourly is None)
-    return Tally(stops, regretted, idle / HOUR * past.gpus, off / HOUR * past.gpus, saved, unpriced)
+    return Tally(
+        stops=stops,
+        regretted=regretted,
+        idle_gpu_hours=idle / HOUR * past.gpus,
+        recovered_gpu_hours=off / HOUR * past.gpus,
+        dollars=(past.hourly or 0) * (off / HOUR),
+        unpriced_hosts=int(past.hourly is None),
+    )
 
 
 def recommend(tallies: dict[timedelta, Tally]) -> timedelta | None:
@@ -88,19 +100,24 @@ def _idle_spells(past: Past, settings: Settings) -> Iterator[tuple[datetime, dat
         yield start, last + GPU_PERIOD, False
 
 
-def _stop_within(past: Past, start: datetime, end: datetime, policy: Policy, settings: Settings) -> datetime | None:
+def _stop_within(past: Past, start: datetime, end: datetime, policy: Policy) -> datetime | None:
     """Look whenever the rules say that something could be due, as the alarm and the follow-up make the stack do."""
-    host, state, now = Host(past.name, "", Power.RUNNING, start), HostState(), start + EC2_PERIOD
-    while now < end:
-        decision = decide(
-            _with_readings(HostObservation(host, Hardware(past.gpus, 1), None, policy, state, settings, now), past)
-        )
+    observation = HostObservation(
+        resource=Resource(past.name),
+        policy=policy,
+        state=HostState(),
+        now=start + EC2_PERIOD,
+        host=Host(id=past.name, type="", power=Power.RUNNING, booted=start),
+        hardware=Hardware(gpus=past.gpus, vcpus=1),
+    )
+    while (now := observation.now) < end:
+        decision = decide(_with_readings(observation, past))
         if decision.action is Action.STOP:
             return now
         if decision.action is Action.WARN:
-            decision = decision.delivered(now, None)
-        state = decision.state
-        now = max(now + MINUTE, decision.settled_until or decision.deadline or now + EC2_PERIOD)
+            decision = decision.delivered(now, posted=None)
+        next_look = max(now + MINUTE, decision.settled_until or decision.deadline or now + EC2_PERIOD)
+        observation = replace(observation, state=decision.state, now=next_look)
     return None
 
 

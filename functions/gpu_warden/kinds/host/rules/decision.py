@@ -2,34 +2,23 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
-from enum import IntEnum, StrEnum
+from enum import IntEnum
 from typing import Self
 
-from gpu_warden.core.decision import Decision
-from gpu_warden.core.formatting import format_time
+from gpu_warden.core.countdown import CountdownDecision
+from gpu_warden.core.decision import Action
+from gpu_warden.core.ec2 import Host
+from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.history import Event
 from gpu_warden.core.notice import Posted
-from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
 
 from .observation import HostObservation
-from .state import HostState, Refusal, StopCause, Warned
-
-REFUSED = "refused"
-
-
-class Action(StrEnum):
-    KEEP = "keep"
-    WARN = "warn"
-    STOP = "stop"
-    GIVE_NOTICE = "give notice of termination for"
-    SNAPSHOT = "snapshot"
-    TERMINATE = "terminate"
-    START = "start"
+from .state import HostState
 
 
 class Readiness(IntEnum):
-    """How far along a running host is. The members of a job move at the pace of the least ripe."""
+    """How far along a running host is. The members of a group move at the pace of the least ready."""
 
     NOT_DUE = 0
     DUE = 1
@@ -37,56 +26,50 @@ class Readiness(IntEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class HostDecision(Decision[HostState]):
+class HostDecision(CountdownDecision[HostState]):
     observation: HostObservation
-    action: Action = Action.KEEP
     readiness: Readiness = Readiness.NOT_DUE
-    cause: StopCause | None = None
+    obstacle: str = ""  # why it is never stopped
     settled_until: datetime | None = None  # no reading could make it due before then
 
-    def keep(self, verdict: Verdict, reason: str, deadline: datetime | None = None) -> Self:
-        return replace(super().keep(verdict, reason, deadline), action=Action.KEEP)
+    @property
+    def host(self) -> Host:
+        return self.observation.host
 
-    def do(self, action: Action, verdict: Verdict, reason: str) -> Self:
-        return replace(self, action=action, verdict=verdict, reason=reason)
+    def cancel_warning(self, reason: str) -> Self:
+        """A host that is snapshotted while it runs loses those snapshots with its warning."""
+        decision = super().cancel_warning(reason)
+        retirement = decision.state.retirement
+        return decision.cancel_termination(reason) if retirement and retirement.while_running else decision
 
-    def when(self, moment: datetime) -> str:
-        return format_time(moment, self.observation.settings.timezone)
-
-    def called_off(self, reason: str) -> Self:
-        """Cancel the pending termination, if there is one, for good."""
+    def cancel_termination(self, reason: str) -> Self:
+        """For good, if the host is stopped."""
         retirement = self.state.retirement
         if not retirement:
             return self
-        left_stopped = "" if retirement.while_running else reason
-        return self.with_state(retirement=None, called_off=left_stopped).with_history(Event.CANCELLED, reason)
+        decision = self.with_state(retirement=None, called_off="" if retirement.while_running else reason)
+        return decision.with_history(Event.CANCELLED, reason)
 
-    def refused(self, message: str) -> Self:
-        return self.with_state(refusal=Refusal(self.action.name.lower(), message)).reporting_refusal()
-
-    def succeeded(self) -> Self:
-        return replace(self.with_state(refusal=None).without_finding(REFUSED), kept_open=frozenset())
-
-    def reporting_refusal(self) -> Self:
-        refusal = self.state.refusal
-        if not refusal:
-            return self
-        reason = f"AWS refused to {refusal.action} it: {refusal.message}"
-        return self.with_finding(REFUSED, f"failed to {refusal.action}", reason, "It is tried again at every sweep.")
+    def report_only(self, obstacle: str) -> Self:
+        reason = f"{self.reason} It is left running, because {obstacle}."
+        decision = self.cancel_warning(reason).without_refusal().keep(Verdict.REPORT_ONLY, reason)
+        return replace(decision, obstacle=obstacle).with_finding("report-only", "is left running", reason)
 
     def delivered(self, at: datetime, posted: Posted | None) -> Self:
-        decision, observation, retirement = super().delivered(at, posted), self.observation, self.state.retirement
-        if self.action is Action.GIVE_NOTICE and retirement:
-            decision = replace(decision.with_state(retirement=replace(retirement, noticed_at=at)), deadline=at + DAY)
-            return decision.with_history(Event.NOTICE_GIVEN, self.reason, at=at)
-        assert self.cause and observation.policy.role
-        warned = Warned(
-            at,
-            at + observation.settings.warn_before,
-            observation.host.booted,
-            observation.policy.role,
-            self.cause,
-            posted,
+        retirement = self.state.retirement
+        if self.action is not Action.GIVE_NOTICE or not retirement:
+            return super().delivered(at, posted)
+        decision = replace(self, warning=None).with_state(
+            retirement=replace(retirement, noticed_at=at, notice_due=self.due)
         )
-        decision = replace(decision.with_state(warned=warned), deadline=warned.deadline)
-        return decision.with_history(Event.WARNED, self.reason, self.evidence, at)
+        return decision.with_history(Event.NOTICE_GIVEN, self.reason, at=at)
+
+    def next_steps(self) -> str:
+        if self.obstacle:
+            return f"It is never stopped, because {self.obstacle}."
+        if self.verdict in (Verdict.WORKING, Verdict.QUIET):
+            window = format_duration(self.observation.window_at(self.now))
+            return f"It stops, after a warning, once all four signals have stayed under their thresholds for {window}."
+        if self.verdict in (Verdict.DUE, Verdict.WARNED, Verdict.FINISHING):
+            return f"{super().next_steps()} So does any GPU work."
+        return super().next_steps()

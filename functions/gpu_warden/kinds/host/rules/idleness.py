@@ -1,54 +1,67 @@
 """Is a running host idle? Every GPU must be quiet, and CPU, network and disk each have a veto."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.history import Evidence
-from gpu_warden.core.idleness import Edge, Quiet, Unknown, newest_values, shortest
-from gpu_warden.core.signals import GPU_PERIOD
+from gpu_warden.core.idleness import Edge, Quiet, Unknown, shortest
+from gpu_warden.core.observation import require
+from gpu_warden.core.signals import Point, gpu_signal
 from gpu_warden.core.tags import NEVER, Role
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 
 from .decision import HostDecision
-from .observation import HUNG_AFTER, STARVED_AFTER, HostObservation, Need, require
+from .observation import STARVED_AFTER, HostObservation, Need
 from .state import StopCause
-from .warning import ladder, standing_obstacle
+from .stuck import report_hung, report_starved
+from .warning import stop_when_warned
 
-BLIND, STARVED, HUNG = "blind", "starved", "hung"
+BLIND = "blind"
 BLIND_AFTER = 30 * MINUTE  # of uptime; an agent takes a while to start
 
 
 def judge_idleness(decision: HostDecision) -> HostDecision:
-    observation, now = decision.observation, decision.now
-    if observation.ordinary_window == NEVER:
+    observation = decision.observation
+    now = decision.now
+    if decision.policy.idle_after == NEVER:
         reason = "Its idle-after tag is never."
-        return replace(
-            _hung(decision).cancel_warning(reason).keep(Verdict.EXEMPT, reason), settled_until=now + STARVED_AFTER
-        )
+        decision = report_hung(decision).cancel_warning(reason).keep(Verdict.EXEMPT, reason)
+        return replace(decision, settled_until=now + STARVED_AFTER)
     warned = decision.state.warned
-    stop_time = max(now, warned.deadline) if warned else now + observation.settings.warn_before
-    window, gpu = observation.window_at(stop_time), _gpu_quiet(observation)
+    stop_time = max(now, warned.deadline) if warned else now + decision.policy.warn_before
+    window = observation.window_at(stop_time)
+    gpu = _gpu_quiet(observation)
     if isinstance(gpu, Unknown):
-        without_gpu = _judged_without_gpu(decision, stop_time)
-        return _by_activity(_blind(decision, gpu), None, window) if without_gpu else blind(decision, gpu)
+        if _is_judged_without_gpu(decision, stop_time):
+            return _by_activity(_report_blind(decision, gpu), gpu=None, window=window)
+        return blind(decision, gpu)
     if gpu.busy_now or now - gpu.since < min(observation.lead(window), STARVED_AFTER):
-        return _not_idle(_hung(decision), gpu, window)
+        return _not_idle(report_hung(decision), gpu, window)
     return _by_activity(decision, gpu, window)
 
 
 def blind(decision: HostDecision, unknown: Unknown) -> HostDecision:
     """Unknown stops nothing. Nor does it clear a finding or cancel a warning: it is no evidence either way."""
-    return (
-        _blind(decision, unknown)
-        .keep_all_findings_open()
-        .keep(Verdict.UNKNOWN, f"Its activity is unknown: {unknown.cause}.")
-    )
+    decision = _report_blind(decision, unknown).keep_all_findings_open()
+    return decision.keep(Verdict.UNKNOWN, f"Its activity is unknown: {unknown.cause}.")
 
 
-def _blind(decision: HostDecision, unknown: Unknown) -> HostDecision:
-    if decision.now - decision.observation.host.booted < BLIND_AFTER:
+def gpus_worked_this_boot(observation: HostObservation) -> bool | Unknown:
+    booted = observation.host.booted
+    thresholds = observation.policy.thresholds
+    signal = gpu_signal(require(observation.gpu, Need.GPU), thresholds)
+    if signal.series.since > booted and not signal.work():
+        signal = gpu_signal(require(observation.peak_since_boot, Need.PEAK_SINCE_BOOT), thresholds)
+    if signal.series.failed:
+        return Unknown("the query for its GPU metrics failed")
+    return any(point.at >= booted for point in signal.work())
+
+
+def _report_blind(decision: HostDecision, unknown: Unknown) -> HostDecision:
+    if decision.now - decision.host.booted < BLIND_AFTER:
         return decision.keep_finding_open(BLIND)
     advice = "It will not be stopped on missing data. `gpu-warden doctor` shows how to get its metrics flowing."
     return decision.with_finding(BLIND, "cannot be judged", f"Its activity is unknown: {unknown.cause}.", advice)
@@ -64,125 +77,83 @@ def _gpu_quiet(observation: HostObservation) -> Quiet | Unknown:
     return observation.gpu_quiet(require(observation.gpu, Need.GPU))
 
 
-def _judged_without_gpu(decision: HostDecision, stop_time: datetime) -> bool:
-    observation = decision.observation
-    hours, recent = observation.policy.hours, observation.recent_gpu
-    if not (observation.settings.dev.hours_without_gpu_metrics and hours and not hours.is_open(stop_time)):
+def _is_judged_without_gpu(decision: HostDecision, stop_time: datetime) -> bool:
+    hours = decision.policy.hours
+    recent = decision.observation.recent_gpu
+    if not (decision.policy.hours_without_gpu_metrics and hours and not hours.is_open(stop_time)):
         return False
-    if (
-        decision.state.gpu_seen
-        or recent is None
-        or recent.failed
-        or decision.now - observation.host.booted < BLIND_AFTER
-    ):
+    if decision.state.gpu_seen or recent is None or recent.failed or decision.now - decision.host.booted < BLIND_AFTER:
         return False
-    return not require(observation.any_gpu_series, Need.ANY_GPU_SERIES)
+    return not require(decision.observation.any_gpu_series, Need.ANY_GPU_SERIES)
 
 
 def _by_activity(decision: HostDecision, gpu: Quiet | None, window: timedelta) -> HostDecision:
-    observation, now = decision.observation, decision.now
+    observation = decision.observation
     other = observation.activity_quiet()
     if isinstance(other, Unknown):
         return blind(decision, other)
-    quiet, lead = shortest([gpu, other] if gpu else [other]), observation.lead(window)
-    if quiet.busy_now or now - quiet.since < lead:
-        return _not_idle(_starved(decision, gpu, other), quiet, window)
+    quiet = shortest([gpu, other] if gpu else [other])
+    lead = observation.lead(window)
+    if quiet.busy_now or decision.now - quiet.since < lead:
+        return _not_idle(report_starved(decision, gpu, other), quiet, window)
     if (warned := decision.state.warned) and quiet.since + lead > warned.at:
-        decision = decision.cancel_warning(
-            f"It was not idle throughout its warning ({quiet.work or 'a gap in its metrics'})."
-        )
+        sign = quiet.work or "a gap in its metrics"
+        decision = decision.cancel_warning(f"It was not idle throughout its warning ({sign}).")
     cause = _stop_cause(observation)
     if isinstance(cause, Unknown):
         return blind(decision, cause)
     evidence = _evidence(observation, quiet)
-    reason = _idle_reason(observation, quiet, evidence) + (
-        " It is outside its hours." if window < observation.ordinary_window else ""
-    )
-    return ladder(replace(decision, cause=cause, evidence=evidence, reason=reason))
+    reason = _idle_reason(observation, quiet, evidence)
+    if window < decision.policy.idle_after:
+        reason += " It is outside its hours."
+    return stop_when_warned(replace(decision, evidence=evidence).falling_due(reason, cause=cause))
 
 
 def _not_idle(decision: HostDecision, quiet: Quiet, window: timedelta) -> HostDecision:
-    observation, now = decision.observation, decision.now
     if quiet.edge is Edge.GAP:
         return blind(decision, Unknown(f"its metrics have a gap that ended at {decision.when(quiet.since)}"))
     if quiet.busy_now:
-        verdict, reason, deadline = Verdict.WORKING, f"It is working: {quiet.work}.", None
+        decision = decision.keep(Verdict.WORKING, f"It is working: {quiet.work}.")
     else:
         began = f"its last work ({quiet.work})" if quiet.edge is Edge.WORK else "it booted"
-        verdict, deadline = Verdict.QUIET, None if standing_obstacle(observation) else quiet.since + window
-        reason = (
-            f"It has been quiet for {format_duration(now - quiet.since)} of {format_duration(window)}, since {began}."
-        )
-    earliest = quiet.since + observation.lead(observation.night_window if observation.policy.hours else window)
-    return replace(decision.cancel_warning(reason).keep(verdict, reason, deadline), settled_until=earliest)
+        so_far = format_duration(decision.now - quiet.since)
+        reason = f"It has been quiet for {so_far} of {format_duration(window)}, since {began}."
+        decision = decision.keep(Verdict.QUIET, reason, deadline=None if decision.obstacle else quiet.since + window)
+    shortest_window = decision.policy.after_hours_idle if decision.policy.hours else window
+    earliest_warning = quiet.since + decision.observation.lead(shortest_window)
+    return replace(decision.cancel_warning(decision.reason), settled_until=earliest_warning)
 
 
 def _stop_cause(observation: HostObservation) -> StopCause | Unknown:
     if observation.policy.role is not Role.TRAINING:
         return StopCause.DEV_IDLE
     worked = gpus_worked_this_boot(observation)
-    return worked if isinstance(worked, Unknown) else StopCause.ABANDONED if worked else StopCause.NEVER_TRAINED
-
-
-def gpus_worked_this_boot(observation: HostObservation) -> bool | Unknown:
-    booted, limit = observation.host.booted, observation.settings.idle.gpu_percent
-    signal = require(observation.gpu, Need.GPU)
-    if signal.since > booted and not any(minute.value >= limit for minute in signal.points):
-        signal = require(observation.peak_since_boot, Need.PEAK_SINCE_BOOT)
-    if signal.failed:
-        return Unknown("the query for its GPU metrics failed")
-    return any(minute.value >= limit and minute.at >= booted for minute in signal.points)
+    if isinstance(worked, Unknown):
+        return worked
+    return StopCause.ABANDONED if worked else StopCause.NEVER_TRAINED
 
 
 def _evidence(observation: HostObservation, quiet: Quiet) -> Evidence:
-    activity, gpu = require(observation.activity, Need.ACTIVITY), observation.gpu or observation.recent_gpu
+    activity = require(observation.activity, Need.ACTIVITY)
+    gpu = observation.gpu or observation.recent_gpu
 
-    def peak(points: list[tuple[datetime, float]]) -> float | None:
+    def peak(points: Sequence[Point]) -> float | None:
         values = [value for at, value in points if at >= quiet.since]
         return round(max(values), 3) if values else None
 
     return {
         "idle_minutes": round((observation.now - quiet.since) / MINUTE),
-        "gpu_percent": peak([(minute.at, minute.value) for minute in gpu.points] if gpu else []),
-        "cpu_cores": peak(list(activity.cpu)),
-        "network_mb_per_s": peak(list(activity.network)),
-        "disk_mb_per_s": peak(list(activity.disk)),
+        "gpu_percent": peak(gpu.points if gpu else []),
+        "cpu_cores": peak(activity.cpu),
+        "network_mb_per_s": peak(activity.network),
+        "disk_mb_per_s": peak(activity.disk),
     }
 
 
 def _idle_reason(observation: HostObservation, quiet: Quiet, evidence: Evidence) -> str:
     span = ("over " if quiet.edge is Edge.HORIZON else "") + format_duration(observation.now - quiet.since)
-    peak, cores = evidence["gpu_percent"], evidence["cpu_cores"]
+    peak = evidence["gpu_percent"]
+    cores = evidence["cpu_cores"]
     gpu = "no GPU metrics" if peak is None else f"GPU peak {peak:.0f}%"
     cpu = "CPU" if cores is None else f"CPU peak {cores:.2f} cores,"
     return f"Idle for {span}: {gpu}, {cpu} network and disk quiet."
-
-
-def _starved(decision: HostDecision, gpu: Quiet | None, other: Quiet) -> HostDecision:
-    if not gpu or decision.now - gpu.since < STARVED_AFTER or other.edge is not Edge.WORK:
-        return decision
-    if not other.busy_now:
-        return decision.keep_finding_open(STARVED)
-    reason = f"Its GPUs have done nothing for {format_duration(STARVED_AFTER)} or more, but it is busy: {other.work}."
-    advice = "It stays up. If this step needs no GPU, a CPU host does it for less; if it does, check the data loader."
-    return decision.with_finding(STARVED, "is not using its GPUs", reason, advice)
-
-
-def _hung(decision: HostDecision) -> HostDecision:
-    observation = decision.observation
-    if not _is_pinned([point.value for point in require(observation.recent_gpu, Need.RECENT_GPU).points]):
-        return decision
-    traffic = require(observation.memory_traffic, Need.MEMORY_TRAFFIC)
-    if traffic.failed:
-        return decision.keep_finding_open(HUNG)
-    if max(newest_values(traffic, HUNG_AFTER, GPU_PERIOD), default=100) > 0.5:
-        return decision
-    if not _is_pinned(newest_values(require(observation.gpu, Need.GPU), HUNG_AFTER, GPU_PERIOD)):
-        return decision
-    reason = f"Its GPUs have sat at 100% with no memory traffic for {format_duration(HUNG_AFTER)} or more."
-    advice = "It stays up. A stuck collective looks like this: check that every rank is alive."
-    return decision.with_finding(HUNG, "looks hung", reason, advice)
-
-
-def _is_pinned(percents: list[float]) -> bool:
-    return min(percents, default=0) >= 99

@@ -1,20 +1,21 @@
-"""The decision for one host, and the two things that can overrule it: its job's other hosts, and a dry run."""
+"""The decision for one host, whatever its state."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
 
+from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.history import Event
 from gpu_warden.core.idleness import Unknown
-from gpu_warden.core.tags import Marker, Role, job_of
+from gpu_warden.core.observation import require
+from gpu_warden.core.scheduled_stop import FOLLOWED_FOR
+from gpu_warden.core.tags import Marker
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
 
-from .decision import Action, HostDecision, Readiness
+from .decision import HostDecision, Readiness
 from .idleness import BLIND, blind, judge_idleness
 from .marker import judge_marker, live_marker
-from .observation import HostObservation, Need, require
+from .observation import HostObservation, Need
 from .retirement import check_retirement, confirm_termination, retire
 from .scheduled_start import judge_morning, note_use
 from .state import HostState
@@ -24,177 +25,110 @@ OTHER_SCHEDULERS = {"Schedule": "Instance Scheduler", "maid_offhours": "Cloud Cu
 
 
 def decide(observation: HostObservation) -> HostDecision:
-    """Raises `Missing` if it needs a reading that the sight lacks."""
+    """Raises `Missing` if it needs a reading that the observation lacks."""
+    host = observation.host
     decision = HostDecision(
         observation=observation,
-        resource=observation.host.resource(observation.hourly),
         state=observation.state,
         now=observation.now,
+        started=host.booted if host.power is Power.RUNNING else None,
+        obstacle=observation.obstacle,
     )
-    if observation.host.power is Power.GONE:
+    if host.power is Power.GONE:
         return _gone(decision)
-    decision = check_retirement(_check_warning(settle_stop(decision.with_state(termination=None))))
+    if decision.state.termination:  # its call did not work
+        decision = decision.with_state(termination=None)
+    decision = check_retirement(settle_stop(decision).check_warning())
     if not observation.policy.role:
         return _hands_off(decision)
     decision = _other_schedulers(decision)
-    if observation.host.power is Power.STOPPED:
-        decision = _stopped(decision)
-    elif observation.host.power is Power.RUNNING and not decision.state.stop:
-        decision = note_use(_running(decision))
-    else:
-        return decision.keep_all_findings_open().keep(Verdict.CHANGING, "It is starting or stopping.")
-    return _with_refusal(decision)
+    if host.power is Power.STOPPED:
+        return _with_refusal(_stopped(decision))
+    if host.power is Power.RUNNING and not decision.state.stop:
+        return _with_refusal(note_use(_running(decision)))
+    return decision.keep_all_findings_open().keep(Verdict.CHANGING, "It is starting or stopping.")
 
 
 def _gone(decision: HostDecision) -> HostDecision:
-    state, reason = decision.state, "It was terminated."
+    state = decision.state
     if termination := state.termination:
-        expired = decision.now > termination.at + decision.observation.settings.training.keep_snapshots + DAY
         decision = decision.keep(Verdict.TERMINATED, termination.reason)
         if not termination.confirmed:
             return confirm_termination(decision)
+        expired = decision.now > termination.at + decision.policy.keep_snapshots + DAY
         return replace(decision, state=HostState()) if expired else decision
+    reason = "It was terminated."
     if state.stop and state.stop.confirmed:
         decision = decision.with_history(Event.GONE, reason)
     return replace(decision.cancel_warning(reason), state=HostState()).keep(Verdict.TERMINATED, reason)
 
 
-def _check_warning(decision: HostDecision) -> HostDecision:
-    observation, warned = decision.observation, decision.state.warned
-    if not warned:
-        return decision
-    if observation.host.power is not Power.RUNNING:
-        return decision.cancel_warning("Someone else stopped it.")
-    if observation.host.booted != warned.boot:
-        return decision.cancel_warning("It was restarted.")
-    if observation.policy.role is not warned.role:
-        return decision.cancel_warning("Its tags changed.")
-    if observation.snooze_until and observation.snoozed_after(warned.at):
-        return decision.cancel_warning(f"It was snoozed until {decision.when(observation.snooze_until)}.")
-    return decision
-
-
 def _hands_off(decision: HostDecision) -> HostDecision:
-    problem, state = decision.observation.policy.problem, decision.state
-    if problem:
+    if problem := decision.policy.problem:
         return decision.hands_off(problem)
     # Our stop is followed a little longer, so that a restart still ends its savings.
-    stop = state.stop if state.stop and decision.now < state.stop.at + 4 * DAY else None
-    return replace(decision, state=HostState(gpu_seen=state.gpu_seen, stop=stop)).keep(
-        Verdict.NOT_OPTED_IN, "It has not opted in."
-    )
+    stop = decision.state.stop
+    followed = stop if stop and decision.now < stop.at + FOLLOWED_FOR else None
+    decision = replace(decision, state=HostState(gpu_seen=decision.state.gpu_seen, stop=followed))
+    return decision.keep(Verdict.NOT_OPTED_IN, "It has not opted in.")
 
 
 def _other_schedulers(decision: HostDecision) -> HostDecision:
     for key, tool in OTHER_SCHEDULERS.items():
-        if key in decision.observation.host.tags:
+        if key in decision.host.tags:
             reason = f"It also carries the {key} tag of {tool}, which stops it by the clock even while it works."
-            decision = decision.with_finding(
-                f"scheduler: {key}", "has two controllers", reason, "Remove one of the two tags."
-            )
+            advice = "Remove one of the two tags."
+            decision = decision.with_finding(f"scheduler: {key}", "has two controllers", reason, advice)
     return decision
 
 
 def _running(decision: HostDecision) -> HostDecision:
     observation = decision.observation
-    if observation.hardware and not observation.hardware.gpus and not observation.policy.marker:
-        reason = f"{observation.host.type} has no GPU, so it is never stopped."
-        return decision.keep(Verdict.NO_GPU, reason).with_finding(
-            "no-gpu", "has no GPU", reason, "Remove its gpu-warden tag."
-        )
-    if require(observation.recent_gpu, Need.RECENT_GPU).points or observation.any_gpu_series:
+    if observation.hardware and not observation.hardware.gpus and not decision.policy.marker:
+        reason = f"{decision.host.type} has no GPU, so it is never stopped."
+        decision = decision.keep(Verdict.NO_GPU, reason)
+        return decision.with_finding("no-gpu", "has no GPU", reason, "Remove its gpu-warden tag.")
+    has_gpu_metrics = require(observation.recent_gpu, Need.RECENT_GPU).points or observation.any_gpu_series
+    if has_gpu_metrics and not decision.state.gpu_seen:
         decision = decision.with_state(gpu_seen=True)
-    if observation.snooze_until and observation.snoozed_after(decision.now):
-        reason = f"It is snoozed until {decision.when(observation.snooze_until)}."
-        return replace(
-            decision.keep_all_findings_open().keep(Verdict.SNOOZED, reason), settled_until=observation.snooze_until
-        )
+    if until := decision.policy.snoozed_after(decision.now):
+        reason = f"It is snoozed until {decision.when(until)}."
+        return replace(decision.keep_all_findings_open().keep(Verdict.SNOOZED, reason), settled_until=until)
     marker = live_marker(observation)
     if isinstance(marker, Unknown):
         return blind(decision, marker)
     if isinstance(marker, Marker):
         return judge_marker(decision, marker)
-    return judge_idleness(decision.called_off("GPU work followed its finished tag."))
+    return judge_idleness(decision.cancel_termination("GPU work followed its finished tag."))
 
 
 def _stopped(decision: HostDecision) -> HostDecision:
-    stop, retirement = decision.state.stop, decision.state.retirement
+    stop = decision.state.stop
+    retirement = decision.state.retirement
     if not stop:
-        return decision.called_off("Someone else stopped it.").keep(Verdict.STOPPED, "Someone else stopped it.")
+        reason = "Someone else stopped it."
+        return decision.cancel_termination(reason).keep(Verdict.STOPPED, reason)
     decision = decision.keep_finding_open(BLIND)
     if retirement:
         decision = retire(decision, retirement)
     if decision.state.called_off:
-        reason = f"Its termination was called off. {decision.state.called_off}"
-        advice = "It stays stopped, and its disks are still billed. Terminate it yourself when you are done with it."
-        return decision.keep(Verdict.STOPPED, reason).with_finding("called-off", "stays stopped", reason, advice)
+        return stays_stopped(decision)
     return decision if retirement else judge_morning(decision, stop)
 
 
+def stays_stopped(decision: HostDecision) -> HostDecision:
+    reason = f"Its termination was called off. {decision.state.called_off}"
+    advice = "It stays stopped, and its disks are still billed. Terminate it yourself when you are done with it."
+    return decision.keep(Verdict.STOPPED, reason).with_finding("called-off", "stays stopped", reason, advice)
+
+
 def _with_refusal(decision: HostDecision) -> HostDecision:
-    """A refusal stays a finding for as long as the same thing is still to be done."""
-    stalled = decision.readiness > Readiness.NOT_DUE or decision.verdict in (
-        Verdict.UNKNOWN,
-        Verdict.BLOCKED,
-        Verdict.STARTING,
+    if not decision.state.refusal:
+        return decision
+    still_to_do = (
+        decision.action is not Action.KEEP
+        or decision.readiness is not Readiness.NOT_DUE
+        or decision.state.retirement
+        or decision.verdict in (Verdict.UNKNOWN, Verdict.BLOCKED, Verdict.STARTING)
     )
-    if decision.action is Action.KEEP and not stalled:
-        return decision.with_state(refusal=None)
-    return decision.reporting_refusal()
-
-
-def hold_for_group(decisions: Iterable[HostDecision], unseen_jobs: Iterable[str] = ()) -> list[HostDecision]:
-    """Hold each job's hosts back to its least ripe running member. `unseen_jobs` have a member nobody could judge."""
-    decisions, members = list(decisions), defaultdict(list)
-    for decision in decisions:
-        if decision.observation.host.power in (Power.RUNNING, Power.PENDING) and not decision.state.stop:
-            members[job_of(decision.observation.host.tags)].append(decision)
-    slowest = {job: min(group, key=lambda member: member.readiness) for job, group in members.items() if job}
-    unseen = set(unseen_jobs)
-
-    def paced(decision: HostDecision) -> HostDecision:
-        job = job_of(decision.observation.host.tags)
-        if not job or decision.readiness is Readiness.NOT_DUE or decision.verdict is Verdict.REPORT_ONLY:
-            return decision
-        if job in unseen:
-            return decision.keep(
-                Verdict.WAITING_FOR_JOB, f"{decision.reason} Another host of its job could not be judged."
-            )
-        return _paced(decision, slowest[job])
-
-    return [paced(decision) for decision in decisions]
-
-
-def _paced(decision: HostDecision, slowest: HostDecision) -> HostDecision:
-    reason = f"{decision.reason} It waits for {slowest.resource.id}, which shares its job ({slowest.verdict})."
-    if slowest.readiness is Readiness.NOT_DUE:
-        decision = decision.cancel_warning(reason).called_off(reason).keep(Verdict.WAITING_FOR_JOB, reason)
-        if slowest.verdict in (Verdict.NOT_OPTED_IN, Verdict.NO_GPU, Verdict.EXEMPT):  # these never become due
-            advice = "Opt that host in, or take its gpu-warden:job tag off."
-            return decision.with_finding("job", "is held up by its job", reason, advice)
-        return decision
-    if slowest.readiness is Readiness.DUE and decision.readiness is Readiness.WAIT_OVER:
-        return decision.keep(Verdict.WAITING_FOR_JOB, reason)
-    return decision
-
-
-def apply_dry_run(decision: HostDecision) -> HostDecision:
-    """The one place where `watch`, `dry_run` and a pause turn an action into words."""
-    observation, retirement = decision.observation, decision.state.retirement
-    watching = observation.policy.role is Role.WATCH
-    if not (watching or observation.settings.dry_run or observation.paused):
-        return decision
-    why = "gpu-warden is paused" if observation.paused else "it is only watched" if watching else "this is a dry run"
-    decision = decision.cancel_warning(f"Nothing is done, because {why}.")
-    if retirement and retirement.noticed_at:  # the notice may be long forgotten when acting resumes
-        decision = decision.with_state(retirement=replace(retirement, noticed_at=None))
-    if decision.action is Action.KEEP:
-        return decision
-    fate = {Action.WARN: "stopped", Action.STOP: "stopped", Action.START: "started"}.get(decision.action, "terminated")
-    reason = f"{decision.reason} It would be {fate}, but {why}."
-    decision = decision.keep(Verdict(f"would be {fate}"), reason)
-    return (
-        decision.keep_all_findings_open()
-        if observation.paused
-        else decision.with_finding(f"would: {fate}", f"would be {fate}", reason)
-    )
+    return decision.still_refused() if still_to_do else decision.without_refusal()

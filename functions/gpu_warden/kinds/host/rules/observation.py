@@ -1,20 +1,15 @@
-"""Everything known about one host at one moment.
-
-Readings cost money, so a sight starts without them. A rule that needs one raises `Missing`; the caller fetches it,
-for many hosts at once, and decides again. No rule can therefore act on a reading that nobody made.
-"""
+"""Everything known about one host at one moment. Its readings are fetched only when a rule asks for them."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum
-from typing import TypeVar
 
+from gpu_warden.core.countdown import WARNING_LIFE
 from gpu_warden.core.ec2 import Hardware, Host, Protection, Snapshot
 from gpu_warden.core.idleness import Quiet, Unknown, idle_since
-from gpu_warden.core.record import latest
-from gpu_warden.core.settings import Settings
+from gpu_warden.core.observation import Observation, require
 from gpu_warden.core.signals import Activity, Series, Signal, activity_signals, gpu_signal
-from gpu_warden.core.tags import NEVER, Policy, Role
+from gpu_warden.core.tags import NEVER
 from gpu_warden.core.units import HOUR, MINUTE
 
 from .state import HostState
@@ -22,13 +17,12 @@ from .state import HostState
 RECENT = 15 * MINUTE
 HUNG_AFTER = 30 * MINUTE
 STARVED_AFTER = 2 * HOUR
-WARNING_LIFE = 30 * MINUTE  # after its deadline
 SHORTEST_LEAD = 5 * MINUTE
 MARKER_GRACE = 2 * MINUTE
 
 
 class Need(Enum):
-    """Each value names the field of `Sight` that holds the reading."""
+    """Each value names the field of `HostObservation` that holds the reading."""
 
     RECENT_GPU = "recent_gpu"
     GPU = "gpu"
@@ -41,31 +35,11 @@ class Need(Enum):
     SNAPSHOTS = "snapshots"
 
 
-class Missing(Exception):
-    def __init__(self, need: Need) -> None:
-        self.need = need
-
-
-Reading = TypeVar("Reading")
-
-
-def require(reading: Reading | None, which: Need) -> Reading:
-    if reading is None:
-        raise Missing(which)
-    return reading
-
-
-@dataclass(frozen=True)
-class HostObservation:
+@dataclass(frozen=True, kw_only=True)
+class HostObservation(Observation[HostState]):
     host: Host
     hardware: Hardware | None  # None: EC2 would not describe the type
-    hourly: float | None
-    policy: Policy
-    state: HostState
-    settings: Settings
-    now: datetime
-    stored_snooze: datetime | None = None
-    paused: bool = False
+    manager: str = ""  # whatever would replace it if it were stopped
 
     recent_gpu: Series | None = None
     gpu: Series | None = None
@@ -78,43 +52,39 @@ class HostObservation:
     snapshots: tuple[Snapshot, ...] | None = None
 
     @property
-    def snooze_until(self) -> datetime | None:
-        return latest(self.policy.snooze_until, self.stored_snooze)
-
-    def snoozed_after(self, moment: datetime) -> bool:
-        return self.snooze_until is not None and self.snooze_until > moment
-
-    @property
-    def ordinary_window(self) -> timedelta:
-        section = self.settings.training if self.policy.role is Role.TRAINING else self.settings.dev
-        return self.policy.idle_after or section.idle_after
-
-    @property
-    def night_window(self) -> timedelta:
-        return min(self.ordinary_window, self.settings.dev.after_hours_idle)
+    def obstacle(self) -> str:
+        """Why it is never stopped, as far as that shows without a reading."""
+        if self.manager:
+            return f"it belongs to {self.manager}, which would replace it. Scale it down there"
+        if prepaid := self.host.prepaid:
+            return f"it runs in {prepaid}, billed whether or not it runs. Give it work, or release the capacity"
+        if self.hardware and not self.hardware.gpus:
+            return "it has no GPU"
+        return ""
 
     def window_at(self, moment: datetime) -> timedelta:
         """How long the host must have been idle to be stopped at `moment`."""
         hours = self.policy.hours
         if not hours or hours.is_open(moment) or hours.closed_throughout(self.host.booted, moment):
-            return self.ordinary_window
-        return self.night_window
+            return self.policy.idle_after
+        return self.policy.after_hours_idle
 
     def lead(self, window: timedelta) -> timedelta:
         """How long it must have been idle to be warned."""
-        return max(window - self.settings.warn_before, SHORTEST_LEAD)
+        return max(window - self.policy.warn_before, SHORTEST_LEAD)
 
     @property
     def lookback(self) -> timedelta:
         """Far enough back to check the oldest warning that could still hold, and to see a starved GPU."""
-        window = HOUR if self.ordinary_window == NEVER else self.ordinary_window
-        return max(self.lead(window) + self.settings.warn_before + WARNING_LIFE, STARVED_AFTER) + 10 * MINUTE
+        window = HOUR if self.policy.idle_after == NEVER else self.policy.idle_after
+        oldest_warning = self.lead(window) + self.policy.warn_before + WARNING_LIFE
+        return max(oldest_warning, STARVED_AFTER) + 10 * MINUTE
 
     def gpu_quiet(self, series: Series) -> Quiet | Unknown:
-        return idle_since([gpu_signal(series, self.settings.idle)], self.host.booted, self.now)
+        return idle_since([gpu_signal(series, self.policy.thresholds)], self.host.booted, self.now)
 
     def activity_signals(self) -> list[Signal]:
-        return activity_signals(require(self.activity, Need.ACTIVITY), self.settings.idle)
+        return activity_signals(require(self.activity, Need.ACTIVITY), self.policy.thresholds)
 
     def activity_quiet(self) -> Quiet | Unknown:
         return idle_since(self.activity_signals(), self.host.booted, self.now)

@@ -1,82 +1,123 @@
 """From stopped to terminated: keep, give notice, snapshot, and terminate only once the snapshots have completed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from gpu_warden.core.countdown import Phase, Warned, countdown, has_moved
+from gpu_warden.core.decision import Action, Refusal
 from gpu_warden.core.ec2 import Host, Snapshot
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.history import Event
 from gpu_warden.core.notice import Button, Notice, Tone
+from gpu_warden.core.observation import require
 from gpu_warden.core.tags import Role
-from gpu_warden.core.units import DAY, MINUTE
+from gpu_warden.core.units import DAY, SECOND
 from gpu_warden.core.verdict import Verdict
 
-from .decision import Action, HostDecision
-from .observation import Need, require
+from .decision import HostDecision
+from .observation import Need
 from .state import HostState, Retirement, StopCause
 
 NOTICE = DAY
+NOTICE_LIFE = DAY  # after its date; snapshots can take hours
 QUICK_TRIES = 3  # then once a day
+CLOCK_DRIFT = 5 * SECOND
 SNAPSHOT_FAILED = "snapshot-failed"
-CLOCK_DRIFT = timedelta(seconds=5)
+SAVED_FIRST = "Its volumes are saved before it is terminated."
 
 
 def check_retirement(decision: HostDecision) -> HostDecision:
     """Any sign that someone still wants the host ends a pending termination for good."""
-    observation, retirement = decision.observation, decision.state.retirement
+    retirement = decision.state.retirement
     if not retirement:
         return decision
-    marker = observation.policy.marker
-    if observation.host.booted != retirement.boot:
-        return decision.called_off("It was started again.")
-    if observation.policy.role is not Role.TRAINING:
-        return decision.called_off(
-            "Its tags no longer say training." if not observation.policy.problem else "A tag became unreadable."
-        )
-    if observation.snoozed_after(retirement.since):
-        return decision.called_off("It was snoozed.")
-    if retirement.cause is StopCause.SUCCEEDED and not (marker and marker.succeeded):
-        return decision.called_off("Its finished tag no longer says succeeded.")
+    if why := _why_called_off(decision, retirement):
+        return decision.cancel_termination(why)
+    if retirement.noticed_at and (why := decision.policy.interruption_since(retirement.noticed_at)):
+        return _cancel_notice(decision, retirement, why)
     return decision
 
 
+def _why_called_off(decision: HostDecision, retirement: Retirement) -> str:
+    policy = decision.policy
+    if decision.host.booted != retirement.boot:
+        return "It was started again."
+    if policy.problem:
+        return "A tag became unreadable."
+    if policy.role is not Role.TRAINING:
+        return "Its tags no longer say training."
+    if policy.snoozed_after(retirement.since):
+        return "It was snoozed."
+    if retirement.cause is StopCause.SUCCEEDED and not (policy.marker and policy.marker.succeeded):
+        return "Its finished tag no longer says succeeded."
+    if retirement.while_running and not decision.state.warned:  # as an earlier release stored it
+        return "Its snapshots need a new warning."
+    return ""
+
+
+def _cancel_notice(decision: HostDecision, retirement: Retirement, why: str) -> HostDecision:
+    decision = decision.with_state(retirement=replace(retirement, noticed_at=None, notice_due=None))
+    return decision.with_history(Event.CANCELLED, f"{why} Its termination needs a new notice.")
+
+
 def retire(decision: HostDecision, retirement: Retirement) -> HostDecision:
-    """The next step for a training host that we stopped."""
-    observation, now = decision.observation, decision.now
+    """The next step for a training host that we stopped. After a success, its warning was its notice."""
     if retirement.cause is StopCause.SUCCEEDED:
         decision = decision.because("Its job succeeded.")
+        wait = decision.policy.warn_before
     else:
-        earliest = retirement.since + observation.settings.training.keep_stopped
-        end = max(earliest, (retirement.noticed_at or now) + NOTICE)
         decision = decision.because(f"It has been stopped since {decision.when(retirement.since)}.")
-        if now < (end - MINUTE if retirement.noticed_at else earliest - NOTICE):
-            return decision.keep(Verdict.STOPPED, f"{decision.reason} It is kept until {decision.when(end)}.", end)
-    protection = require(observation.protection, Need.PROTECTION)
+        decision = replace(decision, due=retirement.since + decision.policy.keep_stopped)
+        wait = NOTICE
+    notice = _notice(retirement, wait)
+    if notice and decision.due and has_moved(notice, decision.due):
+        decision = _cancel_notice(decision, retirement, "Its date has moved.")
+        notice = None
+    phase = countdown(due=decision.due, warned=notice, wait=wait, life=NOTICE_LIFE, now=decision.now)
+    if phase in (Phase.KEEP, Phase.WAIT):
+        end = max(filter(None, (decision.due, notice.deadline if notice else None)))
+        return decision.keep(Verdict.STOPPED, f"{decision.reason} It is kept until {decision.when(end)}.", end)
+
+    protection = require(decision.observation.protection, Need.PROTECTION)
     if protection.failure:
-        return (
-            replace(decision, action=Action.TERMINATE)
-            .refused(protection.failure)
-            .keep(Verdict.BLOCKED, protection.failure)
-        )
+        decision = decision.keep_all_findings_open().refused(Refusal("terminate", protection.failure))
+        return decision.keep(Verdict.BLOCKED, protection.failure)
     if protection.stop_protected or protection.termination_protected:
-        return decision.called_off("It is protected, and gpu-warden never lifts protection.")
-    if retirement.cause is StopCause.SUCCEEDED or retirement.noticed_at:
-        return snapshot_then_terminate(decision)
-    return _give_notice(decision, end)
+        return decision.cancel_termination("It is protected, and gpu-warden never lifts protection.")
+    if not notice:
+        return _give_notice(decision, wait)
+    # While snapshots are slow or keep failing, no termination could follow a new notice.
+    next_step = snapshot_then_terminate(decision, retirement)
+    is_retry = any(finding.key == SNAPSHOT_FAILED for finding in next_step.findings)
+    if phase is Phase.WARN and next_step.action is not Action.KEEP and not is_retry:
+        return _give_notice(decision, wait)
+    return next_step
 
 
-def _give_notice(decision: HostDecision, end: datetime) -> HostDecision:
-    host, kept = decision.observation.host, format_duration(decision.observation.settings.training.keep_snapshots)
-    advice = (
-        f"Its EBS volumes are snapshotted first, and kept for {kept}.\n"
-        f"To keep it: start it, or gpu-warden snooze {host.id} 1h"
-    )
-    buttons = (Button.SNOOZE, Button.START)
+def _notice(retirement: Retirement, wait: timedelta) -> Warned | None:
+    at = retirement.noticed_at
+    return Warned(at=at, deadline=at + wait, started=retirement.boot, due=retirement.notice_due) if at else None
+
+
+def _give_notice(decision: HostDecision, wait: timedelta) -> HostDecision:
+    if denial := decision.recent_denial():
+        return decision.keep(Verdict.BLOCKED, f"{decision.reason} {denial}")
+    kept = format_duration(decision.policy.keep_snapshots)
     notice = Notice(
-        Tone.WARNING, "will be terminated in a day", decision.reason, decision.now, advice, "", end, buttons
+        tone=Tone.WARNING,
+        headline=f"will be terminated in {'a day' if wait == DAY else format_duration(wait)}",
+        reason=decision.reason,
+        at=decision.now,
+        advice=(
+            f"Its EBS volumes are snapshotted first, and kept for {kept}.\n"
+            f"To keep it: start it, or gpu-warden snooze {decision.host.id} 1h"
+        ),
+        deadline=decision.now + wait,
+        buttons=(Button.SNOOZE, Button.START),
     )
-    return replace(decision.do(Action.GIVE_NOTICE, Verdict.STOPPED, decision.reason), warning=notice, deadline=end)
+    decision = decision.do(Action.GIVE_NOTICE, Verdict.STOPPED, decision.reason)
+    return replace(decision, warning=notice, deadline=notice.deadline)
 
 
 def final_snapshots(host: Host, retirement: Retirement, snapshots: Iterable[Snapshot]) -> dict[str, list[Snapshot]]:
@@ -88,10 +129,8 @@ def final_snapshots(host: Host, retirement: Retirement, snapshots: Iterable[Snap
     return found
 
 
-def snapshot_then_terminate(decision: HostDecision) -> HostDecision:
-    observation, retirement = decision.observation, decision.state.retirement
-    assert retirement
-    by_volume = final_snapshots(observation.host, retirement, require(observation.snapshots, Need.SNAPSHOTS))
+def snapshot_then_terminate(decision: HostDecision, retirement: Retirement) -> HostDecision:
+    by_volume = final_snapshots(decision.host, retirement, require(decision.observation.snapshots, Need.SNAPSHOTS))
     unsaved = [tries for tries in by_volume.values() if not any(one.status == "completed" for one in tries)]
     if by_volume and not unsaved:
         return decision.do(Action.TERMINATE, Verdict.RETIRING, f"{decision.reason} Its snapshots have completed.")
@@ -104,23 +143,45 @@ def snapshot_then_terminate(decision: HostDecision) -> HostDecision:
     for tries in unsaved:
         if len(tries) >= QUICK_TRIES and decision.now < (retry := max(one.began for one in tries) + DAY):
             return decision.keep(Verdict.BLOCKED, f"{decision.reason} Its snapshots keep failing.", retry)
-    return decision.do(
-        Action.SNAPSHOT, Verdict.RETIRING, f"{decision.reason} Its volumes are saved before it is terminated."
+    return decision.do(Action.SNAPSHOT, Verdict.RETIRING, f"{decision.reason} {SAVED_FIRST}")
+
+
+def intend_snapshot(decision: HostDecision) -> HostDecision:
+    """The termination of a host that cannot stop begins with its first snapshot."""
+    if decision.state.retirement:
+        return decision
+    retirement = Retirement(
+        since=decision.now, cause=StopCause.SUCCEEDED, boot=decision.host.booted, while_running=True
     )
+    return decision.with_state(retirement=retirement)
+
+
+def confirm_snapshot(decision: HostDecision, snapshot_ids: Sequence[str]) -> HostDecision:
+    retirement = decision.state.retirement
+    if retirement and retirement.while_running:
+        decision = decision.with_state(retirement=replace(retirement, watched_at=decision.now))
+    evidence = {"snapshots": ", ".join(snapshot_ids)}
+    return decision.without_refusal().with_history(Event.SNAPSHOTTED, decision.reason, evidence)
 
 
 def confirm_termination(decision: HostDecision) -> HostDecision:
-    termination, retirement = decision.state.termination, decision.state.retirement
+    termination = decision.state.termination
+    retirement = decision.state.retirement
     assert termination
-    host_id, keep = decision.observation.host.id, decision.observation.settings.training.keep_snapshots
     saved = ", ".join(volume.snapshot for volume in termination.blueprint.volumes)
-    advice = f"{saved} kept until {decision.when(termination.at + keep)}. To get it back: gpu-warden restore {host_id}"
-    evidence = {"snapshots": saved, "was": "running" if retirement and retirement.while_running else "stopped"}
-    decision = replace(
-        decision.succeeded(), state=HostState(termination=replace(termination, confirmed=True)), findings=()
+    kept_until = decision.when(termination.at + decision.policy.keep_snapshots)
+    notice = Notice(
+        tone=Tone.NEWS,
+        headline="was terminated",
+        reason=termination.reason,
+        at=termination.at,
+        advice=f"{saved} kept until {kept_until}. To get it back: gpu-warden restore {decision.host.id}",
+        replaces=decision.state.warned.posted if decision.state.warned else None,
     )
-    decision = decision.with_history(Event.TERMINATED, termination.reason, evidence, termination.at)
-    return decision.with_news(Notice(Tone.NEWS, "was terminated", termination.reason, termination.at, advice))
+    evidence = {"snapshots": saved, "was": "running" if retirement and retirement.while_running else "stopped"}
+    ended = HostState(termination=replace(termination, confirmed=True))
+    decision = replace(decision, state=ended, findings=(), kept_open=frozenset())
+    return decision.with_history(Event.TERMINATED, termination.reason, evidence, termination.at).with_news(notice)
 
 
 def has_expired(snapshot: Snapshot, state: HostState, keep: timedelta, now: datetime) -> bool:

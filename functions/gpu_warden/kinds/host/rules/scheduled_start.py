@@ -1,71 +1,81 @@
 """Starting a dev host that we stopped when its hours open."""
 
 from dataclasses import replace
+from datetime import datetime
 
+from gpu_warden.core.decision import Action
+from gpu_warden.core.hours import Hours
 from gpu_warden.core.idleness import Edge, Quiet
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 
-from .decision import Action, HostDecision
+from .decision import HostDecision
 from .idleness import gpus_worked_this_boot
 from .state import Morning, Stop, StopCause
 
 START_FAILED = "start-failed"
-MOST_TRIES = MOST_UNUSED = 3
+MOST_TRIES = 3
+MOST_UNUSED = 3
 START_TAKES = 3 * MINUTE
 BOOTING = 15 * MINUTE  # CPU, network and disk work this early is the host's own, not a person's
 
 
 def judge_morning(decision: HostDecision, stop: Stop) -> HostDecision:
-    observation, now, state = decision.observation, decision.now, decision.state
-    hours, reason = observation.policy.hours, f"It was stopped at {decision.when(stop.at)}. {stop.reason}"
-    if not hours or hours.stop_only or observation.policy.role is not Role.DEV or stop.cause is not StopCause.DEV_IDLE:
+    hours = decision.policy.hours
+    reason = f"It was stopped at {decision.when(stop.at)}. {stop.reason}"
+    if not hours or hours.stop_only or decision.policy.role is not Role.DEV or stop.cause is not StopCause.DEV_IDLE:
         return decision.keep(Verdict.STOPPED, reason)
-    if state.unused_mornings >= MOST_UNUSED:
+    if decision.state.unused_mornings >= MOST_UNUSED:
         reason = f"Nobody used it on the last {MOST_UNUSED} mornings that it was started."
-        advice = "Start it by hand once, and morning starts resume."
-        return decision.keep(Verdict.STOPPED, reason).with_finding(
-            "unused", "is no longer started in the morning", reason, advice
-        )
-    opening = hours.last_opening(now)
-    if not hours.is_open(now) or opening is None or opening <= stop.at:
-        return decision.keep_finding_open(START_FAILED).keep(Verdict.STOPPED, reason, hours.next_opening(now))
-    morning = state.morning if state.morning and state.morning.opening == opening else Morning(opening, 0, now)
-    if morning.tries and now < morning.asked_at + START_TAKES:
-        return decision.keep_all_findings_open().keep(
-            Verdict.STARTING, "It was asked to start, and is not running yet."
-        )
-    decision = _failed(decision) if morning.tries else decision.keep_finding_open(START_FAILED)
-    if morning.tries >= MOST_TRIES:
-        return decision.keep(
-            Verdict.BLOCKED, f"It did not start in {MOST_TRIES} tries this morning.", hours.next_opening(now)
-        )
-    return decision.do(Action.START, Verdict.STARTING, f"Its hours opened at {decision.when(opening)}.")
+        return _left_off(decision, "unused", reason, advice="Start it by hand once, and morning starts resume.")
+    opening = hours.last_opening(decision.now)
+    if not hours.is_open(decision.now) or opening is None or opening <= stop.at:
+        return decision.keep_finding_open(START_FAILED).keep(Verdict.STOPPED, reason, hours.next_opening(decision.now))
+    return _start(decision, hours, opening)
+
+
+def _left_off(decision: HostDecision, key: str, reason: str, advice: str) -> HostDecision:
+    decision = decision.keep(Verdict.STOPPED, reason)
+    return decision.with_finding(key, "is no longer started in the morning", reason, advice)
+
+
+def _start(decision: HostDecision, hours: Hours, opening: datetime) -> HostDecision:
+    morning = decision.state.morning
+    if not morning or morning.opening != opening:
+        decision = decision.keep_finding_open(START_FAILED)
+    elif decision.now < morning.asked_at + START_TAKES:
+        reason = "It was asked to start, and is not running yet."
+        return decision.keep_all_findings_open().keep(Verdict.STARTING, reason)
+    elif morning.tries >= MOST_TRIES:
+        reason = f"It did not start in {MOST_TRIES} tries this morning."
+        return _failed(decision).keep(Verdict.BLOCKED, reason, hours.next_opening(decision.now))
+    else:
+        decision = _failed(decision)
+    reason = f"Its hours opened at {decision.when(opening)}."
+    return replace(decision.do(Action.START, Verdict.STARTING, reason), due=opening)
 
 
 def intend_start(decision: HostDecision) -> HostDecision:
-    hours, morning = decision.observation.policy.hours, decision.state.morning
-    opening = hours.last_opening(decision.now) if hours else None
-    assert opening
-    tries = morning.tries if morning and morning.opening == opening else 0
-    return decision.with_state(morning=Morning(opening, tries + 1, decision.now))
+    assert decision.due
+    morning = decision.state.morning
+    tries = morning.tries if morning and morning.opening == decision.due else 0
+    return decision.with_state(morning=Morning(opening=decision.due, tries=tries + 1, asked_at=decision.now))
 
 
 def note_use(decision: HostDecision) -> HostDecision:
     """Before stopping a host that we started, note whether anybody used it."""
-    observation = decision.observation
-    if decision.action is not Action.STOP or decision.state.our_boot != observation.host.booted:
+    booted = decision.host.booted
+    if decision.action is not Action.STOP or decision.state.our_boot != booted:
         return decision
-    booted = observation.host.booted
-    other = observation.activity_quiet()
+    other = decision.observation.activity_quiet()
     busy = isinstance(other, Quiet) and other.edge is Edge.WORK and other.since > booted + BOOTING
-    used = busy or gpus_worked_this_boot(observation) is not False
+    used = busy or gpus_worked_this_boot(decision.observation) is not False
     return replace(decision, evidence={**decision.evidence, "used": "yes" if used else "no"})
 
 
 def _failed(decision: HostDecision) -> HostDecision:
-    cause = decision.observation.host.failed_to_start or "EC2 gave no reason"
+    cause = decision.host.failed_to_start or "EC2 gave no reason"
     reason = f"EC2 accepted the start, but it fell back to stopped ({cause})."
     advice = (
         f"It is tried {MOST_TRIES} times a morning. If a volume uses a customer KMS key, "

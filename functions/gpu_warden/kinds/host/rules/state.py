@@ -4,29 +4,19 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from gpu_warden.core.countdown import Warned
+from gpu_warden.core.decision import Refusal
 from gpu_warden.core.history import Evidence
-from gpu_warden.core.notice import Posted
-from gpu_warden.core.tags import Role
 
 
 class StopCause(StrEnum):
-    """Why a host is due, which settles what follows its stop. A warning holds for one basis only."""
+    """Why a host is due, which settles what follows its stop."""
 
     DEV_IDLE = "dev-idle"
     NEVER_TRAINED = "never-trained"
     ABANDONED = "abandoned"
     FAILED = "failed"
     SUCCEEDED = "succeeded"
-
-
-@dataclass(frozen=True)
-class Warned:
-    at: datetime  # of delivery
-    deadline: datetime
-    boot: datetime
-    role: Role
-    cause: StopCause
-    posted: Posted | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +39,9 @@ class Retirement:
     cause: StopCause
     boot: datetime
     while_running: bool = False  # one-time Spot cannot stop first
-    noticed_at: datetime | None = None
+    noticed_at: datetime | None = None  # when Slack accepted the message that announces it
+    notice_due: datetime | None = None  # the date that the notice was given for
+    watched_at: datetime | None = None  # while running: when it was last seen quiet, waiting for its snapshots
 
 
 @dataclass(frozen=True)
@@ -93,12 +85,6 @@ class Morning:
 
 
 @dataclass(frozen=True)
-class Refusal:
-    action: str
-    message: str
-
-
-@dataclass(frozen=True)
 class HostState:
     gpu_seen: bool = False
     warned: Warned | None = None
@@ -110,3 +96,11 @@ class HostState:
     our_boot: datetime | None = None  # the boot that a morning start began
     unused_mornings: int = 0
     refusal: Refusal | None = None
+
+    @property
+    def is_stopping(self) -> bool:
+        return any(step and not step.confirmed for step in (self.stop, self.termination))
+
+    @property
+    def was_terminated(self) -> bool:
+        return self.termination is not None and self.termination.confirmed

@@ -2,50 +2,73 @@
 
 from dataclasses import replace
 
+from gpu_warden.core.countdown import Warned
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.history import Event
 from gpu_warden.core.notice import Button, Notice, Tone
 from gpu_warden.core.units import MINUTE
 
 from .decision import HostDecision
-from .scheduled_start import START_FAILED
 from .state import Retirement, Stop, StopCause
 
 SETTLING = 5 * MINUTE  # EC2 may go on describing a host as it was before a call
+LATE_START = 30 * MINUTE
+_SCARCE = "A scarce GPU type may not come back at once."
 
 
 def intend_stop(decision: HostDecision) -> HostDecision:
-    assert decision.cause
-    stop = Stop(decision.now, decision.observation.host.booted, decision.cause, decision.reason, decision.evidence)
+    stop = Stop(
+        at=decision.now,
+        boot=decision.host.booted,
+        cause=StopCause(decision.cause),
+        reason=decision.reason,
+        evidence=decision.evidence,
+    )
     return decision.with_state(stop=stop)
 
 
 def confirm_stop(decision: HostDecision) -> HostDecision:
-    stop, warned = decision.state.stop, decision.state.warned
+    state = decision.state
+    stop = state.stop
     assert stop
-    retires = stop.cause in (StopCause.SUCCEEDED, StopCause.FAILED, StopCause.ABANDONED)
-    idle_morning = decision.state.our_boot == stop.boot and stop.evidence.get("used") == "no"
-    decision = decision.succeeded().with_state(
+    idle_morning = state.our_boot == stop.boot and stop.evidence.get("used") == "no"
+    decision = decision.without_refusal().with_state(
         stop=replace(stop, confirmed=True),
         warned=None,
-        retirement=Retirement(stop.at, stop.cause, stop.boot) if retires else None,
-        unused_mornings=decision.state.unused_mornings + 1 if idle_morning else 0,
+        retirement=_retirement_after(stop, state.warned),
+        unused_mornings=state.unused_mornings + 1 if idle_morning else 0,
     )
-    advice = "It can be started again at any time, though a scarce GPU type may not come back at once."
-    if retires:
-        end = stop.at + decision.observation.settings.training.keep_stopped
-        when = "once its snapshots complete" if stop.cause is StopCause.SUCCEEDED else f"after {decision.when(end)}"
-        advice = (
-            f"It is terminated {when}, unless it is started or snoozed. A scarce GPU type may not come back at once."
-        )
-    posted = warned.posted if warned else None
-    notice = Notice(Tone.NEWS, "was stopped", stop.reason, stop.at, advice, buttons=(Button.START,), replaces=posted)
+    notice = Notice(
+        tone=Tone.NEWS,
+        headline="was stopped",
+        reason=stop.reason,
+        at=stop.at,
+        advice=f"{_what_follows(decision, stop)} {_SCARCE}",
+        buttons=(Button.START,),
+        replaces=state.warned.posted if state.warned else None,
+    )
     return decision.with_history(Event.STOPPED, stop.reason, stop.evidence, stop.at).with_news(notice)
 
 
+def _retirement_after(stop: Stop, warned: Warned | None) -> Retirement | None:
+    if stop.cause in (StopCause.DEV_IDLE, StopCause.NEVER_TRAINED):
+        return None
+    noticed_at = warned.at if warned and stop.cause is StopCause.SUCCEEDED else None
+    return Retirement(since=stop.at, cause=stop.cause, boot=stop.boot, noticed_at=noticed_at)
+
+
+def _what_follows(decision: HostDecision, stop: Stop) -> str:
+    if not decision.state.retirement:
+        return "It can be started again at any time."
+    end = decision.when(stop.at + decision.policy.keep_stopped)
+    when = "once its snapshots complete" if stop.cause is StopCause.SUCCEEDED else f"after {end}"
+    return f"It is terminated {when}, unless it is started or snoozed."
+
+
 def settle_stop(decision: HostDecision) -> HostDecision:
-    host, stop = decision.observation.host, decision.state.stop
-    if not stop or host.power is Power.GONE:
+    host = decision.host
+    stop = decision.state.stop
+    if not stop:
         return decision
     down = host.power in (Power.STOPPING, Power.STOPPED)
     if not stop.confirmed:
@@ -57,28 +80,23 @@ def settle_stop(decision: HostDecision) -> HostDecision:
         return decision
     if decision.state.morning and (host.power is Power.PENDING or (down and host.failed_to_start)):
         return decision.with_state(stop=replace(stop, boot=host.booted)) if down else decision
-    return _restarted(decision)
+    return _restarted(decision, stop)
 
 
-def _restarted(decision: HostDecision) -> HostDecision:
-    host, state = decision.observation.host, decision.state
+def _restarted(decision: HostDecision, stop: Stop) -> HostDecision:
+    booted = decision.host.booted
+    state = decision.state
     morning = state.morning
-    ours = morning is not None and morning.tries > 0 and abs(host.booted - morning.asked_at) <= SETTLING
+    ours = morning is not None and morning.tries > 0 and abs(booted - morning.asked_at) <= SETTLING
     reason = "It was started for its opening hours." if ours else "Someone started it."
-    if ours and morning and (morning.tries > 1 or state.refusal or morning.asked_at - morning.opening > 30 * MINUTE):
-        decision = decision.with_news(Notice(Tone.NEWS, "is running now", reason, host.booted))
-    decision = decision.with_history(
-        Event.STARTED, reason, at=max(host.booted, state.stop.at if state.stop else host.booted)
-    )
-    return (
-        decision.called_off("It was started again.")
-        .without_finding(START_FAILED)
-        .with_state(
-            stop=None,
-            morning=None,
-            called_off="",
-            refusal=None,
-            our_boot=host.booted if ours else None,
-            unused_mornings=state.unused_mornings if ours else 0,
-        )
+    if ours and morning and (morning.tries > 1 or state.refusal or morning.asked_at - morning.opening > LATE_START):
+        decision = decision.with_news(Notice(tone=Tone.NEWS, headline="is running now", reason=reason, at=booted))
+    decision = decision.with_history(Event.STARTED, reason, at=max(booted, stop.at))
+    return decision.cancel_termination("It was started again.").with_state(
+        stop=None,
+        morning=None,
+        called_off="",
+        refusal=None,
+        our_boot=booted if ours else None,
+        unused_mornings=state.unused_mornings if ours else 0,
     )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from math import ceil
 from statistics import fmean
@@ -10,11 +10,13 @@ from statistics import fmean
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.formatting import dollars, format_duration, plural
 from gpu_warden.core.money.arithmetic import times, total, wasted_share
+from gpu_warden.core.observation import Observation
 from gpu_warden.core.tags import is_silenced
 from gpu_warden.core.units import DAY, MINUTE, SECOND
+from gpu_warden.core.verdict import Verdict
 
 from .facts import BATCH, FAILURES, TASK, Attempt, End
-from .tasks import Task, TaskState, worth_keeping
+from .tasks import Task, TaskState, merged, worth_keeping
 
 RECENT = 8 * DAY  # so that a weekly task's finding stays open between its runs
 RETRY_EXPECTED = 30 * MINUTE
@@ -44,20 +46,31 @@ def problems(task: Task, since: datetime) -> list[Problem]:
     return list(filter(None, found))
 
 
-def decide(task: Task, now: datetime) -> Decision[TaskState]:
-    decision = Decision(resource=task.resource, state=worth_keeping(task, now), now=now)
+@dataclass(frozen=True, kw_only=True)
+class TaskObservation(Observation[TaskState]):
+    attempts: Sequence[Attempt]  # those just read, which its state may or may not have yet
+
+
+def decide(observation: TaskObservation) -> Decision[TaskState]:
+    now = observation.now
+    task = Task(observation.resource, merged(observation.state.attempts, observation.attempts))
+    decision = replace(Decision.about(observation), state=worth_keeping(task, now), verdict=Verdict.REPORT_ONLY)
     if is_silenced(task.resource.tags):
-        return decision
-    # While a first bad run may still be retried, wait, so that the one message about it is complete.
-    last = task.runs[-1] if task.runs else []
-    unsettled = any(one.end in FAILURES for one in last) and last[-1].end is not End.SUCCEEDED and len(last) < 6
-    unsettled = unsettled and now - last[-1].until < RETRY_EXPECTED
-    for problem in problems(task, now - RECENT):
-        if unsettled and problem.key in ("memory", "retries"):
+        return decision.because("Its gpu-warden tag silences it.")
+    found = problems(task, now - RECENT)
+    for problem in found:
+        if problem.key in ("memory", "retries") and _may_be_retried(task, now):
             decision = decision.keep_finding_open(problem.key)
         else:
             decision = decision.with_finding(problem.key, problem.headline, problem.reason, problem.advice)
-    return decision
+    return decision.because(f"Its recent runs show {plural(len(found), 'problem')}.")
+
+
+def _may_be_retried(task: Task, now: datetime) -> bool:
+    """If so, the one message about its last run would not be complete yet."""
+    last = task.runs[-1]
+    has_failed = any(one.end in FAILURES for one in last) and last[-1].end is not End.SUCCEEDED
+    return has_failed and len(last) < 6 and now - last[-1].until < RETRY_EXPECTED
 
 
 def _failures(runs: list[list[Attempt]]) -> Iterator[Problem]:

@@ -1,7 +1,10 @@
 """The one thing that is done to a job: stopping one that asked for a maximum runtime, once it is past it."""
 
+from dataclasses import dataclass, replace
+
 from gpu_warden.core.formatting import format_duration
-from gpu_warden.core.scheduled_stop import ScheduledStop, enforce, settle
+from gpu_warden.core.observation import Observation
+from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState, leave_alone, settle, stop_at
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import SECOND
 from gpu_warden.core.verdict import Verdict
@@ -12,15 +15,24 @@ JOB_ROLES = (Role.TRAINING, Role.WATCH)
 CONSEQUENCE = "SageMaker gives it two minutes to save its model; only its checkpoints are sure to be kept."
 
 
-def decide(decision: ScheduledStop, attempt: Attempt | None) -> ScheduledStop:
-    decision, policy = settle(decision), decision.policy
-    if not (attempt and decision.started) or decision.state.stopped_at:
-        return decision.keep(Verdict.STOPPED, "It is no longer running.")
+@dataclass(frozen=True, kw_only=True)
+class JobObservation(Observation[ScheduledStopState]):
+    attempt: Attempt | None  # None: it is not running
+
+
+def decide(observation: JobObservation) -> ScheduledStop:
+    attempt = observation.attempt
+    policy = observation.policy
+    started = attempt.started if attempt else None
+    decision = settle(replace(ScheduledStop.about(observation), started=started, advice=CONSEQUENCE))
+    if decision.state.stopped_at:
+        return leave_alone(decision, Verdict.STOPPED, f"It was stopped at {decision.when(decision.state.stopped_at)}.")
     if policy.problem:
-        return decision.cancel_warning("Its tags changed.").hands_off(policy.problem)
-    if not (policy.role and policy.max_runtime):
-        return decision.cancel_warning("Its tags changed.").keep(Verdict.NOT_OPTED_IN, "It has no maximum runtime.")
+        return leave_alone(decision, Verdict.HANDS_OFF, policy.problem).hands_off(policy.problem)
+    if not policy.max_runtime:
+        return leave_alone(decision, Verdict.NOT_OPTED_IN, "It has no maximum runtime.")
+    if not attempt:
+        return leave_alone(decision, Verdict.STOPPED, "It is not running.")
     end = attempt.until + policy.max_runtime - attempt.seconds * SECOND
-    return enforce(
-        decision, end, f"Its maximum runtime of {format_duration(policy.max_runtime)} ends at {decision.when(end)}."
-    )
+    reason = f"Its maximum runtime of {format_duration(policy.max_runtime)} ends at {decision.when(end)}."
+    return stop_at(decision, end, reason)

@@ -1,13 +1,14 @@
 """GPU pods on EKS, as Container Insights shows them. They are only ever reported."""
 
 from dataclasses import dataclass
-from datetime import datetime
 
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.formatting import dollars, format_duration, plural
 from gpu_warden.core.money.arithmetic import times
+from gpu_warden.core.observation import Observation
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import HOUR
+from gpu_warden.core.verdict import Verdict
 
 PODS = "pods/"
 IDLE_AFTER = 2 * HOUR
@@ -37,15 +38,21 @@ class Workload:
         return Resource(f"{PODS}{self.cluster}/{self.namespace}/{self.name}", f"{self.namespace}/{self.name}")
 
 
-def decide(workload: Workload, now: datetime) -> Decision[NoState]:
-    decision = Decision(resource=workload.resource(), state=NoState(), now=now)
-    if not workload.idle_gpus:
-        return decision
-    pods, cost = ", ".join(workload.idle_pods[:5]), times(workload.gpu_hourly, workload.idle_gpus * 24)
+@dataclass(frozen=True, kw_only=True)
+class PodsObservation(Observation[NoState]):
+    workload: Workload | None  # None: it has no readings any more
+
+
+def decide(observation: PodsObservation) -> Decision[NoState]:
+    decision = Decision.about(observation)
+    workload = observation.workload
+    if not workload or not workload.idle_gpus:
+        return decision.keep(Verdict.REPORT_ONLY, "It holds no idle GPU.")
+    pods = ", ".join(workload.idle_pods[:5])
+    cost = times(workload.gpu_hourly, workload.idle_gpus * 24)
     reason = (
         f"{pods} in {workload.cluster} left {plural(workload.idle_gpus, 'GPU')} unused for "
         f"{format_duration(IDLE_AFTER)} or more: {dollars(cost, ' a day')}."
     )
-    return decision.with_finding(
-        "idle", "holds idle GPUs", reason, "Scale the workload down, or take its GPU request off."
-    )
+    advice = "Scale the workload down, or take its GPU request off."
+    return decision.keep(Verdict.REPORT_ONLY, reason).with_finding("idle", "holds idle GPUs", reason, advice)

@@ -1,0 +1,36 @@
+"""What can be done with credentials alone, without a stack."""
+
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import boto3
+
+from gpu_warden.core.settings import Settings
+
+from .clients import Clients
+from .instance_types import InstanceTypes
+from .instances import Instances
+from .metrics import Metrics
+from .pricing import Prices
+from .sagemaker import SageMaker
+
+Service = TypeVar("Service")
+
+
+class Account:
+    def __init__(self, settings: Settings, session: boto3.Session) -> None:
+        self.settings = settings
+        self.clients = Clients(session)
+        self.instances = Instances(self.clients)
+        self.instance_types = InstanceTypes(self.clients)
+        self.metrics = Metrics(self.clients)
+        self.prices = Prices(self.clients)
+        self.sagemaker = SageMaker(self.clients)
+        self._services: dict[object, Any] = {}
+
+    def service(self, make: Callable[[Self], Service]) -> Service:
+        """The one instance of that class, so that all its users share its caches and its rate limits."""
+        if make not in self._services:
+            self._services[make] = make(self)
+        service: Service = self._services[make]
+        return service

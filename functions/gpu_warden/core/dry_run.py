@@ -1,0 +1,29 @@
+"""The one place where `watch`, `dry_run` and a pause turn an action into words."""
+
+from .decision import Action, Decided
+from .verdict import Verdict
+
+# Undoing our own changes is not listed, so it goes ahead.
+_INSTEAD = {
+    Action.WARN: Verdict.WOULD_BE_STOPPED,
+    Action.STOP: Verdict.WOULD_BE_STOPPED,
+    Action.GIVE_NOTICE: Verdict.WOULD_BE_TERMINATED,
+    Action.SNAPSHOT: Verdict.WOULD_BE_TERMINATED,
+    Action.TERMINATE: Verdict.WOULD_BE_TERMINATED,
+    Action.START: Verdict.WOULD_BE_STARTED,
+    Action.SCALE: Verdict.WOULD_BE_MANAGED,
+}
+
+
+def apply_dry_run(decision: Decided) -> Decided:
+    policy = decision.policy
+    if policy.control.paused and policy.role:  # or they would be sent again after the pause
+        decision = decision.keep_all_findings_open()
+    verdict = _INSTEAD.get(decision.action)
+    if not (verdict and policy.why_dry_run):
+        return decision
+    reason = f"{decision.reason} It {verdict}, but {policy.why_dry_run}."
+    decision = decision.keep(verdict, reason)
+    if policy.control.paused:
+        return decision
+    return decision.with_finding(verdict.replace("would be", "would:"), verdict, reason, decision.advice)

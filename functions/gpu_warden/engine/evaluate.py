@@ -1,0 +1,125 @@
+"""Looking at resources: list them, load their records, read what the rules ask for, and decide. It changes nothing."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from enum import Enum
+from typing import Any, Generic
+
+from gpu_warden.aws.clients import log
+from gpu_warden.core.decision import Decided, Decision
+from gpu_warden.core.dry_run import apply_dry_run
+from gpu_warden.core.observation import Missing
+from gpu_warden.core.record import Record
+from gpu_warden.core.resource import Resource, by_price
+
+from .kind import AnyKind, Listed, ResourceKind, Seen
+from .run import Run, now
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Generic[Listed, Decided]):
+    listed: Mapping[str, Listed]
+    records: Mapping[str, Record[Any]]
+    decisions: Sequence[Decided]  # the most expensive first
+    unjudged: set[str]  # another run has them, their record cannot be opened, or reading them failed
+    unsaved: set[str] = field(default_factory=set)  # after a run: their new state could not be stored
+
+
+def evaluate(
+    run: Run,
+    kind: ResourceKind[Listed, Any, Decided, Any],
+    only: Collection[str] | None = None,
+    *,
+    acting: bool = False,
+) -> Evaluation[Listed, Decided]:
+    """With `acting`, it keeps off resources that another run has claimed."""
+    listed = dict(kind.discover(run, only))
+    records, busy = _load(run, kind, None if only is None else {*only, *listed}, acting=acting)
+    listed |= kind.recall([record for resource_id, record in records.items() if resource_id not in listed])
+    run.read_control()
+    reading_ends = run.share(0.5)
+    free = {resource_id: one for resource_id, one in listed.items() if resource_id not in busy}
+    observations = list(_observe(run, kind, free, records, reading_ends))
+
+    is_full_run = acting and only is None
+    reused = kind.reusable(observations) if is_full_run else {}
+    decided = _decide(run, kind, [one for one in observations if one.resource.id not in reused], reading_ends)
+    if is_full_run:
+        kind.remember(decided)
+    decisions = sorted([*decided, *reused.values()], key=lambda decision: by_price(decision.resource))
+
+    unjudged = listed.keys() - {decision.resource.id for decision in decisions}
+    held = kind.hold_for_group(decisions, [listed[resource_id] for resource_id in unjudged])
+    final = [apply_dry_run(decision) for decision in held]
+    for decision in final:
+        if decision.resource.id not in reused:
+            log_decision(decision)
+    return Evaluation(listed=listed, records=records, decisions=final, unjudged=unjudged | busy)
+
+
+def decide_again(run: Run, kind: ResourceKind[Any, Any, Decided, Any], record: Record[Any]) -> Decided:
+    run.read_control()
+    return apply_dry_run(kind.decide(_located(run, kind, kind.observe_again(run, record))))
+
+
+def log_decision(decision: Decision[Any]) -> None:
+    resource = decision.resource
+    where = {"resource": resource.id, "kind": resource.kind, "account": resource.account, "region": resource.region}
+    log.info(decision.reason, extra={**where, "verdict": decision.verdict})
+
+
+def _load(
+    run: Run, kind: AnyKind, only: Iterable[str] | None, *, acting: bool
+) -> tuple[dict[str, Record[Any]], set[str]]:
+    """The stored records, and the resources to keep off."""
+    loaded = kind.records.load(only)
+    for resource_id, why in loaded.foreign.items():
+        run.fail(resource_id, f"Hands-off: {why}.")
+    claimed = (resource_id for resource_id, record in loaded.records.items() if acting and record.claimed(now()))
+    return loaded.records, {*loaded.foreign, *claimed}
+
+
+def _observe(
+    run: Run, kind: AnyKind, listed: Mapping[str, Any], records: Mapping[str, Record[Any]], until: datetime
+) -> Iterator[Any]:
+    moment = now()
+    for resource_id in _in_turn(sorted(listed)):
+        if not run.has_time(until):
+            return
+        with run.isolated(resource_id):
+            record = records.get(resource_id) or kind.records.new(Resource(resource_id))
+            yield _located(run, kind, kind.observe(run, listed[resource_id], record, moment))
+
+
+def _located(run: Run, kind: AnyKind, observation: Seen) -> Seen:
+    region = run.deployment.clients.region
+    resource = replace(observation.resource, kind=kind.name, account=run.account_id, region=region)
+    return replace(observation, resource=resource)
+
+
+def _in_turn(ids: list[str]) -> list[str]:
+    """Each run begins somewhere else, so that none is always the one that time runs out for."""
+    first = int(now().timestamp()) // 300 * 97 % max(1, len(ids))
+    return ids[first:] + ids[:first]
+
+
+def _decide(
+    run: Run, kind: ResourceKind[Any, Seen, Decided, Any], observations: Sequence[Seen], until: datetime
+) -> list[Decided]:
+    decisions = []
+    waiting: dict[Enum, list[Seen]] = defaultdict(list)
+    while True:
+        for observation in observations:
+            with run.isolated(observation.resource.id):
+                try:
+                    decisions.append(kind.decide(observation))
+                except Missing as missing:
+                    waiting[missing.need].append(observation)
+        if not waiting:
+            return decisions
+        # In the enum's order, resources at different stages still share calls.
+        needs = type(next(iter(waiting)))
+        need = next(one for one in needs if one in waiting)
+        observations = kind.fetch(run, need, waiting.pop(need), until)

@@ -1,0 +1,43 @@
+"""The safety protocol, for every kind of resource: evaluate, warn, act, report, release."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from gpu_warden.core.decision import Decided
+
+from .act import CAPPED, act
+from .claim import ClaimedRecord, release_all
+from .evaluate import Evaluation, evaluate
+from .kind import Listed, ResourceKind
+from .notify import notify
+from .run import Run
+
+
+def reconcile(
+    run: Run, kind: ResourceKind[Listed, Any, Decided, Any], only: Collection[str] | None = None
+) -> Evaluation[Listed, Decided]:
+    """Returns the decisions as they ended."""
+    evaluation = evaluate(run, kind, only, acting=True)
+    claims = []
+    for decision in evaluation.decisions:
+        record = evaluation.records.get(decision.resource.id) or kind.records.new(decision.resource)
+        claims.append(ClaimedRecord(run, kind.records, record, decision))
+    steps = kind.steps(run)
+    due = [claim for claim in claims if claim.decision.provisional or claim.decision.action in steps]
+
+    # Warnings come first, but may take only part of the time if there is something to do.
+    notify(
+        run,
+        claims,
+        until=run.share(0.2) if due else None,
+        more_to_come=sum(claim.decision.action in CAPPED for claim in due),
+    )
+    act(run, kind, due, evaluation.listed)
+    notify(run, claims)
+    release_all(run, claims)
+    return replace(
+        evaluation,
+        decisions=[claim.decision for claim in claims],
+        unsaved={claim.id for claim in claims if claim.record.state != claim.decision.state},
+    )

@@ -1,0 +1,90 @@
+"""A run over jobs: stop those that overrun, read what is new since the last run, and add it to each task's history."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from functools import partial
+
+from gpu_warden.core.units import DAY, MINUTE
+from gpu_warden.engine.reconcile import reconcile
+from gpu_warden.engine.run import Run, now
+from gpu_warden.store.checkpoints import (
+    BATCH_OLDEST,
+    BATCH_READ,
+    TRAINING_READ,
+    first_time,
+    read_checkpoint,
+    write_checkpoint,
+)
+
+from .batch import BatchJobs
+from .kind import JobKind
+from .rules.facts import SAGEMAKER, Job
+from .rules.tasks import tasks_of
+from .training import TrainingJobs
+from .watchdog import PodsKind, TaskKind
+
+FIRST_LOOK_BACK = 30 * DAY
+OVERLAP = 15 * MINUTE  # Search lags behind, by an amount that AWS does not state
+
+Checkpoints = dict[str, datetime]
+
+
+def watch_jobs(run: Run) -> None:
+    deployment = run.deployment
+    jobs: list[Job] = []
+    checkpoints: Checkpoints = {}
+    with run.isolated("running training jobs"):
+        jobs += filter(None, reconcile(run, deployment.service(JobKind)).listed.values())
+    for what, read in (("training jobs", _new_training_jobs), ("Batch jobs", _new_batch_jobs)):
+        with run.isolated(what):
+            found, reached = read(run)
+            jobs += found
+            checkpoints |= reached
+    if _update_tasks(run, jobs, everyone=True):
+        for name, moment in checkpoints.items():
+            write_checkpoint(deployment.table, name, moment)
+    with run.isolated("pods"):
+        if run.has_time() and first_time(deployment.table, f"pods {now():%Y-%m-%dT%H}", now()):
+            reconcile(run, deployment.service(PodsKind))
+
+
+def look_at_jobs(run: Run, training: Collection[str], batch: Sequence[str]) -> None:
+    jobs = [job for name in training if (job := run.deployment.service(TrainingJobs).fresh(name, now()))]
+    jobs += run.deployment.service(BatchJobs).fresh(batch, now())
+    _update_tasks(run, jobs, everyone=False)
+
+
+def _new_training_jobs(run: Run) -> tuple[list[Job], Checkpoints]:
+    began = now()
+    until = run.share(0.4)
+    jobs: list[Job] = []
+    for changed, job in run.deployment.service(TrainingJobs).changed_since(_read_up_to(run, TRAINING_READ), began):
+        if not run.has_time(until):
+            return jobs, {TRAINING_READ: changed}
+        if job:
+            jobs.append(job)
+    return jobs, {TRAINING_READ: began - OVERLAP}
+
+
+def _new_batch_jobs(run: Run) -> tuple[list[Job], Checkpoints]:
+    began = now()
+    read = run.deployment.service(BatchJobs).changed_since(
+        created=_read_up_to(run, BATCH_OLDEST),
+        since=_read_up_to(run, BATCH_READ),
+        has_time=partial(run.has_time, run.share(0.5)),
+    )
+    return read.jobs, {BATCH_READ: read.unread_from or began - OVERLAP, BATCH_OLDEST: read.oldest - OVERLAP}
+
+
+def _read_up_to(run: Run, checkpoint: str) -> datetime:
+    return read_checkpoint(run.deployment.table, checkpoint) or now() - FIRST_LOOK_BACK
+
+
+def _update_tasks(run: Run, jobs: list[Job], *, everyone: bool) -> bool:
+    """Whether every job is now stored. If not, the next run must read them again."""
+    deployment = run.deployment
+    training = deployment.service(TrainingJobs).with_utilisation([job for job in jobs if job.service == SAGEMAKER])
+    others = [job for job in jobs if job.service != SAGEMAKER]
+    tasks = tasks_of(training + others, deployment.settings.jobs.task_tags)
+    evaluation = reconcile(run, TaskKind(deployment, tasks), only=None if everyone else tasks)
+    return tasks.keys().isdisjoint(evaluation.unjudged | evaluation.unsaved)

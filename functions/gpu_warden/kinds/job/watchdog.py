@@ -1,0 +1,79 @@
+"""The two kinds that are only ever reported: recurring tasks, and GPU pods."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+
+from gpu_warden.core.decision import Decision
+from gpu_warden.core.record import Record
+from gpu_warden.core.units import HOUR
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.kind import ResourceKind
+from gpu_warden.engine.run import Run, now
+
+from .pods import Pods
+from .rules import findings, pods
+from .rules.facts import TASK
+from .rules.findings import TaskObservation
+from .rules.pods import IDLE_AFTER, PODS, NoState, PodsObservation, Workload
+from .rules.tasks import Task, TaskState
+from .stored import StoredPods, StoredTask
+
+
+class TaskKind(ResourceKind[Task, TaskObservation, Decision[TaskState], TaskState]):
+    name = "task"
+    prefixes = (TASK,)
+    stored = StoredTask
+    blank = TaskState()
+
+    def __init__(self, deployment: Deployment, tasks: Mapping[str, Task] | None = None) -> None:
+        """AWS has no list of tasks. `tasks` are those of the jobs that this run has read."""
+        super().__init__(deployment)
+        self._tasks = tasks or {}
+
+    def discover(self, run: Run, only: Collection[str] | None) -> Mapping[str, Task]:
+        return self._tasks
+
+    def recall(self, records: Sequence[Record[TaskState]]) -> dict[str, Task]:
+        return {record.resource.id: Task(record.resource, attempts=()) for record in records}
+
+    def observe(self, run: Run, listed: Task, record: Record[TaskState], now: datetime) -> TaskObservation:
+        return TaskObservation(
+            resource=listed.resource,
+            policy=self.policy(run, {}, record, now),
+            state=record.state,
+            now=now,
+            attempts=listed.attempts,
+        )
+
+    def decide(self, observation: TaskObservation) -> Decision[TaskState]:
+        return findings.decide(observation)
+
+
+class PodsKind(ResourceKind[Workload | None, PodsObservation, Decision[NoState], NoState]):
+    name = "pods"
+    prefixes = (PODS,)
+    stored = StoredPods
+    blank = NoState()
+
+    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Workload]:
+        workloads = self.deployment.service(Pods).workloads(
+            since=now() - IDLE_AFTER - 2 * HOUR,
+            now=now(),
+            idle_percent=self.deployment.settings.idle.gpu_percent,
+        )
+        return {workload.resource().id: workload for workload in workloads}
+
+    def recall(self, records: Sequence[Record[NoState]]) -> dict[str, None]:
+        return dict.fromkeys(record.resource.id for record in records)
+
+    def observe(self, run: Run, listed: Workload | None, record: Record[NoState], now: datetime) -> PodsObservation:
+        return PodsObservation(
+            resource=listed.resource() if listed else record.resource,
+            policy=self.policy(run, {}, record, now),
+            state=record.state,
+            now=now,
+            workload=listed,
+        )
+
+    def decide(self, observation: PodsObservation) -> Decision[NoState]:
+        return pods.decide(observation)
