@@ -7,15 +7,21 @@ export CDK_DISABLE_CLI_TELEMETRY := true
 # With this set, every child process of the tests would compile boto3 anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test lint deploy destroy bench faults check-install lock
+.PHONY: demo install test test-quick lint deploy destroy bench faults check-install lock
 
 demo: .tools/demo.done  ## Watch the real handlers at work in a simulated account
 	@.venv/bin/gpu-warden demo
 
 install: .tools/all.done  ## Put the command in .venv/bin
 
+test: export CALLS_MADE := $(CURDIR)/.tools/calls
 test: lint .tools/emulator.done node_modules/.done  ## Linters, then every test
-	.venv/bin/pytest -q -n 2 --dist loadgroup
+	@rm -rf .tools/calls && mkdir .tools/calls
+	.venv/bin/pytest -q -n auto --dist worksteal -m "not after_the_rest"
+	.venv/bin/pytest -q -m after_the_rest tests/infra/test_permissions.py
+
+test-quick: lint  ## Linters, and the rules without the simulator
+	.venv/bin/pytest -q tests/core tests/kinds/*/rules
 
 lint: .tools/all.done
 	.venv/bin/ruff check .

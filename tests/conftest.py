@@ -1,5 +1,7 @@
+import json
 import os
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -24,30 +26,25 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """The tests that record calls share one process with those that compare them with the roles."""
-    for item in items:
-        if "calls_made" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("calls"))
-    items.sort(key=lambda item: item.get_closest_marker("after_the_rest") is not None)
-
-
-def pytest_deselected(items):
-    items[0].config.partial_run = True
-
-
 @pytest.fixture(scope="session")
 def calls_made():
-    """Every (handler, service, operation) that any test has caused."""
-    return set()
+    """Every (handler, service, operation) that this process's tests have caused.
+
+    `make test` collects those of all its processes in a folder, and compares them with the roles afterwards.
+    """
+    calls = set()
+    yield calls
+    if folder := os.environ.get("CALLS_MADE"):
+        (Path(folder) / f"{os.getpid()}.json").write_text(json.dumps(sorted(calls)))
 
 
 @pytest.fixture
 def aws(request, calls_made):
     """A simulated account at 10:00 UTC on a Tuesday. An unexpected failure in any handler fails the test."""
     start = request.node.get_closest_marker("starts")
-    with SimulatedAccount(datetime.fromisoformat(start.args[0]) if start else TUESDAY) as account:
+    moment = datetime.fromisoformat(start.args[0]) if start else TUESDAY
+    is_long_story = "kinds" in request.path.parts  # moto's DynamoDB would take most of their time
+    with SimulatedAccount(moment, memory_table=is_long_story) as account:
         yield account
         calls_made.update(account.calls.counts)
         if not request.node.get_closest_marker("with_failures"):

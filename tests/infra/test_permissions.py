@@ -1,4 +1,6 @@
 import json
+import os
+from pathlib import Path
 
 import pytest
 
@@ -24,17 +26,16 @@ def grants(template, action):
 
 
 @pytest.mark.after_the_rest
+@pytest.mark.skipif("CALLS_MADE" not in os.environ, reason="It needs the calls that `make test` collects.")
 @pytest.mark.parametrize("handler", HANDLERS)
-def test_a_role_has_every_call_that_the_suite_saw_and_no_write_that_it_did_not(request, full, calls_made, handler):
+def test_a_role_has_every_call_that_the_suite_saw_and_no_write_that_it_did_not(full, handler):
+    calls = [call for file in Path(os.environ["CALLS_MADE"]).iterdir() for call in json.loads(file.read_text())]
+    made = {":".join(IAM_NAMES.get(part, part) for part in call) for caller, *call in calls if caller == handler}
     own = [one for one in full.statements(handler) if "aws:ViaAWSService" not in json.dumps(one)]
     granted = {action for one in own for action in listed(one["Action"])}
-    made = {":".join(IAM_NAMES.get(part, part) for part in call) for caller, *call in calls_made if caller == handler}
     assert made - granted == set()
-    if getattr(request.config, "partial_run", False) or request.config.args != request.config.getini("testpaths"):
-        pytest.skip("Unused rights show only after the whole suite.")
-    assert {
-        action for action in granted - made - INDIRECT.keys() if not action.split(":")[1].startswith(READS)
-    } == set()
+    unused = granted - made - INDIRECT.keys()
+    assert {action for action in unused if not action.split(":")[1].startswith(READS)} == set()
 
 
 @pytest.mark.parametrize(
