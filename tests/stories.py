@@ -1,8 +1,10 @@
 """Ways of asking what happened in a simulated account. Times are minutes from its start."""
 
 from gpu_warden.core.formatting import iso
+from gpu_warden.core.policy import Control
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.run import now
+from gpu_warden.store.control import write_control
 
 HOURS = "gpu-warden:hours"
 
@@ -56,3 +58,11 @@ def once_before(aws, operation, change):
             change()
 
     aws.calls.before.append(hook)
+
+
+def react(aws, host):
+    aws.invoke("react", {"source": "aws.ec2", "detail": {"instance-id": host.id}})
+
+
+def pause(aws, paused=True):
+    write_control(aws.deployment.table, Control(paused=paused, by="A test", at=now()))

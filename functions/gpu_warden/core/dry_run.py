@@ -20,9 +20,12 @@ def apply_dry_run(decision: Decided) -> Decided:
     if policy.control.paused and policy.role:  # or they would be sent again after the pause
         decision = decision.keep_all_findings_open()
     verdict = _INSTEAD.get(decision.action)
-    if not (verdict and policy.why_dry_run):
+    why = policy.why_dry_run
+    if not (why or policy.max_actions) and verdict in (Verdict.WOULD_BE_STOPPED, Verdict.WOULD_BE_TERMINATED):
+        why = "max_actions_per_sweep is 0"  # so no stop could follow a warning
+    if not (verdict and why):
         return decision
-    reason = f"{decision.reason} It {verdict}, but {policy.why_dry_run}."
+    reason = f"{decision.reason} It {verdict}, but {why}."
     decision = decision.keep(verdict, reason)
     if policy.control.paused:
         return decision

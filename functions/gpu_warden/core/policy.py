@@ -27,6 +27,7 @@ class Policy:
     problem: str = ""  # what is unreadable in its tags
     control: Control
     dry_run: bool
+    max_actions: int
     snooze_until: datetime | None
     timezone: ZoneInfo
     warn_before: timedelta
@@ -85,6 +86,7 @@ def resolve_policy(
         problem=problem,
         control=control or Control(),
         dry_run=settings.dry_run,
+        max_actions=settings.max_actions_per_sweep,
         snooze_until=max(snoozes, default=None),
         timezone=settings.timezone,
         warn_before=settings.warn_before,

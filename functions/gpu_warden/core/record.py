@@ -8,8 +8,9 @@ from .decision import Decision
 from .notice import Notice
 from .observation import State
 from .resource import Resource
-from .units import DAY
+from .units import DAY, MINUTE
 
+LONGEST_RUN = 15 * MINUTE  # Lambda's limit
 STALE_NEWS = 7 * DAY  # bounds the queue of a stack whose Slack was never connected
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from gpu_warden.aws.clients import FAILURES, describe, is_denial, log, was_refused
@@ -9,52 +10,54 @@ from gpu_warden.core.decision import Action, Decision, Refusal
 from gpu_warden.core.dry_run import apply_dry_run
 from gpu_warden.core.history import Event
 
+from .cap import CAPPED, ActionCap
 from .claim import ClaimedRecord
 from .evaluate import decide_again
 from .kind import AnyKind
 from .run import Run, now
 
-CAPPED = (Action.STOP, Action.TERMINATE)
 _COUNTED = {Event.STOPPED: "Stops", Event.TERMINATED: "Terminations"}
 
 
 def act(run: Run, kind: AnyKind, due: Sequence[ClaimedRecord[Any]], listed: Mapping[str, Any]) -> None:
     """`due` has the most expensive first. Undoing our own changes is more urgent still."""
     until = run.share(0.7)
-    allowed = run.deployment.settings.max_actions_per_sweep
+    cap = ActionCap(run)
     for claim in sorted(due, key=lambda claim: claim.decision.action is not Action.RELEASE):
-        capped = claim.decision.action in CAPPED
-        if not run.has_time(until):
-            _postpone(claim, "this run is out of time")
-        elif capped and run.slack_is_down:
-            _postpone(claim, "Slack is unreachable")
-        elif capped and allowed <= 0:
-            _postpone(claim, "max_actions_per_sweep is used up")
-        else:
-            with run.isolated(claim.id):
-                allowed -= _perform(run, kind, claim, listed) and capped
+        with run.isolated(claim.id):
+            if why := _why_later(run, claim.decision.action, cap, until):
+                log.info("Due, but left for the next run: %s.", why, extra={"resource": claim.id})
+            else:
+                _perform(run, kind, claim, listed, cap)
+    with run.isolated("max_actions_per_sweep"):
+        cap.close()
 
 
-def _postpone(claim: ClaimedRecord[Any], why: str) -> None:
-    log.info("Due, but left for the next run: %s.", why, extra={"resource": claim.id})
+def _why_later(run: Run, action: Action, cap: ActionCap, until: datetime) -> str:
+    if not run.has_time(until):
+        return "this run is out of time"
+    if action in CAPPED and run.slack_is_down:
+        return "Slack is unreachable"
+    if action in CAPPED and not cap.reserve(until):
+        return "max_actions_per_sweep is used up"
+    return ""
 
 
-def _perform(run: Run, kind: AnyKind, claim: ClaimedRecord[Any], listed: Mapping[str, Any]) -> bool:
-    """Returns whether the call may have had an effect."""
+def _perform(run: Run, kind: AnyKind, claim: ClaimedRecord[Any], listed: Mapping[str, Any], cap: ActionCap) -> None:
     if claim.decision.provisional:
         claim.decision = decide_again(run, kind, claim.record)
     step = kind.steps(run).get(claim.decision.action)
     if not step:
-        return False
+        return
     record = claim.record
     before = claim.decision = replace(claim.decision, now=now())
-    called = False
+    may_have_worked = False
     try:
         claim.decision = step.intend(before)
         claim.hold()  # fails if a snooze has been stored since the decision
         before = replace(before, news=(), entries=())
         if run.read_control() == before.policy.control and kind.is_unchanged(run, before, record, listed):
-            called = True
+            may_have_worked = True
             claim.decision = apply_dry_run(step.call(claim.decision))
             run.counts.update(_COUNTED[entry.event] for entry in claim.decision.entries if entry.event in _COUNTED)
         else:
@@ -63,13 +66,15 @@ def _perform(run: Run, kind: AnyKind, claim: ClaimedRecord[Any], listed: Mapping
     except FAILURES as error:
         if claim.lost:
             raise
-        # If the call may have worked, its intent stays, and the next run sees whether it did.
-        called = called and not was_refused(error)
-        # A termination is several calls, and an earlier one may have been enough.
-        keeps_intent = called or before.action is Action.TERMINATE
+        # A termination can be several calls, and an earlier one may have been enough.
+        keeps_intent = may_have_worked and (before.action is Action.TERMINATE or not was_refused(error))
+        may_have_worked = may_have_worked and not was_refused(error)
+        # If the intent stays, the next run sees whether the call worked.
         claim.decision = (claim.decision if keeps_intent else before).refused(_refusal(before, error))
+    finally:
+        if may_have_worked and before.action in CAPPED:
+            cap.count_call()
     claim.hold()
-    return called
 
 
 def _refusal(decision: Decision[Any], error: Exception) -> Refusal:

@@ -6,7 +6,8 @@ from typing import Any
 
 from gpu_warden.core.decision import Decided
 
-from .act import CAPPED, act
+from .act import act
+from .cap import CAPPED
 from .claim import ClaimedRecord, release_all
 from .evaluate import Evaluation, evaluate
 from .kind import Listed, ResourceKind

@@ -129,3 +129,7 @@ class StoredControl(Stored):
 
 class StoredCheckpoint(Stored):
     at: Time
+
+
+class StoredActions(Stored):
+    times: dict[str, Time] = {}

@@ -57,12 +57,13 @@ class Table:
         )
         return (_item(item) for page in pages for item in page["Items"])
 
-    def put(self, pk: str, sk: str, data: str, *, after: int | None = None, expires: datetime | None = None) -> None:
-        """With `after`, only if the stored revision is still that one (0: there is no item)."""
+    def put(self, pk: str, sk: str, data: str, *, after: int | None = None, expires: datetime | None = None) -> int:
+        """With `after`, only if the stored revision is still that one (0: there is no item). Returns the new one."""
+        revision = (after or 0) + 1
         item = {
             **_key(pk, sk),
             "format": {"N": str(FORMAT)},
-            "revision": {"N": str((after or 0) + 1)},
+            "revision": {"N": str(revision)},
             "data": {"S": data},
             **({"expires": {"N": f"{expires.timestamp():.0f}"}} if expires else {}),
         }
@@ -70,6 +71,7 @@ class Table:
             self._client.put_item(TableName=self.name, Item=item, **_condition(after))
         except self._client.exceptions.ConditionalCheckFailedException:
             raise Conflict(sk) from None
+        return revision
 
     def delete(self, pk: str, sk: str, *, after: int) -> None:
         try:
