@@ -17,7 +17,7 @@ install: .tools/all.done  ## Put the command in .venv/bin
 test: export CALLS_MADE := $(CURDIR)/.tools/calls
 test: lint .tools/emulator.done node_modules/.done  ## Linters, then every test
 	@rm -rf .tools/calls && mkdir .tools/calls
-	.venv/bin/pytest -q -n auto --dist worksteal -m "not after_the_rest"
+	.venv/bin/pytest -q -n 2 --dist worksteal -m "not after_the_rest"
 	.venv/bin/pytest -q -m after_the_rest tests/infra/test_permissions.py
 
 test-quick: lint  ## Linters, and the rules without the simulator

@@ -34,8 +34,9 @@ class Instances:
     def live(self, *filters: FilterTypeDef) -> list[Host]:
         return self.matching([*filters, _LIVE])
 
-    def with_tag(self, key: str) -> list[Host]:
-        return self.live({"Name": "tag-key", "Values": [key]})
+    def with_tag(self, *keys: str) -> list[Host]:
+        """Those with any of the keys."""
+        return self.live({"Name": "tag-key", "Values": keys})
 
     def by_id(self, ids: Collection[str]) -> list[Host]:
         """Those that still exist. A filter is used because one unknown id fails a call that names ids."""

@@ -12,11 +12,12 @@ from gpu_warden.core.parsing import DASHES, Unreadable, suggest
 from gpu_warden.core.policy import Policy, resolve_policy
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Settings
-from gpu_warden.core.tags import ENDPOINT_ROLES, HOST_ROLES, HOURS, IDLE_AFTER, OWNER, ROLE, Role, value_of
+from gpu_warden.core.tags import ENDPOINT_ROLES, HOST_ROLES, HOURS, IDLE_AFTER, JOB, OWNER, ROLE, Role, value_of
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.endpoint.endpoints import Endpoints
 from gpu_warden.kinds.endpoint.rules.facts import PREFIX as ENDPOINT
 from gpu_warden.kinds.host.rules.custodian import OFFHOURS, translate
+from gpu_warden.kinds.host.rules.membership import clusters_of
 
 from .audit import gpu_hosts
 from .requests import Refused
@@ -83,6 +84,11 @@ def _surprises(resource: Resource, policy: Policy, terms: Terms) -> Iterator[str
     elif policy.role is Role.TRAINING:
         when = "soon: it is marked finished already" if policy.marker else "once finished or abandoned"
         yield f"It is terminated {when}."
+    if cluster := next(iter(clusters_of(resource.tags)), None):
+        yield (
+            f"It is a node of the {cluster.tool} cluster {cluster.name}. While other nodes run it is only reported, "
+            f"unless all of them are opted in with the same {JOB} tag."
+        )
     if terms.idle_after and resource.id.startswith(ENDPOINT):
         yield "--idle-after does not apply to endpoints."
     spans = policy.hours.spans if terms.hours and policy.hours else ()

@@ -9,7 +9,7 @@ from gpu_warden.core.ec2 import Host, Power, manager_of
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.signals import Signal
-from gpu_warden.core.tags import HOST_ROLES, JOB, job_of
+from gpu_warden.core.tags import HOST_ROLES
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ResourceKind, Scope, Step
 from gpu_warden.engine.run import Run, now
@@ -20,6 +20,7 @@ from .readings import HostReadings
 from .rules.decision import HostDecision
 from .rules.groups import hold_for_group
 from .rules.lifecycle import decide
+from .rules.membership import GROUP_TAGS, clusters_of, groups_among, memberships
 from .rules.observation import HostObservation, Need
 from .rules.state import HostState
 from .settled import SettledHosts
@@ -40,7 +41,11 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
         self._settled = SettledHosts()
 
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Host]:
-        hosts = self._instances.tagged() if only is None else self._with_peers(self._instances.by_id(only))
+        if only is not None:
+            return self._with_peers(self._instances.by_id(only))
+        hosts = self._instances.tagged()  # with every host that has a job tag, but not every node of a cluster
+        if any(clusters_of(host.tags) for host in hosts):
+            return self._with_peers(hosts)
         return {host.id: host for host in hosts}
 
     def recall(self, records: Sequence[Record[HostState]]) -> dict[str, Host]:
@@ -72,8 +77,7 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
         return self.deployment.service(HostReadings).fetch(run, Need(need), observations, until)
 
     def hold_for_group(self, decisions: Sequence[HostDecision], unjudged: Sequence[Host]) -> list[HostDecision]:
-        unseen = (job_of(host.tags) for host in unjudged if host.power in (Power.RUNNING, Power.PENDING))
-        return hold_for_group(decisions, unseen)
+        return hold_for_group(decisions, unjudged)
 
     def reusable(self, observations: Sequence[HostObservation]) -> dict[str, HostDecision]:
         return self._settled.reusable(observations)
@@ -88,16 +92,22 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
         self, run: Run, decision: HostDecision, record: Record[HostState], listed: Mapping[str, Host]
     ) -> bool:
         """Its metrics were read in this run. Its tags and its state are read again, and so are its group's."""
-        fresh = self._with_peers(self._instances.by_id([decision.host.id]))
-        itself = next((host for host in fresh if host.id == decision.host.id), None)
-        if not itself or (itself.power, itself.volumes) != (decision.host.power, decision.host.volumes):
+        seen = decision.host
+        if memberships(seen.tags):  # in one call, so that its own tags are as fresh as its peers'
+            groups = groups_among(self._instances.with_tag(*GROUP_TAGS))
+            hosts = next((group for group in groups if any(host.id == seen.id for host in group)), [])
+        else:
+            hosts = self._instances.by_id([seen.id])
+        fresh = {host.id: host for host in hosts}
+        itself = fresh.get(seen.id)
+        if not itself or (itself.power, itself.volumes) != (seen.power, seen.volumes):
             return False
 
         def terms(host: Host) -> object:
             policy = self.policy(run, host.tags, record, decision.now)
-            return host.booted, manager_of(host), job_of(host.tags), policy
+            return host.booted, manager_of(host), memberships(host.tags), policy
 
-        return all(host.id in listed and terms(listed[host.id]) == terms(host) for host in fresh)
+        return all(host.id in listed and terms(listed[host.id]) == terms(host) for host in fresh.values())
 
     def is_being_stopped(self, state: HostState) -> bool:
         return state.is_stopping
@@ -120,11 +130,15 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
         alarms = self.deployment.service(IdleAlarms)
         alarms.delete(sorted(alarms.existing()))
 
-    def _with_peers(self, hosts: list[Host]) -> list[Host]:
-        jobs = {job_of(host.tags) for host in hosts} - {""}
-        if not jobs:
-            return hosts
-        return hosts + [host for host in self._instances.with_tag(JOB) if job_of(host.tags) in jobs]
+    def _with_peers(self, hosts: list[Host]) -> dict[str, Host]:
+        """By id: these, and every host that works together with one of them, opted in or not."""
+        found = {host.id: host for host in hosts}
+        if any(memberships(host.tags) for host in hosts):
+            others = [host for host in self._instances.with_tag(*GROUP_TAGS) if host.id not in found]
+            for group in groups_among([*hosts, *others]):
+                if any(host.id in found for host in group):
+                    found |= {host.id: host for host in group}
+        return found
 
 
 def _gone(resource: Resource) -> Host:

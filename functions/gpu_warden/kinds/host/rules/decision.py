@@ -21,8 +21,9 @@ class Readiness(IntEnum):
     """How far along a running host is. The members of a group move at the pace of the least ready."""
 
     NOT_DUE = 0
-    DUE = 1
-    WAIT_OVER = 2
+    STALLED = 1  # due, but its stop cannot follow for now, so its peers get no new warning
+    DUE = 2
+    WAIT_OVER = 3  # or it is quiet and never stopped, which holds nobody up
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,7 @@ class HostDecision(CountdownDecision[HostState]):
     observation: HostObservation
     readiness: Readiness = Readiness.NOT_DUE
     obstacle: str = ""  # why it is never stopped
+    delay: str = ""  # why its stop must wait, though it is due
     settled_until: datetime | None = None  # no reading could make it due before then
 
     @property
@@ -53,7 +55,9 @@ class HostDecision(CountdownDecision[HostState]):
     def report_only(self, obstacle: str) -> Self:
         reason = f"{self.reason} It is left running, because {obstacle}."
         decision = self.cancel_warning(reason).without_refusal().keep(Verdict.REPORT_ONLY, reason)
-        return replace(decision, obstacle=obstacle).with_finding("report-only", "is left running", reason)
+        readiness = Readiness.NOT_DUE if self.delay else Readiness.WAIT_OVER
+        decision = replace(decision, obstacle=obstacle, readiness=readiness)
+        return decision.with_finding("report-only", "is left running", reason)
 
     def delivered(self, at: datetime, posted: Posted | None) -> Self:
         retirement = self.state.retirement

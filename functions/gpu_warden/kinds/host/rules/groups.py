@@ -1,45 +1,141 @@
-"""Hosts that work together stop together."""
+"""What works together stops together: no member of a group is stopped or terminated while another works."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
-from gpu_warden.core.ec2 import Power
-from gpu_warden.core.tags import job_of
+from gpu_warden.core.decision import Action
+from gpu_warden.core.ec2 import Host, Power
+from gpu_warden.core.tags import JOB, Role, job_of
 from gpu_warden.core.verdict import Verdict
 
 from .decision import HostDecision, Readiness
+from .lifecycle import stays_stopped
+from .membership import Cluster, clusters_of, groups_among
+
+MOST_NAMED = 10
+_NEVER_DUE = (Verdict.NOT_OPTED_IN, Verdict.HANDS_OFF, Verdict.NO_GPU, Verdict.EXEMPT)
 
 
-def hold_for_group(decisions: Iterable[HostDecision], unseen_jobs: Iterable[str] = ()) -> list[HostDecision]:
-    """Hold each job's hosts back to its least ripe running member. `unseen_jobs` have a member nobody could judge."""
-    decisions, members = list(decisions), defaultdict(list)
-    for decision in decisions:
-        if decision.observation.host.power in (Power.RUNNING, Power.PENDING) and not decision.state.stop:
-            members[job_of(decision.observation.host.tags)].append(decision)
-    slowest = {job: min(group, key=lambda member: member.readiness) for job, group in members.items() if job}
-    unseen = set(unseen_jobs)
-
-    def paced(decision: HostDecision) -> HostDecision:
-        job = job_of(decision.observation.host.tags)
-        if not job or decision.readiness is Readiness.NOT_DUE or decision.verdict is Verdict.REPORT_ONLY:
-            return decision
-        if job in unseen:
-            return decision.keep(
-                Verdict.WAITING_FOR_JOB, f"{decision.reason} Another host of its job could not be judged."
-            )
-        return _paced(decision, slowest[job])
-
-    return [paced(decision) for decision in decisions]
+def hold_for_group(decisions: Sequence[HostDecision], unjudged: Sequence[Host] = ()) -> list[HostDecision]:
+    """`unjudged` are the hosts that no decision could be made about."""
+    by_id = {decision.host.id: decision for decision in decisions}
+    hosts = [host for host in (*(decision.host for decision in decisions), *unjudged) if host.power is not Power.GONE]
+    for group in groups_among(hosts):
+        members = [by_id[host.id] for host in group if host.id in by_id]
+        unseen = [host for host in group if host.id not in by_id and _is_up(host)]
+        by_id |= {decision.host.id: decision for decision in _hold(group, members, unseen)}
+    return list(by_id.values())
 
 
-def _paced(decision: HostDecision, slowest: HostDecision) -> HostDecision:
-    reason = f"{decision.reason} It waits for {slowest.resource.id}, which shares its job ({slowest.verdict})."
+def _hold(group: list[Host], members: list[HostDecision], unseen: list[Host]) -> list[HostDecision]:
+    running = [member for member in members if _is_running(member)]
+    managed = _left_to_their_tools([*(member.host for member in running), *unseen])
+    running = [_leave_to_tool(member, managed) for member in running]
+    # A watched host is never stopped, so it holds back all but other watched ones.
+    watched = [member for member in running if member.policy.role is Role.WATCH]
+    slowest = min(running, key=lambda member: member.readiness, default=None)
+    newest = max(group, key=lambda host: host.booted)
+
+    held = []
+    for member in running:
+        is_held_by_watch = watched and member.policy.role is not Role.WATCH
+        if member.readiness is Readiness.NOT_DUE or member.verdict is Verdict.REPORT_ONLY:
+            held.append(member)
+        elif is_held_by_watch:
+            held.append(_wait(member, watched[0].host, "it is only watched", cancel=True))
+        else:
+            held.append(_keep_pace(member, slowest or member, unseen))
+    stopped = [member for member in members if member.host.power is Power.STOPPED]
+    return [*_report_if_stuck(running, held), *(_hold_termination(one, newest, slowest, unseen) for one in stopped)]
+
+
+def _is_up(host: Host) -> bool:
+    return host.power in (Power.RUNNING, Power.PENDING)
+
+
+def _is_running(member: HostDecision) -> bool:
+    just_stopped = member.state.stop and member.host.power is Power.RUNNING  # EC2 is slow to show it
+    return _is_up(member.host) and not just_stopped
+
+
+def _left_to_their_tools(nodes: list[Host]) -> set[Cluster]:
+    """The clusters with several running nodes, unless all of those carry a job tag."""
+    sizes = Counter(cluster for host in nodes for cluster in clusters_of(host.tags))
+    without_job = (host for host in nodes if not job_of(host.tags))
+    return {cluster for host in without_job for cluster in clusters_of(host.tags) if sizes[cluster] > 1}
+
+
+def _leave_to_tool(member: HostDecision, managed: set[Cluster]) -> HostDecision:
+    cluster = next((one for one in clusters_of(member.host.tags) if one in managed), None)
+    if not cluster or member.obstacle or not member.policy.role:
+        return member
+    obstacle = (
+        f"it is one of several nodes of the {cluster.tool} cluster {cluster.name}, and the others may be working. "
+        f"To have them stopped together, opt them all in with the same {JOB} tag. "
+        f"To shut the cluster down once it is done: {cluster.command}"
+    )
+    if member.readiness is Readiness.NOT_DUE:
+        return replace(member, obstacle=obstacle, deadline=None)
+    return member.report_only(obstacle)
+
+
+def _keep_pace(member: HostDecision, slowest: HostDecision, unseen: list[Host]) -> HostDecision:
     if slowest.readiness is Readiness.NOT_DUE:
-        decision = decision.cancel_warning(reason).keep(Verdict.WAITING_FOR_JOB, reason)
-        if slowest.verdict in (Verdict.NOT_OPTED_IN, Verdict.NO_GPU, Verdict.EXEMPT):  # these never become due
-            advice = "Opt that host in, or take its gpu-warden:job tag off."
-            return decision.with_finding("job", "is held up by its job", reason, advice)
-        return decision
-    if slowest.readiness is Readiness.DUE and decision.readiness is Readiness.WAIT_OVER:
-        return decision.keep(Verdict.WAITING_FOR_JOB, reason)
-    return decision
+        return _wait(member, slowest.host, slowest.verdict, cancel=True)
+    if member.action is Action.KEEP:
+        return member
+    if unseen:
+        return _wait(member, unseen[0], "it could not be judged")
+    if slowest.readiness < member.readiness:
+        return _wait(member, slowest.host, slowest.verdict)
+    return member
+
+
+def _wait(member: HostDecision, other: Host, why: str, *, cancel: bool = False) -> HostDecision:
+    reason = f"{member.reason} It waits for {other.id}, which works together with it ({why})."
+    return (member.cancel_warning(reason) if cancel else member).keep(Verdict.WAITING_FOR_JOB, reason)
+
+
+def _report_if_stuck(running: list[HostDecision], held: list[HostDecision]) -> list[HostDecision]:
+    """One finding for the whole group, once all that holds it up is something that time will not change."""
+    blockers = [member for member in running if _is_never_due(member)]
+    others = [member for member in held if not _is_never_due(member)]
+    waiting = [member for member in others if member.verdict is Verdict.WAITING_FOR_JOB]
+    if not (blockers and waiting) or any(member.readiness is Readiness.NOT_DUE for member in others):
+        return held
+    blocker = blockers[0]
+    why = "it is only watched" if blocker.policy.role is Role.WATCH else blocker.verdict
+    names = ", ".join(member.host.id for member in waiting[:MOST_NAMED])
+    if len(waiting) > MOST_NAMED:
+        names += f" and {len(waiting) - MOST_NAMED} more"
+    reason = f"Idle, but never stopped while {blocker.host.id} runs in the same job ({why}): {names}."
+    advice = (
+        f"`gpu-warden explain {blocker.host.id}` says why. Correct that, stop it yourself, or take its {JOB} tag off."
+    )
+    return [
+        member.with_finding("job", "is held up by its job", reason, advice) if member is waiting[0] else member
+        for member in held
+    ]
+
+
+def _is_never_due(member: HostDecision) -> bool:
+    is_unchecked = member.verdict is Verdict.BLOCKED and member.readiness is Readiness.STALLED
+    return member.verdict in _NEVER_DUE or member.policy.role is Role.WATCH or is_unchecked
+
+
+def _hold_termination(
+    member: HostDecision, newest: Host, slowest: HostDecision | None, unseen: list[Host]
+) -> HostDecision:
+    retirement = member.state.retirement
+    if not retirement:
+        return member
+    if newest.booted > retirement.since:
+        return stays_stopped(member.cancel_termination(f"{newest.id}, which works together with it, was started."))
+    if member.action is Action.KEEP:
+        return member
+    if unseen:
+        return _wait(member, unseen[0], "it could not be judged")
+    if slowest and slowest.readiness < Readiness.WAIT_OVER:
+        return _wait(member, slowest.host, slowest.verdict)
+    return member

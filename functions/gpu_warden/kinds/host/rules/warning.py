@@ -22,13 +22,14 @@ LONGEST_BREAK = 35 * MINUTE  # in watching a host that runs while its snapshots 
 
 def stop_when_warned(decision: HostDecision, delay: str = "") -> HostDecision:
     """The host is due, for the decision's cause and reason. `delay` says why the stop must wait even so."""
-    decision = replace(decision, readiness=Readiness.DUE)
+    decision = replace(decision, readiness=Readiness.DUE, delay=delay)
     if decision.obstacle:
-        return _report_only(decision, decision.obstacle)
+        return decision.report_only(decision.obstacle)
     warned = decision.state.warned
     phase = countdown(due=None, warned=warned, wait=decision.policy.warn_before, now=decision.now)
     if warned and delay:
-        return decision.keep(Verdict.FINISHING, f"{decision.reason} The stop waits, because {delay}.")
+        decision = decision.keep(Verdict.FINISHING, f"{decision.reason} The stop waits, because {delay}.")
+        return decision if phase is Phase.WAIT else replace(decision, readiness=Readiness.STALLED)
     if warned and phase is Phase.WAIT:
         return decision.keep(Verdict.WARNED, decision.reason, warned.deadline)
 
@@ -36,7 +37,7 @@ def stop_when_warned(decision: HostDecision, delay: str = "") -> HostDecision:
     if protection.failure:
         return _unchecked(decision, protection.failure)
     if obstacle := _protected(decision, protection):
-        return _report_only(decision, obstacle)
+        return decision.report_only(obstacle)
     if retirement := decision.state.retirement:
         return _retire_running(decision, retirement, protection)
     if phase is Phase.WARN:
@@ -50,7 +51,9 @@ def stop_when_warned(decision: HostDecision, delay: str = "") -> HostDecision:
 def _unchecked(decision: HostDecision, failure: str) -> HostDecision:
     reason = f"AWS would not say whether it is protected: {failure}"
     decision = decision.keep(Verdict.BLOCKED, f"{decision.reason} {reason}").keep_all_findings_open()
-    return decision.with_finding("unchecked", "is due, but cannot be checked", reason)
+    return replace(decision, readiness=Readiness.STALLED).with_finding(
+        "unchecked", "is due, but cannot be checked", reason
+    )
 
 
 def _protected(decision: HostDecision, protection: Protection) -> str:
@@ -61,10 +64,6 @@ def _protected(decision: HostDecision, protection: Protection) -> str:
     if protection.one_time_spot and decision.cause != StopCause.SUCCEEDED:
         return "it is a one-time Spot instance, which cannot be stopped. Terminate it if its work is saved"
     return ""
-
-
-def _report_only(decision: HostDecision, obstacle: str) -> HostDecision:
-    return replace(decision.report_only(obstacle), readiness=Readiness.WAIT_OVER)
 
 
 def _retire_running(decision: HostDecision, retirement: Retirement, protection: Protection) -> HostDecision:
@@ -83,7 +82,7 @@ def _retire_running(decision: HostDecision, retirement: Retirement, protection: 
 def _warn(decision: HostDecision, protection: Protection) -> HostDecision:
     if denial := _denial(decision, protection):
         blocked = decision.keep(Verdict.BLOCKED, f"{decision.reason} {denial}")
-        return replace(blocked, readiness=Readiness.WAIT_OVER)
+        return replace(blocked, readiness=Readiness.NOT_DUE if decision.delay else Readiness.WAIT_OVER)
     snooze_until = iso(decision.now + 4 * HOUR)
     advice = (
         f"This erases local NVMe (instance store). {_what_follows(decision)}\n"

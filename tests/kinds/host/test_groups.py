@@ -1,0 +1,102 @@
+import pytest
+
+from gpu_warden.engine.run import now
+from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
+from tests.stories import finish, once_before, react, stops, told, warnings
+
+JOB = {"gpu-warden:job": "llm"}
+DAY = 1440
+CLUSTERS = [
+    ({"ray-cluster-name": "tune"}, "ray down"),
+    ({"skypilot-cluster-name": "dev-a1", "ray-cluster-name": "dev-a1"}, "sky down"),
+    ({"anyscale-session-id": "ses_1"}, "anyscale workspace_v2 terminate"),
+    ({"dstack_project": "main"}, "dstack fleet delete"),
+    ({"Vendor": "Databricks", "ClusterId": "0112; reboot"}, "databricks clusters delete '0112; reboot'"),
+    ({"Vendor": "Databricks", "DatabricksInstancePoolId": "pool-1"}, "databricks clusters delete"),
+]
+
+
+@pytest.mark.parametrize(("tags", "command"), CLUSTERS)
+def test_a_quiet_head_is_only_reported_while_its_cluster_has_other_nodes(aws, tags, command):
+    head = aws.host(tags=tags)
+    worker = aws.host(None, tags=tags, busy_until=999)
+    aws.run(100)
+    react(aws, head)
+    assert (head.changes, told(aws, head.id), told(aws, head.id, command)) == ([], [50], [50])
+    worker.become("terminated", now())
+    aws.run(115)
+    assert stops(aws, head) == [110]
+
+
+def test_a_cluster_whose_nodes_all_carry_a_job_tag_stops_together(aws):
+    nodes = [aws.host(tags=JOB | {"ray-cluster-name": "tune"}, busy_until=end) for end in (0, 30)]
+    aws.run(100)
+    assert [stops(aws, node) for node in nodes] == [[90], [90]]
+
+
+def test_a_worker_that_joins_after_the_decision_saves_the_head(aws):
+    head = aws.host(tags={"ray-cluster-name": "tune"})
+    aws.run(60)
+    once_before(aws, "DescribeInstanceAttribute", lambda: aws.host(None, tags={"ray-cluster-name": "tune"}))
+    aws.run(80)
+    assert head.changes == []
+
+
+@pytest.mark.parametrize(
+    "traits",
+    [
+        {"termination_protected": True},
+        {"stop_protected": True},
+        {"more": {"CapacityReservationId": "cr-1"}},
+        {},
+    ],
+    ids=str,
+)
+def test_a_member_that_still_uploads_holds_its_job_without_endless_warnings(aws, traits):
+    head = aws.host("training", tags=JOB, then=Load(network=200), **traits)
+    head.work(IDLE, aws.at(200))
+    peer = aws.host("training", tags=JOB)
+    finish(head)
+    finish(peer)
+    aws.run(200)
+    assert peer.changes == []
+    assert warnings(aws, peer) == ([] if traits else [0])
+    aws.run(230)
+    assert stops(aws, peer) == [220]
+
+
+@pytest.mark.parametrize("stops_again", [False, True])
+def test_a_restarted_member_calls_off_the_termination_of_its_peers(aws, stops_again):
+    head, peer = (aws.host("training", tags=JOB) for _ in range(2))
+    aws.run(101)
+    head.become("running", now())
+    head.work(TRAINING, now())
+    if stops_again:
+        head.become("stopped", now())
+    aws.schedules["sweep"] = 360
+    aws.run(6 * DAY)
+    assert (peer.state, len(told(aws, peer.id, "stays stopped"))) == ("stopped", 1)
+
+
+def test_a_member_that_works_again_before_its_turn_holds_the_termination_of_a_stopped_peer(aws):
+    aws.deploy("max_actions_per_sweep = 1")
+    first = aws.host("training", "p5.48xlarge", tags=JOB)
+    second = aws.host("training", tags=JOB)
+    finish(first)
+    finish(second)
+    second.work(TRAINING, aws.at(11))
+    aws.run(100)
+    assert (first.state, second.state) == ("stopped", "running")
+
+
+@pytest.mark.parametrize("blocker", ["watch", "off", None, "never", "misspelt", "unchecked"])
+def test_a_job_that_can_never_become_due_gives_one_finding_and_no_warning(aws, blocker):
+    idle = [aws.host(tags=JOB, busy_until=end) for end in (20, 0, 10)]
+    tags = {"never": {"gpu-warden:idle-after": "never"}, "misspelt": {"gpu-warden:idle-after": "soon"}}
+    role = blocker if blocker in ("watch", "off", None) else "dev"
+    other = aws.host(role, tags=JOB | tags.get(blocker, {}))
+    if blocker == "unchecked":
+        aws.calls.refuse("DescribeInstanceAttribute", "UnauthorizedOperation", other.id)
+    aws.run(300)
+    assert [told(aws, host.id) for host in idle] == [[70]] * 3
+    assert told(aws, other.id, "is held up by its job") == [70]
