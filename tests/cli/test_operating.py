@@ -205,3 +205,13 @@ def test_a_narrow_terminal_drops_columns_rather_than_break_words(aws, cli, monke
 
 def test_version(cli):
     assert cli("--version").out == f"{version('gpu-warden')}\n"
+
+
+@pytest.mark.parametrize(("commands", "stopped"), [(["pause", "resume"], 65), (["resume"], 60)])
+def test_a_pause_that_no_sweep_saw_voids_a_warning_but_a_needless_resume_does_not(aws, cli, commands, stopped):
+    host = aws.host()
+    aws.run(52)
+    for command in commands:
+        cli(command)
+    aws.run(70)
+    assert stops(aws, host) == [stopped]

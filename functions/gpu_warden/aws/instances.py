@@ -92,10 +92,11 @@ def _host(instance: InstanceTypeDef) -> Host:
         failed_to_start="" if cause.get("Code", _DELIBERATE[0]) in _DELIBERATE else cause.get("Message", cause["Code"]),
         volumes=tuple(
             Volume(
-                mapping["Ebs"]["VolumeId"],
-                mapping["DeviceName"],
-                mapping["Ebs"].get("DeleteOnTermination", True),
-                mapping["DeviceName"] == instance.get("RootDeviceName"),
+                id=mapping["Ebs"]["VolumeId"],
+                device=mapping["DeviceName"],
+                dies_with_host=mapping["Ebs"].get("DeleteOnTermination", True),
+                is_root=mapping["DeviceName"] == instance.get("RootDeviceName"),
+                attached_at=mapping["Ebs"].get("AttachTime"),
             )
             for mapping in instance.get("BlockDeviceMappings", [])
             if "Ebs" in mapping

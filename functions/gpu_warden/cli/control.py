@@ -29,9 +29,10 @@ def set_snooze(place: Place, name: str, duration: str) -> None:
 
 def set_paused(place: Place, *, paused: bool) -> None:
     with stack(place) as run:
-        write_control(run.deployment.table, Control(paused, caller(run.deployment), now()))
+        if paused or run.read_control().paused:  # a needless resume would void every warning
+            write_control(run.deployment.table, Control(paused=paused, by=caller(run.deployment), at=now()))
     if paused:
-        say("Paused. Nothing is stopped, started or terminated, and the next run gives endpoints back.")
+        say("Paused. Nothing is stopped, started or terminated, and the next run restores endpoints' own autoscaling.")
     else:
         say("Resumed.")
 

@@ -201,7 +201,7 @@ def snooze(
 
 @app.command()
 def pause(profile: Profile = None, region: Region = None) -> None:
-    """Halt every action, and give endpoints back to their owners."""
+    """Halt every action, and restore endpoints' own autoscaling."""
     from .control import set_paused
 
     set_paused(Place(profile, region), paused=True)

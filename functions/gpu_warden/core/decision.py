@@ -119,6 +119,10 @@ class Decision(Generic[State]):
         """Slack accepted `warning`. Kinds of resource that warn extend this to start their countdown."""
         return replace(self, warning=None)
 
+    def after_slack_outage(self) -> Self:
+        """A delivered warning stands, unless its kind knows better."""
+        return self
+
     def next_steps(self) -> str:
         """What would change the verdict."""
         return NEXT_STEPS.get(self.verdict, "Only what its reason names.").format(id=self.resource.id)

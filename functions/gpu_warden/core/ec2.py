@@ -32,6 +32,7 @@ class Volume:
     device: str
     dies_with_host: bool
     is_root: bool
+    attached_at: datetime | None = None
 
     @property
     def needs_snapshot(self) -> bool:

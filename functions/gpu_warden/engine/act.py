@@ -36,7 +36,7 @@ def act(run: Run, kind: AnyKind, due: Sequence[ClaimedRecord[Any]], listed: Mapp
 def _why_later(run: Run, action: Action, cap: ActionCap, until: datetime) -> str:
     if not run.has_time(until):
         return "this run is out of time"
-    if action in CAPPED and run.slack_is_down:
+    if action is Action.TERMINATE and run.slack_is_down:  # a stop goes ahead on its warning, and is easy to undo
         return "Slack is unreachable"
     if action in CAPPED and not cap.reserve(until):
         return "max_actions_per_sweep is used up"

@@ -25,17 +25,22 @@ def reconcile(
         record = evaluation.records.get(decision.resource.id) or kind.records.new(decision.resource)
         claims.append(ClaimedRecord(run, kind.records, record, decision))
     steps = kind.steps(run)
-    due = [claim for claim in claims if claim.decision.provisional or claim.decision.action in steps]
+
+    def due() -> list[ClaimedRecord[Decided]]:
+        return [claim for claim in claims if claim.decision.provisional or claim.decision.action in steps]
 
     # Warnings come first, but may take only part of the time if there is something to do.
     notify(
         run,
         claims,
-        until=run.share(0.2) if due else None,
-        more_to_come=sum(claim.decision.action in CAPPED for claim in due),
+        until=run.share(0.2) if due() else None,
+        more_to_come=sum(claim.decision.action in CAPPED for claim in due()),
     )
-    act(run, kind, due, evaluation.listed)
+    act(run, kind, due(), evaluation.listed)
     notify(run, claims)
+    if run.slack_is_down:
+        for claim in claims:
+            claim.decision = claim.decision.after_slack_outage()
     release_all(run, claims)
     return replace(
         evaluation,

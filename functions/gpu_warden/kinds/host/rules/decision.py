@@ -68,6 +68,14 @@ class HostDecision(CountdownDecision[HostState]):
         )
         return decision.with_history(Event.NOTICE_GIVEN, self.reason, at=at)
 
+    def after_slack_outage(self) -> Self:
+        """An outage holds terminations up, and the disks of a running host can change meanwhile."""
+        retirement = self.state.retirement
+        if not (retirement and retirement.while_running):
+            return self
+        reason = "Slack is unreachable, so it needs a new warning and new snapshots."
+        return self.cancel_warning(reason).keep(Verdict.BLOCKED, reason)
+
     def next_steps(self) -> str:
         if self.obstacle:
             return f"It is never stopped, because {self.obstacle}."

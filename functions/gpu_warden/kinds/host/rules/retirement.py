@@ -1,6 +1,6 @@
 """From stopped to terminated: keep, give notice, snapshot, and terminate only once the snapshots have completed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -120,12 +120,14 @@ def _give_notice(decision: HostDecision, wait: timedelta) -> HostDecision:
     return replace(decision, warning=notice, deadline=notice.deadline)
 
 
-def final_snapshots(host: Host, retirement: Retirement, snapshots: Iterable[Snapshot]) -> dict[str, list[Snapshot]]:
+def final_snapshots(host: Host, retirement: Retirement, snapshots: Sequence[Snapshot]) -> dict[str, list[Snapshot]]:
     """For each volume that must be saved, the snapshots that can hold its final contents."""
-    found: dict[str, list[Snapshot]] = {volume.id: [] for volume in host.volumes if volume.needs_snapshot}
-    for snapshot in snapshots:
-        if snapshot.volume_id in found and snapshot.began >= retirement.since - CLOCK_DRIFT:
-            found[snapshot.volume_id].append(snapshot)
+    found = {}
+    for volume in host.volumes:
+        if volume.needs_snapshot:
+            # One that was attached since may have been written to on another host.
+            since = max(retirement.since, volume.attached_at or retirement.since) - CLOCK_DRIFT
+            found[volume.id] = [one for one in snapshots if one.volume_id == volume.id and one.began >= since]
     return found
 
 
