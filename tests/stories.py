@@ -4,6 +4,8 @@ from gpu_warden.core.formatting import iso
 from gpu_warden.core.policy import Control
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.run import now
+from gpu_warden.handlers import runtime
+from gpu_warden.simulator.account import TABLE
 from gpu_warden.store.control import write_control
 
 HOURS = "gpu-warden:hours"
@@ -66,3 +68,16 @@ def react(aws, host):
 
 def pause(aws, paused=True):
     write_control(aws.deployment.table, Control(paused=paused, by="A test", at=now()))
+
+
+def store(aws, kind, resource_id, data, **attributes):
+    """Put a raw item in the table."""
+    key = {"pk": {"S": kind}, "sk": {"S": resource_id}}
+    item = key | {"format": {"N": "1"}, "revision": {"N": "1"}, "data": {"S": data}} | attributes
+    aws.session.client("dynamodb").put_item(TableName=TABLE, Item=item)
+
+
+def lose_record(aws, kind, resource_id):
+    """As a new stack's empty table would."""
+    aws.deployment.table.delete(kind, resource_id, after=aws.deployment.table.get(kind, resource_id).revision)
+    runtime.deployment.cache_clear()

@@ -6,44 +6,46 @@ from urllib.request import Request, urlopen
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
+from gpu_warden.aws.clients import describe
 from gpu_warden.engine.run import now
 from gpu_warden.operations.uninstall import uninstall
 from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
 
 from .runtime import invocation, logger
 
+_ECHOED = ("StackId", "RequestId", "LogicalResourceId")
+LONGEST_REASON = 2000  # CloudFormation takes 4 KB in all
+
 
 def handler(event: Any, context: LambdaContext) -> None:
-    if (
-        not isinstance(event, dict)
-        or not {"RequestType", "ResponseURL", "StackId", "RequestId", "LogicalResourceId"} <= event.keys()
-    ):
+    if not isinstance(event, dict) or not {"RequestType", "ResponseURL", *_ECHOED} <= event.keys():
         logger.warning("Ignored an event that is not from CloudFormation.")
         return
-    clean = _attend(event["RequestType"], context)
+    problems = " ".join(_attend(event["RequestType"], context))[:LONGEST_REASON]
+    advice = f"Not everything could be undone. See {context.log_group_name}, then delete the stack again."
     answer = {
-        **{key: event[key] for key in ("StackId", "RequestId", "LogicalResourceId")},
+        **{key: event[key] for key in _ECHOED},
         # It never changes, so an update is never taken for a replacement and followed by a deletion.
         "PhysicalResourceId": event.get("PhysicalResourceId", "gpu-warden-cleanup"),
-        "Status": "SUCCESS" if clean else "FAILED",
-        "Reason": ""
-        if clean
-        else f"Not everything could be undone; see {context.log_group_name} and delete the stack again.",
+        "Status": "FAILED" if problems else "SUCCESS",
+        "Reason": f"{problems} {advice}" if problems else "",
     }
     # The presigned URL is signed for an empty content type.
-    urlopen(
-        Request(event["ResponseURL"], json.dumps(answer).encode(), {"Content-Type": ""}, method="PUT"), timeout=15
-    ).close()
+    request = Request(event["ResponseURL"], json.dumps(answer).encode(), {"Content-Type": ""}, method="PUT")
+    urlopen(request, timeout=15).close()
 
 
-def _attend(request: str, context: LambdaContext) -> bool:
+def _attend(request: str, context: LambdaContext) -> list[str]:
+    """Returns what went wrong."""
     try:
         with invocation(context) as run:
             if request == "Delete":
                 uninstall(run)
             elif request == "Create":  # our own cost counts from now
                 write_checkpoint(run.deployment.table, INSTALLED, now())
-    except Exception:  # CloudFormation waits an hour for an answer that never comes
+    except Exception as error:  # CloudFormation waits an hour for an answer that never comes
         logger.exception("Could not attend to the request.")
-        return False
-    return not (run.counts["Failures"] or run.counts["OutOfTime"])
+        return [describe(error)]
+    if run.counts["OutOfTime"]:
+        run.problems.append("Time ran out.")
+    return list(dict.fromkeys(run.problems))

@@ -11,27 +11,14 @@ from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.store.control import write_control
 from tests.conftest import TUESDAY
+from tests.kinds.endpoint.stories import CHAT, MAIN, UNTIL_NOON, delete_stack, ours, owner_sets
 from tests.stories import HOURS, once_before, said, told
-
-UNTIL_NOON = {HOURS: "daily 08:00-12:00"}  # it closes at minute 120, and opens again at minute 1320
-CHAT, MAIN = "inference-component/chat-model", "endpoint/chat/variant/main"
 
 
 @pytest.fixture
 def aws(aws):
     aws.schedules = {"endpoints": 30}
     return aws
-
-
-def owner_sets(aws, unit, low, high):
-    counted = "inference-component:DesiredCopyCount" if unit == CHAT else "variant:DesiredInstanceCount"
-    target = {"ResourceId": unit, "ScalableDimension": f"sagemaker:{counted}"}
-    aws.scaling.register_scalable_target(target | {"MinCapacity": low, "MaxCapacity": high})
-    return target
-
-
-def ours(aws, unit):
-    return [*aws.scaling.policies[unit], *aws.scaling.actions[unit], *aws.cloudwatch.alarms]
 
 
 def tracking(aws, unit):
@@ -136,14 +123,7 @@ def leave_by(aws, served, how):
     elif how == "untag":
         served.tags.clear()
     elif how == "stack deletion":
-        identity = {
-            "StackId": "s",
-            "RequestId": "r",
-            "LogicalResourceId": "l",
-            "ResponseURL": f"{aws.slack.url}/response",
-        }
-        aws.invoke("cleanup", {"RequestType": "Delete"} | identity, seconds=900)
-        assert aws.slack.replies[-1].body["Status"] == "SUCCESS"
+        assert delete_stack(aws)["Status"] == "SUCCESS"
         aws.schedules = {}
     else:
         served.tags |= how

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from gpu_warden.aws.account import Account
@@ -19,13 +19,45 @@ from .rules.writes import Verb, Write
 WAKE_ALARM = f"{WAKE}-"
 
 
+class Scalings(Mapping[str, Scaling]):
+    """By unit. Each is parsed when it is asked for, so that an odd reply fails its own endpoint only."""
+
+    def __init__(self, items: Mapping[str, Mapping[str, list[Json]]], alarms: Mapping[str, Json]) -> None:
+        self._items = items
+        self._alarms = alarms
+        self._units = {*items, *alarms}
+
+    def __getitem__(self, unit_id: str) -> Scaling:
+        if unit_id not in self._units:
+            raise KeyError(unit_id)
+        try:
+            return _scaling(self._items.get(unit_id, {}), self._alarms.get(unit_id))
+        except KeyError as error:  # `get` would take it for a unit with no autoscaling
+            raise ValueError(f"The autoscaling of {unit_id} lacks {error}") from error
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._units)
+
+    def __len__(self) -> int:
+        return len(self._units)
+
+    def holding_ours(self) -> set[str]:
+        return {
+            unit_id
+            for unit_id, by_key in self._items.items()
+            for items in by_key.values()
+            for item in items
+            if (item.get("PolicyName") or item.get("ScheduledActionName", "")).startswith((TRACKING, WAKE, OPEN, CLOSE))
+        }
+
+
 class AutoScaling:
     def __init__(self, account: Account) -> None:
         self._clients = account.clients
         self._pace = Pace(per_second=8, burst=8)
         self._alarm_writes = Pace(per_second=3, burst=3)
 
-    def read(self, only: Collection[str] | None = None) -> dict[str, Scaling]:
+    def read(self, only: Collection[str] | None = None) -> Scalings:
         """By unit: all of them, or those of `only`."""
         found: dict[str, dict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
         for unit_id in [None] if only is None else only:
@@ -38,8 +70,7 @@ class AutoScaling:
                 for item in self._listing(operation, key, request):
                     if item["ScalableDimension"] == _target(item["ResourceId"])["ScalableDimension"]:
                         found[item["ResourceId"]][key].append(item)
-        alarms = self._alarms(only)
-        return {unit: _scaling(found[unit], alarms.get(unit)) for unit in {*found, *alarms}}
+        return Scalings(found, self._alarms(only))
 
     def last_activity(self, unit_id: str) -> str:
         answer = self._call("describe_scaling_activities", unit_id, MaxResults=1)
@@ -172,11 +203,11 @@ def _tracking(config: Json) -> Tracking:
     )
 
 
-def _scaling(items: dict[str, list[Json]], alarm: Json | None) -> Scaling:
-    target = next(iter(items["ScalableTargets"]), None)
-    policies = {policy["PolicyName"]: policy for policy in items["ScalingPolicies"]}
+def _scaling(items: Mapping[str, list[Json]], alarm: Json | None) -> Scaling:
+    target = next(iter(items.get("ScalableTargets", [])), None)
+    policies = {policy["PolicyName"]: policy for policy in items.get("ScalingPolicies", [])}
     tracking, wake = policies.pop(TRACKING, None), policies.pop(WAKE, None)
-    actions = {action["ScheduledActionName"]: action for action in items["ScheduledActions"]}
+    actions = {action["ScheduledActionName"]: action for action in items.get("ScheduledActions", [])}
     ours = {
         name: Scheduled(action["Schedule"], action.get("Timezone", "UTC"), _limits(action["ScalableTargetAction"]))
         for name, action in actions.items()
@@ -192,5 +223,6 @@ def _scaling(items: dict[str, list[Json]], alarm: Json | None) -> Scaling:
         actions=ours,
         their_actions=tuple(sorted(actions.keys() - ours.keys())),
         their_policies=bool(policies),
+        their_wake_policy=any(policy["PolicyType"] == "StepScaling" for policy in policies.values()),
         their_tracking=any(policy["PolicyType"] == "TargetTrackingScaling" for policy in policies.values()),
     )

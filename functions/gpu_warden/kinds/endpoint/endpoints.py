@@ -23,17 +23,20 @@ class Endpoints:
         self._instance_types = account.instance_types
         self._prices = account.prices
         self._configs: dict[tuple[str, datetime], Json] = {}  # a configuration never changes
+        self._homes: dict[str, str] = {}  # each component's endpoint, as last seen
         self._resizes = Pace(per_second=1)
 
     def listed(self) -> dict[str, Tags]:
         """Every endpoint's tags, which may lag behind an edit. Some ARNs are lower-cased, so all are joined so."""
-        pages = self._clients.tagging.get_paginator("get_resources").paginate(
-            ResourceTypeFilters=["sagemaker:endpoint"]
-        )
+        summaries = list(self._sagemaker.listing("list_endpoints", "Endpoints"))
+        if not summaries:
+            return {}
+        paginator = self._clients.tagging.get_paginator("get_resources")
         tags = {
-            one["ResourceARN"].lower(): tag_map(one["Tags"]) for page in pages for one in page["ResourceTagMappingList"]
+            one["ResourceARN"].lower(): tag_map(one.get("Tags", []))
+            for page in paginator.paginate(ResourceTypeFilters=["sagemaker:endpoint"])
+            for one in page["ResourceTagMappingList"]
         }
-        summaries = self._sagemaker.listing("list_endpoints", "Endpoints")
         return {one["EndpointName"]: tags.get(one["EndpointArn"].lower(), {}) for one in summaries}
 
     def describe(self, name: str, tags: Tags | None = None) -> Endpoint | None:
@@ -53,6 +56,16 @@ class Endpoints:
             tuple(fleet for fleet, _ in parts),
             tuple(unit for _, units in parts for unit in units),
         )
+
+    def endpoint_of(self, unit_id: str) -> str:
+        """Its name, or nothing if the unit is a component that no longer exists."""
+        name = unit_id.split("/")[1]
+        if not unit_id.startswith(COMPONENT):
+            return name
+        if name not in self._homes:
+            described = self._sagemaker.read_if_there("describe_inference_component", InferenceComponentName=name)
+            self._homes[name] = described.get("EndpointName", "")
+        return self._homes[name]
 
     def resize(self, unit: Unit, count: int) -> None:
         self._resizes.wait()
@@ -118,6 +131,7 @@ class Endpoints:
             described = self._sagemaker.read(
                 "describe_inference_component", InferenceComponentName=one["InferenceComponentName"]
             )
+            self._homes[one["InferenceComponentName"]] = endpoint
             if "BaseInferenceComponentName" not in described.get("Specification", {}):  # an adapter follows its base
                 yield described
 

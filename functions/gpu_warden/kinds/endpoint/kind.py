@@ -1,11 +1,10 @@
 """Endpoints, as the engine runs them. They are read in bulk, and read again one by one before anything happens."""
 
-import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from gpu_warden.aws.clients import FAILURES, code_of, describe, log
+from gpu_warden.aws.clients import FAILURES, code_of, describe
 from gpu_warden.core.decision import Action
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
@@ -13,7 +12,6 @@ from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import ENDPOINT_ROLES, Tags
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ResourceKind, Scope, Step
-from gpu_warden.engine.reconcile import reconcile
 from gpu_warden.engine.run import Run, now
 
 from .autoscaling import AutoScaling
@@ -24,10 +22,9 @@ from .rules.lifecycle import decide
 from .rules.state import EndpointState
 from .rules.writes import Verb
 from .stored import StoredEndpoint
+from .uninstall import release_everything
 
-POLL_SECONDS = 20
 _TRY_LATER = ("in-progress", "inservice", "concurrentupdate")
-_BEYOND_WRITES = ("Failed", "Deleting", "OutOfService", "UpdateRollbackFailed")
 
 
 @dataclass(frozen=True)
@@ -60,9 +57,16 @@ class EndpointKind(ResourceKind[ListedEndpoint, EndpointObservation, EndpointDec
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, ListedEndpoint]:
         if only is not None:
             return {one: ListedEndpoint(one.removeprefix(PREFIX)) for one in only}
-        tagged = {name: tags for name, tags in self._endpoints.listed().items() if self._has_opted_in(tags)}
-        scalings = self._autoscaling.read() if tagged else None
-        return {PREFIX + name: ListedEndpoint(name, tags, scalings) for name, tags in tagged.items()}
+        listed = self._endpoints.listed()
+        if not listed:
+            return {}
+        scalings = self._autoscaling.read()
+        names = {name for name, tags in listed.items() if self._has_opted_in(tags)}
+        if len(names) < len(listed):  # one of the others may hold what an earlier stack left
+            for unit_id in scalings.holding_ours():
+                with run.isolated(unit_id):
+                    names.add(self._endpoints.endpoint_of(unit_id))
+        return {PREFIX + name: ListedEndpoint(name, listed[name], scalings) for name in names & listed.keys()}
 
     def recall(self, records: Sequence[Record[EndpointState]]) -> dict[str, ListedEndpoint]:
         return {record.resource.id: ListedEndpoint(record.resource.id.removeprefix(PREFIX)) for record in records}
@@ -111,21 +115,7 @@ class EndpointKind(ResourceKind[ListedEndpoint, EndpointObservation, EndpointDec
         return super().search(run, scope, name)
 
     def uninstall(self, run: Run) -> None:
-        """The pause restores them. Those that are in the middle of an update are waited for."""
-        while self._release(run) and run.has_time():
-            time.sleep(POLL_SECONDS)
-        for endpoint_id in sorted(self._held()):
-            log.error("It is not InService, so our autoscaling stays on it.", extra={"resource": endpoint_id})
-
-    def _release(self, run: Run) -> set[str]:
-        """Returns those that are still held, and worth waiting for."""
-        decisions = reconcile(run, self).decisions if self._held() else []  # an account may forbid SageMaker
-        return self._held() - {
-            one.resource.id for one in decisions if one.observation.endpoint.status in _BEYOND_WRITES
-        }
-
-    def _held(self) -> set[str]:
-        return {endpoint_id for endpoint_id, record in self.records.load().records.items() if record.state.units}
+        release_everything(run, self)
 
     def _has_opted_in(self, tags: Tags) -> bool:
         policy = resolve_policy(tags, self.deployment.settings, now(), roles=self.roles)

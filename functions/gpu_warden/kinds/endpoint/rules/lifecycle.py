@@ -6,18 +6,16 @@ from gpu_warden.core.decision import Action
 from gpu_warden.core.history import Event
 from gpu_warden.core.notice import Notice, Tone
 from gpu_warden.core.tags import Role, is_ours
-from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 
 from . import reports
 from .decision import GONE, EndpointDecision, EndpointObservation
 from .endpoint_savings import count_savings
-from .facts import Scaling, Unit
+from .facts import Unit
+from .ownership import as_found, note_others, standing_conflict
 from .plan import plan, unmanageable
 from .state import EndpointState, Seen, UnitState, Yielded
 from .writes import Verb, Write, to_forget, to_manage, to_release, to_yield
-
-CLOCK_SLACK = 2 * MINUTE  # by AWS's clock, a scheduled action may be due already
 
 
 def decide(observation: EndpointObservation) -> EndpointDecision:
@@ -28,7 +26,7 @@ def decide(observation: EndpointObservation) -> EndpointDecision:
         reason = f"It is {status}, so nothing is written to it."
         decision = decision.keep_all_findings_open().keep(Verdict.CHANGING, reason)
         return decision if why_not else reports.morning_check(decision)
-    decision = _forget_vanished(decision)
+    decision = _adopt_leftovers(_forget_vanished(decision))
     if why_not:
         return _not_managed(decision, why_not)
     for unit in observation.endpoint.units:
@@ -78,20 +76,33 @@ def _forget_vanished(decision: EndpointDecision) -> EndpointDecision:
     return decision
 
 
-def _as_found(unit: Unit, observation: EndpointObservation) -> UnitState:
-    return UnitState(unit.created, observation.now, observation.scaling(unit.id).limits, unit.desired)
+def _adopt_leftovers(decision: EndpointDecision) -> EndpointDecision:
+    """Our autoscaling without a record is an earlier stack's. It is ours to manage or to undo, whatever the tags say."""
+    for unit in decision.observation.endpoint.units:
+        scaling = decision.observation.scaling(unit.id)
+        if unit.id not in decision.state.units and scaling.limits and scaling.holds_ours:
+            state = as_found(unit, scaling, decision.now)
+            reason = (
+                f"An earlier stack managed {unit.name}, and its record is gone. "
+                f"When gpu-warden leaves it, its limits will be {state.original}."
+            )
+            advice = "If you had other limits before, set them again after opting out."
+            notice = Notice(tone=Tone.NEWS, headline="was taken over", reason=reason, at=decision.now, advice=advice)
+            decision = decision.storing(unit.id, state).with_news(notice)
+    return decision
 
 
 def _manage(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
-    observation, scaling = decision.observation, decision.observation.scaling(unit.id)
+    scaling = decision.observation.scaling(unit.id)
     stored = decision.state.units.get(unit.id)
     if not unit.ready or (stored and stored.created != unit.created):
         return decision.keep_all_findings_open()
-    state, cause = _note_others(stored or _as_found(unit, observation), unit, observation)
-    tags = repr(sorted((key, value) for key, value in observation.endpoint.tags.items() if is_ours(key)))
+    state, cause = note_others(stored or as_found(unit, scaling, decision.now), unit, scaling, decision.now)
+    tags = repr(sorted((key, value) for key, value in decision.resource.tags.items() if is_ours(key)))
     if state.yielded and state.yielded.tags != tags:
-        state, cause = replace(state, yielded=None, seen=None), _standing_conflict(scaling)
-    if (why := unmanageable(unit, state, observation.policy)) and not (state.yielded or cause):
+        state = replace(state, yielded=None, seen=None)
+        cause = standing_conflict(scaling)
+    if (why := unmanageable(unit, state, decision.policy)) and not (state.yielded or cause):
         return reports.report_only(_release(decision, unit) if stored else decision, unit, why)
     if cause and not state.yielded:
         state = replace(state, yielded=Yielded(tags, cause), seen=None)
@@ -118,27 +129,6 @@ def _moves_limits(writes: list[Write]) -> bool:
     return any(write.verb in (Verb.SET_LIMITS, Verb.SCHEDULE, Verb.UNSCHEDULE) for write in writes)
 
 
-def _note_others(state: UnitState, unit: Unit, observation: EndpointObservation) -> tuple[UnitState, str]:
-    """Someone else's limits replace the stored ones. The text says what they did, if anything."""
-    scaling, seen = observation.scaling(unit.id), state.seen
-    if seen and (seen.until is None or observation.now < seen.until - CLOCK_SLACK):
-        ours = scaling.limits == seen.limits
-    else:
-        ours = scaling.limits in state.written or (not seen and scaling.limits == state.original)
-    if ours:
-        return state, _standing_conflict(scaling)
-    theirs = replace(state, original=scaling.limits, day=None, seen=None)
-    if scaling.limits is None:  # a count of zero is then what our limits left behind, not their choice
-        return replace(theirs, count=unit.desired or state.count), "Someone removed its autoscaling."
-    return replace(theirs, count=unit.desired, written=()), f"Someone else set its limits to {scaling.limits}."
-
-
-def _standing_conflict(scaling: Scaling) -> str:
-    if scaling.their_actions:
-        return f"It has someone else's scheduled actions ({', '.join(scaling.their_actions[:5])})."
-    return "Someone has suspended its autoscaling." if scaling.suspended else ""
-
-
 def _release_all(decision: EndpointDecision) -> EndpointDecision:
     for unit in decision.observation.endpoint.units:
         if unit.ready and (stored := decision.state.units.get(unit.id)) and stored.created == unit.created:
@@ -147,8 +137,9 @@ def _release_all(decision: EndpointDecision) -> EndpointDecision:
 
 
 def _release(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
-    state, _ = _note_others(decision.state.units[unit.id], unit, decision.observation)
-    writes = to_release(unit, state, decision.observation.scaling(unit.id))
+    scaling = decision.observation.scaling(unit.id)
+    state, _ = note_others(decision.state.units[unit.id], unit, scaling, decision.now)
+    writes = to_release(unit, state, scaling)
     return decision.storing(unit.id, replace(state, seen=None) if writes else None, writes)
 
 
@@ -173,14 +164,14 @@ def _released(decision: EndpointDecision, why: str) -> EndpointDecision:
 
 def _imagined(decision: EndpointDecision) -> EndpointDecision:
     """With the plans that it would get if it were managed."""
-    observation = decision.observation
-    for unit in observation.endpoint.units:
-        state, scaling = decision.state.units.get(unit.id) or _as_found(unit, observation), observation.scaling(unit.id)
-        if why := unmanageable(unit, state, observation.policy):
+    for unit in decision.observation.endpoint.units:
+        scaling = decision.observation.scaling(unit.id)
+        state = as_found(unit, scaling, decision.now)
+        if why := unmanageable(unit, state, decision.policy):
             decision = reports.report_only(decision, unit, why)
-        elif cause := _standing_conflict(scaling):
-            decision = reports.on_yielding(decision, unit, Yielded("", cause))
+        elif cause := standing_conflict(scaling):
+            decision = reports.on_yielding(decision, unit, Yielded(tags="", cause=cause))
         else:
-            wanted = plan(unit, scaling, state, observation.policy, observation.now)
+            wanted = plan(unit, scaling, state, decision.policy, decision.now)
             decision = replace(decision, plans=(*decision.plans, (unit, wanted)))
     return decision

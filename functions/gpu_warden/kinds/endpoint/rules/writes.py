@@ -30,22 +30,20 @@ class Write:
 
 
 def to_manage(plan: Plan, scaling: Scaling) -> list[Write]:
-    writes, limits = [], scaling.limits
+    writes = []
+    limits = scaling.limits
     if limits is None:  # policies need a registered target, and nothing may reach zero before they exist
         limits = Limits(max(1, plan.due.low), plan.day.high)
         writes.append(Write(Verb.SET_LIMITS, value=limits))
     if plan.tracking != scaling.tracking:
-        writes.append(Write(Verb.TRACK, value=plan.tracking) if plan.tracking else Write(Verb.DELETE_POLICY, TRACKING))
+        writes += [Write(Verb.TRACK, value=plan.tracking)] if plan.tracking else _untrack(scaling)
     if plan.wake and not scaling.wakes:
         writes.append(Write(Verb.WAKE))
-    writes += [
-        Write(Verb.SCHEDULE, name, one) for name, one in plan.actions.items() if scaling.actions.get(name) != one
-    ]
-    return [
-        *writes,
-        *_unschedule(scaling, plan.due if limits != plan.due else None, keep=plan),
-        *([] if plan.wake else _unwake(scaling)),
-    ]
+    for name, action in plan.actions.items():
+        if scaling.actions.get(name) != action:
+            writes.append(Write(Verb.SCHEDULE, name, action))
+    writes += _unschedule(scaling, plan.due if limits != plan.due else None, keep=plan)
+    return writes if plan.wake else writes + _unwake(scaling)
 
 
 def to_yield(unit: Unit, state: UnitState, scaling: Scaling) -> list[Write]:
@@ -57,27 +55,32 @@ def to_yield(unit: Unit, state: UnitState, scaling: Scaling) -> list[Write]:
 
 
 def to_release(unit: Unit, state: UnitState, scaling: Scaling) -> list[Write]:
-    limits, original = scaling.limits, state.original
+    limits = scaling.limits
+    original = state.original
     if limits is None:
         return [*_rescue(unit, state), *_unwake(scaling)]
-    if original is None and (scaling.their_actions or scaling.their_policies):
-        original = state.day or limits  # deregistering would delete what they have added
+    is_theirs_to_move = bool(scaling.their_policies or scaling.their_actions)
+    if original is None and is_theirs_to_move:  # deregistering would delete what they have added
+        high = (state.day or limits).high
+        original = Limits(min(state.count, high), high)
     writes = _unschedule(scaling, original if original != limits else None)
-    # The count stays wherever our tracking left it, unless they have something of their own that moves it.
-    wanted, current = (_within(count, original) for count in (state.count, unit.desired))
-    if wanted != current and not (scaling.their_policies or scaling.their_actions or state.yielded or unit.failed):
+
+    # The count stays wherever our tracking left it only if they have something of their own that moves it.
+    wanted = _within(state.count, original)
+    current = _within(unit.desired, original)
+    is_stranded = current == 0 and not scaling.their_wake_policy
+    if wanted != current and not unit.failed and (is_stranded or not (is_theirs_to_move or state.yielded)):
         writes.append(Write(Verb.RESIZE, value=wanted))
     if original is None:
-        return [*writes, Write(Verb.DEREGISTER), *[Write(Verb.DELETE_ALARM)] * scaling.wake_alarm]
-    return [*writes, *[Write(Verb.DELETE_POLICY, TRACKING)] * bool(scaling.tracking), *_unwake(scaling)]
+        return [*writes, Write(Verb.DEREGISTER), *_delete_alarm(scaling)]
+    return [*writes, *_untrack(scaling), *_unwake(scaling)]
 
 
 def to_forget(state: UnitState, scaling: Scaling) -> list[Write]:
     """The unit is gone. Its target usually went with it, but its alarm never does."""
     if scaling.limits and state.original is None and scaling.holds_ours:
-        return [Write(Verb.DEREGISTER), *[Write(Verb.DELETE_ALARM)] * scaling.wake_alarm]
-    untrack = [Write(Verb.DELETE_POLICY, TRACKING)] * bool(scaling.tracking)
-    return [*_unschedule(scaling, None), *untrack, *_unwake(scaling)]
+        return [Write(Verb.DEREGISTER), *_delete_alarm(scaling)]
+    return [*_unschedule(scaling, None), *_untrack(scaling), *_unwake(scaling)]
 
 
 def _unschedule(scaling: Scaling, limits: Limits | None, keep: Plan | None = None) -> list[Write]:
@@ -88,13 +91,24 @@ def _unschedule(scaling: Scaling, limits: Limits | None, keep: Plan | None = Non
 
 
 def _rescue(unit: Unit, state: UnitState) -> list[Write]:
-    """Its autoscaling went while our limits had it at zero, and nothing else would ever bring it back."""
-    stranded = state.count and not unit.desired and any(not limits.low for limits in state.written)
-    return [Write(Verb.RESIZE, value=state.count)] if stranded and not unit.failed else []
+    """Its autoscaling went while our limits had it at their lowest, and nothing else would ever bring it back."""
+    minimums = {limits.low for limits in state.written}
+    was_lowered = 0 in minimums or len(minimums) > 1
+    is_stranded = was_lowered and unit.desired == min(minimums) < state.count
+    return [Write(Verb.RESIZE, value=state.count)] if is_stranded and not unit.failed else []
+
+
+def _untrack(scaling: Scaling) -> list[Write]:
+    return [Write(Verb.DELETE_POLICY, TRACKING)] if scaling.tracking else []
 
 
 def _unwake(scaling: Scaling) -> list[Write]:
-    return [Write(Verb.DELETE_POLICY, WAKE)] * scaling.wake_policy + [Write(Verb.DELETE_ALARM)] * scaling.wake_alarm
+    policy = [Write(Verb.DELETE_POLICY, WAKE)] if scaling.wake_policy else []
+    return policy + _delete_alarm(scaling)
+
+
+def _delete_alarm(scaling: Scaling) -> list[Write]:
+    return [Write(Verb.DELETE_ALARM)] if scaling.wake_alarm else []
 
 
 def _within(count: int, limits: Limits | None) -> int:

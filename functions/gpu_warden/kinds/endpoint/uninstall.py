@@ -1,0 +1,46 @@
+"""Restoring every endpoint when the stack is deleted. The deletion fails, naming it, for one that may be left ours."""
+
+import time
+from typing import Any
+
+from gpu_warden.aws.clients import FAILURES, is_denial, log
+from gpu_warden.engine.kind import ResourceKind
+from gpu_warden.engine.reconcile import reconcile
+from gpu_warden.engine.run import Run
+
+from .rules.decision import EndpointDecision, EndpointObservation
+from .rules.state import EndpointState
+
+POLL_SECONDS = 20
+_BEYOND_WRITES = ("Failed", "Deleting", "OutOfService", "UpdateRollbackFailed")
+
+
+def release_everything(run: Run, kind: ResourceKind[Any, EndpointObservation, EndpointDecision, EndpointState]) -> None:
+    """The stack has been paused, so an ordinary run restores them. Those in the middle of an update are waited for."""
+    stored = kind.records.load()
+    try:
+        while (waiting := _release(run, kind)) and run.has_time():
+            time.sleep(POLL_SECONDS)
+    except FAILURES as error:
+        if stored.records or stored.foreign or not is_denial(error):
+            raise
+        return  # this account forbids SageMaker, so nothing there was ever ours
+    for endpoint_id in sorted(waiting):
+        run.fail(endpoint_id, f"{endpoint_id} could not be restored in time.")
+
+
+def _release(run: Run, kind: ResourceKind[Any, EndpointObservation, EndpointDecision, EndpointState]) -> set[str]:
+    """Returns those that are still ours, and worth waiting for."""
+    evaluation = reconcile(run, kind)
+    held = {endpoint_id for endpoint_id, record in kind.records.load().records.items() if record.state.units}
+    for decision in evaluation.decisions:
+        observation = decision.observation
+        if observation.endpoint.status in _BEYOND_WRITES:
+            held.discard(decision.resource.id)
+            if decision.state.units:
+                log.error(
+                    "It is not InService, so our autoscaling stays on it.", extra={"resource": decision.resource.id}
+                )
+        elif any(observation.scaling(unit.id).holds_ours for unit in observation.endpoint.units):
+            held.add(decision.resource.id)
+    return held
