@@ -1,7 +1,10 @@
 """A minimum or a count that we wrote is never taken for the owner's."""
 
+import json
+
 import pytest
 
+from gpu_warden.core.formatting import iso
 from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.run import now
 from tests.kinds.endpoint.stories import CHAT, MAIN, UNTIL_NOON, delete_stack, ours, owner_sets
@@ -115,3 +118,15 @@ def test_deleting_the_stack_fails_naming_an_endpoint_that_stays_in_an_update(aws
 def test_an_account_that_forbids_sagemaker_can_delete_the_stack(aws):
     aws.calls.refuse("ListEndpoints", "AccessDeniedException")
     assert delete_stack(aws)["Status"] == "SUCCESS"
+
+
+def test_a_zero_that_an_earlier_release_stored_as_the_owners_strands_nothing(aws):
+    served = aws.endpoint(tags=UNTIL_NOON, demand=lambda _: 0)
+    aws.run(NIGHT)
+    aws.scaling.targets[CHAT]["MaxCapacity"] = 12
+    unit = {"created": iso(served.created), "since": iso(aws.start), "original": [0, 12], "count": 0}
+    state = {"units": {CHAT: unit | {"yielded": {"tags": "", "cause": "Someone else set its limits to 0-12."}}}}
+    store(aws, "endpoint", "endpoint/chat", json.dumps({"subject": {"id": "endpoint/chat"}, "state": state}))
+    served.tags.clear()
+    aws.run(NIGHT + 60)
+    assert served.instances == 1

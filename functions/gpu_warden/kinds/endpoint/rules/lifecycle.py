@@ -77,7 +77,7 @@ def _forget_vanished(decision: EndpointDecision) -> EndpointDecision:
 
 
 def _adopt_leftovers(decision: EndpointDecision) -> EndpointDecision:
-    """Our autoscaling without a record is an earlier stack's. It is ours to manage or to undo, whatever the tags say."""
+    """Our autoscaling without a record is an earlier stack's. We manage or undo it, whatever the tags say."""
     for unit in decision.observation.endpoint.units:
         scaling = decision.observation.scaling(unit.id)
         if unit.id not in decision.state.units and scaling.limits and scaling.holds_ours:

@@ -66,7 +66,8 @@ def to_release(unit: Unit, state: UnitState, scaling: Scaling) -> list[Write]:
     writes = _unschedule(scaling, original if original != limits else None)
 
     # The count stays wherever our tracking left it only if they have something of their own that moves it.
-    wanted = _within(state.count, original)
+    # An earlier release stored our night's zero as the count of an owner who had changed the limits.
+    wanted = _within(max(1, state.count) if state.yielded else state.count, original)
     current = _within(unit.desired, original)
     is_stranded = current == 0 and not scaling.their_wake_policy
     if wanted != current and not unit.failed and (is_stranded or not (is_theirs_to_move or state.yielded)):
