@@ -21,6 +21,10 @@ class ScheduledStopState:
     confirmed: bool = False
     refusal: Refusal | None = None
 
+    # Only where AWS does not say when it last started:
+    seen_running_since: datetime | None = None
+    seen_stopped_at: datetime | None = None  # the latest look that found it still stopped by us
+
     @property
     def is_stopping(self) -> bool:
         return self.stopped_at is not None and not self.confirmed
@@ -45,22 +49,27 @@ class ScheduledStop(CountdownDecision[ScheduledStopState]):
             advice=self.advice,
             replaces=self.state.warned.posted if self.state.warned else None,
         )
-        decision = self.without_refusal().with_state(warned=None, confirmed=True)
+        decision = self.without_refusal().with_state(warned=None, confirmed=True, seen_running_since=None)
         return decision.with_history(Event.STOPPED, reason, at=at).with_news(notice)
 
 
 def settle(decision: ScheduledStop) -> ScheduledStop:
     """What became of our last stop, and of a warning that something has overtaken."""
-    stopped_at = decision.state.stopped_at
+    state = decision.state
     started = decision.started
-    if decision.state.is_stopping:
+    if state.is_stopping:
         decision = decision.with_state(stopped_at=None) if started else decision.confirm_stop()
-    elif stopped_at and started and started > stopped_at:
-        decision = decision.with_state(stopped_at=None, confirmed=False)
-        decision = decision.with_history(Event.STARTED, "Someone started it.", at=started)
-    elif stopped_at and decision.now > stopped_at + FOLLOWED_FOR:
-        decision = decision.with_state(stopped_at=None, confirmed=False)
+    elif state.stopped_at and started and started > state.stopped_at:
+        # Savings end at the restart. If its time is not known, they end when it was last seen stopped.
+        ended = (state.seen_stopped_at or state.stopped_at) if state.seen_running_since else started
+        decision = _forget_stop(decision).with_history(Event.STARTED, "Someone started it.", at=ended)
+    elif state.stopped_at and decision.now > state.stopped_at + FOLLOWED_FOR:
+        decision = _forget_stop(decision)
     return decision.check_warning()
+
+
+def _forget_stop(decision: ScheduledStop) -> ScheduledStop:
+    return decision.with_state(stopped_at=None, confirmed=False, seen_stopped_at=None)
 
 
 def leave_alone(decision: ScheduledStop, verdict: Verdict, reason: str, due: datetime | None = None) -> ScheduledStop:

@@ -95,6 +95,8 @@ class StoredScheduledStop(Stored):
     stopped_at: Time | None = None
     confirmed: bool = False
     refusal: StoredRefusal | None = None
+    seen_running_since: Time | None = None
+    seen_stopped_at: Time | None = None
 
 
 class StoredEntry(Stored):

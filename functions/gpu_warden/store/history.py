@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from gpu_warden.core.history import Entry
+from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.units import DAY
 
 from .format import Codec, StoredEntry
@@ -30,7 +30,9 @@ class History:
             for item in self._table.query(f"history#{month}", resource_id and f"{resource_id}#"):
                 with suppress(Foreign):
                     entries.append(item.open(CODEC))
-        return sorted((entry for entry in entries if start <= entry.at <= end), key=lambda entry: entry.at)
+        within = (entry for entry in entries if start <= entry.at <= end)
+        # A start that is dated at the very time of a stop ends that stop's savings, so it comes second.
+        return sorted(within, key=lambda entry: (entry.at, entry.event is Event.STARTED))
 
 
 def _months(start: datetime, end: datetime) -> Iterator[str]:

@@ -4,7 +4,8 @@ from gpu_warden.core.units import HOUR
 from gpu_warden.engine.run import now
 from gpu_warden.operations.find import find
 from gpu_warden.operations.requests import snooze
-from tests.stories import HOURS, history, minutes, once_before, said, told
+from gpu_warden.operations.savings import savings_between
+from tests.stories import HOURS, history, minutes, once_before, pause, said, told
 
 DEV = {"gpu-warden": "dev", HOURS: "daily 08:00-11:00"}  # it closes at minute 60
 
@@ -96,3 +97,75 @@ def test_a_refused_stop_is_one_finding(aws):
     aws.calls.refuse("StopNotebookInstance", "AccessDeniedException")
     aws.run(150)
     assert (told(aws, "lab", "AccessDeniedException"), stopped(aws)) == ([60], [])
+
+
+def restart(notebook):
+    """An app keeps its creation time."""
+    if "AppName" in notebook:
+        notebook["Status"] = "InService"
+    else:
+        notebook.update(NotebookInstanceStatus="InService", LastModifiedTime=now())
+
+
+def test_a_restart_after_our_stop_ends_the_savings_and_holds_until_the_next_closing(aws, add):
+    notebook = add("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
+    aws.run(121)
+    restart(notebook)
+    aws.wait(600)
+    aws.run(1510)
+    assert stopped(aws) == [60, 1500]
+    assert savings_between(aws.deployment, aws.start, aws.at(1400)).hours == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize("watched_before", [True, False])
+def test_an_app_that_its_owner_restarts_at_night_is_left_until_the_next_closing(aws, watched_before):
+    app = aws.sagemaker.add_app("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
+    aws.run(20) if watched_before else aws.wait(20)
+    app["Status"] = "Deleted"
+    aws.run(120) if watched_before else aws.wait(120)
+    restart(app)
+    aws.run(300)
+    assert (app["Status"], told(aws, "lab")) == ("InService", [])
+
+
+def test_an_app_that_goes_just_before_our_stop_is_no_failure(aws):
+    app = aws.sagemaker.add_app("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
+    aws.run(60)
+    once_before(aws, "PutItem", lambda: app.update(Status="Deleted"))
+    aws.run(70)
+    assert (stopped(aws), told(aws, "lab")) == ([], [50])
+
+
+def test_a_denied_stop_is_not_warned_again_until_the_next_day(aws, add):
+    add("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
+    for operation in ("StopNotebookInstance", "DeleteApp"):
+        aws.calls.refuse(operation, "AccessDeniedException")
+    aws.run(1300)
+    assert told(aws, "lab") == [50, 60]
+    aws.calls.before.clear()
+    aws.run(1510)
+    assert stopped(aws) == [1500]
+
+
+@pytest.mark.parametrize("role", ["watch", "dev"])
+def test_a_pause_sends_no_finding_again(aws, add, role):
+    add("lab", "ml.g5.xlarge", DEV | {"gpu-warden": role}, aws.at(-60))
+    for operation in ("StopNotebookInstance", "DeleteApp"):
+        aws.calls.refuse(operation, "AccessDeniedException")
+    aws.run(70)
+    before = told(aws, "lab")
+    pause(aws)
+    aws.run(90)
+    pause(aws, paused=False)
+    aws.run(150)
+    assert told(aws, "lab") == before != []
+
+
+@pytest.mark.parametrize(("closing", "warned", "stop"), [("11:05", 55, 65), ("10:58", 55, 65)])
+def test_a_warning_is_void_once_its_closing_has_moved(aws, add, closing, warned, stop):
+    tags = dict(DEV)
+    add("lab", "ml.g5.xlarge", tags, aws.at(-60))
+    aws.run(52)
+    tags[HOURS] = f"daily 08:00-{closing}"
+    aws.run(80)
+    assert (told(aws, "lab", "stops in"), stopped(aws)) == ([50, warned], [stop])

@@ -12,6 +12,7 @@ from gpu_warden.core.units import MINUTE
 from .rules import APP, INSTANCE, STOPPABLE_APPS, Notebook
 
 Reader = Callable[..., Json]
+_APP_KEY = ("DomainId", "SpaceName", "UserProfileName", "AppType", "AppName")
 
 
 class Notebooks:
@@ -49,33 +50,39 @@ class Notebooks:
         return bool(ml_type) and self._instance_types.gpus_of_ml(ml_type) != 0
 
     def _instance(self, described: Json) -> Notebook:
-        name, ml_type = described["NotebookInstanceName"], described["InstanceType"]
-        running = described["NotebookInstanceStatus"] == "InService"
-        started = described["LastModifiedTime"].astimezone(UTC) if running else None  # there is no better sign
-        tags = self._sagemaker.tags(described["NotebookInstanceArn"])
-        return Notebook(INSTANCE + name, name, ml_type, started, tags, self._prices.sagemaker(ml_type, "Notebk:"))
+        name = described["NotebookInstanceName"]
+        ml_type = described["InstanceType"]
+        is_running = described["NotebookInstanceStatus"] == "InService"
+        return Notebook(
+            id=INSTANCE + name,
+            name=name,
+            type=ml_type,
+            started=described["LastModifiedTime"].astimezone(UTC) if is_running else None,  # there is no better sign
+            tags=self._sagemaker.tags(described["NotebookInstanceArn"]),
+            hourly=self._prices.sagemaker(ml_type, "Notebk:"),
+        )
 
     def _app(self, listed: Json, read: Reader) -> Notebook:
-        key = {
-            name: listed[name]
-            for name in ("DomainId", "SpaceName", "UserProfileName", "AppType", "AppName")
-            if listed.get(name)
-        }
-        app, kind = self._sagemaker.read("describe_app", **key), key["AppType"]
-        space = (
-            read("describe_space", DomainId=key["DomainId"], SpaceName=key["SpaceName"]) if "SpaceName" in key else {}
-        )
-        # An app is made anew at each start, so lasting tags are on its space.
-        tags = self._sagemaker.tags(app["AppArn"]) | (self._sagemaker.tags(space["SpaceArn"]) if space else {})
+        key = {name: listed[name] for name in _APP_KEY if listed.get(name)}
+        app_type = key["AppType"]
+        app = self._sagemaker.read("describe_app", **key)
+        is_running = app["Status"] == "InService"
+        tags = self._sagemaker.tags(app["AppArn"]) if is_running else {}  # SageMaker refuses for a deleted one
+        idle_shutdown = None
+        if "SpaceName" in key:
+            space = read("describe_space", DomainId=key["DomainId"], SpaceName=key["SpaceName"])
+            tags |= self._sagemaker.tags(space["SpaceArn"])  # an app is made anew at each start, but its space lasts
+            if app_type in STOPPABLE_APPS:
+                idle_shutdown = _idle_shutdown(key["DomainId"], space, app_type, read)
         ml_type = app["ResourceSpec"]["InstanceType"]
         return Notebook(
-            _app_id(key),
-            key.get("SpaceName") or key["UserProfileName"],
-            ml_type,
-            app["CreationTime"].astimezone(UTC) if app["Status"] == "InService" else None,
-            tags,
-            self._prices.sagemaker(ml_type, f"Studio:{kind}-"),
-            _idle_shutdown(key["DomainId"], space, kind, read) if space and kind in STOPPABLE_APPS else None,
+            id=_app_id(key),
+            name=key.get("SpaceName") or key["UserProfileName"],
+            type=ml_type,
+            started=app["CreationTime"].astimezone(UTC) if is_running else None,
+            tags=tags,
+            hourly=self._prices.sagemaker(ml_type, f"Studio:{app_type}-"),
+            idle_shutdown=idle_shutdown,
         )
 
 

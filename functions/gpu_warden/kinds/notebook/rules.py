@@ -4,11 +4,12 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from gpu_warden.core.formatting import format_duration
+from gpu_warden.core.money.ledger import LONGEST_CREDIT
 from gpu_warden.core.observation import Observation
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState, leave_alone, settle, stop_at
 from gpu_warden.core.tags import HOURS, Role, Tags, is_silenced
-from gpu_warden.core.units import HOUR
+from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 
 NOTEBOOK_ROLES = (Role.DEV, Role.WATCH)
@@ -16,6 +17,7 @@ INSTANCE, APP = "notebook/", "app/"
 STOPPABLE_APPS = ("JupyterLab", "CodeEditor")
 LONGEST_IDLE_SHUTDOWN = 2 * HOUR
 IDLE_SHUTDOWN = "idle-shutdown"
+SETTLING = MINUTE  # a listing that is read this soon after a stop may be from before it
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Notebook:
     id: str  # notebook/NAME, or app/DOMAIN/SPACE/TYPE/NAME
     name: str
     type: str
-    started: datetime | None  # None: it is not running
+    started: datetime | None  # None: it is not running. For an app, this is only when it was first made.
     tags: Tags = field(default_factory=dict)
     hourly: float | None = None
     idle_shutdown: timedelta | None = None
@@ -48,7 +50,8 @@ class NotebookObservation(Observation[ScheduledStopState]):
 def decide(observation: NotebookObservation) -> ScheduledStop:
     notebook = observation.notebook
     hours = observation.policy.hours
-    decision = settle(replace(ScheduledStop.about(observation), started=notebook.started, advice=notebook.consequence))
+    decision = replace(ScheduledStop.about(observation), started=notebook.started, advice=notebook.consequence)
+    decision = settle(_follow_app(decision) if notebook.app_type else decision)
     if stopped_at := decision.state.stopped_at:
         reason = f"It was stopped at {decision.when(stopped_at)}."
         return decision.keep_finding_open(IDLE_SHUTDOWN).keep(Verdict.STOPPED, reason)
@@ -63,6 +66,23 @@ def decide(observation: NotebookObservation) -> ScheduledStop:
     if not closing:
         return leave_alone(decision, Verdict.KEPT, "Its hours never close.")
     return stop_at(decision, closing, f"Its hours end at {decision.when(closing)}, and its activity cannot be seen.")
+
+
+def _follow_app(decision: ScheduledStop) -> ScheduledStop:
+    """An app that is restarted within a day keeps its creation time, so only our own looks show when it started."""
+    state = decision.state
+    created = decision.started
+    if not created:
+        is_earning = state.stopped_at and decision.now < state.stopped_at + LONGEST_CREDIT
+        return decision.with_state(
+            seen_running_since=None, seen_stopped_at=decision.now if is_earning else state.seen_stopped_at
+        )
+    just_stopped = state.stopped_at and state.confirmed and decision.now < state.stopped_at + SETTLING
+    if just_stopped or not (decision.policy.hours or state.stopped_at):
+        return decision.with_state(seen_running_since=None)
+    known = state.seen_running_since or (state.warned.started if state.warned else None)
+    started = max(created, known or decision.now)
+    return replace(decision, started=started).with_state(seen_running_since=started)
 
 
 def _unscheduled(decision: ScheduledStop, notebook: Notebook) -> ScheduledStop:

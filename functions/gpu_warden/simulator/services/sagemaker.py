@@ -49,6 +49,8 @@ class SageMaker:
         address = request["ResourceArn"]
         if job := self.jobs.get(address.partition(":training-job/")[2]):
             return {"Tags": job.get("Tags", [])}
+        if any(app["AppArn"] == address and app["Status"] != "InService" for app in self.apps.values()):
+            raise Refused("ValidationException", "The app does not exist")
         served = self.endpoints.get(address.partition(":endpoint/")[2])
         return {"Tags": as_tags(served.tags if served else self.tags.get(address, {}))}
 
