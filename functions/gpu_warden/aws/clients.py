@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -38,12 +38,16 @@ if TYPE_CHECKING:
     from types_boto3_sts import STSClient
 
 FAILURES = (BotoCoreError, ClientError)
+ODD_REPLY = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)  # from parsing one
 _NOT_SET_UP = (CredentialRetrievalError, NoCredentialsError, NoRegionError, SSOError, TokenRetrievalError)
 _DENIALS = ("AccessDenied", "OperationNotPermitted", "Unauthorized", "UnsupportedOperation", "Validation")
 log = logging.getLogger("gpu-warden")
 
 _CONFIG = Config(connect_timeout=3, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 4})
 Item = TypeVar("Item")
+Parsed = TypeVar("Parsed")
+Json = dict[str, Any]
+Report = Callable[[str, str], None]  # takes what failed, and why
 
 
 class Clients:
@@ -165,3 +169,13 @@ def as_tags(tags: Mapping[str, str]) -> list[Any]:
 def is_denial(error: Exception) -> bool:
     """Whether asking again is unlikely to help, until somebody changes something."""
     return code_of(error).startswith(_DENIALS)
+
+
+def parse_each(items: Iterable[Json], parse: Callable[[Json], Parsed], report: Report, name: str) -> Iterator[Parsed]:
+    """An item that is not as AWS documents it is reported and left out. `name` is the key that identifies one."""
+    for item in items:
+        try:
+            yield parse(item)
+        except ODD_REPLY as error:
+            which = str(item.get(name, "one without a name"))
+            report(which, f"{which} is left out, because AWS's answer about it is unreadable ({error!r}).")

@@ -4,9 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from .clients import FAILURES, Clients, Pace, code_of, describe, tag_map
-
-Json = dict[str, Any]
+from .clients import FAILURES, Clients, Json, Pace, code_of, describe, tag_map
 
 
 def is_missing(error: Exception) -> bool:

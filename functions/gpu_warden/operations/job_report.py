@@ -32,16 +32,29 @@ class JobReport:
 
 
 def report_jobs(auditor: Auditor, since: datetime) -> JobReport:
-    account, attempt, end = auditor.account, auditor.attempt, now()
+    account = auditor.account
+    end = now()
+
+    def report(_: str, why: str) -> None:
+        auditor.gaps.append(f"{account.clients.region}: {why}")
 
     def read_training() -> list[Job]:
-        changed = [job for _, job in account.service(TrainingJobs).changed_since(since, end) if job]
-        return account.service(TrainingJobs).with_utilisation(changed + account.service(TrainingJobs).running(end))
+        training = account.service(TrainingJobs)
+        changed = [job for _, job in training.changed_since(since, end, report) if job]
+        return training.with_utilisation(changed + training.parse_all(training.running().values(), end, report))
 
-    training = attempt("training jobs", read_training)
-    batch = attempt("Batch jobs", lambda: account.service(BatchJobs).changed_since(since, since).jobs)
-    pods = attempt("pods", lambda: account.service(Pods).workloads(since, end, account.settings.idle.gpu_percent))
-    tasks = tasks_of((training or []) + (batch or []), account.settings.jobs.task_tags)
+    def read_batch() -> list[Job]:
+        return account.service(BatchJobs).changed_since(created=since, since=since, report=report).jobs
+
+    def read_pods() -> list[Workload]:
+        workloads, unread = account.service(Pods).workloads(since, end, account.settings.idle.gpu_percent)
+        for resource in unread:
+            report(resource.id, f"the metrics of {resource.id} could not be read.")
+        return workloads
+
+    jobs = (auditor.attempt("training jobs", read_training) or []) + (auditor.attempt("Batch jobs", read_batch) or [])
+    workloads = auditor.attempt("pods", read_pods) or []
     return JobReport(
-        [summarise(task, since) for task in tasks.values()], sorted(pods or [], key=lambda one: -one.gpu_hours)
+        tasks=[summarise(task, since) for task in tasks_of(jobs, account.settings.jobs.task_tags).values()],
+        workloads=sorted(workloads, key=lambda one: -one.gpu_hours),
     )

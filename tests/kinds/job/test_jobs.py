@@ -10,7 +10,7 @@ from gpu_warden.engine.run import now
 from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.cloudwatch import Series
 from tests.conftest import TUESDAY
-from tests.stories import said, told
+from tests.stories import minutes, pause, said, store, told
 
 
 @pytest.fixture
@@ -19,9 +19,9 @@ def aws(aws):
     return aws
 
 
-def nightly(aws, name, minutes, percent=None, **more):
+def nightly(aws, name, lengths, percent=None, **more):
     """One success a night, the last of them last night."""
-    for back, length in enumerate(reversed(minutes)):
+    for back, length in enumerate(reversed(lengths)):
         start = aws.start - back * DAY - 8 * HOUR
         training_job(aws, f"{name}-{start.timestamp():.0f}", (start, start + length * MINUTE, True), percent, **more)
 
@@ -209,3 +209,54 @@ def test_a_queues_hardware_is_read_once_however_many_jobs_it_has(aws):
         batch_job(aws, "fit", [(aws.at(-900 + number), aws.at(-600 + number), True)])
     aws.invoke("jobs")
     assert (aws.calls.count("DescribeJobs"), aws.calls.count("DescribeComputeEnvironments")) == (3, 1)
+
+
+LIMITED = as_tags({"gpu-warden": "training", "gpu-warden:max-runtime": "1h"})
+
+
+def test_a_denied_stop_is_warned_again_only_after_a_day(aws):
+    job = training_job(aws, "long", (aws.at(0), aws.at(5000), True), Tags=LIMITED)
+    aws.calls.refuse("StopTrainingJob", "AccessDeniedException")
+    aws.run(300)
+    pause(aws)
+    aws.run(330)
+    pause(aws, paused=False)
+    aws.calls.before.clear()
+    aws.run(1600)
+    assert told(aws, "job/long", "AccessDeniedException") == [60]
+    first, second = told(aws, "job/long", "stops in 10m")
+    assert (first, second > 1440, minutes(aws, [job["TrainingEndTime"]])) == (50, True, [second + 10])
+
+
+def test_a_job_that_waits_for_spot_is_warned_only_once_it_runs_again(aws):
+    wait = {"Status": "Interrupted", "StartTime": aws.at(-5)}
+    training_job(aws, "spot", (aws.at(-60), aws.at(5000), True), Tags=LIMITED, SecondaryStatusTransitions=[wait])
+    aws.run(100)
+    wait["EndTime"] = now()
+    aws.run(130)
+    assert (told(aws, "job/spot", "stops in"), told(aws, "job/spot", "was stopped")) == ([100], [110])
+
+
+def test_a_failed_query_clears_no_finding_about_a_pod(aws):
+    pod = {"ClusterName": "ml", "Namespace": "vision", "PodName": "notebook"}
+    aws.cloudwatch.publish("ContainerInsights", "pod_gpu_utilization", pod, Series(lambda _: [0]))
+    aws.run(50)
+    aws.cloudwatch.failing.add("notebook")
+    aws.run(110)
+    aws.cloudwatch.failing.clear()
+    aws.run(200)
+    assert told(aws, "vision/notebook") == [0]
+
+
+@pytest.mark.with_failures
+def test_an_odd_job_hides_no_other(aws):
+    odd = {"SecondaryStatusTransitions": [{"Status": "Interrupted"}]}
+    training_job(aws, "odd-running", (aws.at(-10), aws.at(500), True), Tags=LIMITED, **odd)
+    training_job(aws, "odd-ended", (aws.at(-100), aws.at(-60), False), **odd)
+    batch_job(aws, "odd", [(aws.at(-100), aws.at(-50), False)], container={"resourceRequirements": [{}]})
+    long = training_job(aws, "long", (aws.at(-60), aws.at(500), True), Tags=LIMITED)
+    training_job(aws, "hungry", (aws.at(-100), aws.at(-50), False))
+    batch_job(aws, "hungry", [(aws.at(-100), aws.at(-50), False)])
+    store(aws, "mark", "training-read", '{"at": "2027-01-01T00:00:00"}')
+    aws.run(11)
+    assert (long["TrainingJobStatus"], told(aws, "hungry runs out of memory")) == ("Stopped", [0, 0])

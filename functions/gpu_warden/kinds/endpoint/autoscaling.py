@@ -7,9 +7,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, Pace, chunks, code_of
+from gpu_warden.aws.clients import FAILURES, Json, Pace, chunks, code_of
 from gpu_warden.aws.metrics import dimensions_of
-from gpu_warden.aws.sagemaker import Json
 from gpu_warden.core.tags import Limits
 
 from .endpoints import COMPONENT

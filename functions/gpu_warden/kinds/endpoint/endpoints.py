@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, Pace, as_tags, tag_map
-from gpu_warden.aws.sagemaker import Json, is_missing
+from gpu_warden.aws.clients import FAILURES, Json, Pace, as_tags, tag_map
+from gpu_warden.aws.sagemaker import is_missing
 from gpu_warden.core.tags import Tags
 
 from .rules.facts import Endpoint, Fleet, Unit, UnitType

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import Pace, chunks
-from gpu_warden.aws.sagemaker import Json
+from gpu_warden.aws.clients import Json, Pace, Report, chunks, parse_each
 from gpu_warden.core.money.arithmetic import times
 
 from .rules.facts import BATCH, Attempt, End, Job, cause_of
@@ -21,6 +20,13 @@ class Reading(NamedTuple):
     oldest: datetime  # when the oldest job was made that a later reading must list again
 
 
+class _Summary(NamedTuple):
+    id: str
+    created: datetime
+    ended: datetime  # now, if it has not
+    is_finished: bool
+
+
 class BatchJobs:
     def __init__(self, account: Account) -> None:
         self._clients = account.clients
@@ -28,50 +34,60 @@ class BatchJobs:
         self._prices = account.prices
         self._pace = Pace(per_second=10, burst=10)
 
-    def changed_since(self, created: datetime, since: datetime, has_time: Callable[[], bool] = lambda: True) -> Reading:
+    def changed_since(
+        self, created: datetime, since: datetime, report: Report, has_time: Callable[[], bool] = lambda: True
+    ) -> Reading:
         """The jobs made after `created` that had not ended by `since`. Those that ended are read oldest first."""
-        now, listed = datetime.now(UTC), list(self._summaries(created))
-
-        def end(summary: Json) -> datetime:
-            return _moment(summary.get("stoppedAt"), now) if summary.get("status") in _FINISHED else now
-
-        jobs, unread = list[Job](), sorted((one for one in listed if end(one) >= since), key=end)
-        pending = [one for one in unread if one.get("status") not in _FINISHED]
+        now = datetime.now(UTC)
+        listed = parse_each(self._summaries(created), partial(_summary, now=now), report, name="jobId")
+        unread = sorted((one for one in listed if one.ended >= since), key=lambda one: one.ended)
+        pending = [one for one in unread if not one.is_finished]
         hardware = cache(self._hardware)
+        jobs: list[Job] = []
         while unread and has_time():
-            jobs += self._jobs([one["jobId"] for one in unread[:100]], now, hardware)
+            jobs += self._jobs([one.id for one in unread[:100]], now, hardware, report)
             del unread[:100]
-        oldest = min((_moment(one.get("createdAt"), now) for one in pending + unread), default=now)
-        return Reading(jobs, end(unread[0]) if unread else None, oldest)
+        return Reading(
+            jobs=jobs,
+            unread_from=unread[0].ended if unread else None,
+            oldest=min((one.created for one in pending + unread), default=now),
+        )
 
-    def fresh(self, ids: Sequence[str], now: datetime) -> list[Job]:
-        return list(self._jobs(ids, now, cache(self._hardware)))
+    def fresh(self, ids: Sequence[str], now: datetime, report: Report) -> list[Job]:
+        return list(self._jobs(ids, now, cache(self._hardware), report))
 
     def _jobs(
-        self, ids: Sequence[str], now: datetime, hardware: Callable[[str], tuple[str, float | None]]
+        self, ids: Sequence[str], now: datetime, hardware: Callable[[str], tuple[str, float | None]], report: Report
     ) -> Iterator[Job]:
-        for job in self._described(ids):
-            name, gpu_hourly = hardware(job.get("jobQueue", ""))
+        """Those with GPUs. An array job stands for its children, which can number ten thousand."""
+
+        def parse(job: Json) -> list[Job]:
             gpus = _gpus(job)
-            attempts = tuple(_attempts(job, gpus, times(gpu_hourly, gpus), now))
-            yield Job(BATCH, job.get("jobName") or job["jobId"], attempts, name, job.get("tags", {}))
+            if not gpus:
+                return []
+            if ":" not in job["jobId"] and (size := job.get("arrayProperties", {}).get("size")):
+                return list(self._jobs([f"{job['jobId']}:{index}" for index in range(size)], now, hardware, report))
+            instance_type, gpu_hourly = hardware(job.get("jobQueue", ""))
+            parsed = Job(
+                service=BATCH,
+                name=job.get("jobName") or job["jobId"],
+                attempts=tuple(_attempts(job, gpus, times(gpu_hourly, gpus), now)),
+                type=instance_type,
+                tags=job.get("tags", {}),
+            )
+            return [parsed]
+
+        for batch in chunks(ids, 100):
+            self._pace.wait()
+            described: Any = self._clients.batch.describe_jobs(jobs=list(batch))["jobs"]
+            for jobs in parse_each(described, parse, report, name="jobId"):
+                yield from jobs
 
     def _summaries(self, created: datetime) -> Iterator[Json]:
         after = [{"name": "AFTER_CREATED_AT", "values": [f"{created.timestamp() * 1000:.0f}"]}]
         for queue in self._listing("describe_job_queues", "jobQueues"):
             if queue.get("jobQueueType") != "SAGEMAKER_TRAINING":  # those are read as training jobs
                 yield from self._listing("list_jobs", "jobSummaryList", jobQueue=queue["jobQueueArn"], filters=after)
-
-    def _described(self, ids: Sequence[str]) -> Iterator[Json]:
-        """Those with GPUs. An array job stands for its children, which can number ten thousand."""
-        for batch in chunks(ids, 100):
-            self._pace.wait()
-            described: Any = self._clients.batch.describe_jobs(jobs=list(batch))["jobs"]
-            for job in filter(_gpus, described):
-                if ":" not in job["jobId"] and (size := job.get("arrayProperties", {}).get("size")):
-                    yield from self._described([f"{job['jobId']}:{index}" for index in range(size)])
-                else:
-                    yield job
 
     def _hardware(self, queue: str) -> tuple[str, float | None]:
         """A job does not say what it ran on, so it is priced at its queue's cheapest GPU."""
@@ -103,6 +119,16 @@ class BatchJobs:
         for page in paginator.paginate(**request):
             self._pace.wait()
             yield from page.get(key, [])
+
+
+def _summary(listed: Json, now: datetime) -> _Summary:
+    is_finished = listed.get("status") in _FINISHED
+    return _Summary(
+        id=listed["jobId"],
+        created=_moment(listed.get("createdAt"), now),
+        ended=_moment(listed.get("stoppedAt"), now) if is_finished else now,
+        is_finished=is_finished,
+    )
 
 
 def _moment(milliseconds: int | None, default: datetime) -> datetime:

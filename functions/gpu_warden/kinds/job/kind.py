@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 
+from gpu_warden.aws.clients import Json
 from gpu_warden.core.decision import Action
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
@@ -18,7 +19,7 @@ from .rules.overrun import JOB_ROLES, JobObservation, decide
 from .training import TrainingJobs
 
 
-class JobKind(ResourceKind[Job | None, JobObservation, ScheduledStop, ScheduledStopState]):
+class JobKind(ResourceKind[Json | None, JobObservation, ScheduledStop, ScheduledStopState]):
     name = "job"
     prefixes = (JOB,)
     roles = JOB_ROLES
@@ -29,17 +30,45 @@ class JobKind(ResourceKind[Job | None, JobObservation, ScheduledStop, ScheduledS
         super().__init__(deployment)
         self._training = deployment.service(TrainingJobs)
 
-    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Job]:
-        running = {JOB + job.name: job for job in self._training.running(now())}
-        return {job_id: job for job_id, job in running.items() if only is None or job_id in only}
+    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Json]:
+        running = {JOB + name: described for name, described in self._training.running().items()}
+        return {job_id: described for job_id, described in running.items() if only is None or job_id in only}
 
     def recall(self, records: Sequence[Record[ScheduledStopState]]) -> dict[str, None]:
         return dict.fromkeys(record.resource.id for record in records)
 
     def observe(
-        self, run: Run, listed: Job | None, record: Record[ScheduledStopState], now: datetime
+        self, run: Run, listed: Json | None, record: Record[ScheduledStopState], now: datetime
     ) -> JobObservation:
-        job = listed
+        return self._observation(run, self._training.parse(listed, now) if listed else None, record, now)
+
+    def decide(self, observation: JobObservation) -> ScheduledStop:
+        return decide(observation)
+
+    def steps(self, run: Run) -> dict[Action, Step[ScheduledStop]]:
+        return {Action.STOP: Step(intend=ScheduledStop.intend_stop, call=self._stop)}
+
+    def observe_again(self, run: Run, record: Record[ScheduledStopState]) -> JobObservation:
+        moment = now()
+        job = self._training.fresh(record.resource.id.removeprefix(JOB), moment)
+        return self._observation(run, job, record, moment)
+
+    def is_being_stopped(self, state: ScheduledStopState) -> bool:
+        return state.is_stopping
+
+    def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
+        if scope is Scope.SAGEMAKER:
+            jobs = self._training.parse_all(self._training.running().values(), now(), run.fail)
+            return [Resource(JOB + job.name, job.name, tags=job.tags) for job in jobs]
+        return super().search(run, scope, name)
+
+    def _stop(self, decision: ScheduledStop) -> ScheduledStop:
+        self._training.stop(decision.resource.id.removeprefix(JOB))
+        return decision.confirm_stop()
+
+    def _observation(
+        self, run: Run, job: Job | None, record: Record[ScheduledStopState], now: datetime
+    ) -> JobObservation:
         resource = record.resource
         attempt = next((one for one in job.attempts if one.end is End.RUNNING), None) if job else None
         if job:
@@ -53,26 +82,5 @@ class JobKind(ResourceKind[Job | None, JobObservation, ScheduledStop, ScheduledS
             state=record.state,
             now=now,
             attempt=attempt,
+            is_waiting=bool(job and job.is_waiting),
         )
-
-    def decide(self, observation: JobObservation) -> ScheduledStop:
-        return decide(observation)
-
-    def steps(self, run: Run) -> dict[Action, Step[ScheduledStop]]:
-        return {Action.STOP: Step(intend=ScheduledStop.intend_stop, call=self._stop)}
-
-    def observe_again(self, run: Run, record: Record[ScheduledStopState]) -> JobObservation:
-        moment = now()
-        return self.observe(run, self._training.fresh(record.resource.id.removeprefix(JOB), moment), record, moment)
-
-    def is_being_stopped(self, state: ScheduledStopState) -> bool:
-        return state.is_stopping
-
-    def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
-        if scope is Scope.SAGEMAKER:
-            return [Resource(job_id, job.name, tags=job.tags) for job_id, job in self.discover(run, None).items()]
-        return super().search(run, scope, name)
-
-    def _stop(self, decision: ScheduledStop) -> ScheduledStop:
-        self._training.stop(decision.resource.id.removeprefix(JOB))
-        return decision.confirm_stop()

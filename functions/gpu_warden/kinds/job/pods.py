@@ -7,11 +7,13 @@ from functools import cache
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.metrics import Query, floor
 from gpu_warden.core.ec2 import Power
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.signals import Point
 from gpu_warden.core.units import HOUR
 
-from .rules.pods import IDLE_AFTER, Workload
+from .rules.pods import IDLE_AFTER, Workload, pods_resource
 
+_STATS = ("Average", "SampleCount", "Maximum")
 _KEYS = ("ClusterName", "Namespace", "PodName")
 
 
@@ -22,25 +24,22 @@ class Pods:
         self._instance_types = account.instance_types
         self._prices = account.prices
 
-    def workloads(self, since: datetime, now: datetime, idle_percent: float) -> list[Workload]:
-        listed = self._metrics.series(dict.fromkeys(_KEYS), "ContainerInsights", "pod_gpu_utilization")
-        groups = defaultdict(list)
-        for series in listed:
-            groups[tuple(dict(series.dimensions)[key] for key in _KEYS)].append(series)
-        # The same samples are published under several sets of dimensions. The largest set has one series a GPU.
-        finest = {
-            key: [one for one in group if len(one.dimensions) == max(len(other.dimensions) for other in group)]
-            for key, group in groups.items()
-        }
-        stats = ("Average", "SampleCount", "Maximum")
-        queries = (one._replace(stat=stat) for group in finest.values() for one in group for stat in stats)
-        readings, price = self._metrics.read(queries, floor(since, HOUR), now, HOUR), cache(self._gpu_hourly)
+    def workloads(self, since: datetime, now: datetime, idle_percent: float) -> tuple[list[Workload], list[Resource]]:
+        """Those that were read, and those for which a query failed."""
+        groups = self._series()
+        queries = (one._replace(stat=stat) for group in groups.values() for one in group for stat in _STATS)
+        readings = self._metrics.read(queries, floor(since, HOUR), now, HOUR)
+        price = cache(self._gpu_hourly)
 
         def read(series: Query, stat: str) -> list[Point]:
             return readings[series._replace(stat=stat)] or []
 
         found = []
-        for (cluster, namespace, name), group in finest.items():
+        unread = []
+        for (cluster, namespace, name), group in groups.items():
+            if any(readings[one._replace(stat=stat)] is None for one in group for stat in _STATS):
+                unread.append(pods_resource(cluster, namespace, name))
+                continue
             hours = [
                 (mean.value, count.value / 60)
                 for one in group
@@ -48,10 +47,28 @@ class Pods:
             ]
             idle = [one for one in group if _is_idle(read(one, "Maximum"), now, idle_percent)]
             if gpu_hours := sum(weight for _, weight in hours):
-                percent = sum(mean * weight for mean, weight in hours) / gpu_hours
-                pods = tuple(sorted({dict(one.dimensions).get("FullPodName", name) for one in idle}))
-                found.append(Workload(cluster, namespace, name, gpu_hours, percent, len(idle), pods, price(cluster)))
-        return found
+                workload = Workload(
+                    cluster=cluster,
+                    namespace=namespace,
+                    name=name,
+                    gpu_hours=gpu_hours,
+                    percent=sum(mean * weight for mean, weight in hours) / gpu_hours,
+                    idle_gpus=len(idle),
+                    idle_pods=tuple(sorted({dict(one.dimensions).get("FullPodName", name) for one in idle})),
+                    gpu_hourly=price(cluster),
+                )
+                found.append(workload)
+        return found, unread
+
+    def _series(self) -> dict[tuple[str, ...], list[Query]]:
+        """By workload. The same samples appear under several sets of dimensions; the largest has one series a GPU."""
+        groups = defaultdict(list)
+        for series in self._metrics.series(dict.fromkeys(_KEYS), "ContainerInsights", "pod_gpu_utilization"):
+            groups[tuple(dict(series.dimensions)[key] for key in _KEYS)].append(series)
+        return {
+            key: [one for one in group if len(one.dimensions) == max(len(other.dimensions) for other in group)]
+            for key, group in groups.items()
+        }
 
     def _gpu_hourly(self, cluster: str) -> float | None:
         nodes = [

@@ -1,14 +1,14 @@
 """SageMaker training jobs. Search gives a hundred whole jobs a call, where Describe would give one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from statistics import fmean
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import Pace, chunks, tag_map
+from gpu_warden.aws.clients import Json, Pace, Report, chunks, parse_each, tag_map
 from gpu_warden.aws.metrics import Query, floor
-from gpu_warden.aws.sagemaker import Json
 from gpu_warden.core.formatting import iso
 from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.units import MINUTE
@@ -28,19 +28,50 @@ class TrainingJobs:
         self._metrics = account.metrics
         self._stops = Pace(per_second=1)
 
-    def changed_since(self, since: datetime, now: datetime) -> Iterator[tuple[datetime, Job | None]]:
+    def changed_since(self, since: datetime, now: datetime, report: Report) -> Iterator[tuple[datetime, Job | None]]:
         """In the order of their last change, with its time. Jobs without a GPU come as None."""
-        changed = {"Name": "LastModifiedTime", "Operator": "GreaterThanOrEqualTo", "Value": iso(since)}
-        return ((one.get("LastModifiedTime", since), self._job(one, now)) for one in self._search(changed))
 
-    def running(self, now: datetime) -> list[Job]:
+        def parse(described: Json) -> tuple[datetime, Job | None]:
+            return described.get("LastModifiedTime", since), self.parse(described, now)
+
+        changed = {"Name": "LastModifiedTime", "Operator": "GreaterThanOrEqualTo", "Value": iso(since)}
+        return parse_each(self._search(changed), parse, report, name="TrainingJobName")
+
+    def running(self) -> dict[str, Json]:
+        """By name, as SageMaker describes them."""
         found = self._search({"Name": "TrainingJobStatus", "Operator": "Equals", "Value": "InProgress"})
-        return [job for one in found if (job := self._job(one, now))]
+        return {described["TrainingJobName"]: described for described in found}
+
+    def parse_all(self, described: Iterable[Json], now: datetime, report: Report) -> list[Job]:
+        return list(filter(None, parse_each(described, partial(self.parse, now=now), report, name="TrainingJobName")))
 
     def fresh(self, name: str, now: datetime) -> Job | None:
         described = self._sagemaker.read_if_there("describe_training_job", TrainingJobName=name)
-        job = self._job(described, now) if described else None
+        job = self.parse(described, now) if described else None
         return job and replace(job, tags=self._sagemaker.tags(described["TrainingJobArn"]))
+
+    def parse(self, described: Json, now: datetime) -> Job | None:
+        """None if it has no GPU."""
+        config = described.get("ResourceConfig", {})
+        groups = [
+            (one.get("InstanceType", ""), one.get("InstanceCount", 1))
+            for one in config.get("InstanceGroups") or [config]
+        ]
+        gpus = total(times(self._instance_types.gpus_of_ml(name), count) for name, count in groups)
+        if gpus == 0:
+            return None
+        hourly = total(times(self._prices.sagemaker(name, "Train:") if name else None, count) for name, count in groups)
+        attempts = [_attempt(described, now)] if described.get("TrainingStartTime") else []
+        waits = list(_spot_waits(described))
+        return Job(
+            service=SAGEMAKER,
+            name=described["TrainingJobName"],
+            attempts=tuple(replace(one, gpus=None if gpus is None else int(gpus), hourly=hourly) for one in attempts),
+            type=", ".join(name for name, _ in groups),
+            tags=tag_map(described.get("Tags", [])),
+            instances=sum(count for _, count in groups),
+            is_waiting=bool(waits) and "EndTime" not in waits[-1],
+        )
 
     def stop(self, name: str) -> None:
         self._stops.wait()
@@ -71,27 +102,6 @@ class TrainingJobs:
         )
         return (result["TrainingJob"] for result in results if "TrainingJobName" in result.get("TrainingJob", {}))
 
-    def _job(self, described: Json, now: datetime) -> Job | None:
-        config = described.get("ResourceConfig", {})
-        groups = [
-            (one.get("InstanceType", ""), one.get("InstanceCount", 1))
-            for one in config.get("InstanceGroups") or [config]
-        ]
-        cards = [self._instance_types.gpus_of_ml(name) for name, _ in groups]
-        if all(count == 0 for count in cards):
-            return None
-        gpus = total(times(each, count) for each, (_, count) in zip(cards, groups, strict=True))
-        hourly = total(times(self._prices.sagemaker(name, "Train:") if name else None, count) for name, count in groups)
-        attempts = [_attempt(described, now)] if described.get("TrainingStartTime") else []
-        return Job(
-            SAGEMAKER,
-            described["TrainingJobName"],
-            tuple(replace(one, gpus=None if gpus is None else int(gpus), hourly=hourly) for one in attempts),
-            ", ".join(name for name, _ in groups),
-            tag_map(described.get("Tags", [])),
-            sum(count for _, count in groups),
-        )
-
 
 def _queries(job: Job) -> list[Query]:
     hosts = (f"{job.name}/algo-{number + 1}" for number in range(min(job.instances, MOST_HOSTS)))
@@ -103,26 +113,26 @@ def _attempt(described: Json, now: datetime) -> Attempt:
     started = described["TrainingStartTime"].astimezone(UTC)
     ended = described.get("TrainingEndTime") or described.get("LastModifiedTime", started)
     until = max(started, now if end is End.RUNNING else ended.astimezone(UTC))
-    seconds = (until - started).total_seconds() - _waiting(described.get("SecondaryStatusTransitions", []), until)
+    waited = sum((step.get("EndTime", until) - step["StartTime"] for step in _spot_waits(described)), timedelta(0))
+    seconds = max(0, (until - started - waited).total_seconds())
     pool = described.get("WarmPoolStatus", {})
+    pool_expired = pool.get("Status") == "Terminated"
     return Attempt(
-        described["TrainingJobName"],
-        started,
-        until,
-        end,
-        max(0, seconds),
-        described.get("BillableTimeInSeconds", max(0, seconds)),  # Spot's discount is already inside it
+        id=described["TrainingJobName"],
+        started=started,
+        until=until,
+        end=end,
+        seconds=seconds,
+        billed_seconds=described.get("BillableTimeInSeconds", seconds),  # Spot's discount is already inside it
         timeout=described.get("StoppingCondition", {}).get("MaxRuntimeInSeconds"),
-        unused_pool_seconds=pool.get("ResourceRetainedBillableTimeInSeconds", 0)
-        if pool.get("Status") == "Terminated"
-        else 0,
+        unused_pool_seconds=pool.get("ResourceRetainedBillableTimeInSeconds", 0) if pool_expired else 0,
     )
 
 
-def _waiting(transitions: list[Json], until: datetime) -> float:
-    """Seconds spent waiting for Spot capacity: from each interruption until it downloads or trains again."""
-    seconds, interrupted = 0.0, False
-    for step in transitions:
+def _spot_waits(described: Json) -> Iterator[Json]:
+    """The steps from each interruption until it downloads or trains again."""
+    interrupted = False
+    for step in described.get("SecondaryStatusTransitions", []):
         interrupted = step["Status"] == "Interrupted" or (interrupted and step["Status"] in ("Starting", "Pending"))
-        seconds += (step.get("EndTime", until) - step["StartTime"]).total_seconds() * interrupted
-    return seconds
+        if interrupted:
+            yield step

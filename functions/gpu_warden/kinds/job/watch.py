@@ -15,6 +15,7 @@ from gpu_warden.store.checkpoints import (
     read_checkpoint,
     write_checkpoint,
 )
+from gpu_warden.store.table import Foreign
 
 from .batch import BatchJobs
 from .kind import JobKind
@@ -34,7 +35,8 @@ def watch_jobs(run: Run) -> None:
     jobs: list[Job] = []
     checkpoints: Checkpoints = {}
     with run.isolated("running training jobs"):
-        jobs += filter(None, reconcile(run, deployment.service(JobKind)).listed.values())
+        running = filter(None, reconcile(run, deployment.service(JobKind)).listed.values())
+        jobs += deployment.service(TrainingJobs).parse_all(running, now(), run.fail)
     for what, read in (("training jobs", _new_training_jobs), ("Batch jobs", _new_batch_jobs)):
         with run.isolated(what):
             found, reached = read(run)
@@ -50,7 +52,7 @@ def watch_jobs(run: Run) -> None:
 
 def look_at_jobs(run: Run, training: Collection[str], batch: Sequence[str]) -> None:
     jobs = [job for name in training if (job := run.deployment.service(TrainingJobs).fresh(name, now()))]
-    jobs += run.deployment.service(BatchJobs).fresh(batch, now())
+    jobs += run.deployment.service(BatchJobs).fresh(batch, now(), run.fail)
     _update_tasks(run, jobs, everyone=False)
 
 
@@ -58,7 +60,8 @@ def _new_training_jobs(run: Run) -> tuple[list[Job], Checkpoints]:
     began = now()
     until = run.share(0.4)
     jobs: list[Job] = []
-    for changed, job in run.deployment.service(TrainingJobs).changed_since(_read_up_to(run, TRAINING_READ), began):
+    since = _read_up_to(run, TRAINING_READ)
+    for changed, job in run.deployment.service(TrainingJobs).changed_since(since, began, run.fail):
         if not run.has_time(until):
             return jobs, {TRAINING_READ: changed}
         if job:
@@ -71,13 +74,19 @@ def _new_batch_jobs(run: Run) -> tuple[list[Job], Checkpoints]:
     read = run.deployment.service(BatchJobs).changed_since(
         created=_read_up_to(run, BATCH_OLDEST),
         since=_read_up_to(run, BATCH_READ),
+        report=run.fail,
         has_time=partial(run.has_time, run.share(0.5)),
     )
     return read.jobs, {BATCH_READ: read.unread_from or began - OVERLAP, BATCH_OLDEST: read.oldest - OVERLAP}
 
 
 def _read_up_to(run: Run, checkpoint: str) -> datetime:
-    return read_checkpoint(run.deployment.table, checkpoint) or now() - FIRST_LOOK_BACK
+    try:
+        reached = read_checkpoint(run.deployment.table, checkpoint)
+    except Foreign as why:  # reading jobs twice is harmless, and the checkpoint is then written anew
+        run.fail(checkpoint, f"Reading from the start: {why}.")
+        reached = None
+    return reached or now() - FIRST_LOOK_BACK
 
 
 def _update_tasks(run: Run, jobs: list[Job], *, everyone: bool) -> bool:

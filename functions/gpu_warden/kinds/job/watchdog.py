@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
 from gpu_warden.core.decision import Decision
+from gpu_warden.core.idleness import Unknown
 from gpu_warden.core.record import Record
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.deployment import Deployment
@@ -49,26 +50,31 @@ class TaskKind(ResourceKind[Task, TaskObservation, Decision[TaskState], TaskStat
         return findings.decide(observation)
 
 
-class PodsKind(ResourceKind[Workload | None, PodsObservation, Decision[NoState], NoState]):
+class PodsKind(ResourceKind[Workload | Unknown | None, PodsObservation, Decision[NoState], NoState]):
     name = "pods"
     prefixes = (PODS,)
     stored = StoredPods
     blank = NoState()
 
-    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Workload]:
-        workloads = self.deployment.service(Pods).workloads(
+    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Workload | Unknown]:
+        workloads, unread = self.deployment.service(Pods).workloads(
             since=now() - IDLE_AFTER - 2 * HOUR,
             now=now(),
             idle_percent=self.deployment.settings.idle.gpu_percent,
         )
-        return {workload.resource().id: workload for workload in workloads}
+        return {
+            **{workload.resource().id: workload for workload in workloads},
+            **{resource.id: Unknown("the query for its GPU metrics failed") for resource in unread},
+        }
 
     def recall(self, records: Sequence[Record[NoState]]) -> dict[str, None]:
         return dict.fromkeys(record.resource.id for record in records)
 
-    def observe(self, run: Run, listed: Workload | None, record: Record[NoState], now: datetime) -> PodsObservation:
+    def observe(
+        self, run: Run, listed: Workload | Unknown | None, record: Record[NoState], now: datetime
+    ) -> PodsObservation:
         return PodsObservation(
-            resource=listed.resource() if listed else record.resource,
+            resource=listed.resource() if isinstance(listed, Workload) else record.resource,
             policy=self.policy(run, {}, record, now),
             state=record.state,
             now=now,

@@ -5,8 +5,7 @@ from datetime import UTC, timedelta
 from functools import cache
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import Pace
-from gpu_warden.aws.sagemaker import Json
+from gpu_warden.aws.clients import Json, Pace
 from gpu_warden.core.units import MINUTE
 
 from .rules import APP, INSTANCE, STOPPABLE_APPS, Notebook

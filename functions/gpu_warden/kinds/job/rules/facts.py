@@ -71,6 +71,7 @@ class Job:
     type: str = ""
     tags: Tags = field(default_factory=dict)
     instances: int = 1
+    is_waiting: bool = False  # for Spot capacity, after an interruption
 
     def task(self, task_tags: Sequence[str]) -> Resource:
         by_key = {key.lower(): value.strip() for key, value in self.tags.items()}

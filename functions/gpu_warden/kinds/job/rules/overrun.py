@@ -18,6 +18,7 @@ CONSEQUENCE = "SageMaker gives it two minutes to save its model; only its checkp
 @dataclass(frozen=True, kw_only=True)
 class JobObservation(Observation[ScheduledStopState]):
     attempt: Attempt | None  # None: it is not running
+    is_waiting: bool = False
 
 
 def decide(observation: JobObservation) -> ScheduledStop:
@@ -33,6 +34,8 @@ def decide(observation: JobObservation) -> ScheduledStop:
         return leave_alone(decision, Verdict.NOT_OPTED_IN, "It has no maximum runtime.")
     if not attempt:
         return leave_alone(decision, Verdict.STOPPED, "It is not running.")
+    if observation.is_waiting:  # its end would move at every look
+        return leave_alone(decision, Verdict.KEPT, "It waits for Spot capacity, which does not count as runtime.")
     end = attempt.until + policy.max_runtime - attempt.seconds * SECOND
     reason = f"Its maximum runtime of {format_duration(policy.max_runtime)} ends at {decision.when(end)}."
     return stop_at(decision, end, reason)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.formatting import dollars, format_duration, plural
+from gpu_warden.core.idleness import Unknown
 from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.observation import Observation
 from gpu_warden.core.resource import Resource
@@ -35,17 +36,23 @@ class Workload:
         return times(self.gpu_hourly, self.gpu_hours)
 
     def resource(self) -> Resource:
-        return Resource(f"{PODS}{self.cluster}/{self.namespace}/{self.name}", f"{self.namespace}/{self.name}")
+        return pods_resource(self.cluster, self.namespace, self.name)
+
+
+def pods_resource(cluster: str, namespace: str, name: str) -> Resource:
+    return Resource(id=f"{PODS}{cluster}/{namespace}/{name}", name=f"{namespace}/{name}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class PodsObservation(Observation[NoState]):
-    workload: Workload | None  # None: it has no readings any more
+    workload: Workload | Unknown | None  # None: it has no readings any more
 
 
 def decide(observation: PodsObservation) -> Decision[NoState]:
     decision = Decision.about(observation)
     workload = observation.workload
+    if isinstance(workload, Unknown):
+        return decision.keep_all_findings_open().keep(Verdict.UNKNOWN, f"Its activity is unknown: {workload.cause}.")
     if not workload or not workload.idle_gpus:
         return decision.keep(Verdict.REPORT_ONLY, "It holds no idle GPU.")
     pods = ", ".join(workload.idle_pods[:5])
