@@ -79,5 +79,5 @@ def store(aws, kind, resource_id, data, **attributes):
 
 def lose_record(aws, kind, resource_id):
     """As a new stack's empty table would."""
-    aws.deployment.table.delete(kind, resource_id, after=aws.deployment.table.get(kind, resource_id).revision)
+    aws.deployment.table.delete(kind, resource_id)
     runtime.deployment.cache_clear()

@@ -1,18 +1,22 @@
 """format-1.jsonl is a table as the first release wrote it. Never regenerate it: every release must open it."""
 
 import json
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
+from gpu_warden.core.notice import Notice
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
 from gpu_warden.kinds import all_kinds
 from gpu_warden.simulator.account import TABLE
 from gpu_warden.store.checkpoints import read_checkpoint
 from gpu_warden.store.control import read_control, write_control
+from gpu_warden.store.format import Stored, StoredNotice
 from gpu_warden.store.table import Conflict
-from tests.stories import stops
+from tests.stories import stops, store
 
 ITEMS = [json.loads(line) for line in Path(__file__).with_name("format-1.jsonl").read_text().splitlines()]
 
@@ -66,3 +70,63 @@ def test_of_two_runs_that_read_the_same_revision_only_one_may_write(aws):
     hosts.save(record, aws.start)
     with pytest.raises(Conflict):
         hosts.save(record, aws.start)
+
+
+def test_a_record_that_was_deleted_and_made_again_refuses_whoever_read_the_old_one(aws):
+    hosts = aws.records("host")
+    snoozed = replace(hosts.new(Resource("i-1")), snooze_until=aws.start + DAY)
+    stale = hosts.save(snoozed, aws.start)
+    hosts.save(replace(stale, snooze_until=None), aws.start)
+    hosts.save(replace(snoozed, snooze_until=aws.start + 2 * DAY), aws.start)
+    for write in (stale, replace(stale, snooze_until=None)):
+        with pytest.raises(Conflict):
+            hosts.save(write, aws.start)
+    assert hosts.get("i-1").snooze_until == aws.start + 2 * DAY
+
+
+@pytest.mark.with_failures
+@pytest.mark.parametrize(
+    ("data", "attributes"),
+    [
+        ({"claimed_until": "2027-01-01T00:00:00"}, {}),
+        ({"snooze_until": "0001-01-01T00:00:00+23:00"}, {}),
+        ({"unsent": [{"tone": "news", "headline": "", "reason": "", "at": "2027-01-12T10:00:00"}]}, {}),
+        ({"subject": {"id": "i-0123456789abcdef0"}}, {}),
+        ({}, {"revision": {"N": "1.5"}}),
+    ],
+    ids=["no zone", "year one", "in a message", "another's id", "revision"],
+)
+def test_an_odd_record_fails_its_own_resource_only(aws, data, attributes):
+    odd = aws.host(busy_until=-100)
+    other = aws.host(busy_until=-100)
+    store(aws, "host", odd.id, json.dumps({"subject": {"id": odd.id}, "state": {}} | data), **attributes)
+    aws.run(15)
+    assert (stops(aws, odd), stops(aws, other), aws.metrics["Failures"]) == ([], [10], 3)
+
+
+def test_a_damaged_cap_or_an_endless_claim_blocks_nothing_for_good(aws):
+    host = aws.host(busy_until=-100)
+    store(aws, "cap", "actions", "damaged")
+    store(
+        aws,
+        "host",
+        host.id,
+        json.dumps({"subject": {"id": host.id}, "state": {}, "claimed_until": "2999-01-01T00:00Z"}),
+    )
+    aws.run(15)
+    assert stops(aws, host) == [10]
+
+
+def fields_of(annotation):
+    """The names in a type and in every type inside it, whether they are dataclasses or stored models."""
+    if isinstance(annotation, type) and issubclass(annotation, Stored):
+        return {name: fields_of(one.annotation) for name, one in annotation.model_fields.items()}
+    if is_dataclass(annotation):
+        return {one.name: fields_of(one.type) for one in fields(annotation)}
+    return next(filter(None, map(fields_of, get_args(annotation))), {})
+
+
+def test_every_field_of_every_state_is_stored(aws):
+    for kind in all_kinds(aws.deployment):
+        assert fields_of(type(kind.blank)) == fields_of(kind.stored), kind.name
+    assert fields_of(Notice) == fields_of(StoredNotice)

@@ -10,7 +10,7 @@ from .observation import State
 from .resource import Resource
 from .units import DAY, MINUTE
 
-LONGEST_RUN = 15 * MINUTE  # Lambda's limit
+LONGEST_RUN = 16 * MINUTE  # just over Lambda's limit
 STALE_NEWS = 7 * DAY  # bounds the queue of a stack whose Slack was never connected
 
 
@@ -25,7 +25,7 @@ class Record(Generic[State]):
     revision: int = 0  # 0: never stored
 
     def claimed(self, now: datetime) -> bool:
-        return self.claimed_until is not None and now < self.claimed_until
+        return self.claimed_until is not None and now < self.claimed_until <= now + LONGEST_RUN
 
     def is_blank(self, blank: State, now: datetime) -> bool:
         snoozed = self.snooze_until is not None and now < self.snooze_until

@@ -38,4 +38,4 @@ def first_time(table: Table, what: str, at: datetime) -> bool:
 
 
 def allow_again(table: Table, what: str) -> None:
-    table.delete("once", what, after=1)
+    table.delete("once", what)

@@ -4,21 +4,23 @@ These models mirror domain types and share nothing with them, so changing a doma
 Add fields with defaults freely. Never change a stored name (the alias, if there is one), a value or a default.
 """
 
+from datetime import UTC, datetime
 from functools import cached_property
-from typing import Generic, Literal, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
 
 Value = TypeVar("Value")
 KindState = TypeVar("KindState", bound="Stored")
 
-Time = AwareDatetime
+# Any other time is damage, and would fail a comparison or overflow far from its own resource.
+Time = Annotated[AwareDatetime, Field(gt=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(3000, 1, 1, tzinfo=UTC))]
 StoredEvidence = dict[str, int | float | str | None]
 StoredRole = Literal["dev", "training", "inference", "watch"]
 
 
 class Stored(BaseModel):
-    model_config = ConfigDict(defer_build=True)
+    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
 
 
 class Codec(Generic[Value]):

@@ -51,9 +51,11 @@ class Records(Generic[State]):
             if record.revision:
                 self._table.delete(self.kind, record.resource.id, after=record.revision)
             return replace(record, revision=0)
-        self._table.put(self.kind, record.resource.id, self.codec.encode(record), after=record.revision)
-        return replace(record, revision=record.revision + 1)
+        revision = self._table.put(self.kind, record.resource.id, self.codec.encode(record), after=record.revision)
+        return replace(record, revision=revision)
 
     def _open(self, item: Item) -> Record[State]:
         record = item.open(self.codec)
+        if record.resource.id != item.sk or not item.revision:
+            raise Foreign(f"what is stored for {item.sk} is damaged")
         return replace(record, revision=item.revision)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -59,7 +60,8 @@ class Table:
 
     def put(self, pk: str, sk: str, data: str, *, after: int | None = None, expires: datetime | None = None) -> int:
         """With `after`, only if the stored revision is still that one (0: there is no item). Returns the new one."""
-        revision = (after or 0) + 1
+        # A new item starts anywhere, or whoever read its deleted predecessor could still write over it.
+        revision = after + 1 if after else 1 + secrets.randbits(60)
         item = {
             **_key(pk, sk),
             "format": {"N": str(FORMAT)},
@@ -73,7 +75,7 @@ class Table:
             raise Conflict(sk) from None
         return revision
 
-    def delete(self, pk: str, sk: str, *, after: int) -> None:
+    def delete(self, pk: str, sk: str, *, after: int | None = None) -> None:
         try:
             self._client.delete_item(TableName=self.name, Key=_key(pk, sk), **_condition(after))
         except self._client.exceptions.ConditionalCheckFailedException:
@@ -85,8 +87,11 @@ def _key(pk: str, sk: str) -> dict[str, Any]:
 
 
 def _item(item: dict[str, Any]) -> Item:
-    version, revision = (int(item.get(name, {}).get("N", 0)) for name in ("format", "revision"))
-    return Item(item["sk"]["S"], version, revision, item.get("data", {}).get("S", ""))
+    version = item.get("format", {}).get("N", "0")
+    revision = item.get("revision", {}).get("N", "0")
+    if not (version.isdecimal() and revision.isdecimal()):
+        return Item(sk=item["sk"]["S"], format=0, revision=0, data="")  # it opens as damaged
+    return Item(sk=item["sk"]["S"], format=int(version), revision=int(revision), data=item.get("data", {}).get("S", ""))
 
 
 def _condition(after: int | None) -> dict[str, Any]:

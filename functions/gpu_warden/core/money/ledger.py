@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from gpu_warden.core.history import Entry, Event
+from gpu_warden.core.parsing import Unreadable, parse_time
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import DAY, HOUR
@@ -78,7 +80,8 @@ def credits_between(entries: Iterable[Entry], start: datetime, end: datetime) ->
 def _intervals(entries: Iterable[Entry]) -> Iterator[Credit]:
     running: dict[str, Credit] = {}
     for entry in entries:
-        opened, resource_id = _opened_by(entry), entry.resource.id
+        opened = _opened_by(entry)
+        resource_id = entry.resource.id
         if (opened or entry.event in _ENDINGS) and (credit := running.pop(resource_id, None)):
             yield replace(credit, end=min(credit.end, entry.at))
         if opened:
@@ -89,8 +92,13 @@ def _intervals(entries: Iterable[Entry]) -> Iterator[Credit]:
 def _opened_by(entry: Entry) -> Credit | None:
     evidence = entry.evidence
     if entry.event is Event.SCALED and isinstance(spared := evidence.get("spared"), int) and spared:
-        price, until = evidence.get("spared_hourly"), datetime.fromisoformat(str(evidence["until"]))
-        return Credit(entry.resource, entry.at, until, None if price is None else float(price), spared)
+        price = evidence.get("spared_hourly")
+        try:
+            until = parse_time(str(evidence.get("until")), ZoneInfo("UTC"))
+        except Unreadable:  # a damaged entry earns nothing
+            return None
+        hourly = float(price) if isinstance(price, int | float) else None
+        return Credit(resource=entry.resource, start=entry.at, end=until, hourly=hourly, instances=spared)
     went_down = entry.event is Event.STOPPED or (entry.event is Event.TERMINATED and evidence.get("was") == "running")
     if went_down and not entry.resource.id.startswith(_NO_CREDIT):
         return Credit(entry.resource, entry.at, entry.at + LONGEST_CREDIT, entry.resource.hourly)
