@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpu_warden.core.ec2 import Hardware
 
-from .clients import FAILURES, Clients, code_of, describe, log
+from .clients import FAILURES, ODD_REPLY, Clients, code_of, describe, log
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import InstanceTypeInfoTypeDef
@@ -28,7 +28,7 @@ class InstanceTypes:
     def hardware(self, types: Collection[str]) -> dict[str, Hardware]:
         """One call a type, since one type that EC2 does not know would fail them all. Failures are left out."""
         for name in types:
-            if name not in self._hardware and time.time() >= self._retry_at.get(name, 0):
+            if name and name not in self._hardware and time.time() >= self._retry_at.get(name, 0):
                 self._describe(name)
         return self._hardware
 
@@ -36,7 +36,7 @@ class InstanceTypes:
         try:
             answer = self._clients.ec2.describe_instance_types(InstanceTypes=[name])  # type: ignore[list-item]
             self._hardware |= {info["InstanceType"]: _hardware(info) for info in answer["InstanceTypes"]}
-        except FAILURES as error:
+        except (*FAILURES, *ODD_REPLY) as error:
             log.warning("Could not describe the type %s: %s", name, describe(error))
             self._retry_at[name] = time.time() + (
                 math.inf if code_of(error) == "InvalidInstanceType" else RETRY_SECONDS

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from gpu_warden.core.ec2 import Host, Power, Volume
 from gpu_warden.core.tags import Tags
 
-from .clients import Clients, Pace, as_tags, chunks, tag_map
+from .clients import ODD_REPLY, Clients, Pace, as_tags, chunks, tag_map
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import FilterTypeDef, InstanceTypeDef
@@ -51,7 +51,7 @@ class Instances:
         paginator = self._clients.ec2.get_paginator("describe_instances")
         for page in paginator.paginate(Filters=filters, PaginationConfig={"PageSize": 500}):
             for reservation in page["Reservations"]:
-                yield from reservation["Instances"]
+                yield from reservation.get("Instances", [])
 
     def volume_sizes(self, host: Host) -> list[tuple[str, int]]:
         """The type and gigabytes of each."""
@@ -71,8 +71,24 @@ class Instances:
 
 
 def _host(instance: InstanceTypeDef) -> Host:
-    state, cpu, placement = instance["State"]["Name"], instance.get("CpuOptions", {}), instance.get("Placement", {})
-    cause = instance.get("StateReason", {})
+    """One that is described oddly is taken to be running, so that it still holds its group."""
+    try:
+        return _parse(instance)
+    except ODD_REPLY as error:
+        return Host(
+            id=instance.get("InstanceId", "i-"),
+            type="",
+            power=Power.RUNNING,
+            booted=datetime.fromtimestamp(0, UTC),
+            tags=tag_map(tag for tag in instance.get("Tags") or [] if "Key" in tag),
+            problem=f"EC2's description of it is unreadable ({error!r}).",
+        )
+
+
+def _parse(instance: InstanceTypeDef) -> Host:
+    state = instance["State"]["Name"]
+    cpu = instance.get("CpuOptions", {})
+    placement = instance.get("Placement", {})
     stopped = re.search(r"\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)", instance.get("StateTransitionReason", ""))
     return Host(
         id=instance["InstanceId"],
@@ -89,19 +105,27 @@ def _host(instance: InstanceTypeDef) -> Host:
         operation=instance.get("UsageOperation", "RunInstances"),
         dedicated=placement.get("Tenancy") == "dedicated",
         stopped_at=datetime.fromisoformat(f"{stopped[1]}Z") if stopped else None,
-        failed_to_start="" if cause.get("Code", _DELIBERATE[0]) in _DELIBERATE else cause.get("Message", cause["Code"]),
-        volumes=tuple(
-            Volume(
-                id=mapping["Ebs"]["VolumeId"],
-                device=mapping["DeviceName"],
-                dies_with_host=mapping["Ebs"].get("DeleteOnTermination", True),
-                is_root=mapping["DeviceName"] == instance.get("RootDeviceName"),
-                attached_at=mapping["Ebs"].get("AttachTime"),
-            )
-            for mapping in instance.get("BlockDeviceMappings", [])
-            if "Ebs" in mapping
-        ),
+        failed_to_start=_failure(instance),
+        volumes=tuple(_volumes(instance)),
     )
+
+
+def _failure(instance: InstanceTypeDef) -> str:
+    cause = instance.get("StateReason", {})
+    code = cause.get("Code", "")
+    return "" if not code or code in _DELIBERATE else cause.get("Message", code)
+
+
+def _volumes(instance: InstanceTypeDef) -> Iterator[Volume]:
+    for mapping in instance.get("BlockDeviceMappings", []):
+        if ebs := mapping.get("Ebs"):
+            yield Volume(
+                id=ebs["VolumeId"],
+                device=mapping["DeviceName"],
+                dies_with_host=ebs.get("DeleteOnTermination", True),
+                is_root=mapping["DeviceName"] == instance.get("RootDeviceName"),
+                attached_at=ebs.get("AttachTime"),
+            )
 
 
 def _prepaid(instance: InstanceTypeDef) -> str:

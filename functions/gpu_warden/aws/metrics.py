@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from math import isfinite
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpu_warden.core.signals import Dimensions, Point
 
-from .clients import FAILURES, Clients, Pace, chunks, describe, log
+from .clients import FAILURES, ODD_REPLY, Clients, Pace, chunks, describe, log
 
 if TYPE_CHECKING:
     from types_boto3_cloudwatch.type_defs import MetricStatTypeDef
@@ -65,7 +66,7 @@ class Metrics:
         self._listing.wait()
         for page in self._clients.cloudwatch.get_paginator("list_metrics").paginate(**request):
             found |= {
-                Query(one["Namespace"], one["MetricName"], dimensions_of(one["Dimensions"]), "")
+                Query(one["Namespace"], one["MetricName"], dimensions_of(one.get("Dimensions", [])), "")
                 for one in page["Metrics"]
             }
             self._listing.wait()
@@ -85,14 +86,23 @@ class Metrics:
             ScanBy="TimestampAscending",
         )
         for result in (result for page in pages for result in page["MetricDataResults"]):
-            key = result["Id"]
-            if status.get(key) in (None, "Complete", "PartialData"):
-                status[key] = result["StatusCode"]
-            for at, value in zip(result["Timestamps"], result["Values"], strict=True):
-                if (epoch := at.timestamp()) not in moments:
-                    moments[epoch] = datetime.fromtimestamp(epoch, UTC)
-                points[key].append(Point(moments[epoch], value))
+            key = result.get("Id", "")
+            try:
+                points[key] += _points(result, moments)
+                if status.get(key) in (None, "Complete", "PartialData"):
+                    status[key] = result["StatusCode"]
+            except ODD_REPLY:
+                status[key] = "Unreadable"
         return {
             query: sorted(points[key]) if status.get(key) == "Complete" else None
             for key, query in zip(points, batch, strict=True)
         }
+
+
+def _points(result: Mapping[str, Any], moments: dict[float, datetime]) -> Iterator[Point]:
+    if not isfinite(sum(result["Values"])):  # NaN is below no threshold and above none, so it would read as quiet
+        raise ValueError("A value is not a number.")
+    for at, value in zip(result["Timestamps"], result["Values"], strict=True):
+        if (epoch := at.timestamp()) not in moments:
+            moments[epoch] = datetime.fromtimestamp(epoch, UTC)
+        yield Point(moments[epoch], value)

@@ -4,16 +4,18 @@ import json
 import time
 from collections.abc import Callable, Hashable, Iterator
 from datetime import UTC, datetime
+from math import isfinite
 from typing import Any
 
 from gpu_warden.core.ec2 import Host
 from gpu_warden.core.money.list_prices import FALLBACK, FALLBACK_REGION
 
-from .clients import FAILURES, Clients, describe, log
+from .clients import FAILURES, ODD_REPLY, Clients, Json, describe, log
 
 LINUX = "RunInstances"
 _ONE_YEAR = {"LeaseContractLength": "1yr", "OfferingClass": "standard", "PurchaseOption": "No Upfront"}
-KEEP_SECONDS, RETRY_SECONDS = 6 * 3600, 900
+KEEP_SECONDS = 6 * 3600
+RETRY_SECONDS = 900
 
 
 class Prices:
@@ -51,14 +53,15 @@ class Prices:
         return self._cached((use, ml_type), ask)
 
     def spot(self, instance_type: str, zone: str = "") -> float | None:
-        """The current price in that zone, or in the region's dearest."""
+        """The current price in that zone, or in the region's most expensive."""
 
         def ask() -> float | None:
             request: dict[str, Any] = {"InstanceTypes": [instance_type], **({"AvailabilityZone": zone} if zone else {})}
             pages = self._clients.ec2.get_paginator("describe_spot_price_history").paginate(
                 ProductDescriptions=["Linux/UNIX"], StartTime=datetime.now(UTC), **request
             )
-            return max((float(one["SpotPrice"]) for page in pages for one in page["SpotPriceHistory"]), default=None)
+            prices = (_price(one["SpotPrice"]) for page in pages for one in page["SpotPriceHistory"])
+            return max(filter(None, prices), default=None)
 
         return self._cached(("spot", instance_type, zone), ask)
 
@@ -73,7 +76,7 @@ class Prices:
         if time.time() >= expires:
             try:
                 self._known[key] = ask(), time.time() + KEEP_SECONDS
-            except FAILURES as error:
+            except (*FAILURES, *ODD_REPLY) as error:
                 log.warning("Could not look up a price: %s", describe(error))
                 self._known[key] = price, time.time() + RETRY_SECONDS
         return self._known[key][0]
@@ -86,13 +89,24 @@ class Prices:
             ServiceCode=service,
             Filters=[{"Type": "TERM_MATCH", "Field": key, "Value": value} for key, value in terms.items()],
         )
-        for product in (json.loads(text) for page in pages for text in page["PriceList"]):
-            for term in product["terms"].get(sale, {}).values():
-                if sale == "Reserved" and term.get("termAttributes") != _ONE_YEAR:
-                    continue
-                for rate in term["priceDimensions"].values():
-                    if usd := float(rate["pricePerUnit"].get("USD", 0)):  # Capacity Blocks are listed at $0.00
-                        yield product["product"]["attributes"], usd
+        for text in (text for page in pages for text in page["PriceList"]):
+            try:
+                yield from _offers(json.loads(text), sale)
+            except ODD_REPLY as error:
+                log.warning("Left out a price document that is unreadable: %r", error)
+
+
+def _offers(product: Json, sale: str) -> Iterator[tuple[dict[str, str], float]]:
+    for term in product["terms"].get(sale, {}).values():
+        if sale != "Reserved" or term.get("termAttributes") == _ONE_YEAR:
+            for rate in term["priceDimensions"].values():
+                if usd := _price(rate["pricePerUnit"].get("USD", "0")):
+                    yield product["product"]["attributes"], usd
+
+
+def _price(text: str) -> float | None:
+    usd = float(text)
+    return usd if isfinite(usd) and usd > 0 else None  # Capacity Blocks are listed at $0.00
 
 
 def _instance_terms(instance_type: str, operation: str = LINUX, dedicated: bool = False) -> dict[str, str]:

@@ -57,6 +57,7 @@ class Host:
     stopped_at: datetime | None = None
     failed_to_start: str = ""  # EC2's reason, if it was not a person or the host itself that stopped it
     volumes: tuple[Volume, ...] = ()
+    problem: str = ""  # if there is one, only its id and tags are known
 
     def resource(self, hourly: float | None) -> Resource:
         return Resource(self.id, self.tags.get("Name", "").strip(), self.type, hourly, self.tags)

@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 from typing import TypeVar
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, chunks, describe, fails_every_call
+from gpu_warden.aws.clients import FAILURES, ODD_REPLY, chunks, describe, fails_every_call
 from gpu_warden.aws.metrics import floor
 from gpu_warden.core.ec2 import Hardware, Host, Power, manager_of
 from gpu_warden.core.money.arithmetic import times, total
@@ -39,11 +39,14 @@ class Auditor:
         """One refused call costs one part of the report, and is named in it."""
         try:
             return read()
-        except FAILURES as error:
+        except (*FAILURES, *ODD_REPLY) as error:
             if fails_every_call(error):
                 raise
-            self.gaps.append(f"{self.account.clients.region}: {what} could not be read: {describe(error)}")
+            self.report(what, f"{what} could not be read: {describe(error)}")
             return None
+
+    def report(self, what: str, why: str) -> None:
+        self.gaps.append(f"{self.account.clients.region}: {why}")
 
     def everything(self) -> Audit:
         hosts = self.attempt("instances", lambda: gpu_hosts(self.account)) or []
@@ -84,7 +87,7 @@ class Auditor:
                 self.progress(1, 0)
 
     def _notebooks(self) -> Iterator[Line]:
-        for notebook_id, read in self.account.service(Notebooks).running():
+        for notebook_id, read in self.account.service(Notebooks).running(self.report):
             self.progress(0, 1)
             if notebook := self.attempt(notebook_id, read):
                 gpus = self.account.instance_types.gpus_of_ml(notebook.type) or 1

@@ -35,8 +35,7 @@ def report_jobs(auditor: Auditor, since: datetime) -> JobReport:
     account = auditor.account
     end = now()
 
-    def report(_: str, why: str) -> None:
-        auditor.gaps.append(f"{account.clients.region}: {why}")
+    report = auditor.report
 
     def read_training() -> list[Job]:
         training = account.service(TrainingJobs)

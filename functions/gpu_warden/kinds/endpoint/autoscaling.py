@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, Json, Pace, chunks, code_of
+from gpu_warden.aws.clients import FAILURES, Json, Pace, chunks, code_of, describe
 from gpu_warden.aws.metrics import dimensions_of
 from gpu_warden.core.tags import Limits
 
@@ -72,7 +72,10 @@ class AutoScaling:
         return Scalings(found, self._alarms(only))
 
     def last_activity(self, unit_id: str) -> str:
-        answer = self._call("describe_scaling_activities", unit_id, MaxResults=1)
+        try:
+            answer = self._call("describe_scaling_activities", unit_id, MaxResults=1)
+        except FAILURES as error:  # it only adds detail to a finding
+            return f"Its scaling activities could not be read: {describe(error)}"
         for activity in answer["ScalingActivities"]:
             detail = activity.get("StatusMessage") or activity["Description"]
             return f"Its last scaling activity is {activity['StatusCode']}: {detail[:400]}"
@@ -218,7 +221,9 @@ def _scaling(items: Mapping[str, list[Json]], alarm: Json | None) -> Scaling:
         tracking=_tracking(tracking["TargetTrackingScalingPolicyConfiguration"]) if tracking else None,
         wake_policy=wake is not None,
         wake_alarm=alarm is not None,
-        wakes=bool(wake and alarm and alarm.get("ActionsEnabled", True) and wake["PolicyARN"] in alarm["AlarmActions"]),
+        wakes=bool(
+            wake and alarm and alarm.get("ActionsEnabled", True) and wake["PolicyARN"] in alarm.get("AlarmActions", [])
+        ),
         actions=ours,
         their_actions=tuple(sorted(actions.keys() - ours.keys())),
         their_policies=bool(policies),

@@ -6,6 +6,7 @@ from enum import Enum
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Host, Power, manager_of
+from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.signals import Signal
@@ -56,6 +57,8 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
 
     def observe(self, run: Run, listed: Host, record: Record[HostState], now: datetime) -> HostObservation:
         host = listed
+        if host.problem:
+            raise Unreadable(host.problem)
         policy = self.policy(run, host.tags, record, now)
         is_ours = host.power is not Power.GONE and bool(policy.role or policy.problem)
         return HostObservation(

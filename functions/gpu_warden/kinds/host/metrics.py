@@ -54,7 +54,7 @@ class HostMetrics:
         found: dict[str, set[Dimensions]] = {host: {rollup(host)} for host in hosts}
         for host in hosts if len(hosts) <= _LIST_SINGLY else [None]:
             for series in self._metrics.series({"InstanceId": host}, self._namespace, UTILIZATION):
-                found.get(dict(series.dimensions)["InstanceId"], set()).add(series.dimensions)
+                found.get(dict(series.dimensions).get("InstanceId", ""), set()).add(series.dimensions)
         return {host: tuple(sorted(sources)) for host, sources in found.items()}
 
     def gpu(

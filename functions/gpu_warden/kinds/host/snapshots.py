@@ -7,7 +7,7 @@ from datetime import UTC
 from typing import TYPE_CHECKING, Any
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, Pace, as_tags, code_of, describe, log, tag_map
+from gpu_warden.aws.clients import FAILURES, Json, Pace, as_tags, code_of, describe, log, parse_each, tag_map
 from gpu_warden.core.ec2 import Host, Snapshot
 from gpu_warden.core.tags import Tags
 
@@ -23,27 +23,33 @@ def _description(host_id: str) -> str:
     return f"gpu-warden: {host_id} before termination"
 
 
+def _snapshot(described: Json) -> Snapshot | None:
+    """A user's copy can inherit the tag, but has another description and no real volume."""
+    host_id = tag_map(described["Tags"])[SNAPSHOT_OF]
+    if described.get("Description") != _description(host_id) or described["VolumeId"] == "vol-ffffffff":
+        return None
+    return Snapshot(
+        id=described["SnapshotId"],
+        host_id=host_id,
+        volume_id=described["VolumeId"],
+        began=described["StartTime"].astimezone(UTC),
+        status=described["State"] if described["State"] in ("completed", "error") else "pending",
+    )
+
+
 class Snapshots:
     def __init__(self, account: Account) -> None:
         self._clients = account.clients
         self._pace = Pace(per_second=5, burst=50)
 
     def ours(self) -> list[Snapshot]:
-        """A user's copy can inherit the tag, but has another description and no real volume."""
         pages = self._clients.ec2.get_paginator("describe_snapshots").paginate(
             OwnerIds=["self"],
             Filters=[{"Name": "tag-key", "Values": [SNAPSHOT_OF]}],
             PaginationConfig={"PageSize": 1000},
         )
-        found = []
-        for snapshot in (snapshot for page in pages for snapshot in page["Snapshots"]):
-            host_id, volume = tag_map(snapshot["Tags"])[SNAPSHOT_OF], snapshot["VolumeId"]
-            if snapshot.get("Description") == _description(host_id) and volume != "vol-ffffffff":
-                status = snapshot["State"] if snapshot["State"] in ("completed", "error") else "pending"
-                found.append(
-                    Snapshot(snapshot["SnapshotId"], host_id, volume, snapshot["StartTime"].astimezone(UTC), status)
-                )
-        return found
+        described = (dict(snapshot) for page in pages for snapshot in page["Snapshots"])
+        return list(filter(None, parse_each(described, _snapshot, lambda _, why: log.warning(why), name="SnapshotId")))
 
     def take(self, host: Host) -> list[str]:
         which: InstanceSpecificationTypeDef = {"InstanceId": host.id}

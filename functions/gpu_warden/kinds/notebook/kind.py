@@ -31,7 +31,7 @@ class NotebookKind(ResourceKind[ReadNotebook, NotebookObservation, ScheduledStop
         self._notebooks = deployment.service(Notebooks)
 
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, ReadNotebook]:
-        return {one: read for one, read in self._notebooks.running() if only is None or one in only}
+        return {one: read for one, read in self._notebooks.running(run.fail) if only is None or one in only}
 
     def recall(self, records: Sequence[Record[ScheduledStopState]]) -> dict[str, ReadNotebook]:
         return {record.resource.id: partial(_at_rest, record.resource) for record in records}
@@ -62,7 +62,7 @@ class NotebookKind(ResourceKind[ReadNotebook, NotebookObservation, ScheduledStop
 
     def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
         if scope is Scope.SAGEMAKER:
-            return [read().resource() for one, read in self._notebooks.running() if name in one.lower()]
+            return [read().resource() for one, read in self._notebooks.running(run.fail) if name in one.lower()]
         return super().search(run, scope, name)
 
     def _stop(self, decision: ScheduledStop) -> ScheduledStop:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from datetime import UTC, timedelta
-from functools import cache
+from functools import cache, partial
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import Json, Pace
+from gpu_warden.aws.clients import Json, Pace, Report, parse_each
 from gpu_warden.core.units import MINUTE
 
 from .rules import APP, INSTANCE, STOPPABLE_APPS, Notebook
@@ -22,15 +22,18 @@ class Notebooks:
         self._prices = account.prices
         self._stops = Pace(per_second=1)
 
-    def running(self) -> Iterator[tuple[str, Callable[[], Notebook]]]:
+    def running(self, report: Report) -> Iterator[tuple[str, Callable[[], Notebook]]]:
         """Each one's id, and a function that reads the rest, so that one failure need not hide the others."""
         for one in self._sagemaker.listing("list_notebook_instances", "NotebookInstances", StatusEquals="InService"):
-            if self._has_gpu(one["InstanceType"]):
-                yield INSTANCE + one["NotebookInstanceName"], lambda one=one: self._instance(one)  # type: ignore[misc]
+            if self._has_gpu(one.get("InstanceType", "")):
+                yield INSTANCE + one["NotebookInstanceName"], partial(self._instance, one)
         shared = cache(self._sagemaker.read)  # many apps have one domain
-        for app in self._sagemaker.listing("list_apps", "Apps"):
-            if app["Status"] == "InService" and self._has_gpu(app.get("ResourceSpec", {}).get("InstanceType", "")):
-                yield _app_id(app), lambda app=app: self._app(app, shared)  # type: ignore[misc]
+        apps = (
+            app
+            for app in self._sagemaker.listing("list_apps", "Apps")
+            if app.get("Status") == "InService" and self._has_gpu(app.get("ResourceSpec", {}).get("InstanceType", ""))
+        )
+        yield from parse_each(apps, lambda app: (_app_id(app), partial(self._app, app, shared)), report, name="AppName")
 
     def fresh(self, notebook_id: str) -> Notebook:
         if notebook_id.startswith(INSTANCE):

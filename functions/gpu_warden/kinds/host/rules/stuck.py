@@ -26,14 +26,20 @@ def report_starved(decision: HostDecision, gpu: Quiet | None, other: Quiet) -> H
 
 def report_hung(decision: HostDecision) -> HostDecision:
     observation = decision.observation
-    if not _is_pinned([point.value for point in require(observation.recent_gpu, Need.RECENT_GPU).points]):
+    recent = require(observation.recent_gpu, Need.RECENT_GPU)
+    if not recent.points:
+        return decision.keep_finding_open(HUNG)
+    if not _is_pinned([point.value for point in recent.points]):
         return decision
     traffic = require(observation.memory_traffic, Need.MEMORY_TRAFFIC)
-    if traffic.failed:
+    if not traffic.points:
         return decision.keep_finding_open(HUNG)
     if max(newest_values(traffic, HUNG_AFTER, GPU_PERIOD), default=100) > NO_TRAFFIC_PERCENT:
         return decision
-    if not _is_pinned(newest_values(require(observation.gpu, Need.GPU), HUNG_AFTER, GPU_PERIOD)):
+    gpu = require(observation.gpu, Need.GPU)
+    if gpu.failed:
+        return decision.keep_finding_open(HUNG)
+    if not _is_pinned(newest_values(gpu, HUNG_AFTER, GPU_PERIOD)):
         return decision
     reason = f"Its GPUs have sat at 100% with no memory traffic for {format_duration(HUNG_AFTER)} or more."
     advice = "It stays up. A stuck collective looks like this: check that every rank is alive."
