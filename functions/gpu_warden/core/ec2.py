@@ -59,6 +59,10 @@ class Host:
     volumes: tuple[Volume, ...] = ()
     problem: str = ""  # if there is one, only its id and tags are known
 
+    @property
+    def has_root_volume(self) -> bool:
+        return any(volume.is_root for volume in self.volumes)
+
     def resource(self, hourly: float | None) -> Resource:
         return Resource(self.id, self.tags.get("Name", "").strip(), self.type, hourly, self.tags)
 

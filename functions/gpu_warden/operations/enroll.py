@@ -112,10 +112,12 @@ def _hours(resource: Resource, terms: Terms) -> tuple[str, str]:
     if terms.hours:  # in the only spelling that SageMaker's tags allow
         windows = re.sub(r"\s*;\s*|(?<=:\d\d)\s*,\s*", " / ", terms.hours.translate(DASHES))
         return re.sub(r"\s*,\s*", "+", re.sub(r"(?i)\s*[,/]\s*(?=stop[-_ ]only)", " ", windows)), ""
-    if not terms.translate or OFFHOURS not in resource.tags or HOURS in resource.tags:
+    if not terms.translate or value_of(resource.tags, OFFHOURS) in ("", "off") or HOURS in resource.tags:
         return "", ""
     try:
-        return translate(resource.tags[OFFHOURS]), f"Hours are from {OFFHOURS}. Remove that tag, or both tools act."
+        return translate(
+            value_of(resource.tags, OFFHOURS)
+        ), f"Hours are from {OFFHOURS}. Remove that tag, or both tools act."
     except Unreadable as cause:
         return "", f"{OFFHOURS} was not translated: {cause}."
 

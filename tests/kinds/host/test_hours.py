@@ -94,3 +94,29 @@ def test_unreadable_hours_give_one_finding_with_the_cause_and_an_example(aws, ho
     aws.run(120)
     assert (host.changes, told(aws, host.id)) == ([], [0])
     assert all(part in said(aws, host.id) for part in (hours, cause, "Mon-Fri 08:00-20:00 Europe/Berlin"))
+
+
+@pytest.mark.parametrize(("tags", "messages"), [({}, [80]), ({"gpu-warden": "off"}, [])], ids=["removed", "off"])
+def test_a_stopped_host_that_loses_its_tags_stays_off_and_that_is_said_once(aws, tags, messages):
+    host = aws.host(tags=OFFICE)
+    aws.run(80)
+    host.tags = tags
+    aws.schedules["sweep"] = 40
+    aws.run(6 * DAY)
+    assert (host.state, told(aws, host.id, "stays stopped")) == ("stopped", messages)
+
+
+def test_a_host_that_no_longer_has_a_gpu_is_not_started(aws):
+    host = aws.host(tags=OFFICE)
+    aws.run(80)
+    host.type = "m5.large"
+    aws.schedules["sweep"] = 40
+    aws.run(2 * DAY)
+    assert (starts(aws, host), told(aws, host.id, "has no GPU")) == ([], [80])
+
+
+@pytest.mark.parametrize("tags", [{"maid_offhours": " Off"}, {"Schedule": ""}], ids=str)
+def test_opting_out_of_another_tool_is_no_second_controller(aws, tags):
+    aws.host(busy_until=999, tags=tags)
+    aws.run(10)
+    assert aws.slack.posts == []

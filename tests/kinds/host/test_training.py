@@ -204,3 +204,13 @@ def test_a_new_stack_never_deletes_an_earlier_ones_snapshots(aws):
     write_checkpoint(aws.deployment.table, INSTALLED, now())
     aws.invoke("sweep")
     assert len(aws.ec2.snapshots) == 2
+
+
+@pytest.mark.parametrize("volumes", [{}, {"/dev/sdf": True}], ids=["none", "data only"])
+@pytest.mark.parametrize("spot", ["", "one-time"])
+def test_a_host_with_no_root_volume_is_not_terminated_and_that_is_said_once(aws, spot, volumes):
+    host = aws.host("training", spot=spot, volumes=volumes)
+    finish(host)
+    aws.run(130)
+    assert (terminations(aws, host), aws.calls.count("CreateSnapshots")) == ([], 0)
+    assert len(told(aws, host.id, "no root volume")) == 1

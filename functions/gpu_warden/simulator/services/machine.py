@@ -85,7 +85,7 @@ class Machine:
             "Placement": {"AvailabilityZone": "us-east-1a", "Tenancy": "default"},
             "SubnetId": "subnet-0a1b2c3d",
             "SecurityGroups": [{"GroupId": "sg-0a1b2c3d"}],
-            "RootDeviceName": next(iter(self.volumes)),
+            "RootDeviceName": "/dev/xvda",
             "BlockDeviceMappings": [
                 {"DeviceName": device, "Ebs": {"VolumeId": self.volume_id(device), "DeleteOnTermination": dies}}
                 for device, dies in self.volumes.items()

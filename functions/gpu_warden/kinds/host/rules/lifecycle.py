@@ -8,7 +8,7 @@ from gpu_warden.core.history import Event
 from gpu_warden.core.idleness import Unknown
 from gpu_warden.core.observation import require
 from gpu_warden.core.scheduled_stop import FOLLOWED_FOR
-from gpu_warden.core.tags import Marker
+from gpu_warden.core.tags import ROLE, Marker
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
 
@@ -69,13 +69,20 @@ def _hands_off(decision: HostDecision) -> HostDecision:
     # Our stop is followed a little longer, so that a restart still ends its savings.
     stop = decision.state.stop
     followed = stop if stop and decision.now < stop.at + FOLLOWED_FOR else None
+    if stop and decision.host.power is Power.STOPPED and ROLE not in decision.host.tags:
+        reason = f"gpu-warden stopped it at {decision.when(stop.at)}, and its {ROLE} tag has been removed since."
+        advice = (
+            "gpu-warden will neither start nor terminate it. Start it yourself when you need it. "
+            "If a tool such as Terraform removed the tag, add the tag there."
+        )
+        decision = decision.with_finding("untagged", "stays stopped", reason, advice)
     decision = replace(decision, state=HostState(gpu_seen=decision.state.gpu_seen, stop=followed))
     return decision.keep(Verdict.NOT_OPTED_IN, "It has not opted in.")
 
 
 def _other_schedulers(decision: HostDecision) -> HostDecision:
     for key, tool in OTHER_SCHEDULERS.items():
-        if key in decision.host.tags:
+        if decision.host.tags.get(key, "").strip().lower() not in ("", "off"):  # "off" opts out of the other tool
             reason = f"It also carries the {key} tag of {tool}, which stops it by the clock even while it works."
             advice = "Remove one of the two tags."
             decision = decision.with_finding(f"scheduler: {key}", "has two controllers", reason, advice)

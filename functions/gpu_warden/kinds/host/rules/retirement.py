@@ -79,6 +79,8 @@ def retire(decision: HostDecision, retirement: Retirement) -> HostDecision:
         end = max(filter(None, (decision.due, notice.deadline if notice else None)))
         return decision.keep(Verdict.STOPPED, f"{decision.reason} It is kept until {decision.when(end)}.", end)
 
+    if not decision.host.has_root_volume:
+        return _nothing_to_snapshot(decision)
     protection = require(decision.observation.protection, Need.PROTECTION)
     if protection.failure:
         decision = decision.keep_all_findings_open().refused(Refusal("terminate", protection.failure))
@@ -93,6 +95,12 @@ def retire(decision: HostDecision, retirement: Retirement) -> HostDecision:
     if phase is Phase.WARN and next_step.action is not Action.KEEP and not is_retry:
         return _give_notice(decision, wait)
     return next_step
+
+
+def _nothing_to_snapshot(decision: HostDecision) -> HostDecision:
+    reason = "It has no root volume to snapshot, so its termination could not be undone."
+    advice = "It stays stopped. Attach its root volume again, or terminate it yourself."
+    return decision.keep(Verdict.BLOCKED, reason).with_finding("no-volume", "is not terminated", reason, advice)
 
 
 def _notice(retirement: Retirement, wait: timedelta) -> Warned | None:
@@ -132,9 +140,10 @@ def final_snapshots(host: Host, retirement: Retirement, snapshots: Sequence[Snap
 
 
 def snapshot_then_terminate(decision: HostDecision, retirement: Retirement) -> HostDecision:
+    assert decision.host.has_root_volume
     by_volume = final_snapshots(decision.host, retirement, require(decision.observation.snapshots, Need.SNAPSHOTS))
     unsaved = [tries for tries in by_volume.values() if not any(one.status == "completed" for one in tries)]
-    if by_volume and not unsaved:
+    if not unsaved:
         return decision.do(Action.TERMINATE, Verdict.RETIRING, f"{decision.reason} Its snapshots have completed.")
     if failed := [one.id for tries in unsaved for one in tries if one.status == "error"]:
         reason = f"The snapshot {failed[0]} failed, so it is not terminated."

@@ -29,9 +29,18 @@ def judge_morning(decision: HostDecision, stop: Stop) -> HostDecision:
     if decision.state.unused_mornings >= MOST_UNUSED:
         reason = f"Nobody used it on the last {MOST_UNUSED} mornings that it was started."
         return _left_off(decision, "unused", reason, advice="Start it by hand once, and morning starts resume.")
+    hardware = decision.observation.hardware
+    if not hardware:
+        decision = decision.keep_finding_open("resized")
+    if hardware and not hardware.gpus:
+        reason = f"It is now a {decision.host.type}, which has no GPU, so gpu-warden would never stop it again."
+        return _left_off(decision, "resized", reason, advice="Start it yourself, or give it a GPU type again.")
     opening = hours.last_opening(decision.now)
     if not hours.is_open(decision.now) or opening is None or opening <= stop.at:
         return decision.keep_finding_open(START_FAILED).keep(Verdict.STOPPED, reason, hours.next_opening(decision.now))
+    if not hardware:
+        reason = f"Its start waits, because EC2 would not say whether {decision.host.type} has a GPU."
+        return decision.keep_all_findings_open().keep(Verdict.UNKNOWN, reason)
     return _start(decision, hours, opening)
 
 

@@ -63,6 +63,8 @@ def _protected(decision: HostDecision, protection: Protection) -> str:
         return "it has termination protection, which gpu-warden never lifts. Tag it dev to have it only stopped"
     if protection.one_time_spot and decision.cause != StopCause.SUCCEEDED:
         return "it is a one-time Spot instance, which cannot be stopped. Terminate it if its work is saved"
+    if protection.one_time_spot and not decision.host.has_root_volume:
+        return "it cannot be stopped, and has no root volume to snapshot. Terminate it if its work is saved"
     return ""
 
 
