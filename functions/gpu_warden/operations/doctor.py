@@ -22,7 +22,17 @@ from gpu_warden.store.control import read_control
 from .overview import status
 
 SWEEP_OVERDUE = 15 * MINUTE
-_FAULTS = ("tag", "refused", "unchecked", "snapshot-failed", "start-failed", "no-gpu", "scheduler")
+_FAULTS = (
+    "tag",
+    "refused",
+    "unchecked",
+    "snapshot-failed",
+    "start-failed",
+    "no-gpu",
+    "no-volume",
+    "empty-card",
+    "scheduler",
+)
 _LOGS = "Read the functions' logs: the stack's CloudWatch dashboard lists their latest errors."
 
 

@@ -295,3 +295,13 @@ def test_a_stop_that_worked_on_a_first_try_whose_answer_was_lost_is_still_ours(a
 def test_an_event_about_a_stranger_asks_cloudwatch_nothing(aws):
     aws.invoke("react", {"source": "aws.ec2", "detail": {"instance-id": aws.host(None).id}})
     assert {service for caller, service, _ in aws.calls.counts if caller} == {"ec2", "dynamodb"}
+
+
+@pytest.mark.parametrize("percent", [92, 100])
+def test_a_card_that_reads_busy_with_no_memory_held_is_reported_once_and_left_running(aws, percent):
+    empty = Load(gpu=percent, memory_traffic=0, memory_mb=0)
+    from_now, after_a_job = aws.host(then=empty), aws.host(busy_until=30, then=empty)
+    aws.run(200)
+    assert told(aws, from_now.id) == told(aws, from_now.id, "nvidia-smi -pm 1") == [120]
+    assert told(aws, after_a_job.id) == told(aws, after_a_job.id, "nvidia-smi -pm 1") == [150]
+    assert aws.calls.count("StopInstances") == 0

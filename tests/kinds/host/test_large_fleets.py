@@ -22,7 +22,7 @@ def test_a_working_host_is_skipped_but_never_for_long_past_a_tag_change_or_past_
     read = {busy: [], edited: []}
 
     def note(call):
-        for host in read if call.operation == "GetMetricData" else ():
+        for host in read if call.operation == "GetMetricData" and "utilization_gpu" in str(call.request) else ():
             read[host] += [(now() - aws.start) // MINUTE // 5 * 5] * (host.id in repr(call.request))
 
     aws.calls.before.append(note)

@@ -11,14 +11,14 @@ from gpu_warden.aws.clients import log
 from gpu_warden.aws.metrics import floor
 from gpu_warden.core.ec2 import Protection, Snapshot
 from gpu_warden.core.resource import by_price
-from gpu_warden.core.signals import Activity, Series, Signal, activity_signals, gpu_signal
+from gpu_warden.core.signals import EC2_PERIOD, Activity, Series, Signal, activity_signals, gpu_signal
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.run import Run
 
-from .metrics import MEMORY_TRAFFIC, Gpus, HostMetrics, rollup
+from .metrics import MEMORY_TRAFFIC, MEMORY_USED, Gpus, HostMetrics, rollup
 from .power import HostPower
-from .rules.observation import HUNG_AFTER, MARKER_GRACE, RECENT, HostObservation, Need
+from .rules.observation import EMPTY_AFTER, EMPTY_BELOW_MB, HUNG_AFTER, MARKER_GRACE, RECENT, HostObservation, Need
 from .snapshots import Snapshots
 
 Observations = Sequence[HostObservation]
@@ -29,10 +29,12 @@ class HostReadings:
         self._metrics = account.service(HostMetrics)
         self._power = account.service(HostPower)
         self._all_snapshots = account.service(Snapshots)
+        self._not_empty_until: dict[str, datetime] = {}
         self._in_bulk: dict[Need, Callable[[Observations], Mapping[str, Any]]] = {
             Need.RECENT_GPU: self._recent_gpu,
             Need.GPU: self._gpu,
             Need.MEMORY_TRAFFIC: self._memory_traffic,
+            Need.MEMORY_USED: self._memory_used,
             Need.ACTIVITY: self._activity,
             Need.SNAPSHOTS: self._snapshots,
         }
@@ -97,6 +99,22 @@ class HostReadings:
         now = observations[0].now
         hosts = {one.host.id: _gpus(one) for one in observations}
         return self._metrics.gpu(hosts, now - HUNG_AFTER - 10 * MINUTE, now, MEMORY_TRAFFIC)
+
+    def _memory_used(self, observations: Observations) -> dict[str, Series]:
+        """A card that holds memory now cannot have been empty for hours until those hours have passed."""
+        now = observations[0].now
+        self._not_empty_until = {host: until for host, until in self._not_empty_until.items() if now < until}
+        hosts = {
+            one.host.id: replace(_gpus(one), count=1)  # the fullest card settles it, so cards need no counting
+            for one in observations
+            if one.host.id not in self._not_empty_until or one.gpu  # with its whole window read, it may look hung
+        }
+        readings = self._metrics.gpu(hosts, now - EMPTY_AFTER - RECENT, now, MEMORY_USED, period=EC2_PERIOD)
+        for host, series in readings.items():
+            is_empty = series.points and series.points[-1].value < EMPTY_BELOW_MB
+            if not (is_empty or series.failed):
+                self._not_empty_until[host] = now + EMPTY_AFTER
+        return {one.host.id: readings.get(one.host.id, Series(now)) for one in observations}
 
     def _activity(self, observations: Observations) -> dict[str, Activity]:
         readings: dict[str, Activity] = {}

@@ -133,6 +133,7 @@ def _with_readings(observation: HostObservation, past: Past) -> HostObservation:
         recent_gpu=Series(now - RECENT, _between(past.series.points, now - RECENT, now), past.series.partial),
         gpu=Series(since, _between(past.series.points, since, now), past.series.partial),
         memory_traffic=Series(since),
+        memory_used=Series(since),
         activity=activity,
         protection=Protection(),
     )

@@ -16,7 +16,7 @@ from gpu_warden.core.verdict import Verdict
 from .decision import HostDecision
 from .observation import STARVED_AFTER, HostObservation, Need
 from .state import StopCause
-from .stuck import report_hung, report_starved
+from .stuck import report_false_work, report_starved
 from .warning import stop_when_warned
 
 BLIND = "blind"
@@ -28,7 +28,7 @@ def judge_idleness(decision: HostDecision) -> HostDecision:
     now = decision.now
     if decision.policy.idle_after == NEVER:
         reason = "Its idle-after tag is never."
-        decision = report_hung(decision).cancel_warning(reason).keep(Verdict.EXEMPT, reason)
+        decision = report_false_work(decision).cancel_warning(reason).keep(Verdict.EXEMPT, reason)
         return replace(decision, settled_until=now + STARVED_AFTER)
     warned = decision.state.warned
     stop_time = max(now, warned.deadline) if warned else now + decision.policy.warn_before
@@ -39,7 +39,7 @@ def judge_idleness(decision: HostDecision) -> HostDecision:
             return _by_activity(_report_blind(decision, gpu), gpu=None, window=window)
         return blind(decision, gpu)
     if gpu.busy_now or now - gpu.since < min(observation.lead(window), STARVED_AFTER):
-        return _not_idle(report_hung(decision), gpu, window)
+        return _not_idle(report_false_work(decision), gpu, window)
     return _by_activity(decision, gpu, window)
 
 

@@ -17,6 +17,8 @@ from .state import HostState
 RECENT = 15 * MINUTE
 HUNG_AFTER = 30 * MINUTE
 STARVED_AFTER = 2 * HOUR
+EMPTY_AFTER = 2 * HOUR
+EMPTY_BELOW_MB = 100  # less than any process holds on a card
 SHORTEST_LEAD = 5 * MINUTE
 MARKER_GRACE = 2 * MINUTE
 
@@ -27,6 +29,7 @@ class Need(Enum):
     RECENT_GPU = "recent_gpu"
     GPU = "gpu"
     MEMORY_TRAFFIC = "memory_traffic"
+    MEMORY_USED = "memory_used"
     ACTIVITY = "activity"
     PEAK_SINCE_BOOT = "peak_since_boot"
     PEAK_SINCE_MARKER = "peak_since_marker"
@@ -44,6 +47,7 @@ class HostObservation(Observation[HostState]):
     recent_gpu: Series | None = None
     gpu: Series | None = None
     memory_traffic: Series | None = None
+    memory_used: Series | None = None  # five-minute peaks; empty if there is no need to look
     activity: Activity | None = None
     peak_since_boot: Series | None = None  # these two hold hourly peaks
     peak_since_marker: Series | None = None

@@ -3,13 +3,15 @@
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.idleness import Edge, Quiet, newest_values
 from gpu_warden.core.observation import require
-from gpu_warden.core.signals import GPU_PERIOD
+from gpu_warden.core.signals import EC2_PERIOD, GPU_PERIOD, Series, gpu_signal
+from gpu_warden.core.units import HOUR
 
 from .decision import HostDecision
-from .observation import HUNG_AFTER, STARVED_AFTER, Need
+from .observation import EMPTY_AFTER, EMPTY_BELOW_MB, HUNG_AFTER, STARVED_AFTER, Need
 
 STARVED = "starved"
 HUNG = "hung"
+EMPTY = "empty-card"
 PINNED_PERCENT = 99
 NO_TRAFFIC_PERCENT = 0.5
 
@@ -24,11 +26,42 @@ def report_starved(decision: HostDecision, gpu: Quiet | None, other: Quiet) -> H
     return decision.with_finding(STARVED, "is not using its GPUs", reason, advice)
 
 
-def report_hung(decision: HostDecision) -> HostDecision:
+def report_false_work(decision: HostDecision) -> HostDecision:
+    """For GPUs that read as busy: is there a process on them, and does it get anywhere?"""
     observation = decision.observation
     recent = require(observation.recent_gpu, Need.RECENT_GPU)
     if not recent.points:
-        return decision.keep_finding_open(HUNG)
+        return decision.keep_finding_open(HUNG).keep_finding_open(EMPTY)
+    if not gpu_signal(recent, decision.policy.thresholds).work():
+        return decision.keep_finding_open(EMPTY)
+    if_not_empty = _report_hung(decision, recent)
+    memory = require(observation.memory_used, Need.MEMORY_USED)
+    if memory.failed:
+        return if_not_empty.keep_finding_open(EMPTY)
+    if memory.points and memory.points[-1].value < EMPTY_BELOW_MB:
+        return _report_empty(decision, memory)
+    return if_not_empty
+
+
+def _report_empty(decision: HostDecision, memory: Series) -> HostDecision:
+    """Without persistence mode, each reading wakes the card, which then reports that waking as use."""
+    decision = decision.keep_finding_open(EMPTY)
+    if max(newest_values(memory, EMPTY_AFTER, EC2_PERIOD), default=EMPTY_BELOW_MB) >= EMPTY_BELOW_MB:
+        return decision
+    work = gpu_signal(require(decision.observation.gpu, Need.GPU), decision.policy.thresholds).work()
+    hours_ago = {(decision.now - point.at) // HOUR for point in work}
+    if not hours_ago.issuperset(range(EMPTY_AFTER // HOUR)):
+        return decision
+    reason = f"Its GPUs have read as busy for {format_duration(EMPTY_AFTER)} or more, but nothing holds their memory."
+    advice = (
+        "It stays up, because that reading counts as work. "
+        "An empty card can read like this without persistence mode. On the host, run: sudo nvidia-smi -pm 1"
+    )
+    return decision.with_finding(EMPTY, "reads as busy with nothing on its GPUs", reason, advice)
+
+
+def _report_hung(decision: HostDecision, recent: Series) -> HostDecision:
+    observation = decision.observation
     if not _is_pinned([point.value for point in recent.points]):
         return decision
     traffic = require(observation.memory_traffic, Need.MEMORY_TRAFFIC)
