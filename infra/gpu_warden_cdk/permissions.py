@@ -50,7 +50,7 @@ def look_up_prices() -> Statements:
 
 def read_hosts() -> Statements:
     return [
-        describe("ec2", "Instances InstanceAttribute SpotInstanceRequests Snapshots Volumes"),
+        describe("ec2", "Instances InstanceAttribute SpotInstanceRequests Fleets Snapshots Volumes"),
         allow("cloudwatch", "GetMetricData ListMetrics DescribeAlarms"),
     ]
 

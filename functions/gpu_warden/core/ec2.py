@@ -87,9 +87,10 @@ class Snapshot:
     status: str  # pending, completed or error
 
 
+FLEET_ID = "aws:ec2:fleet-id"
 _MANAGERS = {
     "aws:autoscaling:groupName": "an Auto Scaling group",
-    "aws:ec2:fleet-id": "an EC2 Fleet",
+    FLEET_ID: "an EC2 Fleet",
     "aws:ec2spot:fleet-request-id": "a Spot Fleet",
     "aws:eks:cluster-name": "EKS",
     "eks:": "EKS",

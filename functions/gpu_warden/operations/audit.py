@@ -8,8 +8,9 @@ from typing import TypeVar
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, ODD_REPLY, chunks, describe, fails_every_call
+from gpu_warden.aws.fleets import Fleets
 from gpu_warden.aws.metrics import floor
-from gpu_warden.core.ec2 import Hardware, Host, Power, manager_of
+from gpu_warden.core.ec2 import Hardware, Host, Power
 from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.money.audit import Audit, Disks, Line, line_for
 from gpu_warden.core.money.remedies import Market, remedy_for
@@ -142,6 +143,6 @@ def read_pasts(account: Account) -> Iterator[Past]:
         activity = account.service(HostMetrics).activity(
             {host.id: host.vcpus or hardware.vcpus}, end - BACKTEST_SPAN, end
         )
-        stoppable = not (host.prepaid or manager_of(host))
+        stoppable = not (host.prepaid or account.service(Fleets).manager_of(host))
         series = signal[host.id] if stoppable and not activity[host.id].failed else Series(end)
         yield Past(host.resource(None).label, hardware.gpus, series, account.prices.of_host(host), activity[host.id])

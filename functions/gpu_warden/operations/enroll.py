@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, describe
-from gpu_warden.core.ec2 import manager_in
+from gpu_warden.core.ec2 import FLEET_ID, manager_in
 from gpu_warden.core.hours import DAY_MINUTES
 from gpu_warden.core.parsing import DASHES, Unreadable, suggest
 from gpu_warden.core.policy import Policy, resolve_policy
@@ -79,11 +79,14 @@ def enrolment(resource: Resource, terms: Terms) -> Enrolment:
 
 
 def _surprises(resource: Resource, policy: Policy, terms: Terms) -> Iterator[str]:
-    if manager := manager_in(resource.tags):
+    manager = manager_in({key: value for key, value in resource.tags.items() if key != FLEET_ID})
+    if manager:
         yield f"It belongs to {manager}, so it is only reported."
     elif policy.role is Role.TRAINING:
         when = "soon: it is marked finished already" if policy.marker else "once finished or abandoned"
         yield f"It is terminated {when}."
+    if FLEET_ID in resource.tags and not manager:
+        yield "It belongs to an EC2 Fleet. Unless that fleet is of the instant type, it is only reported."
     if cluster := next(iter(clusters_of(resource.tags)), None):
         yield (
             f"It is a node of the {cluster.tool} cluster {cluster.name}. While other nodes run it is only reported, "

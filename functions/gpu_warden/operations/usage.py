@@ -8,8 +8,9 @@ from math import ceil
 from statistics import fmean
 
 from gpu_warden.aws.account import Account
+from gpu_warden.aws.fleets import Fleets
 from gpu_warden.aws.metrics import Query, Readings
-from gpu_warden.core.ec2 import Hardware, Host, manager_of
+from gpu_warden.core.ec2 import Hardware, Host
 from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.money.usage import PERIOD, WEEK, Usage
 from gpu_warden.core.signals import Dimensions, Point
@@ -24,6 +25,7 @@ class UsageReader:
     def __init__(self, account: Account, end: datetime) -> None:
         self._metrics = account.metrics
         self._hosts = account.service(HostMetrics)
+        self._fleets = account.service(Fleets)
         self._region = account.clients.region
         self._settings = account.settings
         self._start = end - WEEK
@@ -53,7 +55,7 @@ class UsageReader:
                 hardware=hardware,
                 activity=activity[host.id],
             )
-            usage = replace(usage, obstacle=manager_of(host), prepaid=host.prepaid, is_spot=host.is_spot)
+            usage = replace(usage, obstacle=self._fleets.manager_of(host), prepaid=host.prepaid, is_spot=host.is_spot)
             found.append(
                 self._with_gpus(
                     replace(usage, uptime=self._uptime(host, activity[host.id].cpu)), sources[host.id], readings

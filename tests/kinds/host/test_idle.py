@@ -305,3 +305,16 @@ def test_a_card_that_reads_busy_with_no_memory_held_is_reported_once_and_left_ru
     assert told(aws, from_now.id) == told(aws, from_now.id, "nvidia-smi -pm 1") == [120]
     assert told(aws, after_a_job.id) == told(aws, after_a_job.id, "nvidia-smi -pm 1") == [150]
     assert aws.calls.count("StopInstances") == 0
+
+
+def test_only_an_instant_fleet_is_known_to_replace_nothing(aws):
+    aws.ec2.fleets |= {"fleet-instant": "instant", "fleet-kept": "maintain"}
+    instant, kept, unknown = (
+        aws.host(tags={"aws:ec2:fleet-id": f"fleet-{name}"}) for name in ("instant", "kept", "unknown")
+    )
+    node = aws.host(tags={"aws:ec2:fleet-id": "fleet-instant", "karpenter.sh/nodepool": "gpu"})
+    aws.run(80)
+    assert [stops(aws, host) for host in (instant, kept, unknown, node)] == [[60], [], [], []]
+    assert (
+        told(aws, kept.id, "EC2 Fleet") == told(aws, unknown.id, "EC2 Fleet") == told(aws, node.id, "Karpenter") == [50]
+    )

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import Enum
 
+from gpu_warden.aws.fleets import Fleets
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Host, Power, manager_of
 from gpu_warden.core.parsing import Unreadable
@@ -68,7 +69,7 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
             now=now,
             host=host,
             hardware=self.deployment.instance_types.hardware([host.type]).get(host.type) if is_ours else None,
-            manager=manager_of(host),
+            manager=self.deployment.service(Fleets).manager_of(host) if is_ours else "",
         )
 
     def decide(self, observation: HostObservation) -> HostDecision:

@@ -37,6 +37,7 @@ class Ec2:
         self.machines: dict[str, Machine] = {}
         self.snapshots: dict[str, Snapshot] = {}
         self.images: dict[str, Json] = {}
+        self.fleets: dict[str, str] = {}  # their types
         self.launches: list[Json] = []
         self.snapshot_time, self.snapshots_fail, self.sold_out = 7 * MINUTE, False, False
         self._numbers, self._on_launch = count(1), on_launch
@@ -63,6 +64,11 @@ class Ec2:
         if set(names) - MODELS.keys():
             raise Refused("InvalidInstanceType")
         return paged("InstanceTypes", [describe_type(name) for name in names], request, 100)
+
+    def describe_fleets(self, request: Json) -> Json:
+        if set(request["FleetIds"]) - self.fleets.keys():
+            raise Refused("InvalidFleetId.NotFound")
+        return {"Fleets": [{"FleetId": one, "Type": self.fleets[one]} for one in request["FleetIds"]]}
 
     def describe_instance_attribute(self, request: Json) -> Json:
         machine = self._machine(request["InstanceId"])
