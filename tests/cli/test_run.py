@@ -35,12 +35,12 @@ class Cloud(BaseHTTPRequestHandler):
 
     def do_POST(self):
         form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
-        assert (form["ResourceId.1"], form["Tag.1.Key"]) == (HOST, "gpu-warden:finished")
+        assert (form["Action"], form["ResourceId.1"], form["Tag.1.Key"]) == ("CreateTags", HOST, "gpu-warden:finished")
         if self.server.denies:
             self.answer(403, "<Response><Errors><Error><Code>UnauthorizedOperation</Code></Error></Errors></Response>")
-        elif form["Action"] == "DeleteTags":
+        elif form["Tag.1.Value"].startswith("running "):
             self.server.seen[:] = [one for one in self.server.seen if one not in ("succeeded", "failed")]
-            self.answer(200, "<DeleteTagsResponse/>")
+            self.answer(200, "<CreateTagsResponse/>")
         else:
             self.server.seen.append(form["Tag.1.Value"].split()[0])
             self.answer(200, "<CreateTagsResponse/>")

@@ -66,9 +66,6 @@ class Instances:
         self._tags.wait()
         self._clients.ec2.create_tags(Resources=[host_id], Tags=as_tags(tags))
 
-    def untag(self, host_id: str, key: str) -> None:
-        self._clients.ec2.delete_tags(Resources=[host_id], Tags=[{"Key": key}])  # with no Tags, it removes them all
-
 
 def _host(instance: InstanceTypeDef) -> Host:
     """One that is described oddly is taken to be running, so that it still holds its group."""

@@ -9,7 +9,7 @@ from gpu_warden.aws.clients import Clients
 from gpu_warden.aws.instances import Instances
 from gpu_warden.aws.uploads import Upload, parse_upload, send
 from gpu_warden.core.formatting import plural
-from gpu_warden.core.tags import FINISHED, Marker
+from gpu_warden.core.tags import FINISHED, Marker, Outcome
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.this_host import ThisHost, is_on_instance_store, metadata_is_disabled, this_host
 from gpu_warden.operations.requests import Refused
@@ -26,7 +26,7 @@ NO_HOST = "Instance metadata does not answer, so there is no host to mark. A con
 def run_and_mark(place: Place, command: Sequence[str], saves: Sequence[str], discard_local: bool, *, mark: bool) -> int:
     uploads = [parse_upload(one) for one in saves]
     _check(place, command, uploads, may_erase=mark and not discard_local)
-    host = _unmarked_host(place) if mark else None
+    host = _marked_as_running(place) if mark else None
     try:
         ending = run_child(command)
     except OSError as error:
@@ -40,7 +40,7 @@ def run_and_mark(place: Place, command: Sequence[str], saves: Sequence[str], dis
         return ending.status or 1
     try:
         if host:
-            _mark(place, host, succeeded=not (ending.status or ending.cut_short))
+            _mark(place, host, Outcome.FAILED if ending.status or ending.cut_short else Outcome.SUCCEEDED)
     except EXPECTED as error:
         warn(f"This host is not marked. {explained(error)}")
         return ending.status or 1
@@ -49,11 +49,11 @@ def run_and_mark(place: Place, command: Sequence[str], saves: Sequence[str], dis
 
 def mark_alone(place: Place, outcome: str) -> None:
     word = outcome.strip().lower()
-    if word not in ("succeeded", "failed"):
+    if word not in (Outcome.SUCCEEDED, Outcome.FAILED):
         raise Refused(f'"{outcome}" is neither succeeded nor failed.')
     if not (host := this_host()):
         raise Refused(NO_HOST)
-    _mark(place, host, succeeded=word == "succeeded")
+    _mark(place, host, Outcome(word))
 
 
 def _check(place: Place, command: Sequence[str], uploads: Sequence[Upload], *, may_erase: bool) -> None:
@@ -68,12 +68,15 @@ def _check(place: Place, command: Sequence[str], uploads: Sequence[Upload], *, m
         raise Refused("There are no AWS credentials for --save. Give this host a role, or give --profile.")
 
 
-def _unmarked_host(place: Place) -> ThisHost | None:
-    """An earlier job's marker would have the host terminated under this one's results."""
+def _marked_as_running(place: Place) -> ThisHost | None:
+    """An earlier job's marker would have the host terminated under this one's results.
+
+    It is overwritten, not deleted: IAM can limit CreateTags to the caller's own instance, but perhaps not DeleteTags.
+    """
     host = this_host()
     try:
         if host:
-            _instances(place, host).untag(host.id, FINISHED)
+            _mark(place, host, Outcome.RUNNING)
         elif not metadata_is_disabled():
             warn(NO_HOST)
     except EXPECTED as error:
@@ -96,10 +99,11 @@ def _saved(place: Place, uploads: Sequence[Upload], host: ThisHost | None) -> bo
     return complete
 
 
-def _mark(place: Place, host: ThisHost, *, succeeded: bool) -> None:
-    marker = Marker(succeeded, now())
+def _mark(place: Place, host: ThisHost, outcome: Outcome) -> None:
+    marker = Marker(outcome, now())
     _instances(place, host).tag(host.id, {FINISHED: str(marker)})
-    warn(f"Marked {host.id}: {marker}")
+    if outcome is not Outcome.RUNNING:
+        warn(f"Marked {host.id}: {marker}")
 
 
 def _instances(place: Place, host: ThisHost) -> Instances:

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from .hours import Hours
 from .settings import Endpoints, Idle, Settings
-from .tags import Limits, Marker, Role, Tags, read_tags
+from .tags import Limits, Marker, Outcome, Role, Tags, read_tags
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,8 @@ class Policy:
     after_hours_idle: timedelta
     hours_without_gpu_metrics: bool
 
-    marker: Marker | None = None
+    marker: Marker | None = None  # of a job that has ended
+    job_started: datetime | None = None
     keep_stopped: timedelta
     keep_snapshots: timedelta
     max_runtime: timedelta | None = None
@@ -80,6 +81,8 @@ def resolve_policy(
     values, problem = read_tags(tags, roles, settings.timezone, now)
     section = settings.training if values.get("role") is Role.TRAINING else settings.dev
     idle_after = values.pop("idle_after", section.idle_after)
+    if (marker := values.get("marker")) and marker.outcome is Outcome.RUNNING:
+        values["job_started"] = values.pop("marker").at
     snoozes = filter(None, (values.pop("snooze_until", None), stored_snooze))
     return Policy(
         **values,

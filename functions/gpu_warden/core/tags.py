@@ -53,13 +53,23 @@ class Limits(NamedTuple):
         return f"{self.low}-{self.high}"
 
 
+class Outcome(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    RUNNING = "running"  # a job has begun, so no earlier one's outcome counts
+
+
 @dataclass(frozen=True)
 class Marker:
-    succeeded: bool
+    outcome: Outcome
     at: datetime
 
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome is Outcome.SUCCEEDED
+
     def __str__(self) -> str:
-        return f"{'succeeded' if self.succeeded else 'failed'} {iso(self.at)}"
+        return f"{self.outcome} {iso(self.at)}"
 
 
 def read_tags(tags: Tags, roles: Collection[Role], zone: ZoneInfo, now: datetime) -> tuple[dict[str, Any], str]:
@@ -151,14 +161,14 @@ def _idle_after(text: str) -> timedelta:
 
 def _marker(text: str, zone: ZoneInfo, now: datetime) -> Marker:
     outcome, _, when = " ".join(text.lower().split()).partition(" ")
-    if outcome not in ("succeeded", "failed"):
+    if outcome not in tuple(Outcome):
         raise Unreadable("it must begin with succeeded or failed")
     if not when or is_date(when.upper()):
         raise Unreadable("it has no time of day, which is needed because launch templates copy tags")
     at = parse_time(when, zone)
     if at > now + CLOCK_SKEW:
         raise Unreadable("its time is in the future")
-    return Marker(outcome == "succeeded", at)
+    return Marker(Outcome(outcome), at)
 
 
 def _capacity(text: str) -> Limits:

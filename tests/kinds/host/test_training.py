@@ -214,3 +214,12 @@ def test_a_host_with_no_root_volume_is_not_terminated_and_that_is_said_once(aws,
     aws.run(130)
     assert (terminations(aws, host), aws.calls.count("CreateSnapshots")) == ([], 0)
     assert len(told(aws, host.id, "no root volume")) == 1
+
+
+def test_a_new_job_voids_the_last_ones_marker_and_counts_as_work(aws):
+    host = aws.host("training")
+    finish(host)
+    aws.run(4)
+    finish(host, "running")
+    aws.run(60)
+    assert (warnings(aws, host), stops(aws, host), terminations(aws, host)) == ([0, 25], [35], [])

@@ -92,7 +92,7 @@ def _by_activity(decision: HostDecision, gpu: Quiet | None, window: timedelta) -
     other = observation.activity_quiet()
     if isinstance(other, Unknown):
         return blind(decision, other)
-    quiet = shortest([gpu, other] if gpu else [other])
+    quiet = shortest(filter(None, (gpu, other, _since_new_job(decision))))
     lead = observation.lead(window)
     if quiet.busy_now or decision.now - quiet.since < lead:
         return _not_idle(report_starved(decision, gpu, other), quiet, window)
@@ -107,6 +107,11 @@ def _by_activity(decision: HostDecision, gpu: Quiet | None, window: timedelta) -
     if window < decision.policy.idle_after:
         reason += " It is outside its hours."
     return stop_when_warned(replace(decision, evidence=evidence).falling_due(reason, cause=cause))
+
+
+def _since_new_job(decision: HostDecision) -> Quiet | None:
+    started = decision.policy.job_started
+    return Quiet(since=min(started, decision.now), edge=Edge.WORK, work="a job began") if started else None
 
 
 def _not_idle(decision: HostDecision, quiet: Quiet, window: timedelta) -> HostDecision:
