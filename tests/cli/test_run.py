@@ -27,7 +27,7 @@ class Cloud(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.path.endswith("/latest/api/token"):
             self.answer(403 if self.path.startswith("/off/") else 200, "token")
-        elif self.path.startswith("/denied/"):
+        elif "/denied" in self.path:
             self.answer(403, "<Error><Code>AccessDenied</Code><Message>No</Message></Error>")
         else:
             self.server.seen.append((self.path, body.decode()))
@@ -180,3 +180,43 @@ def test_it_says_so_when_metadata_does_not_answer(cloud, cli, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", f"http://127.0.0.1:{cloud.server_port}/off/")
     done = cli("run", "true")
     assert (done.status, "no host to mark" in done.err, cloud.seen) == (0, True, [])
+
+
+@pytest.mark.parametrize("redirect", ["2>/dev/full", "2>&-", "2>&1 | true"])
+def test_every_folder_is_saved_and_the_host_marked_though_standard_error_is_dead(cloud, tmp_path, redirect):
+    job = "mkdir a b; printf 1 > a/x; printf 2 > b/y"
+    line = f'set -o pipefail; "$0" run --save a=s3://bucket --save b=s3://bucket -- sh -c "$1" {redirect}'
+    done = subprocess.run(["bash", "-c", line, COMMAND, job], capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout) == (0, b"")
+    assert cloud.seen == [("/bucket/x", "1"), ("/bucket/y", "2"), "succeeded"]
+
+
+def test_a_hangup_during_the_upload_does_not_end_it(cloud):
+    class HangsUp(list):
+        def append(self, seen):
+            process.send_signal(signal.SIGHUP)
+            super().append(seen)
+
+    cloud.seen = HangsUp()
+    process = subprocess.Popen([COMMAND, "run", "--save", "x=s3://bucket", "sh", "-c", "printf 1 > x"])
+    assert (process.wait(60), cloud.seen) == (0, [("/bucket/x", "1"), "succeeded"])
+
+
+def test_one_refused_file_keeps_no_other_from_being_saved(cloud, tmp_path):
+    names = [f"z{number:02}" for number in range(40)]
+    (tmp_path / "out").mkdir()
+    for name in ("denied", *names):
+        (tmp_path / "out" / name).write_text("x")
+    done = warden("run", "--save", "out=s3://bucket", "true")
+    assert (done.returncode, sorted(cloud.seen)) == (1, [(f"/bucket/{name}", "x") for name in names])
+    assert "out/denied failed" in done.stderr
+
+
+def test_links_are_followed_except_to_a_parent_of_the_saved_folder(cloud, tmp_path):
+    for name in ("project/out/model", "project/private", "data/set"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("x")
+    for name, target in {"parent": "..", "grandparent": tmp_path, "itself": ".", "data": "../../data"}.items():
+        (tmp_path / "project/out" / name).symlink_to(target)
+    assert warden("run", "--no-mark", "--save", "project/out=s3://bucket", "true").returncode == 0
+    assert sorted(cloud.seen) == [("/bucket/data/set", "x"), ("/bucket/model", "x")]

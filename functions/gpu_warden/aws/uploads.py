@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,12 @@ class Upload(NamedTuple):
     prefix: str
 
 
+@dataclass
+class Sent:
+    files: int = 0
+    failures: list[tuple[Path, Exception]] = field(default_factory=list)
+
+
 def parse_upload(text: str) -> Upload:
     match = re.fullmatch(r"\s*(.+?)\s*=\s*s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])(/.*?)?\s*", text, re.IGNORECASE)
     if not match:
@@ -27,34 +34,55 @@ def parse_upload(text: str) -> Upload:
     return Upload(source, match[2].lower(), (match[3] or "").strip("/"))
 
 
-def send(clients: Clients, upload: Upload, taken: set[str]) -> int:
-    """Returns how many files there were, or raises. `taken` has the addresses of earlier uploads, and gains these."""
-    keys = _keys(upload)
-    addresses = {f"s3://{upload.bucket}/{key}" for key in keys.values()}
-    if not keys:
-        raise Unreadable("It holds no file.")
-    if shared := addresses & taken:
-        raise Unreadable(f"It would overwrite {min(shared)}. Give each --save its own prefix.")
-    taken |= addresses
+def send(clients: Clients, upload: Upload, taken: set[str]) -> Sent:
+    """Every file is tried, whatever became of the others.
+
+    `taken` has the addresses of earlier uploads, and gains these.
+    """
+    sent = Sent()
+    transfers = {}
     with create_transfer_manager(clients.s3, TransferConfig()) as manager:
-        for transfer in [manager.upload(str(file), upload.bucket, key) for file, key in keys.items()]:
-            transfer.result()
-    return len(keys)
+        for file in _files(upload.source, sent):
+            key = _key(upload, file)
+            address = f"s3://{upload.bucket}/{key}"
+            if address in taken:
+                sent.failures.append(
+                    (file, Unreadable(f"It would overwrite {address}. Give each --save its own prefix."))
+                )
+                continue
+            taken.add(address)
+            transfers[file] = manager.upload(str(file), upload.bucket, key)
+        for file, transfer in transfers.items():
+            try:
+                transfer.result()
+                sent.files += 1
+            except Exception as error:  # whatever it was, the next file may still be saved
+                sent.failures.append((file, error))
+    if not (sent.files or sent.failures):
+        sent.failures.append((upload.source, Unreadable("It holds no file.")))
+    return sent
 
 
-def _keys(upload: Upload) -> dict[Path, str]:
-    source = upload.source
-    names = {source: source.name} if source.is_file() else {one: str(one.relative_to(source)) for one in _files(source)}
-    return {
-        file: os.fsencode(f"{upload.prefix}/{name}".lstrip("/")).decode(errors="backslashreplace")
-        for file, name in names.items()
-    }
+def _key(upload: Upload, file: Path) -> str:
+    name = file.name if file == upload.source else file.relative_to(upload.source)
+    return os.fsencode(f"{upload.prefix}/{name}".lstrip("/")).decode(errors="backslashreplace")
 
 
-def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Links are followed, since what they point at may be erased too; only a link back to a parent is not."""
-    for entry in sorted(folder.iterdir()) if folder.resolve() not in above else ():
-        if entry.is_dir():
-            yield from _files(entry, (*above, folder.resolve()))
-        elif entry.is_file():
-            yield entry
+def _files(source: Path, sent: Sent) -> Iterator[Path]:
+    """Links are followed, since what they point at may be erased too. A link to a parent folder is not."""
+
+    def walk(path: Path, above: list[Path]) -> Iterator[Path]:
+        try:
+            if path.is_file():
+                yield path
+            elif path == source or (path.is_dir() and not _leads_up(path, above)):
+                for entry in sorted(path.iterdir()):
+                    yield from walk(entry, [*above, path.resolve()])
+        except OSError as error:
+            sent.failures.append((path, error))
+
+    return walk(source, [parent.resolve() for parent in Path(os.path.normpath(source)).parents])
+
+
+def _leads_up(path: Path, above: list[Path]) -> bool:
+    return path.is_symlink() and any(folder.is_relative_to(path.resolve()) for folder in above)

@@ -1,5 +1,6 @@
 """Printing. Users' text is never read as markup, and its control characters never reach the terminal."""
 
+import io
 import json
 import re
 import sys
@@ -43,7 +44,12 @@ def heading(words: str) -> None:
 
 
 def warn(words: str) -> None:
-    print(f"gpu-warden: {text(words).plain}", file=sys.stderr)
+    """A dead standard error, as after a dropped SSH connection or on a full disk, must not end the command."""
+    try:
+        sys.stderr.write(f"gpu-warden: {text(words).plain}\n")
+        sys.stderr.flush()
+    except (OSError, AttributeError):  # it is None if it was closed from the start
+        sys.stderr = io.StringIO()  # or the flush at exit would fail, and change the exit status
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], optional: Sequence[str] = ()) -> None:

@@ -1,13 +1,14 @@
 """`run` and `finish`, which are used on the training host itself. They speak only on standard error."""
 
 import re
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpu_warden.aws.clients import Clients
 from gpu_warden.aws.instances import Instances
-from gpu_warden.aws.uploads import Upload, parse_upload, send
+from gpu_warden.aws.uploads import Sent, Upload, parse_upload, send
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.tags import FINISHED, Marker, Outcome
 from gpu_warden.engine.run import now
@@ -20,6 +21,7 @@ from .errors import EXPECTED, explained
 from .options import Place
 from .output import warn
 
+FAILURES_SHOWN = 10
 NO_HOST = "Instance metadata does not answer, so there is no host to mark. A container needs a hop limit of 2."
 
 
@@ -36,6 +38,7 @@ def run_and_mark(place: Place, command: Sequence[str], saves: Sequence[str], dis
         if host or uploads:
             warn("Interrupted, so nothing is uploaded or marked.")
         return ending.status
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a dropped connection must not end the upload
     if not _saved(place, uploads, host):
         return ending.status or 1
     try:
@@ -85,18 +88,27 @@ def _marked_as_running(place: Place) -> ThisHost | None:
 
 
 def _saved(place: Place, uploads: Sequence[Upload], host: ThisHost | None) -> bool:
-    """One that fails does not keep the others from being tried."""
-    taken, complete = set[str](), True
-    for upload in uploads:
-        try:
-            count = send(Clients(session(place)), upload, taken)
-            warn(f"Uploaded {plural(count, 'file')} to s3://{upload.bucket}/{upload.prefix}")
-        except EXPECTED as error:
-            warn(f"The upload of {upload.source} failed, so nothing is marked. {explained(error)}")
-            complete = False
+    """Nothing is said until everything has been tried, since writing to a dead connection can block."""
+    taken: set[str] = set()
+    results = [(upload, _send(place, upload, taken)) for upload in uploads]
+    for upload, sent in results:
+        if sent.files:
+            warn(f"Uploaded {plural(sent.files, 'file')} to s3://{upload.bucket}/{upload.prefix}")
+        for file, error in sent.failures[:FAILURES_SHOWN]:
+            warn(f"The upload of {file} failed, so nothing is marked. {explained(error)}")
+        if more := sent.failures[FAILURES_SHOWN:]:
+            warn(f"{plural(len(more), 'more file')} of {upload.source} failed too.")
+    complete = not any(sent.failures for _, sent in results)
     if host and not complete:
         warn(f"An idle host is still stopped, so save the results soon, or: gpu-warden snooze {host.id} 4h")
     return complete
+
+
+def _send(place: Place, upload: Upload, taken: set[str]) -> Sent:
+    try:
+        return send(Clients(session(place)), upload, taken)
+    except EXPECTED as error:
+        return Sent(failures=[(upload.source, error)])
 
 
 def _mark(place: Place, host: ThisHost, outcome: Outcome) -> None:
