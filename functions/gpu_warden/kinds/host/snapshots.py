@@ -117,6 +117,8 @@ class Snapshots:
         request: dict[str, Any] = {key: value for key, value in optional.items() if value}
         request["MetadataOptions"] = {"HttpTokens": "required", "HttpPutResponseHopLimit": blueprint.hop_limit}
         try:
+            # The second waiter gives up at once on an image that EC2 does not list yet.
+            ec2.get_waiter("image_exists").wait(ImageIds=[image], WaiterConfig={"Delay": 3})
             ec2.get_waiter("image_available").wait(ImageIds=[image], WaiterConfig={"Delay": 3})
             launched = ec2.run_instances(ImageId=image, InstanceType=instance_type, MinCount=1, MaxCount=1, **request)  # type: ignore[arg-type]
             return launched["Instances"][0]["InstanceId"]

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpu_warden.aws.clients import as_tags, tag_map
 from gpu_warden.core.money.list_prices import FALLBACK
-from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.core.units import HOUR, MINUTE, SECOND
 from gpu_warden.engine.run import now
 
 from .base import Json, Refused, paged
@@ -37,6 +37,7 @@ class Ec2:
         self.machines: dict[str, Machine] = {}
         self.snapshots: dict[str, Snapshot] = {}
         self.images: dict[str, Json] = {}
+        self._listed_from: dict[str, datetime] = {}  # a new image takes a moment to show
         self.fleets: dict[str, str] = {}  # their types
         self.launches: list[Json] = []
         self.snapshot_time, self.snapshots_fail, self.sold_out = 7 * MINUTE, False, False
@@ -162,9 +163,12 @@ class Ec2:
         if any(one["Ebs"]["SnapshotId"] not in self.snapshots for one in request["BlockDeviceMappings"]):
             raise Refused("InvalidSnapshot.NotFound")
         self.images[image := self._new_id("ami")] = request
+        self._listed_from[image] = now() + 5 * SECOND
         return {"ImageId": image}
 
     def describe_images(self, request: Json) -> Json:
+        if any(now() < self._listed_from[one] for one in request["ImageIds"]):
+            raise Refused("InvalidAMIID.NotFound")
         return {"Images": [{"ImageId": one, "State": "available"} for one in request["ImageIds"]]}
 
     def deregister_image(self, request: Json) -> Json:
