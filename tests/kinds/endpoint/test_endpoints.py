@@ -9,6 +9,7 @@ from gpu_warden.operations.find import find
 from gpu_warden.operations.requests import snooze
 from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.account import SimulatedAccount
+from gpu_warden.simulator.services.base import Refused
 from gpu_warden.store.control import write_control
 from tests.conftest import TUESDAY
 from tests.kinds.endpoint.stories import CHAT, MAIN, UNTIL_NOON, delete_stack, ours, owner_sets
@@ -312,3 +313,34 @@ def test_what_has_failed_does_not_block_deleting_the_stack(aws, broken):
         served.status = "UpdateRollbackFailed"
     leave_by(aws, served, "stack deletion")
     assert bool(ours(aws, CHAT)) == ("our autoscaling stays on it" in aws.logs.getvalue()) == (broken == "endpoint")
+
+
+@pytest.mark.parametrize(("minutes", "runs"), [(0.05, 1), (2, 2)])
+def test_a_target_that_is_not_found_just_after_its_registration_is_tried_again(aws, minutes, runs):
+    def not_found_yet(call):
+        if call.operation in ("PutScalingPolicy", "PutScheduledAction") and now() < aws.at(minutes):
+            raise Refused("ObjectNotFoundException")
+
+    aws.endpoint(tags={HOURS: "daily 12:00-14:00"})
+    aws.calls.before.append(not_found_yet)
+    for run in range(runs):
+        assert aws.scaling.limits(CHAT) in (None, (1, 2))  # not zero, since nothing could wake it
+        aws.run(30 * run + 1)
+    assert aws.scaling.limits(CHAT) == (0, 2)
+    assert aws.scaling.can_wake(CHAT)
+    assert "could not be scaled" not in said(aws, "endpoint/chat")
+
+
+@pytest.mark.parametrize(
+    ("typed", "sent"),
+    [
+        ("US/Pacific", "America/Los_Angeles"),
+        ("asia/calcutta", "Asia/Kolkata"),
+        ("Europe/Amsterdam", "Europe/Amsterdam"),
+        ("UTC", "UTC"),
+    ],
+)
+def test_scheduled_actions_get_the_canonical_name_of_a_zone(aws, typed, sent):
+    aws.endpoint(tags={HOURS: f"daily 08:00-20:00 {typed}"})
+    aws.run(1)
+    assert {action["Timezone"] for action in aws.scaling.actions[CHAT].values()} == {sent}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -16,6 +17,8 @@ from .rules.facts import CLOSE, OPEN, TRACKING, WAKE, Scaling, Scheduled, Tracki
 from .rules.writes import Verb, Write
 
 WAKE_ALARM = f"{WAKE}-"
+NOT_FOUND = "ObjectNotFoundException"
+RETRY_SECONDS = (1, 2, 4)
 
 
 class Scalings(Mapping[str, Scaling]):
@@ -87,10 +90,10 @@ class AutoScaling:
             self._call("register_scalable_target", unit_id, **_capacity(value))
         elif isinstance(value, Tracking):
             policy = {"PolicyType": "TargetTrackingScaling", "TargetTrackingScalingPolicyConfiguration": _config(value)}
-            self._call("put_scaling_policy", unit_id, PolicyName=TRACKING, **policy)
+            self._put("put_scaling_policy", unit_id, PolicyName=TRACKING, **policy)
         elif isinstance(value, Scheduled):  # with no StartTime, which would itself fire the action
             when = {"Schedule": value.cron, "Timezone": value.zone, "ScalableTargetAction": _capacity(value.limits)}
-            self._call("put_scheduled_action", unit_id, ScheduledActionName=write.name, **when)
+            self._put("put_scheduled_action", unit_id, ScheduledActionName=write.name, **when)
         elif write.verb is Verb.WAKE and unit:
             self._put_wake(unit)
         elif write.verb is Verb.DELETE_ALARM:
@@ -108,7 +111,7 @@ class AutoScaling:
         try:
             self._call(operation, unit_id, **request)
         except FAILURES as error:
-            if code_of(error) != "ObjectNotFoundException":
+            if code_of(error) != NOT_FOUND:
                 raise
 
     def _put_wake(self, unit: Unit) -> None:
@@ -123,7 +126,7 @@ class AutoScaling:
             "Cooldown": cooldown,
             "StepAdjustments": [{"MetricIntervalLowerBound": 0, "ScalingAdjustment": 1}],
         }
-        policy = self._call(
+        policy = self._put(
             "put_scaling_policy",
             unit.id,
             PolicyName=WAKE,
@@ -161,6 +164,17 @@ class AutoScaling:
             items += page[key]
             self._pace.wait()
         return items
+
+    def _put(self, operation: str, unit_id: str, **request: Any) -> Json:
+        """A target that was just registered takes a moment to be found."""
+        for seconds in RETRY_SECONDS:
+            try:
+                return self._call(operation, unit_id, **request)
+            except FAILURES as error:
+                if code_of(error) != NOT_FOUND:
+                    raise
+            time.sleep(seconds)
+        return self._call(operation, unit_id, **request)
 
     def _call(self, operation: str, unit_id: str, **request: Any) -> Json:
         self._pace.wait()

@@ -24,7 +24,7 @@ from .rules.writes import Verb
 from .stored import StoredEndpoint
 from .uninstall import release_everything
 
-_TRY_LATER = ("in-progress", "inservice", "concurrentupdate")
+_TRY_LATER = ("in-progress", "inservice", "concurrentupdate", "objectnotfound")
 
 
 @dataclass(frozen=True)

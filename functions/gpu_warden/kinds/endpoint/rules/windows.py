@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from gpu_warden.core.hours import DAY_MINUTES, DAY_NAMES, WEEK_MINUTES, Hours, Span
+from gpu_warden.core.parsing import canonical_name
 from gpu_warden.core.tags import Limits
 from gpu_warden.core.units import DAY, MINUTE
 
@@ -38,7 +39,9 @@ def scheduled_actions(hours: Hours, day: Limits, night: Limits) -> dict[str, Sch
         names = ",".join(DAY_NAMES[weekday][:3].upper() for weekday in sorted(weekdays))
         cron = f"cron({minute % 60} {minute // 60} ? * {names} *)"
         actions[f"{prefix}{minute // 60:02}{minute % 60:02}"] = Scheduled(
-            cron, hours.zone.key, day if prefix == OPEN else night
+            cron=cron,
+            zone=canonical_name(hours.zone),
+            limits=day if prefix == OPEN else night,
         )
     return actions
 
