@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from collections.abc import Collection
@@ -14,9 +15,17 @@ from .clients import FAILURES, ODD_REPLY, Clients, code_of, describe, log
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import InstanceTypeInfoTypeDef
 
-import math
-
 RETRY_SECONDS = 60
+# SageMaker still offers these in regions where EC2 does not list them.
+_RETIRED = {
+    "p2.xlarge": Hardware(gpus=1, vcpus=4, maker="NVIDIA", model="K80", gpu_memory_mb=12_288),
+    "p2.8xlarge": Hardware(gpus=8, vcpus=32, maker="NVIDIA", model="K80", gpu_memory_mb=12_288),
+    "p2.16xlarge": Hardware(gpus=16, vcpus=64, maker="NVIDIA", model="K80", gpu_memory_mb=12_288),
+    "p3.2xlarge": Hardware(gpus=1, vcpus=8, maker="NVIDIA", model="V100", gpu_memory_mb=16_384),
+    "p3.8xlarge": Hardware(gpus=4, vcpus=32, maker="NVIDIA", model="V100", gpu_memory_mb=16_384),
+    "p3.16xlarge": Hardware(gpus=8, vcpus=64, maker="NVIDIA", model="V100", gpu_memory_mb=16_384),
+    "p3dn.24xlarge": Hardware(gpus=8, vcpus=96, maker="NVIDIA", model="V100", gpu_memory_mb=32_768),
+}
 
 
 class InstanceTypes:
@@ -38,14 +47,13 @@ class InstanceTypes:
             self._hardware |= {info["InstanceType"]: _hardware(info) for info in answer["InstanceTypes"]}
         except (*FAILURES, *ODD_REPLY) as error:
             log.warning("Could not describe the type %s: %s", name, describe(error))
-            self._retry_at[name] = time.time() + (
-                math.inf if code_of(error) == "InvalidInstanceType" else RETRY_SECONDS
-            )
+            is_unknown = code_of(error) == "InvalidInstanceType"
+            self._retry_at[name] = math.inf if is_unknown else time.time() + RETRY_SECONDS
 
     def hardware_of_ml(self, ml_type: str) -> Hardware | None:
         """SageMaker's types are EC2's with a prefix."""
         name = ml_type.removeprefix("ml.")
-        return self.hardware([name]).get(name)
+        return _RETIRED.get(name) or self.hardware([name]).get(name)
 
     def gpus_of_ml(self, ml_type: str) -> int | None:
         if ml_type and not re.match(r"ml\.(p|g|gr|inf|trn|dl)\d", ml_type):
@@ -62,11 +70,18 @@ class InstanceTypes:
 
 
 def _hardware(info: InstanceTypeInfoTypeDef) -> Hardware:
-    vcpus, architecture = info["VCpuInfo"]["DefaultVCpus"], info["ProcessorInfo"]["SupportedArchitectures"][-1]
+    vcpus = info["VCpuInfo"]["DefaultVCpus"]
     if cards := info.get("GpuInfo", {}).get("Gpus"):
-        count = max(1, sum(card.get("Count", 0) for card in cards))  # a fraction of a card reports a count of 0
-        card, memory = cards[0], cards[0].get("MemoryInfo", {}).get("SizeInMiB", 0)
-        return Hardware(count, vcpus, card.get("Manufacturer", ""), card.get("Name", ""), memory, architecture)
-    if chips := info.get("NeuronInfo", {}).get("NeuronDevices"):
-        return Hardware(sum(chip.get("Count", 1) for chip in chips), vcpus, "AWS", chips[0].get("Name", ""))
-    return Hardware(0, vcpus)
+        return Hardware(
+            gpus=max(1, sum(card.get("Count", 0) for card in cards)),  # a fraction of a card reports a count of 0
+            vcpus=vcpus,
+            maker=cards[0].get("Manufacturer", ""),
+            model=cards[0].get("Name", ""),
+            gpu_memory_mb=cards[0].get("MemoryInfo", {}).get("SizeInMiB", 0),
+            architecture=info["ProcessorInfo"]["SupportedArchitectures"][-1],
+        )
+    neuron = info.get("NeuronInfo", {}).get("NeuronDevices")
+    if chips := neuron or info.get("InferenceAcceleratorInfo", {}).get("Accelerators"):
+        count = sum(chip.get("Count", 1) for chip in chips)
+        return Hardware(gpus=count, vcpus=vcpus, maker="AWS", model=chips[0].get("Name", ""))
+    return Hardware(gpus=0, vcpus=vcpus)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # Filters are case-sensitive. These patterns are wide enough to find misspelt keys too.
 _OUR_KEYS = ["gpu*", "Gpu*", "GPU*", "*arden*", "*ARDEN*"]
 _LIVE: FilterTypeDef = {"Name": "instance-state-name", "Values": ["pending", "running", "stopping", "stopped"]}
-_DELIBERATE = ("Client.UserInitiatedShutdown", "Client.InstanceInitiatedShutdown")
+_DELIBERATE = ("Client.UserInitiatedShutdown", "Client.InstanceInitiatedShutdown", "Client.UserInitiatedHibernate")
 
 
 class Instances:

@@ -1,0 +1,43 @@
+import pytest
+
+from gpu_warden.simulator.services.catalog import describe_type
+
+
+@pytest.mark.parametrize(
+    ("ml_type", "gpus"),
+    [("ml.p2.16xlarge", 16), ("ml.p3.8xlarge", 4), ("ml.g5.12xlarge", 4), ("ml.m5.large", 0), ("ml.p9.huge", None)],
+)
+def test_sagemakers_types_have_a_gpu_count_even_where_ec2_lacks_them(aws, ml_type, gpus):
+    assert aws.deployment.instance_types.gpus_of_ml(ml_type) == gpus
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"InferenceAcceleratorInfo": {"Accelerators": [{"Count": 4, "Name": "Inferentia"}]}},
+        {"NeuronInfo": {"NeuronDevices": [{"Count": 4, "Name": "Inferentia"}]}},
+        {
+            "InferenceAcceleratorInfo": {"Accelerators": [{"Count": 4, "Name": "Inferentia"}]},
+            "NeuronInfo": {"NeuronDevices": [{"Count": 4, "Name": "Inferentia"}]},
+        },
+    ],
+)
+def test_inference_chips_count_once_however_ec2_lists_them(aws, monkeypatch, fields):
+    described = describe_type("m5.large") | {"InstanceType": "inf1.6xlarge"} | fields
+    monkeypatch.setattr(aws.ec2, "describe_instance_types", lambda _: {"InstanceTypes": [described]})
+    hardware = aws.deployment.instance_types.hardware(["inf1.6xlarge"])["inf1.6xlarge"]
+    assert (hardware.gpus, hardware.maker) == (4, "AWS")
+
+
+@pytest.mark.parametrize(
+    ("code", "is_failure"),
+    [
+        ("Client.UserInitiatedHibernate", False),
+        ("Client.InstanceInitiatedShutdown", False),
+        ("Server.InternalError", True),
+    ],
+)
+def test_only_a_stop_that_nobody_asked_for_is_a_failed_start(aws, code, is_failure):
+    machine = aws.host(more={"StateReason": {"Code": code, "Message": code}})
+    (host,) = aws.deployment.instances.by_id([machine.id])
+    assert bool(host.failed_to_start) is is_failure
