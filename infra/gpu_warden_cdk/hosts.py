@@ -8,7 +8,7 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
-from gpu_warden.aws.names import AGENT_CONFIG
+from gpu_warden.aws.names import AGENT_CONFIG, ROLLOUT
 from gpu_warden.core.settings import Metrics
 from gpu_warden.core.tags import HOST_ROLES, ROLE
 
@@ -41,6 +41,7 @@ class Hosts(Construct):
         return ssm.CfnAssociation(
             self,
             "Association",
+            association_name=ROLLOUT,
             name=document.ref,
             targets=[ssm.CfnAssociation.TargetProperty(key=f"tag:{ROLE}", values=list(map(str, HOST_ROLES)))],
             schedule_expression="rate(1 day)",

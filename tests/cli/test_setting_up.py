@@ -123,3 +123,21 @@ def test_enroll_writes_nothing_if_anything_is_wrong(aws, cli, arguments, why):
 )
 def test_enroll_points_out_what_would_surprise(aws, cli, tags, arguments, note):
     assert note in cli("enroll", aws.host(None, tags=tags).id, *arguments, stdin="n\n").out
+
+
+def test_doctor_names_the_oldest_agent_and_spots_an_older_one(aws, cli):
+    host = aws.host(layout="none")
+    aws.run(20)
+    before = fixes(cli("doctor", "--json"))[host.id]
+    assert "1.300061.0" in before
+    assert "${aws:InstanceId}" not in before
+    placeholder = {"InstanceId": "${aws:InstanceId}"}
+    aws.cloudwatch.publish("CWAgent", "nvidia_smi_utilization_gpu", placeholder, Series(lambda _: [0]))
+    assert "the text ${aws:InstanceId} as its id" in fixes(cli("doctor", "--json"))[host.id]
+
+
+def test_enroll_prints_the_command_that_starts_the_rollout_on_one_line_and_only_for_hosts(aws, cli):
+    last_line = cli("enroll", aws.host(None).id, "-y").out.splitlines()[-1]
+    assert last_line.startswith("aws ssm start-associations-once --region us-east-1")
+    assert last_line.endswith("--output text)")
+    assert "start-associations-once" not in cli("enroll", aws.endpoint(role=None).name, "-y").out

@@ -8,6 +8,7 @@ import typer
 
 from gpu_warden.aws.account import Account
 from gpu_warden.core.settings import Settings
+from gpu_warden.kinds.host.diagnosis import rollout_command
 from gpu_warden.operations.doctor import Check, doctor, prove
 from gpu_warden.operations.enroll import Enrolment, Terms, apply, candidates, enrolment
 from gpu_warden.operations.requests import Refused
@@ -53,6 +54,9 @@ def opt_in(place: Place, ids: list[str], filters: list[str], terms: Terms, yes: 
         raise Refused("Nothing was written.")
     refusals = [refusal for plan in changes if (refusal := apply(account, plan))]
     say(f"Tagged {len(changes) - len(refusals)} of {len(changes)}. `gpu-warden doctor` checks that they can be judged.")
+    if any(plan.is_new_host for plan in changes):
+        say("With metrics.install_agent = true, a running host gets the agent within a day. To install it now:")
+        say(rollout_command(account.clients.region))
     if refusals:
         raise Refused("\n".join(refusals))
 

@@ -38,6 +38,10 @@ class Enrolment:
     tags: dict[str, str]  # only those that change
     note: str = ""
 
+    @property
+    def is_new_host(self) -> bool:
+        return ROLE in self.tags and not self.resource.id.startswith(ENDPOINT)
+
 
 def candidates(account: Account, names: Sequence[str], filters: Sequence[str]) -> list[Resource]:
     pairs = [one.partition("=") for one in filters]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.names import AGENT_CONFIG
+from gpu_warden.aws.names import AGENT_CONFIG, ROLLOUT
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.idleness import Unknown
 from gpu_warden.core.verdict import Verdict
@@ -11,6 +11,18 @@ from gpu_warden.core.verdict import Verdict
 from .metrics import UTILIZATION
 from .rules.decision import HostDecision
 from .rules.observation import HostObservation
+
+OLDEST_AGENT = "1.300061.0"  # older ones publish the placeholder instead of the host's id
+PLACEHOLDER = "${aws:InstanceId}"
+
+
+def rollout_command(region: str) -> str:
+    """State Manager does not notice a new tag on a running host until its next daily run."""
+    find = (
+        f"aws ssm list-associations --region {region} --association-filter-list key=AssociationName,value={ROLLOUT} "
+        "--query 'Associations[].AssociationId' --output text"
+    )
+    return f"aws ssm start-associations-once --region {region} --association-ids $({find})"
 
 
 def diagnose(account: Account, decision: HostDecision) -> Iterator[tuple[str, str]]:
@@ -37,10 +49,24 @@ def _metrics_fix(account: Account, observation: HostObservation) -> str:
             "On the host, check that `nvidia-smi` shows a utilisation for every card (with MIG it does not), "
             "then: sudo systemctl restart amazon-cloudwatch-agent"
         )
+    install = _how_to_install(account)
+    if account.metrics.series({"InstanceId": PLACEHOLDER}, name=UTILIZATION):
+        return (
+            f"A host publishes the text {PLACEHOLDER} as its id, as CloudWatch agents before {OLDEST_AGENT} do. "
+            f"If this host runs the agent, upgrade it. If not: {install}"
+        )
+    return install
+
+
+def _how_to_install(account: Account) -> str:
     role = "Attach the stack's GpuWardenHostPolicyArn output to the host's role."
+    agent = f"the CloudWatch agent ({OLDEST_AGENT} or newer)"
     if account.settings.metrics.install_agent:
-        return f"{role} The rollout also needs AmazonSSMManagedInstanceCore there; State Manager shows its result."
+        return (
+            f"{role} The rollout of {agent} also needs AmazonSSMManagedInstanceCore there. "
+            f"It runs once a day. To run it now: {rollout_command(account.clients.region)}"
+        )
     return (
-        f"{role} Then set metrics.install_agent = true and deploy, or install the CloudWatch agent and run: "
+        f"{role} Then set metrics.install_agent = true and deploy, or install {agent} and run: "
         f"sudo amazon-cloudwatch-agent-ctl -a append-config -m ec2 -s -c ssm:{AGENT_CONFIG}"
     )
