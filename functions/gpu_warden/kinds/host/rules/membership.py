@@ -37,7 +37,10 @@ def clusters_of(tags: Tags) -> list[Cluster]:
 
 
 def memberships(tags: Tags) -> set[str | Cluster]:
-    return {job_of(tags), *clusters_of(tags)} - {""}
+    found: set[str | Cluster] = set(clusters_of(tags))
+    if job := job_of(tags):
+        found.add(job)
+    return found
 
 
 def groups_among(hosts: Iterable[Host]) -> list[list[Host]]:
