@@ -9,6 +9,7 @@ from aws_cdk.aws_iam import PolicyStatement
 from gpu_warden.aws.names import AGENT_CONFIG
 from gpu_warden.core.tags import FINISHED, ROLE, Role
 from gpu_warden.kinds.endpoint.autoscaling import WAKE_ALARM
+from gpu_warden.kinds.endpoint.rules.facts import WAKE
 from gpu_warden.kinds.host.alarms import PREFIX as IDLE_ALARM
 from gpu_warden.kinds.host.snapshots import SNAPSHOT_OF
 from gpu_warden.kinds.notebook.rules import STOPPABLE_APPS
@@ -30,6 +31,17 @@ def allow(service: str, actions: str, *resources: str, **conditions: Any) -> Pol
 
 def tagged(*roles: Role) -> dict[str, Any]:
     return {"StringEqualsIgnoreCase": {f"aws:ResourceTag/{ROLE}": [str(role) for role in roles]}}
+
+
+def put_alarms(prefix: str, *, only_action: str) -> PolicyStatement:
+    """CloudWatch itself carries out an alarm's actions, so one that terminates a host would get round our tag rules."""
+    condition = {"ForAllValues:StringLike": {"cloudwatch:AlarmActions": [only_action]}}
+    return allow("cloudwatch", "PutMetricAlarm", arn("cloudwatch", f"alarm:{prefix}*"), **condition)
+
+
+def scale_sagemaker(actions: str) -> PolicyStatement:
+    only_sagemaker = {"application-autoscaling:service-namespace": "sagemaker"}
+    return allow("application-autoscaling", actions, StringEquals=only_sagemaker)
 
 
 def table(table_arn: str) -> Statements:
@@ -56,18 +68,24 @@ def read_hosts() -> Statements:
 
 
 def act_on_hosts(kms_keys: Sequence[str]) -> Statements:
-    instances, spot_requests = arn("ec2", "instance/*"), arn("ec2", "spot-instances-request/*")
+    instances = arn("ec2", "instance/*")
+    spot_requests = arn("ec2", "spot-instances-request/*")
+    # A start needs these as well as the instance. Another account may have shared them.
+    licences = f"arn:{Aws.PARTITION}:license-manager:{Aws.REGION}:*:license-configuration:*"
     statements = [
         allow("ec2", "StopInstances StartInstances", instances, **tagged(Role.DEV, Role.TRAINING)),
+        allow("ec2", "StartInstances", licences),
         allow("ec2", "TerminateInstances CreateSnapshots", instances, **tagged(Role.TRAINING)),
         allow("ec2", "CancelSpotInstanceRequests", spot_requests, **tagged(Role.TRAINING)),
         allow("ec2", "CreateSnapshots", arn("ec2", "volume/*"), _snapshots()),
         # Only while making a snapshot. No function can tag an instance, and so none can opt one in.
         allow("ec2", "CreateTags", _snapshots(), StringEquals={"ec2:CreateAction": "CreateSnapshots"}),
-        allow("cloudwatch", "PutMetricAlarm DeleteAlarms", arn("cloudwatch", f"alarm:{IDLE_ALARM}*")),
+        put_alarms(IDLE_ALARM, only_action="none"),  # which no action matches
+        *remove_idle_alarms(),
     ]
-    grants = [allow("kms", "CreateGrant", *kms_keys, Bool={"kms:GrantIsForAWSResource": "true"})] if kms_keys else []
-    return statements + grants
+    if kms_keys:
+        statements.append(allow("kms", "CreateGrant", *kms_keys, Bool={"kms:GrantIsForAWSResource": "true"}))
+    return statements
 
 
 def expire_snapshots() -> Statements:
@@ -97,9 +115,8 @@ def read_endpoints() -> Statements:
 
 def release_endpoints() -> Statements:
     """No tag can be a condition here: undoing our changes must still work once the tag is gone."""
-    scaling = "RegisterScalableTarget DeregisterScalableTarget DeleteScalingPolicy DeleteScheduledAction"
     return [
-        allow("application-autoscaling", scaling),
+        scale_sagemaker("RegisterScalableTarget DeregisterScalableTarget DeleteScalingPolicy DeleteScheduledAction"),
         allow("sagemaker", "UpdateEndpointWeightsAndCapacities", arn("sagemaker", "endpoint/*")),
         allow("sagemaker", "UpdateInferenceComponentRuntimeConfig", *_serving()),
         allow("cloudwatch", "DeleteAlarms", arn("cloudwatch", f"alarm:{WAKE_ALARM}*")),
@@ -112,9 +129,10 @@ def release_endpoints() -> Statements:
 def manage_endpoints() -> Statements:
     service = "sagemaker.application-autoscaling.amazonaws.com"
     its_role = f"arn:{Aws.PARTITION}:iam::{Aws.ACCOUNT_ID}:role/aws-service-role/{service}/*"
+    wake_policies = arn("autoscaling", f"scalingPolicy:*:resource/sagemaker/*:policyName/{WAKE}")
     return [
-        allow("application-autoscaling", "PutScalingPolicy PutScheduledAction"),
-        allow("cloudwatch", "PutMetricAlarm", arn("cloudwatch", f"alarm:{WAKE_ALARM}*")),
+        scale_sagemaker("PutScalingPolicy PutScheduledAction"),
+        put_alarms(WAKE_ALARM, only_action=wake_policies),
         allow("iam", "CreateServiceLinkedRole", its_role, StringEquals={"iam:AWSServiceName": service}),
     ]
 
@@ -164,6 +182,7 @@ def report_from_host(namespace: str) -> Statements:
     return [
         allow("cloudwatch", "PutMetricData", StringEquals={"cloudwatch:namespace": namespace}),
         allow("ssm", "GetParameter", arn("ssm", f"parameter/{AGENT_CONFIG}")),
+        # `run` only writes its marker. Hosts may still have a release of it that also tries to delete one.
         allow("ec2", "CreateTags DeleteTags", arn("ec2", "instance/*"), **only_its_own_marker),
     ]
 

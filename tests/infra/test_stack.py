@@ -23,6 +23,7 @@ ACCEPTED_WILDCARDS = [
     r"\*",
     r".*:(ec2:.*:(instance|volume|snapshot|spot-instances-request)|scheduler:.*:schedule/gpu-warden)/\*",
     r".*:sagemaker:.*:(endpoint|inference-component|notebook-instance|training-job|app/\*/\*/\w+)/\*",
+    r".*:license-manager:.*:license-configuration:\*",
     r".*:alarm:gpu-warden-(idle|wake)-\*",
     r".*:role/aws-service-role/sagemaker.application-autoscaling.amazonaws.com/\*",
     r"<Warden\w+Function\w+\.Arn>:\*",  # a schedule may invoke any version of its own function
