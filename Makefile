@@ -15,7 +15,7 @@ demo: .tools/demo.done  ## Watch the real handlers at work in a simulated accoun
 install: .tools/all.done  ## Put the command in .venv/bin
 
 test: export CALLS_MADE := $(CURDIR)/.tools/calls
-test: lint .tools/emulator.done node_modules/.done  ## Linters, then every test
+test: lint .tools/emulator.done node_modules/.done tests/infra/iam/node_modules/.done  ## Linters, then every test
 	@rm -rf .tools/calls && mkdir .tools/calls
 	.venv/bin/pytest -q -n 2 --dist worksteal -m "not after_the_rest"
 	.venv/bin/pytest -q -m after_the_rest tests/infra/test_permissions.py
@@ -64,6 +64,10 @@ $(UV):
 
 node_modules/.done: .tools/all.done package-lock.json
 	.venv/bin/npm ci --silent --no-audit --no-fund
+	@touch $@
+
+tests/infra/iam/node_modules/.done: .tools/all.done tests/infra/iam/package-lock.json
+	.venv/bin/npm ci --silent --no-audit --no-fund --prefix tests/infra/iam
 	@touch $@
 
 # The emulator gets an environment of its own, without the docker package, and uv's cache is filled so that

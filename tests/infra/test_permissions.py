@@ -38,23 +38,6 @@ def test_a_role_has_every_call_that_the_suite_saw_and_no_write_that_it_did_not(f
     assert {action for action in unused if not action.split(":")[1].startswith(READS)} == set()
 
 
-@pytest.mark.parametrize(
-    ("action", "roles"),
-    [
-        ("ec2:StopInstances", ["dev", "training"]),
-        ("ec2:StartInstances", ["dev", "training"]),
-        ("ec2:TerminateInstances", ["training"]),
-        ("ec2:CancelSpotInstanceRequests", ["training"]),
-        ("sagemaker:StopNotebookInstance", ["dev"]),
-        ("sagemaker:StopTrainingJob", ["training"]),
-    ],
-)
-def test_iam_itself_requires_the_opt_in_tag(full, action, roles):
-    conditions = [one.get("Condition") for one in grants(full, action)]
-    assert conditions
-    assert all(one == {"StringEqualsIgnoreCase": {"aws:ResourceTag/gpu-warden": roles}} for one in conditions)
-
-
 def test_only_our_snapshots_and_alarms_can_be_deleted(full):
     (snapshots,) = grants(full, "ec2:DeleteSnapshot")
     assert snapshots["Condition"] == {"Null": {"aws:ResourceTag/gpu-warden:snapshot-of": "false"}}
@@ -74,11 +57,7 @@ def test_no_function_can_opt_anything_in_or_destroy_an_endpoint_or_a_space(full)
     }
 
 
-def test_a_host_may_write_only_its_own_finished_tag(plain):
+def test_a_host_gets_no_other_right(plain):
     statements = plain.of_type("IAM::ManagedPolicy")[0]["PolicyDocument"]["Statement"]
-    by_action = {action: one for one in statements for action in listed(one["Action"])}
-    assert by_action.keys() == {"cloudwatch:PutMetricData", "ssm:GetParameter", "ec2:CreateTags", "ec2:DeleteTags"}
-    assert by_action["ec2:CreateTags"] is by_action["ec2:DeleteTags"]
-    condition = by_action["ec2:CreateTags"]["Condition"]
-    assert condition["ForAllValues:StringEquals"] == {"aws:TagKeys": ["gpu-warden:finished"]}
-    assert (condition["Null"], list(condition["ArnEquals"])) == ({"aws:TagKeys": "false"}, ["ec2:SourceInstanceARN"])
+    actions = {action for one in statements for action in listed(one["Action"])}
+    assert actions == {"cloudwatch:PutMetricData", "ssm:GetParameter", "ec2:CreateTags", "ec2:DeleteTags"}

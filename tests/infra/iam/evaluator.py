@@ -1,0 +1,77 @@
+"""Asks an evaluator that we did not write what the stack's policies allow."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+ACCOUNT = "111122223333"
+REGION = "us-east-1"
+PSEUDO_PARAMETERS = {"AWS::Partition": "aws", "AWS::Region": REGION, "AWS::AccountId": ACCOUNT}
+FUNCTIONS = ("sweep", "react", "endpoints", "jobs", "digest", "slack", "cleanup")
+ROLES = (*FUNCTIONS, "host", "scheduler")
+
+
+def arn(service, resource):
+    return f"arn:aws:{service}:{REGION}:{ACCOUNT}:{resource}"
+
+
+def role_arn(name):
+    return f"arn:aws:iam::{ACCOUNT}:role/{name}"
+
+
+# By type. Each resource is named after its logical id, less the hash at its end.
+ARNS = {
+    "AWS::DynamoDB::Table": lambda name: arn("dynamodb", f"table/{name}"),
+    "AWS::IAM::Role": role_arn,
+    "AWS::Lambda::Function": lambda name: arn("lambda", f"function:{name}"),
+    "AWS::Logs::LogGroup": lambda name: arn("logs", f"log-group:{name}:*"),
+    "AWS::SQS::Queue": lambda name: arn("sqs", name),
+}
+
+
+class Request(NamedTuple):
+    action: str
+    resource: str = "*"
+    context: dict | None = None
+
+
+def policies_of(template):
+    def resolved(node):
+        match node:
+            case {"Ref": name}:
+                return PSEUDO_PARAMETERS[name]
+            case {"Fn::GetAtt": [name, "Arn"]}:
+                return ARNS[template["Resources"][name]["Type"]](name[:-8])
+            case {"Fn::Join": [separator, parts]}:
+                return separator.join(resolved(parts))
+            case dict():
+                return {key: resolved(value) for key, value in node.items()}
+            case list():
+                return [resolved(item) for item in node]
+        return node
+
+    statements = {name: template.statements(name) for name in FUNCTIONS}
+    statements["host"] = template.of_type("IAM::ManagedPolicy")[0]["PolicyDocument"]["Statement"]
+    statements["scheduler"] = template.of_type("IAM::Policy", "FollowUpRole")[0]["PolicyDocument"]["Statement"]
+    return {role: {"Version": "2012-10-17", "Statement": resolved(granted)} for role, granted in statements.items()}
+
+
+def roles_allowed(template, calls):
+    """For each call, the roles that may make it. A call is all the requests that AWS authorises for it."""
+    asked = [(name, role, request) for name, requests in calls.items() for role in ROLES for request in requests]
+    question = {
+        "account": ACCOUNT,
+        "region": REGION,
+        "policies": policies_of(template),
+        "requests": [{"role": role, **request._asdict()} for _, role, request in asked],
+    }
+    command = [Path(sys.executable).with_name("node"), Path(__file__).with_name("evaluate.mjs")]
+    answered = subprocess.run(command, input=json.dumps(question), capture_output=True, text=True)
+    assert answered.returncode == 0, answered.stderr
+    allowed = {name: set(ROLES) for name in calls}
+    for (name, role, _), is_allowed in zip(asked, json.loads(answered.stdout), strict=True):
+        if not is_allowed:
+            allowed[name].discard(role)
+    return allowed
