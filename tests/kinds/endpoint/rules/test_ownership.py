@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import pytest
+
+from gpu_warden.core.decision import Action
+from gpu_warden.core.policy import Control
+from gpu_warden.core.tags import Limits
+from gpu_warden.kinds.endpoint.rules.facts import Scaling
+from gpu_warden.kinds.endpoint.rules.writes import Verb, Write
+from tests.core.builders import at, findings
+from tests.kinds.endpoint.rules.observations import (
+    CLOSED,
+    ON_DEMAND,
+    OWNERS,
+    UNIT,
+    UNREGISTERED,
+    look,
+    managed,
+    stages,
+    writes,
+)
+
+
+def after_their_change(**change):
+    """They change its autoscaling at night, while we have it at zero."""
+    night = managed()
+    return look("22:00", state=night["state"], scaling=replace(night["scaling"], **change), count=0)
+
+
+@pytest.mark.parametrize(
+    "why",
+    [
+        {"tags": {}},
+        {"tags": {"gpu-warden": "watch"}},
+        {"tags": {**ON_DEMAND, "gpu-warden:capacity": "many"}},
+        {"stored_snooze": at("23:00")},
+        {"settings": "dry_run = true"},
+        {"control": Control(paused=True)},
+    ],
+)
+def test_every_way_of_leaving_restores_the_autoscaling_of_its_owner(why):
+    decision = look("22:00", count=0, **managed(), **why)
+    assert (decision.action, stages(decision)[-1]) == (Action.RELEASE, OWNERS)
+    assert decision.state.units[UNIT].original == (2, 4)
+
+
+@pytest.mark.parametrize("tags", [ON_DEMAND, CLOSED])
+def test_the_minimum_is_raised_before_the_wake_up_or_the_opening_goes(tags):
+    decision = look("22:00", tags={}, count=0, **managed(tags=tags))
+    at_risk = [stage for stage in stages(decision) if "gpu-warden-close-2000" in stage.actions or stage.limits.low == 0]
+    assert {(stage.wakes, "gpu-warden-open-0740" in stage.actions) for stage in at_risk} == {(True, True)}
+
+
+def test_an_endpoint_without_autoscaling_of_its_own_gets_its_count_back_before_ours_goes():
+    decision = look("22:00", tags={}, count=0, **managed(scaling=UNREGISTERED))
+    assert writes(decision)[-3:] == [Write(Verb.RESIZE, value=3), Write(Verb.DEREGISTER), Write(Verb.DELETE_ALARM)]
+
+
+def test_a_release_that_broke_off_anywhere_is_completed_by_the_next_run():
+    first = look("22:00", tags={}, count=0, **managed(tags=CLOSED))
+    for stage in stages(first):
+        assert stages(look("22:05", tags={}, state=first.state, scaling=stage))[-1] == OWNERS
+
+
+def test_our_own_scheduled_action_is_not_taken_for_a_change_by_the_owner():
+    day = managed("19:00")
+    decision = look("19:59", state=day["state"], scaling=replace(day["scaling"], limits=Limits(0, 4)))
+    assert (decision.state.units[UNIT].original, findings(decision)) == ((2, 4), [])
+
+
+@pytest.mark.parametrize(("theirs", "stored"), [((1, 6), (1, 6)), ((0, 6), (2, 6)), ((0, 1), (1, 1))])
+def test_their_new_limits_stand_but_our_minimum_is_never_stored_as_theirs(theirs, stored):
+    decision = after_their_change(limits=Limits(*theirs))
+    assert decision.state.units[UNIT].original == stored
+    assert (stages(decision)[-1].limits, stages(decision)[-1].actions) == (stored, {})
+
+
+@pytest.mark.parametrize("change", [{"suspended": True}, {"their_actions": ("nightly",)}])
+def test_yielding_to_another_controller_undoes_our_night(change):
+    decision = after_their_change(**change)
+    assert (stages(decision)[-1].limits, findings(decision)) == ((2, 4), [f"yielded: {UNIT}"])
+
+
+def test_the_count_is_put_back_if_they_remove_its_autoscaling_at_zero():
+    decision = look("22:00", state=managed()["state"], scaling=Scaling(wake_alarm=True), count=0)
+    assert writes(decision) == [Write(Verb.RESIZE, value=3), Write(Verb.DELETE_ALARM)]
+
+
+@pytest.mark.parametrize(
+    ("tags", "limits"), [(CLOSED, (2, 4)), ({"gpu-warden": "inference", "gpu-warden:capacity": "0-4"}, (1, 4))]
+)
+def test_a_new_table_does_not_take_the_zero_of_an_earlier_stack_for_the_owners(tags, limits):
+    decision = look("22:00", tags={}, scaling=managed(tags=tags)["scaling"], count=0)
+    assert stages(decision)[-1] == Scaling(limits=Limits(*limits))
+
+
+@pytest.mark.parametrize(("they_wake_it", "resized"), [(False, True), (True, False)])
+def test_it_is_left_at_zero_only_if_a_policy_of_theirs_can_wake_it(they_wake_it, resized):
+    theirs = Scaling(limits=Limits(0, 4), their_policies=True, their_wake_policy=they_wake_it)
+    decision = look("22:00", tags={}, count=0, **managed(scaling=theirs))
+    assert (Write(Verb.RESIZE, value=3) in writes(decision)) is resized
