@@ -99,3 +99,11 @@ def test_it_is_left_at_zero_only_if_a_policy_of_theirs_can_wake_it(they_wake_it,
     theirs = Scaling(limits=Limits(0, 4), their_policies=True, their_wake_policy=they_wake_it)
     decision = look("22:00", tags={}, count=0, **managed(scaling=theirs))
     assert (Write(Verb.RESIZE, value=3) in writes(decision)) is resized
+
+
+@pytest.mark.parametrize("owners", [OWNERS, UNREGISTERED])
+def test_a_release_that_breaks_off_never_leaves_it_closed_without_an_opening(owners):
+    release = look("22:00", tags={}, count=0, **managed(tags=CLOSED, scaling=owners))
+    closed = [stage for stage in stages(release) if stage.limits == (0, 0)]
+    assert closed
+    assert all(any(action.limits.low for action in stage.actions.values()) for stage in closed)

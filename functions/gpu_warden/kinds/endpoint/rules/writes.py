@@ -64,6 +64,8 @@ def to_release(unit: Unit, state: UnitState, scaling: Scaling) -> list[Write]:
         high = (state.day or limits).high
         original = Limits(min(state.count, high), high)
     writes = _unschedule(scaling, original if original != limits else None)
+    if original is None:  # our night limits hold to the end, so the openings stay until deregistering takes them
+        writes = [write for write in writes if write.name.startswith(CLOSE)]
 
     # The count stays wherever our tracking left it only if they have something of their own that moves it.
     # An earlier release stored our night's zero as the count of an owner who had changed the limits.
