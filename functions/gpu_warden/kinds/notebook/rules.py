@@ -61,7 +61,10 @@ def decide(observation: NotebookObservation) -> ScheduledStop:
     decision = _idle_shutdown(decision, notebook)
     if not hours or notebook.app_type not in ("", *STOPPABLE_APPS):
         return _unscheduled(decision, notebook)
-    passed = None if hours.is_open(decision.now) else hours.last_closing(decision.now)
+    warned = decision.state.warned
+    earliest_stop = max(warned.deadline, decision.now) if warned else decision.now + observation.policy.warn_before
+    is_too_late = hours.is_open(decision.now) or hours.is_open(earliest_stop)
+    passed = None if is_too_late else hours.last_closing(decision.now)
     closing = passed if passed and started < passed else hours.next_closing(decision.now)
     if not closing:
         return leave_alone(decision, Verdict.KEPT, "Its hours never close.")

@@ -82,3 +82,8 @@ def test_a_listing_from_just_before_our_stop_is_no_restart():
 
 def test_a_snooze_clears_no_finding():
     assert look("20:00", stored_snooze=at("22:00")).kept_open is None
+
+
+@pytest.mark.parametrize(("now", "action"), [("Wed 07:45", Action.WARN), ("Wed 07:55", Action.KEEP)])
+def test_it_is_not_warned_of_a_stop_that_would_fall_after_the_next_opening(now, action):
+    assert look(now).action is action
