@@ -160,3 +160,9 @@ def test_a_spot_host_with_nothing_to_snapshot_is_only_reported():
 def test_a_snapshot_does_not_expire_while_its_termination_is_pending():
     assert has_expired(snapshot(), HostState(), keep=DAY, now=at("Wed 10:01"))
     assert not has_expired(snapshot(), stopped(tags=SUCCEEDED), keep=DAY, now=at("Wed 10:01"))
+
+
+@pytest.mark.parametrize(("manager", "action"), [("", Action.TERMINATE), ("an Auto Scaling group", Action.KEEP)])
+def test_a_stopped_host_that_another_tool_has_taken_over_is_not_terminated(manager, action):
+    state = stopped(tags=SUCCEEDED)
+    assert look_stopped("10:05", state=state, tags=SUCCEEDED, snapshots=[snapshot()], manager=manager).action is action

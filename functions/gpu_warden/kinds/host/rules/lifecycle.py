@@ -116,6 +116,9 @@ def _stopped(decision: HostDecision) -> HostDecision:
         reason = "Someone else stopped it."
         return decision.cancel_termination(reason).keep(Verdict.STOPPED, reason)
     decision = decision.keep_finding_open(BLIND)
+    if manager := decision.observation.manager:
+        reason = f"It belongs to {manager}, so it is neither started nor terminated."
+        return decision.keep(Verdict.REPORT_ONLY, reason).with_finding("report-only", "stays stopped", reason)
     if retirement:
         decision = retire(decision, retirement)
     if decision.state.called_off:
