@@ -13,7 +13,8 @@ from gpu_warden.simulator.services.machine import Machine
 from gpu_warden.simulator.switchboard import Call
 
 Figures = dict[str, object]
-START, TYPES = datetime(2027, 1, 12, 10, tzinfo=UTC), ("g5.xlarge", "g5.12xlarge", "p4d.24xlarge")
+START = datetime(2027, 1, 12, 10, tzinfo=UTC)
+TYPES = ("g5.xlarge", "g5.12xlarge", "p4d.24xlarge")
 BUCKETS = {  # burst, and refill a second
     "StopInstances": (50, 5),
     "DescribeInstances": (100, 20),
@@ -51,7 +52,9 @@ def outcome(aws: SimulatedAccount, due: dict[Machine, int]) -> Figures:
 def watching(count: int) -> Figures:
     """Two hours of sweeps. Own time leaves out the stand-ins; memory is what the sweeps add to this process's peak."""
     with account() as aws:
-        due, seconds, before = launch(aws, count), [], _peak_megabytes()
+        due = launch(aws, count)
+        seconds = []
+        before = _peak_megabytes()
         for minute in range(0, 120, 5):
             began = time.perf_counter() - aws.calls.seconds
             aws.run(minute + 5)
@@ -71,7 +74,9 @@ def watching(count: int) -> Figures:
 def slow_calls(count: int) -> Figures:
     """A new stack with 50 ms a call, every alarm still to make, and hosts that fall due from its first sweep on."""
     with account() as aws:
-        due, moments, longest = launch(aws, count, earlier=50), defaultdict(list), 0.0
+        due = launch(aws, count, earlier=50)
+        moments = defaultdict(list)
+        longest = 0.0
 
         def delay(call: Call) -> None:
             moments[call.operation].append(now().timestamp())
@@ -91,9 +96,11 @@ def slow_calls(count: int) -> Figures:
 
 
 def _overdraws(moments: list[float], burst: int, refill: int) -> bool:
-    tokens, last = float(burst), 0.0
+    tokens = float(burst)
+    last = 0.0
     for moment in moments:
-        tokens, last = min(burst, tokens + (moment - last) * refill) - 1, moment
+        tokens = min(burst, tokens + (moment - last) * refill) - 1
+        last = moment
         if tokens < -0.05:
             return True
     return False

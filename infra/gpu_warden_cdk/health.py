@@ -33,7 +33,8 @@ class Health(Construct):
         self, scope: Construct, handlers: Mapping[str, Handler], dead_letters: sqs.Queue, email: str | None
     ) -> None:
         super().__init__(scope, "Health")
-        self.topic, self.alarms = self._topic(email), list[cloudwatch.Alarm]()
+        self.topic = self._topic(email)
+        self.alarms = list[cloudwatch.Alarm]()
         waiting = dead_letters.metric_approximate_number_of_messages_visible()
         self._alarm("NoSweep", published("Sweeps"), "No sweep has finished for 15 minutes.", when_absent=True)
         self._alarm("Failures", published("Failures"), "A function failed for one resource. Its log has the cause.")
@@ -52,7 +53,8 @@ class Health(Construct):
         return topic
 
     def _alarm(self, name: str, metric: cloudwatch.IMetric, meaning: str, when_absent: bool = False) -> None:
-        compare, missing = cloudwatch.ComparisonOperator, cloudwatch.TreatMissingData
+        compare = cloudwatch.ComparisonOperator
+        missing = cloudwatch.TreatMissingData
         alarm = cloudwatch.Alarm(
             self,
             name,

@@ -32,7 +32,8 @@ class GpuWarden(Construct):
     def __init__(self, scope: Construct, id: str, *, settings_file: str | Path | None = None) -> None:
         super().__init__(scope, id)
         file = SettingsFile.read(settings_file)
-        self.table, self.host_policy = self._table(), Hosts(self, file.settings.metrics).policy
+        self.table = self._table()
+        self.host_policy = Hosts(self, file.settings.metrics).policy
         self.slack_secret = secretsmanager.Secret(
             self, "SlackSecret", secret_name=SECRET, description="Set it with `gpu-warden connect-slack`"
         )

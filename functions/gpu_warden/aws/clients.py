@@ -52,7 +52,8 @@ Report = Callable[[str, str], None]  # takes what failed, and why
 
 class Clients:
     def __init__(self, session: boto3.Session) -> None:
-        self.session, self.region = session, session.region_name
+        self.session = session
+        self.region = session.region_name
 
     @cached_property
     def ec2(self) -> EC2Client:
@@ -120,7 +121,9 @@ class Pace:
     """Keeps calls inside one of AWS's token buckets, rather than relying on retries."""
 
     def __init__(self, per_second: float, burst: int = 1) -> None:
-        self.interval, self.burst, self.drained_at = 1 / per_second, burst, 0.0
+        self.interval = 1 / per_second
+        self.burst = burst
+        self.drained_at = 0.0
 
     def wait(self) -> None:
         now = time.time()

@@ -30,7 +30,8 @@ def daily_gpu_spend(clients: Clients, account: str, start: date, end: date, tag:
             for group in result.get("Groups", []):
                 usage_type, tagged = group["Keys"]
                 if _ACCELERATED.search(usage_type):
-                    day, value = date.fromisoformat(result["TimePeriod"]["Start"]), tagged.partition("$")[2]
+                    day = date.fromisoformat(result["TimePeriod"]["Start"])
+                    value = tagged.partition("$")[2]
                     daily[day][value.strip().lower()] += float(group["Metrics"]["AmortizedCost"]["Amount"])
         if not page.get("NextPageToken"):
             return daily

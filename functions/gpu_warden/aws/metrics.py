@@ -42,7 +42,8 @@ def dimensions_of(listed: Iterable[Any]) -> Dimensions:
 
 class Metrics:
     def __init__(self, clients: Clients) -> None:
-        self._clients, self._listing = clients, Pace(25, 25)
+        self._clients = clients
+        self._listing = Pace(25, 25)
 
     def read(self, queries: Iterable[Query], start: datetime, end: datetime, period: timedelta) -> Readings:
         """Points are oldest first."""

@@ -53,7 +53,9 @@ def show_audit(place: Place, regions: Sequence[str], config: Path | None, wanted
 
 
 def _read(places: Sequence[Place], settings: Settings, *, with_jobs: bool) -> tuple[Audit, JobReport]:
-    audits, jobs, console = list[Audit](), JobReport([], []), Console(stderr=True)
+    audits = list[Audit]()
+    jobs = JobReport([], [])
+    console = Console(stderr=True)
     columns = *Progress.get_default_columns()[:2], MofNCompleteColumn()
     with Progress(
         *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
@@ -70,7 +72,8 @@ def _read(places: Sequence[Place], settings: Settings, *, with_jobs: bool) -> tu
                 if with_jobs:
                     more = report_jobs(auditor, auditor.end - JOBS_SPAN)
                     jobs = JobReport(jobs.tasks + more.tasks, jobs.workloads + more.workloads)
-    lines, disks = [line for one in audits for line in one.lines], [disk for one in audits for disk in one.disks]
+    lines = [line for one in audits for line in one.lines]
+    disks = [disk for one in audits for disk in one.disks]
     return Audit(audits[0].end, lines, disks, [gap for one in audits for gap in one.gaps]), jobs
 
 
@@ -103,7 +106,8 @@ def _print(audit: Audit, by: str, required: Sequence[str]) -> None:
 
 
 def _print_remedy(line: Line) -> None:
-    resource, remedy = line.resource, line.remedy
+    resource = line.resource
+    remedy = line.remedy
     saving = "" if remedy.monthly is None else f", {money(remedy.monthly, 0)} a month"
     say(f"{resource.label} ({resource.id}, {line.region}): {remedy.pattern}{saving}", "yellow")
     say(f"  {page.evidence(line)}")

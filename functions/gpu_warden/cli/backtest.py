@@ -31,14 +31,14 @@ class Source(NamedTuple):
 
 
 def show_backtest(source: Source, windows: Sequence[str], config: Path | None, as_json: bool) -> None:
-    settings, tallies = local_settings(config), dict.fromkeys(sorted(map(_window, windows or WINDOWS)), Tally())
-    hosts, left_out = 0, []
+    settings = local_settings(config)
+    tallies = dict.fromkeys(sorted(map(_window, windows or WINDOWS)), Tally())
+    hosts = 0
+    left_out = []
     for past in _pasts(source, settings):  # one host in memory at a time
         if past.series.points:
-            hosts, tallies = (
-                hosts + 1,
-                {window: one + replay(past, window, settings) for window, one in tallies.items()},
-            )
+            hosts += 1
+            tallies = {window: one + replay(past, window, settings) for window, one in tallies.items()}
         else:
             left_out.append(past.name)
     if not hosts:
@@ -47,7 +47,8 @@ def show_backtest(source: Source, windows: Sequence[str], config: Path | None, a
         )
     signals = ["gpu"] if source.logs else ["gpu", "cpu", "network", "disk"]
     if as_json:
-        rows, best = [_data(window, tally, hosts) for window, tally in tallies.items()], recommend(tallies)
+        rows = [_data(window, tally, hosts) for window, tally in tallies.items()]
+        best = recommend(tallies)
         common = {
             "hosts": hosts,
             "left_out": left_out,

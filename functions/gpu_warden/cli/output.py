@@ -17,7 +17,9 @@ from rich.text import Text
 from gpu_warden.core.formatting import iso
 from gpu_warden.core.resource import Resource
 
-UNKNOWN, PIPED_WIDTH, GUTTER = "unknown", 300, 2
+UNKNOWN = "unknown"
+PIPED_WIDTH = 300
+GUTTER = 2
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -54,7 +56,9 @@ def warn(words: str) -> None:
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], optional: Sequence[str] = ()) -> None:
     """A column whose name begins with > holds numbers. The `optional` ones go, in that order, until the rest fit."""
-    shown, cells, room = dict(enumerate(columns)), [list(map(text, row)) for row in rows], _console().width
+    shown = dict(enumerate(columns))
+    cells = [list(map(text, row)) for row in rows]
+    room = _console().width
     widths = {n: max([*map(len, name.split()), *(row[n].cell_len for row in cells)]) for n, name in shown.items()}
     for name in optional:
         if sum(widths[number] + GUTTER for number in shown) > room:

@@ -17,12 +17,15 @@ from .connect import stack
 from .options import Place
 from .output import about, heading, money, print_json, say, table, warn
 
-BARS, COLUMNS = "▁▂▃▄▅▆▇█", 26
+BARS = "▁▂▃▄▅▆▇█"
+COLUMNS = 26
 
 
 def show_status(place: Place, as_json: bool) -> int:
     with stack(place) as run:
-        decisions, control, settings = status(run), read_control(run.deployment.table), run.deployment.settings
+        decisions = status(run)
+        control = read_control(run.deployment.table)
+        settings = run.deployment.settings
     if as_json:
         print_json({"paused": control.paused, "dry_run": settings.dry_run, "resources": list(map(_data, decisions))})
     elif decisions:
@@ -39,8 +42,10 @@ def show_status(place: Place, as_json: bool) -> int:
 
 def show_explanation(place: Place, name: str, as_json: bool) -> None:
     with stack(place) as run:
-        why, zone = explain(run, find(run, name)), run.deployment.settings.timezone
-    decision, resource = why.decision, why.decision.resource
+        why = explain(run, find(run, name))
+        zone = run.deployment.settings.timezone
+    decision = why.decision
+    resource = decision.resource
     if as_json:
         print_json(_explanation_data(why))
         return
@@ -71,7 +76,8 @@ def show_explanation(place: Place, name: str, as_json: bool) -> None:
 
 def sparkline(signal: Signal, since: datetime, now: datetime) -> str:
     """The threshold lies between the second bar and the fourth, whatever the scale of the values."""
-    width, peaks = max(5 * MINUTE, (now - since) / COLUMNS), defaultdict[int, float](float)
+    width = max(5 * MINUTE, (now - since) / COLUMNS)
+    peaks = defaultdict[int, float](float)
     for at, value in signal.series.points:
         column = max(0, (at - since) // width)
         peaks[column] = max(peaks[column], value)
@@ -84,7 +90,8 @@ def sparkline(signal: Signal, since: datetime, now: datetime) -> str:
 
 
 def _status_row(decision: Decision[Any], zone: ZoneInfo) -> list[str]:
-    resource, deadline = decision.resource, format_time(decision.deadline, zone) if decision.deadline else ""
+    resource = decision.resource
+    deadline = format_time(decision.deadline, zone) if decision.deadline else ""
     return [
         resource.name,
         resource.id,

@@ -83,7 +83,8 @@ def parse_hours(text: str, default_zone: ZoneInfo) -> Hours:
         window = _WINDOW.fullmatch(part)
         if not window:
             raise Unreadable(f'"{part}" is not days followed by two 24-hour times')
-        opens, closes = _minute(window["opens"]), _minute(window["closes"])
+        opens = _minute(window["opens"])
+        closes = _minute(window["closes"])
         length = closes - opens if closes > opens else (closes - opens) % DAY_MINUTES
         if not length:
             raise Unreadable(f"{window['opens']}-{window['closes']} is an empty window (a whole day is 00:00-24:00)")

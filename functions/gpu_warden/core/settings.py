@@ -11,7 +11,8 @@ from pydantic_core import ErrorDetails
 from .parsing import Unreadable, parse_duration, parse_zone, suggest
 from .units import DAY, HOUR, MINUTE
 
-SHORTEST_WINDOW, LONGEST_WINDOW = 15 * MINUTE, 7 * DAY
+SHORTEST_WINDOW = 15 * MINUTE
+LONGEST_WINDOW = 7 * DAY
 
 
 def _duration(least: timedelta, most: timedelta) -> PlainValidator:

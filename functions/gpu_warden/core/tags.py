@@ -132,7 +132,8 @@ def _key_problem(key: str) -> str:
     """A misspelt key may be someone's attempt to protect their work, so it is never just ignored."""
     if key in _KEYS:
         return ""
-    bare, stem = _letters(key), _letters(re.split(r"[:/.]", key)[0])
+    bare = _letters(key)
+    stem = _letters(re.split(r"[:/.]", key)[0])
     if bare == _letters(OWNER):
         return ""
     if bare.startswith(_letters(ROLE)) or SequenceMatcher(None, stem, _letters(ROLE)).ratio() >= 0.85:

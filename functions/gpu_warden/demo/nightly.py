@@ -14,7 +14,10 @@ from gpu_warden.simulator.services.cloudwatch import Series
 
 REGIONS = [f"region-{number:02}" for number in range(1, 41)]
 OUTGROWN = ("region-07", "region-31")
-GROWTH, LOADING_MINUTES, FAILURES_A_NIGHT, TIMEOUT_SECONDS = 0.08, 50, 3, 7200
+GROWTH = 0.08
+LOADING_MINUTES = 50
+FAILURES_A_NIGHT = 3
+TIMEOUT_SECONDS = 7200
 Try = tuple[datetime, datetime, bool]  # its start, its end, and whether it succeeded
 
 

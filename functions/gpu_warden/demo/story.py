@@ -20,7 +20,8 @@ from gpu_warden.simulator.services.serving import Served
 from .nightly import retrain
 
 FRIDAY = datetime(2027, 1, 15, 17, tzinfo=UTC)
-OFFICE_HOURS, AGE = "daily 08:00-20:00", 14 * DAY
+OFFICE_HOURS = "daily 08:00-20:00"
+AGE = 14 * DAY
 
 
 @contextmanager
@@ -72,7 +73,8 @@ def _dev_hosts(aws: SimulatedAccount) -> dict[str, Machine]:
 
 def _workdays(host: Machine, leaves: datetime) -> None:
     """Bursts of work with pauses between them, on weekdays, and a last one that ends when its owner leaves."""
-    chance, burst = Random(host.tags["Name"]), Load(gpu=60, cores=2, disk=4)
+    chance = Random(host.tags["Name"])
+    burst = Load(gpu=60, cores=2, disk=4)
     for morning in (FRIDAY - 8 * HOUR - back * DAY for back in range(AGE.days)):
         start = morning + chance.randrange(60) * MINUTE
         while morning.weekday() < 5 and start < morning + 7 * HOUR:
@@ -84,7 +86,8 @@ def _workdays(host: Machine, leaves: datetime) -> None:
 
 
 def _other_hosts(aws: SimulatedAccount) -> dict[str, Machine]:
-    training, resident = Load(gpu=88, cores=30, network=20, disk=60), Load(memory_mb=30_000)
+    training = Load(gpu=88, cores=30, network=20, disk=60)
+    resident = Load(memory_mb=30_000)
     hosts = {
         name: _host(aws, name, role, instance_type, team, load)
         for name, role, instance_type, team, load in (
@@ -124,7 +127,8 @@ def _by_day(minute: int) -> int:
 
 
 def _traffic(aws: SimulatedAccount, served: Served, gpus: int) -> None:
-    part, publish = served.parts[0].name, aws.cloudwatch.publish
+    part = served.parts[0].name
+    publish = aws.cloudwatch.publish
     variant = {"EndpointName": served.name, "VariantName": "main"}
     publish("/aws/sagemaker/Endpoints", "GPUUtilization", variant, Series(lambda at: [gpus * (1 + 31 * _by_day(at))]))
     if served.shape == "async":

@@ -11,7 +11,8 @@ from .runtime import ignore, invocation
 
 
 def handler(event: Any, context: LambdaContext) -> None:
-    training, batch = training_jobs_in(event), batch_jobs_in(event)
+    training = training_jobs_in(event)
+    batch = batch_jobs_in(event)
     if not (training or batch or is_scheduled(event)):
         ignore(event)
         return

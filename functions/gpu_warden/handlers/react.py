@@ -23,7 +23,8 @@ def handler(event: Any, context: LambdaContext) -> None:
         ignore(event)
         return
     with invocation(context) as run:
-        group, role = os.environ.get("GPU_WARDEN_SCHEDULE_GROUP"), os.environ.get("GPU_WARDEN_SCHEDULE_ROLE")
+        group = os.environ.get("GPU_WARDEN_SCHEDULE_GROUP")
+        role = os.environ.get("GPU_WARDEN_SCHEDULE_ROLE")
         follow_ups = (
             FollowUps(run.deployment.clients, group, role, context.invoked_function_arn) if group and role else None
         )

@@ -17,7 +17,8 @@ from .runtime import deployment, logger
 
 def handler(event: Any, context: LambdaContext) -> dict[str, Any]:
     try:
-        raw, headers = event["body"], {name.lower(): str(value) for name, value in event["headers"].items()}
+        raw = event["body"]
+        headers = {name.lower(): str(value) for name, value in event["headers"].items()}
         body = b64decode(raw) if event.get("isBase64Encoded") else raw.encode()
         if len(body) > MOST_BYTES:
             return _refuse(413, "too large")

@@ -26,7 +26,8 @@ from .find import find
 from .overview import explain, status
 from .requests import LONGEST_SNOOZE, Refused
 
-MORNING, MOST_ROWS = time(9), 25
+MORNING = time(9)
+MOST_ROWS = 25
 USAGE = ["/gpu-warden status", "/gpu-warden explain NAME", "/gpu-warden snooze NAME 4h (seven days at most)"]
 
 
@@ -57,10 +58,12 @@ def answer(run: Run, signed: Signed) -> None:
 
 
 def _click(run: Run, request: Request) -> list[str]:
-    deployment, by = run.deployment, f"Slack user {request.user}"
+    deployment = run.deployment
+    by = f"Slack user {request.user}"
     if request.verb not in tuple(Button) or len(request.words) != 2 or not request.words[1].isdecimal():
         raise Refused("That button is not one of gpu-warden's.")
-    resource, sent = find(run, request.words[0]), datetime.fromtimestamp(int(request.words[1][:10]), UTC)
+    resource = find(run, request.words[0])
+    sent = datetime.fromtimestamp(int(request.words[1][:10]), UTC)
     if request.verb in (Button.SNOOZE, Button.SNOOZE_MORNING):
         return _snooze(
             run, resource, now() + 2 * HOUR if request.verb == Button.SNOOZE else _morning(deployment, resource), by
@@ -78,7 +81,8 @@ def _click(run: Run, request: Request) -> list[str]:
 
 
 def _command(run: Run, request: Request) -> list[str]:
-    zone, words = run.deployment.settings.timezone, request.words
+    zone = run.deployment.settings.timezone
+    words = request.words
     if request.verb == "status":
         rows = [
             f"{one.resource.label}: {one.verdict}, {dollars(one.resource.hourly, '/h')}"

@@ -25,7 +25,8 @@ from gpu_warden.kinds.notebook.notebooks import Notebooks
 
 from .usage import UsageReader
 
-LONG_STOPPED, BACKTEST_SPAN = 30 * DAY, 14 * DAY
+LONG_STOPPED = 30 * DAY
+BACKTEST_SPAN = 14 * DAY
 Found = TypeVar("Found")
 Progress = Callable[[int, int], None]  # resources done since the last call, and newly found
 
@@ -70,7 +71,8 @@ class Auditor:
             if pair[0].power is Power.RUNNING or (pair[0].stopped_at or pair[0].booted) > self.end - WEEK
         ]
         self.progress(0, len(ran))
-        sources, lines = self.account.service(HostMetrics).listed([host.id for host, _ in ran]), list[Line]()
+        sources = self.account.service(HostMetrics).listed([host.id for host, _ in ran])
+        lines = list[Line]()
         for batch in chunks(ran, 20):
             priced = [(host, hardware, self.account.prices.of_host(host)) for host, hardware in batch]
             lines += map(self._line, self._reader.of_hosts(priced, sources))
@@ -134,7 +136,8 @@ def gpu_hosts(account: Account) -> list[tuple[Host, Hardware]]:
 
 
 def read_pasts(account: Account) -> Iterator[Past]:
-    hosts, end = gpu_hosts(account), now()
+    hosts = gpu_hosts(account)
+    end = now()
     sources = account.service(HostMetrics).listed([host.id for host, _ in hosts])
     for host, hardware in hosts:
         signal = account.service(HostMetrics).gpu(

@@ -30,7 +30,9 @@ from gpu_warden.store.checkpoints import allow_again, first_time
 from .audit import Auditor, gpu_hosts
 from .savings import savings_between
 
-MOST_AUDITED, MOST_NAMED, LONG_SNOOZE = 200, 5, 2 * DAY
+MOST_AUDITED = 200
+MOST_NAMED = 5
+LONG_SNOOZE = 2 * DAY
 
 
 def post_digest(run: Run) -> dict[str, float]:
@@ -88,7 +90,8 @@ class _Digest:
         return [record for kind in all_kinds(self.run.deployment) for record in kind.records.load().records.values()]
 
     def _saved(self) -> Iterator[str]:
-        deployment, end = self.run.deployment, now()
+        deployment = self.run.deployment
+        end = now()
         day, month = (savings_between(deployment, end - span, end) for span in (DAY, 30 * DAY))
         self.figures["SavedDollars"] = day.net
         if spans := minutes_to_stop(deployment.history.between(end - 7 * DAY, end)):
@@ -106,13 +109,15 @@ class _Digest:
             yield f"Their GPUs averaged {self._audit.percent:.0f}% this week: {dollars(effective)} an hour of work."
 
     def _billed(self) -> Iterator[str]:
-        settings, today = self.run.deployment.settings.digest, now().date()
+        settings = self.run.deployment.settings.digest
+        today = now().date()
         if not settings.cost_explorer:
             return
         daily = daily_gpu_spend(
             self.run.deployment.clients, self.run.account_id, today - (TRAILING_DAYS + 1) * DAY, today, settings.by
         )
-        spend, budget = spend_up_to(daily, today, settings.by), settings.monthly_budget
+        spend = spend_up_to(daily, today, settings.by)
+        budget = settings.monthly_budget
         self.figures["MonthSpend"] = spend.month
         against = f", which is {spend.forecast / budget:.0%} of the {dollars(budget)} budget" if budget else ""
         yield f"{dollars(spend.yesterday)} yesterday and {dollars(spend.month)} this month."
@@ -127,7 +132,9 @@ class _Digest:
             if value_of(line.resource.tags, ROLE) not in (Role.DEV, Role.TRAINING)
         ]
         for line in outside[:3]:
-            resource, remedy, saving = line.resource, line.remedy, dollars(line.remedy.monthly, " a month")
+            resource = line.resource
+            remedy = line.remedy
+            saving = dollars(line.remedy.monthly, " a month")
             yield f"{resource.label} ({resource.id}): {remedy.pattern}, {saving}. {remedy.action}"
 
     def _jobs(self) -> Iterator[str]:

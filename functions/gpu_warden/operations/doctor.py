@@ -68,10 +68,8 @@ def _unreadable(name: str, why: str) -> Check:
 
 
 def _stack(deployment: Deployment) -> Iterator[Check]:
-    control, dry = (
-        read_control(deployment.table),
-        " It is on a dry run, and changes nothing." * deployment.settings.dry_run,
-    )
+    control = read_control(deployment.table)
+    dry = " It is on a dry run, and changes nothing." * deployment.settings.dry_run
     found = f"Its table is {deployment.table.name}, in {deployment.clients.region}.{dry}"
     yield (
         Check("stack", f"It was paused by {control.by}.", "gpu-warden resume")

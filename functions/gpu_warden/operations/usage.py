@@ -119,7 +119,8 @@ class UsageReader:
         def series(name: str, stat: str, combine: Callable[[list[float]], float]) -> list[Point]:
             return _combined((readings[self._query(name, source, stat)] for source in cards or sources), combine)
 
-        memory, limit = series(MEMORY_USED, "Maximum", max), self._settings.idle.gpu_percent
+        memory = series(MEMORY_USED, "Maximum", max)
+        limit = self._settings.idle.gpu_percent
         fullest = max((value for _, value in memory), default=None)
         used = None
         if len({dict(card)["index"] for card in cards}) >= usage.gpus:
@@ -131,7 +132,8 @@ class UsageReader:
             # A rollup has no series for each card, but a card that never works never holds memory either.
             means = dict(series(MEMORY_USED, "Average", fmean))
             used = max(ceil(means.get(at, top) * usage.gpus / top - 0.1) for at, top in memory if top > fullest / 2)
-        mean, peak = series(UTILIZATION, "Average", fmean), series(UTILIZATION, "Maximum", max)
+        mean = series(UTILIZATION, "Average", fmean)
+        peak = series(UTILIZATION, "Maximum", max)
         return replace(usage, mean=mean, peak=peak, peak_memory_mb=fullest, gpus_used=used)
 
 

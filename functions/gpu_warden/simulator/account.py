@@ -79,11 +79,16 @@ class SimulatedAccount:
     """A context manager. Inside it the clock moves only when told to, or when the code sleeps."""
 
     def __init__(self, start: datetime, settings: str = "", *, memory_table: bool = False) -> None:
-        self.start, self._settings, self._stack = start, settings, ExitStack()
-        self.cloudwatch, self.wakeups = CloudWatch(), Wakeups()
+        self.start = start
+        self._settings = settings
+        self._stack = ExitStack()
+        self.cloudwatch = CloudWatch()
+        self.wakeups = Wakeups()
         self.ec2 = Ec2(self.cloudwatch.watch)
-        self.sagemaker, self.batch = SageMaker(), Batch()
-        self.scaling, self.costs = AutoScaling(self.sagemaker, self.cloudwatch.alarms), Costs()
+        self.sagemaker = SageMaker()
+        self.batch = Batch()
+        self.scaling = AutoScaling(self.sagemaker, self.cloudwatch.alarms)
+        self.costs = Costs()
         self.calls = Switchboard(
             {
                 "ec2": self.ec2,
@@ -99,7 +104,8 @@ class SimulatedAccount:
         )
         self.schedules = {"sweep": 5}  # minutes between each handler's runs
         self.alarms_ring = False
-        self.logs, self.metrics = io.StringIO(), Counter[str]()
+        self.logs = io.StringIO()
+        self.metrics = Counter[str]()
         self._ticked = minute_of(start) - 1
 
     def __enter__(self) -> Self:
@@ -113,7 +119,8 @@ class SimulatedAccount:
         hooks = [*botocore.handlers.BUILTIN_HANDLERS, *self.calls.hooks()]
         enter(patch.object(botocore.handlers, "BUILTIN_HANDLERS", hooks))
         enter(patch.object(runtime.logger.registered_handler, "stream", self.logs))
-        self.slack, self._folder = enter(SlackStandIn()), Path(enter(TemporaryDirectory()))
+        self.slack = enter(SlackStandIn())
+        self._folder = Path(enter(TemporaryDirectory()))
         enter(patch("gpu_warden.slack.client.API", f"{self.slack.url}/api/"))
         self._stack.callback(runtime.deployment.cache_clear)
         self.session = boto3.Session()
@@ -191,7 +198,9 @@ class SimulatedAccount:
     def invoke(self, handler: str, event: Any = None, seconds: float = 240) -> Any:
         entry = import_module(f"gpu_warden.handlers.{handler}").handler
         self.scaling.catch_up()
-        outer, self.calls.caller, printed = self.calls.caller, handler, io.StringIO()
+        outer = self.calls.caller
+        self.calls.caller = handler
+        printed = io.StringIO()
         try:
             with redirect_stdout(printed), suppress(Crash):
                 return entry({} if event is None else event, Context(now() + timedelta(seconds=seconds)))

@@ -31,7 +31,8 @@ class Crash(BaseException):
 
 class Switchboard:
     def __init__(self, stand_ins: dict[str, Any]) -> None:
-        self.stand_ins, self.caller = stand_ins, ""
+        self.stand_ins = stand_ins
+        self.caller = ""
         self.counts: Counter[tuple[str, str, str]] = Counter()  # by caller, service and operation
         self.writes: list[Call] = []
         self.before: list[Callable[[Call], None]] = []  # each may raise `Refused`, or change the account
@@ -57,7 +58,8 @@ class Switchboard:
         context["call"] = Call(self.caller, model.service_model.service_name, model.name, dict(params))
 
     def _answer(self, context: Json, **_: Any) -> tuple[AWSResponse, Json] | None:
-        call, began = context["call"], time.perf_counter()
+        call = context["call"]
+        began = time.perf_counter()
         self.counts[call[:3]] += 1
         try:
             for interfere in list(self.before):
@@ -65,9 +67,11 @@ class Switchboard:
             if call.service not in self.stand_ins:
                 return None  # moto answers
             request = deepcopy(call.request) if call.writes else call.request
-            status, body = 200, getattr(self.stand_ins[call.service], xform_name(call.operation))(request)
+            status = 200
+            body = getattr(self.stand_ins[call.service], xform_name(call.operation))(request)
         except Refused as refusal:
-            status, body = refusal.status, {"Error": {"Code": refusal.code, "Message": refusal.message}}
+            status = refusal.status
+            body = {"Error": {"Code": refusal.code, "Message": refusal.message}}
         finally:
             self.seconds += time.perf_counter() - began
         nothing: Any = {}

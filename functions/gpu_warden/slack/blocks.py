@@ -16,7 +16,8 @@ from gpu_warden.core.resource import Resource
 Block = dict[str, Any]
 Key = TypeVar("Key")
 
-MOST_BLOCKS, MOST_CHARACTERS = 50, 12_000
+MOST_BLOCKS = 50
+MOST_CHARACTERS = 12_000
 _SIGNS = {
     Tone.WARNING: "\N{ALARM CLOCK}",
     Tone.NEWS: "\N{WHITE HEAVY CHECK MARK}",
@@ -81,7 +82,8 @@ def render(items: Sequence[Item], interactive: bool) -> Message:
 
 def report(title: str, parts: Mapping[str, Sequence[str]]) -> Message:
     """Lines of text under headings, which are ours and so may be bold."""
-    blocks, room = [header(title)], (MOST_CHARACTERS - 1000) // max(1, len(parts))
+    blocks = [header(title)]
+    room = (MOST_CHARACTERS - 1000) // max(1, len(parts))
     for heading, lines in parts.items():
         bold = {"type": "section", "text": {"type": "mrkdwn", "text": f"*{heading}*", "verbatim": True}}
         blocks += [*[bold] * bool(heading), section(_shorten("\n".join(lines), room))]
@@ -92,16 +94,19 @@ def report(title: str, parts: Mapping[str, Sequence[str]]) -> Message:
 def pack(items: Iterable[tuple[Key, Item]], interactive: bool) -> list[list[Key]]:
     """Group items, in order, so that each group renders inside Slack's limits."""
     groups: list[list[Key]] = []
-    blocks, size = MOST_BLOCKS, 0
+    blocks = MOST_BLOCKS
+    size = 0
     for key, item in items:
         # Whether the owner can be mentioned is known only when sending, so leave room for it.
         brief = _brief(item._replace(member="U" * 12), interactive)
         length = len(json.dumps(brief, ensure_ascii=False))
         if blocks + len(brief) > MOST_BLOCKS or size + length > MOST_CHARACTERS:
             groups.append([])
-            blocks, size = 1, 200
+            blocks = 1
+            size = 200
         groups[-1].append(key)
-        blocks, size = blocks + len(brief), size + length
+        blocks += len(brief)
+        size += length
     return groups
 
 

@@ -19,7 +19,8 @@ from .credentials import Credentials
 from .undelivered import Undelivered
 
 API = WebClient.BASE_URL
-TIMEOUT_SECONDS, LONGEST_RETRY_SECONDS = 5, 10
+TIMEOUT_SECONDS = 5
+LONGEST_RETRY_SECONDS = 10
 
 _MEMBER = re.compile(r"[UW](?=[A-Z]*\d)[A-Z0-9]{8,12}")
 _SILENT = logging.Logger("slack_sdk", logging.CRITICAL + 1)  # the SDK logs the URL when it retries
@@ -49,7 +50,8 @@ def member_id(text: str) -> str:
 
 class Slack:
     def __init__(self, credentials: Credentials) -> None:
-        self.credentials, self._posted_at = credentials, 0.0
+        self.credentials = credentials
+        self._posted_at = 0.0
         self._options: dict[str, Any] = {
             "timeout": TIMEOUT_SECONDS,
             "retry_handlers": [_BriefRetries(max_retry_count=3)],

@@ -8,7 +8,10 @@ from gpu_warden.core.units import DAY
 from .format import Codec, StoredCheckpoint
 from .table import Conflict, Table
 
-INSTALLED, TRAINING_READ, BATCH_READ, BATCH_OLDEST = "installed", "training-read", "batch-read", "batch-oldest"
+INSTALLED = "installed"
+TRAINING_READ = "training-read"
+BATCH_READ = "batch-read"
+BATCH_OLDEST = "batch-oldest"
 
 
 @dataclass(frozen=True)

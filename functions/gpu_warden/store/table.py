@@ -43,7 +43,8 @@ class Item(NamedTuple):
 
 class Table:
     def __init__(self, client: DynamoDBClient, name: str) -> None:
-        self._client, self.name = client, name
+        self._client = client
+        self.name = name
 
     def get(self, pk: str, sk: str) -> Item | None:
         item = self._client.get_item(TableName=self.name, Key=_key(pk, sk), ConsistentRead=True).get("Item")

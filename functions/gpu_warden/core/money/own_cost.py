@@ -3,7 +3,10 @@
 from .arithmetic import MONTH_HOURS
 
 SWEEPS = MONTH_HOURS * 12
-ALARM, SERIES, METRIC_READ, API_CALL = 0.10, 0.30, 0.01 / 1000, 0.01 / 1000
+ALARM = 0.10
+SERIES = 0.30
+METRIC_READ = 0.01 / 1000
+API_CALL = 0.01 / 1000
 LAMBDA_SECOND = 0.0000133334  # at one gigabyte, on arm64
 SERIES_A_HOST = 3  # in the shipped agent configuration
 SMALL_FLEET = 100  # up to this many hosts, reading each at every sweep costs too little to be worth skipping
@@ -11,7 +14,8 @@ SMALL_FLEET = 100  # up to this many hosts, reading each at every sweep costs to
 
 def monthly_cost(hosts: int, endpoints: int = 0) -> dict[str, float]:
     """Dollars by item. docs/performance.md says where the quantities come from."""
-    series, reads = hosts * SERIES_A_HOST, hosts * SWEEPS * (3 if hosts <= SMALL_FLEET else 0.6)
+    series = hosts * SERIES_A_HOST
+    reads = hosts * SWEEPS * (3 if hosts <= SMALL_FLEET else 0.6)
     return {
         "the stack": 3.00 + 0.40 + 11 * SERIES + 11 * ALARM,  # its dashboard, secret, own metrics and health alarms
         "functions": SWEEPS * (5 + 0.004 * hosts + 0.8 * endpoints) * LAMBDA_SECOND,

@@ -18,7 +18,8 @@ from .arithmetic import MONTH_HOURS, break_even, times
 from .usage import PERIOD, Offer, Usage
 
 HEADROOM = 1.1
-QUIET_SHARE, SHORTEST_NIGHT = 0.05, 4  # a night holds at most this share of the requests, and lasts this many hours
+QUIET_SHARE = 0.05  # a night holds at most this share of the requests
+SHORTEST_NIGHT = 4  # hours
 # Roughly, dense 16-bit TFLOPS. They only keep a remedy from naming a card that is far too slow.
 SPEEDS = {
     "T4": 65,
@@ -150,7 +151,8 @@ def _starved(usage: Usage, settings: Settings) -> Remedy | None:
 def _idle(usage: Usage, settings: Settings) -> Remedy | None:
     if usage.percent is None or usage.percent >= 15 or not usage.peak:
         return None
-    busy, window = _other_work(usage, settings), settings.dev.idle_after // PERIOD
+    busy = _other_work(usage, settings)
+    window = settings.dev.idle_after // PERIOD
     spells = _spells(value < settings.idle.gpu_percent and at not in busy for at, value in usage.peak)
     share = sum(max(0, length - window) for length in spells) / len(usage.peak)
     evidence = (
@@ -194,7 +196,8 @@ def _fitting(usage: Usage, market: Market, gpus: int, percent: float) -> Iterabl
 
 
 def _move(pattern: str, evidence: str, usage: Usage, offers: Iterable[Offer]) -> Remedy | None:
-    best, hourly = min(offers, key=lambda offer: offer.hourly, default=None), usage.resource.hourly
+    best = min(offers, key=lambda offer: offer.hourly, default=None)
+    hourly = usage.resource.hourly
     if not best or not hourly or best.hourly >= hourly:
         return None
     cards = f"{best.hardware.gpus} {best.hardware.model}, {best.hardware.gpu_memory_mb / 1024:.0f} GB a card"
@@ -203,7 +206,8 @@ def _move(pattern: str, evidence: str, usage: Usage, offers: Iterable[Offer]) ->
 
 
 def _cheaper_terms(usage: Usage, market: Market) -> Remedy | None:
-    hourly, name = usage.resource.hourly, usage.resource.type
+    hourly = usage.resource.hourly
+    name = usage.resource.type
     if usage.is_spot or not hourly:
         return None
     runs = [length for length in _spells(point.value >= 30 for point in usage.peak) if length * PERIOD >= HOUR]

@@ -13,7 +13,8 @@ from gpu_warden.core.units import DAY
 
 TRAILING_DAYS = 30
 WORTH_SAYING = 10  # dollars a day
-JUMP, CREEP = 1.25, 1.15
+JUMP = 1.25
+CREEP = 1.15
 
 Daily = Mapping[date, Mapping[str, float]]  # by day, then by the value of one tag
 

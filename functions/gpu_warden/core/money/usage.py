@@ -13,7 +13,8 @@ from gpu_warden.core.units import DAY, HOUR, MINUTE
 
 from .arithmetic import MONTH_HOURS, effective_gpu_hour, percentile, times, wasted_share
 
-WEEK, PERIOD = 7 * DAY, 5 * MINUTE
+WEEK = 7 * DAY
+PERIOD = 5 * MINUTE
 
 
 @dataclass(frozen=True)

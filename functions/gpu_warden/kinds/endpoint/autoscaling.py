@@ -222,7 +222,8 @@ def _tracking(config: Json) -> Tracking:
 def _scaling(items: Mapping[str, list[Json]], alarm: Json | None) -> Scaling:
     target = next(iter(items.get("ScalableTargets", [])), None)
     policies = {policy["PolicyName"]: policy for policy in items.get("ScalingPolicies", [])}
-    tracking, wake = policies.pop(TRACKING, None), policies.pop(WAKE, None)
+    tracking = policies.pop(TRACKING, None)
+    wake = policies.pop(WAKE, None)
     actions = {action["ScheduledActionName"]: action for action in items.get("ScheduledActions", [])}
     ours = {
         name: Scheduled(action["Schedule"], action.get("Timezone", "UTC"), _limits(action["ScalableTargetAction"]))

@@ -84,7 +84,8 @@ class Endpoints:
         self._clients.sagemaker.add_tags(ResourceArn=arn, Tags=as_tags(tags))
 
     def _variants(self, described: Json) -> Iterator[tuple[Fleet, list[Unit]]]:
-        name, config = described["EndpointName"], self._config(described)
+        name = described["EndpointName"]
+        config = self._config(described)
         shadows = described.get("ShadowProductionVariants", [])
         configured = {
             one["VariantName"]: one

@@ -84,7 +84,8 @@ class HostMetrics:
     def activity(
         self, vcpus: Mapping[str, int], since: datetime, now: datetime, period: timedelta = EC2_PERIOD
     ) -> dict[str, Activity]:
-        since, megabytes = floor(since, period), 1e6 * period.total_seconds()
+        since = floor(since, period)
+        megabytes = 1e6 * period.total_seconds()
 
         def query(host: str, name: str) -> Query:
             return Query("AWS/EC2", name, rollup(host), "Average" if name == "CPUUtilization" else "Sum")
@@ -130,7 +131,8 @@ class HostMetrics:
             if points is None or counts is None:
                 return Series(since, sources=gpus.sources, failed=True)
             live += [source] if points else []
-            index, layout = dict(source).get("index"), tuple(dict(source))
+            index = dict(source).get("index")
+            layout = tuple(dict(source))
             for at, value in points:
                 peaks[at] = max(value, peaks.get(at, 0))
                 if index is not None:

@@ -87,7 +87,8 @@ class Snapshots:
         }
         saved = []
         for volume in (volume for volume in host.volumes if volume.id in snapshot_of):
-            kind, detail = details[volume.id]["VolumeType"], details[volume.id]
+            kind = details[volume.id]["VolumeType"]
+            detail = details[volume.id]
             iops = detail.get("Iops") if kind in ("gp3", "io1", "io2") else None  # reported for gp2, but not settable
             saved.append(
                 SavedVolume(volume.device, snapshot_of[volume.id], volume.is_root, kind, iops, detail.get("Throughput"))
@@ -106,7 +107,8 @@ class Snapshots:
 
     def launch(self, old_id: str, instance_type: str, blueprint: Blueprint, tags: Tags) -> str:
         """A root volume can come from a snapshot only by way of an image, which is removed again afterwards."""
-        ec2, image = self._clients.ec2, self._register(old_id, blueprint)
+        ec2 = self._clients.ec2
+        image = self._register(old_id, blueprint)
         optional = {
             "SubnetId": blueprint.subnet,
             "SecurityGroupIds": list(blueprint.security_groups),

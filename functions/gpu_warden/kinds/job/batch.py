@@ -151,7 +151,8 @@ def _gpus(job: Json) -> int:
 
 
 def _attempts(job: Json, gpus: int, hourly: float | None, now: datetime) -> Iterator[Attempt]:
-    past, status = job.get("attempts") or job.get("eksAttempts", []), job.get("status")
+    past = job.get("attempts") or job.get("eksAttempts", [])
+    status = job.get("status")
     ends = [cause_of(*_reasons(attempt)) for attempt in past]
     if past and status == "SUCCEEDED":
         ends[-1] = End.SUCCEEDED
@@ -159,10 +160,12 @@ def _attempts(job: Json, gpus: int, hourly: float | None, now: datetime) -> Iter
         ends[-1] = End.STOPPED
     if status == "RUNNING" and all("stoppedAt" in attempt for attempt in past):
         began = max([job.get("startedAt", 0), *(attempt["stoppedAt"] for attempt in past)])
-        past, ends = [*past, {"startedAt": began}], [*ends, End.RUNNING]
+        past = [*past, {"startedAt": began}]
+        ends = [*ends, End.RUNNING]
     elif status == "RUNNING":
         ends[-1] = End.RUNNING
-    timeout, lane = job.get("timeout", {}).get("attemptDurationSeconds"), job.get("arrayProperties", {}).get("index", 0)
+    timeout = job.get("timeout", {}).get("attemptDurationSeconds")
+    lane = job.get("arrayProperties", {}).get("index", 0)
     for number, (attempt, end) in enumerate(zip(past, ends, strict=True), 1):
         if attempt.get("startedAt"):
             started = _moment(attempt["startedAt"], now)

@@ -15,7 +15,10 @@ from gpu_warden.core.units import MINUTE
 
 from .rules.facts import SAGEMAKER, Attempt, End, Job, cause_of
 
-WARM_UP, PERIOD, ENOUGH_POINTS, MOST_HOSTS = 10 * MINUTE, 5 * MINUTE, 2, 4
+WARM_UP = 10 * MINUTE
+PERIOD = 5 * MINUTE
+ENOUGH_POINTS = 2
+MOST_HOSTS = 4
 _ENDS = {"InProgress": End.RUNNING, "Completed": End.SUCCEEDED, "Stopping": End.STOPPED, "Stopped": End.STOPPED}
 
 
@@ -84,7 +87,8 @@ class TrainingJobs:
         ]
         measured = {}
         for batch in chunks(sorted(long, key=lambda job: job.attempts[0].started), 500):
-            start, end = floor(batch[0].attempts[0].started, PERIOD), max(job.attempts[0].until for job in batch)
+            start = floor(batch[0].attempts[0].started, PERIOD)
+            end = max(job.attempts[0].until for job in batch)
             readings = self._metrics.read((one for job in batch for one in _queries(job)), start, end, PERIOD)
             for job in batch:
                 attempt = job.attempts[0]

@@ -90,7 +90,8 @@ class Notebooks:
 
 def _idle_shutdown(domain_id: str, space: Json, kind: str, read: Reader) -> timedelta | None:
     """A profile overrides its domain, and a space can change only the timeout."""
-    domain, owner = read("describe_domain", DomainId=domain_id), space.get("OwnershipSettings", {})
+    domain = read("describe_domain", DomainId=domain_id)
+    owner = space.get("OwnershipSettings", {})
     if space.get("SpaceSharingSettings", {}).get("SharingType") == "Private":
         profile = read("describe_user_profile", DomainId=domain_id, UserProfileName=owner["OwnerUserProfileName"])
         layers = [domain.get("DefaultUserSettings", {}), profile.get("UserSettings", {})]

@@ -13,7 +13,8 @@ from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 
 NOTEBOOK_ROLES = (Role.DEV, Role.WATCH)
-INSTANCE, APP = "notebook/", "app/"
+INSTANCE = "notebook/"
+APP = "app/"
 STOPPABLE_APPS = ("JupyterLab", "CodeEditor")
 LONGEST_IDLE_SHUTDOWN = 2 * HOUR
 IDLE_SHUTDOWN = "idle-shutdown"

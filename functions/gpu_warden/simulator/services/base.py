@@ -5,14 +5,17 @@ from datetime import UTC, datetime
 from typing import Any
 
 Json = dict[str, Any]
-ACCOUNT, REGION = "123456789012", "us-east-1"
+ACCOUNT = "123456789012"
+REGION = "us-east-1"
 
 
 class Refused(Exception):
     """Becomes the error response of the call in progress."""
 
     def __init__(self, code: str, message: str = "", status: int = 400) -> None:
-        self.code, self.message, self.status = code, message or code, status
+        self.code = code
+        self.message = message or code
+        self.status = status
 
 
 def arn(service: str, resource: str) -> str:

@@ -19,7 +19,8 @@ class Batch:
         return {"computeEnvironments": [{"computeResources": {"type": "EC2", "instanceTypes": ["g5.2xlarge"]}}]}
 
     def list_jobs(self, request: Json) -> Json:
-        after, until = int(request["filters"][0]["values"][0]), now().timestamp() * 1000
+        after = int(request["filters"][0]["values"][0])
+        until = now().timestamp() * 1000
         jobs = (
             _as_of_now(job) for key, job in self.jobs.items() if after < job["createdAt"] <= until and ":" not in key
         )

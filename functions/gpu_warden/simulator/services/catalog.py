@@ -31,12 +31,11 @@ MODELS = {
     "p5e.48xlarge": Model(8, "H200", 144_384, 192, 2048),  # it has no list price
     "m5.large": Model(0, "", 0, 2, 8),
 }
-SAGEMAKER_MARKUP, SPOT_SHARE, RESERVED_SHARE, GIGABYTE_MONTH = (
-    1.4,
-    0.35,
-    0.63,
-    0.08,
-)  # made up, but near what AWS charges
+# Made up, but near what AWS charges.
+SAGEMAKER_MARKUP = 1.4
+SPOT_SHARE = 0.35
+RESERVED_SHARE = 0.63
+GIGABYTE_MONTH = 0.08
 
 
 def describe_type(name: str) -> Json:

@@ -40,7 +40,8 @@ class CloudWatch:
         self.series: dict[Key, Series] = {}
         self.alarms: dict[str, Json] = {}
         self.failing: set[str] = set()  # dimension values whose queries end in InternalError
-        self.billed_reads, self.page_points = 0, 100_800
+        self.billed_reads = 0
+        self.page_points = 100_800
         self._ringing: set[str] = set()
         self._put: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
 
@@ -53,7 +54,8 @@ class CloudWatch:
 
     def watch(self, machine: Machine) -> None:
         """Publish what EC2's basic monitoring and the CloudWatch agent would."""
-        model, host = MODELS[machine.type], {"InstanceId": machine.id}
+        model = MODELS[machine.type]
+        host = {"InstanceId": machine.id}
         basic: dict[str, Callable[[Load], float | None]] = {
             "CPUUtilization": lambda load: None if load.cores is None else 100 * load.cores / model.vcpus,
             "NetworkIn": lambda load: load.network * 30e6,
@@ -74,7 +76,9 @@ class CloudWatch:
         queries = request["MetricDataQueries"]
         if len(queries) > 500 or not all(re.fullmatch(r"[a-z]\w*", query["Id"]) for query in queries):
             raise Refused("ValidationError", "At most 500 queries, whose ids begin with a small letter")
-        start, end, first = minute_of(request["StartTime"]), minute_of(request["EndTime"]), request.get("NextToken", 0)
+        start = minute_of(request["StartTime"])
+        end = minute_of(request["EndTime"])
+        first = request.get("NextToken", 0)
         if not first:
             self.billed_reads += len({_key(query["MetricStat"]["Metric"]) for query in queries})
         results: list[Json] = []
@@ -84,7 +88,8 @@ class CloudWatch:
                 return {"MetricDataResults": results, "NextToken": str(number)}
             failed = any(value in self.failing for _, value in _key(query["MetricStat"]["Metric"])[2])
             points = {} if failed else self._points(query["MetricStat"], start, end + (request["EndTime"].second > 0))
-            status, room = "InternalError" if failed else "Complete", room - len(points)
+            status = "InternalError" if failed else "Complete"
+            room = room - len(points)
             times = [moment_of(minute) for minute in points]
             results.append({"Id": query["Id"], "StatusCode": status, "Timestamps": times, "Values": [*points.values()]})
         return {"MetricDataResults": results}
@@ -127,7 +132,8 @@ class CloudWatch:
                 yield name
 
     def _is_low(self, alarm: Json) -> bool:
-        end, periods = minute_of(now()), alarm["EvaluationPeriods"]
+        end = minute_of(now())
+        periods = alarm["EvaluationPeriods"]
         read = [self._points(stat, end - periods * stat["Period"] // 60, end) for stat in _watched(alarm)]
         return all(len(points) == periods and max(points.values()) < alarm["Threshold"] for points in read)
 
@@ -136,7 +142,8 @@ class CloudWatch:
             return {}
         width = stat["Period"] // 60
         buckets: dict[int, list[float]] = defaultdict(list)
-        begin, end = max(start, series.first), min(end, series.end, minute_of(now()) - series.lag + 1)
+        begin = max(start, series.first)
+        end = min(end, series.end, minute_of(now()) - series.lag + 1)
         for first in range(begin + -begin % series.step, end, series.step):
             for minute in range(first, first + series.step):
                 if samples := series.samples(minute):

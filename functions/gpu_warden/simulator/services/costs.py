@@ -10,7 +10,8 @@ class Costs:
         self.days: dict[date, dict[tuple[str, str], float]] = {}  # dollars by usage type and tag value
 
     def get_cost_and_usage(self, request: Json) -> Json:
-        period, tag = request["TimePeriod"], request["GroupBy"][1]["Key"]
+        period = request["TimePeriod"]
+        tag = request["GroupBy"][1]["Key"]
         results = [
             {
                 "TimePeriod": {"Start": str(day)},

@@ -40,8 +40,11 @@ class Ec2:
         self._listed_from: dict[str, datetime] = {}  # a new image takes a moment to show
         self.fleets: dict[str, str] = {}  # their types
         self.launches: list[Json] = []
-        self.snapshot_time, self.snapshots_fail, self.sold_out = 7 * MINUTE, False, False
-        self._numbers, self._on_launch = count(1), on_launch
+        self.snapshot_time = 7 * MINUTE
+        self.snapshots_fail = False
+        self.sold_out = False
+        self._numbers = count(1)
+        self._on_launch = on_launch
 
     def add(self, instance_type: str, tags: dict[str, str], launched: datetime, **traits: Any) -> Machine:
         machine = Machine(self._new_id("i"), instance_type, tags, launched, **traits)
@@ -133,8 +136,10 @@ class Ec2:
         return {"Volumes": [{"VolumeId": one, "VolumeType": "gp3", "Size": 500, "Iops": 3000} for one in ids]}
 
     def create_snapshots(self, request: Json) -> Json:
-        which, made = request["InstanceSpecification"], []
-        machine, tags = self._machine(which["InstanceId"]), tag_map(request["TagSpecifications"][0]["Tags"])
+        which = request["InstanceSpecification"]
+        made = []
+        machine = self._machine(which["InstanceId"])
+        tags = tag_map(request["TagSpecifications"][0]["Tags"])
         for volume in map(machine.volume_id, machine.volumes):
             if volume not in which.get("ExcludeDataVolumeIds", []):
                 timing = now(), now() + self.snapshot_time, self.snapshots_fail

@@ -24,7 +24,8 @@ class Load:
         return self.gpu[index] if isinstance(self.gpu, tuple) else self.gpu
 
 
-IDLE, TRAINING = Load(), Load(gpu=90, cores=2.5, network=1.5, disk=6)
+IDLE = Load()
+TRAINING = Load(gpu=90, cores=2.5, network=1.5, disk=6)
 Layout = Literal["rollup", "per-gpu", "none"]
 
 
@@ -60,7 +61,8 @@ class Machine:
         return self._loads[bisect_right(self._loads, minute, key=lambda step: step[0]) - 1][1]
 
     def become(self, state: str, at: datetime, by: str = "someone") -> None:
-        self.state, self.cause = state, "" if state == "running" else "Client.UserInitiatedShutdown"
+        self.state = state
+        self.cause = "" if state == "running" else "Client.UserInitiatedShutdown"
         self.changes.append((at, state, by))
 
     def times(self, state: str, by: str = "api") -> list[datetime]:

@@ -20,7 +20,9 @@ class AutoScaling:
         self.policies: dict[str, dict[str, Json]] = defaultdict(dict)  # by unit, then by name
         self.actions: dict[str, dict[str, Json]] = defaultdict(dict)
         self.sold_out = False
-        self._sagemaker, self._alarms, self._minute = sagemaker, alarms, 0
+        self._sagemaker = sagemaker
+        self._alarms = alarms
+        self._minute = 0
 
     def limits(self, unit: str) -> tuple[int, int] | None:
         return (target["MinCapacity"], target["MaxCapacity"]) if (target := self.targets.get(unit)) else None
@@ -31,7 +33,8 @@ class AutoScaling:
 
     def catch_up(self) -> None:
         """Do what AWS would have done since the last call, with no help from any function."""
-        first, self._minute = self._minute or minute_of(now()), minute_of(now()) + 1
+        first = self._minute or minute_of(now())
+        self._minute = minute_of(now()) + 1
         units = self._sagemaker.units
         for minute in range(first, self._minute) if units else ():
             for unit, (_, part) in units.items():
@@ -41,7 +44,8 @@ class AutoScaling:
                 self._scale(unit, part, minute)
 
     def register_scalable_target(self, request: Json) -> Json:
-        unit, low = request["ResourceId"], request["MinCapacity"]
+        unit = request["ResourceId"]
+        low = request["MinCapacity"]
         if unit not in self._sagemaker.units or low > request["MaxCapacity"]:
             raise Refused("ValidationException", "No such resource, or the minimum is above the maximum")
         self._check_floor(unit, low)
@@ -52,11 +56,13 @@ class AutoScaling:
     def deregister_scalable_target(self, request: Json) -> Json:
         unit = self._registered(request)
         del self.targets[unit]
-        self.policies[unit], self.actions[unit] = {}, {}
+        self.policies[unit] = {}
+        self.actions[unit] = {}
         return {}
 
     def put_scaling_policy(self, request: Json) -> Json:
-        unit, name = self._registered(request), request["PolicyName"]
+        unit = self._registered(request)
+        name = request["PolicyName"]
         address = {"PolicyARN": arn("autoscaling", f"scalingPolicy:resource/sagemaker/{unit}:policyName/{name}")}
         self.policies[unit][name] = request | address
         return address
@@ -111,7 +117,8 @@ class AutoScaling:
 
 
 def _fires(action: Json, moment: datetime) -> bool:
-    cron, local = _CRON.fullmatch(action["Schedule"]), moment.astimezone(ZoneInfo(action.get("Timezone", "UTC")))
+    cron = _CRON.fullmatch(action["Schedule"])
+    local = moment.astimezone(ZoneInfo(action.get("Timezone", "UTC")))
     assert cron
     on_time = (local.minute, local.hour) == (int(cron[1]), int(cron[2]))
     return on_time and (cron[3] == "*" or f"{local:%a}".upper() in cron[3])

@@ -25,7 +25,8 @@ class Capacity:
 
     def ask(self, count: int, minute: int) -> None:
         if count != self.desired:
-            self.desired, self.moved = count, minute
+            self.desired = count
+            self.moved = minute
 
 
 @dataclass(eq=False)

@@ -17,7 +17,8 @@ class MemoryTable:
 
     def query(self, request: Json) -> Json:
         values = {name: value["S"] for name, value in request["ExpressionAttributeValues"].items()}
-        partition, after = self._partitions[values[":pk"]], request.get("ExclusiveStartKey", {"sk": {"S": ""}})
+        partition = self._partitions[values[":pk"]]
+        after = request.get("ExclusiveStartKey", {"sk": {"S": ""}})
         keys = sorted(sk for sk in partition if sk.startswith(values.get(":prefix", "")) and sk > after["sk"]["S"])
         items = [partition[sk] for sk in keys[:PAGE]]
         more = {"LastEvaluatedKey": {name: items[-1][name] for name in ("pk", "sk")}} if len(keys) > PAGE else {}

@@ -21,7 +21,8 @@ def count_savings(decision: EndpointDecision, managed: bool = True) -> EndpointD
     closed = {fleet: plan.until for fleet, plan in fleets.items() if plan.due != plan.day and plan.until}
     gone = {fleet: count for fleet in closed if (count := _baseline(decision, fleet) - fleet.instances) > 0}
     spared = Spared(sum(gone.values()), min(closed.values())) if gone else None
-    before, decision = decision.state.spared, decision.with_state(spared=spared)
+    before = decision.state.spared
+    decision = decision.with_state(spared=spared)
     if spared == before or (before and not spared and decision.now >= before.until):
         return decision
     if not spared:
@@ -35,7 +36,8 @@ def count_savings(decision: EndpointDecision, managed: bool = True) -> EndpointD
 
 def _baseline(decision: EndpointDecision, fleet: Fleet) -> int:
     """What would be running without us, taken low: the least of opt-in, closing time and the owner's own floor."""
-    observation, state = decision.observation, decision.state
+    observation = decision.observation
+    state = decision.state
     counts = [state.at_opt_in[fleet.variant], state.by_day.get(fleet.variant, state.at_opt_in[fleet.variant])]
     units = [unit.id for unit, _ in decision.plans if unit.fleet == fleet]
     if all(observation.scaling(unit).their_policies for unit in units):

@@ -11,8 +11,10 @@ from gpu_warden.core.signals import Dimensions
 from gpu_warden.core.tags import Limits, Tags
 
 PREFIX = "endpoint/"
-TRACKING, WAKE = "gpu-warden-tracking", "gpu-warden-wake"
-OPEN, CLOSE = "gpu-warden-open-", "gpu-warden-close-"
+TRACKING = "gpu-warden-tracking"
+WAKE = "gpu-warden-wake"
+OPEN = "gpu-warden-open-"
+CLOSE = "gpu-warden-close-"
 
 
 class UnitType(StrEnum):

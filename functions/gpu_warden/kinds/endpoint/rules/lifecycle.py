@@ -64,7 +64,8 @@ def _forget_vanished(decision: EndpointDecision) -> EndpointDecision:
     observation = decision.observation
     units = {unit.id: unit for unit in observation.endpoint.units}
     for unit_id, state in observation.state.units.items():
-        unit, scaling = units.get(unit_id), observation.scaling(unit_id)
+        unit = units.get(unit_id)
+        scaling = observation.scaling(unit_id)
         if unit and (unit.created == state.created or scaling.holds_ours):
             decision = decision.storing(unit_id, replace(state, created=unit.created))
         elif writes := to_forget(state, scaling):
@@ -114,9 +115,11 @@ def _manage(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
 
 
 def _follow_plan(decision: EndpointDecision, unit: Unit, state: UnitState) -> EndpointDecision:
-    observation, scaling = decision.observation, decision.observation.scaling(unit.id)
+    observation = decision.observation
+    scaling = decision.observation.scaling(unit.id)
     wanted = plan(unit, scaling, state, observation.policy, observation.now)
-    writes, planned = to_manage(wanted, scaling), {wanted.day, wanted.night}
+    writes = to_manage(wanted, scaling)
+    planned = {wanted.day, wanted.night}
     if _moves_limits(writes):
         written = {*state.written, *planned, *(write.value for write in writes if isinstance(write.value, tuple))}
         state = replace(state, written=tuple(sorted(written)), day=wanted.day, seen=None)
@@ -146,7 +149,8 @@ def _release(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
 def _released(decision: EndpointDecision, why: str) -> EndpointDecision:
     if decision.state.units:
         return decision.keep(Verdict.RESTORING, f"It is being restored, because {why}.")
-    was_managed, gone = decision.state.announced, decision.observation.endpoint.status == GONE
+    was_managed = decision.state.announced
+    gone = decision.observation.endpoint.status == GONE
     verdict = Verdict.SNOOZED if decision.policy.snoozed_after(decision.now) else Verdict.NOT_MANAGED
     decision = replace(decision, state=EndpointState()).keep(verdict, f"It is not managed, because {why}.")
     if not was_managed:

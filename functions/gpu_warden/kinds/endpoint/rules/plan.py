@@ -43,7 +43,8 @@ def unmanageable(unit: Unit, state: UnitState, policy: Policy) -> str:
 
 
 def plan(unit: Unit, scaling: Scaling, state: UnitState, policy: Policy, now: datetime) -> Plan:
-    floor, asked = 0 if unit.can_reach_zero else 1, _asked_for(state, policy)
+    floor = 0 if unit.can_reach_zero else 1
+    asked = _asked_for(state, policy)
     day = night = Limits(max(floor, asked.low), asked.high)
     hours = policy.hours and serving_hours(policy.hours, policy.scaling.warm_up, now)
     if hours and hours.spans:

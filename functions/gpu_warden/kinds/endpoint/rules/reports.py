@@ -66,10 +66,12 @@ def report_only(decision: EndpointDecision, unit: Unit, why: str) -> EndpointDec
 
 def morning_check(decision: EndpointDecision) -> EndpointDecision:
     """An accepted call is not capacity: a GPU shortage shows only in the count and the scaling activities."""
-    observation, hours = decision.observation, decision.observation.policy.hours
+    observation = decision.observation
+    hours = decision.observation.policy.hours
     opening = hours and hours.last_opening(observation.now)
     for unit in observation.endpoint.units:
-        state, key = decision.state.units.get(unit.id), f"morning: {unit.id}"
+        state = decision.state.units.get(unit.id)
+        key = f"morning: {unit.id}"
         if not (hours and opening and state and state.day) or state.yielded or unit.running >= state.day.low:
             continue
         warmed = state.since <= opening - observation.policy.scaling.warm_up + MINUTE
@@ -133,7 +135,8 @@ def _monthly(observation: EndpointObservation, hourly: float | None) -> str:
 
 
 def _obstacles(decision: EndpointDecision) -> EndpointDecision:
-    observation, hours = decision.observation, decision.observation.policy.hours
+    observation = decision.observation
+    hours = decision.observation.policy.hours
     for unit, _ in decision.plans:
         fleet = unit.fleet
         if unit.kind is UnitType.ASYNC and observation.policy.closed_after_hours:

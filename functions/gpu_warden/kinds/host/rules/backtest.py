@@ -122,7 +122,8 @@ def _stop_within(past: Past, start: datetime, end: datetime, policy: Policy) -> 
 
 
 def _with_readings(observation: HostObservation, past: Past) -> HostObservation:
-    now, since = observation.now, max(observation.now - observation.lookback, observation.host.booted - EC2_PERIOD)
+    now = observation.now
+    since = max(observation.now - observation.lookback, observation.host.booted - EC2_PERIOD)
     if other := past.activity:
         cpu, network, disk = (_between(one, since, now) for one in (other.cpu, other.network, other.disk))
         activity = Activity(since, cpu, network, disk)

@@ -8,7 +8,8 @@ from gpu_warden.core.hours import DAY_NAMES
 from gpu_warden.core.parsing import Unreadable, parse_zone
 
 OFFHOURS = "maid_offhours"
-_DAYS, _WEEK = "mtwhfsu", 7 * 24
+_DAYS = "mtwhfsu"
+_WEEK = 7 * 24
 _TIMES = re.compile(r"\(([mtwhfsu])(?:-([mtwhfsu]))?,([0-9]{1,2})\)")
 _ALIASES = {
     "America/Los_Angeles": "pt pst pdt",
@@ -34,7 +35,8 @@ def translate(text: str) -> str:
     parts = dict(part.partition("=")[::2] for part in re.sub(r"\s", "", text).lower().split(";") if part)
     if parts.keys() != {"on", "off", "tz"}:
         raise Unreadable("it needs on=, off= and tz=, since the defaults are in Custodian's policy")
-    ons, offs = _hours_of_week(parts["on"]), _hours_of_week(parts["off"])
+    ons = _hours_of_week(parts["on"])
+    offs = _hours_of_week(parts["off"])
     if ons & offs:
         raise Unreadable("it turns the host on and off at the same time")
     days_of = defaultdict(list)
@@ -51,7 +53,8 @@ def _hours_of_week(text: str) -> set[int]:
         raise Unreadable(f'"{text}" is not days and an hour, such as (M-F,19)')
     hours = set()
     for first, last, hour in found:
-        start, end = _DAYS.index(first), _DAYS.index(last or first)
+        start = _DAYS.index(first)
+        end = _DAYS.index(last or first)
         hours |= {(start + step) % 7 * 24 + int(hour) for step in range((end - start) % 7 + 1)}
     return hours
 

@@ -47,7 +47,8 @@ def read_log(lines: Iterable[str]) -> Log:
         if percent is None:
             unread.add(minute)
         else:
-            peaks[minute], reporting[minute] = max(percent, peaks.get(minute, 0)), reporting.get(minute, 0) | bit
+            peaks[minute] = max(percent, peaks.get(minute, 0))
+            reporting[minute] = reporting.get(minute, 0) | bit
     if not peaks:
         raise Unreadable(
             "utilization.gpu is N/A throughout, as it is with MIG: unknown, not idle" if unread else "it has no samples"
@@ -82,7 +83,8 @@ def _samples(lines: Iterable[str], skipped: list[int]) -> Iterator[tuple[datetim
                 # A restart may have appended its header to a line that was cut short.
                 columns = _columns([re.sub(r"(?i).*timestamp", "timestamp", cell) for cell in row])
                 continue
-            card, percent = "" if columns.card is None else row[columns.card].strip(), row[columns.percent]
+            card = "" if columns.card is None else row[columns.card].strip()
+            percent = row[columns.percent]
             yield _minute(row[columns.time]), card, _percent(percent)
         except IndexError:  # a message from the driver, or a line that is still being written
             skipped.append(number)

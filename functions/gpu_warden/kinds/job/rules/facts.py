@@ -10,8 +10,10 @@ from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import Tags
 
-JOB, TASK = "job/", "task/"
-SAGEMAKER, BATCH = "sagemaker", "batch"
+JOB = "job/"
+TASK = "task/"
+SAGEMAKER = "sagemaker"
+BATCH = "batch"
 _AIRFLOW_BASE = 52  # Airflow cuts a name to this before it adds a time
 _GENERATED = re.compile(
     r"""[-_](

@@ -20,7 +20,8 @@ from .tasks import Task, TaskState, merged, worth_keeping
 
 RECENT = 8 * DAY  # so that a weekly task's finding stays open between its runs
 RETRY_EXPECTED = 30 * MINUTE
-LOW_PERCENT, FAR_ABOVE = 30, 10
+LOW_PERCENT = 30
+FAR_ABOVE = 10
 
 
 @dataclass(frozen=True)
@@ -89,12 +90,11 @@ def _failures(runs: list[list[Attempt]]) -> Iterator[Problem]:
 
 def _wasted(key: str, headline: str, runs: list[list[Attempt]], causes: Sequence[End], advice: str) -> Problem:
     attempts = [attempt for run in runs for attempt in run]
-    lost, successes = (
-        [one for one in attempts if one.end in causes],
-        [one for one in attempts if one.end is End.SUCCEEDED],
-    )
+    lost = [one for one in attempts if one.end in causes]
+    successes = [one for one in attempts if one.end is End.SUCCEEDED]
     counted = ", ".join(f"{plural(n, 'attempt')} lost to {end}" for end, n in Counter(one.end for one in lost).items())
-    cost, each = total(one.dollars for one in lost), _gpu_hours(lost) / len(runs)
+    cost = total(one.dollars for one in lost)
+    each = _gpu_hours(lost) / len(runs)
     reason = (
         f"In {plural(len(runs), 'run')}, of which {len(successes)} succeeded in the end: {counted}. "
         f"{_gpu_hours(attempts):.2f} GPU-hours were billed for {_gpu_hours(successes):.2f} useful ones. "
@@ -104,10 +104,12 @@ def _wasted(key: str, headline: str, runs: list[list[Attempt]], causes: Sequence
 
 
 def _slow(task: Task, attempts: list[Attempt]) -> Problem | None:
-    slow, p95 = [one for one in attempts if task.is_slow(one) and one.end not in FAILURES], task.p95
+    slow = [one for one in attempts if task.is_slow(one) and one.end not in FAILURES]
+    p95 = task.p95
     if not slow or not p95:
         return None
-    last, cost = slow[-1], total(times(one.hourly, max(0, one.seconds - p95) / 3600) for one in slow)
+    last = slow[-1]
+    cost = total(times(one.hourly, max(0, one.seconds - p95) / 3600) for one in slow)
     took = "has been running for" if last.end is End.RUNNING else "ran for"
     reason = (
         f"{last.id} {took} {_spell(last.seconds)}, over twice the usual p95 of {_spell(p95)}. "
@@ -134,7 +136,8 @@ def _starved(attempts: list[Attempt]) -> Problem | None:
 def _timeout(task: Task, attempts: list[Attempt]) -> Problem | None:
     if not attempts or not task.p95:
         return None
-    timeout, right = attempts[-1].timeout, ceil(3 * task.p95 / 900) * 900
+    timeout = attempts[-1].timeout
+    right = ceil(3 * task.p95 / 900) * 900
     if timeout and timeout <= max(FAR_ABOVE * task.p95, 2 * right):
         return None
     risk = dollars(times(attempts[-1].hourly, (timeout or 86_400) / 3600), "" if timeout else " a day")

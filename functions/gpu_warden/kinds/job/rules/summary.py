@@ -34,8 +34,10 @@ class Summary:
 
 
 def summarise(task: Task, since: datetime) -> Summary:
-    attempts, minutes = task.attempts, [sum(one.seconds for one in run) / 60 for run in task.runs]
-    prices, counted = [one.dollars for one in attempts if one.dollars is not None], all(one.gpus for one in attempts)
+    attempts = task.attempts
+    minutes = [sum(one.seconds for one in run) / 60 for run in task.runs]
+    prices = [one.dollars for one in attempts if one.dollars is not None]
+    counted = all(one.gpus for one in attempts)
     p95 = percentile(minutes, 95)
     long = [one for run, length in zip(task.runs, minutes, strict=True) if length >= p95 for one in run]
     measured = [one for one in long if one.gpu_percent is not None and one.seconds]

@@ -13,8 +13,10 @@ from gpu_warden.core.units import DAY, HOUR
 from .facts import FAILURES, Attempt, End, Job
 
 RETRY_WITHIN = 2 * HOUR
-ENOUGH_RUNS, TRAILING_RUNS = 7, 30
-MOST_ATTEMPTS, KEPT_FOR = 250, 45 * DAY
+ENOUGH_RUNS = 7
+TRAILING_RUNS = 30
+MOST_ATTEMPTS = 250
+KEPT_FOR = 45 * DAY
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ class Task:
 
 
 def tasks_of(jobs: Iterable[Job], task_tags: Sequence[str]) -> dict[str, Task]:
-    resources, attempts = dict[str, Resource](), defaultdict[str, list[Attempt]](list)
+    resources = dict[str, Resource]()
+    attempts = defaultdict[str, list[Attempt]](list)
     for job in sorted((job for job in jobs if job.attempts), key=lambda job: job.attempts[-1].started):
         resource = job.task(task_tags)
         resources[resource.id] = resource
