@@ -26,9 +26,9 @@ def add_handlers(scope: Construct, shared: Shared, table_arn: str, settings: Set
         "jobs": basics + may.read_training() + may.read_batch_and_pods() + may.stop_training(),
         "digest": basics + may.read_hosts() + (may.read_costs() if settings.digest.cost_explorer else []),
     }
-    handlers = {name: Handler(scope, name, shared, statements) for name, statements in rights.items()}
+    handlers = {name: Handler(scope, name, shared=shared, statements=statements) for name, statements in rights.items()}
     leaving = endpoints + may.remove_idle_alarms()
-    handlers["cleanup"] = Handler(scope, "cleanup", shared, leaving, seconds=900, queued=False)
+    handlers["cleanup"] = Handler(scope, "cleanup", shared=shared, statements=leaving, seconds=900, queued=False)
     _follow_ups(scope, handlers["react"])
     return handlers | ({"slack": _slack(scope, shared, handlers["react"])} if settings.slack.app else {})
 
@@ -36,7 +36,7 @@ def add_handlers(scope: Construct, shared: Shared, table_arn: str, settings: Set
 def _slack(scope: Construct, shared: Shared, react: Handler) -> Handler:
     """It faces the internet, so it can do nothing but check a signature and hand the request on."""
     rights = [*may.secret(SECRET), may.allow("lambda", "InvokeFunction", react.function.function_arn)]
-    slack = Handler(scope, "slack", shared, rights, seconds=10, queued=False)
+    slack = Handler(scope, "slack", shared=shared, statements=rights, seconds=10, queued=False)
     slack.function.add_environment("GPU_WARDEN_REACT", react.function.function_name)
     return slack
 

@@ -42,8 +42,11 @@ class GpuWarden(Construct):
         cleanup = CustomResource(self, "CleanUp", service_token=handlers["cleanup"].function.function_arn)
         cleanup.node.add_dependency(self.slack_secret)
         # So that on deletion the triggers go first, and nothing remakes what the cleanup removes.
-        Triggers(self, handlers, shared.dead_letters, file.settings).node.add_dependency(cleanup)
-        health = Health(self, handlers, shared.dead_letters, file.settings.stack.alarm_email)
+        triggers = Triggers(self, handlers=handlers, dead_letters=shared.dead_letters, settings=file.settings)
+        triggers.node.add_dependency(cleanup)
+        health = Health(
+            self, handlers=handlers, dead_letters=shared.dead_letters, email=file.settings.stack.alarm_email
+        )
         self.health_topic = health.topic
         add_dashboard(self, handlers, health, file.settings)
         self._announce(file, handlers.get("slack"))
@@ -71,7 +74,11 @@ class GpuWarden(Construct):
         }
         dead_letters = sqs.Queue(self, "DeadLetters", enforce_ssl=True, retention_period=Duration.days(14))
         return Shared(
-            code_for(self, file.text, platform), platform, environment, dead_letters, file.settings.stack.log_days
+            code=code_for(self, file.text, platform),
+            platform=platform,
+            environment=environment,
+            dead_letters=dead_letters,
+            log_days=file.settings.stack.log_days,
         )
 
     def _announce(self, file: SettingsFile, slack: Handler | None) -> None:

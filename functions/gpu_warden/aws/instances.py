@@ -40,7 +40,7 @@ class Instances:
 
     def by_id(self, ids: Collection[str]) -> list[Host]:
         """Those that still exist. A filter is used because one unknown id fails a call that names ids."""
-        batches = chunks(sorted(ids), 200)
+        batches = chunks(sorted(ids), size=200)
         return [host for batch in batches for host in self.matching([{"Name": "instance-id", "Values": batch}])]
 
     def matching(self, filters: list[FilterTypeDef]) -> list[Host]:

@@ -43,12 +43,12 @@ def dimensions_of(listed: Iterable[Any]) -> Dimensions:
 class Metrics:
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
-        self._listing = Pace(25, 25)
+        self._listing = Pace(per_second=25, burst=25)
 
     def read(self, queries: Iterable[Query], start: datetime, end: datetime, period: timedelta) -> Readings:
         """Points are oldest first."""
         readings: Readings = {}
-        for batch in chunks(list(dict.fromkeys(queries)), 500):
+        for batch in chunks(list(dict.fromkeys(queries)), size=500):
             try:
                 readings |= self._read_batch(batch, start, end, period) if start < end else {one: [] for one in batch}
             except FAILURES as error:
@@ -67,7 +67,12 @@ class Metrics:
         self._listing.wait()
         for page in self._clients.cloudwatch.get_paginator("list_metrics").paginate(**request):
             found |= {
-                Query(one["Namespace"], one["MetricName"], dimensions_of(one.get("Dimensions", [])), "")
+                Query(
+                    namespace=one["Namespace"],
+                    name=one["MetricName"],
+                    dimensions=dimensions_of(one.get("Dimensions", [])),
+                    stat="",
+                )
                 for one in page["Metrics"]
             }
             self._listing.wait()

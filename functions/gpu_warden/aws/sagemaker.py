@@ -17,8 +17,8 @@ def is_missing(error: Exception) -> bool:
 class SageMaker:
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
-        self._listings: dict[str, Pace] = defaultdict(lambda: Pace(2))
-        self._reads: dict[str, Pace] = defaultdict(lambda: Pace(5))
+        self._listings: dict[str, Pace] = defaultdict(lambda: Pace(per_second=2))
+        self._reads: dict[str, Pace] = defaultdict(lambda: Pace(per_second=5))
 
     def read(self, operation: str, **request: Any) -> Json:
         self._reads[operation].wait()

@@ -74,7 +74,8 @@ def _read(places: Sequence[Place], settings: Settings, *, with_jobs: bool) -> tu
                     jobs = JobReport(jobs.tasks + more.tasks, jobs.workloads + more.workloads)
     lines = [line for one in audits for line in one.lines]
     disks = [disk for one in audits for disk in one.disks]
-    return Audit(audits[0].end, lines, disks, [gap for one in audits for gap in one.gaps]), jobs
+    gaps = [gap for one in audits for gap in one.gaps]
+    return Audit(end=audits[0].end, lines=lines, disks=disks, gaps=gaps), jobs
 
 
 def _print(audit: Audit, by: str, required: Sequence[str]) -> None:
@@ -92,14 +93,15 @@ def _print(audit: Audit, by: str, required: Sequence[str]) -> None:
         _print_remedy(line)
     heading(f"By {by}")
     rows = (
-        (name or "(untagged)", len(one.lines), money(one.cost, 0), number(one.percent, "%"))
+        (name or "(untagged)", len(one.lines), money(one.cost, places=0), number(one.percent, "%"))
         for name, one in audit.by(by).items()
     )
     table([by, ">Resources", ">Cost", ">GPU use"], rows)
     for tag in required:
         if (part := audit.lacking(tag)).lines:
             names = ", ".join(line.resource.label for line in part.lines)
-            say(f"No {tag} tag on {plural(len(part.lines), 'resource')}, {money(part.cost, 0)} a month: {names}.")
+            cost = money(part.cost, places=0)
+            say(f"No {tag} tag on {plural(len(part.lines), 'resource')}, {cost} a month: {names}.")
     if audit.disks:
         heading("Disks of GPU hosts stopped for over 30 days")
         table(["Host", "Id", "Stopped", ">GB", ">A month"], map(page.disks_row, audit.disks))
@@ -108,7 +110,7 @@ def _print(audit: Audit, by: str, required: Sequence[str]) -> None:
 def _print_remedy(line: Line) -> None:
     resource = line.resource
     remedy = line.remedy
-    saving = "" if remedy.monthly is None else f", {money(remedy.monthly, 0)} a month"
+    saving = "" if remedy.monthly is None else f", {money(remedy.monthly, places=0)} a month"
     say(f"{resource.label} ({resource.id}, {line.region}): {remedy.pattern}{saving}", "yellow")
     say(f"  {page.evidence(line)}")
     say(f"  {remedy.action}")

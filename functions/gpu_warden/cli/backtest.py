@@ -67,7 +67,7 @@ def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], fro
         (
             (
                 *(format_duration(window), tally.stops, number(tally.recovered_gpu_hours)),
-                *(number(tally.recovered_percent, "%", 1), money(_dollars(tally, hosts))),
+                *(number(tally.recovered_percent, "%", places=1), money(_dollars(tally, hosts))),
                 f"{tally.regretted} ({tally.regretted_percent:.1f}%)",
             )
             for window, tally in tallies.items()
@@ -117,7 +117,7 @@ def _logged(path: Path, hourly: float | None) -> Past:
         raise Unreadable(f"{path}: {cause}") from None
     for caveat in log.caveats:
         warn(f"{path}: {caveat}.")
-    return Past(path.name, log.gpus, log.series, hourly)
+    return Past(name=path.name, gpus=log.gpus, series=log.series, hourly=hourly)
 
 
 def _dollars(tally: Tally, hosts: int) -> float | None:

@@ -82,10 +82,20 @@ def _deployment(aws: boto3.Session) -> Deployment:
     """The functions' own variables, where they are set, name a deployment without the stack's parameter."""
     if table := os.environ.get("GPU_WARDEN_TABLE"):
         settings = SettingsFile.read(os.environ.get("GPU_WARDEN_CONFIG")).settings
-        return Deployment(settings, aws, table, os.environ.get("GPU_WARDEN_SLACK_SECRET", SECRET))
+        return Deployment(
+            settings=settings,
+            session=aws,
+            table=table,
+            secret=os.environ.get("GPU_WARDEN_SLACK_SECRET", SECRET),
+        )
     try:
         found = json.loads(Clients(aws).ssm.get_parameter(Name=PARAMETER)["Parameter"]["Value"])
-        return Deployment(checked_settings(found["settings"]), aws, found["table"], SECRET)
+        return Deployment(
+            settings=checked_settings(found["settings"]),
+            session=aws,
+            table=found["table"],
+            secret=SECRET,
+        )
     except FAILURES as error:
         if code_of(error) != "ParameterNotFound":
             raise

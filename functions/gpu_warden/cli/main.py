@@ -65,7 +65,8 @@ def audit(
     """Find the week's GPU waste. Read-only; needs no stack."""
     from .audit import Wanted, show_audit
 
-    show_audit(Place(profile, None, demo), regions or [], config, Wanted(by, require or [], as_json, as_csv, html))
+    wanted = Wanted(by=by, required=require or [], as_json=as_json, as_csv=as_csv, html=html)
+    show_audit(Place(profile, None, demo), regions or [], config, wanted)
 
 
 @app.command()
@@ -136,7 +137,8 @@ def enroll(
 
     from .setup import opt_in
 
-    opt_in(Place(profile, region), ids or [], tag or [], Terms(role, hours, idle_after, owner, translate), yes)
+    terms = Terms(role=role, hours=hours, idle_after=idle_after, owner=owner, translate=translate)
+    opt_in(Place(profile, region), ids or [], tag or [], terms, yes)
 
 
 @app.command()

@@ -46,9 +46,9 @@ def headline(audit: Audit) -> str:
     unpriced = sum(line.cost is None for line in audit.lines)
     used = "" if audit.percent is None else f", at {audit.percent:.0f}% GPU use"
     return (
-        f"{plural(len(audit.lines), 'GPU resource')}: {money(audit.cost, 0)} a month{used}. "
-        f"The remedies would save {money(audit.saving, 0)} a month."
-        + f" {money(audit.unmeasured_cost, 0)} of the cost has no GPU metrics." * bool(audit.unmeasured_cost)
+        f"{plural(len(audit.lines), 'GPU resource')}: {money(audit.cost, places=0)} a month{used}. "
+        f"The remedies would save {money(audit.saving, places=0)} a month."
+        + f" {money(audit.unmeasured_cost, places=0)} of the cost has no GPU metrics." * bool(audit.unmeasured_cost)
         + f" No price is known for {plural(unpriced, 'resource')}." * bool(unpriced)
     )
 
@@ -66,7 +66,7 @@ def line_row(line: Line) -> list[str]:
         *(line.resource.label, line.resource.type, money(line.resource.hourly)),
         *(number(line.percent, "%"), number(line.p95, "%"), number(memory, places=1)),
         "no work" if line.percent == 0 else money(line.effective_gpu_hour),
-        *(money(line.cost, 0), money(line.waste, 0)),
+        *(money(line.cost, places=0), money(line.waste, places=0)),
     ]
 
 

@@ -64,7 +64,13 @@ class Host:
         return any(volume.is_root for volume in self.volumes)
 
     def resource(self, hourly: float | None) -> Resource:
-        return Resource(self.id, self.tags.get("Name", "").strip(), self.type, hourly, self.tags)
+        return Resource(
+            id=self.id,
+            name=self.tags.get("Name", "").strip(),
+            type=self.type,
+            hourly=hourly,
+            tags=self.tags,
+        )
 
 
 @dataclass(frozen=True)

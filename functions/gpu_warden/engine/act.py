@@ -21,7 +21,7 @@ _COUNTED = {Event.STOPPED: "Stops", Event.TERMINATED: "Terminations"}
 
 def act(run: Run, kind: AnyKind, due: Sequence[ClaimedRecord[Any]], listed: Mapping[str, Any]) -> None:
     """`due` has the most expensive first. Undoing our own changes is more urgent still."""
-    until = run.share(0.7)
+    until = run.share(fraction=0.7)
     cap = ActionCap(run)
     for claim in sorted(due, key=lambda claim: claim.decision.action is not Action.RELEASE):
         with run.isolated(claim.id):

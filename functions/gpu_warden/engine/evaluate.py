@@ -39,7 +39,7 @@ def evaluate(
     records, busy = _load(run, kind, None if only is None else {*only, *listed}, acting=acting)
     listed |= kind.recall([record for resource_id, record in records.items() if resource_id not in listed])
     run.read_control()
-    reading_ends = run.share(0.5)
+    reading_ends = run.share(fraction=0.5)
     free = {resource_id: one for resource_id, one in listed.items() if resource_id not in busy}
     observations = list(_observe(run, kind, free, records, reading_ends))
 

@@ -50,7 +50,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
 
     def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment
-        self.records = Records(deployment.table, self.name, self.blank, self.stored)
+        self.records = Records(table=deployment.table, kind=self.name, blank=self.blank, stored=self.stored)
 
     def owns(self, resource_id: str) -> bool:
         return resource_id.startswith(self.prefixes)

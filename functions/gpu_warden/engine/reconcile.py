@@ -23,7 +23,7 @@ def reconcile(
     claims = []
     for decision in evaluation.decisions:
         record = evaluation.records.get(decision.resource.id) or kind.records.new(decision.resource)
-        claims.append(ClaimedRecord(run, kind.records, record, decision))
+        claims.append(ClaimedRecord(run=run, records=kind.records, record=record, decision=decision))
     steps = kind.steps(run)
 
     def due() -> list[ClaimedRecord[Decided]]:
@@ -33,7 +33,7 @@ def reconcile(
     notify(
         run,
         claims,
-        until=run.share(0.2) if due() else None,
+        until=run.share(fraction=0.2) if due() else None,
         more_to_come=sum(claim.decision.action in CAPPED for claim in due()),
     )
     act(run, kind, due(), evaluation.listed)

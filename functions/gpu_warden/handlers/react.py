@@ -25,7 +25,12 @@ def handler(event: Any, context: LambdaContext) -> None:
     with invocation(context) as run:
         group = os.environ.get("GPU_WARDEN_SCHEDULE_GROUP")
         role = os.environ.get("GPU_WARDEN_SCHEDULE_ROLE")
-        follow_ups = (
-            FollowUps(run.deployment.clients, group, role, context.invoked_function_arn) if group and role else None
-        )
+        follow_ups = None
+        if group and role:
+            follow_ups = FollowUps(
+                clients=run.deployment.clients,
+                group=group,
+                role_arn=role,
+                function_arn=context.invoked_function_arn,
+            )
         look_at(run, host_ids, follow_ups)

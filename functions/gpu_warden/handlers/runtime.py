@@ -25,7 +25,12 @@ logger = Logger(service=SERVICE)
 def deployment() -> Deployment:
     settings = SettingsFile.read(os.environ.get("GPU_WARDEN_CONFIG")).settings
     session = boto3.Session(region_name=os.environ.get("AWS_REGION"))
-    return Deployment(settings, session, os.environ["GPU_WARDEN_TABLE"], os.environ["GPU_WARDEN_SLACK_SECRET"])
+    return Deployment(
+        settings=settings,
+        session=session,
+        table=os.environ["GPU_WARDEN_TABLE"],
+        secret=os.environ["GPU_WARDEN_SLACK_SECRET"],
+    )
 
 
 @contextmanager

@@ -21,12 +21,12 @@ def handler(event: Any, context: LambdaContext) -> dict[str, Any]:
         headers = {name.lower(): str(value) for name, value in event["headers"].items()}
         body = b64decode(raw) if event.get("isBase64Encoded") else raw.encode()
         if len(body) > MOST_BYTES:
-            return _refuse(413, "too large")
+            return _refuse(status=413, why="too large")
         signed = Signed(body.decode(), headers["x-slack-request-timestamp"], headers["x-slack-signature"])
         if not signed.is_genuine(deployment().slack().credentials.signing_secret):
-            return _refuse(401, "forged or old, or no signing secret is set")
+            return _refuse(status=401, why="forged or old, or no signing secret is set")
     except (AttributeError, KeyError, TypeError, ValueError, Undelivered):
-        return _refuse(401, "unsigned, or no signing secret is set")
+        return _refuse(status=401, why="unsigned, or no signing secret is set")
     deployment().clients.functions.invoke(
         FunctionName=os.environ["GPU_WARDEN_REACT"],
         InvocationType="Event",

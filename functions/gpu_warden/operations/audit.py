@@ -57,7 +57,12 @@ class Auditor:
             *(self.attempt("endpoints", lambda: list(self._endpoints())) or []),
             *(self.attempt("notebooks", lambda: list(self._notebooks())) or []),
         ]
-        return Audit(self.end, lines, self.attempt("disks", lambda: list(self._disks(hosts))) or [], self.gaps)
+        return Audit(
+            end=self.end,
+            lines=lines,
+            disks=self.attempt("disks", lambda: list(self._disks(hosts))) or [],
+            gaps=self.gaps,
+        )
 
     @cached_property
     def end(self) -> datetime:
@@ -73,7 +78,7 @@ class Auditor:
         self.progress(0, len(ran))
         sources = self.account.service(HostMetrics).listed([host.id for host, _ in ran])
         lines = list[Line]()
-        for batch in chunks(ran, 20):
+        for batch in chunks(ran, size=20):
             priced = [(host, hardware, self.account.prices.of_host(host)) for host, hardware in batch]
             lines += map(self._line, self._reader.of_hosts(priced, sources))
         return lines
@@ -94,7 +99,9 @@ class Auditor:
             self.progress(0, 1)
             if notebook := self.attempt(notebook_id, read):
                 gpus = self.account.instance_types.gpus_of_ml(notebook.type) or 1
-                yield self._line(Usage(notebook.resource(), "notebook", self.account.clients.region, gpus))
+                yield self._line(
+                    Usage(resource=notebook.resource(), kind="notebook", region=self.account.clients.region, gpus=gpus)
+                )
 
     def _disks(self, hosts: Sequence[tuple[Host, Hardware]]) -> Iterator[Disks]:
         for host, _ in hosts:
@@ -102,11 +109,11 @@ class Auditor:
                 volumes = self.account.instances.volume_sizes(host)
                 cost = total(times(self.account.prices.storage(kind), size) for kind, size in volumes)
                 yield Disks(
-                    host.resource(None),
-                    self.account.clients.region,
-                    host.stopped_at,
-                    sum(size for _, size in volumes),
-                    cost,
+                    resource=host.resource(None),
+                    region=self.account.clients.region,
+                    stopped_at=host.stopped_at,
+                    gigabytes=sum(size for _, size in volumes),
+                    cost=cost,
                 )
 
     def _line(self, usage: Usage) -> Line:
@@ -148,4 +155,10 @@ def read_pasts(account: Account) -> Iterator[Past]:
         )
         stoppable = not (host.prepaid or account.service(Fleets).manager_of(host))
         series = signal[host.id] if stoppable and not activity[host.id].failed else Series(end)
-        yield Past(host.resource(None).label, hardware.gpus, series, account.prices.of_host(host), activity[host.id])
+        yield Past(
+            name=host.resource(None).label,
+            gpus=hardware.gpus,
+            series=series,
+            hourly=account.prices.of_host(host),
+            activity=activity[host.id],
+        )

@@ -79,7 +79,10 @@ def _stack(deployment: Deployment) -> Iterator[Check]:
 
 
 def _sweeps(deployment: Deployment) -> Iterator[Check]:
-    queries = [Query(NAMESPACE, name, (("service", SERVICE),), "Sum") for name in ("Sweeps", "Failures")]
+    queries = [
+        Query(namespace=NAMESPACE, name=name, dimensions=(("service", SERVICE),), stat="Sum")
+        for name in ("Sweeps", "Failures")
+    ]
     readings = deployment.metrics.read(queries, now() - HOUR, now() + MINUTE, MINUTE)
     sweeps, failures = (readings[query] for query in queries)
     if sweeps is None or failures is None:
@@ -105,7 +108,7 @@ def _slack(deployment: Deployment, test_message: bool) -> Iterator[Check]:
     except Undelivered as why:
         yield Check("Slack", f"Nothing is stopped, because {why}.", "gpu-warden connect-slack")
         return
-    refused = Query(NAMESPACE, "SlackUndelivered", (("service", SERVICE),), "Sum")
+    refused = Query(namespace=NAMESPACE, name="SlackUndelivered", dimensions=(("service", SERVICE),), stat="Sum")
     if not test_message and deployment.metrics.read([refused], now() - 10 * MINUTE, now() + MINUTE, MINUTE)[refused]:
         yield Check("Slack", "It refused a message in the last ten minutes.", "gpu-warden doctor --test-message")
     elif deployment.settings.slack.app and not slack.credentials.signing_secret:

@@ -45,7 +45,9 @@ def snooze(
     record = _change(deployment, resource, change)
     held = record.snooze_until or until
     reason = f"{by} snoozed it until {format_time(held, deployment.settings.timezone)}."
-    deployment.history.add(Entry(now(), Event.SNOOZED, record.resource, reason, {"by": by}))
+    deployment.history.add(
+        Entry(at=now(), event=Event.SNOOZED, resource=record.resource, reason=reason, evidence={"by": by})
+    )
     return held
 
 
@@ -70,7 +72,15 @@ def hasten_stop(deployment: Deployment, host: Host, asked_about: datetime, by: s
         )
 
     record = _change(deployment, host.resource(None), change)
-    deployment.history.add(Entry(now(), Event.ASKED, record.resource, f"{by} asked to stop it now.", {"by": by}))
+    deployment.history.add(
+        Entry(
+            at=now(),
+            event=Event.ASKED,
+            resource=record.resource,
+            reason=f"{by} asked to stop it now.",
+            evidence={"by": by},
+        )
+    )
 
 
 def start(deployment: Deployment, host: Host, asked_about: datetime, by: str) -> None:
@@ -90,7 +100,9 @@ def start(deployment: Deployment, host: Host, asked_about: datetime, by: str) ->
         return replace(record, state=replace(state, retirement=None, called_off=reason) if state.retirement else state)
 
     record = _change(deployment, host.resource(None), change)
-    deployment.history.add(Entry(now(), Event.ASKED, record.resource, reason, {"by": by}))
+    deployment.history.add(
+        Entry(at=now(), event=Event.ASKED, resource=record.resource, reason=reason, evidence={"by": by})
+    )
     deployment.service(HostPower).start(host)
 
 

@@ -27,6 +27,12 @@ def restore(deployment: Deployment, host_id: str, by: str) -> tuple[str, Bluepri
     tags = {key: value for key, value in record.resource.tags.items() if key != FINISHED and not key.startswith("aws:")}
     new_id = deployment.service(Snapshots).launch(host_id, record.resource.type, termination.blueprint, tags)
     deployment.history.add(
-        Entry(now(), Event.RESTORED, record.resource, f"{by} restored it as {new_id}.", {"as": new_id, "by": by})
+        Entry(
+            at=now(),
+            event=Event.RESTORED,
+            resource=record.resource,
+            reason=f"{by} restored it as {new_id}.",
+            evidence={"as": new_id, "by": by},
+        )
     )
     return new_id, termination.blueprint

@@ -20,5 +20,8 @@ def savings_between(deployment: Deployment, start: datetime, end: datetime) -> S
     hours = max(0, (end - max(start, read_checkpoint(deployment.table, INSTALLED) or start)) / HOUR)
     own_cost = sum(monthly_cost(hosts, endpoints).values()) * hours / MONTH_HOURS
     return Savings(
-        start, end, credits_between(deployment.history.between(start - LOOK_BACK, end), start, end), own_cost
+        start=start,
+        end=end,
+        credits=credits_between(deployment.history.between(start - LOOK_BACK, end), start, end),
+        own_cost=own_cost,
     )

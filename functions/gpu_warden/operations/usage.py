@@ -48,10 +48,10 @@ class UsageReader:
         found = []
         for host, hardware, hourly in hosts:
             usage = Usage(
-                host.resource(hourly),
-                "host",
-                self._region,
-                hardware.gpus,
+                resource=host.resource(hourly),
+                kind="host",
+                region=self._region,
+                gpus=hardware.gpus,
                 hardware=hardware,
                 activity=activity[host.id],
             )
@@ -66,7 +66,10 @@ class UsageReader:
     def of_endpoint(self, endpoint: Endpoint) -> Usage:
         def query(name: str, variant: str, stat: str) -> Query:
             return Query(
-                "/aws/sagemaker/Endpoints", name, (("EndpointName", endpoint.name), ("VariantName", variant)), stat
+                namespace="/aws/sagemaker/Endpoints",
+                name=name,
+                dimensions=(("EndpointName", endpoint.name), ("VariantName", variant)),
+                stat=stat,
             )
 
         fleets = [fleet for fleet in endpoint.fleets if fleet.gpus]
@@ -88,10 +91,10 @@ class UsageReader:
         ]
         zero = {unit.fleet: unit.can_reach_zero for unit in endpoint.units if unit.kind is not UnitType.SHADOW}
         return Usage(
-            endpoint.resource(),
-            "endpoint",
-            self._region,
-            sum(fleet.instances * (fleet.gpus or 0) for fleet in fleets),
+            resource=endpoint.resource(),
+            kind="endpoint",
+            region=self._region,
+            gpus=sum(fleet.instances * (fleet.gpus or 0) for fleet in fleets),
             mean=_combined(shares, fmean),
             peak_memory_mb=max(memory, default=None),
             requests=_combined(counts, sum) if any(counts) and None not in counts else None,
@@ -101,7 +104,7 @@ class UsageReader:
         )
 
     def _query(self, name: str, source: Dimensions, stat: str) -> Query:
-        return Query(self._settings.metrics.namespace, name, source, stat)
+        return Query(namespace=self._settings.metrics.namespace, name=name, dimensions=source, stat=stat)
 
     def _uptime(self, host: Host, cpu: Sequence[Point]) -> float:
         """From the first time that it was seen up. A host with no CPU series at all is taken to be always on."""
@@ -139,11 +142,21 @@ class UsageReader:
 
 def _requests(unit: Unit) -> Query:
     if unit.kind is UnitType.COMPONENT:
-        return Query("AWS/SageMaker", "Invocations", (("InferenceComponentName", unit.name),), "Sum")
+        return Query(
+            namespace="AWS/SageMaker",
+            name="Invocations",
+            dimensions=(("InferenceComponentName", unit.name),),
+            stat="Sum",
+        )
     name, stat = (
         ("ModelLatency", "SampleCount") if unit.kind is UnitType.ASYNC else ("Invocations", "Sum")
     )  # it has no Invocations
-    return Query("AWS/SageMaker", name, (("EndpointName", unit.endpoint), ("VariantName", unit.name)), stat)
+    return Query(
+        namespace="AWS/SageMaker",
+        name=name,
+        dimensions=(("EndpointName", unit.endpoint), ("VariantName", unit.name)),
+        stat=stat,
+    )
 
 
 def _combined(series: Iterable[Sequence[Point] | None], combine: Callable[[list[float]], float]) -> list[Point]:

@@ -188,8 +188,16 @@ class SimulatedAccount:
         """`parts` names its variants or components."""
         names = parts or [f"{name}-model" if shape == "component" else "main"]
         tags = ({ROLE: role} if role is not None else {}) | (tags or {})
-        capacities = [Capacity(part, count, count, demand) for part in names]
-        self.sagemaker.endpoints[name] = Served(name, shape, ml_type, tags, now() - 30 * DAY, capacities, floor)
+        capacities = [Capacity(name=part, desired=count, running=count, demand=demand) for part in names]
+        self.sagemaker.endpoints[name] = Served(
+            name=name,
+            shape=shape,
+            type=ml_type,
+            tags=tags,
+            created=now() - 30 * DAY,
+            parts=capacities,
+            floor=floor,
+        )
         return self.sagemaker.endpoints[name]
 
     def at(self, minute: float) -> datetime:

@@ -55,7 +55,12 @@ class Switchboard:
         return sum(count for (_, _, name), count in self.counts.items() if name == operation)
 
     def _note(self, params: Json, model: Any, context: Json, **_: Any) -> None:
-        context["call"] = Call(self.caller, model.service_model.service_name, model.name, dict(params))
+        context["call"] = Call(
+            caller=self.caller,
+            service=model.service_model.service_name,
+            operation=model.name,
+            request=dict(params),
+        )
 
     def _answer(self, context: Json, **_: Any) -> tuple[AWSResponse, Json] | None:
         call = context["call"]

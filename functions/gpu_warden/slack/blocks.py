@@ -53,7 +53,7 @@ def plain(text: str, limit: int = 3000) -> Block:
 
 
 def header(text: str) -> Block:
-    return {"type": "header", "text": plain(text, 150)}
+    return {"type": "header", "text": plain(text, limit=150)}
 
 
 def section(text: str) -> Block:
@@ -88,7 +88,7 @@ def report(title: str, parts: Mapping[str, Sequence[str]]) -> Message:
         bold = {"type": "section", "text": {"type": "mrkdwn", "text": f"*{heading}*", "verbatim": True}}
         blocks += [*[bold] * bool(heading), section(_shorten("\n".join(lines), room))]
     first = next((line for lines in parts.values() for line in lines), "")
-    return Message(escape(_shorten(f"{title}: {first}", 300)), blocks)
+    return Message(escape(_shorten(f"{title}: {first}", limit=300)), blocks)
 
 
 def pack(items: Iterable[tuple[Key, Item]], interactive: bool) -> list[list[Key]]:
@@ -111,12 +111,16 @@ def pack(items: Iterable[tuple[Key, Item]], interactive: bool) -> list[list[Key]
 
 
 def _brief(item: Item, interactive: bool) -> list[Block]:
-    lines = (f"{_title(item)} · {_particulars(item.resource)}", _shorten(item.notice.reason, 1200), item.notice.advice)
+    lines = (
+        f"{_title(item)} · {_particulars(item.resource)}",
+        _shorten(item.notice.reason, limit=1200),
+        item.notice.advice,
+    )
     return [section("\n".join(filter(None, lines))), *_when(item), *_buttons(item, interactive)]
 
 
 def _title(item: Item) -> str:
-    return f"{_shorten(' '.join(item.resource.label.split()), 70)} {item.notice.headline}"
+    return f"{_shorten(' '.join(item.resource.label.split()), limit=70)} {item.notice.headline}"
 
 
 def _particulars(resource: Resource) -> str:

@@ -45,11 +45,21 @@ def parse_request(body: str) -> Request:
             click = json.loads(form["payload"])
             action = click["actions"][0]
             request = Request(
-                click["user"]["id"], click["response_url"], action["action_id"], tuple(action["value"].split()), True
+                user=click["user"]["id"],
+                response_url=click["response_url"],
+                verb=action["action_id"],
+                words=tuple(action["value"].split()),
+                is_click=True,
             )
         else:
             verb, *words = form.get("text", "").replace("`", " ").split() or ["help"]
-            request = Request(form["user_id"], form["response_url"], verb.lower(), tuple(words), False)
+            request = Request(
+                user=form["user_id"],
+                response_url=form["response_url"],
+                verb=verb.lower(),
+                words=tuple(words),
+                is_click=False,
+            )
         if member_id(request.user) and is_webhook(request.response_url):
             return request
     except (AttributeError, LookupError, TypeError, ValueError):

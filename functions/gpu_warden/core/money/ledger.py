@@ -101,7 +101,12 @@ def _opened_by(entry: Entry) -> Credit | None:
         return Credit(resource=entry.resource, start=entry.at, end=until, hourly=hourly, instances=spared)
     went_down = entry.event is Event.STOPPED or (entry.event is Event.TERMINATED and evidence.get("was") == "running")
     if went_down and not entry.resource.id.startswith(_NO_CREDIT):
-        return Credit(entry.resource, entry.at, entry.at + LONGEST_CREDIT, entry.resource.hourly)
+        return Credit(
+            resource=entry.resource,
+            start=entry.at,
+            end=entry.at + LONGEST_CREDIT,
+            hourly=entry.resource.hourly,
+        )
     return None
 
 

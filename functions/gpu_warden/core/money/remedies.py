@@ -99,14 +99,24 @@ def _unknown(usage: Usage) -> Remedy:
 
 def _provisioned_for_peak(usage: Usage, zone: ZoneInfo) -> Remedy | None:
     if usage.requests is not None and usage.mean and not any(point.value for point in usage.requests):
-        return Remedy("unused", "It had no request all week.", "Delete it, if nobody needs it.", usage.monthly_cost)
+        return Remedy(
+            pattern="unused",
+            evidence="It had no request all week.",
+            action="Delete it, if nobody needs it.",
+            monthly=usage.monthly_cost,
+        )
     if not (night := quietest_hours(usage.requests or (), zone)):
         return None
     evidence = f"Under {QUIET_SHARE:.0%} of its requests come in the {night[1]} hours from {night[0]:02}:00."
     if value_of(usage.resource.tags, HOURS) and value_of(usage.resource.tags, ROLE) == "inference":
         return Remedy("managed", f"{evidence} It already has hours.")
     action = f"Tag it {ROLE} = inference and {HOURS} = {hours_tag(usage, zone)}"
-    return Remedy("provisioned for peak", evidence, action, times(usage.removable_hourly, MONTH_HOURS * night[1] / 24))
+    return Remedy(
+        pattern="provisioned for peak",
+        evidence=evidence,
+        action=action,
+        monthly=times(usage.removable_hourly, MONTH_HOURS * night[1] / 24),
+    )
 
 
 def _tagging(usage: Usage, role: str, extra: str = "") -> str:
@@ -123,7 +133,12 @@ def _forgotten(usage: Usage) -> Remedy | None:
     if not last or ran < 4 * HOUR or (idle := usage.peak[-1].at - last) < DAY:
         return None
     evidence = f"It worked for {format_duration(ran)}, and has been under 2% for {format_duration(idle)} since."
-    return Remedy("forgotten run", evidence, _tagging(usage, "training"), usage.monthly_cost)
+    return Remedy(
+        pattern="forgotten run",
+        evidence=evidence,
+        action=_tagging(usage, "training"),
+        monthly=usage.monthly_cost,
+    )
 
 
 def _other_work(usage: Usage, settings: Settings) -> set[datetime]:
@@ -145,7 +160,7 @@ def _starved(usage: Usage, settings: Settings) -> Remedy | None:
         return None
     evidence = f"For {share:.0%} of the time its GPUs are under 30% while CPU, network or disk are busy."
     action = "Fix the data loader, or move that step to a CPU host (whose price is not subtracted)."
-    return Remedy("starved GPU", evidence, action, times(usage.monthly_waste, share))
+    return Remedy(pattern="starved GPU", evidence=evidence, action=action, monthly=times(usage.monthly_waste, share))
 
 
 def _idle(usage: Usage, settings: Settings) -> Remedy | None:
@@ -159,7 +174,9 @@ def _idle(usage: Usage, settings: Settings) -> Remedy | None:
         f"Its GPUs average {usage.percent:.0f}%, and stopping it when idle would have it off {share:.0%} of the time."
     )
     action = _tagging(usage, "dev", f", and add {HOURS} to have it started each morning")
-    return Remedy("idle dev host", evidence, action, times(usage.monthly_cost, share)) if share else None
+    if not share:
+        return None
+    return Remedy(pattern="idle dev host", evidence=evidence, action=action, monthly=times(usage.monthly_cost, share))
 
 
 def _stranded(usage: Usage, market: Market) -> Remedy | None:
@@ -170,7 +187,12 @@ def _stranded(usage: Usage, market: Market) -> Remedy | None:
     if remedy := _move("stranded GPUs", evidence, usage, _fitting(usage, market, usage.gpus_used, load)):
         return remedy
     action = f"Let others use the spare {plural(usage.gpus - usage.gpus_used, 'GPU')} (MIG can split a card further)."
-    return Remedy("stranded GPUs", evidence, action, times(usage.monthly_cost, 1 - usage.gpus_used / usage.gpus))
+    return Remedy(
+        pattern="stranded GPUs",
+        evidence=evidence,
+        action=action,
+        monthly=times(usage.monthly_cost, 1 - usage.gpus_used / usage.gpus),
+    )
 
 
 def _oversized(usage: Usage, market: Market) -> Remedy | None:
@@ -202,7 +224,12 @@ def _move(pattern: str, evidence: str, usage: Usage, offers: Iterable[Offer]) ->
         return None
     cards = f"{best.hardware.gpus} {best.hardware.model}, {best.hardware.gpu_memory_mb / 1024:.0f} GB a card"
     action = f"Move it to {best.type} ({cards}) at {dollars(best.hourly, '/h')}, if its RAM is enough."
-    return Remedy(pattern, evidence, action, (hourly - best.hourly) * usage.monthly_hours)
+    return Remedy(
+        pattern=pattern,
+        evidence=evidence,
+        action=action,
+        monthly=(hourly - best.hourly) * usage.monthly_hours,
+    )
 
 
 def _cheaper_terms(usage: Usage, market: Market) -> Remedy | None:
@@ -214,10 +241,10 @@ def _cheaper_terms(usage: Usage, market: Market) -> Remedy | None:
     if len(runs) >= 3 and (spot := market.spot(name)) and spot < hourly:
         action = f"Run it on Spot, now {dollars(spot, '/h')}. It must checkpoint within two minutes' notice."
         return Remedy(
-            "Spot candidate",
-            f"It ran {len(runs)} separate jobs on demand.",
-            action,
-            (hourly - spot) * usage.monthly_hours,
+            pattern="Spot candidate",
+            evidence=f"It ran {len(runs)} separate jobs on demand.",
+            action=action,
+            monthly=(hourly - spot) * usage.monthly_hours,
         )
     lasting = value_of(usage.resource.tags, ROLE) != "training"  # that role ends with its job
     reserved = market.reserved(name) if lasting and (usage.percent or 0) >= 50 else None
@@ -227,7 +254,12 @@ def _cheaper_terms(usage: Usage, market: Market) -> Remedy | None:
         f"Commit for a year at {dollars(reserved, '/h')}. It pays above {break_even(reserved, hourly):.1%} occupancy."
     )
     evidence = f"It is up {usage.uptime:.0%} of the time, at {usage.percent:.0f}%."
-    return Remedy("commitment candidate", evidence, action, hourly * usage.monthly_hours - reserved * MONTH_HOURS)
+    return Remedy(
+        pattern="commitment candidate",
+        evidence=evidence,
+        action=action,
+        monthly=hourly * usage.monthly_hours - reserved * MONTH_HOURS,
+    )
 
 
 def _spells(flags: Iterable[bool]) -> list[int]:

@@ -49,7 +49,7 @@ class Usage:
 
     @property
     def p95(self) -> float | None:
-        return percentile((point.value for point in self.mean), 95) if self.mean else None
+        return percentile((point.value for point in self.mean), rank=95) if self.mean else None
 
     @property
     def monthly_hours(self) -> float:

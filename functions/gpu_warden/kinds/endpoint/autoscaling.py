@@ -152,7 +152,9 @@ class AutoScaling:
     def _alarms(self, only: Collection[str] | None) -> dict[str, Json]:
         requests: list[Json] = [{"AlarmNamePrefix": WAKE_ALARM}]
         if only is not None:
-            requests = [{"AlarmNames": [WAKE_ALARM + unit for unit in batch]} for batch in chunks(sorted(only), 100)]
+            requests = [
+                {"AlarmNames": [WAKE_ALARM + unit for unit in batch]} for batch in chunks(sorted(only), size=100)
+            ]
         paginator = self._clients.cloudwatch.get_paginator("describe_alarms")
         pages = (page for one in requests for page in paginator.paginate(**one, PaginationConfig={"PageSize": 100}))
         return {one["AlarmName"].removeprefix(WAKE_ALARM): dict(one) for page in pages for one in page["MetricAlarms"]}
@@ -209,13 +211,14 @@ def _config(tracking: Tracking) -> Json:
 
 def _tracking(config: Json) -> Tracking:
     custom = config.get("CustomizedMetricSpecification", {})
+    predefined = config.get("PredefinedMetricSpecification", {})
     return Tracking(
-        custom.get("MetricName") or config.get("PredefinedMetricSpecification", {}).get("PredefinedMetricType", ""),
-        config["TargetValue"],
-        config.get("ScaleOutCooldown", 300),
-        config.get("ScaleInCooldown", 300),
-        custom.get("Namespace", ""),
-        dimensions_of(custom.get("Dimensions", [])),
+        metric=custom.get("MetricName") or predefined.get("PredefinedMetricType", ""),
+        target=config["TargetValue"],
+        out_seconds=config.get("ScaleOutCooldown", 300),
+        in_seconds=config.get("ScaleInCooldown", 300),
+        namespace=custom.get("Namespace", ""),
+        dimensions=dimensions_of(custom.get("Dimensions", [])),
     )
 
 

@@ -49,12 +49,12 @@ class Endpoints:
             raise
         parts = list(self._variants(described))
         return Endpoint(
-            described["EndpointName"],
-            described["EndpointStatus"],
-            described["CreationTime"].astimezone(UTC),
-            self._sagemaker.tags(described["EndpointArn"]) if tags is None else tags,
-            tuple(fleet for fleet, _ in parts),
-            tuple(unit for _, units in parts for unit in units),
+            name=described["EndpointName"],
+            status=described["EndpointStatus"],
+            created=described["CreationTime"].astimezone(UTC),
+            tags=self._sagemaker.tags(described["EndpointArn"]) if tags is None else tags,
+            fleets=tuple(fleet for fleet, _ in parts),
+            units=tuple(unit for _, units in parts for unit in units),
         )
 
     def endpoint_of(self, unit_id: str) -> str:
@@ -103,12 +103,17 @@ class Endpoints:
                 yield fleet, own
                 continue
             kind = UnitType.SHADOW if variant in shadows else _kind(variant, setup, fleet, is_async)
-            counts = variant.get("DesiredInstanceCount", fleet.instances), fleet.instances
-            created = described["CreationTime"].astimezone(UTC)
-            yield (
-                fleet,
-                [Unit(f"endpoint/{name}/variant/{fleet.variant}", fleet.variant, name, kind, fleet, created, *counts)],
+            unit = Unit(
+                id=f"endpoint/{name}/variant/{fleet.variant}",
+                name=fleet.variant,
+                endpoint=name,
+                kind=kind,
+                fleet=fleet,
+                created=described["CreationTime"].astimezone(UTC),
+                desired=variant.get("DesiredInstanceCount", fleet.instances),
+                running=fleet.instances,
             )
+            yield fleet, [unit]
 
     def _fleet(self, variant: Json, setup: Json, is_async: bool) -> Fleet:
         types = {pool["InstanceType"] for pool in setup.get("InstancePools", [])} or {setup.get("InstanceType", "")}
@@ -116,13 +121,13 @@ class Endpoints:
         hardware = self._instance_types.hardware_of_ml(name) if name else None
         managed = variant.get("ManagedInstanceScaling") or setup.get("ManagedInstanceScaling", {})
         return Fleet(
-            variant["VariantName"],
-            variant.get("CurrentInstanceCount", 0),
-            name,
-            hardware.gpus if hardware else None,
-            self._prices.sagemaker(name, "AsyncInf:" if is_async else "Host:") if name else None,
-            managed.get("MinInstanceCount", 1) if managed.get("Status") == "ENABLED" else None,
-            hardware.gpu_memory_mb if hardware else 0,
+            variant=variant["VariantName"],
+            instances=variant.get("CurrentInstanceCount", 0),
+            type=name,
+            gpus=hardware.gpus if hardware else None,
+            hourly=self._prices.sagemaker(name, "AsyncInf:" if is_async else "Host:") if name else None,
+            floor=managed.get("MinInstanceCount", 1) if managed.get("Status") == "ENABLED" else None,
+            gpu_memory_mb=hardware.gpu_memory_mb if hardware else 0,
         )
 
     def _components(self, endpoint: str) -> Iterator[Json]:
@@ -164,14 +169,14 @@ def _component(described: Json, fleet: Fleet) -> Unit:
     name = described["InferenceComponentName"]
     copies: dict[str, Any] = described.get("RuntimeConfig", {})
     return Unit(
-        COMPONENT + name,
-        name,
-        described["EndpointName"],
-        UnitType.COMPONENT,
-        fleet,
-        described["CreationTime"].astimezone(UTC),
-        copies.get("DesiredCopyCount", 0),
-        copies.get("CurrentCopyCount", 0),
+        id=COMPONENT + name,
+        name=name,
+        endpoint=described["EndpointName"],
+        kind=UnitType.COMPONENT,
+        fleet=fleet,
+        created=described["CreationTime"].astimezone(UTC),
+        desired=copies.get("DesiredCopyCount", 0),
+        running=copies.get("CurrentCopyCount", 0),
         ready=described["InferenceComponentStatus"] in ("InService", "Failed"),
         failed=described["InferenceComponentStatus"] == "Failed",
     )

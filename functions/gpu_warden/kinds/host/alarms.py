@@ -34,7 +34,7 @@ class IdleAlarms:
         """By host: all of them, or those of `only`."""
         requests: list[dict[str, Any]] = [{"AlarmNamePrefix": PREFIX}]
         if only is not None:
-            requests = [{"AlarmNames": [PREFIX + host for host in batch]} for batch in chunks(sorted(only), 100)]
+            requests = [{"AlarmNames": [PREFIX + host for host in batch]} for batch in chunks(sorted(only), size=100)]
         found: dict[str, IdleAlarm] = {}
         for request in requests:
             self._reads.wait()
@@ -47,7 +47,9 @@ class IdleAlarms:
 
     def put(self, host: str, alarm: IdleAlarm) -> None:
         stats = [
-            metric_stat(Query(alarm.namespace, UTILIZATION, one, "Maximum"), alarm.period_seconds)
+            metric_stat(
+                Query(namespace=alarm.namespace, name=UTILIZATION, dimensions=one, stat="Maximum"), alarm.period_seconds
+            )
             for one in alarm.sources
         ]
         watched: dict[str, Any] = {**stats[0]["Metric"], "Period": alarm.period_seconds, "Statistic": "Maximum"}
@@ -68,7 +70,7 @@ class IdleAlarms:
         )
 
     def delete(self, hosts: Sequence[str]) -> None:
-        for batch in chunks(hosts, 100):
+        for batch in chunks(hosts, size=100):
             self._writes.wait()
             self._clients.cloudwatch.delete_alarms(AlarmNames=[PREFIX + host for host in batch])
 
@@ -79,5 +81,9 @@ def _read(alarm: MetricAlarmTypeDef) -> IdleAlarm:
     sources = tuple(sorted(dimensions_of(stat["Metric"].get("Dimensions", [])) for stat in stats))
     namespace = stats[0]["Metric"].get("Namespace", "")
     return IdleAlarm(
-        namespace, sources, stats[0]["Period"], alarm.get("EvaluationPeriods", 0), alarm.get("Threshold", 0)
+        namespace=namespace,
+        sources=sources,
+        period_seconds=stats[0]["Period"],
+        periods=alarm.get("EvaluationPeriods", 0),
+        threshold=alarm.get("Threshold", 0),
     )

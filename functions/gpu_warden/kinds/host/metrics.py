@@ -67,7 +67,7 @@ class HostMetrics:
     ) -> dict[str, Series]:
         since = floor(since, GPU_PERIOD)
         queries = (
-            Query(self._namespace, name, source, stat)
+            self._gpu_query(name, source, stat)
             for gpus in hosts.values()
             for source in gpus.sources
             for stat in (("Maximum", "SampleCount") if _needs_counting(source, gpus) else ("Maximum",))
@@ -88,7 +88,12 @@ class HostMetrics:
         megabytes = 1e6 * period.total_seconds()
 
         def query(host: str, name: str) -> Query:
-            return Query("AWS/EC2", name, rollup(host), "Average" if name == "CPUUtilization" else "Sum")
+            return Query(
+                namespace="AWS/EC2",
+                name=name,
+                dimensions=rollup(host),
+                stat="Average" if name == "CPUUtilization" else "Sum",
+            )
 
         names = ("CPUUtilization", *_NETWORK, *_DISK)
         counts = {host: query(host, "CPUUtilization")._replace(stat="SampleCount") for host in vcpus}
@@ -112,13 +117,16 @@ class HostMetrics:
             for host, count in vcpus.items()
         }
 
+    def _gpu_query(self, name: str, source: Dimensions, stat: str) -> Query:
+        return Query(namespace=self._namespace, name=name, dimensions=source, stat=stat)
+
     def _cross_checks(self, hosts: Iterable[Gpus], readings: Readings) -> Iterator[Query]:
         """Half the cards twice a minute look like all of them once. But a card under MIG still reports its memory."""
         for source in (source for gpus in hosts for source in gpus.sources):
-            if readings.get(Query(self._namespace, UTILIZATION, source, "SampleCount")):
-                peaks = readings[Query(self._namespace, UTILIZATION, source, "Maximum")]
+            if readings.get(self._gpu_query(UTILIZATION, source, "SampleCount")):
+                peaks = readings[self._gpu_query(UTILIZATION, source, "Maximum")]
                 if peaks and peaks[-1].value < SURELY_WORKING:
-                    yield Query(self._namespace, MEMORY_USED, source, "SampleCount")
+                    yield self._gpu_query(MEMORY_USED, source, "SampleCount")
 
     def _merge(self, gpus: Gpus, name: str, since: datetime, readings: Readings) -> Series:
         peaks: dict[datetime, float] = {}
@@ -126,8 +134,8 @@ class HostMetrics:
         samples: dict[tuple[datetime, tuple[str, ...]], float] = defaultdict(float)  # by minute and layout
         live = []
         for source in gpus.sources:
-            points = readings[Query(self._namespace, name, source, "Maximum")]
-            counts = readings.get(Query(self._namespace, name, source, "SampleCount"), [])
+            points = readings[self._gpu_query(name, source, "Maximum")]
+            counts = readings.get(self._gpu_query(name, source, "SampleCount"), [])
             if points is None or counts is None:
                 return Series(since, sources=gpus.sources, failed=True)
             live += [source] if points else []
@@ -137,7 +145,7 @@ class HostMetrics:
                 peaks[at] = max(value, peaks.get(at, 0))
                 if index is not None:
                     cards[at].add(index)
-            expected = dict(readings.get(Query(self._namespace, MEMORY_USED, source, "SampleCount")) or ())
+            expected = dict(readings.get(self._gpu_query(MEMORY_USED, source, "SampleCount")) or ())
             for at, count in counts:
                 samples[at, layout] += count if count >= expected.get(at, 0) else 0
         # Each reading covers every card once, so a whole host gives a multiple of its cards however often it reads.

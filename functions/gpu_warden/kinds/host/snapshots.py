@@ -91,7 +91,14 @@ class Snapshots:
             detail = details[volume.id]
             iops = detail.get("Iops") if kind in ("gp3", "io1", "io2") else None  # reported for gp2, but not settable
             saved.append(
-                SavedVolume(volume.device, snapshot_of[volume.id], volume.is_root, kind, iops, detail.get("Throughput"))
+                SavedVolume(
+                    device=volume.device,
+                    snapshot=snapshot_of[volume.id],
+                    is_root=volume.is_root,
+                    type=kind,
+                    iops=iops,
+                    throughput=detail.get("Throughput"),
+                )
             )
         return Blueprint(
             volumes=tuple(saved),

@@ -82,7 +82,7 @@ def _keep_alarms(run: Run, evaluation: HostEvaluation, only: Collection[str] | N
     """Last of all, since CloudWatch takes three a second and sweeps work without them."""
     if not run.has_time():
         return
-    until = run.share(0.5)
+    until = run.share(fraction=0.5)
     alarms = run.deployment.service(IdleAlarms)
     existing = alarms.existing(only)
     namespace = run.deployment.settings.metrics.namespace

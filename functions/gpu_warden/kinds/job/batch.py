@@ -77,7 +77,7 @@ class BatchJobs:
             )
             return [parsed]
 
-        for batch in chunks(ids, 100):
+        for batch in chunks(ids, size=100):
             self._pace.wait()
             described: Any = self._clients.batch.describe_jobs(jobs=list(batch))["jobs"]
             for jobs in parse_each(described, parse, report, name="jobId"):
@@ -172,7 +172,16 @@ def _attempts(job: Json, gpus: int, hourly: float | None, now: datetime) -> Iter
             until = _moment(attempt.get("stoppedAt"), now if end is End.RUNNING else started)
             seconds = (until - started).total_seconds()
             yield Attempt(
-                f"{job['jobId']}#{number}", started, until, end, seconds, seconds, gpus, hourly, timeout, lane
+                id=f"{job['jobId']}#{number}",
+                started=started,
+                until=until,
+                end=end,
+                seconds=seconds,
+                billed_seconds=seconds,
+                gpus=gpus,
+                hourly=hourly,
+                timeout=timeout,
+                lane=lane,
             )
 
 

@@ -86,7 +86,7 @@ class TrainingJobs:
             job for job in jobs if job.attempts and job.attempts[0].seconds >= (WARM_UP + 2 * PERIOD).total_seconds()
         ]
         measured = {}
-        for batch in chunks(sorted(long, key=lambda job: job.attempts[0].started), 500):
+        for batch in chunks(sorted(long, key=lambda job: job.attempts[0].started), size=500):
             start = floor(batch[0].attempts[0].started, PERIOD)
             end = max(job.attempts[0].until for job in batch)
             readings = self._metrics.read((one for job in batch for one in _queries(job)), start, end, PERIOD)
@@ -109,7 +109,15 @@ class TrainingJobs:
 
 def _queries(job: Job) -> list[Query]:
     hosts = (f"{job.name}/algo-{number + 1}" for number in range(min(job.instances, MOST_HOSTS)))
-    return [Query("/aws/sagemaker/TrainingJobs", "GPUUtilization", (("Host", host),), "Average") for host in hosts]
+    return [
+        Query(
+            namespace="/aws/sagemaker/TrainingJobs",
+            name="GPUUtilization",
+            dimensions=(("Host", host),),
+            stat="Average",
+        )
+        for host in hosts
+    ]
 
 
 def _attempt(described: Json, now: datetime) -> Attempt:

@@ -58,7 +58,7 @@ def look_at_jobs(run: Run, training: Collection[str], batch: Sequence[str]) -> N
 
 def _new_training_jobs(run: Run) -> tuple[list[Job], Checkpoints]:
     began = now()
-    until = run.share(0.4)
+    until = run.share(fraction=0.4)
     jobs: list[Job] = []
     since = _read_up_to(run, TRAINING_READ)
     for changed, job in run.deployment.service(TrainingJobs).changed_since(since, began, run.fail):
@@ -75,7 +75,7 @@ def _new_batch_jobs(run: Run) -> tuple[list[Job], Checkpoints]:
         created=_read_up_to(run, BATCH_OLDEST),
         since=_read_up_to(run, BATCH_READ),
         report=run.fail,
-        has_time=partial(run.has_time, run.share(0.5)),
+        has_time=partial(run.has_time, run.share(fraction=0.5)),
     )
     return read.jobs, {BATCH_READ: read.unread_from or began - OVERLAP, BATCH_OLDEST: read.oldest - OVERLAP}
 

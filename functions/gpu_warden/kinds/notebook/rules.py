@@ -40,7 +40,7 @@ class Notebook:
         return "The files of its space are kept." if self.app_type else "Only /home/ec2-user/SageMaker is kept."
 
     def resource(self) -> Resource:
-        return Resource(self.id, self.name, self.type, self.hourly, self.tags)
+        return Resource(id=self.id, name=self.name, type=self.type, hourly=self.hourly, tags=self.tags)
 
 
 @dataclass(frozen=True, kw_only=True)

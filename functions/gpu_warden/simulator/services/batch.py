@@ -25,7 +25,7 @@ class Batch:
             _as_of_now(job) for key, job in self.jobs.items() if after < job["createdAt"] <= until and ":" not in key
         )
         summaries = [{key: job[key] for key in _SUMMARY if key in job} for job in jobs]
-        return paged("jobSummaryList", summaries, request, 100, "nextToken")
+        return paged("jobSummaryList", summaries, request, most=100, token="nextToken")
 
     def describe_jobs(self, request: Json) -> Json:
         if len(request["jobs"]) > 100:

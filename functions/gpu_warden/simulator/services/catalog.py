@@ -17,19 +17,19 @@ class Model(NamedTuple):
 
 
 MODELS = {
-    "g4dn.xlarge": Model(1, "T4", 16_384, 4, 16),
-    "g4dn.12xlarge": Model(4, "T4", 16_384, 48, 192),
-    "g5.xlarge": Model(1, "A10G", 22_888, 4, 16),
-    "g5.2xlarge": Model(1, "A10G", 22_888, 8, 32),
-    "g5.12xlarge": Model(4, "A10G", 22_888, 48, 192),
-    "g5.48xlarge": Model(8, "A10G", 22_888, 192, 768),
-    "g6e.xlarge": Model(1, "L40S", 45_776, 4, 32),
-    "g6f.large": Model(1, "L4", 2_861, 2, 8),
-    "p4d.24xlarge": Model(8, "A100", 40_960, 96, 1152),
-    "p5.4xlarge": Model(1, "H100", 81_920, 16, 256),
-    "p5.48xlarge": Model(8, "H100", 81_920, 192, 2048),
-    "p5e.48xlarge": Model(8, "H200", 144_384, 192, 2048),  # it has no list price
-    "m5.large": Model(0, "", 0, 2, 8),
+    "g4dn.xlarge": Model(gpus=1, card="T4", card_mib=16_384, vcpus=4, memory_gib=16),
+    "g4dn.12xlarge": Model(gpus=4, card="T4", card_mib=16_384, vcpus=48, memory_gib=192),
+    "g5.xlarge": Model(gpus=1, card="A10G", card_mib=22_888, vcpus=4, memory_gib=16),
+    "g5.2xlarge": Model(gpus=1, card="A10G", card_mib=22_888, vcpus=8, memory_gib=32),
+    "g5.12xlarge": Model(gpus=4, card="A10G", card_mib=22_888, vcpus=48, memory_gib=192),
+    "g5.48xlarge": Model(gpus=8, card="A10G", card_mib=22_888, vcpus=192, memory_gib=768),
+    "g6e.xlarge": Model(gpus=1, card="L40S", card_mib=45_776, vcpus=4, memory_gib=32),
+    "g6f.large": Model(gpus=1, card="L4", card_mib=2_861, vcpus=2, memory_gib=8),
+    "p4d.24xlarge": Model(gpus=8, card="A100", card_mib=40_960, vcpus=96, memory_gib=1152),
+    "p5.4xlarge": Model(gpus=1, card="H100", card_mib=81_920, vcpus=16, memory_gib=256),
+    "p5.48xlarge": Model(gpus=8, card="H100", card_mib=81_920, vcpus=192, memory_gib=2048),
+    "p5e.48xlarge": Model(gpus=8, card="H200", card_mib=144_384, vcpus=192, memory_gib=2048),  # it has no list price
+    "m5.large": Model(gpus=0, card="", card_mib=0, vcpus=2, memory_gib=8),
 }
 # Made up, but near what AWS charges.
 SAGEMAKER_MARKUP = 1.4
@@ -66,7 +66,7 @@ class Pricing:
             for attributes, usd in offers
             if terms["regionCode"] == REGION
         ]
-        return paged("PriceList", [json.dumps(product) for product in products], request, 100)
+        return paged("PriceList", [json.dumps(product) for product in products], request, most=100)
 
     def _ec2(self, terms: dict[str, str]) -> list[tuple[Json, float]]:
         usd = FALLBACK.get(terms["instanceType"]) if "instanceType" in terms else GIGABYTE_MONTH

@@ -104,7 +104,7 @@ class CloudWatch:
             and all(_has(dict(dimensions), wanted) for wanted in request.get("Dimensions", []))
             and any(map(series.samples, range(newest, newest - 14 * 1440, -10)))
         ]
-        return paged("Metrics", found, request, 500)
+        return paged("Metrics", found, request, most=500)
 
     def put_metric_alarm(self, request: Json) -> Json:
         period = _watched(request)[0]["Period"]
@@ -115,7 +115,7 @@ class CloudWatch:
 
     def describe_alarms(self, request: Json) -> Json:
         names = request.get("AlarmNames") or [one for one in self.alarms if one.startswith(request["AlarmNamePrefix"])]
-        return paged("MetricAlarms", [self.alarms[name] for name in names if name in self.alarms], request, 100)
+        return paged("MetricAlarms", [self.alarms[name] for name in names if name in self.alarms], request, most=100)
 
     def delete_alarms(self, request: Json) -> Json:
         for name in request["AlarmNames"]:

@@ -23,4 +23,4 @@ class Costs:
             for day, amounts in sorted(self.days.items())
             if period["Start"] <= str(day) < period["End"]
         ]
-        return paged("ResultsByTime", results, request, 10, "NextPageToken")
+        return paged("ResultsByTime", results, request, most=10, token="NextPageToken")

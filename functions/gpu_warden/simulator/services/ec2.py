@@ -47,7 +47,7 @@ class Ec2:
         self._on_launch = on_launch
 
     def add(self, instance_type: str, tags: dict[str, str], launched: datetime, **traits: Any) -> Machine:
-        machine = Machine(self._new_id("i"), instance_type, tags, launched, **traits)
+        machine = Machine(id=self._new_id("i"), type=instance_type, tags=tags, launched=launched, **traits)
         self.machines[machine.id] = machine
         self._on_launch(machine)
         return machine
@@ -60,14 +60,14 @@ class Ec2:
             machines = [self._machine(one) for one in request.get("InstanceIds", self.machines)]
         listed = [one for one in machines if one.state != "terminated" or now() < one.changes[-1][0] + HOUR]
         found = [one for one in listed if all(_passes(one, name, values) for name, values in filters.items())]
-        page = paged("Reservations", found, request, 1000)
+        page = paged("Reservations", found, request, most=1000)
         return page | {"Reservations": [{"Instances": [one.describe()]} for one in page["Reservations"]]}
 
     def describe_instance_types(self, request: Json) -> Json:
         names = request.get("InstanceTypes", list(MODELS))
         if set(names) - MODELS.keys():
             raise Refused("InvalidInstanceType")
-        return paged("InstanceTypes", [describe_type(name) for name in names], request, 100)
+        return paged("InstanceTypes", [describe_type(name) for name in names], request, most=100)
 
     def describe_fleets(self, request: Json) -> Json:
         if set(request["FleetIds"]) - self.fleets.keys():
@@ -142,8 +142,16 @@ class Ec2:
         tags = tag_map(request["TagSpecifications"][0]["Tags"])
         for volume in map(machine.volume_id, machine.volumes):
             if volume not in which.get("ExcludeDataVolumeIds", []):
-                timing = now(), now() + self.snapshot_time, self.snapshots_fail
-                made.append(Snapshot(self._new_id("snap"), volume, *timing, request["Description"], dict(tags)))
+                snapshot = Snapshot(
+                    id=self._new_id("snap"),
+                    volume=volume,
+                    began=now(),
+                    ends=now() + self.snapshot_time,
+                    fails=self.snapshots_fail,
+                    description=request["Description"],
+                    tags=dict(tags),
+                )
+                made.append(snapshot)
         self.snapshots |= {snapshot.id: snapshot for snapshot in made}
         return {"Snapshots": [{"SnapshotId": snapshot.id} for snapshot in made]}
 
@@ -155,7 +163,7 @@ class Ec2:
             for one in self.snapshots.values()
             if key in one.tags
         ]
-        return paged("Snapshots", described, request, 1000)
+        return paged("Snapshots", described, request, most=1000)
 
     def delete_snapshot(self, request: Json) -> Json:
         if any(request["SnapshotId"] in repr(image) for image in self.images.values()):

@@ -43,7 +43,7 @@ class SageMaker:
     def get_resources(self, request: Json) -> Json:
         """The tagging API's, which lower-cases ARNs."""
         tagged = [{"ResourceARN": one.arn.lower(), "Tags": as_tags(one.tags)} for one in self.endpoints.values()]
-        return paged("ResourceTagMappingList", tagged, request, 100, "PaginationToken")
+        return paged("ResourceTagMappingList", tagged, request, most=100, token="PaginationToken")
 
     def list_tags(self, request: Json) -> Json:
         address = request["ResourceArn"]
@@ -63,7 +63,7 @@ class SageMaker:
 
     def list_endpoints(self, request: Json) -> Json:
         listed = [{"EndpointName": one.name, "EndpointArn": one.arn} for one in self.endpoints.values()]
-        return paged("Endpoints", listed, request, 100)
+        return paged("Endpoints", listed, request, most=100)
 
     def describe_endpoint(self, request: Json) -> Json:
         return _find(self.endpoints, request["EndpointName"]).describe()
@@ -77,7 +77,9 @@ class SageMaker:
 
     def list_inference_components(self, request: Json) -> Json:
         parts = _find(self.endpoints, request["EndpointNameEquals"]).parts
-        return paged("InferenceComponents", [{"InferenceComponentName": part.name} for part in parts], request, 100)
+        return paged(
+            "InferenceComponents", [{"InferenceComponentName": part.name} for part in parts], request, most=100
+        )
 
     def describe_inference_component(self, request: Json) -> Json:
         served, part = _find(self.units, f"inference-component/{request['InferenceComponentName']}")
@@ -100,7 +102,7 @@ class SageMaker:
 
     def list_notebook_instances(self, request: Json) -> Json:
         listed = [one for one in self.notebooks.values() if one["NotebookInstanceStatus"] == request["StatusEquals"]]
-        return paged("NotebookInstances", listed, request, 100)
+        return paged("NotebookInstances", listed, request, most=100)
 
     def describe_notebook_instance(self, request: Json) -> Json:
         return _find(self.notebooks, request["NotebookInstanceName"])
@@ -110,7 +112,7 @@ class SageMaker:
         return {}
 
     def list_apps(self, request: Json) -> Json:
-        return paged("Apps", list(self.apps.values()), request, 100)
+        return paged("Apps", list(self.apps.values()), request, most=100)
 
     def describe_app(self, request: Json) -> Json:
         return _find(self.apps, request["SpaceName"])
@@ -142,7 +144,7 @@ class SageMaker:
         else:
             jobs = [job for job in jobs if job[condition["Name"]] == condition["Value"]]
         jobs.sort(key=lambda job: job["LastModifiedTime"])
-        return paged("Results", [{"TrainingJob": job} for job in jobs], request, 100)
+        return paged("Results", [{"TrainingJob": job} for job in jobs], request, most=100)
 
     def describe_training_job(self, request: Json) -> Json:
         return {key: value for key, value in _as_of_now(self._job(request)).items() if key != "Tags"}

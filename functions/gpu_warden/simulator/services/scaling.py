@@ -83,13 +83,15 @@ class AutoScaling:
 
     def describe_scalable_targets(self, request: Json) -> Json:
         wanted = request.get("ResourceIds", self.targets)
-        return paged("ScalableTargets", [self.targets[unit] for unit in wanted if unit in self.targets], request, 50)
+        return paged(
+            "ScalableTargets", [self.targets[unit] for unit in wanted if unit in self.targets], request, most=50
+        )
 
     def describe_scaling_policies(self, request: Json) -> Json:
-        return paged("ScalingPolicies", _of_unit(self.policies, request), request, 10)
+        return paged("ScalingPolicies", _of_unit(self.policies, request), request, most=10)
 
     def describe_scheduled_actions(self, request: Json) -> Json:
-        return paged("ScheduledActions", _of_unit(self.actions, request), request, 50)
+        return paged("ScheduledActions", _of_unit(self.actions, request), request, most=50)
 
     def describe_scaling_activities(self, request: Json) -> Json:
         failed = {"StatusCode": "Failed", "Description": "Scaling", "StatusMessage": "InsufficientInstanceCapacity"}

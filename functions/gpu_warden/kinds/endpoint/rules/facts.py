@@ -75,7 +75,7 @@ class Endpoint:
 
     def resource(self) -> Resource:
         types = ", ".join(dict.fromkeys(fleet.type for fleet in self.fleets if fleet.type))
-        return Resource(PREFIX + self.name, self.name, types, self.hourly, self.tags)
+        return Resource(id=PREFIX + self.name, name=self.name, type=types, hourly=self.hourly, tags=self.tags)
 
 
 @dataclass(frozen=True)

@@ -162,7 +162,7 @@ def _released(decision: EndpointDecision, why: str) -> EndpointDecision:
         if one.running < one.desired
     ]
     advice = f"Its capacity is not back yet: {', '.join(short)}. Check that it comes." if short else ""
-    notice = Notice(Tone.NEWS, "is no longer managed", reason, decision.now, advice)
+    notice = Notice(tone=Tone.NEWS, headline="is no longer managed", reason=reason, at=decision.now, advice=advice)
     return decision.with_history(Event.RELEASED, reason).with_news(notice)
 
 

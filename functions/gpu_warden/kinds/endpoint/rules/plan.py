@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from gpu_warden.core.policy import Policy
 from gpu_warden.core.settings import Endpoints
@@ -49,12 +50,19 @@ def plan(unit: Unit, scaling: Scaling, state: UnitState, policy: Policy, now: da
     hours = policy.hours and serving_hours(policy.hours, policy.scaling.warm_up, now)
     if hours and hours.spans:
         closes = policy.closed_after_hours and unit.kind is UnitType.COMPONENT and unit.can_reach_zero
-        night = Limits(0, 0) if closes else Limits(floor, day.high)
+        night = Limits(low=0, high=0) if closes else Limits(low=floor, high=day.high)
     tracking = None if scaling.their_tracking else _tracking(unit, scaling, policy.scaling)
     if not hours or night == day:
-        return Plan(day, day, day, None, tracking, {})
+        return Plan(day=day, night=day, due=day, until=None, tracking=tracking, actions={})
     due = day if hours.is_open(now) else night
-    return Plan(day, night, due, next_change(hours, now), tracking, scheduled_actions(hours, day, night))
+    return Plan(
+        day=day,
+        night=night,
+        due=due,
+        until=next_change(hours, now),
+        tracking=tracking,
+        actions=scheduled_actions(hours, day, night),
+    )
 
 
 def _asked_for(state: UnitState, policy: Policy) -> Limits:
@@ -62,17 +70,30 @@ def _asked_for(state: UnitState, policy: Policy) -> Limits:
 
 
 def _tracking(unit: Unit, scaling: Scaling, settings: Endpoints) -> Tracking:
-    cooldowns = int(settings.scale_out_cooldown.total_seconds()), int(settings.scale_in_cooldown.total_seconds())
+    tracking = partial(
+        Tracking,
+        out_seconds=int(settings.scale_out_cooldown.total_seconds()),
+        in_seconds=int(settings.scale_in_cooldown.total_seconds()),
+    )
     endpoint = ("EndpointName", unit.endpoint)
     if unit.kind is UnitType.COMPONENT:
-        return Tracking(
-            "SageMakerInferenceComponentConcurrentRequestsPerCopyHighResolution", settings.concurrency, *cooldowns
+        return tracking(
+            metric="SageMakerInferenceComponentConcurrentRequestsPerCopyHighResolution", target=settings.concurrency
         )
     if unit.kind is UnitType.ASYNC:
-        return Tracking("ApproximateBacklogSizePerInstance", settings.backlog, *cooldowns, "AWS/SageMaker", (endpoint,))
+        return tracking(
+            metric="ApproximateBacklogSizePerInstance",
+            target=settings.backlog,
+            namespace="AWS/SageMaker",
+            dimensions=(endpoint,),
+        )
     if unit.fleet.gpus:  # the metric is summed over an instance's GPUs
-        where = "/aws/sagemaker/Endpoints", (endpoint, ("VariantName", unit.name))
-        return Tracking("GPUUtilization", settings.gpu_percent * unit.fleet.gpus, *cooldowns, *where)
+        return tracking(
+            metric="GPUUtilization",
+            target=settings.gpu_percent * unit.fleet.gpus,
+            namespace="/aws/sagemaker/Endpoints",
+            dimensions=(endpoint, ("VariantName", unit.name)),
+        )
     if unit.fleet.type and scaling.tracking:  # the type could not be looked up just now
         return scaling.tracking
-    return Tracking("SageMakerVariantConcurrentRequestsPerModelHighResolution", settings.concurrency, *cooldowns)
+    return tracking(metric="SageMakerVariantConcurrentRequestsPerModelHighResolution", target=settings.concurrency)

@@ -41,7 +41,13 @@ def on_managing(decision: EndpointDecision) -> EndpointDecision:
     )
     if decision.writes or decision.state.announced:
         return decision
-    notice = Notice(Tone.NEWS, "is now managed", decision.reason, decision.now, _consequences(decision))
+    notice = Notice(
+        tone=Tone.NEWS,
+        headline="is now managed",
+        reason=decision.reason,
+        at=decision.now,
+        advice=_consequences(decision),
+    )
     return decision.with_state(announced=True).with_history(Event.MANAGED, decision.reason).with_news(notice)
 
 

@@ -126,9 +126,10 @@ def _with_readings(observation: HostObservation, past: Past) -> HostObservation:
     since = max(observation.now - observation.lookback, observation.host.booted - EC2_PERIOD)
     if other := past.activity:
         cpu, network, disk = (_between(one, since, now) for one in (other.cpu, other.network, other.disk))
-        activity = Activity(since, cpu, network, disk)
+        activity = Activity(since=since, cpu=cpu, network=network, disk=disk)
     else:
-        activity = Activity(since, [Point(since + n * EC2_PERIOD, 0) for n in range((now - since) // EC2_PERIOD + 1)])
+        cpu = [Point(at=since + n * EC2_PERIOD, value=0) for n in range((now - since) // EC2_PERIOD + 1)]
+        activity = Activity(since=since, cpu=cpu)
     return replace(
         observation,
         recent_gpu=Series(now - RECENT, _between(past.series.points, now - RECENT, now), past.series.partial),

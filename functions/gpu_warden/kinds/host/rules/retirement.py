@@ -162,7 +162,10 @@ def intend_snapshot(decision: HostDecision) -> HostDecision:
     if decision.state.retirement:
         return decision
     retirement = Retirement(
-        since=decision.now, cause=StopCause.SUCCEEDED, boot=decision.host.booted, while_running=True
+        since=decision.now,
+        cause=StopCause.SUCCEEDED,
+        boot=decision.host.booted,
+        while_running=True,
     )
     return decision.with_state(retirement=retirement)
 

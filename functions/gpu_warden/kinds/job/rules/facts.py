@@ -80,7 +80,7 @@ class Job:
         values = [by_key.get(key.lower(), "") for key in task_tags]
         name = "/".join(values) if values and all(values) else base_name(self.name)
         hourly = self.attempts[-1].hourly if self.attempts else None
-        return Resource(f"{TASK}{self.service}/{name}", name, self.type, hourly, self.tags)
+        return Resource(id=f"{TASK}{self.service}/{name}", name=name, type=self.type, hourly=hourly, tags=self.tags)
 
 
 def base_name(name: str) -> str:

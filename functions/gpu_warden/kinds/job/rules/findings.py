@@ -100,7 +100,7 @@ def _wasted(key: str, headline: str, runs: list[list[Attempt]], causes: Sequence
         f"{_gpu_hours(attempts):.2f} GPU-hours were billed for {_gpu_hours(successes):.2f} useful ones. "
         f"That wastes {each:.1f} GPU-hours a run, {dollars(cost, ' in all')}."
     )
-    return Problem(key, headline, reason, advice, cost, each)
+    return Problem(key=key, headline=headline, reason=reason, advice=advice, dollars=cost, gpu_hours_a_run=each)
 
 
 def _slow(task: Task, attempts: list[Attempt]) -> Problem | None:
@@ -116,7 +116,11 @@ def _slow(task: Task, attempts: list[Attempt]) -> Problem | None:
         f"The extra time of {plural(len(slow), 'such run')} cost {dollars(cost)}."
     )
     return Problem(
-        "slow", "runs far longer than usual", reason, "Check whether it is stuck, or its input has grown.", cost
+        key="slow",
+        headline="runs far longer than usual",
+        reason=reason,
+        advice="Check whether it is stuck, or its input has grown.",
+        dollars=cost,
     )
 
 
@@ -130,7 +134,13 @@ def _starved(attempts: list[Attempt]) -> Problem | None:
     reason = (
         f"After warm-up its GPUs averaged {percent:.0f}% in {plural(len(low), 'run')}, which wasted {dollars(cost)}."
     )
-    return Problem("starved", "hardly uses its GPUs", reason, "Move data loading and preparation to a CPU step.", cost)
+    return Problem(
+        key="starved",
+        headline="hardly uses its GPUs",
+        reason=reason,
+        advice="Move data loading and preparation to a CPU step.",
+        dollars=cost,
+    )
 
 
 def _timeout(task: Task, attempts: list[Attempt]) -> Problem | None:
@@ -144,7 +154,13 @@ def _timeout(task: Task, attempts: list[Attempt]) -> Problem | None:
     has = f"a timeout of {_spell(timeout)}" if timeout else "no timeout"
     setting = "attemptDurationSeconds" if task.resource.id.startswith(TASK + BATCH) else "MaxRuntimeInSeconds"
     reason = f"It has {has}, and a p95 of {_spell(task.p95)}. One stuck run would cost {risk}."
-    return Problem("timeout", "has no useful timeout", reason, f"Set {setting} to {right}.", 0)
+    return Problem(
+        key="timeout",
+        headline="has no useful timeout",
+        reason=reason,
+        advice=f"Set {setting} to {right}.",
+        dollars=0,
+    )
 
 
 def _warm_pools(attempts: list[Attempt]) -> Problem | None:
@@ -153,7 +169,13 @@ def _warm_pools(attempts: list[Attempt]) -> Problem | None:
         return None
     cost = total(times(one.hourly, one.unused_pool_seconds / 3600) for one in unused)
     reason = f"{plural(len(unused), 'warm pool')} expired without being reused, at a cost of {dollars(cost)}."
-    return Problem("warm-pool", "pays for unused warm pools", reason, "Set KeepAlivePeriodInSeconds to 0.", cost)
+    return Problem(
+        key="warm-pool",
+        headline="pays for unused warm pools",
+        reason=reason,
+        advice="Set KeepAlivePeriodInSeconds to 0.",
+        dollars=cost,
+    )
 
 
 def _gpu_hours(attempts: Iterable[Attempt]) -> float:

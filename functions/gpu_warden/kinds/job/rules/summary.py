@@ -38,20 +38,23 @@ def summarise(task: Task, since: datetime) -> Summary:
     minutes = [sum(one.seconds for one in run) / 60 for run in task.runs]
     prices = [one.dollars for one in attempts if one.dollars is not None]
     counted = all(one.gpus for one in attempts)
-    p95 = percentile(minutes, 95)
+    p95 = percentile(minutes, rank=95)
     long = [one for run, length in zip(task.runs, minutes, strict=True) if length >= p95 for one in run]
     measured = [one for one in long if one.gpu_percent is not None and one.seconds]
+    percents = [one.gpu_percent or 0 for one in measured]
+    weights = [one.seconds for one in measured]
+    useful = [one for one in attempts if one.end in (End.SUCCEEDED, End.RUNNING)]
     return Summary(
-        task.resource,
-        len(task.runs),
-        len(attempts),
-        sum(prices) if prices else None,
-        len(attempts) - len(prices),
-        sum(one.gpu_hours for one in attempts) if counted else None,
-        sum(one.gpu_hours for one in attempts if one.end in (End.SUCCEEDED, End.RUNNING)) if counted else None,
-        percentile(minutes, 50),
-        p95,
-        max(minutes),
-        fmean([one.gpu_percent or 0 for one in measured], [one.seconds for one in measured]) if measured else None,
-        problems(task, since),
+        resource=task.resource,
+        runs=len(task.runs),
+        attempts=len(attempts),
+        dollars=sum(prices) if prices else None,
+        unpriced_attempts=len(attempts) - len(prices),
+        billed_gpu_hours=sum(one.gpu_hours for one in attempts) if counted else None,
+        useful_gpu_hours=sum(one.gpu_hours for one in useful) if counted else None,
+        p50_minutes=percentile(minutes, rank=50),
+        p95_minutes=p95,
+        max_minutes=max(minutes),
+        long_run_percent=fmean(percents, weights) if measured else None,
+        problems=problems(task, since),
     )

@@ -52,7 +52,7 @@ class Task:
         usual: list[Attempt] = []
         slow = set()
         for attempt in self.attempts:
-            if len(usual) >= ENOUGH_RUNS and attempt.seconds > 2 * percentile((one.seconds for one in usual), 95):
+            if len(usual) >= ENOUGH_RUNS and attempt.seconds > 2 * percentile((one.seconds for one in usual), rank=95):
                 slow.add(attempt.id)
             elif attempt.end is End.SUCCEEDED:
                 usual = [*usual[1 - TRAILING_RUNS :], attempt]
@@ -65,7 +65,9 @@ class Task:
 
     @property
     def p95(self) -> float | None:
-        return percentile((one.seconds for one in self.baseline), 95) if len(self.baseline) >= ENOUGH_RUNS else None
+        if len(self.baseline) < ENOUGH_RUNS:
+            return None
+        return percentile((one.seconds for one in self.baseline), rank=95)
 
     def is_slow(self, attempt: Attempt) -> bool:
         return attempt.id in self._judged[1]
