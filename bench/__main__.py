@@ -54,10 +54,8 @@ def backtesting(days: int) -> Figures:
     def lines() -> Iterator[str]:
         yield "timestamp, index, utilization.gpu [%]"
         for minute in range(days * 1440):
-            yield from (
-                f"{START + minute * MINUTE:%Y/%m/%d %H:%M:%S}, {card}, {90 * (minute % 300 < 40)} %"
-                for card in range(4)
-            )
+            percent = 90 if minute % 300 < 40 else 0
+            yield from (f"{START + minute * MINUTE:%Y/%m/%d %H:%M:%S}, {card}, {percent} %" for card in range(4))
 
     rows = list(lines())
     seconds = _timed(lambda: replay(Past("host", *read_log(rows)[:2]), HOUR, Settings()))

@@ -53,7 +53,7 @@ def show_backtest(source: Source, windows: Sequence[str], config: Path | None, a
             "hosts": hosts,
             "left_out": left_out,
             "signals": signals,
-            "recommended": best and format_duration(best),
+            "recommended": format_duration(best) if best else None,
         }
         print_json((rows[0] if len(rows) == 1 else {}) | common | {"windows": rows})
     else:
@@ -84,7 +84,8 @@ def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], fro
     if from_logs:
         say("Logs hold the GPU signal alone. On AWS, busy CPU, network or disk would prevent some of these stops.")
     if unpriced := next(iter(tallies.values())).unpriced_hosts:
-        say(f"No price is known for {plural(unpriced, 'host')}.{' Give one with --hourly.' * from_logs}")
+        advice = " Give one with --hourly." if from_logs else ""
+        say(f"No price is known for {plural(unpriced, 'host')}.{advice}")
     if left_out:
         say(f"Left out, for lack of metrics or because they are never stopped: {', '.join(left_out)}.")
 

@@ -32,7 +32,8 @@ def explained(error: Exception) -> str:
         )
     if isinstance(error, FAILURES):
         operation = getattr(error, "operation_name", "")
-        return f"AWS refused {operation}: " * bool(operation) + " ".join(describe(error).split())
+        cause = " ".join(describe(error).split())
+        return f"AWS refused {operation}: {cause}" if operation else cause
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     return str(error)

@@ -68,7 +68,9 @@ def _print(report: JobReport, by: str | None) -> None:
 
 
 def task_row(task: Summary) -> list[str]:
-    cost = money(task.dollars) + " or more" * bool(task.dollars and task.unpriced_attempts)
+    cost = money(task.dollars)
+    if task.dollars and task.unpriced_attempts:
+        cost += " or more"
     hours = [number(one, places=1) for one in (task.billed_gpu_hours, task.useful_gpu_hours)]
     minutes = [number(one, "m") for one in (task.p50_minutes, task.p95_minutes, task.max_minutes)]
     return [

@@ -76,7 +76,10 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], optional: Se
 
 
 def money(amount: float | None, places: int = 2) -> str:
-    return UNKNOWN if amount is None else f"{'-' * (round(amount, places) < 0)}${abs(amount):,.{places}f}"
+    if amount is None:
+        return UNKNOWN
+    sign = "-" if round(amount, places) < 0 else ""
+    return f"{sign}${abs(amount):,.{places}f}"
 
 
 def number(amount: float | None, unit: str = "", places: int = 0) -> str:

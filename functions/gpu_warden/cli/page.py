@@ -45,12 +45,15 @@ def render(audit: Audit, jobs: JobReport, by: str, required: Sequence[str], simu
 def headline(audit: Audit) -> str:
     unpriced = sum(line.cost is None for line in audit.lines)
     used = "" if audit.percent is None else f", at {audit.percent:.0f}% GPU use"
-    return (
-        f"{plural(len(audit.lines), 'GPU resource')}: {money(audit.cost, places=0)} a month{used}. "
-        f"The remedies would save {money(audit.saving, places=0)} a month."
-        + f" {money(audit.unmeasured_cost, places=0)} of the cost has no GPU metrics." * bool(audit.unmeasured_cost)
-        + f" No price is known for {plural(unpriced, 'resource')}." * bool(unpriced)
-    )
+    sentences = [
+        f"{plural(len(audit.lines), 'GPU resource')}: {money(audit.cost, places=0)} a month{used}.",
+        f"The remedies would save {money(audit.saving, places=0)} a month.",
+    ]
+    if audit.unmeasured_cost:
+        sentences.append(f"{money(audit.unmeasured_cost, places=0)} of the cost has no GPU metrics.")
+    if unpriced:
+        sentences.append(f"No price is known for {plural(unpriced, 'resource')}.")
+    return " ".join(sentences)
 
 
 def evidence(line: Line) -> str:

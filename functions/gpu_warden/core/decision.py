@@ -94,7 +94,8 @@ class Decision(Generic[State]):
 
     def without_finding(self, key: str) -> Self:
         findings = tuple(old for old in self.findings if old.key != key)
-        return replace(self, findings=findings, kept_open=self.kept_open and self.kept_open - {key})
+        kept_open = None if self.kept_open is None else self.kept_open - {key}
+        return replace(self, findings=findings, kept_open=kept_open)
 
     def keep_finding_open(self, *keys: str) -> Self:
         return self if self.kept_open is None else replace(self, kept_open=self.kept_open | set(keys))

@@ -27,8 +27,10 @@ def iso(moment: datetime) -> str:
 def dollars(amount: float | None, per: str = "") -> str:
     if amount is None:
         return "price unknown"
-    return f"{'-' * (amount <= -0.005)}${abs(amount):,.2f}{per}"
+    sign = "-" if amount <= -0.005 else ""
+    return f"{sign}${abs(amount):,.2f}{per}"
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"

@@ -89,7 +89,8 @@ def parse_hours(text: str, default_zone: ZoneInfo) -> Hours:
         if not length:
             raise Unreadable(f"{window['opens']}-{window['closes']} is an empty window (a whole day is 00:00-24:00)")
         spans += [(day * DAY_MINUTES + opens, day * DAY_MINUTES + opens + length) for day in _days(window["days"])]
-        zones |= {parse_zone(window["zone"])} if window["zone"] else set()
+        if window["zone"]:
+            zones.add(parse_zone(window["zone"]))
     if not spans:
         raise Unreadable("it names no days and times")
     if len(zones) > 1:

@@ -31,7 +31,7 @@ def retrain(
     chance = Random(0)
     for night in range(nights):
         for service, region in ((service, region) for service in services for region in REGIONS):
-            failures = FAILURES_A_NIGHT * (region in OUTGROWN and night >= healthy_nights)
+            failures = FAILURES_A_NIGHT if region in OUTGROWN and night >= healthy_nights else 0
             minutes = 25 if failures else 25 * (1 + GROWTH * night / nights) * chance.uniform(0.85, 1.15)
             tries = list(_tries(first + night * DAY + chance.random() * HOUR, failures, minutes))
             if service == BATCH:

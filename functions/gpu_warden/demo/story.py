@@ -123,7 +123,7 @@ def _serving(aws: SimulatedAccount) -> None:
 
 
 def _by_day(minute: int) -> int:
-    return 2 * (8 <= moment_of(minute).hour < 20)
+    return 2 if 8 <= moment_of(minute).hour < 20 else 0
 
 
 def _traffic(aws: SimulatedAccount, served: Served, gpus: int) -> None:

@@ -89,9 +89,9 @@ def _command(run: Run, request: Request) -> list[str]:
             + (f", next at {format_time(one.deadline, zone)}" if one.deadline else "")
             for one in status(run)
         ]
-        return rows[:MOST_ROWS] + [f"And {len(rows) - MOST_ROWS:,} cheaper ones."] * (len(rows) > MOST_ROWS) or [
-            "Nothing has opted in."
-        ]
+        if len(rows) > MOST_ROWS:
+            return [*rows[:MOST_ROWS], f"And {len(rows) - MOST_ROWS:,} cheaper ones."]
+        return rows or ["Nothing has opted in."]
     if request.verb == "explain" and words:
         why = explain(run, find(run, " ".join(words)))
         past = [f"{format_time(entry.at, zone)} {entry.event}: {entry.reason}" for entry in why.history[-5:]]
@@ -120,8 +120,10 @@ def _morning(deployment: Deployment, resource: Resource) -> datetime:
     """Its next opening, or else nine o'clock."""
     zone = deployment.settings.timezone
     hours = resolve_policy(resource.tags, deployment.settings, now()).hours
+    if hours and (opening := hours.next_opening(now())):
+        return opening
     nine = datetime.combine(now().astimezone(zone).date(), MORNING, zone)
-    return (hours and hours.next_opening(now())) or (nine if nine > now() else nine + DAY)
+    return nine if nine > now() else nine + DAY
 
 
 def _owned(deployment: Deployment, resource: Resource, user: str) -> Host:

@@ -96,12 +96,12 @@ class _Digest:
         self.figures["SavedDollars"] = day.net
         if spans := minutes_to_stop(deployment.history.between(end - 7 * DAY, end)):
             self.figures["MinutesToStop"] = fmean(spans)
-        unpriced = f" Another {month.unpriced_hours:,.0f} hours have no known price." * bool(month.unpriced_hours)
+        unpriced = f" Another {month.unpriced_hours:,.0f} hours have no known price." if month.unpriced_hours else ""
         yield f"{dollars(day.net)} in the last day and {dollars(month.net)} in 30, net, at list prices.{unpriced}"
 
     def _spent(self) -> Iterator[str]:
         prices = [self.run.deployment.prices.of_host(host) for host, _ in self._running]
-        unknown = f" {plural(prices.count(None), 'host')} of unknown price left out." * (None in prices)
+        unknown = f" {plural(prices.count(None), 'host')} of unknown price left out." if None in prices else ""
         rate = dollars(24 * sum(filter(None, prices)), " a day")
         yield f"{plural(len(prices), 'GPU host')} running now, at {rate}.{unknown}"
         if (effective := self._audit.effective_gpu_hour) is not None:

@@ -69,13 +69,12 @@ def _unreadable(name: str, why: str) -> Check:
 
 def _stack(deployment: Deployment) -> Iterator[Check]:
     control = read_control(deployment.table)
-    dry = " It is on a dry run, and changes nothing." * deployment.settings.dry_run
+    dry = " It is on a dry run, and changes nothing." if deployment.settings.dry_run else ""
     found = f"Its table is {deployment.table.name}, in {deployment.clients.region}.{dry}"
-    yield (
-        Check("stack", f"It was paused by {control.by}.", "gpu-warden resume")
-        if control.paused
-        else Check("stack", found)
-    )
+    if control.paused:
+        yield Check("stack", f"It was paused by {control.by}.", "gpu-warden resume")
+    else:
+        yield Check("stack", found)
 
 
 def _sweeps(deployment: Deployment) -> Iterator[Check]:

@@ -56,7 +56,7 @@ def confirmation(deployment: Deployment, resource: Resource, until: datetime) ->
     down = resource.id.startswith("i-") and any(
         one.power is not Power.RUNNING for one in deployment.instances.by_id([resource.id])
     )
-    late = " It is not running, and a snooze does not start it." * down
+    late = " It is not running, and a snooze does not start it." if down else ""
     return f"{resource.label} is snoozed until {format_time(until, deployment.settings.timezone)}.{late}"
 
 

@@ -70,7 +70,8 @@ def render(items: Sequence[Item], interactive: bool) -> Message:
         (item,) = items
         title = f"{_SIGNS[item.notice.tone]} {_title(item)}"
         blocks = [header(title), *_when(item), section(item.notice.reason)]
-        blocks += [section(item.notice.advice)] if item.notice.advice else []
+        if item.notice.advice:
+            blocks.append(section(item.notice.advice))
         blocks += [context(_particulars(item.resource)), *_buttons(item, interactive)]
         return Message(
             escape(f"{title} ({dollars(item.resource.hourly, '/h')})" if item.resource.type else title), blocks
@@ -85,8 +86,9 @@ def report(title: str, parts: Mapping[str, Sequence[str]]) -> Message:
     blocks = [header(title)]
     room = (MOST_CHARACTERS - 1000) // max(1, len(parts))
     for heading, lines in parts.items():
-        bold = {"type": "section", "text": {"type": "mrkdwn", "text": f"*{heading}*", "verbatim": True}}
-        blocks += [*[bold] * bool(heading), section(_shorten("\n".join(lines), room))]
+        if heading:
+            blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": f"*{heading}*", "verbatim": True}})
+        blocks.append(section(_shorten("\n".join(lines), room)))
     first = next((line for lines in parts.values() for line in lines), "")
     return Message(escape(_shorten(f"{title}: {first}", limit=300)), blocks)
 
@@ -125,12 +127,16 @@ def _title(item: Item) -> str:
 
 def _particulars(resource: Resource) -> str:
     price = dollars(resource.hourly, "/h") if resource.type else ""
-    return " · ".join(filter(None, (resource.id, resource.type, price, resource.owner and f"owner {resource.owner}")))
+    owner = f"owner {resource.owner}" if resource.owner else ""
+    return " · ".join(filter(None, (resource.id, resource.type, price, owner)))
 
 
 def _when(item: Item) -> list[Block]:
-    parts = [f"<@{item.member}>"] if item.member and item.notice.tone is Tone.WARNING else []
-    parts += [f"Deadline: *{_date(item.notice.deadline)}*"] if item.notice.deadline else []
+    parts = []
+    if item.member and item.notice.tone is Tone.WARNING:
+        parts.append(f"<@{item.member}>")
+    if item.notice.deadline:
+        parts.append(f"Deadline: *{_date(item.notice.deadline)}*")
     return [{"type": "section", "text": {"type": "mrkdwn", "text": " ".join(parts), "verbatim": True}}] if parts else []
 
 

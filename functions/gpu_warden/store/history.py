@@ -25,9 +25,10 @@ class History:
 
     def between(self, start: datetime, end: datetime, resource_id: str = "") -> list[Entry]:
         """Oldest first. Entries of a newer format are left out."""
+        prefix = f"{resource_id}#" if resource_id else ""
         entries = []
         for month in _months(max(start, end - KEPT_FOR).astimezone(UTC), end.astimezone(UTC)):
-            for item in self._table.query(f"history#{month}", resource_id and f"{resource_id}#"):
+            for item in self._table.query(f"history#{month}", prefix):
                 with suppress(Foreign):
                     entries.append(item.open(CODEC))
         within = (entry for entry in entries if start <= entry.at <= end)

@@ -213,8 +213,9 @@ def _fitting(usage: Usage, market: Market, gpus: int, percent: float) -> Iterabl
     for offer in market.offers():
         new = offer.hardware
         fast = new.model == own.model or SPEEDS.get(new.model, 0) > SPEEDS.get(own.model, float("inf")) * percent / 100
-        if fast and new.gpus >= gpus and new.gpu_memory_mb >= memory and new.vcpus >= cores:
-            yield from [offer] * (new.architecture == own.architecture)
+        big_enough = new.gpus >= gpus and new.gpu_memory_mb >= memory and new.vcpus >= cores
+        if fast and big_enough and new.architecture == own.architecture:
+            yield offer
 
 
 def _move(pattern: str, evidence: str, usage: Usage, offers: Iterable[Offer]) -> Remedy | None:

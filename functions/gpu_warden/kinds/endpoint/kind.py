@@ -79,7 +79,7 @@ class EndpointKind(ResourceKind[ListedEndpoint, EndpointObservation, EndpointDec
         if scalings is None:
             scalings = self._autoscaling.read({*record.state.units, *(unit.id for unit in endpoint.units)})
         policy = self.policy(run, endpoint.tags, record, now)
-        is_open = policy.hours and policy.hours.is_open(now)
+        is_open = policy.hours is not None and policy.hours.is_open(now)
         short = _below_minimum(endpoint, record.state) if is_open else []
         return EndpointObservation(
             resource=endpoint.resource(),

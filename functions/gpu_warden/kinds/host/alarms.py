@@ -21,7 +21,7 @@ PREFIX = "gpu-warden-idle-"
 
 def host_of(alarm_name: str) -> str | None:
     match = re.fullmatch(rf"{PREFIX}(i-[0-9a-f]+)", alarm_name)
-    return match and match[1]
+    return match[1] if match else None
 
 
 class IdleAlarms:

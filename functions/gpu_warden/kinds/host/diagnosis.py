@@ -29,7 +29,7 @@ def diagnose(account: Account, decision: HostDecision) -> Iterator[tuple[str, st
     observation = decision.observation
     if decision.host.power is not Power.RUNNING:
         return
-    gpu = observation.recent_gpu and observation.gpu_quiet(observation.recent_gpu)
+    gpu = observation.gpu_quiet(observation.recent_gpu) if observation.recent_gpu else None
     if isinstance(gpu, Unknown):
         yield f"It cannot be judged: {gpu.cause}.", _metrics_fix(account, observation)
     elif decision.verdict is Verdict.UNKNOWN:

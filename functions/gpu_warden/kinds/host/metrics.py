@@ -138,7 +138,8 @@ class HostMetrics:
             counts = readings.get(self._gpu_query(name, source, "SampleCount"), [])
             if points is None or counts is None:
                 return Series(since, sources=gpus.sources, failed=True)
-            live += [source] if points else []
+            if points:
+                live.append(source)
             index = dict(source).get("index")
             layout = tuple(dict(source))
             for at, value in points:
@@ -147,7 +148,8 @@ class HostMetrics:
                     cards[at].add(index)
             expected = dict(readings.get(self._gpu_query(MEMORY_USED, source, "SampleCount")) or ())
             for at, count in counts:
-                samples[at, layout] += count if count >= expected.get(at, 0) else 0
+                if count >= expected.get(at, 0):
+                    samples[at, layout] += count
         # Each reading covers every card once, so a whole host gives a multiple of its cards however often it reads.
         whole = {at for (at, _), count in samples.items() if count and count % gpus.count == 0}
         whole |= {at for at, indexes in cards.items() if len(indexes) >= gpus.count}

@@ -47,7 +47,7 @@ def _still_holds(decision: HostDecision, observation: HostObservation) -> bool:
 def _without_readings(decision: HostDecision) -> HostDecision:
     """The newest GPU point stays, since the idle alarm is made from its sources."""
     recent = decision.observation.recent_gpu
-    newest = recent and replace(recent, points=recent.points[-1:])
+    newest = replace(recent, points=recent.points[-1:]) if recent else None
     observation = replace(
         decision.observation, recent_gpu=newest, gpu=None, activity=None, memory_traffic=None, memory_used=None
     )

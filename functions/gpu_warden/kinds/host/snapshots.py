@@ -87,8 +87,8 @@ class Snapshots:
         }
         saved = []
         for volume in (volume for volume in host.volumes if volume.id in snapshot_of):
-            kind = details[volume.id]["VolumeType"]
             detail = details[volume.id]
+            kind = detail["VolumeType"]
             iops = detail.get("Iops") if kind in ("gp3", "io1", "io2") else None  # reported for gp2, but not settable
             saved.append(
                 SavedVolume(
@@ -116,14 +116,17 @@ class Snapshots:
         """A root volume can come from a snapshot only by way of an image, which is removed again afterwards."""
         ec2 = self._clients.ec2
         image = self._register(old_id, blueprint)
-        optional = {
-            "SubnetId": blueprint.subnet,
-            "SecurityGroupIds": list(blueprint.security_groups),
-            "IamInstanceProfile": blueprint.instance_profile and {"Arn": blueprint.instance_profile},
-            "KeyName": blueprint.key_name,
-            "TagSpecifications": tags and [{"ResourceType": "instance", "Tags": as_tags(tags)}],
-        }
-        request: dict[str, Any] = {key: value for key, value in optional.items() if value}
+        request: dict[str, Any] = {}
+        if blueprint.subnet:
+            request["SubnetId"] = blueprint.subnet
+        if blueprint.security_groups:
+            request["SecurityGroupIds"] = list(blueprint.security_groups)
+        if blueprint.instance_profile:
+            request["IamInstanceProfile"] = {"Arn": blueprint.instance_profile}
+        if blueprint.key_name:
+            request["KeyName"] = blueprint.key_name
+        if tags:
+            request["TagSpecifications"] = [{"ResourceType": "instance", "Tags": as_tags(tags)}]
         request["MetadataOptions"] = {"HttpTokens": "required", "HttpPutResponseHopLimit": blueprint.hop_limit}
         try:
             # The second waiter gives up at once on an image that EC2 does not list yet.

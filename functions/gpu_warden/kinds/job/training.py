@@ -51,7 +51,7 @@ class TrainingJobs:
     def fresh(self, name: str, now: datetime) -> Job | None:
         described = self._sagemaker.read_if_there("describe_training_job", TrainingJobName=name)
         job = self.parse(described, now) if described else None
-        return job and replace(job, tags=self._sagemaker.tags(described["TrainingJobArn"]))
+        return replace(job, tags=self._sagemaker.tags(described["TrainingJobArn"])) if job else None
 
     def parse(self, described: Json, now: datetime) -> Job | None:
         """None if it has no GPU."""

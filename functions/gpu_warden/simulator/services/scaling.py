@@ -95,7 +95,7 @@ class AutoScaling:
 
     def describe_scaling_activities(self, request: Json) -> Json:
         failed = {"StatusCode": "Failed", "Description": "Scaling", "StatusMessage": "InsufficientInstanceCapacity"}
-        return {"ScalingActivities": [failed] * self.sold_out}
+        return {"ScalingActivities": [failed] if self.sold_out else []}
 
     def _scale(self, unit: str, part: Capacity, minute: int) -> None:
         if limits := self.limits(unit):

@@ -47,7 +47,7 @@ def plan(unit: Unit, scaling: Scaling, state: UnitState, policy: Policy, now: da
     floor = 0 if unit.can_reach_zero else 1
     asked = _asked_for(state, policy)
     day = night = Limits(max(floor, asked.low), asked.high)
-    hours = policy.hours and serving_hours(policy.hours, policy.scaling.warm_up, now)
+    hours = serving_hours(policy.hours, policy.scaling.warm_up, now) if policy.hours else None
     if hours and hours.spans:
         closes = policy.closed_after_hours and unit.kind is UnitType.COMPONENT and unit.can_reach_zero
         night = Limits(low=0, high=0) if closes else Limits(low=floor, high=day.high)

@@ -73,8 +73,8 @@ def report_only(decision: EndpointDecision, unit: Unit, why: str) -> EndpointDec
 def morning_check(decision: EndpointDecision) -> EndpointDecision:
     """An accepted call is not capacity: a GPU shortage shows only in the count and the scaling activities."""
     observation = decision.observation
-    hours = decision.observation.policy.hours
-    opening = hours and hours.last_opening(observation.now)
+    hours = observation.policy.hours
+    opening = hours.last_opening(observation.now) if hours else None
     for unit in observation.endpoint.units:
         state = decision.state.units.get(unit.id)
         key = f"morning: {unit.id}"
@@ -103,7 +103,9 @@ def _changes(decision: EndpointDecision) -> str:
 
     more = len(decision.plans) - MOST_NAMED
     lines = [one(*pair) for pair in decision.plans[:MOST_NAMED]]
-    return " ".join(lines + [f"So do {more} more."] * (more > 0))
+    if more > 0:
+        lines.append(f"So do {more} more.")
+    return " ".join(lines)
 
 
 def _consequences(decision: EndpointDecision) -> str:
@@ -142,7 +144,7 @@ def _monthly(observation: EndpointObservation, hourly: float | None) -> str:
 
 def _obstacles(decision: EndpointDecision) -> EndpointDecision:
     observation = decision.observation
-    hours = decision.observation.policy.hours
+    hours = observation.policy.hours
     for unit, _ in decision.plans:
         fleet = unit.fleet
         if unit.kind is UnitType.ASYNC and observation.policy.closed_after_hours:

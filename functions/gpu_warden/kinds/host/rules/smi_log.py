@@ -135,7 +135,10 @@ def _minute(text: str) -> datetime:
             f'"{text[:40]}" is not a date and time with the year first; in any other order, day and month are ambiguous'
         )
     year, month, day, hour, minute = map(int, match.groups()[:5])
-    hour = hour % 12 + 12 * (match[6] == "PM") if match[6] else hour
+    if match[6]:
+        hour %= 12
+    if match[6] == "PM":
+        hour += 12
     try:
         zone = datetime.strptime(match[7], "%z").tzinfo if match[7] else UTC
         return datetime(year, month, day, hour, minute, tzinfo=zone).astimezone(UTC)

@@ -44,7 +44,8 @@ class Task:
             else:
                 waiting.remove(run)
             run.append(attempt)
-            waiting += [run] * (attempt.end in FAILURES)
+            if attempt.end in FAILURES:
+                waiting.append(run)
         return runs
 
     @cached_property
