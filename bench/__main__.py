@@ -64,7 +64,8 @@ def backtesting(days: int) -> Figures:
 
 def own_cost(hosts: int) -> Figures:
     items = monthly_cost(hosts)
-    return {name: round(dollars, 2) for name, dollars in (items | {"in all": sum(items.values())}).items()}
+    with_total = items | {"in all": sum(items.values())}
+    return {name: round(dollars, 2) for name, dollars in with_total.items()}
 
 
 def _timed(work: Callable[[], object]) -> float:

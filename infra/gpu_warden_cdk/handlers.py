@@ -30,7 +30,9 @@ def add_handlers(scope: Construct, shared: Shared, table_arn: str, settings: Set
     leaving = endpoints + may.remove_idle_alarms()
     handlers["cleanup"] = Handler(scope, "cleanup", shared=shared, statements=leaving, seconds=900, queued=False)
     _follow_ups(scope, handlers["react"])
-    return handlers | ({"slack": _slack(scope, shared, handlers["react"])} if settings.slack.app else {})
+    if settings.slack.app:
+        handlers["slack"] = _slack(scope, shared, handlers["react"])
+    return handlers
 
 
 def _slack(scope: Construct, shared: Shared, react: Handler) -> Handler:

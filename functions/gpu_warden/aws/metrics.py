@@ -50,7 +50,10 @@ class Metrics:
         readings: Readings = {}
         for batch in chunks(list(dict.fromkeys(queries)), size=500):
             try:
-                readings |= self._read_batch(batch, start, end, period) if start < end else {one: [] for one in batch}
+                if start < end:
+                    readings |= self._read_batch(batch, start, end, period)
+                else:
+                    readings |= {one: [] for one in batch}
             except FAILURES as error:
                 log.warning("Could not read %d series: %s", len(batch), describe(error))
                 readings |= dict.fromkeys(batch)

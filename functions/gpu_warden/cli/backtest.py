@@ -49,13 +49,15 @@ def show_backtest(source: Source, windows: Sequence[str], config: Path | None, a
     if as_json:
         rows = [_data(window, tally, hosts) for window, tally in tallies.items()]
         best = recommend(tallies)
+        only_window = rows[0] if len(rows) == 1 else {}
         common = {
             "hosts": hosts,
             "left_out": left_out,
             "signals": signals,
             "recommended": format_duration(best) if best else None,
+            "windows": rows,
         }
-        print_json((rows[0] if len(rows) == 1 else {}) | common | {"windows": rows})
+        print_json(only_window | common)
     else:
         _print(tallies, hosts, left_out, bool(source.logs))
 
@@ -66,8 +68,11 @@ def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], fro
         ["Idle after", ">Stops", ">GPU-hours recovered", ">Of all idle", ">Saved", ">Work within 30m"],
         (
             (
-                *(format_duration(window), tally.stops, number(tally.recovered_gpu_hours)),
-                *(number(tally.recovered_percent, "%", places=1), money(_dollars(tally, hosts))),
+                format_duration(window),
+                tally.stops,
+                number(tally.recovered_gpu_hours),
+                number(tally.recovered_percent, "%", places=1),
+                money(_dollars(tally, hosts)),
                 f"{tally.regretted} ({tally.regretted_percent:.1f}%)",
             )
             for window, tally in tallies.items()
@@ -126,7 +131,14 @@ def _dollars(tally: Tally, hosts: int) -> float | None:
 
 
 def _data(window: timedelta, tally: Tally, hosts: int) -> dict[str, Any]:
-    rounded = ("idle_gpu_hours", "recovered_gpu_hours", "recovered_percent", "regretted_percent")
-    counts = {"stops": tally.stops, "regretted": tally.regretted, "unpriced_hosts": tally.unpriced_hosts}
-    figures = {key: round(getattr(tally, key), 2) for key in rounded} | {"dollars": _dollars(tally, hosts)}
-    return {"idle_after_minutes": round(window / MINUTE)} | counts | figures
+    return {
+        "idle_after_minutes": round(window / MINUTE),
+        "stops": tally.stops,
+        "regretted": tally.regretted,
+        "unpriced_hosts": tally.unpriced_hosts,
+        "idle_gpu_hours": round(tally.idle_gpu_hours, 2),
+        "recovered_gpu_hours": round(tally.recovered_gpu_hours, 2),
+        "recovered_percent": round(tally.recovered_percent, 2),
+        "regretted_percent": round(tally.regretted_percent, 2),
+        "dollars": _dollars(tally, hosts),
+    }

@@ -55,8 +55,9 @@ def _timeline(aws: "SimulatedAccount") -> Iterator[tuple[datetime, str, str, str
 def _kept(aws: "SimulatedAccount") -> Iterator[tuple[str, ...]]:
     decisions = {one.resource.id: one for one in status(aws.as_a_person())}
     for host in aws.deployment.instances.matching([{"Name": "instance-state-name", "Values": ["running"]}]):
-        one = decisions.get(host.id)
-        why = (
-            (one.verdict, one.reason) if one else ("not opted in", "It has no gpu-warden tag, so it is never touched.")
-        )
-        yield host.resource(None).label, money(aws.deployment.prices.of_host(host)), *why
+        label = host.resource(None).label
+        price = money(aws.deployment.prices.of_host(host))
+        if decision := decisions.get(host.id):
+            yield label, price, decision.verdict, decision.reason
+        else:
+            yield label, price, "not opted in", "It has no gpu-warden tag, so it is never touched."

@@ -26,11 +26,14 @@ def show_jobs(place: Place, config: Path | None, since: str, by: str | None, as_
         auditor = Auditor(aws)
         report = report_jobs(auditor, start_of(since, aws.settings.timezone))
     if as_json:
-        groups = {"groups": _groups(report, by)} if by else {}
-        pods = [asdict(one) | {"dollars": one.dollars} for one in report.workloads]
-        print_json(
-            {"tasks": list(map(_data, report.most_expensive_first)), "pods": pods, "unread": auditor.gaps} | groups
-        )
+        data: dict[str, Any] = {
+            "tasks": [_data(task) for task in report.most_expensive_first],
+            "pods": [asdict(one) | {"dollars": one.dollars} for one in report.workloads],
+            "unread": auditor.gaps,
+        }
+        if by:
+            data["groups"] = _groups(report, by)
+        print_json(data)
     elif report.tasks or report.workloads:
         _print(report, by)
     elif not auditor.gaps:
@@ -85,8 +88,15 @@ def task_row(task: Summary) -> list[str]:
 
 
 def pod_row(one: Workload) -> list[str]:
-    figures = number(one.gpu_hours, places=1), number(one.percent, "%"), money(one.dollars), str(one.idle_gpus)
-    return [one.cluster, one.namespace, one.name, *figures]
+    return [
+        one.cluster,
+        one.namespace,
+        one.name,
+        number(one.gpu_hours, places=1),
+        number(one.percent, "%"),
+        money(one.dollars),
+        str(one.idle_gpus),
+    ]
 
 
 def _groups(report: JobReport, tag: str) -> list[dict[str, Any]]:

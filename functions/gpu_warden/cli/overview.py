@@ -68,10 +68,10 @@ def show_explanation(place: Place, name: str, as_json: bool) -> None:
     heading("What would change it")
     say(why.decision.next_steps())
     heading("History")
-    for line in [f"{format_time(one.at, zone)}  {one.event}: {one.reason}" for one in why.history] or [
-        "None in 14 days."
-    ]:
-        say(line)
+    for entry in why.history:
+        say(f"{format_time(entry.at, zone)}  {entry.event}: {entry.reason}")
+    if not why.history:
+        say("None in 14 days.")
 
 
 def sparkline(signal: Signal, since: datetime, now: datetime) -> str:
@@ -84,7 +84,9 @@ def sparkline(signal: Signal, since: datetime, now: datetime) -> str:
     top = max([*peaks.values(), signal.threshold])
 
     def bar(value: float) -> str:
-        return BARS[value >= signal.threshold / 2] if value < signal.threshold else BARS[3 + round(4 * value / top)]
+        if value < signal.threshold:
+            return BARS[1] if value >= signal.threshold / 2 else BARS[0]
+        return BARS[3 + round(4 * value / top)]
 
     return "".join(bar(peaks[n]) if n in peaks else "·" for n in range(-((since - now) // width)))
 
@@ -111,8 +113,12 @@ def _signal_row(signal: Signal, since: datetime, now: datetime) -> list[str]:
 
 def _data(decision: Decision[Any]) -> dict[str, Any]:
     findings = [{"headline": one.headline, "reason": one.reason, "advice": one.advice} for one in decision.findings]
-    decided = {"verdict": decision.verdict, "reason": decision.reason, "deadline": decision.deadline}
-    return about(decision.resource) | decided | {"findings": findings}
+    return about(decision.resource) | {
+        "verdict": decision.verdict,
+        "reason": decision.reason,
+        "deadline": decision.deadline,
+        "findings": findings,
+    }
 
 
 def _explanation_data(why: Explanation) -> dict[str, Any]:

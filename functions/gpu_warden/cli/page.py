@@ -57,19 +57,23 @@ def headline(audit: Audit) -> str:
 
 
 def evidence(line: Line) -> str:
-    requests = (
-        "" if line.per_thousand_requests is None else f" 1,000 requests cost {money(line.per_thousand_requests)}."
-    )
-    return line.remedy.evidence + requests
+    if line.per_thousand_requests is None:
+        return line.remedy.evidence
+    return f"{line.remedy.evidence} 1,000 requests cost {money(line.per_thousand_requests)}."
 
 
 def line_row(line: Line) -> list[str]:
     memory = None if line.peak_memory_mb is None else line.peak_memory_mb / 1024
     return [
-        *(line.resource.label, line.resource.type, money(line.resource.hourly)),
-        *(number(line.percent, "%"), number(line.p95, "%"), number(memory, places=1)),
+        line.resource.label,
+        line.resource.type,
+        money(line.resource.hourly),
+        number(line.percent, "%"),
+        number(line.p95, "%"),
+        number(memory, places=1),
         "no work" if line.percent == 0 else money(line.effective_gpu_hour),
-        *(money(line.cost, places=0), money(line.waste, places=0)),
+        money(line.cost, places=0),
+        money(line.waste, places=0),
     ]
 
 

@@ -56,5 +56,13 @@ def _data(savings: Savings, by: str | None) -> dict[str, Any]:
         {"id": one.resource.id, "start": one.start, "end": one.end, "hourly": one.hourly, "dollars": one.dollars}
         for one in savings.credits
     ]
-    sums = {key: getattr(savings, key) for key in ("start", "end", "gross", "own_cost", "net", "unpriced_hours")}
-    return sums | {"groups": groups, "intervals": intervals}
+    return {
+        "start": savings.start,
+        "end": savings.end,
+        "gross": savings.gross,
+        "own_cost": savings.own_cost,
+        "net": savings.net,
+        "unpriced_hours": savings.unpriced_hours,
+        "groups": groups,
+        "intervals": intervals,
+    }

@@ -73,12 +73,19 @@ def show_doctor(place: Place, test_message: bool, as_json: bool) -> int:
     except Refused as refusal:
         found, _, fix = str(refusal).partition(". ")
         checks = [Check("stack", f"{found}.", fix)]
+    failed = any(check.fix for check in checks)
     if as_json:
-        print_json(
-            {"ok": not any(one.fix for one in checks), "checks": [asdict(one) | {"ok": not one.fix} for one in checks]}
-        )
-    for check in [] if as_json else checks:
-        say(f"{'FAIL' if check.fix else 'ok  '}  {check.name}: {check.found}", "red" if check.fix else "")
-        if check.fix:
-            say(f"      Fix: {check.fix}")
-    return int(any(check.fix for check in checks))
+        rows = [asdict(check) | {"ok": not check.fix} for check in checks]
+        print_json({"ok": not failed, "checks": rows})
+    else:
+        for check in checks:
+            _print_check(check)
+    return int(failed)
+
+
+def _print_check(check: Check) -> None:
+    if check.fix:
+        say(f"FAIL  {check.name}: {check.found}", "red")
+        say(f"      Fix: {check.fix}")
+    else:
+        say(f"ok    {check.name}: {check.found}")

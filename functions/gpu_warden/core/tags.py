@@ -96,7 +96,9 @@ def read_tags(tags: Tags, roles: Collection[Role], zone: ZoneInfo, now: datetime
                 values[field] = read(tags[key])
         except Unreadable as cause:
             problems.append(f'The tag {key} = "{tags[key]}" is unreadable: {cause}. A right value: {example}.')
-    return ({}, " ".join(problems)) if problems else (values, "")
+    if problems:
+        return {}, " ".join(problems)
+    return values, ""
 
 
 def owner_of(tags: Tags) -> str:

@@ -44,7 +44,6 @@ def retrain(
 
 def training_job(aws: SimulatedAccount, name: str, run: Try, gpu_percent: float | None = None, **more: object) -> Json:
     start, end, succeeded = run
-    out_of_memory = {"FailureReason": "ClientError: Please use an instance type with more memory."}
     job: Json = {
         "TrainingJobName": name,
         "TrainingJobArn": arn("sagemaker", f"training-job/{name}"),
@@ -58,7 +57,9 @@ def training_job(aws: SimulatedAccount, name: str, run: Try, gpu_percent: float 
         "BillableTimeInSeconds": round((end - start).total_seconds()),
         "Tags": [{"Key": "team", "Value": "forecasting"}],
     }
-    aws.sagemaker.jobs[name] = job | ({} if succeeded else out_of_memory) | more
+    if not succeeded:
+        job["FailureReason"] = "ClientError: Please use an instance type with more memory."
+    aws.sagemaker.jobs[name] = job | more
     if gpu_percent is not None:
         series = Series(lambda _: [gpu_percent], first=minute_of(start), end=minute_of(end))
         aws.cloudwatch.publish("/aws/sagemaker/TrainingJobs", "GPUUtilization", {"Host": f"{name}/algo-1"}, series)

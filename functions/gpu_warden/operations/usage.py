@@ -148,9 +148,12 @@ def _requests(unit: Unit) -> Query:
             dimensions=(("InferenceComponentName", unit.name),),
             stat="Sum",
         )
-    name, stat = (
-        ("ModelLatency", "SampleCount") if unit.kind is UnitType.ASYNC else ("Invocations", "Sum")
-    )  # it has no Invocations
+    if unit.kind is UnitType.ASYNC:  # it has no Invocations
+        name = "ModelLatency"
+        stat = "SampleCount"
+    else:
+        name = "Invocations"
+        stat = "Sum"
     return Query(
         namespace="AWS/SageMaker",
         name=name,

@@ -166,7 +166,7 @@ class SimulatedAccount:
         **traits: Any,
     ) -> Machine:
         """A host that works until that minute of the story."""
-        tags = ({ROLE: role} if role is not None else {}) | (tags or {})
+        tags = _with_role(role, tags)
         machine = self.ec2.add(instance_type, tags, now() - age, **traits)
         machine.work(busy, machine.launched)
         machine.work(then, max(machine.launched, self.at(busy_until)))
@@ -187,7 +187,7 @@ class SimulatedAccount:
     ) -> Served:
         """`parts` names its variants or components."""
         names = parts or [f"{name}-model" if shape == "component" else "main"]
-        tags = ({ROLE: role} if role is not None else {}) | (tags or {})
+        tags = _with_role(role, tags)
         capacities = [Capacity(name=part, desired=count, running=count, demand=demand) for part in names]
         self.sagemaker.endpoints[name] = Served(
             name=name,
@@ -251,3 +251,8 @@ class SimulatedAccount:
                 KeySchema=[{"AttributeName": "pk", "KeyType": "HASH"}, {"AttributeName": "sk", "KeyType": "RANGE"}],
                 AttributeDefinitions=[{"AttributeName": key, "AttributeType": "S"} for key in ("pk", "sk")],
             )
+
+
+def _with_role(role: str | None, tags: dict[str, str] | None) -> dict[str, str]:
+    role_tag = {} if role is None else {ROLE: role}
+    return role_tag | (tags or {})

@@ -56,8 +56,13 @@ class SlackStandIn(HTTPServer):
             return 200, {"ok": True, "user": {"id": member}} if member else {"ok": False, "error": "users_not_found"}
         if not _within_limits(body.get("blocks", [])):
             return 400, "invalid_blocks"
-        kept = self.edits if path.endswith("chat.update") else self.replies if "/response" in path else self.posts
-        kept.append(Post(now(), body))
+        post = Post(now(), body)
+        if path.endswith("chat.update"):
+            self.edits.append(post)
+        elif "/response" in path:
+            self.replies.append(post)
+        else:
+            self.posts.append(post)
         return 200, {"ok": True, "channel": "C0", "ts": f"{len(self.posts)}.0"} if path.startswith("/api") else "ok"
 
 

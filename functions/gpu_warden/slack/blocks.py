@@ -73,9 +73,8 @@ def render(items: Sequence[Item], interactive: bool) -> Message:
         if item.notice.advice:
             blocks.append(section(item.notice.advice))
         blocks += [context(_particulars(item.resource)), *_buttons(item, interactive)]
-        return Message(
-            escape(f"{title} ({dollars(item.resource.hourly, '/h')})" if item.resource.type else title), blocks
-        )
+        text = f"{title} ({dollars(item.resource.hourly, '/h')})" if item.resource.type else title
+        return Message(escape(text), blocks)
     tone = items[0].notice.tone
     title = f"{_SIGNS[tone]} gpu-warden: {plural(len(items), _NOUNS[tone])}"
     return Message(title, [header(title), *(block for item in items for block in _brief(item, interactive))])
@@ -150,12 +149,15 @@ def _date(moment: datetime) -> str:
 def _buttons(item: Item, interactive: bool) -> list[Block]:
     # The time lets a click on an old message be told from one on the current message.
     value = f"{item.resource.id} {item.notice.at.timestamp():.0f}"
-    buttons = [
-        {"type": "button", "action_id": str(button), "text": plain(_LABELS[button]), "value": value}
-        | ({"style": "danger"} if button is Button.STOP else {})
-        for button in item.notice.buttons
-    ]
+    buttons = [_button(button, value) for button in item.notice.buttons]
     return [{"type": "actions", "elements": buttons}] if interactive and buttons else []
+
+
+def _button(button: Button, value: str) -> Block:
+    block: Block = {"type": "button", "action_id": str(button), "text": plain(_LABELS[button]), "value": value}
+    if button is Button.STOP:
+        block["style"] = "danger"
+    return block
 
 
 def _shorten(text: str, limit: int) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Json, Pace, chunks, code_of, describe
@@ -19,6 +19,15 @@ from .rules.writes import Verb, Write
 WAKE_ALARM = f"{WAKE}-"
 NOT_FOUND = "ObjectNotFoundException"
 RETRY_SECONDS = (1, 2, 4)
+
+
+class _WakeSignal(NamedTuple):
+    metric: str
+    dimension: str
+    value: str
+    statistic: Literal["Average", "Maximum"]
+    periods: int
+    cooldown_seconds: int
 
 
 class Scalings(Mapping[str, Scaling]):
@@ -115,15 +124,11 @@ class AutoScaling:
                 raise
 
     def _put_wake(self, unit: Unit) -> None:
-        metric, dimension, value, statistic, periods, cooldown = (
-            ("NoCapacityInvocationFailures", "InferenceComponentName", unit.name, "Maximum", 1, 60)
-            if unit.kind is UnitType.COMPONENT
-            else ("HasBacklogWithoutCapacity", "EndpointName", unit.endpoint, "Average", 2, 300)
-        )
+        signal = _wake_signal(unit)
         steps = {
             "AdjustmentType": "ChangeInCapacity",
-            "MetricAggregationType": statistic,
-            "Cooldown": cooldown,
+            "MetricAggregationType": signal.statistic,
+            "Cooldown": signal.cooldown_seconds,
             "StepAdjustments": [{"MetricIntervalLowerBound": 0, "ScalingAdjustment": 1}],
         }
         policy = self._put(
@@ -139,11 +144,11 @@ class AutoScaling:
             AlarmDescription="Adds capacity when a request finds none.",
             AlarmActions=[policy["PolicyARN"]],
             Namespace="AWS/SageMaker",
-            MetricName=metric,
-            Dimensions=[{"Name": dimension, "Value": value}],
-            Statistic=statistic,  # type: ignore[arg-type]
+            MetricName=signal.metric,
+            Dimensions=[{"Name": signal.dimension, "Value": signal.value}],
+            Statistic=signal.statistic,
             Period=60,
-            EvaluationPeriods=periods,
+            EvaluationPeriods=signal.periods,
             Threshold=1,
             ComparisonOperator="GreaterThanOrEqualToThreshold",  # "greater than" would sleep through a lone request
             TreatMissingData="notBreaching",
@@ -195,6 +200,26 @@ def _capacity(limits: Limits) -> Json:
     return {"MinCapacity": limits.low, "MaxCapacity": limits.high}
 
 
+def _wake_signal(unit: Unit) -> _WakeSignal:
+    if unit.kind is UnitType.COMPONENT:
+        return _WakeSignal(
+            metric="NoCapacityInvocationFailures",
+            dimension="InferenceComponentName",
+            value=unit.name,
+            statistic="Maximum",
+            periods=1,
+            cooldown_seconds=60,
+        )
+    return _WakeSignal(
+        metric="HasBacklogWithoutCapacity",
+        dimension="EndpointName",
+        value=unit.endpoint,
+        statistic="Average",
+        periods=2,
+        cooldown_seconds=300,
+    )
+
+
 def _limits(item: Json) -> Limits:
     return Limits(item.get("MinCapacity", -1), item.get("MaxCapacity", -1))
 
@@ -203,8 +228,13 @@ def _config(tracking: Tracking) -> Json:
     metric: Json = {"PredefinedMetricSpecification": {"PredefinedMetricType": tracking.metric}}
     if tracking.namespace:
         dimensions = [{"Name": name, "Value": value} for name, value in tracking.dimensions]
-        custom = {"Namespace": tracking.namespace, "MetricName": tracking.metric, "Dimensions": dimensions}
-        metric = {"CustomizedMetricSpecification": custom | {"Statistic": "Average"}}
+        custom = {
+            "Namespace": tracking.namespace,
+            "MetricName": tracking.metric,
+            "Dimensions": dimensions,
+            "Statistic": "Average",
+        }
+        metric = {"CustomizedMetricSpecification": custom}
     cooldowns = {"ScaleOutCooldown": tracking.out_seconds, "ScaleInCooldown": tracking.in_seconds}
     return {"TargetValue": tracking.target, **cooldowns, **metric}
 

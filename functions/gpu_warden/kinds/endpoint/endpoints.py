@@ -120,12 +120,13 @@ class Endpoints:
         name = types.pop() if len(types) == 1 else ""
         hardware = self._instance_types.hardware_of_ml(name) if name else None
         managed = variant.get("ManagedInstanceScaling") or setup.get("ManagedInstanceScaling", {})
+        usage = "AsyncInf:" if is_async else "Host:"
         return Fleet(
             variant=variant["VariantName"],
             instances=variant.get("CurrentInstanceCount", 0),
             type=name,
             gpus=hardware.gpus if hardware else None,
-            hourly=self._prices.sagemaker(name, "AsyncInf:" if is_async else "Host:") if name else None,
+            hourly=self._prices.sagemaker(name, usage) if name else None,
             floor=managed.get("MinInstanceCount", 1) if managed.get("Status") == "ENABLED" else None,
             gpu_memory_mb=hardware.gpu_memory_mb if hardware else 0,
         )

@@ -26,7 +26,10 @@ def paged(key: str, items: Sequence[Any], request: Json, most: int, token: str =
     asked = next((request[name] for name in ("MaxResults", "MaxRecords", "maxResults") if name in request), most)
     first = int(request.get(token) or 0)
     rest = first + min(most, asked)
-    return {key: list(items[first:rest])} | ({token: str(rest)} if rest < len(items) else {})
+    page: Json = {key: list(items[first:rest])}
+    if rest < len(items):
+        page[token] = str(rest)
+    return page
 
 
 def minute_of(moment: datetime) -> int:

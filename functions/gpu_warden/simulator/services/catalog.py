@@ -42,13 +42,16 @@ def describe_type(name: str) -> Json:
     model = MODELS[name]
     card = {"Name": model.card, "Manufacturer": "NVIDIA", "MemoryInfo": {"SizeInMiB": model.card_mib}}
     card["Count"] = 0 if name.startswith("g6f") else model.gpus  # type: ignore[assignment]
-    return {
+    described: Json = {
         "InstanceType": name,
         "VCpuInfo": {"DefaultVCpus": model.vcpus},
         "MemoryInfo": {"SizeInMiB": model.memory_gib * 1024},
         "ProcessorInfo": {"SupportedArchitectures": ["x86_64"]},
         "InstanceStorageSupported": bool(model.gpus),
-    } | ({"GpuInfo": {"Gpus": [card]}} if model.gpus else {})
+    }
+    if model.gpus:
+        described["GpuInfo"] = {"Gpus": [card]}
+    return described
 
 
 class Pricing:

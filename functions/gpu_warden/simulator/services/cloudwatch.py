@@ -173,7 +173,8 @@ def _card_samples(machine: Machine, name: str, cards: range) -> Samples:
         if name == MEMORY_TRAFFIC:
             return percent / 2 if load.memory_traffic is None else load.memory_traffic
         if name == MEMORY_USED:
-            return (MODELS[machine.type].card_mib * 0.8 if percent else 0) if load.memory_mb is None else load.memory_mb
+            usual = MODELS[machine.type].card_mib * 0.8 if percent else 0
+            return usual if load.memory_mb is None else load.memory_mb
         return percent
 
     def samples(minute: int) -> list[float]:

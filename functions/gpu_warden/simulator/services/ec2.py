@@ -29,7 +29,9 @@ class Snapshot:
 
     @property
     def state(self) -> str:
-        return "pending" if now() < self.ends else "error" if self.fails else "completed"
+        if now() < self.ends:
+            return "pending"
+        return "error" if self.fails else "completed"
 
 
 class Ec2:
@@ -158,8 +160,14 @@ class Ec2:
     def describe_snapshots(self, request: Json) -> Json:
         (key,) = request["Filters"][0]["Values"]
         described = [
-            {"SnapshotId": one.id, "VolumeId": one.volume, "StartTime": one.began, "State": one.state}
-            | {"Description": one.description, "Tags": as_tags(one.tags)}
+            {
+                "SnapshotId": one.id,
+                "VolumeId": one.volume,
+                "StartTime": one.began,
+                "State": one.state,
+                "Description": one.description,
+                "Tags": as_tags(one.tags),
+            }
             for one in self.snapshots.values()
             if key in one.tags
         ]

@@ -29,15 +29,27 @@ class SageMaker:
 
     def add_notebook(self, name: str, ml_type: str, tags: dict[str, str], started: datetime) -> Json:
         self.tags[address := arn("sagemaker", f"notebook-instance/{name}")] = tags
-        identity = {"NotebookInstanceName": name, "NotebookInstanceArn": address, "InstanceType": ml_type}
-        self.notebooks[name] = identity | {"NotebookInstanceStatus": "InService", "LastModifiedTime": started}
+        self.notebooks[name] = {
+            "NotebookInstanceName": name,
+            "NotebookInstanceArn": address,
+            "InstanceType": ml_type,
+            "NotebookInstanceStatus": "InService",
+            "LastModifiedTime": started,
+        }
         return self.notebooks[name]
 
     def add_app(self, space: str, ml_type: str, tags: dict[str, str], started: datetime) -> Json:
         self.tags[arn("sagemaker", f"space/{DOMAIN}/{space}")] = tags
-        key = {"DomainId": DOMAIN, "SpaceName": space, "AppType": "JupyterLab", "AppName": "default"}
-        facts = {"Status": "InService", "CreationTime": started, "ResourceSpec": {"InstanceType": ml_type}}
-        self.apps[space] = key | facts | {"AppArn": arn("sagemaker", f"app/{DOMAIN}/{space}/JupyterLab/default")}
+        self.apps[space] = {
+            "DomainId": DOMAIN,
+            "SpaceName": space,
+            "AppType": "JupyterLab",
+            "AppName": "default",
+            "Status": "InService",
+            "CreationTime": started,
+            "ResourceSpec": {"InstanceType": ml_type},
+            "AppArn": arn("sagemaker", f"app/{DOMAIN}/{space}/JupyterLab/default"),
+        }
         return self.apps[space]
 
     def get_resources(self, request: Json) -> Json:

@@ -75,7 +75,10 @@ class Served:
             return {"ExecutionRoleArn": arn("iam", "role/serving"), "ProductionVariants": [variant]}
         hardware: Json = {"ServerlessConfig": {}} if self.shape == "serverless" else {"InstanceType": self.type}
         variants = [{"VariantName": part.name, "ModelName": self.name} | hardware for part in self.parts]
-        return self._sorted(variants) | ({"AsyncInferenceConfig": {}} if self.shape == "async" else {})
+        config = self._sorted(variants)
+        if self.shape == "async":
+            config["AsyncInferenceConfig"] = {}
+        return config
 
     def _sorted(self, variants: list[Json]) -> Json:
         live = 1 if self.shape == "shadow" else len(variants)

@@ -21,8 +21,10 @@ class MemoryTable:
         after = request.get("ExclusiveStartKey", {"sk": {"S": ""}})
         keys = sorted(sk for sk in partition if sk.startswith(values.get(":prefix", "")) and sk > after["sk"]["S"])
         items = [partition[sk] for sk in keys[:PAGE]]
-        more = {"LastEvaluatedKey": {name: items[-1][name] for name in ("pk", "sk")}} if len(keys) > PAGE else {}
-        return {"Items": items} | more
+        page: Json = {"Items": items}
+        if len(keys) > PAGE:
+            page["LastEvaluatedKey"] = {name: items[-1][name] for name in ("pk", "sk")}
+        return page
 
     def put_item(self, request: Json) -> Json:
         item = request["Item"]

@@ -153,11 +153,8 @@ def _obstacles(decision: EndpointDecision) -> EndpointDecision:
             decision = decision.with_finding("closed", "cannot be closed", reason, advice)
         if not unit.can_reach_zero and hours and hours.spans:
             blocker, remedy = _UNBLOCKING[unit.kind]
-            kept = (
-                max(1, fleet.instances if fleet.floor is None else fleet.floor)
-                if unit.kind is UnitType.COMPONENT
-                else 1
-            )
+            floor = fleet.instances if fleet.floor is None else fleet.floor
+            kept = max(1, floor) if unit.kind is UnitType.COMPONENT else 1
             saving = _monthly(observation, times(fleet.hourly, kept))
             reason = (
                 f"{blocker}, so {fleet.variant} keeps {plural(kept, 'instance')} all night. Zero would save {saving}."

@@ -59,7 +59,10 @@ def _clock_change(zone: ZoneInfo, now: datetime) -> Span | None:
         return None
     while late - early > MINUTE:
         middle = early + (late - early) // MINUTE // 2 * MINUTE
-        early, late = (middle, late) if middle.astimezone(zone).utcoffset() == before else (early, middle)
+        if middle.astimezone(zone).utcoffset() == before:
+            early = middle
+        else:
+            late = middle
     wall = late + min(before, after)
     first = wall.weekday() * DAY_MINUTES + wall.hour * 60 + wall.minute
     return first, first + abs(after - before) // MINUTE

@@ -93,10 +93,8 @@ def base_name(name: str) -> str:
 def cause_of(*reasons: str) -> End:
     """Exit code 137 alone is only a SIGKILL, so the text must say it."""
     text = " ".join(reasons)
-    return (
-        End.OUT_OF_MEMORY
-        if _OUT_OF_MEMORY.search(text)
-        else End.INTERRUPTED
-        if _INTERRUPTED.search(text)
-        else End.FAILED
-    )
+    if _OUT_OF_MEMORY.search(text):
+        return End.OUT_OF_MEMORY
+    if _INTERRUPTED.search(text):
+        return End.INTERRUPTED
+    return End.FAILED
