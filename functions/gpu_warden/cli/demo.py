@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gpu_warden.simulator.account import SimulatedAccount
 
 
-def tell_story() -> None:
+def show_demo() -> None:
     say("The real handlers in a simulated account, Friday 17:00 to Saturday 08:30 UTC. Nothing reaches AWS.")
     with simulated(WHOLE_DEMO) as aws:
         heading("What Slack was told")

@@ -48,7 +48,7 @@ def _print(report: JobReport, by: str | None) -> None:
         rows = ((one["name"] or "(untagged)", one["tasks"], money(one["dollars"])) for one in _groups(report, by))
         table([by, ">Tasks", ">Cost"], rows)
     if report.tasks:
-        heading("Tasks, dearest first")
+        heading("Tasks, most expensive first")
         columns = ["Task", "Service", ">Cost", ">Runs", ">GPU-hours billed", ">Useful", ">p50", ">p95", ">Longest"]
         table(
             [*columns, ">GPU use in long runs"],

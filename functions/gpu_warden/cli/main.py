@@ -45,9 +45,9 @@ def _root(
 @app.command()
 def demo() -> None:
     """Watch the real handlers at work in a simulated account."""
-    from .demo import tell_story
+    from .demo import show_demo
 
-    tell_story()
+    show_demo()
 
 
 @app.command()

@@ -7,7 +7,7 @@ from .units import MINUTE
 
 
 def format_duration(span: timedelta) -> str:
-    """`2h 5m`: the two largest units, in a spelling that `parse_duration` reads."""
+    """`2h 5m`: the two largest units, in a form that `parse_duration` reads."""
     hours, minutes = divmod(max(0, round(span / MINUTE)), 60)
     days, hours = divmod(hours, 24)
     parts = [(days, "d"), (hours, "h")] if days else [(hours, "h"), (minutes, "m")]

@@ -1,4 +1,4 @@
-"""What is remembered about a resource between runs, and how an outcome changes that."""
+"""What is remembered about a resource between runs, and how a decision changes that."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime

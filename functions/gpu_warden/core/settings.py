@@ -1,4 +1,4 @@
-"""The settings file: its keys, their limits, and errors that say how to mend it."""
+"""The settings file: its keys, their limits, and errors that say how to correct it."""
 
 import tomllib
 from datetime import timedelta

@@ -44,7 +44,7 @@ class ActionCap:
         return False
 
     def count_call(self) -> None:
-        """The latest reservation was used. Without this, it is given back."""
+        """The latest reservation was used. Without this, it is released."""
         self._own[next(reversed(self._own))] = now()
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Lambda entry points. Each parses its event and calls one duty."""
+"""Lambda entry points. Each parses its event and passes the work on."""
 
 import gc
 

@@ -116,7 +116,7 @@ def apply(account: Account, plan: Enrolment) -> str:
 
 
 def _hours(resource: Resource, terms: Terms) -> tuple[str, str]:
-    if terms.hours:  # in the only spelling that SageMaker's tags allow
+    if terms.hours:  # in the only form that SageMaker's tags allow
         windows = re.sub(r"\s*;\s*|(?<=:\d\d)\s*,\s*", " / ", terms.hours.translate(DASHES))
         return re.sub(r"\s*,\s*", "+", re.sub(r"(?i)\s*[,/]\s*(?=stop[-_ ]only)", " ", windows)), ""
     if not terms.translate or value_of(resource.tags, OFFHOURS) in ("", "off") or HOURS in resource.tags:

@@ -91,14 +91,14 @@ def _intervals(entries: Iterable[Entry]) -> Iterator[Credit]:
 
 def _opened_by(entry: Entry) -> Credit | None:
     evidence = entry.evidence
-    if entry.event is Event.SCALED and isinstance(spared := evidence.get("spared"), int) and spared:
+    if entry.event is Event.SCALED and isinstance(instances := evidence.get("spared"), int) and instances:
         price = evidence.get("spared_hourly")
         try:
             until = parse_time(str(evidence.get("until")), ZoneInfo("UTC"))
         except Unreadable:  # a damaged entry earns nothing
             return None
         hourly = float(price) if isinstance(price, int | float) else None
-        return Credit(resource=entry.resource, start=entry.at, end=until, hourly=hourly, instances=spared)
+        return Credit(resource=entry.resource, start=entry.at, end=until, hourly=hourly, instances=instances)
     went_down = entry.event is Event.STOPPED or (entry.event is Event.TERMINATED and evidence.get("was") == "running")
     if went_down and not entry.resource.id.startswith(_NO_CREDIT):
         return Credit(

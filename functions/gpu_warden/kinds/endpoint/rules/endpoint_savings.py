@@ -6,7 +6,7 @@ from gpu_warden.core.money.arithmetic import times, total
 
 from .decision import EndpointDecision
 from .facts import Fleet
-from .state import Spared
+from .state import InstancesOff
 
 
 def count_savings(decision: EndpointDecision, managed: bool = True) -> EndpointDecision:
@@ -20,17 +20,17 @@ def count_savings(decision: EndpointDecision, managed: bool = True) -> EndpointD
         decision = decision.with_state(at_opt_in={**found, **state.at_opt_in}, by_day={**state.by_day, **by_day})
     closed = {fleet: plan.until for fleet, plan in fleets.items() if plan.due != plan.day and plan.until}
     gone = {fleet: count for fleet in closed if (count := _baseline(decision, fleet) - fleet.instances) > 0}
-    spared = Spared(sum(gone.values()), min(closed.values())) if gone else None
+    off = InstancesOff(sum(gone.values()), min(closed.values())) if gone else None
     before = decision.state.spared
-    decision = decision.with_state(spared=spared)
-    if spared == before or (before and not spared and decision.now >= before.until):
+    decision = decision.with_state(spared=off)
+    if off == before or (before and not off and decision.now >= before.until):
         return decision
-    if not spared:
+    if not off:
         return decision.with_history(Event.SCALED, "Its instances are back, or it is no longer managed.", {"spared": 0})
     hourly = total(times(fleet.hourly, count) for fleet, count in gone.items())
-    evidence = {"spared": spared.instances, "spared_hourly": hourly, "until": iso(spared.until)}
+    evidence = {"spared": off.instances, "spared_hourly": hourly, "until": iso(off.until)}
     return decision.with_history(
-        Event.SCALED, f"It runs {plural(spared.instances, 'instance')} fewer than by day.", evidence
+        Event.SCALED, f"It runs {plural(off.instances, 'instance')} fewer than by day.", evidence
     )
 
 

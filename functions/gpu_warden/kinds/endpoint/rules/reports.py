@@ -61,7 +61,7 @@ def on_watching(decision: EndpointDecision) -> EndpointDecision:
 
 def on_yielding(decision: EndpointDecision, unit: Unit, yielded: Yielded) -> EndpointDecision:
     reason = f"{unit.name}: {yielded.cause} That is kept, and gpu-warden no longer sets its limits."
-    advice = "To hand it back, remove whatever else scales it, then edit any gpu-warden tag of the endpoint."
+    advice = "To resume management, remove whatever else scales it, then edit any gpu-warden tag of the endpoint."
     return decision.with_finding(f"yielded: {unit.id}", "is scaled by someone else", reason, advice)
 
 

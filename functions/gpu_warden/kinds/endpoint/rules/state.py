@@ -34,7 +34,7 @@ class UnitState:
 
 
 @dataclass(frozen=True)
-class Spared:
+class InstancesOff:
     """Instances that are off because the endpoint is outside its hours."""
 
     instances: int
@@ -47,4 +47,4 @@ class EndpointState:
     announced: bool = False
     at_opt_in: Mapping[str, int] = field(default_factory=dict)  # instances, by variant
     by_day: Mapping[str, int] = field(default_factory=dict)
-    spared: Spared | None = None
+    spared: InstancesOff | None = None
