@@ -1,12 +1,10 @@
 """Random fleets, people and faults against the real handlers. For a long run: `make faults`."""
 
-import json
 import sys
 from collections import Counter
-from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 
-from botocore.exceptions import ClientError
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -19,248 +17,282 @@ from hypothesis.stateful import (
 )
 
 from gpu_warden.core.formatting import iso
-from gpu_warden.core.policy import Control
-from gpu_warden.core.resource import Resource
-from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.run import now
-from gpu_warden.operations import requests
-from gpu_warden.operations.savings import savings_between
-from gpu_warden.simulator.account import SimulatedAccount
-from gpu_warden.simulator.services.base import Refused, minute_of
+from gpu_warden.simulator.services.base import Refused
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
-from gpu_warden.store.control import write_control
-from tests.conftest import TUESDAY
-from tests.faults.promises import Promises
-from tests.stories import HOURS, finish, history
+from tests.faults.outcomes import calm_down, check_ending, check_step
+from tests.faults.promises import CLUSTER, JOB, Promises
+from tests.faults.world import ACTIONS, HANDLERS, QUEUE, Settings, World
+from tests.kinds.endpoint.stories import CHAT
+from tests.stories import HOURS, finish, store
 
-UNIT, ORIGINAL = "endpoint/chat/variant/main", (3, 5)
 STEPS_A_STORY = 50
+one_of = st.sampled_from
 hosts = st.integers(0, 5)
-loads = st.sampled_from([IDLE, IDLE, TRAINING, Load(gpu=40), Load(cores=40), Load(gpu=None)])
-launches = st.tuples(
-    st.sampled_from(["dev", "training", "dev", "training", "finished", "finished", "watch", None]),
-    st.sampled_from(["g5.xlarge", "p4d.24xlarge"]),
-    st.sampled_from(["", "", "", "persistent", "one-time"]),
-    st.sampled_from([{}, {}, {"gpu-warden:job": "a"}, {HOURS: "daily 12:00-11:00"}]),
-    loads,
+loads = one_of([IDLE, IDLE, TRAINING, Load(gpu=40), Load(cores=40), Load(gpu=None)])
+launches = st.fixed_dictionaries(
+    {
+        "role": one_of(["dev", "training", "dev", "training", "finished", "finished", "watch", None]),
+        "load": loads,
+        "instance_type": one_of(["g5.xlarge", "p4d.24xlarge"]),
+        "spot": one_of(["", "", "", "persistent", "one-time"]),
+        "tags": one_of([{}, {}, {JOB: "a"}, {CLUSTER: "b"}, {HOURS: "daily 12:00-11:00"}]),
+    }
 )
-edits = st.sampled_from(
+edits = one_of(
     [
         *(("gpu-warden", role) for role in (None, "off", "dev", "training")),
         *(("gpu-warden:idle-after", value) for value in (None, "20m", "soon")),
         ("gpu-warden:finished", None),
     ]
 )
-nth_calls, mishaps = st.integers(1, 16), st.sampled_from(["untag", "sweep", "snooze", "throttle"])
-deadlines = st.tuples(
-    st.sampled_from(["dev", "training", "finished"]),
-    st.lists(loads, min_size=2, max_size=3, unique=True),
-    nth_calls,
-    mishaps,
-)
+nth_calls = st.integers(1, 16)
+mishaps = one_of(["untag", "overlap", "snooze", "throttle"])
+units = one_of([QUEUE, CHAT])
+owners_edits = one_of(["maximum", "both limits", "new table", "off", "inference"])
+
+# Short scenes lead to the moments where a slip does most harm, and where single random steps seldom land.
+SCENES = {
+    "at_the_deadline": st.tuples(
+        one_of(["dev", "training", "finished"]),
+        st.lists(loads, min_size=2, max_size=3, unique=True),
+        nth_calls,
+        mishaps,
+    ),
+    "while_snapshots_run": st.tuples(
+        one_of(["one-time", "one-time", ""]), one_of(["nothing", "work", "pause", "dry run", "break", "failure"])
+    ),
+    "in_a_group": st.tuples(
+        one_of([{JOB: "c"}, {CLUSTER: "d"}, {JOB: "e", CLUSTER: "f"}]),
+        one_of(["training", "finished", "watch", None]),
+        loads,
+        st.booleans(),
+    ),
+    "in_a_burst": st.tuples(st.integers(1, 2)),
+    "by_the_clock": st.tuples(nth_calls, mishaps),
+    "at_night": st.tuples(units, owners_edits),
+}
 totals = Counter()
 
 
+scenes = st.one_of(st.tuples(st.just(name), arguments) for name, arguments in SCENES.items())
+
+
 class Fleet(RuleBasedStateMachine):
-    @initialize(fleet=st.lists(launches, min_size=1, max_size=4), opening=deadlines, snapshots_fail=st.booleans())
-    def begin(self, fleet, opening, snapshots_fail):
-        self.aws = SimulatedAccount(TUESDAY, 'training.keep_stopped = "1h"', memory_table=True).__enter__()
-        self.promises, self.hosts = Promises(self.aws), []
+    @initialize(opening=scenes, fleet=st.lists(launches, min_size=1, max_size=4))
+    def begin(self, opening, fleet):
+        self.world = World()
+        self.aws = self.world.aws
+        self.promises = Promises(self.world)
+        self.logged = set()
         self.aws.calls.before.append(self.promises)
-        self.served = self.aws.endpoint(shape="async", count=3, tags={HOURS: "daily 12:00-11:00"})
-        target = {"ResourceId": UNIT, "ScalableDimension": "sagemaker:variant:DesiredInstanceCount"}
-        self.aws.scaling.register_scalable_target(target | {"MinCapacity": ORIGINAL[0], "MaxCapacity": ORIGINAL[1]})
-        self.outages(200, snapshots_fail)
-        self.at_the_deadline(opening)
-        self.sweep(2, 10)
+        self.play(opening)
+        self.world.sweep(times=2, apart=10)
         for launch in fleet:
             self.launch(launch)
 
-    def host(self, number):
-        return self.hosts[-1 - number % len(self.hosts)]
-
-    def invoke(self, handler, event=None):
-        with suppress(ClientError):  # a throttled listing fails a whole run, and the next carries on
-            self.aws.invoke(handler, event)
-
-    def before_call(self, calls, happen):
-        """Just before one of the next calls, unless that is an action itself, which nothing could take back."""
-        numbers = count(1)
-
-        def hook(call):
-            decided = "Spot" in call.operation or (call.operation.endswith("Instances") and call.writes)
-            if call.caller and next(numbers) >= calls and not decided and hook in self.aws.calls.before:
-                self.aws.calls.before.remove(hook)
-                happen()
-
-        self.aws.calls.before.insert(0, hook)
-
-    def as_a_person(self, act):
-        """Faults are aimed at the functions, not at this."""
-        calls = self.aws.calls
-        kept = calls.before, calls.crash_after_writes
-        calls.before, calls.crash_after_writes = [], None
-        with suppress(requests.Refused):
-            act()
-        calls.before, calls.crash_after_writes = kept
+    # What people do
 
     @rule(launch=launches)
     def launch(self, launch):
-        role, kind, spot, tags, load = launch
-        host = self.aws.host("training" if role == "finished" else role, kind, tags=tags, spot=spot, busy_until=-99_999)
-        host.work(TRAINING, now() - 3 * HOUR)
-        host.work(load, now() - 55 * MINUTE)
-        self.hosts.append(host)
-        if role == "finished":
-            finish(host)
-
-    @rule(sweeps=st.integers(1, 4), apart=st.sampled_from([5, 5, 5, 10, 30]))
-    def sweep(self, sweeps, apart):
-        for _ in range(sweeps):
-            self.aws.wait((now() - self.aws.start) / MINUTE + apart)
-            self.invoke("sweep")
-
-    @rule(number=hosts, minutes=st.sampled_from([0, 1, 9, 10, 45, 1500]), times=st.integers(1, 2))
-    def event(self, number, minutes, times):
-        self.aws.wait((now() - self.aws.start) / MINUTE + minutes)
-        for _ in range(times):
-            self.invoke("react", {"source": "aws.ec2", "detail": {"instance-id": self.host(number).id}})
-        self.invoke("sweep")
+        self.world.launch(**launch)
 
     @rule(number=hosts, load=loads)
     def work(self, number, load):
-        self.host(number).work(load, now() + MINUTE)
+        self.world.host(number).work(load, now() + MINUTE)
 
     @rule(number=hosts, edit=edits)
     def tag(self, number, edit):
-        tags, (key, value) = self.host(number).tags, edit
-        tags.update({key: value}) if value else tags.pop(key, None)
+        tags = self.world.host(number).tags
+        key, value = edit
+        if value:
+            tags[key] = value
+        else:
+            tags.pop(key, None)
 
-    @rule(number=hosts, how=st.sampled_from(["succeeded", "failed"]))
+    @rule(number=hosts, how=one_of(["succeeded", "failed"]))
     def mark(self, number, how):
-        finish(self.host(number), how)
+        finish(self.world.host(number), how)
 
-    @rule(number=hosts, states=st.sampled_from([["running"], ["stopped"], ["stopped", "running"]]))
+    @rule(number=hosts, states=one_of([["running"], ["stopped"], ["stopped", "running"]]))
     def power(self, number, states):
-        host = self.host(number)
+        host = self.world.host(number)
         for state in states:
             if host.state not in ("terminated", state) and host.spot != "one-time":
-                self.aws.wait((now() - self.aws.start) / MINUTE + 1)
+                self.world.wait(1)
                 host.become(state, now())
+
+    @rule()
+    def restart_notebooks(self):
+        self.world.restart_notebooks()
 
     @rule(number=hosts, by_tag=st.booleans())
     def snooze(self, number, by_tag):
-        host, until = self.host(number), now() + 40 * MINUTE
+        host = self.world.host(number)
+        if by_tag:
+            host.tags["gpu-warden:snooze-until"] = iso(now() + 40 * MINUTE)
+        else:
+            self.world.snooze(host.id)
 
-        def store():
-            self.promises.snoozes[host.id] = requests.snooze(self.aws.deployment, Resource(host.id), until, "A test")
-
-        host.tags.update({"gpu-warden:snooze-until": iso(until)}) if by_tag else self.as_a_person(store)
-
-    @rule(paused=st.sampled_from([False, False, True]))
+    @rule(paused=one_of([False, False, True]))
     def pause(self, paused):
-        self.promises.paused = paused
-        self.as_a_person(lambda: write_control(self.aws.deployment.table, Control(paused)))
+        self.world.pause(paused)
 
-    @rule(calls=nth_calls, what=mishaps)
-    def interfere(self, calls, what):
-        def throttle():
-            raise Refused("RequestLimitExceeded", status=503)
+    @rule(cap=one_of([1, 2, 50]), dry_run=one_of([False, False, True]), hours=one_of([1, 1, 30]))
+    def deploy(self, cap, dry_run, hours):
+        self.world.deploy(Settings(cap=cap, dry_run=dry_run, keep_stopped_hours=hours))
 
-        def everyone(act):
-            return lambda: [act(number) for number in range(len(self.hosts))]
+    @rule(unit=units, edit=owners_edits)
+    def edit_endpoint(self, unit, edit):
+        self.world.owner_edits(unit, edit)
+        self.world.invoke("endpoints")
 
-        happen = {
-            "sweep": lambda: self.invoke("sweep"),
-            "untag": everyone(lambda number: self.tag(number, ("gpu-warden", None))),
-            "snooze": everyone(lambda number: self.snooze(number, by_tag=False)),
-        }
-        self.before_call(calls, happen.get(what, throttle))
-        self.sweep(1, 10)
+    # What AWS does
 
-    @precondition(lambda self: len(self.hosts) < 8)  # or fleets grow until every step is slow
-    @rule(deadline=deadlines)
-    def at_the_deadline(self, deadline):
-        """Between a warning and its stop, where a slip does most harm and other rules seldom land."""
-        role, turns, calls, what = deadline
+    @rule(times=st.integers(1, 4), apart=one_of([5, 5, 5, 10, 30]))
+    def sweep(self, times, apart):
+        self.world.sweep(times, apart)
+
+    @rule(number=hosts, minutes=one_of([0, 1, 9, 10, 45, 1500]), times=st.integers(1, 2))
+    def event(self, number, minutes, times):
+        """Late, doubled, and about a change that never happened."""
+        self.world.wait(minutes)
+        for _ in range(times):
+            self.world.react(self.world.host(number))
+        self.world.invoke("sweep")
+
+    @rule(handler=one_of(HANDLERS), calls=nth_calls, what=mishaps)
+    def interfere(self, handler, calls, what):
+        def happen():
+            if what == "throttle":
+                raise Refused("RequestLimitExceeded", status=503)
+            if what == "overlap":
+                self.world.invoke(handler)
+            for one in (*self.world.hosts, *self.world.clocked):
+                if what == "snooze":
+                    self.world.snooze(one.id)
+                elif what == "untag" and one in self.world.hosts:
+                    one.tags.pop("gpu-warden", None)
+
+        self.world.before_call(calls, happen)
+        self.world.sweep(apart=10, handlers=[handler])
+
+    @rule(handler=one_of(HANDLERS), writes=st.integers(1, 10))
+    def crash(self, handler, writes):
+        self.aws.calls.crash_after_writes = writes
+        self.world.sweep(apart=10, handlers=[handler])
+
+    @rule(slack=one_of([200, 200, 503]), snapshots_fail=one_of([False, False, True]))
+    def outages(self, slack, snapshots_fail):
+        self.aws.slack.status = slack
+        self.aws.ec2.snapshots_fail = snapshots_fail
+
+    @precondition(lambda self: not self.world.damaged)
+    @rule(number=hosts)
+    def damage_record(self, number):
+        host = self.world.host(number)
+        self.world.damaged.add(host.id)
+        with self.world.without_faults():
+            store(self.aws, "host", host.id, "damaged")
+
+    # Scenes
+
+    @precondition(lambda self: len(self.world.hosts) + len(self.world.clocked) < 12)  # or every step gets slow
+    @rule(scene=scenes)
+    def play(self, scene):
+        name, arguments = scene
+        getattr(self, name)(*arguments)
+
+    def at_the_deadline(self, role, turns, calls, what):
         for _ in turns:
-            self.launch((role, "g5.xlarge", "", {}, IDLE))
-        self.sweep(1, 5)
+            self.world.launch(role, IDLE)
+        self.world.sweep()
         for number, load in enumerate(turns):
             self.work(number, load)
-        self.interfere(calls, what)
+        self.interfere("sweep", calls, what)
 
-    @rule(writes=st.integers(1, 10))
-    def crash(self, writes):
-        self.aws.calls.crash_after_writes = writes
-        self.sweep(1, 10)
+    def while_snapshots_run(self, spot, what):
+        world = self.world
+        host = world.launch("finished", IDLE, spot=spot)
+        self.aws.ec2.snapshots_fail = what == "failure"
+        world.sweep(times=3 if spot else 4)
+        if what == "work":
+            host.work(TRAINING, now() + MINUTE)
+            host.work(IDLE, now() + 3 * MINUTE)
+            world.wait(4)
+            finish(host)
+        elif what == "pause":
+            world.pause(True)
+            world.sweep()
+            world.pause(False)
+        elif what == "dry run":
+            world.deploy(replace(world.settings, dry_run=True))
+            world.deploy(replace(world.settings, dry_run=False))
+        elif what == "break":
+            world.wait(1500)
+        world.sweep(times=2, apart=10)
 
-    @rule(slack=st.sampled_from([200, 200, 503]), snapshots_fail=st.sampled_from([False, False, True]))
-    def outages(self, slack, snapshots_fail):
-        self.aws.slack.status, self.aws.ec2.snapshots_fail = slack, snapshots_fail
+    def in_a_group(self, tags, role, load, is_protected):
+        self.world.launch("finished", IDLE, tags=tags)
+        self.world.launch(role, load, tags=tags, stop_protected=is_protected)
+        self.world.sweep(times=2, apart=10)
 
-    @rule(role=st.sampled_from(["inference", "inference", "off"]))
-    def endpoints(self, role):
-        self.served.tags["gpu-warden"] = role
-        self.invoke("endpoints")
+    def in_a_burst(self, cap):
+        self.world.deploy(replace(self.world.settings, cap=cap))
+        due = [self.world.launch("dev", IDLE) for _ in range(3)]
+        self.world.launch_clocked("job", is_opted_in=True)
+        self.world.sweep()
+        self.world.wait(10)
+        for host in due:
+            self.world.react(host)
+        self.world.sweep(apart=0)
 
-    @invariant()
-    def counted(self):
-        totals["steps"] += 1
+    def by_the_clock(self, calls, what):
+        for kind in ("notebook", "app", "job"):
+            self.world.launch_clocked(kind, is_opted_in=True)
+        self.world.launch_clocked("notebook", is_opted_in=False)
+        self.world.sweep()
+        self.interfere("endpoints", calls, what)
+        self.interfere("jobs", calls, what)
+        self.world.restart_notebooks()
+
+    def at_night(self, unit, edit):
+        self.world.sweep(times=2, apart=25)
+        self.edit_endpoint(unit, edit)
 
     @invariant()
     def the_promises_hold(self):
-        assert not self.promises.broken, self.promises.broken
-        assert (self.aws.scaling.limits(UNIT) or (1, 1))[0] or self.aws.scaling.can_wake(UNIT)
-        records = map(json.loads, self.aws.logs.getvalue().splitlines())
-        bugs = [one for one in records if "exception" in one and "RequestLimitExceeded" not in one["exception"]]
-        assert not bugs, bugs
-        self.aws.logs.truncate(0)
-        self.aws.logs.seek(0)
+        totals["steps"] += 1
+        check_step(self.world, self.promises, self.logged)
 
     def teardown(self):
         if not hasattr(self, "aws"):
             return
         try:
             if not sys.exc_info()[0]:
-                self.calm_down()
-                self.check_the_ending()
+                calm_down(self.world)
+                check_step(self.world, self.promises, self.logged)
+                check_ending(self.world, self.promises, self.logged)
+                totals.update(call.operation for call in self.aws.calls.writes if call.operation in ACTIONS)
         finally:
             self.aws.__exit__()
 
-    def calm_down(self):
-        self.aws.calls.before[:], self.aws.calls.crash_after_writes = [self.promises], None
-        self.outages(200, snapshots_fail=False)
-        self.pause(False)
-        for host in self.hosts:
-            host.work(IDLE, now() + MINUTE)
-            host.tags.pop(HOURS, None)  # or it might rightly be started again
-        self.sweep(12, 10)
-        self.endpoints("off")
 
-    def check_the_ending(self):
-        self.the_promises_hold()
-        running = [host for host in self.hosts if host.state == "running"]
-        held = {host.tags.get("gpu-warden:job") for host in running if not self.promises.role(host)} - {None}
-        due = [host for host in running if self.promises.role(host) and host.spot != "one-time"]
-        assert [host.id for host in due if host.tags.get("gpu-warden:job") not in held] == []
-        assert self.aws.scaling.limits(UNIT) == ORIGINAL
-        opted_in = {
-            f"gpu-warden-idle-{one.id}" for one in self.hosts if self.promises.role(one) and one.state != "terminated"
-        }
-        assert self.aws.cloudwatch.alarms.keys() <= opted_in
-        assert all(entry.reason for entry in history(self.aws, ""))
-        for credit in savings_between(self.aws.deployment, self.aws.start, now()).credits:
-            if host := self.aws.ec2.machines.get(credit.resource.id):
-                assert host.load(minute_of(credit.start) + 1) is None or host.times("running", "someone")
-                assert credit.end < now() or host.state != "running"
-        totals.update(state for host in self.hosts for _, state, by in host.changes if by == "api")
+def play_alone(scene, *arguments):
+    """The shortest story: one scene, and its ending."""
+    fleet = Fleet()
+    try:
+        fleet.begin(opening=(scene, arguments), fleet=[])
+        fleet.the_promises_hold()
+    finally:
+        fleet.teardown()
 
 
-def explore(stories, number=0, steps=STEPS_A_STORY):
+def explore(stories, number=0):
     options = settings(
         max_examples=stories,
-        stateful_step_count=steps,
+        stateful_step_count=STEPS_A_STORY,
         derandomize=False,
         phases=[Phase.generate],
         report_multiple_bugs=False,

@@ -1,87 +1,164 @@
-"""The safety promises, judged from the simulated account's own truth at the moment of each call."""
+"""The promises that bear on one call, judged from the simulated account's own truth at that moment.
+
+Each check yields what would be wrong, and whether all is well. The numbers are those in docs/architecture.md.
+"""
 
 from datetime import datetime
 
-from gpu_warden.core.units import MINUTE
+from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.base import minute_of
 
+JOB = "gpu-warden:job"
+CLUSTER = "ray-cluster-name"
 WINDOWS = {"dev": 60, "training": 30}
-GPU_LAG, OTHER_LAG, LONGEST_BLINDNESS = 2, 13, 6  # minutes of work that no reading could have shown yet
+SHORTEST_WINDOW = 15
+# Minutes of work that no reading could have shown yet:
+GPU_LAG = 2
+OTHER_LAG = 13
+LONGEST_BLINDNESS = 6
+
+
+def role_of(host):
+    is_unreadable = host.tags.get("gpu-warden:idle-after") == "soon"
+    role = host.tags.get("gpu-warden")
+    return role if role in WINDOWS and not is_unreadable else None
+
+
+def marked_at(host):
+    marker = host.tags.get("gpu-warden:finished")
+    return datetime.fromisoformat(marker.split()[1]) if marker else None
+
+
+def gpu_worked(host, since, until):
+    loads = map(host.load, range(minute_of(since), minute_of(until)))
+    return any(load and load.gpu for load in loads)
+
+
+def has_finished(host):
+    at = marked_at(host)
+    if role_of(host) != "training" or not at or at < host.booted:
+        return False
+    return not gpu_worked(host, at + 4 * MINUTE, now() - GPU_LAG * MINUTE)
 
 
 class Promises:
-    def __init__(self, aws):
-        self.aws, self.broken = aws, []
-        self.snoozes, self.paused = {}, False  # as the stack accepted them
+    def __init__(self, world):
+        self.world = world
+        self.aws = world.aws
+        self.broken = []
+        self.actions = {}  # when each resource was last stopped or terminated, by its id and the action
 
     def __call__(self, call):
-        check = {
-            "StopInstances": self._stop,
-            "TerminateInstances": self._terminate,
-            "CancelSpotInstanceRequests": self._terminate,
-            "StartInstances": self._start,
-        }.get(call.operation)
-        if check and call.writes:
-            (named,) = call.request.get("InstanceIds") or call.request["SpotInstanceRequestIds"]
-            host = self.aws.ec2.machines[named.replace("sir-", "i-")]
+        if call.caller and call.writes:
             self.broken += [
-                f"{now()} {call.operation} {host.id} {host.tags}: {why}" for why, kept in check(host) if not kept
+                f"{now()} {call.operation} {call.request}: promise {why}" for why, kept in self._judge(call) if not kept
             ]
 
-    def role(self, host):
-        unreadable = host.tags.get("gpu-warden:idle-after") == "soon"
-        return None if unreadable or host.tags.get("gpu-warden") not in WINDOWS else host.tags["gpu-warden"]
+    def peers(self, host, key):
+        others = (other for other in self.aws.ec2.machines.values() if other is not host and other.state == "running")
+        return [other for other in others if key in host.tags and other.tags.get(key) == host.tags[key]]
 
-    def is_snoozed(self, host):
-        tagged = host.tags.get("gpu-warden:snooze-until")
-        return any(
-            until and until > now() for until in (self.snoozes.get(host.id), tagged and datetime.fromisoformat(tagged))
-        )
+    def _judge(self, call):
+        request = call.request
+        match call.operation:
+            case "StopInstances":
+                yield from self._stop(self.aws.ec2.machines[request["InstanceIds"][0]])
+            case "TerminateInstances":
+                yield from self._terminate(self.aws.ec2.machines[request["InstanceIds"][0]])
+            case "CancelSpotInstanceRequests":
+                host_id = request["SpotInstanceRequestIds"][0].replace("sir-", "i-")
+                yield from self._terminate(self.aws.ec2.machines[host_id])
+            case "StartInstances":
+                yield from self._start(self.aws.ec2.machines[request["InstanceIds"][0]])
+            case "StopNotebookInstance" | "DeleteApp" | "StopTrainingJob":
+                (stopped,) = (one for one in self.world.clocked if one.name in request.values())
+                yield from self._stop_by_the_clock(stopped)
+            case "PutScalingPolicy" | "PutScheduledAction":
+                served = self.world.endpoints[request["ResourceId"]]
+                yield "1: the endpoint has not opted in", served.tags["gpu-warden"] == "inference"
+                yield "1: it is paused or on a dry run", not (self.world.paused or self.world.settings.dry_run)
+
+    def _any_action(self, resource_id, tags, action):
+        tagged = tags.get("gpu-warden:snooze-until")
+        snoozes = (self.world.snoozes.get(resource_id), tagged and datetime.fromisoformat(tagged))
+        yield "3: it is snoozed", not any(until and until > now() for until in snoozes)
+        yield "1: it is paused or on a dry run", not (self.world.paused or self.world.settings.dry_run)
+        yield "9: its record is damaged", resource_id not in self.world.damaged
+        self.actions[resource_id, action] = now()
+        recent = [at for at in self.actions.values() if now() - at < 5 * MINUTE]
+        yield "9: the cap is passed", len(recent) <= self.world.settings.cap
+
+    def _warned(self, resource_id, words, *, since, oldest=41 * MINUTE, wait=10 * MINUTE):
+        """The words name what a stop erases, so a warning without them does not count (promise 6)."""
+        times = [post.at for post in self.aws.slack.about(resource_id) if words in post.text]
+        times = [at for at in times if wait - MINUTE <= now() - at]
+        yield "3: no warning", times
+        is_fresh = any(at >= max(since, self.world.interrupted_at, now() - oldest) for at in times)
+        yield "4: the warning has expired", is_fresh or not times
 
     def _stop(self, host):
-        yield "it has not opted in", self.role(host)
-        yield "it is snoozed or paused", not (self.is_snoozed(host) or self.paused)
-        warned = [post.at for post in self.aws.slack.about(host.id) if "erases local NVMe" in post.text]
-        yield "no fresh warning", any(9 * MINUTE <= now() - at <= 41 * MINUTE and at >= host.booted for at in warned)
-        if self.role(host) and host.state == "running" and not self._has_finished(host):
+        yield "1: it has not opted in", role_of(host)
+        yield from self._any_action(host.id, host.tags, "stop")
+        yield from self._warned(host.id, "erases local NVMe", since=host.booted)
+        yield from self._group(host)
+        if role_of(host) and host.state == "running" and not has_finished(host):
             yield from self._idleness(host)
 
     def _idleness(self, host):
-        window = (
-            15
-            if "gpu-warden:hours" in host.tags
-            else 20
-            if "gpu-warden:idle-after" in host.tags
-            else WINDOWS[self.role(host)]
-        )
+        window = WINDOWS[role_of(host)]
+        if "gpu-warden:idle-after" in host.tags:
+            window = 20
+        if "gpu-warden:hours" in host.tags:
+            window = SHORTEST_WINDOW
         loads = [host.load(minute_of(now()) - back) for back in range(window - 1)]
-        yield "it was not up for its window", all(loads)
+        yield "3: it was not up for its window", all(loads)
         if all(loads):
-            yield "its GPU worked", not any(load.gpu for load in loads[GPU_LAG:])
-            yield "its CPU worked", not any(load.cores > 4 for load in loads[OTHER_LAG:])
+            yield "3: its GPU worked", not any(load.gpu for load in loads[GPU_LAG:])
+            yield "3: its CPU worked", not any(load.cores > 4 for load in loads[OTHER_LAG:])
             blind = "".join("x" if load.gpu is None else " " for load in loads)
-            yield "its GPU was unknown", "x" * (LONGEST_BLINDNESS + 1) not in blind
+            yield "2: its GPU was unknown", "x" * (LONGEST_BLINDNESS + 1) not in blind
 
-    def _has_finished(self, host):
-        if self.role(host) != "training" or "gpu-warden:finished" not in host.tags:
-            return False
-        at = datetime.fromisoformat(host.tags["gpu-warden:finished"].split()[1])
-        since = (host.load(minute) for minute in range(minute_of(at) + 4, minute_of(now()) - GPU_LAG))
-        return at >= host.booted and not any(load and load.gpu for load in since)
+    def _group(self, host):
+        for peer in self.peers(host, JOB) + self.peers(host, CLUSTER):
+            since = now() - 5 * MINUTE
+            is_winding_down = has_finished(peer)  # work just after a marker is allowed for
+            yield "5: a peer works", is_winding_down or not gpu_worked(peer, since, now() - GPU_LAG * MINUTE)
+        if host.state == "running" and JOB not in host.tags:
+            yield "5: it is one of several nodes of a cluster", not self.peers(host, CLUSTER)
 
     def _terminate(self, host):
-        yield "it is not tagged training", self.role(host) == "training"
-        yield "it is snoozed or paused", not (self.is_snoozed(host) or self.paused)
+        if host.state == "terminated":  # by cancelling its Spot request, a moment ago
+            return
+        yield "1: it is not tagged training", role_of(host) == "training"
+        yield from self._any_action(host.id, host.tags, "terminate")
+        yield from self._group(host)
+        snapshots = [one for one in self.aws.ec2.snapshots.values() if one.state == "completed"]
+        volumes = set(map(host.volume_id, host.volumes))
+        last_change, *how = host.changes[-1] if host.changes else (host.launched, "", "")
+
+        def saved_since(moment):
+            return volumes <= {one.volume for one in snapshots if one.began >= moment}
+
+        yield "6: a volume is not in a completed snapshot", saved_since(last_change)
         if host.spot == "one-time":
-            yield "it has not finished", self._has_finished(host) or host.state == "terminated"
-        last = next((change for change in reversed(host.changes) if change[1] != "terminated"), (host.launched, "", ""))
-        yield "we did not stop it", last[1:] == ("stopped", "api") or host.spot == "one-time"
-        saved = {
-            one.volume for one in self.aws.ec2.snapshots.values() if one.state == "completed" and one.began >= last[0]
-        }
-        yield "a volume is not in a completed snapshot", saved >= set(map(host.volume_id, host.volumes))
+            yield "3: it has not finished", has_finished(host)
+            since = max(marked_at(host) or now(), self.world.interrupted_at)
+            yield from self._warned(host.id, "erases local NVMe", since=since, oldest=3 * HOUR)
+            yield "4: its snapshots have expired", saved_since(max(since, now() - 3 * HOUR))
+            return
+        yield "3: we did not stop it", how == ["stopped", "api"]
+        yield "5: a peer was restarted", all(peer.booted <= last_change for peer in self.peers(host, JOB))
+        if not host.tags.get("gpu-warden:finished", "").startswith("succeeded"):
+            since = max(last_change, self.world.date_moved_at)
+            yield from self._warned(host.id, "terminated in a day", since=since, oldest=3 * DAY, wait=DAY)
 
     def _start(self, host):
-        yield "it is not a dev host with hours", self.role(host) == "dev" and "gpu-warden:hours" in host.tags
-        yield "we did not stop it", host.state == "running" or host.changes[-1][1:] == ("stopped", "api")
+        yield "1: it is not a dev host with hours", role_of(host) == "dev" and "gpu-warden:hours" in host.tags
+        yield "1: we did not stop it", host.state == "running" or host.changes[-1][1:] == ("stopped", "api")
+
+    def _stop_by_the_clock(self, one):
+        yield "1: it has not opted in", one.tags["gpu-warden"] in ("dev", "training")
+        yield from self._any_action(one.id, one.tags, "stop")
+        yield from self._warned(one.id, "even if it is working", since=one.started)
+        yield "3: its time is not up", now() >= one.due

@@ -3,31 +3,82 @@ from dataclasses import replace
 import pytest
 
 from gpu_warden.core.units import DAY
+from gpu_warden.kinds.endpoint.rules.state import UnitState
 from gpu_warden.kinds.host.snapshots import Snapshots
-from tests.faults.machine import explore, totals
+from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
+from tests.faults.machine import explore, play_alone, totals
+from tests.faults.promises import CLUSTER, JOB
+from tests.faults.world import QUEUE
 
 real_snapshots = Snapshots.ours
-SABOTAGE = {
-    "it has not opted in|not tagged training": ("kinds.host.kind.HostKind.is_unchanged", lambda *_: True),
-    "no fresh warning": ("engine.notify._post", lambda *_: None),
-    "its GPU was unknown": ("core.signals.GPU_MAX_AGE", DAY),
-    "snoozed": ("core.policy.Policy.snoozed_after", lambda *_: False),
-    "not in a completed snapshot": (
-        "kinds.host.snapshots.Snapshots.ours",
-        lambda self: [replace(one, status="completed") for one in real_snapshots(self)],
-    ),
-}
+
+
+def all_completed(self):
+    return [replace(one, status="completed") for one in real_snapshots(self)]
+
+
+def whatever_is_there(unit, scaling, now):
+    return UnitState(created=unit.created, since=now, original=scaling.limits, count=unit.desired)
+
+
+def all_of_it_is_theirs(state, unit, scaling, now):
+    if scaling.limits in (state.original, *state.written):
+        return state, ""
+    return replace(state, original=scaling.limits, count=unit.desired, written=()), "Someone set its limits."
+
+
+def only_this_run(cap):
+    return {key: at for key, at in cap._own.items() if at}
+
+
+def no_member_holds_another(_, decisions, unjudged):
+    return decisions
+
+
+GOES_BLIND = ("at_the_deadline", "dev", [IDLE, Load(gpu=None)], 16, "throttle")
+IS_UNTAGGED = ("at_the_deadline", "dev", [IDLE, TRAINING], 4, "untag")
+CLOSING = ("by_the_clock", 16, "overlap")
+IS_SNOOZED = ("by_the_clock", 1, "snooze")
+BURST = ("in_a_burst", 2)
+BREAK = ("while_snapshots_run", "one-time", "break")
+PAUSE = ("while_snapshots_run", "one-time", "pause")
+FAILURE = ("while_snapshots_run", "", "failure")
+PROTECTED_PEER = ("in_a_group", {JOB: "c"}, "training", TRAINING, True)
+UNTAGGED_WORKER = ("in_a_group", {CLUSTER: "d"}, None, TRAINING, False)
+NEW_TABLE = ("at_night", QUEUE, "new table")
+NEW_MAXIMUM = ("at_night", QUEUE, "maximum")
 
 
 def test_the_promises_hold_through_random_faults():
     totals.clear()
     explore(20)
-    assert min(totals["stopped"], totals["terminated"]) >= 3  # or the stories prove nothing
+    for action in ("StopInstances", "TerminateInstances", "StopNotebookInstance", "DeleteApp", "StopTrainingJob"):
+        assert totals[action] >= 2  # or the stories prove nothing
 
 
-@pytest.mark.parametrize("promise", SABOTAGE)
-def test_a_broken_safety_rule_is_caught(monkeypatch, promise):
-    target, replacement = SABOTAGE[promise]
+@pytest.mark.parametrize(
+    ("promise", "scene", "target", "replacement"),
+    [
+        ("1: it has not opted in", IS_UNTAGGED, "kinds.host.kind.HostKind.is_unchanged", lambda *_: True),
+        ("2: its GPU was unknown", GOES_BLIND, "core.signals.GPU_MAX_AGE", DAY),
+        ("3: no warning", CLOSING, "engine.notify._post", lambda *_: None),
+        ("3: it is snoozed", IS_SNOOZED, "core.policy.Policy.snoozed_after", lambda *_: False),
+        ("4: its snapshots have expired", BREAK, "kinds.host.rules.warning.LONGEST_BREAK", 9 * DAY),
+        ("4: the warning has expired", PAUSE, "core.policy.Policy.interruption_since", lambda *_: ""),
+        ("5: a peer works", PROTECTED_PEER, "kinds.host.kind.HostKind.hold_for_group", no_member_holds_another),
+        ("5: a peer works", UNTAGGED_WORKER, "kinds.host.rules.membership._MANAGERS", {}),
+        ("6: a volume is not in", FAILURE, "kinds.host.snapshots.Snapshots.ours", all_completed),
+        ("7: Slack never heard", BURST, "core.decision.Decision.with_news", lambda decision, _: decision),
+        ("8 and 9: .* never stopped", BURST, "handlers.sweep.handler", lambda *_: None),
+        ("9: the cap is passed", BURST, "engine.cap.ActionCap._recent", only_this_run),
+        ("10: .* was billed", CLOSING, "core.money.ledger._ENDINGS", ()),
+        ("11: .* our minimum of 0", NEW_TABLE, "kinds.endpoint.rules.lifecycle.as_found", whatever_is_there),
+        ("11: .* our minimum of 0", NEW_MAXIMUM, "kinds.endpoint.rules.lifecycle.note_others", all_of_it_is_theirs),
+    ],
+    ids=lambda value: value if isinstance(value, str) and ": " in value else "",
+)
+def test_a_broken_safety_rule_is_caught(monkeypatch, promise, scene, target, replacement):
+    play_alone(*scene)
     monkeypatch.setattr(f"gpu_warden.{target}", replacement)
-    with pytest.raises(AssertionError, match=promise):
-        explore(300, steps=5)
+    with pytest.raises(AssertionError, match=f"promises? {promise}"):
+        play_alone(*scene)

@@ -35,7 +35,7 @@ class MemoryTable:
     def delete_item(self, request: Json) -> Json:
         key = request["Key"]
         self._check(key, request)
-        del self._partitions[key["pk"]["S"]][key["sk"]["S"]]
+        self._partitions[key["pk"]["S"]].pop(key["sk"]["S"], None)
         return {}
 
     def _stored(self, key: Json) -> Json:

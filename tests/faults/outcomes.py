@@ -1,0 +1,107 @@
+"""The promises that bear on the whole account: after every step, and once the faults have ended."""
+
+import json
+from dataclasses import replace
+
+from gpu_warden.core.history import Event
+from gpu_warden.core.units import MINUTE
+from gpu_warden.engine.run import now
+from gpu_warden.operations.overview import status
+from gpu_warden.operations.savings import savings_between
+from gpu_warden.simulator.services.base import minute_of
+from gpu_warden.simulator.services.machine import IDLE
+from tests.faults.promises import CLUSTER, JOB, role_of
+from tests.kinds.endpoint.stories import delete_stack
+from tests.stories import HOURS, history, said
+
+
+def check_step(world, promises, logged):
+    """Adds this step's log messages to `logged`."""
+    aws = world.aws
+    assert not promises.broken, promises.broken
+    for unit, served in world.endpoints.items():
+        low, high = aws.scaling.limits(unit) or (served.units[unit].desired,) * 2
+        reopens = any(action["ScalableTargetAction"]["MinCapacity"] for action in aws.scaling.actions[unit].values())
+        assert low or reopens or (high and aws.scaling.can_wake(unit)), f"promise 11: nothing can wake {unit}"
+    for record in map(json.loads, aws.logs.getvalue().splitlines()):
+        logged.add(record["message"])
+        failure = record.get("exception", "RequestLimitExceeded")
+        assert "RequestLimitExceeded" in failure, f"promise 9: a fault spread: {record}"
+    aws.logs.truncate(0)
+    aws.logs.seek(0)
+
+
+def calm_down(world):
+    """From here on there are no faults and no events, and sweeps are half an hour apart."""
+    aws = world.aws
+    del aws.calls.before[:-1]
+    aws.calls.crash_after_writes = None
+    aws.slack.status = 200
+    aws.ec2.snapshots_fail = False
+    world.pause(False)
+    for host in world.hosts:
+        host.work(IDLE, now() + MINUTE)
+        host.tags.pop(HOURS, None)  # or it might rightly be started again
+    world.deploy(replace(world.settings, cap=50, dry_run=False))
+    world.sweep(times=5, apart=30)
+
+
+def check_ending(world, promises, logged):
+    _sweeps_were_enough(world, promises)
+    _everything_has_a_reason(world, logged)
+    _savings_were_unbilled(world)
+    _it_leaves_cleanly(world)
+
+
+def _sweeps_were_enough(world, promises):
+    def can_stop(host):
+        return role_of(host) and host.id not in world.damaged
+
+    for host in world.hosts:
+        is_free = all(map(can_stop, [host, *promises.peers(host, JOB)])) and CLUSTER not in host.tags
+        is_free = is_free and not any(CLUSTER in peer.tags for peer in promises.peers(host, JOB))
+        if is_free and host.spot != "one-time" and not host.stop_protected:
+            assert host.state != "running", f"promises 8 and 9: {host.id} was never stopped"
+    for one in world.clocked:
+        if one.id.startswith("job/") and one.tags["gpu-warden"] == "training":
+            assert not one.is_running, f"promises 8 and 9: {one.id} was never stopped"
+
+
+def _everything_has_a_reason(world, logged):
+    aws = world.aws
+    assert all(decision.reason for decision in status(aws.as_a_person())), "promise 7: a decision has no reason"
+    for entry in history(aws, ""):
+        assert entry.reason, f"promise 7: {entry} has no reason"
+        if entry.event in (Event.STOPPED, Event.TERMINATED) and entry.resource.id not in world.damaged:
+            assert entry.reason in said(aws, entry.resource.id), f"promise 7: Slack never heard {entry}"
+            assert any(entry.reason in message for message in logged), f"promise 7: the log lacks {entry}"
+
+
+def _savings_were_unbilled(world):
+    aws = world.aws
+    running_since = {one.id: one.started for one in world.clocked if one.is_running}
+    for credit in savings_between(aws.deployment, aws.start, now()).credits:
+        billed = f"promise 10: {credit} was billed"
+        assert credit.end <= running_since.get(credit.resource.id, now()), billed
+        host = aws.ec2.machines.get(credit.resource.id)
+        if host and host.id not in world.damaged:
+            assert host.load(minute_of(credit.start) + 1) is None or host.times("running", "someone"), billed
+            assert credit.end < now() or host.state != "running", billed
+
+
+def _it_leaves_cleanly(world):
+    aws = world.aws
+    opted_in = {f"gpu-warden-idle-{host.id}" for host in world.hosts if role_of(host) or host.id in world.damaged}
+    assert {name for name in aws.cloudwatch.alarms if "-idle-" in name} <= opted_in, "promise 11: an alarm was left"
+    states = [host.state for host in world.hosts]
+    snapshots = set(aws.ec2.snapshots)
+    assert delete_stack(aws)["Status"] == "SUCCESS"
+    world.wait(30)
+    assert [host.state for host in world.hosts] == states, "promise 11: leaving changed a host"
+    assert set(aws.ec2.snapshots) == snapshots, "promise 11: leaving deleted a snapshot"
+    assert not aws.cloudwatch.alarms, "promise 11: an alarm was left"
+    for unit, served in world.endpoints.items():
+        assert not (aws.scaling.policies[unit] or aws.scaling.actions[unit]), f"promise 11: {unit} is still ours"
+        low, _ = aws.scaling.limits(unit) or (served.instances, None)
+        assert low in world.owners_minimums[unit], f"promise 11: {unit} is left with our minimum of {low}"
+        assert served.instances >= low, f"promise 11: {unit} is left short"

@@ -1,0 +1,205 @@
+"""A simulated account, what people and faults can do to it, and a note of what they did."""
+
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count
+
+from botocore.exceptions import ClientError
+
+from gpu_warden.aws.clients import as_tags
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.units import DAY, HOUR, MINUTE
+from gpu_warden.demo.nightly import training_job
+from gpu_warden.engine.run import now
+from gpu_warden.operations import requests
+from gpu_warden.simulator.account import SimulatedAccount
+from gpu_warden.simulator.services.machine import TRAINING
+from tests.conftest import TUESDAY
+from tests.kinds.endpoint.stories import CHAT, owner_sets
+from tests.stories import HOURS, finish, lose_record, pause
+
+HANDLERS = ("sweep", "endpoints", "jobs")
+QUEUE = "endpoint/queue/variant/main"
+ACTIONS = {
+    "StopInstances",
+    "TerminateInstances",
+    "CancelSpotInstanceRequests",
+    "StartInstances",
+    "StopNotebookInstance",
+    "DeleteApp",
+    "StopTrainingJob",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    cap: int = 50
+    dry_run: bool = False
+    keep_stopped_hours: int = 1
+
+    def __str__(self):
+        return (
+            f"max_actions_per_sweep = {self.cap}\n"
+            f"dry_run = {str(self.dry_run).lower()}\n"
+            f'training.keep_stopped = "{self.keep_stopped_hours}h"'
+        )
+
+
+@dataclass(eq=False)
+class Clocked:
+    """A notebook instance, a Studio app or a training job: something that only the clock stops."""
+
+    id: str
+    name: str
+    tags: dict
+    described: dict
+    started: datetime
+    due: datetime
+
+    @property
+    def is_running(self):
+        return bool({"InService", "InProgress"} & set(map(str, self.described.values())))
+
+
+class World:
+    def __init__(self):
+        self.settings = Settings()
+        self.aws = SimulatedAccount(TUESDAY, str(self.settings), memory_table=True).__enter__()
+        self.hosts = []
+        self.clocked = []
+        self.snoozes = {}  # as the stack accepted them
+        self.damaged = set()
+        self.paused = False
+        self.interrupted_at = TUESDAY - DAY  # the latest moment of a pause or a dry run
+        self.date_moved_at = TUESDAY - DAY
+
+        # Their night begins at minute 30. Only the first has autoscaling of its owner's.
+        hours = {HOURS: "daily 08:00-10:30"}
+        closed = hours | {"gpu-warden:after-hours": "closed"}
+        self.endpoints = {
+            QUEUE: self.aws.endpoint("queue", "async", count=3, tags=hours, demand=lambda _: 0),
+            CHAT: self.aws.endpoint("chat", "component", count=3, tags=closed, demand=lambda _: 0),
+        }
+        owner_sets(self.aws, QUEUE, 3, 5)
+        self.owners_minimums = {QUEUE: {3}, CHAT: {3}}
+
+    def host(self, number):
+        return self.hosts[-1 - number % len(self.hosts)]
+
+    def wait(self, minutes):
+        self.aws.wait((now() - self.aws.start) / MINUTE + minutes)
+
+    def invoke(self, handler, event=None):
+        with suppress(ClientError):  # a throttled listing fails a whole run, and the next carries on
+            self.aws.invoke(handler, event)
+
+    def sweep(self, times=1, apart=5, handlers=HANDLERS):
+        for _ in range(times):
+            self.wait(apart)
+            for handler in handlers:
+                self.invoke(handler)
+
+    def react(self, host):
+        self.invoke("react", {"source": "aws.ec2", "detail": {"instance-id": host.id}})
+
+    def before_call(self, calls, happen):
+        """Just before one of the next calls, unless that is an action itself, which nothing could take back."""
+        numbers = count(1)
+
+        def hook(call):
+            is_action = call.operation in ACTIONS or "Spot" in call.operation
+            if call.caller and next(numbers) >= calls and not is_action and hook in self.aws.calls.before:
+                self.aws.calls.before.remove(hook)
+                happen()
+
+        self.aws.calls.before.insert(0, hook)
+
+    @contextmanager
+    def without_faults(self):
+        calls = self.aws.calls
+        hooks = calls.before
+        crash = calls.crash_after_writes
+        calls.before = hooks[-1:]  # the judge of the promises
+        calls.crash_after_writes = None
+        yield
+        calls.before = hooks
+        calls.crash_after_writes = crash
+
+    def launch(self, role, load, instance_type="g5.xlarge", **traits):
+        host = self.aws.host("training" if role == "finished" else role, instance_type, busy_until=-99_999, **traits)
+        host.work(TRAINING, now() - 3 * HOUR)
+        host.work(load, now() - 55 * MINUTE)
+        self.hosts.append(host)
+        if role == "finished":
+            finish(host)
+        return host
+
+    def launch_clocked(self, kind, is_opted_in):
+        """Its time is up in a quarter of an hour."""
+        name = f"{kind}-{len(self.clocked):03}"
+        started = now() - 45 * MINUTE
+        due = (now() + 15 * MINUTE).replace(second=0, microsecond=0)
+        role = "training" if kind == "job" else "dev"
+        tags = {"gpu-warden": role if is_opted_in else "watch"}
+        if kind == "job":
+            tags["gpu-warden:max-runtime"] = "1h"
+            described = training_job(self.aws, name, (started, started + 90 * DAY, True), Tags=as_tags(tags))
+            described.update(TrainingJobStatus="InProgress", LastModifiedTime=started)
+            del described["TrainingEndTime"], described["BillableTimeInSeconds"]
+        else:
+            tags[HOURS] = f"daily {due - 2 * HOUR:%H:%M}-{due:%H:%M}"
+            add = self.aws.sagemaker.add_app if kind == "app" else self.aws.sagemaker.add_notebook
+            described = add(name, "ml.g5.xlarge", tags, started)
+        resource_id = f"app/d-simulated/{name}/JupyterLab/default" if kind == "app" else f"{kind}/{name}"
+        self.clocked.append(Clocked(resource_id, name, tags, described, started, due))
+
+    def restart_notebooks(self):
+        self.wait(2)
+        for one in self.clocked:
+            if not (one.is_running or one.id.startswith("job/")):
+                one.started = now()
+                one.due += DAY * (1 + (now() - one.due) // DAY)
+                if one.id.startswith("app/"):
+                    one.described["Status"] = "InService"  # and its CreationTime stays
+                else:
+                    one.described.update(NotebookInstanceStatus="InService", LastModifiedTime=now())
+
+    def snooze(self, resource_id):
+        with self.without_faults(), suppress(requests.Refused):
+            if resource_id not in self.damaged:
+                until = now() + 40 * MINUTE
+                self.snoozes[resource_id] = requests.snooze(self.aws.deployment, Resource(resource_id), until, "A test")
+
+    def pause(self, paused):
+        if paused or self.paused:
+            self.paused = paused
+            self.interrupted_at = now()
+            with self.without_faults():
+                pause(self.aws, paused)
+
+    def deploy(self, settings):
+        """A stack knows its settings only when it runs, so each function runs once with them."""
+        self.wait(5)
+        if settings.keep_stopped_hours != self.settings.keep_stopped_hours:
+            self.date_moved_at = now()
+        if settings.dry_run:
+            self.interrupted_at = now()
+        self.settings = settings
+        self.aws.deploy(str(settings))
+        with self.without_faults():
+            self.sweep(apart=0)
+
+    def owner_edits(self, unit, edit):
+        target = self.aws.scaling.targets.get(unit)
+        if edit == "maximum" and target:
+            target["MaxCapacity"] = 9
+        elif edit == "both limits":
+            owner_sets(self.aws, unit, 4, 7)
+            self.owners_minimums[unit].add(4)
+        elif edit == "new table":
+            self.owners_minimums[unit].add(2)  # the daytime minimum is all that is left to go by
+            with self.without_faults():
+                lose_record(self.aws, "endpoint", f"endpoint/{self.endpoints[unit].name}")
+        elif edit in ("inference", "off"):
+            self.endpoints[unit].tags["gpu-warden"] = edit
