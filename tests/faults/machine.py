@@ -28,6 +28,7 @@ from tests.kinds.endpoint.stories import CHAT
 from tests.stories import HOURS, finish, store
 
 STEPS_A_STORY = 50
+UPLOADING = Load(network=200)
 one_of = st.sampled_from
 hosts = st.integers(0, 5)
 loads = one_of([IDLE, IDLE, TRAINING, Load(gpu=40), Load(cores=40), Load(gpu=None)])
@@ -66,7 +67,7 @@ SCENES = {
     "in_a_group": st.tuples(
         one_of([{JOB: "c"}, {CLUSTER: "d"}, {JOB: "e", CLUSTER: "f"}]),
         one_of(["training", "finished", "watch", None]),
-        loads,
+        loads | st.just(UPLOADING),
         st.booleans(),
     ),
     "in_a_burst": st.tuples(st.integers(1, 2)),
@@ -218,7 +219,7 @@ class Fleet(RuleBasedStateMachine):
         self.aws.ec2.snapshots_fail = what == "failure"
         world.sweep(times=3 if spot else 4)
         if what == "work":
-            host.work(TRAINING, now() + MINUTE)
+            host.work(Load(gpu=90), now() + MINUTE)
             host.work(IDLE, now() + 3 * MINUTE)
             world.wait(4)
             finish(host)
@@ -235,7 +236,7 @@ class Fleet(RuleBasedStateMachine):
 
     def in_a_group(self, tags, role, load, is_protected):
         self.world.launch("finished", IDLE, tags=tags)
-        self.world.launch(role, load, tags=tags, stop_protected=is_protected)
+        self.world.launch(role, load, tags=tags, termination_protected=is_protected)
         self.world.sweep(times=2, apart=10)
 
     def in_a_burst(self, cap):

@@ -60,7 +60,7 @@ def _sweeps_were_enough(world, promises):
     for host in world.hosts:
         is_free = all(map(can_stop, [host, *promises.peers(host, JOB)])) and CLUSTER not in host.tags
         is_free = is_free and not any(CLUSTER in peer.tags for peer in promises.peers(host, JOB))
-        if is_free and host.spot != "one-time" and not host.stop_protected:
+        if is_free and host.spot != "one-time" and not host.termination_protected:
             assert host.state != "running", f"promises 8 and 9: {host.id} was never stopped"
     for one in world.clocked:
         if one.id.startswith("job/") and one.tags["gpu-warden"] == "training":

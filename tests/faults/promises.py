@@ -124,6 +124,8 @@ class Promises:
             since = now() - 5 * MINUTE
             is_winding_down = has_finished(peer)  # work just after a marker is allowed for
             yield "5: a peer works", is_winding_down or not gpu_worked(peer, since, now() - GPU_LAG * MINUTE)
+            loads = map(peer.load, range(minute_of(now()) - OTHER_LAG - 5, minute_of(now()) + 1))
+            yield "5: a peer is busy", not all(load and (load.cores > 4 or load.network > 50) for load in loads)
         if host.state == "running" and JOB not in host.tags:
             yield "5: it is one of several nodes of a cluster", not self.peers(host, CLUSTER)
 

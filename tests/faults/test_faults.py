@@ -6,7 +6,7 @@ from gpu_warden.core.units import DAY
 from gpu_warden.kinds.endpoint.rules.state import UnitState
 from gpu_warden.kinds.host.snapshots import Snapshots
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
-from tests.faults.machine import explore, play_alone, totals
+from tests.faults.machine import UPLOADING, explore, play_alone, totals
 from tests.faults.promises import CLUSTER, JOB
 from tests.faults.world import QUEUE
 
@@ -43,7 +43,7 @@ BURST = ("in_a_burst", 2)
 BREAK = ("while_snapshots_run", "one-time", "break")
 PAUSE = ("while_snapshots_run", "one-time", "pause")
 FAILURE = ("while_snapshots_run", "", "failure")
-PROTECTED_PEER = ("in_a_group", {JOB: "c"}, "training", TRAINING, True)
+PROTECTED_PEER = ("in_a_group", {JOB: "c"}, "finished", UPLOADING, True)
 UNTAGGED_WORKER = ("in_a_group", {CLUSTER: "d"}, None, TRAINING, False)
 NEW_TABLE = ("at_night", QUEUE, "new table")
 NEW_MAXIMUM = ("at_night", QUEUE, "maximum")
@@ -65,7 +65,7 @@ def test_the_promises_hold_through_random_faults():
         ("3: it is snoozed", IS_SNOOZED, "core.policy.Policy.snoozed_after", lambda *_: False),
         ("4: its snapshots have expired", BREAK, "kinds.host.rules.warning.LONGEST_BREAK", 9 * DAY),
         ("4: the warning has expired", PAUSE, "core.policy.Policy.interruption_since", lambda *_: ""),
-        ("5: a peer works", PROTECTED_PEER, "kinds.host.kind.HostKind.hold_for_group", no_member_holds_another),
+        ("5: a peer is busy", PROTECTED_PEER, "kinds.host.kind.HostKind.hold_for_group", no_member_holds_another),
         ("5: a peer works", UNTAGGED_WORKER, "kinds.host.rules.membership._MANAGERS", {}),
         ("6: a volume is not in", FAILURE, "kinds.host.snapshots.Snapshots.ours", all_completed),
         ("7: Slack never heard", BURST, "core.decision.Decision.with_news", lambda decision, _: decision),
