@@ -41,7 +41,7 @@ class Health(Construct):
         for name, handler in handlers.items():
             self._alarm(f"{name.title()}Errors", handler.function.metric_errors(), f"The {name} function failed.")
         self._alarm("DeadLetters", waiting, "An event could not be handled. Read and purge the dead-letter queue.")
-        self._alarm("Slack", published("SlackUndelivered"), "Slack refuses messages, so nothing is being stopped.")
+        self._alarm("Slack", published("SlackUndelivered"), "Slack refuses messages, so no warning can be given.")
 
     def _topic(self, email: str | None) -> sns.Topic:
         topic = sns.Topic(self, "Topic", enforce_ssl=True)

@@ -105,7 +105,7 @@ def _slack(deployment: Deployment, test_message: bool) -> Iterator[Check]:
         if test_message:
             prove(slack, deployment.clients.region)
     except Undelivered as why:
-        yield Check("Slack", f"Nothing is stopped, because {why}.", "gpu-warden connect-slack")
+        yield Check("Slack", f"Nothing can be warned and then stopped, because {why}.", "gpu-warden connect-slack")
         return
     refused = Query(namespace=NAMESPACE, name="SlackUndelivered", dimensions=(("service", SERVICE),), stat="Sum")
     if not test_message and deployment.metrics.read([refused], now() - 10 * MINUTE, now() + MINUTE, MINUTE)[refused]:

@@ -223,7 +223,7 @@ def test_a_starved_gpu_and_a_hung_job_are_reported_and_left_running(aws):
     assert aws.calls.count("StopInstances") == 0
 
 
-def test_the_cap_stops_the_dearest_first_and_the_rest_next_sweep(aws):
+def test_the_cap_stops_the_most_expensive_first_and_the_rest_next_sweep(aws):
     aws.deploy("max_actions_per_sweep = 1")
     hosts = [aws.host("dev", kind) for kind in ("g4dn.xlarge", "p5.48xlarge", "g5.12xlarge")]
     aws.run(80)
