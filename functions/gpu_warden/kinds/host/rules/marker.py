@@ -45,8 +45,9 @@ def judge_marker(decision: HostDecision, marker: Marker) -> HostDecision:
         # The readings of a host that has only just started are still to come, so its warning need not wait.
         return blind(decision, quiet) if decision.state.warned else stop_when_warned(decision, delay=quiet.cause)
     retirement = decision.state.retirement
-    if retirement and quiet.edge is Edge.WORK and quiet.since > retirement.since:
-        decision = decision.cancel_warning(f"It was busy after its snapshot began: {quiet.work}.")
+    if retirement and quiet.edge in (Edge.WORK, Edge.GAP) and quiet.since > retirement.since:
+        why = quiet.work or "its readings have a gap"
+        decision = decision.cancel_warning(f"Its disks may have changed since its snapshot began: {why}.")
     return stop_when_warned(decision, delay=_delay(decision.observation, marker, quiet))
 
 
