@@ -36,6 +36,8 @@ def decide(observation: HostObservation) -> HostDecision:
     )
     if host.power is Power.GONE:
         return _gone(decision)
+    if decision.state.was_terminated:
+        return decision.keep_all_findings_open().keep(Verdict.CHANGING, "It was terminated, but EC2 still shows it.")
     if decision.state.termination:  # its call did not work
         decision = decision.with_state(termination=None)
     decision = check_retirement(settle_stop(decision).check_warning())
