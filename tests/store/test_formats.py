@@ -104,9 +104,10 @@ def test_an_odd_record_fails_its_own_resource_only(aws, data, attributes):
     assert (stops(aws, odd), stops(aws, other), aws.metrics["Failures"]) == ([], [10], 3)
 
 
-def test_a_damaged_cap_or_an_endless_claim_blocks_nothing_for_good(aws):
+@pytest.mark.parametrize("revision", ["1", "1.5"])
+def test_a_damaged_cap_or_an_endless_claim_blocks_nothing_for_good(aws, revision):
     host = aws.host(busy_until=-100)
-    store(aws, "cap", "actions", "damaged")
+    store(aws, "cap", "actions", "damaged", revision={"N": revision})
     store(
         aws,
         "host",

@@ -11,7 +11,7 @@ from .table import Foreign, Table
 @dataclass(frozen=True)
 class Actions:
     times: Mapping[str, datetime] = field(default_factory=dict)  # each under a random key
-    revision: int = 0
+    revision: int | None = 0  # None: the stored one is unreadable, so any write may replace it
 
 
 CODEC = Codec(Actions, StoredActions)
@@ -21,10 +21,11 @@ def read_actions(table: Table) -> Actions:
     item = table.get("cap", "actions")
     if not item:
         return Actions()
+    revision = item.revision or None
     try:
-        return replace(item.open(CODEC), revision=item.revision)
+        return replace(item.open(CODEC), revision=revision)
     except Foreign:  # it describes five minutes only, and must not block every stop for good
-        return Actions(revision=item.revision)
+        return Actions(revision=revision)
 
 
 def write_actions(table: Table, actions: Actions) -> Actions:

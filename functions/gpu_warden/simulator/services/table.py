@@ -42,6 +42,8 @@ class MemoryTable:
         return self._partitions[key["pk"]["S"]].get(key["sk"]["S"], {})
 
     def _check(self, key: Json, request: Json) -> None:
+        stored = self._stored(key)
         expected = request.get("ExpressionAttributeValues", {}).get(":after")
-        if "ConditionExpression" in request and self._stored(key).get("revision") != expected:
+        holds = stored.get("revision") == expected if expected else not stored
+        if "ConditionExpression" in request and not holds:
             raise Refused("ConditionalCheckFailedException")
