@@ -65,3 +65,14 @@ def test_with_a_cap_of_zero_nobody_is_warned_of_a_stop_that_cannot_come(aws):
     host = aws.host()
     aws.run(150)
     assert told(aws, host.id) == told(aws, host.id, "max_actions_per_sweep is 0") == [50]
+
+
+def test_cancelling_a_spot_request_counts_even_if_the_next_call_is_refused(aws):
+    hosts = [aws.host("training", spot="persistent") for _ in range(3)]
+    for host in hosts:
+        finish(host)
+    aws.run(21)
+    aws.deploy("max_actions_per_sweep = 1")
+    aws.calls.refuse("TerminateInstances", "UnauthorizedOperation")
+    aws.run(26)
+    assert sorted(host.state for host in hosts) == ["stopped", "stopped", "terminated"]

@@ -40,7 +40,8 @@ if TYPE_CHECKING:
 FAILURES = (BotoCoreError, ClientError)
 ODD_REPLY = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)  # from parsing one
 _NOT_SET_UP = (CredentialRetrievalError, NoCredentialsError, NoRegionError, SSOError, TokenRetrievalError)
-_DENIALS = ("AccessDenied", "OperationNotPermitted", "Unauthorized", "UnsupportedOperation", "Validation")
+_PASSING = ("Throttl", "RequestLimit", "TooManyRequests", "RateExceeded", "IncorrectInstanceState", "Insufficient")
+PARTLY_DONE = "An earlier step had worked."  # a note for the error of an action that takes several calls
 log = logging.getLogger("gpu-warden")
 
 _CONFIG = Config(connect_timeout=3, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 4})
@@ -138,7 +139,7 @@ def code_of(error: Exception) -> str:
 
 def was_refused(error: Exception) -> bool:
     """Whether the call certainly had no effect. After a timeout or a server error it may have had."""
-    if not isinstance(error, ClientError):
+    if not isinstance(error, ClientError) or PARTLY_DONE in getattr(error, "__notes__", []):
         return False
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
     return status < 500 or code_of(error) in ("InsufficientInstanceCapacity", "RequestLimitExceeded")
@@ -169,9 +170,9 @@ def as_tags(tags: Mapping[str, str]) -> list[Any]:
     return [{"Key": key, "Value": value} for key, value in tags.items()]
 
 
-def is_denial(error: Exception) -> bool:
+def is_lasting(error: Exception) -> bool:
     """Whether asking again is unlikely to help, until somebody changes something."""
-    return code_of(error).startswith(_DENIALS)
+    return was_refused(error) and not any(word in code_of(error) for word in _PASSING)
 
 
 def parse_each(items: Iterable[Json], parse: Callable[[Json], Parsed], report: Report, name: str) -> Iterator[Parsed]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from gpu_warden.aws.clients import FAILURES, describe, is_denial, log, was_refused
+from gpu_warden.aws.clients import FAILURES, describe, is_lasting, log, was_refused
 from gpu_warden.core.decision import Action, Decision, Refusal
 from gpu_warden.core.dry_run import apply_dry_run
 from gpu_warden.core.history import Event
@@ -66,11 +66,9 @@ def _perform(run: Run, kind: AnyKind, claim: ClaimedRecord[Any], listed: Mapping
     except FAILURES as error:
         if claim.lost:
             raise
-        # A termination can be several calls, and an earlier one may have been enough.
-        keeps_intent = may_have_worked and (before.action is Action.TERMINATE or not was_refused(error))
         may_have_worked = may_have_worked and not was_refused(error)
         # If the intent stays, the next run sees whether the call worked.
-        claim.decision = (claim.decision if keeps_intent else before).refused(_refusal(before, error))
+        claim.decision = (claim.decision if may_have_worked else before).refused(_refusal(before, error))
     finally:
         if may_have_worked and before.action in CAPPED:
             cap.count_call()
@@ -81,5 +79,5 @@ def _refusal(decision: Decision[Any], error: Exception) -> Refusal:
     return Refusal(
         action=decision.action.name.lower(),
         message=" ".join([describe(error), *getattr(error, "__notes__", [])]),
-        denied_at=decision.now if is_denial(error) else None,
+        denied_at=decision.now if is_lasting(error) else None,
     )

@@ -5,7 +5,7 @@ import pytest
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
-from tests.stories import finish, minutes, pause, stops, terminations, told, warnings
+from tests.stories import finish, minutes, pause, react, stops, terminations, told, warnings
 
 DAY = 1440
 
@@ -126,3 +126,32 @@ def test_a_delivered_warning_stands_if_slack_fails_afterwards(aws):
     interrupt(aws, host, "outage", until=70)
     aws.run(75)
     assert (stops(aws, host), told(aws, host.id, "was stopped")) == ([60], [70])
+
+
+def test_a_gap_in_the_readings_does_not_hide_writes_after_the_snapshot(aws):
+    aws.schedules["sweep"] = 30
+    host = aws.host("training", spot="one-time")
+    finish(host)
+    host.work(Load(disk=300), aws.at(32))
+    host.work(Load(cores=None), aws.at(35))
+    host.work(IDLE, aws.at(45))
+    aws.run(150)
+    assert (snapshots(aws), terminations(aws, host)) == ([30, 90], [120])
+
+
+def test_a_lasting_refusal_of_any_kind_brings_no_endless_warnings(aws):
+    host = aws.host("training", spot="one-time")
+    finish(host)
+    aws.calls.refuse("CreateSnapshots", "SnapshotLimitExceeded")
+    aws.run(200)
+    assert warnings(aws, host) == [0]
+
+
+def test_a_late_description_of_a_terminated_host_does_not_lose_what_restore_needs(aws):
+    host = aws.host("training")
+    finish(host)
+    aws.run(26)
+    host.state = "stopped"
+    react(aws, host)
+    assert aws.records("host").get(host.id).state.was_terminated
+    assert aws.calls.count("TerminateInstances") == 1

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from gpu_warden.aws.clients import FAILURES, is_denial, log
+from gpu_warden.aws.clients import FAILURES, is_lasting, log
 from gpu_warden.engine.kind import ResourceKind
 from gpu_warden.engine.reconcile import reconcile
 from gpu_warden.engine.run import Run
@@ -22,7 +22,7 @@ def release_everything(run: Run, kind: ResourceKind[Any, EndpointObservation, En
         while (waiting := _release(run, kind)) and run.has_time():
             time.sleep(POLL_SECONDS)
     except FAILURES as error:
-        if stored.records or stored.foreign or not is_denial(error):
+        if stored.records or stored.foreign or not is_lasting(error):
             raise
         return  # this account forbids SageMaker, so nothing there was ever ours
     for endpoint_id in sorted(waiting):

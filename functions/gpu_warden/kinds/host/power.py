@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, Pace, code_of, describe
+from gpu_warden.aws.clients import FAILURES, PARTLY_DONE, Pace, code_of, describe
 from gpu_warden.core.ec2 import Host, Protection
 from gpu_warden.core.tags import ROLE
 
@@ -45,10 +45,16 @@ class HostPower:
 
     def terminate(self, host: Host) -> None:
         self._stops.wait()
-        if host.is_spot and self._has_persistent_request(host):
+        cancels_request = host.is_spot and self._has_persistent_request(host)
+        if cancels_request:
             # A live request would launch a replacement. Cancelling it already terminates a stopped instance.
             self._cancel_request(host.spot_request)
-        self._clients.ec2.terminate_instances(InstanceIds=[host.id])
+        try:
+            self._clients.ec2.terminate_instances(InstanceIds=[host.id])
+        except FAILURES as error:
+            if cancels_request:
+                error.add_note(PARTLY_DONE)
+            raise
 
     def _cancel_request(self, request: str) -> None:
         try:
