@@ -275,6 +275,5 @@ def _scaling(items: Mapping[str, list[Json]], alarm: Json | None) -> Scaling:
         actions=ours,
         their_actions=tuple(sorted(actions.keys() - ours.keys())),
         their_policies=bool(policies),
-        their_wake_policy=any(policy["PolicyType"] == "StepScaling" for policy in policies.values()),
         their_tracking=any(policy["PolicyType"] == "TargetTrackingScaling" for policy in policies.values()),
     )

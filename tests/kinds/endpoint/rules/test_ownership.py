@@ -94,10 +94,10 @@ def test_a_new_table_does_not_take_the_zero_of_an_earlier_stack_for_the_owners(t
     assert stages(decision)[-1] == Scaling(limits=Limits(*limits))
 
 
-@pytest.mark.parametrize(("they_wake_it", "resized"), [(False, True), (True, False)])
-def test_it_is_left_at_zero_only_if_a_policy_of_theirs_can_wake_it(they_wake_it, resized):
-    theirs = Scaling(limits=Limits(0, 4), their_policies=True, their_wake_policy=they_wake_it)
-    decision = look("22:00", tags={}, count=0, **managed(scaling=theirs))
+@pytest.mark.parametrize(("count", "resized"), [(0, True), (1, False)])
+def test_a_policy_of_theirs_is_trusted_to_move_the_count_but_not_to_leave_zero(count, resized):
+    theirs = Scaling(limits=Limits(0, 4), their_policies=True)
+    decision = look("22:00", tags={}, count=count, **managed(scaling=theirs))
     assert (Write(Verb.RESIZE, value=3) in writes(decision)) is resized
 
 

@@ -109,7 +109,6 @@ class Scaling:
     their_actions: tuple[str, ...] = ()
     their_policies: bool = False
     their_tracking: bool = False
-    their_wake_policy: bool = False  # only step scaling can leave zero
 
     @property
     def holds_ours(self) -> bool:

@@ -23,7 +23,7 @@ def as_found(unit: Unit, scaling: Scaling, now: datetime) -> UnitState:
     return UnitState(
         created=unit.created,
         since=now,
-        original=Limits(low=day.low if scaling.their_wake_policy else count, high=max(count, day.high)),
+        original=Limits(low=count, high=max(count, day.high)),
         count=count,
         written=tuple(sorted({day, *(action.limits for action in scaling.actions.values())})),
         day=day,

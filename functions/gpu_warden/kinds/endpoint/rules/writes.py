@@ -68,11 +68,12 @@ def to_release(unit: Unit, state: UnitState, scaling: Scaling) -> list[Write]:
         writes = [write for write in writes if write.name.startswith(CLOSE)]
 
     # The count stays wherever our tracking left it only if they have something of their own that moves it.
+    # It never stays at zero: we cannot tell whether a policy of theirs would wake it.
     # An earlier release stored our night's zero as the count of an owner who had changed the limits.
     wanted = _within(max(1, state.count) if state.yielded else state.count, original)
     current = _within(unit.desired, original)
-    is_stranded = current == 0 and not scaling.their_wake_policy
-    if wanted != current and not unit.failed and (is_stranded or not (is_theirs_to_move or state.yielded)):
+    may_stay = current > 0 and (is_theirs_to_move or state.yielded)
+    if wanted != current and not (may_stay or unit.failed):
         writes.append(Write(Verb.RESIZE, value=wanted))
     if original is None:
         return [*writes, Write(Verb.DEREGISTER), *_delete_alarm(scaling)]
