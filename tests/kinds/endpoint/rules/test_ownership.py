@@ -20,6 +20,8 @@ from tests.kinds.endpoint.rules.observations import (
     writes,
 )
 
+NO_HOURS = {"gpu-warden": "inference"}
+
 
 def after_their_change(**change):
     """They change its autoscaling at night, while we have it at zero."""
@@ -107,3 +109,10 @@ def test_a_release_that_breaks_off_never_leaves_it_closed_without_an_opening(own
     closed = [stage for stage in stages(release) if stage.limits == (0, 0)]
     assert closed
     assert all(any(action.limits.low for action in stage.actions.values()) for stage in closed)
+
+
+@pytest.mark.parametrize(("low", "wakes"), [(0, True), (1, False)])
+def test_our_tracking_gets_a_wake_up_if_their_new_minimum_lets_it_reach_zero(low, wakes):
+    day = managed("10:00", tags=NO_HOURS)
+    decision = look("11:00", tags=NO_HOURS, state=day["state"], scaling=replace(day["scaling"], limits=Limits(low, 9)))
+    assert (stages(decision)[-1].limits, stages(decision)[-1].wakes) == ((low, 9), wakes)

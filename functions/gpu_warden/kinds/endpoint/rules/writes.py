@@ -51,7 +51,10 @@ def to_yield(unit: Unit, state: UnitState, scaling: Scaling) -> list[Write]:
     if scaling.limits is None:
         return [*_rescue(unit, state), *_unwake(scaling)]
     after_hours = scaling.limits in state.written and scaling.limits != state.day
-    return _unschedule(scaling, state.day if after_hours else None)
+    restored = state.day if after_hours else None
+    our_tracking_may_reach_zero = scaling.tracking and unit.can_reach_zero and (restored or scaling.limits).low == 0
+    wake = [Write(Verb.WAKE)] if our_tracking_may_reach_zero and not scaling.wakes else []
+    return wake + _unschedule(scaling, restored)
 
 
 def to_release(unit: Unit, state: UnitState, scaling: Scaling) -> list[Write]:
