@@ -116,3 +116,17 @@ def test_our_tracking_gets_a_wake_up_if_their_new_minimum_lets_it_reach_zero(low
     day = managed("10:00", tags=NO_HOURS)
     decision = look("11:00", tags=NO_HOURS, state=day["state"], scaling=replace(day["scaling"], limits=Limits(low, 9)))
     assert (stages(decision)[-1].limits, stages(decision)[-1].wakes) == ((low, 9), wakes)
+
+
+@pytest.mark.parametrize("tags", [NO_HOURS, {}])
+def test_the_count_is_put_back_if_our_tracking_reached_their_zero_and_they_remove_its_autoscaling(tags):
+    day = managed("10:00", tags=NO_HOURS)
+    yielded = look("11:00", tags=NO_HOURS, state=day["state"], scaling=replace(day["scaling"], limits=Limits(0, 9)))
+    decision = look("12:00", tags=tags, state=yielded.state, scaling=UNREGISTERED, count=0)
+    assert writes(decision) == [Write(Verb.RESIZE, value=3)]
+
+
+@pytest.mark.parametrize(("now", "count", "stored"), [("21:00", 1, 3), ("21:00", 4, 4), ("10:00", 1, 1)])
+def test_a_count_on_its_way_down_for_the_night_is_not_stored_as_theirs(now, count, stored):
+    decision = look(now, state=managed(now)["state"], scaling=UNREGISTERED, count=count)
+    assert decision.state.units[UNIT].count == stored

@@ -39,12 +39,9 @@ def note_others(state: UnitState, unit: Unit, scaling: Scaling, now: datetime) -
     if limits in ours or (not seen and limits == state.original):
         return state, standing_conflict(scaling)
 
-    our_minimums = {one.low for one in ours}
     if limits is None:
-        is_our_count = not unit.desired or unit.desired in our_minimums
-        count = state.count if is_our_count else unit.desired
-        return replace(state, original=None, count=count, day=None, seen=None), "Someone removed its autoscaling."
-    if limits.low not in our_minimums:
+        return _without_autoscaling(state, unit, ours), "Someone removed its autoscaling."
+    if limits.low not in {one.low for one in ours}:
         theirs = replace(state, original=limits, written=(), day=None, seen=None)
         return theirs, f"Someone else set its limits to {limits}."
 
@@ -59,6 +56,19 @@ def note_others(state: UnitState, unit: Unit, scaling: Scaling, now: datetime) -
         seen=None,
     )
     return theirs, f"Someone else set its maximum to {limits.high}."
+
+
+def _without_autoscaling(state: UnitState, unit: Unit, ours: tuple[Limits, ...]) -> UnitState:
+    """The count that it has now is the owner's, unless our limits or our tracking put it there."""
+    count = unit.desired
+    if not count or count in {one.low for one in ours}:
+        count = state.count
+    elif any(one != state.day for one in ours):  # it was on its way down for the night
+        count = max(count, state.count)
+    written = state.written
+    if not unit.desired and state.original and not state.original.low:  # our tracking used their minimum of 0
+        written = tuple(sorted({*written, state.original}))
+    return replace(state, original=None, count=count, written=written, day=None, seen=None)
 
 
 def standing_conflict(scaling: Scaling) -> str:
