@@ -130,3 +130,13 @@ def test_the_count_is_put_back_if_our_tracking_reached_their_zero_and_they_remov
 def test_a_count_on_its_way_down_for_the_night_is_not_stored_as_theirs(now, count, stored):
     decision = look(now, state=managed(now)["state"], scaling=UNREGISTERED, count=count)
     assert decision.state.units[UNIT].count == stored
+
+
+def test_a_zero_that_an_earlier_release_stored_on_yielding_does_not_outlive_the_yielding():
+    yielded = after_their_change(limits=Limits(1, 6))
+    stored = replace(yielded.state.units[UNIT], original=Limits(0, 6), count=0)
+    resumed = look(
+        "22:30", tags=CLOSED, state=replace(yielded.state, units={UNIT: stored}), scaling=Scaling(Limits(0, 6))
+    )
+    left = look("23:00", tags={}, state=resumed.state, scaling=stages(resumed)[-1], count=0)
+    assert Write(Verb.RESIZE, value=1) in writes(left)
