@@ -18,12 +18,29 @@ UNREGISTERED = Scaling()
 
 
 def look(
-    now, *, tags=ON_DEMAND, state=None, scaling=OWNERS, count=3, kind=UnitType.COMPONENT, status="InService", **options
+    now,
+    *,
+    tags=ON_DEMAND,
+    state=None,
+    scaling=OWNERS,
+    count=3,
+    kind=UnitType.COMPONENT,
+    status="InService",
+    failed=False,
+    **options,
 ):
     created = at("Mon 09:00")
     fleet = Fleet(variant="main", instances=count, type="ml.g5.xlarge", gpus=1, hourly=1.4, floor=0)
     unit = Unit(
-        id=UNIT, name="chat", endpoint="llm", kind=kind, fleet=fleet, created=created, desired=count, running=count
+        id=UNIT,
+        name="chat",
+        endpoint="llm",
+        kind=kind,
+        fleet=fleet,
+        created=created,
+        desired=count,
+        running=count,
+        failed=failed,
     )
     endpoint = Endpoint(name="llm", status=status, created=created, tags=tags, fleets=(fleet,), units=(unit,))
     observation = EndpointObservation(

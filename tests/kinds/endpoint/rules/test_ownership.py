@@ -140,3 +140,17 @@ def test_a_zero_that_an_earlier_release_stored_on_yielding_does_not_outlive_the_
     )
     left = look("23:00", tags={}, state=resumed.state, scaling=stages(resumed)[-1], count=0)
     assert Write(Verb.RESIZE, value=1) in writes(left)
+
+
+@pytest.mark.parametrize("removed", [False, True])
+def test_a_failed_component_at_zero_is_released_only_once_its_count_can_be_put_back(removed):
+    night = managed(scaling=UNREGISTERED)
+    scaling = UNREGISTERED if removed else night["scaling"]
+    waiting = look("22:00", tags={}, state=night["state"], scaling=scaling, count=0, failed=True)
+    assert (writes(waiting), findings(waiting)) == ([], [f"failed: {UNIT}"])
+    repaired = look("23:00", tags={}, state=waiting.state, scaling=scaling, count=0)
+    assert Write(Verb.RESIZE, value=3) in writes(repaired)
+
+
+def test_a_failed_component_is_released_at_once_if_the_owners_minimum_will_raise_it():
+    assert stages(look("22:00", tags={}, count=0, failed=True, **managed()))[-1] == OWNERS

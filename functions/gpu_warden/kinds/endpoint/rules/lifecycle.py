@@ -15,7 +15,7 @@ from .facts import Unit
 from .ownership import as_found, note_others, standing_conflict
 from .plan import plan, unmanageable
 from .state import EndpointState, Seen, UnitState, Yielded
-from .writes import Verb, Write, to_forget, to_manage, to_release, to_yield
+from .writes import Verb, Write, to_forget, to_manage, to_release, to_yield, waits_for_repair
 
 
 def decide(observation: EndpointObservation) -> EndpointDecision:
@@ -108,10 +108,11 @@ def _manage(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
         return reports.report_only(_release(decision, unit) if stored else decision, unit, why)
     if cause and not state.yielded:
         state = replace(state, yielded=Yielded(tags, cause), seen=None)
-    if state.yielded:
+    if yielded := state.yielded:
         writes = to_yield(unit, state, scaling)
-        kept = state.written if writes else tuple(one for one in state.written if one == scaling.limits)
-        return reports.on_yielding(decision.storing(unit.id, replace(state, written=kept), writes), unit, state.yielded)
+        if not (writes or waits_for_repair(unit, state, scaling)):
+            state = replace(state, written=tuple(one for one in state.written if one == scaling.limits))
+        return reports.on_yielding(decision.storing(unit.id, state, writes), unit, yielded)
     return _follow_plan(decision, unit, state)
 
 
@@ -143,6 +144,8 @@ def _release_all(decision: EndpointDecision) -> EndpointDecision:
 def _release(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
     scaling = decision.observation.scaling(unit.id)
     state, _ = note_others(decision.state.units[unit.id], unit, scaling, decision.now)
+    if waits_for_repair(unit, state, scaling):
+        return reports.on_failed_at_zero(decision.storing(unit.id, state), unit)
     writes = to_release(unit, state, scaling)
     return decision.storing(unit.id, replace(state, seen=None) if writes else None, writes)
 

@@ -65,6 +65,12 @@ def on_yielding(decision: EndpointDecision, unit: Unit, yielded: Yielded) -> End
     return decision.with_finding(f"yielded: {unit.id}", "is scaled by someone else", reason, advice)
 
 
+def on_failed_at_zero(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
+    reason = f"{unit.name} has failed while at zero copies, and SageMaker cannot change its count until it is repaired."
+    advice = "Update or delete it. Until then gpu-warden's autoscaling stays, so that it is not left at zero."
+    return decision.with_finding(f"failed: {unit.id}", "cannot be restored yet", reason, advice)
+
+
 def report_only(decision: EndpointDecision, unit: Unit, why: str) -> EndpointDecision:
     reason = f"The {unit.kind} {unit.name} is not managed, because {why}."
     return decision.with_finding(f"report-only: {unit.id}", "is only reported", reason)

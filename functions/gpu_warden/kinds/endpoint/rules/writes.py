@@ -1,6 +1,6 @@
 """The writes that turn a unit's autoscaling into the wanted one, in an order that is safe to break off anywhere."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from gpu_warden.core.tags import Limits
@@ -81,6 +81,13 @@ def to_release(unit: Unit, state: UnitState, scaling: Scaling) -> list[Write]:
     if original is None:
         return [*writes, Write(Verb.DEREGISTER), *_delete_alarm(scaling)]
     return [*writes, *_untrack(scaling), *_unwake(scaling)]
+
+
+def waits_for_repair(unit: Unit, state: UnitState, scaling: Scaling) -> bool:
+    """SageMaker does not resize a failed component, so releasing this one now would leave it at zero."""
+    if not unit.failed or _within(unit.desired, state.original) > 0:
+        return False
+    return any(write.verb is Verb.RESIZE for write in to_release(replace(unit, failed=False), state, scaling))
 
 
 def to_forget(state: UnitState, scaling: Scaling) -> list[Write]:
