@@ -303,16 +303,18 @@ def test_a_release_says_if_capacity_is_not_back(aws):
     assert "not back yet: chat-model runs 0 of 2" in said(aws, "endpoint/chat")
 
 
-@pytest.mark.parametrize("broken", ["component", "endpoint"])
-def test_what_has_failed_does_not_block_deleting_the_stack(aws, broken):
+@pytest.mark.parametrize(
+    ("broken", "minute", "ours_stays"), [("component", 40, False), ("component", 160, True), ("endpoint", 160, True)]
+)
+def test_what_has_failed_does_not_block_deleting_the_stack(aws, broken, minute, ours_stays):
     served = aws.endpoint(tags=UNTIL_NOON, demand=lambda _: 0)
-    aws.run(160)
+    aws.run(minute)
     if broken == "component":
         served.parts[0].status = "Failed"
     else:
         served.status = "UpdateRollbackFailed"
     leave_by(aws, served, "stack deletion")
-    assert bool(ours(aws, CHAT)) == ("our autoscaling stays on it" in aws.logs.getvalue()) == (broken == "endpoint")
+    assert bool(ours(aws, CHAT)) == ("our autoscaling stays on it" in aws.logs.getvalue()) == ours_stays
 
 
 @pytest.mark.parametrize(("minutes", "runs"), [(0.05, 1), (2, 2)])

@@ -10,6 +10,7 @@ from gpu_warden.engine.run import Run
 
 from .rules.decision import EndpointDecision, EndpointObservation
 from .rules.state import EndpointState
+from .rules.writes import waits_for_repair
 
 POLL_SECONDS = 20
 _BEYOND_WRITES = ("Failed", "Deleting", "OutOfService", "UpdateRollbackFailed")
@@ -35,7 +36,7 @@ def _release(run: Run, kind: ResourceKind[Any, EndpointObservation, EndpointDeci
     held = {endpoint_id for endpoint_id, record in kind.records.load().records.items() if record.state.units}
     for decision in evaluation.decisions:
         observation = decision.observation
-        if observation.endpoint.status in _BEYOND_WRITES:
+        if _needs_repair(decision):
             held.discard(decision.resource.id)
             if decision.state.units:
                 log.error(
@@ -44,3 +45,14 @@ def _release(run: Run, kind: ResourceKind[Any, EndpointObservation, EndpointDeci
         elif any(observation.scaling(unit.id).holds_ours for unit in observation.endpoint.units):
             held.add(decision.resource.id)
     return held
+
+
+def _needs_repair(decision: EndpointDecision) -> bool:
+    """Waiting cannot help: the endpoint has failed, or every component of it that is still ours has."""
+    observation = decision.observation
+    waiting = {
+        unit.id
+        for unit in observation.endpoint.units
+        if (state := decision.state.units.get(unit.id)) and waits_for_repair(unit, state, observation.scaling(unit.id))
+    }
+    return observation.endpoint.status in _BEYOND_WRITES or (bool(waiting) and waiting == decision.state.units.keys())
