@@ -75,6 +75,7 @@ def test_their_new_limits_stand_but_our_minimum_is_never_stored_as_theirs(theirs
     decision = after_their_change(limits=Limits(*theirs))
     assert decision.state.units[UNIT].original == stored
     assert (stages(decision)[-1].limits, stages(decision)[-1].actions) == (stored, {})
+    assert str(Limits(*stored)) in decision.findings[0].reason
 
 
 @pytest.mark.parametrize("change", [{"suspended": True}, {"their_actions": ("nightly",)}])

@@ -48,14 +48,9 @@ def note_others(state: UnitState, unit: Unit, scaling: Scaling, now: datetime) -
     # AWS keeps the minimum when only the maximum is given, and that minimum is ours.
     their_low = state.original.low if state.original else state.count
     day = Limits(min(state.day.low if state.day else their_low, limits.high), limits.high)
-    theirs = replace(
-        state,
-        original=Limits(min(their_low, limits.high), limits.high),
-        written=tuple(sorted({limits, day})),
-        day=day,
-        seen=None,
-    )
-    return theirs, f"Someone else set its maximum to {limits.high}."
+    original = Limits(min(their_low, limits.high), limits.high)
+    theirs = replace(state, original=original, written=tuple(sorted({limits, day})), day=day, seen=None)
+    return theirs, f"Someone else set its maximum to {limits.high}, so after opting out its limits will be {original}."
 
 
 def _without_autoscaling(state: UnitState, unit: Unit, ours: tuple[Limits, ...]) -> UnitState:
