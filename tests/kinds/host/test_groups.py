@@ -2,7 +2,7 @@ import pytest
 
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
-from tests.stories import finish, once_before, react, stops, told, warnings
+from tests.stories import finish, lose_record, once_before, react, stops, told, warnings
 
 JOB = {"gpu-warden:job": "llm"}
 DAY = 1440
@@ -100,3 +100,14 @@ def test_a_job_that_can_never_become_due_gives_one_finding_and_no_warning(aws, b
     aws.run(300)
     assert [told(aws, host.id) for host in idle] == [[70]] * 3
     assert told(aws, other.id, "is held up by its job") == [70]
+
+
+@pytest.mark.parametrize(("sweep", "warn_before", "lost_at"), [(30, 10, 61), (30, 40, 91), (5, 60, 76)])
+def test_members_whose_warnings_are_out_of_step_still_stop_together(aws, sweep, warn_before, lost_at):
+    aws.deploy(f'warn_before = "{warn_before}m"')
+    aws.schedules = {"sweep": sweep}
+    first, second = (aws.host(tags=JOB) for _ in range(2))
+    aws.run(lost_at)
+    lose_record(aws, "host", second.id)
+    aws.run(300)
+    assert stops(aws, first) == stops(aws, second) != []

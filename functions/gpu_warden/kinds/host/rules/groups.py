@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpu_warden.core.countdown import WARNING_LIFE
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.tags import JOB, Role, job_of
+from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 
 from .decision import HostDecision, Readiness
@@ -14,6 +16,7 @@ from .lifecycle import stays_stopped
 from .membership import Cluster, clusters_of, groups_among
 
 MOST_NAMED = 10
+LONGEST_SWEEP_GAP = 30 * MINUTE
 _NEVER_DUE = (Verdict.NOT_OPTED_IN, Verdict.HANDS_OFF, Verdict.NO_GPU, Verdict.EXEMPT)
 
 
@@ -47,7 +50,10 @@ def _hold(group: list[Host], members: list[HostDecision], unseen: list[Host]) ->
         else:
             held.append(_keep_pace(member, slowest or member, unseen))
     stopped = [member for member in members if member.host.power is Power.STOPPED]
-    return [*_report_if_stuck(running, held), *(_hold_termination(one, newest, slowest, unseen) for one in stopped)]
+    return [
+        *_report_if_stuck(running, _in_step(held)),
+        *(_hold_termination(one, newest, slowest, unseen) for one in stopped),
+    ]
 
 
 def _is_up(host: Host) -> bool:
@@ -95,6 +101,23 @@ def _keep_pace(member: HostDecision, slowest: HostDecision, unseen: list[Host]) 
 def _wait(member: HostDecision, other: Host, why: str, *, cancel: bool = False) -> HostDecision:
     reason = f"{member.reason} It waits for {other.id}, which works together with it ({why})."
     return (member.cancel_warning(reason) if cancel else member).keep(Verdict.WAITING_FOR_JOB, reason)
+
+
+def _in_step(members: list[HostDecision]) -> list[HostDecision]:
+    """If each warning expired before its peer's wait was over, they would take turns for ever. So all start again."""
+    new_deadlines = [member.deadline for member in members if member.action is Action.WARN and member.deadline]
+    if not new_deadlines:
+        return members
+    needed_until = max(*new_deadlines, members[0].now + LONGEST_SWEEP_GAP)
+    warnings = (member.state.warned for member in members)
+    if all(warned.deadline + WARNING_LIFE >= needed_until for warned in warnings if warned):
+        return members
+    return [_start_again(one) if one.action is Action.WARN or one.state.warned else one for one in members]
+
+
+def _start_again(member: HostDecision) -> HostDecision:
+    reason = f"{member.reason} The hosts of its job get a new warning together at the next sweep."
+    return member.cancel_warning(reason).keep(Verdict.WAITING_FOR_JOB, reason)
 
 
 def _report_if_stuck(running: list[HostDecision], held: list[HostDecision]) -> list[HostDecision]:
