@@ -85,6 +85,8 @@ def _follow_app(decision: ScheduledStop) -> ScheduledStop:
     if just_stopped or not (decision.policy.hours or state.stopped_at):
         return decision.with_state(seen_running_since=None)
     known = state.seen_running_since or (state.warned.started if state.warned else None)
+    if state.is_stopping:  # our call may have worked, and its owner started it again
+        known = None
     started = max(created, known or decision.now)
     return replace(decision, started=started).with_state(seen_running_since=started)
 

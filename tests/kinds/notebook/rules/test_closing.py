@@ -6,7 +6,7 @@ from gpu_warden.core.policy import Control
 from gpu_warden.core.scheduled_stop import ScheduledStopState
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
-from tests.core.builders import DEV, OFFICE_HOURS, at, findings
+from tests.core.builders import DEV, OFFICE_HOURS, at, delivered, findings
 from tests.kinds.notebook.rules.observations import APP, look, stopping, warned
 
 
@@ -87,3 +87,16 @@ def test_a_snooze_clears_no_finding():
 @pytest.mark.parametrize(("now", "action"), [("Wed 07:45", Action.WARN), ("Wed 07:55", Action.KEEP)])
 def test_it_is_not_warned_of_a_stop_that_would_fall_after_the_next_opening(now, action):
     assert look(now).action is action
+
+
+def test_an_app_that_runs_after_a_stop_whose_answer_was_lost_may_have_been_restarted():
+    evening = look("19:00", id=APP).state
+    told = delivered(look("19:50", id=APP, state=evening))
+    lost = look("20:00", id=APP, state=told).intend_stop().state
+    assert look("20:00", id=APP, state=told).action is Action.STOP
+    decision = look("20:10", id=APP, state=lost)
+    assert (decision.action, decision.deadline, decision.entries[-1].event) == (
+        Action.KEEP,
+        at("Wed 20:00"),
+        Event.CANCELLED,
+    )
