@@ -169,3 +169,22 @@ def test_a_warning_is_void_once_its_closing_has_moved(aws, add, closing, warned,
     tags[HOURS] = f"daily 08:00-{closing}"
     aws.run(80)
     assert (told(aws, "lab", "stops in"), stopped(aws)) == ([50, warned], [stop])
+
+
+@pytest.mark.with_failures
+@pytest.mark.parametrize(("listing", "stops"), [("ListApps", "notebook/"), ("ListNotebookInstances", "app/")])
+def test_a_refused_listing_does_not_hide_the_other_sort_of_notebook(aws, listing, stops):
+    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
+    aws.sagemaker.add_app("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
+    aws.calls.refuse(listing, "AccessDeniedException")
+    aws.run(70)
+    assert [entry.resource.id.startswith(stops) for entry in history(aws, "") if entry.event == "stopped"] == [True]
+
+
+@pytest.mark.with_failures
+def test_a_notebook_that_a_refused_listing_lacks_is_not_taken_for_stopped(aws, add):
+    add("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
+    aws.run(52)
+    aws.calls.refuse("ListApps" if add == aws.sagemaker.add_app else "ListNotebookInstances", "ThrottlingException")
+    aws.run(70)
+    assert stopped(aws) == [60]

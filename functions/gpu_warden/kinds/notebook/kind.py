@@ -1,6 +1,6 @@
 """Notebooks, as the engine runs them."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from functools import partial
 
@@ -13,10 +13,8 @@ from gpu_warden.engine.kind import ResourceKind, Scope, Step
 from gpu_warden.engine.run import Run, now
 from gpu_warden.store.format import StoredScheduledStop
 
-from .notebooks import Notebooks
+from .notebooks import Notebooks, ReadNotebook
 from .rules import APP, INSTANCE, NOTEBOOK_ROLES, Notebook, NotebookObservation, decide
-
-ReadNotebook = Callable[[], Notebook]
 
 
 class NotebookKind(ResourceKind[ReadNotebook, NotebookObservation, ScheduledStop, ScheduledStopState]):
@@ -31,7 +29,11 @@ class NotebookKind(ResourceKind[ReadNotebook, NotebookObservation, ScheduledStop
         self._notebooks = deployment.service(Notebooks)
 
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, ReadNotebook]:
-        return {one: read for one, read in self._notebooks.running(run.fail) if only is None or one in only}
+        problems = len(run.problems)
+        found = dict(self._notebooks.running(run.fail))
+        if len(run.problems) > problems:  # what an incomplete listing lacks may still be running
+            found = {one: partial(self._notebooks.fresh, one) for one in self.records.load().records} | found
+        return {one: read for one, read in found.items() if only is None or one in only}
 
     def recall(self, records: Sequence[Record[ScheduledStopState]]) -> dict[str, ReadNotebook]:
         return {record.resource.id: partial(_at_rest, record.resource) for record in records}

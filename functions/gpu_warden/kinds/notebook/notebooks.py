@@ -5,11 +5,12 @@ from datetime import UTC, timedelta
 from functools import cache, partial
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import Json, Pace, Report, parse_each
+from gpu_warden.aws.clients import FAILURES, Json, Pace, Report, describe, parse_each
 from gpu_warden.core.units import MINUTE
 
 from .rules import APP, INSTANCE, STOPPABLE_APPS, Notebook
 
+ReadNotebook = Callable[[], Notebook]
 Reader = Callable[..., Json]
 _APP_KEY = ("DomainId", "SpaceName", "UserProfileName", "AppType", "AppName")
 
@@ -22,18 +23,18 @@ class Notebooks:
         self._prices = account.prices
         self._stops = Pace(per_second=1)
 
-    def running(self, report: Report) -> Iterator[tuple[str, Callable[[], Notebook]]]:
+    def running(self, report: Report) -> Iterator[tuple[str, ReadNotebook]]:
         """Each one's id, and a function that reads the rest, so that one failure need not hide the others."""
-        for one in self._sagemaker.listing("list_notebook_instances", "NotebookInstances", StatusEquals="InService"):
-            if self._has_gpu(one.get("InstanceType", "")):
-                yield INSTANCE + one["NotebookInstanceName"], partial(self._instance, one)
-        shared = cache(self._sagemaker.read)  # many apps have one domain
-        apps = (
-            app
-            for app in self._sagemaker.listing("list_apps", "Apps")
-            if app.get("Status") == "InService" and self._has_gpu(app.get("ResourceSpec", {}).get("InstanceType", ""))
-        )
-        yield from parse_each(apps, lambda app: (_app_id(app), partial(self._app, app, shared)), report, name="AppName")
+        refused = []
+        for what, listing in (("Notebook instances", self._instances()), ("Studio apps", self._apps(report))):
+            try:
+                yield from listing
+            except FAILURES as error:
+                if refused:  # both were, so SageMaker as a whole is out of reach
+                    raise
+                refused.append((what, f"{what} could not be listed: {describe(error)}"))
+        for what, why in refused:
+            report(what, why)
 
     def fresh(self, notebook_id: str) -> Notebook:
         if notebook_id.startswith(INSTANCE):
@@ -47,6 +48,20 @@ class Notebooks:
             self._clients.sagemaker.stop_notebook_instance(NotebookInstanceName=notebook_id.removeprefix(INSTANCE))
         else:
             self._clients.sagemaker.delete_app(**_app_key(notebook_id))
+
+    def _instances(self) -> Iterator[tuple[str, ReadNotebook]]:
+        for one in self._sagemaker.listing("list_notebook_instances", "NotebookInstances", StatusEquals="InService"):
+            if self._has_gpu(one.get("InstanceType", "")):
+                yield INSTANCE + one["NotebookInstanceName"], partial(self._instance, one)
+
+    def _apps(self, report: Report) -> Iterator[tuple[str, ReadNotebook]]:
+        shared = cache(self._sagemaker.read)  # many apps have one domain
+        apps = (
+            app
+            for app in self._sagemaker.listing("list_apps", "Apps")
+            if app.get("Status") == "InService" and self._has_gpu(app.get("ResourceSpec", {}).get("InstanceType", ""))
+        )
+        yield from parse_each(apps, lambda app: (_app_id(app), partial(self._app, app, shared)), report, name="AppName")
 
     def _has_gpu(self, ml_type: str) -> bool:
         return bool(ml_type) and self._instance_types.gpus_of_ml(ml_type) != 0
