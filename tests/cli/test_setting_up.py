@@ -1,7 +1,9 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from gpu_warden.kinds.host.diagnosis import rollout_command
 from gpu_warden.simulator.services.cloudwatch import Series
 from gpu_warden.simulator.services.machine import TRAINING, Load
 from tests.stories import HOURS
@@ -141,3 +143,10 @@ def test_enroll_prints_the_command_that_starts_the_rollout_on_one_line_and_only_
     assert last_line.startswith("aws ssm start-associations-once --region us-east-1")
     assert last_line.endswith("--output text)")
     assert "start-associations-once" not in cli("enroll", aws.endpoint(role=None).name, "-y").out
+    silenced = cli("enroll", aws.host(None).id, "--role", "off", "-y").out
+    assert ("Tagged 1 of 1" in silenced, "start-associations-once" in silenced) == (True, False)
+
+
+def test_the_rollout_command_uses_the_profile_that_enroll_used():
+    clients = SimpleNamespace(region="eu-west-1", session=SimpleNamespace(profile_name="ml; dev"))
+    assert rollout_command(clients).count("--region eu-west-1 --profile 'ml; dev' ") == 2

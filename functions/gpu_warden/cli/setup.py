@@ -56,7 +56,7 @@ def opt_in(place: Place, ids: list[str], filters: list[str], terms: Terms, yes: 
     say(f"Tagged {len(changes) - len(refusals)} of {len(changes)}. `gpu-warden doctor` checks that they can be judged.")
     if any(plan.is_new_host for plan in changes):
         say("With metrics.install_agent = true, a running host gets the agent within a day. To install it now:")
-        say(rollout_command(account.clients.region))
+        say(rollout_command(account.clients))
     if refusals:
         raise Refused("\n".join(refusals))
 

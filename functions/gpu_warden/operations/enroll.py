@@ -12,7 +12,18 @@ from gpu_warden.core.parsing import DASHES, Unreadable, suggest
 from gpu_warden.core.policy import Policy, resolve_policy
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Settings
-from gpu_warden.core.tags import ENDPOINT_ROLES, HOST_ROLES, HOURS, IDLE_AFTER, JOB, OWNER, ROLE, Role, value_of
+from gpu_warden.core.tags import (
+    ENDPOINT_ROLES,
+    HOST_ROLES,
+    HOURS,
+    IDLE_AFTER,
+    JOB,
+    OWNER,
+    ROLE,
+    Role,
+    is_silenced,
+    value_of,
+)
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.endpoint.endpoints import Endpoints
 from gpu_warden.kinds.endpoint.rules.facts import PREFIX as ENDPOINT
@@ -40,7 +51,7 @@ class Enrolment:
 
     @property
     def is_new_host(self) -> bool:
-        return ROLE in self.tags and not self.resource.id.startswith(ENDPOINT)
+        return ROLE in self.tags and not is_silenced(self.tags) and not self.resource.id.startswith(ENDPOINT)
 
 
 def candidates(account: Account, names: Sequence[str], filters: Sequence[str]) -> list[Resource]:

@@ -1,8 +1,10 @@
 """For `doctor`: why a host cannot be judged, and how to get its metrics flowing."""
 
+import shlex
 from collections.abc import Iterator
 
 from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import Clients
 from gpu_warden.aws.names import AGENT_CONFIG, ROLLOUT
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.idleness import Unknown
@@ -16,13 +18,16 @@ OLDEST_AGENT = "1.300061.0"  # older ones publish the placeholder instead of the
 PLACEHOLDER = "${aws:InstanceId}"
 
 
-def rollout_command(region: str) -> str:
+def rollout_command(clients: Clients) -> str:
     """State Manager does not notice a new tag on a running host until its next daily run."""
+    where = f"--region {clients.region}"
+    if clients.session.profile_name != "default":
+        where += f" --profile {shlex.quote(clients.session.profile_name)}"
     find = (
-        f"aws ssm list-associations --region {region} --association-filter-list key=AssociationName,value={ROLLOUT} "
+        f"aws ssm list-associations {where} --association-filter-list key=AssociationName,value={ROLLOUT} "
         "--query 'Associations[].AssociationId' --output text"
     )
-    return f"aws ssm start-associations-once --region {region} --association-ids $({find})"
+    return f"aws ssm start-associations-once {where} --association-ids $({find})"
 
 
 def diagnose(account: Account, decision: HostDecision) -> Iterator[tuple[str, str]]:
@@ -64,7 +69,7 @@ def _how_to_install(account: Account) -> str:
     if account.settings.metrics.install_agent:
         return (
             f"{role} The rollout of {agent} also needs AmazonSSMManagedInstanceCore there. "
-            f"It runs once a day. To run it now: {rollout_command(account.clients.region)}"
+            f"It runs once a day. To run it now: {rollout_command(account.clients)}"
         )
     return (
         f"{role} Then set metrics.install_agent = true and deploy, or install {agent} and run: "
