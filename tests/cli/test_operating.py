@@ -10,7 +10,7 @@ from gpu_warden.aws.names import PARAMETER
 from gpu_warden.core.units import DAY
 from gpu_warden.simulator.account import TABLE
 from gpu_warden.simulator.services.machine import TRAINING
-from tests.stories import events, finish, history, stops, terminations, warnings
+from tests.stories import events, finish, history, stops, store, terminations, warnings
 
 
 def test_status_lists_each_managed_resource_and_changes_nothing(aws, cli):
@@ -215,3 +215,12 @@ def test_a_pause_that_no_sweep_saw_voids_a_warning_but_a_needless_resume_does_no
         cli(command)
     aws.run(70)
     assert stops(aws, host) == [stopped]
+
+
+@pytest.mark.with_failures
+def test_status_does_not_say_that_nothing_opted_in_when_a_record_is_damaged(aws, cli):
+    host = aws.host()
+    store(aws, "host", host.id, "damaged")
+    result = cli("status")
+    assert "Nothing has opted in" not in result.out
+    assert f"whose sk is {host.id}" in " ".join(result.err.split())

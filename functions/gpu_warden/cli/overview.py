@@ -31,7 +31,7 @@ def show_status(place: Place, as_json: bool) -> int:
     elif decisions:
         columns = ["Name", "Id", ">An hour", "Verdict", "Next", "Type", "Why"]
         table(columns, (_status_row(one, settings.timezone) for one in decisions), optional=["Why", "Type"])
-    else:
+    elif not run.problems:
         say("Nothing has opted in. `gpu-warden audit` finds candidates, and `gpu-warden enroll` tags them.")
     if not as_json and (control.paused or settings.dry_run):
         say(f"Paused by {control.by}." if control.paused else "This stack is on a dry run.", "yellow")

@@ -91,7 +91,7 @@ def _command(run: Run, request: Request) -> list[str]:
         ]
         if len(rows) > MOST_ROWS:
             return [*rows[:MOST_ROWS], f"And {len(rows) - MOST_ROWS:,} cheaper ones."]
-        return rows or ["Nothing has opted in."]
+        return rows or run.problems[:MOST_ROWS] or ["Nothing has opted in."]
     if request.verb == "explain" and words:
         why = explain(run, find(run, " ".join(words)))
         past = [f"{format_time(entry.at, zone)} {entry.event}: {entry.reason}" for entry in why.history[-5:]]

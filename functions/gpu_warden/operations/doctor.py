@@ -64,7 +64,8 @@ def prove(slack: Slack, region: str) -> None:
 
 
 def _unreadable(name: str, why: str) -> Check:
-    return Check(name, f"It could not be checked. {why}", "Use credentials with the rights in docs/permissions.md.")
+    fix = "If AWS refused, use credentials with the rights in docs/permissions.md. For the table, see docs/storage.md."
+    return Check(name, f"It could not be checked. {why}", fix)
 
 
 def _stack(deployment: Deployment) -> Iterator[Check]:

@@ -10,7 +10,7 @@ from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 
 from .format import Codec, Stored, StoredRecord
-from .table import Foreign, Item, Table
+from .table import Foreign, Item, Table, damaged
 
 
 @dataclass
@@ -57,5 +57,5 @@ class Records(Generic[State]):
     def _open(self, item: Item) -> Record[State]:
         record = item.open(self.codec)
         if record.resource.id != item.sk or not item.revision:
-            raise Foreign(f"what is stored for {item.sk} is damaged")
+            raise Foreign(damaged(item.sk))
         return replace(record, revision=item.revision)

@@ -22,6 +22,10 @@ class Conflict(Exception):
     """Another run changed the item first. It is theirs now."""
 
 
+def damaged(sk: str) -> str:
+    return f"what is stored for {sk} is damaged. To start afresh, delete the table's item whose sk is {sk}"
+
+
 class Foreign(Exception):
     """The item was written by a newer release, or damaged. Its resource is hands-off."""
 
@@ -38,7 +42,7 @@ class Item(NamedTuple):
         try:
             return codec.decode(self.data)
         except ValidationError:
-            raise Foreign(f"what is stored for {self.sk} is damaged") from None
+            raise Foreign(damaged(self.sk)) from None
 
 
 class Table:
