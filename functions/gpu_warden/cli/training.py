@@ -100,7 +100,7 @@ def _saved(place: Place, uploads: Sequence[Upload], host: ThisHost | None) -> bo
             warn(f"{plural(len(more), 'more file')} of {upload.source} failed too.")
     complete = not any(sent.failures for _, sent in results)
     if host and not complete:
-        warn(f"An idle host is still stopped, so save the results soon, or: gpu-warden snooze {host.id} 4h")
+        warn(f"The host will still be stopped when idle. Save the results soon, or: gpu-warden snooze {host.id} 4h")
     return complete
 
 

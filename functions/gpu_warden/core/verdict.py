@@ -37,7 +37,8 @@ class Verdict(StrEnum):
 _KEEPING = "A snooze or taking its gpu-warden tag off keeps it up."
 _ACTING = "It is acted on once it has a role other than watch, and the stack is neither paused nor on a dry run."
 NEXT_STEPS = {
-    **dict.fromkeys((Verdict.KEPT, Verdict.DUE, Verdict.WARNED, Verdict.FINISHING), _KEEPING),
+    **dict.fromkeys((Verdict.KEPT, Verdict.WARNED, Verdict.FINISHING), _KEEPING),
+    Verdict.DUE: f"The next run goes on with it, as far as max_actions_per_sweep allows. {_KEEPING}",
     **dict.fromkeys((Verdict.WOULD_BE_STOPPED, Verdict.WOULD_BE_STARTED), _ACTING),
     **dict.fromkeys((Verdict.WOULD_BE_TERMINATED, Verdict.WOULD_BE_MANAGED), _ACTING),
     Verdict.SNOOZED: "It is judged again when the snooze ends. `gpu-warden snooze {id} 0m` ends one that is not a tag.",

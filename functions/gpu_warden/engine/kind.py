@@ -105,7 +105,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
 
     def observe_again(self, run: Run, record: Record[State]) -> Seen:
         """Reads one resource afresh, with no help from listings or caches."""
-        raise NotImplementedError(record.resource.id)
+        raise NotImplementedError(f"The {self.name} kind has steps, so it needs observe_again.")
 
     def is_unchanged(self, run: Run, decision: Decided, record: Record[State], listed: Mapping[str, Listed]) -> bool:
         """The last read before a call. `record` is from before the intent was stored."""

@@ -78,7 +78,7 @@ def _leave_to_tool(member: HostDecision, managed: set[Cluster]) -> HostDecision:
         return member
     obstacle = (
         f"it is one of several nodes of the {cluster.tool} cluster {cluster.name}, and the others may be working. "
-        f"To have them stopped together, opt them all in with the same {JOB} tag. "
+        f"If all of them have GPUs, opt them all in with the same {JOB} tag to have them stopped together. "
         f"To shut the cluster down once it is done: {cluster.command}"
     )
     if member.readiness is Readiness.NOT_DUE:
