@@ -25,7 +25,7 @@ class Notebooks:
 
     def running(self, report: Report) -> Iterator[tuple[str, ReadNotebook]]:
         """Each one's id, and a function that reads the rest, so that one failure need not hide the others."""
-        refused = []
+        refused: list[tuple[str, str]] = []
         for what, listing in (("Notebook instances", self._instances()), ("Studio apps", self._apps(report))):
             try:
                 yield from listing
