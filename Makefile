@@ -20,13 +20,15 @@ test: lint .tools/emulator.done node_modules/.done tests/infra/iam/node_modules/
 	.venv/bin/pytest -q -n 2 --dist worksteal -m "not after_the_rest"
 	.venv/bin/pytest -q -m after_the_rest tests/infra/test_permissions.py
 
+# Reading the CDK's types takes mypy over a minute, so infra/ is left to `make lint` and `make test`.
+test-quick: TYPED := functions
 test-quick: lint  ## Linters, and the rules without the simulator
 	.venv/bin/pytest -q tests/core tests/kinds/*/rules
 
 lint: .tools/all.done
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
-	.venv/bin/mypy
+	.venv/bin/mypy $(TYPED)
 	.venv/bin/lint-imports
 
 check-install: $(UV)  ## Install from a wheel and from git, outside this folder
