@@ -4,14 +4,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Self
 
-from .countdown import CountdownDecision, Phase, Warned, countdown
+from .countdown import FOLLOWED_FOR, CountdownDecision, Phase, Warned, countdown
 from .decision import Action, Refusal
 from .history import Event
 from .notice import Button, Notice, Tone
-from .units import DAY
 from .verdict import Verdict
-
-FOLLOWED_FOR = 4 * DAY  # after a stop; its savings have ended by then
 
 
 @dataclass(frozen=True)

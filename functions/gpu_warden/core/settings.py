@@ -26,7 +26,13 @@ Name = Annotated[str, Field(min_length=1, max_length=255)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        str_strip_whitespace=True,
+        coerce_numbers_to_str=True,
+        regex_engine="python-re",  # the default engine adds milliseconds to every cold start
+    )
 
 
 class Idle(Section):

@@ -33,4 +33,4 @@ def handler(event: Any, context: LambdaContext) -> None:
                 role_arn=role,
                 function_arn=context.invoked_function_arn,
             )
-        look_at(run, host_ids, follow_ups)
+        look_at(run, host_ids, book_follow_up=follow_ups.book if follow_ups else None)

@@ -1,6 +1,7 @@
 """A run over hosts, and the tidying up that follows it: old snapshots, and idle alarms."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from datetime import datetime
 
 from gpu_warden.aws.clients import log
 from gpu_warden.core.decision import Action
@@ -15,7 +16,6 @@ from gpu_warden.engine.run import Run, now
 from gpu_warden.store.checkpoints import INSTALLED, read_checkpoint
 
 from .alarms import IdleAlarms
-from .follow_up import FollowUps
 from .kind import HostKind
 from .rules.alarm import IdleAlarm, Otherwise, wanted_alarm
 from .rules.decision import HostDecision
@@ -36,12 +36,12 @@ def sweep(run: Run) -> None:
     run.counts["IdleHosts"] = sum(map(_is_long_idle, evaluation.decisions))
 
 
-def look_at(run: Run, host_ids: Collection[str], follow_ups: FollowUps | None = None) -> None:
+def look_at(run: Run, host_ids: Collection[str], book_follow_up: Callable[[str, datetime], None] | None = None) -> None:
     evaluation = reconcile(run, run.deployment.service(HostKind), host_ids)
     for decision in evaluation.decisions:
-        if follow_ups and decision.action is Action.WARN and (warned := decision.state.warned):
+        if book_follow_up and decision.action is Action.WARN and (warned := decision.state.warned):
             with run.isolated(decision.host.id):
-                follow_ups.book(decision.host.id, warned.deadline)
+                book_follow_up(decision.host.id, warned.deadline)
     # Most state changes are of hosts that have nothing to do with us.
     opted_in = (decision.host.id for decision in evaluation.decisions if decision.policy.role)
     if ours := {*evaluation.records, *opted_in}:

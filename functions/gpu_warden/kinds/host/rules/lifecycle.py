@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from gpu_warden.core.countdown import FOLLOWED_FOR
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.history import Event
 from gpu_warden.core.idleness import Unknown
 from gpu_warden.core.observation import require
-from gpu_warden.core.scheduled_stop import FOLLOWED_FOR
 from gpu_warden.core.tags import ROLE, Marker
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
