@@ -28,6 +28,16 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 
 
+def _import_ratio(bundle: str) -> float:
+    """Without Python's own start and exit."""
+
+    def seconds(module: str) -> float:
+        script = f"import time; began = time.perf_counter(); import {module}; print(time.perf_counter() - began)"
+        return float(subprocess.check_output([sys.executable, "-S", "-c", script], cwd=bundle))
+
+    return seconds("gpu_warden.handlers.sweep") / seconds("boto3")
+
+
 def starting() -> Figures:
     from gpu_warden_cdk.bundle import Platform, build
 
@@ -44,8 +54,9 @@ def starting() -> Figures:
         rounds = [{name: _timed(partial(run, command)) for name, command in commands.items()} for _ in range(50)]
         ratio = median(times["import the sweep, s"] / times["import boto3, s"] for times in rounds)
         return {
+            "import alone, sweep over boto3": round(median(_import_ratio(folder) for _ in range(50)), 2),
             **{name: round(median(times[name] for times in rounds), 3) for name in commands},
-            "sweep over boto3": round(ratio, 2),
+            "whole process, sweep over boto3": round(ratio, 2),
             "MB before a sweep": int(run([*python, _BARE_SWEEP])) // 1024,
         }
 
