@@ -188,3 +188,11 @@ def test_a_notebook_that_a_refused_listing_lacks_is_not_taken_for_stopped(aws, a
     aws.calls.refuse("ListApps" if add == aws.sagemaker.add_app else "ListNotebookInstances", "ThrottlingException")
     aws.run(70)
     assert stopped(aws) == [60]
+
+
+def test_an_app_that_goes_just_before_its_tags_are_read_is_no_failure(aws):
+    app = aws.sagemaker.add_app("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
+    aws.run(20)
+    once_before(aws, "ListTags", lambda: app.update(Status="Deleted"))
+    aws.run(70)
+    assert (aws.metrics["Failures"], told(aws, "lab")) == (0, [])

@@ -82,9 +82,8 @@ class Notebooks:
     def _app(self, listed: Json, read: Reader) -> Notebook:
         key = {name: listed[name] for name in _APP_KEY if listed.get(name)}
         app_type = key["AppType"]
-        app = self._sagemaker.read("describe_app", **key)
+        app, tags = self._app_and_tags(key)
         is_running = app["Status"] == "InService"
-        tags = self._sagemaker.tags(app["AppArn"]) if is_running else {}  # SageMaker refuses for a deleted one
         idle_shutdown = None
         if "SpaceName" in key:
             space = read("describe_space", DomainId=key["DomainId"], SpaceName=key["SpaceName"])
@@ -101,6 +100,17 @@ class Notebooks:
             hourly=self._prices.sagemaker(ml_type, f"Studio:{app_type}-"),
             idle_shutdown=idle_shutdown,
         )
+
+    def _app_and_tags(self, key: Json) -> tuple[Json, dict[str, str]]:
+        """SageMaker refuses to list the tags of a deleted app, and one can be deleted between the two calls."""
+        app = self._sagemaker.read("describe_app", **key)
+        try:
+            return app, self._sagemaker.tags(app["AppArn"]) if app["Status"] == "InService" else {}
+        except FAILURES:
+            app = self._sagemaker.read("describe_app", **key)
+            if app["Status"] == "InService":
+                raise
+            return app, {}
 
 
 def _idle_shutdown(domain_id: str, space: Json, kind: str, read: Reader) -> timedelta | None:
