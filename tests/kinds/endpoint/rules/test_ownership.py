@@ -155,3 +155,12 @@ def test_a_failed_component_at_zero_is_released_only_once_its_count_can_be_put_b
 
 def test_a_failed_component_is_released_at_once_if_the_owners_minimum_will_raise_it():
     assert stages(look("22:00", tags={}, count=0, failed=True, **managed()))[-1] == OWNERS
+
+
+@pytest.mark.parametrize("owners", [OWNERS, UNREGISTERED])
+@pytest.mark.parametrize("tags", [ON_DEMAND, CLOSED])
+def test_a_new_table_finishes_a_release_that_broke_off_without_keeping_our_zero(tags, owners):
+    release = look("22:00", tags={}, count=0, **managed(tags=tags, scaling=owners))
+    for stage in stages(release):
+        left = stages(look("22:05", tags={}, count=0, scaling=stage))[-1]
+        assert left.limits is None or left.limits.low == 2

@@ -20,12 +20,15 @@ def as_found(unit: Unit, scaling: Scaling, now: datetime) -> UnitState:
     openings = (action.limits for name, action in scaling.actions.items() if name.startswith(OPEN))
     day = next(openings, scaling.limits)
     count = max(1, day.low)
+    written = {day, *(action.limits for action in scaling.actions.values())}
+    if scaling.limits.low < min(written).low:  # a release broke off at night, after it had deleted our closing
+        written.add(Limits(low=scaling.limits.low, high=min(scaling.limits.high, day.high)))
     return UnitState(
         created=unit.created,
         since=now,
         original=Limits(low=count, high=max(count, day.high)),
         count=count,
-        written=tuple(sorted({day, *(action.limits for action in scaling.actions.values())})),
+        written=tuple(sorted(written)),
         day=day,
     )
 
