@@ -54,12 +54,14 @@ def settle(decision: ScheduledStop) -> ScheduledStop:
     """What became of our last stop, and of a warning that something has overtaken."""
     state = decision.state
     started = decision.started
-    if state.is_stopping:
-        decision = decision.with_state(stopped_at=None) if started else decision.confirm_stop()
-    elif state.stopped_at and started and started > state.stopped_at:
+    if state.stopped_at and started and started > state.stopped_at:
         # Savings end at the restart. If its time is not known, they end when it was last seen stopped.
+        # This holds for an unconfirmed stop too: history is written before the record, and may already show it.
         ended = (state.seen_stopped_at or state.stopped_at) if state.seen_running_since else started
-        decision = _forget_stop(decision).with_history(Event.STARTED, "Someone started it.", at=ended)
+        reason = "Someone started it." if state.confirmed else "Someone started it, or our stop had no effect."
+        decision = _forget_stop(decision).with_history(Event.STARTED, reason, at=ended)
+    elif state.is_stopping:
+        decision = decision.with_state(stopped_at=None) if started else decision.confirm_stop()
     elif state.stopped_at and decision.now > state.stopped_at + FOLLOWED_FOR:
         decision = _forget_stop(decision)
     return decision.check_warning()

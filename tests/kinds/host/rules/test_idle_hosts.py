@@ -120,3 +120,10 @@ def test_after_a_crash_a_stop_is_ours_only_if_it_happened_just_then(stopped_at, 
     intended = intend_stop(look("10:00", state=warned()))
     host = replace(intended.host, power=Power.STOPPED, stopped_at=at(stopped_at))
     assert [entry.event for entry in look("10:25", state=intended.state, host=host).entries] == events
+
+
+@pytest.mark.parametrize(("booted", "starts"), [("09:00", []), ("10:10", ["10:10"])])
+def test_a_restart_ends_the_savings_of_a_stop_that_was_never_confirmed(booted, starts):
+    intended = intend_stop(look("10:00", state=warned()))
+    entries = look("10:25", state=intended.state, booted=booted).entries
+    assert [entry.at for entry in entries if entry.event is Event.STARTED] == [at(time) for time in starts]

@@ -100,3 +100,12 @@ def test_an_app_that_runs_after_a_stop_whose_answer_was_lost_may_have_been_resta
         at("Wed 20:00"),
         Event.CANCELLED,
     )
+
+
+@pytest.mark.parametrize(
+    ("id", "started", "starts"),
+    [("notebook/research", "09:00", []), ("notebook/research", "20:05", ["20:05"]), (APP, "09:00", ["20:00"])],
+)
+def test_a_restart_ends_the_savings_of_a_stop_that_was_never_confirmed(id, started, starts):
+    entries = look("20:10", id=id, state=stopping(id=id).state, started=started).entries
+    assert [entry.at for entry in entries if entry.event is Event.STARTED] == [at(time) for time in starts]

@@ -75,6 +75,8 @@ def settle_stop(decision: HostDecision) -> HostDecision:
         # The run died, or its call timed out. The stop was ours only if it happened just then.
         just_then = host.stopped_at is None or stop.at - MINUTE <= host.stopped_at <= stop.at + SETTLING
         ours = down and host.booted == stop.boot and just_then
+        if host.booted > stop.at:  # history is written before the record, so it may already show the stop
+            decision = decision.with_history(Event.STARTED, "Someone started it.", at=host.booted)
         return confirm_stop(decision) if ours else decision.with_state(stop=None)
     if host.booted == stop.boot and (down or decision.now < stop.at + SETTLING):
         return decision
