@@ -101,8 +101,7 @@ def _manage(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
     state, cause = note_others(stored or as_found(unit, scaling, decision.now), unit, scaling, decision.now)
     tags = repr(sorted((key, value) for key, value in decision.resource.tags.items() if is_ours(key)))
     if state.yielded and state.yielded.tags != tags:
-        # An earlier release stored our night's zero as the count of an owner who had changed the limits.
-        state = replace(state, count=max(1, state.count), yielded=None, seen=None)
+        state = replace(state, count=state.count_to_restore, yielded=None, seen=None)
         cause = standing_conflict(scaling)
     if (why := unmanageable(unit, state, decision.policy)) and not (state.yielded or cause):
         return reports.report_only(_release(decision, unit) if stored else decision, unit, why)

@@ -32,6 +32,11 @@ class UnitState:
     seen: Seen | None = None
     yielded: Yielded | None = None
 
+    @property
+    def count_to_restore(self) -> int:
+        """An earlier release stored our night's zero as the count of an owner who had changed the limits."""
+        return max(1, self.count) if self.yielded else self.count
+
 
 @dataclass(frozen=True)
 class InstancesOff:

@@ -72,8 +72,7 @@ def to_release(unit: Unit, state: UnitState, scaling: Scaling) -> list[Write]:
 
     # The count stays wherever our tracking left it only if they have something of their own that moves it.
     # It never stays at zero: we cannot tell whether a policy of theirs would wake it.
-    # An earlier release stored our night's zero as the count of an owner who had changed the limits.
-    wanted = _within(max(1, state.count) if state.yielded else state.count, original)
+    wanted = _within(state.count_to_restore, original)
     current = _within(unit.desired, original)
     may_stay = current > 0 and (is_theirs_to_move or state.yielded)
     if wanted != current and not (may_stay or unit.failed):
