@@ -25,12 +25,12 @@ def handler(event: Any, context: LambdaContext) -> None:
     with invocation(context) as run:
         group = os.environ.get("GPU_WARDEN_SCHEDULE_GROUP")
         role = os.environ.get("GPU_WARDEN_SCHEDULE_ROLE")
-        follow_ups = None
+        book_follow_up = None
         if group and role:
-            follow_ups = FollowUps(
+            book_follow_up = FollowUps(
                 clients=run.deployment.clients,
                 group=group,
                 role_arn=role,
                 function_arn=context.invoked_function_arn,
-            )
-        look_at(run, host_ids, book_follow_up=follow_ups.book if follow_ups else None)
+            ).book
+        look_at(run, host_ids, book_follow_up)
