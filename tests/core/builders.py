@@ -7,7 +7,7 @@ from gpu_warden.core.observation import Observation
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.scheduled_stop import ScheduledStopState
-from gpu_warden.core.settings import parse_settings
+from gpu_warden.core.settings.checking import parse_settings
 from gpu_warden.core.signals import Point
 
 DAYS = {"Mon": 11, "Tue": 12, "Wed": 13, "Thu": 14, "Fri": 15, "Sat": 16, "Sun": 17}

@@ -10,7 +10,8 @@ from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.hours import parse_hours
 from gpu_warden.core.parsing import Unreadable, parse_duration, parse_time
 from gpu_warden.core.policy import resolve_policy
-from gpu_warden.core.settings import Settings, parse_settings
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.settings.checking import parse_settings
 from gpu_warden.core.tags import HOST_ROLES
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.kinds.host.rules.custodian import translate

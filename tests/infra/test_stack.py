@@ -11,7 +11,8 @@ from aws_cdk import Acknowledgment, Validations
 from moto.events.models import EventPattern
 
 from gpu_warden.core.parsing import Unreadable
-from gpu_warden.core.settings import Settings, parse_settings, setting_names
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.settings.checking import parse_settings, setting_names
 from tests.infra.conftest import EVERYTHING, ROOT, stacks_for
 
 WILDCARD = "Narrowed by a tag condition or a name prefix, or AWS has no narrower resource; see docs/permissions.md"

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from gpu_warden.core.formatting import format_duration, plural
 from gpu_warden.core.parsing import Unreadable, parse_duration
-from gpu_warden.core.settings import LONGEST_WINDOW, SHORTEST_WINDOW, Settings
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.tags import LONGEST_WINDOW, SHORTEST_WINDOW
 from gpu_warden.core.units import MINUTE
 from gpu_warden.kinds.host.rules.backtest import TOLERABLE_PERCENT, Past, Tally, recommend, replay
 from gpu_warden.kinds.host.rules.smi_log import read_log

@@ -16,7 +16,8 @@ from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Clients, code_of, log
 from gpu_warden.aws.names import PARAMETER, SECRET
 from gpu_warden.core.parsing import Unreadable, is_date, parse_duration, parse_time
-from gpu_warden.core.settings import Settings, checked_settings
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.settings.checking import checked_settings
 from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now

@@ -13,7 +13,6 @@ from zoneinfo import ZoneInfo
 from .formatting import iso
 from .hours import parse_hours
 from .parsing import DASHES, Unreadable, is_date, parse_duration, parse_time, suggest
-from .settings import LONGEST_WINDOW, SHORTEST_WINDOW
 from .units import DAY, MINUTE
 
 ROLE = "gpu-warden"
@@ -28,6 +27,8 @@ AFTER_HOURS = "gpu-warden:after-hours"
 MAX_RUNTIME = "gpu-warden:max-runtime"
 
 SILENCE = ("off", "false", "no")
+SHORTEST_WINDOW = 15 * MINUTE
+LONGEST_WINDOW = 7 * DAY
 NEVER = timedelta.max
 CLOCK_SKEW = 5 * MINUTE
 

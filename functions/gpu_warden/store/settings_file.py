@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpu_warden.core.parsing import Unreadable
-from gpu_warden.core.settings import Settings, parse_settings
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.settings.checking import parse_settings
 
 
 @dataclass(frozen=True)
