@@ -1,8 +1,8 @@
 """Opening hours: the `gpu-warden:hours` grammar, and when such hours open and close."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -15,6 +15,8 @@ DAY_MINUTES = 24 * 60
 WEEK_MINUTES = 7 * DAY_MINUTES
 
 Span = tuple[int, int]  # wall-clock minutes from Monday 00:00; the end may lie in the next week
+Opening = tuple[datetime, datetime]
+_ALWAYS = (datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC))
 
 _GROUPS = {"daily": "mon-sun", "everyday": "mon-sun", "weekdays": "mon-fri", "weekends": "sat-sun"}
 _WINDOW = re.compile(
@@ -33,12 +35,14 @@ class Hours:
     spans: tuple[Span, ...]
     zone: ZoneInfo
     stop_only: bool = False
+    holidays: frozenset[date] = frozenset()  # closed from midnight to midnight, in its zone
+    text: str = field(default="", compare=False)  # as it was written
 
     def is_open(self, moment: datetime) -> bool:
-        return not self.spans or any(opens <= moment < closes for opens, closes in self._around(moment))
+        return any(opens <= moment < closes for opens, closes in self._around(moment))
 
     def last_opening(self, moment: datetime) -> datetime | None:
-        return max((opens for opens, _ in self._around(moment) if opens <= moment), default=None)
+        return max((opens for opens, _ in self._around(moment) if _ALWAYS[0] < opens <= moment), default=None)
 
     def next_opening(self, moment: datetime) -> datetime | None:
         return min((opens for opens, _ in self._around(moment) if opens > moment), default=None)
@@ -47,11 +51,11 @@ class Hours:
         return max((closes for _, closes in self._around(moment) if closes <= moment), default=None)
 
     def next_closing(self, moment: datetime) -> datetime | None:
-        return min((closes for _, closes in self._around(moment) if closes > moment), default=None)
+        return min((closes for _, closes in self._around(moment) if moment < closes < _ALWAYS[1]), default=None)
 
     def closed_throughout(self, start: datetime, end: datetime) -> bool:
         opening = self.next_opening(start)
-        return not self.is_open(start) and opening is not None and end < opening
+        return not self.is_open(start) and (opening is None or end < opening)
 
     def closed_share(self) -> float:
         return 1 - sum(end - start for start, end in self.spans) / WEEK_MINUTES if self.spans else 0
@@ -59,24 +63,42 @@ class Hours:
     def also_open(self, spans: Iterable[Span]) -> "Hours":
         return replace(self, spans=_merge([*self.spans, *spans])) if self.spans else self
 
-    def _around(self, moment: datetime) -> tuple[tuple[datetime, datetime], ...]:
+    def _around(self, moment: datetime) -> tuple[Opening, ...]:
         today = moment.astimezone(self.zone).date()
         return _instants(self, today - today.weekday() * DAY)
 
 
 @lru_cache(maxsize=1024)
-def _instants(hours: Hours, monday: date) -> tuple[tuple[datetime, datetime], ...]:
+def _instants(hours: Hours, monday: date) -> tuple[Opening, ...]:
+    """From two weeks before that one to two weeks after it."""
     midnight = datetime.combine(monday, time(), hours.zone)
 
     def instant(week: int, minute: int) -> datetime:
         return (midnight + timedelta(weeks=week) + minute * MINUTE).astimezone(UTC)
 
     spans = ((instant(week, start), instant(week, end)) for week in range(-2, 3) for start, end in hours.spans)
-    return tuple((opens, closes) for opens, closes in spans if opens < closes)  # summer time can swallow a short one
+    openings = [one for one in spans if one[0] < one[1]] if hours.spans else [_ALWAYS]  # summer time can swallow one
+    for day in hours.holidays.intersection(monday + number * DAY for number in range(-14, 28)):
+        start = instant(week=0, minute=(day - monday).days * DAY_MINUTES)
+        end = instant(week=0, minute=((day - monday).days + 1) * DAY_MINUTES)
+        openings = [part for opening in openings for part in _without_day(opening, start, end)]
+    return tuple(openings)
 
 
+def _without_day(opening: Opening, start: datetime, end: datetime) -> Iterator[Opening]:
+    opens, closes = opening
+    if opens < start:
+        yield opens, min(closes, start)
+    # Nobody wants a host started at midnight for the last hours of a window that began on a holiday.
+    is_that_days_window = start <= opens < end and closes < end + DAY / 2
+    if closes > end and not is_that_days_window:
+        yield max(opens, end), closes
+
+
+@lru_cache(maxsize=1024)
 def parse_hours(text: str, default_zone: ZoneInfo) -> Hours:
-    text, stop_only = _STOP_ONLY.subn("", " ".join(text.translate(DASHES).split()))
+    written = " ".join(text.translate(DASHES).split())
+    text, stop_only = _STOP_ONLY.subn("", written)
     spans: list[Span] = []
     zones: set[ZoneInfo] = set()
     for part in filter(None, map(str.strip, _BETWEEN_WINDOWS.split(text))):
@@ -95,7 +117,8 @@ def parse_hours(text: str, default_zone: ZoneInfo) -> Hours:
         raise Unreadable("it names no days and times")
     if len(zones) > 1:
         raise Unreadable("it names more than one time zone")
-    return Hours(_merge(spans), zones.pop() if zones else default_zone, bool(stop_only))
+    zone = zones.pop() if zones else default_zone
+    return Hours(spans=_merge(spans), zone=zone, stop_only=bool(stop_only), text=written)
 
 
 def _minute(text: str) -> int:
