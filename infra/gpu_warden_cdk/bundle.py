@@ -11,6 +11,7 @@ from typing import NamedTuple
 from uv import find_uv_bin
 
 import gpu_warden
+from gpu_warden.store.calendars import BUNDLED
 
 SETTINGS_NAME = "gpu-warden.toml"
 
@@ -20,7 +21,7 @@ class Platform(NamedTuple):
     machine: str = "aarch64"
 
 
-def build(target: Path, settings: str, platform: Platform) -> None:
+def build(target: Path, settings: str, platform: Platform, calendars: str = "{}") -> None:
     wheels = ["--python-platform", f"{platform.machine}-manylinux2014", "--python-version", platform.python]
     requirements = ["-r", str(Path(__file__).with_name("requirements.txt")), "--require-hashes", "--no-deps"]
     install = ["pip", "install", "--quiet", "--python", sys.executable, "--only-binary", ":all:", "--link-mode", "copy"]
@@ -32,14 +33,15 @@ def build(target: Path, settings: str, platform: Platform) -> None:
     unneeded = shutil.ignore_patterns("__pycache__", "cli", "demo", "simulator")
     shutil.copytree(Path(gpu_warden.__file__).parent, target / "gpu_warden", ignore=unneeded)
     (target / SETTINGS_NAME).write_text(settings, encoding="utf-8")
+    (target / BUNDLED).write_text(calendars, encoding="utf-8")
     _precompile(target, platform.python)
 
 
 @cache
-def built(settings: str, platform: Platform) -> TemporaryDirectory[str]:
+def built(settings: str, platform: Platform, calendars: str) -> TemporaryDirectory[str]:
     """One build serves every stack of an app."""
     folder = TemporaryDirectory(prefix="gpu-warden-bundle-")
-    build(Path(folder.name), settings, platform)
+    build(Path(folder.name), settings, platform, calendars)
     return folder
 
 

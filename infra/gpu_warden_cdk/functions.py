@@ -11,6 +11,9 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
+from gpu_warden.store.calendars import calendars_as_json
+from gpu_warden.store.settings_file import SettingsFile
+
 from .bundle import Platform, built
 
 EVENT_AGE = Duration.minutes(5)  # by then a sweep has seen whatever the event was about
@@ -25,10 +28,11 @@ class Shared:
     log_days: int
 
 
-def code_for(scope: Construct, settings: str, platform: Platform) -> lambda_.Code:
+def code_for(scope: Construct, file: SettingsFile, platform: Platform) -> lambda_.Code:
     # `cdk destroy` and `cdk ls` ask for no bundling, and upload nothing.
-    folder = built(settings, platform).name if Stack.of(scope).bundling_required else str(Path(__file__).parent)
-    return lambda_.Code.from_asset(folder)
+    if not Stack.of(scope).bundling_required:
+        return lambda_.Code.from_asset(str(Path(__file__).parent))
+    return lambda_.Code.from_asset(built(file.text, platform, calendars_as_json(file.calendars)).name)
 
 
 class Handler(Construct):

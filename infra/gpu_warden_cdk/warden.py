@@ -10,7 +10,8 @@ from aws_cdk import aws_sqs as sqs
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
-from gpu_warden.aws.names import PARAMETER, SECRET
+from gpu_warden.aws.names import SECRET
+from gpu_warden.aws.parameters import parameters_for
 from gpu_warden.store.settings_file import SettingsFile
 
 from .bundle import SETTINGS_NAME, Platform
@@ -19,6 +20,7 @@ from .functions import Handler, Shared, code_for
 from .handlers import add_handlers
 from .health import Health
 from .hosts import Hosts
+from .instance_types import check_instance_types
 from .triggers import Triggers
 
 
@@ -32,6 +34,7 @@ class GpuWarden(Construct):
     def __init__(self, scope: Construct, id: str, *, settings_file: str | Path | None = None) -> None:
         super().__init__(scope, id)
         file = SettingsFile.read(settings_file)
+        check_instance_types(file.settings)
         self.table = self._table()
         self.host_policy = Hosts(self, file.settings.metrics).policy
         self.slack_secret = secretsmanager.Secret(
@@ -74,7 +77,7 @@ class GpuWarden(Construct):
         }
         dead_letters = sqs.Queue(self, "DeadLetters", enforce_ssl=True, retention_period=Duration.days(14))
         return Shared(
-            code=code_for(self, file.text, platform),
+            code=code_for(self, file, platform),
             platform=platform,
             environment=environment,
             dead_letters=dead_letters,
@@ -82,8 +85,8 @@ class GpuWarden(Construct):
         )
 
     def _announce(self, file: SettingsFile, slack: Handler | None) -> None:
-        found_by_commands = f'{{"table": "{self.table.table_name}", "settings": {file.for_commands()} }}'
-        ssm.StringParameter(self, "Deployment", parameter_name=PARAMETER, string_value=found_by_commands)
+        for number, (name, value) in enumerate(parameters_for(self.table.table_name, file.for_commands()).items()):
+            ssm.StringParameter(self, f"Deployment{number or ''}", parameter_name=name, string_value=value)
         outputs = {
             "TableName": self.table.table_name,
             "HealthTopicArn": self.health_topic.topic_arn,

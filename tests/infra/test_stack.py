@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from hashlib import sha256
 from pathlib import Path
 
 import cdk_nag
@@ -10,10 +11,12 @@ import pytest
 from aws_cdk import Acknowledgment, Validations
 from moto.events.models import EventPattern
 
+from gpu_warden.aws.parameters import read_published
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
-from gpu_warden.core.settings.checking import parse_settings, setting_names
-from tests.infra.conftest import EVERYTHING, ROOT, stacks_for
+from gpu_warden.core.settings.checking import checked_settings, parse_settings, setting_names
+from gpu_warden.store.calendars import public_holidays
+from tests.infra.conftest import EVERYTHING, ROOT, stacks_for, synthesized
 
 WILDCARD = "Narrowed by a tag condition or a name prefix, or AWS has no narrower resource; see docs/permissions.md"
 ACCEPTED = {
@@ -149,12 +152,13 @@ def test_a_bad_setting_fails_at_synth(tmp_path):
 
 
 def test_the_shipped_settings_file_shows_every_key_with_its_true_default():
-    lines = [re.sub(r"^# (?=\w+ = )", "", line) for line in (ROOT / "gpu-warden.toml").read_text().splitlines()]
+    lines = [re.sub(r"^# (?=\w+ = |\[\[)", "", line) for line in (ROOT / "gpu-warden.toml").read_text().splitlines()]
     assert parse_settings("\n".join(line for line in lines if "# example" not in line)) == Settings()
     shown = tomllib.loads("\n".join(lines))
+    (shown["policy"],) = shown["policy"]
     names = {*shown, *(f"{table}.{key}" for table, keys in shown.items() if isinstance(keys, dict) for key in keys)}
     assert names == {name for name in setting_names() if name.count(".") < 2}
-    assert parse_settings("\n".join(lines)).stack.targets
+    assert parse_settings("\n".join(lines), public_holidays).stack.targets
 
 
 def test_the_bundle_pins_what_the_lock_pins():
@@ -172,3 +176,25 @@ def test_every_released_logical_id_stays(full):
     current = {name: resource["Type"] for name, resource in full["Resources"].items()}
     assert {"AWS::DynamoDB::Table", "AWS::CloudFormation::CustomResource"} <= set(released.values())
     assert released.items() <= current.items()
+
+
+@pytest.mark.parametrize(("pattern", "hint"), [("p55.*", "p5.*"), ("p5.48xlarg", "p5.48xlarge")])
+def test_a_type_that_does_not_exist_fails_at_synth(tmp_path, pattern, hint):
+    with pytest.raises(Unreadable, match=rf'policy "big": .* can never match.*did you mean {re.escape(hint)}'):
+        stacks_for(tmp_path, f'[[policy]]\nname = "big"\ninstance_types = ["ml.g5.*", "{pattern}"]')
+
+
+def test_200_policies_fit_in_parameters_and_commands_read_them_whole(aws, tmp_path):
+    names = [sha256(bytes([number])).hexdigest() + "{{}}" for number in range(200)]
+    policies = (
+        f'[[policy]]\nname = "{name}"\nmatch = {{ team = "{name}" }}\nholidays = [2027-12-24]' for name in names
+    )
+    settings = "\n".join(policies)
+    parameters = synthesized(tmp_path, settings).of_type("SSM::Parameter", "Deployment")
+    for one in parameters:
+        parts = one["Value"]["Fn::Join"][1] if isinstance(one["Value"], dict) else [one["Value"]]
+        value = "".join(part if isinstance(part, str) else "t" * 255 for part in parts)
+        assert (len(value) <= 4096, "{{" in value) == (True, False)
+        aws.session.client("ssm").put_parameter(Name=one["Name"], Value=value, Type="String")
+    assert len(parameters) > 2
+    assert checked_settings(read_published(aws.deployment.clients).settings) == parse_settings(settings)

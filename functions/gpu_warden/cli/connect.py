@@ -1,6 +1,5 @@
 """Finding the account or the stack that a command is about: a real one, or the simulated one."""
 
-import json
 import logging
 import os
 from collections.abc import Iterator
@@ -14,7 +13,8 @@ import boto3
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Clients, code_of, log
-from gpu_warden.aws.names import PARAMETER, SECRET
+from gpu_warden.aws.names import SECRET
+from gpu_warden.aws.parameters import read_published
 from gpu_warden.core.parsing import Unreadable, is_date, parse_duration, parse_time
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import checked_settings
@@ -22,6 +22,7 @@ from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.requests import Refused
+from gpu_warden.store.calendars import public_holidays
 from gpu_warden.store.history import KEPT_FOR
 from gpu_warden.store.settings_file import SettingsFile
 
@@ -90,16 +91,13 @@ def _deployment(aws: boto3.Session) -> Deployment:
             secret=os.environ.get("GPU_WARDEN_SLACK_SECRET", SECRET),
         )
     try:
-        found = json.loads(Clients(aws).ssm.get_parameter(Name=PARAMETER)["Parameter"]["Value"])
-        return Deployment(
-            settings=checked_settings(found["settings"]),
-            session=aws,
-            table=found["table"],
-            secret=SECRET,
-        )
+        found = read_published(Clients(aws))
     except FAILURES as error:
         if code_of(error) != "ParameterNotFound":
             raise
         raise Refused(f"There is no stack in {aws.region_name}. Run `make deploy`, or give another --region.") from None
+    try:
+        settings = checked_settings(found.settings, public_holidays)
     except Unreadable as cause:
         raise Refused(f"The stack is newer than this command; upgrade it. {' '.join(str(cause).split())}") from None
+    return Deployment(settings=settings, session=aws, table=found.table, secret=SECRET)

@@ -1,12 +1,14 @@
 """Everything that governs one resource, from its tags, the settings and the table. Rules read nothing else."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cache
 from zoneinfo import ZoneInfo
 
-from .hours import Hours
+from .hours import Hours, parse_hours
 from .settings import Endpoints, Idle, Settings
+from .settings.policies import NamedPolicy, first_match
 from .tags import Limits, Marker, Outcome, Role, Tags, read_tags
 
 
@@ -25,12 +27,15 @@ class Policy:
 
     role: Role | None = None
     problem: str = ""  # what is unreadable in its tags
+    named: NamedPolicy  # the one that matched; if none did, one with no name that sets nothing
+    from_tags: frozenset[str]  # the fields that its own tags set
     control: Control
     dry_run: bool
     max_actions: int
     snooze_until: datetime | None
     timezone: ZoneInfo
     warn_before: timedelta
+    channel: str  # empty: the stack's own
     hours: Hours | None = None
 
     thresholds: Idle
@@ -40,6 +45,7 @@ class Policy:
 
     marker: Marker | None = None  # of a job that has ended
     job_started: datetime | None = None
+    may_terminate: bool
     keep_stopped: timedelta
     keep_snapshots: timedelta
     max_runtime: timedelta | None = None
@@ -49,12 +55,19 @@ class Policy:
     closed_after_hours: bool = False
 
     @property
+    def is_on_trial(self) -> bool:
+        """It has opted in, but only to hear what would happen."""
+        return self.role is Role.WATCH or (self.role is not None and self.dry_run)
+
+    @property
     def why_dry_run(self) -> str:
         """Why actions are only described, if they are."""
         if self.control.paused:
             return "gpu-warden is paused"
         if self.role is Role.WATCH:
             return "it is only watched"
+        if self.named.dry_run:
+            return f'the policy "{self.named.name}" is on a dry run'
         return "this is a dry run" if self.dry_run else ""
 
     def interruption_since(self, moment: datetime) -> str:
@@ -73,31 +86,61 @@ def resolve_policy(
     settings: Settings,
     now: datetime,
     *,
+    instance_type: str = "",
     roles: Collection[Role] = tuple(Role),
+    keeps_holidays: bool = True,
     stored_snooze: datetime | None = None,
     control: Control | None = None,
 ) -> Policy:
-    """`roles` are those that this kind of resource can have."""
-    values, problem = read_tags(tags, roles, settings.timezone, now)
-    section = settings.training if values.get("role") is Role.TRAINING else settings.dev
-    idle_after = values.pop("idle_after", section.idle_after)
+    """A resource's own tag beats the first named policy that matches, which beats the settings for everything.
+
+    `roles` are those that it can have. Without any, its tags only choose the named policy.
+    """
+    values, problem = read_tags(tags, roles, settings.timezone, now) if roles else ({}, "")
+    from_tags = frozenset(values)
+    named = first_match(settings.policy, tags, instance_type.split(", ")) or _no_policy()
     if (marker := values.get("marker")) and marker.outcome is Outcome.RUNNING:
         values["job_started"] = values.pop("marker").at
+    if "role" in values:  # hours would stop a notebook, and a policy opts nothing in
+        values["hours"] = _hours(values.get("hours"), named, settings, keeps_holidays=keeps_holidays)
+    section = settings.training if values.get("role") is Role.TRAINING else settings.dev
+    own_idle_after = values.pop("idle_after", None)
+    idle_after = own_idle_after or named.idle_after or section.idle_after
     snoozes = filter(None, (values.pop("snooze_until", None), stored_snooze))
     return Policy(
         **values,
         problem=problem,
+        named=named,
+        from_tags=from_tags,
         control=control or Control(),
-        dry_run=settings.dry_run,
+        dry_run=settings.dry_run or named.dry_run,
         max_actions=settings.max_actions_per_sweep,
         snooze_until=max(snoozes, default=None),
         timezone=settings.timezone,
-        warn_before=settings.warn_before,
-        thresholds=settings.idle,
+        warn_before=named.warn_before or settings.warn_before,
+        channel=named.channel or "",
+        thresholds=_thresholds(settings.idle, named),
         idle_after=idle_after,
-        after_hours_idle=min(idle_after, settings.dev.after_hours_idle),
+        after_hours_idle=min(idle_after, named.after_hours_idle or settings.dev.after_hours_idle),
         hours_without_gpu_metrics=settings.dev.hours_without_gpu_metrics,
+        may_terminate=named.terminate,
         keep_stopped=settings.training.keep_stopped,
         keep_snapshots=settings.training.keep_snapshots,
         scaling=settings.endpoints,
     )
+
+
+@cache
+def _no_policy() -> NamedPolicy:
+    return NamedPolicy.model_construct(name="")
+
+
+def _hours(own: Hours | None, named: NamedPolicy, settings: Settings, *, keeps_holidays: bool) -> Hours | None:
+    hours = own or (parse_hours(named.hours, settings.timezone) if named.hours else None)
+    days = (named.holidays or settings.holidays).days
+    return replace(hours, holidays=days) if hours and days and keeps_holidays else hours
+
+
+def _thresholds(defaults: Idle, named: NamedPolicy) -> Idle:
+    changed = {key: value for key in Idle.model_fields if (value := getattr(named, key))}
+    return defaults.model_copy(update=changed) if changed else defaults

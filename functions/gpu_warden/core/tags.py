@@ -82,7 +82,7 @@ def read_tags(tags: Tags, roles: Collection[Role], zone: ZoneInfo, now: datetime
         return {}, " ".join(problems)
     readers: dict[str, tuple[str, Callable[[str], Any], str]] = {
         ROLE: ("role", partial(_role, roles=roles), " or ".join(roles)),
-        IDLE_AFTER: ("idle_after", _idle_after, "90m"),
+        IDLE_AFTER: ("idle_after", parse_idle_after, "90m"),
         SNOOZE_UNTIL: ("snooze_until", partial(parse_time, zone=zone), "2027-01-15T18:00"),
         HOURS: ("hours", partial(parse_hours, default_zone=zone), "Mon-Fri 08:00-20:00 Europe/Berlin"),
         FINISHED: ("marker", partial(_marker, zone=zone, now=now), "succeeded 2027-01-15T18:00:00Z"),
@@ -159,7 +159,7 @@ def _role(text: str, roles: Collection[Role]) -> Role:
     return Role(word)
 
 
-def _idle_after(text: str) -> timedelta:
+def parse_idle_after(text: str) -> timedelta:
     return NEVER if text.strip().lower() == "never" else parse_duration(text, SHORTEST_WINDOW, LONGEST_WINDOW)
 
 

@@ -35,7 +35,7 @@ class Verdict(StrEnum):
 
 
 _KEEPING = "A snooze or taking its gpu-warden tag off keeps it up."
-_ACTING = "It is acted on once it has a role other than watch, and the stack is neither paused nor on a dry run."
+_ACTING = "It is acted on once it has a role other than watch, and nothing is paused or on a dry run."
 NEXT_STEPS = {
     **dict.fromkeys((Verdict.KEPT, Verdict.WARNED, Verdict.FINISHING), _KEEPING),
     Verdict.DUE: f"The next run goes on with it, as far as max_actions_per_sweep allows. {_KEEPING}",
@@ -45,7 +45,7 @@ NEXT_STEPS = {
     Verdict.UNKNOWN: "It is judged once its metrics arrive again. `gpu-warden doctor` shows what is missing.",
     Verdict.HANDS_OFF: "Correct the tag.",
     Verdict.NOT_OPTED_IN: "Opt it in: `gpu-warden enroll {id}`.",
-    Verdict.EXEMPT: "Take its gpu-warden:idle-after tag off, or give that a duration.",
+    Verdict.EXEMPT: "Give it a gpu-warden:idle-after tag with a duration.",
     Verdict.WAITING_FOR_JOB: "It moves on when every running host of its job is due.",
     Verdict.STOPPED: "Starting it calls off whatever is pending.",
     Verdict.RETIRING: "Starting or snoozing it calls the termination off.",

@@ -13,7 +13,7 @@ from gpu_warden.core.policy import Policy, resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.signals import Signal
-from gpu_warden.core.tags import Role, Tags
+from gpu_warden.core.tags import Role
 from gpu_warden.store.format import Stored
 from gpu_warden.store.records import Records
 
@@ -45,6 +45,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     name: ClassVar[str]  # the table's partition key
     prefixes: ClassVar[tuple[str, ...]]  # of its ids
     roles: ClassVar[tuple[Role, ...]] = ()  # without any, it is only ever reported
+    keeps_holidays: ClassVar[bool] = True
     stored: ClassVar[type[Stored]]
     blank: State
 
@@ -55,12 +56,16 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     def owns(self, resource_id: str) -> bool:
         return resource_id.startswith(self.prefixes)
 
-    def policy(self, run: Run, tags: Tags, record: Record[State], now: datetime) -> Policy:
+    def policy(
+        self, run: Run, resource: Resource, record: Record[State], now: datetime, *, may_opt_in: bool = True
+    ) -> Policy:
         return resolve_policy(
-            tags,
+            resource.tags,
             self.deployment.settings,
             now,
-            roles=self.roles,
+            instance_type=resource.type,
+            roles=self.roles if may_opt_in else (),
+            keeps_holidays=self.keeps_holidays,
             stored_snooze=record.snooze_until,
             control=run.control,
         )

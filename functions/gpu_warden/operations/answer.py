@@ -119,7 +119,7 @@ def _snooze(run: Run, resource: Resource, until: datetime, by: str) -> list[str]
 def _morning(deployment: Deployment, resource: Resource) -> datetime:
     """Its next opening, or else nine o'clock."""
     zone = deployment.settings.timezone
-    hours = resolve_policy(resource.tags, deployment.settings, now()).hours
+    hours = resolve_policy(resource.tags, deployment.settings, now(), instance_type=resource.type).hours
     if hours and (opening := hours.next_opening(now())):
         return opening
     nine = datetime.combine(now().astimezone(zone).date(), MORNING, zone)

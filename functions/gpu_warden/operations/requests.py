@@ -86,9 +86,10 @@ def hasten_stop(deployment: Deployment, host: Host, asked_about: datetime, by: s
 def start(deployment: Deployment, host: Host, asked_about: datetime, by: str) -> None:
     """Undo the stop that a message of `asked_about` spoke of. Its termination is called off first."""
     reason = f"{by} asked to start it."
-    if resolve_policy(host.tags, deployment.settings, now(), roles=HOST_ROLES).role not in (Role.DEV, Role.TRAINING):
+    policy = resolve_policy(host.tags, deployment.settings, now(), instance_type=host.type, roles=HOST_ROLES)
+    if policy.role not in (Role.DEV, Role.TRAINING):
         raise Refused("Its tags no longer let gpu-warden start it.")
-    if deployment.settings.dry_run or read_control(deployment.table).paused:
+    if policy.dry_run or read_control(deployment.table).paused:
         raise Refused("gpu-warden is paused or on a dry run, so it starts nothing.")
 
     def change(record: Record[HostState]) -> Record[HostState]:

@@ -9,6 +9,8 @@ from pydantic import AfterValidator, Field, PlainValidator, model_validator
 from gpu_warden.core.parsing import Unreadable, parse_zone
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 
+from .holidays import HolidayList, Holidays
+from .policies import Policies
 from .values import AfterHoursWindow, Name, Percent, Positive, Section, WarningTime, Window, duration
 
 
@@ -85,6 +87,8 @@ class Settings(Section):
     timezone: Annotated[ZoneInfo, PlainValidator(lambda value: parse_zone(str(value)))] = ZoneInfo("UTC")
     warn_before: WarningTime = 10 * MINUTE
     max_actions_per_sweep: Annotated[int, Field(ge=0)] = 50
+    holidays: Holidays = HolidayList()
+    policy: Policies = ()
     idle: Idle = Field(default_factory=Idle)
     dev: Dev = Field(default_factory=Dev)
     training: Training = Field(default_factory=Training)

@@ -38,6 +38,7 @@ class EndpointKind(ResourceKind[ListedEndpoint, EndpointObservation, EndpointDec
     name = "endpoint"
     prefixes = (PREFIX,)
     roles = ENDPOINT_ROLES
+    keeps_holidays = False  # its callers may not
     stored = StoredEndpoint
     blank = EndpointState()
 
@@ -78,7 +79,7 @@ class EndpointKind(ResourceKind[ListedEndpoint, EndpointObservation, EndpointDec
         scalings = listed.scalings
         if scalings is None:
             scalings = self._autoscaling.read({*record.state.units, *(unit.id for unit in endpoint.units)})
-        policy = self.policy(run, endpoint.tags, record, now)
+        policy = self.policy(run, endpoint.resource(), record, now)
         is_open = policy.hours is not None and policy.hours.is_open(now)
         short = _below_minimum(endpoint, record.state) if is_open else []
         return EndpointObservation(

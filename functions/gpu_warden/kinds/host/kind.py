@@ -60,7 +60,7 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
         host = listed
         if host.problem:
             raise Unreadable(host.problem)
-        policy = self.policy(run, host.tags, record, now)
+        policy = self.policy(run, host.resource(None), record, now)
         is_ours = host.power is not Power.GONE and bool(policy.role or policy.problem)
         return HostObservation(
             resource=host.resource(self.deployment.prices.of_host(host) if is_ours else record.resource.hourly),
@@ -108,7 +108,7 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
             return False
 
         def terms(host: Host) -> object:
-            policy = self.policy(run, host.tags, record, decision.now)
+            policy = self.policy(run, host.resource(None), record, decision.now)
             return host.booted, manager_of(host), memberships(host.tags), policy
 
         return all(host.id in listed and terms(listed[host.id]) == terms(host) for host in fresh.values())

@@ -8,6 +8,7 @@ from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.history import Entry, Event
+from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.engine.evaluate import Evaluation
@@ -67,7 +68,10 @@ def _expire_snapshots(run: Run, evaluation: HostEvaluation) -> None:
         if from_an_earlier_stack or snapshot.host_id in evaluation.unjudged:
             continue
         record = evaluation.records.get(snapshot.host_id) or Record(Resource(snapshot.host_id), HostState())
+        host = record.resource
         if not has_expired(snapshot, record.state, keep, now()):
+            continue
+        if resolve_policy(host.tags, deployment.settings, now(), instance_type=host.type).dry_run:
             continue
         if not run.has_time() or run.read_control().paused:
             return

@@ -78,7 +78,7 @@ class JobKind(ResourceKind[Json | None, JobObservation, ScheduledStop, Scheduled
         is_limited = any(is_near(key, MAX_RUNTIME) for key in resource.tags)
         return JobObservation(
             resource=resource,
-            policy=self.policy(run, resource.tags if is_limited else {}, record, now),
+            policy=self.policy(run, resource, record, now, may_opt_in=is_limited),
             state=record.state,
             now=now,
             attempt=attempt,

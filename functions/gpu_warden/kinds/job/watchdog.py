@@ -40,7 +40,7 @@ class TaskKind(ResourceKind[Task, TaskObservation, Decision[TaskState], TaskStat
     def observe(self, run: Run, listed: Task, record: Record[TaskState], now: datetime) -> TaskObservation:
         return TaskObservation(
             resource=listed.resource,
-            policy=self.policy(run, {}, record, now),
+            policy=self.policy(run, listed.resource, record, now),
             state=record.state,
             now=now,
             attempts=listed.attempts,
@@ -73,9 +73,10 @@ class PodsKind(ResourceKind[Workload | Unknown | None, PodsObservation, Decision
     def observe(
         self, run: Run, listed: Workload | Unknown | None, record: Record[NoState], now: datetime
     ) -> PodsObservation:
+        resource = listed.resource() if isinstance(listed, Workload) else record.resource
         return PodsObservation(
-            resource=listed.resource() if isinstance(listed, Workload) else record.resource,
-            policy=self.policy(run, {}, record, now),
+            resource=resource,
+            policy=self.policy(run, resource, record, now),
             state=record.state,
             now=now,
             workload=listed,

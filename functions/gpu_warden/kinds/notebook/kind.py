@@ -44,7 +44,7 @@ class NotebookKind(ResourceKind[ReadNotebook, NotebookObservation, ScheduledStop
         notebook = listed()
         return NotebookObservation(
             resource=notebook.resource(),
-            policy=self.policy(run, notebook.tags, record, now),
+            policy=self.policy(run, notebook.resource(), record, now),
             state=record.state,
             now=now,
             notebook=notebook,

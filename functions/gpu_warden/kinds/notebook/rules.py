@@ -68,7 +68,7 @@ def decide(observation: NotebookObservation) -> ScheduledStop:
     passed = None if is_too_late else hours.last_closing(decision.now)
     closing = passed if passed and started < passed else hours.next_closing(decision.now)
     if not closing:
-        return leave_alone(decision, Verdict.KEPT, "Its hours never close.")
+        return leave_alone(decision, Verdict.KEPT, "Its hours do not close in the next two weeks.")
     return stop_at(decision, closing, f"Its hours end at {decision.when(closing)}, and its activity cannot be seen.")
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from gpu_warden.core.decision import Action
 from gpu_warden.core.history import Event
 from gpu_warden.core.notice import Notice, Tone
-from gpu_warden.core.tags import Role, is_ours
+from gpu_warden.core.tags import is_ours
 from gpu_warden.core.verdict import Verdict
 
 from . import reports
@@ -40,8 +40,7 @@ def _not_managed(decision: EndpointDecision, why: str) -> EndpointDecision:
     decision = _released(count_savings(_release_all(decision), managed=False), why)
     if policy.problem:
         decision = decision.hands_off(policy.problem)
-    is_on_trial = policy.role and (policy.role is Role.WATCH or policy.dry_run)
-    if is_on_trial and not (decision.state.units or policy.snoozed_after(decision.now)):
+    if policy.is_on_trial and not (decision.state.units or policy.snoozed_after(decision.now)):
         return reports.on_watching(_imagined(decision))
     if policy.role:
         decision = decision.keep_all_findings_open()

@@ -56,7 +56,7 @@ class Tally:
 
 def replay(past: Past, window: timedelta, settings: Settings) -> Tally:
     dev = settings.dev.model_copy(update={"idle_after": window})
-    as_if = settings.model_copy(update={"dev": dev, "dry_run": False})
+    as_if = settings.model_copy(update={"dev": dev, "dry_run": False, "policy": ()})
     policy = resolve_policy({ROLE: Role.DEV}, as_if, now=past.series.since)
     stops = regretted = 0
     idle = off = timedelta(0)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpu_warden.core.countdown import WARNING_LIFE
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Host, Power
-from gpu_warden.core.tags import JOB, Role, job_of
+from gpu_warden.core.tags import JOB, job_of
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 
@@ -35,18 +35,17 @@ def _hold(group: list[Host], members: list[HostDecision], unseen: list[Host]) ->
     running = [member for member in members if _is_running(member)]
     managed = _left_to_their_tools([*(member.host for member in running), *unseen])
     running = [_leave_to_tool(member, managed) for member in running]
-    # A watched host is never stopped, so it holds back all but other watched ones.
-    watched = [member for member in running if member.policy.role is Role.WATCH]
+    # A host on trial is never stopped, so it holds back all but others on trial.
+    on_trial = [member for member in running if member.policy.is_on_trial]
     slowest = min(running, key=lambda member: member.readiness, default=None)
     newest = max(group, key=lambda host: host.booted)
 
     held = []
     for member in running:
-        is_held_by_watch = watched and member.policy.role is not Role.WATCH
         if member.readiness is Readiness.NOT_DUE or member.verdict is Verdict.REPORT_ONLY:
             held.append(member)
-        elif is_held_by_watch:
-            held.append(_wait(member, watched[0].host, "it is only watched", cancel=True))
+        elif on_trial and not member.policy.is_on_trial:
+            held.append(_wait(member, on_trial[0].host, on_trial[0].policy.why_dry_run, cancel=True))
         else:
             held.append(_keep_pace(member, slowest or member, unseen))
     stopped = [member for member in members if member.host.power is Power.STOPPED]
@@ -128,7 +127,7 @@ def _report_if_stuck(running: list[HostDecision], held: list[HostDecision]) -> l
     if not (blockers and waiting) or any(member.readiness is Readiness.NOT_DUE for member in others):
         return held
     blocker = blockers[0]
-    why = "it is only watched" if blocker.policy.role is Role.WATCH else blocker.verdict
+    why = blocker.policy.why_dry_run if blocker.policy.is_on_trial else blocker.verdict
     names = ", ".join(member.host.id for member in waiting[:MOST_NAMED])
     if len(waiting) > MOST_NAMED:
         names += f" and {len(waiting) - MOST_NAMED} more"
@@ -144,7 +143,7 @@ def _report_if_stuck(running: list[HostDecision], held: list[HostDecision]) -> l
 
 def _is_never_due(member: HostDecision) -> bool:
     is_unchecked = member.verdict is Verdict.BLOCKED and member.readiness is Readiness.STALLED
-    return member.verdict in _NEVER_DUE or member.policy.role is Role.WATCH or is_unchecked
+    return member.verdict in _NEVER_DUE or member.policy.is_on_trial or is_unchecked
 
 
 def _hold_termination(

@@ -27,7 +27,8 @@ def judge_idleness(decision: HostDecision) -> HostDecision:
     observation = decision.observation
     now = decision.now
     if decision.policy.idle_after == NEVER:
-        reason = "Its idle-after tag is never."
+        is_own = "idle_after" in decision.policy.from_tags
+        reason = "Its idle-after tag is never." if is_own else "Its policy sets idle_after to never."
         decision = report_false_work(decision).cancel_warning(reason).keep(Verdict.EXEMPT, reason)
         return replace(decision, settled_until=now + STARVED_AFTER)
     warned = decision.state.warned
@@ -132,6 +133,8 @@ def _not_idle(decision: HostDecision, quiet: Quiet, window: timedelta) -> HostDe
 def _stop_cause(observation: HostObservation) -> StopCause | Unknown:
     if observation.policy.role is not Role.TRAINING:
         return StopCause.DEV_IDLE
+    if not observation.policy.may_terminate:
+        return StopCause.STOP_ONLY
     worked = gpus_worked_this_boot(observation)
     if isinstance(worked, Unknown):
         return worked

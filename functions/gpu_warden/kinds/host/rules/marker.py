@@ -37,7 +37,7 @@ def judge_marker(decision: HostDecision, marker: Marker) -> HostDecision:
     cause = StopCause.SUCCEEDED if marker.succeeded else StopCause.FAILED
     decision = replace(decision, evidence={"marker": str(marker)}).falling_due(
         f"Its job {cause} at {decision.when(marker.at)}.",
-        cause=cause,
+        cause=cause if decision.policy.may_terminate else StopCause.STOP_ONLY,
         due=marker.at + decision.policy.warn_before,
     )
     quiet = decision.observation.activity_quiet()

@@ -47,6 +47,8 @@ def _why_called_off(decision: HostDecision, retirement: Retirement) -> str:
         return "A tag became unreadable."
     if policy.role is not Role.TRAINING:
         return "Its tags no longer say training."
+    if not policy.may_terminate:
+        return f'The policy "{policy.named.name}" forbids termination.'
     if policy.snoozed_after(retirement.since):
         return "It was snoozed."
     if retirement.cause is StopCause.SUCCEEDED and not (policy.marker and policy.marker.succeeded):

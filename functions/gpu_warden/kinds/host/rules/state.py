@@ -17,6 +17,11 @@ class StopCause(StrEnum):
     ABANDONED = "abandoned"
     FAILED = "failed"
     SUCCEEDED = "succeeded"
+    STOP_ONLY = "stop-only"  # a training host whose policy forbids termination
+
+    @property
+    def leads_to_termination(self) -> bool:
+        return self in (StopCause.ABANDONED, StopCause.FAILED, StopCause.SUCCEEDED)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def confirm_stop(decision: HostDecision) -> HostDecision:
 
 
 def _retirement_after(stop: Stop, warned: Warned | None) -> Retirement | None:
-    if stop.cause in (StopCause.DEV_IDLE, StopCause.NEVER_TRAINED):
+    if not stop.cause.leads_to_termination:
         return None
     noticed_at = warned.at if warned and stop.cause is StopCause.SUCCEEDED else None
     return Retirement(since=stop.at, cause=stop.cause, boot=stop.boot, noticed_at=noticed_at)

@@ -59,7 +59,8 @@ def _unchecked(decision: HostDecision, failure: str) -> HostDecision:
 def _protected(decision: HostDecision, protection: Protection) -> str:
     if protection.stop_protected:
         return "it has stop protection, which gpu-warden never lifts"
-    if protection.termination_protected and decision.policy.role is Role.TRAINING:
+    is_only_stopped = decision.policy.role is not Role.TRAINING or decision.cause == StopCause.STOP_ONLY
+    if protection.termination_protected and not is_only_stopped:
         return "it has termination protection, which gpu-warden never lifts. Tag it dev to have it only stopped"
     if protection.one_time_spot and decision.cause != StopCause.SUCCEEDED:
         return "it is a one-time Spot instance, which cannot be stopped. Terminate it if its work is saved"

@@ -1,0 +1,62 @@
+"""How commands find a stack: an SSM parameter with its table and settings, and more parameters if those are large."""
+
+import json
+import zlib
+from base64 import b64decode, b64encode
+from dataclasses import dataclass
+
+from gpu_warden.core.parsing import Unreadable
+
+from .clients import Clients, Json
+from .names import PARAMETER
+
+VERSION = 2  # of what a stack understands. 2 added pauses that end, or that are for one kind.
+ROOM = 3500  # of a parameter's 4,096 characters
+
+
+@dataclass(frozen=True)
+class PublishedStack:
+    account_id: str
+    table: str
+    settings: Json
+    version: int
+
+
+def parameters_for(table: str, settings: Json) -> dict[str, str]:
+    """Values by name. The first is `PARAMETER`."""
+    text = _as_json(settings)
+    parts = []
+    if len(text) > ROOM or "{{" in text or "}}" in text:  # SSM gives double braces a meaning
+        packed = b64encode(zlib.compress(text.encode())).decode()
+        parts = [packed[start : start + ROOM] for start in range(0, len(packed), ROOM)]
+        settings = {"in_parts": len(parts)}  # an older command does not know this key, and asks to be upgraded
+    return {
+        PARAMETER: _as_json({"table": table, "version": VERSION, "settings": settings}),
+        **{f"{PARAMETER}-{number}": _as_json({"part": part}) for number, part in enumerate(parts, start=1)},
+    }
+
+
+def read_published(clients: Clients) -> PublishedStack:
+    parameter = clients.ssm.get_parameter(Name=PARAMETER)["Parameter"]
+    found = json.loads(parameter["Value"])
+    settings = found["settings"]
+    return PublishedStack(
+        account_id=parameter["ARN"].split(":")[4],
+        table=found["table"],
+        settings=_unpacked(clients, settings["in_parts"]) if "in_parts" in settings else settings,
+        version=found.get("version", 1),
+    )
+
+
+def _unpacked(clients: Clients, count: int) -> Json:
+    parameters = (clients.ssm.get_parameter(Name=f"{PARAMETER}-{number + 1}") for number in range(count))
+    packed = "".join(json.loads(one["Parameter"]["Value"])["part"] for one in parameters)
+    try:
+        settings: Json = json.loads(zlib.decompress(b64decode(packed)))
+    except (ValueError, zlib.error):
+        raise Unreadable("The stack's settings are being changed. Try again when its deployment has ended.") from None
+    return settings
+
+
+def _as_json(values: Json) -> str:
+    return json.dumps(values, indent=0, default=str)  # on separate lines, so that no two braces meet

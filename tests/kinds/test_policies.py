@@ -1,0 +1,93 @@
+"""Named policies, through the real handlers."""
+
+import pytest
+
+from gpu_warden.core.units import DAY
+from tests.stories import HOURS, finish, said, starts, stops, terminations, warnings
+
+VISION = {"team": "vision"}
+
+
+def vision(lines, above=""):
+    return f'{above}\n[[policy]]\nname = "vision"\nmatch = {{ team = "vision" }}\n{lines}'
+
+
+def test_terminate_false_only_stops_and_its_messages_say_so(aws):
+    aws.deploy(vision("terminate = false"))
+    finished = aws.host("training", tags=VISION, termination_protected=True)
+    abandoned = aws.host("training", tags=VISION)
+    spot = aws.host("training", tags=VISION, spot="one-time")
+    finish(finished)
+    finish(spot)
+    aws.run(40)
+    aws.schedules["sweep"] = 360
+    aws.run(7 * 1440)
+    assert (stops(aws, finished), stops(aws, abandoned), stops(aws, spot)) == ([10], [30], [])
+    assert aws.calls.count("CreateSnapshots") + aws.calls.count("TerminateInstances") == 0
+    assert "terminated" not in said(aws, finished.id) + said(aws, abandoned.id)
+
+
+def test_terminate_false_calls_off_a_pending_termination(aws):
+    host = aws.host("training", tags=VISION)
+    aws.run(35)
+    aws.deploy(vision("terminate = false"))
+    aws.schedules["sweep"] = 360
+    aws.run(7 * 1440)
+    assert (stops(aws, host), terminations(aws, host)) == ([30], [])
+    assert 'The policy "vision" forbids termination' in said(aws, host.id)
+
+
+def test_a_warning_that_promised_only_a_stop_licenses_no_termination(aws):
+    aws.deploy(vision("terminate = false"))
+    host = aws.host("training", tags=VISION)
+    finish(host)
+    aws.run(7)
+    del host.tags["team"]
+    aws.run(25)
+    assert (warnings(aws, host), stops(aws, host)) == ([0, 10], [20])
+
+
+def test_a_policy_on_a_dry_run_holds_its_own_hosts_and_their_jobs_and_no_others(aws):
+    aws.deploy(vision("dry_run = true"))
+    job = {"gpu-warden:job": "fit"}
+    held, peer, other = aws.host(tags=VISION | job), aws.host(tags=job), aws.host()
+    aws.run(90)
+    assert (stops(aws, held), stops(aws, peer), stops(aws, other)) == ([], [], [60])
+    assert 'the policy "vision" is on a dry run' in said(aws, held.id)
+
+
+def test_a_policy_on_a_dry_run_deletes_no_snapshot(aws):
+    finish(aws.host("training", tags=VISION))
+    aws.run(60)
+    aws.deploy(vision("dry_run = true"))
+    aws.wait(14.5 * 1440)
+    aws.invoke("sweep")
+    assert (aws.calls.count("TerminateInstances"), aws.calls.count("DeleteSnapshot")) == (1, 0)
+
+
+def test_no_start_on_a_holiday(aws):
+    aws.deploy(vision('hours = "Mon-Fri 08:00-20:00"', above="holidays = [2027-01-13]"))
+    host = aws.host(tags=VISION)
+    aws.run(65)
+    aws.schedules["sweep"] = 60
+    aws.run(47 * 60)
+    assert starts(aws, host) == [46 * 60]
+
+
+@pytest.mark.parametrize(("tags", "calls"), [({"gpu-warden": "dev"}, 1), ({}, 0)])
+def test_a_policys_hours_close_a_notebook_only_if_it_has_opted_in(aws, tags, calls):
+    aws.deploy(vision('hours = "daily 08:00-10:30"'))
+    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", VISION | tags, aws.start - DAY / 24)
+    aws.schedules = {"endpoints": 5}
+    aws.run(45)
+    assert aws.calls.count("StopNotebookInstance") == calls
+
+
+def test_a_holiday_closes_a_notebook_but_not_an_endpoint(aws):
+    aws.deploy('holidays = ["2027-01-12"]')
+    office = {HOURS: "Mon-Fri 08:00-20:00"}
+    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", {"gpu-warden": "dev"} | office, aws.start - DAY)
+    endpoint = aws.endpoint(tags=office)
+    aws.schedules = {"endpoints": 5}
+    aws.run(45)
+    assert (aws.calls.count("StopNotebookInstance"), endpoint.parts[0].running) == (1, 2)
