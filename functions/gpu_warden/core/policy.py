@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from .hours import Hours, parse_hours
 from .settings import Endpoints, Idle, Settings
 from .settings.policies import NamedPolicy, first_match
-from .tags import Limits, Marker, Outcome, Role, Tags, read_tags
+from .tags import NEVER, Limits, Marker, Outcome, Role, Tags, read_tags
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Policy:
     idle_after: timedelta
     after_hours_idle: timedelta
     hours_without_gpu_metrics: bool
+    stop_stuck_after: timedelta | None
 
     marker: Marker | None = None  # of a job that has ended
     job_started: datetime | None = None
@@ -123,6 +124,7 @@ def resolve_policy(
         idle_after=idle_after,
         after_hours_idle=min(idle_after, named.after_hours_idle or settings.dev.after_hours_idle),
         hours_without_gpu_metrics=settings.dev.hours_without_gpu_metrics,
+        stop_stuck_after=_stop_stuck_after(named, own_idle_after),
         may_terminate=named.terminate,
         keep_stopped=settings.training.keep_stopped,
         keep_snapshots=settings.training.keep_snapshots,
@@ -139,6 +141,13 @@ def _hours(own: Hours | None, named: NamedPolicy, settings: Settings, *, keeps_h
     hours = own or (parse_hours(named.hours, settings.timezone) if named.hours else None)
     days = (named.holidays or settings.holidays).days
     return replace(hours, holidays=days) if hours and days and keeps_holidays else hours
+
+
+def _stop_stuck_after(named: NamedPolicy, own_idle_after: timedelta | None) -> timedelta | None:
+    """An owner who asks for a longer idle window, or for none, gets it here too."""
+    if not named.stop_stuck_after or own_idle_after == NEVER:
+        return None
+    return max(named.stop_stuck_after, own_idle_after or named.stop_stuck_after)
 
 
 def _thresholds(defaults: Idle, named: NamedPolicy) -> Idle:

@@ -18,7 +18,16 @@ from gpu_warden.engine.run import Run
 
 from .metrics import MEMORY_TRAFFIC, MEMORY_USED, Gpus, HostMetrics, rollup
 from .power import HostPower
-from .rules.observation import EMPTY_AFTER, EMPTY_BELOW_MB, HUNG_AFTER, MARKER_GRACE, RECENT, HostObservation, Need
+from .rules.observation import (
+    EMPTY_AFTER,
+    EMPTY_BELOW_MB,
+    HUNG_AFTER,
+    MARKER_GRACE,
+    RECENT,
+    HostObservation,
+    Need,
+    StuckReadings,
+)
 from .snapshots import Snapshots
 
 Observations = Sequence[HostObservation]
@@ -39,6 +48,7 @@ class HostReadings:
             Need.SNAPSHOTS: self._snapshots,
         }
         self._singly: dict[Need, Callable[[HostObservation], Any]] = {
+            Need.STUCK_READINGS: self._stuck_readings,
             Need.PEAK_SINCE_BOOT: lambda one: self._peaks_after(one, one.host.booted),
             Need.PEAK_SINCE_MARKER: self._peak_since_marker,
             Need.ANY_GPU_SERIES: lambda one: self._metrics.any_gpu_series(one.host.id),
@@ -120,10 +130,19 @@ class HostReadings:
         readings: dict[str, Activity] = {}
         now = observations[0].now
         for lookback, group in _by_lookback(observations).items():
-            # Overstating the vCPUs of an unknown type can only keep a host up.
-            vcpus = {one.host.id: one.host.vcpus or (one.hardware.vcpus if one.hardware else 1024) for one in group}
-            readings |= self._metrics.activity(vcpus, now - lookback, now)
+            readings |= self._metrics.activity({one.host.id: _vcpus(one) for one in group}, now - lookback, now)
         return readings
+
+    def _stuck_readings(self, observation: HostObservation) -> StuckReadings:
+        host_id = observation.host.id
+        now = observation.now
+        since = now - observation.stuck_lookback
+        gpus = {host_id: _gpus(observation)}
+        return StuckReadings(
+            gpu=self._metrics.gpu(gpus, since, now)[host_id],
+            memory_traffic=self._metrics.gpu(gpus, since, now, MEMORY_TRAFFIC)[host_id],
+            activity=self._metrics.activity({host_id: _vcpus(observation)}, since, now)[host_id],
+        )
 
     def _snapshots(self, observations: Observations) -> dict[str, tuple[Snapshot, ...]]:
         by_host = defaultdict(list)
@@ -156,6 +175,11 @@ def _gpus(observation: HostObservation) -> Gpus:
     sources = observation.recent_gpu.sources if observation.recent_gpu else ()
     count = observation.hardware.gpus if observation.hardware else 1
     return Gpus(count=max(1, count), sources=sources or (rollup(observation.host.id),))
+
+
+def _vcpus(observation: HostObservation) -> int:
+    """Overstating those of an unknown type can only keep an idle host up."""
+    return observation.host.vcpus or (observation.hardware.vcpus if observation.hardware else 1024)
 
 
 def _by_lookback(observations: Observations) -> dict[timedelta, list[HostObservation]]:

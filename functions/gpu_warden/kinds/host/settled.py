@@ -49,6 +49,12 @@ def _without_readings(decision: HostDecision) -> HostDecision:
     recent = decision.observation.recent_gpu
     newest = replace(recent, points=recent.points[-1:]) if recent else None
     observation = replace(
-        decision.observation, recent_gpu=newest, gpu=None, activity=None, memory_traffic=None, memory_used=None
+        decision.observation,
+        recent_gpu=newest,
+        gpu=None,
+        activity=None,
+        memory_traffic=None,
+        memory_used=None,
+        stuck_readings=None,
     )
     return replace(decision, observation=observation)

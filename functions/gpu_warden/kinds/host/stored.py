@@ -6,7 +6,7 @@ from pydantic import Field
 
 from gpu_warden.store.format import Stored, StoredEvidence, StoredPosted, StoredRefusal, StoredRole, Time
 
-StoredCause = Literal["dev-idle", "never-trained", "abandoned", "failed", "succeeded", "stop-only"]
+StoredCause = Literal["dev-idle", "never-trained", "abandoned", "failed", "succeeded", "stop-only", "stuck"]
 
 
 class StoredHostWarned(Stored):

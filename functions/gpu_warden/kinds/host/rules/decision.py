@@ -14,7 +14,7 @@ from gpu_warden.core.notice import Posted
 from gpu_warden.core.verdict import Verdict
 
 from .observation import HostObservation
-from .state import HostState
+from .state import HostState, StopCause
 
 
 class Readiness(IntEnum):
@@ -83,5 +83,6 @@ class HostDecision(CountdownDecision[HostState]):
             window = format_duration(self.observation.window_at(self.now))
             return f"It stops, after a warning, once all four signals have stayed under their thresholds for {window}."
         if self.verdict in (Verdict.DUE, Verdict.WARNED, Verdict.FINISHING):
-            return f"{super().next_steps()} So does any GPU work."
+            work = "GPU work that uses the cards' memory" if self.cause == StopCause.STUCK else "GPU work"
+            return f"{super().next_steps()} So does any {work}."
         return super().next_steps()

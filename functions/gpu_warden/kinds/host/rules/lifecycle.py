@@ -20,6 +20,7 @@ from .retirement import check_retirement, confirm_termination, retire
 from .scheduled_start import judge_morning, note_use
 from .state import HostState
 from .stops import settle_stop
+from .stuck_stop import judge_stuck
 
 OTHER_SCHEDULERS = {"Schedule": "Instance Scheduler", "maid_offhours": "Cloud Custodian"}
 
@@ -103,6 +104,8 @@ def _running(decision: HostDecision) -> HostDecision:
     if until := decision.policy.snoozed_after(decision.now):
         reason = f"It is snoozed until {decision.when(until)}."
         return replace(decision.keep_all_findings_open().keep(Verdict.SNOOZED, reason), settled_until=until)
+    if not decision.state.retirement and (stuck := judge_stuck(decision)):
+        return stuck
     marker = live_marker(observation)
     if isinstance(marker, Unknown):
         return blind(decision, marker)

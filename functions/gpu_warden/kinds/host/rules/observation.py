@@ -31,11 +31,21 @@ class Need(Enum):
     MEMORY_TRAFFIC = "memory_traffic"
     MEMORY_USED = "memory_used"
     ACTIVITY = "activity"
+    STUCK_READINGS = "stuck_readings"
     PEAK_SINCE_BOOT = "peak_since_boot"
     PEAK_SINCE_MARKER = "peak_since_marker"
     ANY_GPU_SERIES = "any_gpu_series"
     PROTECTION = "protection"
     SNAPSHOTS = "snapshots"
+
+
+@dataclass(frozen=True, kw_only=True)
+class StuckReadings:
+    """They cover the whole of `stop_stuck_after`, and so are read only for hosts that look stuck now."""
+
+    gpu: Series
+    memory_traffic: Series
+    activity: Activity
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +59,7 @@ class HostObservation(Observation[HostState]):
     memory_traffic: Series | None = None
     memory_used: Series | None = None  # five-minute peaks; empty if there is no need to look
     activity: Activity | None = None
+    stuck_readings: StuckReadings | None = None
     peak_since_boot: Series | None = None  # these two hold hourly peaks
     peak_since_marker: Series | None = None
     any_gpu_series: bool | None = None
@@ -83,6 +94,10 @@ class HostObservation(Observation[HostState]):
         window = HOUR if self.policy.idle_after == NEVER else self.policy.idle_after
         oldest_warning = self.lead(window) + self.policy.warn_before + WARNING_LIFE
         return max(oldest_warning, STARVED_AFTER) + 10 * MINUTE
+
+    @property
+    def stuck_lookback(self) -> timedelta:
+        return (self.policy.stop_stuck_after or HOUR) + self.policy.warn_before + WARNING_LIFE + HUNG_AFTER
 
     def gpu_quiet(self, series: Series) -> Quiet | Unknown:
         return idle_since([gpu_signal(series, self.policy.thresholds)], self.host.booted, self.now)

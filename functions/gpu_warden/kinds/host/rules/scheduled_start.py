@@ -24,7 +24,8 @@ BOOTING = 15 * MINUTE  # CPU, network and disk work this early is the host's own
 def judge_morning(decision: HostDecision, stop: Stop) -> HostDecision:
     hours = decision.policy.hours
     reason = f"It was stopped at {decision.when(stop.at)}. {stop.reason}"
-    if not hours or hours.stop_only or decision.policy.role is not Role.DEV or stop.cause is not StopCause.DEV_IDLE:
+    is_dev = decision.policy.role is Role.DEV and stop.cause in (StopCause.DEV_IDLE, StopCause.STUCK)
+    if not hours or hours.stop_only or not is_dev:
         return decision.keep(Verdict.STOPPED, reason)
     if decision.state.unused_mornings >= MOST_UNUSED:
         reason = f"Nobody used it on the last {MOST_UNUSED} mornings that it was started."

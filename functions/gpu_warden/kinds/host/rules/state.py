@@ -18,6 +18,7 @@ class StopCause(StrEnum):
     FAILED = "failed"
     SUCCEEDED = "succeeded"
     STOP_ONLY = "stop-only"  # a training host whose policy forbids termination
+    STUCK = "stuck"
 
     @property
     def leads_to_termination(self) -> bool:

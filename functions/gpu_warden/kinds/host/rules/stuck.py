@@ -1,4 +1,4 @@
-"""Hosts that are not idle, but do no useful GPU work either. They are reported, and left running."""
+"""Hosts that are not idle, but do no useful GPU work either. These are the findings about them."""
 
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.idleness import Edge, Quiet, newest_values
@@ -22,8 +22,8 @@ def report_starved(decision: HostDecision, gpu: Quiet | None, other: Quiet) -> H
     if not other.busy_now:
         return decision.keep_finding_open(STARVED)
     reason = f"Its GPUs have done nothing for {format_duration(STARVED_AFTER)} or more, but it is busy: {other.work}."
-    advice = "It stays up. If this step needs no GPU, a CPU host does it for less; if it does, check the data loader."
-    return decision.with_finding(STARVED, "is not using its GPUs", reason, advice)
+    advice = "If this step needs no GPU, a CPU host does it for less; if it does, check the data loader."
+    return decision.with_finding(STARVED, "is not using its GPUs", reason, f"{_outlook(decision)} {advice}")
 
 
 def report_false_work(decision: HostDecision) -> HostDecision:
@@ -75,8 +75,15 @@ def _report_hung(decision: HostDecision, recent: Series) -> HostDecision:
     if not _is_pinned(newest_values(gpu, HUNG_AFTER, GPU_PERIOD)):
         return decision
     reason = f"Its GPUs have sat at 100% with no memory traffic for {format_duration(HUNG_AFTER)} or more."
-    advice = "It stays up. A stuck collective looks like this: check that every rank is alive."
+    advice = f"{_outlook(decision)} A stuck collective looks like this: check that every rank is alive."
     return decision.with_finding(HUNG, "looks hung", reason, advice)
+
+
+def _outlook(decision: HostDecision) -> str:
+    limit = decision.policy.stop_stuck_after
+    if not limit or decision.obstacle or decision.policy.is_on_trial:
+        return "It stays up."
+    return f"If this lasts for {format_duration(limit)}, it is stopped after a warning."
 
 
 def _is_pinned(percents: list[float]) -> bool:

@@ -8,7 +8,7 @@ from gpu_warden.core.ec2 import Protection
 from gpu_warden.core.formatting import format_duration, iso
 from gpu_warden.core.notice import Button
 from gpu_warden.core.observation import require
-from gpu_warden.core.tags import SNOOZE_UNTIL, Role
+from gpu_warden.core.tags import SNOOZE_UNTIL
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 
@@ -59,7 +59,7 @@ def _unchecked(decision: HostDecision, failure: str) -> HostDecision:
 def _protected(decision: HostDecision, protection: Protection) -> str:
     if protection.stop_protected:
         return "it has stop protection, which gpu-warden never lifts"
-    is_only_stopped = decision.policy.role is not Role.TRAINING or decision.cause == StopCause.STOP_ONLY
+    is_only_stopped = decision.cause in (StopCause.DEV_IDLE, StopCause.STOP_ONLY, StopCause.STUCK)
     if protection.termination_protected and not is_only_stopped:
         return "it has termination protection, which gpu-warden never lifts. Tag it dev to have it only stopped"
     if protection.one_time_spot and decision.cause != StopCause.SUCCEEDED:
@@ -116,4 +116,6 @@ def _what_follows(decision: HostDecision) -> str:
     if decision.cause in (StopCause.FAILED, StopCause.ABANDONED):
         kept = format_duration(decision.policy.keep_stopped)
         return f"EBS volumes are kept; after {kept} and a further notice it is terminated."
+    if decision.cause == StopCause.STUCK:
+        return "It also ends the programs that are running. EBS volumes are kept."
     return "EBS volumes are kept."

@@ -1,0 +1,82 @@
+"""`stop_stuck_after`: stopping a host that has long been hung, or has used only its CPU."""
+
+from dataclasses import replace
+from datetime import datetime
+from math import inf
+from typing import NamedTuple
+
+from gpu_warden.core.formatting import format_duration
+from gpu_warden.core.idleness import Quiet, idle_since
+from gpu_warden.core.observation import require
+from gpu_warden.core.signals import Activity, Point, Series, Signal, activity_signals, gpu_signal
+from gpu_warden.core.units import MINUTE
+
+from .decision import HostDecision
+from .observation import HUNG_AFTER, HostObservation, Need
+from .state import StopCause
+from .stuck import HUNG, NO_TRAFFIC_PERCENT, PINNED_PERCENT, STARVED
+from .warning import stop_when_warned
+
+
+class Stuck(NamedTuple):
+    since: datetime
+    how: str  # with a place for the length of time
+
+
+def judge_stuck(decision: HostDecision) -> HostDecision | None:
+    """None unless it is due. Every reading of the whole time must be there, as for idleness."""
+    observation = decision.observation
+    limit = decision.policy.stop_stuck_after
+    stuck = _stuck(observation) if limit and observation.hardware else None
+    if not (limit and stuck):
+        return None
+    since = max(stuck.since, decision.policy.job_started or stuck.since)
+    lead = max(limit - decision.policy.warn_before, HUNG_AFTER)
+    if decision.now - since < lead:
+        return None
+    if (warned := decision.state.warned) and since + lead > warned.at:
+        decision = decision.cancel_warning("It was not stuck throughout its warning.")
+    how = stuck.how.format(format_duration(decision.now - since))
+    reason = f'{how} The policy "{decision.policy.named.name}" stops such hosts after {format_duration(limit)}.'
+    decision = replace(decision, evidence={"stuck_minutes": round((decision.now - since) / MINUTE)})
+    return stop_when_warned(decision.keep_finding_open(HUNG, STARVED).falling_due(reason, cause=StopCause.STUCK))
+
+
+def _stuck(observation: HostObservation) -> Stuck | None:
+    """The short readings come first, since they rule most hosts out."""
+    recent = require(observation.recent_gpu, Need.RECENT_GPU)
+    if _since(observation, _pinned(observation, recent)):
+        if not _since(observation, _no_traffic(observation, require(observation.memory_traffic, Need.MEMORY_TRAFFIC))):
+            return None
+        whole = require(observation.stuck_readings, Need.STUCK_READINGS)
+        since = _since(observation, _pinned(observation, whole.gpu), _no_traffic(observation, whole.memory_traffic))
+        return Stuck(since, "Its GPUs have sat at 100% with no memory traffic for {}.") if since else None
+    thresholds = observation.policy.thresholds
+    if _since(observation, gpu_signal(recent, thresholds)):
+        if not _since(observation, _busy_cpu(observation, require(observation.activity, Need.ACTIVITY))):
+            return None
+        whole = require(observation.stuck_readings, Need.STUCK_READINGS)
+        since = _since(observation, gpu_signal(whole.gpu, thresholds), _busy_cpu(observation, whole.activity))
+        return Stuck(since, "Its GPUs have done nothing beside a busy CPU for {}.") if since else None
+    return None
+
+
+def _since(observation: HostObservation, *signals: Signal) -> datetime | None:
+    """Since when none of them has reached its threshold or had a gap. None if one does so now."""
+    spell = idle_since(signals, observation.host.booted, observation.now)
+    return spell.since if isinstance(spell, Quiet) and not spell.busy_now else None
+
+
+def _pinned(observation: HostObservation, gpu: Series) -> Signal:
+    dips = [Point(at, value=float(percent < PINNED_PERCENT)) for at, percent in gpu.points]
+    return replace(gpu_signal(replace(gpu, points=dips), observation.policy.thresholds), threshold=1)
+
+
+def _no_traffic(observation: HostObservation, traffic: Series) -> Signal:
+    return replace(gpu_signal(traffic, observation.policy.thresholds), threshold=NO_TRAFFIC_PERCENT)
+
+
+def _busy_cpu(observation: HostObservation, activity: Activity) -> Signal:
+    """Only its busy readings, so that two quiet ones in a row count as a gap."""
+    cpu, *_ = activity_signals(activity, observation.policy.thresholds)
+    return replace(cpu, series=replace(cpu.series, points=cpu.work()), threshold=inf)
