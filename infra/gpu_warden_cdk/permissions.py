@@ -52,6 +52,10 @@ def secret(name: str) -> Statements:
     return [allow("secretsmanager", "GetSecretValue", arn("secretsmanager", f"secret:{name}-??????"))]
 
 
+def name_the_account() -> Statements:
+    return [allow("iam", "ListAccountAliases")]
+
+
 def describe(service: str, nouns: str) -> PolicyStatement:
     return allow(service, " ".join(f"Describe{noun}" for noun in nouns.split()))
 

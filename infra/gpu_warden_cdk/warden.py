@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from aws_cdk import CfnOutput, CustomResource, Duration, RemovalPolicy
+from aws_cdk import CfnOutput, CustomResource, Duration, RemovalPolicy, Stack
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_secretsmanager as secretsmanager
@@ -35,6 +35,7 @@ class GpuWarden(Construct):
         super().__init__(scope, id)
         file = SettingsFile.read(settings_file)
         check_instance_types(file.settings)
+        stack = Stack.of(self)
         self.table = self._table()
         self.host_policy = Hosts(self, file.settings.metrics).policy
         self.slack_secret = secretsmanager.Secret(
@@ -51,7 +52,7 @@ class GpuWarden(Construct):
             self, handlers=handlers, dead_letters=shared.dead_letters, email=file.settings.stack.alarm_email
         )
         self.health_topic = health.topic
-        add_dashboard(self, handlers, health, file.settings)
+        add_dashboard(self, handlers, health, file.settings.for_target(stack.account, stack.region))
         self._announce(file, handlers.get("slack"))
 
     def _table(self) -> dynamodb.Table:

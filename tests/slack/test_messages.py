@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -7,6 +8,7 @@ from gpu_warden.slack.credentials import parse_credentials
 from tests.stories import stops, warnings
 
 HOSTILE = "<!channel> @here <https://example.com|click> *bold* & " + "\N{FIRE}" * 190
+OURS = r"(Deadline: \*<!date\^[^>]+>\* )?<https://console.aws.amazon.com/ec2/[\w?=#:-]+\|Open in the AWS console>"
 
 
 def formatted(node):
@@ -24,7 +26,7 @@ def test_tag_text_can_never_ping_or_link(aws, count):
     assert "<!channel>" in aws.slack.posts[0].text
     for post in aws.slack.posts:
         assert "<" not in post.body["text"]
-        assert all(text.startswith("Deadline: *<!date^") for text in formatted(post.body))
+        assert all(re.fullmatch(OURS, text) for text in formatted(post.body))
 
 
 def test_a_crowd_shares_messages_that_name_each_host(aws):

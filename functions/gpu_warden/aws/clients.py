@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from types_boto3_cloudwatch import CloudWatchClient
     from types_boto3_dynamodb import DynamoDBClient
     from types_boto3_ec2 import EC2Client
+    from types_boto3_iam import IAMClient
     from types_boto3_lambda import LambdaClient
     from types_boto3_pricing import PricingClient
     from types_boto3_resourcegroupstaggingapi import ResourceGroupsTaggingAPIClient
@@ -107,6 +108,13 @@ class Clients:
     @cached_property
     def identity(self) -> STSClient:
         return self.session.client("sts", config=_CONFIG)
+
+    @cached_property
+    def iam(self) -> IAMClient:
+        # Only the account's alias comes from it, and no message should wait long for that.
+        return self.session.client(
+            "iam", config=_CONFIG.merge(Config(read_timeout=3, retries={"total_max_attempts": 1}))
+        )
 
     @cached_property
     def costs(self) -> CostExplorerClient:

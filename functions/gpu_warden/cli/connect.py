@@ -87,6 +87,7 @@ def _deployment(aws: boto3.Session) -> Deployment:
         return Deployment(
             settings=settings,
             session=aws,
+            account_id=Clients(aws).identity.get_caller_identity()["Account"],
             table=table,
             secret=os.environ.get("GPU_WARDEN_SLACK_SECRET", SECRET),
         )
@@ -100,4 +101,4 @@ def _deployment(aws: boto3.Session) -> Deployment:
         settings = checked_settings(found.settings, public_holidays)
     except Unreadable as cause:
         raise Refused(f"The stack is newer than this command; upgrade it. {' '.join(str(cause).split())}") from None
-    return Deployment(settings=settings, session=aws, table=found.table, secret=SECRET)
+    return Deployment(settings=settings, session=aws, account_id=found.account_id, table=found.table, secret=SECRET)

@@ -25,7 +25,7 @@ LONGEST_SECRET = 10_000
 def store_slack(place: Place) -> None:
     with stack(place) as run:
         credentials = parse_credentials(_asked() if sys.stdin.isatty() else sys.stdin.read(LONGEST_SECRET))
-        prove(Slack(credentials), run.deployment.clients.region)  # first, so that a typo cannot replace what works
+        prove(Slack(credentials), run.deployment.location)  # first, so that a typo cannot replace what works
         stored = json.dumps({key: value for key, value in asdict(credentials).items() if value})
         run.deployment.clients.secrets.put_secret_value(SecretId=run.deployment.secret, SecretString=stored)
     say("Slack took a test message, and the credentials are stored. The functions use them within two minutes.")

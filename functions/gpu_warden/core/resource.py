@@ -19,6 +19,7 @@ class Resource:
     kind: str = ""
     account: str = ""
     region: str = ""
+    link: str = ""  # to its page in the AWS console
 
     @property
     def owner(self) -> str:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import boto3
 
 from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import FAILURES, ODD_REPLY
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
 from gpu_warden.slack.credentials import parse_credentials
@@ -23,13 +25,28 @@ SECRET_SECONDS = 120
 
 
 class Deployment(Account):
-    def __init__(self, settings: Settings, session: boto3.Session, table: str, secret: str) -> None:
-        super().__init__(settings, session)
+    def __init__(self, *, settings: Settings, session: boto3.Session, account_id: str, table: str, secret: str) -> None:
+        super().__init__(settings.for_target(account_id, session.region_name), session)
+        self.account_id = account_id
+        self.target = settings.stack.target_at(account_id, session.region_name)
         self.secret = secret
         self.table = Table(self.clients.dynamodb, table)
         self.history = History(self.table)
         self._secrets: SecretsProvider | None = None
         self._slack: Slack | None = None
+
+    @cached_property
+    def location(self) -> str:
+        """As every message names it: `research (111122223333), us-east-1`."""
+        name = (self.target.name if self.target else "") or self._alias()
+        account = f"{name} ({self.account_id})" if name else f"account {self.account_id}"
+        return f"{account}, {self.clients.region}"
+
+    def _alias(self) -> str:
+        try:
+            return next(iter(self.clients.iam.list_account_aliases()["AccountAliases"]), "")  # there is one at most
+        except (*FAILURES, *ODD_REPLY):
+            return ""
 
     def slack(self) -> Slack:
         from aws_lambda_powertools.utilities.parameters import GetParameterError, SecretsProvider

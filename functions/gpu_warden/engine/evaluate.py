@@ -95,7 +95,13 @@ def _observe(
 
 def _located(run: Run, kind: AnyKind, observation: Seen) -> Seen:
     region = run.deployment.clients.region
-    resource = replace(observation.resource, kind=kind.name, account=run.account_id, region=region)
+    resource = replace(
+        observation.resource,
+        kind=kind.name,
+        account=run.deployment.account_id,
+        region=region,
+        link=kind.console_page(observation.resource.id).url(region),
+    )
     return replace(observation, resource=resource)
 
 

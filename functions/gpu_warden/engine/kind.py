@@ -7,6 +7,7 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import Any, ClassVar, Generic, TypeVar
 
+from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action, Decided
 from gpu_warden.core.observation import Observation, State
 from gpu_warden.core.policy import Policy, resolve_policy
@@ -69,6 +70,10 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
             stored_snooze=record.snooze_until,
             control=run.control,
         )
+
+    @abstractmethod
+    def console_page(self, resource_id: str) -> ConsolePage:
+        """Where its messages link to."""
 
     # Reading and deciding
 

@@ -63,7 +63,7 @@ def _claimed(run: Run, claim: ClaimedRecord[Any]) -> bool:
 
 def _send(run: Run, slack: Slack | None, batch: list[PendingNotice]) -> None:
     try:
-        posted = _post(slack, batch) if slack and batch else None
+        posted = _post(slack, batch, run.deployment.location) if slack and batch else None
     except Undelivered as why:
         _undelivered(run, why)
         return
@@ -84,16 +84,16 @@ def _send(run: Run, slack: Slack | None, batch: list[PendingNotice]) -> None:
             claim.release(sent=(notice,))
 
 
-def _post(slack: Slack, batch: list[PendingNotice]) -> Posted | None:
+def _post(slack: Slack, batch: list[PendingNotice], location: str) -> Posted | None:
     for pending in batch:
         if pending.notice.replaces:
             try:
-                slack.rewrite(pending.notice.replaces, render([pending.item()], interactive=False))
+                slack.rewrite(pending.notice.replaces, render([pending.item()], location, interactive=False))
             except Undelivered as why:  # its buttons stay, and a click on a stale one is harmless
                 log.warning("Could not rewrite a message: %s", why, extra={"resource": pending.claim.id})
     if batch[0].notice.tone is Tone.RETRACTION:
         return None
-    return slack.post(render([pending.item(slack) for pending in batch], slack.interactive))
+    return slack.post(render([pending.item(slack) for pending in batch], location, interactive=slack.interactive))
 
 
 def _undelivered(run: Run, why: Undelivered) -> None:

@@ -24,7 +24,6 @@ def now() -> datetime:
 class Run:
     deployment: Deployment
     ends: datetime
-    account_id: str = ""  # known only to the functions
     control: Control = field(default_factory=Control)  # as last read
     counts: Counter[str] = field(default_factory=Counter)  # published as metrics
     slack_is_down: bool = False

@@ -21,13 +21,16 @@ PUBLISHED = ("Sweeps", "Failures", "SlackUndelivered", "OutOfTime", "Stops", "Te
 logger = Logger(service=SERVICE)
 
 
+def deployment_of(context: LambdaContext) -> Deployment:
+    return deployment(context.invoked_function_arn.split(":")[4], os.environ.get("AWS_REGION"))
+
+
 @cache
-def deployment() -> Deployment:
-    settings = SettingsFile.read(os.environ.get("GPU_WARDEN_CONFIG")).settings
-    session = boto3.Session(region_name=os.environ.get("AWS_REGION"))
+def deployment(account_id: str, region: str | None) -> Deployment:
     return Deployment(
-        settings=settings,
-        session=session,
+        settings=SettingsFile.read(os.environ.get("GPU_WARDEN_CONFIG")).settings,
+        session=boto3.Session(region_name=region),
+        account_id=account_id,
         table=os.environ["GPU_WARDEN_TABLE"],
         secret=os.environ["GPU_WARDEN_SLACK_SECRET"],
     )
@@ -37,9 +40,8 @@ def deployment() -> Deployment:
 def invocation(context: LambdaContext) -> Iterator[Run]:
     logger.append_keys(function_request_id=context.aws_request_id)
     run = Run(
-        deployment=deployment(),
+        deployment=deployment_of(context),
         ends=now() + timedelta(milliseconds=context.get_remaining_time_in_millis()),
-        account_id=context.invoked_function_arn.split(":")[4],
     )
     try:
         yield run

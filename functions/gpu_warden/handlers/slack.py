@@ -12,7 +12,7 @@ from gpu_warden.slack.requests import MOST_BYTES, Signed
 from gpu_warden.slack.undelivered import Undelivered
 
 from .events import FROM_SLACK
-from .runtime import deployment, logger
+from .runtime import deployment_of, logger
 
 
 def handler(event: Any, context: LambdaContext) -> dict[str, Any]:
@@ -23,11 +23,11 @@ def handler(event: Any, context: LambdaContext) -> dict[str, Any]:
         if len(body) > MOST_BYTES:
             return _refuse(status=413, why="too large")
         signed = Signed(body.decode(), headers["x-slack-request-timestamp"], headers["x-slack-signature"])
-        if not signed.is_genuine(deployment().slack().credentials.signing_secret):
+        if not signed.is_genuine(deployment_of(context).slack().credentials.signing_secret):
             return _refuse(status=401, why="forged or old, or no signing secret is set")
     except (AttributeError, KeyError, TypeError, ValueError, Undelivered):
         return _refuse(status=401, why="unsigned, or no signing secret is set")
-    deployment().clients.functions.invoke(
+    deployment_of(context).clients.functions.invoke(
         FunctionName=os.environ["GPU_WARDEN_REACT"],
         InvocationType="Event",
         Payload=json.dumps({"source": FROM_SLACK, "detail": asdict(signed)}),

@@ -51,7 +51,11 @@ def answer(run: Run, signed: Signed) -> None:
     except FAILURES as error:
         lines = [f"AWS refused: {describe(error)}"]
     try:
-        body = {**report("gpu-warden", {"": lines})._asdict(), "response_type": "ephemeral", "replace_original": False}
+        body = {
+            **report(f"gpu-warden: {run.deployment.location}", {"": lines})._asdict(),
+            "response_type": "ephemeral",
+            "replace_original": False,
+        }
         slack.post_to(request.response_url, body)
     except Undelivered as why:
         log.warning("Could not reply: %s", why)
@@ -60,8 +64,10 @@ def answer(run: Run, signed: Signed) -> None:
 def _click(run: Run, request: Request) -> list[str]:
     deployment = run.deployment
     by = f"Slack user {request.user}"
-    if request.verb not in tuple(Button) or len(request.words) != 2 or not request.words[1].isdecimal():
+    if request.verb not in tuple(Button) or len(request.words) not in (2, 4) or not request.words[1].isdecimal():
         raise Refused("That button is not one of gpu-warden's.")
+    if request.words[2:] not in ((), (deployment.account_id, deployment.clients.region)):
+        raise Refused("That message is from another stack. To use one Slack app for several, set stack.hub.")
     resource = find(run, request.words[0])
     sent = datetime.fromtimestamp(int(request.words[1][:10]), UTC)
     if request.verb in (Button.SNOOZE, Button.SNOOZE_MORNING):

@@ -46,7 +46,7 @@ def post_digest(run: Run) -> dict[str, float]:
     log.info("The digest.", extra={"digest": parts})
     try:
         if deployment.settings.slack.enabled:
-            deployment.slack().post(report(f"gpu-warden: {deployment.clients.region} digest", parts))
+            deployment.slack().post(report(f"gpu-warden digest: {deployment.location}", parts))
     except Undelivered as why:
         run.counts["SlackUndelivered"] += 1
         log.error("The digest was not delivered: %s", why)
@@ -114,7 +114,11 @@ class _Digest:
         if not settings.cost_explorer:
             return
         daily = daily_gpu_spend(
-            self.run.deployment.clients, self.run.account_id, today - (TRAILING_DAYS + 1) * DAY, today, settings.by
+            self.run.deployment.clients,
+            self.run.deployment.account_id,
+            today - (TRAILING_DAYS + 1) * DAY,
+            today,
+            settings.by,
         )
         spend = spend_up_to(daily, today, settings.by)
         budget = settings.monthly_budget

@@ -59,8 +59,8 @@ def doctor(run: Run, test_message: bool) -> Iterator[Check]:
             yield _unreadable(name, describe(error))
 
 
-def prove(slack: Slack, region: str) -> None:
-    slack.post(report("gpu-warden is connected", {"": [f"Warnings and findings from {region} will appear here."]}))
+def prove(slack: Slack, source: str) -> None:
+    slack.post(report("gpu-warden is connected", {"": [f"Warnings and findings from {source} will appear here."]}))
 
 
 def _unreadable(name: str, why: str) -> Check:
@@ -104,7 +104,7 @@ def _slack(deployment: Deployment, test_message: bool) -> Iterator[Check]:
     try:
         slack = deployment.slack()
         if test_message:
-            prove(slack, deployment.clients.region)
+            prove(slack, deployment.location)
     except Undelivered as why:
         yield Check("Slack", f"Nothing can be warned and then stopped, because {why}.", "gpu-warden connect-slack")
         return

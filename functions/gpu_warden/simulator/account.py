@@ -31,12 +31,13 @@ from gpu_warden.kinds import kind_named
 from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
 from gpu_warden.store.records import Records
 
-from .services.base import REGION, Json, arn, minute_of
+from .services.base import ACCOUNT, REGION, Json, arn, minute_of
 from .services.batch import Batch
 from .services.catalog import Pricing
 from .services.cloudwatch import CloudWatch
 from .services.costs import Costs
 from .services.ec2 import Ec2
+from .services.iam import Iam
 from .services.machine import IDLE, TRAINING, Load, Machine
 from .services.sagemaker import SageMaker
 from .services.scaling import AutoScaling
@@ -89,6 +90,7 @@ class SimulatedAccount:
         self.batch = Batch()
         self.scaling = AutoScaling(self.sagemaker, self.cloudwatch.alarms)
         self.costs = Costs()
+        self.iam = Iam()
         self.calls = Switchboard(
             {
                 "ec2": self.ec2,
@@ -96,6 +98,7 @@ class SimulatedAccount:
                 "pricing": Pricing(),
                 "batch": self.batch,
                 "ce": self.costs,
+                "iam": self.iam,
             }
             | {"sagemaker": self.sagemaker, "resourcegroupstaggingapi": self.sagemaker}
             | {"application-autoscaling": self.scaling}
@@ -134,7 +137,7 @@ class SimulatedAccount:
 
     @property
     def deployment(self) -> Deployment:
-        return runtime.deployment()
+        return runtime.deployment(ACCOUNT, REGION)
 
     def as_a_person(self) -> Run:
         """For operations, as the command line runs them."""

@@ -1,7 +1,7 @@
 """Notices as Block Kit.
 
 Anything a user may have written goes in `plain_text`, which Slack never formats, links or turns into a ping.
-`mrkdwn` holds only what we build from a time or a checked member id.
+`mrkdwn` holds only what we build from a time, a checked member id or a quoted link.
 """
 
 import json
@@ -64,20 +64,21 @@ def context(text: str) -> Block:
     return {"type": "context", "elements": [plain(text)]}
 
 
-def render(items: Sequence[Item], interactive: bool) -> Message:
-    """One notice in full, or several of one tone in brief."""
+def render(items: Sequence[Item], location: str, *, interactive: bool) -> Message:
+    """One notice in full, or several of one tone in brief. `location` names their account and region."""
     if len(items) == 1:
         (item,) = items
         title = f"{_SIGNS[item.notice.tone]} {_title(item)}"
-        blocks = [header(title), *_when(item), section(item.notice.reason)]
+        blocks = [header(title), context(location), *_pointers(item), section(item.notice.reason)]
         if item.notice.advice:
             blocks.append(section(item.notice.advice))
         blocks += [context(_particulars(item.resource)), *_buttons(item, interactive)]
         text = f"{title} ({dollars(item.resource.hourly, '/h')})" if item.resource.type else title
-        return Message(escape(text), blocks)
+        return Message(escape(f"{text} in {location}"), blocks)
     tone = items[0].notice.tone
     title = f"{_SIGNS[tone]} gpu-warden: {plural(len(items), _NOUNS[tone])}"
-    return Message(title, [header(title), *(block for item in items for block in _brief(item, interactive))])
+    briefs = (block for item in items for block in _brief(item, interactive))
+    return Message(escape(f"{title} in {location}"), [header(title), context(location), *briefs])
 
 
 def report(title: str, parts: Mapping[str, Sequence[str]]) -> Message:
@@ -103,8 +104,8 @@ def pack(items: Iterable[tuple[Key, Item]], interactive: bool) -> list[list[Key]
         length = len(json.dumps(brief, ensure_ascii=False))
         if blocks + len(brief) > MOST_BLOCKS or size + length > MOST_CHARACTERS:
             groups.append([])
-            blocks = 1
-            size = 200
+            blocks = 3  # the header, the location, and a note if its channel refuses it
+            size = 600
         groups[-1].append(key)
         blocks += len(brief)
         size += length
@@ -117,7 +118,7 @@ def _brief(item: Item, interactive: bool) -> list[Block]:
         _shorten(item.notice.reason, limit=1200),
         item.notice.advice,
     )
-    return [section("\n".join(filter(None, lines))), *_when(item), *_buttons(item, interactive)]
+    return [section("\n".join(filter(None, lines))), *_pointers(item), *_buttons(item, interactive)]
 
 
 def _title(item: Item) -> str:
@@ -130,12 +131,15 @@ def _particulars(resource: Resource) -> str:
     return " · ".join(filter(None, (resource.id, resource.type, price, owner)))
 
 
-def _when(item: Item) -> list[Block]:
+def _pointers(item: Item) -> list[Block]:
+    """Who, when and where."""
     parts = []
-    if item.member and item.notice.tone is Tone.WARNING:
+    if item.member:
         parts.append(f"<@{item.member}>")
     if item.notice.deadline:
         parts.append(f"Deadline: *{_date(item.notice.deadline)}*")
+    if item.resource.link:
+        parts.append(f"<{item.resource.link}|Open in the AWS console>")
     return [{"type": "section", "text": {"type": "mrkdwn", "text": " ".join(parts), "verbatim": True}}] if parts else []
 
 
@@ -148,7 +152,8 @@ def _date(moment: datetime) -> str:
 
 def _buttons(item: Item, interactive: bool) -> list[Block]:
     # The time lets a click on an old message be told from one on the current message.
-    value = f"{item.resource.id} {item.notice.at.timestamp():.0f}"
+    resource = item.resource
+    value = f"{resource.id} {item.notice.at.timestamp():.0f} {resource.account} {resource.region}"
     buttons = [_button(button, value) for button in item.notice.buttons]
     return [{"type": "actions", "elements": buttons}] if interactive and buttons else []
 

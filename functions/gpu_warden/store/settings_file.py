@@ -38,5 +38,8 @@ class SettingsFile:
             raise Unreadable("\n".join(f"{path}: {line}" for line in str(error).splitlines())) from None
 
     def for_commands(self) -> dict[str, Any]:
-        """Without the `stack` section, which commands do not need."""
-        return {key: value for key, value in tomllib.loads(self.text).items() if key != "stack"}
+        """Of the `stack` section they need only what a target changes, so older commands can still read the rest."""
+        values = {key: value for key, value in tomllib.loads(self.text).items() if key != "stack"}
+        targets = [one.model_dump(exclude={"profile"}, exclude_defaults=True) for one in self.settings.stack.targets]
+        changing = [one for one in targets if one.keys() > {"account", "region"}]
+        return values | ({"stack": {"targets": changing}} if changing else {})

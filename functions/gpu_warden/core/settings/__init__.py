@@ -1,16 +1,17 @@
 """The settings file: its keys and their limits."""
 
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, Field, PlainValidator
 
-from gpu_warden.core.parsing import Unreadable, parse_zone
+from gpu_warden.core.parsing import parse_zone
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 
 from .holidays import HolidayList, Holidays
 from .policies import Policies
+from .stack import Stack
 from .values import AfterHoursWindow, Name, Percent, Positive, Section, WarningTime, Window, duration
 
 
@@ -64,24 +65,6 @@ class Metrics(Section):
     install_agent: bool = False
 
 
-class Target(Section):
-    account: Annotated[str, Field(pattern=r"^\d{12}$")]
-    region: Annotated[str, Field(pattern=r"^[A-Za-z]{2,4}(-[A-Za-z]+)+-\d+$"), AfterValidator(str.lower)]
-
-
-class Stack(Section):
-    alarm_email: Annotated[str, Field(pattern=r"^[^@\s]+@[^@\s]+\.[^@\s]+$")] | None = None
-    log_days: Literal[7, 14, 30, 60, 90, 180, 365] = 30
-    kms_keys: tuple[Annotated[str, Field(pattern=r"^arn:[\w-]+:kms:[\w-]+:\d{12}:key/[\w-]+$")], ...] = ()
-    targets: tuple[Target, ...] = ()
-
-    @model_validator(mode="after")
-    def _one_stack_per_target(self) -> "Stack":
-        if len(set(self.targets)) < len(self.targets):
-            raise Unreadable("targets names one account and region twice")
-        return self
-
-
 class Settings(Section):
     dry_run: bool = False
     timezone: Annotated[ZoneInfo, PlainValidator(lambda value: parse_zone(str(value)))] = ZoneInfo("UTC")
@@ -98,3 +81,11 @@ class Settings(Section):
     slack: Slack = Field(default_factory=Slack)
     metrics: Metrics = Field(default_factory=Metrics)
     stack: Stack = Field(default_factory=Stack)
+
+    def for_target(self, account: str, region: str) -> "Settings":
+        """As they hold in one stack. Like a policy's, a target's dry_run only adds caution."""
+        target = self.stack.target_at(account, region)
+        if not target:
+            return self
+        digest = self.digest.model_copy(update={"monthly_budget": target.monthly_budget or self.digest.monthly_budget})
+        return self.model_copy(update={"dry_run": self.dry_run or target.dry_run, "digest": digest})

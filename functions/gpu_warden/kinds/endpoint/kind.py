@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from gpu_warden.aws.clients import FAILURES, code_of, describe
+from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
@@ -54,6 +55,9 @@ class EndpointKind(ResourceKind[ListedEndpoint, EndpointObservation, EndpointDec
             return ids
         wanted = {name.lower() for name in names}
         return [PREFIX + name for name in self._endpoints.listed() if name.lower() in wanted]
+
+    def console_page(self, resource_id: str) -> ConsolePage:
+        return ConsolePage(service="sagemaker", path="/endpoints/", name=resource_id.removeprefix(PREFIX))
 
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, ListedEndpoint]:
         if only is not None:

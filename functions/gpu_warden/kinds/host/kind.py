@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import Enum
 
+from gpu_warden.aws.console import ConsolePage
 from gpu_warden.aws.fleets import Fleets
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Host, Power, manager_of
@@ -41,6 +42,9 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
         super().__init__(deployment)
         self._instances = deployment.instances
         self._settled = SettledHosts()
+
+    def console_page(self, resource_id: str) -> ConsolePage:
+        return ConsolePage(service="ec2", path="InstanceDetails:instanceId=", name=resource_id)
 
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Host]:
         if only is not None:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 
 from gpu_warden.aws.clients import Json
+from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
@@ -29,6 +30,9 @@ class JobKind(ResourceKind[Json | None, JobObservation, ScheduledStop, Scheduled
     def __init__(self, deployment: Deployment) -> None:
         super().__init__(deployment)
         self._training = deployment.service(TrainingJobs)
+
+    def console_page(self, resource_id: str) -> ConsolePage:
+        return ConsolePage(service="sagemaker", path="/jobs/", name=resource_id.removeprefix(JOB))
 
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Json]:
         running = {JOB + name: described for name, described in self._training.running().items()}

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
+from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.idleness import Unknown
 from gpu_warden.core.record import Record
@@ -13,7 +14,7 @@ from gpu_warden.engine.run import Run, now
 
 from .pods import Pods
 from .rules import findings, pods
-from .rules.facts import TASK
+from .rules.facts import BATCH, TASK
 from .rules.findings import TaskObservation
 from .rules.pods import IDLE_AFTER, PODS, NoState, PodsObservation, Workload
 from .rules.tasks import Task, TaskState
@@ -30,6 +31,12 @@ class TaskKind(ResourceKind[Task, TaskObservation, Decision[TaskState], TaskStat
         """AWS has no list of tasks. `tasks` are those of the jobs that this run has read."""
         super().__init__(deployment)
         self._tasks = tasks or {}
+
+    def console_page(self, resource_id: str) -> ConsolePage:
+        """A task is many jobs, so this is their list."""
+        if resource_id.startswith(TASK + BATCH):
+            return ConsolePage(service="batch", path="jobs")
+        return ConsolePage(service="sagemaker", path="/jobs")
 
     def discover(self, run: Run, only: Collection[str] | None) -> Mapping[str, Task]:
         return self._tasks
@@ -55,6 +62,9 @@ class PodsKind(ResourceKind[Workload | Unknown | None, PodsObservation, Decision
     prefixes = (PODS,)
     stored = StoredPods
     blank = NoState()
+
+    def console_page(self, resource_id: str) -> ConsolePage:
+        return ConsolePage(service="eks", path="/clusters/", name=resource_id.split("/")[1])
 
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Workload | Unknown]:
         workloads, unread = self.deployment.service(Pods).workloads(

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from functools import partial
 
+from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
@@ -27,6 +28,11 @@ class NotebookKind(ResourceKind[ReadNotebook, NotebookObservation, ScheduledStop
     def __init__(self, deployment: Deployment) -> None:
         super().__init__(deployment)
         self._notebooks = deployment.service(Notebooks)
+
+    def console_page(self, resource_id: str) -> ConsolePage:
+        name = resource_id.split("/")[1]  # for an app, that of its domain
+        path = "/studio/" if resource_id.startswith(APP) else "/notebook-instances/"
+        return ConsolePage(service="sagemaker", path=path, name=name)
 
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, ReadNotebook]:
         problems = len(run.problems)

@@ -1,0 +1,66 @@
+"""The `[stack]` section: where stacks are deployed, and which of them is the hub."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, model_validator
+
+from gpu_warden.core.parsing import Unreadable, suggest
+
+from .values import Name, Positive, Section
+
+
+def _target_name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,39}", text):
+        raise Unreadable("a name is one word of up to 40 letters, digits, dots, dashes and underscores")
+    return text
+
+
+class Target(Section):
+    account: Annotated[str, Field(pattern=r"^\d{12}$")]
+    region: Annotated[str, Field(pattern=r"^[A-Za-z]{2,4}(-[A-Za-z]+)+-\d+$"), AfterValidator(str.lower)]
+    name: Annotated[str, AfterValidator(_target_name)] = ""
+    profile: Name | None = None
+    dry_run: bool = False
+    monthly_budget: Positive | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name or f"{self.account}/{self.region}"
+
+    def is_called(self, text: str) -> bool:
+        """An account's id means all of its regions."""
+        return text.strip().lower() in (self.label.lower(), self.account, f"{self.account}/{self.region}")
+
+
+class Stack(Section):
+    alarm_email: Annotated[str, Field(pattern=r"^[^@\s]+@[^@\s]+\.[^@\s]+$")] | None = None
+    log_days: Literal[7, 14, 30, 60, 90, 180, 365] = 30
+    kms_keys: tuple[Annotated[str, Field(pattern=r"^arn:[\w-]+:kms:[\w-]+:\d{12}:key/[\w-]+$")], ...] = ()
+    targets: tuple[Target, ...] = ()
+    hub: Name | None = None
+
+    @model_validator(mode="after")
+    def _targets_can_be_told_apart(self) -> "Stack":
+        if len({(one.account, one.region) for one in self.targets}) < len(self.targets):
+            raise Unreadable("targets names one account and region twice")
+        labels = [one.label.lower() for one in self.targets]
+        if twice := next((label for label in labels if labels.count(label) > 1), None):
+            raise Unreadable(f'two targets are named "{twice}"; give each region of an account its own name')
+        if self.hub and not self.hub_target:
+            raise Unreadable(f'hub = "{self.hub}" is not the name of a target{suggest(self.hub, labels)}')
+        return self
+
+    @property
+    def hub_target(self) -> Target | None:
+        return next((one for one in self.targets if self.hub and one.label.lower() == self.hub.lower()), None)
+
+    def target_at(self, account: str, region: str) -> Target | None:
+        return next((one for one in self.targets if (one.account, one.region) == (account, region)), None)
+
+    def targets_called(self, text: str) -> list[Target]:
+        found = [one for one in self.targets if one.is_called(text)]
+        if not found:
+            labels = [one.label for one in self.targets]
+            raise Unreadable(f'No target in stack.targets is called "{text}"{suggest(text, labels)}.')
+        return found
