@@ -87,7 +87,6 @@ Counted = TypeVar("Counted", bound=CountdownState)
 class CountdownDecision(Decision[Counted]):
     """A decision about a resource that is warned before it is stopped."""
 
-    started: datetime | None = None  # None: it is not running
     cause: str = ""  # a warning holds for one cause only
     due: datetime | None = None
 
@@ -151,7 +150,8 @@ class CountdownDecision(Decision[Counted]):
         return decision.with_history(Event.WARNED, self.reason, self.evidence, at)
 
     def refused(self, refusal: Refusal) -> Self:
-        return super().refused(refusal).with_state(refusal=refusal)
+        decision = super().refused(refusal).with_state(refusal=refusal)
+        return decision.costing(REFUSED) if self.started else decision
 
     def still_refused(self) -> Self:
         """A refusal stays a finding for as long as the same thing is still to be done."""

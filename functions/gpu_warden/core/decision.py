@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from .formatting import format_time
 from .history import Entry, Event, Evidence
@@ -37,11 +37,19 @@ class Refusal:
     denied_at: datetime | None = None  # only if asking again is unlikely to help
 
 
+class Waste(NamedTuple):
+    """The finding that costs money for as long as it lasts."""
+
+    key: str
+    hourly: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Decision(Generic[State]):
     observation: Observation[State]
     state: State
     now: datetime
+    started: datetime | None = None  # None: it is not running, or its kind has no such time
     action: Action = Action.KEEP
     verdict: Verdict = Verdict.KEPT
     reason: str = ""
@@ -49,6 +57,7 @@ class Decision(Generic[State]):
     deadline: datetime | None = None  # of whatever comes next, if nothing changes
     evidence: Evidence = field(default_factory=dict)
     findings: tuple[Notice, ...] = ()
+    waste: Waste | None = None
     kept_open: frozenset[str] | None = frozenset()  # open findings that this look could not judge; None: all of them
     news: tuple[Notice, ...] = ()
     entries: tuple[Entry, ...] = ()
@@ -91,6 +100,11 @@ class Decision(Generic[State]):
         notice = Notice(tone=Tone.FINDING, headline=headline, reason=reason, at=self.now, advice=advice, key=key)
         others = (old for old in self.findings if old.key != key)
         return replace(self, findings=(*others, notice))
+
+    def costing(self, key: str, hourly: float | None = None) -> Self:
+        """That finding wastes the resource's whole price, or else `hourly`, and so is repeated as the cost grows."""
+        hourly = hourly or self.resource.hourly
+        return replace(self, waste=Waste(key, hourly)) if hourly else self
 
     def without_finding(self, key: str) -> Self:
         findings = tuple(old for old in self.findings if old.key != key)

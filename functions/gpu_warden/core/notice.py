@@ -38,3 +38,9 @@ class Notice:
     deadline: datetime | None = None
     buttons: tuple[Button, ...] = ()
     replaces: Posted | None = None
+    repeated_at: int = 0  # of a finding: the dollars at which it was last sent again
+
+    @property
+    def is_for_owner(self) -> bool:
+        """Whether to mention the owner, and send a direct message too."""
+        return self.tone is Tone.WARNING or bool(self.repeated_at)

@@ -7,6 +7,7 @@ from typing import Generic
 from .decision import Decision
 from .notice import Notice
 from .observation import State
+from .reminders import reminder
 from .resource import Resource
 from .units import DAY, MINUTE
 
@@ -48,5 +49,9 @@ class Record(Generic[State]):
             for notice in self.unsent
             if (notice.key in known if notice.key else decision.now - notice.at < STALE_NEWS)
         ]
+        for number, notice in enumerate(still_open):
+            if repeated := reminder(decision, notice):
+                still_open[number] = replace(notice, repeated_at=repeated.repeated_at)
+                waiting = [*(one for one in waiting if one.key != notice.key), repeated]
         unsent = (*waiting, *decision.news, *opened)
         return replace(self, state=decision.state, findings=(*still_open, *opened), unsent=unsent)

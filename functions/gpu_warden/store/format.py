@@ -65,6 +65,7 @@ class StoredNotice(Stored):
     deadline: Time | None = None
     buttons: tuple[Literal["snooze", "snooze-morning", "stop", "start"], ...] = ()
     replaces: StoredPosted | None = None
+    repeated_at: int = 0
 
 
 class StoredRecord(Stored, Generic[KindState]):

@@ -57,7 +57,7 @@ class HostDecision(CountdownDecision[HostState]):
         decision = self.cancel_warning(reason).without_refusal().keep(Verdict.REPORT_ONLY, reason)
         readiness = Readiness.NOT_DUE if self.delay else Readiness.WAIT_OVER
         decision = replace(decision, obstacle=obstacle, readiness=readiness)
-        return decision.with_finding("report-only", "is left running", reason)
+        return decision.with_finding("report-only", "is left running", reason).costing("report-only")
 
     def delivered(self, at: datetime, posted: Posted | None) -> Self:
         retirement = self.state.retirement

@@ -135,10 +135,9 @@ def _report_if_stuck(running: list[HostDecision], held: list[HostDecision]) -> l
     advice = (
         f"`gpu-warden explain {blocker.host.id}` says why. Correct that, stop it yourself, or take its {JOB} tag off."
     )
-    return [
-        member.with_finding("job", "is held up by its job", reason, advice) if member is waiting[0] else member
-        for member in held
-    ]
+    hourly = sum(member.resource.hourly or 0 for member in waiting)
+    reporter = waiting[0].with_finding("job", "is held up by its job", reason, advice).costing("job", hourly)
+    return [reporter if member is waiting[0] else member for member in held]
 
 
 def _is_never_due(member: HostDecision) -> bool:

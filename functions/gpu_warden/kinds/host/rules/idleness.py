@@ -65,7 +65,8 @@ def _report_blind(decision: HostDecision, unknown: Unknown) -> HostDecision:
     if decision.now - decision.host.booted < BLIND_AFTER:
         return decision.keep_finding_open(BLIND)
     advice = "It will not be stopped on missing data. `gpu-warden doctor` shows how to get its metrics flowing."
-    return decision.with_finding(BLIND, "cannot be judged", f"Its activity is unknown: {unknown.cause}.", advice)
+    reason = f"Its activity is unknown: {unknown.cause}."
+    return decision.with_finding(BLIND, "cannot be judged", reason, advice).costing(BLIND)
 
 
 def _gpu_quiet(observation: HostObservation) -> Quiet | Unknown:

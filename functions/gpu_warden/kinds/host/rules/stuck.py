@@ -23,7 +23,9 @@ def report_starved(decision: HostDecision, gpu: Quiet | None, other: Quiet) -> H
         return decision.keep_finding_open(STARVED)
     reason = f"Its GPUs have done nothing for {format_duration(STARVED_AFTER)} or more, but it is busy: {other.work}."
     advice = "If this step needs no GPU, a CPU host does it for less; if it does, check the data loader."
-    return decision.with_finding(STARVED, "is not using its GPUs", reason, f"{_outlook(decision)} {advice}")
+    return decision.with_finding(STARVED, "is not using its GPUs", reason, f"{_outlook(decision)} {advice}").costing(
+        STARVED
+    )
 
 
 def report_false_work(decision: HostDecision) -> HostDecision:
@@ -57,7 +59,7 @@ def _report_empty(decision: HostDecision, memory: Series) -> HostDecision:
         "It stays up, because that reading counts as work. "
         "An empty card can read like this without persistence mode. On the host, run: sudo nvidia-smi -pm 1"
     )
-    return decision.with_finding(EMPTY, "reads as busy with nothing on its GPUs", reason, advice)
+    return decision.with_finding(EMPTY, "reads as busy with nothing on its GPUs", reason, advice).costing(EMPTY)
 
 
 def _report_hung(decision: HostDecision, recent: Series) -> HostDecision:
@@ -76,7 +78,7 @@ def _report_hung(decision: HostDecision, recent: Series) -> HostDecision:
         return decision
     reason = f"Its GPUs have sat at 100% with no memory traffic for {format_duration(HUNG_AFTER)} or more."
     advice = f"{_outlook(decision)} A stuck collective looks like this: check that every rank is alive."
-    return decision.with_finding(HUNG, "looks hung", reason, advice)
+    return decision.with_finding(HUNG, "looks hung", reason, advice).costing(HUNG)
 
 
 def _outlook(decision: HostDecision) -> str:

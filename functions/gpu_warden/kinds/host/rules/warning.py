@@ -51,9 +51,8 @@ def stop_when_warned(decision: HostDecision, delay: str = "") -> HostDecision:
 def _unchecked(decision: HostDecision, failure: str) -> HostDecision:
     reason = f"AWS would not say whether it is protected: {failure}"
     decision = decision.keep(Verdict.BLOCKED, f"{decision.reason} {reason}").keep_all_findings_open()
-    return replace(decision, readiness=Readiness.STALLED).with_finding(
-        "unchecked", "is due, but cannot be checked", reason
-    )
+    decision = decision.with_finding("unchecked", "is due, but cannot be checked", reason).costing("unchecked")
+    return replace(decision, readiness=Readiness.STALLED)
 
 
 def _protected(decision: HostDecision, protection: Protection) -> str:

@@ -62,4 +62,5 @@ def decide(observation: PodsObservation) -> Decision[NoState]:
         f"{format_duration(IDLE_AFTER)} or more: {dollars(cost, ' a day')}."
     )
     advice = "Scale the workload down, or take its GPU request off."
-    return decision.keep(Verdict.REPORT_ONLY, reason).with_finding("idle", "holds idle GPUs", reason, advice)
+    decision = decision.keep(Verdict.REPORT_ONLY, reason).with_finding("idle", "holds idle GPUs", reason, advice)
+    return decision.costing("idle", times(workload.gpu_hourly, workload.idle_gpus))
