@@ -11,7 +11,7 @@ from .cap import CAPPED
 from .claim import ClaimedRecord, release_all
 from .evaluate import Evaluation, evaluate
 from .kind import Listed, ResourceKind
-from .notify import notify
+from .notify import notify, tell_owners
 from .run import Run
 
 
@@ -30,18 +30,19 @@ def reconcile(
         return [claim for claim in claims if claim.decision.provisional or claim.decision.action in steps]
 
     # Warnings come first, but may take only part of the time if there is something to do.
-    notify(
+    for_owners = notify(
         run,
         claims,
         until=run.share(fraction=0.2) if due() else None,
         more_to_come=sum(claim.decision.action in CAPPED for claim in due()),
     )
     act(run, kind, due(), evaluation.listed)
-    notify(run, claims)
+    for_owners += notify(run, claims)
     if run.slack_is_down:
         for claim in claims:
             claim.decision = claim.decision.after_slack_outage()
     release_all(run, claims)
+    tell_owners(run, for_owners)
     return replace(
         evaluation,
         decisions=[claim.decision for claim in claims],

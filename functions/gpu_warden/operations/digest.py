@@ -18,6 +18,7 @@ from gpu_warden.core.record import Record
 from gpu_warden.core.resource import by_price
 from gpu_warden.core.tags import ROLE, Role, is_silenced, value_of
 from gpu_warden.core.units import DAY
+from gpu_warden.engine.notify import undelivered
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds import all_kinds, kind_named
 from gpu_warden.kinds.host.kind import HostKind
@@ -48,8 +49,7 @@ def post_digest(run: Run) -> dict[str, float]:
         if deployment.settings.slack.enabled:
             deployment.slack().post(report(f"gpu-warden digest: {deployment.location}", parts))
     except Undelivered as why:
-        run.counts["SlackUndelivered"] += 1
-        log.error("The digest was not delivered: %s", why)
+        undelivered(run, why)
         allow_again(deployment.table, today)
     return digest.figures
 

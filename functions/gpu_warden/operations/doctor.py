@@ -113,6 +113,9 @@ def _slack(deployment: Deployment, test_message: bool) -> Iterator[Check]:
         yield Check("Slack", "It refused a message in the last ten minutes.", "gpu-warden doctor --test-message")
     elif deployment.settings.slack.app and not slack.credentials.signing_secret:
         yield Check("Slack", "There is no signing secret, so every click is refused.", "gpu-warden connect-slack")
+    elif not slack.is_bot and (policy := next((one for one in deployment.settings.policy if one.channel), None)):
+        found = f'A webhook cannot reach {policy.channel}, which the policy "{policy.name}" names.'
+        yield Check("Slack", found, "Set up the app as docs/slack.md describes, then: gpu-warden connect-slack")
     else:
         yield Check(
             "Slack", "It took a test message." if test_message else "Credentials are stored; --test-message tries them."

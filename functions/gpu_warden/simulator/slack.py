@@ -34,6 +34,8 @@ class SlackStandIn(HTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.webhook = f"{self.url}/services/T0/B0/not-for-logs"
         self.posts: list[Post] = []
+        self.direct: list[Post] = []
+        self.closed_channels: set[str] = set()
         self.edits: list[Post] = []
         self.replies: list[Post] = []
         self.members: dict[str, str] = {}  # by e-mail address
@@ -56,14 +58,19 @@ class SlackStandIn(HTTPServer):
             return 200, {"ok": True, "user": {"id": member}} if member else {"ok": False, "error": "users_not_found"}
         if not _within_limits(body.get("blocks", [])):
             return 400, "invalid_blocks"
+        channel = body.get("channel", "")
+        if channel in self.closed_channels:
+            return 200, {"ok": False, "error": "channel_not_found"}
         post = Post(now(), body)
         if path.endswith("chat.update"):
             self.edits.append(post)
         elif "/response" in path:
             self.replies.append(post)
+        elif channel.startswith(("U", "W")):
+            self.direct.append(post)
         else:
             self.posts.append(post)
-        return 200, {"ok": True, "channel": "C0", "ts": f"{len(self.posts)}.0"} if path.startswith("/api") else "ok"
+        return 200, {"ok": True, "channel": channel, "ts": f"{len(self.posts)}.0"} if path.startswith("/api") else "ok"
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -21,6 +21,7 @@ from .undelivered import Undelivered
 API = WebClient.BASE_URL
 TIMEOUT_SECONDS = 5
 LONGEST_RETRY_SECONDS = 10
+LOOKUP_REST_SECONDS = 600  # after one that failed, since each may take the whole timeout
 
 _MEMBER = re.compile(r"[UW](?=[A-Z]*\d)[A-Z0-9]{8,12}")
 _SILENT = logging.Logger("slack_sdk", logging.CRITICAL + 1)  # the SDK logs the URL when it retries
@@ -51,7 +52,8 @@ def member_id(text: str) -> str:
 class Slack:
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
-        self._posted_at = 0.0
+        self._posted_at: dict[str, float] = {}  # by channel
+        self._no_lookups_until = 0.0
         self._options: dict[str, Any] = {
             "timeout": TIMEOUT_SECONDS,
             "retry_handlers": [_BriefRetries(max_retry_count=3)],
@@ -64,13 +66,19 @@ class Slack:
     def interactive(self) -> bool:
         return bool(self.credentials.signing_secret)
 
-    def post(self, message: Message) -> Posted | None:
-        if (early := self._posted_at + 1 - time.time()) > 0:  # Slack takes one message a second
+    @property
+    def is_bot(self) -> bool:
+        """A webhook reaches its own channel only."""
+        return self._bot is not None
+
+    def post(self, message: Message, channel: str = "") -> Posted | None:
+        """`channel` may be a member's id, for a direct message."""
+        if (early := self._posted_at.get(channel, 0) + 1 - time.time()) > 0:  # a channel takes one message a second
             time.sleep(min(early, 1))
-        self._posted_at = time.time()
+        self._posted_at[channel] = time.time()
         body: dict[str, Any] = {**message._asdict(), "unfurl_links": False, "unfurl_media": False}
         if bot := self._bot:
-            answer = _attempt(lambda: bot.chat_postMessage(channel=self.credentials.channel, **body))
+            answer = _attempt(lambda: bot.chat_postMessage(channel=channel or self.credentials.channel, **body))
             return Posted(answer["channel"], answer["ts"])
         self.post_to(self.credentials.webhook_url, body)
         return None
@@ -87,19 +95,23 @@ class Slack:
                 lambda: bot.chat_update(channel=posted.channel, ts=posted.ts, text=message.text, blocks=message.blocks)
             )
 
-    def member(self, owner: str) -> str:
-        """The Slack id for an owner tag, if it is one or a bot can look it up."""
+    def member(self, owner: str, *, insist: bool = False) -> str:
+        """The Slack id for an owner tag, if it is one or a bot can look it up.
+
+        Look-ups rest after a failure, unless the caller insists.
+        """
         bot = self._bot
         if not bot or "@" not in owner:
             return member_id(owner)
-        if (email := owner.lower()) not in self._members:
+        if (email := owner.lower()) not in self._members and (insist or time.time() >= self._no_lookups_until):
             try:
                 self._members[email] = member_id(_attempt(lambda: bot.users_lookupByEmail(email=email))["user"]["id"])
             except Undelivered as why:
                 if "users_not_found" not in str(why) and "missing_scope" not in str(why):
+                    self._no_lookups_until = time.time() + LOOKUP_REST_SECONDS
                     return ""
                 self._members[email] = ""
-        return self._members[email]
+        return self._members.get(email, "")
 
 
 def _attempt(call: Callable[[], Answer]) -> Answer:

@@ -8,3 +8,8 @@ class Undelivered(Exception):
     def outage(self) -> bool:
         """Whether other messages would fail too."""
         return not any(code in str(self) for code in _THIS_MESSAGE_ONLY)
+
+    @property
+    def was_answered(self) -> bool:
+        """Slack was reached, and said no."""
+        return str(self).startswith("Slack answered")
