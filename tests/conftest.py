@@ -7,6 +7,8 @@ import pytest
 from hypothesis import settings
 
 from gpu_warden.simulator.account import SimulatedAccount
+from gpu_warden.simulator.organisation import SimulatedOrganisation
+from tests.company import SETTINGS
 
 TUESDAY = datetime(2027, 1, 12, 10, tzinfo=UTC)
 
@@ -51,3 +53,11 @@ def aws(request, calls_made):
         calls_made.update(account.calls.counts)
         if not request.node.get_closest_marker("with_failures"):
             assert not account.metrics["Failures"], account.logs.getvalue()[-4000:]
+
+
+@pytest.fixture
+def company(calls_made):
+    with SimulatedOrganisation(TUESDAY, SETTINGS) as organisation:
+        yield organisation
+        for account in organisation.accounts.values():
+            calls_made.update(account.calls.counts)

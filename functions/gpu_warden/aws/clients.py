@@ -6,7 +6,8 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from threading import Lock
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import boto3
 from botocore.config import Config
@@ -46,6 +47,8 @@ PARTLY_DONE = "An earlier step had worked."  # a note for the error of an action
 log = logging.getLogger("gpu-warden")
 
 _CONFIG = Config(connect_timeout=3, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 4})
+ONE_TRY = {"mode": "standard", "total_max_attempts": 1}
+_ONE_AT_A_TIME = Lock()
 Item = TypeVar("Item")
 Parsed = TypeVar("Parsed")
 Json = dict[str, Any]
@@ -57,73 +60,79 @@ class Clients:
         self.session = session
         self.region = session.region_name
 
+    def make(self, service: str, **config: Any) -> Any:
+        """`config` changes botocore's."""
+        with _ONE_AT_A_TIME:  # or each thread would parse the service's model for itself
+            return self.session.client(service, config=_CONFIG.merge(Config(**config)))  # type: ignore[call-overload]
+
+    def account_id(self) -> str:
+        return self.identity.get_caller_identity()["Account"]
+
     @cached_property
     def ec2(self) -> EC2Client:
-        return self.session.client("ec2", config=_CONFIG)
+        return cast("EC2Client", self.make("ec2"))
 
     @cached_property
     def cloudwatch(self) -> CloudWatchClient:
-        return self.session.client("cloudwatch", config=_CONFIG)
+        return cast("CloudWatchClient", self.make("cloudwatch"))
 
     @cached_property
     def dynamodb(self) -> DynamoDBClient:
-        return self.session.client("dynamodb", config=_CONFIG)
+        return cast("DynamoDBClient", self.make("dynamodb"))
 
     @cached_property
     def secrets(self) -> SecretsManagerClient:
-        return self.session.client("secretsmanager", config=_CONFIG)
+        return cast("SecretsManagerClient", self.make("secretsmanager"))
 
     @cached_property
     def scheduler(self) -> EventBridgeSchedulerClient:
-        return self.session.client("scheduler", config=_CONFIG)
+        return cast("EventBridgeSchedulerClient", self.make("scheduler"))
 
     @cached_property
     def sagemaker(self) -> SageMakerClient:
-        return self.session.client("sagemaker", config=_CONFIG)
+        return cast("SageMakerClient", self.make("sagemaker"))
 
     @cached_property
     def scaling(self) -> ApplicationAutoScalingClient:
-        return self.session.client("application-autoscaling", config=_CONFIG)
+        return cast("ApplicationAutoScalingClient", self.make("application-autoscaling"))
 
     @cached_property
     def tagging(self) -> ResourceGroupsTaggingAPIClient:
-        return self.session.client("resourcegroupstaggingapi", config=_CONFIG)
+        return cast("ResourceGroupsTaggingAPIClient", self.make("resourcegroupstaggingapi"))
 
     @cached_property
     def batch(self) -> BatchClient:
-        return self.session.client("batch", config=_CONFIG)
+        return cast("BatchClient", self.make("batch"))
 
     @cached_property
     def ssm(self) -> SSMClient:
-        return self.session.client("ssm", config=_CONFIG)
+        return cast("SSMClient", self.make("ssm"))
 
     @cached_property
     def functions(self) -> LambdaClient:
-        return self.session.client("lambda", config=_CONFIG)
+        return cast("LambdaClient", self.make("lambda"))
 
     @cached_property
     def s3(self) -> S3Client:
-        return self.session.client("s3", config=_CONFIG)
+        return cast("S3Client", self.make("s3"))
 
     @cached_property
     def identity(self) -> STSClient:
-        return self.session.client("sts", config=_CONFIG)
+        return cast("STSClient", self.make("sts"))
 
     @cached_property
     def iam(self) -> IAMClient:
         # Only the account's alias comes from it, and no message should wait long for that.
-        return self.session.client(
-            "iam", config=_CONFIG.merge(Config(read_timeout=3, retries={"total_max_attempts": 1}))
-        )
+        return cast("IAMClient", self.make("iam", read_timeout=3, retries=ONE_TRY))
 
     @cached_property
     def costs(self) -> CostExplorerClient:
-        return self.session.client("ce", config=_CONFIG)
+        return cast("CostExplorerClient", self.make("ce"))
 
     @cached_property
     def pricing(self) -> PricingClient:
         # Only three regions serve prices, and each serves those of every region.
-        return self.session.client("pricing", region_name="us-east-1", config=_CONFIG)
+        return cast("PricingClient", self.make("pricing", region_name="us-east-1"))
 
 
 class Pace:

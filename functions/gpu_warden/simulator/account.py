@@ -4,8 +4,8 @@ import io
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, redirect_stdout, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache
@@ -31,7 +31,7 @@ from gpu_warden.kinds import kind_named
 from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
 from gpu_warden.store.records import Records
 
-from .services.base import ACCOUNT, REGION, Json, arn, minute_of
+from .services.base import ACCOUNT, REGION, minute_of
 from .services.batch import Batch
 from .services.catalog import Pricing
 from .services.cloudwatch import CloudWatch
@@ -49,7 +49,7 @@ from .switchboard import Crash, Switchboard
 
 TABLE = "gpu-warden"
 _ENVIRONMENT = {
-    "AWS_ACCESS_KEY_ID": "simulated",
+    "AWS_ACCESS_KEY_ID": ACCOUNT,
     "AWS_SECRET_ACCESS_KEY": "simulated",
     "AWS_REGION": REGION,
     "AWS_DEFAULT_REGION": REGION,
@@ -68,9 +68,9 @@ _shared_loader = cache(botocore.loaders.create_loader)  # or each cold start wou
 @dataclass
 class Context:
     ends: datetime
+    invoked_function_arn: str
     aws_request_id: str = "simulated"
     log_group_name: str = "simulated"
-    invoked_function_arn: str = arn("lambda", "function:gpu-warden")
 
     def get_remaining_time_in_millis(self) -> int:
         return int((self.ends - now()).total_seconds() * 1000)
@@ -79,12 +79,22 @@ class Context:
 class SimulatedAccount:
     """A context manager. Inside it the clock moves only when told to, or when the code sleeps."""
 
-    def __init__(self, start: datetime, settings: str = "", *, memory_table: bool = False) -> None:
+    def __init__(
+        self,
+        start: datetime,
+        settings: str = "",
+        *,
+        memory_table: bool = False,
+        account_id: str = ACCOUNT,
+        region: str = REGION,
+    ) -> None:
         self.start = start
+        self.account_id = account_id
+        self.region = region
         self._settings = settings
         self._stack = ExitStack()
         self.cloudwatch = CloudWatch()
-        self.wakeups = Wakeups()
+        self.wakeups = Wakeups(self.invoke)
         self.ec2 = Ec2(self.cloudwatch.watch)
         self.sagemaker = SageMaker()
         self.batch = Batch()
@@ -126,18 +136,25 @@ class SimulatedAccount:
         self._folder = Path(enter(TemporaryDirectory()))
         enter(patch("gpu_warden.slack.client.API", f"{self.slack.url}/api/"))
         self._stack.callback(runtime.deployment.cache_clear)
-        self.session = boto3.Session()
-        self._create_stack()
         self.deploy(self._settings)
-        write_checkpoint(self.deployment.table, INSTALLED, now())
+        self._create_stack()
         return self
+
+    def join(self, entered: "SimulatedAccount") -> None:
+        """Instead of being entered itself, it shares the other's clock, Slack, logs and settings."""
+        self._clock = entered._clock
+        self._folder = entered._folder
+        self.slack = entered.slack
+        self.logs = entered.logs
+        self._create_stack()
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
     @property
     def deployment(self) -> Deployment:
-        return runtime.deployment(ACCOUNT, REGION)
+        with self._signed_in():
+            return runtime.deployment(self.account_id, self.region)
 
     def as_a_person(self) -> Run:
         """For operations, as the command line runs them."""
@@ -208,13 +225,17 @@ class SimulatedAccount:
 
     def invoke(self, handler: str, event: Any = None, seconds: float = 240) -> Any:
         entry = import_module(f"gpu_warden.handlers.{handler}").handler
+        context = Context(
+            ends=now() + timedelta(seconds=seconds),
+            invoked_function_arn=f"arn:aws:lambda:{self.region}:{self.account_id}:function:gpu-warden",
+        )
         self.scaling.catch_up()
         outer = self.calls.caller
         self.calls.caller = handler
         printed = io.StringIO()
         try:
-            with redirect_stdout(printed), suppress(Crash):
-                return entry({} if event is None else event, Context(now() + timedelta(seconds=seconds)))
+            with self._signed_in(), redirect_stdout(printed), suppress(Crash):
+                return entry({} if event is None else event, context)
         finally:
             self.calls.caller = outer
             for record in map(json.loads, printed.getvalue().splitlines()):
@@ -225,14 +246,21 @@ class SimulatedAccount:
 
     def run(self, until: float) -> None:
         """Let everything happen that is due before that minute of the story."""
-        for minute in range(max(self._ticked + 1, minute_of(now())), minute_of(self.at(until))):
-            self._ticked = minute
-            self.wait(minute - minute_of(self.start))
-            for handler, every in self.schedules.items():
-                if minute % every == 0:
-                    self.invoke(handler)
-            self.deliver()
+        for minute in range(minute_of(now()), minute_of(self.at(until))):
+            self.tick(minute - minute_of(self.start))
         self.wait(until)
+
+    def tick(self, minute: int) -> None:
+        """Whatever is due in that minute of the story, unless it has happened already."""
+        on_the_clock = minute_of(self.start) + minute
+        if on_the_clock <= self._ticked:
+            return
+        self._ticked = on_the_clock
+        self.wait(minute)
+        for handler, every in self.schedules.items():
+            if on_the_clock % every == 0:
+                self.invoke(handler)
+        self.deliver()
 
     def wait(self, until: float) -> None:
         """Let time pass with no invocation at all."""
@@ -241,11 +269,23 @@ class SimulatedAccount:
 
     def deliver(self) -> None:
         ringing: list[str] = list(self.cloudwatch.newly_ringing()) if self.alarms_ring else []
-        events: list[Json] = [{"source": "aws.cloudwatch", "detail": {"alarmName": name}} for name in ringing]
-        for event in events + self.wakeups.take_due():
-            self.invoke("react", event)
+        alarms = [("react", {"source": "aws.cloudwatch", "detail": {"alarmName": name}}) for name in ringing]
+        for handler, event in (*alarms, *self.wakeups.take_due()):
+            self.invoke(handler, event)
+
+    @contextmanager
+    def _signed_in(self) -> Iterator[None]:
+        """An access key is the id of its account."""
+        ours = {"AWS_ACCESS_KEY_ID": self.account_id, "AWS_REGION": self.region}
+        before = {name: os.environ[name] for name in ours}
+        os.environ.update(ours)
+        try:
+            yield
+        finally:
+            os.environ.update(before)
 
     def _create_stack(self) -> None:
+        self.session = boto3.Session(self.account_id, "simulated", region_name=self.region)
         self.session.client("secretsmanager").create_secret(Name=SECRET, SecretString=self.slack.webhook)
         if "dynamodb" not in self.calls.stand_ins:
             self.session.client("dynamodb").create_table(
@@ -254,6 +294,7 @@ class SimulatedAccount:
                 KeySchema=[{"AttributeName": "pk", "KeyType": "HASH"}, {"AttributeName": "sk", "KeyType": "RANGE"}],
                 AttributeDefinitions=[{"AttributeName": key, "AttributeType": "S"} for key in ("pk", "sk")],
             )
+        write_checkpoint(self.deployment.table, INSTALLED, now())
 
 
 def _with_role(role: str | None, tags: dict[str, str] | None) -> dict[str, str]:

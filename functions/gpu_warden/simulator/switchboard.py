@@ -1,5 +1,6 @@
 """Routes boto3's calls to the stand-ins, after botocore has validated them, and lets a test interfere with any."""
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -15,7 +16,7 @@ _READS = ("Describe", "Get", "List", "Query", "Search")
 
 
 class Call(NamedTuple):
-    caller: str  # the handler that is running, if one is
+    caller: str  # the role that was assumed for it, or else the handler that is running, if one is
     service: str
     operation: str
     request: Json
@@ -32,12 +33,23 @@ class Crash(BaseException):
 class Switchboard:
     def __init__(self, stand_ins: dict[str, Any]) -> None:
         self.stand_ins = stand_ins
-        self.caller = ""
+        self._callers: dict[threading.Thread, str] = {}
+        # In an organisation: which account's switchboard answers a call with this access key and region.
+        self.route: Callable[[str, str], Switchboard] = lambda access_key, region: self
         self.counts: Counter[tuple[str, str, str]] = Counter()  # by caller, service and operation
         self.writes: list[Call] = []
         self.before: list[Callable[[Call], None]] = []  # each may raise `Refused`, or change the account
         self.crash_after_writes: int | None = None
         self.seconds = 0.0  # spent in stand-ins
+
+    @property
+    def caller(self) -> str:
+        """A thread that runs no handler of its own works for the main thread's."""
+        return self._callers.get(threading.current_thread()) or self._callers.get(threading.main_thread(), "")
+
+    @caller.setter
+    def caller(self, handler: str) -> None:
+        self._callers[threading.current_thread()] = handler
 
     def hooks(self) -> list[tuple[str, Callable[..., Any]]]:
         return [("provide-client-params", self._note), ("before-call", self._answer), ("after-call", self._survive)]
@@ -56,14 +68,20 @@ class Switchboard:
 
     def _note(self, params: Json, model: Any, context: Json, **_: Any) -> None:
         context["call"] = Call(
-            caller=self.caller,
+            caller="",
             service=model.service_model.service_name,
             operation=model.name,
             request=dict(params),
         )
 
-    def _answer(self, context: Json, **_: Any) -> tuple[AWSResponse, Json] | None:
-        call = context["call"]
+    def _answer(self, context: Json, request_signer: Any, **_: Any) -> tuple[AWSResponse, Json] | None:
+        access_key = getattr(request_signer._credentials, "access_key", "")
+        board = context["board"] = self.route(access_key, context["client_region"])
+        caller = access_key if ":role/" in access_key else board.caller
+        context["call"] = context["call"]._replace(caller=caller)
+        return board._respond(context["call"])
+
+    def _respond(self, call: Call) -> tuple[AWSResponse, Json] | None:
         began = time.perf_counter()
         self.counts[call[:3]] += 1
         try:
@@ -84,7 +102,7 @@ class Switchboard:
 
     def _survive(self, context: Json, http_response: AWSResponse, **_: Any) -> None:
         if context["call"].writes and http_response.status_code < 300:
-            self.writes.append(context["call"])
+            context["board"].writes.append(context["call"])
             if self.crash_after_writes is not None:
                 self.crash_after_writes -= 1
                 if self.crash_after_writes <= 0:

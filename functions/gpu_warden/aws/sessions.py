@@ -1,0 +1,44 @@
+"""Sessions for many accounts in one process."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import boto3
+import botocore.session
+
+from .clients import Clients, Json
+
+
+def new_session(**options: Any) -> boto3.Session:
+    """All share their service models, which take far longer to load than a call takes."""
+    core = botocore.session.get_session()
+    core.register_component("data_loader", _loader())
+    return boto3.Session(botocore_session=core, **options)
+
+
+def assume_role(clients: Clients, *, account_id: str, role: str, only: Sequence[str] = ()) -> Json:
+    """Arguments for `new_session`, good for an hour. With `only`, they allow none of the role's other actions."""
+    policy = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": list(only), "Resource": "*"}]}
+    limit: Json = {"Policy": json.dumps(policy)} if only else {}
+    role_arn = f"arn:{clients.identity.meta.partition}:iam::{account_id}:role/{role}"
+    credentials = clients.identity.assume_role(RoleArn=role_arn, RoleSessionName="gpu-warden", **limit)["Credentials"]
+    return {
+        "aws_access_key_id": credentials["AccessKeyId"],
+        "aws_secret_access_key": credentials["SecretAccessKey"],
+        "aws_session_token": credentials["SessionToken"],
+    }
+
+
+def active_accounts(clients: Clients) -> Iterator[tuple[str, str]]:
+    """The id and name of each in the caller's organisation."""
+    for page in clients.make("organizations").get_paginator("list_accounts").paginate():
+        for account in page["Accounts"]:
+            if account.get("State", account.get("Status")) == "ACTIVE":  # an older botocore knows only Status
+                yield account["Id"], account.get("Name", "")
+
+
+@cache
+def _loader() -> Any:
+    return botocore.session.get_session().get_component("data_loader")

@@ -1,0 +1,56 @@
+"""Secrets, parameters, roles and the list of accounts, for an organisation. A single account leaves these to moto."""
+
+from collections.abc import Sequence
+
+from gpu_warden.core.units import HOUR
+from gpu_warden.engine.run import now
+
+from .base import Json, Refused, paged
+
+
+class Secrets:
+    def __init__(self) -> None:
+        self.text = ""
+
+    def put_secret_value(self, request: Json) -> Json:
+        self.text = request["SecretString"]
+        return {}
+
+    create_secret = put_secret_value
+
+    def get_secret_value(self, request: Json) -> Json:
+        return {"SecretString": self.text}
+
+
+class Parameters:
+    def __init__(self, account_id: str, region: str) -> None:
+        self._prefix = f"arn:aws:ssm:{region}:{account_id}:parameter"
+        self.values: dict[str, str] = {}
+
+    def get_parameter(self, request: Json) -> Json:
+        name = request["Name"]
+        if name not in self.values:
+            raise Refused("ParameterNotFound")
+        return {"Parameter": {"ARN": self._prefix + name, "Value": self.values[name]}}
+
+
+class Identity:
+    """It does not judge trust policies; the IAM evaluator does. The access key of a role is its ARN."""
+
+    def __init__(self, account_id: str) -> None:
+        self._account_id = account_id
+
+    def get_caller_identity(self, request: Json) -> Json:
+        return {"Account": self._account_id, "Arn": f"arn:aws:iam::{self._account_id}:user/on-call"}
+
+    def assume_role(self, request: Json) -> Json:
+        secrets = {"SecretAccessKey": "simulated", "SessionToken": "simulated", "Expiration": now() + HOUR}
+        return {"Credentials": {"AccessKeyId": request["RoleArn"], **secrets}}
+
+
+class Organizations:
+    def __init__(self, account_ids: Sequence[str]) -> None:
+        self.accounts = [{"Id": one, "Name": f"Account {one[:4]}", "State": "ACTIVE"} for one in account_ids]
+
+    def list_accounts(self, request: Json) -> Json:
+        return paged("Accounts", self.accounts, request, most=2)
