@@ -31,25 +31,29 @@ _FIELDS: dict[str, Callable[[Line], Any]] = {
     "remedy": lambda line: line.remedy.action,
     "monthly_saving": lambda line: line.remedy.monthly,
 }
+_ACCOUNT: dict[str, Callable[[Line], Any]] = {"account": lambda line: line.resource.account}
 
 
 def as_json(audit: Audit, by: str, required: Sequence[str]) -> dict[str, Any]:
     return _sums(audit) | {
         "end": audit.end,
-        "resources": [{key: read(line) for key, read in _FIELDS.items()} for line in audit.ranked()],
+        "resources": [{key: read(line) for key, read in (_FIELDS | _ACCOUNT).items()} for line in audit.ranked()],
         "groups": [{"name": name} | _sums(part) for name, part in audit.by(by).items()],
         "missing_tags": {tag: [line.resource.id for line in audit.lacking(tag).lines] for tag in required},
         "stopped_disks": [
-            about(one.resource) | {"stopped_at": one.stopped_at, "gigabytes": one.gigabytes, "monthly_cost": one.cost}
+            about(one.resource)
+            | {"stopped_at": one.stopped_at, "gigabytes": one.gigabytes, "monthly_cost": one.cost}
+            | {"account": one.resource.account, "region": one.region}
             for one in audit.disks
         ],
         "unread": audit.gaps,
     }
 
 
-def print_csv(audit: Audit, by: str) -> None:
-    rows = [[*(read(line) for read in _FIELDS.values()), value_of(line.resource.tags, by)] for line in audit.ranked()]
-    csv.writer(sys.stdout, lineterminator="\n").writerows(map(_cell, row) for row in [[*_FIELDS, by], *rows])
+def print_csv(audit: Audit, by: str, *, with_account: bool) -> None:
+    fields = _FIELDS | _ACCOUNT if with_account else _FIELDS
+    rows = [[*(read(line) for read in fields.values()), value_of(line.resource.tags, by)] for line in audit.ranked()]
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(_cell, row) for row in [[*fields, by], *rows])
 
 
 def _cell(value: object) -> object:

@@ -15,12 +15,13 @@ from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Clients, code_of, log
 from gpu_warden.aws.names import SECRET
 from gpu_warden.aws.parameters import read_published
+from gpu_warden.aws.sessions import new_session
 from gpu_warden.core.parsing import Unreadable, is_date, parse_duration, parse_time
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import checked_settings
-from gpu_warden.core.units import DAY, MINUTE
+from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import now
 from gpu_warden.operations.requests import Refused
 from gpu_warden.store.calendars import public_holidays
 from gpu_warden.store.history import KEPT_FOR
@@ -44,7 +45,7 @@ def simulated(until: int = 0, *, with_jobs: bool = False) -> AbstractContextMana
 
 def session(place: Place) -> boto3.Session:
     region = (place.region or os.environ.get("AWS_REGION") or "").strip().lower()
-    return boto3.Session(profile_name=place.profile, region_name=region or None)
+    return new_session(profile_name=place.profile, region_name=region or None)
 
 
 def local_settings(path: Path | None) -> Settings:
@@ -53,15 +54,9 @@ def local_settings(path: Path | None) -> Settings:
 
 
 @contextmanager
-def account(place: Place, settings: Settings, *, with_jobs: bool = False) -> Iterator[Account]:
-    with simulated(with_jobs=with_jobs) if place.demo else nullcontext():
+def account(place: Place, settings: Settings) -> Iterator[Account]:
+    with simulated() if place.demo else nullcontext():
         yield Account(settings, session(Place() if place.demo else place))
-
-
-@contextmanager
-def stack(place: Place, demo_minute: int = 60) -> Iterator[Run]:
-    with simulated(demo_minute) if place.demo else nullcontext():
-        yield Run(_deployment(session(Place() if place.demo else place)), now() + DAY)
 
 
 def caller(deployment: Deployment) -> str:
@@ -80,14 +75,14 @@ def start_of(since: str, zone: ZoneInfo) -> datetime:
     return start
 
 
-def _deployment(aws: boto3.Session) -> Deployment:
-    """The functions' own variables, where they are set, name a deployment without the stack's parameter."""
-    if table := os.environ.get("GPU_WARDEN_TABLE"):
+def find_deployment(aws: boto3.Session, *, by_environment: bool = True) -> Deployment:
+    """The functions' own variables, where they are set, name one deployment without the stack's parameter."""
+    if by_environment and (table := os.environ.get("GPU_WARDEN_TABLE")):
         settings = SettingsFile.read(os.environ.get("GPU_WARDEN_CONFIG")).settings
         return Deployment(
             settings=settings,
             session=aws,
-            account_id=Clients(aws).identity.get_caller_identity()["Account"],
+            account_id=Clients(aws).account_id(),
             table=table,
             secret=os.environ.get("GPU_WARDEN_SLACK_SECRET", SECRET),
         )

@@ -23,7 +23,9 @@ def complain(error: Exception) -> int:
     return 1
 
 
-def explained(error: Exception) -> str:
+def explained(error: BaseException) -> str:
+    if not isinstance(error, EXPECTED):
+        return repr(error)
     if isinstance(error, NoRegionError):
         return "No region is set. Give --region, or set AWS_REGION."
     if fails_every_call(error):

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
+from gpu_warden.aws.account import Account
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.tags import value_of
@@ -12,37 +12,41 @@ from gpu_warden.kinds.job.rules.pods import Workload
 from gpu_warden.kinds.job.rules.summary import Summary
 from gpu_warden.operations.audit import Auditor
 from gpu_warden.operations.job_report import JobReport, report_jobs
-from gpu_warden.operations.requests import Refused
 
-from .connect import account, local_settings, start_of
-from .options import Place
+from .connect import local_settings, start_of
+from .destinations import Location
+from .options import Selection
 from .output import heading, money, number, print_json, say, table
+from .targets import Answers, each_account
 
 MOST_ROWS = 12
 
 
-def show_jobs(place: Place, config: Path | None, since: str, by: str | None, as_json: bool) -> None:
-    with account(place, local_settings(config), with_jobs=True) as aws:
-        auditor = Auditor(aws)
-        report = report_jobs(auditor, start_of(since, aws.settings.timezone))
+def show_jobs(selection: Selection, since: str, by: str | None, as_json: bool) -> int:
+    def read(account: Account, location: Location) -> tuple[JobReport, list[str]]:
+        auditor = Auditor(account, account_id=location.account)
+        return report_jobs(auditor, start_of(since, account.settings.timezone)), auditor.gaps
+
+    answers = each_account(selection, local_settings(selection.config), read, with_jobs=True)
+    report = JobReport.together([report for report, _ in answers.by_location.values()])
+    gaps = [gap for _, gaps in answers.by_location.values() for gap in gaps]
     if as_json:
         data: dict[str, Any] = {
             "tasks": [_data(task) for task in report.most_expensive_first],
             "pods": [asdict(one) | {"dollars": one.dollars} for one in report.workloads],
-            "unread": auditor.gaps,
+            "unread": [*answers.failures, *gaps],
         }
         if by:
             data["groups"] = _groups(report, by)
         print_json(data)
     elif report.tasks or report.workloads:
-        _print(report, by)
-    elif not auditor.gaps:
+        _print(report, by, answers)
+    elif not (gaps or answers.failures):
         say("No GPU job or pod ran in that time.")
-    if auditor.gaps:
-        raise Refused("\n".join(auditor.gaps))
+    return answers.finish(gaps)
 
 
-def _print(report: JobReport, by: str | None) -> None:
+def _print(report: JobReport, by: str | None, answers: Answers[Any]) -> None:
     if by:
         heading(f"Cost by {by}")
         rows = ((one["name"] or "(untagged)", one["tasks"], money(one["dollars"])) for one in _groups(report, by))
@@ -51,8 +55,8 @@ def _print(report: JobReport, by: str | None) -> None:
         heading("Tasks, most expensive first")
         columns = ["Task", "Service", ">Cost", ">Runs", ">GPU-hours billed", ">Useful", ">p50", ">p95", ">Longest"]
         table(
-            [*columns, ">GPU use in long runs"],
-            map(task_row, report.most_expensive_first[:MOST_ROWS]),
+            [*answers.columns(), *columns, ">GPU use in long runs"],
+            ([*answers.cells(task.resource), *task_row(task)] for task in report.most_expensive_first[:MOST_ROWS]),
             optional=[">Runs", ">Longest", "Service"],
         )
     if rest := report.most_expensive_first[MOST_ROWS:]:
@@ -60,12 +64,13 @@ def _print(report: JobReport, by: str | None) -> None:
     if report.workloads:
         heading("GPU pods")
         table(
-            ["Cluster", "Namespace", "Workload", ">GPU-hours", ">GPU use", ">Cost", ">Idle GPUs"],
-            map(pod_row, report.workloads),
+            [*answers.columns(), "Cluster", "Namespace", "Workload", ">GPU-hours", ">GPU use", ">Cost", ">Idle GPUs"],
+            ([*answers.cells(one), *pod_row(one)] for one in report.workloads),
         )
     heading("Findings" if report.findings else "No findings")
     for task, problem in report.findings:
-        say(f"{task.resource.label} ({task.service}) {problem.headline}.", "yellow")
+        where = ", ".join([task.service, *answers.cells(task.resource)])
+        say(f"{task.resource.label} ({where}) {problem.headline}.", "yellow")
         say(f"  {problem.reason}")
         say(f"  {problem.advice}")
 
@@ -109,4 +114,6 @@ def _groups(report: JobReport, tag: str) -> list[dict[str, Any]]:
 
 def _data(task: Summary) -> dict[str, Any]:
     figures = {key: value for key, value in asdict(task).items() if key != "resource"}
-    return {"task": task.resource.name, "service": task.service, "type": task.resource.type} | figures
+    resource = task.resource
+    where = {"account": resource.account, "region": resource.region}
+    return {"task": resource.name, "service": task.service, "type": resource.type} | figures | where

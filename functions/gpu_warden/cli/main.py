@@ -6,7 +6,18 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from .options import AsJson, By, Demo, Place, Profile, Region, Regions, ResourceName, SettingsPath, Since
+from .options import (
+    AsJson,
+    By,
+    Place,
+    ResourceName,
+    Selection,
+    SettingsPath,
+    Since,
+    many_places,
+    one_place,
+    with_options,
+)
 
 app = Typer(
     help="Stops idle GPUs on AWS without destroying work, and shows what it saved.",
@@ -51,26 +62,29 @@ def demo() -> None:
 
 
 @app.command()
+@with_options(many_places, demo=True)
 def audit(
+    selection: Selection,
     by: Annotated[str, Option(metavar="TAG", help="Group spend by this tag's value.")] = "team",
     require: Annotated[list[str] | None, Option(metavar="TAG", help="Call out what lacks this tag.")] = None,
     as_json: AsJson = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     html: Annotated[Path | None, Option(metavar="FILE", help="Write one self-contained page.")] = None,
-    config: SettingsPath = None,
-    profile: Profile = None,
-    regions: Regions = None,
-    demo: Demo = False,
+    org: Annotated[
+        str | None, Option(metavar="ROLE", help="Read each account of the organisation as this role.")
+    ] = None,
 ) -> None:
     """Find the week's GPU waste. Read-only; needs no stack."""
     from .audit import Wanted, show_audit
 
     wanted = Wanted(by=by, required=require or [], as_json=as_json, as_csv=as_csv, html=html)
-    show_audit(Place(profile, None, demo), regions or [], config, wanted)
+    sys.exit(show_audit(selection, org, wanted))
 
 
 @app.command()
+@with_options(one_place, demo=True)
 def backtest(
+    place: Place,
     more_logs: Annotated[list[Path] | None, Argument(metavar="[FILE]...", help="More logs.")] = None,
     log: Annotated[list[Path] | None, Option(metavar="FILE", help="nvidia-smi CSV, one host a file.")] = None,
     idle_after: Annotated[list[str] | None, Option(metavar="WINDOW", help="Default: 15m, 30m, 1h and 2h.")] = None,
@@ -79,46 +93,44 @@ def backtest(
     ] = None,
     as_json: AsJson = False,
     config: SettingsPath = None,
-    profile: Profile = None,
-    region: Region = None,
-    demo: Demo = False,
 ) -> None:
     """Replay CloudWatch or logs through the stop rules."""
     from .backtest import Source, show_backtest
 
-    source = Source(Place(profile, region, demo), [*(log or []), *(more_logs or [])], hourly)
+    source = Source(place, [*(log or []), *(more_logs or [])], hourly)
     show_backtest(source, idle_after or [], config, as_json)
 
 
 @app.command()
+@with_options(many_places, demo=True)
 def jobs(
+    selection: Selection,
     since: Since = "30d",
     by: By = None,
     as_json: AsJson = False,
-    config: SettingsPath = None,
-    profile: Profile = None,
-    region: Region = None,
-    demo: Demo = False,
 ) -> None:
     """Find retries, slow tails and starved GPUs in jobs. Needs no stack."""
     from .jobs import show_jobs
 
-    show_jobs(Place(profile, region, demo), config, since, by, as_json)
+    sys.exit(show_jobs(selection, since, by, as_json))
 
 
 @app.command("connect-slack")
-def connect_slack(profile: Profile = None, region: Region = None) -> None:
+@with_options(many_places)
+def connect_slack(selection: Selection) -> None:
     """Prove and store a webhook or a bot's credentials.
 
     It asks for them, or reads a webhook URL or JSON from standard input.
     """
     from .setup import store_slack
 
-    store_slack(Place(profile, region))
+    sys.exit(store_slack(selection))
 
 
 @app.command()
+@with_options(one_place)
 def enroll(
+    place: Place,
     ids: Annotated[
         list[str] | None, Argument(metavar="[ID]...", help="Instance ids, or host or endpoint names.")
     ] = None,
@@ -129,8 +141,6 @@ def enroll(
     owner: Annotated[str | None, Option(metavar="WHO", help="An e-mail address or Slack member id.")] = None,
     translate: Annotated[bool, Option(help="Offer Cloud Custodian's maid_offhours as hours.")] = True,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
-    profile: Profile = None,
-    region: Region = None,
 ) -> None:
     """Opt hosts or endpoints in, after showing their tags."""
     from gpu_warden.operations.enroll import Terms
@@ -138,113 +148,113 @@ def enroll(
     from .setup import opt_in
 
     terms = Terms(role=role, hours=hours, idle_after=idle_after, owner=owner, translate=translate)
-    opt_in(Place(profile, region), ids or [], tag or [], terms, yes)
+    opt_in(place, ids or [], tag or [], terms, yes)
 
 
 @app.command()
+@with_options(many_places, demo=True)
 def doctor(
+    selection: Selection,
     test_message: Annotated[bool, Option("--test-message", help="Post to Slack too.")] = False,
     as_json: AsJson = False,
-    profile: Profile = None,
-    region: Region = None,
-    demo: Demo = False,
 ) -> None:
     """Check stack, Slack, tags and metrics; print each fix."""
-    from .setup import show_doctor
+    from .doctor import show_doctor
 
-    sys.exit(show_doctor(Place(profile, region, demo), test_message, as_json))
+    sys.exit(show_doctor(selection, test_message, as_json))
 
 
 @app.command()
-def status(as_json: AsJson = False, profile: Profile = None, region: Region = None, demo: Demo = False) -> None:
+@with_options(many_places, demo=True)
+def status(selection: Selection, as_json: AsJson = False) -> None:
     """List each resource's verdict, deadline and price."""
-    from .overview import show_status
+    from .status import show_status
 
-    sys.exit(show_status(Place(profile, region, demo), as_json))
+    sys.exit(show_status(selection, as_json))
 
 
 @app.command()
-def explain(
-    resource: ResourceName, as_json: AsJson = False, profile: Profile = None, region: Region = None, demo: Demo = False
-) -> None:
+@with_options(many_places, demo=True)
+def explain(selection: Selection, resource: ResourceName, as_json: AsJson = False) -> None:
     """Show the evidence and the rule behind one verdict."""
-    from .overview import show_explanation
+    from .explain import show_explanation
 
-    show_explanation(Place(profile, region, demo), resource, as_json)
+    sys.exit(show_explanation(selection, resource, as_json))
 
 
 @app.command()
+@with_options(many_places, demo=True)
 def savings(
+    selection: Selection,
     since: Since = "30d",
     by: By = None,
     as_json: AsJson = False,
-    profile: Profile = None,
-    region: Region = None,
-    demo: Demo = False,
 ) -> None:
     """Show what went unbilled, net of gpu-warden's own cost."""
     from .savings import show_savings
 
-    show_savings(Place(profile, region, demo), since, by, as_json)
+    sys.exit(show_savings(selection, since, by, as_json))
 
 
 @app.command()
+@with_options(many_places)
 def snooze(
+    selection: Selection,
     resource: ResourceName,
     duration: Annotated[list[str], Argument(metavar="DURATION", help="Such as 4h, up to 7d. 0m ends a snooze.")],
-    profile: Profile = None,
-    region: Region = None,
 ) -> None:
     """Keep gpu-warden away from one resource for a while."""
     from .control import set_snooze
 
-    set_snooze(Place(profile, region), resource, " ".join(duration))
+    sys.exit(set_snooze(selection, resource, " ".join(duration)))
 
 
 @app.command()
-def pause(profile: Profile = None, region: Region = None) -> None:
+@with_options(many_places)
+def pause(selection: Selection) -> None:
     """Halt every action, and restore endpoints' own autoscaling."""
     from .control import set_paused
 
-    set_paused(Place(profile, region), paused=True)
+    sys.exit(set_paused(selection, paused=True))
 
 
 @app.command()
-def resume(profile: Profile = None, region: Region = None) -> None:
+@with_options(many_places)
+def resume(selection: Selection) -> None:
     """End a pause. Every stop then needs a new warning."""
     from .control import set_paused
 
-    set_paused(Place(profile, region), paused=False)
+    sys.exit(set_paused(selection, paused=False))
 
 
 @app.command()
-def restore(resource: ResourceName, as_json: AsJson = False, profile: Profile = None, region: Region = None) -> None:
+@with_options(one_place)
+def restore(place: Place, resource: ResourceName, as_json: AsJson = False) -> None:
     """Launch a terminated training host again from its snapshots."""
     from .control import relaunch
 
-    relaunch(Place(profile, region), resource, as_json)
+    relaunch(place, resource, as_json)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
+@with_options(one_place)
 def run(
+    place: Place,
     command: Annotated[list[str], Argument(metavar="-- COMMAND...")],
     save: Annotated[list[str] | None, Option(metavar="DIR=s3://BUCKET/PREFIX", help="Upload this afterwards.")] = None,
     discard_local: Annotated[bool, Option("--discard-local", help="Files on instance store may be lost.")] = False,
     no_mark: Annotated[bool, Option("--no-mark", help="Do not mark this host finished.")] = False,
-    profile: Profile = None,
-    region: Region = None,
 ) -> None:
     """Run a command, upload its results, mark the host finished."""
     from .training import run_and_mark
 
-    sys.exit(run_and_mark(Place(profile, region), command, save or [], discard_local, mark=not no_mark))
+    sys.exit(run_and_mark(place, command, save or [], discard_local, mark=not no_mark))
 
 
 @app.command()
-def finish(
-    outcome: Annotated[str, Argument(metavar="succeeded|failed")], profile: Profile = None, region: Region = None
-) -> None:
+@with_options(one_place)
+def finish(place: Place, outcome: Annotated[str, Argument(metavar="succeeded|failed")]) -> None:
     """Mark this host's job finished."""
     from .training import mark_alone
 
-    mark_alone(Place(profile, region), outcome)
+    mark_alone(place, outcome)

@@ -1,15 +1,16 @@
 """The options that several commands share."""
 
+from collections.abc import Callable, Sequence
+from functools import wraps
+from inspect import Parameter, signature
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
-Profile = Annotated[str | None, Option("--profile", metavar="NAME", help="The AWS profile.")]
-Region = Annotated[str | None, Option("--region", metavar="NAME", help="The AWS region.")]
-Regions = Annotated[
-    list[str] | None, Option("--region", metavar="NAME", help="Repeat it, or list several with commas.")
-]
+Command = Callable[..., None]
+Repeated = list[str] | None
+
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Demo = Annotated[bool, Option("--demo", help="Use a simulated account instead of AWS.")]
 Since = Annotated[str, Option(metavar="WHEN", help="A duration such as 30d, or a date such as 2027-01-01.")]
@@ -26,6 +27,77 @@ SettingsPath = Annotated[
 
 
 class Place(NamedTuple):
+    """One account and region. What is None comes from the environment."""
+
     profile: str | None = None
     region: str | None = None
     demo: bool = False
+
+
+class Selection(NamedTuple):
+    """Any number of accounts and regions."""
+
+    profiles: Sequence[str] = ()
+    regions: Sequence[str] = ()
+    all_targets: bool = False
+    targets: Sequence[str] = ()
+    config: Path | None = None
+    demo: bool = False
+
+
+def one_place(
+    profile: Annotated[Repeated, Option(metavar="NAME", help="The AWS profile.")] = None,
+    region: Annotated[Repeated, Option(metavar="NAME", help="The AWS region.")] = None,
+    demo: Demo = False,
+) -> Place:
+    for flag, given in (("--profile", set(profile or ())), ("--region", listed(region))):
+        if len(given) > 1:
+            raise BadParameter("this command takes only one. Run it once for each.", param_hint=flag)
+    return Place(profile=profile[0] if profile else None, region=next(iter(listed(region)), None), demo=demo)
+
+
+def many_places(
+    all_targets: Annotated[bool, Option("--all", help="Every target in the settings, side by side.")] = False,
+    target: Annotated[Repeated, Option(metavar="NAME", help="A target's name or account id. Repeat it.")] = None,
+    config: SettingsPath = None,
+    profile: Annotated[Repeated, Option(metavar="NAME", help="The AWS profile. Repeat it for several.")] = None,
+    region: Annotated[Repeated, Option(metavar="NAME", help="Repeat it, or list several with commas.")] = None,
+    demo: Demo = False,
+) -> Selection:
+    if all_targets and target is not None:
+        raise BadParameter("give it or --target, not both.", param_hint="--all")
+    if target is not None and not listed(target):
+        raise BadParameter("it is empty.", param_hint="--target")
+    if demo and (all_targets or target):
+        raise BadParameter("it has one account, so it takes neither --all nor --target.", param_hint="--demo")
+    return Selection(
+        profiles=list(dict.fromkeys(profile or ())),
+        regions=listed(region),
+        all_targets=all_targets,
+        targets=listed(target),
+        config=config,
+        demo=demo,
+    )
+
+
+def listed(values: Repeated) -> list[str]:
+    """The words of an option that may be repeated, or hold a list with commas."""
+    return list(dict.fromkeys(",".join(values or ()).lower().replace(",", " ").split()))
+
+
+def with_options(build: Callable[..., object], *, demo: bool = False) -> Callable[[Command], Command]:
+    """Gives a command the options of `build`. The command's first parameter receives what that returns."""
+    shared = [one for one in signature(build).parameters.values() if demo or one.name != "demo"]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            command(build(**{one.name: given.pop(one.name) for one in shared}), **given)
+
+        _, *own = signature(command).parameters.values()
+        parameters = [one.replace(kind=Parameter.KEYWORD_ONLY) for one in (*own, *shared)]
+        run.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {one.name: one.annotation for one in parameters}
+        return run
+
+    return decorate

@@ -1,6 +1,7 @@
 """The audit as one HTML page, and the wording that the terminal shares with it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -13,6 +14,7 @@ from gpu_warden.operations.job_report import JobReport
 
 from .jobs import MOST_ROWS, pod_row, task_row
 from .output import money, number
+from .targets import Answers
 
 MOST_HEAT_ROWS = 60
 SAVING_AND_WASTE = (
@@ -20,15 +22,24 @@ SAVING_AND_WASTE = (
 )
 
 
-def render(audit: Audit, jobs: JobReport, by: str, required: Sequence[str], simulated: bool) -> str:
+def render(
+    audit: Audit, jobs: JobReport, answers: Answers[Any], *, by: str, required: Sequence[str], simulated: bool
+) -> str:
     templates = Environment(
         loader=PackageLoader("gpu_warden.cli", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     templates.filters.update(money=money, number=number, plural=plural, evidence=evidence)
-    templates.filters.update(line_row=line_row, disks_row=disks_row, task_row=task_row, pod_row=pod_row)
+    templates.filters.update(
+        where=answers.cells,
+        line_row=lambda line: [*answers.cells(line.resource), *line_row(line)],
+        disks_row=lambda disks: [*answers.cells(disks.resource), *disks_row(disks)],
+        task_row=lambda task: [*answers.cells(task.resource), *task_row(task)],
+        pod_row=lambda pods: [*answers.cells(pods), *pod_row(pods)],
+    )
     most_expensive_first = sorted(audit.lines, key=lambda line: -(line.cost or 0))
     return templates.get_template("audit.html.j2").render(
         audit=audit,
+        places=answers.columns(),
         jobs=jobs,
         by=by,
         required=required,

@@ -1,42 +1,58 @@
 """`savings`."""
 
+from collections.abc import Iterator
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from gpu_warden.core.formatting import format_time
-from gpu_warden.core.money.ledger import Savings
-from gpu_warden.engine.run import now
+from gpu_warden.core.money.ledger import Credit, Savings
+from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.savings import savings_between
 
-from .connect import stack, start_of
-from .options import Place
-from .output import UNKNOWN, money, number, print_json, say, table
+from .connect import start_of
+from .options import Selection
+from .output import UNKNOWN, heading, money, number, print_json, say, table
+from .targets import each_stack
 
 WHOLE_DEMO = 15 * 60 + 30
 
 
-def show_savings(place: Place, since: str, by: str | None, as_json: bool) -> None:
-    with stack(place, WHOLE_DEMO) as run:
+def show_savings(selection: Selection, since: str, by: str | None, as_json: bool) -> int:
+    def read(run: Run) -> tuple[Savings, ZoneInfo]:
         zone = run.deployment.settings.timezone
-        savings = savings_between(run.deployment, start_of(since, zone), now())
+        return savings_between(run.deployment, start_of(since, zone), now()), zone
+
+    with each_stack(selection, read, demo_minute=WHOLE_DEMO) as answers:
+        parts = {where: savings for where, (savings, _) in answers.by_location.items()}
+        _, zone = next(iter(answers.by_location.values()))
+    total = Savings.together(list(parts.values()))
     if as_json:
-        print_json(_data(savings, by))
+        targets = [where.data | _totals(one) | {"groups": _groups(one, by)} for where, one in parts.items()]
+        print_json(_data(total, by) | {"targets": targets, "unread": answers.failures})
+    elif answers.is_many:
+        rows = ([*where.cells, *row] for where, one in parts.items() for row in _rows(one, by))
+        table([*answers.columns(), by or "Resource", ">Hours off", ">Saved"], rows)
+        if by:
+            heading("All accounts together")
+            table([by, ">Hours off", ">Saved"], _rows(total, by))
+        _print_totals(total, zone)
     else:
-        print_savings(savings, by, zone)
+        print_savings(total, by, zone)
+    return answers.finish()
 
 
 def print_savings(savings: Savings, by: str | None, zone: ZoneInfo) -> None:
-    table(
-        [by or "Resource", ">Hours off", ">Saved"],
-        (
-            (
-                name or "(untagged)",
-                number(part.hours, places=1),
-                UNKNOWN if part.unpriced_hours == part.hours else money(part.gross),
-            )
-            for name, part in savings.by(by).items()
-        ),
-    )
+    table([by or "Resource", ">Hours off", ">Saved"], _rows(savings, by))
+    _print_totals(savings, zone)
+
+
+def _rows(savings: Savings, by: str | None) -> Iterator[list[str]]:
+    for name, part in savings.by(by).items():
+        saved = UNKNOWN if part.unpriced_hours == part.hours else money(part.gross)
+        yield [name or "(untagged)", number(part.hours, places=1), saved]
+
+
+def _print_totals(savings: Savings, zone: ZoneInfo) -> None:
     period = f"{format_time(savings.start, zone)} to {format_time(savings.end, zone)}"
     say(
         f"{money(savings.net)} net, {period}: {money(savings.gross)} less {money(savings.own_cost)} for gpu-warden.",
@@ -48,21 +64,38 @@ def print_savings(savings: Savings, by: str | None, zone: ZoneInfo) -> None:
 
 
 def _data(savings: Savings, by: str | None) -> dict[str, Any]:
-    groups = [
-        {"name": name, "hours": part.hours, "dollars": part.gross, "unpriced_hours": part.unpriced_hours}
-        for name, part in savings.by(by).items()
-    ]
-    intervals = [
-        {"id": one.resource.id, "start": one.start, "end": one.end, "hourly": one.hourly, "dollars": one.dollars}
-        for one in savings.credits
-    ]
     return {
         "start": savings.start,
         "end": savings.end,
+        **_totals(savings),
+        "groups": _groups(savings, by),
+        "intervals": list(map(_interval, savings.credits)),
+    }
+
+
+def _totals(savings: Savings) -> dict[str, Any]:
+    return {
         "gross": savings.gross,
         "own_cost": savings.own_cost,
         "net": savings.net,
         "unpriced_hours": savings.unpriced_hours,
-        "groups": groups,
-        "intervals": intervals,
+    }
+
+
+def _groups(savings: Savings, by: str | None) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "hours": part.hours, "dollars": part.gross, "unpriced_hours": part.unpriced_hours}
+        for name, part in savings.by(by).items()
+    ]
+
+
+def _interval(credit: Credit) -> dict[str, Any]:
+    return {
+        "id": credit.resource.id,
+        "start": credit.start,
+        "end": credit.end,
+        "hourly": credit.hourly,
+        "dollars": credit.dollars,
+        "account": credit.resource.account,
+        "region": credit.resource.region,
     }

@@ -1,4 +1,4 @@
-"""`connect-slack`, `enroll` and `doctor`."""
+"""`connect-slack` and `enroll`."""
 
 import json
 import sys
@@ -8,29 +8,47 @@ import typer
 
 from gpu_warden.aws.account import Account
 from gpu_warden.core.settings import Settings
+from gpu_warden.engine.deployment import Deployment
 from gpu_warden.kinds.host.diagnosis import rollout_command
-from gpu_warden.operations.doctor import Check, doctor, prove
+from gpu_warden.operations.doctor import prove
 from gpu_warden.operations.enroll import Enrolment, Terms, apply, candidates, enrolment
+from gpu_warden.operations.fan_out import side_by_side
 from gpu_warden.operations.requests import Refused
 from gpu_warden.slack.client import Slack
 from gpu_warden.slack.credentials import parse_credentials
 
-from .connect import session, stack
-from .options import Place
-from .output import print_json, say, table, warn
+from .connect import session
+from .errors import explained
+from .options import Place, Selection
+from .output import say, table, warn
+from .targets import each_stack
 
 LONGEST_SECRET = 10_000
 
 
-def store_slack(place: Place) -> None:
-    with stack(place) as run:
-        credentials = parse_credentials(_asked() if sys.stdin.isatty() else sys.stdin.read(LONGEST_SECRET))
-        prove(Slack(credentials), run.deployment.location)  # first, so that a typo cannot replace what works
-        stored = json.dumps({key: value for key, value in asdict(credentials).items() if value})
-        run.deployment.clients.secrets.put_secret_value(SecretId=run.deployment.secret, SecretString=stored)
-    say("Slack took a test message, and the credentials are stored. The functions use them within two minutes.")
-    if credentials.signing_secret and not run.deployment.settings.slack.app:
+def store_slack(selection: Selection) -> int:
+    with each_stack(selection, lambda run: run.deployment) as answers:
+        deployments = answers.by_location
+    credentials = parse_credentials(_asked() if sys.stdin.isatty() else sys.stdin.read(LONGEST_SECRET))
+    # First, so that a typo cannot replace what works.
+    prove(Slack(credentials), "; ".join(one.location for one in deployments.values()))
+    stored = json.dumps({key: value for key, value in asdict(credentials).items() if value})
+
+    def store(deployment: Deployment) -> None:
+        deployment.clients.secrets.put_secret_value(SecretId=deployment.secret, SecretString=stored)
+
+    refusals = []
+    for location, error in zip(deployments, side_by_side(list(deployments.values()), store), strict=True):
+        if error:
+            refusals.append(answers.about(location, explained(error)))
+        else:
+            done = (
+                "Slack took a test message, and the credentials are stored. The functions use them within two minutes."
+            )
+            say(answers.about(location, done))
+    if credentials.signing_secret and not all(one.settings.slack.app for one in deployments.values()):
         warn("Buttons will not work until slack.app = true is deployed, and the app points at the stack's URL.")
+    return answers.finish(refusals)
 
 
 def _asked() -> str:
@@ -64,28 +82,3 @@ def opt_in(place: Place, ids: list[str], filters: list[str], terms: Terms, yes: 
 def _row(plan: Enrolment) -> tuple[str, ...]:
     tags = "; ".join(f"{key} = {value}" for key, value in plan.tags.items())
     return plan.resource.name, plan.resource.id, plan.resource.type, tags or "none", plan.note
-
-
-def show_doctor(place: Place, test_message: bool, as_json: bool) -> int:
-    try:
-        with stack(place) as run:
-            checks = list(doctor(run, test_message))
-    except Refused as refusal:
-        found, _, fix = str(refusal).partition(". ")
-        checks = [Check("stack", f"{found}.", fix)]
-    failed = any(check.fix for check in checks)
-    if as_json:
-        rows = [asdict(check) | {"ok": not check.fix} for check in checks]
-        print_json({"ok": not failed, "checks": rows})
-    else:
-        for check in checks:
-            _print_check(check)
-    return int(failed)
-
-
-def _print_check(check: Check) -> None:
-    if check.fix:
-        say(f"FAIL  {check.name}: {check.found}", "red")
-        say(f"      Fix: {check.fix}")
-    else:
-        say(f"ok    {check.name}: {check.found}")

@@ -1,7 +1,7 @@
 """Auditing one region, and reading hosts' pasts for a backtest. Both only read, and need no stack."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache, cached_property, partial
 from typing import TypeVar
@@ -15,19 +15,34 @@ from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.money.audit import Audit, Disks, Line, line_for
 from gpu_warden.core.money.remedies import Market, remedy_for
 from gpu_warden.core.money.usage import WEEK, Offer, Usage
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.signals import Series
 from gpu_warden.core.units import DAY, HOUR
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.endpoint.endpoints import Endpoints
 from gpu_warden.kinds.host.metrics import Gpus, HostMetrics
 from gpu_warden.kinds.host.rules.backtest import Past
+from gpu_warden.kinds.job.rules.pods import Workload
 from gpu_warden.kinds.notebook.notebooks import Notebooks
 
 from .usage import UsageReader
 
+READ_ACTIONS = (
+    "batch:Describe*",
+    "batch:List*",
+    "cloudwatch:GetMetricData",
+    "cloudwatch:ListMetrics",
+    "ec2:Describe*",
+    "pricing:GetProducts",
+    "sagemaker:Describe*",
+    "sagemaker:List*",
+    "sagemaker:Search",
+    "tag:GetResources",
+)
 LONG_STOPPED = 30 * DAY
 BACKTEST_SPAN = 14 * DAY
 Found = TypeVar("Found")
+Thing = TypeVar("Thing", Resource, Workload)
 Progress = Callable[[int, int], None]  # resources done since the last call, and newly found
 
 
@@ -36,6 +51,10 @@ class Auditor:
     account: Account
     progress: Progress = lambda done, found: None
     gaps: list[str] = field(default_factory=list)
+    account_id: str = ""
+
+    def located(self, thing: Thing) -> Thing:
+        return replace(thing, account=self.account_id, region=self.account.clients.region)
 
     def attempt(self, what: str, read: Callable[[], Found]) -> Found | None:
         """One refused call costs one part of the report, and is named in it."""
@@ -48,7 +67,7 @@ class Auditor:
             return None
 
     def report(self, what: str, why: str) -> None:
-        self.gaps.append(f"{self.account.clients.region}: {why}")
+        self.gaps.append(f"{self.account_id} {self.account.clients.region}: {why}".strip())
 
     def everything(self) -> Audit:
         hosts = self.attempt("instances", lambda: gpu_hosts(self.account)) or []
@@ -109,7 +128,7 @@ class Auditor:
                 volumes = self.account.instances.volume_sizes(host)
                 cost = total(times(self.account.prices.storage(kind), size) for kind, size in volumes)
                 yield Disks(
-                    resource=host.resource(None),
+                    resource=self.located(host.resource(None)),
                     region=self.account.clients.region,
                     stopped_at=host.stopped_at,
                     gigabytes=sum(size for _, size in volumes),
@@ -119,6 +138,7 @@ class Auditor:
     def _line(self, usage: Usage) -> Line:
         self.progress(1, 0)
         settings = self.account.settings
+        usage = replace(usage, resource=self.located(usage.resource))
         return line_for(usage, remedy_for(usage, self._market, settings), self.end, settings.timezone)
 
     @cached_property

@@ -16,6 +16,10 @@ from .requests import Refused
 _INSTANCE = re.compile(r"i-[0-9a-f]{8,32}")
 
 
+class NotFound(Refused):
+    """Another stack may have it."""
+
+
 def find(run: Run, text: str, *, terminated: bool = False) -> Resource:
     """With `terminated`, a name is that of a host which we terminated."""
     wanted = text.strip().lower()
@@ -28,7 +32,7 @@ def find(run: Run, text: str, *, terminated: bool = False) -> Resource:
         raise Refused(f"{text} could mean {' or '.join(sorted(found))}. Give one of those; `explain` tells them apart.")
     if not found:
         hint = suggest(text, (one.label for one in known))
-        raise Refused(f"Nothing called {text} is in {run.deployment.clients.region}{hint}.")
+        raise NotFound(f"Nothing called {text} is in {run.deployment.clients.region}{hint}.")
     return next(iter(found.values()))
 
 

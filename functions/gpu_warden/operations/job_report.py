@@ -1,6 +1,7 @@
 """What `jobs` and the HTML audit show, read straight from AWS, without a stack."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from gpu_warden.engine.run import now
@@ -20,6 +21,14 @@ from .audit import Auditor
 class JobReport:
     tasks: list[Summary]
     workloads: list[Workload]
+
+    @classmethod
+    def together(cls, parts: Sequence["JobReport"]) -> "JobReport":
+        workloads = (one for part in parts for one in part.workloads)
+        return cls(
+            tasks=[task for part in parts for task in part.tasks],
+            workloads=sorted(workloads, key=lambda one: -one.gpu_hours),
+        )
 
     @property
     def most_expensive_first(self) -> list[Summary]:
@@ -53,7 +62,8 @@ def report_jobs(auditor: Auditor, since: datetime) -> JobReport:
 
     jobs = (auditor.attempt("training jobs", read_training) or []) + (auditor.attempt("Batch jobs", read_batch) or [])
     workloads = auditor.attempt("pods", read_pods) or []
+    tasks = (summarise(task, since) for task in tasks_of(jobs, account.settings.jobs.task_tags).values())
     return JobReport(
-        tasks=[summarise(task, since) for task in tasks_of(jobs, account.settings.jobs.task_tags).values()],
-        workloads=sorted(workloads, key=lambda one: -one.gpu_hours),
+        tasks=[replace(task, resource=auditor.located(task.resource)) for task in tasks],
+        workloads=[auditor.located(one) for one in workloads],
     )

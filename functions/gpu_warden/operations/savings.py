@@ -1,5 +1,6 @@
 """What was saved in a period, net of our own cost."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from gpu_warden.core.money.arithmetic import MONTH_HOURS
@@ -19,9 +20,15 @@ def savings_between(deployment: Deployment, start: datetime, end: datetime) -> S
     )
     hours = max(0, (end - max(start, read_checkpoint(deployment.table, INSTALLED) or start)) / HOUR)
     own_cost = sum(monthly_cost(hosts, endpoints).values()) * hours / MONTH_HOURS
+    entries = [
+        replace(
+            entry, resource=replace(entry.resource, account=deployment.account_id, region=deployment.clients.region)
+        )
+        for entry in deployment.history.between(start - LOOK_BACK, end)
+    ]
     return Savings(
         start=start,
         end=end,
-        credits=credits_between(deployment.history.between(start - LOOK_BACK, end), start, end),
+        credits=credits_between(entries, start, end),
         own_cost=own_cost,
     )

@@ -1,7 +1,7 @@
 """Savings, worked out afresh from history: each is an interval that went unbilled, and its price."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -43,6 +43,15 @@ class Savings:
     end: datetime
     credits: tuple[Credit, ...]
     own_cost: float
+
+    @classmethod
+    def together(cls, parts: Sequence["Savings"]) -> "Savings":
+        return cls(
+            start=min(part.start for part in parts),
+            end=max(part.end for part in parts),
+            credits=tuple(credit for part in parts for credit in part.credits),
+            own_cost=sum(part.own_cost for part in parts),
+        )
 
     @property
     def gross(self) -> float:

@@ -30,6 +30,8 @@ class Workload:
     idle_gpus: int  # held, but unused for the last two hours
     idle_pods: tuple[str, ...]
     gpu_hourly: float | None  # the mean over the cluster's GPU nodes
+    account: str = ""  # these two only in reports
+    region: str = ""
 
     @property
     def dollars(self) -> float | None:

@@ -1,54 +1,40 @@
-"""`status` and `explain`."""
+"""`explain`."""
 
 from collections import defaultdict
 from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from gpu_warden.core.decision import Decision
 from gpu_warden.core.formatting import format_duration, format_time
 from gpu_warden.core.signals import Signal
 from gpu_warden.core.units import MINUTE
-from gpu_warden.operations.find import find
-from gpu_warden.operations.overview import Explanation, explain, status
-from gpu_warden.store.control import read_control
+from gpu_warden.operations.overview import Explanation, explain
 
-from .connect import stack
-from .options import Place
-from .output import about, heading, money, print_json, say, table, warn
+from .options import Selection
+from .output import heading, money, print_json, say, table
+from .status import decision_data
+from .targets import the_one_called
 
 BARS = "▁▂▃▄▅▆▇█"
 COLUMNS = 26
 
 
-def show_status(place: Place, as_json: bool) -> int:
-    with stack(place) as run:
-        decisions = status(run)
-        control = read_control(run.deployment.table)
-        settings = run.deployment.settings
+def show_explanation(selection: Selection, name: str, as_json: bool) -> int:
+    with the_one_called(selection, name) as answers:
+        ((location, (run, resource)),) = answers.by_location.items()
+        why = explain(run, resource)
     if as_json:
-        print_json({"paused": control.paused, "dry_run": settings.dry_run, "resources": list(map(_data, decisions))})
-    elif decisions:
-        columns = ["Name", "Id", ">An hour", "Verdict", "Next", "Type", "Why"]
-        table(columns, (_status_row(one, settings.timezone) for one in decisions), optional=["Why", "Type"])
-    elif not run.problems:
-        say("Nothing has opted in. `gpu-warden audit` finds candidates, and `gpu-warden enroll` tags them.")
-    if not as_json and (control.paused or settings.dry_run):
-        say(f"Paused by {control.by}." if control.paused else "This stack is on a dry run.", "yellow")
-    for problem in dict.fromkeys(run.problems):
-        warn(problem)
-    return int(bool(run.problems))
+        print_json(_explanation_data(why) | location.data)
+    else:
+        if answers.is_many:
+            say(f"Account {', '.join(location.cells)}", "dim")
+        _print(why)
+    return answers.finish()
 
 
-def show_explanation(place: Place, name: str, as_json: bool) -> None:
-    with stack(place) as run:
-        why = explain(run, find(run, name))
-        zone = run.deployment.settings.timezone
+def _print(why: Explanation) -> None:
+    zone = why.decision.policy.timezone
     decision = why.decision
     resource = decision.resource
-    if as_json:
-        print_json(_explanation_data(why))
-        return
     say(
         f"{resource.label} ({resource.id}, {resource.type}, {money(resource.hourly)} an hour): {decision.verdict}",
         "bold",
@@ -91,38 +77,14 @@ def sparkline(signal: Signal, since: datetime, now: datetime) -> str:
     return "".join(bar(peaks[n]) if n in peaks else "·" for n in range(-((since - now) // width)))
 
 
-def _status_row(decision: Decision[Any], zone: ZoneInfo) -> list[str]:
-    resource = decision.resource
-    deadline = format_time(decision.deadline, zone) if decision.deadline else ""
-    return [
-        resource.name,
-        resource.id,
-        money(resource.hourly),
-        decision.verdict,
-        deadline,
-        resource.type,
-        decision.reason,
-    ]
-
-
 def _signal_row(signal: Signal, since: datetime, now: datetime) -> list[str]:
     values = [point.value for point in signal.series.points]
     figures = [f"{round(value, 2):g}{signal.unit}" for value in (max(values), values[-1])] if values else ["", ""]
     return [signal.name, sparkline(signal, since, now), *figures, f"{signal.threshold:g}{signal.unit}"]
 
 
-def _data(decision: Decision[Any]) -> dict[str, Any]:
-    findings = [{"headline": one.headline, "reason": one.reason, "advice": one.advice} for one in decision.findings]
-    return about(decision.resource) | {
-        "verdict": decision.verdict,
-        "reason": decision.reason,
-        "deadline": decision.deadline,
-        "findings": findings,
-    }
-
-
 def _explanation_data(why: Explanation) -> dict[str, Any]:
-    return _data(why.decision) | {
+    return decision_data(why.decision) | {
         "would_change": why.decision.next_steps(),
         "signals": [
             {"name": one.name, "unit": one.unit.strip(), "threshold": one.threshold, "points": one.series.points}

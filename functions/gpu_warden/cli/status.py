@@ -1,0 +1,94 @@
+"""`status`."""
+
+from typing import Any, NamedTuple
+
+from gpu_warden.core.decision import Decision
+from gpu_warden.core.formatting import format_time
+from gpu_warden.core.policy import Control
+from gpu_warden.core.resource import by_price
+from gpu_warden.engine.run import Run
+from gpu_warden.operations.overview import status
+
+from .destinations import Location
+from .options import Selection
+from .output import about, money, print_json, say, table
+from .targets import Answers, each_stack
+
+
+class StackStatus(NamedTuple):
+    decisions: list[Decision[Any]]
+    control: Control
+    dry_run: bool
+    problems: list[str]
+
+
+def show_status(selection: Selection, as_json: bool) -> int:
+    with each_stack(selection, _read) as answers:
+        stacks = answers.by_location.items()
+    rows = [(where, decision) for where, stack in stacks for decision in stack.decisions]
+    rows.sort(key=lambda row: by_price(row[1].resource))
+    problems = [answers.about(where, problem) for where, stack in stacks for problem in stack.problems]
+    if as_json:
+        print_json(_data(answers, rows, problems))
+        return answers.finish(problems)
+    if rows:
+        columns = [*answers.columns(), "Name", "Id", ">An hour", "Verdict", "Next", "Type", "Why"]
+        table(columns, ([*answers.cells(where), *_row(one)] for where, one in rows), optional=["Why", "Type"])
+    elif not (problems or answers.failures):
+        say("Nothing has opted in. `gpu-warden audit` finds candidates, and `gpu-warden enroll` tags them.")
+    for where, stack in stacks:
+        if stack.control.paused:
+            say(answers.about(where, f"Paused by {stack.control.by}."), "yellow")
+        if stack.dry_run:
+            say(answers.about(where, "This stack is on a dry run."), "yellow")
+    return answers.finish(problems)
+
+
+def _read(run: Run) -> StackStatus:
+    decisions = status(run)
+    return StackStatus(
+        decisions=decisions,
+        control=run.control,
+        dry_run=run.deployment.settings.dry_run,
+        problems=run.problems,
+    )
+
+
+def _data(
+    answers: Answers[StackStatus], rows: list[tuple[Location, Decision[Any]]], problems: list[str]
+) -> dict[str, Any]:
+    targets: list[dict[str, Any]] = [
+        {**where.data, "paused": stack.control.paused, "dry_run": stack.dry_run}
+        for where, stack in answers.by_location.items()
+    ]
+    return {
+        "paused": all(one["paused"] for one in targets),
+        "dry_run": all(one["dry_run"] for one in targets),
+        "resources": [decision_data(decision) | where.data for where, decision in rows],
+        "targets": targets,
+        "unread": [*answers.failures, *problems],
+    }
+
+
+def _row(decision: Decision[Any]) -> list[str]:
+    resource = decision.resource
+    deadline = format_time(decision.deadline, decision.policy.timezone) if decision.deadline else ""
+    return [
+        resource.name,
+        resource.id,
+        money(resource.hourly),
+        decision.verdict,
+        deadline,
+        resource.type,
+        decision.reason,
+    ]
+
+
+def decision_data(decision: Decision[Any]) -> dict[str, Any]:
+    findings = [{"headline": one.headline, "reason": one.reason, "advice": one.advice} for one in decision.findings]
+    return about(decision.resource) | {
+        "verdict": decision.verdict,
+        "reason": decision.reason,
+        "deadline": decision.deadline,
+        "findings": findings,
+    }

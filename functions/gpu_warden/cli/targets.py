@@ -1,0 +1,133 @@
+"""Running a command in each account and region that was asked for, and keeping the answers apart."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from botocore.exceptions import NoRegionError
+
+from gpu_warden.aws.account import Account
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.units import DAY
+from gpu_warden.engine.run import Run, now
+from gpu_warden.operations.fan_out import side_by_side
+from gpu_warden.operations.find import NotFound, find
+from gpu_warden.operations.requests import Refused
+
+from .connect import find_deployment, simulated
+from .destinations import Destination, Location, accounts_of_organisation, destinations_of, names_targets
+from .errors import explained
+from .options import Selection
+from .output import warn
+
+Value = TypeVar("Value")
+
+
+class Located(Protocol):
+    @property
+    def account(self) -> str: ...
+
+    @property
+    def region(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Answers(Generic[Value]):
+    by_location: dict[Location, Value]
+    failures: Sequence[str] = ()  # one line for each place that gave no answer
+    is_many: bool = False  # the output then needs to say which account each thing is in
+
+    def columns(self) -> list[str]:
+        return ["Account", "Region"] if self.is_many else []
+
+    def cells(self, thing: Located) -> list[str]:
+        if not self.is_many:
+            return []
+        return next(one.cells for one in self.by_location if (one.account, one.region) == (thing.account, thing.region))
+
+    def about(self, location: Location, words: str) -> str:
+        return f"{location.label}: {words}" if self.is_many else words
+
+    def finish(self, problems: Sequence[str] = ()) -> int:
+        """Names whatever failed, and returns the exit status."""
+        for line in dict.fromkeys((*self.failures, *problems)):
+            warn(line)
+        return int(bool(self.failures or problems))
+
+
+@contextmanager
+def each_stack(selection: Selection, work: Callable[[Run], Value], demo_minute: int = 60) -> Iterator[Answers[Value]]:
+    def visit(destination: Destination) -> tuple[Location, Value]:
+        deployment = find_deployment(destination.sign_in(), by_environment=not is_many)
+        location = destination.location(deployment.account_id, deployment.clients.region)
+        name = location.name or (deployment.target.name if deployment.target else "")
+        return location._replace(name=name), work(Run(deployment, ends=now() + DAY))
+
+    with simulated(demo_minute) if selection.demo else nullcontext():
+        destinations = destinations_of(selection)
+        is_many = names_targets(selection) or len(destinations) > 1
+        yield _gather(destinations, visit, is_many=is_many)
+
+
+def each_account(
+    selection: Selection,
+    settings: Settings,
+    work: Callable[[Account, Location], Value],
+    *,
+    role: str | None = None,
+    with_jobs: bool = False,
+) -> Answers[Value]:
+    """For commands that need no stack. With `role`, the accounts are those of the caller's organisation."""
+
+    def visit(destination: Destination) -> tuple[Location, Value]:
+        account = Account(settings, destination.sign_in())
+        if not account.clients.region:
+            raise NoRegionError
+        location = destination.location(account.clients.account_id(), account.clients.region)
+        return location, work(account, location)
+
+    with simulated(with_jobs=with_jobs) if selection.demo else nullcontext():
+        destinations = accounts_of_organisation(selection, role) if role else destinations_of(selection)
+        is_many = bool(role) or names_targets(selection) or len(destinations) > 1
+        return _gather(destinations, visit, is_many=is_many)
+
+
+@contextmanager
+def the_one_called(selection: Selection, name: str) -> Iterator[Answers[tuple[Run, Resource]]]:
+    """Its one answer is from the stack that has the resource. Namesakes are refused, not chosen between."""
+
+    def look(run: Run) -> tuple[Run, Resource | NotFound]:
+        try:
+            return run, find(run, name)
+        except NotFound as missing:
+            return run, missing
+
+    with each_stack(selection, look) as answers:
+        looked = answers.by_location
+        found = {where: (run, one) for where, (run, one) in looked.items() if isinstance(one, Resource)}
+        if len(found) > 1:
+            labels = " and ".join(where.label for where in found)
+            raise Refused(f"There is a {name} in {labels}. Give its id, or choose with --target or --profile.")
+        if not found:
+            lines = (answers.about(where, str(missing)) for where, (_, missing) in looked.items())
+            raise Refused("\n".join([*lines, *answers.failures]))
+        yield Answers(by_location=found, failures=answers.failures, is_many=answers.is_many)
+
+
+def _gather(
+    destinations: Sequence[Destination], visit: Callable[[Destination], tuple[Location, Value]], *, is_many: bool
+) -> Answers[Value]:
+    if not is_many:
+        return Answers(dict(map(visit, destinations)))
+    answers: dict[Any, tuple[Location, Value]] = {}
+    failures = []
+    for destination, result in zip(destinations, side_by_side(destinations, visit), strict=True):
+        if isinstance(result, BaseException):
+            failures.append(f"{destination.label}: {explained(result)}")
+        else:  # two profiles for one account must not count its money twice
+            answers.setdefault((result[0].account, result[0].region), result)
+    if not answers:
+        raise Refused("\n".join(failures))
+    return Answers(by_location=dict(answers.values()), failures=failures, is_many=True)
