@@ -1,7 +1,7 @@
 """Ways of asking what happened in a simulated account. Times are minutes from its start."""
 
+from gpu_warden.core.control import Control
 from gpu_warden.core.formatting import iso
-from gpu_warden.core.policy import Control
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.run import now
 from gpu_warden.handlers import runtime

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from gpu_warden.core.parsing import Unreadable
 
 from .clients import Clients, Json
-from .names import PARAMETER
+from .names import PARAMETER, VERSION
 
-VERSION = 2  # of what a stack understands. 2 added pauses that end, or that are for one kind.
 ROOM = 3500  # of a parameter's 4,096 characters
 
 

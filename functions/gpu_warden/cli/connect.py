@@ -96,4 +96,11 @@ def find_deployment(aws: boto3.Session, *, by_environment: bool = True) -> Deplo
         settings = checked_settings(found.settings, public_holidays)
     except Unreadable as cause:
         raise Refused(f"The stack is newer than this command; upgrade it. {' '.join(str(cause).split())}") from None
-    return Deployment(settings=settings, session=aws, account_id=found.account_id, table=found.table, secret=SECRET)
+    return Deployment(
+        settings=settings,
+        session=aws,
+        account_id=found.account_id,
+        table=found.table,
+        secret=SECRET,
+        version=found.version,
+    )

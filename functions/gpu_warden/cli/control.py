@@ -1,16 +1,18 @@
 """`snooze`, `pause`, `resume` and `restore`."""
 
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 
 from gpu_warden.core.parsing import Unreadable, parse_duration
-from gpu_warden.core.policy import Control
 from gpu_warden.core.tags import SNOOZE_UNTIL
-from gpu_warden.core.units import DAY
+from gpu_warden.core.units import DAY, MINUTE
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.pauses import announce_pauses
 from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.find import find
-from gpu_warden.operations.requests import LONGEST_SNOOZE, confirmation, snooze
+from gpu_warden.operations.pause import LONGEST_PAUSE, pause, resume
+from gpu_warden.operations.requests import LONGEST_SNOOZE, Refused, confirmation, snooze
 from gpu_warden.operations.restore import restore
-from gpu_warden.store.control import write_control
 
 from .connect import caller, find_deployment, session
 from .options import Place, Selection
@@ -31,19 +33,36 @@ def set_snooze(selection: Selection, name: str, duration: str) -> int:
     return answers.finish()
 
 
-def set_paused(selection: Selection, *, paused: bool) -> int:
-    def change(run: Run) -> str:
-        if paused or run.read_control().paused:  # a needless resume would void every warning
-            write_control(run.deployment.table, Control(paused=paused, by=caller(run.deployment), at=now()))
-        if paused:
-            return (
-                "Paused. Nothing is stopped, started or terminated. The next run restores endpoints' own autoscaling."
-            )
-        return "Resumed."
+def begin_pause(selection: Selection, duration: str, only: Sequence[str]) -> int:
+    try:
+        until = now() + parse_duration(duration, MINUTE, LONGEST_PAUSE) if duration else None
+    except Unreadable as cause:
+        raise Unreadable(f'"{duration}" will not do: {cause}.') from None
 
-    with each_stack(selection, change) as answers:
-        for location, done in answers.by_location.items():
-            say(answers.about(location, done))
+    def change(deployment: Deployment) -> list[str]:
+        if (until or only) and deployment.version < 2:  # it would ignore them, and go on stopping hosts
+            raise Refused("This stack is too old for a duration or --only. Pause without them, or deploy it again.")
+        return pause(deployment, only=only, until=until, by=caller(deployment))
+
+    return _switch(selection, change)
+
+
+def end_pause(selection: Selection, only: Sequence[str]) -> int:
+    return _switch(selection, lambda deployment: resume(deployment, only=only, by=caller(deployment)))
+
+
+def _switch(selection: Selection, change: Callable[[Deployment], list[str]]) -> int:
+    def work(run: Run) -> list[str]:
+        lines = change(run.deployment)
+        with run.isolated("Slack"):  # whoever may pause need not be allowed to read the Slack secret
+            if announce_pauses(run):
+                return lines
+        return [*lines, "Slack has not been told yet. The next sweep does that."]
+
+    with each_stack(selection, work) as answers:
+        for location, lines in answers.by_location.items():
+            for line in lines:
+                say(answers.about(location, line))
     return answers.finish()
 
 

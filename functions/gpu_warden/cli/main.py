@@ -9,11 +9,14 @@ from typer import Argument, Exit, Option, Typer
 from .options import (
     AsJson,
     By,
+    Only,
     Place,
+    Repeated,
     ResourceName,
     Selection,
     SettingsPath,
     Since,
+    listed,
     many_places,
     one_place,
     with_options,
@@ -211,20 +214,24 @@ def snooze(
 
 @app.command()
 @with_options(many_places)
-def pause(selection: Selection) -> None:
+def pause(
+    selection: Selection,
+    duration: Annotated[Repeated, Argument(metavar="[DURATION]", help="Such as 2h. Default: until resume.")] = None,
+    only: Only = None,
+) -> None:
     """Halt every action, and restore endpoints' own autoscaling."""
-    from .control import set_paused
+    from .control import begin_pause
 
-    sys.exit(set_paused(selection, paused=True))
+    sys.exit(begin_pause(selection, " ".join(duration or ()), listed(only)))
 
 
 @app.command()
 @with_options(many_places)
-def resume(selection: Selection) -> None:
+def resume(selection: Selection, only: Only = None) -> None:
     """End a pause. Every stop then needs a new warning."""
-    from .control import set_paused
+    from .control import end_pause
 
-    sys.exit(set_paused(selection, paused=False))
+    sys.exit(end_pause(selection, listed(only)))
 
 
 @app.command()

@@ -15,6 +15,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Demo = Annotated[bool, Option("--demo", help="Use a simulated account instead of AWS.")]
 Since = Annotated[str, Option(metavar="WHEN", help="A duration such as 30d, or a date such as 2027-01-01.")]
 By = Annotated[str | None, Option(metavar="TAG", help="Group by this tag's value.")]
+Only = Annotated[Repeated, Option(metavar="KIND", help="hosts, endpoints, notebooks or jobs. Repeat it for several.")]
 ResourceName = Annotated[
     str, Argument(metavar="ID", help="An instance id, or the name of a host, endpoint, notebook or job.")
 ]

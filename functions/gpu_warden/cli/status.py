@@ -1,12 +1,13 @@
 """`status`."""
 
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
+from gpu_warden.core.control import EVERYTHING, Control, describe_switch
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.formatting import format_time
-from gpu_warden.core.policy import Control
 from gpu_warden.core.resource import by_price
-from gpu_warden.engine.run import Run
+from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.overview import status
 
 from .destinations import Location
@@ -17,7 +18,8 @@ from .targets import Answers, each_stack
 
 class StackStatus(NamedTuple):
     decisions: list[Decision[Any]]
-    control: Control
+    pauses: dict[str, Control]
+    zone: ZoneInfo
     dry_run: bool
     problems: list[str]
 
@@ -37,8 +39,8 @@ def show_status(selection: Selection, as_json: bool) -> int:
     elif not (problems or answers.failures):
         say("Nothing has opted in. `gpu-warden audit` finds candidates, and `gpu-warden enroll` tags them.")
     for where, stack in stacks:
-        if stack.control.paused:
-            say(answers.about(where, f"Paused by {stack.control.by}."), "yellow")
+        for scope, pause in stack.pauses.items():
+            say(answers.about(where, describe_switch(scope, pause, stack.zone)), "yellow")
         if stack.dry_run:
             say(answers.about(where, "This stack is on a dry run."), "yellow")
     return answers.finish(problems)
@@ -48,7 +50,8 @@ def _read(run: Run) -> StackStatus:
     decisions = status(run)
     return StackStatus(
         decisions=decisions,
-        control=run.control,
+        pauses=run.control.pauses(now()),
+        zone=run.deployment.settings.timezone,
         dry_run=run.deployment.settings.dry_run,
         problems=run.problems,
     )
@@ -58,7 +61,7 @@ def _data(
     answers: Answers[StackStatus], rows: list[tuple[Location, Decision[Any]]], problems: list[str]
 ) -> dict[str, Any]:
     targets: list[dict[str, Any]] = [
-        {**where.data, "paused": stack.control.paused, "dry_run": stack.dry_run}
+        {**where.data, "paused": EVERYTHING in stack.pauses, "pauses": _pauses(stack), "dry_run": stack.dry_run}
         for where, stack in answers.by_location.items()
     ]
     return {
@@ -68,6 +71,13 @@ def _data(
         "targets": targets,
         "unread": [*answers.failures, *problems],
     }
+
+
+def _pauses(stack: StackStatus) -> list[dict[str, Any]]:
+    return [
+        {"only": f"{scope}s" if scope else None, "by": one.by, "since": one.at, "until": one.until}
+        for scope, one in stack.pauses.items()
+    ]
 
 
 def _row(decision: Decision[Any]) -> list[str]:

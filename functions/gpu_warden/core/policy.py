@@ -6,19 +6,11 @@ from datetime import datetime, timedelta
 from functools import cache
 from zoneinfo import ZoneInfo
 
+from .control import Control
 from .hours import Hours, parse_hours
 from .settings import Endpoints, Idle, Settings
 from .settings.policies import NamedPolicy, first_match
 from .tags import NEVER, Limits, Marker, Outcome, Role, Tags, read_tags
-
-
-@dataclass(frozen=True)
-class Control:
-    """The switch that pauses the whole stack."""
-
-    paused: bool = False
-    by: str = ""
-    at: datetime | None = None  # of the latest pause or resume
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -56,7 +56,8 @@ def _perform(run: Run, kind: AnyKind, claim: ClaimedRecord[Any], listed: Mapping
         claim.decision = step.intend(before)
         claim.hold()  # fails if a snooze has been stored since the decision
         before = replace(before, news=(), entries=())
-        if run.read_control() == before.policy.control and kind.is_unchanged(run, before, record, listed):
+        control = run.read_control().for_kind(kind.name, now())
+        if control == before.policy.control and kind.is_unchanged(run, before, record, listed):
             may_have_worked = True
             claim.decision = apply_dry_run(step.call(claim.decision))
             run.counts.update(_COUNTED[entry.event] for entry in claim.decision.entries if entry.event in _COUNTED)

@@ -9,6 +9,7 @@ import boto3
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, ODD_REPLY
+from gpu_warden.aws.names import VERSION
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
 from gpu_warden.slack.credentials import parse_credentials
@@ -25,9 +26,19 @@ SECRET_SECONDS = 120
 
 
 class Deployment(Account):
-    def __init__(self, *, settings: Settings, session: boto3.Session, account_id: str, table: str, secret: str) -> None:
+    def __init__(
+        self,
+        *,
+        settings: Settings,
+        session: boto3.Session,
+        account_id: str,
+        table: str,
+        secret: str,
+        version: int = VERSION,
+    ) -> None:
         super().__init__(settings.for_target(account_id, session.region_name), session)
         self.account_id = account_id
+        self.version = version  # a command may be newer than its stack
         self.target = settings.stack.target_at(account_id, session.region_name)
         self.secret = secret
         self.table = Table(self.clients.dynamodb, table)

@@ -68,7 +68,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
             roles=self.roles if may_opt_in else (),
             keeps_holidays=self.keeps_holidays,
             stored_snooze=record.snooze_until,
-            control=run.control,
+            control=run.control.for_kind(self.name, now),
         )
 
     @abstractmethod

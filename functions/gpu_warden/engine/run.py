@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from gpu_warden.aws.clients import describe, log
-from gpu_warden.core.policy import Control
+from gpu_warden.core.control import Control
 from gpu_warden.store.control import read_control
 from gpu_warden.store.table import Conflict
 

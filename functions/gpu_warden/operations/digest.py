@@ -8,6 +8,7 @@ from typing import Any
 
 from gpu_warden.aws.clients import log
 from gpu_warden.aws.costs import daily_gpu_spend
+from gpu_warden.core.control import describe_switch
 from gpu_warden.core.ec2 import Hardware, Host, Power
 from gpu_warden.core.formatting import dollars, format_time, plural
 from gpu_warden.core.money.audit import Audit
@@ -61,6 +62,7 @@ class _Digest:
 
     def parts(self) -> dict[str, Callable[[], Iterator[str]]]:
         return {
+            "Paused": self._paused,
             "Saved": self._saved,
             "Spent": self._spent,
             "Billed": self._billed,
@@ -88,6 +90,10 @@ class _Digest:
     @cached_property
     def _records(self) -> list[Record[Any]]:
         return [record for kind in all_kinds(self.run.deployment) for record in kind.records.load().records.values()]
+
+    def _paused(self) -> Iterator[str]:
+        for scope, pause in self.run.read_control().pauses(now()).items():
+            yield describe_switch(scope, pause, self.run.deployment.settings.timezone)
 
     def _saved(self) -> Iterator[str]:
         deployment = self.run.deployment

@@ -89,7 +89,7 @@ def start(deployment: Deployment, host: Host, asked_about: datetime, by: str) ->
     policy = resolve_policy(host.tags, deployment.settings, now(), instance_type=host.type, roles=HOST_ROLES)
     if policy.role not in (Role.DEV, Role.TRAINING):
         raise Refused("Its tags no longer let gpu-warden start it.")
-    if policy.dry_run or read_control(deployment.table).paused:
+    if policy.dry_run or read_control(deployment.table).for_kind("host", now()).paused:
         raise Refused("gpu-warden is paused or on a dry run, so it starts nothing.")
 
     def change(record: Record[HostState]) -> Record[HostState]:

@@ -1,6 +1,6 @@
 """Undoing everything of ours when the stack is deleted. The table and the snapshots stay."""
 
-from gpu_warden.core.policy import Control
+from gpu_warden.core.control import Control
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds import all_kinds
 from gpu_warden.store.control import write_control

@@ -1,20 +1,41 @@
-"""The switch that pauses the whole stack."""
+"""The pauses of the whole stack, in one item."""
 
-from gpu_warden.core.policy import Control
+from collections.abc import Callable
+
+from gpu_warden.core.control import Control
 
 from .format import Codec, StoredControl
-from .table import Foreign, Table
+from .table import Conflict, Foreign, Item, Table
 
 CODEC = Codec(Control, StoredControl)
+MOST_CONFLICTS = 10
 
 
 def read_control(table: Table) -> Control:
-    item = table.get("control", "stack")
-    try:
-        return item.open(CODEC) if item else Control()
-    except Foreign as why:
-        return Control(paused=True, by=str(why))
+    return _open(table.get("control", "stack"))
 
 
 def write_control(table: Table, control: Control) -> None:
     table.put("control", "stack", CODEC.encode(control))
+
+
+def change_control(table: Table, change: Callable[[Control], Control]) -> Control:
+    """Returns it as it was before. Of two people who pause different kinds at once, neither undoes the other."""
+    for _ in range(MOST_CONFLICTS):
+        item = table.get("control", "stack")
+        before = _open(item)
+        changed = change(before)
+        try:
+            if changed != before:  # a damaged item has no revision, and any write may replace it
+                table.put("control", "stack", CODEC.encode(changed), after=(item.revision or None) if item else 0)
+        except Conflict:
+            continue
+        return before
+    raise Conflict("stack")
+
+
+def _open(item: Item | None) -> Control:
+    try:
+        return item.open(CODEC) if item else Control()
+    except Foreign as why:
+        return Control(paused=True, by=str(why))

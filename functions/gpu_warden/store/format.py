@@ -130,6 +130,9 @@ class StoredControl(Stored):
     paused: bool = False
     by: str = ""
     at: Time | None = None
+    until: Time | None = None
+    untold: bool = False
+    only: dict[str, "StoredControl"] = {}
 
 
 class StoredCheckpoint(Stored):

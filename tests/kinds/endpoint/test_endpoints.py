@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_warden.core.policy import Control
+from gpu_warden.core.control import Control
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.run import now
 from gpu_warden.operations.find import find

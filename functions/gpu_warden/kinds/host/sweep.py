@@ -73,7 +73,7 @@ def _expire_snapshots(run: Run, evaluation: HostEvaluation) -> None:
             continue
         if resolve_policy(host.tags, deployment.settings, now(), instance_type=host.type).dry_run:
             continue
-        if not run.has_time() or run.read_control().paused:
+        if not run.has_time() or run.read_control().for_kind(HostKind.name, now()).paused:
             return
         with run.isolated(snapshot.id):
             if deployment.service(Snapshots).delete(snapshot):

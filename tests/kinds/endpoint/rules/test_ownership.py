@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action
-from gpu_warden.core.policy import Control
 from gpu_warden.core.tags import Limits
 from gpu_warden.kinds.endpoint.rules.facts import Scaling
 from gpu_warden.kinds.endpoint.rules.writes import Verb, Write

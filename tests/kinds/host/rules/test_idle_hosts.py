@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
+from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action, Refusal
 from gpu_warden.core.ec2 import Hardware, Power, Protection
 from gpu_warden.core.history import Event
 from gpu_warden.core.observation import Missing
-from gpu_warden.core.policy import Control
 from gpu_warden.core.signals import Activity
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.kinds.host.rules.observation import Need

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Protection, Volume
 from gpu_warden.core.observation import Missing
-from gpu_warden.core.policy import Control
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.kinds.host.rules.retirement import confirm_snapshot, has_expired, intend_snapshot

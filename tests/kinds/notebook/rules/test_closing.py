@@ -1,8 +1,8 @@
 import pytest
 
+from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action, Refusal
 from gpu_warden.core.history import Event
-from gpu_warden.core.policy import Control
 from gpu_warden.core.scheduled_stop import ScheduledStopState
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict

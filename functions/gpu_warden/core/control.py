@@ -1,0 +1,57 @@
+"""Pauses: of the whole stack or of one kind, until `resume` or until a set time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Self
+from zoneinfo import ZoneInfo
+
+from .formatting import format_time
+
+EVERYTHING = ""
+
+
+@dataclass(frozen=True)
+class Control:
+    paused: bool = False
+    by: str = ""  # empty if it ended by itself
+    at: datetime | None = None  # of the latest pause or resume
+    until: datetime | None = None
+    untold: bool = False  # Slack has still to hear of it
+    only: Mapping[str, "Control"] = field(default_factory=dict)  # by kind; each is a switch of its own
+
+    def switches(self, now: datetime) -> dict[str, "Control"]:
+        """By kind, or `EVERYTHING`. A pause whose time is over has ended."""
+        stored = {EVERYTHING: replace(self, only={}), **self.only}
+        return {
+            scope: Control(at=one.until, untold=True) if one.until and one.until <= now else one
+            for scope, one in stored.items()
+        }
+
+    @classmethod
+    def of(cls, switches: Mapping[str, Self]) -> Self:
+        only = {scope: one for scope, one in switches.items() if scope != EVERYTHING}
+        return replace(switches[EVERYTHING], only=only)
+
+    def pauses(self, now: datetime) -> dict[str, "Control"]:
+        return {scope: one for scope, one in self.switches(now).items() if one.paused}
+
+    def for_kind(self, kind: str, now: datetime) -> "Control":
+        """All that rules need: whether that kind is paused, and when that last changed."""
+        if not (self.at or self.paused or self.only):
+            return self
+        applying = [one for scope, one in self.switches(now).items() if scope in (EVERYTHING, kind)]
+        return Control(
+            paused=any(one.paused for one in applying),
+            at=max((one.at for one in applying if one.at), default=None),
+        )
+
+
+def describe_switch(scope: str, switch: Control, zone: ZoneInfo) -> str:
+    what = f"gpu-warden is {{}} for {scope}s" if scope else "gpu-warden is {}"
+    if switch.paused:
+        until = format_time(switch.until, zone) if switch.until else "someone runs `gpu-warden resume`"
+        since = f" since {format_time(switch.at, zone)}" if switch.at else ""
+        return f"{what.format('paused')}{since}, until {until}. Paused by {switch.by}."
+    why = f"Resumed by {switch.by}." if switch.by else "The pause ended at its set time."
+    return f"{what.format('no longer paused')}. {why}"
