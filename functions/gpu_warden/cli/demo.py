@@ -15,8 +15,10 @@ from gpu_warden.operations.overview import status
 from gpu_warden.operations.savings import savings_between
 
 from .connect import simulated
+from .destinations import Location
 from .output import heading, money, say, show, table, text
 from .savings import WHOLE_DEMO, print_savings
+from .targets import Answers
 
 if TYPE_CHECKING:
     from gpu_warden.simulator.account import SimulatedAccount
@@ -38,7 +40,8 @@ def show_demo() -> None:
         heading("Still running, and why")
         table(["Host", ">An hour", "Verdict", "Why"], _kept(aws))
         heading("Saved")
-        print_savings(savings_between(aws.deployment, aws.start, now()), None, aws.deployment.settings.timezone)
+        savings = savings_between(aws.deployment, aws.start, now())
+        print_savings(Answers({Location(aws.account_id, aws.region): savings}), None, aws.deployment.settings.timezone)
     heading("Try next, with --demo")
     say("gpu-warden audit | backtest | jobs | status | explain vision-dev | savings --by team | doctor")
 

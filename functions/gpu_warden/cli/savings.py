@@ -1,6 +1,7 @@
 """`savings`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -12,7 +13,7 @@ from gpu_warden.operations.savings import savings_between
 from .connect import start_of
 from .options import Selection
 from .output import UNKNOWN, heading, money, number, print_json, say, table
-from .targets import each_stack
+from .targets import Answers, each_stack
 
 WHOLE_DEMO = 15 * 60 + 30
 
@@ -25,25 +26,32 @@ def show_savings(selection: Selection, since: str, by: str | None, as_json: bool
     with each_stack(selection, read, demo_minute=WHOLE_DEMO) as answers:
         parts = {where: savings for where, (savings, _) in answers.by_location.items()}
         _, zone = next(iter(answers.by_location.values()))
-    total = Savings.together(list(parts.values()))
     if as_json:
         targets = [where.data | _totals(one) | {"groups": _groups(one, by)} for where, one in parts.items()]
+        total = Savings.together(list(parts.values()))
         print_json(_data(total, by) | {"targets": targets, "unread": answers.failures})
-    elif answers.is_many:
-        rows = ([*where.cells, *row] for where, one in parts.items() for row in _rows(one, by))
-        table([*answers.columns(), by or "Resource", ">Hours off", ">Saved"], rows)
-        if by:
-            heading("All accounts together")
-            table([by, ">Hours off", ">Saved"], _rows(total, by))
-        _print_totals(total, zone)
     else:
-        print_savings(total, by, zone)
+        print_savings(Answers(parts, is_many=answers.is_many), by, zone)
     return answers.finish()
 
 
-def print_savings(savings: Savings, by: str | None, zone: ZoneInfo) -> None:
-    table([by or "Resource", ">Hours off", ">Saved"], _rows(savings, by))
-    _print_totals(savings, zone)
+def print_savings(answers: Answers[Savings], by: str | None, zone: ZoneInfo) -> None:
+    total = Savings.together(list(answers.by_location.values()))
+    _print_table(answers, by, money_column=">Saved")
+    _print_totals(total, zone)
+    if words := total.would_be_in_words():
+        heading("Not saved: what watch and dry runs would have done")
+        imagined = {where: one.if_acted_on() for where, one in answers.by_location.items()}
+        _print_table(replace(answers, by_location=imagined), by, money_column=">Would have saved")
+        say(words)
+
+
+def _print_table(answers: Answers[Savings], by: str | None, money_column: str) -> None:
+    parts = answers.by_location
+    rows = [[*answers.cells(where), *row] for where, one in parts.items() for row in _rows(one, by)]
+    if answers.is_many and by:
+        rows += (["all", "all", *row] for row in _rows(Savings.together(list(parts.values())), by))
+    table([*answers.columns(), by or "Resource", ">Hours off", money_column], rows)
 
 
 def _rows(savings: Savings, by: str | None) -> Iterator[list[str]]:
@@ -70,6 +78,18 @@ def _data(savings: Savings, by: str | None) -> dict[str, Any]:
         **_totals(savings),
         "groups": _groups(savings, by),
         "intervals": list(map(_interval, savings.credits)),
+        "would_be": would_be_data(savings) | {"groups": _groups(savings.if_acted_on(), by)},
+    }
+
+
+def would_be_data(savings: Savings) -> dict[str, Any]:
+    imagined = savings.if_acted_on()
+    return {
+        "stops": len(savings.would_be.stops),
+        "hours": imagined.hours,
+        "dollars": imagined.gross,
+        "unpriced_hours": imagined.unpriced_hours,
+        "intervals": list(map(_interval, imagined.credits)),
     }
 
 

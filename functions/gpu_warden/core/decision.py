@@ -37,6 +37,16 @@ class Refusal:
     denied_at: datetime | None = None  # only if asking again is unlikely to help
 
 
+@dataclass(frozen=True, kw_only=True)
+class WouldStop:
+    """The stop that `watch` or a dry run holds back."""
+
+    at: datetime
+    counted: bool = False  # its time has come, and it is in the history
+    restart: datetime | None = None  # when its hours would start it again
+    unseen_since: datetime | None = None
+
+
 class Waste(NamedTuple):
     """The finding that costs money for as long as it lasts."""
 
@@ -58,6 +68,7 @@ class Decision(Generic[State]):
     evidence: Evidence = field(default_factory=dict)
     findings: tuple[Notice, ...] = ()
     waste: Waste | None = None
+    would_stop: WouldStop | None = None
     kept_open: frozenset[str] | None = frozenset()  # open findings that this look could not judge; None: all of them
     news: tuple[Notice, ...] = ()
     entries: tuple[Entry, ...] = ()
@@ -75,6 +86,15 @@ class Decision(Generic[State]):
     @property
     def policy(self) -> Policy:
         return self.observation.policy
+
+    @property
+    def is_ready_to_stop(self) -> bool:
+        """Whether only its warning stands between it and a stop."""
+        return self.action in (Action.WARN, Action.STOP)
+
+    def restart_time(self) -> datetime | None:
+        """When we would start it again, if we stopped it now."""
+        return None
 
     def when(self, moment: datetime) -> str:
         return format_time(moment, self.policy.timezone)

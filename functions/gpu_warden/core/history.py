@@ -26,6 +26,8 @@ class Event(StrEnum):
     SNOOZED = "snoozed"
     ASKED = "asked"
     RESTORED = "restored"
+    WOULD_STOP = "would-stop"  # these two only under watch or a dry run
+    WOULD_RUN = "would-run"
 
 
 @dataclass(frozen=True)

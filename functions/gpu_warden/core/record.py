@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Generic
 
-from .decision import Decision
+from .decision import Decision, WouldStop
 from .notice import Notice
 from .observation import State
 from .reminders import reminder
@@ -23,6 +23,7 @@ class Record(Generic[State]):
     unsent: tuple[Notice, ...] = ()
     snooze_until: datetime | None = None
     claimed_until: datetime | None = None  # one run is at work on it; others keep off until then
+    would_stop: WouldStop | None = None
     revision: int = 0  # 0: never stored
 
     def claimed(self, now: datetime) -> bool:
@@ -30,11 +31,13 @@ class Record(Generic[State]):
 
     def is_blank(self, blank: State, now: datetime) -> bool:
         snoozed = self.snooze_until is not None and now < self.snooze_until
-        return self.state == blank and not (self.findings or self.unsent or snoozed or self.claimed_until)
+        is_pending = self.findings or self.unsent or self.claimed_until or self.would_stop
+        return self.state == blank and not (is_pending or snoozed)
 
     def after(self, decision: Decision[State]) -> "Record[State]":
         """A finding is queued when it opens, and dropped from the queue if it clears before it is sent."""
-        if not (self.findings or self.unsent or decision.findings or decision.news) and self.state == decision.state:
+        has_notices = self.findings or self.unsent or decision.findings or decision.news
+        if not has_notices and (self.state, self.would_stop) == (decision.state, decision.would_stop):
             return self
         present = {notice.key for notice in decision.findings}
         still_open = [
@@ -54,4 +57,6 @@ class Record(Generic[State]):
                 still_open[number] = replace(notice, repeated_at=repeated.repeated_at)
                 waiting = [*(one for one in waiting if one.key != notice.key), repeated]
         unsent = (*waiting, *decision.news, *opened)
-        return replace(self, state=decision.state, findings=(*still_open, *opened), unsent=unsent)
+        return replace(
+            self, state=decision.state, would_stop=decision.would_stop, findings=(*still_open, *opened), unsent=unsent
+        )

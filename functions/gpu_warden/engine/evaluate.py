@@ -13,6 +13,7 @@ from gpu_warden.core.dry_run import apply_dry_run
 from gpu_warden.core.observation import Missing
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource, by_price
+from gpu_warden.core.would_stop import follow_would_stop
 
 from .kind import AnyKind, Listed, ResourceKind, Seen
 from .run import Run, now
@@ -52,7 +53,8 @@ def evaluate(
 
     unjudged = listed.keys() - {decision.resource.id for decision in decisions}
     held = kind.hold_for_group(decisions, [listed[resource_id] for resource_id in unjudged])
-    final = [apply_dry_run(decision) for decision in held]
+    would_stops = {resource_id: record.would_stop for resource_id, record in records.items()}
+    final = [apply_dry_run(follow_would_stop(one, would_stops.get(one.resource.id))) for one in held]
     for decision in final:
         if decision.resource.id not in reused:
             log_decision(decision)

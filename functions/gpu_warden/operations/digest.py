@@ -12,7 +12,7 @@ from gpu_warden.core.control import describe_switch
 from gpu_warden.core.ec2 import Hardware, Host, Power
 from gpu_warden.core.formatting import dollars, format_time, plural
 from gpu_warden.core.money.audit import Audit
-from gpu_warden.core.money.ledger import minutes_to_stop
+from gpu_warden.core.money.ledger import Savings, minutes_to_stop
 from gpu_warden.core.money.spend import TRAILING_DAYS, spend_up_to
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
@@ -64,6 +64,7 @@ class _Digest:
         return {
             "Paused": self._paused,
             "Saved": self._saved,
+            "Not saved: watch and dry runs": self._would_be,
             "Spent": self._spent,
             "Billed": self._billed,
             "Worst waste that has not opted in": self._waste,
@@ -91,6 +92,11 @@ class _Digest:
     def _records(self) -> list[Record[Any]]:
         return [record for kind in all_kinds(self.run.deployment) for record in kind.records.load().records.values()]
 
+    @cached_property
+    def _savings(self) -> list[Savings]:
+        end = now()
+        return [savings_between(self.run.deployment, end - span, end) for span in (DAY, 30 * DAY)]
+
     def _paused(self) -> Iterator[str]:
         for scope, pause in self.run.read_control().pauses(now()).items():
             yield describe_switch(scope, pause, self.run.deployment.settings.timezone)
@@ -98,12 +104,17 @@ class _Digest:
     def _saved(self) -> Iterator[str]:
         deployment = self.run.deployment
         end = now()
-        day, month = (savings_between(deployment, end - span, end) for span in (DAY, 30 * DAY))
+        day, month = self._savings
         self.figures["SavedDollars"] = day.net
         if spans := minutes_to_stop(deployment.history.between(end - 7 * DAY, end)):
             self.figures["MinutesToStop"] = fmean(spans)
         unpriced = f" Another {month.unpriced_hours:,.0f} hours have no known price." if month.unpriced_hours else ""
         yield f"{dollars(day.net)} in the last day and {dollars(month.net)} in 30, net, at list prices.{unpriced}"
+
+    def _would_be(self) -> Iterator[str]:
+        for period, savings in zip(("the last day", "30 days"), self._savings, strict=True):
+            if words := savings.would_be_in_words():
+                yield f"In {period}: {words}"
 
     def _spent(self) -> Iterator[str]:
         prices = [self.run.deployment.prices.of_host(host) for host, _ in self._running]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from gpu_warden.core.money.arithmetic import MONTH_HOURS
-from gpu_warden.core.money.ledger import LOOK_BACK, Savings, credits_between
+from gpu_warden.core.money.ledger import LOOK_BACK, Savings, credits_between, would_be_between
 from gpu_warden.core.money.own_cost import monthly_cost
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.deployment import Deployment
@@ -31,4 +31,5 @@ def savings_between(deployment: Deployment, start: datetime, end: datetime) -> S
         end=end,
         credits=credits_between(entries, start, end),
         own_cost=own_cost,
+        would_be=would_be_between(entries, start, end),
     )

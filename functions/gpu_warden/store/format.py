@@ -68,6 +68,13 @@ class StoredNotice(Stored):
     repeated_at: int = 0
 
 
+class StoredWouldStop(Stored):
+    at: Time
+    counted: bool = False
+    restart: Time | None = None
+    unseen_since: Time | None = None
+
+
 class StoredRecord(Stored, Generic[KindState]):
     resource: StoredResource = Field(alias="subject")
     state: KindState
@@ -75,6 +82,7 @@ class StoredRecord(Stored, Generic[KindState]):
     unsent: tuple[StoredNotice, ...] = ()
     snooze_until: Time | None = None
     claimed_until: Time | None = None
+    would_stop: StoredWouldStop | None = None
 
 
 class StoredWarned(Stored):
@@ -120,6 +128,8 @@ class StoredEntry(Stored):
         "snoozed",
         "asked",
         "restored",
+        "would-stop",
+        "would-run",
     ]
     resource: StoredResource = Field(alias="subject")
     reason: str

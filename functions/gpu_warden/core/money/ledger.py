@@ -1,11 +1,12 @@
 """Savings, worked out afresh from history: each is an interval that went unbilled, and its price."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from gpu_warden.core.formatting import dollars, plural
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.parsing import Unreadable, parse_time
 from gpu_warden.core.resource import Resource
@@ -18,6 +19,7 @@ LONGEST_CREDIT = 72 * HOUR  # by then somebody would have noticed it anyway
 LOOK_BACK = 7 * DAY  # an interval that reaches into a period began at most this long before it
 _NO_CREDIT = ("job/",)  # nobody knows how much longer a stopped job would have run
 _ENDINGS = (Event.STARTED, Event.GONE, Event.RESTORED, Event.STOPPED, Event.SCALED)
+_WOULD_BE_ENDINGS = (Event.WOULD_RUN, Event.STOPPED, Event.GONE)
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,20 @@ class Credit:
 
 
 @dataclass(frozen=True)
+class WouldBe:
+    """What `watch` and dry runs would have done. None of it was saved."""
+
+    stops: tuple[Entry, ...] = ()
+    credits: tuple[Credit, ...] = ()
+
+
+@dataclass(frozen=True)
 class Savings:
     start: datetime
     end: datetime
     credits: tuple[Credit, ...]
     own_cost: float
+    would_be: WouldBe = WouldBe()
 
     @classmethod
     def together(cls, parts: Sequence["Savings"]) -> "Savings":
@@ -51,6 +62,10 @@ class Savings:
             end=max(part.end for part in parts),
             credits=tuple(credit for part in parts for credit in part.credits),
             own_cost=sum(part.own_cost for part in parts),
+            would_be=WouldBe(
+                stops=tuple(stop for part in parts for stop in part.would_be.stops),
+                credits=tuple(credit for part in parts for credit in part.would_be.credits),
+            ),
         )
 
     @property
@@ -69,6 +84,18 @@ class Savings:
     def unpriced_hours(self) -> float:
         return sum(credit.hours for credit in self.credits if credit.hourly is None)
 
+    def if_acted_on(self) -> "Savings":
+        """The would-be credits, to be summed and grouped as real ones are."""
+        return Savings(start=self.start, end=self.end, credits=self.would_be.credits, own_cost=0)
+
+    def would_be_in_words(self) -> str:
+        imagined = self.if_acted_on()
+        if not (self.would_be.stops or imagined.credits):
+            return ""
+        unpriced = f", and {imagined.unpriced_hours:,.0f} hours of unknown price" if imagined.unpriced_hours else ""
+        stops = plural(len(self.would_be.stops), "stop")
+        return f"{stops} would have been made, saving {dollars(imagined.gross)} at list prices{unpriced}."
+
     def by(self, tag: str | None) -> dict[str, "Savings"]:
         """By that tag's value, or by resource; the largest first. Our own cost is not shared out."""
         groups = defaultdict(list)
@@ -82,16 +109,29 @@ class Savings:
 
 def credits_between(entries: Iterable[Entry], start: datetime, end: datetime) -> tuple[Credit, ...]:
     """`entries` are oldest first, and go back `LOOK_BACK` before the start."""
-    clipped = (replace(one, start=max(one.start, start), end=min(one.end, end)) for one in _intervals(entries))
+    return _within(_intervals(entries, _opened_by, _ENDINGS), start, end)
+
+
+def would_be_between(entries: Sequence[Entry], start: datetime, end: datetime) -> WouldBe:
+    return WouldBe(
+        stops=tuple(one for one in entries if one.event is Event.WOULD_STOP and start <= one.at <= end),
+        credits=_within(_intervals(entries, _would_open, _WOULD_BE_ENDINGS), start, end),
+    )
+
+
+def _within(credits: Iterable[Credit], start: datetime, end: datetime) -> tuple[Credit, ...]:
+    clipped = (replace(one, start=max(one.start, start), end=min(one.end, end)) for one in credits)
     return tuple(sorted((one for one in clipped if one.start < one.end), key=lambda one: one.start))
 
 
-def _intervals(entries: Iterable[Entry]) -> Iterator[Credit]:
+def _intervals(
+    entries: Iterable[Entry], opened_by: Callable[[Entry], Credit | None], endings: Sequence[Event]
+) -> Iterator[Credit]:
     running: dict[str, Credit] = {}
     for entry in entries:
-        opened = _opened_by(entry)
+        opened = opened_by(entry)
         resource_id = entry.resource.id
-        if (opened or entry.event in _ENDINGS) and (credit := running.pop(resource_id, None)):
+        if (opened or entry.event in endings) and (credit := running.pop(resource_id, None)):
             yield replace(credit, end=min(credit.end, entry.at))
         if opened:
             running[resource_id] = opened
@@ -102,21 +142,28 @@ def _opened_by(entry: Entry) -> Credit | None:
     evidence = entry.evidence
     if entry.event is Event.SCALED and isinstance(instances := evidence.get("spared"), int) and instances:
         price = evidence.get("spared_hourly")
-        try:
-            until = parse_time(str(evidence.get("until")), ZoneInfo("UTC"))
-        except Unreadable:  # a damaged entry earns nothing
-            return None
         hourly = float(price) if isinstance(price, int | float) else None
-        return Credit(resource=entry.resource, start=entry.at, end=until, hourly=hourly, instances=instances)
+        return Credit(resource=entry.resource, start=entry.at, end=_until(entry), hourly=hourly, instances=instances)
     went_down = entry.event is Event.STOPPED or (entry.event is Event.TERMINATED and evidence.get("was") == "running")
-    if went_down and not entry.resource.id.startswith(_NO_CREDIT):
-        return Credit(
-            resource=entry.resource,
-            start=entry.at,
-            end=entry.at + LONGEST_CREDIT,
-            hourly=entry.resource.hourly,
-        )
-    return None
+    return _for_stop(entry) if went_down else None
+
+
+def _would_open(entry: Entry) -> Credit | None:
+    credit = _for_stop(entry) if entry.event is Event.WOULD_STOP else None
+    return replace(credit, end=min(credit.end, _until(entry))) if credit and entry.evidence.get("until") else credit
+
+
+def _for_stop(entry: Entry) -> Credit | None:
+    if entry.resource.id.startswith(_NO_CREDIT):
+        return None
+    return Credit(resource=entry.resource, start=entry.at, end=entry.at + LONGEST_CREDIT, hourly=entry.resource.hourly)
+
+
+def _until(entry: Entry) -> datetime:
+    try:
+        return parse_time(str(entry.evidence.get("until")), ZoneInfo("UTC"))
+    except Unreadable:  # a damaged entry earns nothing
+        return entry.at
 
 
 def minutes_to_stop(entries: Iterable[Entry]) -> list[float]:

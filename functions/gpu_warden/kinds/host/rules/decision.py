@@ -11,6 +11,7 @@ from gpu_warden.core.ec2 import Host
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.history import Event
 from gpu_warden.core.notice import Posted
+from gpu_warden.core.tags import Role
 from gpu_warden.core.verdict import Verdict
 
 from .observation import HostObservation
@@ -37,6 +38,16 @@ class HostDecision(CountdownDecision[HostState]):
     @property
     def host(self) -> Host:
         return self.observation.host
+
+    @property
+    def is_ready_to_stop(self) -> bool:
+        return super().is_ready_to_stop and not self.delay
+
+    def restart_time(self) -> datetime | None:
+        hours = self.policy.hours
+        if not hours or hours.stop_only or self.policy.role is Role.TRAINING:
+            return None
+        return hours.next_opening(self.now)
 
     def cancel_warning(self, reason: str) -> Self:
         """A host that is snapshotted while it runs loses those snapshots with its warning."""

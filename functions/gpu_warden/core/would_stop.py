@@ -1,0 +1,40 @@
+"""The history of the stops that `watch` and a dry run hold back, which the ledger turns into a tally."""
+
+from dataclasses import replace
+
+from .countdown import DEADLINE_TOLERANCE
+from .decision import Decided, WouldStop
+from .formatting import iso
+from .history import Event
+from .units import MINUTE
+from .verdict import Verdict
+
+LONGEST_UNSEEN = 30 * MINUTE  # so that one failed query does not turn one stop into two
+
+
+def follow_would_stop(decision: Decided, stored: WouldStop | None) -> Decided:
+    """Takes the decision from before `apply_dry_run`."""
+    policy = decision.policy
+    if stored and stored.counted:
+        if not stored.restart or decision.now < stored.restart:
+            return _while_off(decision, stored)
+        stored = WouldStop(at=stored.restart + policy.idle_after)
+    if not (policy.is_on_trial and decision.is_ready_to_stop) or policy.control.paused:
+        return decision
+    coming = stored or WouldStop(at=decision.deadline or decision.now)
+    if decision.now < coming.at - DEADLINE_TOLERANCE:
+        return replace(decision, would_stop=coming)
+    restart = decision.restart_time()
+    evidence = {**decision.evidence, "until": iso(restart) if restart else None}
+    decision = decision.with_history(Event.WOULD_STOP, decision.reason, evidence)
+    return replace(decision, would_stop=WouldStop(at=decision.now, counted=True, restart=restart))
+
+
+def _while_off(decision: Decided, stop: WouldStop) -> Decided:
+    if decision.policy.is_on_trial and decision.is_ready_to_stop:
+        return replace(decision, would_stop=replace(stop, unseen_since=None))
+    ended = stop.unseen_since or decision.now
+    if decision.verdict is Verdict.UNKNOWN and decision.now < ended + LONGEST_UNSEEN:
+        return replace(decision, would_stop=replace(stop, unseen_since=ended))
+    why = decision.reason if decision.policy.is_on_trial else "It is no longer watched or on a dry run."
+    return decision.with_history(Event.WOULD_RUN, why, at=ended)
