@@ -11,6 +11,7 @@ from gpu_warden.operations.overview import Explanation, explain
 
 from .options import Selection
 from .output import heading, money, print_json, say, table
+from .savings import would_be_data
 from .status import decision_data
 from .targets import the_one_called
 
@@ -44,13 +45,11 @@ def _print(why: Explanation) -> None:
         reason = "" if finding.reason in decision.reason else finding.reason
         say(" ".join(filter(None, (f"Finding: it {finding.headline}.", reason, finding.advice))), "yellow")
     if why.signals:
-        since = min(signal.series.since for signal in why.signals)
-        heading(f"Evidence: the last {format_duration(decision.now - since)}")
-        table(
-            ["Signal", "Readings", ">Peak", ">Latest", "Idle below"],
-            (_signal_row(one, since, decision.now) for one in why.signals),
-        )
-        say(f"{BARS[0]}{BARS[1]} under the threshold   {BARS[3]}{BARS[5]}{BARS[7]} at or over it   · no reading", "dim")
+        _print_signals(why)
+    if why.settings:
+        name = decision.policy.named.name
+        heading(f'Settings: it matches the policy "{name}"' if name else "Settings")
+        table(["Setting", "Value", "From"], why.settings)
     heading("What would change it")
     say(why.decision.next_steps())
     heading("History")
@@ -58,6 +57,23 @@ def _print(why: Explanation) -> None:
         say(f"{format_time(entry.at, zone)}  {entry.event}: {entry.reason}")
     if not why.history:
         say("None in 14 days.")
+    if words := why.savings.would_be_in_words():
+        say(f"In the last 14 days, {words}", "bold")
+
+
+def _print_signals(why: Explanation) -> None:
+    since = min(signal.series.since for signal in why.signals)
+    until = why.signals_until
+    span = format_duration(until - since)
+    is_past = until < why.decision.now
+    heading(
+        f"Evidence: the {span} before its stop at {why.decision.when(until)}"
+        if is_past
+        else f"Evidence: the last {span}"
+    )
+    rows = (_signal_row(one, since, until) for one in why.signals)
+    table(["Signal", "Readings", ">Peak", ">Latest", "Idle below"], rows)
+    say(f"{BARS[0]}{BARS[1]} under the threshold   {BARS[3]}{BARS[5]}{BARS[7]} at or over it   · no reading", "dim")
 
 
 def sparkline(signal: Signal, since: datetime, now: datetime) -> str:
@@ -90,5 +106,11 @@ def _explanation_data(why: Explanation) -> dict[str, Any]:
             {"name": one.name, "unit": one.unit.strip(), "threshold": one.threshold, "points": one.series.points}
             for one in why.signals
         ],
-        "history": [{"at": one.at, "event": one.event, "reason": one.reason} for one in why.history],
+        "signals_until": why.signals_until,
+        "policy": why.decision.policy.named.name or None,
+        "settings": [one._asdict() for one in why.settings],
+        "history": [
+            {"at": one.at, "event": one.event, "reason": one.reason, "evidence": one.evidence} for one in why.history
+        ],
+        "would_be": would_be_data(why.savings),
     }

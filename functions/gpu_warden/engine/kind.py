@@ -46,6 +46,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     name: ClassVar[str]  # the table's partition key
     prefixes: ClassVar[tuple[str, ...]]  # of its ids
     roles: ClassVar[tuple[Role, ...]] = ()  # without any, it is only ever reported
+    settings_shown: ClassVar[tuple[str, ...]] = ()  # by `explain`, besides those that every kind has
     keeps_holidays: ClassVar[bool] = True
     stored: ClassVar[type[Stored]]
     blank: State
@@ -133,9 +134,9 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
             return [record.resource for record in self.records.load().records.values()]
         return []
 
-    def signals(self, decision: Decided) -> list[Signal]:
-        """The readings that `explain` shows."""
-        return []
+    def signals(self, decision: Decided) -> tuple[list[Signal], datetime]:
+        """The readings that `explain` shows, and when they end."""
+        return [], decision.now
 
     def diagnose(self, decision: Decided) -> Iterable[tuple[str, str]]:
         """For `doctor`: what keeps it from being judged, each with its fix."""

@@ -105,6 +105,7 @@ def _command(run: Run, request: Request) -> list[str]:
             f"{why.decision.resource.label}: {why.decision.verdict}. {why.decision.reason}",
             why.decision.next_steps(),
             *past,
+            *filter(None, [why.savings.would_be_in_words()]),
         ]
     if request.verb == "snooze" and len(words) > 1:
         try:

@@ -1,10 +1,13 @@
 """What `status` and `explain` show: the same decisions as a run would make now, with nothing done about them."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.history import Entry
+from gpu_warden.core.money.ledger import LOOK_BACK, Savings, would_be_between
+from gpu_warden.core.policy_sources import Setting, settings_in_force
 from gpu_warden.core.resource import Resource, by_price
 from gpu_warden.core.signals import Signal
 from gpu_warden.core.units import DAY
@@ -15,12 +18,17 @@ from gpu_warden.kinds import all_kinds, kind_of
 
 from .requests import Refused
 
+HISTORY_SHOWN = 14 * DAY
+
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
     decision: Decision[Any]
     signals: list[Signal]
+    signals_until: datetime
+    settings: list[Setting]
     history: list[Entry]
+    savings: Savings  # only its would-be part is filled in
 
 
 def status(run: Run) -> list[Decision[Any]]:
@@ -42,5 +50,16 @@ def explain(run: Run, resource: Resource) -> Explanation:
         raise Refused(f"{resource.label} could not be judged: {run.problems[-1]}")
     if decision is None:
         raise Refused(f"{resource.label} has not opted in.")
-    history = run.deployment.history.between(now() - 14 * DAY, now(), resource.id)
-    return Explanation(decision=decision, signals=kind.signals(decision), history=history[-10:])
+    end = now()
+    start = end - HISTORY_SHOWN
+    entries = run.deployment.history.between(start - LOOK_BACK, end, resource.id)
+    signals, signals_until = kind.signals(decision)
+    names = ("role", *kind.settings_shown, "channel", "dry_run") if decision.policy.role else ()
+    return Explanation(
+        decision=decision,
+        signals=signals,
+        signals_until=signals_until,
+        settings=list(settings_in_force(decision.policy, run.deployment.settings, names)),
+        history=[entry for entry in entries if entry.at >= start][-10:],
+        savings=Savings(start=start, end=end, credits=(), own_cost=0, would_be=would_be_between(entries, start, end)),
+    )

@@ -40,6 +40,7 @@ class EndpointKind(ResourceKind[ListedEndpoint, EndpointObservation, EndpointDec
     prefixes = (PREFIX,)
     roles = ENDPOINT_ROLES
     keeps_holidays = False  # its callers may not
+    settings_shown = ("hours", "capacity")
     stored = StoredEndpoint
     blank = EndpointState()
 

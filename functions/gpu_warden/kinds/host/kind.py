@@ -1,6 +1,7 @@
 """Hosts, as the engine runs them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from enum import Enum
 
@@ -11,6 +12,7 @@ from gpu_warden.core.ec2 import Host, Power, manager_of
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
+from gpu_warden.core.settings import Idle
 from gpu_warden.core.signals import Signal
 from gpu_warden.core.tags import HOST_ROLES
 from gpu_warden.engine.deployment import Deployment
@@ -25,7 +27,7 @@ from .rules.groups import hold_for_group
 from .rules.lifecycle import decide
 from .rules.membership import GROUP_TAGS, clusters_of, groups_among, memberships
 from .rules.observation import HostObservation, Need
-from .rules.state import HostState
+from .rules.state import HostState, StopCause
 from .settled import SettledHosts
 from .steps import HostSteps
 from .stored import StoredHost
@@ -35,6 +37,16 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
     name = "host"
     prefixes = ("i-",)
     roles = HOST_ROLES
+    settings_shown = (
+        "idle_after",
+        "hours",
+        "holidays",
+        "after_hours_idle",
+        "warn_before",
+        *Idle.model_fields,
+        "stop_stuck_after",
+        "terminate",
+    )
     stored = StoredHost
     blank = HostState()
 
@@ -128,8 +140,12 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
         hosts = self._instances.tagged() if scope is Scope.MANAGED else self._instances.live()
         return [host.resource(None) for host in hosts]
 
-    def signals(self, decision: HostDecision) -> list[Signal]:
-        return self.deployment.service(HostReadings).signals(decision.observation)
+    def signals(self, decision: HostDecision) -> tuple[list[Signal], datetime]:
+        """For a host that we stopped, those that led to its stop."""
+        stop = decision.state.stop
+        observation = replace(decision.observation, now=stop.at) if stop else decision.observation
+        was_stuck = (stop.cause if stop else decision.cause) == StopCause.STUCK
+        return self.deployment.service(HostReadings).signals(observation, was_stuck=was_stuck), observation.now
 
     def diagnose(self, decision: HostDecision) -> Iterable[tuple[str, str]]:
         return diagnose(self.deployment, decision)

@@ -28,6 +28,7 @@ from .rules.observation import (
     Need,
     StuckReadings,
 )
+from .rules.stuck_stop import memory_traffic_signal
 from .snapshots import Snapshots
 
 Observations = Sequence[HostObservation]
@@ -65,8 +66,8 @@ class HostReadings:
                 readings = self._in_bulk[need](observations)
         return [replace(one, **{need.value: readings[one.host.id]}) for one in observations if one.host.id in readings]
 
-    def signals(self, observation: HostObservation) -> list[Signal]:
-        """All four, whether or not the rules needed them."""
+    def signals(self, observation: HostObservation, *, was_stuck: bool) -> list[Signal]:
+        """All four, whether or not the rules needed them. For a stuck host, its memory traffic too."""
         if not observation.hardware:
             return []
         host_id = observation.host.id
@@ -74,6 +75,10 @@ class HostReadings:
             sources = self._metrics.listed([host_id])[host_id]
             observation = replace(observation, recent_gpu=Series(observation.now, sources=sources))
         thresholds = observation.policy.thresholds
+        if was_stuck:
+            whole = self._stuck_readings(observation)
+            traffic = memory_traffic_signal(observation, whole.memory_traffic)
+            return [gpu_signal(whole.gpu, thresholds), traffic, *activity_signals(whole.activity, thresholds)]
         return [
             gpu_signal(self._gpu([observation])[host_id], thresholds),
             *activity_signals(self._activity([observation])[host_id], thresholds),

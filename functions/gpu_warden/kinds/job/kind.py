@@ -24,6 +24,7 @@ class JobKind(ResourceKind[Json | None, JobObservation, ScheduledStop, Scheduled
     name = "job"
     prefixes = (JOB,)
     roles = JOB_ROLES
+    settings_shown = ("max_runtime", "warn_before")
     stored = StoredScheduledStop
     blank = ScheduledStopState()
 

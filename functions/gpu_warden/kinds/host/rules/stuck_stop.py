@@ -46,10 +46,13 @@ def _stuck(observation: HostObservation) -> Stuck | None:
     """The short readings come first, since they rule most hosts out."""
     recent = require(observation.recent_gpu, Need.RECENT_GPU)
     if _since(observation, _pinned(observation, recent)):
-        if not _since(observation, _no_traffic(observation, require(observation.memory_traffic, Need.MEMORY_TRAFFIC))):
+        traffic = require(observation.memory_traffic, Need.MEMORY_TRAFFIC)
+        if not _since(observation, memory_traffic_signal(observation, traffic)):
             return None
         whole = require(observation.stuck_readings, Need.STUCK_READINGS)
-        since = _since(observation, _pinned(observation, whole.gpu), _no_traffic(observation, whole.memory_traffic))
+        since = _since(
+            observation, _pinned(observation, whole.gpu), memory_traffic_signal(observation, whole.memory_traffic)
+        )
         return Stuck(since, "Its GPUs have sat at 100% with no memory traffic for {}.") if since else None
     thresholds = observation.policy.thresholds
     if _since(observation, gpu_signal(recent, thresholds)):
@@ -72,8 +75,10 @@ def _pinned(observation: HostObservation, gpu: Series) -> Signal:
     return replace(gpu_signal(replace(gpu, points=dips), observation.policy.thresholds), threshold=1)
 
 
-def _no_traffic(observation: HostObservation, traffic: Series) -> Signal:
-    return replace(gpu_signal(traffic, observation.policy.thresholds), threshold=NO_TRAFFIC_PERCENT)
+def memory_traffic_signal(observation: HostObservation, traffic: Series) -> Signal:
+    return replace(
+        gpu_signal(traffic, observation.policy.thresholds), name="GPU memory traffic", threshold=NO_TRAFFIC_PERCENT
+    )
 
 
 def _busy_cpu(observation: HostObservation, activity: Activity) -> Signal:

@@ -1,0 +1,73 @@
+"""For `explain`: the settings that govern one resource, and where each value came from."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+from .formatting import format_duration
+from .policy import Policy
+from .settings import Idle, Settings
+from .settings.values import Section
+from .tags import CAPACITY, HOURS, IDLE_AFTER, MAX_RUNTIME, NEVER, ROLE, Role
+
+DEFAULT = "default"
+FILE = "gpu-warden.toml"
+_TAGS = {"role": ROLE, "hours": HOURS, "idle_after": IDLE_AFTER, "capacity": CAPACITY, "max_runtime": MAX_RUNTIME}
+
+
+class Setting(NamedTuple):
+    name: str
+    value: str
+    source: str
+
+
+def settings_in_force(policy: Policy, settings: Settings, names: Sequence[str]) -> Iterator[Setting]:
+    """`names` are those that matter for its kind."""
+    is_training = policy.role is Role.TRAINING
+    holidays = (policy.named.holidays or settings.holidays).names if policy.hours else ()
+    known: dict[str, tuple[object, Section | None]] = {  # each value, and the section that it otherwise comes from
+        "role": (policy.role, None),
+        "hours": (policy.hours.text if policy.hours else None, None),
+        "holidays": (", ".join(holidays), settings),
+        "idle_after": (policy.idle_after, settings.training if is_training else settings.dev),
+        "after_hours_idle": (policy.after_hours_idle, settings.dev),
+        "warn_before": (policy.warn_before, settings),
+        **{name: (getattr(policy.thresholds, name), settings.idle) for name in Idle.model_fields},
+        "stop_stuck_after": (policy.stop_stuck_after, None),
+        "terminate": (policy.may_terminate, None),
+        "capacity": (policy.capacity, None),
+        "max_runtime": (policy.max_runtime, None),
+        "channel": (policy.channel, None),
+        "dry_run": (policy.dry_run, None),
+    }
+    unused = set() if policy.hours else {"holidays", "after_hours_idle"}
+    if not is_training:
+        unused.add("terminate")
+    for name in (one for one in names if one not in unused):
+        value, section = known[name]
+        yield Setting(name=name, value=_spelt(value), source=_source(name, policy, settings, section))
+
+
+def _source(name: str, policy: Policy, settings: Settings, section: Section | None) -> str:
+    named = policy.named
+    if name in policy.from_tags:
+        return f"tag {_TAGS[name]}"
+    if name == "stop_stuck_after" and policy.stop_stuck_after != named.stop_stuck_after:
+        return f"tag {IDLE_AFTER}"
+    if name == "after_hours_idle" and policy.after_hours_idle < (
+        named.after_hours_idle or settings.dev.after_hours_idle
+    ):
+        return "idle_after, which is shorter"
+    if name == "dry_run" and settings.dry_run and not named.dry_run:
+        return FILE
+    if name in named.model_fields_set:
+        return f'policy "{named.name}"'
+    return FILE if section and name in section.model_fields_set else DEFAULT
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, timedelta):
+        return "never" if value == NEVER else format_duration(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:g}" if isinstance(value, float) else str(value or "none")
