@@ -45,13 +45,15 @@ class Handler(Construct):
         *,
         seconds: int = 240,
         queued: bool = True,
+        function_name: str | None = None,
+        role_name: str | None = None,
     ) -> None:
         """`queued` is false for a function whose caller waits for its answer."""
         super().__init__(scope, name.title())
         log_group = logs.CfnLogGroup(self, "Logs", retention_in_days=shared.log_days)
         log_group.apply_removal_policy(RemovalPolicy.DESTROY)
         self.log_group = log_group.ref
-        self.role = iam.Role(self, "Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
+        self.role = iam.Role(self, "Role", role_name=role_name, assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
         writing = iam.PolicyStatement(
             actions=["logs:CreateLogStream", "logs:PutLogEvents"], resources=[log_group.attr_arn]
         )
@@ -61,6 +63,7 @@ class Handler(Construct):
         self.function = lambda_.Function(
             self,
             "Function",
+            function_name=function_name,
             description=f"gpu-warden: {name}",
             code=shared.code,
             handler=f"gpu_warden.handlers.{name}.handler",

@@ -5,11 +5,12 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_scheduler as scheduler
 from constructs import Construct
 
-from gpu_warden.aws.names import SECRET
+from gpu_warden.aws.names import ASKED_FUNCTION, SECRET
 from gpu_warden.core.settings import Settings
 
 from . import permissions as may
 from .functions import Handler, Shared
+from .hub import ASKED, add_hub, admit_hub, membership_of
 
 FOLLOW_UPS = "gpu-warden"
 
@@ -26,20 +27,29 @@ def add_handlers(scope: Construct, shared: Shared, table_arn: str, settings: Set
         "jobs": basics + may.read_training() + may.read_batch_and_pods() + may.stop_training(),
         "digest": basics + may.read_hosts() + (may.read_costs() if settings.digest.cost_explorer else []),
     }
-    handlers = {name: Handler(scope, name, shared=shared, statements=statements) for name, statements in rights.items()}
+    membership = membership_of(scope, settings)
+    fixed_names = {name: ASKED_FUNCTION.format(handler=name) for name in ASKED} if membership else {}
+    handlers = {
+        name: Handler(scope, name, shared=shared, statements=statements, function_name=fixed_names.get(name))
+        for name, statements in rights.items()
+    }
     leaving = endpoints + may.remove_idle_alarms()
     handlers["cleanup"] = Handler(scope, "cleanup", shared=shared, statements=leaving, seconds=900, queued=False)
     _follow_ups(scope, handlers["react"])
-    if settings.slack.app:
-        handlers["slack"] = _slack(scope, shared, handlers["react"])
+    if membership:
+        admit_hub(scope, membership, handlers)
+        if membership.own == membership.hub:
+            handlers["hub"] = add_hub(scope, shared, table_arn, settings, membership.hub)
+    if settings.slack.app and (answering := handlers.get("hub" if membership else "react")):
+        handlers["slack"] = _slack(scope, shared, answering)
     return handlers
 
 
-def _slack(scope: Construct, shared: Shared, react: Handler) -> Handler:
+def _slack(scope: Construct, shared: Shared, answering: Handler) -> Handler:
     """It faces the internet, so it can do nothing but check a signature and hand the request on."""
-    rights = [*may.secret(SECRET), may.allow("lambda", "InvokeFunction", react.function.function_arn)]
+    rights = [*may.secret(SECRET), may.allow("lambda", "InvokeFunction", answering.function.function_arn)]
     slack = Handler(scope, "slack", shared=shared, statements=rights, seconds=10, queued=False)
-    slack.function.add_environment("GPU_WARDEN_REACT", react.function.function_name)
+    slack.function.add_environment("GPU_WARDEN_REACT", answering.function.function_name)
     return slack
 
 

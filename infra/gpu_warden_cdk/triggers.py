@@ -72,6 +72,8 @@ class Triggers(Construct):
         super().__init__(scope, "Triggers")
         delivery: dict[str, Any] = {"dead_letter_queue": dead_letters, "max_event_age": EVENT_AGE, "retry_attempts": 2}
         for name, when in _schedules(settings).items():
+            if name not in handlers:  # only one stack has the hub
+                continue
             empty = scheduler.ScheduleTargetInput.from_object({})
             target = schedule_targets.LambdaInvoke(handlers[name].function, input=empty, **delivery)
             scheduler.Schedule(self, name.title(), schedule=when, target=target, description=f"gpu-warden: {name}")
@@ -86,4 +88,4 @@ def _schedules(settings: Settings) -> dict[str, scheduler.ScheduleExpression]:
     zone = TimeZone.of(settings.timezone.key)
     daily = scheduler.ScheduleExpression.cron(minute="0", hour=str(settings.digest.hour), time_zone=zone)
     rates = {name: scheduler.ScheduleExpression.rate(Duration.minutes(minutes)) for name, minutes in every.items()}
-    return rates | {"digest": daily}
+    return rates | {"hub" if settings.stack.hub else "digest": daily}  # the hub asks each stack for its digest

@@ -16,6 +16,9 @@ EFFECTS = {
     "sweep": "stops in 10m",
     "react": "stops in 10m",
     "react.slack-hand-off": "is snoozed until",
+    "react.hub": "is snoozed until",
+    "hub": "in 1 of 1 stack",
+    "hub.slack-hand-off": "is snoozed until",
     "endpoints": "Chat is now managed",
     "jobs": "fit runs out of memory",
     "digest": "1 GPU host running",
@@ -45,14 +48,17 @@ def test_each_sample_event_has_its_effect(aws, sample):
     aws.endpoint("Chat")
     training_job(aws, "fit", (aws.at(-100), aws.at(-50), False))
     batch_job(aws, "fit", [(aws.at(-100), aws.at(-50), False)], jobId="4b0f6a0e-52d1-4c0e-9f67-0d8a1c2b3e4f")
-    aws.invoke(handler, aimed_at(aws, host, sample))
+    if handler == "hub":
+        aws.deploy(
+            'stack = { hub = "own", targets = [{ name = "own", account = "123456789012", region = "us-east-1" }] }'
+        )
+    answer = aws.invoke(handler, aimed_at(aws, host, sample))
     aws.deliver()
-    assert EFFECTS.get(sample.stem, EFFECTS[handler]) in repr(
-        [post.body for post in aws.slack.posts + aws.slack.replies]
-    )
+    heard = [post.body for post in aws.slack.posts + aws.slack.replies]
+    assert EFFECTS.get(sample.stem, EFFECTS[handler]) in repr(answer if sample.stem.endswith(".hub") else heard)
 
 
-@pytest.mark.parametrize("handler", ["react", "endpoints", "jobs", "cleanup", "slack"])
+@pytest.mark.parametrize("handler", ["react", "endpoints", "jobs", "cleanup", "slack", "hub"])
 def test_a_malformed_or_irrelevant_event_is_logged_and_changes_nothing(aws, handler):
     aws.host(busy_until=-100)
     aws.endpoint()

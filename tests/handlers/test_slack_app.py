@@ -1,17 +1,13 @@
-import hashlib
-import hmac
 import json
 from base64 import b64encode
-from urllib.parse import urlencode
 
 import pytest
 
 from gpu_warden.demo.nightly import training_job
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.machine import TRAINING
+from tests.handlers.slack_requests import ADMIN, OTHER, OWNER, SIGNING, click, command, signed
 from tests.stories import events, history, starts, stops
-
-SIGNING, OWNER, ADMIN, OTHER = "signing-key", "U0000000OWN1", "U0000000ADM1", "U0000000OTH1"
 
 
 @pytest.fixture
@@ -30,26 +26,6 @@ def host(aws):
     host = aws.host(tags={"Name": "box", "owner": "Vision@example.com"})
     aws.run(52)
     return host
-
-
-def signed(body, key=SIGNING, age=0):
-    timestamp = f"{now().timestamp() - age:.0f}"
-    signature = hmac.new(key.encode(), f"v0:{timestamp}:{body}".encode(), hashlib.sha256).hexdigest()
-    headers = {"x-slack-request-timestamp": timestamp, "x-slack-signature": f"v0={signature}"}
-    return {"headers": headers, "body": b64encode(body.encode()).decode(), "isBase64Encoded": True}
-
-
-def click(aws, action, user=OTHER, post=-1):
-    (buttons,) = [block["elements"] for block in aws.slack.posts[post].body["blocks"] if block["type"] == "actions"]
-    (button,) = [one for one in buttons if one["action_id"] == action]
-    payload = {"user": {"id": user}, "actions": [button], "response_url": f"{aws.slack.url}/response"}
-    return urlencode({"payload": json.dumps(payload)})
-
-
-def command(aws, text):
-    return urlencode(
-        {"command": "/gpu-warden", "text": text, "user_id": OTHER, "response_url": f"{aws.slack.url}/response"}
-    )
 
 
 def send(aws, body):
@@ -160,3 +136,8 @@ def test_the_slash_command(aws, host, text, reply):
     aws.sagemaker.add_app("lab", "ml.g5.xlarge", {}, aws.start)
     training_job(aws, "fit", (aws.start, aws.at(500), True))
     assert reply in send(aws, command(aws, text))
+
+
+@pytest.mark.parametrize(("location", "reply"), [("", "is snoozed"), ("+999999999999+us-east-1", "from another stack")])
+def test_an_earlier_releases_button_works_and_another_stacks_does_not(aws, host, location, reply):
+    assert reply in send(aws, click(aws, "snooze").replace("+123456789012+us-east-1", location))

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from aws_cdk import App
 
+from tests.company import SETTINGS
+
 ROOT = Path(__file__).parents[2]
 EVERYTHING = """
 timezone = "Europe/Berlin"
@@ -58,3 +60,12 @@ def plain(tmp_path_factory):
 @pytest.fixture(scope="session")
 def full(tmp_path_factory):
     return synthesized(tmp_path_factory.mktemp("full"), EVERYTHING)
+
+
+@pytest.fixture(scope="session")
+def with_hub(tmp_path_factory):
+    """Templates by target. The first is the hub's."""
+    stacks = stacks_for(tmp_path_factory.mktemp("hub"), SETTINGS)
+    assembly = stacks[0].node.root.synth()
+    templates = (Template(assembly.get_stack_artifact(stack.artifact_id).template) for stack in stacks)
+    return dict(zip(("platform", "research", "product"), templates, strict=True))

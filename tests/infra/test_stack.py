@@ -16,6 +16,7 @@ from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import checked_settings, parse_settings, setting_names
 from gpu_warden.store.calendars import public_holidays
+from tests.company import SETTINGS
 from tests.infra.conftest import EVERYTHING, ROOT, stacks_for, synthesized
 
 WILDCARD = "Narrowed by a tag condition or a name prefix, or AWS has no narrower resource; see docs/permissions.md"
@@ -46,11 +47,11 @@ def test_cdk_nag_finds_nothing_but_what_is_accepted_with_a_reason(tmp_path):
     assert findings(ACCEPTED | {rule: WILDCARD for rule in found if re.fullmatch(pattern, rule)}) == set()
 
 
-def test_cfn_lint_is_clean(plain, full, tmp_path):
-    for name, template in (("plain", plain), ("full", full)):
+def test_cfn_lint_is_clean(plain, full, with_hub, tmp_path):
+    for name, template in (("plain", plain), ("full", full), ("hub", with_hub["platform"])):
         (tmp_path / f"{name}.json").write_text(json.dumps(template))
     # W3005: CDK itself adds a DependsOn that a reference already implies.
-    command = [Path(sys.executable).with_name("cfn-lint"), "--ignore-checks=W3005", "-t", "plain.json", "full.json"]
+    command = [Path(sys.executable).with_name("cfn-lint"), "--ignore-checks=W3005", "-t", *tmp_path.glob("*.json")]
     linted = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (linted.returncode, linted.stdout) == (0, "")
 
@@ -198,3 +199,40 @@ def test_200_policies_fit_in_parameters_and_commands_read_them_whole(aws, tmp_pa
         aws.session.client("ssm").put_parameter(Name=one["Name"], Value=value, Type="String")
     assert len(parameters) > 2
     assert checked_settings(read_published(aws.deployment.clients).settings) == parse_settings(settings)
+
+
+def test_only_the_hub_has_a_slack_url_and_a_daily_schedule(with_hub):
+    def daily(template):
+        return [one["Description"] for one in template.of_type("Scheduler::Schedule") if "cron" in str(one)]
+
+    assert [len(one.of_type("Lambda::Url")) for one in with_hub.values()] == [1, 0, 0]
+    assert [daily(one) for one in with_hub.values()] == [["gpu-warden: hub"], [], []]
+
+
+def test_a_hub_keeps_each_stacks_table_secret_and_clean_up(plain, with_hub):
+    lasting = ("AWS::DynamoDB::Table", "AWS::SecretsManager::Secret", "AWS::CloudFormation::CustomResource")
+    for template in with_hub.values():
+        assert all(
+            template["Resources"][key] == one for key, one in plain["Resources"].items() if one["Type"] in lasting
+        )
+        assert "FunctionName" not in template.of_type("Lambda::Function", "CleanupFunction")[0]
+
+
+def test_a_targets_budget_is_on_its_own_dashboard_only(with_hub):
+    assert ["9000" in json.dumps(one.of_type("CloudWatch::Dashboard")) for one in with_hub.values()] == [
+        False,
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('hub = "platform"', 'hub = "platfrom"', "did you mean platform"),
+        ('name = "product"', 'name = "Research"', "two targets"),
+    ],
+)
+def test_a_hub_or_a_name_that_is_unclear_fails_at_synth(tmp_path, old, new, words):
+    with pytest.raises(Unreadable, match=words):
+        stacks_for(tmp_path, SETTINGS.replace(old, new))

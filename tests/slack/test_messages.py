@@ -4,6 +4,7 @@ import re
 import pytest
 
 from gpu_warden.core.parsing import Unreadable
+from gpu_warden.slack.blocks import report
 from gpu_warden.slack.credentials import parse_credentials
 from tests.stories import stops, warnings
 
@@ -56,3 +57,10 @@ def test_a_bad_secret_is_refused_without_quoting_it(text):
     with pytest.raises(Unreadable) as refusal:
         parse_credentials(text)
     assert "private" not in str(refusal.value)
+
+
+def test_a_long_report_is_cut_between_lines_and_says_how_many_are_missing():
+    lines = [f"{number:03} {'x' * 95}" for number in range(200)]
+    _, _, short, _, long = report("Title", {"Short": ["one"], "Long": lines}).blocks
+    *shown, last = long["text"]["text"].splitlines()
+    assert (short["text"]["text"], shown, last) == ("one", lines[:29], "And 171 more lines.")

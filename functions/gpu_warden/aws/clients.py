@@ -168,7 +168,7 @@ def fails_every_call(error: Exception) -> bool:
     return code_of(error) in (*expired, "UnrecognizedClientException") or isinstance(error, _NOT_SET_UP)
 
 
-def describe(error: Exception) -> str:
+def describe(error: BaseException) -> str:
     if not isinstance(error, ClientError):
         return str(error)[:300]
     message = error.response.get("Error", {}).get("Message", "").partition(" Encoded authorization")[0]

@@ -7,3 +7,9 @@ SERVICE = "gpu-warden"
 NAMESPACE = "GpuWarden"
 ROLLOUT = "gpu-warden-agent"  # the State Manager association
 AGENT_CONFIG = "AmazonCloudWatch-gpu-warden"  # the agent's own policy reads only parameters that begin so
+
+# With a hub. Roles are global, so their names end in their stack's region.
+HUB_ROLE = "gpu-warden-hub-{region}"  # of the hub's function
+SPOKE_ROLE = "gpu-warden-spoke-{region}"  # which that function assumes, to ask a stack
+ASKED_FUNCTION = "gpu-warden-{handler}"
+FROM_HUB = "gpu-warden.hub"  # the source of its events

@@ -20,6 +20,10 @@ def format_time(moment: datetime, zone: ZoneInfo) -> str:
     return f"{moment.astimezone(zone):%a %d %b %H:%M %Z}"
 
 
+def format_location(name: str, account: str, region: str) -> str:
+    return f"{name} ({account}), {region}" if name else f"account {account}, {region}"
+
+
 def iso(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 

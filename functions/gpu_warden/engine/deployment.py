@@ -10,6 +10,7 @@ import boto3
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, ODD_REPLY
 from gpu_warden.aws.names import VERSION
+from gpu_warden.core.formatting import format_location
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
 from gpu_warden.slack.credentials import parse_credentials
@@ -50,8 +51,7 @@ class Deployment(Account):
     def location(self) -> str:
         """As every message names it: `research (111122223333), us-east-1`."""
         name = (self.target.name if self.target else "") or self._alias()
-        account = f"{name} ({self.account_id})" if name else f"account {self.account_id}"
-        return f"{account}, {self.clients.region}"
+        return format_location(name, self.account_id, self.clients.region)
 
     def _alias(self) -> str:
         try:

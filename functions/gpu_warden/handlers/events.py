@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from gpu_warden.aws.names import FROM_HUB
 from gpu_warden.kinds.host.alarms import host_of
 from gpu_warden.slack.requests import Signed
 
@@ -34,8 +35,13 @@ def batch_jobs_in(event: Any) -> list[str]:
     return _checked(_named_by(event, "aws.batch", "jobId"), re.compile(r"[0-9a-f-]{36}(:[0-9]{1,5})?"))
 
 
+def is_from_hub(event: Any) -> bool:
+    return isinstance(event, dict) and event.get("source") == FROM_HUB
+
+
 def slack_request_in(event: Any) -> Signed | None:
-    parts = [_checked(_named_by(event, FROM_SLACK, key), _ANYTHING) for key in ("body", "timestamp", "signature")]
+    source = FROM_HUB if is_from_hub(event) else FROM_SLACK
+    parts = [_checked(_named_by(event, source, key), _ANYTHING) for key in ("body", "timestamp", "signature")]
     return Signed(*(part[0] for part in parts)) if all(parts) else None
 
 

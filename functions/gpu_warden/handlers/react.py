@@ -7,21 +7,26 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from gpu_warden.kinds.host.follow_up import FollowUps
 from gpu_warden.kinds.host.sweep import look_at
-from gpu_warden.operations.answer import answer
+from gpu_warden.operations.answer import answer, answer_hub
 
-from .events import hosts_in, slack_request_in
+from .events import hosts_in, is_from_hub, slack_request_in
 from .runtime import ignore, invocation
 
 
-def handler(event: Any, context: LambdaContext) -> None:
+def handler(event: Any, context: LambdaContext) -> dict[str, Any] | None:
     if signed := slack_request_in(event):
         with invocation(context) as run:
+            if is_from_hub(event):
+                return answer_hub(run, signed, only_find=event["detail"].get("only_find") is True)
             answer(run, signed)
-        return
-    host_ids = hosts_in(event)
-    if not host_ids:
+    elif host_ids := hosts_in(event):
+        _look(context, host_ids)
+    else:
         ignore(event)
-        return
+    return None
+
+
+def _look(context: LambdaContext, host_ids: list[str]) -> None:
     with invocation(context) as run:
         group = os.environ.get("GPU_WARDEN_SCHEDULE_GROUP")
         role = os.environ.get("GPU_WARDEN_SCHEDULE_ROLE")

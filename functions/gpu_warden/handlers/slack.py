@@ -1,4 +1,4 @@
-"""The function URL that Slack calls. It checks the request, hands it to `react`, and answers at once."""
+"""The function URL that Slack calls. It checks the request, hands it to `react` or the hub, and answers at once."""
 
 import json
 import os

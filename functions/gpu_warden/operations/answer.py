@@ -1,8 +1,9 @@
 """Answering a click or a command from Slack. A signature proves only its origin, so each right is checked here."""
 
-from datetime import UTC, datetime, time
+from datetime import datetime, time
 
-from gpu_warden.aws.clients import FAILURES, describe, log
+from gpu_warden.aws.clients import FAILURES, Json, describe
+from gpu_warden.core.control import describe_switch
 from gpu_warden.core.ec2 import Host
 from gpu_warden.core.formatting import dollars, format_time
 from gpu_warden.core.notice import Button
@@ -15,61 +16,54 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.sweep import look_at
-from gpu_warden.slack.blocks import report
-from gpu_warden.slack.requests import Request, Signed, parse_request
-from gpu_warden.slack.undelivered import Undelivered
-from gpu_warden.store.checkpoints import first_time
+from gpu_warden.slack.requests import Request, Signed
 from gpu_warden.store.table import Foreign
 
 from . import requests
-from .find import find
+from .find import NotFound, find
 from .overview import explain, status
 from .requests import LONGEST_SNOOZE, Refused
+from .slack_requests import USAGE, checked, click_in, name_in, reply
 
 MORNING = time(9)
 MOST_ROWS = 25
-USAGE = ["/gpu-warden status", "/gpu-warden explain NAME", "/gpu-warden snooze NAME 4h (seven days at most)"]
 
 
 def answer(run: Run, signed: Signed) -> None:
-    slack = run.deployment.slack()
-    # It is checked again, since whoever may invoke this function need not be Slack.
-    if not signed.is_genuine(slack.credentials.signing_secret) or not first_time(
-        run.deployment.table, signed.signature, now()
-    ):
-        log.warning("Ignored a Slack request that is forged, old or repeated.")
-        return
+    if request := checked(run.deployment, signed, once_as=signed.signature):
+        reply(run.deployment, request, run.deployment.location, _respond(run, request))
+
+
+def answer_hub(run: Run, signed: Signed, *, only_find: bool) -> Json:
+    """The hub replies to Slack. With `only_find`, it learns whether the resource is here, and nothing is done."""
+    request = checked(run.deployment, signed, once_as=None if only_find else signed.signature)
+    if not request:
+        return {"error": "It did not accept the request. Check its signing secret: gpu-warden connect-slack --all"}
+    if not only_find:
+        return {"lines": _respond(run, request)}
     try:
-        request = parse_request(signed.body)
-    except Unreadable as cause:
-        log.warning("Ignored a Slack request: %s.", cause)
-        return
+        find(run, name_in(request, run.deployment.settings.stack)[0])
+    except Refused as refusal:  # several of that name count as found, and the answer then lists them
+        return {"found": not isinstance(refusal, NotFound)}
+    return {"found": True}
+
+
+def _respond(run: Run, request: Request) -> list[str]:
     try:
-        lines = _click(run, request) if request.is_click else _command(run, request)
+        return _click(run, request) if request.is_click else _command(run, request)
     except (Refused, Foreign) as refusal:
-        lines = [str(refusal)]
+        return [str(refusal)]
     except FAILURES as error:
-        lines = [f"AWS refused: {describe(error)}"]
-    try:
-        body = {
-            **report(f"gpu-warden: {run.deployment.location}", {"": lines})._asdict(),
-            "response_type": "ephemeral",
-            "replace_original": False,
-        }
-        slack.post_to(request.response_url, body)
-    except Undelivered as why:
-        log.warning("Could not reply: %s", why)
+        return [f"AWS refused: {describe(error)}"]
 
 
 def _click(run: Run, request: Request) -> list[str]:
     deployment = run.deployment
     by = f"Slack user {request.user}"
-    if request.verb not in tuple(Button) or len(request.words) not in (2, 4) or not request.words[1].isdecimal():
-        raise Refused("That button is not one of gpu-warden's.")
-    if request.words[2:] not in ((), (deployment.account_id, deployment.clients.region)):
+    resource_id, sent, location = click_in(request)
+    if location not in ((), (deployment.account_id, deployment.clients.region)):
         raise Refused("That message is from another stack. To use one Slack app for several, set stack.hub.")
-    resource = find(run, request.words[0])
-    sent = datetime.fromtimestamp(int(request.words[1][:10]), UTC)
+    resource = find(run, resource_id)
     if request.verb in (Button.SNOOZE, Button.SNOOZE_MORNING):
         return _snooze(
             run, resource, now() + 2 * HOUR if request.verb == Button.SNOOZE else _morning(deployment, resource), by
@@ -88,18 +82,20 @@ def _click(run: Run, request: Request) -> list[str]:
 
 def _command(run: Run, request: Request) -> list[str]:
     zone = run.deployment.settings.timezone
-    words = request.words
+    name, _ = name_in(request, run.deployment.settings.stack)
+    duration = " ".join(request.words[1:])
     if request.verb == "status":
         rows = [
             f"{one.resource.label}: {one.verdict}, {dollars(one.resource.hourly, '/h')}"
             + (f", next at {format_time(one.deadline, zone)}" if one.deadline else "")
             for one in status(run)
         ]
+        pauses = [describe_switch(scope, one, zone) for scope, one in run.control.pauses(now()).items()]
         if len(rows) > MOST_ROWS:
-            return [*rows[:MOST_ROWS], f"And {len(rows) - MOST_ROWS:,} cheaper ones."]
-        return rows or run.problems[:MOST_ROWS] or ["Nothing has opted in."]
-    if request.verb == "explain" and words:
-        why = explain(run, find(run, " ".join(words)))
+            return [*pauses, *rows[:MOST_ROWS], f"And {len(rows) - MOST_ROWS:,} cheaper ones."]
+        return pauses + (rows or run.problems[:MOST_ROWS] or ["Nothing has opted in."])
+    if request.verb == "explain" and name:
+        why = explain(run, find(run, name))
         past = [f"{format_time(entry.at, zone)} {entry.event}: {entry.reason}" for entry in why.history[-5:]]
         return [
             f"{why.decision.resource.label}: {why.decision.verdict}. {why.decision.reason}",
@@ -107,12 +103,12 @@ def _command(run: Run, request: Request) -> list[str]:
             *past,
             *filter(None, [why.savings.would_be_in_words()]),
         ]
-    if request.verb == "snooze" and len(words) > 1:
+    if request.verb == "snooze" and name:
         try:
-            span = parse_duration(" ".join(words[1:]), MINUTE, LONGEST_SNOOZE)
+            span = parse_duration(duration, MINUTE, LONGEST_SNOOZE)
         except Unreadable as cause:
-            raise Refused(f'"{" ".join(words[1:])}" will not do: {cause}.') from None
-        return _snooze(run, find(run, words[0]), now() + span, f"Slack user {request.user}")
+            raise Refused(f'"{duration}" will not do: {cause}.') from None
+        return _snooze(run, find(run, name), now() + span, f"Slack user {request.user}")
     return USAGE
 
 

@@ -35,35 +35,35 @@ from .savings import savings_between
 MOST_AUDITED = 200
 MOST_NAMED = 5
 LONG_SNOOZE = 2 * DAY
+SAVED = "Saved"
 
 
-def post_digest(run: Run) -> dict[str, float]:
-    """Returns the figures for the dashboard."""
+def post_once_a_day(run: Run, title: str, write: Callable[[], dict[str, list[str]]]) -> None:
     deployment = run.deployment
     today = f"digest {now().astimezone(deployment.settings.timezone):%Y-%m-%d}"
     if not first_time(deployment.table, today, now()):
-        return {}
-    digest = _Digest(run)
-    parts = {title: lines for title, write in digest.parts().items() if (lines := digest.written(title, write))}
+        return
+    parts = {heading: lines for heading, lines in write().items() if lines}
     log.info("The digest.", extra={"digest": parts})
     try:
         if deployment.settings.slack.enabled:
-            deployment.slack().post(report(f"gpu-warden digest: {deployment.location}", parts))
+            deployment.slack().post(report(title, parts))
     except Undelivered as why:
         undelivered(run, why)
         allow_again(deployment.table, today)
-    return digest.figures
 
 
 @dataclass
-class _Digest:
+class Digest:
     run: Run
-    figures: dict[str, float] = field(default_factory=dict)
+    figures: dict[str, float] = field(default_factory=dict)  # for the dashboard
+    totals: dict[str, float] = field(default_factory=dict)  # for the hub to add up
 
-    def parts(self) -> dict[str, Callable[[], Iterator[str]]]:
-        return {
+    def write(self) -> dict[str, list[str]]:
+        """Lines by heading. It fills in the figures and the totals too."""
+        writers = {
             "Paused": self._paused,
-            "Saved": self._saved,
+            SAVED: self._saved,
             "Not saved: watch and dry runs": self._would_be,
             "Spent": self._spent,
             "Billed": self._billed,
@@ -72,9 +72,10 @@ class _Digest:
             "Open findings": self._findings,
             "Long snoozes": self._snoozes,
         }
+        return {heading: self._written(heading, write) for heading, write in writers.items()}
 
-    def written(self, title: str, write: Callable[[], Iterator[str]]) -> list[str]:
-        with self.run.isolated(title):
+    def _written(self, heading: str, write: Callable[[], Iterator[str]]) -> list[str]:
+        with self.run.isolated(heading):
             return list(write())
         return ["This could not be read. The log has the cause."]
 
@@ -106,6 +107,12 @@ class _Digest:
         end = now()
         day, month = self._savings
         self.figures["SavedDollars"] = day.net
+        self.totals |= {
+            "saved_day": day.net,
+            "saved_month": month.net,
+            "unpriced_hours": month.unpriced_hours,
+            "would_be_month": month.if_acted_on().gross,
+        }
         if spans := minutes_to_stop(deployment.history.between(end - 7 * DAY, end)):
             self.figures["MinutesToStop"] = fmean(spans)
         unpriced = f" Another {month.unpriced_hours:,.0f} hours have no known price." if month.unpriced_hours else ""
@@ -119,7 +126,8 @@ class _Digest:
     def _spent(self) -> Iterator[str]:
         prices = [self.run.deployment.prices.of_host(host) for host, _ in self._running]
         unknown = f" {plural(prices.count(None), 'host')} of unknown price left out." if None in prices else ""
-        rate = dollars(24 * sum(filter(None, prices)), " a day")
+        self.totals |= {"hosts": len(prices), "daily_rate": 24 * sum(filter(None, prices))}
+        rate = dollars(self.totals["daily_rate"], " a day")
         yield f"{plural(len(prices), 'GPU host')} running now, at {rate}.{unknown}"
         if (effective := self._audit.effective_gpu_hour) is not None:
             self.figures["CostPerEffectiveGpuHour"] = effective

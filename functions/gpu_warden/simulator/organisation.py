@@ -41,6 +41,8 @@ class SimulatedOrganisation:
         lines = (f"[{name}]\naws_access_key_id = {key}\naws_secret_access_key = x\n" for name, key in keys.items())
         profiles.write_text("".join(lines), encoding="utf-8")
         os.environ.update(AWS_SHARED_CREDENTIALS_FILE=str(profiles), AWS_ACCESS_KEY_ID=first.account_id)
+        if self._file.settings.stack.hub:
+            os.environ["GPU_WARDEN_REACT"] = "hub"
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -7,6 +7,7 @@ Anything a user may have written goes in `plain_text`, which Slack never formats
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
 from gpu_warden.core.formatting import dollars, plural
@@ -18,6 +19,7 @@ Key = TypeVar("Key")
 
 MOST_BLOCKS = 50
 MOST_CHARACTERS = 12_000
+LONGEST_SECTION = 3000
 _SIGNS = {
     Tone.WARNING: "\N{ALARM CLOCK}",
     Tone.NEWS: "\N{WHITE HEAVY CHECK MARK}",
@@ -48,7 +50,7 @@ def escape(text: str) -> str:
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-def plain(text: str, limit: int = 3000) -> Block:
+def plain(text: str, limit: int = LONGEST_SECTION) -> Block:
     return {"type": "plain_text", "text": _shorten(text, limit) or " ", "emoji": False}
 
 
@@ -84,11 +86,13 @@ def render(items: Sequence[Item], location: str, *, interactive: bool) -> Messag
 def report(title: str, parts: Mapping[str, Sequence[str]]) -> Message:
     """Lines of text under headings, which are ours and so may be bold."""
     blocks = [header(title)]
-    room = (MOST_CHARACTERS - 1000) // max(1, len(parts))
+    room = _shares({heading: len("\n".join(lines)) for heading, lines in parts.items()}, MOST_CHARACTERS - 1000)
     for heading, lines in parts.items():
         if heading:
-            blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": f"*{heading}*", "verbatim": True}})
-        blocks.append(section(_shorten("\n".join(lines), room)))
+            blocks.append(
+                {"type": "section", "text": {"type": "mrkdwn", "text": f"*{escape(heading)}*", "verbatim": True}}
+            )
+        blocks.append(section(_first_lines(lines, room[heading])))
     first = next((line for lines in parts.values() for line in lines), "")
     return Message(escape(_shorten(f"{title}: {first}", limit=300)), blocks)
 
@@ -110,6 +114,24 @@ def pack(items: Iterable[tuple[Key, Item]], interactive: bool) -> list[list[Key]
         blocks += len(brief)
         size += length
     return groups
+
+
+def _shares(needs: Mapping[str, int], room: int) -> dict[str, int]:
+    """Equal shares, except that what a short part leaves goes to the longer ones."""
+    shares = {}
+    for done, key in enumerate(sorted(needs, key=needs.__getitem__)):
+        shares[key] = min(needs[key], room // (len(needs) - done), LONGEST_SECTION)
+        room -= shares[key]
+    return shares
+
+
+def _first_lines(lines: Sequence[str], room: int) -> str:
+    if len(whole := "\n".join(lines)) <= room:
+        return whole
+    room -= 40  # for the last line
+    count = max(1, sum(end <= room for end in accumulate(len(line) + 1 for line in lines)))
+    shown = _shorten("\n".join(lines[:count]), room)
+    return f"{shown}\nAnd {plural(len(lines) - count, 'more line')}." if count < len(lines) else shown
 
 
 def _brief(item: Item, interactive: bool) -> list[Block]:

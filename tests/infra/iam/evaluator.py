@@ -58,20 +58,20 @@ def policies_of(template):
     return {role: {"Version": "2012-10-17", "Statement": resolved(granted)} for role, granted in statements.items()}
 
 
-def roles_allowed(template, calls):
-    """For each call, the roles that may make it. A call is all the requests that AWS authorises for it."""
-    asked = [(name, role, request) for name, requests in calls.items() for role in ROLES for request in requests]
-    question = {
-        "account": ACCOUNT,
-        "region": REGION,
-        "policies": policies_of(template),
-        "requests": [{"role": role, **request._asdict()} for _, role, request in asked],
-    }
+def evaluated(policies, requests):
+    question = {"account": ACCOUNT, "region": REGION, "policies": policies, "requests": requests}
     command = [Path(sys.executable).with_name("node"), Path(__file__).with_name("evaluate.mjs")]
     answered = subprocess.run(command, input=json.dumps(question), capture_output=True, text=True)
     assert answered.returncode == 0, answered.stderr
+    return json.loads(answered.stdout)
+
+
+def roles_allowed(template, calls):
+    """For each call, the roles that may make it. A call is all the requests that AWS authorises for it."""
+    asked = [(name, role, request) for name, requests in calls.items() for role in ROLES for request in requests]
+    answers = evaluated(policies_of(template), [{"role": role, **request._asdict()} for _, role, request in asked])
     allowed = {name: set(ROLES) for name in calls}
-    for (name, role, _), is_allowed in zip(asked, json.loads(answered.stdout), strict=True):
+    for (name, role, _), is_allowed in zip(asked, answers, strict=True):
         if not is_allowed:
             allowed[name].discard(role)
     return allowed

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
+from gpu_warden.core.formatting import format_location
 from gpu_warden.core.parsing import Unreadable, suggest
 
 from .values import Name, Positive, Section
@@ -27,6 +28,10 @@ class Target(Section):
     @property
     def label(self) -> str:
         return self.name or f"{self.account}/{self.region}"
+
+    @property
+    def location(self) -> str:
+        return format_location(self.name, self.account, self.region)
 
     def is_called(self, text: str) -> bool:
         """An account's id means all of its regions."""

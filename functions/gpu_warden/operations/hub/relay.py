@@ -1,0 +1,76 @@
+"""Passing a click or a command to the stack that owns its resource. That stack checks who may do what."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.settings.stack import Target
+from gpu_warden.engine.run import Run
+from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.slack_requests import USAGE, checked, click_in, name_in, reply
+from gpu_warden.slack.requests import Request, Signed
+
+from .spokes import ask, in_turns
+
+FIND_SECONDS = 10
+ANSWER_SECONDS = 25
+WITH_TARGET = "To choose an account: /gpu-warden status TARGET, or NAME@TARGET in place of NAME"
+
+
+def relay(run: Run, signed: Signed) -> None:
+    deployment = run.deployment
+    request = checked(deployment, signed, once_as=f"hub {signed.signature}")  # its own stack shares the table
+    if not request:
+        return
+    try:
+        targets, unsearched = _addressed(run, request, signed)
+    except Refused as refusal:
+        reply(deployment, request, "all accounts", str(refusal).splitlines())
+        return
+    replies = ask(run, targets, handler="react", detail=asdict(signed), key="lines", seconds=ANSWER_SECONDS)
+    lines = {target.label: answer["lines"] for target, answer in replies.by_target.items()}
+    if len(targets) == 1:
+        unsure = (
+            ["If you asked for a change, `/gpu-warden explain` shows whether it was made."] if replies.silent else []
+        )
+        theirs = lines.get(targets[0].label, ())
+        reply(deployment, request, targets[0].location, [*theirs, *replies.silent, *unsure, *unsearched])
+    else:
+        reply(deployment, request, "all accounts", [*replies.silent, *in_turns(lines)])
+
+
+def _addressed(run: Run, request: Request, signed: Signed) -> tuple[Sequence[Target], list[str]]:
+    """Whom to ask, and a line for each target that could not be searched."""
+    stack = run.deployment.settings.stack
+    if request.is_click:
+        location = click_in(request).location
+        target = stack.target_at(*location) if location else None
+        if not target:
+            raise Refused(
+                "That message does not name one of the hub's targets. Use /gpu-warden snooze NAME 2h instead."
+            )
+        return [target], []
+    if request.verb == "status":
+        wanted = " ".join(request.words)
+        try:
+            return stack.targets_called(wanted) if wanted else stack.targets, []
+        except Unreadable as cause:
+            raise Refused(str(cause)) from None
+    name, named = name_in(request, stack)
+    if not name:
+        raise Refused("\n".join([*USAGE, WITH_TARGET]))
+    return (named, []) if len(named) == 1 else _owner(run, name, named or stack.targets, signed)
+
+
+def _owner(run: Run, name: str, targets: Sequence[Target], signed: Signed) -> tuple[list[Target], list[str]]:
+    detail = {**asdict(signed), "only_find": True}
+    replies = ask(run, targets, handler="react", detail=detail, key="found", seconds=FIND_SECONDS)
+    owners = [target for target, answer in replies.by_target.items() if answer["found"]]
+    if len(owners) > 1:
+        choices = " or ".join(f"{name}@{target.label}" for target in owners)
+        raise Refused(
+            "\n".join([f"Several accounts have a {name}, so nothing was done. Say {choices}.", *replies.silent])
+        )
+    if not owners:
+        raise Refused("\n".join([f"Nothing called {name} was found.", *replies.silent]))
+    return owners, replies.silent
