@@ -1,6 +1,8 @@
 # Every target sets up what it needs, inside this folder. Python 3.11 or newer and make are enough.
 
 PYTHON ?= python3
+# Set here so that only the command line can change it, not a variable of that name in the environment.
+TARGET :=
 UV := .tools/bin/uv
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/node_modules/.bin:$(PATH)
 export CDK_DISABLE_CLI_TELEMETRY := true
@@ -42,11 +44,10 @@ faults: .tools/all.done  ## 100,000 random steps; about an hour
 
 deploy: node_modules/.done  ## To the targets in gpu-warden.toml, or the current account and region
 	-@$(UV) python find --no-project 3.13 >/dev/null 2>&1 || $(UV) python install --no-bin 3.13
-	node_modules/.bin/cdk bootstrap $(ARGS)
-	node_modules/.bin/cdk deploy --all $(ARGS)
+	.venv/bin/python infra/deploy.py deploy --target "$(TARGET)" $(ARGS)
 
 destroy: node_modules/.done
-	node_modules/.bin/cdk destroy --all $(ARGS)
+	.venv/bin/python infra/deploy.py destroy --target "$(TARGET)" $(ARGS)
 
 lock: $(UV)  ## After changing dependencies in pyproject.toml
 	$(UV) lock
