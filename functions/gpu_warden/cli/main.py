@@ -125,7 +125,7 @@ def connect_slack(selection: Selection) -> None:
 
     It asks for them, or reads a webhook URL or JSON from standard input.
     """
-    from .setup import store_slack
+    from .connect_slack import store_slack
 
     sys.exit(store_slack(selection))
 
@@ -135,23 +135,31 @@ def connect_slack(selection: Selection) -> None:
 def enroll(
     place: Place,
     ids: Annotated[
-        list[str] | None, Argument(metavar="[ID]...", help="Instance ids, or host or endpoint names.")
+        list[str] | None, Argument(metavar="[ID]...", help="Instance ids, or names of hosts, endpoints or notebooks.")
     ] = None,
     tag: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Take what has all of these tags.")] = None,
     role: Annotated[str | None, Option(metavar="WORD", help="dev, training, inference or watch.")] = None,
     hours: Annotated[str | None, Option(metavar="TEXT", help="Such as 'Mon-Fri 08:00-20:00 Europe/Berlin'.")] = None,
     idle_after: Annotated[str | None, Option(metavar="WINDOW", help="Such as 90m.")] = None,
     owner: Annotated[str | None, Option(metavar="WHO", help="An e-mail address or Slack member id.")] = None,
-    translate: Annotated[bool, Option(help="Offer Cloud Custodian's maid_offhours as hours.")] = True,
+    translate: Annotated[bool, Option(help="Offer Cloud Custodian's and Instance Scheduler's times as hours.")] = True,
+    schedule_table: Annotated[
+        str | None, Option(metavar="NAME", help="Instance Scheduler's table, if it is not found.")
+    ] = None,
+    print_as: Annotated[
+        str | None, Option("--print", metavar="terraform", help="Print the tags; write nothing.")
+    ] = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
-    """Opt hosts or endpoints in, after showing their tags."""
+    """Opt hosts, endpoints or notebooks in, after showing their tags."""
     from gpu_warden.operations.enroll import Terms
 
-    from .setup import opt_in
+    from .enroll import opt_in
 
-    terms = Terms(role=role, hours=hours, idle_after=idle_after, owner=owner, translate=translate)
-    opt_in(place, ids or [], tag or [], terms, yes)
+    terms = Terms(
+        role=role, hours=hours, idle_after=idle_after, owner=owner, translate=translate, schedule_table=schedule_table
+    )
+    opt_in(place, ids or [], tag or [], terms, yes=yes, print_as=print_as)
 
 
 @app.command()

@@ -110,7 +110,7 @@ def parse_hours(text: str, default_zone: ZoneInfo) -> Hours:
         length = closes - opens if closes > opens else (closes - opens) % DAY_MINUTES
         if not length:
             raise Unreadable(f"{window['opens']}-{window['closes']} is an empty window (a whole day is 00:00-24:00)")
-        spans += [(day * DAY_MINUTES + opens, day * DAY_MINUTES + opens + length) for day in _days(window["days"])]
+        spans += [(day * DAY_MINUTES + opens, day * DAY_MINUTES + opens + length) for day in parse_days(window["days"])]
         if window["zone"]:
             zones.add(parse_zone(window["zone"]))
     if not spans:
@@ -121,6 +121,14 @@ def parse_hours(text: str, default_zone: ZoneInfo) -> Hours:
     return Hours(spans=_merge(spans), zone=zone, stop_only=bool(stop_only), text=written)
 
 
+def spell_days(numbers: Iterable[int]) -> str:
+    days = sorted(set(numbers))
+    names = [DAY_NAMES[day][:3].title() for day in days]
+    if len(days) == 7:
+        return "daily"
+    return f"{names[0]}-{names[-1]}" if len(days) > 2 and days[-1] - days[0] < len(days) else "+".join(names)
+
+
 def _minute(text: str) -> int:
     hour, minute = map(int, text.split(":"))
     if minute > 59 or hour * 60 + minute > DAY_MINUTES:
@@ -128,7 +136,7 @@ def _minute(text: str) -> int:
     return hour * 60 + minute
 
 
-def _days(text: str) -> set[int]:
+def parse_days(text: str) -> set[int]:
     days: set[int] = set()
     for part in re.split(r"[+,]", text.lower()):
         ends = [_day(name.strip()) for name in _GROUPS.get(part.replace(" ", ""), part).split("-", 1)]

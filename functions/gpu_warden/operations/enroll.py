@@ -1,7 +1,7 @@
-"""Opting hosts and endpoints in: choosing them, working out their tags, and writing those."""
+"""Opting hosts, endpoints and notebooks in: choosing them, working out their tags, and writing those."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpu_warden.aws.account import Account
@@ -28,7 +28,11 @@ from gpu_warden.engine.run import now
 from gpu_warden.kinds.endpoint.endpoints import Endpoints
 from gpu_warden.kinds.endpoint.rules.facts import PREFIX as ENDPOINT
 from gpu_warden.kinds.host.rules.custodian import OFFHOURS, translate
+from gpu_warden.kinds.host.rules.instance_scheduler import SCHEDULE
 from gpu_warden.kinds.host.rules.membership import clusters_of
+from gpu_warden.kinds.host.scheduler_table import SchedulerTable
+from gpu_warden.kinds.notebook.notebooks import Notebooks
+from gpu_warden.kinds.notebook.rules import APP, INSTANCE, NOTEBOOK_ROLES
 
 from .audit import gpu_hosts
 from .requests import Refused
@@ -41,6 +45,7 @@ class Terms:
     idle_after: str | None = None
     owner: str | None = None
     translate: bool = True
+    schedule_table: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,41 +56,55 @@ class Enrolment:
 
     @property
     def is_new_host(self) -> bool:
-        return ROLE in self.tags and not is_silenced(self.tags) and not self.resource.id.startswith(ENDPOINT)
+        return ROLE in self.tags and not is_silenced(self.tags) and self.resource.id.startswith("i-")
 
 
 def candidates(account: Account, names: Sequence[str], filters: Sequence[str]) -> list[Resource]:
     pairs = [one.partition("=") for one in filters]
     if not (names or pairs) or not all(key.strip() and value.strip() for key, _, value in pairs):
         raise Refused("Name what to enroll: ids, or a filter such as --tag team=vision.")
-    known = [host.resource(None) for host, _ in gpu_hosts(account)]
-    if not names or not all(_called(known, name) for name in names):
-        known += [
-            Resource(ENDPOINT + name, name, tags=tags) for name, tags in account.service(Endpoints).listed().items()
-        ]
+    known: list[Resource] = []
+    for listing in (_hosts, _endpoints, _notebooks):  # each only if a name is still unknown
+        if not names or not all(_called(known, name) for name in names):
+            known += listing(account)
     named = [_only(known, name, account.clients.region) for name in names] or known
     chosen = [one for one in named if all(value_of(one.tags, key) == value.strip().lower() for key, _, value in pairs)]
     if names and (left := [one.label for one in named if one not in chosen]):
         raise Refused(f"{left[0]} does not have {' and '.join(filters)}. Give names or a filter, not both.")
     if not chosen:
-        raise Refused(f"No GPU host or endpoint in {account.clients.region} has {' and '.join(filters)}.")
+        raise Refused(f"No GPU host, endpoint or notebook in {account.clients.region} has {' and '.join(filters)}.")
     return list({one.id: one for one in chosen}.values())
 
 
-def enrolment(resource: Resource, terms: Terms) -> Enrolment:
+def _hosts(account: Account) -> list[Resource]:
+    return [host.resource(None) for host, _ in gpu_hosts(account)]
+
+
+def _endpoints(account: Account) -> list[Resource]:
+    return [Resource(ENDPOINT + name, name, tags=tags) for name, tags in account.service(Endpoints).listed().items()]
+
+
+def _notebooks(account: Account) -> list[Resource]:
+    def refuse(what: str, why: str) -> None:
+        raise Refused(why)
+
+    return [notebook.resource() for notebook in account.service(Notebooks).taggable(refuse)]
+
+
+def enrolment(resource: Resource, terms: Terms, settings: Settings, schedules: SchedulerTable) -> Enrolment:
     """A role that someone has chosen already, `off` included, changes only if another is asked for."""
-    is_endpoint = resource.id.startswith(ENDPOINT)
-    role = terms.role or resource.tags.get(ROLE) or (Role.INFERENCE if is_endpoint else Role.DEV)
-    hours, note = _hours(resource, terms)
+    roles = _roles_of(resource)
+    is_host = roles is HOST_ROLES
+    role = terms.role or resource.tags.get(ROLE) or roles[0]
+    hours, note = _hours(resource, terms, schedules)
     asked = {
         ROLE: role.lower(),
         HOURS: hours,
-        IDLE_AFTER: None if is_endpoint else terms.idle_after,
+        IDLE_AFTER: terms.idle_after if is_host else None,
         OWNER: terms.owner,
     }
     tags = {key: value.strip() for key, value in asked.items() if value and value.strip() != resource.tags.get(key)}
-    roles = ENDPOINT_ROLES if is_endpoint else HOST_ROLES
-    policy = resolve_policy({**resource.tags, **tags}, Settings(), now(), roles=roles)
+    policy = resolve_policy({**resource.tags, **tags}, settings, now(), instance_type=resource.type, roles=roles)
     if policy.problem:
         raise Refused(f"Nothing was written. {resource.label}: {policy.problem}")
     if not policy.role and not terms.role:
@@ -93,11 +112,18 @@ def enrolment(resource: Resource, terms: Terms) -> Enrolment:
     return Enrolment(resource, tags, " ".join(filter(None, (note, *_surprises(resource, policy, terms)))))
 
 
+def _roles_of(resource: Resource) -> tuple[Role, ...]:
+    """The first is its usual one."""
+    if resource.id.startswith(ENDPOINT):
+        return ENDPOINT_ROLES
+    return NOTEBOOK_ROLES if resource.id.startswith((APP, INSTANCE)) else HOST_ROLES
+
+
 def _surprises(resource: Resource, policy: Policy, terms: Terms) -> Iterator[str]:
     manager = manager_in({key: value for key, value in resource.tags.items() if key != FLEET_ID})
     if manager:
         yield f"It belongs to {manager}, so it is only reported."
-    elif policy.role is Role.TRAINING:
+    elif policy.role is Role.TRAINING and policy.may_terminate:
         when = "soon: it is marked finished already" if policy.marker else "once finished or abandoned"
         yield f"It is terminated {when}."
     if FLEET_ID in resource.tags and not manager:
@@ -107,8 +133,16 @@ def _surprises(resource: Resource, policy: Policy, terms: Terms) -> Iterator[str
             f"It is a node of the {cluster.tool} cluster {cluster.name}. While other nodes run it is only reported, "
             f"unless all of them are opted in with the same {JOB} tag."
         )
-    if terms.idle_after and resource.id.startswith(ENDPOINT):
-        yield "--idle-after does not apply to endpoints."
+    if terms.idle_after and _roles_of(resource) is not HOST_ROLES:
+        yield "--idle-after does not apply to endpoints or notebooks."
+    if _roles_of(resource) is NOTEBOOK_ROLES and policy.role is Role.DEV:
+        yield (
+            "It is stopped at closing, even if it is working."
+            if policy.hours
+            else "Without --hours it is only reported."
+        )
+    if policy.named.name:
+        yield f'The policy "{policy.named.name}" matches it.'
     spans = policy.hours.spans if terms.hours and policy.hours else ()
     if any(opens % DAY_MINUTES + closes - opens > DAY_MINUTES for opens, closes in spans):
         yield "Its hours run past midnight; times are on the 24-hour clock."
@@ -119,6 +153,8 @@ def apply(account: Account, plan: Enrolment) -> str:
     try:
         if plan.resource.id.startswith(ENDPOINT):
             account.service(Endpoints).tag(plan.resource.name, plan.tags)
+        elif plan.resource.id.startswith((APP, INSTANCE)):
+            account.service(Notebooks).tag(plan.resource.id, plan.tags)
         else:
             account.instances.tag(plan.resource.id, plan.tags)
     except FAILURES as error:
@@ -126,18 +162,23 @@ def apply(account: Account, plan: Enrolment) -> str:
     return ""
 
 
-def _hours(resource: Resource, terms: Terms) -> tuple[str, str]:
+def _hours(resource: Resource, terms: Terms, schedules: SchedulerTable) -> tuple[str, str]:
     if terms.hours:  # in the only form that SageMaker's tags allow
         windows = re.sub(r"\s*;\s*|(?<=:\d\d)\s*,\s*", " / ", terms.hours.translate(DASHES))
         return re.sub(r"\s*,\s*", "+", re.sub(r"(?i)\s*[,/]\s*(?=stop[-_ ]only)", " ", windows)), ""
-    if not terms.translate or value_of(resource.tags, OFFHOURS) in ("", "off") or HOURS in resource.tags:
+    if not terms.translate or HOURS in resource.tags:
         return "", ""
-    try:
-        return translate(
-            value_of(resource.tags, OFFHOURS)
-        ), f"Hours are from {OFFHOURS}. Remove that tag, or both tools act."
-    except Unreadable as cause:
-        return "", f"{OFFHOURS} was not translated: {cause}."
+    others: dict[str, tuple[str, Callable[[str], str]]] = {
+        OFFHOURS: (value_of(resource.tags, OFFHOURS), translate),
+        SCHEDULE: (resource.tags.get(SCHEDULE, "").strip(), schedules.hours_of),  # its names have a letter case
+    }
+    for key, (value, hours_of) in others.items():
+        try:
+            if value.lower() not in ("", "off"):
+                return hours_of(value), f"Hours are from {key}. Remove that tag, or both tools act."
+        except Unreadable as cause:
+            return "", f"{key} was not translated: {cause}."
+    return "", ""
 
 
 def _called(known: Sequence[Resource], name: str) -> list[Resource]:
@@ -147,9 +188,8 @@ def _called(known: Sequence[Resource], name: str) -> list[Resource]:
 def _only(known: Sequence[Resource], name: str, region: str) -> Resource:
     found = _called(known, name)
     if not found:
-        raise Refused(
-            f"No GPU host or endpoint in {region} is called {name}{suggest(name, (one.label for one in known))}."
-        )
+        hint = suggest(name, (one.label for one in known))
+        raise Refused(f"No GPU host, endpoint or notebook in {region} is called {name}{hint}.")
     if len(found) > 1:
         raise Refused(f"{name} could mean {' or '.join(one.id for one in found)}. Give one of those.")
     return found[0]

@@ -5,7 +5,8 @@ from datetime import UTC, timedelta
 from functools import cache, partial
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, Json, Pace, Report, describe, parse_each
+from gpu_warden.aws.clients import FAILURES, Json, Pace, Report, as_tags, describe, parse_each
+from gpu_warden.core.tags import Tags
 from gpu_warden.core.units import MINUTE
 
 from .rules import APP, INSTANCE, STOPPABLE_APPS, Notebook
@@ -36,6 +37,24 @@ class Notebooks:
         for what, why in refused:
             report(what, why)
 
+    def taggable(self, report: Report) -> Iterator[Notebook]:
+        """Every notebook instance, and the running apps that we could stop."""
+        yield from (read() for _, read in self._instances(status=None))
+        apps = (read() for _, read in self._apps(report))
+        yield from (app for app in apps if app.app_type in STOPPABLE_APPS)
+
+    def tag(self, notebook_id: str, tags: Tags) -> None:
+        """An app's tags go on its space, which outlasts it."""
+        if notebook_id.startswith(INSTANCE):
+            name = notebook_id.removeprefix(INSTANCE)
+            arn = self._sagemaker.read("describe_notebook_instance", NotebookInstanceName=name)["NotebookInstanceArn"]
+        else:
+            key = _app_key(notebook_id)
+            arn = self._sagemaker.read("describe_space", DomainId=key["DomainId"], SpaceName=key["SpaceName"])[
+                "SpaceArn"
+            ]
+        self._clients.sagemaker.add_tags(ResourceArn=arn, Tags=as_tags(tags))
+
     def fresh(self, notebook_id: str) -> Notebook:
         if notebook_id.startswith(INSTANCE):
             name = notebook_id.removeprefix(INSTANCE)
@@ -49,8 +68,9 @@ class Notebooks:
         else:
             self._clients.sagemaker.delete_app(**_app_key(notebook_id))
 
-    def _instances(self) -> Iterator[tuple[str, ReadNotebook]]:
-        for one in self._sagemaker.listing("list_notebook_instances", "NotebookInstances", StatusEquals="InService"):
+    def _instances(self, status: str | None = "InService") -> Iterator[tuple[str, ReadNotebook]]:
+        only = {"StatusEquals": status} if status else {}
+        for one in self._sagemaker.listing("list_notebook_instances", "NotebookInstances", **only):
             if self._has_gpu(one.get("InstanceType", "")):
                 yield INSTANCE + one["NotebookInstanceName"], partial(self._instance, one)
 

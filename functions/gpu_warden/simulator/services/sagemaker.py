@@ -69,8 +69,10 @@ class SageMaker:
     def add_tags(self, request: Json) -> Json:
         if any(sign in tag["Value"] for tag in request["Tags"] for sign in ",;\N{EN DASH}"):
             raise Refused("ValidationException", "A tag value holds a character that is not allowed")
-        served = _find(self.endpoints, request["ResourceArn"].partition(":endpoint/")[2])
-        served.tags |= {tag["Key"]: tag["Value"] for tag in request["Tags"]}
+        address = request["ResourceArn"]
+        endpoint = address.partition(":endpoint/")[2]
+        tags = _find(self.endpoints, endpoint).tags if endpoint else _find(self.tags, address)
+        tags.update({tag["Key"]: tag["Value"] for tag in request["Tags"]})
         return {}
 
     def list_endpoints(self, request: Json) -> Json:
@@ -113,7 +115,8 @@ class SageMaker:
         return self._resize(unit, wanted["DesiredInstanceCount"])
 
     def list_notebook_instances(self, request: Json) -> Json:
-        listed = [one for one in self.notebooks.values() if one["NotebookInstanceStatus"] == request["StatusEquals"]]
+        wanted = request.get("StatusEquals")
+        listed = [one for one in self.notebooks.values() if wanted in (None, one["NotebookInstanceStatus"])]
         return paged("NotebookInstances", listed, request, most=100)
 
     def describe_notebook_instance(self, request: Json) -> Json:

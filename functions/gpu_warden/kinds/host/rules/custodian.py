@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gpu_warden.core.hours import DAY_NAMES
+from gpu_warden.core.hours import spell_days
 from gpu_warden.core.parsing import Unreadable, parse_zone
 
 OFFHOURS = "maid_offhours"
@@ -43,7 +43,7 @@ def translate(text: str) -> str:
     for day, opens, closes in _windows(ons, offs):
         days_of[f"{opens:02}:00-{closes:02}:00"].append(day)
     zone = next((name for name, aliases in _ALIASES.items() if parts["tz"] in aliases.split()), None)
-    windows = " / ".join(f"{_spell(days)} {times}" for times, days in days_of.items())
+    windows = " / ".join(f"{spell_days(days)} {times}" for times, days in days_of.items())
     return f"{windows} {zone or parse_zone(parts['tz']).key}"
 
 
@@ -68,11 +68,3 @@ def _windows(ons: set[int], offs: set[int]) -> Iterator[tuple[int, int, int]]:
             start += 24 - start % 24
         if start < end:
             yield start // 24 % 7, start % 24, end % 24
-
-
-def _spell(days: list[int]) -> str:
-    days = sorted(set(days))
-    names = [DAY_NAMES[day][:3].title() for day in days]
-    if len(days) == 7:
-        return "daily"
-    return f"{names[0]}-{names[-1]}" if len(days) > 2 and days[-1] - days[0] < len(days) else "+".join(names)

@@ -1,0 +1,67 @@
+"""`enroll`."""
+
+import json
+from collections.abc import Sequence
+
+import typer
+
+from gpu_warden.aws.account import Account
+from gpu_warden.core.tags import FINISHED, SNOOZE_UNTIL, is_ours
+from gpu_warden.kinds.host.diagnosis import rollout_command
+from gpu_warden.kinds.host.scheduler_table import SchedulerTable
+from gpu_warden.operations.enroll import Enrolment, Terms, apply, candidates, enrolment
+from gpu_warden.operations.requests import Refused
+
+from .connect import local_settings, session
+from .options import Place
+from .output import say, table, text
+
+_SET_WHILE_RUNNING = (FINISHED, SNOOZE_UNTIL)
+
+
+def opt_in(place: Place, ids: list[str], filters: list[str], terms: Terms, *, yes: bool, print_as: str | None) -> None:
+    if print_as is not None and print_as.strip().lower() != "terraform":
+        raise Refused(f'--print takes terraform, not "{print_as}".')
+    account = Account(local_settings(None), session(place))
+    schedules = SchedulerTable(account.clients, terms.schedule_table)
+    plans = [enrolment(one, terms, account.settings, schedules) for one in candidates(account, ids, filters)]
+    if print_as:
+        _print_terraform(plans)
+        return
+    table(["Name", "Id", "Type", "Tags to write", "Note"], map(_row, plans))
+    changes = [plan for plan in plans if plan.tags]
+    if not changes:
+        say("There is nothing to write.")
+        return
+    if not yes and not typer.confirm("Write these tags?"):
+        raise Refused("Nothing was written.")
+    refusals = [refusal for plan in changes if (refusal := apply(account, plan))]
+    say(f"Tagged {len(changes) - len(refusals)} of {len(changes)}. `gpu-warden doctor` checks that they can be judged.")
+    if any(plan.is_new_host for plan in changes):
+        say("With metrics.install_agent = true, a running host gets the agent within a day. To install it now:")
+        say(rollout_command(account.clients))
+    if refusals:
+        raise Refused("\n".join(refusals))
+
+
+def _row(plan: Enrolment) -> tuple[str, ...]:
+    tags = "; ".join(f"{key} = {value}" for key, value in plan.tags.items())
+    return plan.resource.name, plan.resource.id, plan.resource.type, tags or "none", plan.note
+
+
+def _print_terraform(plans: Sequence[Enrolment]) -> None:
+    """With the tags that it has already, since Terraform would strip those too."""
+    for plan in plans:
+        resource = plan.resource
+        tags = {key: value for key, value in {**resource.tags, **plan.tags}.items() if is_ours(key)}
+        say(f"# {resource.label} ({resource.id}): add these to its tags. {plan.note}".strip())
+        print("tags = {")
+        for key in (one for one in tags if one not in _SET_WHILE_RUNNING):
+            print(f"  {_hcl(key)} = {_hcl(tags[key])}")
+        print("}\n")
+    print('# In provider "aws", so that Terraform leaves alone the tags that are set later:')
+    print(f"ignore_tags {{\n  keys = [{', '.join(map(_hcl, _SET_WHILE_RUNNING))}]\n}}")
+
+
+def _hcl(words: str) -> str:
+    return json.dumps(text(words).plain, ensure_ascii=False).replace("${", "$${").replace("%{", "%%{")
