@@ -19,6 +19,7 @@ from gpu_warden.kinds.host.rules.backtest import Past, replay
 from gpu_warden.kinds.host.rules.smi_log import read_log
 
 from .fleet import START, Figures, slow_calls, watching
+from .targets import status_of
 
 _BARE_SWEEP = """
 import boto3, gpu_warden.handlers.sweep
@@ -73,10 +74,21 @@ def backtesting(days: int) -> Figures:
     return {"rows": len(rows), "s": round(seconds, 2)}
 
 
+def status_of_many() -> Figures:
+    one = _alone(partial(status_of, 1))
+    fifty = _alone(partial(status_of, 50))
+    return {"1 target": one, "50 targets": fifty, "ratio": round(float(str(fifty["s"])) / float(str(one["s"])), 1)}
+
+
 def own_cost(hosts: int) -> Figures:
     items = monthly_cost(hosts)
     with_total = items | {"in all": sum(items.values())}
     return {name: round(dollars, 2) for name, dollars in with_total.items()}
+
+
+def _alone(part: Callable[[], Figures]) -> Figures:
+    with ProcessPoolExecutor(1, get_context("fork")) as process:
+        return process.submit(part).result()
 
 
 def _timed(work: Callable[[], object]) -> float:
@@ -88,6 +100,7 @@ def _timed(work: Callable[[], object]) -> float:
 PARTS: dict[str, Callable[[], Figures]] = {
     **{f"watching {count:,} hosts": partial(watching, count) for count in (500, 1000, 5000)},
     "slow calls, 5,000 hosts": partial(slow_calls, 5000),
+    "status --all": status_of_many,
     "starting": starting,
     **{f"backtest of {days} days": partial(backtesting, days) for days in (20, 200)},
     **{f"dollars a month for {count:,} hosts": partial(own_cost, count) for count in (20, 1000, 5000)},
@@ -96,5 +109,4 @@ PARTS: dict[str, Callable[[], Figures]] = {
 if __name__ == "__main__":
     for title, part in PARTS.items():
         if title.startswith(" ".join(sys.argv[1:])):
-            with ProcessPoolExecutor(1, get_context("fork")) as process:
-                print(f"{title}: {process.submit(part).result()}", flush=True)
+            print(f"{title}: {_alone(part)}", flush=True)

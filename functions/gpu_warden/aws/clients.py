@@ -62,7 +62,7 @@ class Clients:
 
     def make(self, service: str, **config: Any) -> Any:
         """`config` changes botocore's."""
-        with _ONE_AT_A_TIME:  # or each thread would parse the service's model for itself
+        with _ONE_AT_A_TIME:  # a session is not safe to use from two threads
             return self.session.client(service, config=_CONFIG.merge(Config(**config)))  # type: ignore[call-overload]
 
     def account_id(self) -> str:

@@ -2,19 +2,37 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import cache
+from threading import RLock
 from typing import Any
 
 import boto3
 import botocore.session
+from botocore.loaders import Loader
 
 from .clients import Clients, Json
 
 
+class _SharedLoader(Loader):
+    """Service models take far longer to find and load than a call takes, so one thread does that for all."""
+
+    _lock = RLock()
+
+    def load_service_model(self, *arguments: Any, **options: Any) -> Any:
+        with self._lock:
+            return super().load_service_model(*arguments, **options)
+
+    @property
+    def search_paths(self) -> list[str]:
+        """A copy, since every boto3 session would add the folder of its resources again."""
+        return list(super().search_paths)
+
+
+_LOADER = _SharedLoader()
+
+
 def new_session(**options: Any) -> boto3.Session:
-    """All share their service models, which take far longer to load than a call takes."""
     core = botocore.session.get_session()
-    core.register_component("data_loader", _loader())
+    core.register_component("data_loader", _LOADER)
     return boto3.Session(botocore_session=core, **options)
 
 
@@ -37,8 +55,3 @@ def active_accounts(clients: Clients) -> Iterator[tuple[str, str]]:
         for account in page["Accounts"]:
             if account.get("State", account.get("Status")) == "ACTIVE":  # an older botocore knows only Status
                 yield account["Id"], account.get("Name", "")
-
-
-@cache
-def _loader() -> Any:
-    return botocore.session.get_session().get_component("data_loader")
