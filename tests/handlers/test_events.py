@@ -9,6 +9,7 @@ from slack_sdk.signature import SignatureVerifier
 
 from gpu_warden.demo.nightly import batch_job, training_job
 from gpu_warden.engine.run import now
+from gpu_warden.simulator.services.directory import Identity
 from tests.stories import HOURS, finish, starts, stops, terminations, warnings
 
 SAMPLES = sorted((Path(__file__).parents[2] / "events").glob("*.json"))
@@ -49,6 +50,7 @@ def test_each_sample_event_has_its_effect(aws, sample):
     training_job(aws, "fit", (aws.at(-100), aws.at(-50), False))
     batch_job(aws, "fit", [(aws.at(-100), aws.at(-50), False)], jobId="4b0f6a0e-52d1-4c0e-9f67-0d8a1c2b3e4f")
     if handler == "hub":
+        aws.calls.stand_ins["sts"] = Identity(aws.account_id)
         aws.deploy(
             'stack = { hub = "own", targets = [{ name = "own", account = "123456789012", region = "us-east-1" }] }'
         )
