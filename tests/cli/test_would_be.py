@@ -38,6 +38,28 @@ def test_it_equals_what_a_twin_tagged_dev_really_saves(aws, cli):
     assert data["would_be"]["dollars"] == pytest.approx(data["gross"], rel=0.02)
 
 
+def test_like_its_twin_it_is_no_longer_started_after_three_unused_mornings(aws, cli):
+    for role in ("watch", "dev"):
+        aws.host(role, tags={HOURS: "daily 08:00-20:00"})
+    for day in range(9):
+        for minute in (50, 60, 22 * 60, 22 * 60 + 50):
+            aws.wait(day * 1440 + minute)
+            aws.invoke("sweep")
+        aws.wait(day * 1440 + 23 * 60)
+        aws.invoke("sweep")
+    data = cli("savings", "--json").data
+    assert data["would_be"]["stops"] == len(data["intervals"]) == 4
+    assert data["would_be"]["dollars"] == pytest.approx(data["gross"], rel=0.02)
+
+
+def test_an_idle_window_that_becomes_never_ends_it(aws, cli):
+    host = aws.host("watch", tags={HOURS: "daily 12:00-18:00"})
+    aws.run(118)
+    host.tags["gpu-warden:idle-after"] = "never"
+    aws.run(180)
+    assert tally(cli) == (1, 1)
+
+
 def test_work_during_the_would_be_warning_is_no_stop(aws, cli):
     host = aws.host("watch")
     host.work(TRAINING, aws.at(57))

@@ -45,6 +45,7 @@ class WouldStop:
     counted: bool = False  # its time has come, and it is in the history
     restart: datetime | None = None  # when its hours would start it again
     unseen_since: datetime | None = None
+    unused_mornings: int = 0  # in a row, before this stop
 
 
 class Waste(NamedTuple):
@@ -92,7 +93,7 @@ class Decision(Generic[State]):
         """Whether only its warning stands between it and a stop."""
         return self.action in (Action.WARN, Action.STOP)
 
-    def restart_time(self) -> datetime | None:
+    def restart_time(self, unused_mornings: int) -> datetime | None:
         """When we would start it again, if we stopped it now."""
         return None
 

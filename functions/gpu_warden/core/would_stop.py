@@ -6,6 +6,7 @@ from .countdown import DEADLINE_TOLERANCE
 from .decision import Decided, WouldStop
 from .formatting import iso
 from .history import Event
+from .tags import LONGEST_WINDOW
 from .units import MINUTE
 from .verdict import Verdict
 
@@ -18,16 +19,17 @@ def follow_would_stop(decision: Decided, stored: WouldStop | None) -> Decided:
     if stored and stored.counted:
         if not stored.restart or decision.now < stored.restart:
             return _while_off(decision, stored)
-        stored = WouldStop(at=stored.restart + policy.idle_after)
+        window = min(policy.idle_after, LONGEST_WINDOW)  # it may be `never`
+        stored = WouldStop(at=stored.restart + window, unused_mornings=stored.unused_mornings + 1)
     if not (policy.is_on_trial and decision.is_ready_to_stop) or policy.control.paused:
         return decision
     coming = stored or WouldStop(at=decision.deadline or decision.now)
     if decision.now < coming.at - DEADLINE_TOLERANCE:
         return replace(decision, would_stop=coming)
-    restart = decision.restart_time()
+    restart = decision.restart_time(coming.unused_mornings)
     evidence = {**decision.evidence, "until": iso(restart) if restart else None}
     decision = decision.with_history(Event.WOULD_STOP, decision.reason, evidence)
-    return replace(decision, would_stop=WouldStop(at=decision.now, counted=True, restart=restart))
+    return replace(decision, would_stop=replace(coming, at=decision.now, counted=True, restart=restart))
 
 
 def _while_off(decision: Decided, stop: WouldStop) -> Decided:

@@ -53,8 +53,7 @@ def evaluate(
 
     unjudged = listed.keys() - {decision.resource.id for decision in decisions}
     held = kind.hold_for_group(decisions, [listed[resource_id] for resource_id in unjudged])
-    would_stops = {resource_id: record.would_stop for resource_id, record in records.items()}
-    final = [apply_dry_run(follow_would_stop(one, would_stops.get(one.resource.id))) for one in held]
+    final = [apply_dry_run(_with_would_stop(run, one, records.get(one.resource.id))) for one in held]
     for decision in final:
         if decision.resource.id not in reused:
             log_decision(decision)
@@ -70,6 +69,14 @@ def log_decision(decision: Decision[Any]) -> None:
     resource = decision.resource
     where = {"resource": resource.id, "kind": resource.kind, "account": resource.account, "region": resource.region}
     log.info(decision.reason, extra={**where, "verdict": decision.verdict})
+
+
+def _with_would_stop(run: Run, decision: Decided, record: Record[Any] | None) -> Decided:
+    stored = record.would_stop if record else None
+    if stored or decision.policy.is_on_trial:
+        with run.isolated(decision.resource.id):
+            return follow_would_stop(decision, stored)
+    return decision
 
 
 def _load(

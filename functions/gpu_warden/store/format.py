@@ -73,6 +73,7 @@ class StoredWouldStop(Stored):
     counted: bool = False
     restart: Time | None = None
     unseen_since: Time | None = None
+    unused_mornings: int = 0
 
 
 class StoredRecord(Stored, Generic[KindState]):

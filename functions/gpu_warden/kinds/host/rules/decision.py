@@ -15,7 +15,7 @@ from gpu_warden.core.tags import Role
 from gpu_warden.core.verdict import Verdict
 
 from .observation import HostObservation
-from .state import HostState, StopCause
+from .state import MOST_UNUSED, HostState, StopCause
 
 
 class Readiness(IntEnum):
@@ -43,9 +43,9 @@ class HostDecision(CountdownDecision[HostState]):
     def is_ready_to_stop(self) -> bool:
         return super().is_ready_to_stop and not self.delay
 
-    def restart_time(self) -> datetime | None:
+    def restart_time(self, unused_mornings: int) -> datetime | None:
         hours = self.policy.hours
-        if not hours or hours.stop_only or self.policy.role is Role.TRAINING:
+        if not hours or hours.stop_only or self.policy.role is Role.TRAINING or unused_mornings >= MOST_UNUSED:
             return None
         return hours.next_opening(self.now)
 

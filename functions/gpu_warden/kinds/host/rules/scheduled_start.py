@@ -12,11 +12,10 @@ from gpu_warden.core.verdict import Verdict
 
 from .decision import HostDecision
 from .idleness import gpus_worked_this_boot
-from .state import Morning, Stop, StopCause
+from .state import MOST_UNUSED, Morning, Stop, StopCause
 
 START_FAILED = "start-failed"
 MOST_TRIES = 3
-MOST_UNUSED = 3
 START_TAKES = 3 * MINUTE
 BOOTING = 15 * MINUTE  # CPU, network and disk work this early is the host's own, not a person's
 

@@ -8,6 +8,8 @@ from gpu_warden.core.countdown import Warned
 from gpu_warden.core.decision import Refusal
 from gpu_warden.core.history import Evidence
 
+MOST_UNUSED = 3  # mornings in a row, after which a host is no longer started
+
 
 class StopCause(StrEnum):
     """Why a host is due, which settles what follows its stop."""
