@@ -54,6 +54,19 @@ def test_a_policy_gives_neither_a_role_nor_hours_to_what_has_not_opted_in(tags):
     assert (resolved.role, resolved.hours) == (None, None)
 
 
+def test_an_owners_idle_window_holds_outside_a_policys_hours_but_not_outside_their_own():
+    tags = VISION | {"gpu-warden:idle-after": "6h"}
+    settings = table(lines='hours = "daily 08:00-09:00"')
+    assert policy(tags, settings=settings).after_hours_idle == 6 * HOUR
+    assert policy(tags | OFFICE_HOURS, settings=settings).after_hours_idle == 15 * MINUTE
+
+
+@pytest.mark.parametrize(("lines", "matches"), [("dry_run = true", True), ('idle_after = "15m"', False)])
+def test_an_unknown_type_fits_only_a_policy_on_a_dry_run(lines, matches):
+    settings = table(lines=f'instance_types = ["g5.*"]\n{lines}')
+    assert bool(policy(VISION, settings=settings, instance_type="").named.name) is matches
+
+
 def test_dry_run_only_adds_caution():
     assert policy(VISION, settings="dry_run = true\n" + table(lines="dry_run = false")).dry_run
     assert policy(VISION, settings=table(lines="dry_run = true")).dry_run

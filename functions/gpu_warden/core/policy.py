@@ -99,6 +99,9 @@ def resolve_policy(
     section = settings.training if values.get("role") is Role.TRAINING else settings.dev
     own_idle_after = values.pop("idle_after", None)
     idle_after = own_idle_after or named.idle_after or section.idle_after
+    after_hours_idle = min(idle_after, named.after_hours_idle or settings.dev.after_hours_idle)
+    if own_idle_after and "hours" not in from_tags:  # a policy's hours must not shorten what its owner asked for
+        after_hours_idle = own_idle_after
     snoozes = filter(None, (values.pop("snooze_until", None), stored_snooze))
     return Policy(
         **values,
@@ -114,7 +117,7 @@ def resolve_policy(
         channel=named.channel or "",
         thresholds=_thresholds(settings.idle, named),
         idle_after=idle_after,
-        after_hours_idle=min(idle_after, named.after_hours_idle or settings.dev.after_hours_idle),
+        after_hours_idle=after_hours_idle,
         hours_without_gpu_metrics=settings.dev.hours_without_gpu_metrics,
         stop_stuck_after=_stop_stuck_after(named, own_idle_after),
         may_terminate=named.terminate,

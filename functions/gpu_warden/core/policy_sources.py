@@ -52,6 +52,8 @@ def _source(name: str, policy: Policy, settings: Settings, section: Section | No
     named = policy.named
     if name in policy.from_tags:
         return f"tag {_TAGS[name]}"
+    if name == "after_hours_idle" and "idle_after" in policy.from_tags and "hours" not in policy.from_tags:
+        return f"tag {IDLE_AFTER}"
     if name == "stop_stuck_after" and policy.stop_stuck_after != named.stop_stuck_after:
         return f"tag {IDLE_AFTER}"
     if name == "after_hours_idle" and policy.after_hours_idle < (

@@ -103,7 +103,9 @@ class NamedPolicy(Section):
         return True
 
     def has_type(self, instance_type: str) -> bool:
-        """SageMaker's ml.p5.48xlarge is a p5.48xlarge too."""
+        """SageMaker's ml.p5.48xlarge is a p5.48xlarge too. An unknown type must not escape a dry run."""
+        if not instance_type and self.dry_run:
+            return True
         names = (instance_type, instance_type.removeprefix("ml."))
         return not self.instance_types or any(fits(wanted, name) for wanted in self.instance_types for name in names)
 
