@@ -60,9 +60,12 @@ def test_a_policy_on_a_dry_run_deletes_no_snapshot(aws):
     finish(aws.host("training", tags=VISION))
     aws.run(60)
     aws.deploy(vision("dry_run = true"))
-    aws.wait(14.5 * 1440)
-    aws.invoke("sweep")
+    aws.schedules["sweep"] = 720
+    aws.run(20 * 1440)
     assert (aws.calls.count("TerminateInstances"), aws.calls.count("DeleteSnapshot")) == (1, 0)
+    aws.deploy("")
+    aws.run(21 * 1440)
+    assert aws.calls.count("DeleteSnapshot") == 2
 
 
 def test_no_start_on_a_holiday(aws):

@@ -59,7 +59,8 @@ def _gone(decision: HostDecision) -> HostDecision:
         if not termination.confirmed:
             return confirm_termination(decision)
         expired = decision.now > termination.at + decision.policy.keep_snapshots + DAY
-        return replace(decision, state=HostState()) if expired else decision
+        # While its snapshots are held back, only this record's tags say which policy they belong to.
+        return replace(decision, state=HostState()) if expired and not decision.policy.why_dry_run else decision
     reason = "It was terminated."
     if state.stop and state.stop.confirmed:
         decision = decision.with_history(Event.GONE, reason)
