@@ -46,3 +46,8 @@ def test_a_policys_list_replaces_the_common_one():
 def test_holidays_give_no_hours_to_what_has_none_and_close_no_endpoint():
     assert policy(settings='holidays = ["2027-01-13"]').hours is None
     assert hours(keeps_holidays=False).is_open(at("Wed 10:00"))
+
+
+def test_after_two_holidays_the_end_of_a_long_window_is_still_open():
+    long_week = hours("Mon-Fri 00:00-24:00 / Sat 00:00-10:00", holidays="2027-01-14, 2027-01-15")
+    assert long_week.next_opening(at("Thu 10:00")) == at("Sat 00:00")

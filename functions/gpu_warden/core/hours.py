@@ -78,7 +78,8 @@ def _instants(hours: Hours, monday: date) -> tuple[Opening, ...]:
 
     spans = ((instant(week, start), instant(week, end)) for week in range(-2, 3) for start, end in hours.spans)
     openings = [one for one in spans if one[0] < one[1]] if hours.spans else [_ALWAYS]  # summer time can swallow one
-    for day in hours.holidays.intersection(monday + number * DAY for number in range(-14, 28)):
+    near = hours.holidays.intersection(monday + number * DAY for number in range(-14, 28))
+    for day in sorted(near, reverse=True):  # so that each day still sees where a window really began
         start = instant(week=0, minute=(day - monday).days * DAY_MINUTES)
         end = instant(week=0, minute=((day - monday).days + 1) * DAY_MINUTES)
         openings = [part for opening in openings for part in _without_day(opening, start, end)]
