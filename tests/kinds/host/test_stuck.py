@@ -84,3 +84,24 @@ def test_a_finished_host_whose_cpu_never_rests_is_only_stopped(aws):
     finish(host)
     aws.run(240)
     assert (stops(aws, host), terminations(aws, host)) == ([180], [])
+
+
+@pytest.mark.parametrize("why", ["protected", "denied"])
+def test_a_stuck_host_that_is_left_running_holds_its_job_up(aws, why):
+    job = {"gpu-warden:job": "fit"}
+    head = aws.host(then=CPU_ONLY, stop_protected=why == "protected")
+    aws.calls.refuse("StopInstances", "UnauthorizedOperation", naming=head.id)
+    aws.run(185)
+    head.tags |= job
+    worker = aws.host("training", tags=job)
+    aws.run(240)
+    assert stops(aws, worker) == []
+
+
+def test_its_finding_is_still_repeated_while_its_stop_cannot_follow(aws):
+    job = {"gpu-warden:job": "fit"}
+    stuck = aws.host("training", "p5.48xlarge", then=HUNG, tags=job)
+    aws.host("training", busy_until=9999, tags=job)
+    aws.schedules["sweep"] = 60
+    aws.run(12 * 60)
+    assert "looks hung: $550 so far" in said(aws, stuck.id)

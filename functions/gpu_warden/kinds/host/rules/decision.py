@@ -43,6 +43,11 @@ class HostDecision(CountdownDecision[HostState]):
     def is_ready_to_stop(self) -> bool:
         return super().is_ready_to_stop and not self.delay
 
+    @property
+    def readiness_if_left_running(self) -> Readiness:
+        """It holds its group up unless it is quiet, which a stuck host is not."""
+        return Readiness.NOT_DUE if self.delay or self.cause == StopCause.STUCK else Readiness.WAIT_OVER
+
     def restart_time(self, unused_mornings: int) -> datetime | None:
         hours = self.policy.hours
         if not hours or hours.stop_only or self.policy.role is Role.TRAINING or unused_mornings >= MOST_UNUSED:
@@ -66,8 +71,7 @@ class HostDecision(CountdownDecision[HostState]):
     def report_only(self, obstacle: str) -> Self:
         reason = f"{self.reason} It is left running, because {obstacle}."
         decision = self.cancel_warning(reason).without_refusal().keep(Verdict.REPORT_ONLY, reason)
-        readiness = Readiness.NOT_DUE if self.delay else Readiness.WAIT_OVER
-        decision = replace(decision, obstacle=obstacle, readiness=readiness)
+        decision = replace(decision, obstacle=obstacle, readiness=self.readiness_if_left_running)
         return decision.with_finding("report-only", "is left running", reason).costing("report-only")
 
     def delivered(self, at: datetime, posted: Posted | None) -> Self:

@@ -21,7 +21,11 @@ def report_starved(decision: HostDecision, gpu: Quiet | None, other: Quiet) -> H
         return decision
     if not other.busy_now:
         return decision.keep_finding_open(STARVED)
-    reason = f"Its GPUs have done nothing for {format_duration(STARVED_AFTER)} or more, but it is busy: {other.work}."
+    return as_starved(decision, other.work)
+
+
+def as_starved(decision: HostDecision, work: str = "its CPU is at work") -> HostDecision:
+    reason = f"Its GPUs have done nothing for {format_duration(STARVED_AFTER)} or more, but it is busy: {work}."
     advice = "If this step needs no GPU, a CPU host does it for less; if it does, check the data loader."
     return decision.with_finding(STARVED, "is not using its GPUs", reason, f"{_outlook(decision)} {advice}").costing(
         STARVED
@@ -76,6 +80,10 @@ def _report_hung(decision: HostDecision, recent: Series) -> HostDecision:
         return decision.keep_finding_open(HUNG)
     if not _is_pinned(newest_values(gpu, HUNG_AFTER, GPU_PERIOD)):
         return decision
+    return as_hung(decision)
+
+
+def as_hung(decision: HostDecision) -> HostDecision:
     reason = f"Its GPUs have sat at 100% with no memory traffic for {format_duration(HUNG_AFTER)} or more."
     advice = f"{_outlook(decision)} A stuck collective looks like this: check that every rank is alive."
     return decision.with_finding(HUNG, "looks hung", reason, advice).costing(HUNG)

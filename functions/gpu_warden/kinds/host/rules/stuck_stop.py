@@ -12,15 +12,15 @@ from gpu_warden.core.signals import Activity, Point, Series, Signal, activity_si
 from gpu_warden.core.units import MINUTE
 
 from .decision import HostDecision
-from .observation import HUNG_AFTER, HostObservation, Need
+from .observation import HUNG_AFTER, STARVED_AFTER, HostObservation, Need
 from .state import StopCause
-from .stuck import HUNG, NO_TRAFFIC_PERCENT, PINNED_PERCENT, STARVED
+from .stuck import NO_TRAFFIC_PERCENT, PINNED_PERCENT, STARVED, as_hung, as_starved
 from .warning import stop_when_warned
 
 
 class Stuck(NamedTuple):
     since: datetime
-    how: str  # with a place for the length of time
+    is_hung: bool  # if not, it uses only its CPU
 
 
 def judge_stuck(decision: HostDecision) -> HostDecision | None:
@@ -36,10 +36,16 @@ def judge_stuck(decision: HostDecision) -> HostDecision | None:
         return None
     if (warned := decision.state.warned) and since + lead > warned.at:
         decision = decision.cancel_warning("It was not stuck throughout its warning.")
-    how = stuck.how.format(format_duration(decision.now - since))
+    so_far = decision.now - since
+    if stuck.is_hung:  # the finding goes on, in case the stop cannot follow
+        decision = as_hung(decision)
+        how = f"Its GPUs have been at 100% with no memory traffic for {format_duration(so_far)}."
+    else:
+        decision = as_starved(decision) if so_far >= STARVED_AFTER else decision.keep_finding_open(STARVED)
+        how = f"For {format_duration(so_far)} its GPUs have been idle while its CPU was busy."
     reason = f'{how} The policy "{decision.policy.named.name}" stops such hosts after {format_duration(limit)}.'
-    decision = replace(decision, evidence={"stuck_minutes": round((decision.now - since) / MINUTE)})
-    return stop_when_warned(decision.keep_finding_open(HUNG, STARVED).falling_due(reason, cause=StopCause.STUCK))
+    decision = replace(decision, evidence={"stuck_minutes": round(so_far / MINUTE)})
+    return stop_when_warned(decision.falling_due(reason, cause=StopCause.STUCK))
 
 
 def _stuck(observation: HostObservation) -> Stuck | None:
@@ -53,14 +59,14 @@ def _stuck(observation: HostObservation) -> Stuck | None:
         since = _since(
             observation, _pinned(observation, whole.gpu), memory_traffic_signal(observation, whole.memory_traffic)
         )
-        return Stuck(since, "Its GPUs have sat at 100% with no memory traffic for {}.") if since else None
+        return Stuck(since, is_hung=True) if since else None
     thresholds = observation.policy.thresholds
     if _since(observation, gpu_signal(recent, thresholds)):
         if not _since(observation, _busy_cpu(observation, require(observation.activity, Need.ACTIVITY))):
             return None
         whole = require(observation.stuck_readings, Need.STUCK_READINGS)
         since = _since(observation, gpu_signal(whole.gpu, thresholds), _busy_cpu(observation, whole.activity))
-        return Stuck(since, "Its GPUs have done nothing beside a busy CPU for {}.") if since else None
+        return Stuck(since, is_hung=False) if since else None
     return None
 
 

@@ -84,7 +84,7 @@ def _retire_running(decision: HostDecision, retirement: Retirement, protection: 
 def _warn(decision: HostDecision, protection: Protection) -> HostDecision:
     if denial := _denial(decision, protection):
         blocked = decision.keep(Verdict.BLOCKED, f"{decision.reason} {denial}")
-        return replace(blocked, readiness=Readiness.NOT_DUE if decision.delay else Readiness.WAIT_OVER)
+        return replace(blocked, readiness=decision.readiness_if_left_running)
     snooze_until = iso(decision.now + 4 * HOUR)
     advice = (
         f"This erases local NVMe (instance store). {_what_follows(decision)}\n"
