@@ -102,3 +102,23 @@ def test_a_reminder_that_slack_refused_is_sent_later_and_once(aws):
     aws.slack.status = 200
     aws.run(24 * 60)
     assert told(aws, host.id, "so far") == [21 * 60]
+
+
+def test_nor_are_hours_in_which_it_was_snoozed(aws):
+    host = aws.host("training", "p5.48xlarge", then=HUNG)
+    aws.schedules["sweep"] = 60
+    aws.run(90)
+    host.tags["gpu-warden:snooze-until"] = "2027-01-13T10:00Z"
+    aws.run(35 * 60)
+    assert told(aws, host.id, "so far") == [33 * 60]  # one hour before the snooze was seen, and nine after it
+
+
+def test_a_higher_rate_counts_only_from_when_it_began(aws):
+    job = {"gpu-warden:job": "fit"}
+    aws.host("watch", tags=job)
+    aws.host("dev", "g5.12xlarge", tags=job)
+    aws.schedules["sweep"] = 60
+    aws.run(80 * 60)
+    aws.host("dev", "g5.xlarge", busy_until=-100, tags=job)
+    aws.run(85 * 60)
+    assert (len(told(aws, "held up by its job")), told(aws, "so far")) == (1, [])

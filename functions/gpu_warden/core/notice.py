@@ -28,6 +28,15 @@ class Posted:
 
 
 @dataclass(frozen=True)
+class RunningCost:
+    """What a finding has cost. It changes only when its rate does, so it needs no write at each run."""
+
+    earlier: float  # dollars, up to `since`
+    since: datetime
+    hourly: float
+
+
+@dataclass(frozen=True)
 class Notice:
     tone: Tone
     headline: str  # follows the resource's name: "stops in 10m"
@@ -38,6 +47,7 @@ class Notice:
     deadline: datetime | None = None
     buttons: tuple[Button, ...] = ()
     replaces: Posted | None = None
+    cost: RunningCost | None = None  # of an open finding
     repeated_at: int = 0  # of a finding: the dollars at which it was last sent again
 
     @property

@@ -7,7 +7,7 @@ from typing import Generic
 from .decision import Decision, WouldStop
 from .notice import Notice
 from .observation import State
-from .reminders import reminder
+from .reminders import reminder, with_cost
 from .resource import Resource
 from .units import DAY, MINUTE
 
@@ -41,7 +41,7 @@ class Record(Generic[State]):
             return self
         present = {notice.key for notice in decision.findings}
         still_open = [
-            notice
+            with_cost(decision, notice)
             for notice in self.findings
             if notice.key in present or decision.kept_open is None or notice.key in decision.kept_open
         ]
@@ -56,7 +56,6 @@ class Record(Generic[State]):
             if repeated := reminder(decision, notice):
                 still_open[number] = replace(notice, repeated_at=repeated.repeated_at)
                 waiting = [*(one for one in waiting if one.key != notice.key), repeated]
+        findings = (*still_open, *(with_cost(decision, notice) for notice in opened))
         unsent = (*waiting, *decision.news, *opened)
-        return replace(
-            self, state=decision.state, would_stop=decision.would_stop, findings=(*still_open, *opened), unsent=unsent
-        )
+        return replace(self, state=decision.state, would_stop=decision.would_stop, findings=findings, unsent=unsent)

@@ -55,6 +55,12 @@ class StoredPosted(Stored):
     ts: str
 
 
+class StoredRunningCost(Stored):
+    earlier: float
+    since: Time
+    hourly: float
+
+
 class StoredNotice(Stored):
     tone: Literal["warning", "news", "finding", "retraction"]
     headline: str
@@ -65,6 +71,7 @@ class StoredNotice(Stored):
     deadline: Time | None = None
     buttons: tuple[Literal["snooze", "snooze-morning", "stop", "start"], ...] = ()
     replaces: StoredPosted | None = None
+    cost: StoredRunningCost | None = None
     repeated_at: int = 0
 
 
