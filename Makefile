@@ -1,8 +1,6 @@
 # Every target sets up what it needs, inside this folder. Python 3.11 or newer and make are enough.
 
 PYTHON ?= python3
-# Set here so that only the command line can change it, not a variable of that name in the environment.
-TARGET :=
 UV := .tools/bin/uv
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/node_modules/.bin:$(PATH)
 export CDK_DISABLE_CLI_TELEMETRY := true

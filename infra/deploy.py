@@ -27,6 +27,8 @@ def main(arguments: Sequence[str]) -> int:
         return int(not _carry_out(asked.verb, None, [*_profile(usual_profile), *options]))
 
     targets = list(dict.fromkeys(target for name in names for target in stack.targets_called(name))) or stack.targets
+    if usual_profile and all(target.profile for target in targets):
+        raise Unreadable("Each target has its own profile, so --profile would be ignored. Choose one with TARGET=NAME.")
     if asked.verb == "deploy":  # once, since each synth builds every stack and the bundle
         if not _cdk("synth", "--quiet", *options):
             return 1

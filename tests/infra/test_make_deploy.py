@@ -50,3 +50,8 @@ def test_a_target_limits_it_and_a_misspelt_one_does_nothing(make):
     )
     done = make(SETTINGS, "destroy", "--target", "prodct")
     assert (done.returncode, done.stdout, "did you mean product" in done.stderr) == (1, "", True)
+
+
+def test_a_profile_that_no_target_would_use_is_refused(make):
+    done = make(SETTINGS, "destroy", "--profile", "product")
+    assert (done.returncode, done.stdout, "TARGET=NAME" in done.stderr) == (1, "", True)
