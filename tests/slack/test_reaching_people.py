@@ -89,8 +89,8 @@ def test_hours_in_which_it_was_stopped_are_not_counted(aws):
     aws.wait(20 * 60)
     host.become("running", aws.at(20 * 60))
     aws.schedules["sweep"] = 60
-    aws.run(31 * 60)
-    assert told(aws, host.id, "so far") == [30 * 60]
+    aws.run(32 * 60)
+    assert told(aws, host.id, "so far") == [31 * 60]  # it is seen again an hour after its start
 
 
 def test_a_reminder_that_slack_refused_is_sent_later_and_once(aws):
