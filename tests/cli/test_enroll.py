@@ -30,7 +30,7 @@ def test_a_stopped_notebook_can_be_enrolled_but_not_as_training(aws, cli):
     tags = {}
     aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", tags, aws.start)["NotebookInstanceStatus"] = "Stopped"
     assert cli("enroll", "lab", "--role", "training", "-y").refused("another kind of resource")
-    assert "Without --hours it is only reported" in cli("enroll", "lab", "-y").out
+    assert "It has no hours yet" in cli("enroll", "lab", "-y").out
     assert tags == {"gpu-warden": "dev"}
 
 
@@ -63,3 +63,11 @@ def test_terraform_gets_every_tag_as_plain_text_and_nothing_is_written(aws, cli)
         "}",
     ]
     assert aws.calls.count("CreateTags") == 0
+
+
+def test_its_plan_shows_the_deployed_policy_and_a_role_that_it_replaces(aws, cli):
+    aws.deploy('[[policy]]\nname = "all"\nhours = "daily 08:00-10:00"')
+    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", {}, aws.start)
+    assert "with the hours daily 08:00-10:00" in cli("enroll", "lab", stdin="n\n").out
+    plan = cli("enroll", aws.host("off").id, aws.host("training").id, "--role", "watch", stdin="n\n").out
+    assert ("had opted it out" in plan, "Its role was training" in plan) == (True, True)

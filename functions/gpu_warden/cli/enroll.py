@@ -3,16 +3,20 @@
 import json
 from collections.abc import Sequence
 
+import boto3
 import typer
 
 from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import FAILURES
+from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import FINISHED, SNOOZE_UNTIL, is_ours
 from gpu_warden.kinds.host.diagnosis import rollout_command
 from gpu_warden.kinds.host.scheduler_table import SchedulerTable
 from gpu_warden.operations.enroll import Enrolment, Terms, apply, candidates, enrolment
 from gpu_warden.operations.requests import Refused
 
-from .connect import local_settings, session
+from .connect import find_deployment, local_settings, session
 from .options import Place
 from .output import say, table, text
 
@@ -22,7 +26,8 @@ _SET_WHILE_RUNNING = (FINISHED, SNOOZE_UNTIL)
 def opt_in(place: Place, ids: list[str], filters: list[str], terms: Terms, *, yes: bool, print_as: str | None) -> None:
     if print_as is not None and print_as.strip().lower() != "terraform":
         raise Refused(f'--print takes terraform, not "{print_as}".')
-    account = Account(local_settings(None), session(place))
+    aws = session(place)
+    account = Account(_settings(aws), aws)
     schedules = SchedulerTable(account.clients, terms.schedule_table)
     plans = [enrolment(one, terms, account.settings, schedules) for one in candidates(account, ids, filters)]
     if print_as:
@@ -42,6 +47,14 @@ def opt_in(place: Place, ids: list[str], filters: list[str], terms: Terms, *, ye
         say(rollout_command(account.clients))
     if refusals:
         raise Refused("\n".join(refusals))
+
+
+def _settings(aws: boto3.Session) -> Settings:
+    """The stack's own if they can be read, since its policies say what the tags will lead to."""
+    try:
+        return find_deployment(aws).settings
+    except (*FAILURES, Refused, Unreadable):
+        return local_settings(None)
 
 
 def _row(plan: Enrolment) -> tuple[str, ...]:

@@ -120,6 +120,10 @@ def _roles_of(resource: Resource) -> tuple[Role, ...]:
 
 
 def _surprises(resource: Resource, policy: Policy, terms: Terms) -> Iterator[str]:
+    if is_silenced(resource.tags) and policy.role:
+        yield "Someone had opted it out, and --role overrules that."
+    elif (old := value_of(resource.tags, ROLE)) and policy.role and old != policy.role:
+        yield f"Its role was {old}."
     manager = manager_in({key: value for key, value in resource.tags.items() if key != FLEET_ID})
     if manager:
         yield f"It belongs to {manager}, so it is only reported."
@@ -136,13 +140,11 @@ def _surprises(resource: Resource, policy: Policy, terms: Terms) -> Iterator[str
     if terms.idle_after and _roles_of(resource) is not HOST_ROLES:
         yield "--idle-after does not apply to endpoints or notebooks."
     if _roles_of(resource) is NOTEBOOK_ROLES and policy.role is Role.DEV:
-        yield (
-            "It is stopped at closing, even if it is working."
-            if policy.hours
-            else "Without --hours it is only reported."
-        )
+        when = "At closing" if policy.hours else "It has no hours yet. Once a tag or a policy gives it some, at closing"
+        yield f"{when} it is stopped, even if it is working."
     if policy.named.name:
-        yield f'The policy "{policy.named.name}" matches it.'
+        hours = f", with the hours {policy.hours.text}" if policy.hours and "hours" not in policy.from_tags else ""
+        yield f'The policy "{policy.named.name}" matches it{hours}.'
     spans = policy.hours.spans if terms.hours and policy.hours else ()
     if any(opens % DAY_MINUTES + closes - opens > DAY_MINUTES for opens, closes in spans):
         yield "Its hours run past midnight; times are on the 24-hour clock."
