@@ -22,7 +22,7 @@ def test_it_shows_where_each_value_came_from(aws, cli):
     assert found["hours"] == ("Mon-Fri 08:00-20:00", 'policy "vision"')
     assert found["gpu_percent"] == ("7", "gpu-warden.toml")
     assert found["warn_before"] == ("10m", "default")
-    assert 'it matches the policy "vision"' in cli("explain", host.id).out
+    assert 'It matches the policy "vision"' in cli("explain", host.id).out
 
 
 def test_the_next_morning_it_shows_the_readings_behind_the_stop(aws, cli):
@@ -42,3 +42,9 @@ def test_for_a_hung_host_those_include_its_memory_traffic(aws, cli):
     aws.wait(10 * 60)
     gpu, traffic, *_ = cli("explain", host.id, "--json").data["signals"]
     assert (gpu["points"][-1][1], traffic["name"], traffic["points"][-1][1]) == (100, "GPU memory traffic", 0)
+
+
+def test_a_hung_host_does_not_pass_for_a_working_one(aws, cli):
+    host = aws.host(busy_until=-60, then=Load(gpu=100, memory_traffic=0))
+    assert "working, but looks hung" in cli("status").out
+    assert "GPU memory traffic" in cli("explain", host.id).out

@@ -37,7 +37,7 @@ def paused(company):
 def test_status_reads_each_account_that_is_asked_for(company, boxes, cli, options, accounts):
     assert [one["account"] for one in cli("status", "--json", *options).data["resources"]] == accounts
     printed = cli("status", *options).out
-    assert (printed.split()[0], [one for one in IDS if one in printed]) == ("Account", accounts)
+    assert (printed.split()[0], [one for one in IDS if one in printed]) == ("Target", accounts)
 
 
 @pytest.mark.parametrize("command", ["status", "doctor", "savings", "audit", "jobs", "pause", "resume"])
@@ -110,7 +110,7 @@ def test_audit_reads_every_active_account_of_an_organisation_through_the_role(co
     assert cli("audit", "--org", "Auditor", "--html", "page.html").status == 1
     page = (tmp_path / "page.html").read_text()
     assert f"Account 2222 ({IDS[1]}) in us-east-1: AWS refused AssumeRole" in page
-    assert f"<td>Account 3333 ({IDS[2]})</td>" in page
+    assert f"<td>Account 3333</td><td>{IDS[2]}</td><td>us-east-1</td><td class=n>1</td>" in page
 
 
 @pytest.mark.parametrize(
@@ -128,3 +128,9 @@ def test_audit_reads_every_active_account_of_an_organisation_through_the_role(co
 def test_refusals(company, cli, arguments, words):
     result = cli(*arguments)
     assert (result.status > 0, words in result.err) == (True, True)
+
+
+@pytest.mark.parametrize("command", ["pause", "resume", "status"])
+def test_whoever_forgets_all_is_told(company, cli, command):
+    assert "This is platform only. For the other 2 targets too, add --all." in cli(command).out
+    assert "add --all" not in cli(command, "--all").out

@@ -89,12 +89,15 @@ def _print(audit: Audit, answers: Answers[Any], by: str, required: Sequence[str]
     table(
         [*answers.columns(), *columns, f">Waste against {TARGET_PERCENT}%"],
         ([*answers.cells(line.resource), *page.line_row(line)] for line in audit.ranked()),
-        optional=[">Peak GB", ">p95", ">An hour", "Type"],
+        optional=[*answers.optional_columns(), ">Peak GB", ">p95", ">An hour", "Type"],
     )
     heading("Remedies, one for each resource")
     say(page.SAVING_AND_WASTE, "dim")
     for line in (line for line in audit.ranked() if line.remedy.action):
-        _print_remedy(line, where=", ".join(answers.cells(line.resource)) or line.region)
+        _print_remedy(line, where=", ".join(filter(None, answers.cells(line.resource))) or line.region)
+    if answers.is_many:
+        heading("By account")
+        table([*answers.columns(), ">Resources", ">Cost", ">Waste", ">Remedies would save"], page.account_rows(answers))
     heading(f"By {by}")
     rows = (
         (name or "(untagged)", len(one.lines), money(one.cost, places=0), number(one.percent, "%"))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
+from gpu_warden.core.formatting import plural
 from gpu_warden.core.parsing import Unreadable, parse_duration
 from gpu_warden.core.tags import SNOOZE_UNTIL
 from gpu_warden.core.units import DAY, MINUTE
@@ -17,7 +18,7 @@ from gpu_warden.operations.restore import restore
 from .connect import caller, find_deployment, session
 from .options import Place, Selection
 from .output import print_json, say
-from .targets import each_stack, the_one_called
+from .targets import each_stack, mention_other_targets, the_one_called
 
 
 def set_snooze(selection: Selection, name: str, duration: str) -> int:
@@ -44,14 +45,15 @@ def begin_pause(selection: Selection, duration: str, only: Sequence[str]) -> int
             raise Refused("This stack is too old for a duration or --only. Pause without them, or deploy it again.")
         return pause(deployment, only=only, until=until, by=caller(deployment))
 
-    return _switch(selection, change)
+    has_endpoints = not only or "endpoint" in {word.removesuffix("s") for word in only}
+    return _switch(selection, change, note="The next run restores endpoints' own autoscaling." if has_endpoints else "")
 
 
 def end_pause(selection: Selection, only: Sequence[str]) -> int:
     return _switch(selection, lambda deployment: resume(deployment, only=only, by=caller(deployment)))
 
 
-def _switch(selection: Selection, change: Callable[[Deployment], list[str]]) -> int:
+def _switch(selection: Selection, change: Callable[[Deployment], list[str]], note: str = "") -> int:
     def work(run: Run) -> list[str]:
         lines = change(run.deployment)
         with run.isolated("Slack"):  # whoever may pause need not be allowed to read the Slack secret
@@ -63,6 +65,12 @@ def _switch(selection: Selection, change: Callable[[Deployment], list[str]]) -> 
         for location, lines in answers.by_location.items():
             for line in lines:
                 say(answers.about(location, line))
+    if note:
+        say(note)
+    if answers.is_many:
+        done = len(answers.by_location)
+        say(f"Done in {done} of {plural(done + len(answers.failures), 'stack')}.", "bold")
+    mention_other_targets(selection, answers)
     return answers.finish()
 
 

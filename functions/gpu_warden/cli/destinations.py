@@ -27,11 +27,6 @@ class Location(NamedTuple):
         return self.name or f"{self.account}/{self.region}"
 
     @property
-    def cells(self) -> list[str]:
-        """For the columns Account and Region."""
-        return [f"{self.name} ({self.account})" if self.name else self.account, self.region]
-
-    @property
     def data(self) -> dict[str, str]:
         return {"account": self.account, "region": self.region, "target": self.name}
 

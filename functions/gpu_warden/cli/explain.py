@@ -4,13 +4,13 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
-from gpu_warden.core.formatting import format_duration, format_time
+from gpu_warden.core.formatting import dollars, format_duration, format_location, format_time
 from gpu_warden.core.signals import Signal
 from gpu_warden.core.units import MINUTE
 from gpu_warden.operations.overview import Explanation, explain
 
 from .options import Selection
-from .output import heading, money, print_json, say, table
+from .output import heading, print_json, say, table
 from .savings import would_be_data
 from .status import decision_data
 from .targets import the_one_called
@@ -27,7 +27,7 @@ def show_explanation(selection: Selection, name: str, as_json: bool) -> int:
         print_json(_explanation_data(why) | location.data)
     else:
         if answers.is_many:
-            say(f"Account {', '.join(location.cells)}", "dim")
+            say(format_location(location.name, location.account, location.region), "dim")
         _print(why)
     return answers.finish()
 
@@ -36,10 +36,8 @@ def _print(why: Explanation) -> None:
     zone = why.decision.policy.timezone
     decision = why.decision
     resource = decision.resource
-    say(
-        f"{resource.label} ({resource.id}, {resource.type}, {money(resource.hourly)} an hour): {decision.verdict}",
-        "bold",
-    )
+    price = dollars(resource.hourly, " an hour")
+    say(f"{resource.label} ({resource.id}, {resource.type}, {price}): {decision.summary}", "bold")
     say(decision.reason + (f" Next: {format_time(decision.deadline, zone)}." if decision.deadline else ""))
     for finding in decision.findings:
         reason = "" if finding.reason in decision.reason else finding.reason
@@ -47,9 +45,10 @@ def _print(why: Explanation) -> None:
     if why.signals:
         _print_signals(why)
     if why.settings:
-        name = decision.policy.named.name
-        heading(f'Settings: it matches the policy "{name}"' if name else "Settings")
+        heading("Settings")
         table(["Setting", "Value", "From"], why.settings)
+    name = decision.policy.named.name
+    say(f'It matches the policy "{name}".' if name else "No policy matches it.")
     heading("What would change it")
     say(why.decision.next_steps())
     heading("History")

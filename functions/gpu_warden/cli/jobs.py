@@ -57,7 +57,7 @@ def _print(report: JobReport, by: str | None, answers: Answers[Any]) -> None:
         table(
             [*answers.columns(), *columns, ">GPU use in long runs"],
             ([*answers.cells(task.resource), *task_row(task)] for task in report.most_expensive_first[:MOST_ROWS]),
-            optional=[">Runs", ">Longest", "Service"],
+            optional=[*answers.optional_columns(), ">Runs", ">Longest", "Service"],
         )
     if rest := report.most_expensive_first[MOST_ROWS:]:
         say(f"And {plural(len(rest), 'more task')} at {money(total(one.dollars for one in rest))}; --json lists all.")
@@ -69,7 +69,7 @@ def _print(report: JobReport, by: str | None, answers: Answers[Any]) -> None:
         )
     heading("Findings" if report.findings else "No findings")
     for task, problem in report.findings:
-        where = ", ".join([task.service, *answers.cells(task.resource)])
+        where = ", ".join(filter(None, [task.service, *answers.cells(task.resource)]))
         say(f"{task.resource.label} ({where}) {problem.headline}.", "yellow")
         say(f"  {problem.reason}")
         say(f"  {problem.advice}")

@@ -40,6 +40,7 @@ def render(
     return templates.get_template("audit.html.j2").render(
         audit=audit,
         places=answers.columns(),
+        accounts=account_rows(answers),
         jobs=jobs,
         by=by,
         required=required,
@@ -85,6 +86,21 @@ def line_row(line: Line) -> list[str]:
         "no work" if line.percent == 0 else money(line.effective_gpu_hour),
         money(line.cost, places=0),
         money(line.waste, places=0),
+    ]
+
+
+def account_rows(answers: Answers[tuple[Audit, JobReport]]) -> list[list[str]]:
+    """The most waste first."""
+    audits = sorted(
+        ((where, audit) for where, (audit, _) in answers.by_location.items()), key=lambda one: -one[1].waste
+    )
+    return [
+        [
+            *answers.cells(where),
+            str(len(audit.lines)),
+            *(money(sum_, places=0) for sum_ in (audit.cost, audit.waste, audit.saving)),
+        ]
+        for where, audit in audits
     ]
 
 

@@ -50,8 +50,10 @@ def _print_table(answers: Answers[Savings], by: str | None, money_column: str) -
     parts = answers.by_location
     rows = [[*answers.cells(where), *row] for where, one in parts.items() for row in _rows(one, by)]
     if answers.is_many and by:
-        rows += (["all", "all", *row] for row in _rows(Savings.together(list(parts.values())), by))
-    table([*answers.columns(), by or "Resource", ">Hours off", money_column], rows)
+        rows += (
+            [*("all" for _ in answers.columns()), *row] for row in _rows(Savings.together(list(parts.values())), by)
+        )
+    table([*answers.columns(), by or "Resource", ">Hours off", money_column], rows, optional=answers.optional_columns())
 
 
 def _rows(savings: Savings, by: str | None) -> Iterator[list[str]]:

@@ -13,7 +13,7 @@ from gpu_warden.operations.overview import status
 from .destinations import Location
 from .options import Selection
 from .output import about, money, print_json, say, table
-from .targets import Answers, each_stack
+from .targets import Answers, each_stack, mention_other_targets
 
 
 class StackStatus(NamedTuple):
@@ -33,16 +33,21 @@ def show_status(selection: Selection, as_json: bool) -> int:
     if as_json:
         print_json(_data(answers, rows, problems))
         return answers.finish(problems)
-    if rows:
-        columns = [*answers.columns(), "Name", "Id", ">An hour", "Verdict", "Next", "Type", "Why"]
-        table(columns, ([*answers.cells(where), *_row(one)] for where, one in rows), optional=["Why", "Type"])
-    elif not (problems or answers.failures):
-        say("Nothing has opted in. `gpu-warden audit` finds candidates, and `gpu-warden enroll` tags them.")
     for where, stack in stacks:
         for scope, pause in stack.pauses.items():
             say(answers.about(where, describe_switch(scope, pause, stack.zone)), "yellow")
         if stack.dry_run:
             say(answers.about(where, "This stack is on a dry run."), "yellow")
+    if rows:
+        columns = [*answers.columns(), "Name", "Id", ">An hour", "Verdict", "Next", "Type", "Why"]
+        table(
+            columns,
+            ([*answers.cells(where), *_row(one)] for where, one in rows),
+            optional=[*answers.optional_columns(), "Why", "Type"],
+        )
+    elif not (problems or answers.failures):
+        say("Nothing has opted in. `gpu-warden audit` finds candidates, and `gpu-warden enroll` tags them.")
+    mention_other_targets(selection, answers)
     return answers.finish(problems)
 
 
@@ -87,7 +92,7 @@ def _row(decision: Decision[Any]) -> list[str]:
         resource.name,
         resource.id,
         money(resource.hourly),
-        decision.verdict,
+        decision.summary,
         deadline,
         resource.type,
         decision.reason,

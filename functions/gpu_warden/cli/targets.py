@@ -1,13 +1,15 @@
 """Running a command in each account and region that was asked for, and keeping the answers apart."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from botocore.exceptions import NoRegionError
 
 from gpu_warden.aws.account import Account
+from gpu_warden.core.formatting import plural
+from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.units import DAY
@@ -16,11 +18,11 @@ from gpu_warden.operations.fan_out import side_by_side
 from gpu_warden.operations.find import NotFound, find
 from gpu_warden.operations.requests import Refused
 
-from .connect import find_deployment, simulated
+from .connect import find_deployment, local_settings, simulated
 from .destinations import Destination, Location, accounts_of_organisation, destinations_of, names_targets
 from .errors import explained
 from .options import Selection
-from .output import warn
+from .output import say, warn
 
 Value = TypeVar("Value")
 
@@ -40,12 +42,24 @@ class Answers(Generic[Value]):
     is_many: bool = False  # the output then needs to say which account each thing is in
 
     def columns(self) -> list[str]:
-        return ["Account", "Region"] if self.is_many else []
+        if not self.is_many:
+            return []
+        return ["Target", "Account", "Region"] if self._has_names else ["Account", "Region"]
+
+    def optional_columns(self) -> list[str]:
+        """Those that a narrow terminal can do without."""
+        names = {one.name for one in self.by_location} - {""}
+        return ["Account", "Region"] if self.is_many and len(names) == len(self.by_location) else []
+
+    @property
+    def _has_names(self) -> bool:
+        return any(one.name for one in self.by_location)
 
     def cells(self, thing: Located) -> list[str]:
         if not self.is_many:
             return []
-        return next(one.cells for one in self.by_location if (one.account, one.region) == (thing.account, thing.region))
+        where = next(one for one in self.by_location if (one.account, one.region) == (thing.account, thing.region))
+        return [*([where.name] if self._has_names else []), where.account, where.region]
 
     def about(self, location: Location, words: str) -> str:
         return f"{location.label}: {words}" if self.is_many else words
@@ -112,8 +126,21 @@ def the_one_called(selection: Selection, name: str) -> Iterator[Answers[tuple[Ru
             raise Refused(f"There is a {name} in {labels}. Give its id, or choose with --target or --profile.")
         if not found:
             lines = (answers.about(where, str(missing)) for where, (_, missing) in looked.items())
-            raise Refused("\n".join([*lines, *answers.failures]))
-        yield Answers(by_location=found, failures=answers.failures, is_many=answers.is_many)
+            elsewhere = "" if answers.is_many else " For another account, give --profile, or --all."
+            raise Refused("\n".join([*lines, *answers.failures]) + elsewhere)
+        unsearched = [f"{failure} Anything called {name} there is left as it is." for failure in answers.failures]
+        yield Answers(by_location=found, failures=unsearched, is_many=answers.is_many)
+
+
+def mention_other_targets(selection: Selection, answers: Answers[Any]) -> None:
+    """Whoever forgets --all must not think that the whole company is meant."""
+    if answers.is_many or selection.demo:
+        return
+    (here,) = answers.by_location
+    with suppress(Unreadable):  # the command itself did not need that file
+        targets = local_settings(selection.config).stack.targets
+        if others := sum((one.account, one.region) != (here.account, here.region) for one in targets):
+            say(f"This is {here.label} only. For the other {plural(others, 'target')} too, add --all.", "yellow")
 
 
 def _gather(

@@ -50,7 +50,7 @@ class Control:
 def describe_switch(scope: str, switch: Control, zone: ZoneInfo) -> str:
     what = f"gpu-warden is {{}} for {scope}s" if scope else "gpu-warden is {}"
     if switch.paused:
-        until = format_time(switch.until, zone) if switch.until else "someone runs `gpu-warden resume`"
+        until = format_time(switch.until, zone) if switch.until else "someone resumes it"
         since = f" since {format_time(switch.at, zone)}" if switch.at else ""
         return f"{what.format('paused')}{since}, until {until}. Paused by {switch.by}."
     why = f"Resumed by {switch.by}." if switch.by else "The pause ended at its set time."

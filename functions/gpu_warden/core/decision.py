@@ -89,6 +89,12 @@ class Decision(Generic[State]):
         return self.observation.policy
 
     @property
+    def summary(self) -> str:
+        """Its verdict, and any finding that costs money: a hung host reads as working."""
+        costly = (one.headline for one in self.findings if self.waste and one.key == self.waste.key)
+        return ", but ".join([self.verdict, *costly]) if self.verdict is Verdict.WORKING else self.verdict
+
+    @property
     def is_ready_to_stop(self) -> bool:
         """Whether only its warning stands between it and a stop."""
         return self.action in (Action.WARN, Action.STOP)

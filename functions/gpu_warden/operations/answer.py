@@ -12,6 +12,7 @@ from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import owner_of
 from gpu_warden.core.units import DAY, HOUR, MINUTE
+from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.kind import HostKind
@@ -86,19 +87,19 @@ def _command(run: Run, request: Request) -> list[str]:
     duration = " ".join(request.words[1:])
     if request.verb == "status":
         rows = [
-            f"{one.resource.label}: {one.verdict}, {dollars(one.resource.hourly, '/h')}"
+            f"{one.resource.label}: {one.summary}, {dollars(one.resource.hourly, '/h')}"
             + (f", next at {format_time(one.deadline, zone)}" if one.deadline else "")
-            for one in status(run)
+            for one in sorted(status(run), key=lambda one: not (one.verdict is Verdict.WARNED or one.waste))
         ]
         pauses = [describe_switch(scope, one, zone) for scope, one in run.control.pauses(now()).items()]
         if len(rows) > MOST_ROWS:
-            return [*pauses, *rows[:MOST_ROWS], f"And {len(rows) - MOST_ROWS:,} cheaper ones."]
+            return [*pauses, *rows[:MOST_ROWS], f"And {len(rows) - MOST_ROWS:,} more: see `gpu-warden status`."]
         return pauses + (rows or run.problems[:MOST_ROWS] or ["Nothing has opted in."])
     if request.verb == "explain" and name:
         why = explain(run, find(run, name))
         past = [f"{format_time(entry.at, zone)} {entry.event}: {entry.reason}" for entry in why.history[-5:]]
         return [
-            f"{why.decision.resource.label}: {why.decision.verdict}. {why.decision.reason}",
+            f"{why.decision.resource.label}: {why.decision.summary}. {why.decision.reason}",
             why.decision.next_steps(),
             *past,
             *filter(None, [why.savings.would_be_in_words()]),

@@ -129,7 +129,7 @@ def _resources(run: Run) -> Iterator[Check]:
     for decision in decisions:
         name = " ".join(dict.fromkeys((decision.resource.label, decision.resource.id)))
         faults = [Check(name, found, fix) for found, fix in _faults(run.deployment, decision)]
-        yield from faults or [Check(name, f"{decision.verdict}.")]
+        yield from faults or [Check(name, f"{decision.summary}.")]
     yield from (_unreadable("resources", problem) for problem in dict.fromkeys(run.problems))
     if not decisions and not run.problems:
         yield Check("resources", "Nothing has opted in yet; `gpu-warden enroll ID` does that.")

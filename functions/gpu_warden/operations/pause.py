@@ -28,8 +28,6 @@ def pause(deployment: Deployment, *, only: Collection[str], until: datetime | No
     for scope, earlier in before.pauses(now()).items():
         fate = "This replaces an earlier pause" if scope in scopes else "Another pause still holds"
         lines.append(f"{fate}: {describe_switch(scope, earlier, zone)}")
-    if {EVERYTHING, "endpoint"} & set(scopes):
-        lines.append("The next run restores endpoints' own autoscaling.")
     return lines
 
 
@@ -47,7 +45,8 @@ def resume(deployment: Deployment, *, only: Collection[str], by: str) -> list[st
     pauses = change_control(deployment.table, change).pauses(now())
     left = {scope: one for scope, one in pauses.items() if scopes and scope not in scopes}
     others = [describe_switch(scope, one, deployment.settings.timezone) for scope, one in left.items()]
-    return ["Resumed." if len(left) < len(pauses) else "There was no such pause to end.", *others]
+    done = f"Resumed for {' and '.join(f'{scope}s' for scope in scopes)}." if scopes else "Resumed."
+    return [done if len(left) < len(pauses) else "There was no such pause to end.", *others]
 
 
 def _scopes(deployment: Deployment, words: Collection[str]) -> Sequence[str]:

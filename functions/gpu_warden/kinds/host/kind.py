@@ -28,6 +28,7 @@ from .rules.lifecycle import decide
 from .rules.membership import GROUP_TAGS, clusters_of, groups_among, memberships
 from .rules.observation import HostObservation, Need
 from .rules.state import HostState, StopCause
+from .rules.stuck import HUNG
 from .settled import SettledHosts
 from .steps import HostSteps
 from .stored import StoredHost
@@ -145,6 +146,7 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
         stop = decision.state.stop
         observation = replace(decision.observation, now=stop.at) if stop else decision.observation
         was_stuck = (stop.cause if stop else decision.cause) == StopCause.STUCK
+        was_stuck = was_stuck or any(finding.key == HUNG for finding in decision.findings)
         return self.deployment.service(HostReadings).signals(observation, was_stuck=was_stuck), observation.now
 
     def diagnose(self, decision: HostDecision) -> Iterable[tuple[str, str]]:
