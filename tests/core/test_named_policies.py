@@ -88,7 +88,7 @@ def test_a_policys_hours_are_in_the_configured_zone_and_a_tag_replaces_them():
         (table(lines='hours = "9 to 5"'), 'policy "vision": hours'),
         (table(lines="cpu_cores = 0"), 'policy "vision": cpu_cores'),
         (table(lines='channel = "<!channel>"'), 'policy "vision": channel'),
-        (table(lines='holidays = ["24.12.2027"]'), 'policy "vision": holidays: "24-12-2027" is neither a date'),
+        (table(lines='holidays = ["24.12.2027"]'), 'policy "vision": holidays: "24.12.2027" is neither a date'),
         (table(lines='instance_types = ["p5"]'), 'policy "vision": instance_types: "p5" can never match'),
         (table(lines="instance_types = []"), "can never match, because the list is empty"),
         (table(match='team = "a", Team = "b"'), "can never match, because it asks for two values of team"),
@@ -98,11 +98,13 @@ def test_a_policys_hours_are_in_the_configured_zone_and_a_tag_replaces_them():
         (table("v", 'team = "v*"') + table(match='Team = "vis*", env = "dev"'), 'because "v" comes first'),
         (table() + table("Vision", 'team = "speech"'), 'two policies are named "Vision"'),
         ('[[policy]]\nidle_after = "2h"', "policy number 1: name: Field required"),
+        ('stack.targets = [{ name = "lab", account = "12", region = "eu-west-1" }]', 'with 0 (in target "lab")'),
+        ("[stack]\nholidays = []", "must stand above the first [section]"),
         ('[policy]\nname = "vision"', "in double brackets"),
         pytest.param(table() * 1001, "the limit is 1,000", id="too many"),
     ],
 )
-def test_a_bad_policy_is_refused_with_its_name_and_the_cause(settings, words):
+def test_a_bad_table_is_refused_with_its_name_and_the_cause(settings, words):
     with pytest.raises(Unreadable) as refusal:
         parse_settings(settings)
     assert words in str(refusal.value)

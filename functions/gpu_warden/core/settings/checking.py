@@ -50,19 +50,25 @@ def _describe(error: ErrorDetails, values: dict[str, Any]) -> str:
         problem = f"{key} = {error['input']!r}: {cause}"
     match error["loc"]:
         case ("policy", int(number), _, *_):
-            name = values["policy"][number].get("name")
-            which = f'"{name}"' if name else f"number {number + 1}"
-            return f"policy {which}: {problem.removeprefix('policy.')}"
+            return f"policy {_which(values['policy'], number)}: {problem.removeprefix('policy.')}"
+        case ("stack", "targets", int(number), _, *_):
+            return f"{problem} (in target {_which(values['stack']['targets'], number)})"
     return problem
 
 
+def _which(tables: list[dict[str, Any]], number: int) -> str:
+    name = tables[number].get("name")
+    return f'"{name}"' if name else f"number {number + 1}"
+
+
 def _hint(key: str) -> str:
-    is_in_policy = key.startswith("policy.")
-    names = [name for name in setting_names() if name.startswith("policy.") == is_in_policy]
     word = key.rpartition(".")[2]
+    names = setting_names()
+    if key.startswith("policy."):
+        own = [name.removeprefix("policy.") for name in names if name.startswith("policy.")]
+        return suggest(word, own) or f" in a policy, which may have {', '.join(own)}"
+    if word in Settings.model_fields and "." in key:
+        return f" (did you mean {word}? It must stand above the first [section])"
+    names = [name for name in names if not name.startswith("policy.")]
     misplaced = [name for name in names if name.rpartition(".")[2] == word]
-    if is_in_policy:
-        if any(name.rpartition(".")[2] == word for name in setting_names()):
-            return " in a policy. To set it for everything, put it in its own section, or above the first [[policy]]"
-        return suggest(word, (name.removeprefix("policy.") for name in names))
     return f" (did you mean {' or '.join(misplaced)}?)" if misplaced else suggest(key, names)

@@ -26,16 +26,17 @@ def no_calendars(code: str) -> Iterable[date]:
 def _read(value: object, info: ValidationInfo) -> HolidayList:
     calendars: Calendars = info.context or no_calendars
     listed = value if isinstance(value, list) else [value]
-    names = tuple(re.sub(r"\s*[-_/. ]\s*", "-", str(one).translate(DASHES).strip()).upper() for one in listed)
+    names = tuple(str(one).strip() for one in listed)
     return HolidayList(names=names, days=frozenset(day for name in names for day in _days(name, calendars)))
 
 
-def _days(name: str, calendars: Calendars) -> Iterable[date]:
+def _days(written: str, calendars: Calendars) -> Iterable[date]:
+    name = re.sub(r"\s*[-_/. ]\s*", "-", written.translate(DASHES)).upper()
     if name[:1].isalpha():
         return calendars(name)
     parts = re.fullmatch(r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})", name)
     if not parts:
-        raise Unreadable(f'"{name}" is neither a date such as 2027-12-24 (the year first) nor a code such as DE-BY')
+        raise Unreadable(f'"{written}" is neither a date such as 2027-12-24 (the year first) nor a code such as DE-BY')
     try:
         return [date(year=int(parts[1]), month=int(parts[2]), day=int(parts[3]))]
     except ValueError:

@@ -33,7 +33,9 @@ def _conditions(table: Any) -> dict[str, str]:
     conditions: dict[str, str] = {}
     for written_key, written_value in table.items():
         if isinstance(written_value, dict | list):
-            raise Unreadable(f"{written_key} needs one value. Quote a key that has a dot, and use * for several values")
+            raise Unreadable(
+                f"{written_key} needs one value. For several, write a policy for each. Quote a key that has a dot"
+            )
         key = written_key.strip().lower()
         value = str(written_value).strip().lower()
         if conditions.setdefault(key, value) != value:

@@ -11,6 +11,19 @@ from gpu_warden.core.parsing import Unreadable, suggest
 from .values import Name, Positive, Section
 
 
+def _account_id(text: str) -> str:
+    digits = re.sub(r"[- ]", "", text)  # the console shows 1111-2222-3333
+    if not re.fullmatch(r"\d{12}", digits):
+        raise Unreadable("an account's id has 12 digits. Put it in quotes if it begins with 0")
+    return digits
+
+
+def _region(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z]{2,4}(-[A-Za-z]+)+-\d+", text):
+        raise Unreadable("it is not the code of a region, such as eu-west-1")
+    return text.lower()
+
+
 def _target_name(text: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,39}", text):
         raise Unreadable("a name is one word of up to 40 letters, digits, dots, dashes and underscores")
@@ -18,8 +31,8 @@ def _target_name(text: str) -> str:
 
 
 class Target(Section):
-    account: Annotated[str, Field(pattern=r"^\d{12}$")]
-    region: Annotated[str, Field(pattern=r"^[A-Za-z]{2,4}(-[A-Za-z]+)+-\d+$"), AfterValidator(str.lower)]
+    account: Annotated[str, AfterValidator(_account_id)]
+    region: Annotated[str, AfterValidator(_region)]
     name: Annotated[str, AfterValidator(_target_name)] = ""
     profile: Name | None = None
     dry_run: bool = False
