@@ -18,7 +18,7 @@ EFFECTS = {
     "react": "stops in 10m",
     "react.slack-hand-off": "is snoozed until",
     "react.hub": "is snoozed until",
-    "hub": "in 1 of 1 stack",
+    "hub": "In 1 of 1 stack",
     "hub.slack-hand-off": "is snoozed until",
     "endpoints": "Chat is now managed",
     "jobs": "fit runs out of memory",

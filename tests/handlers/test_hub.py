@@ -6,6 +6,7 @@ from threading import Event
 import pytest
 
 from gpu_warden.operations.hub import relay
+from gpu_warden.simulator.services.machine import Load
 from tests.company import refuse_everything
 from tests.handlers.slack_requests import ADMIN, OTHER, OWNER, SIGNING, click, command, signed
 from tests.stories import events, pause, stops
@@ -63,7 +64,7 @@ def test_a_command_refuses_to_choose_between_namesakes(company, boxes):
     ("text", "words"),
     [
         ("status", "platform: box: warned, $1.01/h, next at Tue 12 Jan 11:00 UTC\nresearch: box: warned"),
-        ("status product", "product (333333333333), eu-west-1\nana@lab: due"),
+        ("status product", "product (333333333333), eu-west-1\nbox: warned"),
         ("status prodct", "did you mean product?"),
         ("explain ana@lab", "product (333333333333), eu-west-1\nana@lab: "),
         ("explain nobody", "Nothing called nobody was found"),
@@ -134,10 +135,20 @@ def test_one_digest_for_all_names_the_account_that_did_not_answer(company, boxes
     (digest,) = company.slack.posts[sent:]
     for words in (
         "research (222222222222), us-east-1 did not answer",
-        "Saved $0.95 in the last day and $0.95 in 30, net, at list prices, in 2 of 3 stacks",
-        "Another 1 hours have no known price.\n0 GPU hosts",  # the simulator has no prices for eu-west-1
+        "In 2 of 3 stacks, saved $0.95 in the last day and $0.95 in the last 30 days",
+        "Another 1.0 hours have no known price.\nIn 2 of 3 stacks, 0 GPU hosts",  # eu-west-1 has no prices here
         "platform (111111111111), us-east-1: $0.98",
         "product: gpu-warden is paused",
     ):
         assert words in digest.text
     assert company["platform"].metrics["SavedDollars"] == pytest.approx(0.98, abs=0.01)
+
+
+def test_the_digest_ranks_findings_across_accounts_by_what_they_cost(company):
+    for _ in range(12):
+        company["platform"].host("watch", "p5.48xlarge", busy_until=-100)
+    company["research"].host(busy_until=-60, then=Load(gpu=100, memory_traffic=0), tags={"Name": "fit"})
+    company.run(1)
+    company["platform"].invoke("hub")
+    findings = company.slack.posts[-1].text.partition("*Open findings*\n")[2].splitlines()
+    assert (findings[0], findings[10][:11]) == ("research: fit looks hung, at $1.01/h.", "And 3 more.")

@@ -150,7 +150,7 @@ class Pace:
             time.sleep(early)
 
 
-def code_of(error: Exception) -> str:
+def code_of(error: BaseException) -> str:
     return error.response.get("Error", {}).get("Code", "") if isinstance(error, ClientError) else ""
 
 

@@ -40,7 +40,7 @@ def print_savings(answers: Answers[Savings], by: str | None, zone: ZoneInfo) -> 
     _print_table(answers, by, money_column=">Saved")
     _print_totals(total, zone)
     if words := total.would_be_in_words():
-        heading("Not saved: what watch and dry runs would have done")
+        heading("What watch and dry runs would have saved")
         imagined = {where: one.if_acted_on() for where, one in answers.by_location.items()}
         _print_table(replace(answers, by_location=imagined), by, money_column=">Would have saved")
         say(words)

@@ -123,7 +123,7 @@ def the_one_called(selection: Selection, name: str) -> Iterator[Answers[tuple[Ru
         found = {where: (run, one) for where, (run, one) in looked.items() if isinstance(one, Resource)}
         if len(found) > 1:
             labels = " and ".join(where.label for where in found)
-            raise Refused(f"There is a {name} in {labels}. Give its id, or choose with --target or --profile.")
+            raise Refused(f"The name {name} is in {labels}. Give its id, or choose with --target or --profile.")
         if not found:
             lines = (answers.about(where, str(missing)) for where, (_, missing) in looked.items())
             elsewhere = "" if answers.is_many else " For another account, give --profile, or --all."

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_warden.aws.clients import log
 from gpu_warden.aws.costs import daily_gpu_spend
@@ -16,7 +16,6 @@ from gpu_warden.core.money.ledger import Savings, minutes_to_stop
 from gpu_warden.core.money.spend import TRAILING_DAYS, spend_up_to
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
-from gpu_warden.core.resource import by_price
 from gpu_warden.core.tags import ROLE, Role, is_silenced, value_of
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.notify import undelivered
@@ -33,17 +32,25 @@ from .audit import Auditor, gpu_hosts
 from .savings import savings_between
 
 MOST_AUDITED = 200
-MOST_NAMED = 5
+MOST_LINES = 10
 LONG_SNOOZE = 2 * DAY
 SAVED = "Saved"
+BILLED = "Billed"
+SILENT = "Did not answer"
+FIRST = 1e12  # a weight above any amount of money
 
 
-def post_once_a_day(run: Run, title: str, write: Callable[[], dict[str, list[str]]]) -> None:
+class Line(NamedTuple):
+    text: str
+    weight: float = 0  # under one heading, the heaviest come first. The hub ranks all accounts' lines by it.
+
+
+def post_once_a_day(run: Run, title: str, write: Callable[[], dict[str, list[Line]]]) -> None:
     deployment = run.deployment
     today = f"digest {now().astimezone(deployment.settings.timezone):%Y-%m-%d}"
     if not first_time(deployment.table, today, now()):
         return
-    parts = {heading: lines for heading, lines in write().items() if lines}
+    parts = {heading: list(_shown(heading, lines)) for heading, lines in write().items() if lines}
     log.info("The digest.", extra={"digest": parts})
     try:
         if deployment.settings.slack.enabled:
@@ -59,14 +66,14 @@ class Digest:
     figures: dict[str, float] = field(default_factory=dict)  # for the dashboard
     totals: dict[str, float] = field(default_factory=dict)  # for the hub to add up
 
-    def write(self) -> dict[str, list[str]]:
+    def write(self) -> dict[str, list[Line]]:
         """Lines by heading. It fills in the figures and the totals too."""
         writers = {
             "Paused": self._paused,
             SAVED: self._saved,
-            "Not saved: watch and dry runs": self._would_be,
+            "What watch and dry runs would have saved": self._would_be,
             "Spent": self._spent,
-            "Billed": self._billed,
+            BILLED: self._billed,
             "Worst waste that has not opted in": self._waste,
             "Jobs": self._jobs,
             "Open findings": self._findings,
@@ -74,10 +81,10 @@ class Digest:
         }
         return {heading: self._written(heading, write) for heading, write in writers.items()}
 
-    def _written(self, heading: str, write: Callable[[], Iterator[str]]) -> list[str]:
+    def _written(self, heading: str, write: Callable[[], Iterator[Line]]) -> list[Line]:
         with self.run.isolated(heading):
             return list(write())
-        return ["This could not be read. The log has the cause."]
+        return [Line("This could not be read. The log has the cause.", weight=FIRST)]
 
     @cached_property
     def _running(self) -> list[tuple[Host, Hardware]]:
@@ -98,11 +105,11 @@ class Digest:
         end = now()
         return [savings_between(self.run.deployment, end - span, end) for span in (DAY, 30 * DAY)]
 
-    def _paused(self) -> Iterator[str]:
+    def _paused(self) -> Iterator[Line]:
         for scope, pause in self.run.read_control().pauses(now()).items():
-            yield describe_switch(scope, pause, self.run.deployment.settings.timezone)
+            yield Line(describe_switch(scope, pause, self.run.deployment.settings.timezone))
 
-    def _saved(self) -> Iterator[str]:
+    def _saved(self) -> Iterator[Line]:
         deployment = self.run.deployment
         end = now()
         day, month = self._savings
@@ -115,25 +122,25 @@ class Digest:
         }
         if spans := minutes_to_stop(deployment.history.between(end - 7 * DAY, end)):
             self.figures["MinutesToStop"] = fmean(spans)
-        unpriced = f" Another {month.unpriced_hours:,.0f} hours have no known price." if month.unpriced_hours else ""
-        yield f"{dollars(day.net)} in the last day and {dollars(month.net)} in 30, net, at list prices.{unpriced}"
+        yield Line(describe_savings(day.net, month.net, month.unpriced_hours), weight=month.net)
 
-    def _would_be(self) -> Iterator[str]:
-        for period, savings in zip(("the last day", "30 days"), self._savings, strict=True):
+    def _would_be(self) -> Iterator[Line]:
+        for period, savings in zip(("the last day", "the last 30 days"), self._savings, strict=True):
             if words := savings.would_be_in_words():
-                yield f"In {period}: {words}"
+                yield Line(f"In {period}: {words}", weight=self._savings[-1].if_acted_on().gross)
 
-    def _spent(self) -> Iterator[str]:
+    def _spent(self) -> Iterator[Line]:
         prices = [self.run.deployment.prices.of_host(host) for host, _ in self._running]
         unknown = f" {plural(prices.count(None), 'host')} of unknown price left out." if None in prices else ""
         self.totals |= {"hosts": len(prices), "daily_rate": 24 * sum(filter(None, prices))}
         rate = dollars(self.totals["daily_rate"], " a day")
-        yield f"{plural(len(prices), 'GPU host')} running now, at {rate}.{unknown}"
+        text = f"{plural(len(prices), 'GPU host')} running now, at {rate}.{unknown}"
         if (effective := self._audit.effective_gpu_hour) is not None:
             self.figures["CostPerEffectiveGpuHour"] = effective
-            yield f"Their GPUs averaged {self._audit.percent:.0f}% this week: {dollars(effective)} an hour of work."
+            text += f" Their GPUs averaged {self._audit.percent:.0f}% this week: {dollars(effective)} an hour of work."
+        yield Line(text, weight=self.totals["daily_rate"])
 
-    def _billed(self) -> Iterator[str]:
+    def _billed(self) -> Iterator[Line]:
         settings = self.run.deployment.settings.digest
         today = now().date()
         if not settings.cost_explorer:
@@ -149,11 +156,11 @@ class Digest:
         budget = settings.monthly_budget
         self.figures["MonthSpend"] = spend.month
         against = f", which is {spend.forecast / budget:.0%} of the {dollars(budget)} budget" if budget else ""
-        yield f"{dollars(spend.yesterday)} yesterday and {dollars(spend.month)} this month."
-        yield f"The forecast is {dollars(spend.forecast)}{against}."
-        yield from spend.flags
+        so_far = f"{dollars(spend.yesterday)} yesterday and {dollars(spend.month)} this month."
+        forecast = f"The forecast is {dollars(spend.forecast)}{against}."
+        yield from (Line(text, weight=spend.month) for text in (so_far, forecast, *spend.flags))
 
-    def _waste(self) -> Iterator[str]:
+    def _waste(self) -> Iterator[Line]:
         outside = [
             line
             for line in self._audit.ranked()
@@ -164,9 +171,10 @@ class Digest:
             resource = line.resource
             remedy = line.remedy
             saving = dollars(line.remedy.monthly, " a month")
-            yield f"{resource.label} ({resource.id}): {remedy.pattern}, {saving}. {remedy.action}"
+            text = f"{resource.label} ({resource.id}): {remedy.pattern}, {saving}. {remedy.action}"
+            yield Line(text, weight=remedy.monthly or 0)
 
-    def _jobs(self) -> Iterator[str]:
+    def _jobs(self) -> Iterator[Line]:
         tasks = [
             Task(one.resource, one.state.attempts)
             for one in kind_named(self.run.deployment, "task").records.load().records.values()
@@ -178,30 +186,39 @@ class Digest:
             for one in problems(task, now() - RECENT)
         ]
         for task, problem in sorted(found, key=lambda pair: -(pair[1].dollars or 0))[:3]:
-            yield f"{task.resource.label} {problem.headline}. {problem.reason}"
+            yield Line(f"{task.resource.label} {problem.headline}. {problem.reason}", weight=problem.dollars or 0)
 
-    def _findings(self) -> Iterator[str]:
-        most_expensive_first = sorted(self._records, key=lambda record: -(record.resource.hourly or 0))
-        return _first(
-            [f"{one.resource.label} {notice.headline}." for one in most_expensive_first for notice in one.findings]
-        )
+    def _findings(self) -> Iterator[Line]:
+        for record in self._records:
+            resource = record.resource
+            price = f", at {dollars(resource.hourly, '/h')}" if resource.hourly else ""
+            for notice in record.findings:
+                is_wasting = notice.cost and notice.cost.hourly
+                weight = (resource.hourly or 0) + (FIRST if is_wasting else 0)
+                yield Line(f"{resource.label} {notice.headline}{price}.", weight)
 
-    def _snoozes(self) -> Iterator[str]:
+    def _snoozes(self) -> Iterator[Line]:
         deployment = self.run.deployment
         hosts = deployment.service(HostKind)
         stored = {record.resource.id: record.snooze_until for record in self._records}
         resources = [record.resource for record in self._records if not hosts.owns(record.resource.id)]
         resources += [host.resource(deployment.prices.of_host(host)) for host, _ in self._running]
-        lines = []
-        for resource in sorted(resources, key=by_price):
+        for resource in resources:
             policy = resolve_policy(resource.tags, deployment.settings, now(), stored_snooze=stored.get(resource.id))
             if until := policy.snoozed_after(now() + LONG_SNOOZE):
                 price = dollars(resource.hourly, "/h")
-                lines.append(f"{resource.label}, at {price}, until {format_time(until, policy.timezone)}.")
-        return _first(lines)
+                text = f"{resource.label}, at {price}, until {format_time(until, policy.timezone)}."
+                yield Line(text, weight=resource.hourly or 0)
 
 
-def _first(lines: list[str]) -> Iterator[str]:
-    yield from lines[: 2 * MOST_NAMED]
-    if len(lines) > 2 * MOST_NAMED:
-        yield f"And {len(lines) - 2 * MOST_NAMED:,} more: see `gpu-warden status`."
+def describe_savings(day: float, month: float, unpriced_hours: float) -> str:
+    unpriced = f" Another {unpriced_hours:,.1f} hours have no known price." if unpriced_hours else ""
+    return f"{dollars(day)} in the last day and {dollars(month)} in the last 30 days, net, at list prices.{unpriced}"
+
+
+def _shown(heading: str, lines: list[Line]) -> Iterator[str]:
+    """Every account keeps its line of money, as far as the message has room."""
+    most = len(lines) if heading in (SAVED, BILLED, SILENT) else MOST_LINES
+    yield from (line.text for line in sorted(lines, key=lambda line: -line.weight)[:most])
+    if len(lines) > most:
+        yield f"And {len(lines) - most:,} more. The `gpu-warden` command shows all."

@@ -92,7 +92,7 @@ class Savings:
         imagined = self.if_acted_on()
         if not (self.would_be.stops or imagined.credits):
             return ""
-        unpriced = f", and {imagined.unpriced_hours:,.0f} hours of unknown price" if imagined.unpriced_hours else ""
+        unpriced = f", and {imagined.unpriced_hours:,.1f} hours of unknown price" if imagined.unpriced_hours else ""
         stops = plural(len(self.would_be.stops), "stop")
         return f"{stops} would have been made, saving {dollars(imagined.gross)} at list prices{unpriced}."
 

@@ -1,7 +1,8 @@
 """Passing a click or a command to the stack that owns its resource. That stack checks who may do what."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from itertools import zip_longest
 
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings.stack import Target
@@ -10,7 +11,7 @@ from gpu_warden.operations.requests import Refused
 from gpu_warden.operations.slack_requests import USAGE, checked, click_in, name_in, reply
 from gpu_warden.slack.requests import Request, Signed
 
-from .spokes import ask, in_turns
+from .spokes import ask
 
 FIND_SECONDS = 10
 ANSWER_SECONDS = 25
@@ -34,9 +35,9 @@ def relay(run: Run, signed: Signed) -> None:
             ["If you asked for a change, `/gpu-warden explain` shows whether it was made."] if replies.silent else []
         )
         theirs = lines.get(targets[0].label, ())
-        reply(deployment, request, targets[0].location, [*theirs, *replies.silent, *unsure, *unsearched])
+        reply(deployment, request, targets[0].location, [*unsearched, *theirs, *replies.silent, *unsure])
     else:
-        reply(deployment, request, "all accounts", [*replies.silent, *in_turns(lines)])
+        reply(deployment, request, "all accounts", [*replies.silent, WITH_TARGET, *_in_turns(lines)])
 
 
 def _addressed(run: Run, request: Request, signed: Signed) -> tuple[Sequence[Target], list[str]]:
@@ -69,8 +70,14 @@ def _owner(run: Run, name: str, targets: Sequence[Target], signed: Signed) -> tu
     if len(owners) > 1:
         choices = " or ".join(f"{name}@{target.label}" for target in owners)
         raise Refused(
-            "\n".join([f"Several accounts have a {name}, so nothing was done. Say {choices}.", *replies.silent])
+            "\n".join([f"The name {name} is in several accounts, so nothing was done. Say {choices}.", *replies.silent])
         )
     if not owners:
         raise Refused("\n".join([f"Nothing called {name} was found.", *replies.silent]))
-    return owners, replies.silent
+    return owners, [f"{line}\nAnything called {name} there is left as it is." for line in replies.silent]
+
+
+def _in_turns(lines: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """Every target's first line, then every second, so that a message which is cut short still has each one's first."""
+    named = ([f"{source}: {line}" for line in theirs] for source, theirs in lines.items())
+    return (line for turn in zip_longest(*named) for line in turn if line)

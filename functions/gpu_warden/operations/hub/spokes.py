@@ -1,11 +1,10 @@
 """Asking stacks, each through its own role, side by side."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import zip_longest
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpu_warden.aws.clients import ONE_TRY, Clients, Json, describe, log
+from gpu_warden.aws.clients import ONE_TRY, Clients, Json, code_of, describe, log
 from gpu_warden.aws.names import ASKED_FUNCTION, FROM_HUB, SPOKE_ROLE
 from gpu_warden.aws.sessions import assume_role, new_session
 from gpu_warden.core.settings.stack import Target
@@ -40,14 +39,9 @@ def ask(run: Run, targets: Sequence[Target], *, handler: str, detail: Json, key:
     replies = Replies(by_target={}, silent=[])
     for target, result in zip(targets, side_by_side(targets, invoke, seconds), strict=True):
         if isinstance(result, BaseException):
-            replies.silent.append(f"{target.location} did not answer. {describe(result)}")
+            fix = f" Deploy it again: make deploy TARGET={target.label}" if code_of(result) == "AccessDenied" else ""
+            replies.silent.append(f"{target.location} did not answer. {describe(result)}{fix}")
             log.warning(replies.silent[-1])
         else:
             replies.by_target[target] = result
     return replies
-
-
-def in_turns(lines: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    """Every target's first line, then every second, so that a message which is cut short still has each one's first."""
-    named = ([f"{source}: {line}" for line in theirs] for source, theirs in lines.items())
-    return (line for turn in zip_longest(*named) for line in turn if line)
