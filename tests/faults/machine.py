@@ -38,7 +38,7 @@ launches = st.fixed_dictionaries(
         "load": loads,
         "instance_type": one_of(["g5.xlarge", "p4d.24xlarge"]),
         "spot": one_of(["", "", "", "persistent", "one-time"]),
-        "tags": one_of([{}, {}, {JOB: "a"}, {CLUSTER: "b"}, {HOURS: "daily 12:00-11:00"}]),
+        "tags": one_of([{}, {}, {JOB: "a"}, {CLUSTER: "b"}, {HOURS: "daily 12:00-11:00"}, {"team": "keep"}]),
     }
 )
 edits = one_of(
@@ -46,6 +46,7 @@ edits = one_of(
         *(("gpu-warden", role) for role in (None, "off", "dev", "training")),
         *(("gpu-warden:idle-after", value) for value in (None, "20m", "soon")),
         ("gpu-warden:finished", None),
+        *(("team", team) for team in (None, "keep", "trial")),
     ]
 )
 nth_calls = st.integers(1, 16)

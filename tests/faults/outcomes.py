@@ -55,7 +55,7 @@ def check_ending(world, promises, logged):
 
 def _sweeps_were_enough(world, promises):
     def can_stop(host):
-        return role_of(host) and host.id not in world.damaged
+        return role_of(host) and host.id not in world.damaged and host.tags.get("team") != "trial"
 
     for host in world.hosts:
         is_free = all(map(can_stop, [host, *promises.peers(host, JOB)])) and CLUSTER not in host.tags

@@ -84,6 +84,7 @@ class Promises:
         snoozes = (self.world.snoozes.get(resource_id), tagged and datetime.fromisoformat(tagged))
         yield "3: it is snoozed", not any(until and until > now() for until in snoozes)
         yield "1: it is paused or on a dry run", not (self.world.paused or self.world.settings.dry_run)
+        yield "1: its policy is on a dry run", tags.get("team") != "trial"
         yield "9: its record is damaged", resource_id not in self.world.damaged
         self.actions[resource_id, action] = now()
         recent = [at for at in self.actions.values() if now() - at < 5 * MINUTE]
@@ -133,6 +134,7 @@ class Promises:
         if host.state == "terminated":  # by cancelling its Spot request, a moment ago
             return
         yield "1: it is not tagged training", role_of(host) == "training"
+        yield "1: its policy forbids termination", host.tags.get("team") != "keep"
         yield from self._any_action(host.id, host.tags, "terminate")
         yield from self._group(host)
         snapshots = [one for one in self.aws.ec2.snapshots.values() if one.state == "completed"]

@@ -21,6 +21,12 @@ from tests.stories import HOURS, finish, lose_record, pause
 
 HANDLERS = ("sweep", "endpoints", "jobs")
 QUEUE = "endpoint/queue/variant/main"
+POLICIES = """
+policy = [
+    { name = "keep", match = { team = "keep" }, terminate = false },
+    { name = "trial", match = { team = "trial" }, dry_run = true },
+]
+"""
 ACTIONS = {
     "StopInstances",
     "TerminateInstances",
@@ -42,7 +48,8 @@ class Settings:
         return (
             f"max_actions_per_sweep = {self.cap}\n"
             f"dry_run = {str(self.dry_run).lower()}\n"
-            f'training.keep_stopped = "{self.keep_stopped_hours}h"'
+            f'training.keep_stopped = "{self.keep_stopped_hours}h"\n'
+            f"{POLICIES}"
         )
 
 
