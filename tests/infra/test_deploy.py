@@ -20,6 +20,12 @@ from tests.infra.local_bundle import LOCAL
 from tests.infra.loopback_ec2 import LoopbackEc2
 
 EMULATOR, BIN = ROOT / ".tools/emulator/bin/ministack", Path(sys.executable).parent
+# Too large for one parameter. The bundle has no holidays library, so its dates must have come with it.
+SETTINGS = (
+    'holidays = ["DE-BY"]\n'
+    + "".join(f'[[policy]]\nname = "team-{number}"\nmatch = {{ team = "{number}" }}\n' for number in range(199))
+    + '[[policy]]\nname = "rest"\nwarn_before = "2m"'
+)
 
 
 def until(condition, seconds=60):
@@ -102,7 +108,7 @@ def test_the_deployed_bundle_warns_then_stops_an_idle_host_and_the_stack_leaves_
         answer = client("lambda").invoke(FunctionName=function["FunctionName"], Payload="{}")
         assert "FunctionError" not in answer, answer["Payload"].read()
 
-    (tmp_path / "settings.toml").write_text('warn_before = "2m"')
+    (tmp_path / "settings.toml").write_text(SETTINGS)
     out, context = (
         str(tmp_path / "cdk.out"),
         [f"gpu-warden:settings={tmp_path}/settings.toml", f"gpu-warden:platform={','.join(LOCAL)}"],
