@@ -1,4 +1,4 @@
-"""format-1.jsonl is a table as the first release wrote it. Never regenerate it: every release must open it."""
+"""The .jsonl files are tables as releases wrote them. Never regenerate one: every later release must open it."""
 
 import json
 from dataclasses import fields, is_dataclass, replace
@@ -18,7 +18,10 @@ from gpu_warden.store.format import Stored, StoredNotice
 from gpu_warden.store.table import Conflict
 from tests.stories import stops, store
 
-ITEMS = [json.loads(line) for line in Path(__file__).with_name("format-1.jsonl").read_text().splitlines()]
+KINDS_IN = {
+    "format-1.jsonl": {"host", "endpoint", "notebook", "job", "task", "pods"},
+    "format-1-policies.jsonl": {"host"},  # with pauses, would-be stops, stuck hosts and the cost of findings
+}
 
 
 def holds(new, old):
@@ -28,21 +31,23 @@ def holds(new, old):
     return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
 
 
-def test_format_1_opens_whole(aws):
+@pytest.mark.parametrize("dump", KINDS_IN)
+def test_format_1_opens_whole(aws, dump):
+    items = [json.loads(line) for line in Path(__file__).with_name(dump).read_text().splitlines()]
     deployment, table = aws.deployment, aws.session.client("dynamodb")
-    for item in ITEMS:
+    for item in items:
         table.put_item(TableName=TABLE, Item=item)
     aws.calls.writes.clear()
     for records in (kind.records for kind in all_kinds(deployment)):
         loaded = records.load()
-        assert (bool(loaded.records), loaded.foreign) == (True, {})
+        assert (bool(loaded.records), loaded.foreign) == (records.kind in KINDS_IN[dump], {})
         for record in loaded.records.values():
             records.save(record, aws.start)
     for entry in deployment.history.between(aws.start - DAY, aws.start + DAY):
         deployment.history.add(entry)
     write_control(deployment.table, read_control(deployment.table))
     written = {(one["pk"]["S"], one["sk"]["S"]): one for one in (call.request["Item"] for call in aws.calls.writes)}
-    for item in ITEMS:
+    for item in items:
         pk, sk, data = item["pk"]["S"], item["sk"]["S"], json.loads(item["data"]["S"])
         if pk == "mark":
             assert f"{read_checkpoint(deployment.table, sk):%Y-%m-%dT%H:%M}" == data["at"][:16]
