@@ -73,6 +73,12 @@ def test_snooze_refuses_to_choose_between_namesakes(company, boxes, cli):
     assert [stops(company[name], box) for name, box in boxes.items()] == [[60], [], [60]]
 
 
+def test_namesakes_inside_one_account_do_not_make_anothers_the_only_one(company, cli):
+    for name in ("research", "research", "product"):
+        company[name].host(tags={"Name": "box"})
+    assert cli("snooze", "box", "4h", "--all").refused("research: box could mean")
+
+
 def test_explain_finds_the_account_that_has_it(company, cli):
     company["product"].host(tags={"Name": "only-here"})
     assert cli("explain", "only-here", "--all", "--json").data["target"] == "product"
@@ -121,6 +127,7 @@ def test_audit_reads_every_active_account_of_an_organisation_through_the_role(co
         (["status", "--all", "--profile", "a", "--profile", "b"], "once at most"),
         (["status", "--all", "--config", os.devnull], "no stack.targets"),
         (["pause", "--target", " "], "it is empty"),
+        (["resume", "--only", ""], "it is empty"),
         (["enroll", "box", "--profile", "lab", "--profile", "product"], "takes only one"),
         (["backtest", "--profile", "lab", "--profile", "product"], "takes only one"),
     ],

@@ -16,8 +16,8 @@ from .options import (
     Selection,
     SettingsPath,
     Since,
-    listed,
     many_places,
+    narrowed_to,
     one_place,
     with_options,
 )
@@ -230,7 +230,7 @@ def pause(
     """Halt every action, and restore endpoints' own autoscaling."""
     from .control import begin_pause
 
-    sys.exit(begin_pause(selection, " ".join(duration or ()), listed(only)))
+    sys.exit(begin_pause(selection, " ".join(duration or ()), narrowed_to(only, "--only")))
 
 
 @app.command()
@@ -239,7 +239,7 @@ def resume(selection: Selection, only: Only = None) -> None:
     """End a pause. Every stop then needs a new warning."""
     from .control import end_pause
 
-    sys.exit(end_pause(selection, listed(only)))
+    sys.exit(end_pause(selection, narrowed_to(only, "--only")))
 
 
 @app.command()

@@ -67,15 +67,13 @@ def many_places(
 ) -> Selection:
     if all_targets and target is not None:
         raise BadParameter("give it or --target, not both.", param_hint="--all")
-    if target is not None and not listed(target):
-        raise BadParameter("it is empty.", param_hint="--target")
     if demo and (all_targets or target):
         raise BadParameter("it has one account, so it takes neither --all nor --target.", param_hint="--demo")
     return Selection(
         profiles=list(dict.fromkeys(profile or ())),
         regions=listed(region),
         all_targets=all_targets,
-        targets=listed(target),
+        targets=narrowed_to(target, "--target"),
         config=config,
         demo=demo,
     )
@@ -84,6 +82,13 @@ def many_places(
 def listed(values: Repeated) -> list[str]:
     """The words of an option that may be repeated, or hold a list with commas."""
     return list(dict.fromkeys(",".join(values or ()).lower().replace(",", " ").split()))
+
+
+def narrowed_to(values: Repeated, flag: str) -> list[str]:
+    """For an option whose absence means everything, which an empty shell variable must not come to mean."""
+    if values is not None and not listed(values):
+        raise BadParameter("it is empty.", param_hint=flag)
+    return listed(values)
 
 
 def with_options(build: Callable[..., object], *, demo: bool = False) -> Callable[[Command], Command]:

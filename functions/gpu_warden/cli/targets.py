@@ -112,14 +112,17 @@ def each_account(
 def the_one_called(selection: Selection, name: str) -> Iterator[Answers[tuple[Run, Resource]]]:
     """Its one answer is from the stack that has the resource. Namesakes are refused, not chosen between."""
 
-    def look(run: Run) -> tuple[Run, Resource | NotFound]:
+    def look(run: Run) -> tuple[Run, Resource | Refused]:
         try:
             return run, find(run, name)
-        except NotFound as missing:
-            return run, missing
+        except Refused as refusal:
+            return run, refusal
 
     with each_stack(selection, look) as answers:
         looked = answers.by_location
+        for where, (_, one) in looked.items():
+            if isinstance(one, Refused) and not isinstance(one, NotFound):  # that stack has several
+                raise Refused(answers.about(where, str(one)))
         found = {where: (run, one) for where, (run, one) in looked.items() if isinstance(one, Resource)}
         if len(found) > 1:
             labels = " and ".join(where.label for where in found)
