@@ -152,3 +152,10 @@ def test_the_digest_ranks_findings_across_accounts_by_what_they_cost(company):
     company["platform"].invoke("hub")
     findings = company.slack.posts[-1].text.partition("*Open findings*\n")[2].splitlines()
     assert (findings[0], findings[10][:11]) == ("research: fit looks hung, at $1.01/h.", "And 3 more.")
+
+
+def test_a_digest_that_slack_refused_can_be_sent_again_that_day(company):
+    company.slack.statuses = [500]
+    for _ in range(3):
+        company["platform"].invoke("hub")
+    assert (len(company.slack.posts), company["platform"].metrics["SlackUndelivered"]) == (1, 1)
