@@ -13,7 +13,7 @@ from gpu_warden_cdk import GpuWarden
 def add_stacks(app: App) -> list[Stack]:
     path = Path(app.node.try_get_context("gpu-warden:settings") or "gpu-warden.toml")
     places = {
-        f"GpuWarden-{target.account}-{target.region}": Environment(account=target.account, region=target.region)
+        target.cdk_id: Environment(account=target.account, region=target.region)
         for target in SettingsFile.read(path).settings.stack.targets
     }
     # Every stack has the same name in its own account, so adding a target list never makes a second copy.

@@ -26,7 +26,7 @@ def main(arguments: Sequence[str]) -> int:
     if not (names or any(target.profile for target in stack.targets)):
         return int(not _carry_out(asked.verb, None, [*_profile(usual_profile), *options]))
 
-    targets = list(dict.fromkeys(target for name in names for target in stack.targets_called(name))) or stack.targets
+    targets = stack.select_targets(names)
     if usual_profile and all(target.profile for target in targets):
         raise Unreadable("Each target has its own profile, so --profile would be ignored. Choose one with TARGET=NAME.")
     if asked.verb == "deploy":  # once, since each synth builds every stack and the bundle
@@ -55,7 +55,7 @@ def _carry_out(verb: str, target: Target | None, options: Sequence[str]) -> bool
     environment = [f"aws://{target.account}/{target.region}"] if target else []
     if verb == "deploy" and not _cdk("bootstrap", *environment, *options):
         return False
-    return _cdk(verb, f"GpuWarden-{target.account}-{target.region}" if target else "--all", *options)
+    return _cdk(verb, target.cdk_id if target else "--all", *options)
 
 
 def _profile(name: str | None) -> list[str]:

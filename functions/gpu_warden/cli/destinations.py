@@ -9,6 +9,7 @@ import boto3
 
 from gpu_warden.aws.clients import FAILURES, Clients
 from gpu_warden.aws.sessions import active_accounts, assume_role, new_session
+from gpu_warden.core.formatting import format_label
 from gpu_warden.core.settings.stack import Target
 from gpu_warden.operations.audit import READ_ACTIONS
 from gpu_warden.operations.requests import Refused
@@ -24,7 +25,7 @@ class Location(NamedTuple):
 
     @property
     def label(self) -> str:
-        return self.name or f"{self.account}/{self.region}"
+        return format_label(self.name, self.account, self.region)
 
     @property
     def data(self) -> dict[str, str]:
@@ -75,8 +76,8 @@ def _targets(selection: Selection) -> list[Target]:
     stack = local_settings(selection.config).stack
     if not stack.targets:
         raise Refused("The settings list no stack.targets. Run this beside your gpu-warden.toml, or give --config.")
-    named = [target for name in selection.targets for target in stack.targets_called(name)] or stack.targets
-    chosen = [one for one in dict.fromkeys(named) if not selection.regions or one.region in selection.regions]
+    named = stack.select_targets(selection.targets)
+    chosen = [one for one in named if not selection.regions or one.region in selection.regions]
     if lacking := [region for region in selection.regions if region not in {one.region for one in chosen}]:
         raise Refused(f"None of those targets is in {lacking[0]}.")
     return chosen

@@ -20,6 +20,11 @@ def format_time(moment: datetime, zone: ZoneInfo) -> str:
     return f"{moment.astimezone(zone):%a %d %b %H:%M %Z}"
 
 
+def format_label(name: str, account: str, region: str) -> str:
+    """As `--target` takes it."""
+    return name or f"{account}/{region}"
+
+
 def format_location(name: str, account: str, region: str) -> str:
     return f"{name} ({account}), {region}" if name else f"account {account}, {region}"
 

@@ -1,11 +1,12 @@
 """The `[stack]` section: where stacks are deployed, and which of them is the hub."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
-from gpu_warden.core.formatting import format_location
+from gpu_warden.core.formatting import format_label, format_location
 from gpu_warden.core.parsing import Unreadable, suggest
 
 from .values import Name, Positive, Section
@@ -40,11 +41,16 @@ class Target(Section):
 
     @property
     def label(self) -> str:
-        return self.name or f"{self.account}/{self.region}"
+        return format_label(self.name, self.account, self.region)
 
     @property
     def location(self) -> str:
         return format_location(self.name, self.account, self.region)
+
+    @property
+    def cdk_id(self) -> str:
+        """What the CDK's commands call its stack."""
+        return f"GpuWarden-{self.account}-{self.region}"
 
     def is_called(self, text: str) -> bool:
         """An account's id means all of its regions."""
@@ -82,3 +88,8 @@ class Stack(Section):
             labels = [one.label for one in self.targets]
             raise Unreadable(f'No target in stack.targets is called "{text}"{suggest(text, labels)}.')
         return found
+
+    def select_targets(self, names: Iterable[str]) -> list[Target]:
+        """Those with any of these names, each once. No names means all."""
+        named = [target for name in names for target in self.targets_called(name)]
+        return list(dict.fromkeys(named or self.targets))
