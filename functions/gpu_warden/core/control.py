@@ -36,6 +36,9 @@ class Control:
     def pauses(self, now: datetime) -> dict[str, "Control"]:
         return {scope: one for scope, one in self.switches(now).items() if one.paused}
 
+    def describe_pauses(self, now: datetime, zone: ZoneInfo) -> list[str]:
+        return [describe_switch(scope, one, zone) for scope, one in self.pauses(now).items()]
+
     def for_kind(self, kind: str, now: datetime) -> "Control":
         """All that rules need: whether that kind is paused, and when that last changed."""
         if not (self.at or self.paused or self.only):
@@ -48,10 +51,10 @@ class Control:
 
 
 def describe_switch(scope: str, switch: Control, zone: ZoneInfo) -> str:
-    what = f"gpu-warden is {{}} for {scope}s" if scope else "gpu-warden is {}"
+    for_kind = f" for {scope}s" if scope else ""
     if switch.paused:
         until = format_time(switch.until, zone) if switch.until else "someone resumes it"
         since = f" since {format_time(switch.at, zone)}" if switch.at else ""
-        return f"{what.format('paused')}{since}, until {until}. Paused by {switch.by}."
+        return f"gpu-warden is paused{for_kind}{since}, until {until}. Paused by {switch.by}."
     why = f"Resumed by {switch.by}." if switch.by else "The pause ended at its set time."
-    return f"{what.format('no longer paused')}. {why}"
+    return f"gpu-warden is no longer paused{for_kind}. {why}"

@@ -3,7 +3,6 @@
 from datetime import datetime, time
 
 from gpu_warden.aws.clients import FAILURES, Json, describe
-from gpu_warden.core.control import describe_switch
 from gpu_warden.core.ec2 import Host
 from gpu_warden.core.formatting import dollars, format_time
 from gpu_warden.core.notice import Button
@@ -91,7 +90,7 @@ def _command(run: Run, request: Request) -> list[str]:
             + (f", next at {format_time(one.deadline, zone)}" if one.deadline else "")
             for one in sorted(status(run), key=lambda one: not (one.verdict is Verdict.WARNED or one.waste))
         ]
-        pauses = [describe_switch(scope, one, zone) for scope, one in run.control.pauses(now()).items()]
+        pauses = run.control.describe_pauses(now(), zone)
         if len(rows) > MOST_ROWS:
             return [*pauses, *rows[:MOST_ROWS], f"And {len(rows) - MOST_ROWS:,} more: see `gpu-warden status`."]
         return pauses + (rows or run.problems[:MOST_ROWS] or ["Nothing has opted in."])

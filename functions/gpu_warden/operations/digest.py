@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from gpu_warden.aws.clients import log
 from gpu_warden.aws.costs import daily_gpu_spend
-from gpu_warden.core.control import describe_switch
 from gpu_warden.core.ec2 import Hardware, Host, Power
 from gpu_warden.core.formatting import dollars, format_time, plural
 from gpu_warden.core.money.audit import Audit
@@ -106,8 +105,8 @@ class Digest:
         return [savings_between(self.run.deployment, end - span, end) for span in (DAY, 30 * DAY)]
 
     def _paused(self) -> Iterator[Line]:
-        for scope, pause in self.run.read_control().pauses(now()).items():
-            yield Line(describe_switch(scope, pause, self.run.deployment.settings.timezone))
+        for text in self.run.read_control().describe_pauses(now(), self.run.deployment.settings.timezone):
+            yield Line(text)
 
     def _saved(self) -> Iterator[Line]:
         deployment = self.run.deployment

@@ -7,7 +7,6 @@ from typing import Any
 from gpu_warden.aws.clients import FAILURES, describe, fails_every_call
 from gpu_warden.aws.metrics import Query
 from gpu_warden.aws.names import NAMESPACE, SERVICE
-from gpu_warden.core.control import describe_switch
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.units import HOUR, MINUTE
@@ -73,9 +72,9 @@ def _stack(deployment: Deployment) -> Iterator[Check]:
     control = read_control(deployment.table)
     dry = " It is on a dry run, and changes nothing." if deployment.settings.dry_run else ""
     found = f"Its table is {deployment.table.name}, in {deployment.clients.region}.{dry}"
-    pauses = control.pauses(now())
-    for scope, pause in pauses.items():
-        yield Check("stack", describe_switch(scope, pause, deployment.settings.timezone), "gpu-warden resume")
+    pauses = control.describe_pauses(now(), deployment.settings.timezone)
+    for text in pauses:
+        yield Check("stack", text, "gpu-warden resume")
     if not pauses:
         yield Check("stack", found)
 
