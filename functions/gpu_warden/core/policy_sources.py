@@ -56,9 +56,8 @@ def _source(name: str, policy: Policy, settings: Settings, section: Section | No
         return f"tag {IDLE_AFTER}"
     if name == "stop_stuck_after" and policy.stop_stuck_after != named.stop_stuck_after:
         return f"tag {IDLE_AFTER}"
-    if name == "after_hours_idle" and policy.after_hours_idle < (
-        named.after_hours_idle or settings.dev.after_hours_idle
-    ):
+    as_written = named.after_hours_idle or settings.dev.after_hours_idle
+    if name == "after_hours_idle" and policy.after_hours_idle < as_written:
         return "idle_after, which is shorter"
     if name == "dry_run" and settings.dry_run and not named.dry_run:
         return FILE

@@ -131,9 +131,8 @@ def _morning(deployment: Deployment, resource: Resource) -> datetime:
 
 def _owned(deployment: Deployment, resource: Resource, user: str) -> Host:
     for host in deployment.instances.by_id([resource.id]):
-        if user in deployment.settings.slack.admins or user == deployment.slack().member(
-            owner_of(host.tags), insist=True
-        ):
+        is_admin = user in deployment.settings.slack.admins
+        if is_admin or user == deployment.slack().member(owner_of(host.tags), insist=True):
             return host
         raise Refused(f"Only the owner of {resource.label} or an admin may stop or start it. Anyone may snooze it.")
     raise Refused(f"{resource.label} no longer exists.")

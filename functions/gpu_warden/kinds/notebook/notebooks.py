@@ -50,9 +50,8 @@ class Notebooks:
             arn = self._sagemaker.read("describe_notebook_instance", NotebookInstanceName=name)["NotebookInstanceArn"]
         else:
             key = _app_key(notebook_id)
-            arn = self._sagemaker.read("describe_space", DomainId=key["DomainId"], SpaceName=key["SpaceName"])[
-                "SpaceArn"
-            ]
+            space = self._sagemaker.read("describe_space", DomainId=key["DomainId"], SpaceName=key["SpaceName"])
+            arn = space["SpaceArn"]
         self._clients.sagemaker.add_tags(ResourceArn=arn, Tags=as_tags(tags))
 
     def fresh(self, notebook_id: str) -> Notebook:

@@ -27,9 +27,8 @@ def report_starved(decision: HostDecision, gpu: Quiet | None, other: Quiet) -> H
 def as_starved(decision: HostDecision, work: str = "its CPU is at work") -> HostDecision:
     reason = f"Its GPUs have done nothing for {format_duration(STARVED_AFTER)} or more, but it is busy: {work}."
     advice = "If this step needs no GPU, a CPU host does it for less; if it does, check the data loader."
-    return decision.with_finding(STARVED, "is not using its GPUs", reason, f"{_outlook(decision)} {advice}").costing(
-        STARVED
-    )
+    found = decision.with_finding(STARVED, "is not using its GPUs", reason, f"{_outlook(decision)} {advice}")
+    return found.costing(STARVED)
 
 
 def report_false_work(decision: HostDecision) -> HostDecision:
