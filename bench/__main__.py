@@ -70,7 +70,7 @@ def backtesting(days: int) -> Figures:
             yield from (f"{START + minute * MINUTE:%Y/%m/%d %H:%M:%S}, {card}, {percent} %" for card in range(4))
 
     rows = list(lines())
-    seconds = _timed(lambda: replay(Past("host", *read_log(rows)[:2]), HOUR, Settings()))
+    seconds = _timed(lambda: replay(Past("host", *read_log(rows, idle_percent=5)[:2]), HOUR, Settings()))
     return {"rows": len(rows), "s": round(seconds, 2)}
 
 

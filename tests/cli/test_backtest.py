@@ -3,18 +3,20 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gpu_warden.core.units import MINUTE
+from gpu_warden.core.units import MINUTE, SECOND
 from gpu_warden.simulator.services.machine import IDLE, Load
 
 START = datetime(2027, 1, 12, tzinfo=UTC)
+UNIX = int(START.timestamp())
 # Ten minutes' work between pauses of 20, 75 and 240 minutes, on the first of two cards.
 BUSY = [*range(10), *range(30, 40), *range(115, 125), *range(365, 375)]
 
 
 def log(stamp="{:%Y/%m/%d %H:%M:%S}.000", skip=()):
+    times = {minute: stamp.format(START + minute * MINUTE, unix=UNIX + minute * 60) for minute in range(375)}
     rows = [
-        f"{stamp.format(START + minute * MINUTE)}, {card}, {80 * (minute in BUSY and not card)} %"
-        for minute in range(375)
+        f"{time}, {card}, {80 * (minute in BUSY and not card)} %"
+        for minute, time in times.items()
         for card in (0, 1)
         if minute not in skip
     ]
@@ -37,6 +39,9 @@ AT_AN_HOUR = (2, round(100 * (15 + 180) / 335, 2), 50)
         log().replace("\n", "\r").encode(),
         log().replace(", ", ";").replace("\n", "\n;;\n", 5).encode(),
         log("{:%Y-%m-%d %I:%M %p}").upper().replace(", ", "\t").encode(),
+        log("{unix}").encode(),
+        log("{unix}.250").encode(),
+        log("{unix}250").encode(),
         (log() + "2027/01/12 06:1").encode(),
         log().replace("80 %", "7342472 %").encode(),
         f"sep=,\nnohup: ignoring input\n\n{log()}".encode(),
@@ -49,6 +54,9 @@ AT_AN_HOUR = (2, round(100 * (15 + 180) / 335, 2), 50)
         "old Mac",
         "spreadsheet",
         "twelve hours",
+        "Unix seconds",
+        "with a fraction",
+        "Unix milliseconds",
         "still being written",
         "driver glitch",
         "titles",
@@ -139,3 +147,65 @@ def test_a_change_in_memory_is_work_and_memory_that_is_held_is_not(cli, tmp_path
     ]
     (tmp_path / "a.csv").write_text("\n".join(["timestamp, utilization.gpu [%], memory.used [MiB]", *rows]))
     assert figures(cli, "a.csv", "--idle-after", "1h")[0] == stops
+
+
+def dense(index, every=2):
+    """Two cards. The second has a burst every three minutes, but never at the top of one."""
+    rows = [
+        f"{START + second * SECOND:%Y/%m/%d %H:%M:%S}.00{card}, {card}, {25 * (card and second % 180 == 30)} %"
+        for second in range(0, 45 * 60, every)
+        for card in (0, 1)
+    ]
+    return "\n".join([f"timestamp, {index}, utilization.gpu [%]", *rows])
+
+
+@pytest.mark.parametrize("index", ["index", "name"])
+def test_a_dense_log_is_seen_as_the_agent_would_see_it(cli, tmp_path, index):
+    (tmp_path / "dense.csv").write_text(dense(index))
+    (tmp_path / "thin.csv").write_text(dense(index, every=60))
+    seen = figures(cli, "dense.csv", "--idle-after", "30m")
+    assert (seen[0], seen) == (1, figures(cli, "thin.csv", "--idle-after", "30m"))
+    assert "first sample of each minute" in cli("backtest", "dense.csv").err
+
+
+def test_without_an_index_column_thinning_hides_no_card(cli, tmp_path):
+    (tmp_path / "a.csv").write_text(dense("name").replace(", 1, 0 %", ", 1, 90 %"))
+    assert figures(cli, "a.csv", "--idle-after", "30m")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('"2027/01/12 02:30:00.000, 0, 0 %', "stray quote"),
+        ('2027/01/12 02:30:00.000, 0, "0 %', "stray quote"),
+        ("\0" * 250_000 + "2027/01/12 02:30:00.000, 0, 0 %", "NUL"),
+        ("9999/01/12 02:30:00.000, 0, 0 %", "the year 9999"),
+        ("1970/01/01 00:00:07.000, 0, 0 %", "the year 1970"),
+        ("0001/01/01 00:00:00+09:00, 0, 0 %", "not a real date"),
+        ("20277/01/12 02:30:00.000, 0, 0 %", "not a real date"),
+    ],
+    ids=lambda value: value[:20].strip("\0"),
+)
+def test_a_damaged_line_costs_only_itself(cli, tmp_path, line, cause):
+    lines = log().splitlines()
+    for at in (600, 300, 1):
+        lines.insert(at, line)
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    assert figures(cli, "a.csv", "--idle-after", "1h") == AT_AN_HOUR
+    said = cli("backtest", "a.csv").err
+    assert "3 lines counted as no reading. The first is line 2: " in said
+    assert cause in said
+
+
+def test_recovery_is_given_against_idle_hosts_and_against_all_idle_cards(cli, tmp_path):
+    (tmp_path / "a.csv").write_text(log())
+    data = cli("backtest", "a.csv", "--idle-after", "1h", "--json").data
+    assert (data["idle_gpu_hours"], data["all_idle_gpu_hours"]) == (round(670 / 60, 2), round(710 / 60, 2))
+    assert data["recovered_percent_of_all"] == round(100 * 390 / 710, 2)
+
+
+@pytest.mark.parametrize(("layout", "hours", "unseen"), [("per-gpu", 3 * 4 + 4 * 4, 0), ("rollup", 4 * 4, 1)])
+def test_from_cloudwatch_idle_cards_beside_a_busy_one_count_where_they_can_be_seen(aws, cli, layout, hours, unseen):
+    aws.host(None, "g5.12xlarge", busy=Load(gpu=(90, 0, 0, 0)), busy_until=-240, layout=layout)
+    data = cli("backtest", "--idle-after", "1h", "--json").data
+    assert (data["all_idle_gpu_hours"], data["rollup_hosts"]) == (hours, unseen)

@@ -68,7 +68,7 @@ def test_any_hours_are_refused_or_open_and_close_in_turn(text, minute):
 )
 def test_any_log_is_refused_or_gives_percentages_in_order(header, lines):
     with suppress(Unreadable):
-        minutes = read_log(["timestamp, utilization.gpu [%]"] * header + lines).series.points
+        minutes = read_log(["timestamp, utilization.gpu [%]"] * header + lines, idle_percent=5).series.points
         assert minutes == sorted(minutes)
         assert all(0 <= minute.value <= 100 for minute in minutes)
 

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from gpu_warden.core.formatting import format_duration, plural
 from gpu_warden.core.parsing import Unreadable
@@ -66,13 +66,22 @@ def show_backtest(source: Source, windows: Sequence[str], config: Path | None, a
 def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], from_logs: bool) -> None:
     say(f"Had {plural(hosts, 'host')} been tagged dev:", "bold")
     table(
-        ["Idle after", ">Stops", ">GPU-hours recovered", ">Of all idle", ">Saved", ">Work within 30m"],
+        [
+            "Idle after",
+            ">Stops",
+            ">GPU-hours recovered",
+            ">Of whole-host idle",
+            ">Of all idle",
+            ">Saved at list price",
+            ">Work within 30m",
+        ],
         (
             (
                 format_duration(window),
                 tally.stops,
                 number(tally.recovered_gpu_hours),
                 number(tally.recovered_percent, "%", places=1),
+                number(tally.recovered_percent_of_all, "%", places=1),
                 money(_dollars(tally, hosts)),
                 f"{tally.regretted} ({tally.regretted_percent:.1f}%)",
             )
@@ -87,6 +96,7 @@ def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], fro
             else "the least regretted"
         )
         say(f'Recommended: idle_after = "{format_duration(best)}", {why}.', "bold")
+    _print_denominators(next(iter(tallies.values())))
     if from_logs:
         say("Logs hold the GPU signal alone. On AWS, busy CPU, network or disk would prevent some of these stops.")
     if unpriced := next(iter(tallies.values())).unpriced_hosts:
@@ -96,23 +106,34 @@ def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], fro
         say(f"Left out, for lack of metrics or because they are never stopped: {', '.join(left_out)}.")
 
 
+def _print_denominators(tally: Tally) -> None:
+    rest = tally.all_idle_gpu_hours - tally.idle_gpu_hours
+    say(f"Of {tally.all_idle_gpu_hours:,.0f} idle GPU-hours, {tally.idle_gpu_hours:,.0f} were on a wholly idle host.")
+    say(f"The other {rest:,.0f} were beside other work. No stop recovers those, but a smaller host could.")
+    if tally.rollup_hosts:
+        say(
+            f"For {plural(tally.rollup_hosts, 'host')} only the busiest card is known, "
+            "so more GPU-hours may have been idle, and the share of all idle may be lower."
+        )
+
+
 def _window(text: str) -> timedelta:
     return duration_of("--idle-after", text, SHORTEST_WINDOW, LONGEST_WINDOW)
 
 
 def _pasts(source: Source, settings: Settings) -> Iterator[Past]:
     for path in dict.fromkeys(source.logs):
-        yield _logged(path, source.hourly)
+        yield _logged(path, source.hourly, settings)
     if not source.logs:
         with account(source.place, settings) as aws:
             yield from read_pasts(aws)
 
 
-def _logged(path: Path, hourly: float | None) -> Past:
+def _logged(path: Path, hourly: float | None, settings: Settings) -> Past:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            log = read_log(iter(lambda: file.readline(LONGEST_LINE), ""))
+            log = read_log(_lines(file), idle_percent=settings.idle.gpu_percent)
     except UnicodeDecodeError:
         raise Unreadable(
             f"{path}: it is not UTF-8 text. Save it as UTF-8, or name it .gz if it is compressed."
@@ -121,7 +142,22 @@ def _logged(path: Path, hourly: float | None) -> Past:
         raise Unreadable(f"{path}: {cause}") from None
     for caveat in log.caveats:
         warn(f"{path}: {caveat}.")
-    return Past(name=path.name, gpus=log.gpus, series=log.series, hourly=hourly, memory_total=log.memory_total)
+    return Past(
+        name=path.name,
+        gpus=log.gpus,
+        series=log.series,
+        hourly=hourly,
+        memory_total=log.memory_total,
+        idle_cards=log.idle_cards,
+    )
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    """Only the start of a very long one, such as the block of NUL bytes that a crash leaves."""
+    while line := file.readline(LONGEST_LINE):
+        yield line
+        while line and not line.endswith("\n"):
+            line = file.readline(LONGEST_LINE)
 
 
 def _dollars(tally: Tally, hosts: int) -> float | None:
@@ -137,6 +173,9 @@ def _data(window: timedelta, tally: Tally, hosts: int) -> dict[str, Any]:
         "idle_gpu_hours": round(tally.idle_gpu_hours, 2),
         "recovered_gpu_hours": round(tally.recovered_gpu_hours, 2),
         "recovered_percent": round(tally.recovered_percent, 2),
+        "all_idle_gpu_hours": round(tally.all_idle_gpu_hours, 2),
+        "recovered_percent_of_all": round(tally.recovered_percent_of_all, 2),
+        "rollup_hosts": tally.rollup_hosts,
         "regretted_percent": round(tally.regretted_percent, 2),
         "dollars": _dollars(tally, hosts),
     }

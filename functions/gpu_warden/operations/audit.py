@@ -1,5 +1,6 @@
 """Auditing one region, and reading hosts' pasts for a backtest. Both only read, and need no stack."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -16,7 +17,7 @@ from gpu_warden.core.money.audit import Audit, Disks, Line, line_for
 from gpu_warden.core.money.remedies import Market, remedy_for
 from gpu_warden.core.money.usage import WEEK, Offer, Usage
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.signals import Series
+from gpu_warden.core.signals import Point, Series
 from gpu_warden.core.units import DAY, HOUR
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.endpoint.endpoints import Endpoints
@@ -182,4 +183,13 @@ def read_pasts(account: Account) -> Iterator[Past]:
             hourly=account.prices.of_host(host),
             activity=activity,
             memory_total=memory.points,
+            idle_cards=_idle_cards(account, gpus[host.id], start, end),
         )
+
+
+def _idle_cards(account: Account, gpus: Gpus, start: datetime, end: datetime) -> list[Point] | None:
+    cards = {str(number): card for number, card in enumerate(gpus.one_by_one())}
+    idle: Counter[datetime] = Counter()
+    for series in account.service(HostMetrics).gpu(cards, start, end).values():
+        idle.update({at: int(peak < account.settings.idle.gpu_percent) for at, peak in series.points})
+    return [Point(at, idle[at]) for at in sorted(idle)] or None

@@ -27,6 +27,14 @@ class Gpus:
     count: int
     sources: tuple[Dimensions, ...]
 
+    def one_by_one(self) -> list["Gpus"]:
+        """Empty unless every card has a series of its own."""
+        by_index = defaultdict(list)
+        for source in self.sources:
+            if index := dict(source).get("index"):
+                by_index[index].append(source)
+        return [Gpus(1, tuple(sources)) for sources in by_index.values()] if len(by_index) == self.count else []
+
 
 def rollup(host_id: str) -> Dimensions:
     return (("InstanceId", host_id),)

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
+from itertools import chain, pairwise
 from operator import itemgetter
 
 from gpu_warden.core.decision import Action
@@ -32,16 +33,19 @@ class Past:
     hourly: float | None = None
     activity: Activity | None = None  # None: only the GPUs were recorded, and all else is taken to be quiet
     memory_total: Sequence[Point] = ()
+    idle_cards: Sequence[Point] | None = None  # how many in each minute. None: its cards are not reported one by one.
 
 
 @dataclass(frozen=True)
 class Tally:
     stops: int = 0
     regretted: int = 0
-    idle_gpu_hours: float = 0
+    idle_gpu_hours: float = 0  # while the whole host was idle
+    all_idle_gpu_hours: float = 0  # also those of idle cards beside a busy one, which no stop recovers
     recovered_gpu_hours: float = 0
     dollars: float = 0
     unpriced_hosts: int = 0
+    rollup_hosts: int = 0  # their idle cards beside a busy one cannot be seen
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(**{one.name: getattr(self, one.name) + getattr(other, one.name) for one in fields(self)})
@@ -49,6 +53,10 @@ class Tally:
     @property
     def recovered_percent(self) -> float:
         return 100 * self.recovered_gpu_hours / self.idle_gpu_hours if self.idle_gpu_hours else 0
+
+    @property
+    def recovered_percent_of_all(self) -> float:
+        return 100 * self.recovered_gpu_hours / self.all_idle_gpu_hours if self.all_idle_gpu_hours else 0
 
     @property
     def regretted_percent(self) -> float:
@@ -71,9 +79,11 @@ def replay(past: Past, window: timedelta, settings: Settings) -> Tally:
         stops=stops,
         regretted=regretted,
         idle_gpu_hours=idle / HOUR * past.gpus,
+        all_idle_gpu_hours=max(idle / HOUR * past.gpus, _all_idle_gpu_hours(past, settings)),
         recovered_gpu_hours=off / HOUR * past.gpus,
         dollars=(past.hourly or 0) * (off / HOUR),
         unpriced_hosts=int(past.hourly is None),
+        rollup_hosts=int(past.idle_cards is None and past.gpus > 1),
     )
 
 
@@ -82,6 +92,17 @@ def recommend(tallies: dict[timedelta, Tally]) -> timedelta | None:
     tried = sorted((window for window, tally in tallies.items() if tally.stops))
     tolerable = (window for window in tried if tallies[window].regretted_percent <= TOLERABLE_PERCENT)
     return next(tolerable, min(tried, key=lambda window: tallies[window].regretted_percent, default=None))
+
+
+def _all_idle_gpu_hours(past: Past, settings: Settings) -> float:
+    """A sample stands until the next, unless there is a gap."""
+    cards = past.idle_cards
+    if cards is None:
+        whole = (point for point in past.series.points if point.at not in past.series.partial)
+        cards = [Point(at, past.gpus if peak < settings.idle.gpu_percent else 0) for at, peak in whole]
+    steps = chain((later.at - earlier.at for earlier, later in pairwise(cards)), [GPU_PERIOD])
+    spans = (step if step <= LONGEST_GAP + GPU_PERIOD else GPU_PERIOD for step in steps)
+    return sum(point.value * (span / HOUR) for point, span in zip(cards, spans, strict=False))
 
 
 def _idle_spells(past: Past, settings: Settings) -> Iterator[tuple[datetime, datetime, bool]]:

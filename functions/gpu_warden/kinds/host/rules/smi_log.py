@@ -1,12 +1,10 @@
-"""Logs of `nvidia-smi --query-gpu=... --format=csv`, reduced to the minutes that the rules judge."""
+"""A log of nvidia-smi, reduced to what the agent would have published: one sample of each card a minute."""
 
-import csv
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
-from functools import lru_cache
-from itertools import chain, islice, pairwise
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import pairwise
 from typing import NamedTuple
 
 from gpu_warden.core.formatting import format_duration, plural
@@ -14,181 +12,107 @@ from gpu_warden.core.idleness import LONGEST_GAP
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.signals import GPU_PERIOD, Point, Series
 
-EXAMPLE = "nvidia-smi --query-gpu=timestamp,index,utilization.gpu,memory.used --format=csv -l 30"
-MOST_TITLE_LINES = 30
-_TIME = re.compile(
-    r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)[ T]+(\d\d?):(\d\d)(?::\d\d(?:[.,]\d+)?)? ?([AP]M)?(Z|[-+]\d\d:?\d\d)?"
-)
-_PERCENT = re.compile(r"([0-9]{1,20}(?:[.,][0-9]+)?)\s*%?")
-_MEGABYTES = re.compile(r"([0-9]{1,20})(?:[.,][0-9]{1,2})?\s*(?:mi?b)?", re.IGNORECASE)
-_NO_READING = re.compile(r"\[.*\]|n/a|err!|", re.IGNORECASE)
+from .smi_lines import Damage, Sample, Skipped, samples
+
+MOST_CARDS = 64
+ONE_ROUND = 0.5  # seconds within which nvidia-smi reads all cards
+# With more unreadable values than both of these, the log is in some other form.
+MOST_UNREADABLE = 10
+MOST_UNREADABLE_SHARE = 0.05
 
 
 class Log(NamedTuple):
     gpus: int
     series: Series
     memory_total: list[Point]
+    idle_cards: list[Point]
     caveats: list[str]
 
 
-class _Columns(NamedTuple):
-    time: int
-    percent: int
-    card: int | None
-    memory: int | None
+@dataclass
+class _Minutes:
+    idle_percent: float
+    seen: int = 0
+    thinned: int = 0
+    cards: dict[str, int] = field(default_factory=dict)  # a bit for each
+    sampled: dict[datetime, int] = field(default_factory=dict)  # those bits
+    first_second: dict[datetime, float] = field(default_factory=dict)  # only without an index column
+    peaks: dict[datetime, float] = field(default_factory=dict)
+    idle: Counter[datetime] = field(default_factory=Counter)
+    unread: set[datetime] = field(default_factory=set)
+    memory: dict[datetime, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
 
-
-class _Sample(NamedTuple):
-    minute: datetime
-    card: str
-    percent: float | None
-    megabytes: int | None
-
-
-def read_log(lines: Iterable[str]) -> Log:
-    peaks: dict[datetime, float] = {}
-    reporting: dict[datetime, int] = {}  # a bit for each card
-    cards: dict[str, int] = {}
-    unread: set[datetime] = set()
-    memory: dict[datetime, dict[str, int]] = defaultdict(dict)
-    skipped: list[int] = []
-    for minute, card, percent, megabytes in _samples(lines, skipped):
-        bit = cards.setdefault(card, 1 << len(cards))
-        if len(cards) > 64:
-            raise Unreadable("it names over 64 GPUs, but a file must hold one host")
+    def add(self, sample: Sample) -> None:
+        minute, _, card, percent, megabytes = sample
+        self.seen += 1
+        bit = self.cards.setdefault(card, 1 << len(self.cards))
+        if len(self.cards) > MOST_CARDS:
+            raise Unreadable(f"it names over {MOST_CARDS} GPUs, but a file must hold one host")
+        if not self._is_first(sample, bit):
+            self.thinned += 1
+            return
+        self.sampled[minute] = self.sampled.get(minute, 0) | bit
         if megabytes is not None:
-            memory[minute][card] = max(megabytes, memory[minute].get(card, 0))
+            self.memory[minute][card] = max(megabytes, self.memory[minute].get(card, 0))
         if percent is None:
-            unread.add(minute)
+            self.unread.add(minute)
+            return
+        self.peaks[minute] = max(percent, self.peaks.get(minute, 0))
+        if card:
+            self.idle[minute] += percent < self.idle_percent
         else:
-            peaks[minute] = max(percent, peaks.get(minute, 0))
-            reporting[minute] = reporting.get(minute, 0) | bit
-    if not peaks:
-        raise Unreadable(
-            "utilization.gpu is N/A throughout, as it is with MIG: unknown, not idle" if unread else "it has no samples"
-        )
-    everyone = (1 << len(cards)) - 1
-    minutes = [Point(at, peaks[at]) for at in sorted(peaks)]
-    incomplete = {at for at in peaks if reporting[at] != everyone or at in unread}
-    steps = [later.at - earlier.at for earlier, later in pairwise(minutes)]
-    if steps and min(steps) > LONGEST_GAP + GPU_PERIOD:
-        raise Unreadable(
-            f"its samples are {format_duration(min(steps))} or more apart, and the rules need one every 5m"
-        )
-    series = Series(minutes[0].at, minutes, incomplete)
+            self.idle[minute] = int(self.peaks[minute] < self.idle_percent)
+
+    def _is_first(self, sample: Sample, bit: int) -> bool:
+        """Without an index column, the lines of one moment may be different cards, so all of them count."""
+        if sample.card:
+            return not self.sampled.get(sample.minute, 0) & bit
+        return abs(sample.second - self.first_second.setdefault(sample.minute, sample.second)) < ONE_ROUND
+
+
+def read_log(lines: Iterable[str], idle_percent: float) -> Log:
+    damage = Damage(lines=Skipped(), values=Skipped())
+    minutes = _Minutes(idle_percent)
+    for sample in samples(lines, damage):
+        minutes.add(sample)
+    _check(minutes, damage)
+    times = sorted(minutes.peaks)
+    gpus = len(minutes.cards)
+    everyone = (1 << gpus) - 1
+    series = Series(
+        since=times[0],
+        points=[Point(at, minutes.peaks[at]) for at in times],
+        partial={at for at in times if minutes.sampled[at] != everyone or at in minutes.unread},
+    )
+    memory = sorted(minutes.memory.items())
     return Log(
-        gpus=len(cards),
+        gpus=gpus,
         series=series,
-        memory_total=[Point(at, sum(memory[at].values())) for at in sorted(memory) if len(memory[at]) == len(cards)],
-        caveats=list(_caveats(series, "" in cards, skipped)),
+        memory_total=[Point(at, sum(held.values())) for at, held in memory if len(held) == gpus],
+        idle_cards=[Point(at, minutes.idle[at]) for at in times],
+        caveats=list(_caveats(series, minutes, damage.lines)),
     )
 
 
-def _caveats(series: Series, unnumbered: bool, skipped: list[int]) -> Iterator[str]:
-    if unnumbered:
+def _check(minutes: _Minutes, damage: Damage) -> None:
+    tolerated = max(MOST_UNREADABLE, MOST_UNREADABLE_SHARE * minutes.seen) if minutes.seen else 0
+    if damage.values.count > tolerated:
+        raise Unreadable(f"{plural(damage.values.count, 'line')} cannot be read. The first is {damage.values.first}")
+    if minutes.unread and not minutes.peaks:
+        raise Unreadable("utilization.gpu is N/A throughout, as it is with MIG: unknown, not idle")
+    if not minutes.peaks:
+        raise Unreadable("it has no samples")
+    step = min((later - earlier for earlier, later in pairwise(sorted(minutes.peaks))), default=GPU_PERIOD)
+    if step > LONGEST_GAP + GPU_PERIOD:
+        raise Unreadable(f"its samples are {format_duration(step)} or more apart, and the rules need one every 5m")
+
+
+def _caveats(series: Series, minutes: _Minutes, skipped: Skipped) -> Iterator[str]:
+    if "" in minutes.cards:
         yield "it has no index column, so its GPU-hours are those of one GPU"
+    if minutes.thinned > minutes.seen * 0.6:
+        yield "only the first sample of each minute counts, because the agent would miss the bursts between them"
     if (share := len(series.partial) / len(series.points)) >= 0.05:
         yield f"in {share:.0%} of its minutes some GPU has no reading, which is unknown, not idle"
-    if skipped:
-        yield f"{plural(len(skipped), 'line')} with too few columns counted as no reading, the first being {skipped[0]}"
-
-
-def _samples(lines: Iterable[str], skipped: list[int]) -> Iterator[_Sample]:
-    rows = _rows(iter(lines))
-    columns = _columns(next(rows, (0, []))[1])
-    for number, row in rows:
-        try:
-            if "timestamp" in row[0].lower() or "timestamp" in row[columns.time].lower():
-                # A restart may have appended its header to a line that was cut short.
-                columns = _columns([re.sub(r"(?i).*timestamp", "timestamp", cell) for cell in row])
-                continue
-            card = "" if columns.card is None else row[columns.card].strip()
-            percent = row[columns.percent]
-            yield _Sample(
-                minute=_minute(row[columns.time]),
-                card=card,
-                percent=_percent(percent),
-                megabytes=_megabytes(row[columns.memory])
-                if columns.memory is not None and columns.memory < len(row)
-                else None,
-            )
-        except IndexError:  # a message from the driver, or a line that is still being written
-            skipped.append(number)
-        except Unreadable as cause:
-            raise Unreadable(f"line {number}: {cause}") from None
-
-
-def _rows(lines: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
-    """From the header on. Titles above it are passed over, but never a line that could be a sample."""
-    top = list(islice(lines, MOST_TITLE_LINES))
-    filled = [number for number, line in enumerate(top) if line.strip(' \t\r\n,;"')]
-    starts = (n for n in filled if "utilization.gpu" in top[n].lower() or _TIME.match(top[n].lstrip(' "')))
-    skipped = next(starts, filled[0] if filled else len(top))
-    first = "".join(top[skipped : skipped + 1])
-    if "\0" in first:
-        raise Unreadable("it is not UTF-8 text; save it as UTF-8")
-    reader = csv.reader(chain(top[skipped:], lines), delimiter=max(",;\t", key=first.count), skipinitialspace=True)
-    try:
-        yield from (
-            (skipped + reader.line_num, row) for row in reader if row and (row[0].strip() or "".join(row).strip())
-        )
-    except csv.Error as error:
-        raise Unreadable(f"line {skipped + reader.line_num} is not CSV ({error})") from None
-
-
-def _columns(header: list[str]) -> _Columns:
-    names = [cell.partition("[")[0].strip().lower() for cell in header]
-    if not header:
-        raise Unreadable("it is empty")
-    if "utilization.gpu" not in names:
-        cause = (
-            "no header, so the GPU's column cannot be told from the others"
-            if header[0].strip()[:1].isdigit()
-            else "no utilization.gpu column"
-        )
-        raise Unreadable(f"it has {cause}. Record it with: {EXAMPLE}")
-    if "timestamp" not in names:
-        raise Unreadable(f"it has no timestamp column, so it cannot be replayed. Record it with: {EXAMPLE}")
-    card = next((names.index(name) for name in ("index", "uuid", "pci.bus_id") if name in names), None)
-    return _Columns(
-        time=names.index("timestamp"),
-        percent=names.index("utilization.gpu"),
-        card=card,
-        memory=names.index("memory.used") if "memory.used" in names else None,
-    )
-
-
-@lru_cache(maxsize=16)
-def _minute(text: str) -> datetime:
-    match = _TIME.fullmatch(text.strip().upper())
-    if not match:
-        raise Unreadable(
-            f'"{text[:40]}" is not a date and time with the year first; in any other order, day and month are ambiguous'
-        )
-    year, month, day, hour, minute = map(int, match.groups()[:5])
-    if match[6]:
-        hour %= 12
-    if match[6] == "PM":
-        hour += 12
-    try:
-        zone = datetime.strptime(match[7], "%z").tzinfo if match[7] else UTC
-        return datetime(year, month, day, hour, minute, tzinfo=zone).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise Unreadable(f'"{text[:40]}" is not a real date and time') from None
-
-
-@lru_cache(maxsize=512)
-def _percent(text: str) -> float | None:
-    if _NO_READING.fullmatch(text.strip()):
-        return None
-    match = _PERCENT.fullmatch(text.strip())
-    if not match:
-        raise Unreadable(f'"{text[:40]}" is not a percentage')
-    return min(100, float(match[1].replace(",", ".")))  # a driver's glitch counts as work, as it does in a sweep
-
-
-@lru_cache(maxsize=512)
-def _megabytes(text: str) -> int | None:
-    """Memory only ever adds work, so an unreadable value is no reason to refuse a log."""
-    match = _MEGABYTES.fullmatch(re.sub(r"[,. ](?=[0-9]{3}\b)", "", text.strip()))  # a spreadsheet groups thousands
-    return int(match[1]) if match else None
+    if skipped.count:
+        yield f"{plural(skipped.count, 'line')} counted as no reading. The first is {skipped.first}"
