@@ -10,6 +10,7 @@ from gpu_warden.core.money.ledger import credits_between
 from gpu_warden.core.money.usage import Usage
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.signals import Point
+from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import HOUR
 from tests.conftest import TUESDAY
 
@@ -56,3 +57,18 @@ def test_credit_is_the_part_of_each_unbilled_interval_inside_the_period(story, p
     entries = [Entry(TUESDAY + at * HOUR, Event(event), Resource("i-1", hourly=2), "") for at, event in story.items()]
     credits = credits_between(entries, *(TUESDAY + at * HOUR for at in period))
     assert sum(credit.dollars for credit in credits) == 2 * hours
+
+
+@pytest.mark.parametrize(
+    ("tags", "key", "group"),
+    [
+        ({"TEAM": " Vision "}, "Team", "vision"),
+        ({"team": "", "Team": "vision"}, "team", "vision"),
+        ({"Team": "speech", "team": "vision"}, "team", "vision"),
+        ({"gpu-warden:owner": "A@example.com", "owner": "b"}, "Owner", "a@example.com"),
+        ({"OWNER": "b"}, "owner", "b"),
+        ({"owner": "b"}, "gpu-warden:owner", ""),
+    ],
+)
+def test_a_tag_groups_whatever_its_case_and_our_owner_tag_is_an_owner(tags, key, group):
+    assert value_of(tags, key) == group

@@ -103,7 +103,7 @@ def read_tags(tags: Tags, roles: Collection[Role], zone: ZoneInfo, now: datetime
 
 
 def owner_of(tags: Tags) -> str:
-    return next((owner for key in (OWNER, "owner", "Owner") if (owner := tags.get(key, "").strip())), "")
+    return _text_of(tags, OWNER) or _text_of(tags, "owner")
 
 
 def job_of(tags: Tags) -> str:
@@ -116,7 +116,14 @@ def is_silenced(tags: Tags) -> bool:
 
 def value_of(tags: Tags, key: str) -> str:
     """For grouping, where `Team = Vision` and `team = vision` are one team."""
-    return next((value.strip().lower() for name, value in tags.items() if name.lower() == key.strip().lower()), "")
+    key = key.strip().lower()
+    return (owner_of(tags) if key == "owner" else _text_of(tags, key)).lower()
+
+
+def _text_of(tags: Tags, key: str) -> str:
+    """Of a key in any case. If there are several, the one in small letters wins, unless it is empty."""
+    spellings = sorted((name for name in tags if name.strip().lower() == key), reverse=True)
+    return next((text for name in spellings if (text := tags[name].strip())), "")
 
 
 def is_near(key: str, known: str) -> bool:
