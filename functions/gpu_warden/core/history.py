@@ -9,6 +9,9 @@ from .resource import Resource
 
 Evidence = Mapping[str, int | float | str | None]
 
+# In the evidence of a stop that AWS accepted. The entry is written again without it once the resource is seen stopped.
+NOT_YET_SEEN = {"seen_stopped": "no"}
+
 
 class Event(StrEnum):
     WARNED = "warned"
@@ -40,3 +43,7 @@ class Entry:
     resource: Resource
     reason: str
     evidence: Evidence = field(default_factory=dict)
+
+    @property
+    def is_unseen(self) -> bool:
+        return NOT_YET_SEEN.items() <= self.evidence.items()

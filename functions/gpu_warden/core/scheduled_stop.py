@@ -6,7 +6,7 @@ from typing import Self
 
 from .countdown import FOLLOWED_FOR, CountdownDecision, Phase, Warned, countdown
 from .decision import Action, Refusal
-from .history import Event
+from .history import NOT_YET_SEEN, Event
 from .notice import Button, Notice, Tone
 from .verdict import Verdict
 
@@ -16,6 +16,7 @@ class ScheduledStopState:
     warned: Warned | None = None
     stopped_at: datetime | None = None  # written before the call
     confirmed: bool = False
+    unseen_stop: str = ""  # its reason, from when AWS accepts it until a look finds the resource stopped
     refusal: Refusal | None = None
 
     # Only where AWS does not say when it last started:
@@ -47,11 +48,18 @@ class ScheduledStop(CountdownDecision[ScheduledStopState]):
             replaces=self.state.warned.posted if self.state.warned else None,
         )
         decision = self.without_refusal().with_state(warned=None, confirmed=True, seen_running_since=None)
-        return decision.with_history(Event.STOPPED, reason, at=at).with_news(notice)
+        return decision.with_stop_entry(reason).with_news(notice)
+
+    def with_stop_entry(self, reason: str) -> Self:
+        is_seen = not self.started
+        decision = self.with_state(unseen_stop="" if is_seen else reason)
+        return decision.with_history(Event.STOPPED, reason, {} if is_seen else NOT_YET_SEEN, at=self.state.stopped_at)
 
 
 def settle(decision: ScheduledStop) -> ScheduledStop:
     """What became of our last stop, and of a warning that something has overtaken."""
+    if decision.state.unseen_stop and not decision.started:
+        decision = decision.with_stop_entry(decision.state.unseen_stop)
     state = decision.state
     started = decision.started
     if state.stopped_at and started and started > state.stopped_at:
@@ -68,7 +76,7 @@ def settle(decision: ScheduledStop) -> ScheduledStop:
 
 
 def _forget_stop(decision: ScheduledStop) -> ScheduledStop:
-    return decision.with_state(stopped_at=None, confirmed=False, seen_stopped_at=None)
+    return decision.with_state(stopped_at=None, confirmed=False, unseen_stop="", seen_stopped_at=None)
 
 
 def leave_alone(decision: ScheduledStop, verdict: Verdict, reason: str, due: datetime | None = None) -> ScheduledStop:

@@ -113,6 +113,7 @@ class StoredScheduledStop(Stored):
     warned: StoredWarned | None = None
     stopped_at: Time | None = None
     confirmed: bool = False
+    unseen_stop: str = ""
     refusal: StoredRefusal | None = None
     seen_running_since: Time | None = None
     seen_stopped_at: Time | None = None

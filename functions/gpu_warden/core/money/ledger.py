@@ -145,7 +145,7 @@ def _opened_by(entry: Entry) -> Credit | None:
         hourly = float(price) if isinstance(price, int | float) else None
         return Credit(resource=entry.resource, start=entry.at, end=_until(entry), hourly=hourly, instances=instances)
     went_down = entry.event is Event.STOPPED or (entry.event is Event.TERMINATED and evidence.get("was") == "running")
-    return _for_stop(entry) if went_down else None
+    return _for_stop(entry) if went_down and not entry.is_unseen else None
 
 
 def _would_open(entry: Entry) -> Credit | None:

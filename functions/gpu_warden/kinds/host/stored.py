@@ -26,6 +26,7 @@ class StoredStop(Stored):
     reason: str
     evidence: StoredEvidence = {}
     confirmed: bool = False
+    unseen: bool = False
 
 
 class StoredRetirement(Stored):

@@ -37,6 +37,7 @@ class Stop:
     reason: str
     evidence: Evidence = field(default_factory=dict)
     confirmed: bool = False
+    unseen: bool = False  # EC2 accepted it, but has not yet shown the host as stopped
 
 
 @dataclass(frozen=True)

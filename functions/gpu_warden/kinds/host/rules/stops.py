@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from gpu_warden.core.countdown import Warned
-from gpu_warden.core.ec2 import Power
-from gpu_warden.core.history import Event
+from gpu_warden.core.ec2 import Host, Power
+from gpu_warden.core.history import NOT_YET_SEEN, Event
 from gpu_warden.core.notice import Button, Notice, Tone
 from gpu_warden.core.units import MINUTE
 
@@ -36,7 +36,6 @@ def confirm_stop(decision: HostDecision) -> HostDecision:
     assert stop
     idle_morning = state.our_boot == stop.boot and stop.evidence.get("used") == "no"
     decision = decision.without_refusal().with_state(
-        stop=replace(stop, confirmed=True),
         warned=None,
         retirement=_retirement_after(stop, state.warned),
         unused_mornings=state.unused_mornings + 1 if idle_morning else 0,
@@ -50,7 +49,18 @@ def confirm_stop(decision: HostDecision) -> HostDecision:
         buttons=(Button.START,),
         replaces=state.warned.posted if state.warned else None,
     )
-    return decision.with_history(Event.STOPPED, stop.reason, stop.evidence, stop.at).with_news(notice)
+    return _with_entry(decision, replace(stop, confirmed=True)).with_news(notice)
+
+
+def _with_entry(decision: HostDecision, stop: Stop) -> HostDecision:
+    is_seen = _was_seen_down(decision.host, stop)
+    evidence = stop.evidence if is_seen else {**stop.evidence, **NOT_YET_SEEN}
+    decision = decision.with_state(stop=replace(stop, unseen=not is_seen))
+    return decision.with_history(Event.STOPPED, stop.reason, evidence, stop.at)
+
+
+def _was_seen_down(host: Host, stop: Stop) -> bool:
+    return host.power is Power.STOPPED or host.booted > stop.at
 
 
 def _retirement_after(stop: Stop, warned: Warned | None) -> Retirement | None:
@@ -81,6 +91,8 @@ def settle_stop(decision: HostDecision) -> HostDecision:
         if host.booted > stop.at:  # history is written before the record, so it may already show the stop
             decision = decision.with_history(Event.STARTED, "Someone started it.", at=host.booted)
         return confirm_stop(decision) if ours else decision.with_state(stop=None)
+    if stop.unseen and _was_seen_down(host, stop):
+        return settle_stop(_with_entry(decision, stop))
     if host.booted == stop.boot and (down or decision.now < stop.at + SETTLING):
         return decision
     if decision.state.morning and (host.power is Power.PENDING or (down and host.failed_to_start)):
