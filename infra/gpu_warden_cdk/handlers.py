@@ -18,15 +18,17 @@ FOLLOW_UPS = "gpu-warden"
 def add_handlers(scope: Construct, shared: Shared, table_arn: str, settings: Settings) -> dict[str, Handler]:
     basics = may.table(table_arn) + may.secret(SECRET) + may.name_the_account() + may.look_up_prices()
     hosts = basics + may.read_hosts() + may.act_on_hosts(settings.stack.kms_keys)
-    hosts += may.ask_hosts(settings.host_check)
+    hosts += may.ask_hosts(settings.host_check) + may.keep_uptimes(table_arn)
+    usage = may.keep_uptimes(table_arn) + may.read_notebooks() + may.read_clusters()
+    all_usage = usage + may.read_hosts() + may.read_endpoints() + may.read_training() + may.read_processing()
     endpoints = basics + may.read_endpoints() + may.release_endpoints()
     slash_commands = may.read_endpoints() + may.read_notebooks() + may.read_training() if settings.slack.app else []
     rights = {
         "sweep": hosts + may.expire_snapshots(),
         "react": hosts + slash_commands,
-        "endpoints": endpoints + may.manage_endpoints() + may.read_notebooks() + may.stop_notebooks(),
+        "endpoints": endpoints + may.manage_endpoints() + usage + may.stop_notebooks(),
         "jobs": basics + may.read_training() + may.read_batch_and_pods() + may.stop_training(),
-        "digest": basics + may.read_hosts() + (may.read_costs() if settings.digest.cost_explorer else []),
+        "digest": basics + all_usage + (may.read_costs() if settings.digest.cost_explorer else []),
     }
     membership = membership_of(scope, settings)
     fixed_names = {name: ASKED_FUNCTION.format(handler=name) for name in ASKED} if membership else {}

@@ -49,6 +49,10 @@ def table(table_arn: str) -> Statements:
     return [allow("dynamodb", "GetItem Query PutItem DeleteItem", table_arn)]
 
 
+def keep_uptimes(table_arn: str) -> Statements:
+    return [allow("dynamodb", "BatchWriteItem", table_arn)]
+
+
 def secret(name: str) -> Statements:
     return [allow("secretsmanager", "GetSecretValue", arn("secretsmanager", f"secret:{name}-??????"))]
 
@@ -175,6 +179,14 @@ def stop_notebooks() -> Statements:
 
 def read_training() -> Statements:
     return [allow("sagemaker", "Search DescribeTrainingJob ListTags")]
+
+
+def read_clusters() -> Statements:
+    return [allow("sagemaker", "ListClusters ListClusterNodes ListTags")]
+
+
+def read_processing() -> Statements:
+    return [allow("sagemaker", "ListProcessingJobs DescribeProcessingJob ListTags")]
 
 
 def stop_training() -> Statements:

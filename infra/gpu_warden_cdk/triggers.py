@@ -11,7 +11,7 @@ from aws_cdk import aws_scheduler_targets as schedule_targets
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from gpu_warden.aws.names import SPOT_INTERRUPTION
+from gpu_warden.aws.names import FOR_USAGE, SPOT_INTERRUPTION
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import ROLE
 from gpu_warden.kinds.host.alarms import PREFIX as IDLE_ALARM
@@ -79,6 +79,14 @@ class Triggers(Construct):
             empty = scheduler.ScheduleTargetInput.from_object({})
             target = schedule_targets.LambdaInvoke(handlers[name].function, input=empty, **delivery)
             scheduler.Schedule(self, name.title(), schedule=when, target=target, description=f"gpu-warden: {name}")
+        for_usage = scheduler.ScheduleTargetInput.from_object({"source": FOR_USAGE})
+        scheduler.Schedule(
+            self,
+            "Usage",
+            schedule=scheduler.ScheduleExpression.rate(Duration.hours(1)),
+            target=schedule_targets.LambdaInvoke(handlers["digest"].function, input=for_usage, **delivery),
+            description="gpu-warden: the usage record",
+        )
         for name, (handler, source, detail_types, detail) in RULES.items():
             pattern = events.EventPattern(source=[source], detail_type=detail_types, detail=detail or None)
             rule = events.Rule(self, name, event_pattern=pattern)

@@ -73,6 +73,7 @@ def test_schedules_follow_the_settings_and_every_delivery_is_bounded(full):
         "sweep": "rate(5 minutes)",
         "endpoints": "rate(5 minutes)",
         "jobs": "rate(10 minutes)",
+        "the usage record": "rate(1 hour)",
         "digest": "cron(0 8 * * ? *)",
     }
     assert schedules["digest"]["ScheduleExpressionTimezone"] == "Europe/Berlin"

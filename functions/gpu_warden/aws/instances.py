@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from gpu_warden.core.ec2 import Host, Power, Volume
+from gpu_warden.core.ec2 import CAPACITY_BLOCK, Host, Power, Volume
 from gpu_warden.core.tags import Tags
 
 from .clients import ODD_REPLY, Clients, Pace, as_tags, chunks, tag_map
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # Filters are case-sensitive. These patterns are wide enough to find misspelt keys too.
 _OUR_KEYS = ["gpu*", "Gpu*", "GPU*", "*arden*", "*ARDEN*"]
+_ACCELERATED = ["p*", "g*", "inf*", "trn*", "dl*"]
 _LIVE: FilterTypeDef = {"Name": "instance-state-name", "Values": ["pending", "running", "stopping", "stopped"]}
 _DELIBERATE = ("Client.UserInitiatedShutdown", "Client.InstanceInitiatedShutdown", "Client.UserInitiatedHibernate")
 
@@ -42,6 +43,11 @@ class Instances:
         """Those that still exist. A filter is used because one unknown id fails a call that names ids."""
         batches = chunks(sorted(ids), size=200)
         return [host for batch in batches for host in self.matching([{"Name": "instance-id", "Values": batch}])]
+
+    def accelerated(self, ids: Collection[str] | None = None) -> list[Host]:
+        """Those whose type may have GPUs, also if they were terminated in the last hour or so."""
+        with_gpus: FilterTypeDef = {"Name": "instance-type", "Values": _ACCELERATED}
+        return self.matching([with_gpus] if ids is None else [with_gpus, {"Name": "instance-id", "Values": list(ids)}])
 
     def matching(self, filters: list[FilterTypeDef]) -> list[Host]:
         return [_host(instance) for instance in self.described(filters)]
@@ -130,7 +136,7 @@ def _volumes(instance: InstanceTypeDef) -> Iterator[Volume]:
 
 def _prepaid(instance: InstanceTypeDef) -> str:
     if instance.get("InstanceLifecycle") == "capacity-block" or instance.get("CapacityBlockId"):
-        return "a Capacity Block"
+        return CAPACITY_BLOCK
     if instance.get("CapacityReservationId"):
         return "a Capacity Reservation"
     return "a Dedicated Host" if instance.get("Placement", {}).get("Tenancy") == "host" else ""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from math import isfinite
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from gpu_warden.core.signals import Dimensions, Point
+from gpu_warden.core.signals import Dimensions, Point, Series
 
 from .clients import FAILURES, ODD_REPLY, Clients, Pace, chunks, describe, log
 
@@ -23,6 +23,7 @@ class Query(NamedTuple):
 
 
 Readings = dict[Query, list[Point] | None]
+Name = TypeVar("Name")
 
 
 def floor(moment: datetime, period: timedelta) -> datetime:
@@ -58,6 +59,15 @@ class Metrics:
                 log.warning("Could not read %d series: %s", len(batch), describe(error))
                 readings |= dict.fromkeys(batch)
         return readings
+
+    def read_series(
+        self, queries: Mapping[Name, Query], start: datetime, end: datetime, period: timedelta
+    ) -> dict[Name, Series]:
+        readings = self.read(queries.values(), start, end, period)
+        return {
+            name: Series(since=start, points=readings[query] or (), failed=readings[query] is None)
+            for name, query in queries.items()
+        }
 
     def series(self, having: dict[str, str | None], namespace: str = "", name: str = "") -> list[Query]:
         """The series of the last two weeks that have at least these dimensions. New ones take 15 minutes to show."""

@@ -8,6 +8,7 @@ NAMESPACE = "GpuWarden"
 ROLLOUT = "gpu-warden-agent"  # the State Manager association
 AGENT_CONFIG = "AmazonCloudWatch-gpu-warden"  # the agent's own policy reads only parameters that begin so
 SPOT_INTERRUPTION = "EC2 Spot Instance Interruption Warning"  # the detail type of its event
+FOR_USAGE = "gpu-warden.usage"  # the source of the event that asks only for the usage record
 CHECK_DOCUMENT = "gpu-warden-check"
 SAVE_DOCUMENT = "gpu-warden-save"
 

@@ -71,7 +71,7 @@ def _print_totals(savings: Savings, zone: ZoneInfo) -> None:
     if savings.unpriced_hours:
         say(f"Another {savings.unpriced_hours:,.1f} hours have no known price, and are left out.")
     say("At list prices. A stop earns credit until the restart, and for 72 hours at most.", "dim")
-    say("The cost of gpu-warden leaves out its snapshots, and storing and sending copies of local disks.", "dim")
+    say("The cost of gpu-warden includes its snapshots, but not storing and sending copies of local disks.", "dim")
 
 
 def _data(savings: Savings, by: str | None) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from enum import StrEnum
 from .resource import Resource
 from .tags import Tags
 
+CAPACITY_BLOCK = "a Capacity Block"
+
 
 class Power(StrEnum):
     PENDING = "pending"
@@ -103,6 +105,7 @@ class Snapshot:
     volume_id: str
     began: datetime
     status: str  # pending, completed or error
+    gigabytes: float = 0
 
 
 FLEET_ID = "aws:ec2:fleet-id"

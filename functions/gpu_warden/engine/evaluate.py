@@ -93,7 +93,7 @@ def _observe(
     run: Run, kind: AnyKind, listed: Mapping[str, Any], records: Mapping[str, Record[Any]], until: datetime
 ) -> Iterator[Any]:
     moment = now()
-    for resource_id in _in_turn(sorted(listed)):
+    for resource_id in in_turn(sorted(listed)):
         if not run.has_time(until):
             return
         with run.isolated(resource_id):
@@ -113,7 +113,7 @@ def _located(run: Run, kind: AnyKind, observation: Seen) -> Seen:
     return replace(observation, resource=resource)
 
 
-def _in_turn(ids: list[str]) -> list[str]:
+def in_turn(ids: list[str]) -> list[str]:
     """Each run begins somewhere else, so that none is always the one that time runs out for."""
     first = int(now().timestamp()) // 300 * 97 % max(1, len(ids))
     return ids[first:] + ids[:first]

@@ -1,17 +1,25 @@
-"""Once a day: the digest. The hub gets it as the answer; for any other event it is posted."""
+"""Once a day: the digest. The hub gets it as the answer; for any other event it is posted.
+
+Each run first brings the usage record up to date. The hourly one does nothing else.
+"""
 
 from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from gpu_warden.operations.digest import Digest, post_once_a_day
+from gpu_warden.operations.usage_record import record_days
 
-from .events import is_from_hub
+from .events import is_for_usage, is_from_hub
 from .runtime import invocation, publish
 
 
 def handler(event: Any, context: LambdaContext) -> dict[str, Any] | None:
     with invocation(context) as run:
+        with run.isolated("the usage record"):
+            record_days(run, time_share=1 if is_for_usage(event) else 0.3)
+        if is_for_usage(event):
+            return None
         digest = Digest(run)
         answer = None
         if is_from_hub(event):

@@ -1,12 +1,16 @@
-"""Every five minutes: all endpoints and notebooks. On a state or tag event: the endpoint that it names."""
+"""Every five minutes: all endpoints, notebooks and clusters. On a state or tag event: the endpoint that it names."""
 
 from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
+from gpu_warden.engine.meter import note_uptimes
 from gpu_warden.engine.reconcile import reconcile
 from gpu_warden.kinds.endpoint.kind import EndpointKind
+from gpu_warden.kinds.endpoint.meter import EndpointMeter
+from gpu_warden.kinds.hyperpod.meter import HyperPodMeter
 from gpu_warden.kinds.notebook.kind import NotebookKind
+from gpu_warden.kinds.notebook.meter import NotebookMeter
 
 from .events import endpoints_in, is_scheduled
 from .runtime import ignore, invocation
@@ -25,3 +29,5 @@ def handler(event: Any, context: LambdaContext) -> None:
         with run.isolated("notebooks"):  # first, since only they depend on this run being on time
             reconcile(run, run.deployment.service(NotebookKind))
         reconcile(run, endpoints)
+        for meter in (EndpointMeter, NotebookMeter, HyperPodMeter):
+            note_uptimes(run, run.deployment.service(meter), time_share=0.5)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gpu_warden.aws.names import FROM_HUB, SPOT_INTERRUPTION
+from gpu_warden.aws.names import FOR_USAGE, FROM_HUB, SPOT_INTERRUPTION
 from gpu_warden.kinds.host.alarms import host_of
 from gpu_warden.slack.requests import Signed
 
@@ -41,6 +41,10 @@ def batch_jobs_in(event: Any) -> list[str]:
 
 def is_from_hub(event: Any) -> bool:
     return isinstance(event, dict) and event.get("source") == FROM_HUB
+
+
+def is_for_usage(event: Any) -> bool:
+    return isinstance(event, dict) and event.get("source") == FOR_USAGE
 
 
 def slack_request_in(event: Any) -> Signed | None:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from importlib import import_module
+from typing import Any
 
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import AnyKind
+from gpu_warden.engine.meter import Meter
 
 _KINDS = {
     "host": "host.kind:HostKind",
@@ -15,12 +17,23 @@ _KINDS = {
     "task": "job.watchdog:TaskKind",
     "pods": "job.watchdog:PodsKind",
 }
+_METERS = (
+    "host.meter:HostMeter",
+    "endpoint.meter:EndpointMeter",
+    "notebook.meter:NotebookMeter",
+    "hyperpod.meter:HyperPodMeter",
+    "job.meter:TrainingMeter",
+    "job.meter:ProcessingMeter",
+)
 
 
 def kind_named(deployment: Deployment, name: str) -> AnyKind:
-    module, _, attribute = _KINDS[name].partition(":")
-    kind: AnyKind = deployment.service(getattr(import_module(f".{module}", __name__), attribute))
+    kind: AnyKind = deployment.service(_imported(_KINDS[name]))
     return kind
+
+
+def all_meters(deployment: Deployment) -> Iterator[Meter]:
+    return (deployment.service(_imported(path)) for path in _METERS)
 
 
 def all_kinds(deployment: Deployment) -> Iterator[AnyKind]:
@@ -32,3 +45,8 @@ def kind_of(deployment: Deployment, resource_id: str) -> AnyKind:
         if kind.owns(resource_id):
             return kind
     raise Unreadable(f"{resource_id} is not the id of anything that gpu-warden knows.")
+
+
+def _imported(path: str) -> Any:
+    module, _, attribute = path.partition(":")
+    return getattr(import_module(f".{module}", __name__), attribute)

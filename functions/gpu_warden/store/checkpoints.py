@@ -1,5 +1,6 @@
 """Timestamps about the stack as a whole: when it was installed, how far jobs are read, what was done once already."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -12,6 +13,8 @@ INSTALLED = "installed"
 TRAINING_READ = "training-read"
 BATCH_READ = "batch-read"
 BATCH_OLDEST = "batch-oldest"
+USAGE_BEGAN = "usage-began"
+USAGE_RECORDED = "usage-recorded"
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,12 @@ def read_checkpoint(table: Table, name: str) -> datetime | None:
 
 def write_checkpoint(table: Table, name: str, at: datetime) -> None:
     table.put("mark", name, CODEC.encode(Checkpoint(at)))
+
+
+def write_checkpoint_once(table: Table, name: str, at: datetime) -> None:
+    if not table.get("mark", name):
+        with suppress(Conflict):
+            table.put("mark", name, CODEC.encode(Checkpoint(at)), after=0)
 
 
 def first_time(table: Table, what: str, at: datetime) -> bool:

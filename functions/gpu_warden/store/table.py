@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
 FORMAT = 1
+LARGEST_BATCH = 25
 Value = TypeVar("Value")
 
 
@@ -65,20 +67,27 @@ class Table:
 
     def put(self, pk: str, sk: str, data: str, *, after: int | None = None, expires: datetime | None = None) -> int:
         """With `after`, only if the stored revision is still that one (0: there is no item). Returns the new one."""
-        # A new item starts anywhere, or whoever read its deleted predecessor could still write over it.
-        revision = after + 1 if after else 1 + secrets.randbits(60)
-        item = {
-            **_key(pk, sk),
-            "format": {"N": str(FORMAT)},
-            "revision": {"N": str(revision)},
-            "data": {"S": data},
-            **({"expires": {"N": f"{expires.timestamp():.0f}"}} if expires else {}),
-        }
+        item = _new_item(pk, sk, data, after=after, expires=expires)
         try:
             self._client.put_item(TableName=self.name, Item=item, **_condition(after))
         except self._client.exceptions.ConditionalCheckFailedException:
             raise Conflict(sk) from None
-        return revision
+        return int(item["revision"]["N"])
+
+    def put_many(self, pk: str, data_by_sk: Mapping[str, str]) -> None:
+        self._write_many([{"PutRequest": {"Item": _new_item(pk, sk, data)}} for sk, data in data_by_sk.items()])
+
+    def delete_many(self, pk: str, sks: Iterable[str]) -> None:
+        self._write_many([{"DeleteRequest": {"Key": _key(pk, sk)}} for sk in sks])
+
+    def _write_many(self, requests: list[Any]) -> None:
+        """DynamoDB hands back what it had no capacity for. If it takes none, it raises an error instead."""
+        while requests:
+            answer = self._client.batch_write_item(RequestItems={self.name: requests[:LARGEST_BATCH]})
+            left = answer.get("UnprocessedItems", {}).get(self.name, [])
+            requests = [*left, *requests[LARGEST_BATCH:]]
+            if left:
+                time.sleep(0.2)
 
     def delete(self, pk: str, sk: str, *, after: int | None = None) -> None:
         try:
@@ -89,6 +98,20 @@ class Table:
 
 def _key(pk: str, sk: str) -> dict[str, Any]:
     return {"pk": {"S": pk}, "sk": {"S": sk}}
+
+
+def _new_item(
+    pk: str, sk: str, data: str, *, after: int | None = None, expires: datetime | None = None
+) -> dict[str, Any]:
+    # A new item starts anywhere, or whoever read its deleted predecessor could still write over it.
+    revision = after + 1 if after else 1 + secrets.randbits(60)
+    return {
+        **_key(pk, sk),
+        "format": {"N": str(FORMAT)},
+        "revision": {"N": str(revision)},
+        "data": {"S": data},
+        **({"expires": {"N": f"{expires.timestamp():.0f}"}} if expires else {}),
+    }
 
 
 def _item(item: dict[str, Any]) -> Item:

@@ -1,4 +1,4 @@
-"""What gpu-warden itself costs, at us-east-1 list prices, with no free tier and every host always on."""
+"""What gpu-warden itself costs, at us-east-1 list prices, with no free tier."""
 
 from .arithmetic import MONTH_HOURS
 
@@ -8,12 +8,14 @@ SERIES = 0.30
 METRIC_READ = 0.01 / 1000
 API_CALL = 0.01 / 1000
 LAMBDA_SECOND = 0.0000133334  # at one gigabyte, on arm64
+SNAPSHOT_GIGABYTE = 0.05
+COST_EXPLORER = 0.01 * 6 * MONTH_HOURS / 24  # about six pages a day
 SERIES_A_HOST = 3  # in the shipped agent configuration
 SMALL_FLEET = 100  # up to this many hosts, reading each at every sweep costs too little to be worth skipping
 
 
-def monthly_cost(hosts: int, endpoints: int = 0) -> dict[str, float]:
-    """Dollars by item. docs/performance.md says where the quantities come from."""
+def monthly_cost(hosts: float, endpoints: float = 0) -> dict[str, float]:
+    """Dollars by item, with that many always on. docs/performance.md says where the quantities come from."""
     series = hosts * SERIES_A_HOST
     reads = hosts * SWEEPS * (3 if hosts <= SMALL_FLEET else 0.6)
     return {

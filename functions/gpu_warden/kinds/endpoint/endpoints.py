@@ -8,12 +8,15 @@ from typing import Any
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Json, Pace, as_tags, tag_map
+from gpu_warden.aws.metrics import Query
 from gpu_warden.aws.sagemaker import is_missing
 from gpu_warden.core.tags import Tags
 
 from .rules.facts import Endpoint, Fleet, Unit, UnitType
 
 COMPONENT = "inference-component/"
+ASYNC_USAGE = "AsyncInf:"
+METRICS = "/aws/sagemaker/Endpoints"
 
 
 class Endpoints:
@@ -57,6 +60,15 @@ class Endpoints:
             units=tuple(unit for _, units in parts for unit in units),
         )
 
+    def fleets(self, name: str) -> list[tuple[datetime, Fleet]]:
+        """Each with the time of the endpoint's last change. It takes fewer calls than `describe`."""
+        described = self._sagemaker.read_if_there("describe_endpoint", EndpointName=name)
+        if not described:
+            return []
+        changed = described["LastModifiedTime"].astimezone(UTC)
+        config = self._config(described)
+        return [(changed, self._fleet(variant, described, config)) for variant in _variants_in(described)]
+
     def endpoint_of(self, unit_id: str) -> str:
         """Its name, or nothing if the unit is a component that no longer exists."""
         name = unit_id.split("/")[1]
@@ -87,22 +99,16 @@ class Endpoints:
         name = described["EndpointName"]
         config = self._config(described)
         shadows = described.get("ShadowProductionVariants", [])
-        configured = {
-            one["VariantName"]: one
-            for key in ("ProductionVariants", "ShadowProductionVariants")
-            for one in config.get(key, [])
-        }
-        is_async = "AsyncInferenceConfig" in described or "AsyncInferenceConfig" in config
         hosts_components = "ExecutionRoleArn" in config or not config
         components = list(self._components(name)) if hosts_components else []
-        for variant in described.get("ProductionVariants", []) + shadows:
-            setup = configured.get(variant["VariantName"], {})
-            fleet = self._fleet(variant, setup, is_async)
+        for variant in _variants_in(described):
+            setup = _setup_of(variant, config)
+            fleet = self._fleet(variant, described, config)
             own = [_component(one, fleet) for one in components if one["VariantName"] == fleet.variant]
             if own or (setup and hosts_components and "ModelName" not in setup and "ServerlessConfig" not in setup):
                 yield fleet, own
                 continue
-            kind = UnitType.SHADOW if variant in shadows else _kind(variant, setup, fleet, is_async)
+            kind = UnitType.SHADOW if variant in shadows else _kind(variant, setup, fleet)
             unit = Unit(
                 id=f"endpoint/{name}/variant/{fleet.variant}",
                 name=fleet.variant,
@@ -115,12 +121,13 @@ class Endpoints:
             )
             yield fleet, [unit]
 
-    def _fleet(self, variant: Json, setup: Json, is_async: bool) -> Fleet:
+    def _fleet(self, variant: Json, described: Json, config: Json) -> Fleet:
+        setup = _setup_of(variant, config)
         types = {pool["InstanceType"] for pool in setup.get("InstancePools", [])} or {setup.get("InstanceType", "")}
         name = types.pop() if len(types) == 1 else ""
         hardware = self._instance_types.hardware_of_ml(name) if name else None
         managed = variant.get("ManagedInstanceScaling") or setup.get("ManagedInstanceScaling", {})
-        usage = "AsyncInf:" if is_async else "Host:"
+        usage = ASYNC_USAGE if "AsyncInferenceConfig" in described or "AsyncInferenceConfig" in config else "Host:"
         return Fleet(
             variant=variant["VariantName"],
             instances=variant.get("CurrentInstanceCount", 0),
@@ -129,6 +136,8 @@ class Endpoints:
             hourly=self._prices.sagemaker(name, usage) if name else None,
             floor=managed.get("MinInstanceCount", 1) if managed.get("Status") == "ENABLED" else None,
             gpu_memory_mb=hardware.gpu_memory_mb if hardware else 0,
+            usage=usage,
+            sample_seconds=config.get("MetricsConfig", {}).get("MetricPublishFrequencyInSeconds", 60),
         )
 
     def _components(self, endpoint: str) -> Iterator[Json]:
@@ -156,12 +165,26 @@ class Endpoints:
         return self._configs.get(key, {})
 
 
-def _kind(variant: Json, setup: Json, fleet: Fleet, is_async: bool) -> UnitType:
+def gpu_query(endpoint: str, variant: str, stat: str, name: str = "GPUUtilization") -> Query:
+    """Each instance reports the sum over its cards."""
+    dimensions = (("EndpointName", endpoint), ("VariantName", variant))
+    return Query(namespace=METRICS, name=name, dimensions=dimensions, stat=stat)
+
+
+def _variants_in(described: Json) -> list[Json]:
+    return [*described.get("ProductionVariants", []), *described.get("ShadowProductionVariants", [])]
+
+
+def _setup_of(variant: Json, config: Json) -> Json:
+    return next((one for one in _variants_in(config) if one["VariantName"] == variant["VariantName"]), {})
+
+
+def _kind(variant: Json, setup: Json, fleet: Fleet) -> UnitType:
     if "CurrentServerlessConfig" in variant or "ServerlessConfig" in setup:
         return UnitType.SERVERLESS
     if fleet.type.startswith(("ml.t2.", "ml.t3.")):
         return UnitType.BURSTABLE
-    if is_async:
+    if fleet.usage == ASYNC_USAGE:
         return UnitType.ASYNC
     return UnitType.MULTI_MODEL if "MultiModel" in setup.get("Modes", []) else UnitType.PLAIN
 

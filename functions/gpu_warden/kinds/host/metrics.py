@@ -40,6 +40,10 @@ def rollup(host_id: str) -> Dimensions:
     return (("InstanceId", host_id),)
 
 
+def with_rollups(published: Mapping[str, set[Dimensions]], hosts: Iterable[str]) -> dict[str, tuple[Dimensions, ...]]:
+    return {host: tuple(sorted({rollup(host), *published.get(host, ())})) for host in hosts}
+
+
 class HostMetrics:
     def __init__(self, account: Account) -> None:
         self._metrics = account.metrics
@@ -59,11 +63,25 @@ class HostMetrics:
 
     def listed(self, hosts: Collection[str]) -> dict[str, tuple[Dimensions, ...]]:
         """Every utilisation series of these hosts. The rollup is always included, since it may be too new to list."""
-        found: dict[str, set[Dimensions]] = {host: {rollup(host)} for host in hosts}
+        found: dict[str, set[Dimensions]] = {}
         for host in hosts if len(hosts) <= _LIST_SINGLY else [None]:
-            for series in self._metrics.series({"InstanceId": host}, self._namespace, UTILIZATION):
-                found.get(dict(series.dimensions).get("InstanceId", ""), set()).add(series.dimensions)
-        return {host: tuple(sorted(sources)) for host, sources in found.items()}
+            found |= self.published(host)
+        return with_rollups(found, hosts)
+
+    def published(self, host: str | None = None) -> dict[str, set[Dimensions]]:
+        """The utilisation series of the last two weeks, by host. Terminated hosts are among them."""
+        found = defaultdict(set)
+        for series in self._metrics.series({"InstanceId": host}, self._namespace, UTILIZATION):
+            found[dict(series.dimensions).get("InstanceId", "")].add(series.dimensions)
+        return dict(found)
+
+    def alive(self, hosts: Collection[str], start: datetime, end: datetime) -> dict[str, Series]:
+        """EC2 publishes this for every running host."""
+        queries = {
+            host: Query(namespace="AWS/EC2", name="CPUUtilization", dimensions=rollup(host), stat="Average")
+            for host in hosts
+        }
+        return self._metrics.read_series(queries, start, end, EC2_PERIOD)
 
     def gpu(
         self,

@@ -34,6 +34,7 @@ def _snapshot(described: Json) -> Snapshot | None:
         volume_id=described["VolumeId"],
         began=described["StartTime"].astimezone(UTC),
         status=described["State"] if described["State"] in ("completed", "error") else "pending",
+        gigabytes=described.get("FullSnapshotSizeInBytes", 0) / 2**30 or described.get("VolumeSize", 0),
     )
 
 

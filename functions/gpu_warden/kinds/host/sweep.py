@@ -1,4 +1,4 @@
-"""A run over hosts, and what follows it: warnings on terminals, old snapshots, and idle alarms."""
+"""A run over hosts, and what follows it: warnings on terminals, uptimes, old snapshots, and idle alarms."""
 
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
@@ -12,6 +12,7 @@ from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.engine.evaluate import Evaluation
+from gpu_warden.engine.meter import note_uptimes
 from gpu_warden.engine.reconcile import reconcile
 from gpu_warden.engine.run import Run, now
 from gpu_warden.store.checkpoints import INSTALLED, read_checkpoint
@@ -19,6 +20,7 @@ from gpu_warden.store.checkpoints import INSTALLED, read_checkpoint
 from .alarms import IdleAlarms
 from .kind import HostKind
 from .lazy import host_check
+from .meter import HostMeter
 from .rules.alarm import IdleAlarm, Otherwise, wanted_alarm
 from .rules.decision import HostDecision
 from .rules.retirement import has_expired
@@ -31,6 +33,7 @@ HostEvaluation = Evaluation[Host, HostDecision]
 def sweep(run: Run) -> None:
     evaluation = reconcile(run, run.deployment.service(HostKind))
     _warn_terminals(run, evaluation)
+    note_uptimes(run, run.deployment.service(HostMeter))
     with run.isolated("snapshots"):
         _expire_snapshots(run, evaluation)
     with run.isolated("alarms"):
@@ -46,6 +49,7 @@ def look_at(run: Run, host_ids: Collection[str], book_follow_up: Callable[[str, 
         if book_follow_up:
             with run.isolated(decision.host.id):
                 book_follow_up(decision.host.id, deadline)
+    note_uptimes(run, run.deployment.service(HostMeter), only=host_ids)
     # Most state changes are of hosts that have nothing to do with us.
     opted_in = (decision.host.id for decision in evaluation.decisions if decision.policy.role)
     if ours := {*evaluation.records, *opted_in}:

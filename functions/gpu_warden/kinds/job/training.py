@@ -19,6 +19,7 @@ WARM_UP = 10 * MINUTE
 PERIOD = 5 * MINUTE
 ENOUGH_POINTS = 2
 MOST_HOSTS = 4
+TRAINING_METRICS = "/aws/sagemaker/TrainingJobs"
 _ENDS = {"InProgress": End.RUNNING, "Completed": End.SUCCEEDED, "Stopping": End.STOPPED, "Stopped": End.STOPPED}
 
 
@@ -108,16 +109,13 @@ class TrainingJobs:
 
 
 def _queries(job: Job) -> list[Query]:
-    hosts = (f"{job.name}/algo-{number + 1}" for number in range(min(job.instances, MOST_HOSTS)))
-    return [
-        Query(
-            namespace="/aws/sagemaker/TrainingJobs",
-            name="GPUUtilization",
-            dimensions=(("Host", host),),
-            stat="Average",
-        )
-        for host in hosts
-    ]
+    return gpu_queries(TRAINING_METRICS, job.name, job.instances, "Average")
+
+
+def gpu_queries(namespace: str, job: str, instances: int, stat: str) -> list[Query]:
+    """Its first few hosts stand for all."""
+    hosts = (f"{job}/algo-{number + 1}" for number in range(min(instances, MOST_HOSTS)))
+    return [Query(namespace=namespace, name="GPUUtilization", dimensions=(("Host", one),), stat=stat) for one in hosts]
 
 
 def _attempt(described: Json, now: datetime) -> Attempt:

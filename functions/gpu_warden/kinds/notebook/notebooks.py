@@ -95,7 +95,7 @@ class Notebooks:
             type=ml_type,
             started=described["LastModifiedTime"].astimezone(UTC) if is_running else None,  # there is no better sign
             tags=self._sagemaker.tags(described["NotebookInstanceArn"]),
-            hourly=self._prices.sagemaker(ml_type, "Notebk:"),
+            hourly=self._prices.sagemaker(ml_type, usage_of(app_type="")),
         )
 
     def _app(self, listed: Json, read: Reader) -> Notebook:
@@ -116,7 +116,7 @@ class Notebooks:
             type=ml_type,
             started=app["CreationTime"].astimezone(UTC) if is_running else None,
             tags=tags,
-            hourly=self._prices.sagemaker(ml_type, f"Studio:{app_type}-"),
+            hourly=self._prices.sagemaker(ml_type, usage_of(app_type)),
             idle_shutdown=idle_shutdown,
         )
 
@@ -130,6 +130,11 @@ class Notebooks:
             if app["Status"] == "InService":
                 raise
             return app, {}
+
+
+def usage_of(app_type: str) -> str:
+    """What precedes its instance type on the bill."""
+    return f"Studio:{app_type}-" if app_type else "Notebk:"
 
 
 def _idle_shutdown(domain_id: str, space: Json, kind: str, read: Reader) -> timedelta | None:

@@ -32,6 +32,16 @@ MODELS = {
     "p5e.48xlarge": Model(gpus=8, card="H200", card_mib=144_384, vcpus=192, memory_gib=2048),  # it has no list price
     "m5.large": Model(gpus=0, card="", card_mib=0, vcpus=2, memory_gib=8),
 }
+SAGEMAKER_USES = (
+    "Host:",
+    "AsyncInf:",
+    "Train:",
+    "Processing:",
+    "Cluster:",
+    "Notebk:",
+    "Studio:JupyterLab-",
+    "Studio:CodeEditor-",
+)
 # Made up, but near what AWS charges.
 SAGEMAKER_MARKUP = 1.4
 SPOT_SHARE = 0.35
@@ -79,8 +89,7 @@ class Pricing:
     def _sagemaker(self, terms: dict[str, str]) -> list[tuple[Json, float]]:
         name = terms["instanceName"]
         usd = round(FALLBACK.get(name.removeprefix("ml."), 0) * SAGEMAKER_MARKUP, 3)
-        uses = ("Host:", "AsyncInf:", "Train:", "Notebk:", "Studio:JupyterLab-", "Studio:CodeEditor-")
-        return [({"usagetype": f"USE1-{use}{name}"}, usd) for use in uses if usd]
+        return [({"usagetype": f"USE1-{use}{name}"}, usd) for use in SAGEMAKER_USES if usd]
 
 
 def _term(usd: float, length: str = "") -> Json:

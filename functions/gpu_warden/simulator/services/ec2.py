@@ -165,6 +165,7 @@ class Ec2:
                 "VolumeId": one.volume,
                 "StartTime": one.began,
                 "State": one.state,
+                "VolumeSize": 500,
                 "Description": one.description,
                 "Tags": as_tags(one.tags),
             }

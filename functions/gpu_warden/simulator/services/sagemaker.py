@@ -1,6 +1,6 @@
-"""SageMaker: endpoints of every kind, notebooks, Studio apps and training jobs. moto lacks or misreports most."""
+"""SageMaker: endpoints of every kind, notebooks, Studio apps, clusters and jobs. moto lacks or misreports most."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TypeVar
 
@@ -20,8 +20,10 @@ class SageMaker:
         self.notebooks: dict[str, Json] = {}
         self.apps: dict[str, Json] = {}  # by space
         self.jobs: dict[str, Json] = {}  # a job shows only from its CreationTime on
+        self.processing_jobs: dict[str, Json] = {}
+        self.clusters: dict[str, list[Json]] = {}  # the nodes of each HyperPod cluster
         self.idle_settings: Json = {}  # of the one domain
-        self.tags: dict[str, dict[str, str]] = {}  # by ARN, of notebooks and spaces
+        self.tags: dict[str, dict[str, str]] = {}  # by ARN, of notebooks, spaces, clusters and processing jobs
 
     @property
     def units(self) -> dict[str, tuple[Served, Capacity]]:
@@ -51,6 +53,41 @@ class SageMaker:
             "AppArn": arn("sagemaker", f"app/{DOMAIN}/{space}/JupyterLab/default"),
         }
         return self.apps[space]
+
+    def add_cluster(self, name: str, ml_type: str, tags: dict[str, str], launches: Sequence[datetime]) -> None:
+        self.tags[arn("sagemaker", f"cluster/{name}")] = tags
+        self.clusters[name] = [
+            {"InstanceId": f"i-{n}", "InstanceType": ml_type, "LaunchTime": at, "InstanceStatus": {"Status": "Running"}}
+            for n, at in enumerate(launches)
+        ]
+
+    def add_processing_job(self, name: str, ml_type: str, tags: dict[str, str], start: datetime, end: datetime) -> None:
+        self.tags[address := arn("sagemaker", f"processing-job/{name}")] = tags
+        self.processing_jobs[name] = {
+            "ProcessingJobName": name,
+            "ProcessingJobArn": address,
+            "ProcessingResources": {"ClusterConfig": {"InstanceType": ml_type, "InstanceCount": 1}},
+            "ProcessingJobStatus": "Completed",
+            "ProcessingStartTime": start,
+            "ProcessingEndTime": end,
+            "LastModifiedTime": end,
+        }
+
+    def list_clusters(self, request: Json) -> Json:
+        listed = [{"ClusterName": name, "ClusterArn": arn("sagemaker", f"cluster/{name}")} for name in self.clusters]
+        return paged("ClusterSummaries", listed, request, most=100)
+
+    def list_cluster_nodes(self, request: Json) -> Json:
+        return paged("ClusterNodeSummaries", _find(self.clusters, request["ClusterName"]), request, most=100)
+
+    def list_processing_jobs(self, request: Json) -> Json:
+        """One shows only once it has ended."""
+        after = request.get("LastModifiedTimeAfter", now())
+        listed = [job for job in self.processing_jobs.values() if after < job["LastModifiedTime"] <= now()]
+        return paged("ProcessingJobSummaries", listed, request, most=100)
+
+    def describe_processing_job(self, request: Json) -> Json:
+        return _find(self.processing_jobs, request["ProcessingJobName"])
 
     def get_resources(self, request: Json) -> Json:
         """The tagging API's, which lower-cases ARNs."""

@@ -67,7 +67,9 @@ class Served:
         elif self.shape == "serverless":
             variants = [{"VariantName": part.name, "CurrentServerlessConfig": {}} for part in self.parts]
         identity = {"EndpointName": self.name, "EndpointArn": self.arn, "EndpointConfigName": self.name}
-        return identity | {"EndpointStatus": self.status, "CreationTime": self.created} | self._sorted(variants)
+        changed = max([self.created, *(at for part in self.parts for at, _ in part.counts)])
+        times = {"CreationTime": self.created, "LastModifiedTime": changed}
+        return identity | {"EndpointStatus": self.status} | times | self._sorted(variants)
 
     def config(self) -> Json:
         if self.shape == "component":

@@ -1,4 +1,4 @@
-"""The four DynamoDB calls that the store makes, for runs so long that moto's speed would dominate them."""
+"""The DynamoDB calls that the store makes, for runs so long that moto's speed would dominate them."""
 
 from collections import defaultdict
 
@@ -29,6 +29,8 @@ class MemoryTable:
     def put_item(self, request: Json) -> Json:
         item = request["Item"]
         self._check(item, request)
+        if len(item["data"]["S"].encode()) > 400_000:
+            raise Refused("ValidationException", "Item size has exceeded the maximum allowed size")
         self._partitions[item["pk"]["S"]][item["sk"]["S"]] = item
         return {}
 
@@ -36,6 +38,18 @@ class MemoryTable:
         key = request["Key"]
         self._check(key, request)
         self._partitions[key["pk"]["S"]].pop(key["sk"]["S"], None)
+        return {}
+
+    def batch_write_item(self, request: Json) -> Json:
+        (writes,) = request["RequestItems"].values()
+        keys = {(key["pk"]["S"], key["sk"]["S"]) for one in writes for each in one.values() for key in each.values()}
+        if len(writes) > min(25, len(keys)):
+            raise Refused("ValidationException", "At most 25 writes, and each to a different item")
+        for write in writes:
+            if "PutRequest" in write:
+                self.put_item(write["PutRequest"])
+            else:
+                self.delete_item(write["DeleteRequest"])
         return {}
 
     def _stored(self, key: Json) -> Json:

@@ -38,6 +38,12 @@ class Fleet:
     hourly: float | None = None
     floor: int | None = None  # of managed instance scaling; None where that is off
     gpu_memory_mb: int = 0
+    usage: str = "Host:"  # what precedes its type on the bill
+    sample_seconds: int = 60  # how often each instance reports its utilisation
+
+    @property
+    def may_have_gpus(self) -> bool:
+        return bool(self.gpus) or (self.gpus is None and self.instances > 0)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,99 @@
+"""One day of the usage record: the hours that each resource ran, how many were idle, and their list price."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, time
+from statistics import fmean
+
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.signals import EC2_PERIOD, Series
+from gpu_warden.core.units import DAY, HOUR
+
+from .arithmetic import times, total
+from .uptime import Readings, Uptime
+
+PERIOD = EC2_PERIOD
+
+
+@dataclass(frozen=True, kw_only=True)
+class DailyUsage:
+    resource: Resource
+    usage_type: str
+    hours: float  # billed, over all its instances
+    gpu_hours: float
+    idle_gpu_hours: float = 0
+    unmeasured_gpu_hours: float = 0
+    list_cost: float | None = None
+
+    def __add__(self, other: "DailyUsage") -> "DailyUsage":
+        return replace(
+            self,
+            hours=self.hours + other.hours,
+            gpu_hours=self.gpu_hours + other.gpu_hours,
+            idle_gpu_hours=self.idle_gpu_hours + other.idle_gpu_hours,
+            unmeasured_gpu_hours=self.unmeasured_gpu_hours + other.unmeasured_gpu_hours,
+            list_cost=total([self.list_cost, other.list_cost]),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordedDay:
+    """Written last, and then never again."""
+
+    own_hourly: float  # what gpu-warden itself cost
+    gaps: tuple[str, ...] = ()  # what could not be read
+
+
+def midnight(day: date) -> datetime:
+    return datetime.combine(day, time(), UTC)
+
+
+def days_between(start: datetime, end: datetime) -> list[date]:
+    """The UTC days that hold any of that time."""
+    first = start.astimezone(UTC).date()
+    count = -((midnight(first) - end) // DAY) if start < end else 0
+    return [first + number * DAY for number in range(count)]
+
+
+def usage_of(
+    measured: Iterable[tuple[Uptime, Readings]], start: datetime, end: datetime, idle_percent: float
+) -> list[DailyUsage]:
+    """One for each resource, unless its type or its tags changed, or only a part of it has a price."""
+    merged: dict[object, DailyUsage] = {}
+    for uptime, readings in measured:
+        usage = _usage(_trimmed(uptime, readings.alive), readings, start, end, idle_percent)
+        key = (uptime.resource.id, uptime.usage_type, frozenset(uptime.resource.tags.items()), usage.list_cost is None)
+        if usage.hours:
+            merged[key] = merged[key] + usage if key in merged else usage
+    return list(merged.values())
+
+
+def _trimmed(uptime: Uptime, alive: Series | None) -> Uptime:
+    """EC2 does not always say when a host went down. Its last reading does, to within a period or two."""
+    if not (uptime.end and uptime.may_end_earlier and alive) or alive.failed:
+        return uptime
+    last = max([uptime.start, *(at + PERIOD for at, _ in alive.points if at + PERIOD <= uptime.end)])
+    return uptime if uptime.end - last <= 2 * PERIOD else uptime.ended(last)
+
+
+def _usage(uptime: Uptime, readings: Readings, start: datetime, end: datetime, idle_percent: float) -> DailyUsage:
+    hours = uptime.time_within(start, end) / HOUR
+    cards = [list(_periods(uptime, series, end)) for series in readings.gpus] or [[]]
+    read = fmean(sum(length for length, _ in periods) for periods in cards)
+    idle = fmean(sum(length for length, peak in periods if peak < idle_percent) for periods in cards)
+    return DailyUsage(
+        resource=replace(uptime.resource, hourly=None),
+        usage_type=uptime.usage_type,
+        hours=hours * uptime.billed_share * uptime.instances,
+        gpu_hours=hours * uptime.gpus,
+        idle_gpu_hours=idle * uptime.gpus,
+        unmeasured_gpu_hours=max(0, round((hours - read) * uptime.gpus, 6)),
+        list_cost=times(uptime.resource.hourly, hours * uptime.billed_share),
+    )
+
+
+def _periods(uptime: Uptime, series: Series, end: datetime) -> Iterator[tuple[float, float]]:
+    """The hours and the peak of each. One in which some card did not report is unknown, not idle."""
+    for at, peak in series.points:
+        if at not in series.partial:
+            yield uptime.time_within(at, min(end, at + PERIOD)) / HOUR, peak

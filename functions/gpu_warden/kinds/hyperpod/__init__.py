@@ -1,0 +1,1 @@
+"""SageMaker HyperPod clusters. They are only ever counted."""

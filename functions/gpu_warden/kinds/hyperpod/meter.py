@@ -1,0 +1,45 @@
+"""The hours of HyperPod's GPU nodes. They run in AWS's own account, so EC2 does not list them."""
+
+from collections.abc import Collection
+from datetime import UTC
+from functools import partial
+
+from gpu_warden.aws.clients import Json, Report
+from gpu_warden.core.money.uptime import Uptime
+from gpu_warden.core.resource import Resource
+from gpu_warden.engine.meter import Meter, ReadUptimes
+
+PREFIX = "hyperpod/"
+USAGE = "Cluster:"
+_NOT_BILLED = ("Pending", "ShuttingDown", "NotFound")
+
+
+class HyperPodMeter(Meter):
+    name = "hyperpod"
+
+    def look(self, report: Report, only: Collection[str] | None = None) -> dict[str, ReadUptimes]:
+        clusters = self.account.sagemaker.listing("list_clusters", "ClusterSummaries")
+        return {PREFIX + cluster["ClusterName"]: partial(self._uptimes, cluster) for cluster in clusters}
+
+    def _uptimes(self, cluster: Json) -> list[Uptime]:
+        name = cluster["ClusterName"]
+        nodes = self.account.sagemaker.listing("list_cluster_nodes", "ClusterNodeSummaries", ClusterName=name)
+        tags = self.account.sagemaker.tags(cluster["ClusterArn"])
+        return [
+            Uptime(
+                resource=Resource(
+                    id=PREFIX + name,
+                    name=name,
+                    type=node["InstanceType"],
+                    hourly=self.account.prices.sagemaker(node["InstanceType"], USAGE),
+                    tags=tags,
+                ),
+                part=node["InstanceId"],
+                usage_type=USAGE + node["InstanceType"],
+                gpus=gpus or 0,
+                start=node["LaunchTime"].astimezone(UTC),
+            )
+            for node in nodes
+            if node["InstanceStatus"]["Status"] not in _NOT_BILLED
+            if (gpus := self.account.instance_types.gpus_of_ml(node["InstanceType"])) != 0
+        ]

@@ -1,0 +1,97 @@
+"""The hours of SageMaker's GPU jobs. Batch jobs and pods run on hosts, which are counted instead."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import ClassVar
+
+from gpu_warden.aws.clients import Json, Report, parse_each
+from gpu_warden.aws.metrics import Query
+from gpu_warden.core.money.arithmetic import times
+from gpu_warden.core.money.daily import PERIOD
+from gpu_warden.core.money.uptime import Key, Readings, Uptime
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.units import SECOND
+from gpu_warden.engine.meter import Meter
+from gpu_warden.engine.run import now
+
+from .rules.facts import JOB, End, Job
+from .training import TRAINING_METRICS, TrainingJobs, gpu_queries
+
+PROCESSING = "processing/"
+
+
+class JobMeter(Meter):
+    namespace: ClassVar[str]
+
+    def readings(self, uptimes: Sequence[Uptime], start: datetime, end: datetime) -> dict[Key, Readings]:
+        hosts = {one.key: self.queries(one, "Maximum") for one in uptimes}
+        queries = {query: query for each in hosts.values() for query in each}
+        peaks = self.account.metrics.read_series(queries, start, end, PERIOD)
+        return {key: Readings(gpus=[peaks[query] for query in each]) for key, each in hosts.items()}
+
+    def queries(self, uptime: Uptime, stat: str) -> list[Query]:
+        return gpu_queries(self.namespace, uptime.resource.name, uptime.instances, stat)
+
+
+class TrainingMeter(JobMeter):
+    name = "training job"
+    namespace = TRAINING_METRICS
+
+    def look_back(self, since: datetime, report: Report) -> Iterator[Uptime]:
+        training = self.account.service(TrainingJobs)
+        running = training.parse_all(training.running().values(), now(), report)
+        changed = [job for _, job in training.changed_since(since, now(), report) if job]
+        for job in {job.name: job for job in (*running, *changed)}.values():
+            yield from _training_uptimes(job)
+
+
+def _training_uptimes(job: Job) -> Iterator[Uptime]:
+    for attempt in job.attempts:
+        seconds = (attempt.until - attempt.started) / SECOND
+        yield Uptime(
+            resource=Resource(id=JOB + job.name, name=job.name, type=job.type, hourly=attempt.hourly, tags=job.tags),
+            usage_type=f"Train:{job.type}",
+            instances=job.instances,
+            gpus=attempt.gpus or 0,
+            start=attempt.started,
+            end=None if attempt.end is End.RUNNING else attempt.until,
+            billed_share=attempt.billed_seconds / seconds if seconds else 1,
+        )
+
+
+class ProcessingMeter(JobMeter):
+    name = "processing job"
+    namespace = "/aws/sagemaker/ProcessingJobs"
+
+    def look_back(self, since: datetime, report: Report) -> Iterator[Uptime]:
+        """A listing does not say what a job ran on, so each one is described."""
+        listed = {
+            job["ProcessingJobName"]: job
+            for which in ({"StatusEquals": "InProgress"}, {"LastModifiedTimeAfter": since})
+            for job in self.account.sagemaker.listing("list_processing_jobs", "ProcessingJobSummaries", **which)
+        }
+        return filter(None, parse_each(listed.values(), self._uptime, report, name="ProcessingJobName"))
+
+    def _uptime(self, listed: Json) -> Uptime | None:
+        name = listed["ProcessingJobName"]
+        job = self.account.sagemaker.read("describe_processing_job", ProcessingJobName=name)
+        ml_type = job["ProcessingResources"]["ClusterConfig"]["InstanceType"]
+        count = job["ProcessingResources"]["ClusterConfig"]["InstanceCount"]
+        gpus = self.account.instance_types.gpus_of_ml(ml_type)
+        if gpus == 0 or "ProcessingStartTime" not in job:
+            return None
+        is_running = job["ProcessingJobStatus"] in ("InProgress", "Stopping")
+        return Uptime(
+            resource=Resource(
+                id=PROCESSING + name,
+                name=name,
+                type=ml_type,
+                hourly=times(self.account.prices.sagemaker(ml_type, "Processing:"), count),
+                tags=self.account.sagemaker.tags(job["ProcessingJobArn"]),
+            ),
+            usage_type=f"Processing:{ml_type}",
+            instances=count,
+            gpus=(gpus or 0) * count,
+            start=job["ProcessingStartTime"].astimezone(UTC),
+            end=None if is_running else (job.get("ProcessingEndTime") or job["LastModifiedTime"]).astimezone(UTC),
+        )

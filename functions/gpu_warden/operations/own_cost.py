@@ -1,0 +1,60 @@
+"""What gpu-warden itself cost. Each day goes by what ran on it, so a later fleet does not change it."""
+
+from datetime import date, datetime, timedelta
+
+from gpu_warden.core.money.arithmetic import MONTH_HOURS
+from gpu_warden.core.money.daily import days_between, midnight
+from gpu_warden.core.money.own_cost import COST_EXPLORER, SNAPSHOT_GIGABYTE, monthly_cost
+from gpu_warden.core.tags import ROLE, Role, value_of
+from gpu_warden.core.units import DAY, HOUR, SECOND
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.run import now
+from gpu_warden.kinds import kind_named
+from gpu_warden.kinds.host.snapshots import Snapshots
+from gpu_warden.store.checkpoints import INSTALLED, USAGE_BEGAN, read_checkpoint
+from gpu_warden.store.uptimes import Uptimes
+from gpu_warden.store.usage import read_days
+
+
+def own_cost_between(deployment: Deployment, start: datetime, end: datetime) -> float:
+    """Days before the usage record began are taken to be like its first."""
+    start = max(start, read_checkpoint(deployment.table, INSTALLED) or start)
+    began = read_checkpoint(deployment.table, USAGE_BEGAN)
+    if not began:
+        return _hourly_of_an_older_stack(deployment) * max(0, (end - start) / HOUR)
+    hourly = {day: recorded.own_hourly for day, recorded in read_days(deployment.table).items()}
+    cost = 0.0
+    for day in days_between(start, end):
+        like = max(day, began.date())
+        if like not in hourly:
+            hourly[like] = own_hourly_on(deployment, like)
+        cost += hourly[like] * ((min(end, midnight(day) + DAY) - max(start, midnight(day))) / HOUR)
+    return cost
+
+
+def own_hourly_on(deployment: Deployment, day: date) -> float:
+    start = midnight(day)
+    end = max(start + SECOND, min(start + DAY, now()))
+
+    def mean_count(meter: str) -> float:
+        uptimes = Uptimes(deployment.table, meter).read()
+        opted_in = (one for one in uptimes if value_of(one.resource.tags, ROLE) in tuple(Role))
+        return sum((one.time_within(start, end) for one in opted_in), timedelta(0)) / (end - start)
+
+    snapshots = (one for one in deployment.service(Snapshots).ours() if one.began < end and one.status != "error")
+    gigabytes = sum(one.gigabytes * ((end - max(start, one.began)) / (end - start)) for one in snapshots)
+    monthly = sum(monthly_cost(hosts=mean_count("host"), endpoints=mean_count("endpoint")).values())
+    monthly += gigabytes * SNAPSHOT_GIGABYTE
+    monthly += COST_EXPLORER if deployment.settings.digest.cost_explorer else 0
+    return monthly / MONTH_HOURS
+
+
+def _hourly_of_an_older_stack(deployment: Deployment) -> float:
+    """It keeps no usage record, so today's fleet stands for every day's."""
+    hosts = kind_named(deployment, "host").records.load().records.values()
+    endpoints = kind_named(deployment, "endpoint").records.load().records.values()
+    items = monthly_cost(
+        hosts=sum(record.state.gpu_seen for record in hosts),
+        endpoints=sum(bool(record.state.units) for record in endpoints),
+    )
+    return sum(items.values()) / MONTH_HOURS

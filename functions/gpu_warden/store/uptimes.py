@@ -1,0 +1,51 @@
+"""One item for each uptime, until the days that it touches are in the usage record."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC
+
+from gpu_warden.core.money.uptime import Uptime, without_overlaps
+
+from .format import Codec, Stored, StoredResource, Time
+from .table import Foreign, Table
+
+
+class StoredUptime(Stored):
+    resource: StoredResource
+    part: str = ""
+    usage_type: str
+    instances: int = 1
+    gpus: int
+    start: Time
+    end: Time | None = None
+    may_end_earlier: bool = False
+    billed_share: float = 1
+
+
+CODEC = Codec(Uptime, StoredUptime)
+
+
+class Uptimes:
+    def __init__(self, table: Table, meter: str) -> None:
+        self._table = table
+        self._partition = f"uptime#{meter}"
+
+    def read(self, resource_id: str = "") -> Iterator[Uptime]:
+        """By resource, and oldest first. One that cannot be opened is left out, so the next look writes it anew."""
+        return without_overlaps(self._opened(f"{resource_id}#" if resource_id else ""))
+
+    def write(self, uptimes: Iterable[Uptime]) -> None:
+        self._table.put_many(self._partition, {_key(one): CODEC.encode(one) for one in uptimes})
+
+    def delete(self, uptimes: Iterable[Uptime]) -> None:
+        self._table.delete_many(self._partition, {_key(one) for one in uptimes})
+
+    def _opened(self, prefix: str) -> Iterator[Uptime]:
+        for item in self._table.query(self._partition, prefix):
+            try:
+                yield item.open(CODEC)
+            except Foreign:
+                continue
+
+
+def _key(uptime: Uptime) -> str:
+    return f"{uptime.resource.id}#{uptime.part}#{uptime.start.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
