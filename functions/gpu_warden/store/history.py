@@ -1,14 +1,16 @@
 """What was done and why, by month: one resource's entries and one period's entries are both a plain query."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from heapq import merge
+from itertools import groupby
 
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.units import DAY
 
 from .format import Codec, StoredEntry
-from .table import Foreign, Table
+from .table import Foreign, Item, Table
 
 KEPT_FOR = 800 * DAY  # two financial years and their closing
 CODEC = Codec(Entry, StoredEntry)
@@ -20,20 +22,41 @@ class History:
 
     def add(self, entry: Entry) -> None:
         at = entry.at.astimezone(UTC)
-        key = f"{entry.resource.id}#{at:%Y-%m-%dT%H:%M:%S.%fZ}#{entry.event}"
+        key = f"{entry.resource.id}#{_time(at)}#{entry.event}"
         self._table.put(f"history#{at:%Y-%m}", key, CODEC.encode(entry), expires=at + KEPT_FOR)
 
     def between(self, start: datetime, end: datetime, resource_id: str = "") -> list[Entry]:
-        """Oldest first. Entries of a newer format are left out."""
+        """Oldest first. For a whole fleet, `by_resource` needs far less memory."""
+        by_resource = self.by_resource(start, end, resource_id=resource_id)
+        return sorted((entry for entries in by_resource for entry in entries), key=_order)
+
+    def by_resource(
+        self, start: datetime, end: datetime, *, events: Collection[Event] = tuple(Event), resource_id: str = ""
+    ) -> Iterator[list[Entry]]:
+        """One resource's entries at a time, oldest first. Entries of a newer format are left out."""
         prefix = f"{resource_id}#" if resource_id else ""
-        entries = []
-        for month in _months(max(start, end - KEPT_FOR).astimezone(UTC), end.astimezone(UTC)):
-            for item in self._table.query(f"history#{month}", prefix):
-                with suppress(Foreign):
-                    entries.append(item.open(CODEC))
-        within = (entry for entry in entries if start <= entry.at <= end)
-        # A start that is dated at the very time of a stop ends that stop's savings, so it comes second.
-        return sorted(within, key=lambda entry: (entry.at, entry.event is Event.STARTED))
+        months = _months(max(start, end - KEPT_FOR).astimezone(UTC), end.astimezone(UTC))
+        items = merge(*(self._table.query(f"history#{month}", prefix) for month in months), key=lambda item: item.sk)
+        for _, of_one in groupby(items, key=lambda item: item.sk.rsplit("#", maxsplit=2)[0]):
+            yield sorted(_opened(of_one, _time(start), _time(end), events), key=_order)
+
+
+def _opened(items: Iterable[Item], start: str, end: str, events: Collection[Event]) -> Iterator[Entry]:
+    """Its key says whether an entry is wanted, which is far quicker than opening it."""
+    for item in items:
+        rest, _, event = item.sk.rpartition("#")
+        if event in events and start <= rest.rpartition("#")[2] <= end:
+            with suppress(Foreign):
+                yield item.open(CODEC)
+
+
+def _order(entry: Entry) -> tuple[datetime, bool]:
+    """A start that is dated at the very time of a stop ends that stop's savings, so it comes second."""
+    return entry.at, entry.event is Event.STARTED
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
 
 
 def _months(start: datetime, end: datetime) -> Iterator[str]:
