@@ -1,25 +1,55 @@
 """What was saved in a period, net of our own cost."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
-from gpu_warden.core.money.ledger import LOOK_BACK, Savings, credits_between, would_be_between
+from gpu_warden.core.history import Entry
+from gpu_warden.core.money.commitments import RATE_HOLDS, AvoidedCost, Bills
+from gpu_warden.core.money.ledger import EVENTS, LOOK_BACK, Credit, Savings, WouldBe, credits_between, would_be_between
 from gpu_warden.engine.deployment import Deployment
+from gpu_warden.store.bills import read_bills
 
 from .own_cost import own_cost_between
 
 
 def savings_between(deployment: Deployment, start: datetime, end: datetime) -> Savings:
-    entries = [
-        replace(
-            entry, resource=replace(entry.resource, account=deployment.account_id, region=deployment.clients.region)
-        )
-        for entry in deployment.history.between(start - LOOK_BACK, end)
-    ]
+    credits: list[Credit] = []
+    would_be = []
+    for entries in ledger_entries(deployment, start, end):
+        located = _located(deployment, entries)
+        credits += credits_between(located, start, end)
+        would_be.append(would_be_between(located, start, end))
+    bills = bills_for(deployment, start, end)
+    avoided = AvoidedCost[None](bills)
+    for credit in credits:
+        avoided.add(None, credit)
     return Savings(
         start=start,
         end=end,
-        credits=credits_between(entries, start, end),
+        credits=tuple(sorted(credits, key=lambda credit: credit.start)),
         own_cost=own_cost_between(deployment, start, end),
-        would_be=would_be_between(entries, start, end),
+        would_be=WouldBe.together(would_be),
+        at_least=sum(one.low for one in avoided.by_group().values()) if bills.by_day else None,
     )
+
+
+def ledger_entries(deployment: Deployment, start: datetime, end: datetime) -> Iterator[list[Entry]]:
+    """One resource's at a time, from far enough back to hold every stop that reaches into the period."""
+    return deployment.history.by_resource(start - LOOK_BACK, end, events=EVENTS)
+
+
+def bills_for(deployment: Deployment, start: datetime, end: datetime) -> Bills:
+    return read_bills(deployment.table, first=(start - RATE_HOLDS).date(), last=end.date())
+
+
+def _located(deployment: Deployment, entries: list[Entry]) -> list[Entry]:
+    """Entries that describe their resource alike share one description, which saves most of the memory."""
+    located = []
+    original = resource = None
+    for entry in entries:
+        if not resource or entry.resource != original:
+            original = entry.resource
+            resource = replace(original, account=deployment.account_id, region=deployment.clients.region)
+        located.append(replace(entry, resource=resource))
+    return located

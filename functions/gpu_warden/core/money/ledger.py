@@ -13,16 +13,17 @@ from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import DAY, HOUR
 
-from .arithmetic import times
+from .arithmetic import times, total
 
 LONGEST_CREDIT = 72 * HOUR  # by then somebody would have noticed it anyway
 LOOK_BACK = 7 * DAY  # an interval that reaches into a period began at most this long before it
 _NO_CREDIT = ("job/",)  # nobody knows how much longer a stopped job would have run
 _ENDINGS = (Event.STARTED, Event.GONE, Event.RESTORED, Event.STOPPED, Event.SCALED)
 _WOULD_BE_ENDINGS = (Event.WOULD_RUN, Event.STOPPED, Event.GONE)
+EVENTS = frozenset({*_ENDINGS, *_WOULD_BE_ENDINGS, Event.TERMINATED, Event.WOULD_STOP})  # no other matters here
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Credit:
     resource: Resource
     start: datetime
@@ -46,6 +47,14 @@ class WouldBe:
     stops: tuple[Entry, ...] = ()
     credits: tuple[Credit, ...] = ()
 
+    @classmethod
+    def together(cls, parts: Sequence["WouldBe"]) -> "WouldBe":
+        credits = (credit for part in parts for credit in part.credits)
+        return cls(
+            stops=tuple(stop for part in parts for stop in part.stops),
+            credits=tuple(sorted(credits, key=lambda credit: credit.start)),
+        )
+
 
 @dataclass(frozen=True)
 class Savings:
@@ -54,6 +63,7 @@ class Savings:
     credits: tuple[Credit, ...]
     own_cost: float
     would_be: WouldBe = WouldBe()
+    at_least: float | None = None  # of the gross saving, given commitments and discounts. None: they were not read.
 
     @classmethod
     def together(cls, parts: Sequence["Savings"]) -> "Savings":
@@ -62,10 +72,8 @@ class Savings:
             end=max(part.end for part in parts),
             credits=tuple(credit for part in parts for credit in part.credits),
             own_cost=sum(part.own_cost for part in parts),
-            would_be=WouldBe(
-                stops=tuple(stop for part in parts for stop in part.would_be.stops),
-                credits=tuple(credit for part in parts for credit in part.would_be.credits),
-            ),
+            would_be=WouldBe.together([part.would_be for part in parts]),
+            at_least=total(part.at_least for part in parts),
         )
 
     @property
@@ -90,11 +98,7 @@ class Savings:
 
     def would_be_in_words(self) -> str:
         imagined = self.if_acted_on()
-        if not (self.would_be.stops or imagined.credits):
-            return ""
-        unpriced = f", and {imagined.unpriced_hours:,.1f} hours of unknown price" if imagined.unpriced_hours else ""
-        stops = plural(len(self.would_be.stops), "stop")
-        return f"{stops} would have been made, saving {dollars(imagined.gross)} at list prices{unpriced}."
+        return describe_would_be(len(self.would_be.stops), imagined.gross, imagined.unpriced_hours)
 
     def by(self, tag: str | None) -> dict[str, "Savings"]:
         """By that tag's value, or by resource; the largest first. Our own cost is not shared out."""
@@ -103,8 +107,17 @@ class Savings:
             resource = credit.resource
             named = resource.id if resource.label in resource.id else f"{resource.label} ({resource.id})"
             groups[value_of(resource.tags, tag) if tag else named].append(credit)
-        parts = {name: replace(self, credits=tuple(credits), own_cost=0) for name, credits in groups.items()}
+        parts = {
+            name: replace(self, credits=tuple(credits), own_cost=0, at_least=None) for name, credits in groups.items()
+        }
         return dict(sorted(parts.items(), key=lambda part: -part[1].gross))
+
+
+def describe_would_be(stops: int, saved: float, unpriced_hours: float) -> str:
+    if not (stops or saved or unpriced_hours):
+        return ""
+    unpriced = f", and {unpriced_hours:,.1f} hours of unknown price" if unpriced_hours else ""
+    return f"{plural(stops, 'stop')} would have been made, saving {dollars(saved)} at list prices{unpriced}."
 
 
 def credits_between(entries: Iterable[Entry], start: datetime, end: datetime) -> tuple[Credit, ...]:
