@@ -48,9 +48,8 @@ def aws(request, calls_made):
     """A simulated account at 10:00 UTC on a Tuesday. An unexpected failure in any handler fails the test."""
     start = request.node.get_closest_marker("starts")
     moment = datetime.fromisoformat(start.args[0]) if start else TUESDAY
-    is_long_story = (
-        "kinds" in request.path.parts or request.path.stem == "test_upgrade"
-    )  # moto's DynamoDB would take most of their time
+    # moto's DynamoDB would take most of their time.
+    is_long_story = "kinds" in request.path.parts or request.path.stem in ("test_upgrade", "test_usage_record")
     with SimulatedAccount(moment, memory_table=is_long_story) as account:
         yield account
         calls_made.update(account.calls.counts)

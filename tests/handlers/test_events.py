@@ -10,9 +10,11 @@ from slack_sdk.signature import SignatureVerifier
 from gpu_warden.demo.nightly import batch_job, training_job
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.directory import Identity
+from gpu_warden.store.usage import read_days
 from tests.stories import HOURS, finish, starts, stops, terminations, warnings
 
-SAMPLES = sorted((Path(__file__).parents[2] / "events").glob("*.json"))
+EVENTS = Path(__file__).parents[2] / "events"
+SAMPLES = sorted(set(EVENTS.glob("*.json")) - {EVENTS / "digest.usage.json"})  # that one says nothing
 EFFECTS = {
     "sweep": "stops in 10m",
     "react": "stops in 10m",
@@ -100,3 +102,11 @@ def test_a_warned_host_that_its_owner_terminates_leaves_no_alarm_or_record(aws):
     host.become("terminated", now())
     aws.invoke("react", event)
     assert (aws.records("host").get(host.id), aws.cloudwatch.alarms) == (None, {})
+
+
+def test_the_hourly_event_records_the_days_that_are_over_and_posts_nothing(aws):
+    aws.host(None)
+    aws.invoke("sweep")
+    aws.wait(1440)
+    aws.invoke("digest", json.loads((EVENTS / "digest.usage.json").read_text()))
+    assert (list(read_days(aws.deployment.table)), aws.slack.posts) == ([aws.start.date()], [])

@@ -1,8 +1,10 @@
 import pytest
 
+from gpu_warden.core.money.own_cost import monthly_cost
+from gpu_warden.core.units import DAY
 from gpu_warden.engine.run import now
 from gpu_warden.operations.savings import savings_between
-from tests.stories import HOURS, events, stops
+from tests.stories import HOURS, events, finish, stops
 
 
 def hours_saved(aws):
@@ -40,3 +42,36 @@ def test_so_does_the_stop_of_a_notebook(aws, then, hours):
     notebook.update(NotebookInstanceStatus=then, LastModifiedTime=aws.at(-60))
     aws.run(90)
     assert hours_saved(aws) == pytest.approx(hours, abs=0.01)
+
+
+def own_cost(aws, first_day, last_day):
+    return savings_between(aws.deployment, aws.at(first_day * 1440 - 600), aws.at(last_day * 1440 - 600)).own_cost
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_our_own_cost_for_a_past_day_stays_what_it_was(aws, is_recorded):
+    hosts = [aws.host(busy_until=9999, age=DAY) for _ in range(20)]
+    aws.host(None)
+    aws.invoke("sweep")
+    aws.wait(2 * 1440)
+    before = own_cost(aws, 1, 2)
+    assert before == pytest.approx(42.45 * 24 / 730, abs=0.001)
+    for host in hosts:
+        host.become("terminated", now())
+    aws.invoke("sweep")
+    aws.wait(5 * 1440)
+    if is_recorded:
+        aws.invoke("digest")
+    assert own_cost(aws, 1, 2) == before
+    assert own_cost(aws, 4, 5) < before / 4
+
+
+def test_our_own_cost_includes_our_snapshots_also_after_they_are_deleted(aws):
+    host = aws.host("training", busy_until=-100)
+    finish(host)
+    aws.run(60)
+    assert len(aws.ec2.snapshots) == 2
+    aws.wait(2 * 1440)
+    aws.invoke("digest")
+    aws.ec2.snapshots.clear()
+    assert own_cost(aws, 1, 2) == pytest.approx((sum(monthly_cost(hosts=0).values()) + 1000 * 0.05) * 24 / 730)

@@ -167,7 +167,8 @@ def test_watch_and_dry_run_say_it_once_and_write_only_to_the_table(aws, role, se
 def test_a_host_that_has_not_opted_in_gets_no_write_and_no_word(aws, role):
     aws.host(role)
     aws.run(70)
-    assert ([call for call in aws.calls.writes if call.caller], aws.slack.posts) == ([], [])
+    for_the_usage_record = ["BatchWriteItem", "PutItem"]  # its uptime, and when the record began
+    assert ([call.operation for call in aws.calls.writes if call.caller], aws.slack.posts) == (for_the_usage_record, [])
 
 
 @pytest.mark.parametrize(
@@ -288,7 +289,7 @@ def test_a_stop_that_worked_on_a_first_try_whose_answer_was_lost_is_still_ours(a
 
 def test_an_event_about_a_stranger_asks_cloudwatch_nothing(aws):
     aws.invoke("react", {"source": "aws.ec2", "detail": {"instance-id": aws.host(None).id}})
-    assert {service for caller, service, _ in aws.calls.counts if caller} == {"ec2", "dynamodb"}
+    assert {service for caller, service, _ in aws.calls.counts if caller} == {"ec2", "dynamodb", "pricing"}
 
 
 def test_only_an_instant_fleet_is_known_to_replace_nothing(aws):
