@@ -202,7 +202,11 @@ def read_batch_and_pods() -> Statements:
 
 
 def read_costs() -> Statements:
-    return [allow("ce", "GetCostAndUsage")]
+    return [
+        allow("ce", "GetCostAndUsage GetSavingsPlansUtilization GetReservationUtilization"),
+        describe("savingsplans", "SavingsPlans"),
+        describe("ec2", "ReservedInstances"),
+    ]
 
 
 def report_from_host(namespace: str) -> Statements:

@@ -96,6 +96,7 @@ class Triggers(Construct):
 def _schedules(settings: Settings) -> dict[str, scheduler.ScheduleExpression]:
     every = {"sweep": 5, "endpoints": 5, "jobs": 10}
     zone = TimeZone.of(settings.timezone.key)
-    daily = scheduler.ScheduleExpression.cron(minute="0", hour=str(settings.digest.hour), time_zone=zone)
+    # The later two do nothing, unless an earlier one died or Slack refused it.
+    daily = scheduler.ScheduleExpression.cron(minute="0,20,40", hour=str(settings.digest.hour), time_zone=zone)
     rates = {name: scheduler.ScheduleExpression.rate(Duration.minutes(minutes)) for name, minutes in every.items()}
     return rates | {"hub" if settings.stack.hub else "digest": daily}  # the hub asks each stack for its digest

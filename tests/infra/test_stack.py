@@ -74,7 +74,7 @@ def test_schedules_follow_the_settings_and_every_delivery_is_bounded(full):
         "endpoints": "rate(5 minutes)",
         "jobs": "rate(10 minutes)",
         "the usage record": "rate(1 hour)",
-        "digest": "cron(0 8 * * ? *)",
+        "digest": "cron(0,20,40 8 * * ? *)",
     }
     assert schedules["digest"]["ScheduleExpressionTimezone"] == "Europe/Berlin"
     for target in [one["Target"] for one in schedules.values()] + [

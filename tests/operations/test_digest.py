@@ -3,6 +3,9 @@ import pytest
 from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.demo.nightly import training_job
 from gpu_warden.engine.run import now
+from gpu_warden.simulator.services.costs import Charge
+from gpu_warden.simulator.switchboard import Crash
+from tests.stories import once_before
 
 BILLED = "[digest]\ncost_explorer = true\nmonthly_budget = 4000"
 
@@ -12,13 +15,13 @@ def digest(aws):
     return aws.slack.posts[-1].text
 
 
-def bill(aws, vision):
+def bill(aws, vision, key="team"):
     for back in range(1, 32):
-        aws.costs.days[aws.start.date() - back * DAY] = {
-            ("USE1-BoxUsage:p4d.24xlarge", "Vision"): vision(back),
-            ("USE1-Host:ml.g5.xlarge", "search"): 40,
-            ("USE1-BoxUsage:m5.large", "web"): 999,
-        }
+        aws.costs.days[aws.start.date() - back * DAY] = [
+            Charge(usage_type="USE1-BoxUsage:p4d.24xlarge", dollars=vision(back), tags={key: "Vision"}),
+            Charge(usage_type="USE1-Host:ml.g5.xlarge", dollars=40, tags={"team": "search"}),
+            Charge(usage_type="USE1-BoxUsage:m5.large", dollars=999, tags={"team": "web"}),
+        ]
 
 
 def test_one_message_a_day_holds_savings_spend_waste_jobs_findings_and_snoozes(aws):
@@ -34,7 +37,7 @@ def test_one_message_a_day_holds_savings_spend_waste_jobs_findings_and_snoozes(a
     for part in (
         "$55.0",
         "4 GPU hosts running",
-        "forgotten run, $4,140.56",
+        "forgotten run, $1,244.",
         "blind cannot be judged",
         "sleeper, at $1.01/h",
     ):
@@ -96,3 +99,52 @@ def test_spot_interruptions_are_counted_by_type_and_each_only_once(aws):
     )
     assert lines in digest(aws)
     assert "m5.large" not in digest(aws)
+
+
+def test_billed_spend_follows_a_tag_however_its_key_is_spelt(aws):
+    aws.deploy(BILLED)
+    aws.host(None, tags={"Team": "Vision"})
+    bill(aws, lambda back: 300 if back == 1 else 60, key="Team")
+    text = digest(aws)
+    assert "$340.00 yesterday" in text
+    assert "The largest rise is team = vision: $240.00 a day" in text
+
+
+def test_unused_and_expiring_commitments_are_reported(aws):
+    aws.deploy(BILLED)
+    for back in range(1, 30):
+        aws.costs.plans[aws.start.date() - back * DAY] = (1344, 192)
+        aws.costs.reservations[aws.start.date() - back * DAY] = (100, 8)
+    plan = {"savingsPlanType": "Compute", "commitment": "56.0"}
+    aws.savings_plans.plans += [
+        plan | {"savingsPlanId": "lasting", "end": "2027-09-01T00:00:00.000Z"},
+        plan | {"savingsPlanId": "ending", "end": "2027-02-01T00:00:00.000Z"},
+    ]
+    reserved = {"ReservedInstancesId": "ri-1", "InstanceType": "g5.xlarge", "InstanceCount": 2, "End": now() + 9 * DAY}
+    aws.ec2.reserved_instances.append(reserved)
+    text = digest(aws)
+    assert "$1,400.00 of $10,108.00 went unused in the seven days to 10 Jan" in text
+    assert "Savings Plan of $56.00 an hour (ending) ends on 01 Feb 2027" in text
+    assert "2 g5.xlarge (ri-1) ends on 21 Jan 2027" in text
+    assert "lasting" not in text
+    digest(aws)
+    assert aws.calls.count("GetSavingsPlansUtilization") == 1
+
+
+def test_a_run_that_dies_is_made_up_for_the_same_day(aws):
+    def die():
+        raise Crash
+
+    once_before(aws, "ListMetrics", die)
+    aws.invoke("digest")
+    assert aws.slack.posts == []
+    for minute in (1, 20, 40):
+        aws.wait(minute)
+        aws.invoke("digest")
+    assert len(aws.slack.posts) == 1
+
+
+def test_of_two_runs_at_once_only_one_posts(aws):
+    once_before(aws, "ListMetrics", lambda: aws.invoke("digest"))
+    aws.invoke("digest")
+    assert len(aws.slack.posts) == 1

@@ -130,6 +130,10 @@ class Clients:
         return cast("CostExplorerClient", self.make("ce"))
 
     @cached_property
+    def savings_plans(self) -> Any:
+        return self.make("savingsplans")
+
+    @cached_property
     def pricing(self) -> PricingClient:
         # Only three regions serve prices, and each serves those of every region.
         return cast("PricingClient", self.make("pricing", region_name="us-east-1"))

@@ -1,38 +1,87 @@
-"""GPU spend from Cost Explorer, which bills a cent a page and has no notion of a GPU."""
+"""GPU spend from Cost Explorer, which bills a cent a page and has no notion of a GPU. Every end is exclusive."""
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date
-from typing import Any
 
+from gpu_warden.core.money.commitments import Billed
 from gpu_warden.core.money.spend import Daily
 
-from .clients import Clients
+from .clients import Clients, Json
 
+AMORTISED = "NetAmortizedCost"  # with commitments spread over their use, and after negotiated discounts
 _SERVICES = ["Amazon Elastic Compute Cloud - Compute", "Amazon SageMaker"]
 _ACCELERATED = re.compile(r"[:-](ml\.)?(p|g|gr|inf|trn|dl)\d[\w-]*\.\w+$")
+_REGION = re.compile(r"^[A-Z0-9]+-")
+_COVERED = ["SavingsPlanCoveredUsage", "DiscountedUsage"]
 
 
-def daily_gpu_spend(clients: Clients, account: str, start: date, end: date, tag: str) -> Daily:
-    """In this account and region. The end is exclusive."""
-    scope = {"SERVICE": _SERVICES, "REGION": [clients.region], "LINKED_ACCOUNT": [account]}
-    request: dict[str, Any] = {
-        "TimePeriod": {"Start": str(start), "End": str(end)},
-        "Granularity": "DAILY",
-        "Metrics": ["AmortizedCost"],
-        "Filter": {"And": [{"Dimensions": {"Key": key, "Values": values}} for key, values in scope.items()]},
-        "GroupBy": [{"Type": "DIMENSION", "Key": "USAGE_TYPE"}, {"Type": "TAG", "Key": tag}],
-    }
-    daily: dict[date, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    while True:
-        page = clients.costs.get_cost_and_usage(**request)
-        for result in page["ResultsByTime"]:
-            for group in result.get("Groups", []):
-                usage_type, tagged = group["Keys"]
-                if _ACCELERATED.search(usage_type):
-                    day = date.fromisoformat(result["TimePeriod"]["Start"])
-                    value = tagged.partition("$")[2]
-                    daily[day][value.strip().lower()] += float(group["Metrics"]["AmortizedCost"]["Amount"])
-        if not page.get("NextPageToken"):
-            return daily
-        request["NextPageToken"] = page["NextPageToken"]
+class CostExplorer:
+    """For one account and region."""
+
+    def __init__(self, clients: Clients, account_id: str) -> None:
+        self._clients = clients
+        self._scope = [
+            _only("SERVICE", _SERVICES),
+            _only("REGION", [clients.region]),
+            _only("LINKED_ACCOUNT", [account_id]),
+        ]
+
+    def daily_spend(self, start: date, end: date, spellings: Sequence[str]) -> Daily:
+        """By the value of one tag. To AWS, each spelling of its key is a different tag."""
+        daily: dict[date, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        for number, key in enumerate(spellings):
+            untagged = [{"Tags": {"Key": earlier, "MatchOptions": ["ABSENT"]}} for earlier in spellings[:number]]
+            for day, _, tagged, metrics in self._gpu_costs(start, end, {"Type": "TAG", "Key": key}, untagged):
+                dollars = float(metrics[AMORTISED]["Amount"])
+                daily[day][tagged.partition("$")[2].strip().lower()] += dollars
+                if untagged:  # the first spelling has counted it already
+                    daily[day][""] -= dollars
+        return daily
+
+    def daily_usage(self, start: date, end: date) -> dict[date, dict[str, Billed]]:
+        """By usage type. Fees, refunds and tax are no usage, and are left out."""
+        daily: dict[date, dict[str, Billed]] = defaultdict(dict)
+        by_record = {"Type": "DIMENSION", "Key": "RECORD_TYPE"}
+        only_usage = [_only("RECORD_TYPE", ["Usage", *_COVERED])]
+        for day, usage_type, record, metrics in self._gpu_costs(start, end, by_record, only_usage):
+            hours = float(metrics["UsageQuantity"]["Amount"])
+            dollars = float(metrics[AMORTISED]["Amount"])
+            billed = daily[day].get(usage_type, Billed())
+            billed = replace(billed, hours=billed.hours + hours, dollars=billed.dollars + dollars)
+            if record in _COVERED:
+                billed = replace(
+                    billed, covered_hours=billed.covered_hours + hours, covered_dollars=billed.covered_dollars + dollars
+                )
+            if billed.hours > 0 and not usage_type.startswith("EBSOptimized:"):  # the same hours again, at no charge
+                daily[day][usage_type] = billed
+        return daily
+
+    def _gpu_costs(
+        self, start: date, end: date, group: Json, filters: Sequence[Json]
+    ) -> Iterator[tuple[date, str, str, Json]]:
+        """Each day, usage type, value of the second group, and its metrics."""
+        request: Json = {
+            "TimePeriod": {"Start": str(start), "End": str(end)},
+            "Granularity": "DAILY",
+            "Metrics": [AMORTISED, "UsageQuantity"],
+            "Filter": {"And": [*self._scope, *filters]},
+            "GroupBy": [{"Type": "DIMENSION", "Key": "USAGE_TYPE"}, group],
+        }
+        while True:
+            page = self._clients.costs.get_cost_and_usage(**request)
+            for result in page["ResultsByTime"]:
+                for one in result.get("Groups", []):
+                    usage_type, value = one["Keys"]
+                    if _ACCELERATED.search(usage_type):
+                        day = date.fromisoformat(result["TimePeriod"]["Start"])
+                        yield day, _REGION.sub("", usage_type), value, one["Metrics"]
+            if not page.get("NextPageToken"):
+                return
+            request["NextPageToken"] = page["NextPageToken"]
+
+
+def _only(dimension: str, values: Sequence[str]) -> Json:
+    return {"Dimensions": {"Key": dimension, "Values": values}}

@@ -1,7 +1,7 @@
 """`audit`: reading each account and region, and the terminal's view of the result."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from functools import partial
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -9,19 +9,24 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import FAILURES
 from gpu_warden.core.formatting import plural
-from gpu_warden.core.money.arithmetic import TARGET_PERCENT
 from gpu_warden.core.money.audit import Audit, Line
+from gpu_warden.core.money.usage import WEEK
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
-from gpu_warden.operations.audit import Auditor
+from gpu_warden.engine.run import now
+from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.job_report import JobReport, report_jobs
 from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.showback import hosts_recorded
 
-from . import audit_data, page
-from .connect import local_settings
+from . import audit_data
+from . import audit_page as page
+from .connect import find_deployment, local_settings
 from .destinations import Location, names_targets
-from .options import Selection
-from .output import heading, money, number, print_json, say, table, warn
+from .options import Formats, Selection
+from .output import UNTAGGED, heading, money, number, print_json, say, table
 from .targets import Answers, each_account
 
 JOBS_SPAN = 30 * DAY
@@ -30,36 +35,36 @@ JOBS_SPAN = 30 * DAY
 class Wanted(NamedTuple):
     by: str
     required: Sequence[str]
-    as_json: bool
-    as_csv: bool
-    html: Path | None
+    formats: Formats
 
 
 def show_audit(selection: Selection, role: str | None, wanted: Wanted) -> int:
-    if wanted.as_json and wanted.as_csv:
-        raise Refused("--json and --csv both print, so give only one.")
-    answers = _read(selection, role, with_jobs=bool(wanted.html))
-    parts = [audit for audit, _ in answers.by_location.values()]
-    audit = Audit(
-        end=parts[0].end,
-        lines=[line for part in parts for line in part.lines],
-        disks=[disk for part in parts for disk in part.disks],
-        gaps=[*answers.failures, *(gap for part in parts for gap in part.gaps)],
-    )
-    required = list(dict.fromkeys(tag.strip().lower() for tag in ",".join([wanted.by, *wanted.required]).split(",")))
-    if wanted.html:
-        jobs = JobReport.together([jobs for _, jobs in answers.by_location.values()])
-        html = page.render(audit, jobs, answers, by=wanted.by, required=required, simulated=selection.demo)
-        wanted.html.write_text(html, encoding="utf-8")
-        warn(f"Wrote {wanted.html}")
-    if wanted.as_json:
-        print_json(audit_data.as_json(audit, wanted.by, required))
-    elif wanted.as_csv:
-        has_accounts = bool(role) or names_targets(selection) or len(selection.profiles) > 1
-        audit_data.print_csv(audit, wanted.by, with_account=has_accounts)
-    elif not wanted.html and (audit.lines or audit.disks or not audit.gaps):
+    formats = wanted.formats
+    answers = _read(selection, role, with_jobs=bool(formats.html))
+    audit = Audit.together([audit for audit, _ in answers.by_location.values()], answers.failures)
+    required = list(dict.fromkeys(tag.strip().lower() for tag in ",".join(wanted.required).split(",")))
+    if formats.html:
+        page.write_audit(formats.html, audit, answers, by=wanted.by, required=required, simulated=selection.demo)
+    if formats.as_json:
+        print_json(audit_data.as_json(audit, wanted.by, required) | {"unseen": list(page.unseen(audit))})
+    elif formats.as_csv:
+        audit_data.print_as_csv(audit, wanted.by, with_account=_has_accounts(selection, role))
+    elif not formats.html and (audit.lines or audit.disks or not audit.gaps):
         _print(audit, answers, wanted.by, required)
     return answers.finish(audit.gaps)
+
+
+def _has_accounts(selection: Selection, role: str | None) -> bool:
+    return bool(role) or names_targets(selection) or len(selection.profiles) > 1
+
+
+def _recall_hosts(account: Account, *, is_only_one: bool) -> dict[str, Resource]:
+    """The audit needs no stack, nor the right to read one. Where it has both, it knows more of hosts that are gone."""
+    try:
+        deployment = find_deployment(account.clients.session, by_environment=is_only_one)
+        return hosts_recorded(deployment, now() - WEEK, now())
+    except (*FAILURES, Refused):
+        return {}
 
 
 def _read(selection: Selection, role: str | None, *, with_jobs: bool) -> Answers[tuple[Audit, JobReport]]:
@@ -74,7 +79,8 @@ def _read(selection: Selection, role: str | None, *, with_jobs: bool) -> Answers
             bar.update(task, advance=done, total=(bar.tasks[0].total or 0) + found, refresh=True)
 
     def read(account: Account, location: Location) -> tuple[Audit, JobReport]:
-        auditor = Auditor(account, advance, account_id=location.account)
+        recall = partial(_recall_hosts, account, is_only_one=not _has_accounts(selection, role))
+        auditor = Auditor(account, advance, account_id=location.account, recall=recall)
         audit = auditor.everything()
         return audit, report_jobs(auditor, auditor.end - JOBS_SPAN) if with_jobs else JobReport([], [])
 
@@ -84,23 +90,22 @@ def _read(selection: Selection, role: str | None, *, with_jobs: bool) -> Answers
 
 def _print(audit: Audit, answers: Answers[Any], by: str, required: Sequence[str]) -> None:
     say(page.headline(audit), "bold")
-    heading("The last seven days, in dollars a month")
-    columns = ["Resource", "Type", ">An hour", ">Mean", ">p95", ">Peak GB", ">Effective GPU-hour", ">Cost"]
+    heading("The last seven days")
     table(
-        [*answers.columns(), *columns, f">Waste against {TARGET_PERCENT}%"],
+        [*answers.columns(), "Resource", "Type", *(f">{name}" for name in page.LINE_FIGURES)],
         ([*answers.cells(line.resource), *page.line_row(line)] for line in audit.ranked()),
         optional=[*answers.optional_columns(), ">Peak GB", ">p95", ">An hour", "Type"],
     )
+    say(page.METHOD, "dim")
     heading("Remedies, one for each resource")
-    say(page.SAVING_AND_WASTE, "dim")
     for line in (line for line in audit.ranked() if line.remedy.action):
-        _print_remedy(line, where=", ".join(filter(None, answers.cells(line.resource))) or line.region)
+        _print_remedy(line, where=", ".join(filter(None, answers.cells(line.resource))) or line.resource.region)
     if answers.is_many:
         heading("By account")
-        table([*answers.columns(), ">Resources", ">Cost", ">Waste", ">Remedies would save"], page.account_rows(answers))
+        table([*answers.columns(), *(f">{name}" for name in page.ACCOUNT_FIGURES)], page.account_rows(answers))
     heading(f"By {by}")
     rows = (
-        (name or "(untagged)", len(one.lines), money(one.cost, places=0), number(one.percent, "%"))
+        (name or UNTAGGED, len(one.lines), money(one.cost, places=0), number(one.percent, "%"))
         for name, one in audit.by(by).items()
     )
     table([by, ">Resources", ">Cost", ">GPU use"], rows)
@@ -113,6 +118,9 @@ def _print(audit: Audit, answers: Answers[Any], by: str, required: Sequence[str]
         heading("Disks of GPU hosts stopped for over 30 days")
         disks = ([*answers.cells(one.resource), *page.disks_row(one)] for one in audit.disks)
         table([*answers.columns(), "Host", "Id", "Stopped", ">GB", ">A month"], disks)
+    heading("What it could not see")
+    for sentence in (*audit.gaps, *page.unseen(audit)):
+        say(f"- {sentence}")
 
 
 def _print_remedy(line: Line, where: str) -> None:

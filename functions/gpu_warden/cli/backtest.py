@@ -14,7 +14,7 @@ from gpu_warden.core.tags import LONGEST_WINDOW, SHORTEST_WINDOW
 from gpu_warden.core.units import MINUTE
 from gpu_warden.kinds.host.rules.backtest import TOLERABLE_PERCENT, Past, Tally, recommend, replay
 from gpu_warden.kinds.host.rules.smi_log import read_log
-from gpu_warden.operations.audit import read_pasts
+from gpu_warden.operations.backtest import read_pasts
 from gpu_warden.operations.requests import Refused
 
 from .connect import account, duration_of, local_settings

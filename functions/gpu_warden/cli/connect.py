@@ -17,6 +17,7 @@ from gpu_warden.aws.clients import FAILURES, Clients, code_of, log
 from gpu_warden.aws.names import SECRET
 from gpu_warden.aws.parameters import read_published
 from gpu_warden.aws.sessions import new_session
+from gpu_warden.core.formatting import format_time
 from gpu_warden.core.parsing import Unreadable, is_date, parse_duration, parse_time
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import checked_settings
@@ -73,7 +74,7 @@ def duration_of(flag: str, text: str, least: timedelta, most: timedelta) -> time
 
 def start_of(since: str, zone: ZoneInfo, flag: str = "--since") -> datetime:
     try:
-        if not re.match(r"\s*[0-9]{4}", since) or since.strip()[-1].lower() in "dhms":
+        if not _is_time(since):
             return now() - parse_duration(since, MINUTE, KEPT_FOR)
         start = parse_time(f"{since.strip()}T00:00" if is_date(since) else since, zone)
         if not now() - KEPT_FOR <= start < now():
@@ -81,6 +82,23 @@ def start_of(since: str, zone: ZoneInfo, flag: str = "--since") -> datetime:
     except Unreadable as cause:
         raise Unreadable(f'{flag} "{since}" will not do: {cause}.') from None
     return start
+
+
+def end_of(until: str | None, start: datetime, zone: ZoneInfo) -> datetime:
+    """A bare date means that day's end. Nothing is counted beyond now."""
+    if until is None:
+        return now()
+    try:
+        end = parse_time(until, zone) if _is_time(until) else now() - parse_duration(until, most=KEPT_FOR)
+        if end <= start:
+            raise Unreadable(f"it is not after --since, which is {format_time(start, zone)}")
+    except Unreadable as cause:
+        raise Unreadable(f'--until "{until}" will not do: {cause}.') from None
+    return min(end, now())
+
+
+def _is_time(text: str) -> bool:
+    return bool(re.match(r"\s*[0-9]{4}", text)) and text.strip()[-1].lower() not in "dhms"
 
 
 def find_deployment(aws: boto3.Session, *, by_environment: bool = True) -> Deployment:

@@ -11,7 +11,7 @@ from gpu_warden.aws.clients import FAILURES, Clients
 from gpu_warden.aws.sessions import active_accounts, assume_role, new_session
 from gpu_warden.core.formatting import format_label
 from gpu_warden.core.settings.stack import Target
-from gpu_warden.operations.audit import READ_ACTIONS
+from gpu_warden.operations.audit.auditor import READ_ACTIONS
 from gpu_warden.operations.requests import Refused
 
 from .connect import local_settings, session

@@ -10,7 +10,7 @@ from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.tags import value_of
 from gpu_warden.kinds.job.rules.pods import Workload
 from gpu_warden.kinds.job.rules.summary import Summary
-from gpu_warden.operations.audit import Auditor
+from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.job_report import JobReport, report_jobs
 
 from .connect import local_settings, start_of

@@ -8,8 +8,10 @@ from typer import Argument, Exit, Option, Typer
 
 from .for_researchers import for_researchers
 from .options import (
+    AsCsv,
     AsJson,
     By,
+    Html,
     Only,
     Place,
     Repeated,
@@ -17,6 +19,7 @@ from .options import (
     Selection,
     SettingsPath,
     Since,
+    formats,
     many_places,
     narrowed_to,
     one_place,
@@ -69,11 +72,11 @@ def demo() -> None:
 @with_options(many_places, demo=True)
 def audit(
     selection: Selection,
-    by: Annotated[str, Option(metavar="TAG", help="Group spend by this tag's value.")] = "team",
-    require: Annotated[list[str] | None, Option(metavar="TAG", help="Call out what lacks this tag.")] = None,
+    by: Annotated[str | None, Option(metavar="TAG", help="Group spend by this tag's value. Default: team.")] = None,
+    require: Annotated[Repeated, Option(metavar="TAG", help="Call out what lacks this tag. Default: team.")] = None,
     as_json: AsJson = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
-    html: Annotated[Path | None, Option(metavar="FILE", help="Write one self-contained page.")] = None,
+    as_csv: AsCsv = False,
+    html: Html = None,
     org: Annotated[
         str | None, Option(metavar="ROLE", help="Read each account of the organisation as this role.")
     ] = None,
@@ -81,7 +84,8 @@ def audit(
     """Find the week's GPU waste. Read-only; needs no stack."""
     from .audit import Wanted, show_audit
 
-    wanted = Wanted(by=by, required=require or [], as_json=as_json, as_csv=as_csv, html=html)
+    required = [*([by] if by else []), *(require or [])] or ["team"]
+    wanted = Wanted(by=by or "team", required=required, formats=formats(as_json, as_csv, html))
     sys.exit(show_audit(selection, org, wanted))
 
 
@@ -199,13 +203,33 @@ def explain(selection: Selection, resource: ResourceName, as_json: AsJson = Fals
 def savings(
     selection: Selection,
     since: Since = "30d",
+    until: Annotated[
+        str | None, Option(metavar="WHEN", help="A date, which is included, a time, or a duration ago. Default: now.")
+    ] = None,
     by: By = None,
     as_json: AsJson = False,
+    as_csv: AsCsv = False,
 ) -> None:
     """Show what went unbilled, net of gpu-warden's own cost."""
     from .savings import show_savings
 
-    sys.exit(show_savings(selection, since, by, as_json))
+    sys.exit(show_savings(selection, since, until, by, formats(as_json, as_csv)))
+
+
+@app.command()
+@with_options(many_places, demo=True)
+def showback(
+    selection: Selection,
+    month: Annotated[str | None, Option(metavar="YYYY-MM", help="Or 'last'. Default: this month so far.")] = None,
+    by: By = None,
+    as_json: AsJson = False,
+    as_csv: AsCsv = False,
+    html: Html = None,
+) -> None:
+    """Show what a month's GPUs cost, and who ran them."""
+    from .showback import show_showback
+
+    sys.exit(show_showback(selection, month, by, formats(as_json, as_csv, html)))
 
 
 @app.command()

@@ -9,10 +9,14 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, BadParameter, Option
 
+from gpu_warden.core.parsing import Unreadable
+
 Command = Callable[..., None]
 Repeated = list[str] | None
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+AsCsv = Annotated[bool, Option("--csv", help="Print CSV.")]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Write one self-contained page.")]
 Demo = Annotated[bool, Option("--demo", help="Use a simulated account instead of AWS.")]
 Since = Annotated[str, Option(metavar="WHEN", help="A duration such as 30d, or a date such as 2027-01-01.")]
 By = Annotated[str | None, Option(metavar="TAG", help="Group by this tag's value.")]
@@ -53,6 +57,18 @@ class Selection(NamedTuple):
     targets: Sequence[str] = ()
     config: Path | None = None
     demo: bool = False
+
+
+class Formats(NamedTuple):
+    as_json: bool = False
+    as_csv: bool = False
+    html: Path | None = None
+
+
+def formats(as_json: bool, as_csv: bool, html: Path | None = None) -> Formats:
+    if as_json and as_csv:
+        raise Unreadable("--json and --csv both print, so give only one.")
+    return Formats(as_json=as_json, as_csv=as_csv, html=html)
 
 
 def one_place(

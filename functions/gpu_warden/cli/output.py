@@ -1,11 +1,13 @@
 """Printing. Users' text is never read as markup, and its control characters never reach the terminal."""
 
+import csv
 import io
 import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import chain
 from textwrap import wrap
 from typing import Any
 
@@ -18,6 +20,7 @@ from gpu_warden.core.formatting import iso
 from gpu_warden.core.resource import Resource
 
 UNKNOWN = "unknown"
+UNTAGGED = "(untagged)"
 PIPED_WIDTH = 300
 GUTTER = 2
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -95,3 +98,14 @@ def print_json(data: object) -> None:
         return iso(value) if isinstance(value, datetime) else str(value)
 
     print(json.dumps(data, indent=2, default=spell))
+
+
+def print_csv(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(_cell, row) for row in chain([columns], rows))
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str):
+        return round(value, 4) if isinstance(value, float) else value
+    plain = text(value).plain
+    return f"'{plain}" if plain.lstrip().startswith(("=", "+", "-", "@")) else plain  # or a spreadsheet would run it

@@ -1,38 +1,53 @@
 """`savings`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from gpu_warden.core.formatting import format_time
+from gpu_warden.core.formatting import format_time, iso
+from gpu_warden.core.money.commitments import LIST_PRICE
 from gpu_warden.core.money.ledger import Credit, Savings
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import Run
 from gpu_warden.operations.savings import savings_between
 
-from .connect import start_of
-from .options import Selection
-from .output import UNKNOWN, heading, money, number, print_json, say, table
+from .connect import end_of, start_of
+from .destinations import Location
+from .options import Formats, Selection
+from .output import UNKNOWN, UNTAGGED, heading, money, number, print_csv, print_json, say, table
 from .targets import Answers, each_stack
 
 WHOLE_DEMO = 15 * 60 + 30
 
 
-def show_savings(selection: Selection, since: str, by: str | None, as_json: bool) -> int:
+def show_savings(selection: Selection, since: str, until: str | None, by: str | None, formats: Formats) -> int:
     def read(run: Run) -> tuple[Savings, ZoneInfo]:
         zone = run.deployment.settings.timezone
-        return savings_between(run.deployment, start_of(since, zone), now()), zone
+        start = start_of(since, zone)
+        return savings_between(run.deployment, start, end_of(until, start, zone)), zone
 
-    with each_stack(selection, read, demo_minute=WHOLE_DEMO) as answers:
-        parts = {where: savings for where, (savings, _) in answers.by_location.items()}
-        _, zone = next(iter(answers.by_location.values()))
-    if as_json:
+    with each_stack(selection, read, demo_minute=WHOLE_DEMO) as read_from:
+        answers = read_from.map(lambda answer: answer[0])
+        _, zone = next(iter(read_from.by_location.values()))
+    parts = answers.by_location
+    if formats.as_json:
         targets = [where.data | _totals(one) | {"groups": _groups(one, by)} for where, one in parts.items()]
         total = Savings.together(list(parts.values()))
         print_json(_data(total, by) | {"targets": targets, "unread": answers.failures})
+    elif formats.as_csv:
+        columns = ["account", "region", "start", "end", "item", "name", "hours", "unpriced_hours", "dollars", "basis"]
+        print_csv(columns, (row for where, one in parts.items() for row in _csv_rows(where, one, by)))
     else:
-        print_savings(Answers(parts, is_many=answers.is_many), by, zone)
+        print_savings(answers, by, zone)
     return answers.finish()
+
+
+def _csv_rows(where: Location, savings: Savings, by: str | None) -> Iterator[list[object]]:
+    """Their dollars add up to the net saving."""
+    period = [where.account, where.region, iso(savings.start), iso(savings.end)]
+    for name, part in savings.by(by).items():
+        saved = None if part.unpriced_hours == part.hours else part.gross
+        yield [*period, "saved", name, part.hours, part.unpriced_hours, saved, LIST_PRICE]
+    yield [*period, "own cost", "gpu-warden", 0, 0, -savings.own_cost, LIST_PRICE]
 
 
 def print_savings(answers: Answers[Savings], by: str | None, zone: ZoneInfo) -> None:
@@ -41,8 +56,7 @@ def print_savings(answers: Answers[Savings], by: str | None, zone: ZoneInfo) -> 
     _print_totals(total, zone)
     if words := total.would_be_in_words():
         heading("What watch and dry runs would have saved")
-        imagined = {where: one.if_acted_on() for where, one in answers.by_location.items()}
-        _print_table(replace(answers, by_location=imagined), by, money_column=">Would have saved")
+        _print_table(answers.map(Savings.if_acted_on), by, money_column=">Would have saved")
         say(words)
 
 
@@ -59,7 +73,7 @@ def _print_table(answers: Answers[Savings], by: str | None, money_column: str) -
 def _rows(savings: Savings, by: str | None) -> Iterator[list[str]]:
     for name, part in savings.by(by).items():
         saved = UNKNOWN if part.unpriced_hours == part.hours else money(part.gross)
-        yield [name or "(untagged)", number(part.hours, places=1), saved]
+        yield [name or UNTAGGED, number(part.hours, places=1), saved]
 
 
 def _print_totals(savings: Savings, zone: ZoneInfo) -> None:
@@ -70,7 +84,12 @@ def _print_totals(savings: Savings, zone: ZoneInfo) -> None:
     )
     if savings.unpriced_hours:
         say(f"Another {savings.unpriced_hours:,.1f} hours have no known price, and are left out.")
-    say("At list prices. A stop earns credit until the restart, and for 72 hours at most.", "dim")
+    if savings.at_least is not None:
+        least = money(savings.at_least - savings.own_cost)
+        say(f"That is at list prices. With commitments and discounts, the bill fell by at least {least}, net.")
+    else:
+        say("That is at list prices. Under a Savings Plan or a reservation, the bill fell by less.", "dim")
+    say("A stop earns credit once it is seen, until the restart, and for 72 hours at most.", "dim")
     say("The cost of gpu-warden includes its snapshots, but not storing and sending copies of local disks.", "dim")
 
 
@@ -99,6 +118,8 @@ def would_be_data(savings: Savings) -> dict[str, Any]:
 def _totals(savings: Savings) -> dict[str, Any]:
     return {
         "gross": savings.gross,
+        "gross_at_least": savings.at_least,
+        "basis": LIST_PRICE,
         "own_cost": savings.own_cost,
         "net": savings.net,
         "unpriced_hours": savings.unpriced_hours,

@@ -25,6 +25,7 @@ from .options import Selection
 from .output import say, warn
 
 Value = TypeVar("Value")
+Changed = TypeVar("Changed")
 
 
 class Located(Protocol):
@@ -40,6 +41,10 @@ class Answers(Generic[Value]):
     by_location: dict[Location, Value]
     failures: Sequence[str] = ()  # one line for each place that gave no answer
     is_many: bool = False  # the output then needs to say which account each thing is in
+
+    def map(self, change: Callable[[Value], Changed]) -> "Answers[Changed]":
+        changed = {where: change(value) for where, value in self.by_location.items()}
+        return Answers(by_location=changed, failures=self.failures, is_many=self.is_many)
 
     def columns(self) -> list[str]:
         if not self.is_many:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from difflib import get_close_matches
 from functools import cache
@@ -65,6 +66,25 @@ def parse_time(text: str, zone: ZoneInfo) -> datetime:
         return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
     except (ValueError, OverflowError):
         raise Unreadable("it is not an ISO 8601 time (year-month-day first)") from None
+
+
+def parse_month(text: str, today: date) -> date:
+    """Its first day."""
+    words = " ".join(re.split(r"[\s/.,-]+", text.translate(DASHES).strip().lower()))
+    if words in ("this", "this month"):
+        return today.replace(day=1)
+    if words in ("last", "last month"):
+        return (today.replace(day=1) - DAY).replace(day=1)
+    for form in ("%Y %m", "%m %Y", "%b %Y", "%B %Y", "%Y %b", "%Y %B", "%Y%m"):
+        with suppress(ValueError):
+            first = datetime.strptime(words, form).replace(tzinfo=UTC).date()
+            if first.year >= 2000:
+                return first
+    raise Unreadable("it is not a year and a month")
+
+
+def next_month(first: date) -> date:
+    return (first + 31 * DAY).replace(day=1)
 
 
 @cache

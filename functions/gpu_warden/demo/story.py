@@ -130,7 +130,8 @@ def _traffic(aws: SimulatedAccount, served: Served, gpus: int) -> None:
     part = served.parts[0].name
     publish = aws.cloudwatch.publish
     variant = {"EndpointName": served.name, "VariantName": "main"}
-    publish("/aws/sagemaker/Endpoints", "GPUUtilization", variant, Series(lambda at: [gpus * (1 + 31 * _by_day(at))]))
+    of_each_instance = Series(lambda at: [gpus * (1 + 31 * _by_day(at))] * served.instances_in(at))
+    publish("/aws/sagemaker/Endpoints", "GPUUtilization", variant, of_each_instance)
     if served.shape == "async":
         publish("AWS/SageMaker", "ModelLatency", variant, Series(lambda at: [9e5] * 3 * _by_day(at)))
     else:

@@ -7,7 +7,8 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from gpu_warden.operations.digest import Digest, post_once_a_day
+from gpu_warden.operations.digest.message import post_once_a_day
+from gpu_warden.operations.digest.parts import Digest
 from gpu_warden.operations.usage_record import record_days
 
 from .events import is_for_usage, is_from_hub

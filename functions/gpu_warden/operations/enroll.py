@@ -34,7 +34,7 @@ from gpu_warden.kinds.host.scheduler_table import SchedulerTable
 from gpu_warden.kinds.notebook.notebooks import Notebooks
 from gpu_warden.kinds.notebook.rules import APP, INSTANCE, NOTEBOOK_ROLES
 
-from .audit import gpu_hosts
+from .audit.hosts import gpu_hosts
 from .requests import Refused
 
 

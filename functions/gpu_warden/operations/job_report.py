@@ -14,7 +14,7 @@ from gpu_warden.kinds.job.rules.summary import Summary, summarise
 from gpu_warden.kinds.job.rules.tasks import tasks_of
 from gpu_warden.kinds.job.training import TrainingJobs
 
-from .audit import Auditor
+from .audit.auditor import Auditor
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ from .services.base import ACCOUNT, REGION, minute_of
 from .services.batch import Batch
 from .services.catalog import Pricing
 from .services.cloudwatch import CloudWatch
-from .services.costs import Costs
+from .services.costs import Costs, SavingsPlans
 from .services.ec2 import Ec2
 from .services.iam import Iam
 from .services.machine import IDLE, TRAINING, Load, Machine
@@ -102,6 +102,7 @@ class SimulatedAccount:
         self.batch = Batch()
         self.scaling = AutoScaling(self.sagemaker, self.cloudwatch.alarms)
         self.costs = Costs()
+        self.savings_plans = SavingsPlans()
         self.iam = Iam()
         self.calls = Switchboard(
             {
@@ -110,6 +111,7 @@ class SimulatedAccount:
                 "pricing": Pricing(),
                 "batch": self.batch,
                 "ce": self.costs,
+                "savingsplans": self.savings_plans,
                 "iam": self.iam,
                 "ssm": self.run_command,
             }

@@ -49,5 +49,9 @@ def first_time(table: Table, what: str, at: datetime) -> bool:
     return True
 
 
+def was_done(table: Table, what: str) -> bool:
+    return table.get("once", what) is not None
+
+
 def allow_again(table: Table, what: str) -> None:
     table.delete("once", what)

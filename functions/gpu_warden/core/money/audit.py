@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -11,8 +11,12 @@ from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import HOUR
 
 from .arithmetic import effective_gpu_hour
-from .remedies import Remedy, hours_tag
+from .commitments import Bills
+from .remedies import hours_tag
+from .remedy import COMMITMENT, SPOT, Remedy
 from .usage import WEEK, Usage, by_hour
+
+MOSTLY = 0.9
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,8 @@ class Line:
 
     resource: Resource
     kind: str
-    region: str
-    gpus: int
+    usage_type: str
+    gpus: float
     percent: float | None
     p95: float | None
     peak_memory_mb: float | None
@@ -32,8 +36,16 @@ class Line:
     per_thousand_requests: float | None
     hours_tag: str
     uptime: float
+    has_short_history: bool
+    is_assumed: bool  # its count of instances was not measured
+    unused_hours: float | None
     remedy: Remedy
     hourly_percent: Sequence[float | None]
+
+    @property
+    def hours(self) -> float:
+        """That it ran in the week."""
+        return WEEK / HOUR * self.uptime
 
 
 @dataclass(frozen=True)
@@ -41,7 +53,6 @@ class Disks:
     """Those of a GPU host that has long been stopped."""
 
     resource: Resource
-    region: str
     stopped_at: datetime
     gigabytes: int
     cost: float | None
@@ -53,6 +64,19 @@ class Audit:
     lines: Sequence[Line] = ()
     disks: Sequence[Disks] = ()
     gaps: Sequence[str] = field(default_factory=tuple)  # what could not be read
+    deleted_endpoints: Sequence[str] = ()
+    knows_commitments: bool = False
+
+    @classmethod
+    def together(cls, parts: Sequence["Audit"], failures: Sequence[str]) -> "Audit":
+        return cls(
+            end=parts[0].end,
+            lines=[line for part in parts for line in part.lines],
+            disks=[disk for part in parts for disk in part.disks],
+            gaps=[*failures, *(gap for part in parts for gap in part.gaps)],
+            deleted_endpoints=[name for part in parts for name in part.deleted_endpoints],
+            knows_commitments=all(part.knows_commitments for part in parts),
+        )
 
     @property
     def cost(self) -> float:
@@ -103,7 +127,7 @@ def line_for(usage: Usage, remedy: Remedy, end: datetime, zone: ZoneInfo) -> Lin
     return Line(
         resource=usage.resource,
         kind=usage.kind,
-        region=usage.region,
+        usage_type=usage.usage_type,
         gpus=usage.gpus,
         percent=usage.percent,
         p95=usage.p95,
@@ -114,6 +138,28 @@ def line_for(usage: Usage, remedy: Remedy, end: datetime, zone: ZoneInfo) -> Lin
         per_thousand_requests=usage.per_thousand_requests,
         hours_tag=hours_tag(usage, zone),
         uptime=usage.uptime,
+        has_short_history=usage.has_short_history,
+        is_assumed=bool(usage.caveat),
+        unused_hours=usage.unused_hours,
         remedy=remedy,
         hourly_percent=by_hour(usage.mean, end - WEEK, WEEK // HOUR),
     )
+
+
+def without_covered(lines: Sequence[Line], bills: Bills | None) -> list[Line]:
+    """Cheaper terms are advised for no more hours of a type than commitments leave uncovered."""
+    uncovered: dict[str, float] = defaultdict(float)
+    for line in lines:
+        uncovered[line.usage_type] += line.hours * (1 - (bills or Bills()).covered_share(line.usage_type))
+    checked = []
+    for line in lines:
+        remedy = line.remedy
+        if remedy.pattern in (COMMITMENT, SPOT):
+            if not bills:
+                remedy = replace(remedy, action=f"{remedy.action} First check that no commitment covers it already.")
+            elif line.hours * MOSTLY <= uncovered[line.usage_type]:
+                uncovered[line.usage_type] -= line.hours
+            else:
+                remedy = Remedy("covered", f"{remedy.evidence} A Savings Plan or a reservation covers it already.")
+        checked.append(replace(line, remedy=remedy))
+    return checked

@@ -1,20 +1,24 @@
-"""A week in the life of one GPU resource, as the audit reads it."""
+"""A week in the life of one GPU resource, as the audit reads it. A month's figure is the week's, times 730 ÷ 168."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from statistics import fmean
+from typing import NamedTuple
 
-from gpu_warden.core.ec2 import Hardware
+from gpu_warden.core.ec2 import Hardware, Host, Power
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.signals import Activity, Point
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 
-from .arithmetic import MONTH_HOURS, effective_gpu_hour, percentile, times, wasted_share
+from .arithmetic import MONTH_HOURS, effective_gpu_hour, percentile, times, total, wasted_share
 
 WEEK = 7 * DAY
 PERIOD = 5 * MINUTE
+WEEKS_A_MONTH = MONTH_HOURS * HOUR / WEEK
+
+Span = tuple[datetime, datetime]
 
 
 @dataclass(frozen=True)
@@ -24,13 +28,24 @@ class Offer:
     hourly: float
 
 
-@dataclass(frozen=True)
+class Instances(NamedTuple):
+    """Some that ran together. The price and the GPUs are for all of them."""
+
+    start: datetime
+    end: datetime
+    hourly: float | None
+    gpus: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Usage:
-    resource: Resource
-    kind: str  # host, endpoint or notebook
-    region: str
-    gpus: int
-    uptime: float = 1  # the share of the time that it is billed
+    resource: Resource  # its price is the mean of the time that it ran
+    kind: str  # host, endpoint, notebook, hyperpod, processing or reservation
+    gpus: float  # likewise
+    usage_type: str = ""
+    uptime: float = 1  # the share of the week that it is known to have run
+    history: timedelta = WEEK  # since it first did
+    caveat: str = ""
     mean: Sequence[Point] = ()  # over all its GPUs, in five-minute periods
     peak: Sequence[Point] = ()  # of its busiest GPU
     peak_memory_mb: float | None = None  # on one card
@@ -40,8 +55,28 @@ class Usage:
     obstacle: str = ""  # what manages it, so that a tag would not help
     prepaid: str = ""
     is_spot: bool = False
+    is_gone: bool = False
     requests: Sequence[Point] | None = None  # by the hour
-    removable_hourly: float | None = None  # of an endpoint's instances that could go at night
+    removable: Sequence[Point] | None = None  # dollars in each period, for instances that it could have done without
+    unused_hours: float | None = None  # of a reservation
+
+    def during(self, spans: Iterable[Span], end: datetime) -> "Usage":
+        """Where spans overlap, the time counts once."""
+        ran = timedelta(0)
+        first = None
+        reached = end - WEEK
+        for since, until in sorted(spans):
+            since = max(since, reached)
+            if since < min(until, end):
+                first = first or since
+                reached = min(until, end)
+                ran += reached - since
+        return replace(self, uptime=ran / WEEK, history=end - (first or end))
+
+    @property
+    def has_short_history(self) -> bool:
+        """Whether it is likely to run for longer in a whole week."""
+        return self.history <= WEEK - HOUR and not self.is_gone and self.kind not in ("processing", "reservation")
 
     @property
     def percent(self) -> float | None:
@@ -52,12 +87,20 @@ class Usage:
         return percentile((point.value for point in self.mean), rank=95) if self.mean else None
 
     @property
+    def hours(self) -> float:
+        return WEEK / HOUR * self.uptime
+
+    @property
     def monthly_hours(self) -> float:
         return MONTH_HOURS * self.uptime
 
     @property
     def monthly_cost(self) -> float | None:
         return times(self.resource.hourly, self.monthly_hours)
+
+    def monthly_cost_of(self, periods: int) -> float | None:
+        """Of that many of the week's periods."""
+        return times(self.resource.hourly, min(self.hours, periods * PERIOD / HOUR) * WEEKS_A_MONTH)
 
     @property
     def monthly_waste(self) -> float | None:
@@ -71,7 +114,39 @@ class Usage:
     @property
     def per_thousand_requests(self) -> float | None:
         count = sum(point.value for point in self.requests or ())
-        return times(self.resource.hourly, WEEK / HOUR * self.uptime / count * 1000) if count else None
+        return times(self.resource.hourly, self.hours / count * 1000) if count else None
+
+
+def host_spans(host: Host, cpu: Sequence[Point], end: datetime) -> list[Span]:
+    """EC2 gives the times of the latest boot at most. For the rest, it sends a CPU reading in each period."""
+    read = [(at, at + PERIOD) for at, _ in cpu]
+    if host.power in (Power.PENDING, Power.RUNNING):
+        return [*(span for span in read if span[1] <= host.booted), (host.booted, end)]
+    if host.is_down and host.stopped_at:
+        return [*(span for span in read if span[1] <= host.booted), (host.booted, host.stopped_at)]
+    return read
+
+
+def usage_of_instances(resource: Resource, kind: str, instances: Sequence[Instances], end: datetime) -> Usage:
+    usage = Usage(resource=resource, kind=kind, gpus=0).during(((one.start, one.end) for one in instances), end)
+    if not usage.hours:
+        return usage
+    weights = [
+        max(timedelta(0), min(one.end, end) - max(one.start, end - WEEK)) / HOUR / usage.hours for one in instances
+    ]
+    weighted = list(zip(instances, weights, strict=True))
+    return replace(
+        usage,
+        resource=replace(resource, hourly=total(times(one.hourly, weight) for one, weight in weighted)),
+        gpus=sum(one.gpus * weight for one, weight in weighted),
+    )
+
+
+def combined(series: Iterable[Sequence[Point] | None], combine: Callable[[list[float]], float]) -> list[Point]:
+    values = defaultdict(list)
+    for at, value in (point for points in series for point in points or ()):
+        values[at].append(value)
+    return [Point(at, combine(values[at])) for at in sorted(values)]
 
 
 def by_hour(points: Iterable[Point], start: datetime, hours: int) -> list[float | None]:

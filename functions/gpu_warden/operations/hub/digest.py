@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from gpu_warden.aws.clients import Json
 from gpu_warden.core.formatting import dollars, plural
 from gpu_warden.engine.run import WINDING_UP, Run, now
-from gpu_warden.operations.digest import SAVED, SILENT, Line, describe_savings, post_once_a_day
+from gpu_warden.operations.digest.message import SAVED, SILENT, Line, describe_least, describe_savings, post_once_a_day
 
 from .spokes import ask
 
@@ -40,6 +40,8 @@ def _in_all(totals: Sequence[Json], count: int) -> Iterator[str]:
 
     saved = describe_savings(total("saved_day"), total("saved_month"), total("unpriced_hours"))
     yield f"{stacks_with('saved_day')}, saved {saved}"
+    if any("saved_month_at_least" in one for one in totals):
+        yield f"{stacks_with('saved_month_at_least')}: {describe_least(total('saved_month_at_least'))}"
     hosts = plural(round(total("hosts")), "GPU host")
     rate = dollars(total("daily_rate"), " a day")
     yield f"{stacks_with('hosts')}, {hosts} running now. Those of known price cost {rate}."

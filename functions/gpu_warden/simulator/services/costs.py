@@ -1,26 +1,108 @@
-"""Cost Explorer, grouped by usage type and one tag, ten days a page."""
+"""Cost Explorer, ten days a page, and Savings Plans."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import date
 
-from .base import Json, paged
+from gpu_warden.core.money.list_prices import FALLBACK
+
+from .base import Json, Refused, paged
+from .catalog import PLAN_SHARE
+
+YEAR_SECONDS = 365 * 86_400
+
+
+@dataclass(frozen=True, kw_only=True)
+class Charge:
+    usage_type: str
+    dollars: float
+    hours: float = 24
+    record: str = "Usage"
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 class Costs:
     def __init__(self) -> None:
-        self.days: dict[date, dict[tuple[str, str], float]] = {}  # dollars by usage type and tag value
+        self.days: dict[date, list[Charge]] = defaultdict(list)
+        self.plans: dict[date, tuple[float, float]] = {}  # dollars committed, and unused
+        self.reservations: dict[date, tuple[float, float]] = {}
 
     def get_cost_and_usage(self, request: Json) -> Json:
-        period = request["TimePeriod"]
-        tag = request["GroupBy"][1]["Key"]
+        results = [
+            {"TimePeriod": {"Start": str(day)}, "Groups": _groups(charges, request)}
+            for day, charges in sorted(self.days.items())
+            if _is_within(day, request)
+        ]
+        return paged("ResultsByTime", results, request, most=10, token="NextPageToken")
+
+    def get_savings_plans_utilization(self, request: Json) -> Json:
+        if not self.plans:
+            raise Refused("DataUnavailableException")
         results = [
             {
                 "TimePeriod": {"Start": str(day)},
-                "Groups": [
-                    {"Keys": [usage, f"{tag}${value}"], "Metrics": {request["Metrics"][0]: {"Amount": str(usd)}}}
-                    for (usage, value), usd in amounts.items()
-                ],
+                "Utilization": {"TotalCommitment": str(committed), "UnusedCommitment": str(unused)},
             }
-            for day, amounts in sorted(self.days.items())
-            if period["Start"] <= str(day) < period["End"]
+            for day, (committed, unused) in self.plans.items()
+            if _is_within(day, request)
         ]
-        return paged("ResultsByTime", results, request, most=10, token="NextPageToken")
+        return {"SavingsPlansUtilizationsByTime": results}
+
+    def get_reservation_utilization(self, request: Json) -> Json:
+        results = [
+            {
+                "TimePeriod": {"Start": str(day)},
+                "Total": {"TotalAmortizedFee": str(committed), "RICostForUnusedHours": str(unused)},
+            }
+            for day, (committed, unused) in self.reservations.items()
+            if _is_within(day, request)
+        ]
+        return paged("UtilizationsByTime", results, request, most=10, token="NextPageToken")
+
+
+def _is_within(day: date, request: Json) -> bool:
+    return bool(request["TimePeriod"]["Start"] <= str(day) < request["TimePeriod"]["End"])
+
+
+def _groups(charges: Sequence[Charge], request: Json) -> list[Json]:
+    key = request["GroupBy"][1]["Key"]
+    return [
+        {
+            "Keys": [one.usage_type, one.record if key == "RECORD_TYPE" else f"{key}${one.tags.get(key, '')}"],
+            "Metrics": {
+                name: {"Amount": str(one.hours if name == "UsageQuantity" else one.dollars)}
+                for name in request["Metrics"]
+            },
+        }
+        for one in charges
+        if all(_passes(one, wanted) for wanted in request["Filter"]["And"])
+    ]
+
+
+def _passes(charge: Charge, wanted: Json) -> bool:
+    if "Tags" in wanted:
+        return wanted["Tags"]["Key"] not in charge.tags  # only ABSENT is ever asked for
+    return wanted["Dimensions"]["Key"] != "RECORD_TYPE" or charge.record in wanted["Dimensions"]["Values"]
+
+
+class SavingsPlans:
+    def __init__(self) -> None:
+        self.plans: list[Json] = []
+
+    def describe_savings_plans(self, request: Json) -> Json:
+        return paged("savingsPlans", self.plans, request, most=1, token="nextToken")
+
+    def describe_savings_plans_offering_rates(self, request: Json) -> Json:
+        (name,) = next(one["values"] for one in request["filters"] if one["name"] == "instanceType")
+        rates = [
+            {
+                "savingsPlanOffering": {"durationSeconds": years * YEAR_SECONDS},
+                "usageType": f"{use}:{name}",
+                "rate": str(FALLBACK[name] * PLAN_SHARE * share / years),
+            }
+            for years in (3, 1)
+            for use, share in (("UnusedBox", 0.5), ("BoxUsage", 1))
+            if name in FALLBACK
+        ]
+        return paged("searchResults", rates, request, most=3, token="nextToken")

@@ -13,7 +13,7 @@ from gpu_warden.core.units import HOUR, MINUTE, SECOND
 from gpu_warden.engine.run import now
 
 from .base import Json, Refused, paged
-from .catalog import MODELS, SPOT_SHARE, describe_type
+from .catalog import BLOCK_SHARE, BLOCK_TYPES, MODELS, SPOT_SHARE, describe_type
 from .machine import Machine
 
 
@@ -41,6 +41,8 @@ class Ec2:
         self.images: dict[str, Json] = {}
         self._listed_from: dict[str, datetime] = {}  # a new image takes a moment to show
         self.fleets: dict[str, str] = {}  # their types
+        self.reservations: list[Json] = []  # of capacity
+        self.reserved_instances: list[Json] = []
         self.launches: list[Json] = []
         self.snapshot_time = 7 * MINUTE
         self.snapshots_fail = False
@@ -132,6 +134,26 @@ class Ec2:
     def describe_spot_price_history(self, request: Json) -> Json:
         prices = (FALLBACK[name] * SPOT_SHARE for name in request["InstanceTypes"] if name in FALLBACK)
         return {"SpotPriceHistory": [{"SpotPrice": f"{usd:.6f}"} for usd in prices]}
+
+    def describe_capacity_reservations(self, request: Json) -> Json:
+        return paged("CapacityReservations", self.reservations, request, most=1000)
+
+    def describe_reserved_instances(self, request: Json) -> Json:
+        return {"ReservedInstances": self.reserved_instances}
+
+    def describe_capacity_block_offerings(self, request: Json) -> Json:
+        hours = request["CapacityDurationHours"]
+        if hours % (24 if hours <= 14 * 24 else 7 * 24) or hours > 182 * 24 or request["InstanceCount"] > 64:
+            raise Refused("InvalidParameterValue")
+        start = now() + 18 * HOUR
+        name = request["InstanceType"]
+        offering = {
+            "StartDate": start,
+            "CapacityBlockDurationHours": hours,
+            "UpfrontFee": f"{FALLBACK.get(name, 0) * BLOCK_SHARE * hours * request['InstanceCount']:.4f}",
+        }
+        is_offered = name in BLOCK_TYPES and start + hours * HOUR <= request.get("EndDateRange", start + hours * HOUR)
+        return {"CapacityBlockOfferings": [offering] if is_offered else []}
 
     def describe_volumes(self, request: Json) -> Json:
         ids = request.get("VolumeIds") or request["Filters"][0]["Values"]

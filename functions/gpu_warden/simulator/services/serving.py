@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from .base import Json, arn
+from .base import Json, arn, minute_of
 
 Shape = Literal["component", "async", "plain", "multi-model", "serverless", "shadow"]
 SETTLING_MINUTES = 10
@@ -22,6 +22,12 @@ class Capacity:
     status: str = "InService"  # of a component
     moved: int = 0  # the minute in which `desired` last changed
     counts: list[tuple[datetime, int]] = field(default_factory=list)  # each change of `running`
+
+    def __post_init__(self) -> None:
+        self._at_first = self.running
+
+    def running_in(self, minute: int) -> int:
+        return next((count for at, count in reversed(self.counts) if minute_of(at) <= minute), self._at_first)
 
     def ask(self, count: int, minute: int) -> None:
         if count != self.desired:
@@ -53,6 +59,9 @@ class Served:
     def instances(self) -> int:
         running = sum(part.running for part in self.parts)
         return max(self.floor, running)
+
+    def instances_in(self, minute: int) -> int:
+        return max(self.floor, sum(part.running_in(minute) for part in self.parts))
 
     def describe(self) -> Json:
         variants: list[Json] = [

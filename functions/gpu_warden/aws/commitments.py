@@ -1,0 +1,63 @@
+"""Savings Plans and Reserved Instances: how much of them was used, and when they end."""
+
+from collections.abc import Callable, Iterator
+from datetime import UTC, date, datetime
+from typing import Any, NamedTuple
+
+from gpu_warden.core.formatting import dollars
+from gpu_warden.core.money.commitments import Commitment
+
+from .clients import FAILURES, Clients, Json, code_of
+
+_FOR_COMPUTE = ["Compute", "EC2Instance", "SageMaker"]
+
+
+class Use(NamedTuple):
+    """Dollars on one day."""
+
+    day: date
+    committed: float
+    unused: float
+
+
+def daily_use(clients: Clients, start: date, end: date) -> Iterator[Use]:
+    """Of the plans, and then of this region's reservations. The end is exclusive."""
+    request: Json = {"TimePeriod": {"Start": str(start), "End": str(end)}, "Granularity": "DAILY"}
+    for one in paged_items(clients.costs.get_savings_plans_utilization, "SavingsPlansUtilizationsByTime", request):
+        use = one["Utilization"]
+        yield Use(day=_day(one), committed=float(use["TotalCommitment"]), unused=float(use["UnusedCommitment"]))
+    request["Filter"] = {"Dimensions": {"Key": "REGION", "Values": [clients.region]}}
+    for one in paged_items(clients.costs.get_reservation_utilization, "UtilizationsByTime", request):
+        use = one.get("Total", {})
+        committed = float(use.get("TotalAmortizedFee", 0))
+        yield Use(day=_day(one), committed=committed, unused=float(use.get("RICostForUnusedHours", 0)))
+
+
+def active_commitments(clients: Clients) -> Iterator[Commitment]:
+    """This account's own."""
+    for plan in paged_items(clients.savings_plans.describe_savings_plans, "savingsPlans", {"states": ["active"]}):
+        if plan["savingsPlanType"] in _FOR_COMPUTE:
+            hourly = dollars(float(plan["commitment"]), " an hour")
+            name = f"The {plan['savingsPlanType']} Savings Plan of {hourly} ({plan['savingsPlanId']})"
+            yield Commitment(name=name, ends=datetime.fromisoformat(plan["end"]).astimezone(UTC))
+    active = clients.ec2.describe_reserved_instances(Filters=[{"Name": "state", "Values": ["active"]}])
+    for one in active["ReservedInstances"]:
+        name = f"The reservation of {one['InstanceCount']} {one['InstanceType']} ({one['ReservedInstancesId']})"
+        yield Commitment(name=name, ends=one["End"].astimezone(UTC))
+
+
+def paged_items(call: Callable[..., Any], key: str, request: Json) -> Iterator[Json]:
+    """botocore has no paginator for these."""
+    try:
+        page = call(**request)
+    except FAILURES as error:
+        if code_of(error) != "DataUnavailableException":  # the answer to an account that has none
+            raise
+        return
+    yield from page.get(key, [])
+    if token := {name: page[name] for name in ("NextPageToken", "nextToken") if page.get(name)}:
+        yield from paged_items(call, key, request | token)
+
+
+def _day(result: Json) -> date:
+    return date.fromisoformat(result["TimePeriod"]["Start"])

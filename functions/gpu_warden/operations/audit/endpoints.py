@@ -1,0 +1,113 @@
+"""A week of one endpoint. Each instance sends its own readings, so their number shows how many ran."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from statistics import fmean
+
+from gpu_warden.aws.account import Account
+from gpu_warden.aws.metrics import Query, floor
+from gpu_warden.core.money.arithmetic import times
+from gpu_warden.core.money.usage import PERIOD, WEEK, Instances, Usage, combined, usage_of_instances
+from gpu_warden.core.signals import Point
+from gpu_warden.core.units import HOUR, SECOND
+from gpu_warden.kinds.endpoint.endpoints import METRICS, gpu_query
+from gpu_warden.kinds.endpoint.rules.facts import Endpoint, Fleet, Unit, UnitType
+
+UNCOUNTED = "No readings show how many instances it ran, so today's count stands for the whole week."
+
+
+def read_endpoint(account: Account, endpoint: Endpoint, end: datetime) -> Usage:
+    start = end - WEEK
+    fleets = [fleet for fleet in endpoint.fleets if fleet.may_have_gpus]
+    queries = {
+        (fleet, stat): gpu_query(endpoint.name, fleet.variant, stat)
+        for fleet in fleets
+        for stat in ("Average", "SampleCount")
+    }
+    series = account.metrics.read_series(queries, start, end, PERIOD)
+    counted = {fleet: _counts(fleet, series[fleet, "SampleCount"].points) for fleet in fleets}
+    counts = {fleet: counted[fleet] or _as_now(fleet, max(start, endpoint.created), end) for fleet in fleets}
+    instances = (one for fleet in fleets for one in _instances(fleet, counts[fleet]))
+    usage = usage_of_instances(endpoint.resource(), "endpoint", list(instances), end)
+    is_assumed = any(not counted[fleet] for fleet in fleets)
+    shares = ([Point(at, load / f.gpus) for at, load in series[f, "Average"].points] for f in fleets if f.gpus)
+    return replace(
+        usage,
+        mean=combined(shares, fmean),
+        peak_memory_mb=_peak_memory_mb(account, endpoint, end),
+        requests=_read_requests(account, endpoint, end),
+        removable=_removable(endpoint, counts),
+        caveat=UNCOUNTED if is_assumed else "",
+    )
+
+
+def deleted_endpoints(account: Account, listed: Iterable[str]) -> list[str]:
+    """Those that had GPU readings in the last two weeks."""
+    series = account.metrics.series({"EndpointName": None}, METRICS, "GPUUtilization")
+    return sorted({dict(one.dimensions)["EndpointName"] for one in series} - {*listed})
+
+
+def _counts(fleet: Fleet, samples: Sequence[Point]) -> list[Point]:
+    return [Point(at, count * fleet.sample_seconds / (PERIOD / SECOND)) for at, count in samples]
+
+
+def _as_now(fleet: Fleet, start: datetime, end: datetime) -> list[Point]:
+    first = floor(start, PERIOD)
+    return [Point(first + number * PERIOD, fleet.instances) for number in range((end - first) // PERIOD)]
+
+
+def _instances(fleet: Fleet, counts: Sequence[Point]) -> Iterator[Instances]:
+    for at, count in counts:
+        if count:
+            yield Instances(
+                start=at, end=at + PERIOD, hourly=times(fleet.hourly, count), gpus=count * (fleet.gpus or 0)
+            )
+
+
+def _removable(endpoint: Endpoint, counts: dict[Fleet, list[Point]]) -> list[Point] | None:
+    """What the instances cost that could have gone in each period."""
+    stay = {unit.fleet: 0 if unit.can_reach_zero else 1 for unit in endpoint.units if unit.kind is not UnitType.SHADOW}
+    dollars: dict[datetime, float] = defaultdict(float)
+    for fleet in stay.keys() & counts.keys():
+        if fleet.hourly is None:
+            return None
+        for at, count in counts[fleet]:
+            dollars[at] += max(0, count - stay[fleet]) * fleet.hourly * (PERIOD / HOUR)
+    return [Point(*item) for item in sorted(dollars.items())]
+
+
+def _peak_memory_mb(account: Account, endpoint: Endpoint, end: datetime) -> float | None:
+    fleets = (fleet for fleet in endpoint.fleets if fleet.gpu_memory_mb)
+    queries = {fleet: gpu_query(endpoint.name, fleet.variant, "Maximum", "GPUMemoryUtilization") for fleet in fleets}
+    peaks = account.metrics.read_series(queries, end - WEEK, end, HOUR)
+    held = (value / 100 / (one.gpus or 1) * one.gpu_memory_mb for one in peaks for _, value in peaks[one].points)
+    return max(held, default=None)
+
+
+def _read_requests(account: Account, endpoint: Endpoint, end: datetime) -> list[Point] | None:
+    counts = list(account.metrics.read(map(_requests, endpoint.units), end - WEEK, end, HOUR).values())
+    return combined(counts, sum) if any(counts) and None not in counts else None
+
+
+def _requests(unit: Unit) -> Query:
+    if unit.kind is UnitType.COMPONENT:
+        return Query(
+            namespace="AWS/SageMaker",
+            name="Invocations",
+            dimensions=(("InferenceComponentName", unit.name),),
+            stat="Sum",
+        )
+    if unit.kind is UnitType.ASYNC:  # it has no Invocations
+        name = "ModelLatency"
+        stat = "SampleCount"
+    else:
+        name = "Invocations"
+        stat = "Sum"
+    return Query(
+        namespace="AWS/SageMaker",
+        name=name,
+        dimensions=(("EndpointName", unit.endpoint), ("VariantName", unit.name)),
+        stat=stat,
+    )

@@ -1,0 +1,120 @@
+"""A week of each GPU host, also of those that are stopped or gone."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from math import ceil
+from statistics import fmean
+
+from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import Report, chunks
+from gpu_warden.aws.fleets import Fleets
+from gpu_warden.aws.metrics import Query, Readings
+from gpu_warden.core.ec2 import Hardware, Host, Power
+from gpu_warden.core.money.usage import PERIOD, WEEK, Usage, combined, host_spans
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.signals import Activity, Dimensions, Point
+from gpu_warden.kinds.host.meter import usage_type_of
+from gpu_warden.kinds.host.metrics import MEMORY_USED, UTILIZATION, HostMetrics, with_rollups
+
+HOSTS_AT_ONCE = 5  # a week of one host can be 100,000 points
+_STATS = {UTILIZATION: ("Average", "Maximum"), MEMORY_USED: ("Average", "Maximum", "Minimum")}
+
+GpuHost = tuple[Host, Hardware]
+Recall = Callable[[], Mapping[str, Resource]]  # what a stack's usage record knows of the week's hosts
+
+
+def gpu_hosts(account: Account, *, with_terminated: bool = False) -> list[GpuHost]:
+    hosts = [host for host in account.instances.accelerated() if with_terminated or host.power is not Power.GONE]
+    known = account.instance_types.hardware({host.type for host in hosts})
+    return [(host, known[host.type]) for host in hosts if host.type in known and known[host.type].gpus]
+
+
+class HostReader:
+    def __init__(self, account: Account, end: datetime, report: Report) -> None:
+        self._account = account
+        self._hosts = account.service(HostMetrics)
+        self._settings = account.settings
+        self._start = end - WEEK
+        self._end = end
+        self._report = report
+        self._published = self._hosts.published()
+
+    def may_have_run(self, host: Host) -> bool:
+        return not (host.is_down and host.stopped_at and host.stopped_at < self._start)
+
+    def forgotten_by_ec2(self, listed: Sequence[GpuHost], recall: Recall) -> list[GpuHost]:
+        """Their GPU metrics outlast them. Their type is known only from a dimension, or from the usage record."""
+        recalled = recall()
+        gone = []
+        for host_id in sorted({*self._published, *recalled} - {host.id for host, _ in listed}):
+            dimensions = [dict(source) for source in self._published.get(host_id, ())]
+            known = recalled.get(host_id) or Resource(host_id)
+            name = known.type or next((one["InstanceType"] for one in dimensions if "InstanceType" in one), "")
+            cards = len({one.get("index") for one in dimensions} - {None})
+            hardware = self._account.instance_types.hardware([name]).get(name) or Hardware(gpus=cards or 1, vcpus=1)
+            gone.append((Host(id=host_id, type=name, power=Power.GONE, booted=self._end, tags=known.tags), hardware))
+        return gone
+
+    def read(self, hosts: Sequence[GpuHost]) -> Iterator[Usage]:
+        sources = with_rollups(self._published, (host.id for host, _ in hosts))
+        for batch in chunks(hosts, size=HOSTS_AT_ONCE):
+            queries = [
+                self._query(name, source, stat)
+                for host, _ in batch
+                for source in sources[host.id]
+                for name, stats in _STATS.items()
+                for stat in stats
+            ]
+            readings = self._account.metrics.read(queries, self._start, self._end, PERIOD)
+            vcpus = {host.id: host.vcpus or hardware.vcpus for host, hardware in batch}
+            activity = self._hosts.activity(vcpus, self._start, self._end)
+            for host, hardware in batch:
+                yield self._with_gpus(self._usage(host, hardware, activity[host.id]), sources[host.id], readings)
+
+    def _usage(self, host: Host, hardware: Hardware, activity: Activity) -> Usage:
+        if activity.failed:
+            self._report(host.id, f"The metrics of {host.id} could not be read, so it may have run for longer.")
+        usage = Usage(
+            resource=host.resource(self._account.prices.of_host(host) if host.type else None),
+            kind="host",
+            gpus=hardware.gpus,
+            usage_type=usage_type_of(host),
+            hardware=hardware,
+            activity=activity,
+            obstacle="" if host.power is Power.GONE else self._account.service(Fleets).manager_of(host),
+            prepaid=host.prepaid,
+            is_spot=host.is_spot,
+            is_gone=host.power is Power.GONE,
+        )
+        return usage.during(host_spans(host, activity.cpu, self._end), self._end)
+
+    def _query(self, name: str, source: Dimensions, stat: str) -> Query:
+        return Query(namespace=self._settings.metrics.namespace, name=name, dimensions=source, stat=stat)
+
+    def _with_gpus(self, usage: Usage, sources: Sequence[Dimensions], readings: Readings) -> Usage:
+        cards = [
+            source
+            for source in sources
+            if "index" in dict(source) and readings[self._query(UTILIZATION, source, "Maximum")]
+        ]
+
+        def series(name: str, stat: str, combine: Callable[[list[float]], float]) -> list[Point]:
+            return combined((readings[self._query(name, source, stat)] for source in cards or sources), combine)
+
+        memory = series(MEMORY_USED, "Maximum", max)
+        limit = self._settings.idle.gpu_percent
+        fullest = max((value for _, value in memory), default=None)
+        used = None
+        if len({dict(card)["index"] for card in cards}) >= usage.gpus:
+            peaks = {card: readings[self._query(UTILIZATION, card, "Maximum")] or () for card in cards}
+            used = len(
+                {dict(card)["index"] for card, points in peaks.items() if any(value >= limit for _, value in points)}
+            )
+        elif not cards and fullest and all(value < fullest / 20 for _, value in series(MEMORY_USED, "Minimum", min)):
+            # A rollup has no series for each card, but a card that never works never holds memory either.
+            means = dict(series(MEMORY_USED, "Average", fmean))
+            used = max(ceil(means.get(at, top) * usage.gpus / top - 0.1) for at, top in memory if top > fullest / 2)
+        mean = series(UTILIZATION, "Average", fmean)
+        peak = series(UTILIZATION, "Maximum", max)
+        return replace(usage, mean=mean, peak=peak, peak_memory_mb=fullest, gpus_used=used)

@@ -1,0 +1,1 @@
+"""One message a day, and the daily figures of the dashboard."""

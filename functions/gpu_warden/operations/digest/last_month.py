@@ -1,0 +1,67 @@
+"""All that the digest takes from the history. It is read once, and only sums are kept."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from gpu_warden.core.history import Entry, Event
+from gpu_warden.core.money.commitments import AvoidedCost
+from gpu_warden.core.money.ledger import (
+    EVENTS,
+    LOOK_BACK,
+    Credit,
+    credits_between,
+    minutes_to_stop,
+    would_be_between,
+)
+from gpu_warden.core.units import DAY
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.operations.savings import bills_for
+
+WEEK = 7 * DAY
+MONTH = 30 * DAY
+
+
+@dataclass
+class Sum:
+    dollars: float = 0
+    unpriced_hours: float = 0
+    stops: int = 0
+
+    def add(self, credits: Iterable[Credit]) -> None:
+        for credit in credits:
+            self.dollars += credit.dollars or 0
+            self.unpriced_hours += credit.hours if credit.hourly is None else 0
+
+
+@dataclass
+class LastMonth:
+    saved: dict[timedelta, Sum] = field(default_factory=lambda: {DAY: Sum(), MONTH: Sum()})
+    would_be: dict[timedelta, Sum] = field(default_factory=lambda: {DAY: Sum(), MONTH: Sum()})
+    saved_at_least: float | None = None  # None: there are no bills
+    minutes_to_stop: list[float] = field(default_factory=list)  # in the last week
+    interruptions: list[tuple[str, datetime]] = field(default_factory=list)  # likewise, with their types
+
+    def add(self, entries: Sequence[Entry], end: datetime) -> None:
+        for span in (DAY, MONTH):
+            imagined = would_be_between(entries, end - span, end)
+            self.saved[span].add(credits_between(entries, end - span, end))
+            self.would_be[span].add(imagined.credits)
+            self.would_be[span].stops += len(imagined.stops)
+        week = [entry for entry in entries if entry.at >= end - WEEK]
+        once_each = {entry.evidence["boot"]: entry for entry in week if entry.event is Event.INTERRUPTED}
+        self.interruptions += ((entry.resource.type, entry.at) for entry in once_each.values())
+        self.minutes_to_stop += minutes_to_stop(week)
+
+
+def read_last_month(deployment: Deployment, end: datetime) -> LastMonth:
+    month = LastMonth()
+    bills = bills_for(deployment, end - MONTH, end)
+    avoided = AvoidedCost[None](bills)
+    for entries in deployment.history.by_resource(end - MONTH - LOOK_BACK, end, events={*EVENTS, Event.INTERRUPTED}):
+        month.add(entries, end)
+        for credit in credits_between(entries, end - MONTH, end) if bills.by_day else ():
+            avoided.add(None, credit)
+    if bills.by_day:
+        month.saved_at_least = sum(one.low for one in avoided.by_group().values())
+    return month

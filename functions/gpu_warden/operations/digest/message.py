@@ -1,0 +1,62 @@
+"""Posting a digest once a day. The day is used up only when Slack has it, so a run that dies is made up for."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from gpu_warden.aws.clients import log
+from gpu_warden.aws.metrics import floor
+from gpu_warden.core.formatting import dollars
+from gpu_warden.core.units import MINUTE
+from gpu_warden.engine.notify import undelivered
+from gpu_warden.engine.run import Run, now
+from gpu_warden.slack.blocks import report
+from gpu_warden.slack.undelivered import Undelivered
+from gpu_warden.store.checkpoints import allow_again, first_time, was_done
+
+MOST_LINES = 10
+SAVED = "Saved"
+BILLED = "Billed"
+SILENT = "Did not answer"
+TURN = 10 * MINUTE  # of runs that get this far together, only one posts
+
+
+class Line(NamedTuple):
+    text: str
+    weight: float = 0  # under one heading, the heaviest come first. The hub ranks all accounts' lines by it.
+
+
+def post_once_a_day(run: Run, title: str, write: Callable[[], dict[str, list[Line]]]) -> None:
+    deployment = run.deployment
+    today = f"digest {now().astimezone(deployment.settings.timezone):%Y-%m-%d}"
+    turn = f"{today} {floor(now(), TURN):%H:%M}"
+    if was_done(deployment.table, today):
+        return
+    parts = {heading: list(_shown(heading, lines)) for heading, lines in write().items() if lines}
+    if was_done(deployment.table, today) or not first_time(deployment.table, turn, now()):
+        return
+    log.info("The digest.", extra={"digest": parts})
+    try:
+        if deployment.settings.slack.enabled:
+            deployment.slack().post(report(title, parts))
+    except Undelivered as why:
+        undelivered(run, why)
+        allow_again(deployment.table, turn)
+    else:
+        first_time(deployment.table, today, now())
+
+
+def describe_savings(day: float, month: float, unpriced_hours: float) -> str:
+    unpriced = f" Another {unpriced_hours:,.1f} hours have no known price." if unpriced_hours else ""
+    return f"{dollars(day)} in the last day and {dollars(month)} in the last 30 days, net, at list prices.{unpriced}"
+
+
+def describe_least(month: float) -> str:
+    return f"With commitments and discounts, the bill for those 30 days fell by at least {dollars(month)}, net."
+
+
+def _shown(heading: str, lines: list[Line]) -> Iterator[str]:
+    """Every account keeps its line of money, as far as the message has room."""
+    most = len(lines) if heading in (SAVED, BILLED, SILENT) else MOST_LINES
+    yield from (line.text for line in sorted(lines, key=lambda line: -line.weight)[:most])
+    if len(lines) > most:
+        yield f"And {len(lines) - most:,} more. The `gpu-warden` command shows all."
