@@ -33,6 +33,10 @@ class Prices:
         in_table = self._clients.region == FALLBACK_REGION and operation == LINUX and not dedicated
         return price or (FALLBACK.get(instance_type) if in_table else None)
 
+    def listed_on_demand(self, instance_type: str) -> float | None:
+        """Only from the Pricing API."""
+        return self._ec2(_instance_terms(instance_type))
+
     def reserved(self, instance_type: str) -> float | None:
         """Committed for a year, with nothing paid up front."""
         return self._ec2(_instance_terms(instance_type), "Reserved")

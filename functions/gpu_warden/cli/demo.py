@@ -43,7 +43,8 @@ def show_demo() -> None:
         savings = savings_between(aws.deployment, aws.start, now())
         print_savings(Answers({Location(aws.account_id, aws.region): savings}), None, aws.deployment.settings.timezone)
     heading("Try next, with --demo")
-    say("gpu-warden audit | backtest | jobs | status | explain vision-dev | savings --by team | doctor")
+    say("gpu-warden audit | backtest | jobs | status | explain vision-dev | savings | showback --by team | doctor")
+    say("gpu-warden plan --params 7B --gpu-hours 320")
 
 
 def _timeline(aws: "SimulatedAccount") -> Iterator[tuple[datetime, str, str, str]]:

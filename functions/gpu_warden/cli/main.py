@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
+from .for_planning import for_planning
 from .for_researchers import for_researchers
 from .options import (
     AsCsv,
@@ -276,4 +277,5 @@ def restore(place: Place, resource: ResourceName, as_json: AsJson = False) -> No
     relaunch(place, resource, as_json)
 
 
+app.add_typer(for_planning)
 app.add_typer(for_researchers)

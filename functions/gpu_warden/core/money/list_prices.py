@@ -1,5 +1,6 @@
-"""List prices for when the Pricing API does not answer: on-demand Linux in us-east-1, USD an hour, as of 2026-07-20."""
+"""List prices for when the Pricing API does not answer: on-demand Linux in us-east-1, USD an hour."""
 
+FALLBACK_DATE = "2026-07-20"
 FALLBACK_REGION = "us-east-1"
 FALLBACK = {
     "g4dn.xlarge": 0.526,

@@ -1,0 +1,101 @@
+"""What `plan` was asked. Whatever makes no sense is refused with the cause and an example."""
+
+import re
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import NamedTuple, TypeVar
+from zoneinfo import ZoneInfo
+
+from gpu_warden.core.hours import parse_hours
+from gpu_warden.core.money.cards import CARDS
+from gpu_warden.core.parsing import Unreadable, parse_duration, parse_time, suggest
+from gpu_warden.core.plan.amounts import parse_amount, parse_share
+from gpu_warden.core.plan.memory import BYTES, Method, Model
+from gpu_warden.core.plan.run import Work
+from gpu_warden.core.plan.serving import Traffic
+from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.engine.run import now
+
+EXAMPLE = "gpu-warden plan --params 7B --gpu-hours 320"
+UTC = ZoneInfo("UTC")
+Value = TypeVar("Value")
+
+
+class Typed(NamedTuple):
+    params: str | None
+    gpu_hours: str | None
+    reference: str
+    precision: str
+    method: str
+    utilisation: str
+    scaling_efficiency: str
+    deadline: str | None
+    requests_per_day: str | None
+    seconds_per_request: str
+    hours: str
+
+
+def read_model(typed: Typed) -> Model:
+    if typed.params is None:
+        raise Unreadable(f"Give the model's size with --params. For example: {EXAMPLE}")
+    model = Model(
+        parameters=_read("--params", typed.params, partial(parse_amount, least=1e4, most=1e14), "7B"),
+        precision=_read("--precision", typed.precision, partial(_one_of, known=BYTES), "bf16"),
+        method=Method(_read("--method", typed.method, partial(_one_of, known=list(Method)), "lora")),
+    )
+    if typed.gpu_hours is None:  # it is only served
+        return Model(parameters=model.parameters, precision=model.precision, method=Method.INFERENCE)
+    if model.method is Method.FULL and BYTES[model.precision] < 2 and model.precision != "fp8":
+        raise Unreadable(f"Weights in {model.precision} cannot be trained in full. For example: --method lora")
+    return model
+
+
+def read_work(typed: Typed) -> Work:
+    if typed.gpu_hours is None and typed.requests_per_day is None:
+        raise Unreadable(f"Give --gpu-hours for a run, or --requests-per-day for serving. For example: {EXAMPLE}")
+    hours = partial(parse_amount, least=0.01, most=1e9, unit="h|hrs?|hours?")
+    return Work(
+        gpu_hours=0 if typed.gpu_hours is None else _read("--gpu-hours", typed.gpu_hours, hours, "320"),
+        reference=_read("--reference", typed.reference, partial(_one_of, known=CARDS), "A100"),
+        utilisation=_read("--utilisation", typed.utilisation, parse_share, "60%"),
+        scaling_efficiency=_read("--scaling-efficiency", typed.scaling_efficiency, parse_share, "80%"),
+        deadline_hours=None if typed.deadline is None else _read("--deadline", typed.deadline, _hours_until, "3d"),
+    )
+
+
+def read_traffic(typed: Typed) -> Traffic | None:
+    if typed.requests_per_day is None:
+        return None
+    requests = partial(parse_amount, least=1, most=1e12)
+    seconds = partial(parse_amount, least=0.0001, most=86_400, unit="(?<!m)s|secs?|seconds?")
+    return Traffic(
+        requests_a_day=_read("--requests-per-day", typed.requests_per_day, requests, "20k"),
+        seconds_a_request=_read("--seconds-per-request", typed.seconds_per_request, seconds, "0.5"),
+        open_share=_read("--hours", typed.hours, _open_share, "'Mon-Fri 08:00-20:00'"),
+    )
+
+
+def _read(flag: str, text: str, parse: Callable[[str], Value], example: str) -> Value:
+    try:
+        return parse(text)
+    except Unreadable as cause:
+        raise Unreadable(f'{flag} "{text[:60]}" will not do: {cause}. For example: {flag} {example}') from None
+
+
+def _one_of(text: str, known: Collection[str]) -> str:
+    word = text.strip().lower().removeprefix("nvidia").strip()
+    if name := next((name for name in known if name.lower() == word), None):
+        return name
+    raise Unreadable(f"it is none of {', '.join(known)}{suggest(word, known)}")
+
+
+def _hours_until(text: str) -> float:
+    if not re.match(r"\s*[0-9]{4}-", text):
+        return parse_duration(text, least=MINUTE) / HOUR
+    if (left := parse_time(text, UTC) - now()) < MINUTE:
+        raise Unreadable("it has passed")
+    return left / HOUR
+
+
+def _open_share(text: str) -> float:
+    return 1 - parse_hours(text, UTC).closed_share()

@@ -1,0 +1,1 @@
+"""What to rent for a run, worked out before any money is spent."""
