@@ -18,6 +18,7 @@ from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.kinds.host.rules.backtest import Past, replay
 from gpu_warden.kinds.host.rules.smi_log import read_log
 
+from . import year
 from .fleet import START, Figures, slow_calls, watching
 from .targets import status_of
 
@@ -100,6 +101,8 @@ def _timed(work: Callable[[], object]) -> float:
 PARTS: dict[str, Callable[[], Figures]] = {
     **{f"watching {count:,} hosts": partial(watching, count) for count in (500, 1000, 5000)},
     "slow calls, 5,000 hosts": partial(slow_calls, 5000),
+    "digest, 5,000 hosts and a year": partial(year.digest, 5000),
+    "showback, 5,000 hosts and a year": partial(year.showback, 5000),
     "status --all": status_of_many,
     "starting": starting,
     **{f"backtest of {days} days": partial(backtesting, days) for days in (20, 200)},
