@@ -40,7 +40,7 @@ def test_status_reads_each_account_that_is_asked_for(company, boxes, cli, option
     assert (printed.split()[0], [one for one in IDS if one in printed]) == ("Target", accounts)
 
 
-@pytest.mark.parametrize("command", ["status", "doctor", "savings", "audit", "jobs", "pause", "resume"])
+@pytest.mark.parametrize("command", ["status", "doctor", "savings", "showback", "audit", "jobs", "pause", "resume"])
 def test_an_account_that_refuses_is_named_and_hides_no_other(company, boxes, cli, command):
     for account in company.accounts.values():
         training_job(account, "fit", (account.at(-200), account.at(-150), True))
@@ -141,3 +141,12 @@ def test_refusals(company, cli, arguments, words):
 def test_whoever_forgets_all_is_told(company, cli, command):
     assert "This is platform only. For the other 2 targets too, add --all." in cli(command).out
     assert "add --all" not in cli(command, "--all").out
+
+
+def test_the_showback_has_a_row_for_each_account_and_one_group_over_all(company, boxes, cli):
+    company.run(90)
+    data = cli("showback", "--all", "--by", "team", "--json").data
+    assert [(row["SubAccountId"], row["ConsumedQuantity"]) for row in data["rows"]] == [
+        (account, pytest.approx(9, abs=0.01)) for account in IDS
+    ]
+    assert [(group["name"], round(group["x_GpuHours"])) for group in data["groups"]] == [("ml", 27)]

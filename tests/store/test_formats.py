@@ -12,6 +12,7 @@ from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
 from gpu_warden.kinds import all_kinds
 from gpu_warden.simulator.account import TABLE
+from gpu_warden.store import bills, uptimes, usage
 from gpu_warden.store.checkpoints import read_checkpoint
 from gpu_warden.store.control import read_control, write_control
 from gpu_warden.store.format import Stored, StoredNotice
@@ -22,7 +23,9 @@ KINDS_IN = {
     "format-1.jsonl": {"host", "endpoint", "notebook", "job", "task", "pods"},
     "format-1-policies.jsonl": {"host"},  # with pauses, would-be stops, stuck hosts and the cost of findings
     "format-1-host-check.jsonl": {"host"},  # with what hosts answered, their copies, and an interruption
+    "format-1-usage.jsonl": {"host", "notebook"},  # with stops that are not yet seen, the usage record, and a bill
 }
+USAGE_CODECS = {"uptime": uptimes.CODEC, "usage": usage.PAGE, "day": usage.DAY, "bill": bills.CODEC}
 
 
 def holds(new, old):
@@ -52,6 +55,8 @@ def test_format_1_opens_whole(aws, dump):
         pk, sk, data = item["pk"]["S"], item["sk"]["S"], json.loads(item["data"]["S"])
         if pk == "mark":
             assert f"{read_checkpoint(deployment.table, sk):%Y-%m-%dT%H:%M}" == data["at"][:16]
+        elif codec := USAGE_CODECS.get(pk.partition("#")[0]):
+            assert holds(json.loads(codec.encode(deployment.table.get(pk, sk).open(codec))), data), (pk, sk)
         elif pk != "once":  # only its existence is ever read
             assert holds(json.loads(written[pk, sk]["data"]["S"]), data), (pk, sk)
 
@@ -137,3 +142,5 @@ def test_every_field_of_every_state_is_stored(aws):
     for kind in all_kinds(aws.deployment):
         assert fields_of(type(kind.blank)) == fields_of(kind.stored), kind.name
     assert fields_of(Notice) == fields_of(StoredNotice)
+    for codec in USAGE_CODECS.values():
+        assert fields_of(codec.domain).keys() == fields_of(codec.stored).keys()

@@ -169,6 +169,11 @@ def stack_cases():
         set(FUNCTIONS) - {"slack"},
         Request("dynamodb:PutItem", arn("dynamodb", "table/WardenTable")),
     )
+    case(
+        "keep uptimes",
+        {*ON_HOSTS, "endpoints", "digest"},
+        Request("dynamodb:BatchWriteItem", arn("dynamodb", "table/WardenTable")),
+    )
     case("write to another table", NOBODY, Request("dynamodb:PutItem", arn("dynamodb", "table/orders")))
     case("read the Slack secret", set(FUNCTIONS), secret("gpu-warden/slack"))
     case("read a secret with a longer name", NOBODY, secret("gpu-warden/slack-old"))
