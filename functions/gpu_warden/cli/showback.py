@@ -117,6 +117,7 @@ def _notes(answers: Answers[Showback]) -> Iterator[str]:
         yield f"{total.unpriced_hours:,.1f} instance-hours have no known list price, and add nothing to the list cost."
     if total.unmeasured_gpu_hours:
         yield f"{total.unmeasured_gpu_hours:,.0f} GPU-hours have no readings, so they are neither idle nor busy."
+    yield "An idle card beside a busy one counts as idle only if its host reports each card. A rollup does not."
     for where, one in answers.by_location.items():
         if not one.has_bills:
             advice = "With digest.cost_explorer, commitments and discounts would count."
