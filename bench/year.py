@@ -15,14 +15,19 @@ from gpu_warden.cli.options import Formats, Selection
 from gpu_warden.cli.showback import show_showback
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.money.daily import DailyUsage, RecordedDay, days_between, midnight
+from gpu_warden.core.money.uptime import Uptime
+from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.units import DAY, HOUR
+from gpu_warden.core.units import DAY
+from gpu_warden.kinds.host.rules.state import HostState
 from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.base import Json, paged
+from gpu_warden.simulator.services.catalog import MODELS
 from gpu_warden.simulator.services.table import PAGE as ITEMS_A_PAGE
 from gpu_warden.simulator.services.table import MemoryTable
 from gpu_warden.store.checkpoints import INSTALLED, USAGE_BEGAN, USAGE_RECORDED, write_checkpoint
 from gpu_warden.store.history import CODEC
+from gpu_warden.store.uptimes import Uptimes
 from gpu_warden.store.usage import PAGE, UsagePage, close_day
 
 from .fleet import TYPES, Figures
@@ -90,12 +95,18 @@ def _fill(aws: SimulatedAccount, count: int) -> None:
         write_checkpoint(table, name, midnight(day))
     for day in YEAR[:-1]:
         close_day(table, day, RecordedDay(own_hourly=9))
-    aws.invoke("sweep", seconds=HOUR.total_seconds())
-    aws.deploy("")
+    # Written as a sweep would. A real one would leave free memory behind, which would hide what is measured.
+    records = aws.records("host")
+    for resource in resources:
+        records.save(Record(resource, HostState(gpu_seen=True)), NOW)
+        gpus = MODELS[resource.type].gpus
+        uptime = Uptime(resource=resource, usage_type=f"BoxUsage:{resource.type}", gpus=gpus, start=NOW - 8 * DAY)
+        Uptimes(table, "host").write([uptime])
+        aws.calls.writes.clear()
 
 
 def _measured(aws: SimulatedAccount, work: Callable[[], object]) -> Figures:
-    """Own time leaves out the stand-ins."""
+    """Own time leaves out the stand-ins. Memory is what the work adds to this process at its peak."""
     aws.logs.seek(aws.logs.truncate(0))
     aws.calls.writes.clear()
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
@@ -105,7 +116,6 @@ def _measured(aws: SimulatedAccount, work: Callable[[], object]) -> Figures:
     return {
         "own time, s": round(time.perf_counter() - aws.calls.seconds - began),
         "added MB": _megabytes("VmHWM") - before,
-        "peak MB with the simulator": _megabytes("VmHWM"),
     }
 
 
