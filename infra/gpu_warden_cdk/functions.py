@@ -16,6 +16,8 @@ from gpu_warden.store.settings_file import SettingsFile
 
 from .bundle import Platform, built
 
+USUAL_SECONDS = 240  # so that a run ends before the next begins
+DIGEST_SECONDS = 780  # for weeks of history and readings of a large fleet
 EVENT_AGE = Duration.minutes(5)  # by then a sweep has seen whatever the event was about
 
 
@@ -43,7 +45,7 @@ class Handler(Construct):
         shared: Shared,
         statements: Iterable[iam.PolicyStatement],
         *,
-        seconds: int = 240,
+        seconds: int = USUAL_SECONDS,
         queued: bool = True,
         function_name: str | None = None,
         role_name: str | None = None,

@@ -9,7 +9,7 @@ from gpu_warden.aws.names import ASKED_FUNCTION, SECRET
 from gpu_warden.core.settings import Settings
 
 from . import permissions as may
-from .functions import Handler, Shared
+from .functions import DIGEST_SECONDS, USUAL_SECONDS, Handler, Shared
 from .hub import ASKED, add_hub, admit_hub, membership_of
 
 FOLLOW_UPS = "gpu-warden"
@@ -33,7 +33,14 @@ def add_handlers(scope: Construct, shared: Shared, table_arn: str, settings: Set
     membership = membership_of(scope, settings)
     fixed_names = {name: ASKED_FUNCTION.format(handler=name) for name in ASKED} if membership else {}
     handlers = {
-        name: Handler(scope, name, shared=shared, statements=statements, function_name=fixed_names.get(name))
+        name: Handler(
+            scope,
+            name,
+            shared=shared,
+            statements=statements,
+            seconds=DIGEST_SECONDS if name == "digest" else USUAL_SECONDS,
+            function_name=fixed_names.get(name),
+        )
         for name, statements in rights.items()
     }
     leaving = endpoints + may.remove_idle_alarms()

@@ -14,7 +14,7 @@ from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.stack import Target
 
 from . import permissions as may
-from .functions import Handler, Shared
+from .functions import DIGEST_SECONDS, Handler, Shared
 
 ASKED = ("react", "digest")  # the hub knows these by name
 
@@ -56,7 +56,7 @@ def add_hub(scope: Construct, shared: Shared, table_arn: str, settings: Settings
         "hub",
         shared=shared,
         statements=rights,
-        seconds=300,  # it waits for digests, which may take 240
+        seconds=DIGEST_SECONDS + 60,  # it waits for digests
         role_name=HUB_ROLE.format(region=hub.region),
     )
 
