@@ -209,3 +209,13 @@ def test_from_cloudwatch_idle_cards_beside_a_busy_one_count_where_they_can_be_se
     aws.host(None, "g5.12xlarge", busy=Load(gpu=(90, 0, 0, 0)), busy_until=-240, layout=layout)
     data = cli("backtest", "--idle-after", "1h", "--json").data
     assert (data["all_idle_gpu_hours"], data["rollup_hosts"]) == (hours, unseen)
+
+
+def test_nor_does_it_when_reading_all_cards_takes_long(cli, tmp_path):
+    rows = [
+        f"{START + minute * MINUTE:%Y/%m/%d %H:%M}:0{card * 0.3:.1f}, {95 * (card == 7)} %"
+        for minute in range(90)
+        for card in range(8)
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(["timestamp, utilization.gpu [%]", *rows]))
+    assert figures(cli, "a.csv", "--idle-after", "30m")[0] == 0

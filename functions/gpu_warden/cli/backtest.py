@@ -79,7 +79,7 @@ def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], fro
             (
                 format_duration(window),
                 tally.stops,
-                number(tally.recovered_gpu_hours),
+                number(tally.recovered_gpu_hours, places=1),
                 number(tally.recovered_percent, "%", places=1),
                 number(tally.recovered_percent_of_all, "%", places=1),
                 money(_dollars(tally, hosts)),
@@ -108,8 +108,9 @@ def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], fro
 
 def _print_denominators(tally: Tally) -> None:
     rest = tally.all_idle_gpu_hours - tally.idle_gpu_hours
-    say(f"Of {tally.all_idle_gpu_hours:,.0f} idle GPU-hours, {tally.idle_gpu_hours:,.0f} were on a wholly idle host.")
-    say(f"The other {rest:,.0f} were beside other work. No stop recovers those, but a smaller host could.")
+    say(f"Of {tally.all_idle_gpu_hours:,.1f} idle GPU-hours, {tally.idle_gpu_hours:,.1f} were on a wholly idle host.")
+    if rest >= 0.1:
+        say(f"The other {rest:,.1f} were beside other work. No stop recovers those, but a smaller host could.")
     if tally.rollup_hosts:
         say(
             f"For {plural(tally.rollup_hosts, 'host')} only the busiest card is known, "

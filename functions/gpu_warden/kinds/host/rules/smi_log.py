@@ -15,7 +15,7 @@ from gpu_warden.core.signals import GPU_PERIOD, Point, Series
 from .smi_lines import Damage, Sample, Skipped, samples
 
 MOST_CARDS = 64
-ONE_ROUND = 0.5  # seconds within which nvidia-smi reads all cards
+NEXT_CARD = 0.9  # seconds within which nvidia-smi reads the next card
 # With more unreadable values than both of these, the log is in some other form.
 MOST_UNREADABLE = 10
 MOST_UNREADABLE_SHARE = 0.05
@@ -36,7 +36,7 @@ class _Minutes:
     thinned: int = 0
     cards: dict[str, int] = field(default_factory=dict)  # a bit for each
     sampled: dict[datetime, int] = field(default_factory=dict)  # those bits
-    first_second: dict[datetime, float] = field(default_factory=dict)  # only without an index column
+    round_reached: dict[datetime, float] = field(default_factory=dict)  # a second; only without an index column
     peaks: dict[datetime, float] = field(default_factory=dict)
     idle: Counter[datetime] = field(default_factory=Counter)
     unread: set[datetime] = field(default_factory=set)
@@ -64,10 +64,13 @@ class _Minutes:
             self.idle[minute] = int(self.peaks[minute] < self.idle_percent)
 
     def _is_first(self, sample: Sample, bit: int) -> bool:
-        """Without an index column, the lines of one moment may be different cards, so all of them count."""
+        """Without an index column, lines in quick succession may be different cards, so all of them count."""
         if sample.card:
             return not self.sampled.get(sample.minute, 0) & bit
-        return abs(sample.second - self.first_second.setdefault(sample.minute, sample.second)) < ONE_ROUND
+        if abs(sample.second - self.round_reached.setdefault(sample.minute, sample.second)) >= NEXT_CARD:
+            return False
+        self.round_reached[sample.minute] = sample.second
+        return True
 
 
 def read_log(lines: Iterable[str], idle_percent: float) -> Log:
