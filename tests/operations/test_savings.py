@@ -40,8 +40,20 @@ def test_so_does_the_stop_of_a_notebook(aws, then, hours):
     aws.run(31)
     assert notebook["NotebookInstanceStatus"] == "Stopped"
     notebook.update(NotebookInstanceStatus=then, LastModifiedTime=aws.at(-60))
+    aws.run(80)
+    notebook.update(NotebookInstanceStatus="Stopped")  # by its owner, if our stop had no effect
     aws.run(90)
     assert hours_saved(aws) == pytest.approx(hours, abs=0.01)
+
+
+def test_a_stop_keeps_the_price_and_team_that_the_host_had(aws):
+    host = aws.host(busy_until=-100, tags={"team": "speech"})
+    aws.run(11)
+    host.type = "p5.48xlarge"
+    host.tags["team"] = "vision"
+    aws.run(70)
+    saved = savings_between(aws.deployment, aws.start, now()).by("team")
+    assert {team: part.gross for team, part in saved.items()} == {"speech": pytest.approx(1.006)}
 
 
 def own_cost(aws, first_day, last_day):

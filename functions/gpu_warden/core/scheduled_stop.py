@@ -8,7 +8,10 @@ from .countdown import FOLLOWED_FOR, CountdownDecision, Phase, Warned, countdown
 from .decision import Action, Refusal
 from .history import NOT_YET_SEEN, Event
 from .notice import Button, Notice, Tone
+from .units import MINUTE
 from .verdict import Verdict
+
+TAKES_EFFECT = 10 * MINUTE
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,7 @@ class ScheduledStop(CountdownDecision[ScheduledStopState]):
 
 def settle(decision: ScheduledStop) -> ScheduledStop:
     """What became of our last stop, and of a warning that something has overtaken."""
-    if decision.state.unseen_stop and not decision.started:
-        decision = decision.with_stop_entry(decision.state.unseen_stop)
+    decision = _follow_unseen_stop(decision)
     state = decision.state
     started = decision.started
     if state.stopped_at and started and started > state.stopped_at:
@@ -73,6 +75,16 @@ def settle(decision: ScheduledStop) -> ScheduledStop:
     elif state.stopped_at and decision.now > state.stopped_at + FOLLOWED_FOR:
         decision = _forget_stop(decision)
     return decision.check_warning()
+
+
+def _follow_unseen_stop(decision: ScheduledStop) -> ScheduledStop:
+    """If it runs on, our stop had no effect, and a later stop is someone else's."""
+    state = decision.state
+    if not (state.unseen_stop and state.stopped_at):
+        return decision
+    if not decision.started:
+        return decision.with_stop_entry(state.unseen_stop)
+    return decision.with_state(unseen_stop="") if decision.now > state.stopped_at + TAKES_EFFECT else decision
 
 
 def _forget_stop(decision: ScheduledStop) -> ScheduledStop:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from heapq import merge
 from itertools import groupby
@@ -23,7 +24,11 @@ class History:
     def add(self, entry: Entry) -> None:
         at = entry.at.astimezone(UTC)
         key = f"{entry.resource.id}#{_time(at)}#{entry.event}"
-        self._table.put(f"history#{at:%Y-%m}", key, CODEC.encode(entry), expires=at + KEPT_FOR)
+        partition = f"history#{at:%Y-%m}"
+        if entry.event is Event.STOPPED and not entry.is_unseen and (first := self._table.get(partition, key)):
+            with suppress(Foreign):  # it may have been resized or retagged since, but its saving is as it was then
+                entry = replace(entry, resource=first.open(CODEC).resource)
+        self._table.put(partition, key, CODEC.encode(entry), expires=at + KEPT_FOR)
 
     def between(self, start: datetime, end: datetime, resource_id: str = "") -> list[Entry]:
         """Oldest first. For a whole fleet, `by_resource` needs far less memory."""
