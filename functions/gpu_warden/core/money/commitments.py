@@ -78,11 +78,11 @@ class Bills:
 
     def least_rate(self, day: date, instance_type: str) -> float | None:
         """What an hour of that type frees at least. None: as much as its list price."""
-        if day not in self.by_day:
-            return 0 if self.has_commitments else None
+        if day not in self.by_day and self.has_commitments:
+            return 0
         recent = (bill for when, bill in self.by_day.items() if day - RATE_HOLDS <= when <= day)
         rates = [rate for bill in recent for rate in _rates(bill, instance_type)]
-        return min(rates, default=0 if self.by_day[day].has_commitments else None)
+        return min(rates, default=0 if self.by_day.get(day, Bill()).has_commitments else None)
 
 
 def _rates(bill: Bill, instance_type: str) -> Iterator[float]:
