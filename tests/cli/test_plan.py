@@ -60,6 +60,9 @@ def test_serving_compares_always_on_hours_and_batch(aws, cli):
         ("--params", "7GB", "not a number"),
         ("--gpu-hours", "-5", "not a number above zero"),
         ("--gpu-hours", "nan", "not a number"),
+        ("--gpu-hours", "30m", "minutes or millions"),
+        ("--method", "QLoRA", "--precision int4"),
+        ("--deadline", "15/01/2027", "year first"),
         ("--gpu-hours", "0", "must be between"),
         ("--utilisation", "140%", "must be between"),
         ("--scaling-efficiency", "0", "must be between"),
@@ -81,5 +84,12 @@ def test_nonsense_gets_the_cause_and_an_example(cli, flag, value, cause):
 def test_what_is_lacking_or_impossible_is_said(aws, cli):
     assert cli("plan").refused("--params 7B --gpu-hours 320")
     assert cli("plan", "--params", "7B").refused("Give --gpu-hours")
-    assert cli(*RUN, "--deadline", "5m").refused("Even 64 hosts need 0.4 hours")
+    assert cli(*RUN, "--deadline", "5m").refused("Even 64 hosts need 0.5 hours")
     assert cli(*RUN, "--params", "50T").refused("Not even 64 hosts")
+
+
+def test_a_large_model_gets_full_hosts_and_not_many_small_ones(aws, cli):
+    typed = ("--params", "70 b", "--reference", "NVIDIA A100-80GB", "--precision", "bfloat16", "--json")
+    options = cli(*RUN, *typed).data["options"]
+    assert {one["gpus"] / one["hosts"] for one in options} == {8}
+    assert (options[0]["type"], options[0]["hosts"]) == ("p5.48xlarge", 3)

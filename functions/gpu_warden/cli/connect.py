@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime, timedelta
@@ -18,7 +17,7 @@ from gpu_warden.aws.names import SECRET
 from gpu_warden.aws.parameters import read_published
 from gpu_warden.aws.sessions import new_session
 from gpu_warden.core.formatting import format_time
-from gpu_warden.core.parsing import Unreadable, is_date, parse_duration, parse_time
+from gpu_warden.core.parsing import Unreadable, parse_duration, parse_time_or_duration
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import checked_settings
 from gpu_warden.core.units import MINUTE
@@ -74,10 +73,8 @@ def duration_of(flag: str, text: str, least: timedelta, most: timedelta) -> time
 
 def start_of(since: str, zone: ZoneInfo, flag: str = "--since") -> datetime:
     try:
-        if not _is_time(since):
-            return now() - parse_duration(since, MINUTE, KEPT_FOR)
-        start = parse_time(f"{since.strip()}T00:00" if is_date(since) else since, zone)
-        if not now() - KEPT_FOR <= start < now():
+        start = _moment(since, zone, ends_day=False)
+        if not now() - KEPT_FOR - MINUTE <= start < now():
             raise Unreadable(f"it must be in the last {KEPT_FOR.days} days")
     except Unreadable as cause:
         raise Unreadable(f'{flag} "{since}" will not do: {cause}.') from None
@@ -85,20 +82,19 @@ def start_of(since: str, zone: ZoneInfo, flag: str = "--since") -> datetime:
 
 
 def end_of(until: str | None, start: datetime, zone: ZoneInfo) -> datetime:
-    """A bare date means that day's end. Nothing is counted beyond now."""
-    if until is None:
-        return now()
+    """Nothing is counted beyond now."""
     try:
-        end = parse_time(until, zone) if _is_time(until) else now() - parse_duration(until, most=KEPT_FOR)
+        end = now() if until is None else _moment(until, zone, ends_day=True)
         if end <= start:
-            raise Unreadable(f"it is not after --since, which is {format_time(start, zone)}")
+            raise Unreadable(f"it is not after --since, which is {format_time(start, zone)}. Give an earlier --since")
     except Unreadable as cause:
         raise Unreadable(f'--until "{until}" will not do: {cause}.') from None
     return min(end, now())
 
 
-def _is_time(text: str) -> bool:
-    return bool(re.match(r"\s*[0-9]{4}", text)) and text.strip()[-1].lower() not in "dhms"
+def _moment(text: str, zone: ZoneInfo, *, ends_day: bool) -> datetime:
+    when = parse_time_or_duration(text, zone, ends_day=ends_day)
+    return now() - when if isinstance(when, timedelta) else when
 
 
 def find_deployment(aws: boto3.Session, *, by_environment: bool = True) -> Deployment:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from itertools import groupby
 from typing import Any
 
 from gpu_warden.aws.clients import fails_every_call
@@ -9,7 +10,7 @@ from gpu_warden.core.formatting import plural
 from gpu_warden.core.money.arithmetic import TARGET_PERCENT
 from gpu_warden.core.money.cards import CARDS
 from gpu_warden.core.plan.purchases import Option, Purchase
-from gpu_warden.core.plan.run import Setup, Work
+from gpu_warden.core.plan.run import KEPT_BY_DOUBLING, Setup, Work
 from gpu_warden.core.plan.serving import BATCH_START_HOURS, Serving, Traffic
 from gpu_warden.core.settings import Settings
 from gpu_warden.operations.plan import Planner
@@ -68,23 +69,15 @@ def _hosts(setup: Setup) -> str:
 
 
 def _print_options(work: Work, options: Sequence[Option]) -> None:
-    heading("The types that fit")
-    rows = (
-        [
-            _hosts(one.setup),
-            f"{one.setup.gpus} {one.setup.hardware.model}",
-            number(one.setup.gpu_memory_gb),
-            one.purchase,
-            number(one.hours, places=1),
-            money(one.dollars, places=0),
-            "" if one.break_even is None else f"{one.break_even:.0%}",
-            one.terms,
-        ]
-        for one in options
-    )
-    table(
-        ["Type", "GPUs", ">GB", "Purchase", ">Hours", ">Cost", ">Break-even", "Terms"], rows, optional=["GPUs", ">GB"]
-    )
+    for (setup, hours), purchases in groupby(options, key=lambda one: (one.setup, one.hours)):
+        cards = f"{setup.gpus} {setup.hardware.model} with {setup.gpu_memory_gb:,.0f} GB"
+        heading(f"{_hosts(setup)}: {cards}, for {hours:,.1f} hours")
+        rows = (
+            [one.purchase, money(one.dollars, places=0), f"{one.break_even:.0%}" if one.break_even else "", one.terms]
+            for one in purchases
+        )
+        table(["Purchase", ">Cost", ">Break-even", "Terms"], rows)
+    say()
     say("Break-even: it beats on demand if more than this share of the time that you pay for is useful work.", "dim")
     say("On Spot, work that an interruption loses is not useful. In a block or a plan, idle hours are not.", "dim")
     if raised := _raised(work, options[0]):
@@ -125,7 +118,9 @@ def _assumptions(work: Work, options: Sequence[Option], traffic: Traffic | None,
     if options and work.deadline_hours:
         yield f"It must end within {work.deadline_hours:,.1f} hours, with no time for start-up or interruptions."
     yield f"The GPUs are {work.utilisation:.0%} utilised."
-    yield f"Several GPUs work at {work.scaling_efficiency:.0%} of their sum. Between hosts it is often less."
+    yield f"Several GPUs work at {work.scaling_efficiency:.0%} of their sum."
+    if any(one.setup.hosts > 1 for one in options):
+        yield f"Each doubling of the hosts loses another {1 - KEPT_BY_DOUBLING:.0%}, or far more on a slow network."
     if traffic:
         each = f"{traffic.seconds_a_request:g} s of one {work.reference}"
         yield f"{plural(round(traffic.requests_a_day), 'request')} a day come evenly, and each takes {each}."

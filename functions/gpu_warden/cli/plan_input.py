@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Collection
+from datetime import timedelta
 from functools import partial
 from typing import NamedTuple, TypeVar
 from zoneinfo import ZoneInfo
 
 from gpu_warden.core.hours import parse_hours
 from gpu_warden.core.money.cards import CARDS
-from gpu_warden.core.parsing import Unreadable, parse_duration, parse_time, suggest
+from gpu_warden.core.parsing import Unreadable, parse_time_or_duration, suggest
 from gpu_warden.core.plan.amounts import parse_amount, parse_share
 from gpu_warden.core.plan.memory import BYTES, Method, Model
 from gpu_warden.core.plan.run import Work
@@ -18,6 +19,7 @@ from gpu_warden.engine.run import now
 
 EXAMPLE = "gpu-warden plan --params 7B --gpu-hours 320"
 UTC = ZoneInfo("UTC")
+_ALSO_CALLED = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16", "8bit": "int8", "4bit": "int4"}
 Value = TypeVar("Value")
 
 
@@ -53,9 +55,8 @@ def read_model(typed: Typed) -> Model:
 def read_work(typed: Typed) -> Work:
     if typed.gpu_hours is None and typed.requests_per_day is None:
         raise Unreadable(f"Give --gpu-hours for a run, or --requests-per-day for serving. For example: {EXAMPLE}")
-    hours = partial(parse_amount, least=0.01, most=1e9, unit="h|hrs?|hours?")
     return Work(
-        gpu_hours=0 if typed.gpu_hours is None else _read("--gpu-hours", typed.gpu_hours, hours, "320"),
+        gpu_hours=0 if typed.gpu_hours is None else _read("--gpu-hours", typed.gpu_hours, _gpu_hours, "320"),
         reference=_read("--reference", typed.reference, partial(_one_of, known=CARDS), "A100"),
         utilisation=_read("--utilisation", typed.utilisation, parse_share, "60%"),
         scaling_efficiency=_read("--scaling-efficiency", typed.scaling_efficiency, parse_share, "80%"),
@@ -84,15 +85,23 @@ def _read(flag: str, text: str, parse: Callable[[str], Value], example: str) -> 
 
 def _one_of(text: str, known: Collection[str]) -> str:
     word = text.strip().lower().removeprefix("nvidia").strip()
+    word = _ALSO_CALLED.get(word.replace("-", ""), re.sub(r"[-\s]+(sxm|[0-9]+ ?gb).*", "", word))
     if name := next((name for name in known if name.lower() == word), None):
         return name
-    raise Unreadable(f"it is none of {', '.join(known)}{suggest(word, known)}")
+    hint = " (QLoRA is lora with --precision int4)" if word == "qlora" else suggest(word, known)
+    raise Unreadable(f"it is none of {', '.join(known)}{hint}")
+
+
+def _gpu_hours(text: str) -> float:
+    if text.strip().lower().endswith("m"):
+        raise Unreadable("m could mean minutes or millions")
+    return parse_amount(text, least=0.01, most=1e9, unit="h|hrs?|hours?")
 
 
 def _hours_until(text: str) -> float:
-    if not re.match(r"\s*[0-9]{4}-", text):
-        return parse_duration(text, least=MINUTE) / HOUR
-    if (left := parse_time(text, UTC) - now()) < MINUTE:
+    when = parse_time_or_duration(text, UTC, ends_day=True)
+    left = when if isinstance(when, timedelta) else when - now()
+    if left < MINUTE:
         raise Unreadable("it has passed")
     return left / HOUR
 

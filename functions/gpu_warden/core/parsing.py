@@ -68,6 +68,19 @@ def parse_time(text: str, zone: ZoneInfo) -> datetime:
         raise Unreadable("it is not an ISO 8601 time (year-month-day first)") from None
 
 
+def parse_time_or_duration(text: str, zone: ZoneInfo, *, ends_day: bool) -> datetime | timedelta:
+    """A bare date means that day's start, or with `ends_day` its end."""
+    written = re.fullmatch(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})(.*)", text.translate(DASHES).strip())
+    text = f"{written[1]}-{written[2]:0>2}-{written[3]:0>2}{written[4]}" if written else text.strip()
+    if text.isdecimal() and not is_date(text):
+        raise Unreadable("the number has no unit (m, h or d)")
+    with suppress(Unreadable):
+        return parse_time(f"{text}T00:00" if is_date(text) and not ends_day else text, zone)
+    with suppress(Unreadable):
+        return parse_duration(text)
+    raise Unreadable("it is neither a real date with the year first, such as 2027-01-31, nor a duration such as 7d")
+
+
 def parse_month(text: str, today: date) -> date:
     """Its first day."""
     words = " ".join(re.split(r"[\s/.,-]+", text.translate(DASHES).strip().lower()))

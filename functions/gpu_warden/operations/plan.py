@@ -13,7 +13,7 @@ from gpu_warden.core.money.cards import CARDS
 from gpu_warden.core.money.list_prices import FALLBACK_DATE
 from gpu_warden.core.plan.memory import Method, Model
 from gpu_warden.core.plan.purchases import Block, Option, Quotes, block_hours, options_for
-from gpu_warden.core.plan.run import MOST_HOSTS, Setup, Work, setups_for, usable_types
+from gpu_warden.core.plan.run import FULL_HOST, MOST_HOSTS, Setup, Work, fullest, setups_for, usable_types
 from gpu_warden.core.plan.serving import Serving, Traffic, compare
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.run import now
@@ -36,9 +36,10 @@ class Planner:
         prices = {one.type: usd for one in types if (usd := self._on_demand(one))}
         if not prices:
             raise Refused(f"No price could be read in {self.account.clients.region}. That takes pricing:GetProducts.")
-        setups = setups_for(self.model, self.work, [one for one in types if one.type in prices])
+        priced = [one for one in types if one.type in prices]
+        setups = setups_for(self.model, self.work, priced)
         if not setups:
-            raise Refused(self._why_nothing_will_do([one for one in types if one.type in prices]))
+            raise Refused(self._why_nothing_will_do(priced))
         setups.sort(key=lambda one: prices[one.type] * one.hosts * one.hours(self.work))
         return [option for one in setups for option in self._options(one, prices[one.type])]
 
@@ -63,7 +64,8 @@ class Planner:
     def _on_demand(self, setup: Setup) -> float | None:
         prices = self.account.prices
         usd = prices.on_demand(setup.type)
-        if setup.gpu_memory_gb >= self.model.needed_gb or setup.gpus >= 8:  # the others could not be chosen anyway
+        could_be_chosen = setup.gpu_memory_gb >= self.model.needed_gb or setup.gpus >= FULL_HOST
+        if could_be_chosen:
             if not usd:
                 self.caveats.append(f"{setup.type} is left out, since it has no known on-demand price.")
             elif not prices.listed_on_demand(setup.type):
@@ -101,7 +103,7 @@ class Planner:
             return None
 
     def _why_nothing_will_do(self, types: Sequence[Setup]) -> str:
-        fleets = [replace(one, hosts=MOST_HOSTS) for one in types]
+        fleets = [replace(one, hosts=MOST_HOSTS) for one in fullest(types)]
         fitting = [one for one in fleets if one.gpu_memory_gb >= self.model.needed_gb]
         if not fitting:
             return f"Not even {MOST_HOSTS} hosts have {self.model.needed_gb:,.0f} GB. Try --method lora."

@@ -21,8 +21,10 @@ def parse_amount(text: str, *, least: float, most: float, unit: str = "") -> flo
     if grouped := _GROUPED.match(text):
         text = re.sub(r"\D", "", grouped[0]) + text[grouped.end() :]
     match = _AMOUNT.fullmatch(text.replace(",", "."))
-    if not match or match[2] not in _SCALES:
+    if not match:
         raise Unreadable("it is not a number above zero")
+    if match[2] not in _SCALES:
+        raise Unreadable(f'it is not a number, because of the "{match[2]}"')
     amount = float(match[1]) * _SCALES[match[2]]
     if not least <= amount <= most:
         raise Unreadable(f"it is {amount:,g}, but must be between {least:,g} and {most:,.0f}".replace("e+", "e"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, log2
 
 from gpu_warden.core.ec2 import Hardware
 from gpu_warden.core.money.cards import CARDS
@@ -10,6 +10,8 @@ from gpu_warden.core.money.cards import CARDS
 from .memory import Model
 
 MOST_HOSTS = 64
+FULL_HOST = 8  # GPUs
+KEPT_BY_DOUBLING = 0.95  # of the efficiency, each time that the hosts double
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +39,8 @@ class Setup:
 
     def speed(self, reference: str, scaling_efficiency: float) -> float:
         """In reference cards."""
-        speed_up = max(1, self.gpus * scaling_efficiency)
+        efficiency = scaling_efficiency * KEPT_BY_DOUBLING ** log2(self.hosts)
+        speed_up: float = max(1, self.gpus * efficiency)
         return speed_up * CARDS[self.hardware.model].tflops / CARDS[reference].tflops
 
     def hours(self, work: Work) -> float:
@@ -55,15 +58,16 @@ def usable_types(catalogue: Mapping[str, Hardware], precision: str) -> list[Setu
 
 
 def setups_for(model: Model, work: Work, types: Sequence[Setup]) -> list[Setup]:
-    """Several hosts only if no single one will do, and then only of the size with the most GPUs."""
+    """Several hosts only if no single one will do, and then only full ones."""
     if single := [one for one in types if _will_do(one, model, work)]:
         return single
-    fullest = [one for one in types if one.gpus == max(other.gpus for other in types if _same_card(one, other))]
-    return [setup for one in fullest if (setup := _fewest_hosts(one, model, work))]
+    return [setup for one in fullest(types) if (setup := _fewest_hosts(one, model, work))]
 
 
-def _same_card(one: Setup, other: Setup) -> bool:
-    return one.hardware.model == other.hardware.model
+def fullest(types: Sequence[Setup]) -> list[Setup]:
+    """A region may have none with eight GPUs."""
+    most = min(FULL_HOST, max(one.gpus for one in types))
+    return [one for one in types if one.gpus >= most]
 
 
 def _fewest_hosts(one: Setup, model: Model, work: Work) -> Setup | None:
