@@ -148,3 +148,9 @@ def test_of_two_runs_at_once_only_one_posts(aws):
     once_before(aws, "ListMetrics", lambda: aws.invoke("digest"))
     aws.invoke("digest")
     assert len(aws.slack.posts) == 1
+
+
+def test_what_is_spent_includes_sagemaker(aws):
+    aws.endpoint(role=None)
+    aws.invoke("endpoints")
+    assert "HyperPod clusters add $67.58 a day" in digest(aws)

@@ -42,7 +42,7 @@ def commitment_lines(deployment: Deployment, bills: Bills) -> Iterator[Line]:
     committed = sum(bills.by_day[day].committed for day in week)
     if unused >= WORTH_SAYING:
         text = f"{dollars(unused)} of {dollars(committed)} went unused in the seven days to {week[-1]:%d %b}."
-        yield Line(f"{text} While that lasts, stopping what they cover saves nothing.", weight=unused)
+        yield Line(f"{text} That lowers what stops save.", weight=unused)
     for commitment in active_commitments(deployment.clients):
         if commitment.ends - now() <= ENDS_SOON:
             yield Line(f"{commitment.name} ends on {commitment.ends:%d %b %Y}.")

@@ -18,7 +18,7 @@ from gpu_warden.core.record import Record
 from gpu_warden.core.tags import ROLE, Role, is_silenced, value_of
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.run import Run, now
-from gpu_warden.kinds import all_kinds, kind_named
+from gpu_warden.kinds import all_kinds, all_meters, kind_named
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.job.rules.findings import RECENT, problems
 from gpu_warden.kinds.job.rules.tasks import Task
@@ -27,6 +27,7 @@ from gpu_warden.operations.audit.hosts import gpu_hosts
 from gpu_warden.operations.bills import fetch_bills
 from gpu_warden.operations.own_cost import own_cost_between
 from gpu_warden.store.bills import write_bills
+from gpu_warden.store.uptimes import Uptimes
 
 from .billing import commitment_lines, read_spend, spend_lines
 from .last_month import MONTH, LastMonth, read_last_month
@@ -127,6 +128,15 @@ class Digest:
             self.figures["CostPerEffectiveGpuHour"] = effective
             text += f" Their GPUs averaged {self._audit.percent:.0f}% this week: {dollars(effective)} an hour of work."
         yield Line(text, weight=self.totals["daily_rate"])
+        if sagemaker := 24 * self._sagemaker_hourly():
+            text = f"GPU endpoints, notebooks and HyperPod clusters add {dollars(sagemaker, ' a day')}, without jobs."
+            yield Line(text, weight=min(sagemaker, self.totals["daily_rate"]))
+
+    def _sagemaker_hourly(self) -> float:
+        deployment = self.run.deployment
+        meters = (meter for meter in all_meters(deployment) if meter.name != HostKind.name)
+        uptimes = (uptime for meter in meters for uptime in Uptimes(deployment.table, meter.name).read())
+        return sum(uptime.resource.hourly or 0 for uptime in uptimes if not uptime.end)
 
     def _billed(self) -> Iterator[Line]:
         settings = self.run.deployment.settings.digest
