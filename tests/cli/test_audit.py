@@ -144,13 +144,13 @@ def test_a_terminated_host_counts(aws, cli, known_from, cost):
     assert (f"The price of {host.id}" in cli("audit").out) == (cost is None)
 
 
-def test_the_usage_record_knows_the_type_and_tags_of_a_terminated_host(aws, cli):
-    host = aws.host(None, "p5.48xlarge", layout="none", tags={"team": "speech"})
+def test_the_usage_record_knows_the_price_and_tags_of_a_terminated_host(aws, cli):
+    host = aws.host(None, "p5.48xlarge", layout="none", spot="one-time", tags={"team": "speech"})
     aws.invoke("sweep")
     host.become("terminated", aws.start)
     aws.wait(180)
     data = cli("audit", "--json").data
-    assert (data["resources"][0]["week_cost"], data["groups"][0]["name"]) == (pytest.approx(8 * 55.04), "speech")
+    assert (data["resources"][0]["week_cost"], data["groups"][0]["name"]) == (pytest.approx(8 * 19.264), "speech")
 
 
 def test_a_remedy_that_only_says_explain_saves_nothing(aws, cli):
@@ -251,3 +251,12 @@ def test_it_leads_with_one_saving_and_ends_with_what_it_could_not_see(aws, cli):
     ending = out.partition("What it could not see")[2]
     assert "HyperPod clusters could not be read" in ending
     assert "deleted in the last two weeks: deleted." in ending
+
+
+def test_a_host_that_was_resized_to_a_cpu_type_costs_only_its_gpu_hours(aws, cli):
+    host = aws.host(None, "p5.48xlarge", age=2 * HOUR)
+    aws.invoke("sweep")
+    host.type = "m5.large"
+    host.work(Load(gpu=None), aws.start)
+    aws.wait(3 * 1440)
+    assert only(cli)["week_cost"] == pytest.approx(2 * 55.04)

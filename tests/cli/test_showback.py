@@ -71,7 +71,8 @@ def test_savings_until_a_date_and_as_csv(aws, cli, stopped_a_day):
     assert float(saved["dollars"]) + float(own["dollars"]) == approx(cli(*period, "--json").data["net"], abs=0.001)
     assert cli("savings", "--until", "2099-01-01", "--json").data["end"] == "2027-01-15T01:00:00Z"
     assert cli("savings", "--since", "2d", "--until", "3d").refused("not after --since")
-    assert cli("savings", "--until", "soon").refused('--until "soon" will not do')
+    assert cli("savings", "--until", "soon").refused("year first, such as 2027-01-31, nor a duration")
+    assert cli("savings", "--until", " 2027/1/12", "--json").data["end"] == "2027-01-13T00:00:00Z"
 
 
 def test_an_unknown_price_stays_unknown(aws, cli):
@@ -79,6 +80,7 @@ def test_an_unknown_price_stays_unknown(aws, cli):
     aws.invoke("sweep")
     (row,) = rows(cli, "showback", "--by", "team")
     assert (row["ListCost"], row["EffectiveCost"], float(row["x_UnpricedHours"])) == ("", "", 8)
+    assert 'No resource has the tag "teem"' in cli("showback", "--by", "teem").out
     assert "8.0 instance-hours have no known list price" in cli("showback").out
 
 

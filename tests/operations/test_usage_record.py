@@ -2,6 +2,7 @@ from collections import Counter
 from random import Random
 
 import pytest
+from botocore.exceptions import ClientError
 from pytest import approx
 
 from gpu_warden.core.money.daily import midnight
@@ -10,7 +11,7 @@ from gpu_warden.core.money.showback import by_group
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.demo.nightly import training_job
 from gpu_warden.engine.run import now
-from gpu_warden.operations import usage_record
+from gpu_warden.operations import day_reader
 from gpu_warden.operations.showback import showback_between
 from gpu_warden.simulator.services.catalog import MODELS
 from gpu_warden.simulator.services.machine import Load
@@ -185,9 +186,9 @@ def test_a_listing_that_fails_ends_nothing(aws):
     assert by_team(aws) == {"speech": 2}
 
 
-@pytest.mark.parametrize("writes", range(1, 7))
+@pytest.mark.parametrize("writes", range(1, 13))
 def test_a_run_that_dies_or_overlaps_another_loses_and_doubles_nothing(aws, monkeypatch, writes):
-    monkeypatch.setattr(usage_record, "RESOURCES_AT_ONCE", 2)
+    monkeypatch.setattr(day_reader, "RESOURCES_AT_ONCE", 2)
     for _ in range(5):
         aws.host(None, tags={"team": "speech"}).become("stopped", now())
     aws.invoke("sweep")
@@ -196,7 +197,7 @@ def test_a_run_that_dies_or_overlaps_another_loses_and_doubles_nothing(aws, monk
     record(aws)
     aws.calls.crash_after_writes = None
     assert by_team(aws) == {"speech": 40}
-    monkeypatch.setattr(usage_record, "RESOURCES_AT_ONCE", 3)
+    monkeypatch.setattr(day_reader, "RESOURCES_AT_ONCE", 3)
     once_before(aws, "PutItem", lambda: record(aws))
     record(aws)
     assert (by_team(aws), len(read_days(aws.deployment.table))) == ({"speech": 40}, 1)
@@ -244,3 +245,78 @@ def test_a_damaged_part_of_the_record_is_named(aws):
     aws.invoke("sweep")
     store(aws, "usage#2027-01-12", "i-1", "damaged")
     assert "A part of 2027-01-12 is left out" in showback(aws).gaps[0]
+
+
+@pytest.mark.with_failures
+def test_a_day_waits_for_a_listing_that_fails(aws):
+    host = aws.host(None, age=0 * HOUR, tags={"team": "speech"})
+    aws.invoke("sweep")
+    aws.calls.refuse("DescribeInstances", "RequestLimitExceeded")
+    host.become("stopped", aws.at(120))
+    aws.wait(1440)
+    record(aws)
+    aws.calls.before.clear()
+    record(aws)
+    assert (by_team(aws), showback(aws).gaps) == ({"speech": 2}, [])
+
+
+def test_after_an_outage_every_boot_counts_once_and_the_break_is_named(aws):
+    host = aws.host(None, age=0 * HOUR, tags={"team": "speech"})
+    aws.invoke("sweep")
+    for day in range(4):
+        host.become("running", aws.start + day * DAY)
+        host.become("stopped", aws.start + day * DAY + 8 * HOUR)
+    aws.wait(4 * 1440)
+    assert showback(aws).breaks == {(aws.start, aws.at(4 * 1440)): ["host"]}
+    record(aws)
+    assert (by_team(aws), showback(aws).breaks) == ({"speech": 32}, {(aws.start, aws.at(4 * 1440)): ["host"]})
+
+
+def test_regular_looks_leave_no_break(aws):
+    aws.schedules = {"sweep": 30}
+    aws.run(600)
+    assert showback(aws).breaks == {}
+
+
+@pytest.mark.with_failures
+@pytest.mark.parametrize(("operation", "days_late"), [("GetProducts", 0), ("ListMetrics", 0), ("ListMetrics", 4)])
+def test_one_refused_call_loses_no_hour_price_or_reading(aws, operation, days_late):
+    aws.host(None, busy_until=-999).become("stopped", now())
+    training_job(aws, "fit", (aws.at(0), aws.at(60), True))
+    aws.invoke("sweep")
+    aws.wait((1 + days_late) * 1440)
+    aws.calls.refuse(operation, "ThrottlingException")
+    record(aws)
+    aws.calls.before.clear()
+    aws.wait((1 + days_late) * 1440 + 60)
+    record(aws)
+    month = showback(aws)
+    assert (month.total.list_cost, month.total.idle_gpu_hours, month.gaps) == (approx(8 * 1.006 + 1.697), approx(8), [])
+
+
+def test_without_readings_a_host_counts_only_if_it_was_seen_running(aws):
+    aws.host(None, age=60 * DAY, more=NO_TIME, tags={"team": "long ago"}).become("stopped", aws.start - 50 * DAY)
+    aws.host(None, tags={"team": "running"})
+    aws.invoke("sweep")
+    aws.calls.refuse("ListMetrics", "ThrottlingException")
+    assert by_team(aws) == {"running": 8}
+
+
+def test_too_many_processing_jobs_hold_nothing_up(aws, monkeypatch):
+    monkeypatch.setattr("gpu_warden.kinds.job.meter.MOST_PROCESSING_JOBS", 2)
+    for hours in (1, 4, 2, 3):
+        aws.sagemaker.add_processing_job(f"job-{hours}", "ml.g5.xlarge", {}, aws.start, aws.start + hours * HOUR)
+    aws.invoke("sweep")
+    aws.wait(1440)
+    record(aws)
+    assert (by_team(aws), len(read_days(aws.deployment.table))) == ({"": 7}, 1)
+    assert showback(aws).gaps == ["2027-01-12: Of 4 Processing jobs, only the 2 longest were read."]
+
+
+@pytest.mark.with_failures
+def test_notebooks_count_while_endpoints_cannot_be_listed(aws):
+    aws.sagemaker.add_notebook("analysis", "ml.g5.xlarge", {"team": "speech"}, aws.at(-60))
+    aws.calls.refuse("ListEndpoints", "AccessDeniedException")
+    with pytest.raises(ClientError):
+        aws.invoke("endpoints")
+    assert by_team(aws) == {"speech": 1}

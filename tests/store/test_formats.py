@@ -12,7 +12,7 @@ from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
 from gpu_warden.kinds import all_kinds
 from gpu_warden.simulator.account import TABLE
-from gpu_warden.store import bills, uptimes, usage
+from gpu_warden.store import bills, looks, uptimes, usage
 from gpu_warden.store.checkpoints import read_checkpoint
 from gpu_warden.store.control import read_control, write_control
 from gpu_warden.store.format import Stored, StoredNotice
@@ -25,7 +25,13 @@ KINDS_IN = {
     "format-1-host-check.jsonl": {"host"},  # with what hosts answered, their copies, and an interruption
     "format-1-usage.jsonl": {"host", "notebook"},  # with stops that are not yet seen, the usage record, and a bill
 }
-USAGE_CODECS = {"uptime": uptimes.CODEC, "usage": usage.PAGE, "day": usage.DAY, "bill": bills.CODEC}
+USAGE_CODECS = {
+    "uptime": uptimes.CODEC,
+    "usage": usage.PAGE,
+    "day": usage.DAY,
+    "bill": bills.CODEC,
+    "break": looks.CODEC,
+}
 
 
 def holds(new, old):

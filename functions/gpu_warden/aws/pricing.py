@@ -22,6 +22,12 @@ class Prices:
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
         self._known: dict[Hashable, tuple[float | None, float]] = {}  # the price, and when to ask again
+        self._failing: set[Hashable] = set()
+
+    @property
+    def is_failing(self) -> bool:
+        """Whether an unknown price may be known later."""
+        return bool(self._failing)
 
     def of_host(self, host: Host) -> float | None:
         if host.is_spot:
@@ -80,9 +86,11 @@ class Prices:
         if time.time() >= expires:
             try:
                 self._known[key] = ask(), time.time() + KEEP_SECONDS
+                self._failing.discard(key)
             except (*FAILURES, *ODD_REPLY) as error:
                 log.warning("Could not look up a price: %s", describe(error))
                 self._known[key] = price, time.time() + RETRY_SECONDS
+                self._failing.add(key)
         return self._known[key][0]
 
     def _products(

@@ -97,8 +97,9 @@ def _print(audit: Audit, answers: Answers[Any], by: str, required: Sequence[str]
         optional=[*answers.optional_columns(), ">Peak GB", ">p95", ">An hour", "Type"],
     )
     say(page.METHOD, "dim")
-    heading("Remedies, one for each resource")
-    for line in (line for line in audit.ranked() if line.remedy.action):
+    advised = [line for line in audit.ranked() if line.remedy.action]
+    heading("Remedies, one for each resource" if advised else "There is no remedy to advise.")
+    for line in advised:
         _print_remedy(line, where=", ".join(filter(None, answers.cells(line.resource))) or line.resource.region)
     if answers.is_many:
         heading("By account")

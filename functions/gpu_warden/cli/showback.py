@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import date
 
-from gpu_warden.core.formatting import plural
+from gpu_warden.core.formatting import format_location, plural
 from gpu_warden.core.money.daily import midnight
 from gpu_warden.core.money.showback import Charges, Showback, by_group, date_ranges
 from gpu_warden.core.parsing import Unreadable, next_month, parse_month
@@ -34,16 +34,18 @@ def show_showback(selection: Selection, month: str | None, by: str | None, forma
         first, _ = next(iter(read_from.by_location.values()))
         answers = read_from.map(lambda answer: answer[1])
     gaps = [answers.about(where, gap) for where, one in answers.by_location.items() for gap in one.gaps]
+    warnings = [*_missing(answers), *_unknown_tag(answers, by)]
     if formats.html:
-        write_page(formats.html, "showback", _page(answers, first, by, gaps) | {"simulated": selection.demo})
+        context = {"warnings": [*warnings, *answers.failures, *gaps], "simulated": selection.demo}
+        write_page(formats.html, "showback", _page(answers, first, by) | context)
     if formats.as_json:
-        print_json(showback_data.as_json(answers, first, by, notes=list(_notes(answers)), gaps=gaps))
+        print_json(showback_data.as_json(answers, first, by, notes=[*warnings, *_notes(answers)], gaps=gaps))
     elif formats.as_csv:
         showback_data.print_as_csv(answers, by)
-        for sentence in _missing(answers):
+        for sentence in warnings:
             warn(sentence)
     elif not formats.html:
-        _print(answers, first, by)
+        _print(answers, first, by, warnings)
         mention_other_targets(selection, answers)
     return answers.finish(gaps)
 
@@ -59,9 +61,9 @@ def _month(text: str | None) -> date:
     return first
 
 
-def _print(answers: Answers[Showback], month: date, by: str | None) -> None:
+def _print(answers: Answers[Showback], month: date, by: str | None, warnings: list[str]) -> None:
     say(_headline(answers, month), "bold")
-    for sentence in _missing(answers):
+    for sentence in warnings:
         say(sentence, "yellow")
     if any(one.charges for one in answers.by_location.values()):
         heading(f"By {by or 'resource'}")
@@ -75,11 +77,11 @@ def _print(answers: Answers[Showback], month: date, by: str | None) -> None:
         say(note, "dim")
 
 
-def _page(answers: Answers[Showback], month: date, by: str | None, gaps: list[str]) -> dict[str, object]:
+def _page(answers: Answers[Showback], month: date, by: str | None) -> dict[str, object]:
     return {
         "month": month,
         "headline": _headline(answers, month),
-        "warnings": [*_missing(answers), *answers.failures, *gaps],
+        "covers": [format_location(where.name, where.account, where.region) for where in answers.by_location],
         "total": showback_data.total_of(answers),
         "avoided": _avoided(showback_data.total_of(answers)),
         "places": answers.columns(),
@@ -109,6 +111,15 @@ def _missing(answers: Answers[Showback]) -> Iterator[str]:
         if one.began:
             began = f"The record began on {one.began:%Y-%m-%d at %H:%M} UTC."
             yield answers.about(where, f"{began} That day may lack what had ended before.")
+        for (start, end), meters in one.breaks.items():
+            when = f"from about {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC"
+            effect = "What came and went in that time is missing, and the rest may count as unchanged."
+            yield answers.about(where, f"The stack looked at no {' or '.join(meters)} {when}. {effect}")
+
+
+def _unknown_tag(answers: Answers[Showback], by: str | None) -> Iterator[str]:
+    if by and showback_data.groups_of(answers).keys() == {""}:
+        yield f'No resource has the tag "{by}". Check its spelling, and give only one key.'
 
 
 def _notes(answers: Answers[Showback]) -> Iterator[str]:
@@ -121,7 +132,8 @@ def _notes(answers: Answers[Showback]) -> Iterator[str]:
     for where, one in answers.by_location.items():
         if not one.has_bills:
             advice = "With digest.cost_explorer, commitments and discounts would count."
-            yield answers.about(where, f"All is at list price. {advice}")
+            why = "Cost Explorer has given no bill for these days." if one.reads_bills else advice
+            yield answers.about(where, f"All is at list price. {why}")
     if any(one.has_bills for one in answers.by_location.values()):
         yield "Effective cost is amortised, after discounts. The last two days stay at list price until AWS has them."
         yield "Avoided cost is a range, since a stop saves nothing while the commitment that it frees goes unused."
@@ -141,7 +153,8 @@ def _group_rows(answers: Answers[Showback]) -> Iterator[list[str]]:
 def _resource_rows(answers: Answers[Showback], *, with_id: bool) -> Iterator[list[str]]:
     for where, one in answers.by_location.items():
         for charged, charges in showback_data.most_expensive_first(one):
-            names = [charged.name or charged.id, *([charged.id, charged.type] if with_id else [])]
+            name = charged.name or charged.id
+            names = [name if name in charged.id else f"{name} {charged.id}", charged.type] if with_id else [name]
             yield [*answers.cells(where), *names, charged.owner, charged.team, *_figures(charges)]
 
 

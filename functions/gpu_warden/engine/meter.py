@@ -8,8 +8,9 @@ from typing import ClassVar
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import Report
 from gpu_warden.core.money.uptime import Key, Readings, Uptime, follow
-from gpu_warden.core.units import DAY, MINUTE
+from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.store.checkpoints import USAGE_BEGAN, write_checkpoint_once
+from gpu_warden.store.looks import last_look, write_break, write_look
 from gpu_warden.store.uptimes import Uptimes
 
 from .deployment import Deployment
@@ -18,6 +19,8 @@ from .run import Run, now
 
 SETTLING = 5 * MINUTE  # a listing may lack what has only just started
 REMEMBERED = DAY  # an uptime is stored for at least this long after its end, so that it is not taken for a new one
+LONG_BREAK = 3 * HOUR  # in a shorter one, little can come and go unseen
+PAST_LIMIT = "past a limit"  # as the subject of a report: asking again would not help
 
 ReadUptimes = Callable[[], Sequence[Uptime]]
 
@@ -26,6 +29,7 @@ class Meter:
     """How the hours of one sort of resource are found. Each overrides either `look` or `look_back`."""
 
     name: ClassVar[str]
+    looks_back: ClassVar[bool] = False
 
     def __init__(self, account: Account) -> None:
         self.account = account
@@ -34,23 +38,39 @@ class Meter:
         """By id, what AWS shows now. After a `report`, the listing is taken to be incomplete."""
         return {}
 
-    def look_back(self, since: datetime, report: Report) -> Iterable[Uptime]:
-        """For what AWS itself remembers."""
+    def look_back(self, start: datetime, end: datetime, report: Report) -> Iterable[Uptime]:
+        """For what AWS itself remembers: at least all that ran in that time."""
         return ()
 
     def readings(self, uptimes: Sequence[Uptime], start: datetime, end: datetime) -> Mapping[Key, Readings]:
         return {}
 
 
-class RecordStart:
+class Looks:
+    """Notes about once an hour that a meter is at work, so that the showback can name the times when it was not."""
+
     def __init__(self, deployment: Deployment) -> None:
-        """As a service, this is done once in the life of a process."""
-        write_checkpoint_once(deployment.table, USAGE_BEGAN, now())
+        self._table = deployment.table
+        self._noted: dict[str, datetime] = {}
+
+    def note(self, meter: str, at: datetime) -> None:
+        if meter in self._noted and at - self._noted[meter] < HOUR:
+            return
+        last = last_look(self._table, meter)
+        if not last:
+            write_checkpoint_once(self._table, USAGE_BEGAN, at)
+        elif at - last > LONG_BREAK:
+            write_break(self._table, meter, start=last, end=at)
+        if not last or at - last >= HOUR:
+            write_look(self._table, meter, at)
+            last = at
+        self._noted[meter] = last
 
 
-def note_uptimes(run: Run, meter: Meter, only: Collection[str] | None = None, time_share: float = 0.8) -> None:
+def note_uptimes(run: Run, meter: Meter, only: Collection[str] | None = None, time_share: float = 0.8) -> bool:
+    """Whether it got a complete listing, and stored what had changed."""
     if not run.has_time():
-        return
+        return False
     until = run.share(fraction=time_share)
     with run.isolated(f"the usage of each {meter.name}"):
         listed_at = now()
@@ -58,10 +78,7 @@ def note_uptimes(run: Run, meter: Meter, only: Collection[str] | None = None, ti
         listed = meter.look(run.fail, only)
         is_complete = only is None and len(run.problems) == problems
         uptimes = Uptimes(run.deployment.table, meter.name)
-        stored = uptimes.read() if only is None else (one for name in listed for one in uptimes.read(name))
-        latest: dict[str, dict[str, Uptime]] = defaultdict(dict)
-        for uptime in stored:
-            latest[uptime.resource.id][uptime.part] = uptime
+        latest = _latest(uptimes.read() if only is None else (one for name in listed for one in uptimes.read(name)))
         gone = (part for name in latest.keys() - listed.keys() for part in latest[name].values())
         changes = _ended(gone, listed_at) if is_complete else []
         for name in in_turn(sorted(listed)):
@@ -70,7 +87,17 @@ def note_uptimes(run: Run, meter: Meter, only: Collection[str] | None = None, ti
                     changes += _followed(latest[name], listed[name]())
         uptimes.write(changes)
         if is_complete:
-            run.deployment.service(RecordStart)
+            run.deployment.service(Looks).note(meter.name, listed_at)
+        return is_complete
+    return False
+
+
+def _latest(stored: Iterable[Uptime]) -> dict[str, dict[str, Uptime]]:
+    """By resource and part."""
+    latest: dict[str, dict[str, Uptime]] = defaultdict(dict)
+    for uptime in stored:
+        latest[uptime.resource.id][uptime.part] = uptime
+    return latest
 
 
 def _followed(latest: Mapping[str, Uptime], seen: Sequence[Uptime]) -> list[Uptime]:

@@ -1,6 +1,6 @@
 """Once a day: the digest. The hub gets it as the answer; for any other event it is posted.
 
-Each run first brings the usage record up to date. The hourly one does nothing else.
+Afterwards it brings the usage record up to date. The hourly run does only that.
 """
 
 from typing import Any
@@ -17,15 +17,14 @@ from .runtime import invocation, publish
 
 def handler(event: Any, context: LambdaContext) -> dict[str, Any] | None:
     with invocation(context) as run:
-        with run.isolated("the usage record"):
-            record_days(run, time_share=1 if is_for_usage(event) else 0.3)
-        if is_for_usage(event):
-            return None
         digest = Digest(run)
         answer = None
         if is_from_hub(event):
             answer = {"parts": digest.write(), "totals": digest.totals}
-        else:
+        elif not is_for_usage(event):
             post_once_a_day(run, f"gpu-warden digest: {run.deployment.location}", digest.write)
         publish(digest.figures)
+        if not answer:  # the hub is waiting
+            with run.isolated("the usage record"):
+                record_days(run)
         return answer

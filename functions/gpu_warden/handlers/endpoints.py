@@ -28,6 +28,8 @@ def handler(event: Any, context: LambdaContext) -> None:
             return
         with run.isolated("notebooks"):  # first, since only they depend on this run being on time
             reconcile(run, run.deployment.service(NotebookKind))
-        reconcile(run, endpoints)
-        for meter in (EndpointMeter, NotebookMeter, HyperPodMeter):
-            note_uptimes(run, run.deployment.service(meter), time_share=0.5)
+        try:
+            reconcile(run, endpoints)
+        finally:
+            for meter in (EndpointMeter, NotebookMeter, HyperPodMeter):
+                note_uptimes(run, run.deployment.service(meter), time_share=0.5)

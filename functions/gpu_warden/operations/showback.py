@@ -2,24 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date, datetime
 from itertools import chain
 
+from gpu_warden.aws.metrics import floor
+from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.money.commitments import AvoidedCost, Bills, Range
 from gpu_warden.core.money.daily import DailyUsage, RecordedDay, days_between, midnight
 from gpu_warden.core.money.ledger import credits_between
 from gpu_warden.core.money.showback import Charged, Charges, Showback
 from gpu_warden.core.resource import Resource
+from gpu_warden.core.units import HOUR
 from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.meter import LONG_BREAK
 from gpu_warden.engine.run import now
+from gpu_warden.kinds import all_meters
 from gpu_warden.kinds.host.meter import HostMeter
 from gpu_warden.store.checkpoints import USAGE_BEGAN, read_checkpoint
 from gpu_warden.store.history import KEPT_FOR
+from gpu_warden.store.looks import read_breaks
 from gpu_warden.store.uptimes import Uptimes
 from gpu_warden.store.usage import read_days, read_usage
 
+from .day_reader import DayReader
 from .savings import bills_for, ledger_entries
-from .usage_record import DayReader
 
 
 def showback_between(deployment: Deployment, start: datetime, end: datetime, by: str | None) -> Showback:
@@ -44,6 +51,8 @@ def showback_between(deployment: Deployment, start: datetime, end: datetime, by:
         charges=dict(charges),
         missing_days=[day for day in days if day < first],
         began=began if began and began.date() in days else None,
+        breaks=_breaks(deployment, start, end),
+        reads_bills=deployment.settings.digest.cost_explorer,
         has_bills=bool(bills.by_day),
         gaps=gaps,
     )
@@ -58,8 +67,20 @@ def usage_on(deployment: Deployment, day: date, recorded: RecordedDay | None, ga
     if recorded:
         gaps += recorded.gaps
         return
-    for batch in DayReader(deployment, day, gaps=gaps).measure(known):
-        yield from batch
+    reader = DayReader(deployment, day, gaps=gaps)
+    for meter in all_meters(deployment):
+        for batch in reader.measure(meter, known):
+            yield from batch
+
+
+def _breaks(deployment: Deployment, start: datetime, end: datetime) -> dict[tuple[datetime, datetime], list[str]]:
+    """The meters that made no look, by the hours in which they did not."""
+    breaks = defaultdict(list)
+    for one in read_breaks(deployment.table):
+        until = one.end or now()
+        if until - one.start > LONG_BREAK and one.start < end and until > start:
+            breaks[floor(one.start, HOUR), floor(until, HOUR)].append(one.meter)
+    return dict(sorted(breaks.items()))
 
 
 def _avoided(
@@ -75,10 +96,10 @@ def _avoided(
 
 
 def hosts_recorded(deployment: Deployment, start: datetime, end: datetime) -> dict[str, Resource]:
-    """For the audit, since EC2 forgets a terminated host's type and tags."""
-    days = days_between(start, end)
+    """For the audit, since EC2 forgets a terminated host's type, price and tags."""
+    recorded = (usage for day in days_between(start, end) for usage in read_usage(deployment.table, day, gaps=[]))
     resources = chain(
-        (usage.resource for day in days for usage in read_usage(deployment.table, day, gaps=[])),
+        (replace(usage.resource, hourly=times(usage.list_cost, 1 / usage.hours)) for usage in recorded),
         (uptime.resource for uptime in Uptimes(deployment.table, HostMeter.name).read()),
     )
     return {resource.id: resource for resource in resources if resource.id.startswith("i-")}

@@ -18,6 +18,7 @@ class StoredUptime(Stored):
     start: Time
     end: Time | None = None
     may_end_earlier: bool = False
+    never_seen_running: bool = False
     billed_share: float = 1
 
 

@@ -167,7 +167,7 @@ def test_watch_and_dry_run_say_it_once_and_write_only_to_the_table(aws, role, se
 def test_a_host_that_has_not_opted_in_gets_no_write_and_no_word(aws, role):
     aws.host(role)
     aws.run(70)
-    for_the_usage_record = ["BatchWriteItem", "PutItem"]  # its uptime, and when the record began
+    for_the_usage_record = ["BatchWriteItem", *["PutItem"] * 3]  # its uptime, the record's start, two hourly looks
     assert ([call.operation for call in aws.calls.writes if call.caller], aws.slack.posts) == (for_the_usage_record, [])
 
 

@@ -1,5 +1,5 @@
-for (const button of document.querySelectorAll("th button")) {
-  button.addEventListener("click", () => sortBy(button.parentElement));
+for (const heading of document.querySelectorAll("th")) {
+  heading.addEventListener("click", () => sortBy(heading));
 }
 
 function sortBy(heading) {

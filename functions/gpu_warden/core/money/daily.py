@@ -13,6 +13,7 @@ from .arithmetic import times, total
 from .uptime import Readings, Uptime
 
 PERIOD = EC2_PERIOD
+LONGEST_SILENCE = 2 * PERIOD  # of a host that is running
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,20 +61,29 @@ def usage_of(
 ) -> list[DailyUsage]:
     """One for each resource, unless its type or its tags changed, or only a part of it has a price."""
     merged: dict[object, DailyUsage] = {}
-    for uptime, readings in measured:
-        usage = _usage(_trimmed(uptime, readings.alive), readings, start, end, idle_percent)
+    parts = ((part, readings) for uptime, readings in measured for part in _really_up(uptime, readings.alive))
+    for uptime, readings in parts:
+        usage = _usage(uptime, readings, start, end, idle_percent)
         key = (uptime.resource.id, uptime.usage_type, frozenset(uptime.resource.tags.items()), usage.list_cost is None)
         if usage.hours:
             merged[key] = merged[key] + usage if key in merged else usage
     return list(merged.values())
 
 
-def _trimmed(uptime: Uptime, alive: Series | None) -> Uptime:
-    """EC2 does not always say when a host went down. Its last reading does, to within a period or two."""
-    if not (uptime.end and uptime.may_end_earlier and alive) or alive.failed:
-        return uptime
-    last = max([uptime.start, *(at + PERIOD for at, _ in alive.points if at + PERIOD <= uptime.end)])
-    return uptime if uptime.end - last <= 2 * PERIOD else uptime.ended(last)
+def _really_up(uptime: Uptime, alive: Series | None) -> list[Uptime]:
+    """EC2 does not always say when a host went down, nor whether it came up in between. Its readings do."""
+    if not (uptime.end and uptime.may_end_earlier and alive):
+        return [uptime]
+    if alive.failed:
+        return [] if uptime.never_seen_running else [uptime]
+    read = [(at, at + PERIOD) for at, _ in alive.points if uptime.start < at + PERIOD <= uptime.end]
+    parts = [uptime.ended(uptime.start)]
+    for since, until in (*read, (uptime.end, uptime.end)):
+        if since - (parts[-1].end or since) <= LONGEST_SILENCE:
+            parts[-1] = parts[-1].ended(until)
+        else:
+            parts.append(replace(uptime, start=since, end=until))
+    return parts
 
 
 def _usage(uptime: Uptime, readings: Readings, start: datetime, end: datetime, idle_percent: float) -> DailyUsage:

@@ -201,7 +201,7 @@ def _cheaper_terms(usage: Usage, market: Market) -> Remedy | None:
     action = (
         f"Commit for a year at {dollars(reserved, '/h')}. It pays above {break_even(reserved, hourly):.1%} occupancy."
     )
-    evidence = f"It is up {usage.uptime:.0%} of the time, at {usage.percent:.0f}%."
+    evidence = f"It ran for {usage.uptime:.0%} of the week, at {usage.percent:.0f}%."
     return Remedy(
         pattern=COMMITMENT,
         evidence=evidence,

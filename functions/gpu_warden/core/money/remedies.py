@@ -33,7 +33,7 @@ def _remedy(usage: Usage, market: Market, settings: Settings) -> Remedy:
     if usage.kind == "reservation":
         return _reservation(usage)
     if usage.is_gone:
-        return Remedy("gone", f"It ran for {usage.hours:,.1f} hours this week, and has been terminated.")
+        return Remedy("gone", f"It ran for {usage.hours:,.1f} hours this week, and is gone or has no GPUs now.")
     is_new = usage.history < ENOUGH_HISTORY
     if usage.kind == "endpoint" and not is_new and (remedy := _provisioned_for_peak(usage, settings.timezone)):
         return remedy

@@ -1,7 +1,7 @@
 """A month's GPU cost by who ran it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import date, datetime
 from itertools import groupby
@@ -97,6 +97,8 @@ class Showback:
     charges: dict[Charged, Charges]
     missing_days: Sequence[date] = ()  # from before the record began
     began: datetime | None = None  # if the record began in this month
+    breaks: Mapping[tuple[datetime, datetime], Sequence[str]]  # in which those sorts of resource were not looked at
+    reads_bills: bool = False
     has_bills: bool = False
     gaps: Sequence[str] = ()
 

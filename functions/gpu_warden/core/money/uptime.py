@@ -24,6 +24,7 @@ class Uptime:
     start: datetime
     end: datetime | None = None
     may_end_earlier: bool = False  # `end` is only a time by which it was over
+    never_seen_running: bool = False  # then it may have ended long before
     billed_share: float = 1  # SageMaker gives its Spot discount by billing less time
 
     @property

@@ -1,6 +1,7 @@
 """The hours of every GPU host. EC2 shows a terminated one for about an hour, so sweeps alone see them all."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache, partial
 
@@ -56,6 +57,7 @@ class HostMeter(Meter):
             # A terminated host may have been stopped long before, and one that shut itself down gives no time.
             is_exact = host.is_down and host.stopped_at is not None
             uptime = uptime.ended(host.stopped_at or now(), or_earlier=not is_exact)
+            uptime = replace(uptime, never_seen_running=True)
         return [uptime] if hardware.gpus else []
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import ClassVar
 
 from gpu_warden.aws.clients import Json, Report, parse_each
@@ -11,17 +12,19 @@ from gpu_warden.core.money.daily import PERIOD
 from gpu_warden.core.money.uptime import Key, Readings, Uptime
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import SECOND
-from gpu_warden.engine.meter import Meter
+from gpu_warden.engine.meter import PAST_LIMIT, Meter
 from gpu_warden.engine.run import now
 
 from .rules.facts import JOB, End, Job
 from .training import TRAINING_METRICS, TrainingJobs, gpu_queries
 
 PROCESSING = "processing/"
+MOST_PROCESSING_JOBS = 400  # SageMaker describes five a second
 
 
 class JobMeter(Meter):
     namespace: ClassVar[str]
+    looks_back = True
 
     def readings(self, uptimes: Sequence[Uptime], start: datetime, end: datetime) -> dict[Key, Readings]:
         hosts = {one.key: self.queries(one, "Maximum") for one in uptimes}
@@ -37,10 +40,10 @@ class TrainingMeter(JobMeter):
     name = "training job"
     namespace = TRAINING_METRICS
 
-    def look_back(self, since: datetime, report: Report) -> Iterator[Uptime]:
+    def look_back(self, start: datetime, end: datetime, report: Report) -> Iterator[Uptime]:
         training = self.account.service(TrainingJobs)
         running = training.parse_all(training.running().values(), now(), report)
-        changed = [job for _, job in training.changed_since(since, now(), report) if job]
+        changed = [job for _, job in training.changed_since(start, now(), report) if job]
         for job in {job.name: job for job in (*running, *changed)}.values():
             yield from _training_uptimes(job)
 
@@ -63,14 +66,18 @@ class ProcessingMeter(JobMeter):
     name = "processing job"
     namespace = "/aws/sagemaker/ProcessingJobs"
 
-    def look_back(self, since: datetime, report: Report) -> Iterator[Uptime]:
-        """A listing does not say what a job ran on, so each one is described."""
+    def look_back(self, start: datetime, end: datetime, report: Report) -> Iterator[Uptime]:
+        """A listing does not say what a job ran on, so each one is described, the longest first."""
+        listing = partial(self.account.sagemaker.listing, "list_processing_jobs", "ProcessingJobSummaries")
         listed = {
             job["ProcessingJobName"]: job
-            for which in ({"StatusEquals": "InProgress"}, {"LastModifiedTimeAfter": since})
-            for job in self.account.sagemaker.listing("list_processing_jobs", "ProcessingJobSummaries", **which)
+            for which in ({"StatusEquals": "InProgress"}, {"LastModifiedTimeAfter": start})
+            for job in listing(CreationTimeBefore=end, **which)
         }
-        return filter(None, parse_each(listed.values(), self._uptime, report, name="ProcessingJobName"))
+        jobs = sorted(listed.values(), key=lambda job: job["CreationTime"] - job.get("ProcessingEndTime", end))
+        if len(jobs) > MOST_PROCESSING_JOBS:
+            report(PAST_LIMIT, f"Of {len(jobs):,} Processing jobs, only the {MOST_PROCESSING_JOBS} longest were read.")
+        return filter(None, parse_each(jobs[:MOST_PROCESSING_JOBS], self._uptime, report, name="ProcessingJobName"))
 
     def _uptime(self, listed: Json) -> Uptime | None:
         name = listed["ProcessingJobName"]

@@ -39,17 +39,21 @@ class HostReader:
         self._end = end
         self._report = report
         self._published = self._hosts.published()
+        self._recalled: Mapping[str, Resource] = {}
+        self._resized: set[str] = set()  # to a type without GPUs
 
     def may_have_run(self, host: Host) -> bool:
         return not (host.is_down and host.stopped_at and host.stopped_at < self._start)
 
     def forgotten_by_ec2(self, listed: Sequence[GpuHost], recall: Recall) -> list[GpuHost]:
         """Their GPU metrics outlast them. Their type is known only from a dimension, or from the usage record."""
-        recalled = recall()
+        self._recalled = recall()
+        ids = {*self._published, *self._recalled} - {host.id for host, _ in listed}
+        self._resized = {host.id for host in self._account.instances.by_id(ids)}
         gone = []
-        for host_id in sorted({*self._published, *recalled} - {host.id for host, _ in listed}):
+        for host_id in sorted(ids):
             dimensions = [dict(source) for source in self._published.get(host_id, ())]
-            known = recalled.get(host_id) or Resource(host_id)
+            known = self._recalled.get(host_id) or Resource(host_id)
             name = known.type or next((one["InstanceType"] for one in dimensions if "InstanceType" in one), "")
             cards = len({one.get("index") for one in dimensions} - {None})
             hardware = self._account.instance_types.hardware([name]).get(name) or Hardware(gpus=cards or 1, vcpus=1)
@@ -70,13 +74,15 @@ class HostReader:
             vcpus = {host.id: host.vcpus or hardware.vcpus for host, hardware in batch}
             activity = self._hosts.activity(vcpus, self._start, self._end)
             for host, hardware in batch:
-                yield self._with_gpus(self._usage(host, hardware, activity[host.id]), sources[host.id], readings)
+                usage = self._with_gpus(self._usage(host, hardware, activity[host.id]), sources[host.id], readings)
+                signs_of_life = usage.peak if host.id in self._resized else activity[host.id].cpu
+                yield usage.during(host_spans(host, signs_of_life, self._end), self._end)
 
     def _usage(self, host: Host, hardware: Hardware, activity: Activity) -> Usage:
         if activity.failed:
             self._report(host.id, f"The metrics of {host.id} could not be read, so it may have run for longer.")
-        usage = Usage(
-            resource=host.resource(self._account.prices.of_host(host) if host.type else None),
+        return Usage(
+            resource=host.resource(self._price(host)),
             kind="host",
             gpus=hardware.gpus,
             usage_type=usage_type_of(host),
@@ -87,7 +93,11 @@ class HostReader:
             is_spot=host.is_spot,
             is_gone=host.power is Power.GONE,
         )
-        return usage.during(host_spans(host, activity.cpu, self._end), self._end)
+
+    def _price(self, host: Host) -> float | None:
+        if host.power is Power.GONE and host.id in self._recalled:  # it may have been on Spot
+            return self._recalled[host.id].hourly
+        return self._account.prices.of_host(host) if host.type else None
 
     def _query(self, name: str, source: Dimensions, stat: str) -> Query:
         return Query(namespace=self._settings.metrics.namespace, name=name, dimensions=source, stat=stat)

@@ -27,7 +27,7 @@ def read_processing_jobs(account: Account, end: datetime, report: Report) -> Ite
     """The runs of one recurring job make one line."""
     meter = account.service(ProcessingMeter)
     runs = defaultdict(list)
-    for uptime in meter.look_back(end - WEEK, report):
+    for uptime in meter.look_back(end - WEEK, end, report):
         runs[base_name(uptime.resource.name)].append(uptime)
     for name, uptimes in runs.items():
         cards = {query: one.gpus / one.instances for one in uptimes for query in meter.queries(one, "Average")}

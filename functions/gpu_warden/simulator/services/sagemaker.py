@@ -68,6 +68,7 @@ class SageMaker:
             "ProcessingJobArn": address,
             "ProcessingResources": {"ClusterConfig": {"InstanceType": ml_type, "InstanceCount": 1}},
             "ProcessingJobStatus": "Completed",
+            "CreationTime": start,
             "ProcessingStartTime": start,
             "ProcessingEndTime": end,
             "LastModifiedTime": end,
@@ -83,7 +84,8 @@ class SageMaker:
     def list_processing_jobs(self, request: Json) -> Json:
         """One shows only once it has ended."""
         after = request.get("LastModifiedTimeAfter", now())
-        listed = [job for job in self.processing_jobs.values() if after < job["LastModifiedTime"] <= now()]
+        ended = (job for job in self.processing_jobs.values() if after < job["LastModifiedTime"] <= now())
+        listed = [job for job in ended if job["CreationTime"] < request["CreationTimeBefore"]]
         return paged("ProcessingJobSummaries", listed, request, most=100)
 
     def describe_processing_job(self, request: Json) -> Json:
