@@ -253,9 +253,12 @@ def test_it_leads_with_one_saving_and_ends_with_what_it_could_not_see(aws, cli):
     assert "deleted in the last two weeks: deleted." in ending
 
 
-def test_a_host_that_was_resized_to_a_cpu_type_costs_only_its_gpu_hours(aws, cli):
-    host = aws.host(None, "p5.48xlarge", age=2 * HOUR)
+@pytest.mark.parametrize("layout", ["rollup", "none"])
+def test_a_host_that_was_resized_to_a_cpu_type_costs_only_its_gpu_hours(aws, cli, layout):
+    host = aws.host(None, "p5.48xlarge", age=2 * HOUR, layout=layout)
     aws.invoke("sweep")
+    host.become("stopped", aws.start)
+    host.become("running", aws.start)
     host.type = "m5.large"
     host.work(Load(gpu=None), aws.start)
     aws.wait(3 * 1440)

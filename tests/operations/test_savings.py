@@ -87,3 +87,12 @@ def test_our_own_cost_includes_our_snapshots_also_after_they_are_deleted(aws):
     aws.invoke("digest")
     aws.ec2.snapshots.clear()
     assert own_cost(aws, 1, 2) == pytest.approx((sum(monthly_cost(hosts=0).values()) + 1000 * 0.05) * 24 / 730)
+
+
+def test_a_price_that_was_unknown_at_the_stop_is_filled_in_when_it_is_seen(aws):
+    aws.host(busy_until=-100, spot="persistent")
+    aws.calls.refuse("DescribeSpotPriceHistory", "RequestLimitExceeded")
+    aws.run(11)
+    aws.calls.before.clear()
+    aws.run(70)
+    assert savings_between(aws.deployment, aws.start, now()).gross == pytest.approx(1.006 * 0.35)

@@ -248,14 +248,17 @@ def test_a_damaged_part_of_the_record_is_named(aws):
 
 
 @pytest.mark.with_failures
-def test_a_day_waits_for_a_listing_that_fails(aws):
+@pytest.mark.parametrize("operation", ["DescribeInstances", "DescribeInstanceTypes"])
+def test_a_day_waits_for_a_look_that_fails(aws, operation):
     host = aws.host(None, age=0 * HOUR, tags={"team": "speech"})
     aws.invoke("sweep")
-    aws.calls.refuse("DescribeInstances", "RequestLimitExceeded")
+    aws.deploy("")
+    aws.calls.refuse(operation, "RequestLimitExceeded")
     host.become("stopped", aws.at(120))
     aws.wait(1440)
     record(aws)
     aws.calls.before.clear()
+    aws.wait(1500)
     record(aws)
     assert (by_team(aws), showback(aws).gaps) == ({"speech": 2}, [])
 
@@ -320,3 +323,25 @@ def test_notebooks_count_while_endpoints_cannot_be_listed(aws):
     with pytest.raises(ClientError):
         aws.invoke("endpoints")
     assert by_team(aws) == {"speech": 1}
+
+
+def test_hours_on_a_cpu_type_do_not_become_gpu_hours_by_a_resize(aws):
+    host = aws.host(None, "m5.large", tags={"team": "speech"})
+    aws.run(30)
+    host.become("stopped", now())
+    host.type = "p5.48xlarge"
+    aws.run(40)
+    aws.deploy("")
+    aws.run(60)
+    host.become("running", now())
+    aws.run(120)
+    assert by_team(aws) == {"speech": 1}
+
+
+def test_prices_that_are_denied_for_good_hold_up_no_day(aws):
+    training_job(aws, "fit", (aws.at(0), aws.at(60), True))
+    aws.calls.refuse("GetProducts", "AccessDeniedException")
+    aws.invoke("sweep")
+    aws.wait(1440)
+    record(aws)
+    assert (len(read_days(aws.deployment.table)), showback(aws).total.unpriced_hours) == (1, 1)

@@ -10,7 +10,7 @@ from typing import Any
 from gpu_warden.core.ec2 import Host
 from gpu_warden.core.money.list_prices import FALLBACK, FALLBACK_REGION
 
-from .clients import FAILURES, ODD_REPLY, Clients, Json, describe, log
+from .clients import FAILURES, ODD_REPLY, Clients, Json, describe, is_lasting, log
 
 LINUX = "RunInstances"
 _ONE_YEAR = {"LeaseContractLength": "1yr", "OfferingClass": "standard", "PurchaseOption": "No Upfront"}
@@ -24,10 +24,9 @@ class Prices:
         self._known: dict[Hashable, tuple[float | None, float]] = {}  # the price, and when to ask again
         self._failing: set[Hashable] = set()
 
-    @property
-    def is_failing(self) -> bool:
-        """Whether an unknown price may be known later."""
-        return bool(self._failing)
+    def may_come_later(self, usage_type: str) -> bool:
+        """Whether SageMaker's price for it is unknown only because of a failure that is likely to pass."""
+        return any(isinstance(key, tuple) and "".join(key) == usage_type for key in self._failing)
 
     def of_host(self, host: Host) -> float | None:
         if host.is_spot:
@@ -90,7 +89,8 @@ class Prices:
             except (*FAILURES, *ODD_REPLY) as error:
                 log.warning("Could not look up a price: %s", describe(error))
                 self._known[key] = price, time.time() + RETRY_SECONDS
-                self._failing.add(key)
+                if not is_lasting(error):
+                    self._failing.add(key)
         return self._known[key][0]
 
     def _products(

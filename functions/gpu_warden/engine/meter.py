@@ -52,6 +52,7 @@ class Looks:
     def __init__(self, deployment: Deployment) -> None:
         self._table = deployment.table
         self._noted: dict[str, datetime] = {}
+        self.missed_nothing: dict[str, datetime] = {}  # each meter's last such look, in this process
 
     def note(self, meter: str, at: datetime) -> None:
         if meter in self._noted and at - self._noted[meter] < HOUR:
@@ -68,7 +69,7 @@ class Looks:
 
 
 def note_uptimes(run: Run, meter: Meter, only: Collection[str] | None = None, time_share: float = 0.8) -> bool:
-    """Whether it got a complete listing, and stored what had changed."""
+    """Whether it got a complete listing, and nothing failed."""
     if not run.has_time():
         return False
     until = run.share(fraction=time_share)
@@ -81,14 +82,18 @@ def note_uptimes(run: Run, meter: Meter, only: Collection[str] | None = None, ti
         latest = _latest(uptimes.read() if only is None else (one for name in listed for one in uptimes.read(name)))
         gone = (part for name in latest.keys() - listed.keys() for part in latest[name].values())
         changes = _ended(gone, listed_at) if is_complete else []
+        looks = run.deployment.service(Looks)
         for name in in_turn(sorted(listed)):
             if run.has_time(until):
                 with run.isolated(name):
-                    changes += _followed(latest[name], listed[name]())
+                    changes += _followed(latest[name], listed[name](), looks.missed_nothing.get(meter.name))
         uptimes.write(changes)
+        has_worked = is_complete and len(run.problems) == problems
         if is_complete:
-            run.deployment.service(Looks).note(meter.name, listed_at)
-        return is_complete
+            looks.note(meter.name, listed_at)
+        if has_worked and run.has_time(until):
+            looks.missed_nothing[meter.name] = listed_at
+        return has_worked
     return False
 
 
@@ -100,12 +105,20 @@ def _latest(stored: Iterable[Uptime]) -> dict[str, dict[str, Uptime]]:
     return latest
 
 
-def _followed(latest: Mapping[str, Uptime], seen: Sequence[Uptime]) -> list[Uptime]:
+def _followed(latest: Mapping[str, Uptime], seen: Sequence[Uptime], last_look: datetime | None) -> list[Uptime]:
     moment = now()
     recent = [one for one in seen if one.part in latest or not one.end or one.end > moment - REMEMBERED]
+    recent = [_unless_resized(one, latest.get(one.part), last_look) for one in recent]
     parts = {one.part for one in seen}
     changes = [change for one in recent for change in follow(latest.get(one.part), one, moment)]
     return changes + _ended((one for part, one in latest.items() if part not in parts), moment)
+
+
+def _unless_resized(seen: Uptime, latest: Uptime | None, last_look: datetime | None) -> Uptime:
+    """If a boot that is over had had GPUs, the last look would have noted it. So it was given them since."""
+    is_new = not latest or latest.start < seen.start
+    was_overlooked = seen.end and is_new and last_look and seen.start < last_look - SETTLING
+    return seen.ended(seen.start) if was_overlooked else seen
 
 
 def _ended(missing: Iterable[Uptime], at: datetime) -> list[Uptime]:

@@ -56,8 +56,8 @@ class DayReader:
     def _usage(self, meter: Meter, uptimes: list[Uptime]) -> list[DailyUsage]:
         readings = self._readings(meter, uptimes)
         unread = {resource_id for (resource_id, _), one in readings.items() if one.failed}
-        may_get_a_price = meter.looks_back and self.deployment.prices.is_failing
-        unpriced = {one.resource.id for one in uptimes if may_get_a_price and one.resource.hourly is None}
+        without_price = (one for one in uptimes if meter.looks_back and one.resource.hourly is None)
+        unpriced = {one.resource.id for one in without_price if self.deployment.prices.may_come_later(one.usage_type)}
         for what, ids in (("readings", sorted(unread)), ("price", sorted(unpriced))):
             if ids:
                 others = f" and {len(ids) - 1} more" if ids[1:] else ""

@@ -27,7 +27,9 @@ class History:
         partition = f"history#{at:%Y-%m}"
         if entry.event is Event.STOPPED and not entry.is_unseen and (first := self._table.get(partition, key)):
             with suppress(Foreign):  # it may have been resized or retagged since, but its saving is as it was then
-                entry = replace(entry, resource=first.open(CODEC).resource)
+                then = first.open(CODEC).resource
+                late_price = entry.resource.hourly if entry.resource.type == then.type else None
+                entry = replace(entry, resource=replace(then, hourly=then.hourly or late_price))
         self._table.put(partition, key, CODEC.encode(entry), expires=at + KEPT_FOR)
 
     def between(self, start: datetime, end: datetime, resource_id: str = "") -> list[Entry]:

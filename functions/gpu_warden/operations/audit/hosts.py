@@ -40,7 +40,7 @@ class HostReader:
         self._report = report
         self._published = self._hosts.published()
         self._recalled: Mapping[str, Resource] = {}
-        self._resized: set[str] = set()  # to a type without GPUs
+        self._resized: dict[str, Host] = {}  # to a type without GPUs
 
     def may_have_run(self, host: Host) -> bool:
         return not (host.is_down and host.stopped_at and host.stopped_at < self._start)
@@ -49,7 +49,7 @@ class HostReader:
         """Their GPU metrics outlast them. Their type is known only from a dimension, or from the usage record."""
         self._recalled = recall()
         ids = {*self._published, *self._recalled} - {host.id for host, _ in listed}
-        self._resized = {host.id for host in self._account.instances.by_id(ids)}
+        self._resized = {host.id: host for host in self._account.instances.by_id(ids)}
         gone = []
         for host_id in sorted(ids):
             dimensions = [dict(source) for source in self._published.get(host_id, ())]
@@ -75,7 +75,10 @@ class HostReader:
             activity = self._hosts.activity(vcpus, self._start, self._end)
             for host, hardware in batch:
                 usage = self._with_gpus(self._usage(host, hardware, activity[host.id]), sources[host.id], readings)
-                signs_of_life = usage.peak if host.id in self._resized else activity[host.id].cpu
+                signs_of_life = activity[host.id].cpu
+                if resized := self._resized.get(host.id):
+                    before = (one for one in signs_of_life if resized.is_down or one.at < resized.booted)
+                    signs_of_life = usage.peak or list(before)
                 yield usage.during(host_spans(host, signs_of_life, self._end), self._end)
 
     def _usage(self, host: Host, hardware: Hardware, activity: Activity) -> Usage:
@@ -95,8 +98,10 @@ class HostReader:
         )
 
     def _price(self, host: Host) -> float | None:
-        if host.power is Power.GONE and host.id in self._recalled:  # it may have been on Spot
-            return self._recalled[host.id].hourly
+        recalled = self._recalled.get(host.id)
+        is_forgotten = not host.zone
+        if host.power is Power.GONE and recalled and (recalled.hourly or is_forgotten):  # it may have been on Spot
+            return recalled.hourly
         return self._account.prices.of_host(host) if host.type else None
 
     def _query(self, name: str, source: Dimensions, stat: str) -> Query:
