@@ -53,8 +53,13 @@ class ScheduledStop(CountdownDecision[ScheduledStopState]):
         decision = self.without_refusal().with_state(warned=None, confirmed=True, seen_running_since=None)
         return decision.with_stop_entry(reason).with_news(notice)
 
+    @property
+    def was_seen_down(self) -> bool:
+        """A start after our stop shows it too."""
+        return not self.started or self.started > (self.state.stopped_at or self.now)
+
     def with_stop_entry(self, reason: str) -> Self:
-        is_seen = not self.started
+        is_seen = self.was_seen_down
         decision = self.with_state(unseen_stop="" if is_seen else reason)
         return decision.with_history(Event.STOPPED, reason, {} if is_seen else NOT_YET_SEEN, at=self.state.stopped_at)
 
@@ -82,7 +87,7 @@ def _follow_unseen_stop(decision: ScheduledStop) -> ScheduledStop:
     state = decision.state
     if not (state.unseen_stop and state.stopped_at):
         return decision
-    if not decision.started:
+    if decision.was_seen_down:
         return decision.with_stop_entry(state.unseen_stop)
     return decision.with_state(unseen_stop="") if decision.now > state.stopped_at + TAKES_EFFECT else decision
 
