@@ -1,6 +1,5 @@
 """What Cost Explorer said of each day. It is kept because every question costs money."""
 
-from contextlib import suppress
 from datetime import date
 
 from gpu_warden.core.money.commitments import Bill, Bills
@@ -8,7 +7,7 @@ from gpu_warden.core.money.daily import midnight
 
 from .format import Codec, Stored
 from .history import KEPT_FOR
-from .table import Foreign, Table
+from .table import Table, readable
 
 
 class StoredBilled(Stored):
@@ -28,12 +27,8 @@ CODEC = Codec(Bill, StoredBill)
 
 
 def read_bills(table: Table, first: date, last: date) -> Bills:
-    by_day = {}
-    for item in table.query("bill"):
-        if str(first) <= item.sk <= str(last):
-            with suppress(Foreign):
-                by_day[date.fromisoformat(item.sk)] = item.open(CODEC)
-    return Bills(by_day)
+    items = (item for item in table.query("bill") if str(first) <= item.sk <= str(last))
+    return Bills({date.fromisoformat(day): bill for day, bill in readable(items, CODEC)})
 
 
 def write_bills(table: Table, bills: Bills) -> None:

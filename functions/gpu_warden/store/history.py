@@ -11,7 +11,7 @@ from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.units import DAY
 
 from .format import Codec, StoredEntry
-from .table import Foreign, Item, Table
+from .table import Foreign, Item, Table, readable
 
 KEPT_FOR = 800 * DAY  # two financial years and their closing
 CODEC = Codec(Entry, StoredEntry)
@@ -45,16 +45,16 @@ class History:
         months = _months(max(start, end - KEPT_FOR).astimezone(UTC), end.astimezone(UTC))
         items = merge(*(self._table.query(f"history#{month}", prefix) for month in months), key=lambda item: item.sk)
         for _, of_one in groupby(items, key=lambda item: item.sk.rsplit("#", maxsplit=2)[0]):
-            yield sorted(_opened(of_one, _time(start), _time(end), events), key=_order)
+            wanted = _wanted(of_one, _time(start), _time(end), events)
+            yield sorted((entry for _, entry in readable(wanted, CODEC)), key=_order)
 
 
-def _opened(items: Iterable[Item], start: str, end: str, events: Collection[Event]) -> Iterator[Entry]:
+def _wanted(items: Iterable[Item], start: str, end: str, events: Collection[Event]) -> Iterator[Item]:
     """Its key says whether an entry is wanted, which is far quicker than opening it."""
     for item in items:
         rest, _, event = item.sk.rpartition("#")
         if event in events and start <= rest.rpartition("#")[2] <= end:
-            with suppress(Foreign):
-                yield item.open(CODEC)
+            yield item
 
 
 def _order(entry: Entry) -> tuple[datetime, bool]:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from .format import Codec, Stored, Time
 from .history import KEPT_FOR
-from .table import Foreign, Table
+from .table import Foreign, Table, readable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +42,4 @@ def write_break(table: Table, meter: str, start: datetime, end: datetime) -> Non
 
 
 def read_breaks(table: Table) -> list[Break]:
-    breaks = []
-    for item in table.query("break"):
-        with suppress(Foreign):
-            breaks.append(item.open(CODEC))
-    return breaks
+    return [one for _, one in readable(table.query("break"), CODEC)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -45,6 +46,13 @@ class Item(NamedTuple):
             return codec.decode(self.data)
         except ValidationError:
             raise Foreign(damaged(self.sk)) from None
+
+
+def readable(items: Iterable[Item], codec: Codec[Value]) -> Iterator[tuple[str, Value]]:
+    """Each with its sort key. What is damaged, or of a newer format, is left out."""
+    for item in items:
+        with suppress(Foreign):
+            yield item.sk, item.open(codec)
 
 
 class Table:

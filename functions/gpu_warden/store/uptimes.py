@@ -6,7 +6,7 @@ from datetime import UTC
 from gpu_warden.core.money.uptime import Uptime, without_overlaps
 
 from .format import Codec, Stored, StoredResource, Time
-from .table import Foreign, Table
+from .table import Table, readable
 
 
 class StoredUptime(Stored):
@@ -32,20 +32,14 @@ class Uptimes:
 
     def read(self, resource_id: str = "") -> Iterator[Uptime]:
         """By resource, and oldest first. One that cannot be opened is left out, so the next look writes it anew."""
-        return without_overlaps(self._opened(f"{resource_id}#" if resource_id else ""))
+        items = self._table.query(self._partition, f"{resource_id}#" if resource_id else "")
+        return without_overlaps(uptime for _, uptime in readable(items, CODEC))
 
     def write(self, uptimes: Iterable[Uptime]) -> None:
         self._table.put_many(self._partition, {_key(one): CODEC.encode(one) for one in uptimes})
 
     def delete(self, uptimes: Iterable[Uptime]) -> None:
         self._table.delete_many(self._partition, {_key(one) for one in uptimes})
-
-    def _opened(self, prefix: str) -> Iterator[Uptime]:
-        for item in self._table.query(self._partition, prefix):
-            try:
-                yield item.open(CODEC)
-            except Foreign:
-                continue
 
 
 def _key(uptime: Uptime) -> str:

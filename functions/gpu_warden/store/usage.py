@@ -9,7 +9,7 @@ from gpu_warden.core.money.daily import DailyUsage, RecordedDay, midnight
 
 from .format import Codec, Stored, StoredResource
 from .history import KEPT_FOR
-from .table import Conflict, Foreign, Table
+from .table import Conflict, Foreign, Table, readable
 
 LARGEST_ITEM = 350_000  # bytes; DynamoDB takes 400 KB
 
@@ -73,8 +73,4 @@ def close_day(table: Table, day: date, recorded: RecordedDay) -> None:
 
 
 def read_days(table: Table) -> dict[date, RecordedDay]:
-    days = {}
-    for item in table.query("day"):
-        with suppress(Foreign):
-            days[date.fromisoformat(item.sk)] = item.open(DAY)
-    return days
+    return {date.fromisoformat(day): recorded for day, recorded in readable(table.query("day"), DAY)}
