@@ -183,6 +183,17 @@ def chunks(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
+def paged_items(call: Callable[..., Any], key: str, request: Json) -> Iterator[Json]:
+    """For Cost Explorer and Savings Plans, where botocore has no paginator."""
+    while True:
+        page = call(**request)
+        yield from page.get(key, [])
+        token = {name: page[name] for name in ("NextPageToken", "nextToken") if page.get(name)}
+        if not token:
+            return
+        request = request | token
+
+
 def tag_map(tags: Iterable[Mapping[str, Any]]) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in tags}
 

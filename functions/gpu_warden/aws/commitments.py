@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gpu_warden.core.formatting import dollars
 from gpu_warden.core.money.commitments import Commitment
 
-from .clients import FAILURES, Clients, Json, code_of
+from .clients import FAILURES, Clients, Json, code_of, paged_items
 
 _FOR_COMPUTE = ["Compute", "EC2Instance", "SageMaker"]
 
@@ -23,11 +23,11 @@ class Use(NamedTuple):
 def daily_use(clients: Clients, start: date, end: date) -> Iterator[Use]:
     """Of the plans, and then of this region's reservations. The end is exclusive."""
     request: Json = {"TimePeriod": {"Start": str(start), "End": str(end)}, "Granularity": "DAILY"}
-    for one in paged_items(clients.costs.get_savings_plans_utilization, "SavingsPlansUtilizationsByTime", request):
+    for one in _if_any(clients.costs.get_savings_plans_utilization, "SavingsPlansUtilizationsByTime", request):
         use = one["Utilization"]
         yield Use(day=_day(one), committed=float(use["TotalCommitment"]), unused=float(use["UnusedCommitment"]))
     request["Filter"] = {"Dimensions": {"Key": "REGION", "Values": [clients.region]}}
-    for one in paged_items(clients.costs.get_reservation_utilization, "UtilizationsByTime", request):
+    for one in _if_any(clients.costs.get_reservation_utilization, "UtilizationsByTime", request):
         use = one.get("Total", {})
         committed = float(use.get("TotalAmortizedFee", 0))
         yield Use(day=_day(one), committed=committed, unused=float(use.get("RICostForUnusedHours", 0)))
@@ -46,17 +46,12 @@ def active_commitments(clients: Clients) -> Iterator[Commitment]:
         yield Commitment(name=name, ends=one["End"].astimezone(UTC))
 
 
-def paged_items(call: Callable[..., Any], key: str, request: Json) -> Iterator[Json]:
-    """botocore has no paginator for these."""
+def _if_any(call: Callable[..., Any], key: str, request: Json) -> Iterator[Json]:
     try:
-        page = call(**request)
+        yield from paged_items(call, key, request)
     except FAILURES as error:
         if code_of(error) != "DataUnavailableException":  # the answer to an account that has none
             raise
-        return
-    yield from page.get(key, [])
-    if token := {name: page[name] for name in ("NextPageToken", "nextToken") if page.get(name)}:
-        yield from paged_items(call, key, request | token)
 
 
 def _day(result: Json) -> date:

@@ -9,7 +9,7 @@ from datetime import date
 from gpu_warden.core.money.commitments import Billed
 from gpu_warden.core.money.spend import Daily
 
-from .clients import Clients, Json
+from .clients import Clients, Json, paged_items
 
 AMORTISED = "NetAmortizedCost"  # with commitments spread over their use, and after negotiated discounts
 _SERVICES = ["Amazon Elastic Compute Cloud - Compute", "Amazon SageMaker"]
@@ -70,17 +70,12 @@ class CostExplorer:
             "Filter": {"And": [*self._scope, *filters]},
             "GroupBy": [{"Type": "DIMENSION", "Key": "USAGE_TYPE"}, group],
         }
-        while True:
-            page = self._clients.costs.get_cost_and_usage(**request)
-            for result in page["ResultsByTime"]:
-                for one in result.get("Groups", []):
-                    usage_type, value = one["Keys"]
-                    if _ACCELERATED.search(usage_type):
-                        day = date.fromisoformat(result["TimePeriod"]["Start"])
-                        yield day, _REGION.sub("", usage_type), value, one["Metrics"]
-            if not page.get("NextPageToken"):
-                return
-            request["NextPageToken"] = page["NextPageToken"]
+        for result in paged_items(self._clients.costs.get_cost_and_usage, "ResultsByTime", request):
+            day = date.fromisoformat(result["TimePeriod"]["Start"])
+            for one in result.get("Groups", []):
+                usage_type, value = one["Keys"]
+                if _ACCELERATED.search(usage_type):
+                    yield day, _REGION.sub("", usage_type), value, one["Metrics"]
 
 
 def _only(dimension: str, values: Sequence[str]) -> Json:

@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 from gpu_warden.core.plan.purchases import Block
 from gpu_warden.core.units import DAY, SECOND
 
-from .clients import Clients, Json
-from .commitments import paged_items
+from .clients import Clients, Json, paged_items
 
 ONE_YEAR = 365 * DAY // SECOND
 
