@@ -3,7 +3,7 @@
 from datetime import date, datetime, timedelta
 
 from gpu_warden.core.money.arithmetic import MONTH_HOURS
-from gpu_warden.core.money.daily import days_between, midnight
+from gpu_warden.core.money.daily import hours_by_day, midnight
 from gpu_warden.core.money.own_cost import COST_EXPLORER, SNAPSHOT_GIGABYTE, monthly_cost
 from gpu_warden.core.tags import ROLE, Role, value_of
 from gpu_warden.core.units import DAY, HOUR, SECOND
@@ -24,11 +24,11 @@ def own_cost_between(deployment: Deployment, start: datetime, end: datetime) -> 
         return _hourly_of_an_older_stack(deployment) * max(0, (end - start) / HOUR)
     hourly = {day: recorded.own_hourly for day, recorded in read_days(deployment.table).items()}
     cost = 0.0
-    for day in days_between(start, end):
+    for day, hours in hours_by_day(start, end):
         like = max(day, began.date())
         if like not in hourly:
             hourly[like] = own_hourly_on(deployment, like)
-        cost += hourly[like] * ((min(end, midnight(day) + DAY) - max(start, midnight(day))) / HOUR)
+        cost += hourly[like] * hours
     return cost
 
 

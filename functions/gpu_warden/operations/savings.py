@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from gpu_warden.core.history import Entry
-from gpu_warden.core.money.commitments import RATE_HOLDS, AvoidedCost, Bills
+from gpu_warden.core.money.commitments import RATE_HOLDS, Bills, LeastSaved
 from gpu_warden.core.money.ledger import EVENTS, LOOK_BACK, Credit, Savings, WouldBe, credits_between, would_be_between
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.store.bills import read_bills
@@ -20,17 +20,15 @@ def savings_between(deployment: Deployment, start: datetime, end: datetime) -> S
         located = _located(deployment, entries)
         credits += credits_between(located, start, end)
         would_be.append(would_be_between(located, start, end))
-    bills = bills_for(deployment, start, end)
-    avoided = AvoidedCost[None](bills)
-    for credit in credits:
-        avoided.add(None, credit)
+    least = LeastSaved(bills_for(deployment, start, end))
+    least.add(credits)
     return Savings(
         start=start,
         end=end,
         credits=tuple(sorted(credits, key=lambda credit: credit.start)),
         own_cost=own_cost_between(deployment, start, end),
         would_be=WouldBe.together(would_be),
-        at_least=sum(one.low for one in avoided.by_group().values()) if bills.by_day else None,
+        at_least=least.dollars,
     )
 
 

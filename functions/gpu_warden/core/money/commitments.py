@@ -1,15 +1,15 @@
 """What Savings Plans and reservations do to a cost and to a saving."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
-from gpu_warden.core.units import DAY, HOUR
+from gpu_warden.core.units import DAY
 
-from .daily import days_between, midnight
+from .daily import hours_by_day
 from .ledger import Credit
 
 LIST_PRICE = "list price"
@@ -107,8 +107,7 @@ class AvoidedCost(Generic[Group]):
     def add(self, group: Group, credit: Credit) -> None:
         if credit.hourly is None:
             return
-        for day in days_between(credit.start, credit.end):
-            hours = (min(credit.end, midnight(day) + DAY) - max(credit.start, midnight(day))) / HOUR
+        for day, hours in hours_by_day(credit.start, credit.end):
             rate = self._rate(day, credit.resource.type)
             least = credit.hourly if rate is None else min(credit.hourly, rate * credit.instances)
             self._at_list_price[group] += hours * credit.hourly
@@ -127,3 +126,20 @@ class AvoidedCost(Generic[Group]):
         if (day, instance_type) not in self._rates:
             self._rates[day, instance_type] = self._bills.least_rate(day, instance_type)
         return self._rates[day, instance_type]
+
+
+class LeastSaved:
+    """The low end of the avoided cost, for all stops together."""
+
+    def __init__(self, bills: Bills) -> None:
+        self._avoided = AvoidedCost[None](bills) if bills.by_day else None
+
+    def add(self, credits: Iterable[Credit]) -> None:
+        if self._avoided:
+            for credit in credits:
+                self._avoided.add(None, credit)
+
+    @property
+    def dollars(self) -> float | None:
+        """None: there are no bills."""
+        return sum(one.low for one in self._avoided.by_group().values()) if self._avoided else None

@@ -56,6 +56,11 @@ def days_between(start: datetime, end: datetime) -> list[date]:
     return [first + number * DAY for number in range(count)]
 
 
+def hours_by_day(start: datetime, end: datetime) -> Iterator[tuple[date, float]]:
+    for day in days_between(start, end):
+        yield day, (min(end, midnight(day) + DAY) - max(start, midnight(day))) / HOUR
+
+
 def usage_of(
     measured: Iterable[tuple[Uptime, Readings]], start: datetime, end: datetime, idle_percent: float
 ) -> list[DailyUsage]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from gpu_warden.core.history import Entry, Event
-from gpu_warden.core.money.commitments import AvoidedCost
+from gpu_warden.core.money.commitments import LeastSaved
 from gpu_warden.core.money.ledger import (
     EVENTS,
     LOOK_BACK,
@@ -14,11 +14,11 @@ from gpu_warden.core.money.ledger import (
     minutes_to_stop,
     would_be_between,
 )
+from gpu_warden.core.money.usage import WEEK
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.operations.savings import bills_for
 
-WEEK = 7 * DAY
 MONTH = 30 * DAY
 
 
@@ -36,16 +36,18 @@ class Sum:
 
 @dataclass
 class LastMonth:
+    least_saved: LeastSaved
     saved: dict[timedelta, Sum] = field(default_factory=lambda: {DAY: Sum(), MONTH: Sum()})
     would_be: dict[timedelta, Sum] = field(default_factory=lambda: {DAY: Sum(), MONTH: Sum()})
-    saved_at_least: float | None = None  # None: there are no bills
     minutes_to_stop: list[float] = field(default_factory=list)  # in the last week
     interruptions: list[tuple[str, datetime]] = field(default_factory=list)  # likewise, with their types
 
     def add(self, entries: Sequence[Entry], end: datetime) -> None:
+        credits = {span: credits_between(entries, end - span, end) for span in (DAY, MONTH)}
+        self.least_saved.add(credits[MONTH])
         for span in (DAY, MONTH):
             imagined = would_be_between(entries, end - span, end)
-            self.saved[span].add(credits_between(entries, end - span, end))
+            self.saved[span].add(credits[span])
             self.would_be[span].add(imagined.credits)
             self.would_be[span].stops += len(imagined.stops)
         week = [entry for entry in entries if entry.at >= end - WEEK]
@@ -55,13 +57,7 @@ class LastMonth:
 
 
 def read_last_month(deployment: Deployment, end: datetime) -> LastMonth:
-    month = LastMonth()
-    bills = bills_for(deployment, end - MONTH, end)
-    avoided = AvoidedCost[None](bills)
+    month = LastMonth(least_saved=LeastSaved(bills_for(deployment, end - MONTH, end)))
     for entries in deployment.history.by_resource(end - MONTH - LOOK_BACK, end, events={*EVENTS, Event.INTERRUPTED}):
         month.add(entries, end)
-        for credit in credits_between(entries, end - MONTH, end) if bills.by_day else ():
-            avoided.add(None, credit)
-    if bills.by_day:
-        month.saved_at_least = sum(one.low for one in avoided.by_group().values())
     return month

@@ -107,8 +107,8 @@ class Digest:
         if self._month.minutes_to_stop:
             self.figures["MinutesToStop"] = fmean(self._month.minutes_to_stop)
         text = describe_savings(net[DAY], net[MONTH], saved[MONTH].unpriced_hours)
-        if self._month.saved_at_least is not None:
-            self.totals["saved_month_at_least"] = self._month.saved_at_least - own[MONTH]
+        if (least := self._month.least_saved.dollars) is not None:
+            self.totals["saved_month_at_least"] = least - own[MONTH]
             text += f" {describe_least(self.totals['saved_month_at_least'])}"
         yield Line(text, weight=net[MONTH])
 
