@@ -142,6 +142,20 @@ def usage_of_instances(resource: Resource, kind: str, instances: Sequence[Instan
     )
 
 
+def steady_count(count: float, start: datetime, end: datetime) -> list[Point]:
+    """Readings of that count in every period, for where AWS has none."""
+    return [Point(start + number * PERIOD, count) for number in range((end - start) // PERIOD)]
+
+
+def instances_from(counts: Iterable[Point], *, hourly: float | None, gpus: int) -> list[Instances]:
+    """From how many there were in each period. The price and the GPUs are those of one."""
+    return [
+        Instances(start=at, end=at + PERIOD, hourly=times(hourly, count), gpus=count * gpus)
+        for at, count in counts
+        if count
+    ]
+
+
 def combined(series: Iterable[Sequence[Point] | None], combine: Callable[[list[float]], float]) -> list[Point]:
     values = defaultdict(list)
     for at, value in (point for points in series for point in points or ()):

@@ -1,15 +1,14 @@
 """A week of one endpoint. Each instance sends its own readings, so their number shows how many ran."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from statistics import fmean
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.metrics import Query, floor
-from gpu_warden.core.money.arithmetic import times
-from gpu_warden.core.money.usage import PERIOD, WEEK, Instances, Usage, combined, usage_of_instances
+from gpu_warden.core.money.usage import PERIOD, WEEK, Usage, combined, instances_from, steady_count, usage_of_instances
 from gpu_warden.core.signals import Point
 from gpu_warden.core.units import HOUR, SECOND
 from gpu_warden.kinds.endpoint.endpoints import METRICS, gpu_query
@@ -28,8 +27,11 @@ def read_endpoint(account: Account, endpoint: Endpoint, end: datetime) -> Usage:
     }
     series = account.metrics.read_series(queries, start, end, PERIOD)
     counted = {fleet: _counts(fleet, series[fleet, "SampleCount"].points) for fleet in fleets}
-    counts = {fleet: counted[fleet] or _as_now(fleet, max(start, endpoint.created), end) for fleet in fleets}
-    instances = (one for fleet in fleets for one in _instances(fleet, counts[fleet]))
+    first = floor(max(start, endpoint.created), PERIOD)
+    counts = {fleet: counted[fleet] or steady_count(fleet.instances, first, end) for fleet in fleets}
+    instances = (
+        one for fleet in fleets for one in instances_from(counts[fleet], hourly=fleet.hourly, gpus=fleet.gpus or 0)
+    )
     usage = usage_of_instances(endpoint.resource(), "endpoint", list(instances), end)
     is_assumed = any(not counted[fleet] for fleet in fleets)
     shares = ([Point(at, load / f.gpus) for at, load in series[f, "Average"].points] for f in fleets if f.gpus)
@@ -51,19 +53,6 @@ def deleted_endpoints(account: Account, listed: Iterable[str]) -> list[str]:
 
 def _counts(fleet: Fleet, samples: Sequence[Point]) -> list[Point]:
     return [Point(at, count * fleet.sample_seconds / (PERIOD / SECOND)) for at, count in samples]
-
-
-def _as_now(fleet: Fleet, start: datetime, end: datetime) -> list[Point]:
-    first = floor(start, PERIOD)
-    return [Point(first + number * PERIOD, fleet.instances) for number in range((end - first) // PERIOD)]
-
-
-def _instances(fleet: Fleet, counts: Sequence[Point]) -> Iterator[Instances]:
-    for at, count in counts:
-        if count:
-            yield Instances(
-                start=at, end=at + PERIOD, hourly=times(fleet.hourly, count), gpus=count * (fleet.gpus or 0)
-            )
 
 
 def _removable(endpoint: Endpoint, counts: dict[Fleet, list[Point]]) -> list[Point] | None:

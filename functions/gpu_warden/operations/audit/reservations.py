@@ -8,8 +8,7 @@ from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import Json, tag_map
 from gpu_warden.aws.metrics import Query, floor
 from gpu_warden.core.ec2 import CAPACITY_BLOCK
-from gpu_warden.core.money.arithmetic import times
-from gpu_warden.core.money.usage import PERIOD, WEEK, Instances, Usage, usage_of_instances
+from gpu_warden.core.money.usage import PERIOD, WEEK, Usage, instances_from, steady_count, usage_of_instances
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.signals import Point
 from gpu_warden.core.units import HOUR
@@ -33,20 +32,18 @@ def _usage(account: Account, reservation: Json, end: datetime) -> Iterator[Usage
     is_block = reservation.get("ReservationType") == "capacity-block"
     is_active = reservation["State"] == "active"
     price = None if is_block else account.prices.on_demand(name)  # EC2 does not say what was paid for a block
-    counted = _read_unused(account, reservation, end)
+    start = max(end - WEEK, floor(reservation["StartDate"].astimezone(UTC), PERIOD))
+    counted = _read_unused(account, reservation, start, end)
     if not (counted or is_active):
         return
-    counts = counted or _as_now(reservation, end)
+    counts = counted or steady_count(reservation["AvailableInstanceCount"], start, end)
     unused = [point for point in counts if point.value]
     never_used = min((count for _, count in counts), default=0)
     tags = tag_map(reservation.get("Tags", []))
     resource = Resource(
         id=reservation["CapacityReservationId"], name=tags.get("Name", ""), type=name, hourly=price, tags=tags
     )
-    instances = [
-        Instances(start=at, end=at + PERIOD, hourly=times(price, count), gpus=count * hardware.gpus)
-        for at, count in unused
-    ]
+    instances = instances_from(unused, hourly=price, gpus=hardware.gpus)
     yield replace(
         usage_of_instances(resource, "reservation", instances, end),
         mean=[Point(at, 0) for at, _ in unused],
@@ -58,20 +55,11 @@ def _usage(account: Account, reservation: Json, end: datetime) -> Iterator[Usage
     )
 
 
-def _read_unused(account: Account, reservation: Json, end: datetime) -> list[Point]:
+def _read_unused(account: Account, reservation: Json, start: datetime, end: datetime) -> list[Point]:
     query = Query(
         namespace="AWS/EC2CapacityReservations",
         name="AvailableInstanceCount",
         dimensions=(("CapacityReservationId", reservation["CapacityReservationId"]),),
         stat="Average",
     )
-    return account.metrics.read([query], max(end - WEEK, _start(reservation)), end, PERIOD)[query] or []
-
-
-def _as_now(reservation: Json, end: datetime) -> list[Point]:
-    first = max(end - WEEK, _start(reservation))
-    return [Point(first + n * PERIOD, reservation["AvailableInstanceCount"]) for n in range((end - first) // PERIOD)]
-
-
-def _start(reservation: Json) -> datetime:
-    return floor(reservation["StartDate"].astimezone(UTC), PERIOD)
+    return account.metrics.read([query], start, end, PERIOD)[query] or []
