@@ -44,6 +44,11 @@ def with_rollups(published: Mapping[str, set[Dimensions]], hosts: Iterable[str])
     return {host: tuple(sorted({rollup(host), *published.get(host, ())})) for host in hosts}
 
 
+def _ec2_query(host: str, name: str) -> Query:
+    stat = "Average" if name == "CPUUtilization" else "Sum"
+    return Query(namespace="AWS/EC2", name=name, dimensions=rollup(host), stat=stat)
+
+
 class HostMetrics:
     def __init__(self, account: Account) -> None:
         self._metrics = account.metrics
@@ -77,10 +82,7 @@ class HostMetrics:
 
     def alive(self, hosts: Collection[str], start: datetime, end: datetime) -> dict[str, Series]:
         """EC2 publishes this for every running host."""
-        queries = {
-            host: Query(namespace="AWS/EC2", name="CPUUtilization", dimensions=rollup(host), stat="Average")
-            for host in hosts
-        }
+        queries = {host: _ec2_query(host, "CPUUtilization") for host in hosts}
         return self._metrics.read_series(queries, start, end, EC2_PERIOD)
 
     def gpu(
@@ -124,23 +126,14 @@ class HostMetrics:
     ) -> dict[str, Activity]:
         since = floor(since, period)
         megabytes = 1e6 * period.total_seconds()
-
-        def query(host: str, name: str) -> Query:
-            return Query(
-                namespace="AWS/EC2",
-                name=name,
-                dimensions=rollup(host),
-                stat="Average" if name == "CPUUtilization" else "Sum",
-            )
-
         names = ("CPUUtilization", *_NETWORK, *_DISK)
-        counts = {host: query(host, "CPUUtilization")._replace(stat="SampleCount") for host in vcpus}
-        queries = (one for host in vcpus for one in (counts[host], *(query(host, name) for name in names)))
+        counts = {host: _ec2_query(host, "CPUUtilization")._replace(stat="SampleCount") for host in vcpus}
+        queries = (one for host in vcpus for one in (counts[host], *(_ec2_query(host, name) for name in names)))
         readings = self._metrics.read(queries, since, now, period)
 
         def total(host: str, parts: Sequence[str], scale: float) -> list[Point]:
             sums: dict[datetime, float] = defaultdict(float)
-            for at, value in (point for name in parts for point in readings[query(host, name)] or ()):
+            for at, value in (point for name in parts for point in readings[_ec2_query(host, name)] or ()):
                 sums[at] += value * scale
             return [Point(*item) for item in sorted(sums.items())]
 
@@ -150,7 +143,7 @@ class HostMetrics:
                 cpu=total(host, ["CPUUtilization"], count / 100),
                 network=_filled(total(host, _NETWORK, 1 / megabytes), readings[counts[host]]),
                 disk=_filled(total(host, _DISK, 1 / megabytes), readings[counts[host]]),
-                failed=any(readings[query(host, name)] is None for name in names),
+                failed=any(readings[_ec2_query(host, name)] is None for name in names),
             )
             for host, count in vcpus.items()
         }
