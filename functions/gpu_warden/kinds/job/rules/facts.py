@@ -25,7 +25,18 @@ _GENERATED = re.compile(
     )$""",
     re.VERBOSE,
 )
-_OUT_OF_MEMORY = re.compile(r"out ?of ?memory|more memory|\boom(killed)?\b|memoryerror", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile(
+    r"""
+        out[ _-]?of[ _-]?(host[ _]|device[ _]|shared[ _])?memory
+      | (more|not[ ]enough|insufficient)[ ](\w+[ ])?memory
+      | (?<![a-z])oom(kill|error|(?![a-z]))
+      | memoryerror | memoryallocation | bad[ _]alloc | alloc_failed | resourceexhaustederror
+      | (cannot|can't|could[ ]not|unable[ ]to|failed[ ]to)[ ]allocate[ ](memory|[\d.]+[ ]?([kmgt]i?b|bytes))
+      | memory[ ]allocation[ ](of[ ]\d+[ ]bytes[ ])?fail
+      | \benomem\b
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 _INTERRUPTED = re.compile(r"host ec2 .* terminated|spot (instance|interruption|task)", re.IGNORECASE)
 
 
