@@ -8,8 +8,8 @@ from gpu_warden.engine.run import now
 from gpu_warden.kinds.job.batch import BatchJobs
 from gpu_warden.kinds.job.pods import Pods
 from gpu_warden.kinds.job.rules.facts import Job
-from gpu_warden.kinds.job.rules.findings import Problem
 from gpu_warden.kinds.job.rules.pods import Workload
+from gpu_warden.kinds.job.rules.problem import Problem
 from gpu_warden.kinds.job.rules.summary import Summary, summarise
 from gpu_warden.kinds.job.rules.tasks import tasks_of
 from gpu_warden.kinds.job.training import TrainingJobs

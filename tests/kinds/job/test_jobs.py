@@ -260,3 +260,37 @@ def test_an_odd_job_hides_no_other(aws):
     store(aws, "mark", "training-read", '{"at": "2027-01-01T00:00:00"}')
     aws.run(11)
     assert (long["TrainingJobStatus"], told(aws, "hungry runs out of memory")) == ("Stopped", [0, 0])
+
+
+@pytest.mark.parametrize(("status", "posts"), [("MaxRuntimeExceeded", 1), ("MaxWaitTimeExceeded", 1), ("Stopped", 0)])
+def test_a_timeout_is_a_failure_and_a_stop_by_hand_is_none(aws, status, posts):
+    stopped = {"TrainingJobStatus": "Stopped", "SecondaryStatus": status}
+    for start in (aws.at(-300), aws.at(-200)):
+        training_job(aws, f"fit-{start.timestamp():.0f}", (start, start + HOUR, True), **stopped)
+    aws.run(30)
+    assert len(aws.slack.posts) == len(told(aws, "fit", "2 attempts lost to timeout")) == posts
+
+
+@pytest.mark.parametrize(
+    ("reason", "end"), [("Job attempt duration exceeded timeout", "timeout"), ("Not needed", "stopped")]
+)
+def test_batch_tells_a_timeout_from_a_stop_by_hand(aws, reason, end):
+    job = batch_job(aws, "fit", [(aws.at(-100), aws.at(-50), False)], isTerminated=True)
+    job["attempts"][0] |= {"statusReason": reason, "container": {"exitCode": 137}}
+    aws.run(1)
+    assert [one.end for one in attempts(aws)["task/batch/fit"]] == [end]
+
+
+def test_the_work_before_the_last_spot_interruption_is_priced_without_the_waits(aws):
+    steps = [
+        {"Status": "Interrupted", "StartTime": aws.at(-270), "EndTime": aws.at(-240)},
+        {"Status": "Training", "StartTime": aws.at(-240), "EndTime": aws.at(-210)},
+        {"Status": "Interrupted", "StartTime": aws.at(-210), "EndTime": aws.at(-180)},
+    ]
+    billed = {"BillableTimeInSeconds": 3600, "SecondaryStatusTransitions": steps}
+    training_job(aws, "spot", (aws.at(-300), aws.at(-120), True), **billed)
+    aws.run(1)
+    [job] = attempts(aws)["task/sagemaker/spot"]
+    assert (job.seconds, job.interrupted_seconds) == (7200, 3600)
+    assert "2 Spot interruptions in 1 job" in said(aws, "spot")
+    assert f"done again: ${job.hourly / 2:.2f}" in said(aws, "spot")

@@ -156,7 +156,9 @@ def _attempts(job: Json, gpus: int, hourly: float | None, now: datetime) -> Iter
     ends = [cause_of(*_reasons(attempt)) for attempt in past]
     if past and status == "SUCCEEDED":
         ends[-1] = End.SUCCEEDED
-    elif past and (job.get("isTerminated") or "duration exceeded" in past[-1].get("statusReason", "")):
+    elif past and "duration exceeded" in f"{job.get('statusReason')} {past[-1].get('statusReason')}":
+        ends[-1] = End.TIMED_OUT
+    elif past and job.get("isTerminated"):
         ends[-1] = End.STOPPED
     if status == "RUNNING" and all("stoppedAt" in attempt for attempt in past):
         began = max([job.get("startedAt", 0), *(attempt["stoppedAt"] for attempt in past)])

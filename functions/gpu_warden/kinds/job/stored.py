@@ -9,7 +9,7 @@ class StoredAttempt(Stored):
     id: str
     started: Time
     until: Time
-    end: Literal["running", "succeeded", "out of memory", "Spot interruption", "unknown failure", "stopped"]
+    end: Literal["running", "succeeded", "out of memory", "Spot interruption", "timeout", "unknown failure", "stopped"]
     seconds: float
     billed_seconds: float
     gpus: int | None = None
@@ -18,6 +18,9 @@ class StoredAttempt(Stored):
     lane: int = 0
     unused_pool_seconds: float = 0
     gpu_percent: float | None = None
+    interruptions: int = 0
+    interrupted_seconds: float = 0
+    has_checkpoints: bool = False
 
 
 class StoredTask(Stored):

@@ -21,6 +21,7 @@ ENOUGH_POINTS = 2
 MOST_HOSTS = 4
 TRAINING_METRICS = "/aws/sagemaker/TrainingJobs"
 _ENDS = {"InProgress": End.RUNNING, "Completed": End.SUCCEEDED, "Stopping": End.STOPPED, "Stopped": End.STOPPED}
+_TIMEOUTS = ("MaxRuntimeExceeded", "MaxWaitTimeExceeded")
 
 
 class TrainingJobs:
@@ -119,12 +120,18 @@ def gpu_queries(namespace: str, job: str, instances: int, stat: str) -> list[Que
 
 
 def _attempt(described: Json, now: datetime) -> Attempt:
-    end = _ENDS.get(described.get("TrainingJobStatus", "")) or cause_of(described.get("FailureReason", ""))
+    end = _end(described)
     started = described["TrainingStartTime"].astimezone(UTC)
     ended = described.get("TrainingEndTime") or described.get("LastModifiedTime", started)
     until = max(started, now if end is End.RUNNING else ended.astimezone(UTC))
-    waited = sum((step.get("EndTime", until) - step["StartTime"] for step in _spot_waits(described)), timedelta(0))
-    seconds = max(0, (until - started - waited).total_seconds())
+    waits = list(_spot_waits(described))
+    interruptions = [step["StartTime"] for step in waits if step["Status"] == "Interrupted"]
+
+    def worked_until(moment: datetime) -> float:
+        waited = (step.get("EndTime", moment) - step["StartTime"] for step in waits if step["StartTime"] < moment)
+        return max(0, (moment - started - sum(waited, timedelta(0))).total_seconds())
+
+    seconds = worked_until(until)
     pool = described.get("WarmPoolStatus", {})
     pool_expired = pool.get("Status") == "Terminated"
     return Attempt(
@@ -136,7 +143,16 @@ def _attempt(described: Json, now: datetime) -> Attempt:
         billed_seconds=described.get("BillableTimeInSeconds", seconds),  # Spot's discount is already inside it
         timeout=described.get("StoppingCondition", {}).get("MaxRuntimeInSeconds"),
         unused_pool_seconds=pool.get("ResourceRetainedBillableTimeInSeconds", 0) if pool_expired else 0,
+        interruptions=len(interruptions),
+        interrupted_seconds=worked_until(interruptions[-1]) if interruptions else 0,
+        has_checkpoints="CheckpointConfig" in described,
     )
+
+
+def _end(described: Json) -> End:
+    if described.get("SecondaryStatus") in _TIMEOUTS:  # its status is Stopped, as after a stop by hand
+        return End.TIMED_OUT
+    return _ENDS.get(described.get("TrainingJobStatus", "")) or cause_of(described.get("FailureReason", ""))
 
 
 def _spot_waits(described: Json) -> Iterator[Json]:

@@ -45,11 +45,12 @@ class End(StrEnum):
     SUCCEEDED = "succeeded"
     OUT_OF_MEMORY = "out of memory"
     INTERRUPTED = "Spot interruption"
+    TIMED_OUT = "timeout"
     FAILED = "unknown failure"
     STOPPED = "stopped"
 
 
-FAILURES = (End.OUT_OF_MEMORY, End.INTERRUPTED, End.FAILED)
+FAILURES = (End.OUT_OF_MEMORY, End.INTERRUPTED, End.TIMED_OUT, End.FAILED)
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,9 @@ class Attempt:
     lane: int = 0  # attempts of an array job's children never retry one another
     unused_pool_seconds: float = 0
     gpu_percent: float | None = None  # after warm-up
+    interruptions: int = 0  # by Spot, after which the same attempt went on
+    interrupted_seconds: float = 0  # at work before the last of them
+    has_checkpoints: bool = False
 
     @property
     def gpu_hours(self) -> float:

@@ -1,7 +1,6 @@
 """What is wrong with a recurring task. Each problem is one finding for as long as it keeps recurring."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from math import ceil
@@ -16,29 +15,21 @@ from gpu_warden.core.units import DAY, MINUTE, SECOND
 from gpu_warden.core.verdict import Verdict
 
 from .facts import BATCH, FAILURES, TASK, Attempt, End
+from .failures import Run, failures
+from .problem import Problem
 from .tasks import Task, TaskState, merged, worth_keeping
 
 RECENT = 8 * DAY  # so that a weekly task's finding stays open between its runs
 RETRY_EXPECTED = 30 * MINUTE
+MOST_TRIES_AWAITED = 6
 LOW_PERCENT = 30
 FAR_ABOVE = 10
 
 
-@dataclass(frozen=True)
-class Problem:
-    key: str
-    headline: str
-    reason: str
-    advice: str
-    dollars: float | None  # already spent on it
-    gpu_hours_a_run: float | None = None
-
-
 def problems(task: Task, since: datetime) -> list[Problem]:
-    runs = [run for run in task.runs if run[-1].until >= since]
-    attempts = [attempt for run in runs for attempt in run]
+    attempts = [attempt for run in task.runs if run[-1].until >= since for attempt in run]
     found = (
-        *_failures(runs),
+        *failures(task.runs, since),
         _slow(task, attempts),
         _starved(attempts),
         _timeout(task, attempts),
@@ -59,48 +50,24 @@ def decide(observation: TaskObservation) -> Decision[TaskState]:
     if is_silenced(task.resource.tags):
         return decision.because("Its gpu-warden tag silences it.")
     found = problems(task, now - RECENT)
+    settled = [run for run in task.runs if not _may_be_retried(run, now)]
+    unsettled = _keys(failures(task.runs, now - RECENT)) - _keys(failures(settled, now - RECENT))
     for problem in found:
-        if problem.key in ("memory", "retries") and _may_be_retried(task, now):
+        if problem.key in unsettled:
             decision = decision.keep_finding_open(problem.key)
         else:
             decision = decision.with_finding(problem.key, problem.headline, problem.reason, problem.advice)
     return decision.because(f"Its recent runs show {plural(len(found), 'problem')}.")
 
 
-def _may_be_retried(task: Task, now: datetime) -> bool:
-    """If so, the one message about its last run would not be complete yet."""
-    last = task.runs[-1]
-    has_failed = any(one.end in FAILURES for one in last) and last[-1].end is not End.SUCCEEDED
-    return has_failed and len(last) < 6 and now - last[-1].until < RETRY_EXPECTED
+def _keys(found: Iterable[Problem]) -> set[str]:
+    return {problem.key for problem in found}
 
 
-def _failures(runs: list[list[Attempt]]) -> Iterator[Problem]:
-    """Each failed attempt is counted under one heading only."""
-    if starved := [run for run in runs if any(one.end is End.OUT_OF_MEMORY for one in run)]:
-        advice = (
-            "Retrying cannot be relied on to help. Give it more memory, or load less at once, and stop retrying it."
-        )
-        yield _wasted("memory", "runs out of memory", starved, [End.OUT_OF_MEMORY], advice)
-    causes = [End.INTERRUPTED, End.FAILED]
-    if retried := [run for run in runs if run[-1].end is End.SUCCEEDED and any(one.end in causes for one in run)]:
-        only_spot = not any(one.end is End.FAILED for run in retried for one in run)
-        advice = "Checkpoint, so that an interruption loses less." if only_spot else "Read the failed attempts' logs."
-        yield _wasted("retries", "succeeds only after retries", retried, causes, advice)
-
-
-def _wasted(key: str, headline: str, runs: list[list[Attempt]], causes: Sequence[End], advice: str) -> Problem:
-    attempts = [attempt for run in runs for attempt in run]
-    lost = [one for one in attempts if one.end in causes]
-    successes = [one for one in attempts if one.end is End.SUCCEEDED]
-    counted = ", ".join(f"{plural(n, 'attempt')} lost to {end}" for end, n in Counter(one.end for one in lost).items())
-    cost = total(one.dollars for one in lost)
-    each = _gpu_hours(lost) / len(runs)
-    reason = (
-        f"In {plural(len(runs), 'run')}, of which {len(successes)} succeeded in the end: {counted}. "
-        f"{_gpu_hours(attempts):.2f} GPU-hours were billed for {_gpu_hours(successes):.2f} useful ones. "
-        f"That wastes {each:.1f} GPU-hours a run, {dollars(cost, ' in all')}."
-    )
-    return Problem(key=key, headline=headline, reason=reason, advice=advice, dollars=cost, gpu_hours_a_run=each)
+def _may_be_retried(run: Run, now: datetime) -> bool:
+    """If so, the one message about it would not be complete yet."""
+    has_failed = any(one.end in FAILURES for one in run) and run[-1].end is not End.SUCCEEDED
+    return has_failed and len(run) < MOST_TRIES_AWAITED and now - run[-1].until < RETRY_EXPECTED
 
 
 def _slow(task: Task, attempts: list[Attempt]) -> Problem | None:
@@ -176,10 +143,6 @@ def _warm_pools(attempts: list[Attempt]) -> Problem | None:
         advice="Set KeepAlivePeriodInSeconds to 0.",
         dollars=cost,
     )
-
-
-def _gpu_hours(attempts: Iterable[Attempt]) -> float:
-    return sum(attempt.gpu_hours for attempt in attempts)
 
 
 def _spell(seconds: float) -> str:

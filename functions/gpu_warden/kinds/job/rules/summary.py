@@ -9,7 +9,8 @@ from gpu_warden.core.money.arithmetic import percentile
 from gpu_warden.core.resource import Resource
 
 from .facts import End
-from .findings import Problem, problems
+from .findings import problems
+from .problem import Problem
 from .tasks import Task
 
 

@@ -1,0 +1,105 @@
+"""What a task loses to attempts that fail. Each failed attempt is counted under one heading only."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import takewhile
+
+from gpu_warden.core.formatting import dollars, plural
+from gpu_warden.core.money.arithmetic import times, total
+
+from .facts import FAILURES, Attempt, End
+from .problem import Problem
+
+Run = Sequence[Attempt]
+
+HEALTHY_RUNS = 3
+_OTHER_CAUSES = (End.INTERRUPTED, End.TIMED_OUT, End.FAILED)
+_ADVICE = {
+    End.OUT_OF_MEMORY: (
+        "Retrying cannot be relied on to help. Give it more memory, or load less at once, and stop retrying it."
+    ),
+    End.INTERRUPTED: "Checkpoint, so that an interruption loses less.",
+    End.TIMED_OUT: "Find out why it reaches its time limit. Raise the limit if it needs that long.",
+    End.FAILED: "Read the failed attempts' logs.",
+}
+
+
+def failures(runs: Sequence[Run], since: datetime) -> Iterator[Problem]:
+    """`runs` are all of a task's, oldest first."""
+    recent = [run for run in runs if run[-1].until >= since]
+    if starved := [run for run in recent if _count(run, [End.OUT_OF_MEMORY])]:
+        yield _wasted("memory", "runs out of memory", starved, [End.OUT_OF_MEMORY])
+    troubled = [run for run in recent if _count(run, _OTHER_CAUSES)]
+    if retried := [run for run in troubled if run[-1].end is End.SUCCEEDED]:
+        yield _wasted("retries", "succeeds only after retries", retried, _OTHER_CAUSES)
+    streak, was_healthy = _failing_streak(runs)
+    is_pattern = was_healthy or len(streak) > 1
+    failing = [
+        run
+        for run in troubled
+        if run[-1].end is not End.SUCCEEDED
+        if _count(run, FAILURES) > 1 or (is_pattern and run[0].id in streak)
+    ]
+    if failing:
+        yield _wasted("failing", "has started to fail" if was_healthy else "keeps failing", failing, _OTHER_CAUSES)
+    attempts = (one for run in recent for one in run if one.end not in FAILURES)
+    if interrupted := [one for one in attempts if one.interruptions > 1]:
+        yield _interrupted(interrupted)
+
+
+def _failing_streak(runs: Sequence[Run]) -> tuple[set[str], bool]:
+    """The first attempts of the runs that have failed since the last success, and whether it was healthy before."""
+    ended = [run for run in reversed(runs) if run[-1].end in (End.SUCCEEDED, *FAILURES)]
+    streak = list(takewhile(lambda run: run[-1].end in FAILURES, ended))
+    before = ended[len(streak) : len(streak) + HEALTHY_RUNS]
+    was_healthy = bool(streak) and sum(run[-1].end is End.SUCCEEDED for run in before) == HEALTHY_RUNS
+    return {run[0].id for run in streak}, was_healthy
+
+
+def _wasted(key: str, headline: str, runs: Sequence[Run], causes: Sequence[End]) -> Problem:
+    attempts = [attempt for run in runs for attempt in run]
+    lost = [one for one in attempts if one.end in causes]
+    successes = [one for one in attempts if one.end is End.SUCCEEDED]
+    ends = Counter(one.end for one in lost)
+    counted = ", ".join(f"{plural(count, 'attempt')} lost to {end}" for end, count in ends.items())
+    cost = total(one.dollars for one in lost)
+    each = _gpu_hours(lost) / len(runs)
+    reason = (
+        f"In {plural(len(runs), 'run')}, of which {len(successes)} succeeded in the end: {counted}. "
+        f"{_gpu_hours(attempts):.2f} GPU-hours were billed for {_gpu_hours(successes):.2f} useful ones. "
+        f"That wastes {each:.1f} GPU-hours a run, {dollars(cost, ' in all')}."
+    )
+    advice = " ".join(_ADVICE[end] for end in causes if end in ends)
+    return Problem(key=key, headline=headline, reason=reason, advice=advice, dollars=cost, gpu_hours_a_run=each)
+
+
+def _interrupted(attempts: Sequence[Attempt]) -> Problem:
+    """How much a checkpoint saved cannot be seen from outside, so that work is not counted as lost."""
+
+    def cost_of(some: Iterable[Attempt]) -> float | None:
+        return total(times(one.dollars, one.interrupted_seconds / (one.seconds or 1)) for one in some)
+
+    unsaved = [one for one in attempts if not one.has_checkpoints]
+    saved = [one for one in attempts if one.has_checkpoints]
+    count = sum(one.interruptions for one in attempts)
+    reason = f"It had {plural(count, 'Spot interruption')} in {plural(len(attempts), 'job')}."
+    if unsaved:
+        reason += f" With no checkpoints set up, the work before them was done again: {dollars(cost_of(unsaved))}."
+    if saved:
+        reason += f" The work that no checkpoint held was done again: a part of {dollars(cost_of(saved))}."
+    return Problem(
+        key="interruptions",
+        headline="is interrupted again and again",
+        reason=reason,
+        advice="Checkpoint often, or use another instance type or on-demand capacity.",
+        dollars=cost_of(unsaved),
+    )
+
+
+def _count(run: Run, ends: Sequence[End]) -> int:
+    return sum(attempt.end in ends for attempt in run)
+
+
+def _gpu_hours(attempts: Iterable[Attempt]) -> float:
+    return sum(attempt.gpu_hours for attempt in attempts)
