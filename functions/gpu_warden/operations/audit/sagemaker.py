@@ -12,7 +12,7 @@ from gpu_warden.core.money.uptime import Uptime
 from gpu_warden.core.money.usage import PERIOD, WEEK, Instances, Usage, combined, usage_of_instances
 from gpu_warden.core.signals import Point
 from gpu_warden.kinds.job.meter import PROCESSING, ProcessingMeter
-from gpu_warden.kinds.job.rules.facts import base_name
+from gpu_warden.kinds.job.rules.names import base_names
 
 
 def usage_of_uptimes(kind: str, uptimes: Sequence[Uptime], end: datetime) -> Usage:
@@ -27,8 +27,10 @@ def read_processing_jobs(account: Account, end: datetime, report: Report) -> Ite
     """The runs of one recurring job make one line."""
     meter = account.service(ProcessingMeter)
     runs = defaultdict(list)
-    for uptime in meter.look_back(end - WEEK, end, report):
-        runs[base_name(uptime.resource.name)].append(uptime)
+    jobs = list(meter.look_back(end - WEEK, end, report))
+    bases = base_names([job.resource.name for job in jobs])
+    for job in jobs:
+        runs[bases[job.resource.name]].append(job)
     for name, uptimes in runs.items():
         cards = {query: one.gpus / one.instances for one in uptimes for query in meter.queries(one, "Average")}
         readings = account.metrics.read(cards, end - WEEK, end, PERIOD)

@@ -14,17 +14,7 @@ JOB = "job/"
 TASK = "task/"
 SAGEMAKER = "sagemaker"
 BATCH = "batch"
-_AIRFLOW_BASE = 52  # Airflow cuts a name to this before it adds a time
-_GENERATED = re.compile(
-    r"""[-_](
-        \d{4}-\d\d-\d\d([-T]\d\d(-\d\d){1,2}(-\d{3})?)?
-      | \d{6}-\d{4}(-\d{3}-[0-9a-f]{8})?
-      | \d{10}(\d{3})?(-[0-9a-f]{4})?
-      | 20\d{6}([-_T]?\d{4,6})?
-      | [0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}
-    )$""",
-    re.VERBOSE,
-)
+TaskTags = Sequence[Sequence[str]]  # one set of keys for each scheduler
 _OUT_OF_MEMORY = re.compile(
     r"""
         out[ _-]?of[ _-]?(host[ _]|device[ _]|shared[ _])?memory
@@ -90,19 +80,15 @@ class Job:
     instances: int = 1
     is_waiting: bool = False  # for Spot capacity, after an interruption
 
-    def task(self, task_tags: Sequence[str]) -> Resource:
+    def name_from_tags(self, task_tags: TaskTags) -> str:
+        """By the first scheduler whose tags it has all of. Empty if there is none."""
         by_key = {key.lower(): value.strip() for key, value in self.tags.items()}
-        values = [by_key.get(key.lower(), "") for key in task_tags]
-        name = "/".join(values) if values and all(values) else base_name(self.name)
+        by_scheduler = ([by_key.get(key.lower(), "") for key in keys] for keys in task_tags)
+        return next(("/".join(values) for values in by_scheduler if values and all(values)), "")
+
+    def task(self, name: str) -> Resource:
         hourly = self.attempts[-1].hourly if self.attempts else None
         return Resource(id=f"{TASK}{self.service}/{name}", name=name, type=self.type, hourly=hourly, tags=self.tags)
-
-
-def base_name(name: str) -> str:
-    """Without the times and random parts that SDKs and schedulers append."""
-    while (shorter := _GENERATED.sub("", name)) and shorter != name:
-        name = shorter
-    return name[:_AIRFLOW_BASE].rstrip("-")
 
 
 def cause_of(*reasons: str) -> End:

@@ -10,7 +10,8 @@ from gpu_warden.core.money.arithmetic import percentile
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY, HOUR
 
-from .facts import FAILURES, Attempt, End, Job
+from .facts import FAILURES, Attempt, End, Job, TaskTags
+from .names import base_names
 
 RETRY_WITHIN = 2 * HOUR
 ENOUGH_RUNS = 7
@@ -74,11 +75,13 @@ class Task:
         return attempt.id in self._judged[1]
 
 
-def tasks_of(jobs: Iterable[Job], task_tags: Sequence[str]) -> dict[str, Task]:
+def tasks_of(jobs: Iterable[Job], task_tags: TaskTags) -> dict[str, Task]:
     resources = dict[str, Resource]()
     attempts = defaultdict[str, list[Attempt]](list)
-    for job in sorted((job for job in jobs if job.attempts), key=lambda job: job.attempts[-1].started):
-        resource = job.task(task_tags)
+    begun = sorted((job for job in jobs if job.attempts), key=lambda job: job.attempts[-1].started)
+    bases = base_names([job.name for job in begun])
+    for job in begun:
+        resource = job.task(job.name_from_tags(task_tags) or bases[job.name])
         resources[resource.id] = resource
         attempts[resource.id] += job.attempts
     return {key: Task(resource, merged((), attempts[key])) for key, resource in resources.items()}
