@@ -4,6 +4,7 @@ import time
 import pytest
 
 from gpu_warden.aws.clients import as_tags
+from gpu_warden.core.money.list_prices import FALLBACK
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.demo.nightly import OUTGROWN, batch_job, retrain, training_job
 from gpu_warden.engine.run import now
@@ -294,3 +295,22 @@ def test_the_work_before_the_last_spot_interruption_is_priced_without_the_waits(
     assert (job.seconds, job.interrupted_seconds) == (7200, 3600)
     assert "2 Spot interruptions in 1 job" in said(aws, "spot")
     assert f"done again: ${job.hourly / 2:.2f}" in said(aws, "spot")
+
+
+@pytest.mark.parametrize(("family", "size", "gpus"), [("p4d", "p4d.24xlarge", 8), ("g5", "g5.xlarge", 1)])
+def test_a_batch_environment_that_lists_a_family_is_priced_at_its_cheapest_gpu(aws, family, size, gpus):
+    aws.batch.instance_types = ["optimal", family]
+    batch_job(aws, "fit", [(aws.at(-100), aws.at(-40), True)])
+    aws.run(1)
+    [job] = attempts(aws)["task/batch/fit"]
+    assert job.hourly == pytest.approx(FALLBACK[size] / gpus, rel=0.001)
+
+
+def test_a_job_that_offered_several_types_is_priced_at_the_one_that_it_was_given(aws):
+    given = {"SelectedInstanceType": "ml.p4d.24xlarge", "SelectedInstanceCount": 2}
+    training_job(aws, "given", (aws.at(-100), aws.at(-40), True), ResourceConfig=given)
+    named = {"InstanceType": "ml.p4d.24xlarge", "InstanceCount": 2}
+    training_job(aws, "named", (aws.at(-100), aws.at(-40), True), ResourceConfig=named)
+    aws.run(1)
+    [first], [second] = attempts(aws).values()
+    assert (first.gpus, first.hourly > 0, first.hourly) == (16, True, second.hourly)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 from gpu_warden.aws.account import Account
@@ -100,11 +100,8 @@ class BatchJobs:
             else []
         ):
             resources = one.get("computeResources", {})
-            types = [
-                name if "." in name else f"{name}.xlarge"
-                for name in resources.get("instanceTypes", [])
-                if name[0] in "gp"
-            ]
+            listed = (name for name in resources.get("instanceTypes", []) if name[0] in "gp")
+            types = [size for name in listed for size in self._sizes(name)]
             price = self._prices.spot if resources.get("type") == "SPOT" else self._prices.on_demand
             known = self._instance_types.hardware(types)
             offers += [
@@ -113,6 +110,14 @@ class BatchJobs:
                 if name in known and known[name].gpus and (usd := price(name))
             ]
         return min(offers)[::-1] if offers else ("", None)
+
+    def _sizes(self, name: str) -> list[str]:
+        """An environment may list a whole family, such as `p4d`."""
+        return [name] if "." in name else [one for one in self._gpu_types if one.startswith(f"{name}.")]
+
+    @cached_property
+    def _gpu_types(self) -> list[str]:
+        return list(self._instance_types.nvidia_types())
 
     def _listing(self, operation: str, key: str, **request: Any) -> Iterator[Json]:
         paginator: Any = self._clients.batch.get_paginator(operation)  # type: ignore[call-overload]
