@@ -8,7 +8,9 @@ from gpu_warden.core.money.list_prices import FALLBACK
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.demo.nightly import OUTGROWN, batch_job, retrain, training_job
 from gpu_warden.engine.run import now
+from gpu_warden.kinds.job.pods import Pods
 from gpu_warden.simulator.account import SimulatedAccount
+from gpu_warden.simulator.services.base import minute_of
 from gpu_warden.simulator.services.cloudwatch import Series
 from tests.conftest import TUESDAY
 from tests.stories import minutes, pause, said, store, told
@@ -314,3 +316,14 @@ def test_a_job_that_offered_several_types_is_priced_at_the_one_that_it_was_given
     aws.run(1)
     [first], [second] = attempts(aws).values()
     assert (first.gpus, first.hourly > 0, first.hourly) == (16, True, second.hourly)
+
+
+@pytest.mark.parametrize("samples_a_minute", [1, 2, 6])
+@pytest.mark.parametrize("length", [15, 180])
+def test_a_pods_hours_do_not_depend_on_how_often_it_is_sampled(aws, samples_a_minute, length):
+    pod = {"ClusterName": "ml", "Namespace": "vision", "PodName": "fit", "FullPodName": "fit-0", "GpuDevice": "0"}
+    first = minute_of(aws.at(-200))
+    series = Series(lambda _: [50] * samples_a_minute, first=first, end=first + length)
+    aws.cloudwatch.publish("ContainerInsights", "pod_gpu_utilization", pod, series)
+    [workload], _ = aws.deployment.service(Pods).workloads(aws.at(-600), aws.start, idle_percent=5)
+    assert workload.gpu_hours == pytest.approx(length / 60)

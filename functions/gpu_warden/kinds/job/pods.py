@@ -9,11 +9,12 @@ from gpu_warden.aws.metrics import Query, floor
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.signals import Point
-from gpu_warden.core.units import HOUR
+from gpu_warden.core.units import DAY, HOUR, MINUTE
 
 from .rules.pods import IDLE_AFTER, Workload, pods_resource
 
 _STATS = ("Average", "SampleCount", "Maximum")
+_FINE = 5 * MINUTE
 _KEYS = ("ClusterName", "Namespace", "PodName")
 
 
@@ -29,10 +30,18 @@ class Pods:
         groups = self._series()
         queries = (one._replace(stat=stat) for group in groups.values() for one in group for stat in _STATS)
         readings = self._metrics.read(queries, floor(since, HOUR), now, HOUR)
+        finer = (one._replace(stat="SampleCount") for group in groups.values() for one in group)
+        counts = self._metrics.read(finer, floor(max(since, now - 14 * DAY), _FINE), now, _FINE)
         price = cache(self._gpu_hourly)
 
         def read(series: Query, stat: str) -> list[Point]:
             return readings[series._replace(stat=stat)] or []
+
+        def samples_an_hour(series: Query) -> int:
+            """The agent may be set to send several a minute."""
+            fullest = [count / 60 for _, count in read(series, "SampleCount")]
+            fullest += [count / (_FINE / MINUTE) for _, count in counts[series._replace(stat="SampleCount")] or ()]
+            return 60 * round(max([1, *fullest]))
 
         found = []
         unread = []
@@ -41,8 +50,8 @@ class Pods:
                 unread.append(pods_resource(cluster, namespace, name))
                 continue
             hours = [
-                (mean.value, count.value / 60)
-                for one in group
+                (mean.value, count.value / rate)
+                for one, rate in zip(group, map(samples_an_hour, group), strict=True)
                 for mean, count in zip(read(one, "Average"), read(one, "SampleCount"), strict=False)
             ]
             idle = [one for one in group if _is_idle(read(one, "Maximum"), now, idle_percent)]
