@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpu_warden.core.formatting import plural
+from gpu_warden.core.formatting import plural, some_of
 from gpu_warden.core.money.audit import Audit, Disks, Line
 from gpu_warden.core.money.usage import WEEK
 from gpu_warden.core.resource import Resource
@@ -12,7 +12,7 @@ from gpu_warden.core.units import HOUR
 from gpu_warden.operations.job_report import JobReport
 
 from .html import write_page
-from .jobs import MOST_ROWS, pod_row, task_row
+from .jobs import MOST_ROWS, pod_row, problems_of, task_row
 from .output import money, number
 from .targets import Answers
 
@@ -61,6 +61,7 @@ def write_audit(
         "lines": (row(line.resource, line_row(line)) for line in audit.ranked()),
         "disks": (row(one.resource, disks_row(one)) for one in audit.disks),
         "tasks": (row(task.resource, task_row(task)) for task in jobs.most_expensive_first[:MOST_ROWS]),
+        "problems": problems_of(jobs, answers),
         "pods": ([*answers.cells(pods), *pod_row(pods)] for pods in jobs.workloads),
         "heat": [line for line in most_expensive_first if line.percent is not None][:MOST_HEAT_ROWS],
         "hours": [audit.end - WEEK + hour * HOUR for hour in range(WEEK // HOUR)],
@@ -94,8 +95,7 @@ def unseen(audit: Audit) -> Iterator[str]:
     }
     for what, names in named.items():
         if names:
-            more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
-            yield f"{what} {', '.join(names[:MOST_NAMED])}{more}."
+            yield f"{what} {some_of(names, most=MOST_NAMED)}."
     if not audit.knows_commitments:
         yield "Savings Plans and Reserved Instances. To have it read them, set digest.cost_explorer."
     yield from _NEVER_SEEN

@@ -1,6 +1,7 @@
 """`jobs`: cost first, then billed against useful hours, then durations, then GPU use in the long runs."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -9,6 +10,7 @@ from gpu_warden.core.formatting import plural
 from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.tags import value_of
 from gpu_warden.kinds.job.rules.pods import Workload
+from gpu_warden.kinds.job.rules.problem import Paragraph, paragraphs
 from gpu_warden.kinds.job.rules.summary import Summary
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.job_report import JobReport, report_jobs
@@ -68,11 +70,22 @@ def _print(report: JobReport, by: str | None, answers: Answers[Any]) -> None:
             ([*answers.cells(one), *pod_row(one)] for one in report.workloads),
         )
     heading("Findings" if report.findings else "No findings")
-    for task, problem in report.findings:
+    print_paragraphs(problems_of(report, answers))
+
+
+def problems_of(report: JobReport, answers: Answers[Any]) -> list[Paragraph]:
+    def located(task: Summary) -> str:
         where = ", ".join(filter(None, [task.service, *answers.cells(task.resource)]))
-        say(f"{task.resource.label} ({where}) {problem.headline}.", "yellow")
-        say(f"  {problem.reason}")
-        say(f"  {problem.advice}")
+        return f"{task.resource.label} ({where})"
+
+    return paragraphs((located(task), problem) for task, problem in report.findings)
+
+
+def print_paragraphs(found: Iterable[Paragraph]) -> None:
+    for paragraph in found:
+        say(paragraph.title, "yellow")
+        for line in paragraph.lines:
+            say(f"  {line}")
 
 
 def task_row(task: Summary) -> list[str]:

@@ -1,5 +1,6 @@
 """Durations, times and amounts as messages show them."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -43,3 +44,9 @@ def dollars(amount: float | None, per: str = "") -> str:
 def plural(count: int, noun: str) -> str:
     ending = "" if count == 1 else "s"
     return f"{count:,} {noun}{ending}"
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """`a, b and 7 more`."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -22,6 +22,7 @@ class ClaimedRecord(Generic[Decided]):
     records: Records[Any]
     record: Record[Any]
     decision: Decided
+    shares_messages: bool = False
     lost: bool = False  # a write failed, so what is stored is no longer known
 
     @property

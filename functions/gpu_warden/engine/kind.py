@@ -48,6 +48,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     roles: ClassVar[tuple[Role, ...]] = ()  # without any, it is only ever reported
     settings_shown: ClassVar[tuple[str, ...]] = ()  # by `explain`, besides those that every kind has
     keeps_holidays: ClassVar[bool] = True
+    shares_messages: ClassVar[bool] = False  # whether resources with the same finding are named in one
     stored: ClassVar[type[Stored]]
     blank: State
 

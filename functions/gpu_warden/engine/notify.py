@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gpu_warden.slack.client import Slack
 
 CROWD = 10  # above this many notices in a run, they share messages
+SAME_FINDING = 3  # and so do this many with one headline, if their kind allows it
 
 
 class PendingNotice(NamedTuple):
@@ -88,10 +89,18 @@ def _messages(
         for pending in (one for one in batch if one.notice.tone is tone):
             by_channel[pending.claim.decision.policy.channel if slack and slack.is_bot else ""].append(pending)
         for channel, alike in by_channel.items():
-            groups = [[pending] for pending in alike]
-            if crowded and tone is not Tone.RETRACTION:
-                groups = pack(((pending, pending.item()) for pending in alike), bool(slack and slack.interactive))
-            yield from ((channel, group) for group in groups)
+            for together in [alike] if crowded and tone is not Tone.RETRACTION else _by_finding(alike):
+                groups = pack(((pending, pending.item()) for pending in together), bool(slack and slack.interactive))
+                yield from ((channel, group) for group in groups)
+
+
+def _by_finding(batch: list[PendingNotice]) -> Iterable[list[PendingNotice]]:
+    counts = Counter(one.notice.headline for one in batch if one.claim.shares_messages)
+    groups = defaultdict[object, list[PendingNotice]](list)
+    for number, pending in enumerate(batch):
+        headline = pending.notice.headline
+        groups[headline if counts[headline] >= SAME_FINDING else number].append(pending)
+    return groups.values()
 
 
 def _claimed(run: Run, claim: ClaimedRecord[Any]) -> bool:

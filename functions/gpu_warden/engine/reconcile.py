@@ -23,7 +23,10 @@ def reconcile(
     claims = []
     for decision in evaluation.decisions:
         record = evaluation.records.get(decision.resource.id) or kind.records.new(decision.resource)
-        claims.append(ClaimedRecord(run=run, records=kind.records, record=record, decision=decision))
+        claim = ClaimedRecord(
+            run=run, records=kind.records, record=record, decision=decision, shares_messages=kind.shares_messages
+        )
+        claims.append(claim)
     steps = kind.steps(run)
 
     def due() -> list[ClaimedRecord[Decided]]:

@@ -327,3 +327,13 @@ def test_a_pods_hours_do_not_depend_on_how_often_it_is_sampled(aws, samples_a_mi
     aws.cloudwatch.publish("ContainerInsights", "pod_gpu_utilization", pod, series)
     [workload], _ = aws.deployment.service(Pods).workloads(aws.at(-600), aws.start, idle_percent=5)
     assert workload.gpu_hours == pytest.approx(length / 60)
+
+
+def test_tasks_with_the_same_problem_share_a_message(aws):
+    for name in ("north", "south", "west"):
+        training_job(aws, name, (aws.at(-200), aws.at(-150), False))
+    for start in (aws.at(-300), aws.at(-200)):
+        training_job(aws, f"polar-{start.timestamp():.0f}", (start, start + HOUR, False), FailureReason="exit 1")
+    aws.run(1)
+    named = [set(re.findall("north|south|west|polar", post.text)) for post in aws.slack.posts]
+    assert sorted(named, key=len) == [{"polar"}, {"north", "south", "west"}]

@@ -24,6 +24,7 @@ from .stored import StoredPods, StoredTask
 class TaskKind(ResourceKind[Task, TaskObservation, Decision[TaskState], TaskState]):
     name = "task"
     prefixes = (TASK,)
+    shares_messages = True
     stored = StoredTask
     blank = TaskState()
 

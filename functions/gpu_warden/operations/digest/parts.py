@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from gpu_warden.core.ec2 import Hardware, Host, Power
-from gpu_warden.core.formatting import dollars, format_time, plural
+from gpu_warden.core.formatting import dollars, format_time, plural, some_of
 from gpu_warden.core.money.audit import Audit
 from gpu_warden.core.money.commitments import Bills
 from gpu_warden.core.money.ledger import describe_would_be
@@ -21,6 +21,7 @@ from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds import all_kinds, all_meters, kind_named
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.job.rules.findings import RECENT, problems
+from gpu_warden.kinds.job.rules.problem import paragraphs
 from gpu_warden.kinds.job.rules.tasks import Task
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.audit.hosts import gpu_hosts
@@ -179,13 +180,15 @@ class Digest:
             for one in kind_named(self.run.deployment, "task").records.load().records.values()
         ]
         found = [
-            (task, one)
+            (task.resource.label, one)
             for task in tasks
             if not is_silenced(task.resource.tags)
             for one in problems(task, now() - RECENT)
         ]
-        for task, problem in sorted(found, key=lambda pair: -(pair[1].dollars or 0))[:3]:
-            yield Line(f"{task.resource.label} {problem.headline}. {problem.reason}", weight=problem.dollars or 0)
+        for paragraph in paragraphs(found)[:3]:
+            (name, worst), *others = paragraph.found
+            also = f" The same goes for {some_of([name for name, _ in others])}." if others else ""
+            yield Line(f"{name} {worst.headline}. {worst.reason}{also}", weight=paragraph.dollars or 0)
 
     def _findings(self) -> Iterator[Line]:
         for record in self._records:

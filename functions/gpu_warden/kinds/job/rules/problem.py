@@ -1,6 +1,12 @@
-"""Something that is wrong with a task."""
+"""Something that is wrong with a task, and the paragraph that tasks with the same problem share."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+from gpu_warden.core.formatting import dollars, plural, some_of
+
+MOST_DETAILED = 6
 
 
 @dataclass(frozen=True)
@@ -11,3 +17,46 @@ class Problem:
     advice: str
     dollars: float | None  # already spent on it
     gpu_hours_a_run: float | None = None
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    found: Sequence[tuple[str, Problem]]  # by the task's name, the most expensive first
+
+    @property
+    def dollars(self) -> float | None:
+        """Of the tasks that have a price."""
+        return None if all(one.dollars is None for _, one in self.found) else _known_dollars(self.found)
+
+    @property
+    def title(self) -> str:
+        name, problem = self.found[0]
+        others = f", like {plural(len(self.found) - 1, 'more task')}" if self.found[1:] else ""
+        return f"{name} {problem.headline}{others}."
+
+    @property
+    def lines(self) -> list[str]:
+        if len(self.found) == 1:
+            return [self.found[0][1].reason, self.found[0][1].advice]
+        detailed, rest = self.found[:MOST_DETAILED], self.found[MOST_DETAILED:]
+        advice = {problem.advice for _, problem in detailed}
+        is_shared = len(advice) == 1
+        lines = [
+            f"{name}: {one.reason}" if is_shared else f"{name}: {one.reason} {one.advice}" for name, one in detailed
+        ]
+        if rest:
+            cost = f", which lost {dollars(lost)}" if (lost := _known_dollars(rest)) else ""
+            lines.append(f"Also {some_of([name for name, _ in rest])}{cost}.")
+        return [*lines, *advice] if is_shared else lines
+
+
+def paragraphs(found: Iterable[tuple[str, Problem]]) -> list[Paragraph]:
+    """The most expensive first."""
+    by_headline = defaultdict(list)
+    for name, problem in sorted(found, key=lambda pair: -(pair[1].dollars or 0)):
+        by_headline[problem.headline].append((name, problem))
+    return sorted(map(Paragraph, by_headline.values()), key=lambda paragraph: -(paragraph.dollars or 0))
+
+
+def _known_dollars(found: Iterable[tuple[str, Problem]]) -> float:
+    return sum(problem.dollars or 0 for _, problem in found)
