@@ -60,6 +60,7 @@ def test_the_html_audit_has_every_section(cli, tmp_path):
         "by team",
         "untagged-host: forgotten run",
         "old-experiment",
-        "region-07 (sagemaker) runs out of",
+        "region-07 (sagemaker)",
+        "runs out of memory, like",
     ):
         assert words in page

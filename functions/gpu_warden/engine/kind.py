@@ -52,9 +52,12 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     stored: ClassVar[type[Stored]]
     blank: State
 
-    def __init__(self, deployment: Deployment) -> None:
+    def __init__(self, deployment: Deployment, prefix: str = "") -> None:
+        """With `prefix`, a full run takes only the records whose ids begin so."""
         self.deployment = deployment
-        self.records = Records(table=deployment.table, kind=self.name, blank=self.blank, stored=self.stored)
+        self.records = Records(
+            table=deployment.table, kind=self.name, blank=self.blank, stored=self.stored, prefix=prefix
+        )
 
     def owns(self, resource_id: str) -> bool:
         return resource_id.startswith(self.prefixes)

@@ -22,8 +22,9 @@ class Loaded(Generic[State]):
 class Records(Generic[State]):
     """Every write is conditional on the revision read, and raises `Conflict` if another run got there first."""
 
-    def __init__(self, table: Table, kind: str, blank: State, stored: type[Stored]) -> None:
+    def __init__(self, table: Table, kind: str, blank: State, stored: type[Stored], prefix: str = "") -> None:
         self._table = table
+        self._prefix = prefix
         self.kind = kind
         self.blank = blank
         domain: Any = Record[type(blank)]  # type: ignore[misc]
@@ -37,7 +38,11 @@ class Records(Generic[State]):
         return self._open(item) if item else None
 
     def load(self, only: Iterable[str] | None = None) -> Loaded[State]:
-        items = self._table.query(self.kind) if only is None else (self._table.get(self.kind, one) for one in only)
+        items = (
+            self._table.query(self.kind, self._prefix)
+            if only is None
+            else (self._table.get(self.kind, one) for one in only)
+        )
         loaded: Loaded[State] = Loaded()
         for item in filter(None, items):
             try:

@@ -9,7 +9,9 @@ class StoredAttempt(Stored):
     id: str
     started: Time
     until: Time
-    end: Literal["running", "succeeded", "out of memory", "Spot interruption", "timeout", "unknown failure", "stopped"]
+    end: Literal[
+        "running", "succeeded", "out of memory", "Spot interruption", "timeout", "unknown failure", "stopped", "unseen"
+    ]
     seconds: float
     billed_seconds: float
     gpus: int | None = None
@@ -21,6 +23,11 @@ class StoredAttempt(Stored):
     interruptions: int = 0
     interrupted_seconds: float = 0
     has_checkpoints: bool = False
+    run: str = ""
+    try_number: int = 0
+    memory_request: float | None = None
+    memory_limit: float | None = None
+    memory_peak: float | None = None
 
 
 class StoredTask(Stored):

@@ -17,6 +17,7 @@ from .rules import findings, pods
 from .rules.facts import BATCH, TASK
 from .rules.findings import TaskObservation
 from .rules.pods import IDLE_AFTER, PODS, NoState, PodsObservation, Workload
+from .rules.sightings import POD_TASK
 from .rules.tasks import Task, TaskState
 from .stored import StoredPods, StoredTask
 
@@ -28,15 +29,20 @@ class TaskKind(ResourceKind[Task, TaskObservation, Decision[TaskState], TaskStat
     stored = StoredTask
     blank = TaskState()
 
-    def __init__(self, deployment: Deployment, tasks: Mapping[str, Task] | None = None) -> None:
+    def __init__(self, deployment: Deployment, tasks: Mapping[str, Task] | None = None, prefix: str = "") -> None:
         """AWS has no list of tasks. `tasks` are those of the jobs that this run has read."""
-        super().__init__(deployment)
+        super().__init__(deployment, prefix)
         self._tasks = tasks or {}
+
+    def histories(self) -> list[Task]:
+        return [Task(record.resource, record.state.attempts) for record in self.records.load().records.values()]
 
     def console_page(self, resource_id: str) -> ConsolePage:
         """A task is many jobs, so this is their list."""
         if resource_id.startswith(TASK + BATCH):
             return ConsolePage(service="batch", path="jobs")
+        if resource_id.startswith(POD_TASK):
+            return ConsolePage(service="eks", path="/clusters/", name=resource_id.split("/")[2])
         return ConsolePage(service="sagemaker", path="/jobs")
 
     def discover(self, run: Run, only: Collection[str] | None) -> Mapping[str, Task]:

@@ -18,11 +18,11 @@ from gpu_warden.core.record import Record
 from gpu_warden.core.tags import ROLE, Role, is_silenced, value_of
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.run import Run, now
-from gpu_warden.kinds import all_kinds, all_meters, kind_named
+from gpu_warden.kinds import all_kinds, all_meters
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.job.rules.findings import RECENT, problems
 from gpu_warden.kinds.job.rules.problem import paragraphs
-from gpu_warden.kinds.job.rules.tasks import Task
+from gpu_warden.kinds.job.watchdog import TaskKind
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.audit.hosts import gpu_hosts
 from gpu_warden.operations.bills import fetch_bills
@@ -175,13 +175,9 @@ class Digest:
             yield Line(f"{instance_type}: {day[instance_type]} in the last day, {count} in the last 7 days.", count)
 
     def _jobs(self) -> Iterator[Line]:
-        tasks = [
-            Task(one.resource, one.state.attempts)
-            for one in kind_named(self.run.deployment, "task").records.load().records.values()
-        ]
         found = [
             (task.resource.label, one)
-            for task in tasks
+            for task in self.run.deployment.service(TaskKind).histories()
             if not is_silenced(task.resource.tags)
             for one in problems(task, now() - RECENT)
         ]

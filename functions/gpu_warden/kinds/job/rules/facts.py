@@ -14,6 +14,7 @@ JOB = "job/"
 TASK = "task/"
 SAGEMAKER = "sagemaker"
 BATCH = "batch"
+KUBERNETES = "kubernetes"
 TaskTags = Sequence[Sequence[str]]  # one set of keys for each scheduler
 _OUT_OF_MEMORY = re.compile(
     r"""
@@ -38,9 +39,12 @@ class End(StrEnum):
     TIMED_OUT = "timeout"
     FAILED = "unknown failure"
     STOPPED = "stopped"
+    UNSEEN = "unseen"  # its pod was deleted before anyone saw how it ended
 
 
 FAILURES = (End.OUT_OF_MEMORY, End.INTERRUPTED, End.TIMED_OUT, End.FAILED)
+FINISHED = (End.SUCCEEDED, End.UNSEEN)  # as far as anyone knows, with its work done
+NEVER_SEEN = ""  # the id of a try that is known only from the number of a later one
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,11 @@ class Attempt:
     interruptions: int = 0  # by Spot, after which the same attempt went on
     interrupted_seconds: float = 0  # at work before the last of them
     has_checkpoints: bool = False
+    run: str = ""  # its scheduler's name for the run, if it gives one
+    try_number: int = 0  # within that run, from 1
+    memory_request: float | None = None  # these three are bytes
+    memory_limit: float | None = None
+    memory_peak: float | None = None
 
     @property
     def gpu_hours(self) -> float:

@@ -8,10 +8,9 @@ from itertools import takewhile
 from gpu_warden.core.formatting import dollars, plural
 from gpu_warden.core.money.arithmetic import times, total
 
-from .facts import FAILURES, Attempt, End
+from .facts import FAILURES, FINISHED, NEVER_SEEN, Attempt, End
 from .problem import Problem
-
-Run = Sequence[Attempt]
+from .runs import Run
 
 HEALTHY_RUNS = 3
 _OTHER_CAUSES = (End.INTERRUPTED, End.TIMED_OUT, End.FAILED)
@@ -31,15 +30,17 @@ def failures(runs: Sequence[Run], since: datetime) -> Iterator[Problem]:
     if starved := [run for run in recent if _count(run, [End.OUT_OF_MEMORY])]:
         yield _wasted("memory", "runs out of memory", starved, [End.OUT_OF_MEMORY])
     troubled = [run for run in recent if _count(run, _OTHER_CAUSES)]
-    if retried := [run for run in troubled if run[-1].end is End.SUCCEEDED]:
-        yield _wasted("retries", "succeeds only after retries", retried, _OTHER_CAUSES)
+    if retried := [run for run in troubled if run[-1].end in FINISHED]:
+        has_succeeded = any(run[-1].end is End.SUCCEEDED for run in retried)
+        headline = "succeeds only after retries" if has_succeeded else "needs retries"
+        yield _wasted("retries", headline, retried, _OTHER_CAUSES)
     streak, was_healthy = _failing_streak(runs)
     is_pattern = was_healthy or len(streak) > 1
     failing = [
         run
         for run in troubled
-        if run[-1].end is not End.SUCCEEDED
-        if _count(run, FAILURES) > 1 or (is_pattern and run[0].id in streak)
+        if run[-1].end not in FINISHED
+        if _count(run, FAILURES) > 1 or (is_pattern and run[-1].id in streak)
     ]
     if failing:
         yield _wasted("failing", "has started to fail" if was_healthy else "keeps failing", failing, _OTHER_CAUSES)
@@ -49,29 +50,65 @@ def failures(runs: Sequence[Run], since: datetime) -> Iterator[Problem]:
 
 
 def _failing_streak(runs: Sequence[Run]) -> tuple[set[str], bool]:
-    """The first attempts of the runs that have failed since the last success, and whether it was healthy before."""
-    ended = [run for run in reversed(runs) if run[-1].end in (End.SUCCEEDED, *FAILURES)]
+    """The last attempts of the runs that have failed since the last success, and whether it was healthy before."""
+    ended = [run for run in reversed(runs) if run[-1].end in (*FINISHED, *FAILURES)]
     streak = list(takewhile(lambda run: run[-1].end in FAILURES, ended))
     before = ended[len(streak) : len(streak) + HEALTHY_RUNS]
-    was_healthy = bool(streak) and sum(run[-1].end is End.SUCCEEDED for run in before) == HEALTHY_RUNS
-    return {run[0].id for run in streak}, was_healthy
+    was_healthy = bool(streak) and sum(run[-1].end in FINISHED for run in before) == HEALTHY_RUNS
+    return {run[-1].id for run in streak}, was_healthy
 
 
 def _wasted(key: str, headline: str, runs: Sequence[Run], causes: Sequence[End]) -> Problem:
     attempts = [attempt for run in runs for attempt in run]
     lost = [one for one in attempts if one.end in causes]
-    successes = [one for one in attempts if one.end is End.SUCCEEDED]
+    seen = [one for one in lost if one.id != NEVER_SEEN]
     ends = Counter(one.end for one in lost)
     counted = ", ".join(f"{plural(count, 'attempt')} lost to {end}" for end, count in ends.items())
-    cost = total(one.dollars for one in lost)
-    each = _gpu_hours(lost) / len(runs)
-    reason = (
-        f"In {plural(len(runs), 'run')}, of which {len(successes)} succeeded in the end: {counted}. "
-        f"{_gpu_hours(attempts):.2f} GPU-hours were billed for {_gpu_hours(successes):.2f} useful ones. "
-        f"That wastes {each:.1f} GPU-hours a run, {dollars(cost, ' in all')}."
+    sentences = [f"In {plural(len(runs), 'run')}, of which {_outcomes(attempts)}: {counted}."]
+    cost = total(one.dollars for one in seen) if seen else None
+    each = _gpu_hours(seen) / len(runs) if seen else None
+    if seen:
+        useful = _gpu_hours(one for one in attempts if one.end in FINISHED)
+        sentences.append(f"{_gpu_hours(attempts):.2f} GPU-hours were billed for {useful:.2f} useful ones.")
+        sentences.append(f"That wastes {each:.1f} GPU-hours a run, {dollars(cost, ' in all')}.")
+    if missed := len(lost) - len(seen):
+        sentences.append(f"The cost of {plural(missed, 'attempt')} is left out, since only a try number shows it.")
+    advice = [_ADVICE[end] for end in causes if end in ends]
+    return Problem(
+        key=key,
+        headline=headline,
+        reason=" ".join(sentences),
+        advice=" ".join([*_memory_seen(lost), *advice]),
+        dollars=cost,
+        gpu_hours_a_run=each,
     )
-    advice = " ".join(_ADVICE[end] for end in causes if end in ends)
-    return Problem(key=key, headline=headline, reason=reason, advice=advice, dollars=cost, gpu_hours_a_run=each)
+
+
+def _outcomes(attempts: Run) -> str:
+    succeeded = _count(attempts, [End.SUCCEEDED])
+    unseen = _count(attempts, [End.UNSEEN])
+    parts = [f"{succeeded} succeeded in the end"] if succeeded or not unseen else []
+    parts += [f"{unseen} ended with no result on record"] if unseen else []
+    return " and ".join(parts)
+
+
+def _memory_seen(lost: Sequence[Attempt]) -> Iterator[str]:
+    """Only pods have these figures."""
+    starved = [one for one in lost if one.end is End.OUT_OF_MEMORY]
+    last = next((one for one in reversed(starved) if one.memory_request or one.memory_peak), None)
+    if not last:
+        return
+    asked = (
+        f"It requested {_gibibytes(last.memory_request)} of memory" if last.memory_request else "It requested no memory"
+    )
+    limit = f", with a limit of {_gibibytes(last.memory_limit)}" if last.memory_limit else ""
+    peak = max(one.memory_peak or 0 for one in starved)
+    yield f"{asked}{limit}."
+    yield f"The highest reading was {_gibibytes(peak)}." if peak else "No reading of its peak was found."
+
+
+def _gibibytes(size: float) -> str:
+    return f"{round(size / 2**30, 1):g} GiB"
 
 
 def _interrupted(attempts: Sequence[Attempt]) -> Problem:

@@ -14,9 +14,10 @@ from gpu_warden.core.tags import is_silenced
 from gpu_warden.core.units import DAY, MINUTE, SECOND
 from gpu_warden.core.verdict import Verdict
 
-from .facts import BATCH, FAILURES, TASK, Attempt, End
-from .failures import Run, failures
+from .facts import BATCH, FAILURES, FINISHED, KUBERNETES, TASK, Attempt, End
+from .failures import failures
 from .problem import Problem
+from .runs import Run
 from .tasks import Task, TaskState, merged, worth_keeping
 
 RECENT = 8 * DAY  # so that a weekly task's finding stays open between its runs
@@ -66,7 +67,7 @@ def _keys(found: Iterable[Problem]) -> set[str]:
 
 def _may_be_retried(run: Run, now: datetime) -> bool:
     """If so, the one message about it would not be complete yet."""
-    has_failed = any(one.end in FAILURES for one in run) and run[-1].end is not End.SUCCEEDED
+    has_failed = any(one.end in FAILURES for one in run) and run[-1].end not in FINISHED
     return has_failed and len(run) < MOST_TRIES_AWAITED and now - run[-1].until < RETRY_EXPECTED
 
 
@@ -111,7 +112,7 @@ def _starved(attempts: list[Attempt]) -> Problem | None:
 
 
 def _timeout(task: Task, attempts: list[Attempt]) -> Problem | None:
-    if not attempts or not task.p95:
+    if not attempts or not task.p95 or task.resource.id.startswith(TASK + KUBERNETES):  # its scheduler keeps the limit
         return None
     timeout = attempts[-1].timeout
     right = ceil(3 * task.p95 / 900) * 900

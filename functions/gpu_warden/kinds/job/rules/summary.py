@@ -8,7 +8,7 @@ from statistics import fmean
 from gpu_warden.core.money.arithmetic import percentile
 from gpu_warden.core.resource import Resource
 
-from .facts import End
+from .facts import FINISHED, End
 from .findings import problems
 from .problem import Problem
 from .tasks import Task
@@ -35,7 +35,7 @@ class Summary:
 
 
 def summarise(task: Task, since: datetime) -> Summary:
-    attempts = task.attempts
+    attempts = [one for run in task.runs for one in run]
     minutes = [sum(one.seconds for one in run) / 60 for run in task.runs]
     prices = [one.dollars for one in attempts if one.dollars is not None]
     counted = all(one.gpus for one in attempts)
@@ -44,7 +44,7 @@ def summarise(task: Task, since: datetime) -> Summary:
     measured = [one for one in long if one.gpu_percent is not None and one.seconds]
     percents = [one.gpu_percent or 0 for one in measured]
     weights = [one.seconds for one in measured]
-    useful = [one for one in attempts if one.end in (End.SUCCEEDED, End.RUNNING)]
+    useful = [one for one in attempts if one.end in (*FINISHED, End.RUNNING)]
     return Summary(
         resource=task.resource,
         runs=len(task.runs),

@@ -8,16 +8,17 @@ from functools import cached_property
 
 from gpu_warden.core.money.arithmetic import percentile
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.units import DAY, HOUR
+from gpu_warden.core.units import DAY
 
-from .facts import FAILURES, Attempt, End, Job, TaskTags
+from .facts import FINISHED, Attempt, End, Job, TaskTags
 from .names import base_names
+from .runs import Run, runs_of
 
-RETRY_WITHIN = 2 * HOUR
 ENOUGH_RUNS = 7
 TRAILING_RUNS = 30
 MOST_ATTEMPTS = 250
 KEPT_FOR = 45 * DAY
+_OPEN = (End.RUNNING, End.UNSEEN)
 
 
 @dataclass(frozen=True)
@@ -31,32 +32,17 @@ class Task:
     attempts: Sequence[Attempt]
 
     @cached_property
-    def runs(self) -> list[list[Attempt]]:
-        """Each run is an attempt and its retries: those that began soon after a failure had ended."""
-        runs: list[list[Attempt]] = []
-        failed: dict[int, list[list[Attempt]]] = defaultdict(list)
-        for attempt in self.attempts:
-            waiting = failed[attempt.lane] = [
-                r for r in failed[attempt.lane] if attempt.started - r[-1].until <= RETRY_WITHIN
-            ]
-            run = next((one for one in reversed(waiting) if one[-1].until <= attempt.started), None)
-            if run is None:
-                runs.append(run := [])
-            else:
-                waiting.remove(run)
-            run.append(attempt)
-            if attempt.end in FAILURES:
-                waiting.append(run)
-        return runs
+    def runs(self) -> list[Run]:
+        return runs_of(self.attempts)
 
     @cached_property
     def _judged(self) -> tuple[list[Attempt], set[str]]:
         usual: list[Attempt] = []
         slow = set()
-        for attempt in self.attempts:
+        for attempt in sorted((one for run in self.runs for one in run), key=lambda one: one.started):
             if len(usual) >= ENOUGH_RUNS and attempt.seconds > 2 * percentile((one.seconds for one in usual), rank=95):
                 slow.add(attempt.id)
-            elif attempt.end is End.SUCCEEDED:
+            elif attempt.end in FINISHED:
                 usual = [*usual[1 - TRAILING_RUNS :], attempt]
         return usual, slow
 
@@ -92,7 +78,7 @@ def merged(stored: Iterable[Attempt], seen: Iterable[Attempt]) -> tuple[Attempt,
     known = {attempt.id: attempt for attempt in stored}
     for new in seen:
         old = known.get(new.id, new)
-        if (new.end is not End.RUNNING, new.until) >= (old.end is not End.RUNNING, old.until):
+        if (new.end not in _OPEN, new.until) >= (old.end not in _OPEN, old.until):
             known[new.id] = new if new.gpu_percent is not None else replace(new, gpu_percent=old.gpu_percent)
     return tuple(sorted(known.values(), key=lambda attempt: (attempt.started, attempt.id)))
 

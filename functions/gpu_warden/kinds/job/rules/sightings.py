@@ -1,0 +1,129 @@
+"""Pods as attempts. Airflow deletes a pod as its task ends, so each sighting adds to what is stored about it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.sighting import Phase, Sighting, airflow_try
+
+from .facts import KUBERNETES, TASK, Attempt, End, cause_of
+from .names import base_names
+from .tasks import Task, merged
+
+POD_TASK = f"{TASK}{KUBERNETES}/"
+_ENDS = {Phase.RUNNING: End.RUNNING, Phase.SUCCEEDED: End.SUCCEEDED, Phase.GONE: End.UNSEEN}
+_NODE_LOST = ("Terminated", "Shutdown", "NodeShutdown")
+_CERTAINTY = {End.RUNNING: 0, End.UNSEEN: 0, End.FAILED: 1}  # any other end is more certain
+
+
+def pod_tasks(
+    cluster: str, sightings: Sequence[Sighting], stored: Iterable[Task] = (), failed_jobs: Mapping[str, str] = {}
+) -> dict[str, Task]:
+    """Every task of the cluster. `sightings` has all its pods that run, so a stored one that it lacks has ended.
+
+    `failed_jobs` gives the reason by `namespace/name`. A Job deletes the pods that are running when it gives up.
+    """
+    resources: dict[str, Resource] = {}
+    attempts = defaultdict[str, dict[str, Attempt]](dict)
+    latest: dict[tuple[str, str], tuple[str, str]] = {}  # by namespace and pod: the ids of its task and its attempt
+    for task in stored:
+        key = task.resource.id
+        namespace = key.split("/")[3]
+        resources[key] = task.resource
+        for attempt in task.attempts:
+            job = f"{namespace}/{attempt.run.partition('/')[0]}"
+            attempts[key][attempt.id] = _vanished(attempt, failed_jobs.get(job))
+            latest[namespace, attempt.id.partition("#")[0]] = key, attempt.id
+    bases = base_names([one.job for one in sightings if one.job])
+    for sighting in sightings:
+        name = _task_name(sighting, bases)
+        key = f"{POD_TASK}{cluster}/{sighting.namespace}/{name}"
+        attempt_id = _attempt_id(sighting)
+        if attempt_id == sighting.pod:  # too little is remembered to tell which try it was
+            key, attempt_id = latest.get((sighting.namespace, sighting.pod), (key, attempt_id))
+        if old := attempts[key].get(attempt_id):
+            attempts[key][attempt_id] = _updated(old, sighting)
+        elif name and sighting.started:
+            blank = _blank(attempt_id, sighting)
+            attempts[key][attempt_id] = _updated(blank, sighting)
+            resources[key] = Resource(
+                id=key, name=name, type=sighting.type, hourly=sighting.hourly, tags=sighting.labels
+            )
+    return {key: Task(resource, _priced(merged((), attempts[key].values()))) for key, resource in resources.items()}
+
+
+def _task_name(sighting: Sighting, bases: Mapping[str, str]) -> str:
+    airflow = airflow_try(sighting.labels)
+    return airflow.task if airflow else sighting.cron_job or bases.get(sighting.job, "")
+
+
+def _attempt_id(sighting: Sighting) -> str:
+    """Airflow can give each try's pod the same name."""
+    if (airflow := airflow_try(sighting.labels)) and airflow.number:
+        return f"{sighting.pod}#{airflow.number}#{airflow.run}"
+    return f"{sighting.pod}#{sighting.container_try}" if sighting.container_try else sighting.pod
+
+
+def _blank(attempt_id: str, sighting: Sighting) -> Attempt:
+    assert sighting.started
+    run, number = sighting.job, sighting.container_try
+    if airflow := airflow_try(sighting.labels):
+        run, number = airflow.run, airflow.number
+    elif number:
+        run += f"/{sighting.pod}"
+    index = sighting.labels.get("batch.kubernetes.io/job-completion-index", "")
+    return Attempt(
+        id=attempt_id,
+        started=sighting.started,
+        until=sighting.started,
+        end=End.UNSEEN,
+        seconds=0,
+        billed_seconds=0,
+        lane=int(index) if index.isdecimal() else 0,
+        run=run,
+        try_number=number,
+    )
+
+
+def _vanished(attempt: Attempt, job_failure: str | None) -> Attempt:
+    if attempt.end is not End.RUNNING:
+        return attempt
+    return replace(attempt, end=End.UNSEEN if job_failure is None else _cause(job_failure, is_spot=False))
+
+
+def _updated(old: Attempt, sighting: Sighting) -> Attempt:
+    """Nothing that was known is lost. A pod's metrics can outlast its work, so a known end keeps its time."""
+    seen = _ENDS.get(sighting.phase) or _cause(sighting.reason, is_spot=sighting.is_spot)
+    certainty = _CERTAINTY.get(old.end, 2)
+    is_over = certainty and seen is not End.RUNNING
+    until = old.until if is_over else max(old.until, sighting.until or old.until)
+    seconds = (until - old.started).total_seconds()
+    return replace(
+        old,
+        until=until,
+        end=old.end if is_over and _CERTAINTY.get(seen, 2) <= certainty else seen,
+        seconds=seconds,
+        billed_seconds=seconds,
+        gpus=old.gpus or sighting.gpus or None,
+        hourly=old.hourly or sighting.hourly,
+        memory_request=old.memory_request or sighting.memory_request,
+        memory_limit=old.memory_limit or sighting.memory_limit,
+        memory_peak=max(old.memory_peak or 0, sighting.memory_peak or 0) or None,
+    )
+
+
+def _cause(reason: str, *, is_spot: bool) -> End:
+    """`reason` begins with Kubernetes' own word for it. A program's message may follow."""
+    word = reason.partition(" ")[0]
+    if word == "DeadlineExceeded":
+        return End.TIMED_OUT
+    if word == "Evicted" and "resource: memory" in reason:
+        return End.OUT_OF_MEMORY
+    return End.INTERRUPTED if is_spot and word in _NODE_LOST else cause_of(reason)
+
+
+def _priced(attempts: Sequence[Attempt]) -> list[Attempt]:
+    """A pod whose node had gone before it was seen is priced like the task's latest with as many GPUs."""
+    prices = {one.gpus: one.hourly for one in attempts if one.hourly}
+    return [one if one.hourly else replace(one, hourly=prices.get(one.gpus)) for one in attempts]
