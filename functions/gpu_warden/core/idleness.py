@@ -6,10 +6,7 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from .formatting import format_duration
-from .signals import Point, Series, Signal
-from .units import MINUTE
-
-LONGEST_GAP = 5 * MINUTE
+from .signals import LONGEST_GAP, Point, Series, Signal
 
 
 class Edge(Enum):
@@ -43,7 +40,9 @@ def idle_since(signals: Iterable[Signal], started: datetime, now: datetime) -> Q
             return Unknown(cause)
         if signal.required:
             whole = (point.at for point in points if point.at not in signal.series.partial)
-            spells.append(_unbroken_since(whole, signal.period, horizon=signal.series.since, started=started))
+            horizon = signal.series.since
+            spell = _unbroken_since(whole, signal.period, horizon=horizon, started=started, gap=signal.longest_gap)
+            spells.append(spell)
         if work := _last_work(signal, points, now):
             spells.append(work)
     return shortest(spells)
@@ -103,11 +102,13 @@ def _last_work(signal: Signal, points: Sequence[Point], now: datetime) -> Quiet 
     )
 
 
-def _unbroken_since(starts: Iterable[datetime], period: timedelta, *, horizon: datetime, started: datetime) -> Quiet:
+def _unbroken_since(
+    starts: Iterable[datetime], period: timedelta, *, horizon: datetime, started: datetime, gap: timedelta = LONGEST_GAP
+) -> Quiet:
     """A slow start after boot only delays the window. It is not a gap to report."""
     spell = Quiet(started, Edge.BOOT) if started >= horizon else Quiet(horizon, Edge.HORIZON)
     previous = spell.since - period
-    longest_step = LONGEST_GAP + period
+    longest_step = gap + period
     for number, start in enumerate(starts):
         if start - previous > longest_step:
             slow_start = number == 0 and spell.edge is Edge.BOOT

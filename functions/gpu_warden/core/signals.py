@@ -11,6 +11,7 @@ from .units import MINUTE
 
 GPU_PERIOD = MINUTE
 GPU_MAX_AGE = 5 * MINUTE
+LONGEST_GAP = 5 * MINUTE
 EC2_PERIOD = 5 * MINUTE
 EC2_MAX_AGE = 15 * MINUTE
 MEMORY_CHANGE_MB = 200
@@ -54,6 +55,7 @@ class Signal:
     period: timedelta
     max_age: timedelta  # of the newest point, counted from the end of its period
     required: bool  # if not, it can only show work, and may be missing
+    longest_gap: timedelta = LONGEST_GAP
 
     def age(self, point: Point, now: datetime) -> timedelta:
         return now - point.at - self.period

@@ -9,11 +9,10 @@ from operator import itemgetter
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Hardware, Host, Power, Protection
-from gpu_warden.core.idleness import LONGEST_GAP
 from gpu_warden.core.policy import Policy, resolve_policy
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Settings
-from gpu_warden.core.signals import EC2_PERIOD, GPU_PERIOD, Activity, Point, Series, activity_signals
+from gpu_warden.core.signals import EC2_PERIOD, GPU_PERIOD, LONGEST_GAP, Activity, Point, Series, activity_signals
 from gpu_warden.core.tags import ROLE, Role
 from gpu_warden.core.units import HOUR, MINUTE
 

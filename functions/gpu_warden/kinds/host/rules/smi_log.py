@@ -8,9 +8,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from gpu_warden.core.formatting import format_duration, plural
-from gpu_warden.core.idleness import LONGEST_GAP
 from gpu_warden.core.parsing import Unreadable
-from gpu_warden.core.signals import GPU_PERIOD, Point, Series
+from gpu_warden.core.signals import GPU_PERIOD, LONGEST_GAP, Point, Series
 
 from .smi_lines import Damage, Sample, Skipped, samples
 
