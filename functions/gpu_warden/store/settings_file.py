@@ -42,4 +42,6 @@ class SettingsFile:
         values = {key: value for key, value in tomllib.loads(self.text).items() if key != "stack"}
         targets = [one.model_dump(exclude={"profile"}, exclude_defaults=True) for one in self.settings.stack.targets]
         changing = [one for one in targets if one.keys() > {"account", "region"}]
+        if any(one.target for one in self.settings.cluster):  # each must still name one of them
+            changing = targets
         return values | ({"stack": {"targets": changing}} if changing else {})

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 from gpu_warden.core.parsing import Unreadable, parse_zone
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 
+from .clusters import Cluster
 from .holidays import HolidayList, Holidays
 from .host_check import HostCheck
 from .policies import Policies
@@ -56,6 +57,10 @@ class Jobs(Section):
     )
 
 
+class Workloads(Section):
+    idle_after: Annotated[timedelta, duration(15 * MINUTE, DAY)] = 2 * HOUR
+
+
 class Digest(Section):
     hour: Annotated[int, Field(ge=0, le=23)] = 9
     cost_explorer: bool = False
@@ -81,12 +86,14 @@ class Settings(Section):
     max_actions_per_sweep: Annotated[int, Field(ge=0)] = 50
     holidays: Holidays = HolidayList()
     policy: Policies = ()
+    cluster: tuple[Cluster, ...] = ()
     idle: Idle = Field(default_factory=Idle)
     dev: Dev = Field(default_factory=Dev)
     training: Training = Field(default_factory=Training)
     host_check: HostCheck = Field(default_factory=HostCheck)
     endpoints: Endpoints = Field(default_factory=Endpoints)
     jobs: Jobs = Field(default_factory=Jobs)
+    workloads: Workloads = Field(default_factory=Workloads)
     digest: Digest = Field(default_factory=Digest)
     slack: Slack = Field(default_factory=Slack)
     metrics: Metrics = Field(default_factory=Metrics)
@@ -103,10 +110,25 @@ class Settings(Section):
             raise Unreadable("host_check.save_bucket: each target makes its own, so add {account}-{region} to the name")
         return self
 
+    @model_validator(mode="after")
+    def _each_cluster_has_one_stack(self) -> "Settings":
+        places = []
+        for cluster in self.cluster:
+            targets = self.stack.targets_called(cluster.target) if cluster.target else self.stack.targets
+            if len(targets) > 1:
+                raise Unreadable(f'cluster "{cluster.name}": give it a target, with the name of one of stack.targets')
+            places.append((cluster.name, *targets))
+            if places.count(places[-1]) > 1:
+                raise Unreadable(f'cluster "{cluster.name}" is listed twice')
+        return self
+
     def for_target(self, account: str, region: str) -> "Settings":
         """As they hold in one stack. Like a policy's, a target's dry_run only adds caution."""
         target = self.stack.target_at(account, region)
         if not target:
             return self
         digest = self.digest.model_copy(update={"monthly_budget": target.monthly_budget or self.digest.monthly_budget})
-        return self.model_copy(update={"dry_run": self.dry_run or target.dry_run, "digest": digest})
+        clusters = tuple(one for one in self.cluster if not one.target or target.is_called(one.target))
+        return self.model_copy(
+            update={"dry_run": self.dry_run or target.dry_run, "digest": digest, "cluster": clusters}
+        )

@@ -46,13 +46,15 @@ def _describe(error: ErrorDetails, values: dict[str, Any]) -> str:
         return cause
     if error["type"] == "extra_forbidden":
         problem = f"{key}: no such setting{_hint(key)}"
-    elif isinstance(error["input"], dict | list):
+    elif isinstance(error["input"], dict | list) or key == "cluster.prometheus":  # a URL may hold a password
         problem = f"{key}: {cause}"
     else:
         problem = f"{key} = {error['input']!r}: {cause}"
     match error["loc"]:
         case ("policy", int(number), _, *_):
             return f"policy {_which(values['policy'], number)}: {problem.removeprefix('policy.')}"
+        case ("cluster", int(number), _, *_):
+            return f"{problem} (in cluster {_which(values['cluster'], number)})"
         case ("stack", "targets", int(number), _, *_):
             return f"{problem} (in target {_which(values['stack']['targets'], number)})"
     return problem
