@@ -15,6 +15,7 @@ class Verdict(StrEnum):
     KEPT = "kept"
     WORKING = "working"
     QUIET = "quiet"
+    IDLE = "idle"
     DUE = "due"
     WARNED = "warned"
     SAVING = "saving"

@@ -1,0 +1,1 @@
+"""What is decided about workloads, without any I/O."""

@@ -1,0 +1,105 @@
+"""A cluster's GPUs as a whole: who asked for them, those that nobody did, and quotas that bind nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from gpu_warden.core.formatting import dollars, plural, some_of
+from gpu_warden.core.money.arithmetic import times, total
+from gpu_warden.core.tags import value_of
+from gpu_warden.core.verdict import Verdict
+
+from .facts import Node, Quota, Snapshot
+from .workloads import Finding, Workload
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    name: str
+    workloads: int
+    gpus: int
+    measured_gpus: int
+    used_gpus: float | None  # of the measured ones
+    idle_gpus: int
+    hourly: float | None  # of those with a price
+    unpriced_gpus: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spare:
+    """The GPUs of one node that no pod asked for."""
+
+    node: Node
+    gpus: int
+    hourly: float | None
+    kept_by: str  # empty unless none of its GPUs is asked for
+
+
+def group_of(name: str, workloads: Sequence[Workload]) -> Group:
+    measured = [one for one in workloads if one.used_gpus is not None]
+    prices = [one.resource.hourly for one in workloads if one.resource.hourly is not None]
+    return Group(
+        name=name,
+        workloads=len(workloads),
+        gpus=sum(one.gpus for one in workloads),
+        measured_gpus=sum(one.gpus for one in measured),
+        used_gpus=total(one.used_gpus for one in measured) if measured else None,
+        idle_gpus=sum(one.gpus for one in workloads if one.activity.verdict is Verdict.IDLE),
+        hourly=sum(prices) if prices or not workloads else None,
+        unpriced_gpus=sum(one.gpus for one in workloads if one.resource.hourly is None),
+    )
+
+
+def groups_by(label: str, workloads: Iterable[Workload]) -> list[Group]:
+    """The most expensive first."""
+    members = defaultdict(list)
+    for workload in workloads:
+        members[value_of(workload.resource.tags, label)].append(workload)
+    groups = (group_of(name, some) for name, some in members.items())
+    return sorted(groups, key=lambda group: (-(group.hourly or 0), group.name))
+
+
+def spare_gpus(snapshot: Snapshot) -> list[Spare]:
+    """The most expensive first."""
+    found = []
+    for node in snapshot.nodes.values():
+        held = sum(pod.gpus for pod in snapshot.by_node[node.name])
+        if held < node.gpus:
+            hourly = snapshot.hourly_of(node.name, snapshot.unrequested_cards(node))
+            kept_by = "" if held else _what_keeps(node, snapshot)
+            found.append(Spare(node=node, gpus=node.gpus - held, hourly=hourly, kept_by=kept_by))
+    return sorted(found, key=lambda spare: (-(spare.hourly or 0), spare.node.name))
+
+
+def empty_node(spare: Spare) -> Finding:
+    cost = dollars(times(spare.hourly, 24), " a day at list price")
+    return Finding(
+        key=f"empty: {spare.node.name}",
+        headline="has an empty GPU node",
+        reason=f"No pod asks for the {plural(spare.gpus, 'GPU')} of {spare.node.name}: {cost}. {spare.kept_by}",
+        advice="Remove what keeps it. A taint on GPU nodes keeps other pods off them.",
+        hourly=spare.hourly,
+    )
+
+
+def useless_quotas(quotas: Sequence[Quota]) -> Iterator[Finding]:
+    bound = {(one.namespace, one.key.removeprefix("requests.")) for one in quotas if one.binds}
+    for quota in quotas:
+        resource = quota.key.removeprefix("limits.")
+        if not quota.binds and (quota.namespace, resource) not in bound:
+            yield Finding(
+                key=f"quota: {quota.namespace}/{quota.name}",
+                headline="has a GPU quota that binds nothing",
+                reason=f"The quota {quota.namespace}/{quota.name} sets {quota.key}, which Kubernetes ignores.",
+                advice=f"Set requests.{resource} instead.",
+            )
+
+
+def _what_keeps(node: Node, snapshot: Snapshot) -> str:
+    others = [pod for pod in snapshot.by_node[node.name] if not pod.goes_with_node]
+    blockers = [f"the node {node.blocks_removal}"] if node.blocks_removal else []
+    blockers += [f"the pod {pod.name} {pod.blocks_removal}" for pod in others if pod.blocks_removal]
+    if blockers:
+        return f"It stays because {some_of(blockers)}."
+    running = f"Only pods that can be moved run there: {some_of([str(pod.name) for pod in others])}. " if others else ""
+    return f"{running}No pod keeps it, so check its node group's minimum size, and that an autoscaler runs."

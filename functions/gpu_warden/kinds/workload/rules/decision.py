@@ -1,0 +1,182 @@
+"""What is remembered and said about a workload, and about its cluster."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, TypeVar
+
+from gpu_warden.core.decision import Decision
+from gpu_warden.core.formatting import dollars, plural, some_of
+from gpu_warden.core.money.arithmetic import times
+from gpu_warden.core.notice import Notice
+from gpu_warden.core.observation import Observation
+from gpu_warden.core.tags import is_silenced
+from gpu_warden.core.units import MINUTE
+from gpu_warden.core.verdict import Verdict
+
+from .activity import is_shared
+from .capacity import empty_node, group_of, spare_gpus, useless_quotas
+from .facts import Link, Problem, Snapshot
+from .workloads import Finding, Workload
+
+OVERDUE = 20 * MINUTE  # since the last look at a cluster
+PATIENCE = 15 * MINUTE  # with a link that fails, and with a new pod that has no readings
+EMPTY_FOR = 30 * MINUTE  # longer than any autoscaler waits by default
+UNREAD = "unread"
+Decided = TypeVar("Decided", bound=Decision[Any])
+
+
+@dataclass(frozen=True)
+class WorkloadState:
+    """The last look's result, for commands, which may have no way into the cluster."""
+
+    verdict: str = ""
+    reason: str = ""
+    gpus: int = 0
+
+
+@dataclass(frozen=True)
+class ClusterState:
+    tried_at: datetime | None = None
+    read_at: datetime | None = None
+    remembered_until: datetime | None = None  # how far pods that have gone are read
+    problems: tuple[Problem, ...] = ()
+    failing_since: datetime | None = None
+    empty_since: Mapping[str, datetime] = field(default_factory=dict)  # by node
+    summary: str = ""
+
+    def is_current(self, now: datetime) -> bool:
+        return self.read_at is not None and now - self.read_at <= OVERDUE
+
+
+@dataclass(frozen=True)
+class Look:
+    snapshot: Snapshot
+    workloads: Sequence[Workload]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LastLook:
+    """What is stored, besides the workload's state."""
+
+    findings: tuple[Notice, ...]
+    cluster: ClusterState
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadDecision(Decision[WorkloadState]):
+    def next_steps(self) -> str:
+        return "New readings. gpu-warden only reports it, and the label gpu-warden=off silences its findings."
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadObservation(Observation[WorkloadState]):
+    workload: Workload | LastLook | None  # None: it has gone
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterObservation(Observation[ClusterState]):
+    look: Look | Problem | None  # None: it is no longer in the settings
+
+
+def decide_workload(observation: WorkloadObservation) -> WorkloadDecision:
+    decision = WorkloadDecision.about(observation)
+    workload = observation.workload
+    if not workload:
+        return replace(decision, state=WorkloadState()).keep(Verdict.REPORT_ONLY, "It holds no GPU any more.")
+    if isinstance(workload, LastLook):
+        return _as_last_seen(decision, workload)
+    activity = workload.activity
+    decision = decision.keep(activity.verdict, activity.reason)
+    decision = decision.with_state(verdict=activity.verdict, reason=activity.reason, gpus=workload.gpus)
+    if activity.verdict is Verdict.UNKNOWN and not is_silenced(workload.resource.tags):
+        decision = decision.keep_finding_open("idle")
+    return _with_findings(decision, workload.findings)
+
+
+def decide_cluster(observation: ClusterObservation) -> Decision[ClusterState]:
+    decision = replace(Decision.about(observation), verdict=Verdict.REPORT_ONLY)
+    look = observation.look
+    if look is None:
+        return replace(decision, state=ClusterState()).because("It is no longer in the settings.")
+    if isinstance(look, Problem):
+        return _with_problems(decision, [look]).keep_all_findings_open().keep(Verdict.UNKNOWN, look.found)
+    snapshot = look.snapshot
+    empty = [spare for spare in spare_gpus(snapshot) if spare.kept_by]
+    since = {one.node.name: decision.state.empty_since.get(one.node.name, snapshot.at) for one in empty}
+    findings = [empty_node(one) for one in empty if snapshot.at - since[one.node.name] >= EMPTY_FOR]
+    findings += useless_quotas(snapshot.quotas)
+    broken = {problem.link for problem in snapshot.problems}
+    if Link.READINGS in broken:
+        decision = decision.keep_finding_open(UNREAD)
+    else:
+        findings += _unread(look)
+    if broken.isdisjoint({Link.READINGS, Link.PAST_PODS}):
+        decision = decision.with_state(remembered_until=snapshot.at)
+    decision = decision.with_state(read_at=snapshot.at, empty_since=since, summary=summary_of(look))
+    return _with_problems(_with_findings(decision, findings), snapshot.problems).because(summary_of(look))
+
+
+def summary_of(look: Look) -> str:
+    whole = group_of("", look.workloads)
+    gpus = sum(node.gpus for node in look.snapshot.nodes.values())
+    cost = dollars(times(whole.hourly, 24), " a day at list price")
+    unpriced = f", without {whole.unpriced_gpus:,} of unknown price" if whole.hourly and whole.unpriced_gpus else ""
+    requested = f"{whole.gpus:,} of {plural(gpus, 'GPU')} requested, by {plural(whole.workloads, 'workload')}"
+    if whole.used_gpus is None:
+        return f"{requested}: {cost}{unpriced}."
+    used = f"Of {whole.measured_gpus:,} with readings, {whole.used_gpus:,.1f} were in use on average"
+    return f"{requested}: {cost}{unpriced}. {used}, and idle workloads hold {whole.idle_gpus:,}."
+
+
+def _as_last_seen(decision: WorkloadDecision, last: LastLook) -> WorkloadDecision:
+    decision = replace(decision, findings=last.findings)
+    if last.cluster.is_current(decision.now):
+        return decision.keep(Verdict(decision.state.verdict), decision.state.reason)
+    since = f" since {decision.when(last.cluster.read_at)}" if last.cluster.read_at else ""
+    return decision.keep(Verdict.UNKNOWN, f"Its cluster has not been read{since}. `gpu-warden doctor` shows why.")
+
+
+def _with_findings(decision: Decided, findings: Sequence[Finding]) -> Decided:
+    told = [one for one in findings if one.is_for_slack]
+    for finding in told:
+        decision = decision.with_finding(finding.key, finding.headline, finding.reason, finding.advice)
+    costly = max(told, key=lambda finding: finding.hourly or 0, default=None)
+    return decision.costing(costly.key, costly.hourly) if costly and costly.hourly else decision
+
+
+def _with_problems(decision: Decision[ClusterState], problems: Sequence[Problem]) -> Decision[ClusterState]:
+    since = (decision.state.failing_since or decision.now) if problems else None
+    decision = decision.with_state(tried_at=decision.now, problems=tuple(problems), failing_since=since)
+    if since and decision.now - since >= PATIENCE:
+        last = f" At the last look: {decision.state.summary}" if decision.state.summary else ""
+        for problem in problems:
+            decision = decision.with_finding(
+                f"link: {problem.link}", "cannot be read in full", problem.found + last, problem.fix
+            )
+    return decision
+
+
+def _unread(look: Look) -> list[Finding]:
+    """One finding for them all, since one broken exporter hides many."""
+    snapshot = look.snapshot
+    unknown = [
+        one
+        for one in look.workloads
+        if one.activity.verdict is Verdict.UNKNOWN and not is_silenced(one.resource.tags)
+        if all(
+            pod.started and snapshot.at - pod.started >= PATIENCE and not is_shared(pod, snapshot) for pod in one.pods
+        )
+    ]
+    if not unknown:
+        return []
+    group = group_of("", unknown)
+    cost = dollars(times(group.hourly, 24), " a day at list price")
+    names = some_of([one.resource.name for one in unknown])
+    finding = Finding(
+        key=UNREAD,
+        headline="has GPUs whose use is unknown",
+        reason=f"Readings are missing for {plural(group.gpus, 'GPU')}, {cost}: {names}.",
+        advice="Check that dcgm-exporter, or the CloudWatch agent, runs on their nodes.",
+    )
+    return [finding]

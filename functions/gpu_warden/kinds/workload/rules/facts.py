@@ -1,0 +1,167 @@
+"""A cluster at one moment, and the readings of its GPU pods."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
+
+from gpu_warden.core.money.arithmetic import times
+from gpu_warden.core.sighting import Sighting
+from gpu_warden.core.signals import Point, Series
+from gpu_warden.core.tags import Tags
+
+WORKLOAD = "workload/"
+CLUSTER = "cluster/"
+
+
+class PodName(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Owner(NamedTuple):
+    namespace: str
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Pod:
+    """One that has not ended."""
+
+    name: PodName
+    owner: Owner  # at the top; the pod itself if it has none
+    node: str = ""  # empty while it waits for one
+    gpus: int = 0  # as requested, so a slice counts as one
+    cards: float = 0  # the same, with each slice as its part of a card
+    is_shared: bool = False  # it asks for a slice or a share
+    started: datetime | None = None
+    labels: Tags = field(default_factory=dict)  # with those of its owner and its namespace
+    work_ended: datetime | None = None  # its GPU containers have finished, and these still run:
+    sidecars: tuple[str, ...] = ()
+    knative_minimum: int = 0
+    goes_with_node: bool = False  # like a DaemonSet's
+    blocks_removal: str = ""  # why an autoscaler will not evict it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    """One that has GPUs."""
+
+    name: str
+    gpus: int
+    cards: float
+    cpus: float = 0
+    type: str = ""
+    instance_id: str = ""  # empty unless EC2 bills for it
+    zone: str = ""
+    is_spot: bool = False
+    is_shared: bool = False
+    replicas: int = 1  # time-slicing shows each card as this many GPUs
+    blocks_removal: str = ""
+    hourly: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quota:
+    namespace: str
+    name: str
+    key: str
+    gpus: int
+    used: int
+
+    @property
+    def binds(self) -> bool:
+        return self.key.startswith("requests.")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class PodReadings:
+    gpu: Series  # each point is the peak of its busiest card
+    period: timedelta
+    cpu: Sequence[Point] = ()  # cores
+    mean_percent: float | None = None
+    gpu_memory_share: float | None = None  # at its peak, of the fullest card
+    is_shared: bool = False
+
+
+def highest(series: Iterable[Sequence[Point]]) -> list[Point]:
+    """At each time, oldest first."""
+    return list({point.at: point for point in sorted(chain(*series))}.values())
+
+
+class Link(StrEnum):
+    """The steps on the way to a cluster's readings, in order."""
+
+    EKS = "EKS"
+    NETWORK = "network"
+    SIGN_IN = "sign-in"
+    RBAC = "RBAC"
+    READINGS = "GPU readings"
+    PAST_PODS = "past pods"
+
+
+class Problem(NamedTuple):
+    link: str
+    found: str
+    fix: str
+
+
+class Broken(Exception):
+    """A link does not work."""
+
+    def __init__(self, link: Link, found: str, fix: str) -> None:
+        super().__init__(f"{found} {fix}")
+        self.problem = Problem(link=link, found=found, fix=fix)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    cluster: str
+    at: datetime
+    pods: Sequence[Pod] = ()  # those with GPUs, and the others on GPU nodes
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    quotas: Sequence[Quota] = ()
+    readings: Mapping[PodName, PodReadings] = field(default_factory=dict)
+    sightings: Sequence[Sighting] = ()
+    failed_jobs: Mapping[str, str] = field(default_factory=dict)  # the reason, by namespace/name
+    problems: Sequence[Problem] = ()
+
+    @cached_property
+    def holders(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.gpus and pod.node]
+
+    @cached_property
+    def by_node(self) -> Mapping[str, list[Pod]]:
+        pods = defaultdict(list)
+        for pod in self.pods:
+            pods[pod.node].append(pod)
+        return pods
+
+    @cached_property
+    def _cards_held(self) -> Mapping[str, float]:
+        return defaultdict(float, {node: sum(pod.cards for pod in pods) for node, pods in self.by_node.items()})
+
+    def share_of(self, node: str, cards: float) -> float:
+        """A node's whole price is split over its GPUs. The shares never add up to more than the node."""
+        whole = max(self.nodes[node].cards if node in self.nodes else 0, self._cards_held[node], cards)
+        return cards / whole if whole else 0
+
+    def hourly_of(self, node: str, cards: float) -> float | None:
+        return times(self.nodes[node].hourly, self.share_of(node, cards)) if node in self.nodes else None
+
+    def requested_under(self, quota: Quota) -> int:
+        """Kubernetes does not count for a quota that it ignores."""
+        return (
+            quota.used if quota.binds else sum(pod.gpus for pod in self.pods if pod.name.namespace == quota.namespace)
+        )
+
+    def unrequested_cards(self, node: Node) -> float:
+        return max(0, node.cards - self._cards_held[node.name])

@@ -1,0 +1,184 @@
+"""A cluster's workloads, each with its verdict, its price and what is wrong with it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from statistics import fmean
+
+from gpu_warden.core.formatting import dollars, plural, some_of
+from gpu_warden.core.money.arithmetic import times, total
+from gpu_warden.core.resource import Resource, by_price
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.sighting import airflow_try
+from gpu_warden.core.tags import is_silenced
+from gpu_warden.core.units import MINUTE
+from gpu_warden.core.verdict import Verdict
+
+from .activity import Activity, activity_of
+from .facts import WORKLOAD, Owner, Pod, Snapshot
+
+LIGHT_MEAN = 30  # percent
+LIGHT_PEAK = 60
+LIGHT_MEMORY = 0.5
+CLEANING_UP = 10 * MINUTE  # a sidecar may take this long to finish after the work
+Tries = Mapping[tuple[str, str, str], int]  # the highest number, by namespace, task and run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    key: str
+    headline: str
+    reason: str
+    advice: str
+    hourly: float | None = None  # what it wastes
+    is_for_slack: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    resource: Resource
+    owner: Owner
+    pods: Sequence[Pod]
+    activity: Activity
+    used_gpus: float | None  # the requested ones, times their mean use in the window
+    findings: Sequence[Finding]
+
+    @property
+    def gpus(self) -> int:
+        return sum(pod.gpus for pod in self.pods)
+
+
+def workloads_of(snapshot: Snapshot, settings: Settings) -> list[Workload]:
+    """The most expensive first."""
+    by_owner = defaultdict(list)
+    for pod in snapshot.holders:
+        by_owner[pod.owner].append(pod)
+    tries = _highest_tries(snapshot)
+    found = (_workload(owner, pods, snapshot, settings, tries) for owner, pods in by_owner.items())
+    return sorted(found, key=lambda workload: by_price(workload.resource))
+
+
+def resource_of(owner: Owner, pods: Sequence[Pod], snapshot: Snapshot) -> Resource:
+    """Its tags are the labels that all its pods have."""
+    labels = set.intersection(*(set(pod.labels.items()) for pod in pods))
+    return Resource(
+        id=f"{WORKLOAD}{snapshot.cluster}/{owner.namespace}/{owner.kind}/{owner.name}",
+        name=f"{owner.namespace}/{owner.name}",
+        type=", ".join(sorted({snapshot.nodes[pod.node].type for pod in pods if pod.node in snapshot.nodes} - {""})),
+        hourly=_hourly(pods, snapshot),
+        tags=dict(sorted(labels)) | {"namespace": owner.namespace},
+    )
+
+
+def _workload(owner: Owner, pods: Sequence[Pod], snapshot: Snapshot, settings: Settings, tries: Tries) -> Workload:
+    resource = resource_of(owner, pods, snapshot)
+    activity = activity_of(pods, snapshot, settings)
+    findings = [*_finished(pods, snapshot), *_superseded(pods, snapshot, tries)]
+    if activity.verdict is Verdict.IDLE and not findings:
+        findings.append(_idle(pods, snapshot, activity))
+    findings += _knative(pods, snapshot)
+    if activity.verdict in (Verdict.WORKING, Verdict.QUIET):
+        findings += _light(pods, snapshot, settings)
+    means = ((pod, snapshot.readings.get(pod.name)) for pod in pods)
+    return Workload(
+        resource=resource,
+        owner=owner,
+        pods=pods,
+        activity=activity,
+        used_gpus=total(times(read.mean_percent if read else None, pod.gpus / 100) for pod, read in means),
+        findings=[] if is_silenced(resource.tags) else findings,
+    )
+
+
+def _idle(pods: Sequence[Pod], snapshot: Snapshot, activity: Activity) -> Finding:
+    return Finding(
+        key="idle",
+        headline="holds idle GPUs",
+        reason=f"{activity.reason} {_holding(pods, snapshot)}",
+        advice="Scale it down, or take its GPU request off.",
+        hourly=_hourly(pods, snapshot),
+    )
+
+
+def _finished(pods: Sequence[Pod], snapshot: Snapshot) -> Iterator[Finding]:
+    if done := [pod for pod in pods if pod.work_ended]:
+        sidecars = some_of(sorted({name for pod in done for name in pod.sidecars}))
+        ended = f"The main container of {_names(done)} has ended, and {sidecars} still runs."
+        yield Finding(
+            key="sidecar",
+            headline="has finished, but a sidecar keeps its GPUs",
+            reason=f"{ended} {_holding(done, snapshot)}",
+            advice="Delete the pod. To prevent this, make the sidecar an init container with restartPolicy: Always.",
+            hourly=_hourly(done, snapshot),
+            is_for_slack=any(_is_long_ago(pod.work_ended, snapshot) for pod in done),
+        )
+
+
+def _superseded(pods: Sequence[Pod], snapshot: Snapshot, tries: Tries) -> Iterator[Finding]:
+    def is_superseded(pod: Pod) -> bool:
+        own = airflow_try(pod.labels)
+        return bool(own and 0 < own.number < tries.get((pod.name.namespace, own.task, own.run), 0))
+
+    if old := [pod for pod in pods if not pod.work_ended and is_superseded(pod)]:
+        yield Finding(
+            key="superseded",
+            headline="is a superseded try that still runs",
+            reason=f"Airflow has started a later try of the task of {_names(old)}. {_holding(old, snapshot)}",
+            advice="Airflow no longer waits for its result, so delete the pod.",
+            hourly=_hourly(old, snapshot),
+        )
+
+
+def _knative(pods: Sequence[Pod], snapshot: Snapshot) -> Iterator[Finding]:
+    if minimum := max(pod.knative_minimum for pod in pods):
+        yield Finding(
+            key="knative",
+            headline="can never scale to zero",
+            reason=f"Its Knative minimum is {minimum}. {_holding(pods, snapshot)}",
+            advice='If callers can wait for a cold start, set autoscaling.knative.dev/min-scale to "0".',
+        )
+
+
+def _light(pods: Sequence[Pod], snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
+    readings = [snapshot.readings[pod.name] for pod in pods]
+    peak = max(point.value for one in readings for point in one.gpu.points)
+    mean = fmean(100 if one.mean_percent is None else one.mean_percent for one in readings)
+    memory = max((one.gpu_memory_share for one in readings if one.gpu_memory_share is not None), default=None)
+    is_settled = all(pod.started and snapshot.at - pod.started >= settings.workloads.idle_after for pod in pods)
+    is_light = settings.idle.gpu_percent <= peak < LIGHT_PEAK and mean < LIGHT_MEAN and (memory or 0) < LIGHT_MEMORY
+    if is_settled and is_light:
+        fits = "Its GPU memory use is unknown." if memory is None else f"It filled {memory:.0%} of a card's memory."
+        yield Finding(
+            key="light",
+            headline="is a light user, and could share a card",
+            reason=f"Its GPUs averaged {mean:.0f}% and peaked at {peak:.0f}%. {fits} {_holding(pods, snapshot)}",
+            advice="Use time-slicing or a MIG slice.",
+            is_for_slack=False,  # it comes and goes with the load
+        )
+
+
+def _highest_tries(snapshot: Snapshot) -> Tries:
+    highest = defaultdict[tuple[str, str, str], int](int)
+    for sighting in snapshot.sightings:
+        if one := airflow_try(sighting.labels):
+            key = sighting.namespace, one.task, one.run
+            highest[key] = max(highest[key], one.number)
+    return highest
+
+
+def _is_long_ago(moment: datetime | None, snapshot: Snapshot) -> bool:
+    return moment is not None and snapshot.at - moment >= CLEANING_UP
+
+
+def _hourly(pods: Sequence[Pod], snapshot: Snapshot) -> float | None:
+    return total(snapshot.hourly_of(pod.node, pod.cards) for pod in pods)
+
+
+def _holding(pods: Sequence[Pod], snapshot: Snapshot) -> str:
+    cost = dollars(times(_hourly(pods, snapshot), 24), " a day at list price")
+    return f"It holds {plural(sum(pod.gpus for pod in pods), 'GPU')}: {cost}."
+
+
+def _names(pods: Sequence[Pod]) -> str:
+    return some_of([pod.name.name for pod in pods])
