@@ -134,6 +134,10 @@ class Clients:
         return self.make("savingsplans")
 
     @cached_property
+    def eks(self) -> Any:
+        return self.make("eks")
+
+    @cached_property
     def pricing(self) -> PricingClient:
         # Only three regions serve prices, and each serves those of every region.
         return cast("PricingClient", self.make("pricing", region_name="us-east-1"))

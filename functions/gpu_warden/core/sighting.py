@@ -32,6 +32,7 @@ class Sighting:
     started: datetime | None = None
     until: datetime | None = None
     labels: Tags = field(default_factory=dict)
+    is_remembered: bool = False  # so most of its labels are unknown
     job: str = ""
     cron_job: str = ""
     container_try: int = 0  # from 1, where a failed container is restarted inside its pod

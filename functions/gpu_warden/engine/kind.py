@@ -40,6 +40,7 @@ class Scope(Enum):
     TERMINATED = auto()
     SAGEMAKER = auto()
     ANYWHERE = auto()
+    WORKLOAD_NAMES = auto()  # without their namespace
 
 
 class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
@@ -49,6 +50,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     settings_shown: ClassVar[tuple[str, ...]] = ()  # by `explain`, besides those that every kind has
     keeps_holidays: ClassVar[bool] = True
     shares_messages: ClassVar[bool] = False  # whether resources with the same finding are named in one
+    is_always_shown: ClassVar[bool] = False  # by `status`, though nothing opts in
     stored: ClassVar[type[Stored]]
     blank: State
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
+from gpu_warden.operations.clusters import forget_removed_clusters
 from gpu_warden.operations.digest.message import post_once_a_day
 from gpu_warden.operations.digest.parts import Digest
 from gpu_warden.operations.usage_record import record_days
@@ -17,6 +18,8 @@ from .runtime import invocation, publish
 
 def handler(event: Any, context: LambdaContext) -> dict[str, Any] | None:
     with invocation(context) as run:
+        with run.isolated("removed clusters"):
+            forget_removed_clusters(run)
         digest = Digest(run)
         answer = None
         if is_from_hub(event):

@@ -16,6 +16,8 @@ _KINDS = {
     "job": "job.kind:JobKind",
     "task": "job.watchdog:TaskKind",
     "pods": "job.watchdog:PodsKind",
+    "workload": "workload.kind:WorkloadKind",
+    "cluster": "workload.kind:ClusterKind",
 }
 _METERS = (
     "host.meter:HostMeter",

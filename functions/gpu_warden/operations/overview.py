@@ -33,7 +33,7 @@ class Explanation:
 
 def status(run: Run) -> list[Decision[Any]]:
     """The most expensive first."""
-    hosts, *others = (kind for kind in all_kinds(run.deployment) if kind.roles)
+    hosts, *others = (kind for kind in all_kinds(run.deployment) if kind.roles or kind.is_always_shown)
     decisions = list(evaluate(run, hosts).decisions)  # if even these cannot be listed, there is nothing to show
     for kind in others:
         with run.isolated(kind.name):

@@ -37,6 +37,7 @@ from .services.catalog import Pricing
 from .services.cloudwatch import CloudWatch
 from .services.costs import Costs, SavingsPlans
 from .services.ec2 import Ec2
+from .services.eks import Eks
 from .services.iam import Iam
 from .services.machine import IDLE, TRAINING, Load, Machine
 from .services.run_command import RunCommand
@@ -104,6 +105,7 @@ class SimulatedAccount:
         self.costs = Costs()
         self.savings_plans = SavingsPlans()
         self.iam = Iam()
+        self.eks = Eks()
         self.calls = Switchboard(
             {
                 "ec2": self.ec2,
@@ -113,6 +115,7 @@ class SimulatedAccount:
                 "ce": self.costs,
                 "savingsplans": self.savings_plans,
                 "iam": self.iam,
+                "eks": self.eks,
                 "ssm": self.run_command,
             }
             | {"sagemaker": self.sagemaker, "resourcegroupstaggingapi": self.sagemaker}

@@ -1,6 +1,7 @@
 """GPU pods, from the series that Container Insights publishes. The cluster itself is never contacted."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from datetime import datetime
 from functools import cache
 
@@ -25,9 +26,11 @@ class Pods:
         self._instance_types = account.instance_types
         self._prices = account.prices
 
-    def workloads(self, since: datetime, now: datetime, idle_percent: float) -> tuple[list[Workload], list[Resource]]:
+    def workloads(
+        self, since: datetime, now: datetime, idle_percent: float, but_not_in: Collection[str] = ()
+    ) -> tuple[list[Workload], list[Resource]]:
         """Those that were read, and those for which a query failed."""
-        groups = self._series()
+        groups = {key: group for key, group in self._series().items() if key[0] not in but_not_in}
         queries = (one._replace(stat=stat) for group in groups.values() for one in group for stat in _STATS)
         readings = self._metrics.read(queries, floor(since, HOUR), now, HOUR)
         finer = (one._replace(stat="SampleCount") for group in groups.values() for one in group)

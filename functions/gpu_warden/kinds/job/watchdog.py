@@ -78,6 +78,7 @@ class PodsKind(ResourceKind[Workload | Unknown | None, PodsObservation, Decision
             since=now() - IDLE_AFTER - 2 * HOUR,
             now=now(),
             idle_percent=self.deployment.settings.idle.gpu_percent,
+            but_not_in={cluster.name for cluster in self.deployment.settings.cluster},  # they have workloads instead
         )
         return {
             **{workload.resource().id: workload for workload in workloads},

@@ -47,9 +47,8 @@ def pod_tasks(
         elif name and sighting.started:
             blank = _blank(attempt_id, sighting)
             attempts[key][attempt_id] = _updated(blank, sighting)
-            resources[key] = Resource(
-                id=key, name=name, type=sighting.type, hourly=sighting.hourly, tags=sighting.labels
-            )
+            resource = Resource(id=key, name=name, type=sighting.type, hourly=sighting.hourly, tags=sighting.labels)
+            resources[key] = resources.get(key, resource) if sighting.is_remembered else resource
     return {key: Task(resource, _priced(merged((), attempts[key].values()))) for key, resource in resources.items()}
 
 

@@ -57,6 +57,12 @@ class Task:
             return None
         return percentile((one.seconds for one in self.baseline), rank=95)
 
+    def since(self, moment: datetime) -> "Task":
+        """With only the runs that ended after that."""
+        runs = (run for run in self.runs if run[-1].until >= moment)
+        recent = {attempt.id for run in runs for attempt in run}
+        return replace(self, attempts=[one for one in self.attempts if one.id in recent])
+
     def is_slow(self, attempt: Attempt) -> bool:
         return attempt.id in self._judged[1]
 

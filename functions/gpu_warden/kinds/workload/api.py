@@ -1,0 +1,132 @@
+"""Listing objects from a cluster's API server. It only ever reads."""
+
+import os
+import ssl
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Self
+
+import httpx2
+import yaml
+from lightkube import ConfigError, KubeConfig, SingleConfig
+from lightkube.config.client_adapter import ConnectionParams
+from lightkube.config.models import User
+
+from gpu_warden.aws.clients import ODD_REPLY, Json
+from gpu_warden.core.parsing import Unreadable, suggest
+
+from .rules.facts import Broken, Link
+
+PAGE_SIZE = 500
+TIMEOUT = httpx2.Timeout(20, connect=5)
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_FIXES = {
+    Link.NETWORK: "Check that `kubectl get nodes` works from here.",
+    Link.SIGN_IN: "Sign in again, so that `kubectl get nodes` works.",
+    Link.RBAC: "Ask an administrator for the rights that `gpu-warden connect-cluster NAME` prints.",
+}
+
+
+class KubeApi:
+    def __init__(self, config: SingleConfig, fixes: Mapping[Link, str] = _FIXES) -> None:
+        self._fixes = fixes
+        parameters = ConnectionParams(timeout=TIMEOUT).httpx_params(config)
+        # Python 3.13 sets this, and then refuses the certificates of older EKS clusters.
+        parameters["verify"].verify_flags &= ~ssl.VERIFY_X509_STRICT
+        self._client = httpx2.Client(**parameters)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    def list(self, plural: str, api_version: str = "v1", *, metadata_only: bool = False) -> Iterator[Json]:
+        """In all namespaces. A kind that the cluster does not serve has no objects."""
+        path = f"/apis/{api_version}/{plural}" if "/" in api_version else f"/api/{api_version}/{plural}"
+        accept = _METADATA_ONLY if metadata_only else "application/json"
+        token = ""
+        while True:
+            answer = self._get(path, {"limit": str(PAGE_SIZE), "continue": token}, accept)
+            if answer.status_code == 404 and "." in api_version:
+                return
+            items, token = self._page(answer, plural)
+            yield from items
+            if not token:
+                return
+
+    def _get(self, path: str, parameters: Mapping[str, str], accept: str) -> httpx2.Response:
+        try:
+            return self._client.get(path, params=parameters, headers={"Accept": accept})
+        except httpx2.HTTPError as error:
+            raise self._broken(Link.NETWORK, f"Its API server did not answer: {cause_of(error)}.") from None
+        except (ConfigError, OSError, *ODD_REPLY) as error:  # from the program that the kubeconfig names
+            raise self._broken(Link.SIGN_IN, f"No token could be had: {cause_of(error)}.") from None
+
+    def _page(self, answer: httpx2.Response, plural: str) -> tuple[Iterator[Json], str]:
+        if answer.status_code == 401:
+            raise self._broken(Link.SIGN_IN, "Its API server does not accept our credentials.")
+        if answer.status_code == 403:
+            raise self._broken(Link.RBAC, f"Its API server does not let us list {plural}.")
+        try:
+            page = answer.raise_for_status().json()
+            return iter(page["items"] or ()), page["metadata"].get("continue", "")
+        except (httpx2.HTTPError, *ODD_REPLY):
+            found = f"Its API server gave no list of {plural} (status {answer.status_code})."
+            raise self._broken(Link.NETWORK, found) from None
+
+    def _broken(self, link: Link, found: str) -> Broken:
+        return Broken(link, found, self._fixes[link])
+
+
+def cause_of(error: Exception) -> str:
+    return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+
+
+def from_kubeconfig(path: Path | None, context: str | None) -> tuple[str, KubeApi]:
+    """The cluster's name, and the way into it. Files are found, and merged, as kubectl does it."""
+    listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
+    paths = [path] if path else [Path(one) for one in listed.split(os.pathsep) if one]
+    files = [one.expanduser() for one in paths if one.expanduser().exists()]
+    if not files:
+        raise Unreadable(f"There is no kubeconfig at {path or listed}. Give --kubeconfig FILE, or try --demo.")
+    try:
+        config = _context(list(map(_read, files)), context)
+        return _name_in(config), KubeApi(config)
+    except yaml.YAMLError:  # its message quotes the file, which holds secrets
+        raise Unreadable(f"The kubeconfig {path or listed} is not valid YAML.") from None
+    except Unreadable:
+        raise
+    except (ConfigError, OSError, *ODD_REPLY) as error:
+        raise Unreadable(f"The kubeconfig {path or listed} cannot be used: {cause_of(error)}.") from None
+
+
+def _read(file: Path) -> KubeConfig:
+    values = yaml.safe_load(file.read_bytes()) or {}
+    lists = {key: values.get(key) or [] for key in ("clusters", "contexts", "users")}
+    return KubeConfig.from_dict(values | lists, fname=file)
+
+
+def _context(files: list[KubeConfig], name: str | None) -> SingleConfig:
+    name = name or next((file.current_context for file in files if file.current_context), None)
+    if not name:
+        raise Unreadable("The kubeconfig has no current context. Give --context NAME.")
+    holder = next((file for file in files if name in file.contexts), None)
+    if not holder:
+        known = (one for file in files for one in file.contexts)
+        raise Unreadable(f"The kubeconfig has no context called {name}{suggest(name, known)}.")
+    context = holder.contexts[name]
+    clusters = {key: one for file in reversed(files) for key, one in file.clusters.items()}
+    users = {key: one for file in reversed(files) for key, one in file.users.items()}
+    if context.cluster not in clusters:
+        raise Unreadable(f"The kubeconfig has no cluster called {context.cluster}.")
+    user = users.get(context.user or "", User())
+    if user.exec:  # lightkube refuses v1, whose answer has the same form
+        user.exec.apiVersion = "client.authentication.k8s.io/v1beta1"
+    return SingleConfig(name, context=context, cluster=clusters[context.cluster], user=user, fname=holder.fname)
+
+
+def _name_in(config: SingleConfig) -> str:
+    """The AWS CLI calls a cluster by its ARN, and eksctl by NAME.REGION.eksctl.io."""
+    name = config.context.cluster.rpartition("/")[2]
+    return name.partition(".")[0] if name.endswith(".eksctl.io") else name

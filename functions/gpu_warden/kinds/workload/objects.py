@@ -1,0 +1,191 @@
+"""Nodes, pods and quotas, from the API server's JSON."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import lru_cache
+
+from lightkube.utils.quantity import parse_quantity
+
+from gpu_warden.aws.clients import Json
+from gpu_warden.core.tags import Tags
+
+from .owners import Chain, controller_of
+from .rules.facts import Node, Owner, Pod, PodName, Quota
+
+WHOLE_GPU = "nvidia.com/gpu"
+_GPU = re.compile(r"nvidia\.com/(gpu|mig-(?:\d+c\.)?(?P<sevenths>\d)g\..+?)(\.shared)?")
+_SPOT_LABELS = ("karpenter.sh/capacity-type", "eks.amazonaws.com/capacityType", "node.kubernetes.io/lifecycle")
+_NOISE = ("-hash", "controller-uid", "kubernetes.io/metadata.name")  # the ends of labels that nobody groups by
+_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+_SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+Gpus = Mapping[str, int]  # by the resource's name
+
+
+@lru_cache(maxsize=1024)
+def quantity(text: str | None) -> float:
+    return float(parse_quantity(text) or 0)
+
+
+def moment(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+def parse_node(item: Json) -> Node | None:
+    """None unless it has GPUs."""
+    status = item.get("status", {})
+    capacity = status.get("allocatable", {}) | status.get("capacity", {})
+    if not (gpus := _gpus_in(capacity)):
+        return None
+    labels = item["metadata"].get("labels", {})
+    annotations = item["metadata"].get("annotations", {})
+    instance = re.fullmatch(r"aws:///[\w-]+/(i-[0-9a-f]+)", item.get("spec", {}).get("providerID", ""))
+    replicas = max(1, int(text)) if (text := labels.get(f"{WHOLE_GPU}.replicas", "")).isdecimal() else 1
+    is_sliced = re.search("-(MIG|SHARED)", labels.get(f"{WHOLE_GPU}.product", ""))
+    is_time_sliced = replicas > 1 or labels.get(f"{WHOLE_GPU}.sharing-strategy", "none") != "none"
+    blocker = next((key for key in (_DO_NOT_DISRUPT, _SCALE_DOWN_DISABLED) if annotations.get(key) == "true"), "")
+    return Node(
+        name=item["metadata"]["name"],
+        gpus=sum(gpus.values()),
+        cards=_cards(gpus) / replicas,
+        cpus=quantity(capacity.get("cpu")),
+        type=labels.get("node.kubernetes.io/instance-type", labels.get("beta.kubernetes.io/instance-type", "")),
+        instance_id=instance[1] if instance else "",
+        zone=labels.get("topology.kubernetes.io/zone", ""),
+        is_spot=any(labels.get(key, "").lower() == "spot" for key in _SPOT_LABELS),
+        is_shared=bool(is_sliced or is_time_sliced),
+        replicas=replicas,
+        blocks_removal=blocker and f"has the annotation {blocker}",
+    )
+
+
+def parse_quotas(item: Json) -> Iterator[Quota]:
+    used = item.get("status", {}).get("used", {})
+    for key, amount in item["spec"].get("hard", {}).items():
+        if _GPU.fullmatch(re.sub(r"^(requests|limits)\.", "", key)):
+            yield Quota(
+                namespace=item["metadata"]["namespace"],
+                name=item["metadata"]["name"],
+                key=key,
+                gpus=round(quantity(amount)),
+                used=round(quantity(used.get(key))),
+            )
+
+
+def gpus_of(pod: Json) -> Gpus:
+    """As the scheduler counts: init containers run one at a time, except those that stay as sidecars."""
+    first = pod["spec"].get("initContainers", ())
+    lasting = [*pod["spec"]["containers"], *(one for one in first if one.get("restartPolicy") == "Always")]
+    gpus: dict[str, int] = {}
+    for key, count in (pair for one in lasting for pair in _asked_by(one).items()):
+        gpus[key] = gpus.get(key, 0) + count
+    for key, count in (pair for one in first for pair in _asked_by(one).items()):
+        gpus[key] = max(gpus.get(key, 0), count)
+    return gpus
+
+
+def has_ended(pod: Json) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def main_containers(pod: Json) -> list[Json]:
+    """Those with GPUs. If only an init container has any, all of them."""
+    containers: list[Json] = pod["spec"]["containers"]
+    return [one for one in containers if _asked_by(one)] or containers
+
+
+def statuses_of(pod: Json, containers: Sequence[Json]) -> list[Json]:
+    statuses = {one["name"]: one for one in pod.get("status", {}).get("containerStatuses", ())}
+    return [statuses.get(one["name"], {}) for one in containers]
+
+
+def final_states(pod: Json) -> list[Json]:
+    """How its main containers ended, if all have and none will be restarted."""
+    states = [one.get("state", {}).get("terminated") for one in statuses_of(pod, main_containers(pod))]
+    policy = pod["spec"].get("restartPolicy", "Always")
+    final = [
+        one for one in states if one and (policy == "Never" or (policy == "OnFailure" and not one.get("exitCode")))
+    ]
+    return final if len(final) == len(states) else []
+
+
+def parse_gpu_pod(pod: Json, gpus: Gpus, chain: Chain, node: Node | None, namespace_labels: Tags) -> Pod:
+    """Where labels differ, an owner's win over the pod's, and the pod's over the namespace's."""
+    name = _name_of(pod)
+    top, _ = chain[-1]
+    labels = {**namespace_labels, **{key: text for _, one in chain for key, text in one.labels.items()}}
+    running = [one["name"] for one in statuses_of(pod, pod["spec"]["containers"]) if "running" in one.get("state", {})]
+    ends = [moment(one.get("finishedAt")) for one in final_states(pod)] if running else []
+    return Pod(
+        name=name,
+        owner=Owner(namespace=name.namespace, kind=top.kind, name=top.name),
+        node=pod["spec"].get("nodeName", ""),
+        gpus=sum(gpus.values()),
+        cards=_cards(gpus) / (node.replicas if node else 1),
+        is_shared=gpus.keys() != {WHOLE_GPU},
+        started=moment(pod.get("status", {}).get("startTime")),
+        labels={key: text for key, text in labels.items() if not key.endswith(_NOISE)},
+        work_ended=max(filter(None, ends), default=None),
+        sidecars=tuple(running) if ends else (),
+        knative_minimum=max(one.knative_minimum for _, one in chain),
+    )
+
+
+def parse_other_pod(pod: Json, budgets: Sequence[Json]) -> Pod:
+    """One without GPUs, on a node that has some. `budgets` are the disruption budgets that allow no eviction now."""
+    name = _name_of(pod)
+    controller = controller_of(pod)
+    annotations = pod["metadata"].get("annotations", {})
+    budget = next((one["metadata"]["name"] for one in budgets if _covers(one, pod)), "")
+    blocks_removal = ""
+    if annotations.get(_DO_NOT_DISRUPT, "false") != "false":
+        blocks_removal = f"has the annotation {_DO_NOT_DISRUPT}"
+    elif annotations.get(_SAFE_TO_EVICT) == "false":
+        blocks_removal = f'has the annotation {_SAFE_TO_EVICT}: "false"'
+    elif budget:
+        blocks_removal = f"is protected by the disruption budget {budget}"
+    elif not controller and annotations.get(_SAFE_TO_EVICT) != "true":
+        blocks_removal = "has no controller, so cluster-autoscaler will not evict it"
+    return Pod(
+        name=name,
+        owner=Owner(namespace=name.namespace, kind="Pod", name=name.name),
+        node=pod["spec"]["nodeName"],
+        goes_with_node=bool(controller and controller.kind in ("DaemonSet", "Node")),
+        blocks_removal=blocks_removal,
+    )
+
+
+def _name_of(pod: Json) -> PodName:
+    return PodName(namespace=pod["metadata"]["namespace"], name=pod["metadata"]["name"])
+
+
+def _asked_by(container: Json) -> Gpus:
+    resources = container.get("resources", {})
+    return _gpus_in(resources.get("limits", {}) | resources.get("requests", {}))
+
+
+def _gpus_in(amounts: Mapping[str, str]) -> Gpus:
+    counts = {key: round(quantity(amount)) for key, amount in amounts.items() if _GPU.fullmatch(key)}
+    return {key: count for key, count in counts.items() if count}
+
+
+def _cards(gpus: Gpus) -> float:
+    """MIG cuts a card into sevenths."""
+    sevenths = {key: int(found["sevenths"] or 7) for key in gpus if (found := _GPU.fullmatch(key))}
+    return sum(count * sevenths[key] / 7 for key, count in gpus.items())
+
+
+def _covers(budget: Json, pod: Json) -> bool:
+    selector = budget["spec"].get("selector")
+    if selector is None or budget["metadata"]["namespace"] != pod["metadata"]["namespace"]:
+        return False
+    labels = pod["metadata"].get("labels", {})
+
+    def holds(rule: Json) -> bool:
+        is_found = labels.get(rule["key"]) in rule["values"] if rule.get("values") else rule["key"] in labels
+        return is_found == (rule["operator"] in ("In", "Exists"))
+
+    return selector.get("matchLabels", {}).items() <= labels.items() and all(
+        map(holds, selector.get("matchExpressions", ()))
+    )

@@ -1,0 +1,73 @@
+"""A run over the clusters in the settings. They are read side by side, and each is stored as soon as it answers."""
+
+from gpu_warden.aws.clients import describe, log
+from gpu_warden.core.settings.clusters import Cluster
+from gpu_warden.engine.reconcile import reconcile
+from gpu_warden.engine.run import Run, now
+from gpu_warden.kinds.job.rules.sightings import POD_TASK, pod_tasks
+from gpu_warden.kinds.job.watchdog import TaskKind
+from gpu_warden.kinds.workload.holdings import add_look
+from gpu_warden.kinds.workload.kind import ClusterKind, WorkloadKind
+from gpu_warden.kinds.workload.rules.decision import ClusterState, Look
+from gpu_warden.kinds.workload.rules.facts import CLUSTER, Link, Problem, Snapshot
+
+from .fan_out import as_they_end
+
+
+def watch_clusters(run: Run) -> None:
+    from gpu_warden.kinds.workload.look import look_at_eks  # the demo stores looks too, and has no Kubernetes client
+
+    deployment = run.deployment
+    clusters = deployment.settings.cluster
+    states = deployment.service(ClusterKind).states()
+
+    def look(cluster: Cluster) -> Look | Problem:
+        return look_at_eks(deployment, cluster, states.get(cluster.name, ClusterState()).remembered_until)
+
+    for number, result in as_they_end(clusters, look, seconds=(run.share(fraction=0.6) - now()).total_seconds()):
+        name = clusters[number].name
+        found = _as_problem(run, name, result) if isinstance(result, BaseException) else result
+        store_look(run, name, found)
+    forget_removed_clusters(run)
+
+
+def forget_removed_clusters(run: Run) -> None:
+    """The digest does this too, since the last cluster takes its function with it."""
+    deployment = run.deployment
+    for name in deployment.service(ClusterKind).states().keys() - {one.name for one in deployment.settings.cluster}:
+        with run.isolated(CLUSTER + name):
+            reconcile(run, WorkloadKind(deployment, name))
+            _update_tasks(run, Snapshot(cluster=name, at=now()))
+            reconcile(run, ClusterKind(deployment), only=[CLUSTER + name])
+
+
+def store_look(run: Run, name: str, look: Look | Problem) -> None:
+    """Pods that have gone cannot be read again, so their tasks come first."""
+    deployment = run.deployment
+    if isinstance(look, Look):
+        with run.isolated(f"{POD_TASK}{name}"):
+            _update_tasks(run, look.snapshot)
+        with run.isolated(f"holdings of {name}"):
+            add_look(deployment.table, look.snapshot, deployment.settings)
+        with run.isolated(f"workloads of {name}"):
+            reconcile(run, WorkloadKind(deployment, name, look.workloads))
+    for problem in look.snapshot.problems if isinstance(look, Look) else [look]:
+        log.warning("%s %s", problem.found, problem.fix, extra={"resource": CLUSTER + name})
+    with run.isolated(CLUSTER + name):
+        reconcile(run, ClusterKind(deployment, {name: look}), only=[CLUSTER + name])
+
+
+def _update_tasks(run: Run, snapshot: Snapshot) -> None:
+    prefix = f"{POD_TASK}{snapshot.cluster}/"
+    stored = TaskKind(run.deployment, prefix=prefix).histories()
+    tasks = pod_tasks(snapshot.cluster, snapshot.sightings, stored, snapshot.failed_jobs)
+    reconcile(run, TaskKind(run.deployment, tasks, prefix))
+
+
+def _as_problem(run: Run, name: str, error: BaseException) -> Problem:
+    if isinstance(error, TimeoutError):
+        return Problem(
+            Link.NETWORK, "Reading it took too long.", "Check the load on its API server and its Prometheus."
+        )
+    run.fail(CLUSTER + name, f"Reading it failed: {error!r}")
+    return Problem(Link.NETWORK, f"Reading it failed: {describe(error)}", "Read the log of the clusters function.")
