@@ -30,8 +30,9 @@ def test_the_demo_tells_an_evening_a_night_and_a_morning(cli):
 def test_the_jobs_story_names_exactly_two_regions_in_each_service(cli):
     data = cli("jobs", "--demo", "--json", "--by", "team").data
     named = {(task["service"], task["task"][-9:]): task["problems"] for task in data["tasks"] if task["problems"]}
-    assert (len(data["tasks"]), len(data["groups"])) == (80, 2)
-    assert named.keys() == {(service, region) for service in ("sagemaker", "batch") for region in OUTGROWN}
+    assert (len(data["tasks"]), len(data["groups"])) == (120, 3)
+    services = ("sagemaker", "batch", "kubernetes")
+    assert named.keys() == {(service, region) for service in services for region in OUTGROWN}
     for (problem,) in named.values():
         assert (problem["headline"], problem["gpu_hours_a_run"]) == ("runs out of memory", pytest.approx(2.5))
 
@@ -45,6 +46,7 @@ def test_the_jobs_story_names_exactly_two_regions_in_each_service(cli):
         ("savings --by team", "language"),
         ("backtest --idle-after 1h", "Work within 30m"),
         ("jobs --since 3d", "runs out of memory"),
+        ("workloads", "pricing/region-31: In 1 run"),
     ],
 )
 def test_each_read_only_command_works_without_an_account(cli, command, words):

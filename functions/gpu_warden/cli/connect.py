@@ -128,6 +128,14 @@ def find_deployment(aws: boto3.Session, *, by_environment: bool = True) -> Deplo
     )
 
 
+def stack_in(account: Account, *, by_environment: bool) -> Deployment | None:
+    """For commands that need no stack, nor the right to read one, but know more where they have both."""
+    try:
+        return find_deployment(account.clients.session, by_environment=by_environment)
+    except (*FAILURES, Refused):
+        return None
+
+
 def flags_for(clients: Clients) -> list[str]:
     """With which a command, ours or the AWS CLI, reaches the same account and region."""
     profile = clients.session.profile_name

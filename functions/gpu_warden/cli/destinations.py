@@ -45,6 +45,10 @@ class Destination:
         return Location(account=account_id, region=region, name=self.name)
 
 
+def is_one_place(selection: Selection) -> bool:
+    return not names_targets(selection) and len(selection.profiles) < 2 and len(selection.regions) < 2
+
+
 def names_targets(selection: Selection) -> bool:
     return selection.all_targets or bool(selection.targets)
 

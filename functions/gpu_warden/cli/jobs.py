@@ -15,8 +15,8 @@ from gpu_warden.kinds.job.rules.summary import Summary
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.job_report import JobReport, report_jobs
 
-from .connect import local_settings, start_of
-from .destinations import Location
+from .connect import local_settings, stack_in, start_of
+from .destinations import Location, is_one_place
 from .options import Selection
 from .output import heading, money, number, print_json, say, table
 from .targets import Answers, each_account
@@ -26,7 +26,8 @@ MOST_ROWS = 12
 
 def show_jobs(selection: Selection, since: str, by: str | None, as_json: bool) -> int:
     def read(account: Account, location: Location) -> tuple[JobReport, list[str]]:
-        auditor = Auditor(account, account_id=location.account)
+        stack = stack_in(account, by_environment=is_one_place(selection))
+        auditor = Auditor(account, account_id=location.account, stack=stack)
         return report_jobs(auditor, start_of(since, account.settings.timezone)), auditor.gaps
 
     answers = each_account(selection, local_settings(selection.config), read, with_jobs=True)
@@ -34,7 +35,7 @@ def show_jobs(selection: Selection, since: str, by: str | None, as_json: bool) -
     gaps = [gap for _, gaps in answers.by_location.values() for gap in gaps]
     if as_json:
         data: dict[str, Any] = {
-            "tasks": [_data(task) for task in report.most_expensive_first],
+            "tasks": [task_data(task) for task in report.most_expensive_first],
             "pods": [asdict(one) | {"dollars": one.dollars} for one in report.workloads],
             "unread": [*answers.failures, *gaps],
         }
@@ -125,7 +126,7 @@ def _groups(report: JobReport, tag: str) -> list[dict[str, Any]]:
     return [{"name": name, "tasks": len(costs), "dollars": total(costs)} for name, costs in most_expensive_first]
 
 
-def _data(task: Summary) -> dict[str, Any]:
+def task_data(task: Summary) -> dict[str, Any]:
     figures = {key: value for key, value in asdict(task).items() if key != "resource"}
     resource = task.resource
     where = {"account": resource.account, "region": resource.region}

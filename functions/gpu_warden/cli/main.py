@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
+from .for_kubernetes import for_kubernetes
 from .for_planning import for_planning
 from .for_researchers import for_researchers
 from .options import (
@@ -277,5 +278,6 @@ def restore(place: Place, resource: ResourceName, as_json: AsJson = False) -> No
     relaunch(place, resource, as_json)
 
 
+app.add_typer(for_kubernetes)
 app.add_typer(for_planning)
 app.add_typer(for_researchers)

@@ -1,6 +1,6 @@
-"""Raw job records for the watchdog's story: forty regional models retrain nightly, and two outgrow their memory."""
+"""The forty regions' story as raw records of SageMaker and Batch jobs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from random import Random
 from uuid import NAMESPACE_URL, uuid5
@@ -12,13 +12,10 @@ from gpu_warden.simulator.services.base import Json, arn, minute_of
 from gpu_warden.simulator.services.batch import QUEUE
 from gpu_warden.simulator.services.cloudwatch import Series
 
-REGIONS = [f"region-{number:02}" for number in range(1, 41)]
-OUTGROWN = ("region-07", "region-31")
+from .regions import FAILURES_A_NIGHT, OUTGROWN, REGIONS, Try, tries_from
+
 GROWTH = 0.08
-LOADING_MINUTES = 50
-FAILURES_A_NIGHT = 3
 TIMEOUT_SECONDS = 7200
-Try = tuple[datetime, datetime, bool]  # its start, its end, and whether it succeeded
 
 
 def retrain(
@@ -33,7 +30,7 @@ def retrain(
         for service, region in ((service, region) for service in services for region in REGIONS):
             failures = FAILURES_A_NIGHT if region in OUTGROWN and night >= healthy_nights else 0
             minutes = 25 if failures else 25 * (1 + GROWTH * night / nights) * chance.uniform(0.85, 1.15)
-            tries = list(_tries(first + night * DAY + chance.random() * HOUR, failures, minutes))
+            tries = list(tries_from(first + night * DAY + chance.random() * HOUR, failures, minutes))
             if service == BATCH:
                 batch_job(aws, f"demand-{region}", tries)
                 continue
@@ -92,10 +89,3 @@ def batch_job(aws: SimulatedAccount, name: str, tries: Sequence[Try], **more: ob
     } | more
     aws.batch.jobs[job["jobId"]] = job
     return job
-
-
-def _tries(start: datetime, failures: int, minutes: float) -> Iterator[Try]:
-    for _ in range(failures):
-        yield start, start + LOADING_MINUTES * MINUTE, False
-        start += (LOADING_MINUTES + 4) * MINUTE
-    yield start, start + minutes * MINUTE, True

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import datetime
 from random import Random
 
 from gpu_warden.core.formatting import iso
 from gpu_warden.core.tags import CAPACITY, FINISHED, HOURS, OWNER, ROLE
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.run import now
+from gpu_warden.operations.clusters import store_look
 from gpu_warden.operations.find import find
 from gpu_warden.operations.requests import snooze
 from gpu_warden.simulator.account import SimulatedAccount
@@ -17,9 +18,10 @@ from gpu_warden.simulator.services.cloudwatch import Series
 from gpu_warden.simulator.services.machine import IDLE, Load, Machine
 from gpu_warden.simulator.services.serving import Served
 
+from .cluster import NAME, demo_look
 from .nightly import retrain
+from .regions import FRIDAY
 
-FRIDAY = datetime(2027, 1, 15, 17, tzinfo=UTC)
 OFFICE_HOURS = "daily 08:00-20:00"
 AGE = 14 * DAY
 
@@ -31,6 +33,8 @@ def friday(until: int = 0, *, with_jobs: bool = False) -> Iterator[SimulatedAcco
         _serving(aws)
         if with_jobs:
             retrain(aws, FRIDAY - 29 * DAY - 16 * HOUR, nights=30, healthy_nights=9)
+            aws.deploy(f'cluster = [{{ name = "{NAME}" }}]')
+            store_look(aws.as_a_person(), NAME, demo_look(aws.deployment.settings))
         aws.schedules["endpoints"] = 5
         _play(aws, hosts, until)
         yield aws

@@ -1,4 +1,4 @@
-"""What `jobs` and the HTML audit show, read straight from AWS, without a stack."""
+"""What `jobs` and the HTML audit show, read straight from AWS. Only the tasks of pods need a stack."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +10,11 @@ from gpu_warden.kinds.job.pods import Pods
 from gpu_warden.kinds.job.rules.facts import Job
 from gpu_warden.kinds.job.rules.pods import Workload
 from gpu_warden.kinds.job.rules.problem import Problem
+from gpu_warden.kinds.job.rules.sightings import POD_TASK
 from gpu_warden.kinds.job.rules.summary import Summary, summarise
-from gpu_warden.kinds.job.rules.tasks import tasks_of
+from gpu_warden.kinds.job.rules.tasks import Task, tasks_of
 from gpu_warden.kinds.job.training import TrainingJobs
+from gpu_warden.kinds.job.watchdog import TaskKind
 
 from .audit.auditor import Auditor
 
@@ -60,9 +62,16 @@ def report_jobs(auditor: Auditor, since: datetime) -> JobReport:
             report(resource.id, f"the metrics of {resource.id} could not be read.")
         return workloads
 
+    def read_pod_tasks() -> list[Task]:
+        if not (auditor.stack and auditor.stack.settings.cluster):
+            return []
+        stored = TaskKind(auditor.stack, prefix=POD_TASK).histories()
+        return [recent for task in stored if (recent := task.since(since)).attempts]
+
     jobs = (auditor.attempt("training jobs", read_training) or []) + (auditor.attempt("Batch jobs", read_batch) or [])
     workloads = auditor.attempt("pods", read_pods) or []
-    tasks = (summarise(task, since) for task in tasks_of(jobs, account.settings.jobs.task_tags).values())
+    of_pods = auditor.attempt("the tasks of pods", read_pod_tasks) or []
+    tasks = (summarise(task, since) for task in (*tasks_of(jobs, account.settings.jobs.task_tags).values(), *of_pods))
     return JobReport(
         tasks=[replace(task, resource=auditor.located(task.resource)) for task in tasks],
         workloads=[auditor.located(one) for one in workloads],

@@ -58,6 +58,17 @@ class Disks:
     cost: float | None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Held:
+    """What a Kubernetes workload held of its nodes in the week."""
+
+    resource: Resource
+    verdict: str  # empty if it has gone
+    gpu_hours: float
+    idle_gpu_hours: float
+    cost: float | None
+
+
 @dataclass(frozen=True)
 class Audit:
     end: datetime
@@ -66,6 +77,7 @@ class Audit:
     gaps: Sequence[str] = field(default_factory=tuple)  # what could not be read
     deleted_endpoints: Sequence[str] = ()
     knows_commitments: bool = False
+    workloads: Sequence[Held] = ()  # in no sum, since their nodes are among the lines
 
     @classmethod
     def together(cls, parts: Sequence["Audit"], failures: Sequence[str]) -> "Audit":
@@ -76,6 +88,7 @@ class Audit:
             gaps=[*failures, *(gap for part in parts for gap in part.gaps)],
             deleted_endpoints=[name for part in parts for name in part.deleted_endpoints],
             knows_commitments=all(part.knows_commitments for part in parts),
+            workloads=sorted((one for part in parts for one in part.workloads), key=lambda one: -(one.cost or 0)),
         )
 
     @property

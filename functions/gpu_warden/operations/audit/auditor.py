@@ -11,13 +11,14 @@ from gpu_warden.aws.clients import describe, fails_every_call
 from gpu_warden.aws.metrics import floor
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.money.arithmetic import times, total
-from gpu_warden.core.money.audit import Audit, Disks, Line, line_for, without_covered
+from gpu_warden.core.money.audit import Audit, Disks, Held, Line, line_for, without_covered
 from gpu_warden.core.money.commitments import Bills
 from gpu_warden.core.money.remedies import remedy_for
 from gpu_warden.core.money.remedy import Market
 from gpu_warden.core.money.usage import Offer, Usage
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY, HOUR
+from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.meter import Meter
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.endpoint.endpoints import Endpoints
@@ -30,6 +31,7 @@ from .endpoints import deleted_endpoints, read_endpoint
 from .hosts import GpuHost, HostReader, Recall, gpu_hosts
 from .reservations import read_reservations
 from .sagemaker import read_processing_jobs, usage_of_uptimes
+from .workloads import read_workloads
 
 READ_ACTIONS = (
     "batch:Describe*",
@@ -57,6 +59,7 @@ class Auditor:
     gaps: list[str] = field(default_factory=list)
     account_id: str = ""
     recall: Recall = dict
+    stack: Deployment | None = None  # if there is one, it knows of Kubernetes
     _deleted: list[str] = field(default_factory=list)  # endpoints
 
     def located(self, thing: Thing) -> Thing:
@@ -97,6 +100,7 @@ class Auditor:
             gaps=self.gaps,
             deleted_endpoints=self._deleted,
             knows_commitments=bills is not None,
+            workloads=self.attempt("Kubernetes workloads", self._workloads) or [],
         )
 
     def only_hosts(self, hosts: Sequence[GpuHost], bills: Bills | None) -> Audit:
@@ -132,6 +136,11 @@ class Auditor:
         for resource_id, read in meter.look(self.report).items():
             if uptimes := self.attempt(resource_id, read):
                 yield usage_of_uptimes(kind, uptimes, self.end)
+
+    def _workloads(self) -> list[Held]:
+        if not (self.stack and self.stack.settings.cluster):
+            return []
+        return [replace(one, resource=self.located(one.resource)) for one in read_workloads(self.stack, self.gaps)]
 
     def _disks(self, hosts: Sequence[GpuHost]) -> Iterator[Disks]:
         for host, _ in hosts:

@@ -1,0 +1,33 @@
+"""Kubernetes workloads in the audit. They come from the stack's table, since only its function reads the clusters."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from gpu_warden.core.money.arithmetic import total
+from gpu_warden.core.money.audit import Held
+from gpu_warden.core.money.daily import days_between
+from gpu_warden.core.money.usage import WEEK
+from gpu_warden.core.units import DAY
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.evaluate import evaluate
+from gpu_warden.engine.run import Run, now
+from gpu_warden.kinds.workload.holdings import read_holdings
+from gpu_warden.kinds.workload.kind import WorkloadKind
+
+
+def read_workloads(stack: Deployment, gaps: list[str]) -> Iterator[Held]:
+    """Holdings are kept by the day, so their week is today and the six days before it."""
+    week = defaultdict(list)
+    for day in days_between(now() - WEEK + DAY, now()):
+        for holding in read_holdings(stack.table, day, gaps):
+            week[holding.usage.resource.id].append(holding.usage)
+    decisions = evaluate(Run(stack, ends=now() + DAY), stack.service(WorkloadKind)).decisions
+    present = {decision.resource.id: decision for decision in decisions}
+    for key in sorted({*week, *present}):
+        yield Held(
+            resource=present[key].resource if key in present else week[key][-1].resource,
+            verdict=present[key].verdict if key in present else "",
+            gpu_hours=sum(one.gpu_hours for one in week[key]),
+            idle_gpu_hours=sum(one.idle_gpu_hours for one in week[key]),
+            cost=total(one.list_cost for one in week[key]),
+        )
