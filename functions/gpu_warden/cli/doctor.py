@@ -3,7 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from gpu_warden.operations.doctor import Check, doctor
+from gpu_warden.operations.check import Check
+from gpu_warden.operations.doctor import doctor
 from gpu_warden.operations.requests import Refused
 
 from .options import Selection

@@ -1,7 +1,6 @@
 """What `doctor` checks. Each failure comes with its fix."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from gpu_warden.aws.clients import FAILURES, describe, fails_every_call
@@ -19,6 +18,8 @@ from gpu_warden.slack.undelivered import Undelivered
 from gpu_warden.store.checkpoints import INSTALLED, read_checkpoint
 from gpu_warden.store.control import read_control
 
+from .check import LOGS, Check
+from .cluster_checks import check_clusters
 from .overview import status
 
 SWEEP_OVERDUE = 15 * MINUTE
@@ -34,14 +35,6 @@ _FAULTS = (
     "empty-card",
     "scheduler",
 )
-_LOGS = "Read the functions' logs: the stack's CloudWatch dashboard lists their latest errors."
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    found: str
-    fix: str = ""  # empty if it passed
 
 
 def doctor(run: Run, test_message: bool) -> Iterator[Check]:
@@ -49,6 +42,7 @@ def doctor(run: Run, test_message: bool) -> Iterator[Check]:
         "stack": lambda: _stack(run.deployment),
         "sweeps": lambda: _sweeps(run.deployment),
         "Slack": lambda: _slack(run.deployment, test_message),
+        "clusters": lambda: check_clusters(run.deployment),
         "resources": lambda: _resources(run),
     }
     for name, check in parts.items():
@@ -94,9 +88,9 @@ def _sweeps(deployment: Deployment) -> Iterator[Check]:
     elif (installed := read_checkpoint(deployment.table, INSTALLED)) and now() - installed < SWEEP_OVERDUE:
         yield Check("sweeps", "The stack is new, and its first sweep is still to show.")
     else:
-        yield Check("sweeps", "None has finished for 15 minutes.", f"Check that its schedule is enabled. {_LOGS}")
+        yield Check("sweeps", "None has finished for 15 minutes.", f"Check that its schedule is enabled. {LOGS}")
     if count := sum(point.value for point in failures or ()):
-        yield Check("errors", f"The functions counted {count:.0f} failures in the last hour.", _LOGS)
+        yield Check("errors", f"The functions counted {count:.0f} failures in the last hour.", LOGS)
 
 
 def _slack(deployment: Deployment, test_message: bool) -> Iterator[Check]:
@@ -125,7 +119,7 @@ def _slack(deployment: Deployment, test_message: bool) -> Iterator[Check]:
 
 
 def _resources(run: Run) -> Iterator[Check]:
-    decisions = status(run)
+    decisions = [one for one in status(run) if kind_named(run.deployment, one.resource.kind).roles]
     for decision in decisions:
         name = " ".join(dict.fromkeys((decision.resource.label, decision.resource.id)))
         faults = [Check(name, found, fix) for found, fix in _faults(run.deployment, decision)]
@@ -138,5 +132,5 @@ def _resources(run: Run) -> Iterator[Check]:
 def _faults(deployment: Deployment, decision: Decision[Any]) -> Iterator[tuple[str, str]]:
     for notice in decision.findings:
         if notice.key.partition(":")[0] in _FAULTS:
-            yield notice.reason, "Correct the tag as shown." if notice.key.startswith("tag") else notice.advice or _LOGS
+            yield notice.reason, "Correct the tag as shown." if notice.key.startswith("tag") else notice.advice or LOGS
     yield from kind_named(deployment, decision.resource.kind).diagnose(decision)

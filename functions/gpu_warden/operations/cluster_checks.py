@@ -1,0 +1,66 @@
+"""For `doctor`: each link on the way to each cluster, as the stack's own function last found it."""
+
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+
+from gpu_warden.core.formatting import format_duration
+from gpu_warden.core.settings.clusters import Cluster
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.run import now
+from gpu_warden.kinds.workload.kind import ClusterKind
+from gpu_warden.kinds.workload.rules.decision import OVERDUE, UNREAD, Look
+from gpu_warden.kinds.workload.rules.facts import CLUSTER, Link, Problem
+
+from .check import LOGS, Check
+from .fan_out import side_by_side
+
+PROBE_SECONDS = 120
+_WORKS = {
+    Link.EKS: "EKS describes it.",
+    Link.NETWORK: "Its API server answers.",
+    Link.SIGN_IN: "It accepts the token.",
+    Link.RBAC: "Its nodes, pods and their owners can be listed.",
+    Link.READINGS: "Its GPU metrics can be queried.",
+}
+
+
+def check_clusters(deployment: Deployment) -> Iterator[Check]:
+    unseen = []
+    for cluster in deployment.settings.cluster:
+        name = f"cluster {cluster.name}"
+        record = deployment.service(ClusterKind).records.get(CLUSTER + cluster.name)
+        if record and record.state.tried_at and (age := now() - record.state.tried_at) <= OVERDUE:
+            yield Check(name, f"The clusters function tried it {format_duration(age)} ago, and found this.")
+            unread = [Problem(Link.READINGS, one.reason, one.advice) for one in record.findings if one.key == UNREAD]
+            yield from _links(name, [*record.state.problems, *unread], was_read=record.state.is_current(now()))
+        else:
+            fix = f"If it was just added, wait five minutes. In subnets, the function needs a NAT gateway. {LOGS}"
+            yield Check(name, f"The clusters function has not tried it in the last {format_duration(OVERDUE)}.", fix)
+            unseen.append(cluster)
+    if unseen and find_spec("lightkube"):
+        yield from _probe(deployment, unseen)
+
+
+def _probe(deployment: Deployment, clusters: Sequence[Cluster]) -> Iterator[Check]:
+    from gpu_warden.kinds.workload.look import look_at_eks
+
+    looks = side_by_side(clusters, lambda one: look_at_eks(deployment, one, remembered_until=now()), PROBE_SECONDS)
+    for cluster, look in zip(clusters, looks, strict=True):
+        name = f"cluster {cluster.name}, as you and from here"
+        if isinstance(look, Look):
+            yield from _links(name, look.snapshot.problems, was_read=True)
+        elif isinstance(look, Problem):
+            yield from _links(name, [look], was_read=False)
+        else:
+            yield Check(name, f"It could not be checked: {look!r}.", "Check that `kubectl get nodes` works from here.")
+
+
+def _links(name: str, problems: Sequence[Problem], *, was_read: bool) -> Iterator[Check]:
+    """Nothing is known of the links after one that ended the look."""
+    for link in Link:
+        failed = [Check(f"{name}, {link}", one.found, one.fix) for one in problems if one.link == link]
+        yield from failed
+        if failed and not (link is Link.RBAC and was_read):
+            return
+        if not failed and link in _WORKS:
+            yield Check(f"{name}, {link}", _WORKS[link])
