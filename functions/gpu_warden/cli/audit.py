@@ -15,16 +15,16 @@ from gpu_warden.core.money.audit import Audit, Line
 from gpu_warden.core.money.usage import WEEK
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
+from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.job_report import JobReport, report_jobs
-from gpu_warden.operations.requests import Refused
 from gpu_warden.operations.showback import hosts_recorded
 
 from . import audit_data
 from . import audit_page as page
-from .connect import find_deployment, local_settings
-from .destinations import Location, names_targets
+from .connect import local_settings, stack_in
+from .destinations import Location, is_one_place, names_targets
 from .options import Formats, Selection
 from .output import UNTAGGED, heading, money, number, print_json, say, table
 from .targets import Answers, each_account
@@ -49,7 +49,7 @@ def show_audit(selection: Selection, role: str | None, wanted: Wanted) -> int:
         print_json(audit_data.as_json(audit, wanted.by, required) | {"unseen": list(page.unseen(audit))})
     elif formats.as_csv:
         audit_data.print_as_csv(audit, wanted.by, with_account=_has_accounts(selection, role))
-    elif not formats.html and (audit.lines or audit.disks or not audit.gaps):
+    elif not formats.html and (audit.lines or audit.disks or audit.workloads or not audit.gaps):
         _print(audit, answers, wanted.by, required)
     return answers.finish(audit.gaps)
 
@@ -58,12 +58,10 @@ def _has_accounts(selection: Selection, role: str | None) -> bool:
     return bool(role) or names_targets(selection) or len(selection.profiles) > 1
 
 
-def _recall_hosts(account: Account, *, is_only_one: bool) -> dict[str, Resource]:
-    """The audit needs no stack, nor the right to read one. Where it has both, it knows more of hosts that are gone."""
+def _recall_hosts(stack: Deployment | None) -> dict[str, Resource]:
     try:
-        deployment = find_deployment(account.clients.session, by_environment=is_only_one)
-        return hosts_recorded(deployment, now() - WEEK, now())
-    except (*FAILURES, Refused):
+        return hosts_recorded(stack, now() - WEEK, now()) if stack else {}
+    except FAILURES:
         return {}
 
 
@@ -79,8 +77,9 @@ def _read(selection: Selection, role: str | None, *, with_jobs: bool) -> Answers
             bar.update(task, advance=done, total=(bar.tasks[0].total or 0) + found, refresh=True)
 
     def read(account: Account, location: Location) -> tuple[Audit, JobReport]:
-        recall = partial(_recall_hosts, account, is_only_one=not _has_accounts(selection, role))
-        auditor = Auditor(account, advance, account_id=location.account, recall=recall)
+        stack = stack_in(account, by_environment=is_one_place(selection) and not role)
+        recall = partial(_recall_hosts, stack)
+        auditor = Auditor(account, advance, account_id=location.account, recall=recall, stack=stack)
         audit = auditor.everything()
         return audit, report_jobs(auditor, auditor.end - JOBS_SPAN) if with_jobs else JobReport([], [])
 
@@ -119,6 +118,11 @@ def _print(audit: Audit, answers: Answers[Any], by: str, required: Sequence[str]
         heading("Disks of GPU hosts stopped for over 30 days")
         disks = ([*answers.cells(one.resource), *page.disks_row(one)] for one in audit.disks)
         table([*answers.columns(), "Host", "Id", "Stopped", ">GB", ">A month"], disks)
+    if audit.workloads:
+        heading("Kubernetes workloads")
+        held = ([*answers.cells(one.resource), *page.held_row(one)] for one in audit.workloads[: page.MOST_WORKLOADS])
+        table([*answers.columns(), "Workload", "Now", *(f">{name}" for name in page.HELD_FIGURES)], held)
+        say(page.about_workloads(audit), "dim")
     heading("What it could not see")
     for sentence in (*audit.gaps, *page.unseen(audit)):
         say(f"- {sentence}")

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpu_warden.core.formatting import plural, some_of
-from gpu_warden.core.money.audit import Audit, Disks, Line
+from gpu_warden.core.money.audit import Audit, Disks, Held, Line
 from gpu_warden.core.money.usage import WEEK
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import HOUR
+from gpu_warden.kinds.workload.rules.facts import WORKLOAD
 from gpu_warden.operations.job_report import JobReport
 
 from .html import write_page
@@ -18,9 +19,11 @@ from .targets import Answers
 
 MOST_HEAT_ROWS = 60
 MOST_NAMED = 10
+MOST_WORKLOADS = 30
 METHOD = "A month's figure is what really ran in the seven days, times 730 ÷ 168 hours, at list prices."
 LINE_FIGURES = ["Hours", "An hour", "Mean", "p95", "Peak GB", "Effective GPU-hour", "A month", "Would save"]
 ACCOUNT_FIGURES = ["Resources", "A month", "Would save"]
+HELD_FIGURES = ["GPU-hours", "Idle GPU-hours", "Cost"]
 _NEVER_SEEN = (
     "Hosts without GPU metrics that were terminated, unless a stack recorded them; and earlier types of resized hosts.",
     "Notebooks and HyperPod nodes before their latest start, and what training plans or Capacity Blocks really cost.",
@@ -60,6 +63,9 @@ def write_audit(
         "accounts": account_rows(answers),
         "lines": (row(line.resource, line_row(line)) for line in audit.ranked()),
         "disks": (row(one.resource, disks_row(one)) for one in audit.disks),
+        "held_figures": HELD_FIGURES,
+        "held": (row(one.resource, held_row(one)) for one in audit.workloads[:MOST_WORKLOADS]),
+        "about_workloads": about_workloads(audit),
         "tasks": (row(task.resource, task_row(task)) for task in jobs.most_expensive_first[:MOST_ROWS]),
         "problems": problems_of(jobs, answers),
         "pods": ([*answers.cells(pods), *pod_row(pods)] for pods in jobs.workloads),
@@ -140,3 +146,21 @@ def disks_row(disks: Disks) -> list[str]:
         number(disks.gigabytes),
         money(disks.cost),
     ]
+
+
+def held_row(held: Held) -> list[str]:
+    return [
+        held.resource.id.removeprefix(WORKLOAD),
+        held.verdict or "gone",
+        number(held.gpu_hours, places=1),
+        number(held.idle_gpu_hours, places=1),
+        money(held.cost),
+    ]
+
+
+def about_workloads(audit: Audit) -> str:
+    more = len(audit.workloads) - MOST_WORKLOADS
+    rest = f" --json lists {more:,} more." if more > 0 else ""
+    return (
+        f"Today and the six days before, at list prices. This is a part of their nodes' cost, so no sum adds it.{rest}"
+    )

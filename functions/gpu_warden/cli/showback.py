@@ -20,7 +20,8 @@ from .targets import Answers, each_stack, mention_other_targets
 FIGURES = ["GPU-hours", "Idle GPU-hours", "Unmeasured", "List cost", "Effective cost", "Avoided"]
 LEFT_OUT = (
     "Days are in UTC. Only instance time counts: no disks, traffic, tax, warm pools, transform jobs, or unused "
-    "reservations and commitments. Batch jobs and pods count as the hosts that they ran on."
+    "reservations and commitments. Batch jobs count as the hosts that they ran on. So do pods, unless their "
+    "cluster is in the settings: then each workload has its share of a node, and the node has the rest."
 )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from gpu_warden.core.formatting import iso
 from gpu_warden.core.money.showback import Charged, Charges, Showback, by_group, date_ranges
+from gpu_warden.kinds.workload.rules.facts import WORKLOAD
 
 from .destinations import Location
 from .output import print_csv
@@ -25,7 +26,7 @@ _PLACE: dict[str, Callable[[Location, Showback], object]] = {
 }
 _RESOURCE: dict[str, Callable[[Charged], object]] = {
     "ServiceName": lambda charged: (
-        "Amazon Elastic Compute Cloud" if charged.id.startswith("i-") else "Amazon SageMaker"
+        "Amazon Elastic Compute Cloud" if charged.id.startswith(("i-", WORKLOAD)) else "Amazon SageMaker"
     ),
     "ResourceId": lambda charged: charged.id,
     "ResourceName": lambda charged: charged.name,

@@ -4,13 +4,15 @@ from datetime import date, datetime, timedelta
 
 from gpu_warden.core.money.arithmetic import MONTH_HOURS
 from gpu_warden.core.money.daily import hours_by_day, midnight
-from gpu_warden.core.money.own_cost import COST_EXPLORER, SNAPSHOT_GIGABYTE, monthly_cost
+from gpu_warden.core.money.own_cost import COST_EXPLORER, SNAPSHOT_GIGABYTE, monthly_cluster_cost, monthly_cost
 from gpu_warden.core.tags import ROLE, Role, value_of
 from gpu_warden.core.units import DAY, HOUR, SECOND
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
 from gpu_warden.kinds import kind_named
 from gpu_warden.kinds.host.snapshots import Snapshots
+from gpu_warden.kinds.workload.holdings import read_holdings
+from gpu_warden.kinds.workload.rules.facts import WORKLOAD
 from gpu_warden.store.checkpoints import INSTALLED, USAGE_BEGAN, read_checkpoint
 from gpu_warden.store.uptimes import Uptimes
 from gpu_warden.store.usage import read_days
@@ -46,7 +48,17 @@ def own_hourly_on(deployment: Deployment, day: date) -> float:
     monthly = sum(monthly_cost(hosts=mean_count("host"), endpoints=mean_count("endpoint")).values())
     monthly += gigabytes * SNAPSHOT_GIGABYTE
     monthly += COST_EXPLORER if deployment.settings.digest.cost_explorer else 0
+    monthly += _monthly_of_clusters(deployment, day, hours=(end - start) / HOUR)
     return monthly / MONTH_HOURS
+
+
+def _monthly_of_clusters(deployment: Deployment, day: date, hours: float) -> float:
+    if not deployment.settings.cluster:
+        return 0
+    held = [one.usage for one in read_holdings(deployment.table, day, gaps=[])]
+    with_insights = tuple(f"{WORKLOAD}{one.name}/" for one in deployment.settings.cluster if not one.prometheus)
+    insights_gpus = sum(one.gpu_hours for one in held if one.resource.id.startswith(with_insights)) / hours
+    return sum(monthly_cluster_cost(workloads=len(held), insights_gpus=insights_gpus).values())
 
 
 def _hourly_of_an_older_stack(deployment: Deployment) -> float:

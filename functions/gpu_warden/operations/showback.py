@@ -19,6 +19,8 @@ from gpu_warden.engine.meter import LONG_BREAK
 from gpu_warden.engine.run import now
 from gpu_warden.kinds import all_meters
 from gpu_warden.kinds.host.meter import HostMeter
+from gpu_warden.kinds.workload.holdings import read_holdings
+from gpu_warden.kinds.workload.rules.holdings import split_nodes
 from gpu_warden.store.checkpoints import USAGE_BEGAN, read_checkpoint
 from gpu_warden.store.history import KEPT_FOR
 from gpu_warden.store.looks import read_breaks
@@ -41,7 +43,8 @@ def showback_between(deployment: Deployment, start: datetime, end: datetime, by:
     gaps: list[str] = []
     charges: dict[Charged, Charges] = defaultdict(Charges)
     for day in days_between(start, end):
-        for usage in usage_on(deployment, day, recorded.get(day), gaps):
+        by_resource = usage_on(deployment, day, recorded.get(day), gaps)
+        for usage in split_nodes(by_resource, read_holdings(deployment.table, day, gaps)):
             charges[Charged.of(usage.resource, by)] += Charges.of(usage, bills.rate(day, usage.usage_type))
     for charged, avoided in _avoided(deployment, start, end, by, bills).items():
         charges[charged] += Charges(avoided_low=avoided.low, avoided_high=avoided.high)

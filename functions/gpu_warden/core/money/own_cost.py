@@ -26,3 +26,13 @@ def monthly_cost(hosts: float, endpoints: float = 0) -> dict[str, float]:
         "alarms": (hosts + 3 * endpoints) * ALARM,
         "agent metrics": min(series, 10_000) * SERIES + max(0, series - 10_000) * 0.10 + hosts * 43_200 * API_CALL,
     }
+
+
+def monthly_cluster_cost(workloads: float, insights_gpus: float = 0) -> dict[str, float]:
+    """What `[[cluster]]` adds. `insights_gpus` are those that are read from Container Insights."""
+    return {
+        "the stack": ALARM,
+        "functions": SWEEPS * (3 + 0.003 * workloads) * LAMBDA_SECOND,
+        "table and logs": 0.008 * workloads,
+        "metric reads": SWEEPS * 2 * insights_gpus * METRIC_READ,
+    }

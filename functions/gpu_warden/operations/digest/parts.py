@@ -23,6 +23,7 @@ from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.job.rules.findings import RECENT, problems
 from gpu_warden.kinds.job.rules.problem import paragraphs
 from gpu_warden.kinds.job.watchdog import TaskKind
+from gpu_warden.kinds.workload.kind import ClusterKind
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.audit.hosts import gpu_hosts
 from gpu_warden.operations.bills import fetch_bills
@@ -59,6 +60,7 @@ class Digest:
             "Worst waste that has not opted in": self._waste,
             "Spot interruptions": self._interruptions,
             "Jobs": self._jobs,
+            "Kubernetes": self._clusters,
             "Open findings": self._findings,
             "Long snoozes": self._snoozes,
         }
@@ -185,6 +187,14 @@ class Digest:
             (name, worst), *others = paragraph.found
             also = f" The same goes for {some_of([name for name, _ in others])}." if others else ""
             yield Line(f"{name} {worst.headline}. {worst.reason}{also}", weight=paragraph.dollars or 0)
+
+    def _clusters(self) -> Iterator[Line]:
+        deployment = self.run.deployment
+        for name, state in deployment.service(ClusterKind).states().items():
+            if state.is_current(now()):
+                yield Line(f"{name}: {state.summary} That is a part of its nodes' cost, not more on top of it.")
+            else:
+                yield Line(f"{name} cannot be read. `gpu-warden doctor` shows why.", weight=FIRST)
 
     def _findings(self) -> Iterator[Line]:
         for record in self._records:
