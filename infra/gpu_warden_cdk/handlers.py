@@ -1,6 +1,6 @@
 """The functions, and which rights each one gets."""
 
-from aws_cdk import Aws
+from aws_cdk import Aws, Stack
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_scheduler as scheduler
 from constructs import Construct
@@ -9,6 +9,7 @@ from gpu_warden.aws.names import ASKED_FUNCTION, SECRET
 from gpu_warden.core.settings import Settings
 
 from . import permissions as may
+from .clusters import add_clusters
 from .functions import DIGEST_SECONDS, USUAL_SECONDS, Handler, Shared
 from .hub import ASKED, add_hub, admit_hub, membership_of
 
@@ -43,6 +44,9 @@ def add_handlers(scope: Construct, shared: Shared, table_arn: str, settings: Set
         )
         for name, statements in rights.items()
     }
+    stack = Stack.of(scope)
+    if clusters := settings.for_target(stack.account, stack.region).cluster:
+        handlers["clusters"] = add_clusters(scope, shared, basics, clusters)
     leaving = endpoints + may.remove_idle_alarms()
     handlers["cleanup"] = Handler(scope, "cleanup", shared=shared, statements=leaving, seconds=900, queued=False)
     _follow_ups(scope, handlers["react"])

@@ -201,6 +201,13 @@ def read_batch_and_pods() -> Statements:
     ]
 
 
+def join_subnets() -> Statements:
+    """Lambda does this in the function's name. The function's own code may not."""
+    actions = "CreateNetworkInterface DeleteNetworkInterface AssignPrivateIpAddresses UnassignPrivateIpAddresses"
+    only_lambda = {"lambda:SourceFunctionArn": "true"}
+    return [describe("ec2", "NetworkInterfaces Subnets"), allow("ec2", actions, Null=only_lambda)]
+
+
 def read_costs() -> Statements:
     return [
         allow("ce", "GetCostAndUsage GetSavingsPlansUtilization GetReservationUtilization"),

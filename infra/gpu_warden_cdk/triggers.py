@@ -74,7 +74,7 @@ class Triggers(Construct):
         super().__init__(scope, "Triggers")
         delivery: dict[str, Any] = {"dead_letter_queue": dead_letters, "max_event_age": EVENT_AGE, "retry_attempts": 2}
         for name, when in _schedules(settings).items():
-            if name not in handlers:  # only one stack has the hub
+            if name not in handlers:  # not every stack has the hub, or a cluster
                 continue
             empty = scheduler.ScheduleTargetInput.from_object({})
             target = schedule_targets.LambdaInvoke(handlers[name].function, input=empty, **delivery)
@@ -94,7 +94,7 @@ class Triggers(Construct):
 
 
 def _schedules(settings: Settings) -> dict[str, scheduler.ScheduleExpression]:
-    every = {"sweep": 5, "endpoints": 5, "jobs": 10}
+    every = {"sweep": 5, "endpoints": 5, "clusters": 5, "jobs": 10}
     zone = TimeZone.of(settings.timezone.key)
     # The later two do nothing, unless an earlier one died or Slack refused it.
     daily = scheduler.ScheduleExpression.cron(minute="0,20,40", hour=str(settings.digest.hour), time_zone=zone)

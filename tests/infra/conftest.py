@@ -14,6 +14,10 @@ digest = { hour = 8, cost_explorer = true, monthly_budget = 9000 }
 slack = { app = true }
 metrics = { install_agent = true, namespace = "Lab" }
 host_check = { enabled = true, save_bucket = "saved", save_limit_gb = 0.1, save_skip = [".cache", "*.tmp x"] }
+cluster = [
+  { name = "research", prometheus = "ws-12345678-abcd", subnets = "subnet-0a1b2c3d", security_groups = "sg-0a1b2c3d" },
+  { name = "serving" },
+]
 [stack]
 alarm_email = "platform@example.com"
 kms_keys = ["arn:aws:kms:us-east-1:111122223333:key/1234abcd"]

@@ -6,7 +6,7 @@ import pytest
 
 from tests.infra.conftest import listed
 
-HANDLERS = ["sweep", "react", "endpoints", "jobs", "digest", "slack", "cleanup"]
+HANDLERS = ["sweep", "react", "endpoints", "jobs", "clusters", "digest", "slack", "cleanup"]
 IAM_NAMES = {"resourcegroupstaggingapi": "tag", "Invoke": "InvokeFunction"}
 READS = ("Describe", "Get", "List", "Query", "Search")
 # AWS needs these for the call or feature named, though our code never makes them itself.
@@ -16,6 +16,10 @@ INDIRECT = {
     "sqs:SendMessage": "Lambda's dead letters",
     "ec2:CreateTags": "CreateSnapshots",
     "kms:CreateGrant": "StartInstances",
+    "ec2:CreateNetworkInterface": "Lambda in subnets",
+    "ec2:DeleteNetworkInterface": "Lambda in subnets",
+    "ec2:AssignPrivateIpAddresses": "Lambda in subnets",
+    "ec2:UnassignPrivateIpAddresses": "Lambda in subnets",
     "iam:PassRole": "CreateSchedule",
     "iam:CreateServiceLinkedRole": "RegisterScalableTarget",
 }

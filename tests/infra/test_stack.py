@@ -17,6 +17,7 @@ from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import checked_settings, parse_settings, setting_names
 from gpu_warden.store.calendars import public_holidays
+from gpu_warden.store.settings_file import SettingsFile
 from tests.company import SETTINGS
 from tests.infra.conftest import EVERYTHING, ROOT, stacks_for, synthesized
 
@@ -72,6 +73,7 @@ def test_schedules_follow_the_settings_and_every_delivery_is_bounded(full):
     assert {name: one["ScheduleExpression"] for name, one in schedules.items()} == {
         "sweep": "rate(5 minutes)",
         "endpoints": "rate(5 minutes)",
+        "clusters": "rate(5 minutes)",
         "jobs": "rate(10 minutes)",
         "the usage record": "rate(1 hour)",
         "digest": "cron(0,20,40 8 * * ? *)",
@@ -189,6 +191,7 @@ def test_the_shipped_settings_file_shows_every_key_with_its_true_default():
     assert parse_settings("\n".join(line for line in lines if "# example" not in line)) == Settings()
     shown = tomllib.loads("\n".join(lines))
     (shown["policy"],) = shown["policy"]
+    (shown["cluster"],) = shown["cluster"]
     names = {*shown, *(f"{table}.{key}" for table, keys in shown.items() if isinstance(keys, dict) for key in keys)}
     assert names == {name for name in setting_names() if name.count(".") < 2}
     assert parse_settings("\n".join(lines), public_holidays).stack.targets
@@ -268,3 +271,34 @@ def test_a_targets_budget_is_on_its_own_dashboard_only(with_hub):
 def test_a_hub_or_a_name_that_is_unclear_fails_at_synth(tmp_path, old, new, words):
     with pytest.raises(Unreadable, match=words):
         stacks_for(tmp_path, SETTINGS.replace(old, new))
+
+
+def test_a_cluster_adds_a_function_whose_role_joins_a_group_and_gets_no_access_policy(plain, full):
+    assert (plain.of_type("Lambda::Function", "Clusters"), plain.of_type("EKS::AccessEntry")) == ([], [])
+    (function,) = full.of_type("Lambda::Function", "Clusters")
+    assert function["Handler"] == "gpu_warden.handlers.clusters.handler"
+    assert function["VpcConfig"] == {"SecurityGroupIds": ["sg-0a1b2c3d"], "SubnetIds": ["subnet-0a1b2c3d"]}
+    assert full.of_type("EKS::AccessEntry") == [
+        {"ClusterName": name, "KubernetesGroups": ["gpu-warden"], "PrincipalArn": function["Role"]}
+        for name in ("research", "serving")
+    ]
+
+
+def test_the_clusters_function_gets_only_the_rights_that_its_clusters_need(tmp_path):
+    template = synthesized(tmp_path, '[[cluster]]\nname = "research"\nprometheus = "http://prometheus.example.com"')
+    rights = json.dumps(template.statements("clusters"))
+    assert [word for word in ("aps:", "cloudwatch:", "NetworkInterface", ":cluster/research") if word in rights] == [
+        ":cluster/research"
+    ]
+    assert "VpcConfig" not in template.of_type("Lambda::Function", "Clusters")[0]
+
+
+def test_a_cluster_is_read_by_its_own_targets_stack_alone(tmp_path):
+    stacks = stacks_for(tmp_path, SETTINGS + '\n[[cluster]]\nname = "main"\ntarget = "Research"')
+    assert [bool(one.node.find_child("Warden").node.try_find_child("Clusters")) for one in stacks] == [
+        False,
+        True,
+        False,
+    ]
+    published = SettingsFile.read(tmp_path / "gpu-warden.toml").for_commands()
+    assert checked_settings(published).for_target(stacks[1].account, stacks[1].region).cluster[0].name == "main"

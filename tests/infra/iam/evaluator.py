@@ -9,7 +9,7 @@ from typing import NamedTuple
 ACCOUNT = "111122223333"
 REGION = "us-east-1"
 PSEUDO_PARAMETERS = {"AWS::Partition": "aws", "AWS::Region": REGION, "AWS::AccountId": ACCOUNT}
-FUNCTIONS = ("sweep", "react", "endpoints", "jobs", "digest", "slack", "cleanup")
+FUNCTIONS = ("sweep", "react", "endpoints", "jobs", "clusters", "digest", "slack", "cleanup")
 ROLES = (*FUNCTIONS, "host", "scheduler", "researcher")
 
 
