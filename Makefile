@@ -15,7 +15,7 @@ demo: .tools/demo.done  ## Watch the real handlers at work in a simulated accoun
 install: .tools/all.done  ## Put the command in .venv/bin
 
 test: export CALLS_MADE := $(CURDIR)/.tools/calls
-test: lint .tools/emulator.done .tools/old-python.done node_modules/.done tests/infra/iam/node_modules/.done  ## Linters, then every test
+test: lint .tools/emulator.done .tools/old-python.done .tools/kubernetes.done node_modules/.done tests/infra/iam/node_modules/.done  ## Linters, then every test
 	@rm -rf .tools/calls && mkdir .tools/calls
 	.venv/bin/pytest -q -n 2 --dist worksteal -m "not after_the_rest"
 	.venv/bin/pytest -q -m after_the_rest tests/infra/test_permissions.py
@@ -34,7 +34,7 @@ lint: .tools/all.done
 check-install: $(UV)  ## Install from a wheel and from git, outside this folder
 	.ci/check-install
 
-bench: .tools/all.done  ## The figures in docs/performance.md
+bench: .tools/all.done .tools/kubernetes.done  ## The figures in docs/performance.md
 	.venv/bin/python -m bench $(ARGS)
 
 faults: .tools/all.done  ## 100,000 random steps; about an hour
@@ -79,7 +79,11 @@ tests/infra/iam/node_modules/.done: .tools/all.done tests/infra/iam/package-lock
 	.venv/bin/python -m tests.infra.local_bundle
 	@touch $@
 
-# The tests that need it run on Linux only.
+# The tests that need these two run on Linux only. The first is the oldest Python that scripts on hosts must run on.
 .tools/old-python.done: | .tools/all.done
-	[ "$$(uname)" != Linux ] || .venv/bin/python -m tests.old_python .tools/old-python
+	[ "$$(uname)" != Linux ] || .venv/bin/python -m tests.conda .tools/old-python "python 3.7.*"
+	@touch $@
+
+.tools/kubernetes.done: | .tools/all.done
+	[ "$$(uname)" != Linux ] || .venv/bin/python -m tests.conda .tools/kubernetes kubernetes-server=1.34.3 etcd=3.4.16 prometheus=2.34.0
 	@touch $@

@@ -1,0 +1,11 @@
+"""Installs programs from conda-forge into a folder: `python -m tests.conda FOLDER SPEC...`. `make test` runs this."""
+
+import asyncio
+import sys
+
+import rattler
+
+if __name__ == "__main__":
+    folder, *specs = sys.argv[1:]
+    found = asyncio.run(rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()))
+    asyncio.run(rattler.install(found, folder, show_progress=False))
