@@ -14,7 +14,7 @@ from gpu_warden.core.tags import is_silenced
 from gpu_warden.core.units import DAY, MINUTE, SECOND
 from gpu_warden.core.verdict import Verdict
 
-from .facts import BATCH, FAILURES, FINISHED, KUBERNETES, TASK, Attempt, End
+from .facts import BATCH, FAILURES, KUBERNETES, TASK, Attempt, End
 from .failures import failures
 from .problem import Problem
 from .runs import Run
@@ -67,7 +67,7 @@ def _keys(found: Iterable[Problem]) -> set[str]:
 
 def _may_be_retried(run: Run, now: datetime) -> bool:
     """If so, the one message about it would not be complete yet."""
-    has_failed = any(one.end in FAILURES for one in run) and run[-1].end not in FINISHED
+    has_failed = any(one.end in FAILURES for one in run) and run[-1].end is not End.SUCCEEDED
     return has_failed and len(run) < MOST_TRIES_AWAITED and now - run[-1].until < RETRY_EXPECTED
 
 
