@@ -49,7 +49,9 @@ def aws(request, calls_made):
     start = request.node.get_closest_marker("starts")
     moment = datetime.fromisoformat(start.args[0]) if start else TUESDAY
     # moto's DynamoDB would take most of their time.
-    is_long_story = "kinds" in request.path.parts or request.path.stem in ("test_upgrade", "test_usage_record")
+    is_long_story = not {"kinds", "kubernetes", "test_upgrade.py", "test_usage_record.py"}.isdisjoint(
+        request.path.parts
+    )
     with SimulatedAccount(moment, memory_table=is_long_story) as account:
         yield account
         calls_made.update(account.calls.counts)

@@ -1,0 +1,116 @@
+"""Setting a scene in a real control plane."""
+
+import yaml
+
+from gpu_warden.core.formatting import iso
+from gpu_warden.kinds.workload.rbac import manifest
+from tests.kubernetes.control_plane import soon
+
+GPU = "nvidia.com/gpu"
+RBAC = "/apis/rbac.authorization.k8s.io/v1"
+_PATHS = {
+    "apps": ("deployments", "replicasets", "statefulsets", "daemonsets"),
+    "batch": ("cronjobs", "jobs"),
+    "policy": ("poddisruptionbudgets",),
+}
+NAMESPACES = ("ml", "web")
+
+
+def path_of(plural, namespace="ml"):
+    group = next((group for group, plurals in _PATHS.items() if plural in plurals), "")
+    return f"{f'/apis/{group}/v1' if group else '/api/v1'}/namespaces/{namespace}/{plural}"
+
+
+def pod_spec(gpus=1, node="gpu-0", resource=GPU, sidecar=None, **more):
+    resources = {"limits": {resource: gpus, "memory": "24Gi"}, "requests": {"memory": "16Gi"}} if gpus else {}
+    containers = [{"name": "main", "image": "trainer", "resources": resources}]
+    containers += [{"name": sidecar, "image": "proxy"}] if sidecar else []
+    return {"nodeName": node, "containers": containers, **more}
+
+
+def owned_by(owner):
+    about = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "controller": True}
+    return {"ownerReferences": [about | {key: owner["metadata"][key] for key in ("name", "uid")}]}
+
+
+def container(name, state, **more):
+    return {"name": name, "image": name, "imageID": "", "ready": False, "restartCount": 0, "state": state, **more}
+
+
+def terminated(start, end, reason="Completed"):
+    code = {"Completed": 0, "OOMKilled": 137}.get(reason, 1)
+    return {"terminated": {"startedAt": iso(start), "finishedAt": iso(end), "reason": reason, "exitCode": code}}
+
+
+class Scene:
+    def __init__(self, plane):
+        self.plane = plane
+        self.ask = plane.ask
+
+    def create(self, plural, name, spec, namespace="ml", **metadata):
+        return self.ask("POST", path_of(plural, namespace), {"metadata": {"name": name, **metadata}, "spec": spec})
+
+    def node(
+        self, name="gpu-0", instance_type="p4d.24xlarge", gpus=8, instance="i-0123456789abcdef0", labels=(), **more
+    ):
+        room = {"cpu": "96", "memory": "1024Gi", "pods": "250", GPU: str(gpus)}
+        metadata = {"name": name, "labels": {"node.kubernetes.io/instance-type": instance_type, **dict(labels)}, **more}
+        node = {
+            "metadata": metadata,
+            "spec": {"providerID": f"aws:///us-east-1a/{instance}"},
+            "status": {"capacity": room},
+        }
+        self.ask("POST", "/api/v1/nodes", node)
+
+    def pod(self, name, started, spec=None, namespace="ml", **metadata):
+        pod = self.create("pods", name, spec or pod_spec(), namespace, **metadata)
+        self.status(name, namespace, phase="Running", startTime=iso(started))
+        return pod
+
+    def workload(self, plural, name, started, replicas=1, spec=None, namespace="ml", **metadata):
+        """Its controller makes the pods. Returns their names."""
+        template = {"metadata": {"labels": {"app": name}}, "spec": spec or pod_spec()}
+        whole = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
+        if plural == "jobs":
+            template["spec"].setdefault("restartPolicy", "Never")
+            whole = {"parallelism": replicas, "template": template}
+        self.create(plural, name, whole, namespace, **metadata)
+        path = f"{path_of('pods', namespace)}?labelSelector=app={name}"
+        pods = soon(lambda: (found := self.ask("GET", path)["items"])[replicas - 1 :] and found)
+        names = [pod["metadata"]["name"] for pod in pods]
+        for pod in names:
+            self.status(pod, namespace, phase="Running", startTime=iso(started))
+        return names
+
+    def status(self, pod, namespace="ml", **status):
+        self.ask("PATCH", f"{path_of('pods', namespace)}/{pod}/status", {"status": status})
+
+    def delete(self, pod):
+        self.ask("DELETE", f"{path_of('pods')}/{pod}?gracePeriodSeconds=0")
+
+    def apply_rbac(self, without=None):
+        role, binding = yaml.safe_load_all(manifest("research"))
+        role["rules"] = [rule for rule in role["rules"] if without not in rule["resources"]]
+        self.ask("POST", f"{RBAC}/clusterroles", role)
+        self.ask("POST", f"{RBAC}/clusterrolebindings", binding)
+        soon(lambda: self.warden_may("list", "nodes"))
+
+    def warden_may(self, verb, resource):
+        spec = {"groups": ["gpu-warden"], "resourceAttributes": {"verb": verb, "resource": resource}}
+        return self.ask("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})["status"][
+            "allowed"
+        ]
+
+    def clear(self):
+        for plural in ("clusterroles", "clusterrolebindings"):
+            self.plane.client.delete(f"{RBAC}/{plural}/gpu-warden")
+        self.ask("DELETE", "/api/v1/nodes")
+        soon(self._is_empty_after_deleting)
+
+    def _is_empty_after_deleting(self):
+        """A controller may make one more pod while its object goes."""
+        plurals = (*(plural for some in _PATHS.values() for plural in some), "resourcequotas", "pods")
+        paths = (path_of(plural, namespace) for namespace in NAMESPACES for plural in plurals)
+        options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+        deleted = [self.ask("DELETE", path, options)["items"] for path in paths]
+        return not any(deleted) and not self.warden_may("list", "nodes")
