@@ -1,5 +1,6 @@
 """One look at a cluster: its objects, then its readings. This needs the `kubernetes` extra."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
 
@@ -43,8 +44,7 @@ def look_at(
     try:
         if cluster.prometheus:
             prometheus = Prometheus(cluster.prometheus, cluster.prometheus_labels, account.clients if account else None)
-            snapshot = replace(snapshot, readings=read_dcgm(prometheus, snapshot.holders, settings, snapshot.at))
-            snapshot = _with_past(prometheus, snapshot, remembered_until)
+            snapshot = _with_prometheus(prometheus, snapshot, settings, remembered_until)
         elif account and snapshot.holders:
             readings = read_insights(account.metrics, snapshot, settings.workloads.idle_after)
             snapshot = replace(snapshot, readings=readings)
@@ -89,9 +89,14 @@ def _objects(api: KubeApi, cluster: str, account: Account | None) -> Snapshot:
     )
 
 
-def _with_past(prometheus: Prometheus, snapshot: Snapshot, remembered_until: datetime | None) -> Snapshot:
+def _with_prometheus(
+    prometheus: Prometheus, snapshot: Snapshot, settings: Settings, remembered_until: datetime | None
+) -> Snapshot:
+    with ThreadPoolExecutor(max_workers=1) as beside:
+        past = beside.submit(with_past_pods, prometheus, snapshot, remembered_until)
+        snapshot = replace(snapshot, readings=read_dcgm(prometheus, snapshot.holders, settings, snapshot.at))
     try:
-        return replace(snapshot, sightings=with_past_pods(prometheus, snapshot, remembered_until))
+        return replace(snapshot, sightings=past.result())
     except Broken as broken:
         fix = "Raise its limits on a query's time and samples. Until then, only pods that we see are counted."
-        raise Broken(Link.PAST_PODS, broken.problem.found, fix) from None
+        return replace(snapshot, problems=[*snapshot.problems, Problem(Link.PAST_PODS, broken.problem.found, fix)])

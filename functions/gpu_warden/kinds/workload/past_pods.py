@@ -46,13 +46,14 @@ def _query(prometheus: Prometheus, look_back: str) -> str:
     requests = "kube_pod_container_resource_requests"
     scheduled_gpus = ('resource=~"nvidia_com_(gpu|mig).*"', 'node!=""')
     gpus = highest(requests, *scheduled_gpus, by=(*_CONTAINER, "resource", "node", "exported_node"))
-    samples = f"timestamp({prometheus.select(requests, *scheduled_gpus)})[{look_back}:1m]"
+    # The end of each minute that has a sample. `timestamp` would be exact, but is many times slower.
+    minutes = f"(count_over_time({prometheus.select(requests, *scheduled_gpus)}[59999ms]) * 0 + time())[{look_back}:1m]"
     parts = in_parts(
         gpus=gpus,
         started=highest("kube_pod_start_time"),
         ended=highest("kube_pod_completion_time"),
-        first_seen=by_pod(f"min_over_time({samples})", "uid"),
-        last_seen=by_pod(f"max_over_time({samples})", "uid"),
+        first_seen=by_pod(f"min_over_time({minutes})", "uid"),
+        last_seen=by_pod(f"max_over_time({minutes})", "uid"),
         phase=highest("kube_pod_status_phase", 'phase=~"Succeeded|Failed"', by=["phase"]) + " > 0",
         pod_reason=highest("kube_pod_status_reason", by=["reason"]) + " > 0",
         reason=highest("kube_pod_container_status_terminated_reason", by=(*_CONTAINER, "reason")) + " > 0",
