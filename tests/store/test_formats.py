@@ -11,6 +11,7 @@ from gpu_warden.core.notice import Notice
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
 from gpu_warden.kinds import all_kinds
+from gpu_warden.kinds.workload import holdings
 from gpu_warden.simulator.account import TABLE
 from gpu_warden.store import bills, looks, uptimes, usage
 from gpu_warden.store.checkpoints import read_checkpoint
@@ -24,6 +25,7 @@ KINDS_IN = {
     "format-1-policies.jsonl": {"host"},  # with pauses, would-be stops, stuck hosts and the cost of findings
     "format-1-host-check.jsonl": {"host"},  # with what hosts answered, their copies, and an interruption
     "format-1-usage.jsonl": {"host", "notebook"},  # with stops that are not yet seen, the usage record, and a bill
+    "format-1-kubernetes.jsonl": {"workload", "cluster", "task"},  # with holdings, and the tries of pods
 }
 USAGE_CODECS = {
     "uptime": uptimes.CODEC,
@@ -31,6 +33,7 @@ USAGE_CODECS = {
     "day": usage.DAY,
     "bill": bills.CODEC,
     "break": looks.CODEC,
+    "holdings": holdings.PAGE,
 }
 
 

@@ -1,0 +1,36 @@
+from gpu_warden.core.signals import Point, Series
+from gpu_warden.core.units import DAY, MINUTE
+from gpu_warden.kinds.workload.rules.facts import Node, Owner, Pod, PodName, PodReadings, Snapshot
+from tests.core.builders import at
+
+STEP = 5 * MINUTE
+NOON = at("12:00")
+
+
+def node(name="gpu-0", gpus=8, **more):
+    return Node(name=name, gpus=gpus, cards=gpus, **{"hourly": 16, "instance_id": f"i-{name}"} | more)
+
+
+def pod(name="train", gpus=1, owner=None, **more):
+    usual = {"node": "gpu-0", "started": NOON - DAY, "cards": gpus}
+    return Pod(name=PodName("ml", name), owner=Owner("ml", "Job", owner or name), gpus=gpus, **usual | more)
+
+
+def readings(percent=0, now=NOON, **by_steps_ago):
+    """`ago_3=90` is a peak in the third step before now, and `ago_3=None` a gap there."""
+    values = ((now - ago * STEP, by_steps_ago.get(f"ago_{ago}", percent)) for ago in range(25, 0, -1))
+    points = [Point(*one) for one in values if one[1] is not None]
+    return PodReadings(gpu=Series(now - 25 * STEP, points), period=STEP, mean_percent=percent)
+
+
+def snapshot(*pods, read=None, nodes=None, now=NOON, **more):
+    """`read` is by the pod's name. By default every pod is quiet."""
+    read = {one.name.name: readings(now=now) for one in pods} | (read or {})
+    return Snapshot(
+        cluster="prod",
+        at=now,
+        pods=pods,
+        nodes={one.name: one for one in nodes or [node()]},
+        readings={PodName("ml", name): one for name, one in read.items() if one},
+        **more,
+    )
