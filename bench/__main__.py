@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from gpu_warden.core.money.own_cost import monthly_cost
+from gpu_warden.core.money.own_cost import monthly_cluster_cost, monthly_cost
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.kinds.host.rules.backtest import Past, replay
@@ -20,6 +20,7 @@ from gpu_warden.kinds.host.rules.smi_log import read_log
 
 from . import year
 from .fleet import START, Figures, slow_calls, watching
+from .kubernetes import watching_pods
 from .targets import status_of
 
 _BARE_SWEEP = """
@@ -81,8 +82,14 @@ def status_of_many() -> Figures:
     return {"1 target": one, "50 targets": fifty, "ratio": round(float(str(fifty["s"])) / float(str(one["s"])), 1)}
 
 
-def own_cost(hosts: int) -> Figures:
-    items = monthly_cost(hosts)
+def many_pods() -> Figures:
+    some = _alone(partial(watching_pods, 2000))
+    many = _alone(partial(watching_pods, 20_000))
+    ratio = float(str(many["median run, s"])) / float(str(some["median run, s"]))
+    return {"2,000 pods": some, "20,000 pods": many, "ratio": round(ratio, 1)}
+
+
+def own_cost(items: dict[str, float]) -> Figures:
     with_total = items | {"in all": sum(items.values())}
     return {name: round(dollars, 2) for name, dollars in with_total.items()}
 
@@ -105,8 +112,13 @@ PARTS: dict[str, Callable[[], Figures]] = {
     "showback, 5,000 hosts and a year": partial(year.showback, 5000),
     "status --all": status_of_many,
     "starting": starting,
+    "Kubernetes": many_pods,
     **{f"backtest of {days} days": partial(backtesting, days) for days in (20, 200)},
-    **{f"dollars a month for {count:,} hosts": partial(own_cost, count) for count in (20, 1000, 5000)},
+    **{f"dollars a month for {count:,} hosts": partial(own_cost, monthly_cost(count)) for count in (20, 1000, 5000)},
+    "dollars a month for 100 workloads": partial(own_cost, monthly_cluster_cost(workloads=100)),
+    "dollars a month for 100 workloads on Container Insights": partial(
+        own_cost, monthly_cluster_cost(workloads=100, insights_gpus=100)
+    ),
 }
 
 if __name__ == "__main__":

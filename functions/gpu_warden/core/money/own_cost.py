@@ -33,6 +33,6 @@ def monthly_cluster_cost(workloads: float, insights_gpus: float = 0) -> dict[str
     return {
         "the stack": ALARM,
         "functions": SWEEPS * (3 + 0.003 * workloads) * LAMBDA_SECOND,
-        "table and logs": 0.008 * workloads,
+        "table and logs": 0.015 * workloads,
         "metric reads": SWEEPS * 2 * insights_gpus * METRIC_READ,
     }
