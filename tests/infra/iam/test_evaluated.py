@@ -240,12 +240,26 @@ def researcher_cases():
         case(f"open {name}", roles, Request("ssm:StartSession", f"arn:aws:ssm:{REGION}::document/{name}"))
 
 
+def cluster_cases():
+    for name, roles in (("research", {"clusters"}), ("another", NOBODY)):
+        case(f"describe the cluster {name}", roles, Request("eks:DescribeCluster", arn("eks", f"cluster/{name}")))
+    for name, roles in (("ws-12345678-abcd", {"clusters"}), ("ws-another", NOBODY)):
+        case(f"query the workspace {name}", roles, Request("aps:QueryMetrics", arn("aps", f"workspace/{name}")))
+    interface = arn("ec2", "network-interface/eni-0a")
+    from_our_code = {"lambda:SourceFunctionArn": arn("lambda", "function:clusters")}
+    case("Lambda deletes a network interface", {"clusters"}, Request("ec2:DeleteNetworkInterface", interface))
+    case(
+        "our code deletes a network interface", NOBODY, Request("ec2:DeleteNetworkInterface", interface, from_our_code)
+    )
+
+
 host_cases()
 command_cases()
 researcher_cases()
 alarm_cases()
 endpoint_cases()
 notebook_and_job_cases()
+cluster_cases()
 stack_cases()
 cases_on_the_host()
 
@@ -263,6 +277,7 @@ def test_every_granted_action_exists_and_each_listing_works_for_its_role(full):
     allowed = roles_allowed(full, {action: [Request(action)] for actions in granted.values() for action in actions})
     for role, actions in granted.items():
         listings = {action for action in actions if action.partition(":")[2].startswith(("Describe", "List"))}
+        listings -= {"eks:DescribeCluster"}  # only of the clusters in the settings, which the cases check
         assert {action for action in listings if role not in allowed[action]} == set()
 
 
