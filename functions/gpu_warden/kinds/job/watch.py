@@ -20,6 +20,7 @@ from gpu_warden.store.table import Foreign
 from .batch import BatchJobs
 from .kind import JobKind
 from .rules.facts import SAGEMAKER, Job
+from .rules.names import may_be_random
 from .rules.tasks import tasks_of
 from .training import TrainingJobs
 from .watchdog import PodsKind, TaskKind
@@ -94,6 +95,7 @@ def _update_tasks(run: Run, jobs: list[Job], *, everyone: bool) -> bool:
     deployment = run.deployment
     training = deployment.service(TrainingJobs).with_utilisation([job for job in jobs if job.service == SAGEMAKER])
     others = [job for job in jobs if job.service != SAGEMAKER]
-    tasks = tasks_of(training + others, deployment.settings.jobs.task_tags)
+    stored = TaskKind(deployment).histories() if any(may_be_random(job.name) for job in jobs) else []
+    tasks = tasks_of(training + others, deployment.settings.jobs.task_tags, stored)
     evaluation = reconcile(run, TaskKind(deployment, tasks), only=None if everyone else tasks)
     return tasks.keys().isdisjoint(evaluation.unjudged | evaluation.unsaved)

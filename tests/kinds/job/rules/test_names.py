@@ -65,6 +65,29 @@ def test_names_that_differ_on_purpose_stay_apart():
     assert list(base_names(names).values()) == names
 
 
+@pytest.mark.parametrize(
+    "parts",
+    [
+        "mixtral8x7b mixtral8x22b",
+        "lr1e4 lr3e4 lr5e4 lr1e5",
+        "a100x8 h100x8 v100x8 h200x8",
+        "wav2vec2 seq2seq2",
+        "a100x8 france brazil mexico",
+        "2027-01-12-1 2027-01-12-2",
+    ],
+)
+@pytest.mark.parametrize("time", ["", "-1790000000"])
+def test_names_that_only_look_random_stay_apart(parts, time):
+    names = [f"fit-{part}{time}" for part in parts.split()]
+    assert len(set(base_names(names).values())) == len(names)
+
+
+def test_one_new_job_is_named_by_the_stored_ones_and_a_stored_task_keeps_its_name():
+    *earlier, new = generated("fit-{short}", count=8)
+    assert base_names([new], earlier, tasks={"fit"}) == {new: "fit"}
+    assert base_names([f"{new}-1790000000"], earlier, tasks={"fit", new}) == {f"{new}-1790000000": new}
+
+
 def test_a_word_that_recurs_is_not_taken_for_a_random_part():
     names = generated("fit-{tail}-{epoch}", count=4) + generated("fit-baseline-{epoch}")
     assert set(base_names(names).values()) == {"fit", "fit-baseline"}

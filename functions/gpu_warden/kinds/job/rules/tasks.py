@@ -8,7 +8,7 @@ from functools import cached_property
 
 from gpu_warden.core.money.arithmetic import percentile
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.units import DAY
+from gpu_warden.core.units import DAY, MINUTE
 
 from .facts import FINISHED, Attempt, End, Job, TaskTags
 from .names import base_names
@@ -18,6 +18,7 @@ ENOUGH_RUNS = 7
 TRAILING_RUNS = 30
 MOST_ATTEMPTS = 250
 KEPT_FOR = 45 * DAY
+BETWEEN_LOOKS = 5 * MINUTE
 _OPEN = (End.RUNNING, End.UNSEEN)
 
 
@@ -40,7 +41,7 @@ class Task:
         usual: list[Attempt] = []
         slow = set()
         for attempt in sorted((one for run in self.runs for one in run), key=lambda one: one.started):
-            if len(usual) >= ENOUGH_RUNS and attempt.seconds > 2 * percentile((one.seconds for one in usual), rank=95):
+            if len(usual) >= ENOUGH_RUNS and attempt.seconds > 2 * percentile(map(_at_most, usual), rank=95):
                 slow.add(attempt.id)
             elif attempt.end in FINISHED:
                 usual = [*usual[1 - TRAILING_RUNS :], attempt]
@@ -67,11 +68,17 @@ class Task:
         return attempt.id in self._judged[1]
 
 
-def tasks_of(jobs: Iterable[Job], task_tags: TaskTags) -> dict[str, Task]:
+def _at_most(attempt: Attempt) -> float:
+    """A pod whose end nobody saw may have run until the next look."""
+    return attempt.seconds + (BETWEEN_LOOKS.total_seconds() if attempt.end is End.UNSEEN else 0)
+
+
+def tasks_of(jobs: Iterable[Job], task_tags: TaskTags, stored: Sequence[Task] = ()) -> dict[str, Task]:
     resources = dict[str, Resource]()
     attempts = defaultdict[str, list[Attempt]](list)
     begun = sorted((job for job in jobs if job.attempts), key=lambda job: job.attempts[-1].started)
-    bases = base_names([job.name for job in begun])
+    earlier = (attempt.id for task in stored for attempt in task.attempts)  # SageMaker's are its jobs' names
+    bases = base_names([job.name for job in begun], earlier, tasks={task.resource.name for task in stored})
     for job in begun:
         resource = job.task(job.name_from_tags(task_tags) or bases[job.name])
         resources[resource.id] = resource
