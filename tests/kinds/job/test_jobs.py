@@ -337,3 +337,11 @@ def test_tasks_with_the_same_problem_share_a_message(aws):
     aws.run(1)
     named = [set(re.findall("north|south|west|polar", post.text)) for post in aws.slack.posts]
     assert sorted(named, key=len) == [{"polar"}, {"north", "south", "west"}]
+
+
+def test_a_series_that_is_not_one_cards_counts_each_of_its_samples_as_a_gpu(aws):
+    pod = {"ClusterName": "ml", "Namespace": "vision", "PodName": "fit"}
+    series = Series(lambda _: [50] * 8, first=minute_of(aws.at(-180)), end=minute_of(aws.start))
+    aws.cloudwatch.publish("ContainerInsights", "pod_gpu_utilization", pod, series)
+    [workload], _ = aws.deployment.service(Pods).workloads(aws.at(-600), aws.start, idle_percent=5)
+    assert workload.gpu_hours == pytest.approx(24)

@@ -41,7 +41,9 @@ class Pods:
             return readings[series._replace(stat=stat)] or []
 
         def samples_an_hour(series: Query) -> int:
-            """The agent may be set to send several a minute."""
+            """The agent may be set to send several a minute. A series that is not one card's has a sample for each."""
+            if "GpuDevice" not in dict(series.dimensions):
+                return 60
             fullest = [count / 60 for _, count in read(series, "SampleCount")]
             fullest += [count / (_FINE / MINUTE) for _, count in counts[series._replace(stat="SampleCount")] or ()]
             return 60 * round(max([1, *fullest]))
