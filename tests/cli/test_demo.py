@@ -46,7 +46,7 @@ def test_the_jobs_story_names_exactly_two_regions_in_each_service(cli):
         ("savings --by team", "language"),
         ("backtest --idle-after 1h", "Work within 30m"),
         ("jobs --since 3d", "runs out of memory"),
-        ("workloads", "pricing/region-31: In 1 run"),
+        ("workloads", "pricing/region-31 (airflow): In 1 run"),
     ],
 )
 def test_each_read_only_command_works_without_an_account(cli, command, words):
@@ -63,6 +63,6 @@ def test_the_html_audit_has_every_section(cli, tmp_path):
         "untagged-host: forgotten run",
         "old-experiment",
         "region-07 (sagemaker)",
-        "runs out of memory, like",
+        "each runs out of memory",
     ):
         assert words in page

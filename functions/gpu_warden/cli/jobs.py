@@ -76,7 +76,7 @@ def _print(report: JobReport, by: str | None, answers: Answers[Any]) -> None:
 
 def problems_of(report: JobReport, answers: Answers[Any]) -> list[Paragraph]:
     def located(task: Summary) -> str:
-        where = ", ".join(filter(None, [task.service, *answers.cells(task.resource)]))
+        where = ", ".join(filter(None, [task.service, task.namespace, *answers.cells(task.resource)]))
         return f"{task.resource.label} ({where})"
 
     return paragraphs((located(task), problem) for task, problem in report.findings)

@@ -9,7 +9,10 @@ def test_tasks_with_the_same_problem_share_a_paragraph_and_its_advice():
     found = [(f"fit-{cost}", problem(cost)) for cost in range(1, 9)]
     shared, alone = paragraphs([("slow", problem(20, "is slow")), *found])
     assert (alone.title, alone.lines) == ("slow is slow.", ["It lost $20.", "Read the logs."])
-    assert (shared.title, shared.lines[0]) == ("fit-8 keeps failing, like 7 more tasks.", "fit-8: It lost $8.")
+    assert (shared.title, shared.lines[0]) == (
+        "8 tasks have the same problem: each keeps failing.",
+        "fit-8: It lost $8.",
+    )
     assert shared.lines[6:] == ["Also fit-2, fit-1, which lost $3.00.", "Read the logs."]
 
 

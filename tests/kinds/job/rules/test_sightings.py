@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from gpu_warden.core.sighting import Phase, Sighting
@@ -109,3 +111,24 @@ def test_kubernetes_reasons_have_causes(reason, is_spot, end):
 def test_a_pod_that_its_job_deleted_at_its_deadline_timed_out():
     [task] = after([pod("a", "01:00", "02:00", job="fit")], [], failed_jobs={"ml/fit": "DeadlineExceeded"})
     assert task.attempts[0].end is End.TIMED_OUT
+
+
+def test_one_failure_of_a_jobs_four_workers_is_one_run():
+    def job(name, start, until):
+        indexes = ({"batch.kubernetes.io/job-completion-index": str(index)} for index in range(4))
+        return [
+            pod(f"{name}-{n}", start, until, Phase.FAILED, job=name, cron_job="ddp", labels=one)
+            for n, one in enumerate(indexes)
+        ]
+
+    assert problems_after(job("ddp-1", "01:00", "02:00")) == []
+    [problem] = problems_after(job("ddp-1", "01:00", "02:00"), job("ddp-2", "07:00", "08:00"))
+    assert (problem.reason[:9], problem.gpu_hours_a_run) == ("In 2 runs", 4)
+
+
+def test_a_short_task_is_not_slow_for_having_been_seen_earlier_in_its_run():
+    def run(hour, minute):
+        seen = airflow(1, f"{hour:02}:{minute:02}", f"{hour:02}:05", labels={"run_id": str(hour)})
+        return [replace(seen, pod=f"fit-{hour}")]
+
+    assert problems_after(*(run(hour, 4) for hour in range(1, 9)), run(9, 1), []) == []

@@ -22,6 +22,11 @@ _ADVICE = {
     End.TIMED_OUT: "Find out why it reaches its time limit. Raise the limit if it needs that long.",
     End.FAILED: "Read the failed attempts' logs.",
 }
+_OUTCOMES = {
+    End.SUCCEEDED: "succeeded in the end",
+    End.UNSEEN: "ended with no result on record",
+    End.RUNNING: "had not ended yet",
+}
 
 
 def failures(runs: Sequence[Run], since: datetime) -> Iterator[Problem]:
@@ -35,7 +40,7 @@ def failures(runs: Sequence[Run], since: datetime) -> Iterator[Problem]:
         headline = "succeeds only after retries" if has_succeeded else "needs retries"
         yield _wasted("retries", headline, retried, _OTHER_CAUSES)
     streak, was_healthy = _failing_streak(runs)
-    is_pattern = was_healthy or len(streak) > 1
+    is_pattern = was_healthy or _launches([run for run in runs if run[-1].id in streak]) > 1
     failing = [
         run
         for run in troubled
@@ -64,9 +69,9 @@ def _wasted(key: str, headline: str, runs: Sequence[Run], causes: Sequence[End])
     seen = [one for one in lost if one.id != NEVER_SEEN]
     ends = Counter(one.end for one in lost)
     counted = ", ".join(f"{plural(count, 'attempt')} lost to {end}" for end, count in ends.items())
-    sentences = [f"In {plural(len(runs), 'run')}, of which {_outcomes(attempts)}: {counted}."]
+    sentences = [f"In {plural(_launches(runs), 'run')}, of which {_outcomes(runs)}: {counted}."]
     cost = total(one.dollars for one in seen) if seen else None
-    each = _gpu_hours(seen) / len(runs) if seen else None
+    each = _gpu_hours(seen) / _launches(runs) if seen else None
     if seen:
         useful = _gpu_hours(one for one in attempts if one.end in FINISHED)
         sentences.append(f"{_gpu_hours(attempts):.2f} GPU-hours were billed for {useful:.2f} useful ones.")
@@ -84,12 +89,14 @@ def _wasted(key: str, headline: str, runs: Sequence[Run], causes: Sequence[End])
     )
 
 
-def _outcomes(attempts: Run) -> str:
-    succeeded = _count(attempts, [End.SUCCEEDED])
-    unseen = _count(attempts, [End.UNSEEN])
-    parts = [f"{succeeded} succeeded in the end"] if succeeded or not unseen else []
-    parts += [f"{unseen} ended with no result on record"] if unseen else []
-    return " and ".join(parts)
+def _launches(runs: Iterable[Run]) -> int:
+    """The workers of one Kubernetes Job retry separately, but are one run to their owner."""
+    return len({run[-1].run.partition("/")[0] or number for number, run in enumerate(runs)})
+
+
+def _outcomes(runs: Sequence[Run]) -> str:
+    counts = {words: _launches(run for run in runs if run[-1].end is end) for end, words in _OUTCOMES.items()}
+    return " and ".join(f"{count} {words}" for words, count in counts.items() if count) or "0 succeeded in the end"
 
 
 def _memory_seen(lost: Sequence[Attempt]) -> Iterator[str]:
@@ -105,6 +112,8 @@ def _memory_seen(lost: Sequence[Attempt]) -> Iterator[str]:
     peak = max(one.memory_peak or 0 for one in starved)
     yield f"{asked}{limit}."
     yield f"The highest reading was {_gibibytes(peak)}." if peak else "No reading of its peak was found."
+    if last.memory_limit and 0 < peak < last.memory_limit / 2:
+        yield "If it was the GPU's memory that ran out, a higher limit will not help."
 
 
 def _gibibytes(size: float) -> str:

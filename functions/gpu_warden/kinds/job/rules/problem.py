@@ -1,10 +1,11 @@
 """Something that is wrong with a task, and the paragraph that tasks with the same problem share."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gpu_warden.core.formatting import dollars, plural, some_of
+from gpu_warden.core.formatting import dollars, some_of
 
 MOST_DETAILED = 6
 
@@ -31,23 +32,26 @@ class Paragraph:
     @property
     def title(self) -> str:
         name, problem = self.found[0]
-        others = f", like {plural(len(self.found) - 1, 'more task')}" if self.found[1:] else ""
-        return f"{name} {problem.headline}{others}."
+        if self.found[1:]:
+            return f"{len(self.found):,} tasks have the same problem: each {problem.headline}."
+        return f"{name} {problem.headline}."
 
     @property
     def lines(self) -> list[str]:
+        """The sentences of advice that all have in common stand once, at the end."""
         if len(self.found) == 1:
             return [self.found[0][1].reason, self.found[0][1].advice]
         detailed, rest = self.found[:MOST_DETAILED], self.found[MOST_DETAILED:]
-        advice = {problem.advice for _, problem in detailed}
-        is_shared = len(advice) == 1
+        advice = [re.split(r"(?<=\.) ", problem.advice) for _, problem in detailed]
+        shared = [sentence for sentence in advice[0] if all(sentence in other for other in advice)]
         lines = [
-            f"{name}: {one.reason}" if is_shared else f"{name}: {one.reason} {one.advice}" for name, one in detailed
+            " ".join([f"{name}: {problem.reason}", *(sentence for sentence in own if sentence not in shared)])
+            for (name, problem), own in zip(detailed, advice, strict=True)
         ]
         if rest:
             cost = f", which lost {dollars(lost)}" if (lost := _known_dollars(rest)) else ""
             lines.append(f"Also {some_of([name for name, _ in rest])}{cost}.")
-        return [*lines, *advice] if is_shared else lines
+        return [*lines, " ".join(shared)] if shared else lines
 
 
 def paragraphs(found: Iterable[tuple[str, Problem]]) -> list[Paragraph]:

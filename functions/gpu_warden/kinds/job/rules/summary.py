@@ -8,7 +8,7 @@ from statistics import fmean
 from gpu_warden.core.money.arithmetic import percentile
 from gpu_warden.core.resource import Resource
 
-from .facts import FINISHED, End
+from .facts import FINISHED, KUBERNETES, End
 from .findings import problems
 from .problem import Problem
 from .tasks import Task
@@ -32,6 +32,10 @@ class Summary:
     @property
     def service(self) -> str:
         return self.resource.id.split("/")[1]
+
+    @property
+    def namespace(self) -> str:
+        return self.resource.id.split("/")[3] if self.service == KUBERNETES else ""
 
 
 def summarise(task: Task, since: datetime) -> Summary:
