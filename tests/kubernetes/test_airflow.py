@@ -118,4 +118,4 @@ def test_a_jobs_failed_pods_are_attempts_but_one_that_somebody_deleted_is_no_fai
         key.split("/")[-1]: record.state.attempts[0].end.name
         for key, record in stack.records("task").load().records.items()
     }
-    assert ends == {"failing": "FAILED", "cancelled": "UNSEEN"}
+    assert ends == {"failing": "FAILED", "cancelled": "STOPPED"}

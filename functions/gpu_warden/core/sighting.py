@@ -12,6 +12,7 @@ class Phase(Enum):
     RUNNING = auto()
     SUCCEEDED = auto()
     FAILED = auto()
+    STOPPED = auto()  # somebody deleted it while it ran
     GONE = auto()  # nobody saw how it ended
 
 

@@ -1,5 +1,7 @@
 """A run over the clusters in the settings. They are read side by side, and each is stored as soon as it answers."""
 
+from dataclasses import replace
+
 from gpu_warden.aws.clients import describe, log
 from gpu_warden.core.settings.clusters import Cluster
 from gpu_warden.engine.reconcile import reconcile
@@ -11,6 +13,7 @@ from gpu_warden.kinds.workload.kind import ClusterKind, WorkloadKind
 from gpu_warden.kinds.workload.rules.decision import ClusterState, Look
 from gpu_warden.kinds.workload.rules.facts import CLUSTER, Link, Problem, Snapshot
 
+from .check import LOGS
 from .fan_out import as_they_end
 
 
@@ -45,8 +48,7 @@ def store_look(run: Run, name: str, look: Look | Problem) -> None:
     """Pods that have gone cannot be read again, so their tasks come first."""
     deployment = run.deployment
     if isinstance(look, Look):
-        with run.isolated(f"{POD_TASK}{name}"):
-            _update_tasks(run, look.snapshot)
+        look = _with_tasks_stored(run, look)
         with run.isolated(f"holdings of {name}"):
             add_look(deployment.table, look.snapshot, deployment.settings)
         with run.isolated(f"workloads of {name}"):
@@ -57,11 +59,23 @@ def store_look(run: Run, name: str, look: Look | Problem) -> None:
         reconcile(run, ClusterKind(deployment, {name: look}), only=[CLUSTER + name])
 
 
-def _update_tasks(run: Run, snapshot: Snapshot) -> None:
+def _with_tasks_stored(run: Run, look: Look) -> Look:
+    """If any could not be stored, the look gets a problem, so that the next one goes as far back again."""
+    snapshot = look.snapshot
+    with run.isolated(f"{POD_TASK}{snapshot.cluster}"):
+        if _update_tasks(run, snapshot):
+            return look
+    problem = Problem(Link.PAST_PODS, "Not all of its tasks could be stored.", LOGS)
+    return replace(look, snapshot=replace(snapshot, problems=[*snapshot.problems, problem]))
+
+
+def _update_tasks(run: Run, snapshot: Snapshot) -> bool:
+    """Whether all are stored."""
     prefix = f"{POD_TASK}{snapshot.cluster}/"
     stored = TaskKind(run.deployment, prefix=prefix).histories()
     tasks = pod_tasks(snapshot.cluster, snapshot.sightings, stored, snapshot.failed_jobs)
-    reconcile(run, TaskKind(run.deployment, tasks, prefix))
+    evaluation = reconcile(run, TaskKind(run.deployment, tasks, prefix))
+    return tasks.keys().isdisjoint(evaluation.unjudged | evaluation.unsaved)
 
 
 def _as_problem(run: Run, name: str, error: BaseException) -> Problem:
@@ -70,4 +84,4 @@ def _as_problem(run: Run, name: str, error: BaseException) -> Problem:
             Link.NETWORK, "Reading it took too long.", "Check the load on its API server and its Prometheus."
         )
     run.fail(CLUSTER + name, f"Reading it failed: {error!r}")
-    return Problem(Link.NETWORK, f"Reading it failed: {describe(error)}", "Read the log of the clusters function.")
+    return Problem(Link.NETWORK, f"Reading it failed: {describe(error)}", LOGS)

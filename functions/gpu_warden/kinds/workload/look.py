@@ -83,6 +83,7 @@ def _objects(api: KubeApi, cluster: str, account: Account | None) -> Snapshot:
         pods=pods,
         nodes=nodes,
         quotas=quotas,
+        namespace_labels=labels,
         sightings=sightings,
         failed_jobs=failed_jobs,
         problems=[*problems, *owners.problems],

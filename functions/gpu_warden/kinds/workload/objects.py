@@ -8,7 +8,7 @@ from functools import lru_cache
 from lightkube.utils.quantity import parse_quantity
 
 from gpu_warden.aws.clients import Json
-from gpu_warden.core.tags import Tags
+from gpu_warden.core.tags import Tags, is_silenced
 
 from .owners import Chain, controller_of
 from .rules.facts import Node, Owner, Pod, PodName, Quota
@@ -56,6 +56,7 @@ def parse_node(item: Json) -> Node | None:
         is_spot=any(labels.get(key, "").lower() == "spot" for key in _SPOT_LABELS),
         is_shared=bool(is_sliced or is_time_sliced),
         replicas=replicas,
+        is_silenced=is_silenced(labels),
         blocks_removal=blocker and f"has the annotation {blocker}",
     )
 
@@ -117,6 +118,9 @@ def parse_gpu_pod(pod: Json, gpus: Gpus, chain: Chain, node: Node | None, namesp
     labels = {**namespace_labels, **{key: text for _, one in chain for key, text in one.labels.items()}}
     running = [one["name"] for one in statuses_of(pod, pod["spec"]["containers"]) if "running" in one.get("state", {})]
     ends = [moment(one.get("finishedAt")) for one in final_states(pod)] if running else []
+    waiting = (
+        one.get("state", {}).get("waiting", {}).get("reason", "") for one in statuses_of(pod, main_containers(pod))
+    )
     return Pod(
         name=name,
         owner=Owner(namespace=name.namespace, kind=top.kind, name=top.name),
@@ -127,6 +131,7 @@ def parse_gpu_pod(pod: Json, gpus: Gpus, chain: Chain, node: Node | None, namesp
         started=moment(pod.get("status", {}).get("startTime")),
         labels={key: text for key, text in labels.items() if not key.endswith(_NOISE)},
         work_ended=max(filter(None, ends), default=None),
+        waits_for=next((one for one in waiting if one.endswith(("BackOff", "Error", "ImagePull", "ImageName"))), ""),
         sidecars=tuple(running) if ends else (),
         knative_minimum=max(one.knative_minimum for _, one in chain),
     )

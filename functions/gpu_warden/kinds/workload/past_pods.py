@@ -1,5 +1,6 @@
 """What Prometheus remembers: GPU pods that have gone, from kube-state-metrics, and peak memory, from cAdvisor."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ _LABELS = {
     f"label_{name.replace('-', '_')}": name
     for name in ("dag_id", "task_id", "run_id", "try_number", "map_index", "gpu-warden")
 }
+_OF_A_CRON_JOB = re.compile(r"(.+)-[2-4]\d{7}")  # it ends with the minutes since 1970
 _CONTAINER = ("container", "exported_container")
 
 
@@ -84,6 +86,8 @@ def _sighting(parts: Parts, snapshot: Snapshot) -> Sighting:
     first = parts["gpus"][0]
     phase, reason = _end(parts)
     gpus = round(sum(row.points[0].value for row in parts["gpus"]))
+    labels = {_LABELS[key]: text for row in parts["labels"] for key, text in row.labels.items() if key in _LABELS}
+    job = next((row.labels.get("owner_name", "") for row in parts["job"]), "")
     sighting = Sighting(
         namespace=first.pod.namespace,
         pod=first.pod.name,
@@ -91,9 +95,10 @@ def _sighting(parts: Parts, snapshot: Snapshot) -> Sighting:
         reason=reason,
         started=time("started", "first_seen"),
         until=time("ended", "last_seen"),
-        labels={_LABELS[key]: text for row in parts["labels"] for key, text in row.labels.items() if key in _LABELS},
+        labels={**snapshot.namespace_labels.get(first.pod.namespace, {}), **labels},
         is_remembered=True,
-        job=next((row.labels.get("owner_name", "") for row in parts["job"]), ""),
+        job=job,
+        cron_job=scheduled[1] if (scheduled := _OF_A_CRON_JOB.fullmatch(job)) else "",
         gpus=gpus,
         memory_request=value("request"),
         memory_limit=value("limit"),
@@ -104,9 +109,11 @@ def _sighting(parts: Parts, snapshot: Snapshot) -> Sighting:
 
 def _end(parts: Parts) -> tuple[Phase, str]:
     main = {_own(row, "container") for row in parts["gpus"]}
-    of_main = (row for row in (*parts["reason"], *parts["last_reason"]) if _own(row, "container") in main)
-    reasons = [row.labels.get("reason", "") for row in (*parts["pod_reason"], *of_main)]
     phases = {row.labels["phase"] for row in parts["phase"]}
+    may_have_gone_on = parts["job"] and not phases  # a Job's container can be restarted inside its pod
+    ends = parts["reason"] + ([] if may_have_gone_on else parts["last_reason"])
+    of_main = (row for row in ends if _own(row, "container") in main)
+    reasons = [row.labels.get("reason", "") for row in (*parts["pod_reason"], *of_main)]
     if "Succeeded" in phases or reasons[:1] == ["Completed"]:
         return Phase.SUCCEEDED, ""
     if reasons or phases:

@@ -59,7 +59,7 @@ def _ended(item: Json, running: Sighting) -> Sighting:
     times_seen = [one.get("finishedAt") for one in ends] or [
         one.get("lastTransitionTime") for one in status.get("conditions", ())
     ]
-    until = moment(max(filter(None, times_seen), default=None)) or running.started
+    until = max(filter(None, [running.started, *map(moment, times_seen)]), default=None)
     ended = replace(running, until=until)
     if status["phase"] == "Succeeded" or (ends and not failed and not status.get("reason")):
         return replace(ended, phase=Phase.SUCCEEDED)
@@ -68,7 +68,7 @@ def _ended(item: Json, running: Sighting) -> Sighting:
         if running.is_spot and _is_disrupted(status):
             reason = "Terminated"
         elif _was_deleted_first(item, until):
-            return replace(ended, phase=Phase.GONE)
+            return replace(ended, phase=Phase.STOPPED)
     return replace(ended, phase=Phase.FAILED, reason=reason)
 
 
@@ -84,7 +84,7 @@ def _restarts(item: Json, running: Sighting) -> list[Sighting]:
             running,
             phase=Phase.FAILED,
             reason=_reason(end),
-            started=moment(end.get("startedAt")) or running.started,
+            started=_start_of(end, running),
             until=moment(end.get("finishedAt")),
             container_try=number,
         )
@@ -92,9 +92,17 @@ def _restarts(item: Json, running: Sighting) -> list[Sighting]:
     if last and "waiting" in state:
         return [failed(last, number)]
     present = state.get("running") or state.get("terminated") or {}
-    started = moment(present.get("startedAt")) if number > 1 else None
-    newest = _ended(item, replace(running, started=started or running.started, container_try=number))
+    started = _start_of(present, running) if number > 1 else running.started
+    newest = _ended(item, replace(running, started=started, container_try=number))
     return [failed(last, number - 1), newest] if last and number > 1 else [newest]
+
+
+def _start_of(state: Json, pod: Sighting) -> datetime | None:
+    """A container that could not be started has a start time in 1970."""
+    started = moment(state.get("startedAt"))
+    return (
+        started if started and pod.started and started >= pod.started else moment(state.get("finishedAt")) or pod.until
+    )
 
 
 def _reason(status: Json) -> str:

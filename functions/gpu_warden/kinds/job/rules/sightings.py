@@ -12,7 +12,7 @@ from .names import base_names
 from .tasks import Task, merged
 
 POD_TASK = f"{TASK}{KUBERNETES}/"
-_ENDS = {Phase.RUNNING: End.RUNNING, Phase.SUCCEEDED: End.SUCCEEDED, Phase.GONE: End.UNSEEN}
+_ENDS = {Phase.RUNNING: End.RUNNING, Phase.SUCCEEDED: End.SUCCEEDED, Phase.STOPPED: End.STOPPED, Phase.GONE: End.UNSEEN}
 _NODE_LOST = ("Terminated", "Shutdown", "NodeShutdown")
 _CERTAINTY = {End.RUNNING: 0, End.UNSEEN: 0, End.FAILED: 1}  # any other end is more certain
 
@@ -26,7 +26,7 @@ def pod_tasks(
     """
     resources: dict[str, Resource] = {}
     attempts = defaultdict[str, dict[str, Attempt]](dict)
-    latest: dict[tuple[str, str], tuple[str, str]] = {}  # by namespace and pod: the ids of its task and its attempt
+    by_pod = defaultdict[tuple[str, str], list[tuple[str, Attempt]]](list)  # each with its task's id, oldest first
     for task in stored:
         key = task.resource.id
         namespace = key.split("/")[3]
@@ -34,22 +34,33 @@ def pod_tasks(
         for attempt in task.attempts:
             job = f"{namespace}/{attempt.run.partition('/')[0]}"
             attempts[key][attempt.id] = _vanished(attempt, failed_jobs.get(job))
-            latest[namespace, attempt.id.partition("#")[0]] = key, attempt.id
-    bases = base_names([one.job for one in sightings if one.job])
+            by_pod[namespace, attempt.id.partition("#")[0]].append((key, attempt))
+    earlier = (attempt.run.partition("/")[0] for some in attempts.values() for attempt in some.values())
+    bases = base_names(sorted({one.job for one in sightings}), earlier, tasks={one.name for one in resources.values()})
     for sighting in sightings:
         name = _task_name(sighting, bases)
         key = f"{POD_TASK}{cluster}/{sighting.namespace}/{name}"
         attempt_id = _attempt_id(sighting)
-        if attempt_id == sighting.pod:  # too little is remembered to tell which try it was
-            key, attempt_id = latest.get((sighting.namespace, sighting.pod), (key, attempt_id))
+        if sighting.is_remembered or attempt_id == sighting.pod:  # its labels may not tell which task and try it was
+            known = by_pod[sighting.namespace, sighting.pod]
+            key, attempt_id = next(
+                ((task, one.id) for task, one in reversed(known) if _is_within(one, sighting)), (key, attempt_id)
+            )
         if old := attempts[key].get(attempt_id):
             attempts[key][attempt_id] = _updated(old, sighting)
         elif name and sighting.started:
             blank = _blank(attempt_id, sighting)
             attempts[key][attempt_id] = _updated(blank, sighting)
-            resource = Resource(id=key, name=name, type=sighting.type, hourly=sighting.hourly, tags=sighting.labels)
+            tags = {**sighting.labels, "namespace": sighting.namespace}
+            resource = Resource(id=key, name=name, type=sighting.type, hourly=sighting.hourly, tags=tags)
             resources[key] = resources.get(key, resource) if sighting.is_remembered else resource
     return {key: Task(resource, _priced(merged((), attempts[key].values()))) for key, resource in resources.items()}
+
+
+def _is_within(attempt: Attempt, pod: Sighting) -> bool:
+    """Another pod may have had the same name before or after it."""
+    is_after_start = not pod.started or attempt.until > pod.started or attempt.started == pod.started
+    return is_after_start and (not pod.until or attempt.started <= pod.until)
 
 
 def _task_name(sighting: Sighting, bases: Mapping[str, str]) -> str:

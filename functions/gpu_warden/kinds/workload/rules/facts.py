@@ -46,6 +46,7 @@ class Pod:
     labels: Tags = field(default_factory=dict)  # with those of its owner and its namespace
     work_ended: datetime | None = None  # its GPU containers have finished, and these still run:
     sidecars: tuple[str, ...] = ()
+    waits_for: str = ""  # the kubelet's word for why its GPU container does not run, such as ImagePullBackOff
     knative_minimum: int = 0
     goes_with_node: bool = False  # like a DaemonSet's
     blocks_removal: str = ""  # why an autoscaler will not evict it
@@ -66,6 +67,7 @@ class Node:
     is_shared: bool = False
     replicas: int = 1  # time-slicing shows each card as this many GPUs
     blocks_removal: str = ""
+    is_silenced: bool = False
     hourly: float | None = None
 
 
@@ -129,6 +131,7 @@ class Snapshot:
     pods: Sequence[Pod] = ()  # those with GPUs, and the others on GPU nodes
     nodes: Mapping[str, Node] = field(default_factory=dict)
     quotas: Sequence[Quota] = ()
+    namespace_labels: Mapping[str, Tags] = field(default_factory=dict)
     readings: Mapping[PodName, PodReadings] = field(default_factory=dict)
     sightings: Sequence[Sighting] = ()
     failed_jobs: Mapping[str, str] = field(default_factory=dict)  # the reason, by namespace/name
