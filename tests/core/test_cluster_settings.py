@@ -13,7 +13,7 @@ MANAGED = "https://aps-workspaces.eu-west-1.amazonaws.com/workspaces/ws-12345678
     [
         (" WS-12345678-ABCD ", "ws-12345678-abcd", ""),
         (f"{MANAGED}/api/v1/remote_write", MANAGED, "eu-west-1"),
-        ("localhost:9090/", "http://localhost:9090", None),
+        ("localhost:9090/graph?g0.expr=up", "http://localhost:9090", None),
         (
             "https://metrics.example.com/select/0/prometheus/api/v1/query",
             "https://metrics.example.com/select/0/prometheus",
@@ -33,6 +33,9 @@ def test_an_address_is_read_as_people_paste_it(typed, address, region):
         ('cluster = [{ name = "a" }, { name = "a" }]', "listed twice"),
         ('cluster = [{ name = "a", prometheus = "https://me:hunter2@example.com" }]', "has a password"),
         ('cluster = [{ name = "a", prometheus = "ftp://me:hunter2@example.com" }]', "neither a URL"),
+        ('cluster = [{ name = "a", prometheus = "https://me:hunter2/x@example.com" }]', "write / as %2F"),
+        ('[cluster]\nname = "a"', "with two brackets"),
+        ('cluster = [{ name = "a", region = "b" }]', "in a cluster, which may have"),
         ('cluster = [{ name = "a", subnets = ["subnet-1"] }]', "both subnets and security_groups"),
         ('cluster = [{ name = "a", prometheus_labels = { "a}b" = "c" } }]', "name of a Prometheus label"),
         ('cluster = [{ name = "a", promethus = "" }]', "did you mean"),

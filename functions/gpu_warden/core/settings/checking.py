@@ -12,6 +12,8 @@ from . import Settings
 from .holidays import Calendars, no_calendars
 from .values import Section
 
+_REPEATED = ("policy", "cluster")
+
 
 def parse_settings(text: str, calendars: Calendars = no_calendars) -> Settings:
     """Raises `Unreadable` with one line for each wrong key."""
@@ -44,6 +46,10 @@ def _describe(error: ErrorDetails, values: dict[str, Any]) -> str:
     cause = error["msg"].removeprefix("Value error, ")
     if not key:  # it is about several keys, and names them itself
         return cause
+    if error["type"] == "tuple_type" and isinstance(error["input"], dict):
+        return f"{key}: write [[{key}]], with two brackets, since there can be several"
+    if error["type"] == "dict_type":
+        cause = 'write it as { name = "value" }'
     if error["type"] == "extra_forbidden":
         problem = f"{key}: no such setting{_hint(key)}"
     elif isinstance(error["input"], dict | list) or key == "cluster.prometheus":  # a URL may hold a password
@@ -68,11 +74,11 @@ def _which(tables: list[dict[str, Any]], number: int) -> str:
 def _hint(key: str) -> str:
     word = key.rpartition(".")[2]
     names = setting_names()
-    if key.startswith("policy."):
-        own = [name.removeprefix("policy.") for name in names if name.startswith("policy.")]
-        return suggest(word, own) or f" in a policy, which may have {', '.join(own)}"
+    if (table := key.partition(".")[0]) in _REPEATED and "." in key:
+        own = [name.removeprefix(f"{table}.") for name in names if name.startswith(f"{table}.")]
+        return suggest(word, own) or f" in a {table}, which may have {', '.join(own)}"
     if word in Settings.model_fields and "." in key:
         return f" (did you mean {word}? It must stand above the first [section])"
-    names = [name for name in names if not name.startswith("policy.")]
+    names = [name for name in names if not name.startswith(tuple(f"{table}." for table in _REPEATED))]
     misplaced = [name for name in names if name.rpartition(".")[2] == word]
     return f" (did you mean {' or '.join(misplaced)}?)" if misplaced else suggest(key, names)

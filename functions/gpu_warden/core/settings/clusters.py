@@ -40,7 +40,11 @@ def parse_prometheus(text: str) -> str:
         return text.lower()
     if text.startswith("arn:"):
         raise Unreadable("it is an ARN. Give the workspace's id or its query URL")
-    url = re.sub(r"(/api/v1(/\w+)?|/graph|/query)?/*$", "", text if "://" in text else f"http://{text}", count=1)
+    url = re.sub(
+        r"(/api/v1(/\w+)?|/graph|/query)?/*(\?[^@]*)?$", "", text if "://" in text else f"http://{text}", count=1
+    )
+    if re.search(r"://.*[/?#].*@", url):
+        raise Unreadable("in a password, write / as %2F, ? as %3F and # as %23")
     if not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", url, re.IGNORECASE):
         raise Unreadable(
             "it is neither a URL, such as http://localhost:9090, nor a workspace id, which begins with ws-"

@@ -13,6 +13,7 @@ from lightkube.config.client_adapter import ConnectionParams
 from lightkube.config.models import User
 
 from gpu_warden.aws.clients import ODD_REPLY, Json
+from gpu_warden.core.formatting import some_of
 from gpu_warden.core.parsing import Unreadable, suggest
 
 from .rules.facts import Broken, Link
@@ -58,6 +59,8 @@ class KubeApi:
     def _get(self, path: str, parameters: Mapping[str, str], accept: str) -> httpx2.Response:
         try:
             return self._client.get(path, params=parameters, headers={"Accept": accept})
+        except httpx2.LocalProtocolError:  # its message would show the token
+            raise self._broken(Link.SIGN_IN, "The token has a character that no token may have.") from None
         except httpx2.HTTPError as error:
             raise self._broken(Link.NETWORK, f"Its API server did not answer: {cause_of(error)}.") from None
         except (ConfigError, OSError, *ODD_REPLY) as error:  # from the program that the kubeconfig names
@@ -113,14 +116,17 @@ def _context(files: list[KubeConfig], name: str | None) -> SingleConfig:
         raise Unreadable("The kubeconfig has no current context. Give --context NAME.")
     holder = next((file for file in files if name in file.contexts), None)
     if not holder:
-        known = (one for file in files for one in file.contexts)
-        raise Unreadable(f"The kubeconfig has no context called {name}{suggest(name, known)}.")
+        known = [one for file in files for one in file.contexts]
+        raise Unreadable(
+            f"The kubeconfig has no context called {name}{suggest(name, known) or f'; it has {some_of(known)}'}."
+        )
     context = holder.contexts[name]
     clusters = {key: one for file in reversed(files) for key, one in file.clusters.items()}
     users = {key: one for file in reversed(files) for key, one in file.users.items()}
     if context.cluster not in clusters:
         raise Unreadable(f"The kubeconfig has no cluster called {context.cluster}.")
     user = users.get(context.user or "", User())
+    user.token = user.token and user.token.strip()
     if user.exec:  # lightkube refuses v1, whose answer has the same form
         user.exec.apiVersion = "client.authentication.k8s.io/v1beta1"
     return SingleConfig(name, context=context, cluster=clusters[context.cluster], user=user, fname=holder.fname)
