@@ -97,7 +97,7 @@ def _print(audit: Audit, answers: Answers[Any], by: str, required: Sequence[str]
     )
     say(page.METHOD, "dim")
     advised = [line for line in audit.ranked() if line.remedy.action]
-    heading("Remedies, one for each resource" if advised else "There is no remedy to advise.")
+    heading("Remedies, one for each resource" if advised else page.no_remedy(audit))
     for line in advised:
         _print_remedy(line, where=", ".join(filter(None, answers.cells(line.resource))) or line.resource.region)
     if answers.is_many:

@@ -56,7 +56,7 @@ def as_json(audit: Audit, by: str, required: Sequence[str]) -> dict[str, Any]:
         ],
         "workloads": [
             about(one.resource)
-            | {"verdict": one.verdict or None, "week_cost": one.cost}
+            | {"verdict": one.verdict or None, "findings": one.findings, "week_cost": one.cost}
             | {"week_gpu_hours": one.gpu_hours, "week_idle_gpu_hours": one.idle_gpu_hours}
             | {"account": one.resource.account, "region": one.resource.region}
             for one in audit.workloads

@@ -151,7 +151,7 @@ def disks_row(disks: Disks) -> list[str]:
 def held_row(held: Held) -> list[str]:
     return [
         held.resource.id.removeprefix(WORKLOAD),
-        held.verdict or "gone",
+        "; ".join([held.verdict or "gone", *held.findings]),
         number(held.gpu_hours, places=1),
         number(held.idle_gpu_hours, places=1),
         money(held.cost),
@@ -162,5 +162,11 @@ def about_workloads(audit: Audit) -> str:
     more = len(audit.workloads) - MOST_WORKLOADS
     rest = f" --json lists {more:,} more." if more > 0 else ""
     return (
-        f"Today and the six days before, at list prices. This is a part of their nodes' cost, so no sum adds it.{rest}"
+        f"Today and the six days before, at list prices.{rest} This is a part of their nodes' cost, so no sum adds it. "
+        "`gpu-warden workloads` has their remedies, which save money only once a node can go."
     )
+
+
+def no_remedy(audit: Audit) -> str:
+    has_findings = any(one.findings for one in audit.workloads)
+    return "Only the Kubernetes workloads below have findings." if has_findings else "There is no remedy to advise."

@@ -64,6 +64,7 @@ class Held:
 
     resource: Resource
     verdict: str  # empty if it has gone
+    findings: Sequence[str]  # their headlines
     gpu_hours: float
     idle_gpu_hours: float
     cost: float | None

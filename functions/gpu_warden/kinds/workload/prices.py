@@ -5,18 +5,22 @@ from dataclasses import replace
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, describe, log
-from gpu_warden.core.ec2 import Host
+from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.money.list_prices import FALLBACK
 
 from .rules.facts import Node
 
 
 def priced(nodes: Sequence[Node], account: Account | None) -> list[Node]:
-    """Without an account there is only the built-in list, which has no Spot prices."""
+    """Without an account there is only the built-in list, which has no Spot prices.
+
+    A node stays listed when its instance is stopped. It is left out here, since it costs nothing.
+    """
     if not account:
         return [replace(node, hourly=None if node.is_spot else FALLBACK.get(node.type)) for node in nodes]
     hosts = _hosts(nodes, account)
-    return [_priced(node, hosts.get(node.instance_id), account) for node in nodes]
+    down = {host.id for host in hosts.values() if host.power in (Power.STOPPING, Power.STOPPED, Power.GONE)}
+    return [_priced(node, hosts.get(node.instance_id), account) for node in nodes if node.instance_id not in down]
 
 
 def _hosts(nodes: Sequence[Node], account: Account) -> dict[str, Host]:

@@ -20,6 +20,7 @@ from .workloads import resource_of
 
 LONGEST_STEP = 30 * MINUTE  # of a longer break between two looks, the rest stays with the nodes
 MOST_LABEL_TEXT = 5_000  # characters for one holding
+_TASK = "Task"
 _OF_ONE_TRY = ("run_id", "try_number", "map_index", "already_checked")
 
 
@@ -50,6 +51,12 @@ def with_look(stored: Sequence[Holding], snapshot: Snapshot, day: date, settings
         if usage:
             holdings[key] = Holding(usage=usage, node=key[1], until=max(start, end))
     return list(holdings.values())
+
+
+def holder_of(workload: Resource) -> str:
+    """The id under which its holdings are kept."""
+    airflow = airflow_try(workload.tags)
+    return "/".join([*workload.id.split("/")[:3], _TASK, airflow.task]) if airflow else workload.id
 
 
 def split_nodes(recorded: Iterable[DailyUsage], holdings: Iterable[Holding]) -> Iterator[DailyUsage]:
@@ -106,7 +113,7 @@ def _by_owner_and_node(snapshot: Snapshot) -> dict[tuple[Owner, str], list[Pod]]
             continue
         if airflow := airflow_try(pod.labels):
             labels = {key: value for key, value in pod.labels.items() if key not in _OF_ONE_TRY}
-            pods[Owner(pod.name.namespace, "Task", airflow.task), pod.node].append(replace(pod, labels=labels))
+            pods[Owner(pod.name.namespace, _TASK, airflow.task), pod.node].append(replace(pod, labels=labels))
         else:
             pods[pod.owner, pod.node].append(pod)
     return pods
