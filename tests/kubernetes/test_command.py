@@ -51,6 +51,7 @@ def test_only_a_whole_window_of_quiet_on_every_gpu_is_idle(scene, metrics, workl
         "stopped": ([lambda ago: 0 if ago > 7 else None], "unknown"),
         "began-late": ([lambda ago: 0 if ago < 40 else None], "unknown"),
         "not-a-number": ([float("nan")], "unknown"),
+        "one-card-not-a-number": ([0, float("nan")], "unknown"),
         "silent-card": ([0, lambda ago: None], "unknown"),
         "no-samples": ([lambda ago: None], "unknown"),
     }
@@ -69,10 +70,11 @@ def test_cpu_and_video_work_veto_and_a_shared_card_is_unknown(scene, metrics, wo
     scene.node("sliced", labels={f"{GPU}.replicas": "4"})
     specs = {"time-sliced": pod_spec(node="sliced"), "mig": pod_spec(resource="nvidia.com/mig-1g.5gb")}
     more = {"slice-by-label": {"GPU_I_ID": "3"}, "left": {"UUID": "GPU-same"}, "right": {"UUID": "GPU-same"}}
-    for name in ("loading", "dozing", "encoding", *specs, *more):
+    for name in ("loading", "dozing", "encoding", "graphics", *specs, *more):
         scene.pod(name, LONG_AGO, specs.get(name))
         labels = metrics.gpu("ml", name, LONG_AGO, NOW, 0, **more.get(name, {}))
         metrics.add("DCGM_FI_DEV_ENC_UTIL", labels, LONG_AGO, NOW, 40 * (name == "encoding"))
+        metrics.add("DCGM_FI_PROF_GR_ENGINE_ACTIVE", labels, LONG_AGO, NOW, 0.9 if name == "graphics" else 0.001)
     for name, cores in (("loading", 3), ("dozing", 0.5)):
         for part in ("main", ""):  # cAdvisor gives the whole pod's too
             labels = {"namespace": "ml", "pod": name, "container": part}
@@ -83,7 +85,7 @@ def test_cpu_and_video_work_veto_and_a_shared_card_is_unknown(scene, metrics, wo
                 NOW,
                 lambda ago, rate=cores * 60: (200 - ago) * rate,
             )
-    known = {"loading": "working", "dozing": "idle", "encoding": "working"}
+    known = {"loading": "working", "dozing": "idle", "encoding": "working", "graphics": "working"}
     assert by_name(workloads("--json"), "verdict") == known | dict.fromkeys((*specs, *more), "unknown")
 
 
@@ -133,7 +135,9 @@ def test_each_node_has_its_own_price_and_the_parts_add_up_to_it(scene, workloads
 
 
 def test_it_names_zombies_light_users_and_a_knative_minimum(scene, metrics, workloads):
-    scene.node()
+    scene.node(gpus=16)
+    scene.pod("no-image", LONG_AGO)
+    scene.status("no-image", containerStatuses=[container("main", {"waiting": {"reason": "ImagePullBackOff"}})])
     scene.pod("finished", LONG_AGO, pod_spec(sidecar="istio-proxy", restartPolicy="Never"))
     scene.pod("crashing", LONG_AGO, pod_spec(sidecar="istio-proxy"))
     for name in ("finished", "crashing"):
@@ -150,6 +154,7 @@ def test_it_names_zombies_light_users_and_a_knative_minimum(scene, metrics, work
         metrics.add("DCGM_FI_DEV_FB_FREE", labels, LONG_AGO, NOW, 40_000 - memory)
     assert headlines(workloads("--json")) == {
         "finished": ["has finished, but a sidecar keeps its GPUs"],
+        "no-image": ["holds GPUs, but cannot start"],
         "try-1": ["is a superseded try that still runs"],
         "warm": ["can never scale to zero"],
         "light": ["is a light user, and could share a card"],
@@ -168,12 +173,14 @@ def test_quotas_are_shown_against_their_use_and_one_on_limits_binds_nothing(scen
         ("real", 4, 3, True),
         ("useless", 1, 2, False),
     ]
-    assert [one["advice"] for one in data["findings"]] == [f"Set requests.{GPU} instead."]
+    useless, unread = data["findings"]
+    assert (useless["advice"], unread["headline"]) == (f"Set requests.{GPU} instead.", "has no GPU readings at all")
 
 
 def test_it_says_what_keeps_each_empty_node(scene, workloads):
     for name in ("bare", "budget", "annotated", "free"):
         scene.node(name)
+    scene.node("wanted", labels={"gpu-warden": "off"})
     scene.node("pinned", annotations={"karpenter.sh/do-not-disrupt": "true"})
     scene.pod("shell", LONG_AGO, pod_spec(gpus=0, node="bare"))
     scene.pod("batch", LONG_AGO, pod_spec(gpus=0, node="annotated"), annotations={"karpenter.sh/do-not-disrupt": "8h"})
@@ -203,6 +210,14 @@ def test_a_jobs_container_that_is_restarted_in_its_pod_counts_each_try(scene, wo
     assert "only a try number shows it" in unseen["reason"]
     assert (task["task"], task["attempts"], problem["dollars"]) == ("fit", 3, pytest.approx(P4D / 8))
     assert problem["advice"].startswith("It requested 16 GiB of memory, with a limit of 24 GiB.")
+
+
+def test_a_container_that_never_started_did_not_run_since_1970(scene, workloads):
+    scene.node()
+    (pod,) = scene.workload("jobs", "fit", LONG_AGO, spec=pod_spec(restartPolicy="OnFailure"))
+    failed = terminated(NOW.replace(year=1970), NOW - MINUTE, "StartError")
+    scene.status(pod, containerStatuses=[container("main", {"waiting": {}}, lastState=failed)])
+    assert [task["dollars"] for task in workloads("--json").data["tasks"]] == [0]
 
 
 def test_pages_are_followed(scene, workloads, monkeypatch):
@@ -255,6 +270,7 @@ def test_kubeconfigs_are_merged_and_may_name_a_program_for_the_token(scene, cli,
     ("user", "words"),
     [
         ({"token": "expired"}, "does not accept our credentials"),
+        ({"token": "hunter2\nx"}, "a character that no token may have. "),
         ({}, "does not let us list nodes"),
         ({"exec": {"apiVersion": "v1", "command": "./no-such-program"}}, "no-such-program"),
     ],

@@ -1,7 +1,9 @@
 """The clusters function: its EKS token, the printed RBAC, and what the stack then says."""
 
 import csv
+import os
 import socket
+from pathlib import Path
 from threading import Thread
 
 import pytest
@@ -91,7 +93,7 @@ def test_the_showback_and_the_audit_count_a_node_once(scene, stack, notebook, cl
 
 
 def test_doctor_names_the_first_link_that_is_broken(scene, stack, notebook, metrics, cli):
-    assert failures(cli).keys() == {"cluster research", "cluster research, as you and from here, RBAC"}
+    assert failures(cli).keys() == {"cluster research", "cluster research (with your credentials), RBAC"}
     for name in ("nowhere", "private", "renamed"):
         stack.eks.add(name, scene.plane.url, scene.plane.certificate, accessConfig={"authenticationMode": "CONFIG_MAP"})
     del stack.eks.clusters["nowhere"]
@@ -194,3 +196,33 @@ def test_a_cluster_that_leaves_the_settings_leaves_no_finding(scene, stack, note
     stack.invoke("digest")
     assert "notebook" not in stack.slack.posts[-1].text
     assert [stack.records(kind).load().records for kind in ("workload", "cluster")] == [{}, {}]
+
+
+def test_a_stopped_nodes_pods_cost_nothing(scene, stack, notebook, cli):
+    scene.apply_rbac()
+    stack.run(1)
+    stack.node.become("stopped", stack.at(1))
+    stack.run(60)
+    assert cli("audit", "--json").data["workloads"][0]["week_cost"] == pytest.approx(P4D / 4 / 2)
+
+
+def test_a_snooze_holds_findings_back_until_it_ends(scene, stack, notebook, cli):
+    scene.apply_rbac()
+    stack.deploy(f'workloads.idle_after = "185m"\n{Path(os.environ["GPU_WARDEN_CONFIG"]).read_text()}')
+    stack.run(1)
+    assert cli("snooze", "statefulset/notebook", "30m").status == 0
+    stack.run(30)
+    assert (stack.slack.posts, "snoozed until" in cli("explain", "ml/notebook").out) == ([], True)
+    stack.run(40)
+    assert len(stack.slack.posts) == 1
+
+
+def test_losing_all_readings_is_news_even_if_some_were_missing_before(scene, stack, notebook, metrics, cli):
+    scene.apply_rbac()
+    assert "The cluster research has not been read" in cli("status").err
+    scene.pod("unmeasured", LONG_AGO)
+    stack.run(1)
+    stack.deploy(f'cluster = [{{ name = "research", prometheus = "{metrics.url}", prometheus_labels.a = "typo" }}]')
+    stack.run(6)
+    assert "has no GPU readings at all" in stack.slack.posts[-1].text
+    assert "missing for 3 GPUs" in failures(cli)["cluster research, GPU readings"]

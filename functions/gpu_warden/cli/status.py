@@ -8,6 +8,7 @@ from gpu_warden.core.decision import Decision
 from gpu_warden.core.formatting import format_time
 from gpu_warden.core.resource import by_price
 from gpu_warden.engine.run import Run, now
+from gpu_warden.operations.cluster_checks import unread_clusters
 from gpu_warden.operations.overview import status
 
 from .destinations import Location
@@ -58,7 +59,7 @@ def _read(run: Run) -> StackStatus:
         pauses=run.control.pauses(now()),
         zone=run.deployment.settings.timezone,
         dry_run=run.deployment.settings.dry_run,
-        problems=run.problems,
+        problems=[*run.problems, *unread_clusters(run.deployment)],
     )
 
 

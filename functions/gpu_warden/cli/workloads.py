@@ -8,13 +8,14 @@ from typing import Any
 from gpu_warden.core.formatting import plural, some_of
 from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.money.commitments import LIST_PRICE
+from gpu_warden.core.parsing import suggest
 from gpu_warden.core.tags import is_silenced
 from gpu_warden.kinds.job.rules.findings import RECENT
 from gpu_warden.kinds.job.rules.problem import MOST_DETAILED, paragraphs
 from gpu_warden.kinds.job.rules.sightings import pod_tasks
 from gpu_warden.kinds.job.rules.summary import Summary, summarise
 from gpu_warden.kinds.workload.rules.capacity import Group, Spare, empty_node, groups_by, spare_gpus, useless_quotas
-from gpu_warden.kinds.workload.rules.decision import Look, summary_of
+from gpu_warden.kinds.workload.rules.decision import Look, summary_of, unread_gpus
 from gpu_warden.kinds.workload.rules.facts import Snapshot
 from gpu_warden.kinds.workload.rules.workloads import Finding, Workload
 
@@ -42,12 +43,17 @@ def show_workloads(source: Source, by: str, as_json: bool) -> int:
     groups = groups_by(by, look.workloads)
     spare = spare_gpus(snapshot)
     tasks = pod_tasks(snapshot.cluster, snapshot.sightings, failed_jobs=snapshot.failed_jobs).values()
+    unread = unread_gpus(look) if snapshot.readings else None
     report = Report(
         look=look,
         by=by.strip(),
         groups=groups,
         spare=spare,
-        cluster_findings=[*(empty_node(one) for one in spare if one.kept_by), *useless_quotas(snapshot.quotas)],
+        cluster_findings=[
+            *(empty_node(one) for one in spare if one.kept_by),
+            *useless_quotas(snapshot.quotas),
+            *filter(None, [unread]),
+        ],
         tasks=[summarise(task, snapshot.at - RECENT) for task in tasks if not is_silenced(task.resource.tags)],
         notes=[*_notes(snapshot, groups, by), *notes],
     )
@@ -63,7 +69,8 @@ def show_workloads(source: Source, by: str, as_json: bool) -> int:
 
 def _notes(snapshot: Snapshot, groups: Sequence[Group], by: str) -> Iterator[str]:
     if [group.name for group in groups] == [""]:
-        yield f'No workload has the label "{by}". Check its spelling.'
+        known = {key for pod in snapshot.holders for key in pod.labels} | {"namespace"}
+        yield f'No workload has the label "{by}"{suggest(by, known)}.'
     if waiting := sum(pod.gpus for pod in snapshot.pods if not pod.node):
         yield f"Pods that wait for a node ask for {plural(waiting, 'more GPU')}. They cost nothing yet."
     yield "Each node's list price is split over its GPUs. GPUs used are those requested, times their mean use."
@@ -81,7 +88,7 @@ def _print(report: Report) -> None:
     )
     _table(
         f"By {report.by}",
-        [report.by, ">Workloads", ">GPUs", ">Used", ">Idle", ">A day"],
+        [report.by, ">Workloads", ">GPUs", ">Used", ">Idle GPUs", ">A day"],
         [_group_row(one) for one in report.groups],
     )
     _table(
@@ -96,7 +103,9 @@ def _print(report: Report) -> None:
     )
     findings = [(one.resource.name, finding) for one in look.workloads for finding in one.findings]
     findings += ((f"The cluster {snapshot.cluster}", finding) for finding in report.cluster_findings)
-    of_tasks = paragraphs((task.resource.label, problem) for task in report.tasks for problem in task.problems)
+    of_tasks = paragraphs(
+        (f"{task.resource.label} ({task.namespace})", problem) for task in report.tasks for problem in task.problems
+    )
     heading("Findings" if findings or of_tasks else "No findings")
     print_paragraphs(of_tasks)
     _print_findings(findings)
@@ -135,7 +144,8 @@ def _print_findings(found: Iterable[tuple[str, Finding]]) -> None:
         by_headline[finding.headline].append((name, finding))
     for headline, alike in by_headline.items():
         first, *others = dict.fromkeys(name for name, _ in alike)
-        say(f"{first} {headline}" + (f", like {len(others):,} more." if others else "."), "yellow")
+        subject = f"{len(others) + 1:,} workloads have the same problem: each" if others else first
+        say(f"{subject} {headline}.", "yellow")
         for name, finding in alike[:MOST_DETAILED]:
             say(f"  {name}: {finding.reason}" if others else f"  {finding.reason}")
         if rest := alike[MOST_DETAILED:]:

@@ -37,6 +37,8 @@ def read_cluster(source: Source) -> tuple[Look, list[str]]:
     """The look, and what a reader should know about it. AWS is called only if an option or a setting asks for it."""
     settings = local_settings(source.config)
     if source.place.demo:
+        if source.kubeconfig or source.context or source.prometheus:
+            raise Unreadable("--demo has its own cluster, so it takes no --kubeconfig, --context or --prometheus.")
         return demo_look(settings), ["This cluster is simulated."]
     if not find_spec("lightkube"):
         raise Refused("Reading a cluster needs the kubernetes extra: install gpu-warden[kubernetes].")
@@ -45,7 +47,9 @@ def read_cluster(source: Source) -> tuple[Look, list[str]]:
 
     address = _address(source.prometheus)
     name, api = from_kubeconfig(source.kubeconfig, source.context)
-    cluster = next((one for one in settings.cluster if one.name == name), Cluster.model_construct(name=name))
+    cluster = next(
+        (one for one in settings.cluster if one.name.lower() == name.lower()), Cluster.model_construct(name=name)
+    )
     cluster = cluster.model_copy(update={"prometheus": address or cluster.prometheus})
     account = None
     if source.place.profile or source.place.region or workspace_of(cluster.prometheus):

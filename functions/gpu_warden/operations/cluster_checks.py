@@ -8,7 +8,7 @@ from gpu_warden.core.settings.clusters import Cluster
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.workload.kind import ClusterKind
-from gpu_warden.kinds.workload.rules.decision import OVERDUE, UNREAD, Look
+from gpu_warden.kinds.workload.rules.decision import OVERDUE, UNREAD_FIX, Look
 from gpu_warden.kinds.workload.rules.facts import CLUSTER, Link, Problem
 
 from .check import LOGS, Check
@@ -24,6 +24,14 @@ _WORKS = {
 }
 
 
+def unread_clusters(deployment: Deployment) -> Iterator[str]:
+    """For `status`, which would otherwise seem to say that they have no workloads."""
+    states = deployment.service(ClusterKind).states() if deployment.settings.cluster else {}
+    for cluster in deployment.settings.cluster:
+        if not (cluster.name in states and states[cluster.name].is_current(now())):
+            yield f"The cluster {cluster.name} has not been read lately. `gpu-warden doctor` shows why."
+
+
 def check_clusters(deployment: Deployment) -> Iterator[Check]:
     unseen = []
     for cluster in deployment.settings.cluster:
@@ -31,7 +39,7 @@ def check_clusters(deployment: Deployment) -> Iterator[Check]:
         record = deployment.service(ClusterKind).records.get(CLUSTER + cluster.name)
         if record and record.state.tried_at and (age := now() - record.state.tried_at) <= OVERDUE:
             yield Check(name, f"The clusters function tried it {format_duration(age)} ago, and found this.")
-            unread = [Problem(Link.READINGS, one.reason, one.advice) for one in record.findings if one.key == UNREAD]
+            unread = [Problem(Link.READINGS, record.state.unread, UNREAD_FIX)] if record.state.unread else []
             yield from _links(name, [*record.state.problems, *unread], was_read=record.state.is_current(now()))
         else:
             fix = f"If it was just added, wait five minutes. In subnets, the function needs a NAT gateway. {LOGS}"
@@ -46,7 +54,7 @@ def _probe(deployment: Deployment, clusters: Sequence[Cluster]) -> Iterator[Chec
 
     looks = side_by_side(clusters, lambda one: look_at_eks(deployment, one, remembered_until=now()), PROBE_SECONDS)
     for cluster, look in zip(clusters, looks, strict=True):
-        name = f"cluster {cluster.name}, as you and from here"
+        name = f"cluster {cluster.name} (with your credentials)"
         if isinstance(look, Look):
             yield from _links(name, look.snapshot.problems, was_read=True)
         elif isinstance(look, Problem):

@@ -42,14 +42,15 @@ def _timeline(prometheus: Prometheus, settings: Settings) -> str:
         rate = f"rate({prometheus.select('container_cpu_usage_seconds_total', *matchers)}[{step}])"
         return f"sum by ({POD}) ({by_pod(rate, 'container', 'exported_container')})"
 
-    # A card counts in a step if, at each of its minutes, it had a sample in the five minutes before.
-    minutes = f"count_over_time(count_over_time({prometheus.select(GPU_UTIL)}[{step}])[{step}:1m])"
+    # A card counts in a step if, at each of its minutes, it had a number in the five minutes before.
+    minutes = f"count_over_time((max_over_time({prometheus.select(GPU_UTIL)}[{step}]) >= 0)[{step}:1m])"
     of_containers = cores('container!~"|POD"')
     of_whole_pod = cores('container=""')
     return in_parts(
         peak=peak(GPU_UTIL),
         encoder=f"{peak('DCGM_FI_DEV_ENC_UTIL')} > 0",
         decoder=f"{peak('DCGM_FI_DEV_DEC_UTIL')} > 0",
+        engine=f"100 * {peak('DCGM_FI_PROF_GR_ENGINE_ACTIVE')} > 0",
         cards=f"count by ({POD}) ({by_pod(minutes, *_CARD)} >= 5)",
         cpu=f"({of_containers} or {of_whole_pod}) >= {settings.idle.cpu_cores}",
     )
@@ -82,7 +83,7 @@ def _sharing(cards: Sequence[Row]) -> set[PodName]:
 
 
 def _readings(pod: Pod, parts: Parts, since: datetime, *, is_shared: bool) -> PodReadings:
-    peaks = highest(row.points for name in ("peak", "encoder", "decoder") for row in parts[name])
+    peaks = highest(row.points for name in ("peak", "encoder", "decoder", "engine") for row in parts[name])
     measured = {point.at for row in parts["peak"] for point in row.points}
     whole = {point.at for row in parts["cards"] for point in row.points if point.value >= pod.gpus} & measured
     return PodReadings(

@@ -110,10 +110,10 @@ class WorkloadKind(ResourceKind[Workload | LastLook | None, WorkloadObservation,
         return decide_workload(observation)
 
     def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
-        """Its name alone will do too, but only where nothing else has that name."""
+        """The end of its id will do too, such as its name alone, but only where nothing else has that name."""
         if not self.deployment.settings.cluster or scope not in (Scope.MANAGED, Scope.WORKLOAD_NAMES):
             return []
         resources = [record.resource for record in self.records.load().records.values()]
         if scope is Scope.MANAGED:
             return resources
-        return [replace(one, name=name) for one in resources if one.name.partition("/")[2].lower() == name]
+        return [replace(one, name=name) for one in resources if one.id.lower().endswith(f"/{name}")]

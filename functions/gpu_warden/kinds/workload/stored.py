@@ -18,6 +18,7 @@ class StoredCluster(Stored):
     failing_since: Time | None = None
     empty_since: dict[str, Time] = {}
     summary: str = ""
+    unread: str = ""
 
 
 class StoredHolding(Stored):

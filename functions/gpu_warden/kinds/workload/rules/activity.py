@@ -27,12 +27,12 @@ def activity_of(pods: Sequence[Pod], snapshot: Snapshot, settings: Settings) -> 
     for pod in pods:
         spell = _quiet_spell(pod, snapshot, settings)
         if isinstance(spell, Unknown):
-            return Activity(Verdict.UNKNOWN, f"The activity of the pod {pod.name.name} is unknown: {spell.cause}.")
+            return Activity(Verdict.UNKNOWN, f"Its pod {pod.name.name} cannot be judged: {spell.cause}.")
         spells.append(spell)
     spell = shortest(spells)
     window = settings.workloads.idle_after
     if spell.busy_now:
-        return Activity(Verdict.WORKING, f"Its {spell.work.split()[0]} is at work.")
+        return Activity(Verdict.WORKING, f"It is using its {spell.work.split()[0]}s.")
     if snapshot.at - spell.since >= window:
         return Activity(Verdict.IDLE, f"All its GPUs have been quiet for {format_duration(window)} or more.")
     if spell.edge is Edge.GAP:
@@ -56,7 +56,7 @@ def _quiet_spell(pod: Pod, snapshot: Snapshot, settings: Settings) -> Quiet | Un
     if not pod.started:
         return Unknown("it has not started")
     if not readings or not readings.gpu.points:
-        return Unknown("it has no GPU readings")
+        return Unknown(f"it does not run ({pod.waits_for})" if pod.waits_for else "it has no GPU readings")
     gpu = _without_first_period(readings, pod.started)
     if readings.period >= LONGEST_GAP and gpu.points[-1].at in gpu.partial:
         return Unknown("not all of its GPUs have reported in the last few minutes")

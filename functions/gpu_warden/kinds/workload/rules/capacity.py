@@ -32,7 +32,7 @@ class Spare:
     node: Node
     gpus: int
     hourly: float | None
-    kept_by: str  # empty unless none of its GPUs is asked for
+    kept_by: str  # empty unless none of its GPUs is asked for, and nobody has silenced it
 
 
 def group_of(name: str, workloads: Sequence[Workload]) -> Group:
@@ -66,7 +66,7 @@ def spare_gpus(snapshot: Snapshot) -> list[Spare]:
         held = sum(pod.gpus for pod in snapshot.by_node[node.name])
         if held < node.gpus:
             hourly = snapshot.hourly_of(node.name, snapshot.unrequested_cards(node))
-            kept_by = "" if held else _what_keeps(node, snapshot)
+            kept_by = "" if held or node.is_silenced else _what_keeps(node, snapshot)
             found.append(Spare(node=node, gpus=node.gpus - held, hourly=hourly, kept_by=kept_by))
     return sorted(found, key=lambda spare: (-(spare.hourly or 0), spare.node.name))
 
@@ -77,7 +77,7 @@ def empty_node(spare: Spare) -> Finding:
         key=f"empty: {spare.node.name}",
         headline="has an empty GPU node",
         reason=f"No pod asks for the {plural(spare.gpus, 'GPU')} of {spare.node.name}: {cost}. {spare.kept_by}",
-        advice="Remove what keeps it. A taint on GPU nodes keeps other pods off them.",
+        advice="Let it go, or label it gpu-warden=off if it is meant to stay.",
         hourly=spare.hourly,
     )
 

@@ -16,13 +16,17 @@ from gpu_warden.core.verdict import Verdict
 
 from .activity import is_shared
 from .capacity import empty_node, group_of, spare_gpus, useless_quotas
-from .facts import Link, Problem, Snapshot
-from .workloads import Finding, Workload
+from .facts import Link, Pod, Problem, Snapshot
+from .workloads import SUPERSEDED, Finding, Workload
 
 OVERDUE = 20 * MINUTE  # since the last look at a cluster
 PATIENCE = 15 * MINUTE  # with a link that fails, and with a new pod that has no readings
 EMPTY_FOR = 30 * MINUTE  # longer than any autoscaler waits by default
-UNREAD = "unread"
+UNREAD_FIX = (
+    "Check that dcgm-exporter, or the CloudWatch agent, runs on their nodes. "
+    "Check the Prometheus address and prometheus_labels too."
+)
+_UNREAD = ("unread", "no readings")  # the keys for some GPUs, and for all
 Decided = TypeVar("Decided", bound=Decision[Any])
 
 
@@ -44,6 +48,7 @@ class ClusterState:
     failing_since: datetime | None = None
     empty_since: Mapping[str, datetime] = field(default_factory=dict)  # by node
     summary: str = ""
+    unread: str = ""  # which GPUs lack readings
 
     def is_current(self, now: datetime) -> bool:
         return self.read_at is not None and now - self.read_at <= OVERDUE
@@ -66,7 +71,8 @@ class LastLook:
 @dataclass(frozen=True, kw_only=True)
 class WorkloadDecision(Decision[WorkloadState]):
     def next_steps(self) -> str:
-        return "New readings. gpu-warden only reports it, and the label gpu-warden=off silences its findings."
+        silence = "silences its findings" if is_silenced(self.resource.tags) else "would silence its findings"
+        return f"New readings, which `gpu-warden workloads` shows. It is only reported; gpu-warden=off {silence}."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +95,12 @@ def decide_workload(observation: WorkloadObservation) -> WorkloadDecision:
     activity = workload.activity
     decision = decision.keep(activity.verdict, activity.reason)
     decision = decision.with_state(verdict=activity.verdict, reason=activity.reason, gpus=workload.gpus)
-    if activity.verdict is Verdict.UNKNOWN and not is_silenced(workload.resource.tags):
+    if is_silenced(workload.resource.tags):
+        return decision
+    if decision.policy.snoozed_after(decision.now):
+        return decision.keep_all_findings_open()
+    decision = decision.keep_finding_open(SUPERSEDED)  # the later try may have ended and gone
+    if activity.verdict is Verdict.UNKNOWN:
         decision = decision.keep_finding_open("idle")
     return _with_findings(decision, workload.findings)
 
@@ -108,9 +119,11 @@ def decide_cluster(observation: ClusterObservation) -> Decision[ClusterState]:
     findings += useless_quotas(snapshot.quotas)
     broken = {problem.link for problem in snapshot.problems}
     if Link.READINGS in broken:
-        decision = decision.keep_finding_open(UNREAD)
+        decision = decision.keep_finding_open(*_UNREAD)
     else:
-        findings += _unread(look)
+        unread = unread_gpus(look)
+        findings += filter(None, [unread])
+        decision = decision.with_state(unread=unread.reason if unread else "")
     if broken.isdisjoint({Link.READINGS, Link.PAST_PODS}):
         decision = decision.with_state(remembered_until=snapshot.at)
     decision = decision.with_state(read_at=snapshot.at, empty_since=since, summary=summary_of(look))
@@ -121,18 +134,26 @@ def summary_of(look: Look) -> str:
     whole = group_of("", look.workloads)
     gpus = sum(node.gpus for node in look.snapshot.nodes.values())
     cost = dollars(times(whole.hourly, 24), " a day at list price")
-    unpriced = f", without {whole.unpriced_gpus:,} of unknown price" if whole.hourly and whole.unpriced_gpus else ""
+    unpriced = (
+        f", without {plural(whole.unpriced_gpus, 'GPU')} of unknown price"
+        if whole.hourly and whole.unpriced_gpus
+        else ""
+    )
     requested = f"{whole.gpus:,} of {plural(gpus, 'GPU')} requested, by {plural(whole.workloads, 'workload')}"
     if whole.used_gpus is None:
         return f"{requested}: {cost}{unpriced}."
-    used = f"Of {whole.measured_gpus:,} with readings, {whole.used_gpus:,.1f} were in use on average"
+    used = f"Of {plural(whole.measured_gpus, 'GPU')} with readings, {whole.used_gpus:,.1f} were in use on average"
     return f"{requested}: {cost}{unpriced}. {used}, and idle workloads hold {whole.idle_gpus:,}."
 
 
 def _as_last_seen(decision: WorkloadDecision, last: LastLook) -> WorkloadDecision:
     decision = replace(decision, findings=last.findings)
-    if last.cluster.is_current(decision.now):
-        return decision.keep(Verdict(decision.state.verdict), decision.state.reason)
+    state = decision.state
+    if last.cluster.read_at and last.cluster.is_current(decision.now):
+        reason = f"{state.reason} It held {plural(state.gpus, 'GPU')} at {decision.when(last.cluster.read_at)}."
+        if until := decision.policy.snoozed_after(decision.now):
+            reason += f" Its findings are snoozed until {decision.when(until)}."
+        return decision.keep(Verdict(state.verdict), reason)
     since = f" since {decision.when(last.cluster.read_at)}" if last.cluster.read_at else ""
     return decision.keep(Verdict.UNKNOWN, f"Its cluster has not been read{since}. `gpu-warden doctor` shows why.")
 
@@ -157,26 +178,30 @@ def _with_problems(decision: Decision[ClusterState], problems: Sequence[Problem]
     return decision
 
 
-def _unread(look: Look) -> list[Finding]:
+def unread_gpus(look: Look) -> Finding | None:
     """One finding for them all, since one broken exporter hides many."""
     snapshot = look.snapshot
+
+    def should_report(pod: Pod) -> bool:
+        is_settled = pod.started is not None and snapshot.at - pod.started >= PATIENCE
+        return is_settled and not (pod.waits_for or is_shared(pod, snapshot))
+
     unknown = [
         one
         for one in look.workloads
         if one.activity.verdict is Verdict.UNKNOWN and not is_silenced(one.resource.tags)
-        if all(
-            pod.started and snapshot.at - pod.started >= PATIENCE and not is_shared(pod, snapshot) for pod in one.pods
-        )
+        if all(map(should_report, one.pods))
     ]
     if not unknown:
-        return []
+        return None
     group = group_of("", unknown)
     cost = dollars(times(group.hourly, 24), " a day at list price")
     names = some_of([one.resource.name for one in unknown])
-    finding = Finding(
-        key=UNREAD,
-        headline="has GPUs whose use is unknown",
+    for_some, for_all = _UNREAD
+    has_any = any(one.gpu.points for one in snapshot.readings.values())
+    return Finding(
+        key=for_some if has_any else for_all,
+        headline="has GPUs whose use is unknown" if has_any else "has no GPU readings at all",
         reason=f"Readings are missing for {plural(group.gpus, 'GPU')}, {cost}: {names}.",
-        advice="Check that dcgm-exporter, or the CloudWatch agent, runs on their nodes.",
+        advice=UNREAD_FIX,
     )
-    return [finding]

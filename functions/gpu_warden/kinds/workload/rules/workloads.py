@@ -15,13 +15,15 @@ from gpu_warden.core.tags import is_silenced
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 
-from .activity import Activity, activity_of
+from .activity import Activity, activity_of, is_shared
 from .facts import WORKLOAD, Owner, Pod, Snapshot
 
 LIGHT_MEAN = 30  # percent
 LIGHT_PEAK = 60
 LIGHT_MEMORY = 0.5
-CLEANING_UP = 10 * MINUTE  # a sidecar may take this long to finish after the work
+CRASH_LOOP = "CrashLoopBackOff"
+SUPERSEDED = "superseded"
+SETTLING = 10 * MINUTE  # for a pod to start, or for a sidecar to finish after the work
 Tries = Mapping[tuple[str, str, str], int]  # the highest number, by namespace, task and run
 
 
@@ -74,13 +76,13 @@ def resource_of(owner: Owner, pods: Sequence[Pod], snapshot: Snapshot) -> Resour
 def _workload(owner: Owner, pods: Sequence[Pod], snapshot: Snapshot, settings: Settings, tries: Tries) -> Workload:
     resource = resource_of(owner, pods, snapshot)
     activity = activity_of(pods, snapshot, settings)
-    findings = [*_finished(pods, snapshot), *_superseded(pods, snapshot, tries)]
+    findings = [*_finished(pods, snapshot), *_superseded(pods, snapshot, tries), *_unable_to_start(pods, snapshot)]
     if activity.verdict is Verdict.IDLE and not findings:
         findings.append(_idle(pods, snapshot, activity))
     findings += _knative(pods, snapshot)
     if activity.verdict in (Verdict.WORKING, Verdict.QUIET):
         findings += _light(pods, snapshot, settings)
-    means = ((pod, snapshot.readings.get(pod.name)) for pod in pods)
+    means = ((pod, None if is_shared(pod, snapshot) else snapshot.readings.get(pod.name)) for pod in pods)
     return Workload(
         resource=resource,
         owner=owner,
@@ -92,11 +94,14 @@ def _workload(owner: Owner, pods: Sequence[Pod], snapshot: Snapshot, settings: S
 
 
 def _idle(pods: Sequence[Pod], snapshot: Snapshot, activity: Activity) -> Finding:
+    advice = "Stop it while nobody needs it, or remove its GPU request."
+    if crashing := [pod for pod in pods if pod.waits_for == CRASH_LOOP]:
+        advice = f"Read the logs of {_names(crashing)}, which keeps crashing. {advice}"
     return Finding(
         key="idle",
         headline="holds idle GPUs",
         reason=f"{activity.reason} {_holding(pods, snapshot)}",
-        advice="Scale it down, or take its GPU request off.",
+        advice=advice,
         hourly=_hourly(pods, snapshot),
     )
 
@@ -122,11 +127,23 @@ def _superseded(pods: Sequence[Pod], snapshot: Snapshot, tries: Tries) -> Iterat
 
     if old := [pod for pod in pods if not pod.work_ended and is_superseded(pod)]:
         yield Finding(
-            key="superseded",
+            key=SUPERSEDED,
             headline="is a superseded try that still runs",
-            reason=f"Airflow has started a later try of the task of {_names(old)}. {_holding(old, snapshot)}",
+            reason=f"Airflow has started a newer try, but {_names(old)} has not ended. {_holding(old, snapshot)}",
             advice="Airflow no longer waits for its result, so delete the pod.",
             hourly=_hourly(old, snapshot),
+        )
+
+
+def _unable_to_start(pods: Sequence[Pod], snapshot: Snapshot) -> Iterator[Finding]:
+    """A crash loop is left to the readings, since a look may fall between two crashes."""
+    if stuck := [pod for pod in pods if pod.waits_for not in ("", CRASH_LOOP) and _is_long_ago(pod.started, snapshot)]:
+        yield Finding(
+            key="unstarted",
+            headline="holds GPUs, but cannot start",
+            reason=f"Kubernetes says {stuck[0].waits_for} for {_names(stuck)}. {_holding(stuck, snapshot)}",
+            advice="`kubectl describe pod` shows the cause. Correct it, or delete the workload.",
+            hourly=_hourly(stuck, snapshot),
         )
 
 
@@ -168,7 +185,7 @@ def _highest_tries(snapshot: Snapshot) -> Tries:
 
 
 def _is_long_ago(moment: datetime | None, snapshot: Snapshot) -> bool:
-    return moment is not None and snapshot.at - moment >= CLEANING_UP
+    return moment is not None and snapshot.at - moment >= SETTLING
 
 
 def _hourly(pods: Sequence[Pod], snapshot: Snapshot) -> float | None:
