@@ -65,6 +65,20 @@ def test_only_a_whole_window_of_quiet_on_every_gpu_is_idle(scene, metrics, workl
     assert verdicts == {name: verdict for name, (_, verdict) in cases.items()} | {"young": "quiet"}
 
 
+def test_a_restart_of_the_exporter_is_no_gap_and_no_second_card(scene, metrics, workloads):
+    scene.node()
+    for name, gpus in (("whole", 1), ("half-silent", 2)):
+        scene.pod(name, LONG_AGO, pod_spec(gpus=gpus))
+        for exporter, start, end in (
+            ("old", LONG_AGO, NOW - HOUR),
+            ("new", NOW - HOUR + MINUTE, NOW),
+            ("twin", NOW - 20 * MINUTE, NOW),
+        ):
+            labels = {"namespace": "gpu", "pod": exporter, "exported_namespace": "ml", "exported_pod": name}
+            metrics.add("DCGM_FI_DEV_GPU_UTIL", labels | {"UUID": f"GPU-{name}", "gpu": "0"}, start, end, 0)
+    assert by_name(workloads("--json"), "verdict") == {"whole": "idle", "half-silent": "unknown"}
+
+
 def test_cpu_and_video_work_veto_and_a_shared_card_is_unknown(scene, metrics, workloads):
     scene.node()
     scene.node("sliced", labels={f"{GPU}.replicas": "4"})

@@ -1,20 +1,20 @@
-"""Pods' GPU readings from dcgm-exporter, and their CPU from cAdvisor: two queries, however many pods there are."""
+"""Pods' GPU readings from dcgm-exporter, and their CPU from cAdvisor: six queries, however many pods there are."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from math import ceil
+from statistics import fmean
 
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.signals import Series
 from gpu_warden.core.units import MINUTE
 
-from .prometheus import POD, Prometheus, Row, by_pod, in_parts, span
+from .prometheus import POD, Prometheus, Row, by_pod, span
 from .rules.facts import Pod, PodName, PodReadings, highest
 
 STEP = 5 * MINUTE
 GPU_UTIL = "DCGM_FI_DEV_GPU_UTIL"
-_CARD = ("UUID", "gpu")
 Parts = dict[str, list[Row]]
 
 
@@ -22,75 +22,87 @@ def read_dcgm(
     prometheus: Prometheus, pods: Sequence[Pod], settings: Settings, now: datetime
 ) -> dict[PodName, PodReadings]:
     start = now - STEP * ceil(settings.workloads.idle_after / STEP)
-    rows = prometheus.over(_timeline(prometheus, settings), start, now, STEP)
-    rows += prometheus.at(_totals(prometheus, settings), now)
     by_name = {pod.name: defaultdict[str, list[Row]](list) for pod in pods}
-    for row in rows:
-        if row.pod in by_name and row.points:
-            by_name[row.pod][row.part].append(row)
-    shared = _sharing([row for parts in by_name.values() for row in parts["card"]])
+
+    def keep(part: str, rows: list[Row]) -> None:
+        for row in rows:
+            if row.pod in by_name and row.points:
+                by_name[row.pod][part].append(row)
+
+    for part, query in _timelines(prometheus, settings).items():
+        keep(part, prometheus.over(query, start, now, STEP))
+    for part, query in _totals(prometheus, settings).items():
+        keep(part, prometheus.at(query, now))
+    shared = _sharing(by_name.values(), since=now - 2 * STEP)
     return {pod.name: _readings(pod, by_name[pod.name], start - STEP, is_shared=pod.name in shared) for pod in pods}
 
 
-def _timeline(prometheus: Prometheus, settings: Settings) -> str:
+def _timelines(prometheus: Prometheus, settings: Settings) -> dict[str, str]:
+    """Cards are joined in our code. Over a range, each operator in a query is slow for a large cluster."""
     step = span(STEP)
 
     def peak(metric: str) -> str:
-        return by_pod(f"max_over_time({prometheus.select(metric)}[{step}])")
+        return f"max_over_time({prometheus.select(metric)}[{step}])"
 
-    def cores(*matchers: str) -> str:
-        rate = f"rate({prometheus.select('container_cpu_usage_seconds_total', *matchers)}[{step}])"
-        return f"sum by ({POD}) ({by_pod(rate, 'container', 'exported_container')})"
+    def cores(matcher: str) -> str:
+        rate = f"rate({prometheus.select('container_cpu_usage_seconds_total', matcher)}[{step}])"
+        return f"sum by ({POD}) ({by_pod(rate, 'container', 'exported_container')}) >= {settings.idle.cpu_cores}"
 
-    # A card counts in a step if, at each of its minutes, it had a number in the five minutes before.
-    minutes = f"count_over_time((max_over_time({prometheus.select(GPU_UTIL)}[{step}]) >= 0)[{step}:1m])"
-    of_containers = cores('container!~"|POD"')
-    of_whole_pod = cores('container=""')
-    return in_parts(
-        peak=peak(GPU_UTIL),
-        encoder=f"{peak('DCGM_FI_DEV_ENC_UTIL')} > 0",
-        decoder=f"{peak('DCGM_FI_DEV_DEC_UTIL')} > 0",
-        engine=f"100 * {peak('DCGM_FI_PROF_GR_ENGINE_ACTIVE')} > 0",
-        cards=f"count by ({POD}) ({by_pod(minutes, *_CARD)} >= 5)",
-        cpu=f"({of_containers} or {of_whole_pod}) >= {settings.idle.cpu_cores}",
+    engines = (
+        peak("DCGM_FI_DEV_ENC_UTIL"),
+        peak("DCGM_FI_DEV_DEC_UTIL"),
+        f"100 * {peak('DCGM_FI_PROF_GR_ENGINE_ACTIVE')}",
     )
+    return {
+        "peak": peak(GPU_UTIL),
+        # How many of a step's minutes have a sample in the five minutes before them.
+        "minutes": f"count_over_time({peak(GPU_UTIL)}[{step}:1m])",
+        "other work": " or ".join(f"{one} >= {settings.idle.gpu_percent}" for one in engines),
+        "cpu": " or ".join(map(cores, ('container!~"|POD"', 'container=""'))),  # its containers', or the whole pod's
+    }
 
 
-def _totals(prometheus: Prometheus, settings: Settings) -> str:
-    window = span(settings.workloads.idle_after)
+def _totals(prometheus: Prometheus, settings: Settings) -> dict[str, str]:
+    def over_window(function: str, metric: str) -> str:
+        return f"{function}_over_time({prometheus.select(metric)}[{span(settings.workloads.idle_after)}])"
 
-    def of_card(function: str, metric: str) -> str:
-        return by_pod(f"{function}_over_time({prometheus.select(metric)}[{window}])", *_CARD)
-
-    def lately(metric: str) -> str:
-        return by_pod(f"count_over_time({prometheus.select(metric)}[{span(STEP)}])", "UUID", "GPU_I_ID")
-
-    used = of_card("max", "DCGM_FI_DEV_FB_USED")
-    return in_parts(
-        mean=f"avg by ({POD}) ({of_card('avg', GPU_UTIL)})",
-        memory=f"max by ({POD}) ({used} / ({used} + {of_card('min', 'DCGM_FI_DEV_FB_FREE')}))",
-        card=f"{lately(GPU_UTIL)} or {lately('DCGM_FI_DEV_FB_USED')}",  # a slice has no GPU_UTIL
-    )
+    used = over_window("max", "DCGM_FI_DEV_FB_USED")
+    return {
+        "mean": over_window("avg", GPU_UTIL),
+        "memory": f"{used} / ({used} + {over_window('min', 'DCGM_FI_DEV_FB_FREE')})",
+    }
 
 
-def _sharing(cards: Sequence[Row]) -> set[PodName]:
-    """The pods that have a slice, or a card that another one has too."""
+def _sharing(pods: Iterable[Parts], since: datetime) -> set[PodName]:
+    """The pods that have a slice, or a card that another one has had too since then."""
     users = defaultdict(set)
-    for card in cards:
-        users[card.labels.get("UUID") or card.pod].add(card.pod)
-    sliced = {card.pod for card in cards if card.labels.get("GPU_I_ID")}
-    return sliced.union(*(pods for pods in users.values() if len(pods) > 1))
+    sliced = set()
+    for parts in pods:
+        sliced |= {row.pod for row in (*parts["peak"], *parts["memory"]) if row.labels.get("GPU_I_ID")}
+        for card in parts["peak"]:
+            if card.points[-1].at > since:
+                users[card.labels.get("UUID") or card.pod].add(card.pod)
+    return sliced.union(*(some for some in users.values() if len(some) > 1))
 
 
 def _readings(pod: Pod, parts: Parts, since: datetime, *, is_shared: bool) -> PodReadings:
-    peaks = highest(row.points for name in ("peak", "encoder", "decoder", "engine") for row in parts[name])
-    measured = {point.at for row in parts["peak"] for point in row.points}
-    whole = {point.at for row in parts["cards"] for point in row.points if point.value >= pod.gpus} & measured
+    peaks = highest(row.points for name in ("peak", "other work") for row in parts[name])
+    unbroken = _cards_and_steps(parts["peak"]) & _cards_and_steps(parts["minutes"], least=STEP // MINUTE)
+    cards_by_step = Counter(at for *_, at in unbroken)
     return PodReadings(
-        gpu=Series(since=since, points=peaks, partial={point.at for point in peaks} - whole),
+        gpu=Series(since=since, points=peaks, partial={at for at, _ in peaks if cards_by_step[at] < pod.gpus}),
         period=STEP,
         cpu=highest(row.points for row in parts["cpu"]),
-        mean_percent=next((row.points[0].value for row in parts["mean"]), None),
-        gpu_memory_share=next((row.points[0].value for row in parts["memory"]), None),
+        mean_percent=fmean(row.points[0].value for row in parts["mean"]) if parts["mean"] else None,
+        gpu_memory_share=max((row.points[0].value for row in parts["memory"]), default=None),
         is_shared=is_shared,
     )
+
+
+def _cards_and_steps(rows: Sequence[Row], least: float = 0) -> set[tuple[str | None, str | None, datetime]]:
+    return {
+        (row.labels.get("UUID"), row.labels.get("gpu"), at)
+        for row in rows
+        for at, value in row.points
+        if value >= least
+    }

@@ -1,17 +1,18 @@
 """What Prometheus remembers: GPU pods that have gone, from kube-state-metrics, and peak memory, from cAdvisor."""
 
+import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from gpu_warden.core.sighting import Phase, Sighting
 from gpu_warden.core.units import DAY, MINUTE
 
-from .dcgm import GPU_UTIL, Parts
+from .dcgm import Parts
 from .prometheus import POD, Prometheus, Row, by_pod, in_parts, span
-from .rules.facts import Snapshot
+from .rules.facts import PodName, Snapshot
 from .tries import OOM, on_node
 
 LONGEST_LOOK_BACK = DAY
@@ -21,71 +22,91 @@ _LABELS = {
     for name in ("dag_id", "task_id", "run_id", "try_number", "map_index", "gpu-warden")
 }
 _OF_A_CRON_JOB = re.compile(r"(.+)-[2-4]\d{7}")  # it ends with the minutes since 1970
+_REQUESTS = "kube_pod_container_resource_requests"
+_SCHEDULED_GPUS = ('resource=~"nvidia_com_(gpu|mig).*"', 'node!=""')
 _CONTAINER = ("container", "exported_container")
 
 
 def with_past_pods(prometheus: Prometheus, snapshot: Snapshot, read_until: datetime | None) -> list[Sighting]:
     """The snapshot's sightings with their peaks, after those of pods that have gone since `read_until`."""
     look_back = min(snapshot.at - read_until + OVERLAP, LONGEST_LOOK_BACK) if read_until else LONGEST_LOOK_BACK
-    rows = prometheus.at(_query(prometheus, span(max(look_back, OVERLAP))), snapshot.at)
-    past = list(_sightings([row for row in rows if row.points and row.part != "peak"], snapshot))
-    living = {(one.namespace, one.pod) for one in snapshot.sightings}
-    newest = {(one.namespace, one.pod): one for one in sorted(past, key=lambda one: one.started or snapshot.at)}
-    gone = [one for one in past if (one.namespace, one.pod) not in living or one is not newest[one.namespace, one.pod]]
-    namesakes = Counter((one.namespace, one.pod) for one in past)
-    peaks = {
-        tuple(row.pod): row.points[0].value
-        for row in rows
-        if row.points and row.part == "peak" and namesakes[row.pod] < 2
-    }
-    return [replace(one, memory_peak=peaks.get((one.namespace, one.pod))) for one in (*gone, *snapshot.sightings)]
+    window = span(max(look_back, OVERLAP))
+    past = _by_uid(prometheus.at(_query(prometheus, window), snapshot.at))
+    living = {PodName(one.namespace, one.pod) for one in snapshot.sightings} | {pod.name for pod in snapshot.pods}
+    newest = dict(sorted(past, key=lambda key: _value(past[key], "started") or 0))
+    gone = {(pod, uid): parts for (pod, uid), parts in past.items() if pod not in living or uid != newest[pod]}
+    if undated := [parts["gpus"][0] for parts in gone.values() if not (parts["started"] and parts["ended"])]:
+        for row in prometheus.at(_when_seen(prometheus, window, undated), snapshot.at):
+            if parts := gone.get((row.pod, row.labels.get("uid"))):
+                parts[row.part].append(row)
+    sightings = [*(_sighting(parts, snapshot) for parts in gone.values()), *snapshot.sightings]
+    namesakes = Counter(pod for pod, _ in past)
+    peaks = _peaks(prometheus, window, snapshot.at) if sightings else {}
+    own_peaks = {tuple(pod): peak for pod, peak in peaks.items() if namesakes[pod] < 2}
+    return [replace(one, memory_peak=own_peaks.get((one.namespace, one.pod))) for one in sightings]
+
+
+def _peaks(prometheus: Prometheus, window: str, now: datetime) -> dict[PodName, float]:
+    """Of each pod's largest container."""
+    in_use = prometheus.select("container_memory_working_set_bytes", 'container!~"|POD"')
+    rows = prometheus.at(by_pod(f"max_over_time({in_use}[{window}])"), now)
+    return dict(sorted((row.pod, point.value) for row in rows for point in row.points))
 
 
 def _query(prometheus: Prometheus, look_back: str) -> str:
     def highest(metric: str, *matchers: str, by: Sequence[str] = ()) -> str:
         return by_pod(f"max_over_time({prometheus.select(metric, *matchers)}[{look_back}])", "uid", *by)
 
-    requests = "kube_pod_container_resource_requests"
-    scheduled_gpus = ('resource=~"nvidia_com_(gpu|mig).*"', 'node!=""')
-    gpus = highest(requests, *scheduled_gpus, by=(*_CONTAINER, "resource", "node", "exported_node"))
-    # The end of each minute that has a sample. `timestamp` would be exact, but is many times slower.
-    minutes = f"(count_over_time({prometheus.select(requests, *scheduled_gpus)}[59999ms]) * 0 + time())[{look_back}:1m]"
+    gpus = highest(_REQUESTS, *_SCHEDULED_GPUS, by=(*_CONTAINER, "resource", "node", "exported_node"))
     parts = in_parts(
         gpus=gpus,
         started=highest("kube_pod_start_time"),
         ended=highest("kube_pod_completion_time"),
-        first_seen=by_pod(f"min_over_time({minutes})", "uid"),
-        last_seen=by_pod(f"max_over_time({minutes})", "uid"),
         phase=highest("kube_pod_status_phase", 'phase=~"Succeeded|Failed"', by=["phase"]) + " > 0",
         pod_reason=highest("kube_pod_status_reason", by=["reason"]) + " > 0",
         reason=highest("kube_pod_container_status_terminated_reason", by=(*_CONTAINER, "reason")) + " > 0",
         last_reason=highest("kube_pod_container_status_last_terminated_reason", by=(*_CONTAINER, "reason")) + " > 0",
         labels=highest("kube_pod_labels", by=list(_LABELS)),
         job=highest("kube_pod_owner", 'owner_kind="Job"', by=["owner_name"]),
-        request=highest(requests, 'resource="memory"'),
+        request=highest(_REQUESTS, 'resource="memory"'),
         limit=highest("kube_pod_container_resource_limits", 'resource="memory"'),
-        peak=highest("container_memory_working_set_bytes", 'container!~"|POD"'),
     )
-    return f"({parts}) and on ({POD}) ({gpus} or {highest(GPU_UTIL)})"
+    return f"({parts}) and on ({POD}) {gpus}"
 
 
-def _sightings(rows: Sequence[Row], snapshot: Snapshot) -> Iterator[Sighting]:
-    pods = defaultdict[object, Parts](lambda: defaultdict(list))
-    for row in rows:
+def _when_seen(prometheus: Prometheus, look_back: str, pods: Sequence[Row]) -> str:
+    """The end of the first and last minute with a sample. It is slow, so only the pods that need it are named."""
+    label = "exported_pod" if "exported_pod" in pods[0].labels else "pod"
+    names = json.dumps("|".join(sorted({re.escape(row.pod.name) for row in pods})))
+    requests = prometheus.select(_REQUESTS, *_SCHEDULED_GPUS, f"{label}=~{names}")
+    minutes = f"timestamp(count_over_time({requests}[59999ms]))[{look_back}:1m]"
+    return in_parts(
+        first_seen=by_pod(f"min_over_time({minutes})", "uid"),
+        last_seen=by_pod(f"max_over_time({minutes})", "uid"),
+    )
+
+
+def _by_uid(rows: Sequence[Row]) -> dict[tuple[PodName, str | None], Parts]:
+    pods = defaultdict[tuple[PodName, str | None], Parts](lambda: defaultdict(list))
+    for row in (one for one in rows if one.points):
         pods[row.pod, row.labels.get("uid")][row.part].append(row)
-    return (_sighting(parts, snapshot) for parts in pods.values() if parts["gpus"])
+    return {key: parts for key, parts in pods.items() if parts["gpus"]}
+
+
+def _value(parts: Parts, name: str) -> float | None:
+    pick = min if name == "first_seen" else max
+    return pick((point.value for row in parts[name] for point in row.points), default=None)
 
 
 def _sighting(parts: Parts, snapshot: Snapshot) -> Sighting:
-    def value(*names: str) -> float | None:
-        return next((row.points[0].value for name in names for row in parts[name]), None)
-
-    def time(*names: str) -> datetime | None:
-        return datetime.fromtimestamp(seconds, UTC) if (seconds := value(*names)) else None
+    def time(exact: str, fallback: str) -> datetime | None:
+        seconds = _value(parts, exact) or _value(parts, fallback)
+        return datetime.fromtimestamp(seconds, UTC) if seconds else None
 
     first = parts["gpus"][0]
     phase, reason = _end(parts)
-    gpus = round(sum(row.points[0].value for row in parts["gpus"]))
+    requests = {(row.labels.get("container"), row.labels["resource"]): row.points[0].value for row in parts["gpus"]}
+    gpus = round(sum(requests.values()))
     labels = {_LABELS[key]: text for row in parts["labels"] for key, text in row.labels.items() if key in _LABELS}
     job = next((row.labels.get("owner_name", "") for row in parts["job"]), "")
     sighting = Sighting(
@@ -100,26 +121,22 @@ def _sighting(parts: Parts, snapshot: Snapshot) -> Sighting:
         job=job,
         cron_job=scheduled[1] if (scheduled := _OF_A_CRON_JOB.fullmatch(job)) else "",
         gpus=gpus,
-        memory_request=value("request"),
-        memory_limit=value("limit"),
+        memory_request=_value(parts, "request"),
+        memory_limit=_value(parts, "limit"),
     )
-    node = snapshot.nodes.get(_own(first, "node"))
+    node = snapshot.nodes.get(first.labels["node"])
     return on_node(sighting, node, cards=gpus * node.cards / node.gpus) if node else sighting
 
 
 def _end(parts: Parts) -> tuple[Phase, str]:
-    main = {_own(row, "container") for row in parts["gpus"]}
+    main = {row.labels.get("container") for row in parts["gpus"]}
     phases = {row.labels["phase"] for row in parts["phase"]}
     may_have_gone_on = parts["job"] and not phases  # a Job's container can be restarted inside its pod
     ends = parts["reason"] + ([] if may_have_gone_on else parts["last_reason"])
-    of_main = (row for row in ends if _own(row, "container") in main)
+    of_main = (row for row in ends if row.labels.get("container") in main)
     reasons = [row.labels.get("reason", "") for row in (*parts["pod_reason"], *of_main)]
     if "Succeeded" in phases or reasons[:1] == ["Completed"]:
         return Phase.SUCCEEDED, ""
     if reasons or phases:
         return Phase.FAILED, OOM if OOM in reasons else next(iter(reasons), "")
     return Phase.GONE, ""
-
-
-def _own(row: Row, label: str) -> str:
-    return row.labels.get(f"exported_{label}") or row.labels.get(label, "")

@@ -22,7 +22,9 @@ from .rules.facts import Broken, Link, PodName
 from .signing import credentials_of, host_of
 
 TIMEOUT = httpx2.Timeout(60, connect=5)
-POD = "of_namespace, of_pod"  # the labels that `by_pod` gives
+# Where Prometheus does not honour an exporter's labels, `pod` is the exporter and `exported_pod` the one we want.
+# A pod then has a row for each exporter that reported it. `label_replace` could join them, but is slow over a range.
+POD = "namespace, pod, exported_namespace, exported_pod"
 _FIX = "Check the Prometheus address, and that it can be reached from where gpu-warden runs."
 _FIX_MANAGED = "Check the workspace's id and region, and that aps:QueryMetrics is allowed on it."
 
@@ -35,18 +37,12 @@ class Row(NamedTuple):
 
 
 def by_pod(expression: str, *labels: str) -> str:
-    """The highest value for each pod and set of these labels, so that a target scraped twice counts once.
-
-    Where Prometheus does not honour an exporter's labels, `pod` is the exporter and `exported_pod` the one we want.
-    """
-    for name in ("namespace", "pod"):
-        for source in (name, f"exported_{name}"):
-            expression = f'label_replace({expression}, "of_{name}", "$1", "{source}", "(.+)")'
+    """The highest value for each pod and set of these labels, so that a target scraped twice counts once."""
     return f"max by ({', '.join([POD, *labels])}) ({expression})"
 
 
 def in_parts(**parts: str) -> str:
-    """Several expressions as one query."""
+    """Several expressions as one instant query."""
     return " or ".join(f'label_replace({one}, "part", "{name}", "", "")' for name, one in parts.items())
 
 
@@ -111,9 +107,10 @@ def _complaint(body: Json) -> str:
 
 def _row(series: Json, moment: Callable[[float], datetime]) -> Row:
     labels = series["metric"]
+    labels |= {key.removeprefix("exported_"): text for key, text in labels.items() if key.startswith("exported_")}
     return Row(
-        part=labels["part"],
-        pod=PodName(namespace=labels.get("of_namespace", ""), name=labels.get("of_pod", "")),
+        part=labels.get("part", ""),
+        pod=PodName(namespace=labels.get("namespace", ""), name=labels.get("pod", "")),
         labels=labels,
         points=list(_points(series.get("values") or [series["value"]], moment)),
     )
