@@ -19,7 +19,7 @@ from .fleet import START, Figures
 
 GPUS_A_NODE = 8
 PODS_A_JOB = 4
-RUNS = 3
+RUNS = 5
 BEGAN = START - 2 * HOUR - 10 * MINUTE
 ENDED = START + RUNS * 5 * MINUTE
 
