@@ -72,6 +72,7 @@ def test_names_that_differ_on_purpose_stay_apart():
         "lr1e4 lr3e4 lr5e4 lr1e5",
         "a100x8 h100x8 v100x8 h200x8",
         "wav2vec2 seq2seq2",
+        "stockholm frankfurt flensburg northeast melbourne",
         "a100x8 france brazil mexico",
         "2027-01-12-1 2027-01-12-2",
     ],

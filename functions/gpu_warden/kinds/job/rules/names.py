@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from math import comb
 
 ENOUGH_EXAMPLES = 3  # of a part that changes, before it is taken to be random
@@ -80,7 +81,9 @@ def _shapes(alike: Sequence[str], counts: Counter[str]) -> dict[str, str]:
         fits = re.compile(re.escape(shape).replace(re.escape(_RANDOM), ".")).fullmatch
         members = list(filter(fits, masks))
         odd = [name for name in members if _RANDOM in masks[name]]
-        if len(odd) >= max(ENOUGH_EXAMPLES, len(members) / 2) and _keeps_changing(odd, shape):
+        unspeakable = [name for name in odd if _RANDOM in _hidden(name, partial(_is_no_word, word=_SPEAKABLE))]
+        is_mostly_odd = len(odd) >= max(ENOUGH_EXAMPLES, len(members) / 2) and 4 * len(unspeakable) > len(odd)
+        if is_mostly_odd and _keeps_changing(odd, shape):
             most = max(counts[name] for name in odd)
             shapes |= {name: shape for name in members if counts[name] <= most}
     return shapes
@@ -98,8 +101,8 @@ def _hidden(name: str, is_random: Callable[[str], bool]) -> str:
     return _COUNTER.sub(lambda counter: _RANDOM * len(counter[0]), masked)
 
 
-def _is_no_word(part: str) -> bool:
-    letters_in_words = sum(len(piece) for piece in _PIECE.findall(part) if _WORD.fullmatch(piece))
+def _is_no_word(part: str, word: re.Pattern[str] = _WORD) -> bool:
+    letters_in_words = sum(len(piece) for piece in _PIECE.findall(part) if word.fullmatch(piece))
     return not part.isdecimal() and 2 * letters_in_words <= len(part)
 
 
