@@ -24,6 +24,7 @@ EFFECTS = {
     "hub.slack-hand-off": "is snoozed until",
     "endpoints": "Chat is now managed",
     "jobs": "fit runs out of memory",
+    "clusters": "EKS has no cluster called typo",
     "digest": "1 GPU host running",
     "slack": "is snoozed until",
     "cleanup": "SUCCESS",
@@ -56,6 +57,10 @@ def test_each_sample_event_has_its_effect(aws, sample):
         aws.deploy(
             'stack = { hub = "own", targets = [{ name = "own", account = "123456789012", region = "us-east-1" }] }'
         )
+    if handler == "clusters":  # it speaks once a link has been broken for a while
+        aws.deploy('cluster = [{ name = "typo" }]')
+        aws.invoke(handler)
+        aws.wait(15)
     answer = aws.invoke(handler, aimed_at(aws, host, sample))
     aws.deliver()
     heard = [post.body for post in aws.slack.posts + aws.slack.replies]
