@@ -35,6 +35,7 @@ def test_an_address_is_read_as_people_paste_it(typed, address, region):
         ('cluster = [{ name = "a", prometheus = "ftp://me:hunter2@example.com" }]', "neither a URL"),
         ('cluster = [{ name = "a", prometheus = "https://me:hunter2/x@example.com" }]', "write / as %2F"),
         ('[cluster]\nname = "a"', "with two brackets"),
+        ('slack.admins = { a = "b" }', "^(?!.*two brackets)slack.admins: "),
         ('cluster = [{ name = "a", region = "b" }]', "in a cluster, which may have"),
         ('cluster = [{ name = "a", subnets = ["subnet-1"] }]', "both subnets and security_groups"),
         ('cluster = [{ name = "a", prometheus_labels = { "a}b" = "c" } }]', "name of a Prometheus label"),

@@ -46,7 +46,7 @@ def _describe(error: ErrorDetails, values: dict[str, Any]) -> str:
     cause = error["msg"].removeprefix("Value error, ")
     if not key:  # it is about several keys, and names them itself
         return cause
-    if error["type"] == "tuple_type" and isinstance(error["input"], dict):
+    if error["type"] == "tuple_type" and key in (*_REPEATED, "stack.targets") and isinstance(error["input"], dict):
         return f"{key}: write [[{key}]], with two brackets, since there can be several"
     if error["type"] == "dict_type":
         cause = 'write it as { name = "value" }'
