@@ -1,7 +1,6 @@
 """`audit`: reading each account and region, and the terminal's view of the result."""
 
 from collections.abc import Sequence
-from functools import partial
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -9,17 +8,11 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.money.audit import Audit, Line
-from gpu_warden.core.money.usage import WEEK
-from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
-from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.run import now
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.job_report import JobReport, report_jobs
-from gpu_warden.operations.showback import hosts_recorded
 
 from . import audit_data
 from . import audit_page as page
@@ -58,13 +51,6 @@ def _has_accounts(selection: Selection, role: str | None) -> bool:
     return bool(role) or names_targets(selection) or len(selection.profiles) > 1
 
 
-def _recall_hosts(stack: Deployment | None) -> dict[str, Resource]:
-    try:
-        return hosts_recorded(stack, now() - WEEK, now()) if stack else {}
-    except FAILURES:
-        return {}
-
-
 def _read(selection: Selection, role: str | None, *, with_jobs: bool) -> Answers[tuple[Audit, JobReport]]:
     console = Console(stderr=True)
     columns = *Progress.get_default_columns()[:2], MofNCompleteColumn()
@@ -78,8 +64,7 @@ def _read(selection: Selection, role: str | None, *, with_jobs: bool) -> Answers
 
     def read(account: Account, location: Location) -> tuple[Audit, JobReport]:
         stack = stack_in(account, by_environment=is_one_place(selection) and not role)
-        recall = partial(_recall_hosts, stack)
-        auditor = Auditor(account, advance, account_id=location.account, recall=recall, stack=stack)
+        auditor = Auditor(account, advance, account_id=location.account, stack=stack)
         audit = auditor.everything()
         return audit, report_jobs(auditor, auditor.end - JOBS_SPAN) if with_jobs else JobReport([], [])
 

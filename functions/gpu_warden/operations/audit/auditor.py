@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 from typing import TypeVar
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import describe, fails_every_call
+from gpu_warden.aws.clients import FAILURES, describe, fails_every_call
 from gpu_warden.aws.metrics import floor
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.money.arithmetic import times, total
@@ -15,7 +15,7 @@ from gpu_warden.core.money.audit import Audit, Disks, Held, Line, line_for, with
 from gpu_warden.core.money.commitments import Bills
 from gpu_warden.core.money.remedies import remedy_for
 from gpu_warden.core.money.remedy import Market
-from gpu_warden.core.money.usage import Offer, Usage
+from gpu_warden.core.money.usage import WEEK, Offer, Usage
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY, HOUR
 from gpu_warden.engine.deployment import Deployment
@@ -26,9 +26,10 @@ from gpu_warden.kinds.hyperpod.meter import HyperPodMeter
 from gpu_warden.kinds.job.rules.pods import Workload
 from gpu_warden.kinds.notebook.meter import NotebookMeter
 from gpu_warden.operations.bills import fetch_bills
+from gpu_warden.operations.showback import hosts_recorded
 
 from .endpoints import deleted_endpoints, read_endpoint
-from .hosts import GpuHost, HostReader, Recall, gpu_hosts
+from .hosts import GpuHost, HostReader, gpu_hosts
 from .reservations import read_reservations
 from .sagemaker import read_processing_jobs, usage_of_uptimes
 from .workloads import read_workloads
@@ -58,8 +59,7 @@ class Auditor:
     progress: Progress = lambda done, found: None
     gaps: list[str] = field(default_factory=list)
     account_id: str = ""
-    recall: Recall = dict
-    stack: Deployment | None = None  # if there is one, it knows of Kubernetes
+    stack: Deployment | None = None  # if there is one, it knows of Kubernetes, and of hosts that are gone
     _deleted: list[str] = field(default_factory=list)  # endpoints
 
     def located(self, thing: Thing) -> Thing:
@@ -114,12 +114,18 @@ class Auditor:
         """Those that run now, or ran in the week."""
         reader = HostReader(self.account, self.end, self.report)
         candidates = [(host, hardware) for host, hardware in hosts if reader.may_have_run(host)]
-        candidates += reader.forgotten_by_ec2(hosts, self.recall) if with_gone else []
+        candidates += reader.forgotten_by_ec2(hosts, self._recorded_hosts) if with_gone else []
         self.progress(0, len(candidates))
         for (host, _), usage in zip(candidates, reader.read(candidates), strict=True):
             self.progress(1, 0)
             if usage.uptime or host.power is Power.RUNNING:
                 yield usage
+
+    def _recorded_hosts(self) -> dict[str, Resource]:
+        try:
+            return hosts_recorded(self.stack, now() - WEEK, now()) if self.stack else {}
+        except FAILURES:
+            return {}
 
     def _endpoints(self) -> Iterator[Usage]:
         endpoints = self.account.service(Endpoints)
