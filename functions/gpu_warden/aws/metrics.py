@@ -41,6 +41,12 @@ def dimensions_of(listed: Iterable[Any]) -> Dimensions:
     return tuple(sorted((dimension["Name"], dimension["Value"]) for dimension in listed))
 
 
+def most_detailed(series: Sequence[Query]) -> list[Query]:
+    """For a metric whose samples appear under several sets of dimensions: the series with the largest set."""
+    most = max(len(one.dimensions) for one in series)
+    return [one for one in series if len(one.dimensions) == most]
+
+
 class Metrics:
     def __init__(self, clients: Clients) -> None:
         self._clients = clients

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cache
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.metrics import Query, floor
+from gpu_warden.aws.metrics import Query, floor, most_detailed
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.signals import Point
@@ -33,7 +33,8 @@ class Pods:
         groups = {key: group for key, group in self._series().items() if key[0] not in but_not_in}
         queries = (one._replace(stat=stat) for group in groups.values() for one in group for stat in _STATS)
         readings = self._metrics.read(queries, floor(since, HOUR), now, HOUR)
-        finer = (one._replace(stat="SampleCount") for group in groups.values() for one in group)
+        cards = {one for group in groups.values() for one in group if "GpuDevice" in dict(one.dimensions)}
+        finer = (one._replace(stat="SampleCount") for one in sorted(cards))
         counts = self._metrics.read(finer, floor(max(since, now - 14 * DAY), _FINE), now, _FINE)
         price = cache(self._gpu_hourly)
 
@@ -42,7 +43,7 @@ class Pods:
 
         def samples_an_hour(series: Query) -> int:
             """The agent may be set to send several a minute. A series that is not one card's has a sample for each."""
-            if "GpuDevice" not in dict(series.dimensions):
+            if series not in cards:
                 return 60
             fullest = [count / 60 for _, count in read(series, "SampleCount")]
             fullest += [count / (_FINE / MINUTE) for _, count in counts[series._replace(stat="SampleCount")] or ()]
@@ -75,14 +76,11 @@ class Pods:
         return found, unread
 
     def _series(self) -> dict[tuple[str, ...], list[Query]]:
-        """By workload. The same samples appear under several sets of dimensions; the largest has one series a GPU."""
+        """By workload, one for each GPU."""
         groups = defaultdict(list)
         for series in self._metrics.series(dict.fromkeys(_KEYS), "ContainerInsights", "pod_gpu_utilization"):
             groups[tuple(dict(series.dimensions)[key] for key in _KEYS)].append(series)
-        return {
-            key: [one for one in group if len(one.dimensions) == max(len(other.dimensions) for other in group)]
-            for key, group in groups.items()
-        }
+        return {key: most_detailed(group) for key, group in groups.items()}
 
     def _gpu_hourly(self, cluster: str) -> float | None:
         nodes = [

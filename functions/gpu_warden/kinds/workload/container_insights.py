@@ -6,7 +6,7 @@ from datetime import timedelta
 from statistics import fmean
 
 from gpu_warden.aws.clients import FAILURES, describe
-from gpu_warden.aws.metrics import Metrics, Query, floor
+from gpu_warden.aws.metrics import Metrics, Query, floor, most_detailed
 from gpu_warden.core.signals import Point, Series
 from gpu_warden.core.units import MINUTE
 
@@ -39,7 +39,7 @@ def read_insights(metrics: Metrics, snapshot: Snapshot, window: timedelta) -> di
 
 
 def _cards(metrics: Metrics, snapshot: Snapshot) -> dict[PodName, list[Query]]:
-    """The same samples appear under several sets of dimensions. The largest has one series for each GPU."""
+    """One series for each GPU."""
     having = {"ClusterName": snapshot.cluster, "Namespace": None, "FullPodName": None}
     try:
         listed = metrics.series(having, "ContainerInsights", "pod_gpu_utilization")
@@ -49,11 +49,7 @@ def _cards(metrics: Metrics, snapshot: Snapshot) -> dict[PodName, list[Query]]:
     for series in listed:
         dimensions = dict(series.dimensions)
         found[PodName(dimensions["Namespace"], dimensions["FullPodName"])].append(series._replace(stat="Maximum"))
-    return {
-        pod.name: [one for one in some if len(one.dimensions) == max(len(other.dimensions) for other in some)]
-        for pod in snapshot.holders
-        if (some := found.get(pod.name))
-    }
+    return {pod.name: most_detailed(found[pod.name]) for pod in snapshot.holders if pod.name in found}
 
 
 def _cpu_beside(card: Query) -> Query:
