@@ -60,10 +60,10 @@ def _quiet_spell(pod: Pod, snapshot: Snapshot, settings: Settings) -> Quiet | Un
     gpu = _without_first_period(readings, pod.started)
     if readings.period >= LONGEST_GAP and gpu.points[-1].at in gpu.partial:
         return Unknown("not all of its GPUs have reported in the last few minutes")
-    spell = idle_since(_signals(gpu, readings, settings), pod.started, snapshot.at)
-    if isinstance(spell, Unknown) and "ended" in spell.cause:
+    newest_ended = gpu.points[-1].at + readings.period
+    if pod.started < newest_ended < snapshot.at - SILENCE:  # `idle_since` would give an age, which keeps changing
         return Unknown("its GPU readings have stopped")
-    return spell
+    return idle_since(_signals(gpu, readings, settings), pod.started, snapshot.at)
 
 
 def _without_first_period(readings: PodReadings, started: datetime) -> Series:
