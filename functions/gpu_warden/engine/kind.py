@@ -40,7 +40,7 @@ class Scope(Enum):
     TERMINATED = auto()
     SAGEMAKER = auto()
     ANYWHERE = auto()
-    WORKLOAD_NAMES = auto()  # without their namespace
+    WORKLOAD_NAMES = auto()  # by the end of their id
 
 
 class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):

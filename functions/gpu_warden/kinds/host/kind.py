@@ -138,7 +138,7 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
     def search(self, run: Run, scope: Scope, name: str) -> list[Resource]:
         if scope is Scope.TERMINATED:
             return [record.resource for record in self.records.load().records.values() if record.state.termination]
-        if scope in (Scope.SAGEMAKER, Scope.WORKLOAD_NAMES):
+        if scope not in (Scope.MANAGED, Scope.ANYWHERE):
             return []
         hosts = self._instances.tagged() if scope is Scope.MANAGED else self._instances.live()
         return [host.resource(None) for host in hosts]
