@@ -38,7 +38,6 @@ class Sighting:
     cron_job: str = ""
     container_try: int = 0  # from 1, where a failed container is restarted inside its pod
     gpus: int = 0
-    node: str = ""
     type: str = ""
     is_spot: bool = False
     hourly: float | None = None

@@ -38,8 +38,7 @@ class JobReport:
 
     @property
     def findings(self) -> list[tuple[Summary, Problem]]:
-        found = [(task, problem) for task in self.most_expensive_first for problem in task.problems]
-        return sorted(found, key=lambda pair: -(pair[1].dollars or 0))
+        return [(task, problem) for task in self.most_expensive_first for problem in task.problems]
 
 
 def report_jobs(auditor: Auditor, since: datetime) -> JobReport:

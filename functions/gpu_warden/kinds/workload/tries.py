@@ -43,7 +43,7 @@ def on_node(sighting: Sighting, node: Node | None, cards: float) -> Sighting:
     if not node:
         return sighting
     hourly = times(node.hourly, cards / max(cards, node.cards))
-    return replace(sighting, node=node.name, type=node.type, is_spot=node.is_spot, hourly=hourly)
+    return replace(sighting, type=node.type, is_spot=node.is_spot, hourly=hourly)
 
 
 def _ended(item: Json, running: Sighting) -> Sighting:

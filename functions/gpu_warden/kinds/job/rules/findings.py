@@ -51,14 +51,21 @@ def decide(observation: TaskObservation) -> Decision[TaskState]:
     if is_silenced(task.resource.tags):
         return decision.because("Its gpu-warden tag silences it.")
     found = problems(task, now - RECENT)
-    settled = [run for run in task.runs if not _may_be_retried(run, now)]
-    unsettled = _keys(failures(task.runs, now - RECENT)) - _keys(failures(settled, now - RECENT))
+    unsettled = _unsettled(task, now)
     for problem in found:
         if problem.key in unsettled:
             decision = decision.keep_finding_open(problem.key)
         else:
             decision = decision.with_finding(problem.key, problem.headline, problem.reason, problem.advice)
     return decision.because(f"Its recent runs show {plural(len(found), 'problem')}.")
+
+
+def _unsettled(task: Task, now: datetime) -> set[str]:
+    """The keys of the problems that only runs which may still be retried show."""
+    settled = [run for run in task.runs if not _may_be_retried(run, now)]
+    if len(settled) == len(task.runs):
+        return set()
+    return _keys(failures(task.runs, now - RECENT)) - _keys(failures(settled, now - RECENT))
 
 
 def _keys(found: Iterable[Problem]) -> set[str]:

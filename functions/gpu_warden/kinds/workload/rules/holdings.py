@@ -40,6 +40,7 @@ def with_look(stored: Sequence[Holding], snapshot: Snapshot, day: date, settings
     end = min(snapshot.at, midnight(day) + DAY)
     for (owner, node), pods in _by_owner_and_node(snapshot).items():
         resource = resource_of(owner, pods, snapshot)
+        resource = replace(resource, hourly=None, tags=_few_enough(resource.tags))
         key = resource.id, snapshot.nodes[node].instance_id or node
         old = holdings.get(key)
         start = max(since, midnight(day), old.until if old else since)
@@ -127,7 +128,7 @@ def _usage(resource: Resource, pod: Pod, hours: float, snapshot: Snapshot, setti
     is_idle = is_measured and newest and newest.value < settings.idle.gpu_percent
     gpu_hours = pod.cards * hours
     return DailyUsage(
-        resource=replace(resource, hourly=None, tags=_few_enough(resource.tags)),
+        resource=resource,
         usage_type="",
         hours=snapshot.share_of(pod.node, pod.cards) * hours,
         gpu_hours=gpu_hours,
