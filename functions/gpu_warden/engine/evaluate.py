@@ -27,6 +27,9 @@ class Evaluation(Generic[Listed, Decided]):
     unjudged: set[str]  # another run has them, their record cannot be opened, or reading them failed
     unsaved: set[str] = field(default_factory=set)  # after a run: their new state could not be stored
 
+    def has_stored(self, ids: Iterable[str]) -> bool:
+        return (self.unjudged | self.unsaved).isdisjoint(ids)
+
 
 def evaluate(
     run: Run,

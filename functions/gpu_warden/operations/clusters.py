@@ -66,7 +66,7 @@ def _with_tasks_stored(run: Run, look: Look) -> Look:
         if _update_tasks(run, snapshot):
             return look
     problem = Problem(Link.PAST_PODS, "Not all of its tasks could be stored.", LOGS)
-    return replace(look, snapshot=replace(snapshot, problems=[*snapshot.problems, problem]))
+    return replace(look, snapshot=snapshot.with_problem(problem))
 
 
 def _update_tasks(run: Run, snapshot: Snapshot) -> bool:
@@ -75,7 +75,7 @@ def _update_tasks(run: Run, snapshot: Snapshot) -> bool:
     stored = TaskKind(run.deployment, prefix=prefix).histories()
     tasks = pod_tasks(snapshot.cluster, snapshot.sightings, stored, snapshot.failed_jobs)
     evaluation = reconcile(run, TaskKind(run.deployment, tasks, prefix))
-    return tasks.keys().isdisjoint(evaluation.unjudged | evaluation.unsaved)
+    return evaluation.has_stored(tasks)
 
 
 def _as_problem(run: Run, name: str, error: BaseException) -> Problem:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 
 from gpu_warden.aws.clients import FAILURES, chunks, describe
+from gpu_warden.core.formatting import some_of
 from gpu_warden.core.money.daily import DailyUsage, midnight, usage_of
 from gpu_warden.core.money.uptime import Key, Readings, Uptime
 from gpu_warden.core.signals import Series
@@ -60,8 +61,7 @@ class DayReader:
         unpriced = {one.resource.id for one in without_price if self.deployment.prices.may_come_later(one.usage_type)}
         for what, ids in (("readings", sorted(unread)), ("price", sorted(unpriced))):
             if ids:
-                others = f" and {len(ids) - 1} more" if ids[1:] else ""
-                self.report(ids[0], f"The {what} of {ids[0]}{others} could not be read.")
+                self.report(ids[0], f"The {what} of {some_of(ids, most=1)} could not be read.")
         skipped = unread | unpriced if self.skips_unreadable else set()
         measured = ((one, readings.get(one.key, Readings())) for one in uptimes if one.resource.id not in skipped)
         return usage_of(measured, *self._span, idle_percent=self.deployment.settings.idle.gpu_percent)

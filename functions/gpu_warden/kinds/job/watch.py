@@ -98,4 +98,4 @@ def _update_tasks(run: Run, jobs: list[Job], *, everyone: bool) -> bool:
     stored = TaskKind(deployment).histories() if any(may_be_random(job.name) for job in jobs) else []
     tasks = tasks_of(training + others, deployment.settings.jobs.task_tags, stored)
     evaluation = reconcile(run, TaskKind(deployment, tasks), only=None if everyone else tasks)
-    return tasks.keys().isdisjoint(evaluation.unjudged | evaluation.unsaved)
+    return evaluation.has_stored(tasks)

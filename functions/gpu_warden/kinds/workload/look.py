@@ -49,7 +49,7 @@ def look_at(
             readings = read_insights(account.metrics, snapshot, settings.workloads.idle_after)
             snapshot = replace(snapshot, readings=readings)
     except Broken as broken:
-        snapshot = replace(snapshot, problems=[*snapshot.problems, broken.problem])
+        snapshot = snapshot.with_problem(broken.problem)
     return Look(snapshot, workloads_of(snapshot, settings))
 
 
@@ -100,4 +100,4 @@ def _with_prometheus(
         return replace(snapshot, sightings=past.result())
     except Broken as broken:
         fix = "Raise its limits on a query's time and samples. Until then, only pods that we see are counted."
-        return replace(snapshot, problems=[*snapshot.problems, Problem(Link.PAST_PODS, broken.problem.found, fix)])
+        return snapshot.with_problem(Problem(Link.PAST_PODS, broken.problem.found, fix))

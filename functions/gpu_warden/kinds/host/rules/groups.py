@@ -7,6 +7,7 @@ from dataclasses import replace
 from gpu_warden.core.countdown import WARNING_LIFE
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Host, Power
+from gpu_warden.core.formatting import some_of
 from gpu_warden.core.tags import JOB, job_of
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
@@ -128,9 +129,7 @@ def _report_if_stuck(running: list[HostDecision], held: list[HostDecision]) -> l
         return held
     blocker = blockers[0]
     why = blocker.policy.why_dry_run if blocker.policy.is_on_trial else blocker.verdict
-    names = ", ".join(member.host.id for member in waiting[:MOST_NAMED])
-    if len(waiting) > MOST_NAMED:
-        names += f" and {len(waiting) - MOST_NAMED} more"
+    names = some_of([member.host.id for member in waiting], most=MOST_NAMED)
     reason = f"Idle, but never stopped while {blocker.host.id} runs in the same job ({why}): {names}."
     advice = (
         f"`gpu-warden explain {blocker.host.id}` says why. Correct that, stop it yourself, or take its {JOB} tag off."

@@ -71,6 +71,11 @@ class Attempt:
     memory_peak: float | None = None
 
     @property
+    def launch(self) -> str:
+        """Its Job's name or Airflow's run id. Restarts inside one pod are a run of their own within it."""
+        return self.run.partition("/")[0]
+
+    @property
     def gpu_hours(self) -> float:
         return self.billed_seconds / 3600 * (self.gpus or 0)
 

@@ -91,7 +91,7 @@ def _wasted(key: str, headline: str, runs: Sequence[Run], causes: Sequence[End])
 
 def _launches(runs: Iterable[Run]) -> int:
     """The workers of one Kubernetes Job retry separately, but are one run to their owner."""
-    return len({run[-1].run.partition("/")[0] or number for number, run in enumerate(runs)})
+    return len({run[-1].launch or number for number, run in enumerate(runs)})
 
 
 def _outcomes(runs: Sequence[Run]) -> str:

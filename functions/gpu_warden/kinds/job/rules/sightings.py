@@ -32,10 +32,10 @@ def pod_tasks(
         namespace = key.split("/")[3]
         resources[key] = task.resource
         for attempt in task.attempts:
-            job = f"{namespace}/{attempt.run.partition('/')[0]}"
+            job = f"{namespace}/{attempt.launch}"
             attempts[key][attempt.id] = _vanished(attempt, failed_jobs.get(job))
             by_pod[namespace, attempt.id.partition("#")[0]].append((key, attempt))
-    earlier = (attempt.run.partition("/")[0] for some in attempts.values() for attempt in some.values())
+    earlier = (attempt.launch for some in attempts.values() for attempt in some.values())
     bases = base_names(sorted({one.job for one in sightings}), earlier, tasks={one.name for one in resources.values()})
     for sighting in sightings:
         name = _task_name(sighting, bases)

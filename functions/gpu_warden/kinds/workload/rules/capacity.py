@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gpu_warden.core.formatting import dollars, plural, some_of
-from gpu_warden.core.money.arithmetic import times, total
+from gpu_warden.core.formatting import plural, some_of
+from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.verdict import Verdict
 
 from .facts import Node, Quota, Snapshot
-from .workloads import Finding, Workload
+from .workloads import Finding, Workload, daily_cost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +72,7 @@ def spare_gpus(snapshot: Snapshot) -> list[Spare]:
 
 
 def empty_node(spare: Spare) -> Finding:
-    cost = dollars(times(spare.hourly, 24), " a day at list price")
+    cost = daily_cost(spare.hourly)
     return Finding(
         key=f"empty: {spare.node.name}",
         headline="has an empty GPU node",

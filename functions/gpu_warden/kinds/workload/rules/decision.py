@@ -3,11 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, TypeVar
 
-from gpu_warden.core.decision import Decision
-from gpu_warden.core.formatting import dollars, plural, some_of
-from gpu_warden.core.money.arithmetic import times
+from gpu_warden.core.decision import Decided, Decision
+from gpu_warden.core.formatting import plural, some_of
 from gpu_warden.core.notice import Notice
 from gpu_warden.core.observation import Observation
 from gpu_warden.core.tags import is_silenced
@@ -17,7 +15,7 @@ from gpu_warden.core.verdict import Verdict
 from .activity import is_shared
 from .capacity import empty_node, group_of, spare_gpus, useless_quotas
 from .facts import Link, Pod, Problem, Snapshot
-from .workloads import SUPERSEDED, Finding, Workload
+from .workloads import SUPERSEDED, Finding, Workload, daily_cost
 
 OVERDUE = 20 * MINUTE  # since the last look at a cluster
 PATIENCE = 15 * MINUTE  # with a link that fails, and with a new pod that has no readings
@@ -27,7 +25,6 @@ UNREAD_FIX = (
     "Check the Prometheus address and prometheus_labels too."
 )
 _UNREAD = ("unread", "no readings")  # the keys for some GPUs, and for all
-Decided = TypeVar("Decided", bound=Decision[Any])
 
 
 @dataclass(frozen=True)
@@ -127,13 +124,13 @@ def decide_cluster(observation: ClusterObservation) -> Decision[ClusterState]:
     if broken.isdisjoint({Link.READINGS, Link.PAST_PODS}):
         decision = decision.with_state(remembered_until=snapshot.at)
     decision = decision.with_state(read_at=snapshot.at, empty_since=since, summary=summary_of(look))
-    return _with_problems(_with_findings(decision, findings), snapshot.problems).because(summary_of(look))
+    return _with_problems(_with_findings(decision, findings), snapshot.problems).because(decision.state.summary)
 
 
 def summary_of(look: Look) -> str:
     whole = group_of("", look.workloads)
     gpus = sum(node.gpus for node in look.snapshot.nodes.values())
-    cost = dollars(times(whole.hourly, 24), " a day at list price")
+    cost = daily_cost(whole.hourly)
     unpriced = (
         f", without {plural(whole.unpriced_gpus, 'GPU')} of unknown price"
         if whole.hourly and whole.unpriced_gpus
@@ -195,7 +192,7 @@ def unread_gpus(look: Look) -> Finding | None:
     if not unknown:
         return None
     group = group_of("", unknown)
-    cost = dollars(times(group.hourly, 24), " a day at list price")
+    cost = daily_cost(group.hourly)
     names = some_of([one.resource.name for one in unknown])
     for_some, for_all = _UNREAD
     has_any = any(one.gpu.points for one in snapshot.readings.values())

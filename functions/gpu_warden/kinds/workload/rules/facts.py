@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
@@ -151,6 +151,9 @@ class Snapshot:
     @cached_property
     def _cards_held(self) -> Mapping[str, float]:
         return defaultdict(float, {node: sum(pod.cards for pod in pods) for node, pods in self.by_node.items()})
+
+    def with_problem(self, problem: Problem) -> "Snapshot":
+        return replace(self, problems=[*self.problems, problem])
 
     def share_of(self, node: str, cards: float) -> float:
         """A node's whole price is split over its GPUs. The shares never add up to more than the node."""

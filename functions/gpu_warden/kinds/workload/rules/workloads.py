@@ -73,6 +73,10 @@ def resource_of(owner: Owner, pods: Sequence[Pod], snapshot: Snapshot) -> Resour
     )
 
 
+def daily_cost(hourly: float | None) -> str:
+    return dollars(times(hourly, 24), " a day at list price")
+
+
 def _workload(owner: Owner, pods: Sequence[Pod], snapshot: Snapshot, settings: Settings, tries: Tries) -> Workload:
     resource = resource_of(owner, pods, snapshot)
     activity = activity_of(pods, snapshot, settings)
@@ -193,7 +197,7 @@ def _hourly(pods: Sequence[Pod], snapshot: Snapshot) -> float | None:
 
 
 def _holding(pods: Sequence[Pod], snapshot: Snapshot) -> str:
-    cost = dollars(times(_hourly(pods, snapshot), 24), " a day at list price")
+    cost = daily_cost(_hourly(pods, snapshot))
     return f"It holds {plural(sum(pod.gpus for pod in pods), 'GPU')}: {cost}."
 
 
