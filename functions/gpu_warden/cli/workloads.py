@@ -15,7 +15,7 @@ from gpu_warden.kinds.job.rules.problem import MOST_DETAILED, paragraphs
 from gpu_warden.kinds.job.rules.sightings import pod_tasks
 from gpu_warden.kinds.job.rules.summary import Summary, summarise
 from gpu_warden.kinds.workload.rules.capacity import Group, Spare, empty_node, groups_by, spare_gpus, useless_quotas
-from gpu_warden.kinds.workload.rules.decision import Look, summary_of, unread_gpus
+from gpu_warden.kinds.workload.rules.cluster import Look, summary_of, unread_gpus
 from gpu_warden.kinds.workload.rules.facts import Snapshot
 from gpu_warden.kinds.workload.rules.workloads import Finding, Workload
 

@@ -11,7 +11,7 @@ from gpu_warden.core.money.list_prices import FALLBACK_DATE, FALLBACK_REGION
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings.clusters import Cluster, parse_prometheus, workspace_of
 from gpu_warden.demo.cluster import demo_look
-from gpu_warden.kinds.workload.rules.decision import Look
+from gpu_warden.kinds.workload.rules.cluster import Look
 from gpu_warden.kinds.workload.rules.facts import Broken
 from gpu_warden.operations.requests import Refused
 

@@ -9,7 +9,7 @@ from gpu_warden.core.settings import Settings
 from gpu_warden.core.sighting import Phase, Sighting
 from gpu_warden.core.signals import Point, Series
 from gpu_warden.core.units import DAY, HOUR, MINUTE
-from gpu_warden.kinds.workload.rules.decision import Look
+from gpu_warden.kinds.workload.rules.cluster import Look
 from gpu_warden.kinds.workload.rules.facts import Node, Owner, Pod, PodName, PodReadings, Quota, Snapshot
 from gpu_warden.kinds.workload.rules.workloads import workloads_of
 

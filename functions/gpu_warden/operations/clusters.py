@@ -10,7 +10,7 @@ from gpu_warden.kinds.job.rules.sightings import POD_TASK, pod_tasks
 from gpu_warden.kinds.job.watchdog import TaskKind
 from gpu_warden.kinds.workload.holdings import add_look
 from gpu_warden.kinds.workload.kind import ClusterKind, WorkloadKind
-from gpu_warden.kinds.workload.rules.decision import ClusterState, Look
+from gpu_warden.kinds.workload.rules.cluster import ClusterState, Look
 from gpu_warden.kinds.workload.rules.facts import CLUSTER, Link, Problem, Snapshot
 
 from .check import LOGS

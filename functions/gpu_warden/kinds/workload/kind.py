@@ -12,17 +12,8 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ResourceKind, Scope
 from gpu_warden.engine.run import Run
 
-from .rules.decision import (
-    ClusterObservation,
-    ClusterState,
-    LastLook,
-    Look,
-    WorkloadDecision,
-    WorkloadObservation,
-    WorkloadState,
-    decide_cluster,
-    decide_workload,
-)
+from .rules.cluster import ClusterObservation, ClusterState, Look, decide_cluster
+from .rules.decision import LastLook, WorkloadDecision, WorkloadObservation, WorkloadState, decide_workload
 from .rules.facts import CLUSTER, WORKLOAD, Problem
 from .rules.workloads import Workload
 from .stored import StoredCluster, StoredWorkload

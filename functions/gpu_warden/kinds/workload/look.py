@@ -18,7 +18,7 @@ from .owners import Owners, if_allowed
 from .past_pods import with_past_pods
 from .prices import priced
 from .prometheus import Prometheus
-from .rules.decision import Look
+from .rules.cluster import Look
 from .rules.facts import Broken, Link, Problem, Snapshot
 from .rules.workloads import workloads_of
 from .tries import sightings_of

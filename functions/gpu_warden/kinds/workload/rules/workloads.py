@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from statistics import fmean
 
+from gpu_warden.core.decision import Decided
 from gpu_warden.core.formatting import dollars, plural, some_of
 from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.resource import Resource, by_price
@@ -75,6 +76,14 @@ def resource_of(owner: Owner, pods: Sequence[Pod], snapshot: Snapshot) -> Resour
 
 def daily_cost(hourly: float | None) -> str:
     return dollars(times(hourly, 24), " a day at list price")
+
+
+def with_findings(decision: Decided, findings: Sequence[Finding]) -> Decided:
+    told = [one for one in findings if one.is_for_slack]
+    for finding in told:
+        decision = decision.with_finding(finding.key, finding.headline, finding.reason, finding.advice)
+    costly = max(told, key=lambda finding: finding.hourly or 0, default=None)
+    return decision.costing(costly.key, costly.hourly) if costly and costly.hourly else decision
 
 
 def _workload(owner: Owner, pods: Sequence[Pod], snapshot: Snapshot, settings: Settings, tries: Tries) -> Workload:

@@ -1,0 +1,134 @@
+"""What is remembered and said about a cluster."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from gpu_warden.core.decision import Decision
+from gpu_warden.core.formatting import plural, some_of
+from gpu_warden.core.observation import Observation
+from gpu_warden.core.tags import is_silenced
+from gpu_warden.core.units import MINUTE
+from gpu_warden.core.verdict import Verdict
+
+from .activity import is_shared
+from .capacity import empty_node, group_of, spare_gpus, useless_quotas
+from .facts import Link, Pod, Problem, Snapshot
+from .workloads import Finding, Workload, daily_cost, with_findings
+
+OVERDUE = 20 * MINUTE  # since the last look at a cluster
+PATIENCE = 15 * MINUTE  # with a link that fails, and with a new pod that has no readings
+EMPTY_FOR = 30 * MINUTE  # longer than any autoscaler waits by default
+UNREAD_FIX = (
+    "Check that dcgm-exporter, or the CloudWatch agent, runs on their nodes. "
+    "Check the Prometheus address and prometheus_labels too."
+)
+_UNREAD = ("unread", "no readings")  # the keys for some GPUs, and for all
+
+
+@dataclass(frozen=True)
+class ClusterState:
+    tried_at: datetime | None = None
+    read_at: datetime | None = None
+    remembered_until: datetime | None = None  # how far pods that have gone are read
+    problems: tuple[Problem, ...] = ()
+    failing_since: datetime | None = None
+    empty_since: Mapping[str, datetime] = field(default_factory=dict)  # by node
+    summary: str = ""
+    unread: str = ""  # which GPUs lack readings
+
+    def is_current(self, now: datetime) -> bool:
+        return self.read_at is not None and now - self.read_at <= OVERDUE
+
+
+@dataclass(frozen=True)
+class Look:
+    snapshot: Snapshot
+    workloads: Sequence[Workload]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterObservation(Observation[ClusterState]):
+    look: Look | Problem | None  # None: it is no longer in the settings
+
+
+def decide_cluster(observation: ClusterObservation) -> Decision[ClusterState]:
+    decision = replace(Decision.about(observation), verdict=Verdict.REPORT_ONLY)
+    look = observation.look
+    if look is None:
+        return replace(decision, state=ClusterState()).because("It is no longer in the settings.")
+    if isinstance(look, Problem):
+        return _with_problems(decision, [look]).keep_all_findings_open().keep(Verdict.UNKNOWN, look.found)
+    snapshot = look.snapshot
+    empty = [spare for spare in spare_gpus(snapshot) if spare.kept_by]
+    since = {one.node.name: decision.state.empty_since.get(one.node.name, snapshot.at) for one in empty}
+    findings = [empty_node(one) for one in empty if snapshot.at - since[one.node.name] >= EMPTY_FOR]
+    findings += useless_quotas(snapshot.quotas)
+    broken = {problem.link for problem in snapshot.problems}
+    if Link.READINGS in broken:
+        decision = decision.keep_finding_open(*_UNREAD)
+    else:
+        unread = unread_gpus(look)
+        findings += filter(None, [unread])
+        decision = decision.with_state(unread=unread.reason if unread else "")
+    if broken.isdisjoint({Link.READINGS, Link.PAST_PODS}):
+        decision = decision.with_state(remembered_until=snapshot.at)
+    decision = decision.with_state(read_at=snapshot.at, empty_since=since, summary=summary_of(look))
+    return _with_problems(with_findings(decision, findings), snapshot.problems).because(decision.state.summary)
+
+
+def summary_of(look: Look) -> str:
+    whole = group_of("", look.workloads)
+    gpus = sum(node.gpus for node in look.snapshot.nodes.values())
+    cost = daily_cost(whole.hourly)
+    unpriced = (
+        f", without {plural(whole.unpriced_gpus, 'GPU')} of unknown price"
+        if whole.hourly and whole.unpriced_gpus
+        else ""
+    )
+    requested = f"{whole.gpus:,} of {plural(gpus, 'GPU')} requested, by {plural(whole.workloads, 'workload')}"
+    if whole.used_gpus is None:
+        return f"{requested}: {cost}{unpriced}."
+    used = f"Of {plural(whole.measured_gpus, 'GPU')} with readings, {whole.used_gpus:,.1f} were in use on average"
+    return f"{requested}: {cost}{unpriced}. {used}, and idle workloads hold {whole.idle_gpus:,}."
+
+
+def _with_problems(decision: Decision[ClusterState], problems: Sequence[Problem]) -> Decision[ClusterState]:
+    since = (decision.state.failing_since or decision.now) if problems else None
+    decision = decision.with_state(tried_at=decision.now, problems=tuple(problems), failing_since=since)
+    if since and decision.now - since >= PATIENCE:
+        last = f" At the last look: {decision.state.summary}" if decision.state.summary else ""
+        for problem in problems:
+            decision = decision.with_finding(
+                f"link: {problem.link}", "cannot be read in full", problem.found + last, problem.fix
+            )
+    return decision
+
+
+def unread_gpus(look: Look) -> Finding | None:
+    """One finding for them all, since one broken exporter hides many."""
+    snapshot = look.snapshot
+
+    def should_report(pod: Pod) -> bool:
+        is_settled = pod.started is not None and snapshot.at - pod.started >= PATIENCE
+        return is_settled and not (pod.waits_for or is_shared(pod, snapshot))
+
+    unknown = [
+        one
+        for one in look.workloads
+        if one.activity.verdict is Verdict.UNKNOWN and not is_silenced(one.resource.tags)
+        if all(map(should_report, one.pods))
+    ]
+    if not unknown:
+        return None
+    group = group_of("", unknown)
+    cost = daily_cost(group.hourly)
+    names = some_of([one.resource.name for one in unknown])
+    for_some, for_all = _UNREAD
+    has_any = any(one.gpu.points for one in snapshot.readings.values())
+    return Finding(
+        key=for_some if has_any else for_all,
+        headline="has GPUs whose use is unknown" if has_any else "has no GPU readings at all",
+        reason=f"Readings are missing for {plural(group.gpus, 'GPU')}, {cost}: {names}.",
+        advice=UNREAD_FIX,
+    )
