@@ -8,7 +8,7 @@ from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
 from gpu_warden.core.settings.clusters import Cluster, workspace_of
-from gpu_warden.kinds.workload.rbac import GROUP
+from gpu_warden.kinds.workload.admission import GROUP
 
 from . import permissions as may
 from .functions import Handler, Shared

@@ -12,6 +12,7 @@ def plane(tmp_path_factory):
     with authenticator() as webhook, control_plane(tmp_path_factory.mktemp("cluster"), webhook) as plane:
         for name in NAMESPACES:
             plane.ask("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": {"team": f"{name}-team"}}})
+        Scene(plane).apply_policy()
         yield plane
 
 

@@ -4,20 +4,26 @@ import yaml
 
 from gpu_warden.core.formatting import iso
 from gpu_warden.kinds.workload.rbac import manifest
+from gpu_warden.kinds.workload.rules.recipes import PATCHED, plural_of
 from tests.kubernetes.control_plane import soon
 
 GPU = "nvidia.com/gpu"
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
+ADMISSION = "/apis/admissionregistration.k8s.io/v1"
+AS_WARDEN = [("Impersonate-User", "warden"), ("Impersonate-Group", "gpu-warden")]
 _PATHS = {
     "apps": ("deployments", "replicasets", "statefulsets", "daemonsets"),
     "batch": ("cronjobs", "jobs"),
     "policy": ("poddisruptionbudgets",),
+    "autoscaling": ("horizontalpodautoscalers",),
 }
+CUSTOM = {plural_of(one.kind): one for one in PATCHED if "." in one.group}
 NAMESPACES = ("ml", "web")
 
 
 def path_of(plural, namespace="ml"):
     group = next((group for group, plurals in _PATHS.items() if plural in plurals), "")
+    group = CUSTOM[plural].group if plural in CUSTOM else group
     return f"{f'/apis/{group}/v1' if group else '/api/v1'}/namespaces/{namespace}/{plural}"
 
 
@@ -46,9 +52,49 @@ class Scene:
     def __init__(self, plane):
         self.plane = plane
         self.ask = plane.ask
+        self._custom = set()
 
     def create(self, plural, name, spec, namespace="ml", **metadata):
-        return self.ask("POST", path_of(plural, namespace), {"metadata": {"name": name, **metadata}, "spec": spec})
+        item = {"metadata": {"name": name, **metadata}, "spec": spec}
+        if recipe := CUSTOM.get(plural):
+            self._define(plural)
+            item |= {"apiVersion": f"{recipe.group}/v1", "kind": recipe.kind}
+        return self.ask("POST", path_of(plural, namespace), item)
+
+    def get(self, plural, name):
+        return self.ask("GET", f"{path_of(plural)}/{name}")
+
+    def patch(self, plural, name, patch, by="kubectl-patch"):
+        return self.ask("PATCH", f"{path_of(plural)}/{name}?fieldManager={by}", patch)
+
+    def label_namespace(self, role, namespace="ml", annotations=None):
+        metadata = {"labels": {"gpu-warden": role}, "annotations": annotations}
+        self.ask("PATCH", f"/api/v1/namespaces/{namespace}", {"metadata": metadata})
+
+    def as_warden(self, method, path, body):
+        """The complaint, if there is one. Nothing is changed."""
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = [*AS_WARDEN, ("Content-Type", kind)]
+        answer = self.plane.client.request(method, f"{path}?dryRun=All", json=body, headers=headers)
+        return "" if answer.is_success else answer.json()["message"]
+
+    def _define(self, plural):
+        """No operator runs, and any field is accepted."""
+        recipe = CUSTOM[plural]
+        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+        spec = {
+            "group": recipe.group,
+            "scope": "Namespaced",
+            "names": {"plural": plural, "kind": recipe.kind},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        }
+        metadata = {"name": f"{plural}.{recipe.group}", "annotations": {"api-approved.kubernetes.io": "unapproved"}}
+        client = self.plane.client
+        client.post(
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", json={"metadata": metadata, "spec": spec}
+        )
+        soon(lambda: client.get(path_of(plural)).is_success and f'"{recipe.group}/v1"' in client.get("/apis").text)
+        self._custom.add(plural)
 
     def node(
         self, name="gpu-0", instance_type="p4d.24xlarge", gpus=8, instance="i-0123456789abcdef0", labels=(), **more
@@ -88,8 +134,21 @@ class Scene:
     def delete(self, pod):
         self.ask("DELETE", f"{path_of('pods')}/{pod}?gracePeriodSeconds=0")
 
-    def apply_rbac(self, without=None):
-        role, binding = yaml.safe_load_all(manifest("research"))
+    def apply_policy(self):
+        """Once for each control plane, since it takes seconds to come into force."""
+        policy, binding, *_ = yaml.safe_load_all(manifest("research"))
+        self.ask("POST", f"{ADMISSION}/validatingadmissionpolicies", policy)
+        self.ask("POST", f"{ADMISSION}/validatingadmissionpolicybindings", binding)
+        headers = [*AS_WARDEN, ("Impersonate-Group", "system:masters")]
+        probe = {"metadata": {"name": "probe"}}
+        soon(
+            lambda: (
+                "may only" in self.plane.client.post("/api/v1/namespaces?dryRun=All", json=probe, headers=headers).text
+            )
+        )
+
+    def apply_rbac(self, without=None, read_only=False):
+        *_, role, binding = yaml.safe_load_all(manifest("research", read_only=read_only))
         role["rules"] = [rule for rule in role["rules"] if without not in rule["resources"]]
         self.ask("POST", f"{RBAC}/clusterroles", role)
         self.ask("POST", f"{RBAC}/clusterrolebindings", binding)
@@ -105,11 +164,13 @@ class Scene:
         for plural in ("clusterroles", "clusterrolebindings"):
             self.plane.client.delete(f"{RBAC}/{plural}/gpu-warden")
         self.ask("DELETE", "/api/v1/nodes")
+        for namespace in NAMESPACES:
+            self.label_namespace(None, namespace)
         soon(self._is_empty_after_deleting)
 
     def _is_empty_after_deleting(self):
         """A controller may make one more pod while its object goes."""
-        plurals = (*(plural for some in _PATHS.values() for plural in some), "resourcequotas", "pods")
+        plurals = (*self._custom, *(plural for some in _PATHS.values() for plural in some), "resourcequotas", "pods")
         paths = (path_of(plural, namespace) for namespace in NAMESPACES for plural in plurals)
         options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
         deleted = [self.ask("DELETE", path, options)["items"] for path in paths]

@@ -43,12 +43,13 @@ def verdicts(cli):
     return {one["id"]: one["verdict"] for one in cli("status", "--json").data["resources"]}
 
 
-def test_the_printed_rbac_reads_no_secret_and_changes_nothing(scene, cli):
+def test_the_read_only_rbac_reads_no_secret_and_changes_nothing(scene, cli):
     assert cli("connect-cluster", "research\n---").status == 1
     assert (
         "kind: ClusterRoleBinding" in cli("connect-cluster", "arn:aws:eks:us-east-1:123456789012:cluster/research").out
     )
-    scene.apply_rbac()
+    assert "patch" not in cli("connect-cluster", "research", "--read-only").out
+    scene.apply_rbac(read_only=True)
     tried = [
         (verb, resource)
         for verb in ("get", "list", "patch", "delete", "create")

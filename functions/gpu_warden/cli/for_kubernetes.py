@@ -33,13 +33,16 @@ def workloads(
 
 
 @for_kubernetes.command("connect-cluster")
-def connect_cluster(name: Annotated[str, Argument(metavar="NAME", help="The EKS cluster's name.")]) -> None:
-    """Print the read-only RBAC for a cluster's administrator to apply."""
+def connect_cluster(
+    name: Annotated[str, Argument(metavar="NAME", help="The EKS cluster's name.")],
+    read_only: Annotated[bool, Option("--read-only", help="Only for reports: nothing can be parked.")] = False,
+) -> None:
+    """Print the RBAC and the admission policy for a cluster's administrator to apply."""
     from gpu_warden.core.parsing import Unreadable
     from gpu_warden.core.settings.clusters import parse_cluster_name
     from gpu_warden.kinds.workload.rbac import manifest
 
     try:
-        print(manifest(parse_cluster_name(name)), end="")
+        print(manifest(parse_cluster_name(name), read_only=read_only), end="")
     except Unreadable as cause:
         raise Unreadable(f'"{name}" will not do: {cause}.') from None

@@ -7,8 +7,9 @@ from gpu_warden.aws.clients import Json
 from gpu_warden.core.tags import Tags
 
 from .api import KubeApi
-from .rbac import OWNERS, plural_of
+from .rbac import OWNERS
 from .rules.facts import Broken, Link, Problem
+from .rules.recipes import plural_of
 
 _KNATIVE_MINIMUM = ("autoscaling.knative.dev/min-scale", "autoscaling.knative.dev/minScale")
 _GAVE_UP = ("Failed", "FailureTarget")

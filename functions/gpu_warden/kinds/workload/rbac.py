@@ -1,9 +1,11 @@
-"""What gpu-warden may read in a cluster: the kinds of owner that it follows, and the RBAC for them."""
+"""What gpu-warden may do in a cluster: the kinds of owner that it follows, and the RBAC for them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-GROUP = "gpu-warden"
+from .admission import GROUP, admission_policy
+from .rules.recipes import KEDA, KUEUE, PATCHED, plural_of
+
 # By API group. An owner of any other kind counts as the top.
 OWNERS: Mapping[str, tuple[str, ...]] = {
     "": ("Pod", "ReplicationController"),
@@ -19,10 +21,21 @@ OWNERS: Mapping[str, tuple[str, ...]] = {
     "serving.kserve.io": ("InferenceService",),
     "trainer.kubeflow.org": ("TrainJob",),
 }
-_OTHERS = {"": ("Namespace", "Node", "ResourceQuota"), "policy": ("PodDisruptionBudget",)}
-_MANIFEST = """\
+_OTHERS = {
+    "": ("Namespace", "Node", "ResourceQuota"),
+    "policy": ("PodDisruptionBudget",),
+    **{recipe.group: (recipe.kind,) for recipe in (KEDA, KUEUE)},
+}
+_READING = """\
 # Lets gpu-warden read the cluster {cluster}. It can change nothing, and cannot read Secrets.
+# With that cluster as kubectl's context: gpu-warden connect-cluster {cluster} --read-only | kubectl apply -f -
+"""
+_ACTING = """\
+# Lets gpu-warden read the cluster {cluster}, and park and wake what has opted in. It cannot read Secrets.
+# The admission policy limits what the role allows. It needs Kubernetes 1.30 or newer.
 # With that cluster as kubectl's context: gpu-warden connect-cluster {cluster} | kubectl apply -f -
+"""
+_ROLE = """\
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -45,18 +58,24 @@ subjects:
 _RULE = """\
   - apiGroups: [{group}]
     resources: [{resources}]
-    verbs: [get, list]
+    verbs: [{verbs}]
 """
 
 
-def plural_of(kind: str) -> str:
-    """It holds for every kind named here."""
-    return f"{kind.lower()}s"
+def manifest(cluster: str, *, read_only: bool = False) -> str:
+    """The policy comes first, so that the rights are never there without it."""
+    groups = {**OWNERS, **_OTHERS}
+    rules = _rules({group: (*OWNERS.get(group, ()), *_OTHERS.get(group, ())) for group in groups}, verbs="get, list")
+    if read_only:
+        return _READING.format(cluster=cluster) + _ROLE.format(group=GROUP, rules=rules)
+    rules += _rules({group: [one.kind for one in PATCHED if one.group == group] for group in groups}, verbs="patch")
+    rules += _RULE.format(group=json.dumps(""), resources="pods/eviction", verbs="create")
+    return _ACTING.format(cluster=cluster) + admission_policy() + _ROLE.format(group=GROUP, rules=rules)
 
 
-def manifest(cluster: str) -> str:
-    rules = ""
-    for group in {**OWNERS, **_OTHERS}:
-        kinds = (*OWNERS.get(group, ()), *_OTHERS.get(group, ()))
-        rules += _RULE.format(group=json.dumps(group), resources=", ".join(sorted(map(plural_of, kinds))))
-    return _MANIFEST.format(cluster=cluster, group=GROUP, rules=rules)
+def _rules(kinds_by_group: Mapping[str, Sequence[str]], verbs: str) -> str:
+    return "".join(
+        _RULE.format(group=json.dumps(group), resources=", ".join(sorted(map(plural_of, kinds))), verbs=verbs)
+        for group, kinds in kinds_by_group.items()
+        if kinds
+    )

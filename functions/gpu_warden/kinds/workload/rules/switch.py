@@ -1,0 +1,109 @@
+"""The object that parks a workload, and the note on it that says how to undo that."""
+
+import json
+import shlex
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+
+from gpu_warden.core.formatting import iso
+from gpu_warden.core.tags import Tags
+
+from .recipes import ANNOTATIONS, REPLICAS, THE_TIME, Path, Recipe, Value, plural_of
+
+NOTE = "gpu-warden/parked"
+Patch = dict[str, Any]  # a JSON merge patch
+
+
+class Note(BaseModel, frozen=True, defer_build=True):
+    """It is enough to wake a workload without the table. Add fields with defaults, but never change one."""
+
+    at: AwareDatetime
+    was: Value
+    for_hours: bool = False  # its hours will wake it
+    tags: dict[str, str] = Field(default_factory=dict)  # those that only its pods had, for policies to match
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Switch:
+    """Two are equal if nothing that a park depends on has changed."""
+
+    recipe: Recipe
+    api_version: str
+    namespace: str
+    name: str
+    uid: str = ""
+    generation: int = 0
+    tags: Tags = field(default_factory=dict)
+    value: Value = None
+    note: Note | None = None
+    hazard: str = ""
+    is_being_deleted: bool = False
+    workload: "Switch | None" = None  # only if this one is KEDA's or Kueue's
+    version: str = field(default="", compare=False)  # its resourceVersion
+    set_by: str = field(default="", compare=False)  # the program that wrote the value
+    began: datetime | None = field(default=None, compare=False)  # its creation, or the latest start of its run
+
+    @property
+    def top(self) -> "Switch":
+        """The workload's own object."""
+        return self.workload or self
+
+    @property
+    def is_off(self) -> bool:
+        return self.value is not None if self.recipe.off == THE_TIME else self.value == self.recipe.off
+
+    @property
+    def is_as_parked(self) -> bool:
+        return self.note is not None and self.value == _off_at(self.recipe, self.note.at)
+
+    def park_patch(self, note: Note) -> Patch:
+        return _patch(
+            {
+                self.recipe.path: _off_at(self.recipe, note.at),
+                (*ANNOTATIONS, NOTE): note.model_dump_json(exclude_defaults=True),
+            }
+        )
+
+    def wake_patch(self, was: Value) -> Patch:
+        return _patch({self.recipe.path: was, (*ANNOTATIONS, NOTE): None})
+
+    def tidy_patch(self) -> Patch:
+        return _patch({(*ANNOTATIONS, NOTE): None})
+
+    def wake_command(self, was: Value) -> str:
+        recipe = self.recipe
+        if recipe.path == REPLICAS:
+            verb, *options = "scale", f"--replicas={was}"
+        elif recipe.is_annotation:
+            key = recipe.path[-1]
+            verb, *options = ("annotate", f"{key}-") if was is None else ("annotate", "--overwrite", f"{key}={was}")
+        else:
+            verb, *options = "patch", "--type=merge", "-p", json.dumps(_patch({recipe.path: was}))
+        target = f"{plural_of(recipe.kind)}.{recipe.group}/{self.name}"
+        return shlex.join(["kubectl", "-n", self.namespace, verb, target, *options])
+
+
+def parse_note(text: str | None) -> Note | None:
+    """Anyone may edit it. One that is unreadable counts as none."""
+    try:
+        note = Note.model_validate_json(text) if text else None
+    except ValidationError:
+        return None
+    return note if note and 2000 < note.at.year < 3000 else None
+
+
+def _off_at(recipe: Recipe, moment: datetime) -> Value:
+    return iso(moment) if recipe.off == THE_TIME else recipe.off
+
+
+def _patch(values: dict[Path, Value]) -> Patch:
+    patch: Patch = {}
+    for (*parents, key), value in values.items():
+        level = patch
+        for parent in parents:
+            level = level.setdefault(parent, {})
+        level[key] = value
+    return patch
