@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from .formatting import format_time
 from .history import Entry, Event, Evidence
@@ -31,7 +31,7 @@ class Action(Enum):
 
 @dataclass(frozen=True)
 class Refusal:
-    """A call that AWS would not make."""
+    """A call that was not accepted."""
 
     action: str
     message: str
@@ -58,6 +58,8 @@ class Waste(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Decision(Generic[State]):
+    refuser: ClassVar[str] = "AWS"  # whoever takes its calls
+
     observation: Observation[State]
     state: State
     now: datetime
@@ -155,7 +157,7 @@ class Decision(Generic[State]):
         return replace(self, entries=(*self.entries, entry))
 
     def refused(self, refusal: Refusal) -> Self:
-        reason = f"AWS refused to {refusal.action} it: {refusal.message}"
+        reason = f"{self.refuser} refused to {refusal.action} it: {refusal.message}"
         return self.with_finding(REFUSED, f"failed to {refusal.action}", reason, "gpu-warden will try again.")
 
     def delivered(self, at: datetime, posted: Posted | None) -> Self:

@@ -35,7 +35,7 @@ def idle_since(signals: Iterable[Signal], started: datetime, now: datetime) -> Q
     """At least one of the signals must be a required one."""
     spells = []
     for signal in signals:
-        points = [point for point in signal.series.points if point.at > started - signal.period]
+        points = _since_start(signal, started)
         if cause := _why_unknown(signal, points, now):
             return Unknown(cause)
         if signal.required:
@@ -46,6 +46,10 @@ def idle_since(signals: Iterable[Signal], started: datetime, now: datetime) -> Q
         if work := _last_work(signal, points, now):
             spells.append(work)
     return shortest(spells)
+
+
+def last_work(signal: Signal, started: datetime, now: datetime) -> Quiet | None:
+    return _last_work(signal, _since_start(signal, started), now)
 
 
 def shortest(spells: Iterable[Quiet]) -> Quiet:
@@ -72,6 +76,10 @@ def newest_values(series: Series, span: timedelta, period: timedelta) -> list[fl
     if spell.edge is Edge.GAP or series.points[0].at > start:
         return []
     return [point.value for point in recent]
+
+
+def _since_start(signal: Signal, started: datetime) -> list[Point]:
+    return [point for point in signal.series.points if point.at > started - signal.period]
 
 
 def _why_unknown(signal: Signal, points: Sequence[Point], now: datetime) -> str:

@@ -8,10 +8,12 @@ from zoneinfo import ZoneInfo
 
 from .control import Control
 from .hours import Hours, parse_hours
-from .settings import Endpoints, Idle, Settings
+from .settings import Dev, Endpoints, Idle, Settings, Training, Workloads
 from .settings.host_check import LocalData
 from .settings.policies import NamedPolicy, first_match
 from .tags import NEVER, Limits, Marker, Outcome, Role, Tags, read_tags
+
+IdleSection = Dev | Training | Workloads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,7 @@ class Policy:
 
     thresholds: Idle
     idle_after: timedelta
+    idle_section: IdleSection  # of the settings: it has the idle_after that holds if no tag or policy sets one
     after_hours_idle: timedelta
     hours_without_gpu_metrics: bool
     stop_stuck_after: timedelta | None
@@ -88,6 +91,7 @@ def resolve_policy(
     instance_type: str = "",
     roles: Collection[Role] = tuple(Role),
     keeps_holidays: bool = True,
+    idle_section: IdleSection | None = None,
     stored_snooze: datetime | None = None,
     control: Control | None = None,
 ) -> Policy:
@@ -102,7 +106,7 @@ def resolve_policy(
         values["job_started"] = values.pop("marker").at
     if "role" in values:  # hours would stop a notebook, and a policy opts nothing in
         values["hours"] = _hours(values.get("hours"), named, settings, keeps_holidays=keeps_holidays)
-    section = settings.training if values.get("role") is Role.TRAINING else settings.dev
+    section = idle_section or (settings.training if values.get("role") is Role.TRAINING else settings.dev)
     own_idle_after = values.pop("idle_after", None)
     idle_after = own_idle_after or named.idle_after or section.idle_after
     after_hours_idle = min(idle_after, named.after_hours_idle or settings.dev.after_hours_idle)
@@ -123,6 +127,7 @@ def resolve_policy(
         channel=named.channel or "",
         thresholds=_thresholds(settings.idle, named),
         idle_after=idle_after,
+        idle_section=section,
         after_hours_idle=after_hours_idle,
         hours_without_gpu_metrics=settings.dev.hours_without_gpu_metrics,
         stop_stuck_after=_stop_stuck_after(named, own_idle_after),

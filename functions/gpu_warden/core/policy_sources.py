@@ -23,13 +23,12 @@ class Setting(NamedTuple):
 
 def settings_in_force(policy: Policy, settings: Settings, names: Sequence[str]) -> Iterator[Setting]:
     """`names` are those that matter for its kind."""
-    is_training = policy.role is Role.TRAINING
     holidays = (policy.named.holidays or settings.holidays).names if policy.hours else ()
     known: dict[str, tuple[object, Section | None]] = {  # each value, and the section that it otherwise comes from
         "role": (policy.role, None),
         "hours": (policy.hours.text if policy.hours else None, None),
         "holidays": (", ".join(holidays), settings),
-        "idle_after": (policy.idle_after, settings.training if is_training else settings.dev),
+        "idle_after": (policy.idle_after, policy.idle_section),
         "after_hours_idle": (policy.after_hours_idle, settings.dev),
         "morning_grace": (policy.morning_grace, settings.dev),
         "local_data": (policy.local_data, settings.host_check),
@@ -43,7 +42,7 @@ def settings_in_force(policy: Policy, settings: Settings, names: Sequence[str]) 
         "dry_run": (policy.dry_run, None),
     }
     unused = set() if policy.hours else {"holidays", "after_hours_idle", "morning_grace"}
-    if not is_training:
+    if policy.role is not Role.TRAINING:
         unused.add("terminate")
     for name in (one for one in names if one not in unused):
         value, section = known[name]

@@ -23,6 +23,7 @@ class Verdict(StrEnum):
     WAITING_FOR_JOB = "waiting for job"
     BLOCKED = "blocked"
     STOPPED = "stopped"
+    PARKED = "parked"
     STARTING = "starting"
     RETIRING = "retiring"
     TERMINATED = "terminated"

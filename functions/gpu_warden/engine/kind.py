@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action, Decided
 from gpu_warden.core.observation import Observation, State
-from gpu_warden.core.policy import Policy, resolve_policy
+from gpu_warden.core.policy import IdleSection, Policy, resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.signals import Signal
@@ -50,7 +50,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     settings_shown: ClassVar[tuple[str, ...]] = ()  # by `explain`, besides those that every kind has
     keeps_holidays: ClassVar[bool] = True
     shares_messages: ClassVar[bool] = False  # whether resources with the same finding are named in one
-    is_always_shown: ClassVar[bool] = False  # by `status`, though nothing opts in
+    is_always_shown: ClassVar[bool] = False  # by `status`, also if it has not opted in
     stored: ClassVar[type[Stored]]
     blank: State
 
@@ -64,6 +64,11 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     def owns(self, resource_id: str) -> bool:
         return resource_id.startswith(self.prefixes)
 
+    @property
+    def idle_section(self) -> IdleSection | None:
+        """Where its idle window comes from, if that does not depend on its role."""
+        return None
+
     def policy(
         self, run: Run, resource: Resource, record: Record[State], now: datetime, *, may_opt_in: bool = True
     ) -> Policy:
@@ -74,6 +79,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
             instance_type=resource.type,
             roles=self.roles if may_opt_in else (),
             keeps_holidays=self.keeps_holidays,
+            idle_section=self.idle_section,
             stored_snooze=record.snooze_until,
             control=run.control.for_kind(self.name, now),
         )
@@ -143,6 +149,10 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     def signals(self, decision: Decided) -> tuple[list[Signal], datetime]:
         """The readings that `explain` shows, and when they end."""
         return [], decision.now
+
+    def in_own_words(self, text: str) -> str:
+        """Takes words about tags."""
+        return text
 
     def diagnose(self, decision: Decided) -> Iterable[tuple[str, str]]:
         """For `doctor`: what keeps it from being judged, each with its fix."""

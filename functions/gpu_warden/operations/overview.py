@@ -33,7 +33,7 @@ class Explanation:
 
 def status(run: Run) -> list[Decision[Any]]:
     """The most expensive first."""
-    hosts, *others = (kind for kind in all_kinds(run.deployment) if kind.roles or kind.is_always_shown)
+    hosts, *others = (kind for kind in all_kinds(run.deployment) if kind.roles)
     decisions = list(evaluate(run, hosts).decisions)  # if even these cannot be listed, there is nothing to show
     for kind in others:
         with run.isolated(kind.name):
@@ -55,11 +55,12 @@ def explain(run: Run, resource: Resource) -> Explanation:
     entries = run.deployment.history.between(start - LOOK_BACK, end, resource.id)
     signals, signals_until = kind.signals(decision)
     names = ("role", *kind.settings_shown, "channel", "dry_run") if decision.policy.role else ()
+    settings = settings_in_force(decision.policy, run.deployment.settings, names)
     return Explanation(
         decision=decision,
         signals=signals,
         signals_until=signals_until,
-        settings=list(settings_in_force(decision.policy, run.deployment.settings, names)),
+        settings=[one._replace(source=kind.in_own_words(one.source)) for one in settings],
         history=[entry for entry in entries if entry.at >= start][-10:],
         savings=Savings(start=start, end=end, credits=(), own_cost=0, would_be=would_be_between(entries, start, end)),
     )
