@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from gpu_warden.core.formatting import format_time, iso
 from gpu_warden.core.money.commitments import LIST_PRICE
-from gpu_warden.core.money.ledger import Credit, Savings
+from gpu_warden.core.money.ledger import Credit, Savings, describe_freed
 from gpu_warden.engine.run import Run
 from gpu_warden.operations.savings import savings_between
 
@@ -84,6 +84,8 @@ def _print_totals(savings: Savings, zone: ZoneInfo) -> None:
     )
     if savings.unpriced_hours:
         say(f"Another {savings.unpriced_hours:,.1f} hours have no known price, and are left out.")
+    if savings.freed:
+        say(describe_freed(savings.freed_gpu_hours))
     if savings.at_least is not None:
         least = money(savings.at_least - savings.own_cost)
         say(f"That is at list prices. With commitments and discounts, the bill fell by at least {least}, net.")
@@ -111,6 +113,7 @@ def would_be_data(savings: Savings) -> dict[str, Any]:
         "hours": imagined.hours,
         "dollars": imagined.gross,
         "unpriced_hours": imagined.unpriced_hours,
+        "freed_gpu_hours": imagined.freed_gpu_hours,
         "intervals": list(map(_interval, imagined.credits)),
     }
 
@@ -123,6 +126,7 @@ def _totals(savings: Savings) -> dict[str, Any]:
         "own_cost": savings.own_cost,
         "net": savings.net,
         "unpriced_hours": savings.unpriced_hours,
+        "freed_gpu_hours": savings.freed_gpu_hours,
     }
 
 

@@ -6,7 +6,16 @@ from datetime import datetime
 
 from gpu_warden.core.history import Entry
 from gpu_warden.core.money.commitments import RATE_HOLDS, Bills, LeastSaved
-from gpu_warden.core.money.ledger import EVENTS, LOOK_BACK, Credit, Savings, WouldBe, credits_between, would_be_between
+from gpu_warden.core.money.ledger import (
+    EVENTS,
+    LOOK_BACK,
+    Credit,
+    Savings,
+    WouldBe,
+    credits_between,
+    freed_between,
+    would_be_between,
+)
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.store.bills import read_bills
 
@@ -15,10 +24,12 @@ from .own_cost import own_cost_between
 
 def savings_between(deployment: Deployment, start: datetime, end: datetime) -> Savings:
     credits: list[Credit] = []
+    freed: list[Credit] = []
     would_be = []
     for entries in ledger_entries(deployment, start, end):
         located = _located(deployment, entries)
         credits += credits_between(located, start, end)
+        freed += freed_between(located, start, end)
         would_be.append(would_be_between(located, start, end))
     least = LeastSaved(bills_for(deployment, start, end))
     least.add(credits)
@@ -29,6 +40,7 @@ def savings_between(deployment: Deployment, start: datetime, end: datetime) -> S
         own_cost=own_cost_between(deployment, start, end),
         would_be=WouldBe.together(would_be),
         at_least=least.dollars,
+        freed=tuple(freed),
     )
 
 

@@ -17,7 +17,10 @@ from .arithmetic import times, total
 
 LONGEST_CREDIT = 72 * HOUR  # by then somebody would have noticed it anyway
 LOOK_BACK = 7 * DAY  # an interval that reaches into a period began at most this long before it
-_NO_CREDIT = ("job/",)  # nobody knows how much longer a stopped job would have run
+_WORKLOAD = "workload/"
+# Nobody knows how much longer a stopped job would have run. A park only frees GPUs, until a node goes.
+_NO_CREDIT = ("job/", _WORKLOAD)
+_PARK_ENDINGS = (Event.STARTED, Event.GONE, Event.STOPPED)
 _ENDINGS = (Event.STARTED, Event.GONE, Event.RESTORED, Event.STOPPED, Event.SCALED)
 _WOULD_BE_ENDINGS = (Event.WOULD_RUN, Event.STOPPED, Event.GONE)
 EVENTS = frozenset({*_ENDINGS, *_WOULD_BE_ENDINGS, Event.TERMINATED, Event.WOULD_STOP})  # no other matters here
@@ -29,7 +32,7 @@ class Credit:
     start: datetime
     end: datetime
     hourly: float | None
-    instances: int = 1
+    instances: float = 1
 
     @property
     def hours(self) -> float:
@@ -46,6 +49,7 @@ class WouldBe:
 
     stops: tuple[Entry, ...] = ()
     credits: tuple[Credit, ...] = ()
+    freed: tuple[Credit, ...] = ()
 
     @classmethod
     def together(cls, parts: Sequence["WouldBe"]) -> "WouldBe":
@@ -53,6 +57,7 @@ class WouldBe:
         return cls(
             stops=tuple(stop for part in parts for stop in part.stops),
             credits=tuple(sorted(credits, key=lambda credit: credit.start)),
+            freed=tuple(one for part in parts for one in part.freed),
         )
 
 
@@ -64,6 +69,7 @@ class Savings:
     own_cost: float
     would_be: WouldBe = WouldBe()
     at_least: float | None = None  # of the gross saving, given commitments and discounts. None: they were not read.
+    freed: tuple[Credit, ...] = ()  # by parks. Their hours are GPU-hours, and have no price.
 
     @classmethod
     def together(cls, parts: Sequence["Savings"]) -> "Savings":
@@ -74,6 +80,7 @@ class Savings:
             own_cost=sum(part.own_cost for part in parts),
             would_be=WouldBe.together([part.would_be for part in parts]),
             at_least=total(part.at_least for part in parts),
+            freed=tuple(one for part in parts for one in part.freed),
         )
 
     @property
@@ -92,13 +99,21 @@ class Savings:
     def unpriced_hours(self) -> float:
         return sum(credit.hours for credit in self.credits if credit.hourly is None)
 
+    @property
+    def freed_gpu_hours(self) -> float:
+        return sum(one.hours for one in self.freed)
+
     def if_acted_on(self) -> "Savings":
         """The would-be credits, to be summed and grouped as real ones are."""
-        return Savings(start=self.start, end=self.end, credits=self.would_be.credits, own_cost=0)
+        return Savings(
+            start=self.start, end=self.end, credits=self.would_be.credits, own_cost=0, freed=self.would_be.freed
+        )
 
     def would_be_in_words(self) -> str:
         imagined = self.if_acted_on()
-        return describe_would_be(len(self.would_be.stops), imagined.gross, imagined.unpriced_hours)
+        return describe_would_be(
+            len(self.would_be.stops), imagined.gross, imagined.unpriced_hours, imagined.freed_gpu_hours
+        )
 
     def by(self, tag: str | None) -> dict[str, "Savings"]:
         """By that tag's value, or by resource; the largest first. Our own cost is not shared out."""
@@ -113,22 +128,32 @@ class Savings:
         return dict(sorted(parts.items(), key=lambda part: -part[1].gross))
 
 
-def describe_would_be(stops: int, saved: float, unpriced_hours: float) -> str:
-    if not (stops or saved or unpriced_hours):
+def describe_would_be(stops: int, saved: float, unpriced_hours: float, freed_gpu_hours: float) -> str:
+    if not (stops or saved or unpriced_hours or freed_gpu_hours):
         return ""
     unpriced = f", and {unpriced_hours:,.1f} hours of unknown price" if unpriced_hours else ""
-    return f"{plural(stops, 'stop')} would have been made, saving {dollars(saved)} at list prices{unpriced}."
+    freed = f" Parks would have freed {freed_gpu_hours:,.1f} GPU-hours, which have no price." if freed_gpu_hours else ""
+    return f"{plural(stops, 'stop')} would have been made, saving {dollars(saved)} at list prices{unpriced}.{freed}"
+
+
+def describe_freed(gpu_hours: float) -> str:
+    return f"Parks freed {gpu_hours:,.1f} GPU-hours. They count as dollars only from when their node has gone."
 
 
 def credits_between(entries: Iterable[Entry], start: datetime, end: datetime) -> tuple[Credit, ...]:
     """`entries` are oldest first, and go back `LOOK_BACK` before the start."""
-    return _within(_intervals(entries, _opened_by, _ENDINGS), start, end)
+    return _within(_intervals(_without_void_nodes(entries), _opened_by, _ENDINGS), start, end)
+
+
+def freed_between(entries: Iterable[Entry], start: datetime, end: datetime) -> tuple[Credit, ...]:
+    return _within(_intervals(entries, _freed_by, _PARK_ENDINGS), start, end)
 
 
 def would_be_between(entries: Sequence[Entry], start: datetime, end: datetime) -> WouldBe:
     return WouldBe(
         stops=tuple(one for one in entries if one.event is Event.WOULD_STOP and start <= one.at <= end),
         credits=_within(_intervals(entries, _would_open, _WOULD_BE_ENDINGS), start, end),
+        freed=_within(_intervals(entries, _would_free, _WOULD_BE_ENDINGS), start, end),
     )
 
 
@@ -151,9 +176,22 @@ def _intervals(
     yield from running.values()
 
 
+def _without_void_nodes(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """A node counts only during a park. One that was undone is ended at its own start, and so earns nothing."""
+    parked = set()
+    for entry in entries:
+        resource_id = entry.resource.id
+        if entry.event is Event.STOPPED:
+            parked.add(resource_id)
+        elif entry.event in _PARK_ENDINGS:
+            parked.discard(resource_id)
+        if entry.event is not Event.SCALED or resource_id in parked or not resource_id.startswith(_WORKLOAD):
+            yield entry
+
+
 def _opened_by(entry: Entry) -> Credit | None:
     evidence = entry.evidence
-    if entry.event is Event.SCALED and isinstance(instances := evidence.get("spared"), int) and instances:
+    if entry.event is Event.SCALED and isinstance(instances := evidence.get("spared"), int | float) and instances:
         price = evidence.get("spared_hourly")
         hourly = float(price) if isinstance(price, int | float) else None
         return Credit(resource=entry.resource, start=entry.at, end=_until(entry), hourly=hourly, instances=instances)
@@ -162,8 +200,26 @@ def _opened_by(entry: Entry) -> Credit | None:
 
 
 def _would_open(entry: Entry) -> Credit | None:
-    credit = _for_stop(entry) if entry.event is Event.WOULD_STOP else None
+    return _until_restart(_for_stop(entry), entry) if entry.event is Event.WOULD_STOP else None
+
+
+def _freed_by(entry: Entry) -> Credit | None:
+    return _for_park(entry) if entry.event is Event.STOPPED and not entry.is_unseen else None
+
+
+def _would_free(entry: Entry) -> Credit | None:
+    return _until_restart(_for_park(entry), entry) if entry.event is Event.WOULD_STOP else None
+
+
+def _until_restart(credit: Credit | None, entry: Entry) -> Credit | None:
     return replace(credit, end=min(credit.end, _until(entry))) if credit and entry.evidence.get("until") else credit
+
+
+def _for_park(entry: Entry) -> Credit | None:
+    gpus = entry.evidence.get("gpus")
+    if not (entry.resource.id.startswith(_WORKLOAD) and isinstance(gpus, int | float) and gpus):
+        return None
+    return Credit(resource=entry.resource, start=entry.at, end=entry.at + LONGEST_CREDIT, hourly=None, instances=gpus)
 
 
 def _for_stop(entry: Entry) -> Credit | None:

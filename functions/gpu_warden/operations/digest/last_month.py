@@ -11,6 +11,7 @@ from gpu_warden.core.money.ledger import (
     LOOK_BACK,
     Credit,
     credits_between,
+    freed_between,
     minutes_to_stop,
     would_be_between,
 )
@@ -27,8 +28,10 @@ class Sum:
     dollars: float = 0
     unpriced_hours: float = 0
     stops: int = 0
+    freed_gpu_hours: float = 0
 
-    def add(self, credits: Iterable[Credit]) -> None:
+    def add(self, credits: Iterable[Credit], freed: Iterable[Credit]) -> None:
+        self.freed_gpu_hours += sum(one.hours for one in freed)
         for credit in credits:
             self.dollars += credit.dollars or 0
             self.unpriced_hours += credit.hours if credit.hourly is None else 0
@@ -47,8 +50,8 @@ class LastMonth:
         self.least_saved.add(credits[MONTH])
         for span in (DAY, MONTH):
             imagined = would_be_between(entries, end - span, end)
-            self.saved[span].add(credits[span])
-            self.would_be[span].add(imagined.credits)
+            self.saved[span].add(credits[span], freed_between(entries, end - span, end))
+            self.would_be[span].add(imagined.credits, imagined.freed)
             self.would_be[span].stops += len(imagined.stops)
         week = [entry for entry in entries if entry.at >= end - WEEK]
         once_each = {entry.evidence["boot"]: entry for entry in week if entry.event is Event.INTERRUPTED}

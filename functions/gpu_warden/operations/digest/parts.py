@@ -12,7 +12,7 @@ from gpu_warden.core.ec2 import Hardware, Host, Power
 from gpu_warden.core.formatting import dollars, format_time, plural, some_of
 from gpu_warden.core.money.audit import Audit
 from gpu_warden.core.money.commitments import Bills
-from gpu_warden.core.money.ledger import describe_would_be
+from gpu_warden.core.money.ledger import describe_freed, describe_would_be
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.tags import ROLE, Role, is_silenced, value_of
@@ -118,7 +118,9 @@ class Digest:
     def _would_be(self) -> Iterator[Line]:
         would_be = self._month.would_be
         for period, imagined in (("the last day", would_be[DAY]), ("the last 30 days", would_be[MONTH])):
-            if words := describe_would_be(imagined.stops, imagined.dollars, imagined.unpriced_hours):
+            if words := describe_would_be(
+                imagined.stops, imagined.dollars, imagined.unpriced_hours, imagined.freed_gpu_hours
+            ):
                 yield Line(f"In {period}: {words}", weight=would_be[MONTH].dollars)
 
     def _spent(self) -> Iterator[Line]:
@@ -195,6 +197,8 @@ class Digest:
                 yield Line(f"{name}: {state.summary} That is a part of its nodes' cost, not more on top of it.")
             else:
                 yield Line(f"{name} cannot be read. `gpu-warden doctor` shows why.", weight=FIRST)
+        if deployment.settings.cluster and (freed := self._month.saved[MONTH].freed_gpu_hours):
+            yield Line(f"In the last 30 days: {describe_freed(freed)}")
 
     def _findings(self) -> Iterator[Line]:
         for record in self._records:
