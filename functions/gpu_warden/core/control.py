@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from .formatting import format_time
 
 EVERYTHING = ""
+DELETION = "stack deletion"  # who pauses a stack for the last time
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Control:
     until: datetime | None = None
     untold: bool = False  # Slack has still to hear of it
     only: Mapping[str, "Control"] = field(default_factory=dict)  # by kind; each is a switch of its own
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.paused and self.by == DELETION
 
     def switches(self, now: datetime) -> dict[str, "Control"]:
         """By kind, or `EVERYTHING`. A pause whose time is over has ended."""

@@ -52,7 +52,7 @@ def check_clusters(deployment: Deployment) -> Iterator[Check]:
 def _probe(deployment: Deployment, clusters: Sequence[Cluster]) -> Iterator[Check]:
     from gpu_warden.kinds.workload.look import look_at_eks
 
-    looks = side_by_side(clusters, lambda one: look_at_eks(deployment, one, remembered_until=now()), PROBE_SECONDS)
+    looks = side_by_side(clusters, lambda one: look_at_eks(deployment, one), PROBE_SECONDS)
     for cluster, look in zip(clusters, looks, strict=True):
         name = f"cluster {cluster.name} (with your credentials)"
         if isinstance(look, Look):

@@ -1,6 +1,8 @@
 """A run over the clusters in the settings. They are read side by side, and each is stored as soon as it answers."""
 
+from contextlib import ExitStack
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from gpu_warden.aws.clients import describe, log
 from gpu_warden.core.settings.clusters import Cluster
@@ -11,26 +13,38 @@ from gpu_warden.kinds.job.watchdog import TaskKind
 from gpu_warden.kinds.workload.holdings import add_look
 from gpu_warden.kinds.workload.kind import ClusterKind, WorkloadKind
 from gpu_warden.kinds.workload.rules.cluster import ClusterState, Look
-from gpu_warden.kinds.workload.rules.facts import CLUSTER, Link, Problem, Snapshot
+from gpu_warden.kinds.workload.rules.facts import CLUSTER, Broken, Link, Problem, Snapshot
 
 from .check import LOGS
 from .fan_out import as_they_end
 
+if TYPE_CHECKING:
+    from gpu_warden.kinds.workload.steps import WorkloadSteps
+
 
 def watch_clusters(run: Run) -> None:
-    from gpu_warden.kinds.workload.look import look_at_eks  # the demo stores looks too, and has no Kubernetes client
+    # Only this function needs the Kubernetes client.
+    from gpu_warden.kinds.workload.eks import from_eks
+    from gpu_warden.kinds.workload.look import look_at
+    from gpu_warden.kinds.workload.steps import WorkloadSteps
 
     deployment = run.deployment
     clusters = deployment.settings.cluster
     states = deployment.service(ClusterKind).states()
+    calls: dict[str, WorkloadSteps] = {}
 
-    def look(cluster: Cluster) -> Look | Problem:
-        return look_at_eks(deployment, cluster, states.get(cluster.name, ClusterState()).remembered_until)
+    def look(cluster: Cluster) -> Look:
+        state = states.get(cluster.name, ClusterState())
+        api = connections.enter_context(from_eks(deployment.clients, cluster))
+        calls[cluster.name] = WorkloadSteps(api, cluster.name)
+        found = look_at(api, cluster, deployment.settings, deployment, state.remembered_until)
+        return replace(found, last_read=state.read_at)
 
-    for number, result in as_they_end(clusters, look, seconds=(run.share(fraction=0.6) - now()).total_seconds()):
-        name = clusters[number].name
-        found = _as_problem(run, name, result) if isinstance(result, BaseException) else result
-        store_look(run, name, found)
+    with ExitStack() as connections:
+        for number, result in as_they_end(clusters, look, seconds=(run.share(fraction=0.6) - now()).total_seconds()):
+            name = clusters[number].name
+            found = _as_problem(run, name, result) if isinstance(result, BaseException) else result
+            store_look(run, name, found, calls.get(name))
     forget_removed_clusters(run)
 
 
@@ -44,15 +58,15 @@ def forget_removed_clusters(run: Run) -> None:
             reconcile(run, ClusterKind(deployment), only=[CLUSTER + name])
 
 
-def store_look(run: Run, name: str, look: Look | Problem) -> None:
-    """Pods that have gone cannot be read again, so their tasks come first."""
+def store_look(run: Run, name: str, look: Look | Problem, calls: "WorkloadSteps | None" = None) -> None:
+    """Workloads come first, while their readings are fresh."""
     deployment = run.deployment
     if isinstance(look, Look):
+        with run.isolated(f"workloads of {name}"):
+            reconcile(run, WorkloadKind(deployment, name, look, calls))
         look = _with_tasks_stored(run, look)
         with run.isolated(f"holdings of {name}"):
             add_look(deployment.table, look.snapshot, deployment.settings)
-        with run.isolated(f"workloads of {name}"):
-            reconcile(run, WorkloadKind(deployment, name, look.workloads))
     for problem in look.snapshot.problems if isinstance(look, Look) else [look]:
         log.warning("%s %s", problem.found, problem.fix, extra={"resource": CLUSTER + name})
     with run.isolated(CLUSTER + name):
@@ -79,6 +93,8 @@ def _update_tasks(run: Run, snapshot: Snapshot) -> bool:
 
 
 def _as_problem(run: Run, name: str, error: BaseException) -> Problem:
+    if isinstance(error, Broken):
+        return error.problem
     if isinstance(error, TimeoutError):
         return Problem(
             Link.NETWORK, "Reading it took too long.", "Check the load on its API server and its Prometheus."

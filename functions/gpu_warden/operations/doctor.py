@@ -119,7 +119,11 @@ def _slack(deployment: Deployment, test_message: bool) -> Iterator[Check]:
 
 
 def _resources(run: Run) -> Iterator[Check]:
-    decisions = [one for one in status(run) if kind_named(run.deployment, one.resource.kind).roles]
+    def is_only_reported(decision: Decision[Any]) -> bool:
+        has_opted_in = decision.policy.role or decision.policy.problem
+        return kind_named(run.deployment, decision.resource.kind).is_always_shown and not has_opted_in
+
+    decisions = [one for one in status(run) if not is_only_reported(one)]
     for decision in decisions:
         name = " ".join(dict.fromkeys((decision.resource.label, decision.resource.id)))
         faults = [Check(name, found, fix) for found, fix in _faults(run.deployment, decision)]

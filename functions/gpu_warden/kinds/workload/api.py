@@ -1,10 +1,10 @@
-"""Listing objects from a cluster's API server. It only ever reads."""
+"""Calls to a cluster's API server."""
 
 import os
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import httpx2
 import yaml
@@ -28,13 +28,30 @@ _FIXES = {
 }
 
 
+class Denied(Exception):
+    """The API server answered, and did not make the change."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def client_for(config: SingleConfig) -> httpx2.Client:
+    parameters = ConnectionParams(timeout=TIMEOUT).httpx_params(config)
+    # Python 3.13 sets this, and then refuses the certificates of older EKS clusters.
+    parameters["verify"].verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return httpx2.Client(**parameters)
+
+
+def path_of(api_version: str, plural: str, namespace: str = "", name: str = "") -> str:
+    root = f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+    return "/".join(filter(None, (root, namespace and f"namespaces/{namespace}", plural, name)))
+
+
 class KubeApi:
-    def __init__(self, config: SingleConfig, fixes: Mapping[Link, str] = _FIXES) -> None:
+    def __init__(self, client: httpx2.Client, fixes: Mapping[Link, str] = _FIXES) -> None:
+        self._client = client
         self._fixes = fixes
-        parameters = ConnectionParams(timeout=TIMEOUT).httpx_params(config)
-        # Python 3.13 sets this, and then refuses the certificates of older EKS clusters.
-        parameters["verify"].verify_flags &= ~ssl.VERIFY_X509_STRICT
-        self._client = httpx2.Client(**parameters)
 
     def __enter__(self) -> Self:
         return self
@@ -42,13 +59,20 @@ class KubeApi:
     def __exit__(self, *_: object) -> None:
         self._client.close()
 
-    def list(self, plural: str, api_version: str = "v1", *, metadata_only: bool = False) -> Iterator[Json]:
-        """In all namespaces. A kind that the cluster does not serve has no objects."""
-        path = f"/apis/{api_version}/{plural}" if "/" in api_version else f"/api/{api_version}/{plural}"
-        accept = _METADATA_ONLY if metadata_only else "application/json"
+    def versions(self) -> dict[str, Sequence[str]]:
+        """Of each API group that the cluster serves, the preferred one first."""
+        groups = (self.get("/apis") or {}).get("groups", ())
+        return {group["name"]: [one["groupVersion"] for one in group["versions"]] for group in groups}
+
+    def list(
+        self, plural: str, api_version: str = "v1", *, metadata_only: bool = False, namespace: str = ""
+    ) -> Iterator[Json]:
+        """By default in all namespaces. A kind that the cluster does not serve has no objects."""
+        headers = {"Accept": _METADATA_ONLY if metadata_only else "application/json"}
         token = ""
         while True:
-            answer = self._get(path, {"limit": str(PAGE_SIZE), "continue": token}, accept)
+            parameters = {"limit": str(PAGE_SIZE), "continue": token}
+            answer = self._send("GET", path_of(api_version, plural, namespace), params=parameters, headers=headers)
             if answer.status_code == 404 and "." in api_version:
                 return
             items, token = self._page(answer, plural)
@@ -56,9 +80,33 @@ class KubeApi:
             if not token:
                 return
 
-    def _get(self, path: str, parameters: Mapping[str, str], accept: str) -> httpx2.Response:
+    def get(self, path: str) -> Json | None:
+        answer = self._send("GET", path)
+        if answer.status_code == 404:
+            return None
         try:
-            return self._client.get(path, params=parameters, headers={"Accept": accept})
+            return dict(answer.raise_for_status().json())
+        except (httpx2.HTTPError, *ODD_REPLY):
+            raise self._broken(Link.NETWORK, f"Its API server did not give {path} ({answer.status_code}).") from None
+
+    def patch(self, path: str, patch: Json, *, dry_run: bool = False) -> None:
+        self._change("PATCH", path, patch, "application/merge-patch+json", dry_run=dry_run)
+
+    def create(self, path: str, item: Json, *, dry_run: bool = False) -> None:
+        self._change("POST", path, item, "application/json", dry_run=dry_run)
+
+    def _change(self, method: str, path: str, body: Json, content_type: str, *, dry_run: bool) -> None:
+        """After `Broken`, the change may have been made."""
+        parameters = {"fieldManager": "gpu-warden"} | ({"dryRun": "All"} if dry_run else {})
+        answer = self._send(method, path, json=body, params=parameters, headers={"Content-Type": content_type})
+        if answer.is_client_error:
+            raise Denied(answer.status_code, _complaint(answer))
+        if not answer.is_success:
+            raise self._broken(Link.NETWORK, f"Its API server failed: {_complaint(answer)}")
+
+    def _send(self, method: str, path: str, **options: Any) -> httpx2.Response:
+        try:
+            return self._client.request(method, path, **options)
         except httpx2.LocalProtocolError:  # its message would show the token
             raise self._broken(Link.SIGN_IN, "The token has a character that no token may have.") from None
         except httpx2.HTTPError as error:
@@ -82,6 +130,14 @@ class KubeApi:
         return Broken(link, found, self._fixes[link])
 
 
+def _complaint(answer: httpx2.Response) -> str:
+    try:
+        message = str(answer.json()["message"]).rpartition("denied request: ")[2]
+    except ODD_REPLY:
+        message = f"status {answer.status_code}"
+    return f"{message[:400].rstrip('.')}."
+
+
 def cause_of(error: Exception) -> str:
     return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
 
@@ -95,7 +151,7 @@ def from_kubeconfig(path: Path | None, context: str | None) -> tuple[str, KubeAp
         raise Unreadable(f"There is no kubeconfig at {path or listed}. Give --kubeconfig FILE, or try --demo.")
     try:
         config = _context(list(map(_read, files)), context)
-        return _name_in(config), KubeApi(config)
+        return _name_in(config), KubeApi(client_for(config))
     except yaml.YAMLError:  # its message quotes the file, which holds secrets
         raise Unreadable(f"The kubeconfig {path or listed} is not valid YAML.") from None
     except Unreadable:

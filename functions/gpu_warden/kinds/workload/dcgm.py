@@ -1,4 +1,4 @@
-"""Pods' GPU readings from dcgm-exporter, and their CPU from cAdvisor: six queries, however many pods there are."""
+"""Pods' GPU readings from dcgm-exporter, their CPU and their requests: seven queries at most, for any cluster."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,17 +11,25 @@ from gpu_warden.core.signals import Series
 from gpu_warden.core.units import MINUTE
 
 from .prometheus import POD, Prometheus, Row, by_pod, span
-from .rules.facts import Pod, PodName, PodReadings, highest
+from .rules.activity import lookback
+from .rules.facts import Pod, PodName, PodReadings, Snapshot, highest
 
 STEP = 5 * MINUTE
 GPU_UTIL = "DCGM_FI_DEV_GPU_UTIL"
+# Of vLLM, Triton, Text Generation Inference and KServe.
+REQUEST_COUNTERS = (
+    "vllm:request_success_total",
+    "nv_inference_request_success",
+    "tgi_request_count",
+    "request_predict_seconds_count",
+)
 Parts = dict[str, list[Row]]
 
 
-def read_dcgm(
-    prometheus: Prometheus, pods: Sequence[Pod], settings: Settings, now: datetime
-) -> dict[PodName, PodReadings]:
-    start = now - STEP * ceil(settings.workloads.idle_after / STEP)
+def read_dcgm(prometheus: Prometheus, snapshot: Snapshot, settings: Settings) -> dict[PodName, PodReadings]:
+    now = snapshot.at
+    pods = [*snapshot.holders, *snapshot.cpu_pods]
+    start = now - STEP * ceil(lookback(settings) / STEP)
     by_name = {pod.name: defaultdict[str, list[Row]](list) for pod in pods}
 
     def keep(part: str, rows: list[Row]) -> None:
@@ -31,6 +39,8 @@ def read_dcgm(
 
     for part, query in _timelines(prometheus, settings).items():
         keep(part, prometheus.over(query, start, now, STEP))
+    if any(pod.has_opted_in for pod in snapshot.holders):
+        keep("requests", prometheus.over(_requests(prometheus), start, now, STEP))
     for part, query in _totals(prometheus, settings).items():
         keep(part, prometheus.at(query, now))
     shared = _sharing(by_name.values(), since=now - 2 * STEP)
@@ -40,13 +50,15 @@ def read_dcgm(
 def _timelines(prometheus: Prometheus, settings: Settings) -> dict[str, str]:
     """Cards are joined in our code. Over a range, each operator in a query is slow for a large cluster."""
     step = span(STEP)
+    least_gpu = min(filter(None, [settings.idle.gpu_percent, *(one.gpu_percent for one in settings.policy)]))
+    least_cores = min(filter(None, [settings.idle.cpu_cores, *(one.cpu_cores for one in settings.policy)]))
 
     def peak(metric: str) -> str:
         return f"max_over_time({prometheus.select(metric)}[{step}])"
 
     def cores(matcher: str) -> str:
         rate = f"rate({prometheus.select('container_cpu_usage_seconds_total', matcher)}[{step}])"
-        return f"sum by ({POD}) ({by_pod(rate, 'container', 'exported_container')}) >= {settings.idle.cpu_cores}"
+        return f"sum by ({POD}) ({by_pod(rate, 'container', 'exported_container')}) >= {least_cores}"
 
     engines = (
         peak("DCGM_FI_DEV_ENC_UTIL"),
@@ -57,9 +69,15 @@ def _timelines(prometheus: Prometheus, settings: Settings) -> dict[str, str]:
         "peak": peak(GPU_UTIL),
         # How many of a step's minutes have a sample in the five minutes before them.
         "minutes": f"count_over_time({peak(GPU_UTIL)}[{step}:1m])",
-        "other work": " or ".join(f"{one} >= {settings.idle.gpu_percent}" for one in engines),
+        "other work": " or ".join(f"{one} >= {least_gpu}" for one in engines),
         "cpu": " or ".join(map(cores, ('container!~"|POD"', 'container=""'))),  # its containers', or the whole pod's
     }
+
+
+def _requests(prometheus: Prometheus) -> str:
+    """Samples of a GPU can miss short requests. The steps overlap, so that none falls between two."""
+    counts = (f"increase({prometheus.select(metric)}[{span(STEP + MINUTE)}]) > 0" for metric in REQUEST_COUNTERS)
+    return f"ceil({by_pod(' or '.join(counts))})"
 
 
 def _totals(prometheus: Prometheus, settings: Settings) -> dict[str, str]:
@@ -93,6 +111,7 @@ def _readings(pod: Pod, parts: Parts, since: datetime, *, is_shared: bool) -> Po
         gpu=Series(since=since, points=peaks, partial={at for at, _ in peaks if cards_by_step[at] < pod.gpus}),
         period=STEP,
         cpu=highest(row.points for row in parts["cpu"]),
+        requests=highest(row.points for row in parts["requests"]),
         mean_percent=fmean(row.points[0].value for row in parts["mean"]) if parts["mean"] else None,
         gpu_memory_share=max((row.points[0].value for row in parts["memory"]), default=None),
         is_shared=is_shared,

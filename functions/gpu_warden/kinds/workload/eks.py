@@ -10,8 +10,8 @@ from lightkube.config import models
 from gpu_warden.aws.clients import FAILURES, Clients, Json, code_of, describe
 from gpu_warden.core.settings.clusters import Cluster
 
-from .api import KubeApi
-from .rules.facts import Broken, Link
+from .api import KubeApi, client_for
+from .rules.facts import NO_SUCH_CLUSTER, Broken, Link
 from .signing import credentials_of, host_of
 
 
@@ -29,7 +29,7 @@ def from_eks(clients: Clients, cluster: Cluster) -> KubeApi:
         Link.SIGN_IN: _sign_in_fix(cluster, described.get("accessConfig", {})),
         Link.RBAC: f"An administrator runs: gpu-warden connect-cluster {cluster.name} | kubectl apply -f -",
     }
-    return KubeApi(config, fixes)
+    return KubeApi(client_for(config), fixes)
 
 
 def token_for(clients: Clients, name: str) -> str:
@@ -46,7 +46,7 @@ def _describe(clients: Clients, name: str) -> Json:
     except FAILURES as error:
         if code_of(error) == "ResourceNotFoundException":
             fix = "Correct its name in [[cluster]], then run `make deploy`."
-            raise Broken(Link.EKS, f"EKS has no cluster called {name} in {clients.region}.", fix) from None
+            raise Broken(Link.EKS, f"{NO_SUCH_CLUSTER} {name} in {clients.region}.", fix) from None
         fix = "Allow eks:DescribeCluster. A function in subnets also needs a NAT gateway to reach AWS."
         raise Broken(Link.EKS, f"EKS did not describe it: {describe(error)}", fix) from None
     if not (described.get("endpoint") and described.get("certificateAuthority", {}).get("data")):

@@ -3,20 +3,34 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from enum import Enum
+from typing import TYPE_CHECKING
 
 from gpu_warden.aws.console import ConsolePage
-from gpu_warden.core.decision import Decision
+from gpu_warden.core.decision import Action, Decision
+from gpu_warden.core.policy import IdleSection
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
+from gpu_warden.core.tags import Role
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.kind import ResourceKind, Scope
+from gpu_warden.engine.kind import ResourceKind, Scope, Step
 from gpu_warden.engine.run import Run
 
+from .prices import ended_instances
+from .rules.annotations import for_policy, in_kubernetes_words
 from .rules.cluster import ClusterObservation, ClusterState, Look, decide_cluster
-from .rules.decision import LastLook, WorkloadDecision, WorkloadObservation, WorkloadState, decide_workload
-from .rules.facts import CLUSTER, WORKLOAD, Problem
+from .rules.decision import WorkloadDecision
+from .rules.facts import CLUSTER, WORKLOAD, Owner, Problem
+from .rules.lifecycle import decide_workload
+from .rules.observation import LastLook, Need, ThisLook, WorkloadObservation
+from .rules.parks import note_for
+from .rules.state import WorkloadState
 from .rules.workloads import Workload
 from .stored import StoredCluster, StoredWorkload
+from .uninstall import wake_everything
+
+if TYPE_CHECKING:  # it needs the Kubernetes client
+    from .steps import WorkloadSteps
 
 
 def _page_of(resource_id: str) -> ConsolePage:
@@ -59,29 +73,60 @@ class ClusterKind(ResourceKind[Look | Problem | None, ClusterObservation, Decisi
         return decide_cluster(observation)
 
 
-class WorkloadKind(ResourceKind[Workload | LastLook | None, WorkloadObservation, WorkloadDecision, WorkloadState]):
+class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation, WorkloadDecision, WorkloadState]):
     name = "workload"
     prefixes = (WORKLOAD,)
+    roles = tuple(Role)
+    settings_shown = (
+        "hours",
+        "holidays",
+        "idle_after",
+        "after_hours_idle",
+        "morning_grace",
+        "max_runtime",
+        "warn_before",
+        "gpu_percent",
+        "cpu_cores",
+    )
     shares_messages = True
     is_always_shown = True
     stored = StoredWorkload
     blank = WorkloadState()
 
-    def __init__(self, deployment: Deployment, cluster: str = "", workloads: Sequence[Workload] = ()) -> None:
-        """With `cluster`, `workloads` are all that it has now."""
+    def __init__(
+        self,
+        deployment: Deployment,
+        cluster: str = "",
+        look: Look | None = None,
+        calls: "WorkloadSteps | None" = None,
+    ) -> None:
+        """With `cluster` but no `look`, that cluster has left the settings. Without `calls`, nothing is changed."""
         super().__init__(deployment, prefix=f"{WORKLOAD}{cluster}/" if cluster else "")
         self._cluster = cluster
-        self._workloads = workloads
+        self._look = look
+        self._calls = calls
+
+    @property
+    def idle_section(self) -> IdleSection:
+        return self.deployment.settings.workloads
 
     def console_page(self, resource_id: str) -> ConsolePage:
         return _page_of(resource_id)
 
-    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Workload]:
-        return {workload.resource.id: workload for workload in self._workloads}
+    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, ThisLook]:
+        if not self._look:
+            return {}
+        snapshot = self._look.snapshot
+        parked = {owner: None for owner, switch in snapshot.switches.items() if switch.note}
+        found: dict[Owner, Workload | None] = {**parked, **{one.owner: one for one in self._look.workloads}}
+        return {snapshot.id_of(owner): self._part(self._look, owner, one) for owner, one in found.items()}
 
-    def recall(self, records: Sequence[Record[WorkloadState]]) -> Mapping[str, LastLook | None]:
+    def recall(self, records: Sequence[Record[WorkloadState]]) -> Mapping[str, ThisLook | LastLook | None]:
+        ids = [record.resource.id for record in records]
+        if self._look:
+            return {one: self._part(self._look, Owner(*one.split("/")[2:])) for one in ids}
         if self._cluster or not records:
-            return dict.fromkeys(record.resource.id for record in records)
+            return dict.fromkeys(ids)
         states = self.deployment.service(ClusterKind).states()
         watched = {one.name: states.get(one.name, ClusterState()) for one in self.deployment.settings.cluster}
         return {
@@ -91,14 +136,55 @@ class WorkloadKind(ResourceKind[Workload | LastLook | None, WorkloadObservation,
         }
 
     def observe(
-        self, run: Run, listed: Workload | LastLook | None, record: Record[WorkloadState], now: datetime
+        self, run: Run, listed: ThisLook | LastLook | None, record: Record[WorkloadState], now: datetime
     ) -> WorkloadObservation:
-        resource = listed.resource if isinstance(listed, Workload) else record.resource
-        policy = self.policy(run, resource, record, now)
-        return WorkloadObservation(resource=resource, policy=policy, state=record.state, now=now, workload=listed)
+        resource = listed.resource(record.resource) if isinstance(listed, ThisLook) else record.resource
+        return WorkloadObservation(
+            resource=resource,
+            policy=self.policy(run, replace(resource, tags=for_policy(resource.tags)), record, now),
+            state=record.state,
+            now=now,
+            look=listed,
+            is_leaving=run.control.is_leaving,
+        )
 
     def decide(self, observation: WorkloadObservation) -> WorkloadDecision:
         return decide_workload(observation)
+
+    def fetch(
+        self, run: Run, need: Enum, observations: Sequence[WorkloadObservation], until: datetime
+    ) -> Sequence[WorkloadObservation]:
+        if need is Need.ENDED_INSTANCES:
+            left = {node.instance_id for one in observations if one.state.park for node in one.state.park.nodes}
+            ended = ended_instances(self.deployment, left)
+            return [replace(one, ended_instances=ended) for one in observations]
+        tried = []
+        for observation in observations:
+            decision = WorkloadDecision.about(observation)
+            if self._calls and (switch := decision.look.switch) and run.has_time(until):
+                with run.isolated(observation.resource.id):
+                    objection = self._calls.objection(switch, note_for(decision, switch))
+                    tried.append(replace(observation, objection=objection))
+        return tried
+
+    def steps(self, run: Run) -> Mapping[Action, Step[WorkloadDecision]]:
+        return self._calls.by_action() if self._calls else {}
+
+    def is_unchanged(
+        self, run: Run, decision: WorkloadDecision, record: Record[WorkloadState], listed: Mapping[str, object]
+    ) -> bool:
+        """Its readings are from this run. Its labels, annotations and switch are read again."""
+        return bool(self._calls and self._calls.is_unchanged(decision))
+
+    def is_being_stopped(self, state: WorkloadState) -> bool:
+        return state.park is not None and not state.park.confirmed
+
+    def in_own_words(self, text: str) -> str:
+        return in_kubernetes_words(text)
+
+    def uninstall(self, run: Run) -> None:
+        if self.deployment.settings.cluster:
+            wake_everything(run, self.records, self.deployment.service(ClusterKind).states)
 
     def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
         """The end of its id will do too, such as its name alone, but only where nothing else has that name."""
@@ -108,3 +194,6 @@ class WorkloadKind(ResourceKind[Workload | LastLook | None, WorkloadObservation,
         if scope is Scope.MANAGED:
             return resources
         return [replace(one, name=name) for one in resources if one.id.lower().endswith(f"/{name}")]
+
+    def _part(self, look: Look, owner: Owner, workload: Workload | None = None) -> ThisLook:
+        return ThisLook(snapshot=look.snapshot, owner=owner, workload=workload, last_read=look.last_read)

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
 
 from lightkube.utils.quantity import parse_quantity
 
 from gpu_warden.aws.clients import Json
-from gpu_warden.core.tags import Tags, is_silenced
+from gpu_warden.core.tags import is_silenced
 
-from .owners import Chain, controller_of
+from .budgets import Budgets
+from .owners import Chain, Metadata
 from .rules.facts import Node, Owner, Pod, PodName, Quota
+from .switches import controller_of
 
 WHOLE_GPU = "nvidia.com/gpu"
 _GPU = re.compile(r"nvidia\.com/(gpu|mig-(?:\d+c\.)?(?P<sevenths>\d)g\..+?)(\.shared)?")
@@ -20,6 +23,7 @@ _NOISE = ("-hash", "controller-uid", "kubernetes.io/metadata.name")  # the ends 
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+_LASTING_VOLUMES = frozenset({"persistentVolumeClaim", "nfs"})
 Gpus = Mapping[str, int]  # by the resource's name
 
 
@@ -111,38 +115,62 @@ def final_states(pod: Json) -> list[Json]:
     return final if len(final) == len(states) else []
 
 
-def parse_gpu_pod(pod: Json, gpus: Gpus, chain: Chain, node: Node | None, namespace_labels: Tags) -> Pod:
-    """Where labels differ, an owner's win over the pod's, and the pod's over the namespace's."""
+def parse_pod(pod: Json, budgets: Budgets) -> Pod:
+    """What any pod has. It is its own owner until `with_owner`."""
     name = _name_of(pod)
+    status = pod.get("status", {})
+    volumes = pod["spec"].get("volumes") or ()
+    scheduling = (one.get("message", "") for one in status.get("conditions", ()) if one["type"] == "PodScheduled")
+    return Pod(
+        name=name,
+        owner=Owner(namespace=name.namespace, kind="Pod", name=name.name),
+        node=pod["spec"].get("nodeName", ""),
+        why_pending=next(scheduling, "")[:400],
+        started=moment(status.get("startTime")),
+        scratch_volumes=tuple(one["name"] for one in volumes if "emptyDir" in one or "ephemeral" in one),
+        has_volume=any(not _LASTING_VOLUMES.isdisjoint(one) for one in volumes),
+        budgets=budgets.covering(pod),
+    )
+
+
+def with_owner(pod: Pod, chain: Chain, namespace: Metadata) -> Pod:
+    """Where they differ, an owner's labels and annotations win over the pod's, and the pod's over the namespace's."""
     top, _ = chain[-1]
-    labels = {**namespace_labels, **{key: text for _, one in chain for key, text in one.labels.items()}}
+    labels = {**namespace.labels, **{key: text for _, one in chain for key, text in one.labels.items()}}
+    # A ReplicaSet keeps the annotations that its Deployment once had.
+    annotated = (namespace, *(one for above, one in chain if above.kind != "ReplicaSet"))
+    return replace(
+        pod,
+        owner=Owner(namespace=pod.name.namespace, kind=top.kind, name=top.name),
+        owner_group=top.group,
+        labels={key: text for key, text in labels.items() if not key.endswith(_NOISE)},
+        annotations={key: text for one in annotated for key, text in one.annotations.items()},
+        knative_minimum=max(one.knative_minimum for _, one in chain),
+    )
+
+
+def with_gpus(parsed: Pod, pod: Json, gpus: Gpus, node: Node | None) -> Pod:
     running = [one["name"] for one in statuses_of(pod, pod["spec"]["containers"]) if "running" in one.get("state", {})]
     ends = [moment(one.get("finishedAt")) for one in final_states(pod)] if running else []
     waiting = (
         one.get("state", {}).get("waiting", {}).get("reason", "") for one in statuses_of(pod, main_containers(pod))
     )
-    return Pod(
-        name=name,
-        owner=Owner(namespace=name.namespace, kind=top.kind, name=top.name),
-        node=pod["spec"].get("nodeName", ""),
+    return replace(
+        parsed,
         gpus=sum(gpus.values()),
         cards=_cards(gpus) / (node.replicas if node else 1),
         is_shared=gpus.keys() != {WHOLE_GPU},
-        started=moment(pod.get("status", {}).get("startTime")),
-        labels={key: text for key, text in labels.items() if not key.endswith(_NOISE)},
         work_ended=max(filter(None, ends), default=None),
         waits_for=next((one for one in waiting if one.endswith(("BackOff", "Error", "ImagePull", "ImageName"))), ""),
         sidecars=tuple(running) if ends else (),
-        knative_minimum=max(one.knative_minimum for _, one in chain),
     )
 
 
-def parse_other_pod(pod: Json, budgets: Sequence[Json]) -> Pod:
-    """One without GPUs, on a node that has some. `budgets` are the disruption budgets that allow no eviction now."""
-    name = _name_of(pod)
+def on_gpu_node(parsed: Pod, pod: Json) -> Pod:
+    """One without GPUs, which may keep its node from being removed."""
     controller = controller_of(pod)
     annotations = pod["metadata"].get("annotations", {})
-    budget = next((one["metadata"]["name"] for one in budgets if _covers(one, pod)), "")
+    budget = next((one.name for one in parsed.budgets if not one.allows), "")
     blocks_removal = ""
     if annotations.get(_DO_NOT_DISRUPT, "false") != "false":
         blocks_removal = f"has the annotation {_DO_NOT_DISRUPT}"
@@ -152,10 +180,8 @@ def parse_other_pod(pod: Json, budgets: Sequence[Json]) -> Pod:
         blocks_removal = f"is protected by the disruption budget {budget}"
     elif not controller and annotations.get(_SAFE_TO_EVICT) != "true":
         blocks_removal = "has no controller, so cluster-autoscaler will not evict it"
-    return Pod(
-        name=name,
-        owner=Owner(namespace=name.namespace, kind="Pod", name=name.name),
-        node=pod["spec"]["nodeName"],
+    return replace(
+        parsed,
         goes_with_node=bool(controller and controller.kind in ("DaemonSet", "Node")),
         blocks_removal=blocks_removal,
     )
@@ -179,18 +205,3 @@ def _cards(gpus: Gpus) -> float:
     """MIG cuts a card into sevenths."""
     sevenths = {key: int(found["sevenths"] or 7) for key in gpus if (found := _GPU.fullmatch(key))}
     return sum(count * sevenths[key] / 7 for key, count in gpus.items())
-
-
-def _covers(budget: Json, pod: Json) -> bool:
-    selector = budget["spec"].get("selector")
-    if selector is None or budget["metadata"]["namespace"] != pod["metadata"]["namespace"]:
-        return False
-    labels = pod["metadata"].get("labels", {})
-
-    def holds(rule: Json) -> bool:
-        is_found = labels.get(rule["key"]) in rule["values"] if rule.get("values") else rule["key"] in labels
-        return is_found == (rule["operator"] in ("In", "Exists"))
-
-    return selector.get("matchLabels", {}).items() <= labels.items() and all(
-        map(holds, selector.get("matchExpressions", ()))
-    )

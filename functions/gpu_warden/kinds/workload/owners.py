@@ -1,96 +1,133 @@
-"""Following a pod's controllers to the top. Each kind is listed once, when it is first met."""
+"""Following a pod's controllers to the top. Each kind is listed once, when it is first needed."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from gpu_warden.aws.clients import Json
 from gpu_warden.core.tags import Tags
 
 from .api import KubeApi
 from .rbac import OWNERS
-from .rules.facts import Broken, Link, Problem
-from .rules.recipes import plural_of
+from .rules.annotations import own_tags
+from .rules.facts import Broken, Link, Owner, Problem
+from .rules.recipes import PATCHED, Recipe, plural_of
+from .rules.switch import Switch
+from .switches import Found, Reference, by_workload, controller_of, find_switch
 
 _KNATIVE_MINIMUM = ("autoscaling.knative.dev/min-scale", "autoscaling.knative.dev/minScale")
 _GAVE_UP = ("Failed", "FailureTarget")
+_RECIPES = {(one.group, one.kind): one for one in PATCHED}
 
 
-class Reference(NamedTuple):
-    api_version: str
-    kind: str
-    name: str
-
-
-class Metadata(NamedTuple):
-    labels: Tags
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Metadata:
+    labels: Tags = field(default_factory=dict)
+    annotations: Tags = field(default_factory=dict)  # ours, as tags
     controller: Reference | None = None
     knative_minimum: int = 0
     failure: str = ""  # why a Job gave up
+    found: Found | None = None  # if its kind has a recipe
 
 
 Chain = list[tuple[Reference, Metadata]]
+ByName = dict[tuple[str, str], Metadata]  # by namespace and name
+
+
+class Lister:
+    """One right that is missing must not hide the rest of the cluster."""
+
+    def __init__(self, api: KubeApi) -> None:
+        self.api = api
+        self.problems: list[Problem] = []
+        self.unlisted: set[str] = set()
+
+    def if_allowed(self, kind: str, api_version: str = "v1", *, metadata_only: bool = False) -> Iterator[Json]:
+        try:
+            yield from self.api.list(plural_of(kind), api_version, metadata_only=metadata_only)
+        except Broken as broken:
+            if broken.problem.link != Link.RBAC:
+                raise
+            self.missed(kind, broken.problem)
+
+    def missed(self, kind: str, problem: Problem) -> None:
+        """KEDA's and Kueue's objects matter only to a workload that is due, which then says so."""
+        self.unlisted.add(kind)
+        if not any(one.kind == kind and not one.roles for one in PATCHED):
+            self.problems.append(problem)
 
 
 class Owners:
-    def __init__(self, api: KubeApi) -> None:
-        self._api = api
-        self._listed: dict[tuple[str, str], dict[tuple[str, str], Metadata]] = {}
-        self.problems: list[Problem] = []
+    def __init__(self, lister: Lister) -> None:
+        self._lister = lister
+        self._listed: dict[tuple[str, str], ByName] = {}
 
-    def chain(self, pod: Json) -> Chain:
+    def chain(self, namespace: str, name: str, pod: Metadata) -> Chain:
         """From the pod itself to its top owner."""
-        namespace = pod["metadata"]["namespace"]
-        chain = {Reference("v1", "Pod", pod["metadata"]["name"]): (last := _metadata(pod))}
+        chain = {Reference("v1", "Pod", name): (last := pod)}
         while (above := last.controller) and above not in chain:
-            last = self._all(above.api_version, above.kind).get((namespace, above.name), Metadata(labels={}))
+            last = self._all(above.api_version, above.kind).get((namespace, above.name), Metadata())
             chain[above] = last
         return list(chain.items())
 
     def failed_jobs(self) -> dict[str, str]:
         return {"/".join(key): job.failure for key, job in self._all("batch/v1", "Job").items() if job.failure}
 
-    def _all(self, api_version: str, kind: str) -> dict[tuple[str, str], Metadata]:
+    def switches(self) -> Mapping[Owner, Switch]:
+        """Of all objects, since a parked one has no pods. An operator that is broken hides only its own kind."""
+        found: list[Found] = []
+        for recipe in PATCHED:
+            try:
+                found += (one.found for one in self._with_recipe(recipe).values() if one.found)
+            except Broken as broken:
+                self._lister.missed(recipe.kind, broken.problem)
+        return by_workload(found)
+
+    @cached_property
+    def _versions(self) -> Mapping[str, Sequence[str]]:
+        return self._lister.api.versions()
+
+    def _all(self, api_version: str, kind: str) -> ByName:
+        group = api_version.rpartition("/")[0]
+        if recipe := _RECIPES.get((group, kind)):
+            return self._with_recipe(recipe)
         if (api_version, kind) not in self._listed:
-            self._listed[api_version, kind] = {
-                (one["metadata"]["namespace"], one["metadata"]["name"]): _metadata(one)
-                for one in self._list(api_version, kind)
-            }
+            is_known = kind in OWNERS.get(group, ())
+            items = self._lister.if_allowed(kind, api_version, metadata_only=True) if is_known else ()
+            self._listed[api_version, kind] = {_key(one): parse_metadata(one) for one in items}
         return self._listed[api_version, kind]
 
-    def _list(self, api_version: str, kind: str) -> Iterator[Json]:
-        if kind in OWNERS.get(api_version.rpartition("/")[0], ()):
-            yield from if_allowed(
-                self._api.list(plural_of(kind), api_version, metadata_only=kind != "Job"), self.problems
-            )
+    def _with_recipe(self, recipe: Recipe) -> ByName:
+        """A group's kinds need not share a version."""
+        key = recipe.group, recipe.kind
+        if key not in self._listed:
+            listed: ByName = {}
+            for version in self._versions.get(recipe.group, ()):
+                for item in self._lister.if_allowed(recipe.kind, version):
+                    listed[_key(item)] = parse_metadata(item, found=find_switch(item, recipe, version))
+                if listed or recipe.kind in self._lister.unlisted:
+                    break
+            self._listed[key] = listed
+        return self._listed[key]
 
 
-def if_allowed(items: Iterator[Json], problems: list[Problem]) -> Iterator[Json]:
-    """One right that is missing must not hide the rest of the cluster."""
-    try:
-        yield from items
-    except Broken as broken:
-        if broken.problem.link != Link.RBAC:
-            raise
-        problems.append(broken.problem)
-
-
-def controller_of(item: Json) -> Reference | None:
-    references = item["metadata"].get("ownerReferences") or ()
-    return next(
-        (Reference(one["apiVersion"], one["kind"], one["name"]) for one in references if one.get("controller")), None
-    )
-
-
-def _metadata(item: Json) -> Metadata:
+def parse_metadata(item: Json, found: Found | None = None) -> Metadata:
+    labels = item["metadata"].get("labels") or {}
     annotations = item["metadata"].get("annotations") or {}
     minimums = (annotations.get(key, "").strip() for key in _KNATIVE_MINIMUM)
-    conditions = item.get("status", {}).get("conditions") or ()
+    conditions = (item.get("status") or {}).get("conditions") or ()
     failures = (
-        one.get("reason", "Failed") for one in conditions if one["type"] in _GAVE_UP and one["status"] == "True"
+        one.get("reason", "Failed") for one in conditions if one.get("type") in _GAVE_UP and one.get("status") == "True"
     )
     return Metadata(
-        labels=item["metadata"].get("labels") or {},
+        labels=labels,
+        annotations=own_tags(labels, annotations),
         controller=controller_of(item),
         knative_minimum=next((int(one) for one in minimums if one.isdecimal()), 0),
         failure=next(failures, ""),
+        found=found,
     )
+
+
+def _key(item: Json) -> tuple[str, str]:
+    return item["metadata"]["namespace"], item["metadata"]["name"]

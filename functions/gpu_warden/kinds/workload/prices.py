@@ -1,6 +1,6 @@
 """What each node costs an hour, at list price."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from gpu_warden.aws.account import Account
@@ -9,6 +9,8 @@ from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.money.list_prices import FALLBACK
 
 from .rules.facts import Node
+
+_UNBILLED = (Power.STOPPING, Power.STOPPED, Power.GONE)
 
 
 def priced(nodes: Sequence[Node], account: Account | None) -> list[Node]:
@@ -19,8 +21,17 @@ def priced(nodes: Sequence[Node], account: Account | None) -> list[Node]:
     if not account:
         return [replace(node, hourly=None if node.is_spot else FALLBACK.get(node.type)) for node in nodes]
     hosts = _hosts(nodes, account)
-    down = {host.id for host in hosts.values() if host.power in (Power.STOPPING, Power.STOPPED, Power.GONE)}
+    down = {host.id for host in hosts.values() if host.power in _UNBILLED}
     return [_priced(node, hosts.get(node.instance_id), account) for node in nodes if node.instance_id not in down]
+
+
+def ended_instances(account: Account, ids: Collection[str]) -> set[str]:
+    """Those that are no longer billed. If EC2 does not say, none is."""
+    try:
+        return set(ids) - {host.id for host in account.instances.by_id(ids) if host.power not in _UNBILLED}
+    except FAILURES as error:
+        log.warning("No node counts as gone, because EC2 did not describe them: %s", describe(error))
+        return set()
 
 
 def _hosts(nodes: Sequence[Node], account: Account) -> dict[str, Host]:
@@ -34,7 +45,8 @@ def _hosts(nodes: Sequence[Node], account: Account) -> dict[str, Host]:
 def _priced(node: Node, host: Host | None, account: Account) -> Node:
     prices = account.prices
     if host and host.type:  # EC2 knows of Spot even where no label says so
-        return replace(node, type=host.type, is_spot=host.is_spot, hourly=prices.of_host(host))
+        hourly = prices.of_host(host)
+        return replace(node, type=host.type, is_spot=host.is_spot, is_billed_by_use=not host.prepaid, hourly=hourly)
     if not node.type:
         return node
     if node.type.startswith("ml."):  # HyperPod

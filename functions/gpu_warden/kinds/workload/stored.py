@@ -1,13 +1,61 @@
 """What is stored about workloads and clusters. `store.format` has the rules for changing it."""
 
-from gpu_warden.store.format import Stored, Time
+from gpu_warden.store.format import Stored, StoredRefusal, StoredWarned, Time
 from gpu_warden.store.usage import StoredDailyUsage
+
+
+class StoredLeftNode(Stored):
+    instance_id: str
+    type: str
+    share: float
+    hourly: float | None
+    has_gone: bool = False
+
+
+class StoredPark(Stored):
+    at: Time
+    switch_kind: str
+    reason: str = ""
+    evicted_uid: str = ""
+    for_hours: bool = False
+    command: str = ""
+    confirmed: bool = False
+    seen_down: bool = False
+    gpus: float = 0
+    nodes: tuple[StoredLeftNode, ...] = ()
+    credited: float = 0
+    asked_by: str = ""
+    waking: str = ""
+
+
+class StoredWake(Stored):
+    at: Time
+    parked_at: Time
+    by_hand: bool = False
+    was_quick: bool = False
+    is_awaited: bool = False
+
+
+class StoredSeen(Stored):
+    pods: int
+    pods_changed_at: Time | None = None
+    running_since: Time
+    quiet_since: Time | None = None
+    still_quiet_at: Time | None = None
 
 
 class StoredWorkload(Stored):
     verdict: str = ""
     reason: str = ""
     gpus: int = 0
+    deadline: Time | None = None
+    tags: int = 0
+    seen: StoredSeen | None = None
+    warned: StoredWarned | None = None
+    refusal: StoredRefusal | None = None
+    park: StoredPark | None = None
+    wake: StoredWake | None = None
+    reverted: str = ""
 
 
 class StoredCluster(Stored):

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from gpu_warden.core.formatting import format_duration, format_time
-from gpu_warden.core.idleness import Edge, Quiet, Unknown, idle_since, shortest
-from gpu_warden.core.settings import Settings
+from gpu_warden.core.idleness import Edge, Quiet, Unknown, idle_since, last_work, shortest
+from gpu_warden.core.settings import Idle, Settings
 from gpu_warden.core.signals import LONGEST_GAP, Series, Signal, gpu_signal
-from gpu_warden.core.units import SECOND
+from gpu_warden.core.units import HOUR, SECOND
 from gpu_warden.core.verdict import Verdict
 
 from .facts import Pod, PodReadings, Snapshot
 
 SILENCE = LONGEST_GAP - SECOND  # so that one missing five-minute point is a gap
+_REQUESTS = "requests"
 
 
 @dataclass(frozen=True)
@@ -23,16 +24,12 @@ class Activity:
 
 
 def activity_of(pods: Sequence[Pod], snapshot: Snapshot, settings: Settings) -> Activity:
-    spells = []
-    for pod in pods:
-        spell = _quiet_spell(pod, snapshot, settings)
-        if isinstance(spell, Unknown):
-            return Activity(Verdict.UNKNOWN, f"Its pod {pod.name.name} cannot be judged: {spell.cause}.")
-        spells.append(spell)
-    spell = shortest(spells)
+    spell = quiet_spell(pods, snapshot, settings.idle)
+    if isinstance(spell, Unknown):
+        return Activity(Verdict.UNKNOWN, spell.cause)
     window = settings.workloads.idle_after
     if spell.busy_now:
-        return Activity(Verdict.WORKING, f"It is using its {spell.work.split()[0]}s.")
+        return working(spell)
     if snapshot.at - spell.since >= window:
         return Activity(Verdict.IDLE, f"All its GPUs have been quiet for {format_duration(window)} or more.")
     if spell.edge is Edge.GAP:
@@ -43,13 +40,44 @@ def activity_of(pods: Sequence[Pod], snapshot: Snapshot, settings: Settings) -> 
     return Activity(Verdict.QUIET, f"It is quiet, but its newest pod started only at {newest}.")
 
 
+def working(spell: Quiet) -> Activity:
+    name = spell.work.split()[0]
+    return Activity(Verdict.WORKING, "It is answering requests." if name == _REQUESTS else f"It is using its {name}s.")
+
+
+def quiet_spell(pods: Sequence[Pod], snapshot: Snapshot, thresholds: Idle) -> Quiet | Unknown:
+    """`pods` are those of one workload that hold GPUs. Its pods without GPUs can show work too."""
+    spells = [other_work(snapshot.by_owner[pods[0].owner], snapshot, thresholds)]
+    for pod in pods:
+        spell = _gpus_quiet(pod, snapshot, thresholds)
+        if isinstance(spell, Unknown):
+            return Unknown(f"Its pod {pod.name.name} cannot be judged: {spell.cause}.")
+        spells.append(spell)
+    return shortest(filter(None, spells))
+
+
+def other_work(pods: Sequence[Pod], snapshot: Snapshot, thresholds: Idle) -> Quiet | None:
+    """The last CPU work or request, if the readings show any."""
+    spells: list[Quiet] = []
+    for pod in pods:
+        if pod.started and (readings := snapshot.readings.get(pod.name)) and (readings.cpu or readings.requests):
+            signals = _other_signals(readings, thresholds)
+            spells += filter(None, (last_work(signal, pod.started, snapshot.at) for signal in signals))
+    return shortest(spells) if spells else None
+
+
+def lookback(settings: Settings) -> timedelta:
+    """Long enough for one look to overlap the last, however short the window is."""
+    return max(settings.workloads.idle_after, HOUR)
+
+
 def is_shared(pod: Pod, snapshot: Snapshot) -> bool:
     node = snapshot.nodes.get(pod.node)
     readings = snapshot.readings.get(pod.name)
     return pod.is_shared or bool(node and node.is_shared) or bool(readings and readings.is_shared)
 
 
-def _quiet_spell(pod: Pod, snapshot: Snapshot, settings: Settings) -> Quiet | Unknown:
+def _gpus_quiet(pod: Pod, snapshot: Snapshot, thresholds: Idle) -> Quiet | Unknown:
     readings = snapshot.readings.get(pod.name)
     if is_shared(pod, snapshot):
         return Unknown("its GPU is shared or sliced, so no reading is its own")
@@ -63,7 +91,7 @@ def _quiet_spell(pod: Pod, snapshot: Snapshot, settings: Settings) -> Quiet | Un
     newest_ended = gpu.points[-1].at + readings.period
     if pod.started < newest_ended < snapshot.at - SILENCE:  # `idle_since` would give an age, which keeps changing
         return Unknown("its GPU readings have stopped")
-    return idle_since(_signals(gpu, readings, settings), pod.started, snapshot.at)
+    return idle_since([_gpu_signal(gpu, readings, thresholds)], pod.started, snapshot.at)
 
 
 def _without_first_period(readings: PodReadings, started: datetime) -> Series:
@@ -71,10 +99,14 @@ def _without_first_period(readings: PodReadings, started: datetime) -> Series:
     return replace(readings.gpu, partial={at for at in readings.gpu.partial if at > started})
 
 
-def _signals(gpu: Series, readings: PodReadings, settings: Settings) -> list[Signal]:
-    signal = replace(gpu_signal(gpu, settings.idle), period=readings.period, max_age=SILENCE, longest_gap=SILENCE)
-    cpu = Series(gpu.since, readings.cpu)
+def _gpu_signal(gpu: Series, readings: PodReadings, thresholds: Idle) -> Signal:
+    return replace(gpu_signal(gpu, thresholds), period=readings.period, max_age=SILENCE, longest_gap=SILENCE)
+
+
+def _other_signals(readings: PodReadings, thresholds: Idle) -> list[Signal]:
+    since = readings.gpu.since
+    signal = replace(_gpu_signal(readings.gpu, readings, thresholds), required=False)
     return [
-        signal,
-        replace(signal, name="CPU", unit=" cores", series=cpu, threshold=settings.idle.cpu_cores, required=False),
+        replace(signal, name="CPU", unit=" cores", series=Series(since, readings.cpu), threshold=thresholds.cpu_cores),
+        replace(signal, name=_REQUESTS, unit="", series=Series(since, readings.requests), threshold=1),
     ]

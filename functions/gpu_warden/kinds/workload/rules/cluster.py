@@ -45,6 +45,7 @@ class ClusterState:
 class Look:
     snapshot: Snapshot
     workloads: Sequence[Workload]
+    last_read: datetime | None = None  # before this look
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,74 +1,94 @@
-"""What is remembered and said about a workload."""
+"""A decision about one workload, and what several rules ask of it."""
 
 from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import ClassVar, Self
+from zlib import crc32
 
-from gpu_warden.core.decision import Decision
-from gpu_warden.core.formatting import plural
-from gpu_warden.core.notice import Notice
-from gpu_warden.core.observation import Observation
-from gpu_warden.core.tags import is_silenced
+from gpu_warden.core.countdown import CountdownDecision
+from gpu_warden.core.dry_run import apply_dry_run
+from gpu_warden.core.hours import Hours
+from gpu_warden.core.notice import Posted
+from gpu_warden.core.tags import Role, is_ours, is_silenced
 from gpu_warden.core.verdict import Verdict
 
-from .cluster import ClusterState
-from .workloads import SUPERSEDED, Workload, with_findings
+from .observation import ThisLook, WorkloadObservation
+from .state import WorkloadState
 
-
-@dataclass(frozen=True)
-class WorkloadState:
-    """The last look's result, for commands, which may have no way into the cluster."""
-
-    verdict: str = ""
-    reason: str = ""
-    gpus: int = 0
-
-
-@dataclass(frozen=True, kw_only=True)
-class LastLook:
-    """What is stored, besides the workload's state."""
-
-    findings: tuple[Notice, ...]
-    cluster: ClusterState
+_KEEPING = "`gpu-warden snooze {id} 4h`, or the label gpu-warden=off, keeps it up."
+_NEXT_STEPS = {
+    **dict.fromkeys((Verdict.WORKING, Verdict.QUIET, Verdict.IDLE, Verdict.KEPT), _KEEPING),
+    **dict.fromkeys((Verdict.WARNED, Verdict.DUE), _KEEPING),
+    Verdict.EXEMPT: "Give it a gpu-warden/idle-after annotation with a duration.",
+    Verdict.PARKED: "`gpu-warden start {id}` wakes it.",
+    Verdict.STOPPED: "It is judged again when it has pods.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkloadDecision(Decision[WorkloadState]):
+class WorkloadDecision(CountdownDecision[WorkloadState]):
+    refuser: ClassVar[str] = "The cluster"
+
+    observation: WorkloadObservation
+
+    @property
+    def look(self) -> ThisLook:
+        assert isinstance(self.observation.look, ThisLook)
+        return self.observation.look
+
+    @property
+    def role(self) -> Role | None:
+        """The one that it is judged by, also under `watch`."""
+        switch = self.look.switch
+        return switch.top.recipe.roles[0] if switch and self.policy.role is Role.WATCH else self.policy.role
+
+    @property
+    def may_be_changed(self) -> bool:
+        return self.policy.role not in (None, Role.WATCH)
+
+    @property
+    def waking_hours(self) -> Hours | None:
+        """Its hours, if they wake it after a park. A server is never left with nothing to wake it."""
+        hours = self.policy.hours
+        switch = self.look.switch
+        if not (hours and switch) or switch.recipe.is_eviction or self.role not in switch.top.recipe.roles:
+            return None
+        return hours if self.role is Role.INFERENCE or (self.role is Role.DEV and not hours.stop_only) else None
+
+    @property
+    def stop_time(self) -> datetime:
+        """When it would be parked, if it were due now."""
+        warned = self.state.warned
+        return max(self.now, warned.deadline) if warned else self.now + self.policy.warn_before
+
+    def restart_time(self, unused_mornings: int = 0) -> datetime | None:
+        opening = self.waking_hours.next_opening(self.now) if self.waking_hours else None
+        return opening - self.policy.scaling.warm_up if opening and self.role is Role.INFERENCE else opening
+
+    def remembered(self) -> Self:
+        """With its verdict in its state, where commands find it."""
+        shown = apply_dry_run(self)
+        ours = sorted(pair for pair in self.resource.tags.items() if is_ours(pair[0]) or pair[0].lower() == "owner")
+        return self.with_state(
+            verdict=shown.verdict,
+            reason=shown.reason,
+            deadline=None if shown.warning else shown.deadline,
+            gpus=sum(pod.gpus for pod in self.look.holders),
+            tags=crc32(repr(ours).encode()) if ours else 0,
+        )
+
+    def delivered(self, at: datetime, posted: Posted | None) -> Self:
+        return replace(super().delivered(at, posted), verdict=Verdict.WARNED).remembered()
+
+    def leave_running(self, verdict: Verdict, reason: str, deadline: datetime | None = None) -> Self:
+        return self.cancel_warning(reason).without_refusal().keep(verdict, reason, deadline)
+
     def next_steps(self) -> str:
-        silence = "silences its findings" if is_silenced(self.resource.tags) else "would silence its findings"
-        return f"New readings, which `gpu-warden workloads` shows. It is only reported; gpu-warden=off {silence}."
-
-
-@dataclass(frozen=True, kw_only=True)
-class WorkloadObservation(Observation[WorkloadState]):
-    workload: Workload | LastLook | None  # None: it has gone
-
-
-def decide_workload(observation: WorkloadObservation) -> WorkloadDecision:
-    decision = WorkloadDecision.about(observation)
-    workload = observation.workload
-    if not workload:
-        return replace(decision, state=WorkloadState()).keep(Verdict.REPORT_ONLY, "It holds no GPU any more.")
-    if isinstance(workload, LastLook):
-        return _as_last_seen(decision, workload)
-    activity = workload.activity
-    decision = decision.keep(activity.verdict, activity.reason)
-    decision = decision.with_state(verdict=activity.verdict, reason=activity.reason, gpus=workload.gpus)
-    if is_silenced(workload.resource.tags):
-        return decision
-    if decision.policy.snoozed_after(decision.now):
-        return decision.keep_all_findings_open()
-    decision = decision.keep_finding_open(SUPERSEDED)  # the later try may have ended and gone
-    if activity.verdict is Verdict.UNKNOWN:
-        decision = decision.keep_finding_open("idle")
-    return with_findings(decision, workload.findings)
-
-
-def _as_last_seen(decision: WorkloadDecision, last: LastLook) -> WorkloadDecision:
-    decision = replace(decision, findings=last.findings)
-    state = decision.state
-    if last.cluster.read_at and last.cluster.is_current(decision.now):
-        reason = f"{state.reason} It held {plural(state.gpus, 'GPU')} at {decision.when(last.cluster.read_at)}."
-        if until := decision.policy.snoozed_after(decision.now):
-            reason += f" Its findings are snoozed until {decision.when(until)}."
-        return decision.keep(Verdict(state.verdict), reason)
-    since = f" since {decision.when(last.cluster.read_at)}" if last.cluster.read_at else ""
-    return decision.keep(Verdict.UNKNOWN, f"Its cluster has not been read{since}. `gpu-warden doctor` shows why.")
+        if self.policy.problem:
+            return "Correct the label or the annotation."
+        if self.policy.role or self.verdict is Verdict.PARKED:
+            own = _NEXT_STEPS.get(self.verdict)
+            return own.format(id=self.resource.id) if own else super().next_steps()
+        if is_silenced(self.resource.tags):
+            return "It is left alone, and its findings are silenced, while it has the label gpu-warden=off."
+        return "It is only reported. The label gpu-warden opts it in: dev, inference, training or watch."

@@ -1,7 +1,7 @@
 """A cluster at one moment, and the readings of its GPU pods."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -12,10 +12,13 @@ from typing import NamedTuple
 from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.sighting import Sighting
 from gpu_warden.core.signals import Point, Series
-from gpu_warden.core.tags import Tags
+from gpu_warden.core.tags import ROLE, Tags, is_silenced
+
+from .switch import Switch
 
 WORKLOAD = "workload/"
 CLUSTER = "cluster/"
+NO_SUCH_CLUSTER = "EKS has no cluster called"
 
 
 class PodName(NamedTuple):
@@ -32,24 +35,41 @@ class Owner(NamedTuple):
     name: str
 
 
+class Budget(NamedTuple):
+    """A PodDisruptionBudget."""
+
+    name: str
+    allows: float  # how many of its pods may go now
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Pod:
     """One that has not ended."""
 
     name: PodName
     owner: Owner  # at the top; the pod itself if it has none
+    owner_group: str = ""  # Volcano has a kind called Job too
     node: str = ""  # empty while it waits for one
+    why_pending: str = ""  # the scheduler's words
     gpus: int = 0  # as requested, so a slice counts as one
     cards: float = 0  # the same, with each slice as its part of a card
     is_shared: bool = False  # it asks for a slice or a share
     started: datetime | None = None
     labels: Tags = field(default_factory=dict)  # with those of its owner and its namespace
+    annotations: Tags = field(default_factory=dict)  # likewise, but only ours, as tags
+    scratch_volumes: tuple[str, ...] = ()  # those that go with it
+    has_volume: bool = False  # a persistent one
+    budgets: tuple[Budget, ...] = ()
     work_ended: datetime | None = None  # its GPU containers have finished, and these still run:
     sidecars: tuple[str, ...] = ()
     waits_for: str = ""  # the kubelet's word for why its GPU container does not run, such as ImagePullBackOff
     knative_minimum: int = 0
     goes_with_node: bool = False  # like a DaemonSet's
     blocks_removal: str = ""  # why an autoscaler will not evict it
+
+    @property
+    def has_opted_in(self) -> bool:
+        return ROLE in self.labels and not is_silenced(self.labels)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +84,7 @@ class Node:
     instance_id: str = ""  # empty unless EC2 bills for it
     zone: str = ""
     is_spot: bool = False
+    is_billed_by_use: bool = False  # EC2 knows it, and it is in no reservation
     is_shared: bool = False
     replicas: int = 1  # time-slicing shows each card as this many GPUs
     blocks_removal: str = ""
@@ -89,6 +110,7 @@ class PodReadings:
     gpu: Series  # each point is the peak of its busiest card
     period: timedelta
     cpu: Sequence[Point] = ()  # cores
+    requests: Sequence[Point] = ()  # that its model server answered
     mean_percent: float | None = None
     gpu_memory_share: float | None = None  # at its peak, of the fullest card
     is_shared: bool = False
@@ -132,6 +154,11 @@ class Snapshot:
     nodes: Mapping[str, Node] = field(default_factory=dict)
     quotas: Sequence[Quota] = ()
     namespace_labels: Mapping[str, Tags] = field(default_factory=dict)
+    namespace_annotations: Mapping[str, Tags] = field(default_factory=dict)  # ours, as tags
+    switches: Mapping[Owner, Switch] = field(default_factory=dict)  # of each top owner that has a recipe
+    cpu_pods: Sequence[Pod] = ()  # those without GPUs, of workloads that have opted in
+    budget_versions: Collection[tuple[str, int]] = ()  # the uid and generation of each
+    unlisted: Collection[str] = ()  # the kinds that could not be listed
     readings: Mapping[PodName, PodReadings] = field(default_factory=dict)
     sightings: Sequence[Sighting] = ()
     failed_jobs: Mapping[str, str] = field(default_factory=dict)  # the reason, by namespace/name
@@ -149,8 +176,35 @@ class Snapshot:
         return pods
 
     @cached_property
+    def by_owner(self) -> Mapping[Owner, list[Pod]]:
+        """GPU pods, with those that wait for a node, and `cpu_pods`."""
+        pods = defaultdict(list)
+        for pod in (*(one for one in self.pods if one.gpus), *self.cpu_pods):
+            pods[pod.owner].append(pod)
+        return pods
+
+    @property
+    def has_readings(self) -> bool:
+        """Whether they could be asked for."""
+        return all(problem.link != Link.READINGS for problem in self.problems)
+
+    @cached_property
+    def types_of_empty_nodes(self) -> set[str]:
+        return {node.type for node in self.nodes.values() if not self._cards_held[node.name]}
+
+    @cached_property
+    def by_instance(self) -> Mapping[str, Node]:
+        return {node.instance_id: node for node in self.nodes.values()}
+
+    @cached_property
     def _cards_held(self) -> Mapping[str, float]:
         return defaultdict(float, {node: sum(pod.cards for pod in pods) for node, pods in self.by_node.items()})
+
+    def id_of(self, owner: Owner) -> str:
+        return f"{WORKLOAD}{self.cluster}/{'/'.join(owner)}"
+
+    def namespace_tags(self, namespace: str) -> Tags:
+        return {**self.namespace_labels.get(namespace, {}), **self.namespace_annotations.get(namespace, {})}
 
     def with_problem(self, problem: Problem) -> "Snapshot":
         return replace(self, problems=[*self.problems, problem])

@@ -39,7 +39,7 @@ class Switch:
     tags: Tags = field(default_factory=dict)
     value: Value = None
     note: Note | None = None
-    hazard: str = ""
+    hazard: str = ""  # why a park would do harm
     is_being_deleted: bool = False
     workload: "Switch | None" = None  # only if this one is KEDA's or Kueue's
     version: str = field(default="", compare=False)  # its resourceVersion
@@ -53,7 +53,7 @@ class Switch:
 
     @property
     def is_off(self) -> bool:
-        return self.value is not None if self.recipe.off == THE_TIME else self.value == self.recipe.off
+        return self.value is not None and self.recipe.off in (THE_TIME, self.value)
 
     @property
     def is_as_parked(self) -> bool:

@@ -17,12 +17,14 @@ from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 
 from .activity import Activity, activity_of, is_shared
-from .facts import WORKLOAD, Owner, Pod, Snapshot
+from .facts import Owner, Pod, Snapshot
 
 LIGHT_MEAN = 30  # percent
 LIGHT_PEAK = 60
 LIGHT_MEMORY = 0.5
 CRASH_LOOP = "CrashLoopBackOff"
+IDLE = "idle"
+SIDECAR = "sidecar"
 SUPERSEDED = "superseded"
 SETTLING = 10 * MINUTE  # for a pod to start, or for a sidecar to finish after the work
 Tries = Mapping[tuple[str, str, str], int]  # the highest number, by namespace, task and run
@@ -63,14 +65,15 @@ def workloads_of(snapshot: Snapshot, settings: Settings) -> list[Workload]:
 
 
 def resource_of(owner: Owner, pods: Sequence[Pod], snapshot: Snapshot) -> Resource:
-    """Its tags are the labels that all its pods have."""
+    """Its tags are the labels that all its pods have, and the annotations that any has: one snooze holds them all."""
+    annotations = {pair for pod in pods for pair in pod.annotations.items()}
     labels = set.intersection(*(set(pod.labels.items()) for pod in pods))
     return Resource(
-        id=f"{WORKLOAD}{snapshot.cluster}/{owner.namespace}/{owner.kind}/{owner.name}",
+        id=snapshot.id_of(owner),
         name=f"{owner.namespace}/{owner.name}",
         type=", ".join(sorted({snapshot.nodes[pod.node].type for pod in pods if pod.node in snapshot.nodes} - {""})),
         hourly=_hourly(pods, snapshot),
-        tags=dict(sorted(labels)) | {"namespace": owner.namespace},
+        tags=dict(sorted(labels | annotations)) | {"namespace": owner.namespace},
     )
 
 
@@ -111,7 +114,7 @@ def _idle(pods: Sequence[Pod], snapshot: Snapshot, activity: Activity) -> Findin
     if crashing := [pod for pod in pods if pod.waits_for == CRASH_LOOP]:
         advice = f"Read the logs of {_names(crashing)}, which keeps crashing. {advice}"
     return Finding(
-        key="idle",
+        key=IDLE,
         headline="holds idle GPUs",
         reason=f"{activity.reason} {_holding(pods, snapshot)}",
         advice=advice,
@@ -124,7 +127,7 @@ def _finished(pods: Sequence[Pod], snapshot: Snapshot) -> Iterator[Finding]:
         sidecars = some_of(sorted({name for pod in done for name in pod.sidecars}))
         ended = f"The main container of {_names(done)} has ended, and {sidecars} still runs."
         yield Finding(
-            key="sidecar",
+            key=SIDECAR,
             headline="has finished, but a sidecar keeps its GPUs",
             reason=f"{ended} {_holding(done, snapshot)}",
             advice="Delete the pod. To prevent this, make the sidecar an init container with restartPolicy: Always.",

@@ -1,0 +1,122 @@
+"""The decision for one workload, whatever its state."""
+
+from dataclasses import replace
+
+from gpu_warden.core.countdown import FOLLOWED_FOR
+from gpu_warden.core.decision import Action
+from gpu_warden.core.formatting import plural
+from gpu_warden.core.tags import Role, is_silenced
+from gpu_warden.core.verdict import Verdict
+
+from .annotations import in_kubernetes_words, unknown_keys
+from .decision import WorkloadDecision
+from .due import judge_idleness, judge_run, with_what_was_seen
+from .observation import LastLook, WorkloadObservation
+from .parks import abandon_park, follow_park, why_unclear
+from .reverts import with_revert_finding
+from .state import WorkloadState
+from .waking import follow_wake, judge_parked, tidy_up
+from .workloads import IDLE, SUPERSEDED, Workload, with_findings
+
+
+def decide_workload(observation: WorkloadObservation) -> WorkloadDecision:
+    """Raises `Missing` if it needs an answer that the observation lacks."""
+    decision = WorkloadDecision.about(observation)
+    if isinstance(observation.look, LastLook):
+        return _as_last_seen(decision, observation.look)
+    if not observation.look:
+        return _forget(abandon_park(decision), "Its cluster is no longer in the settings.")
+    if why := why_unclear(decision):
+        return decision.keep_all_findings_open().keep(Verdict.UNKNOWN, why)
+    decision = with_what_was_seen(follow_wake(follow_park(decision))).check_warning()
+    decision = with_revert_finding(_with_unreadable_tags(decision))
+    if decision.state.park:
+        return judge_parked(decision).remembered()
+    if tidying := tidy_up(decision):
+        return tidying.remembered()
+    if workload := decision.look.workload:
+        return _running(decision, workload).remembered()
+    return _without_gpus(decision)
+
+
+def _with_unreadable_tags(decision: WorkloadDecision) -> WorkloadDecision:
+    if not decision.policy.problem:
+        return decision
+    problem = unknown_keys(decision.resource.tags) or in_kubernetes_words(decision.policy.problem)
+    advice = "gpu-warden leaves it alone until that is corrected."
+    decision = decision.keep(Verdict.HANDS_OFF, problem)
+    return decision.with_finding(f"tag: {problem}", "has an unreadable label or annotation", problem, advice)
+
+
+def _running(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision:
+    policy = decision.policy
+    if policy.problem:
+        return _reported(decision, workload)
+    if not policy.role:
+        return _reported(decision.leave_running(workload.activity.verdict, workload.activity.reason), workload)
+    if until := policy.snoozed_after(decision.now):
+        reason = f"It is snoozed until {decision.when(until)}."
+        return decision.keep_all_findings_open().keep(Verdict.SNOOZED, reason)
+    if decision.state.reverted:
+        return decision.leave_running(Verdict.REPORT_ONLY, f"{decision.state.reverted} It is no longer parked.")
+    switch = decision.look.switch
+    is_only_evicted = decision.role is Role.TRAINING and switch and switch.recipe.is_eviction
+    overrun = judge_run(decision, workload) if decision.role is Role.TRAINING else None
+    if overrun and overrun.cause:
+        return overrun
+    if overrun and is_only_evicted:
+        return _reported(overrun, workload)
+    decision = judge_idleness(decision, workload)
+    if overrun and overrun.deadline and not decision.cause:
+        decision = replace(decision, deadline=min(overrun.deadline, decision.deadline or overrun.deadline))
+    if decision.cause:  # its warning, or what stands in the way, says enough
+        return decision
+    return _reported(decision, workload, is_idleness_news=decision.role is Role.INFERENCE)
+
+
+def _reported(decision: WorkloadDecision, workload: Workload, *, is_idleness_news: bool = True) -> WorkloadDecision:
+    if is_silenced(workload.resource.tags):
+        return decision
+    if decision.policy.snoozed_after(decision.now):
+        return decision.keep_all_findings_open()
+    decision = decision.keep_finding_open(SUPERSEDED)  # the later try may have ended and gone
+    if workload.activity.verdict is Verdict.UNKNOWN:
+        decision = decision.keep_finding_open(IDLE)
+    return with_findings(decision, [one for one in workload.findings if is_idleness_news or one.key != IDLE])
+
+
+def _without_gpus(decision: WorkloadDecision) -> WorkloadDecision:
+    """It is remembered only while its last park still matters."""
+    switch = decision.look.switch
+    wake = decision.state.wake
+    is_recent = wake and decision.policy.role and decision.now < wake.at + FOLLOWED_FOR
+    if not (switch and (switch.note or is_recent or decision.state.reverted)):
+        return _forget(decision, "It holds no GPU any more.")
+    if wake and (wake.is_awaited or decision.look.pods):
+        return decision.leave_running(Verdict.STARTING, "It was woken, and its pods have no nodes yet.").remembered()
+    return decision.leave_running(Verdict.STOPPED, "It holds no GPU, though it is not parked.").remembered()
+
+
+def _forget(decision: WorkloadDecision, reason: str) -> WorkloadDecision:
+    decision = replace(decision.cancel_warning(reason), state=WorkloadState(), findings=(), action=Action.KEEP)
+    return decision.keep(Verdict.REPORT_ONLY, reason)
+
+
+def _as_last_seen(decision: WorkloadDecision, last: LastLook) -> WorkloadDecision:
+    decision = replace(decision, findings=last.findings)
+    state = decision.state
+    if not (last.cluster.read_at and last.cluster.is_current(decision.now)):
+        since = f" since {decision.when(last.cluster.read_at)}" if last.cluster.read_at else ""
+        return decision.keep(Verdict.UNKNOWN, f"Its cluster has not been read{since}. `gpu-warden doctor` shows why.")
+    verdict = Verdict(state.verdict)
+    reason = state.reason
+    until = decision.policy.snoozed_after(decision.now)
+    if until and decision.policy.role and not state.park:
+        return decision.keep(Verdict.SNOOZED, f"It is snoozed until {decision.when(until)}.")
+    if state.park and state.park.asked_by:
+        reason += f" {state.park.asked_by} has asked to wake it."
+    if state.gpus:
+        reason += f" It held {plural(state.gpus, 'GPU')} at {decision.when(last.cluster.read_at)}."
+    if until and not decision.policy.role:
+        reason += f" Its findings are snoozed until {decision.when(until)}."
+    return decision.keep(verdict, reason, state.deadline)

@@ -1,0 +1,199 @@
+"""Our own parks and evictions: recording one, and working out later what became of it."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from gpu_warden.core.countdown import FOLLOWED_FOR
+from gpu_warden.core.history import NOT_YET_SEEN, Event
+from gpu_warden.core.notice import Button, Notice, Tone
+from gpu_warden.core.units import MINUTE
+from gpu_warden.core.verdict import Verdict
+
+from .decision import WorkloadDecision
+from .left_nodes import follow_nodes, nodes_left
+from .recipes import plural_of
+from .reverts import QUICK, who_reverted
+from .state import Park, Wake
+from .switch import Note, Switch
+from .waking import confirm_wake
+from .warning import past_verb, what_follows
+
+CALL_TAKES = MINUTE  # a look that began this soon after a park may be from before it
+PODS_END_WITHIN = 15 * MINUTE
+
+
+def note_for(decision: WorkloadDecision, switch: Switch) -> Note:
+    own = decision.look.own_tags
+    return Note(
+        at=decision.now.replace(microsecond=0),
+        was=switch.value,
+        for_hours=decision.waking_hours is not None,
+        tags={key: text for key, text in decision.resource.tags.items() if own.get(key) != text},
+    )
+
+
+def intend_park(decision: WorkloadDecision) -> WorkloadDecision:
+    switch = decision.look.switch
+    assert switch
+    gpus = float(decision.evidence["gpus"] or 0)
+    park = replace(
+        _as_noted(switch, note_for(decision, switch)),
+        reason=decision.reason,
+        gpus=gpus,
+        nodes=nodes_left(decision.look) if gpus else (),
+    )
+    return decision.with_state(park=park)
+
+
+def confirm_park(decision: WorkloadDecision) -> WorkloadDecision:
+    park = decision.state.park
+    switch = decision.look.switch
+    warned = decision.state.warned
+    assert park
+    advice = what_follows(decision, switch) if switch else ""
+    if park.command:
+        advice += f"\nTo wake it now: gpu-warden start {decision.resource.id}\nOr: {park.command}"
+    notice = Notice(
+        tone=Tone.NEWS,
+        headline=f"was {past_verb(switch) if switch else 'evicted'}",
+        reason=park.reason,
+        at=park.at,
+        advice=advice,
+        buttons=(Button.START,) if park.command else (),
+        replaces=warned.posted if warned else None,
+    )
+    decision = decision.without_refusal().with_state(park=replace(park, confirmed=True), warned=None, seen=None)
+    decision = decision.with_history(Event.STOPPED, park.reason, {"gpus": park.gpus, **NOT_YET_SEEN}, park.at)
+    return decision.with_news(notice).keep(Verdict.STOPPED if park.evicted_uid else Verdict.PARKED, park.reason)
+
+
+def why_unclear(decision: WorkloadDecision) -> str:
+    """Why this look cannot say what became of a park, if it cannot."""
+    park = decision.state.park
+    look = decision.look
+    if not park or _shows(look.switch, park):
+        return ""
+    if kind := next((one for one in (park.switch_kind, look.owner.kind) if one in look.snapshot.unlisted), ""):
+        return f"It was parked, but {plural_of(kind)} cannot be listed now."
+    return "It has only just been parked." if look.snapshot.at < park.at + CALL_TAKES else ""
+
+
+def follow_park(decision: WorkloadDecision) -> WorkloadDecision:
+    """Afterwards its state has a park only if that still holds."""
+    switch = decision.look.switch
+    park = decision.state.park
+    if park and not park.confirmed:  # the run died, or its call timed out
+        has_worked = not _is_still_there(switch, park) if park.evicted_uid else _shows(switch, park)
+        decision = confirm_park(decision) if has_worked else decision.with_state(park=None)
+    if not decision.state.park and switch:
+        decision = _adopt(decision, switch)
+    park = decision.state.park
+    if not park:
+        return decision
+    if park.evicted_uid:
+        return _follow_eviction(decision, park)
+    if not switch:
+        return _end(decision, park, Event.GONE, "It was deleted.")
+    if _shows(switch, park) and switch.is_as_parked:
+        return _follow_pods(decision, park)
+    if park.waking and not switch.note:
+        return confirm_wake(decision, at=_last_seen_parked(decision, park))
+    return _taken_over(decision, park) if switch.is_off else _undone(decision, park, switch)
+
+
+def abandon_park(decision: WorkloadDecision) -> WorkloadDecision:
+    """We have lost our way into its cluster."""
+    park = decision.state.park
+    if not (park and park.confirmed):
+        return decision
+    reason = "Its cluster is no longer in gpu-warden's settings."
+    decision = decision.with_history(Event.GONE, reason)
+    return _stays_parked(decision, park, reason) if park.command else decision
+
+
+def _as_noted(switch: Switch, note: Note) -> Park:
+    park = Park(at=note.at, switch_kind=switch.recipe.kind, for_hours=note.for_hours)
+    if switch.recipe.is_eviction:
+        return replace(park, evicted_uid=switch.uid)
+    return replace(park, command=switch.wake_command(note.was))
+
+
+def _shows(switch: Switch | None, park: Park) -> bool:
+    return bool(switch and switch.note and switch.note.at == park.at)
+
+
+def _is_still_there(switch: Switch | None, park: Park) -> bool:
+    return bool(switch and switch.uid == park.evicted_uid and not switch.is_being_deleted)
+
+
+def _adopt(decision: WorkloadDecision, switch: Switch) -> WorkloadDecision:
+    """Our record is lost, and the note is enough. Since anyone can write one, it earns no credit."""
+    note = switch.note
+    wake = decision.state.wake
+    if not note or (wake and note.at <= wake.parked_at) or note.at > decision.now:
+        return decision
+    return decision.with_state(park=replace(_as_noted(switch, note), confirmed=True, seen_down=True))
+
+
+def _follow_eviction(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
+    switch = decision.look.switch
+    if switch and switch.uid != park.evicted_uid:
+        decision = _end(decision, park, Event.STARTED, "Someone started it.")
+        return decision.with_state(wake=Wake(at=decision.now, parked_at=park.at, by_hand=True))
+    if not switch and decision.now > park.at + FOLLOWED_FOR:
+        return decision.with_state(park=None)
+    return _follow_pods(decision, park)
+
+
+def _follow_pods(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
+    """Nothing is freed until they have gone."""
+    if decision.look.holders:
+        if decision.now < park.at + PODS_END_WITHIN:
+            return decision
+        reason = f"It was parked at {decision.when(park.at)}, but its pods still hold their GPUs."
+        advice = "Check that its operator runs, and is new enough. `kubectl describe pod` shows what holds a pod."
+        decision = decision.with_finding("still-running", "has not stopped", reason, advice).costing("still-running")
+        return _without_credit(decision, park) if park.gpus else decision
+    if not park.seen_down:
+        park = replace(park, seen_down=True)
+        decision = decision.with_state(park=park).with_history(Event.STOPPED, park.reason, {"gpus": park.gpus}, park.at)
+    return follow_nodes(decision, park)
+
+
+def _without_credit(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
+    decision = decision.with_history(Event.STOPPED, park.reason, {"gpus": 0, **NOT_YET_SEEN}, park.at)
+    return decision.with_state(park=replace(park, gpus=0, nodes=()))
+
+
+def _taken_over(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
+    reason = "Someone changed how it is stopped, or removed gpu-warden's note from it, so it is theirs to start."
+    return _stays_parked(_end(decision, park, Event.GONE, reason), park, reason)
+
+
+def _stays_parked(decision: WorkloadDecision, park: Park, reason: str) -> WorkloadDecision:
+    advice = f"To wake it: {park.command}"
+    notice = Notice(tone=Tone.NEWS, headline="will not be woken", reason=reason, at=decision.now, advice=advice)
+    return decision.with_news(notice)
+
+
+def _undone(decision: WorkloadDecision, park: Park, switch: Switch) -> WorkloadDecision:
+    is_quick = _last_seen_parked(decision, park) - park.at < QUICK
+    if who := who_reverted(switch, decision.state.wake, is_quick=is_quick):
+        reason = f"{who} undid its park of {decision.when(park.at)}."
+        return _end(decision, park, Event.STARTED, reason, at=park.at).with_state(reverted=reason)
+    decision = _end(decision, park, Event.STARTED, "Someone woke it.")
+    return decision.with_state(wake=Wake(at=decision.now, parked_at=park.at, by_hand=True, was_quick=is_quick))
+
+
+def _end(
+    decision: WorkloadDecision, park: Park, event: Event, reason: str, at: datetime | None = None
+) -> WorkloadDecision:
+    decision = decision.with_history(event, reason, at=at or _last_seen_parked(decision, park))
+    return decision.without_refusal().with_state(park=None, wake=Wake(at=decision.now, parked_at=park.at))
+
+
+def _last_seen_parked(decision: WorkloadDecision, park: Park) -> datetime:
+    """Its credit ends there, since nobody knows just when it was woken."""
+    look = decision.look
+    starts = (pod.started for pod in look.holders if pod.started)
+    return max(park.at, min([look.last_read or park.at, *starts]))

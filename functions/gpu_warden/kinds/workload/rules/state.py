@@ -1,0 +1,83 @@
+"""What is remembered about a workload between looks."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from gpu_warden.core.countdown import Warned
+from gpu_warden.core.decision import Refusal
+
+
+class Cause(StrEnum):
+    IDLE = "idle"
+    ZOMBIE = "zombie"
+    RUNTIME = "runtime"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeftNode:
+    """One on which a park freed GPUs."""
+
+    instance_id: str
+    type: str
+    share: float  # of the node
+    hourly: float | None  # of that share
+    has_gone: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Park:
+    """It is stored before the call. An eviction counts as one too."""
+
+    at: datetime
+    switch_kind: str
+    reason: str = ""
+    evicted_uid: str = ""
+    for_hours: bool = False  # its hours will wake it
+    command: str = ""  # that wakes it
+    confirmed: bool = False
+    seen_down: bool = False  # its pods have gone
+    gpus: float = 0  # that it earns credit for
+    nodes: tuple[LeftNode, ...] = ()
+    credited: float = 0  # the share of nodes in the latest history entry
+    asked_by: str = ""  # who wants it woken
+    waking: str = ""  # the reason, stored before the call
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wake:
+    """How the latest park ended."""
+
+    at: datetime
+    parked_at: datetime  # a note of that time, or older, is left over
+    by_hand: bool = False
+    was_quick: bool = False  # somebody else undid it within minutes
+    is_awaited: bool = False  # we woke it, and its pods have no nodes yet
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seen:
+    """What earlier looks saw, which one look's readings cannot show."""
+
+    pods: int  # a checksum of their names
+    pods_changed_at: datetime | None = None
+    running_since: datetime
+    quiet_since: datetime | None = None
+    still_quiet_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class WorkloadState:
+    # The last look's result, for commands, which may have no way into the cluster:
+    verdict: str = ""
+    reason: str = ""
+    gpus: int = 0
+    deadline: datetime | None = None
+    tags: int = 0  # a checksum of our own, so that its record is written when they change
+
+    seen: Seen | None = None
+    warned: Warned | None = None
+    refusal: Refusal | None = None
+    park: Park | None = None
+    wake: Wake | None = None
+    reverted: str = ""  # what undid a park. It is not parked again.

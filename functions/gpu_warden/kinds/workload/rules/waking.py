@@ -1,0 +1,103 @@
+"""Waking what we parked: for its hours, because somebody asked, or because it has opted out."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from gpu_warden.core.decision import Action
+from gpu_warden.core.formatting import plural
+from gpu_warden.core.history import Event
+from gpu_warden.core.notice import Notice, Tone
+from gpu_warden.core.tags import Role, is_silenced
+from gpu_warden.core.units import MINUTE
+from gpu_warden.core.verdict import Verdict
+
+from .decision import WorkloadDecision
+from .recipes import REPLICAS
+from .state import Park, Wake
+
+PENDING_FOR = 15 * MINUTE  # longer than a new node takes
+_FOR_HOURS = "It is woken for its opening hours."
+
+
+def judge_parked(decision: WorkloadDecision) -> WorkloadDecision:
+    """Only the morning wake of a dev workload waits for a pause to end. Every other wake is a `RELEASE`."""
+    park = decision.state.park
+    assert park
+    if park.evicted_uid:
+        return decision.keep(Verdict.STOPPED, f"It was evicted at {decision.when(park.at)}. {park.reason}")
+    if why := _why_released(decision, park):
+        return decision.still_refused().do(Action.RELEASE, Verdict.STARTING, why)
+    hours = decision.waking_hours if decision.may_be_changed else None
+    if hours and decision.role is Role.INFERENCE:
+        if not hours.closed_throughout(decision.now, decision.now + decision.policy.scaling.warm_up):
+            return decision.still_refused().do(Action.RELEASE, Verdict.STARTING, _FOR_HOURS)
+    elif hours and hours.is_open(decision.now) and (hours.last_opening(decision.now) or decision.now) > park.at:
+        return decision.still_refused().do(Action.START, Verdict.STARTING, _FOR_HOURS)
+    reason = f"It was parked at {decision.when(park.at)}. {park.reason}".strip()
+    decision = decision.without_refusal().keep(Verdict.PARKED, reason, decision.restart_time() if hours else None)
+    if decision.may_be_changed or is_silenced(decision.resource.tags):
+        return decision
+    reason = f"{reason} It has opted out since, and had no hours to wake it."
+    return decision.with_finding("untagged", "stays parked", reason, f"To wake it: {park.command}")
+
+
+def tidy_up(decision: WorkloadDecision) -> WorkloadDecision | None:
+    """Our note goes once somebody else has ended the park, unless removing it could restart the pods."""
+    switch = decision.look.switch
+    if not (switch and switch.note) or (switch.recipe.annotates_pods and not switch.is_off):
+        return None
+    decision = decision.keep_all_findings_open().still_refused()
+    return decision.do(Action.RELEASE, Verdict.CHANGING, "It is no longer parked, so our note on it is removed.")
+
+
+def intend_wake(decision: WorkloadDecision) -> WorkloadDecision:
+    park = decision.state.park
+    return decision.with_state(park=replace(park, waking=decision.reason)) if park else decision
+
+
+def confirm_wake(decision: WorkloadDecision, at: datetime) -> WorkloadDecision:
+    park = decision.state.park
+    assert park
+    wake = Wake(at=decision.now, parked_at=park.at, by_hand=bool(park.asked_by), is_awaited=True)
+    was_late = decision.state.refusal is not None
+    decision = decision.without_refusal().with_state(park=None, wake=wake)
+    decision = decision.with_history(Event.STARTED, park.waking, at=at)
+    if park.waking == _FOR_HOURS and not was_late:
+        return decision
+    advice = "Its pods start once there are GPUs for them."
+    notice = Notice(tone=Tone.NEWS, headline="was woken", reason=park.waking, at=decision.now, advice=advice)
+    return decision.with_news(notice)
+
+
+def follow_wake(decision: WorkloadDecision) -> WorkloadDecision:
+    """Reports pods that find no node."""
+    wake = decision.state.wake
+    look = decision.look
+    if not (wake and wake.is_awaited and look.switch) or decision.state.park or look.snapshot.at <= wake.at:
+        return decision
+    pending = [pod for pod in look.pods if pod.gpus and not pod.node]
+    lacks_pods = look.switch.recipe.path == REPLICAS and not (look.switch.is_off or look.holders or pending)
+    is_early = decision.now < wake.at + PENDING_FOR
+    if not (pending or lacks_pods or (is_early and not look.holders)):
+        return decision.with_state(wake=replace(wake, is_awaited=False))
+    if is_early or is_silenced(decision.resource.tags):
+        return decision
+    found = "it has no pods. A quota may forbid them."
+    if pending:
+        found = f"it still has {plural(len(pending), 'pod')} Pending. {pending[0].why_pending}".strip()
+    reason = f"It was woken at {decision.when(wake.at)}, but {found}"
+    advice = "Check that the cluster has free GPUs or can add a node. `kubectl get events` shows more."
+    return decision.with_finding("start-failed", "was woken, but cannot start", reason, advice)
+
+
+def _why_released(decision: WorkloadDecision, park: Park) -> str:
+    hours = decision.policy.hours
+    if park.asked_by:
+        return f"{park.asked_by} asked to wake it."
+    if decision.observation.is_leaving and (park.for_hours or decision.waking_hours):
+        return "gpu-warden is being removed, so nothing else would wake it."
+    if not park.for_hours or (decision.may_be_changed and decision.waking_hours):
+        return ""
+    if decision.policy.role is Role.DEV and hours and hours.stop_only:
+        return ""
+    return "Its label or its hours have changed, so nothing else would wake it."

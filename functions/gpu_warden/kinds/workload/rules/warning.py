@@ -1,0 +1,136 @@
+"""From due to parked: check what stands in the way, and take the workload through the countdown."""
+
+from collections import Counter
+from dataclasses import replace
+from datetime import datetime
+
+from gpu_warden.core.countdown import Phase, countdown
+from gpu_warden.core.decision import Action
+from gpu_warden.core.formatting import plural, some_of
+from gpu_warden.core.notice import Button
+from gpu_warden.core.observation import require
+from gpu_warden.core.tags import ROLE, Role, is_silenced
+from gpu_warden.core.verdict import Verdict
+
+from .decision import WorkloadDecision
+from .observation import Need
+from .recipes import JUPYTERHUB, KEDA, KUEUE, REPLICAS, plural_of
+from .state import Cause
+from .switch import Switch
+
+LEFT_RUNNING = "report-only"
+QUEUE = "kueue.x-k8s.io/queue-name"
+
+
+def park_when_warned(decision: WorkloadDecision, not_before: datetime | None = None) -> WorkloadDecision:
+    switch = decision.look.switch
+    if not switch:
+        return _left_running(decision, f"gpu-warden has no safe way to park this {decision.look.owner.kind}")
+    if obstacle := _not_ours_to_park(decision, switch) or _unseen(decision, switch) or _harmful(decision, switch):
+        return _left_running(decision, obstacle)
+    policy = decision.policy
+    gpus = sum(pod.cards for pod in decision.look.holders)
+    evidence = {"gpus": 0 if decision.cause == Cause.RUNTIME else gpus}  # nobody knows how long it would have run on
+    decision = replace(decision, evidence=evidence, advice=_consequences(decision, switch)).still_refused()
+    warned = decision.state.warned
+    phase = countdown(due=not_before, warned=warned, wait=policy.warn_before, now=decision.now)
+    if warned and phase in (Phase.KEEP, Phase.WAIT):
+        return decision.keep(Verdict.WARNED, decision.reason, warned.deadline)
+    if denial := decision.recent_denial():
+        return decision.keep(Verdict.BLOCKED, f"{decision.reason} {denial}")
+    if not policy.why_dry_run and (objection := require(decision.observation.objection, Need.OBJECTION)):
+        why = f"the cluster refuses a change to the {switch.recipe.kind} {switch.name}: {objection}"
+        return _left_running(decision, why, Verdict.BLOCKED)
+    if phase is Phase.ACT:
+        return decision.do(Action.STOP, Verdict.DUE, decision.reason)
+    return decision.warn(
+        verb=f"is {past_verb(switch)}",
+        advice=f"{decision.advice}\nTo keep it: gpu-warden snooze {decision.resource.id} 4h",
+        buttons=(Button.SNOOZE, Button.SNOOZE_MORNING),
+        deadline=max(not_before or decision.now, decision.now + policy.warn_before),
+    )
+
+
+def past_verb(switch: Switch) -> str:
+    if switch.recipe.is_eviction:
+        return "evicted"
+    return "suspended" if switch.top.recipe.roles == (Role.TRAINING,) else "parked"
+
+
+def what_follows(decision: WorkloadDecision, switch: Switch) -> str:
+    """How it comes back, and what callers see until then."""
+    if switch.recipe is JUPYTERHUB:
+        return "Its user can start it again in JupyterHub."
+    if switch.recipe.is_eviction:
+        return "An eviction cannot be undone."
+    wake = decision.restart_time()
+    follows = f"It is woken at {decision.when(wake)}." if wake else "It stays so until somebody wakes it."
+    if decision.role is Role.INFERENCE:
+        follows += " Until then, callers get errors, such as 503 or a refused connection. A request does not wake it."
+    return follows
+
+
+def _left_running(decision: WorkloadDecision, why: str, verdict: Verdict = Verdict.REPORT_ONLY) -> WorkloadDecision:
+    reason = f"{decision.reason} It is left running, because {why.rstrip('.')}."
+    decision = decision.leave_running(verdict, reason)
+    return decision.with_finding(LEFT_RUNNING, "is left running", reason).costing(LEFT_RUNNING)
+
+
+def _not_ours_to_park(decision: WorkloadDecision, switch: Switch) -> str:
+    top = switch.top
+    kind = "JupyterHub server" if top.recipe is JUPYTERHUB else top.recipe.kind
+    if decision.look.own_tags.get(ROLE) != decision.resource.tags[ROLE]:
+        return f"only its pods have the label {ROLE}={decision.policy.role}. Put it on the {kind} or its namespace"
+    if decision.role not in top.recipe.roles:
+        return f"a {kind} needs the label {ROLE}={' or '.join(top.recipe.roles)}"
+    if is_silenced(switch.tags):
+        return f"its {switch.recipe.kind} has the label {ROLE}=off"
+    if switch.is_off or top.is_being_deleted:
+        return f"its {switch.recipe.kind} says that it is stopped already, or is being deleted"
+    return ""
+
+
+def _unseen(decision: WorkloadDecision, switch: Switch) -> str:
+    look = decision.look
+    snapshot = look.snapshot
+    is_run = Role.TRAINING in switch.top.recipe.roles and not switch.recipe.is_eviction
+    is_queued = is_run and QUEUE in switch.top.tags
+    needed = ["Namespace", "PodDisruptionBudget"]
+    needed += [KEDA.kind] if switch.recipe.path == REPLICAS else []
+    needed += [KUEUE.kind] if is_queued else []
+    if kind := next((one for one in needed if one in snapshot.unlisted), ""):
+        fix = f"An administrator runs: gpu-warden connect-cluster {snapshot.cluster} | kubectl apply -f -"
+        return f"gpu-warden could not list {plural_of(kind)}. {fix}"
+    if is_queued and switch.recipe is not KUEUE:
+        return "Kueue would resume it, and has no single Workload for it"
+    if decision.cause == Cause.IDLE and any(not pod.gpus and pod.name not in snapshot.readings for pod in look.pods):
+        return "only Prometheus can show whether its pods without GPUs are working"
+    return ""
+
+
+def _harmful(decision: WorkloadDecision, switch: Switch) -> str:
+    """The cluster checks disruption budgets for an eviction, but not for a patch."""
+    pods = decision.look.pods
+    if switch.recipe.is_eviction and any(pod.name.name != switch.name for pod in pods):
+        return "it is a pod that owns other pods"
+    for budget, count in Counter(budget for pod in pods for budget in pod.budgets).items():
+        if count > budget.allows:
+            return f"the disruption budget {budget.name} does not let {plural(count, 'pod')} go"
+    return switch.top.hazard
+
+
+def _consequences(decision: WorkloadDecision, switch: Switch) -> str:
+    pods = decision.look.pods
+    scratch = sorted({name for pod in pods for name in pod.scratch_volumes})
+    temporary = f", with the emptyDir or ephemeral volumes {some_of(scratch, most=20)}" if scratch else ""
+    files = f"So are its files{temporary}: it has no persistent volume."
+    if any(pod.has_volume for pod in pods):
+        files = f"So are its files outside persistent volumes{temporary}. Persistent volumes are kept."
+    sentences = (
+        "" if decision.cause == Cause.IDLE else "It ends even if it is working.",
+        "All that is in its memory is lost.",
+        files,
+        switch.top.recipe.also_lost,
+        what_follows(decision, switch),
+    )
+    return " ".join(filter(None, sentences))

@@ -1,0 +1,108 @@
+"""Switches, from the API server's JSON."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from gpu_warden.aws.clients import Json
+
+from .rules.annotations import own_tags
+from .rules.facts import Owner
+from .rules.recipes import ANNOTATIONS, BARE_POD, JUPYTERHUB, KEDA, KUEUE, REPLICAS, Path, Recipe
+from .rules.switch import NOTE, Switch, parse_note
+
+
+class Reference(NamedTuple):
+    api_version: str
+    kind: str
+    name: str
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+
+class Found(NamedTuple):
+    switch: Switch
+    above: Reference | None  # its controller, or what KEDA scales with it
+
+
+def controller_of(item: Json) -> Reference | None:
+    references = item["metadata"].get("ownerReferences") or ()
+    return next(
+        (Reference(one["apiVersion"], one["kind"], one["name"]) for one in references if one.get("controller")), None
+    )
+
+
+def find_switch(item: Json, recipe: Recipe, api_version: str) -> Found:
+    switch = parse_switch(item, recipe, api_version)
+    if recipe is not KEDA:
+        return Found(switch, controller_of(item))
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": ""} | item.get("spec", {}).get(
+        "scaleTargetRef", {}
+    )
+    return Found(switch, Reference(target["apiVersion"] or "apps/v1", target["kind"] or "Deployment", target["name"]))
+
+
+def pod_switch(pod: Json) -> Switch:
+    is_hubs = _field(pod, ("metadata", "labels", "component")) == "singleuser-server"
+    return parse_switch(pod, JUPYTERHUB if is_hubs else BARE_POD, "v1")
+
+
+def parse_switch(item: Json, recipe: Recipe, api_version: str) -> Switch:
+    metadata = item["metadata"]
+    labels = metadata.get("labels") or {}
+    began = _field(item, ("status", "startTime")) or metadata.get("creationTimestamp")
+    return Switch(
+        recipe=recipe,
+        api_version=api_version,
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        uid=metadata["uid"],
+        generation=metadata.get("generation", 0),
+        tags={**labels, **own_tags(labels, metadata.get("annotations") or {})},
+        value=_field(item, recipe.path) if recipe.path else None,
+        note=parse_note(_field(item, (*ANNOTATIONS, NOTE))) if recipe.path else None,
+        hazard=next((one.why for one in recipe.hazards if _field(item, one.path) in one.values), ""),
+        is_being_deleted="deletionTimestamp" in metadata,
+        version=metadata["resourceVersion"],
+        set_by=_manager_of(metadata, recipe.path) if recipe.path else "",
+        began=datetime.fromisoformat(began) if began else None,
+    )
+
+
+def by_workload(found: Iterable[Found]) -> Mapping[Owner, Switch]:
+    """KEDA and Kueue would undo a change to the workload itself, so their own objects are switched instead."""
+    tops = {}
+    others = defaultdict(list)
+    for switch, above in found:
+        if above and not switch.recipe.roles:
+            others[Owner(switch.namespace, above.kind, above.name), above.group].append(switch)
+        elif not above and switch.recipe.roles:
+            tops[Owner(switch.namespace, switch.recipe.kind, switch.name)] = switch
+    return {owner: _chosen(top, others.get((owner, top.recipe.group), [])) for owner, top in tops.items()}
+
+
+def _chosen(top: Switch, others: list[Switch]) -> Switch:
+    fitting = [one for one in others if one.recipe is (KEDA if top.recipe.path == REPLICAS else KUEUE)]
+    noted = [one for one in fitting if one.note]
+    if top.note or not fitting:
+        return top
+    if len(noted or fitting) > 1:
+        return replace(top, hazard=f"it has more than one {fitting[0].recipe.kind}")
+    return replace((noted or fitting)[0], workload=top)
+
+
+def _field(item: Any, path: Path) -> Any:
+    for key in path:
+        item = item.get(key) if isinstance(item, dict) else None
+    return item
+
+
+def _manager_of(metadata: Json, path: Path) -> str:
+    fields = ("fieldsV1", *(f"f:{key}" for key in path))
+    managers = (one for one in metadata.get("managedFields") or () if _field(one, fields) is not None)
+    nobody: Json = {}
+    return str(max(managers, key=lambda one: one.get("time", ""), default=nobody).get("manager", ""))

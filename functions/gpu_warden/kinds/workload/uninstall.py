@@ -1,0 +1,44 @@
+"""Waking what only our hours would wake, when the stack is deleted. The deletion fails, naming any that is left."""
+
+import time
+from collections.abc import Callable, Mapping
+
+from gpu_warden.core.units import MINUTE
+from gpu_warden.engine.run import WINDING_UP, Run, now
+from gpu_warden.store.records import Records
+
+from .prompt import LONGEST_LOOK, prompt_look
+from .rules.cluster import ClusterState
+from .rules.facts import NO_SUCH_CLUSTER, Problem
+from .rules.state import WorkloadState
+
+WAITS = (0 * MINUTE, MINUTE, 3 * MINUTE)  # the last try comes after any other run's claim has ended
+
+
+def wake_everything(
+    run: Run, records: Records[WorkloadState], clusters: Callable[[], Mapping[str, ClusterState]]
+) -> None:
+    """The stack has been paused for its deletion, so an ordinary look wakes them."""
+    left = {"clusters": "No time was left to wake workloads."}
+    for wait in WAITS:
+        if not left or run.ends - now() < wait + LONGEST_LOOK + WINDING_UP:
+            break
+        time.sleep(wait.total_seconds())
+        prompt_look(run.deployment.clients, wait=True)
+        left = _still_parked(records, clusters())
+    for resource_id, why in left.items():
+        run.fail(resource_id, why)
+
+
+def _still_parked(records: Records[WorkloadState], clusters: Mapping[str, ClusterState]) -> dict[str, str]:
+    deleted = {name for name, state in clusters.items() if any(map(_says_deleted, state.problems))}
+    loaded = records.load()
+    left = {key: f"{key} may be parked: {why}." for key, why in loaded.foreign.items()}
+    for key, record in loaded.records.items():
+        if (park := record.state.park) and park.for_hours:
+            left[key] = f"{key} could not be woken. To wake it: {park.command}"
+    return {key: why for key, why in left.items() if key.split("/")[1] not in deleted}
+
+
+def _says_deleted(problem: Problem) -> bool:
+    return problem.found.startswith(NO_SUCH_CLUSTER)
