@@ -23,14 +23,14 @@ ViaOption = Annotated[
 @with_options(many_places)
 def start(
     selection: Selection,
-    name: Annotated[str | None, Argument(metavar="NAME", help="A host's name or instance id.")] = None,
+    name: Annotated[str | None, Argument(metavar="NAME", help="The name or id of a host or a workload.")] = None,
     stopped_since: Annotated[
         str | None, Option(metavar="WHEN", help="Instead: all that gpu-warden stopped in this time, such as 2h.")
     ] = None,
     wait: Annotated[str, Option(metavar="DURATION", help="How long to keep trying.")] = "15m",
     yes: Annotated[bool, Option("--yes", "-y", help="With --stopped-since: do not ask.")] = False,
 ) -> None:
-    """Start a host, wait until it runs, and print its address."""
+    """Start a host and print its address, or wake a parked workload."""
     from .start import start_one, undo_stops
 
     if name is not None and stopped_since is None:
@@ -38,7 +38,7 @@ def start(
     elif name is None and stopped_since is not None:
         sys.exit(undo_stops(selection, stopped_since, wait, yes=yes))
     else:
-        raise BadParameter("give either a host's name or --stopped-since.")
+        raise BadParameter("give either a name or --stopped-since.")
 
 
 @for_researchers.command("ssh-config")

@@ -1,28 +1,40 @@
 """`start`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from datetime import timedelta
+from typing import NamedTuple
 
 import typer
 
 from gpu_warden.aws.account import Account
 from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.formatting import dollars, format_time, plural
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import ROLE, Role, value_of
 from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.kind import HostKind
-from gpu_warden.operations.find import NotFound, find_host
-from gpu_warden.operations.requests import Refused, prepare_start
+from gpu_warden.kinds.workload.rules.facts import WORKLOAD
+from gpu_warden.kinds.workload.rules.state import Park
+from gpu_warden.operations.find import Ambiguous, NotFound, find_host
+from gpu_warden.operations.requests import Refused, park_of, prepare_start, wake
 from gpu_warden.operations.start import OurStop, check_opted_in, start_and_wait, stops_since
+from gpu_warden.operations.wake import parks_since, wait_until_woken
 
 from .connect import caller, duration_of, find_deployment, start_of
 from .errors import EXPECTED, explained
 from .options import Selection
 from .output import say, table, warn
-from .targets import each_account, each_stack, mention_other_targets, refuse_namesakes
+from .targets import each_account, each_stack, mention_other_targets, refuse_namesakes, the_one_called
+
+
+class _Stopped(NamedTuple):
+    deployment: Deployment
+    stops: Sequence[OurStop]
+    parks: Sequence[tuple[Resource, Park]]
 
 
 def start_one(selection: Selection, name: str, wait: str) -> None:
@@ -30,11 +42,34 @@ def start_one(selection: Selection, name: str, wait: str) -> None:
     try:
         answers = each_account(selection, Settings(), lambda account, _: (account, find_host(account, name)))
     except NotFound as missing:
+        if _wake_if_workload(selection, name, patience):
+            return
         raise NotFound(f"{missing} If gpu-warden terminated it, use `gpu-warden restore`.") from None
     refuse_namesakes(name, answers.by_location)
     ((account, host),) = answers.by_location.values()
     check_opted_in(host)
     _say_running(start_or_refuse(account, host, patience))
+
+
+def _wake_if_workload(selection: Selection, name: str, patience: timedelta) -> bool:
+    """Unlike a host, a workload needs the stack and rights to its table. Without a slash, the name may be a typo."""
+    with ExitStack() as stack:
+        try:
+            ((run, resource),) = stack.enter_context(the_one_called(selection, name)).by_location.values()
+        except EXPECTED as error:
+            if "/" in name or isinstance(error, Ambiguous):
+                raise
+            return False
+        if not resource.id.startswith(WORKLOAD):
+            return False
+        if not (park := park_of(run.deployment, resource)):
+            say(f"{resource.label} is not parked. `gpu-warden explain {resource.id}` shows its state.")
+            return True
+        wake(run.deployment, resource, asked_about=now(), by=caller(run.deployment))
+        warn(f"Waking {resource.label}. This takes up to five minutes. To do it at once: {park.command}")
+        wait_until_woken(run.deployment, resource, patience)
+    say(f"{resource.label} is awake. Its pods start once there are GPUs for them.")
+    return True
 
 
 def start_or_refuse(account: Account, host: Host, patience: timedelta) -> Host:
@@ -63,36 +98,55 @@ def _call_termination_off(account: Account, host: Host) -> None:
 def undo_stops(selection: Selection, since: str, wait: str, *, yes: bool) -> int:
     patience = duration_of("--wait", wait, MINUTE, DAY)
 
-    def look(run: Run) -> tuple[Deployment, list[OurStop]]:
+    def look(run: Run) -> _Stopped:
         deployment = run.deployment
-        stops, terminated = stops_since(deployment, start_of(since, deployment.settings.timezone, "--stopped-since"))
+        start = start_of(since, deployment.settings.timezone, "--stopped-since")
+        stops, terminated = stops_since(deployment, start)
         for record in terminated:
             warn(f"{record.resource.label} was terminated. To get it back: gpu-warden restore {record.resource.id}")
-        return deployment, stops
+        parks = parks_since(deployment, start)
+        for evicted in (workload for workload, park in parks if not park.command):
+            warn(f"{evicted.label} was evicted. Start it where it was first started.")
+        return _Stopped(deployment, stops, parks=[(workload, park) for workload, park in parks if park.command])
 
     with each_stack(selection, look) as answers:
-        stops = [(where, deployment, one) for where, (deployment, some) in answers.by_location.items() for one in some]
+        found = answers.by_location
+        rows = [[*answers.cells(where), *row] for where, stopped in found.items() for row in _rows(stopped)]
         mention_other_targets(selection, answers)
-        if not stops:
+        if not rows:
             say("No host that gpu-warden stopped in that time is still stopped.")
             return answers.finish()
-        table(
-            [*answers.columns(), "Name", "Id", "Type", ">An hour", "Stopped", "Why"],
-            ([*answers.cells(where), *_row(deployment, one)] for where, deployment, one in stops),
-        )
-        if not yes and not typer.confirm(f"Start {plural(len(stops), 'host')}?"):
+        table([*answers.columns(), "Name", "Id", "Type", ">An hour", "Stopped", "Why"], rows)
+        workloads = sum(len(stopped.parks) for stopped in found.values())
+        counts = {"host": len(rows) - workloads, "workload": workloads}
+        what = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+        if not yes and not typer.confirm(f"Start {what}?"):
             raise Refused("Nothing was started.")
         problems = []
-        for deployment, some in answers.by_location.values():
-            problems += _undo(deployment, some, patience)
+        for deployment, stops, parks in found.values():
+            problems += _undo_parks(deployment, parks) + _undo(deployment, stops, patience)
     say("Each is stopped again once it has been idle for its window. `gpu-warden pause 2h` prevents that.")
     return answers.finish(problems)
 
 
-def _row(deployment: Deployment, one: OurStop) -> list[str]:
-    resource = one.host.resource(deployment.prices.of_host(one.host))
-    stopped = format_time(one.stop.at, deployment.settings.timezone)
-    return [resource.name, resource.id, resource.type, dollars(resource.hourly), stopped, one.stop.reason]
+def _rows(stopped: _Stopped) -> Iterator[list[str]]:
+    deployment = stopped.deployment
+    hosts = [(host.resource(deployment.prices.of_host(host)), stop) for host, stop in stopped.stops]
+    for some in (hosts, stopped.parks):
+        for resource, stop in some:
+            when = format_time(stop.at, deployment.settings.timezone)
+            yield [resource.name, resource.id, resource.type, dollars(resource.hourly), when, stop.reason]
+
+
+def _undo_parks(deployment: Deployment, parks: Sequence[tuple[Resource, Park]]) -> list[str]:
+    problems = []
+    for workload, park in parks:
+        try:
+            wake(deployment, workload, asked_about=park.at, by=caller(deployment))
+            say(f"{workload.label} will be woken within five minutes.")
+        except EXPECTED as error:
+            problems.append(f"{workload.label} was not woken. {explained(error)}")
+    return problems
 
 
 def _undo(deployment: Deployment, stops: Sequence[OurStop], patience: timedelta) -> list[str]:

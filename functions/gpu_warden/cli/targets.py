@@ -15,7 +15,7 @@ from gpu_warden.core.settings import Settings
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.fan_out import side_by_side
-from gpu_warden.operations.find import NotFound, find
+from gpu_warden.operations.find import Ambiguous, NotFound, find
 from gpu_warden.operations.requests import Refused
 
 from .connect import find_deployment, local_settings, simulated
@@ -127,7 +127,7 @@ def the_one_called(selection: Selection, name: str) -> Iterator[Answers[tuple[Ru
         looked = answers.by_location
         for where, (_, one) in looked.items():
             if isinstance(one, Refused) and not isinstance(one, NotFound):  # that stack has several
-                raise Refused(answers.about(where, str(one)))
+                raise Ambiguous(answers.about(where, str(one)))
         found = {where: (run, one) for where, (run, one) in looked.items() if isinstance(one, Resource)}
         refuse_namesakes(name, found)
         if not found:
@@ -141,7 +141,7 @@ def the_one_called(selection: Selection, name: str) -> Iterator[Answers[tuple[Ru
 def refuse_namesakes(name: str, found_in: Collection[Location]) -> None:
     if len(found_in) > 1:
         labels = " and ".join(where.label for where in found_in)
-        raise Refused(f"The name {name} is in {labels}. Give its id, or choose with --target or --profile.")
+        raise Ambiguous(f"The name {name} is in {labels}. Give its id, or choose with --target or --profile.")
 
 
 def mention_other_targets(selection: Selection, answers: Answers[Any]) -> None:

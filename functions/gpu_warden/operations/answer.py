@@ -1,5 +1,6 @@
 """Answering a click or a command from Slack. A signature proves only its origin, so each right is checked here."""
 
+from contextlib import suppress
 from datetime import datetime, time
 
 from gpu_warden.aws.clients import FAILURES, Json, describe
@@ -9,13 +10,14 @@ from gpu_warden.core.notice import Button
 from gpu_warden.core.parsing import Unreadable, parse_duration
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.tags import owner_of
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.sweep import look_at
+from gpu_warden.kinds.workload.prompt import prompt_look
+from gpu_warden.kinds.workload.rules.facts import WORKLOAD
 from gpu_warden.slack.requests import Request, Signed
 from gpu_warden.store.table import Foreign
 
@@ -68,6 +70,8 @@ def _click(run: Run, request: Request) -> list[str]:
         return _snooze(
             run, resource, now() + 2 * HOUR if request.verb == Button.SNOOZE else _morning(deployment, resource), by
         )
+    if resource.id.startswith(WORKLOAD) and request.verb == Button.START:
+        return _wake(deployment, resource, request.user, sent, by)
     host = _owned(deployment, resource, request.user)
     if request.verb == Button.START:
         requests.start(deployment, host, sent, by)
@@ -78,6 +82,15 @@ def _click(run: Run, request: Request) -> list[str]:
     if record and record.state.stop:
         return [f"{resource.label} is stopping."]
     return [f"{resource.label} was not stopped. {explain(run, resource).decision.reason}"]
+
+
+def _wake(deployment: Deployment, workload: Resource, user: str, sent: datetime, by: str) -> list[str]:
+    _check_owner(deployment, workload, user)
+    requests.check_not_paused(deployment, workload)
+    requests.wake(deployment, workload, sent, by)
+    with suppress(*FAILURES):  # the next look on the schedule does it too
+        prompt_look(deployment.clients, wait=False)
+    return [f"{workload.label} will be woken within five minutes. Its pods start once there are GPUs for them."]
 
 
 def _command(run: Run, request: Request) -> list[str]:
@@ -131,8 +144,12 @@ def _morning(deployment: Deployment, resource: Resource) -> datetime:
 
 def _owned(deployment: Deployment, resource: Resource, user: str) -> Host:
     for host in deployment.instances.by_id([resource.id]):
-        is_admin = user in deployment.settings.slack.admins
-        if is_admin or user == deployment.slack().member(owner_of(host.tags), insist=True):
-            return host
-        raise Refused(f"Only the owner of {resource.label} or an admin may stop or start it. Anyone may snooze it.")
+        _check_owner(deployment, host.resource(None), user)
+        return host
     raise Refused(f"{resource.label} no longer exists.")
+
+
+def _check_owner(deployment: Deployment, resource: Resource, user: str) -> None:
+    is_admin = user in deployment.settings.slack.admins
+    if not (is_admin or user == deployment.slack().member(resource.owner, insist=True)):
+        raise Refused(f"Only the owner of {resource.label} or an admin may stop or start it. Anyone may snooze it.")

@@ -22,6 +22,10 @@ class NotFound(Refused):
     """Another stack may have it."""
 
 
+class Ambiguous(Refused):
+    """Several resources have that name."""
+
+
 def find(run: Run, text: str, *, terminated: bool = False) -> Resource:
     """With `terminated`, a name is that of a host which we terminated."""
     wanted = text.strip().lower()
@@ -45,7 +49,9 @@ def find_host(account: Account, text: str) -> Host:
 def _the_one(known: list[Resource], text: str, account: Account) -> Resource:
     found = {one.id: one for one in known if _is_called(one, text.strip().lower())}
     if len(found) > 1:
-        raise Refused(f"{text} could mean {' or '.join(sorted(found))}. Give one of those; `explain` tells them apart.")
+        raise Ambiguous(
+            f"{text} could mean {' or '.join(sorted(found))}. Give one of those; `explain` tells them apart."
+        )
     if not found:
         hint = suggest(text, (one.label for one in known))
         raise NotFound(f"Nothing called {text} is in {account.clients.region}{hint}.")

@@ -18,6 +18,8 @@ from gpu_warden.engine.run import now
 from gpu_warden.kinds import kind_of
 from gpu_warden.kinds.host.power import HostPower
 from gpu_warden.kinds.host.rules.state import HostState
+from gpu_warden.kinds.workload.rules.facts import WORKLOAD
+from gpu_warden.kinds.workload.rules.state import Park, WorkloadState
 from gpu_warden.store.control import read_control
 from gpu_warden.store.table import Conflict
 
@@ -56,6 +58,7 @@ def confirmation(deployment: Deployment, resource: Resource, until: datetime) ->
     down = resource.id.startswith("i-") and any(
         one.power is not Power.RUNNING for one in deployment.instances.by_id([resource.id])
     )
+    down = down or (resource.id.startswith(WORKLOAD) and bool(park_of(deployment, resource)))
     late = " It is not running, and a snooze does not start it." if down else ""
     return f"{resource.label} is snoozed until {format_time(until, deployment.settings.timezone)}.{late}"
 
@@ -88,12 +91,45 @@ def start(deployment: Deployment, host: Host, asked_about: datetime, by: str) ->
     policy = resolve_policy(host.tags, deployment.settings, now(), instance_type=host.type, roles=HOST_ROLES)
     if policy.role not in (Role.DEV, Role.TRAINING):
         raise Refused("Its tags no longer let gpu-warden start it.")
-    if policy.dry_run or read_control(deployment.table).for_kind("host", now()).paused:
-        raise Refused("gpu-warden is paused or on a dry run, so it starts nothing.")
+    check_not_paused(deployment, host.resource(None))
     if host.power is Power.STOPPING:
         raise Refused("It is still stopping. Try again in a minute.")
     prepare_start(deployment, host, asked_about, by)
     deployment.service(HostPower).start(host)
+
+
+def check_not_paused(deployment: Deployment, resource: Resource) -> None:
+    policy = resolve_policy(resource.tags, deployment.settings, now(), instance_type=resource.type)
+    kind = kind_of(deployment, resource.id)
+    if policy.dry_run or read_control(deployment.table).for_kind(kind.name, now()).paused:
+        raise Refused("gpu-warden is paused or on a dry run, so it starts nothing.")
+
+
+def park_of(deployment: Deployment, workload: Resource) -> Park | None:
+    record = kind_of(deployment, workload.id).records.get(workload.id)
+    return record.state.park if record else None
+
+
+def wake(deployment: Deployment, workload: Resource, asked_about: datetime, by: str) -> None:
+    """Only the `clusters` function can reach it, so the request is stored for that function's next look."""
+
+    def change(record: Record[WorkloadState]) -> Record[WorkloadState]:
+        park = record.state.park
+        if not park:
+            raise Refused(f"{workload.label} is not parked.")
+        if not park.command:
+            raise Refused(f"{workload.label} was evicted, which cannot be undone. Start it where it was first started.")
+        if park.at > asked_about + MINUTE:
+            raise Refused(f"That message is out of date: {workload.label} has been parked again since.")
+        if record.claimed(now()):
+            raise Refused("gpu-warden is at work on it. Try again in a minute.")
+        return replace(record, state=replace(record.state, park=replace(park, asked_by=by)))
+
+    record = _change(deployment, workload, change)
+    reason = f"{by} asked to wake it."
+    deployment.history.add(
+        Entry(at=now(), event=Event.ASKED, resource=record.resource, reason=reason, evidence={"by": by})
+    )
 
 
 def prepare_start(deployment: Deployment, host: Host, asked_about: datetime, by: str) -> None:
