@@ -1,4 +1,4 @@
-"""The function that reads EKS clusters, and its way into each."""
+"""The function that watches EKS clusters, and its way into each."""
 
 from collections.abc import Sequence
 
@@ -32,6 +32,11 @@ def add_clusters(scope: Construct, shared: Shared, basics: may.Statements, clust
             kubernetes_groups=[GROUP],
         )
     return handler
+
+
+def let_prompt(caller: Handler, clusters: Handler) -> None:
+    caller.role.add_to_policy(may.allow("lambda", "InvokeFunction", clusters.function.function_arn))
+    caller.function.add_environment("GPU_WARDEN_CLUSTERS", clusters.function.function_name)
 
 
 def _reading(clusters: Sequence[Cluster]) -> may.Statements:

@@ -50,6 +50,8 @@ class GpuWarden(Construct):
         handlers = add_handlers(self, shared, self.table.table_arn, file.settings)
         cleanup = CustomResource(self, "CleanUp", service_token=handlers["cleanup"].function.function_arn)
         cleanup.node.add_dependency(self.slack_secret)
+        if "clusters" in handlers:  # so that its access entries are still there to wake workloads with
+            cleanup.node.add_dependency(handlers["clusters"])
         # So that on deletion the triggers go first, and nothing remakes what the cleanup removes.
         triggers = Triggers(self, handlers=handlers, dead_letters=shared.dead_letters, settings=file.settings)
         triggers.node.add_dependency(cleanup)
