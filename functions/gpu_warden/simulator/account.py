@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -39,6 +39,7 @@ from .services.costs import Costs, SavingsPlans
 from .services.ec2 import Ec2
 from .services.eks import Eks
 from .services.iam import Iam
+from .services.kubernetes import Kubernetes
 from .services.machine import IDLE, TRAINING, Load, Machine
 from .services.run_command import RunCommand
 from .services.sagemaker import SageMaker
@@ -61,6 +62,7 @@ _ENVIRONMENT = {
     "GPU_WARDEN_TABLE": TABLE,
     "GPU_WARDEN_SLACK_SECRET": SECRET,
     "GPU_WARDEN_REACT": "react",
+    "GPU_WARDEN_CLUSTERS": "clusters",
     "GPU_WARDEN_SCHEDULE_GROUP": "gpu-warden",
     "GPU_WARDEN_SCHEDULE_ROLE": "arn:aws:iam::123456789012:role/follow-up",
 }
@@ -128,6 +130,7 @@ class SimulatedAccount:
         self.logs = io.StringIO()
         self.metrics = Counter[str]()
         self._ticked = minute_of(start) - 1
+        self._following: list[AutoScaling | Kubernetes] = [self.scaling]  # they act as time passes
 
     def __enter__(self) -> Self:
         enter = self._stack.enter_context
@@ -228,6 +231,19 @@ class SimulatedAccount:
         )
         return self.sagemaker.endpoints[name]
 
+    def cluster(self, name: str = "research", node_type: str = "g5.xlarge") -> Kubernetes:
+        """The account's one simulated cluster. It still has to be named in the settings."""
+
+        def launch_node() -> Machine:
+            return self.host(None, node_type, tags={"Name": "node", "aws:eks:cluster-name": name}, age=timedelta())
+
+        cluster = self.calls.stand_ins["kubernetes"] = Kubernetes(name, self.cloudwatch, launch_node)
+        self.eks.add(name, endpoint="https://127.0.0.1", certificate="simulated")
+        connect = partial(self.calls.connect, "kubernetes")
+        self._stack.enter_context(patch("gpu_warden.kinds.workload.eks.client_for", lambda _: cluster.client(connect)))
+        self._following.append(cluster)
+        return cluster
+
     def at(self, minute: float) -> datetime:
         return self.start + minute * MINUTE
 
@@ -237,7 +253,7 @@ class SimulatedAccount:
             ends=now() + timedelta(seconds=seconds),
             invoked_function_arn=f"arn:aws:lambda:{self.region}:{self.account_id}:function:gpu-warden",
         )
-        self.scaling.catch_up()
+        self._catch_up()
         outer = self.calls.caller
         self.calls.caller = handler
         printed = io.StringIO()
@@ -273,13 +289,17 @@ class SimulatedAccount:
     def wait(self, until: float) -> None:
         """Let time pass with no invocation at all."""
         self._clock.move_to(max(now(), self.at(until)))
-        self.scaling.catch_up()
+        self._catch_up()
 
     def deliver(self) -> None:
         ringing: list[str] = list(self.cloudwatch.newly_ringing()) if self.alarms_ring else []
         alarms = [("react", {"source": "aws.cloudwatch", "detail": {"alarmName": name}}) for name in ringing]
         for handler, event in (*alarms, *self.wakeups.take_due()):
             self.invoke(handler, event)
+
+    def _catch_up(self) -> None:
+        for service in self._following:
+            service.catch_up()
 
     @contextmanager
     def _signed_in(self) -> Iterator[None]:

@@ -66,6 +66,17 @@ class Switchboard:
     def count(self, operation: str) -> int:
         return sum(count for (_, _, name), count in self.counts.items() if name == operation)
 
+    def connect(self, service: str, operation: str, request: Json) -> Json:
+        """For a stand-in that is not called through boto3."""
+        call = Call(caller=self.caller, service=service, operation=operation, request=request)
+        for interfere in list(self.before):
+            interfere(call)
+        answer: Json = getattr(self.stand_ins[service], xform_name(operation))(request)
+        if call.writes:
+            self.writes.append(call)
+            self._count_write()
+        return answer
+
     def _note(self, params: Json, model: Any, context: Json, **_: Any) -> None:
         context["call"] = Call(
             caller="",
@@ -108,8 +119,11 @@ class Switchboard:
     def _survive(self, context: Json, http_response: AWSResponse, **_: Any) -> None:
         if context["call"].writes and http_response.status_code < 300:
             context["board"].writes.append(context["call"])
-            if self.crash_after_writes is not None:
-                self.crash_after_writes -= 1
-                if self.crash_after_writes <= 0:
-                    self.crash_after_writes = None
-                    raise Crash
+            self._count_write()
+
+    def _count_write(self) -> None:
+        if self.crash_after_writes is not None:
+            self.crash_after_writes -= 1
+            if self.crash_after_writes <= 0:
+                self.crash_after_writes = None
+                raise Crash
