@@ -5,6 +5,7 @@ from tests.kubernetes.authenticator import authenticator
 from tests.kubernetes.control_plane import control_plane
 from tests.kubernetes.prometheus import prometheus
 from tests.kubernetes.scene import NAMESPACES, Scene
+from tests.kubernetes.story import Story
 
 
 @pytest.fixture(scope="session")
@@ -38,3 +39,8 @@ def stack(scene, metrics, aws):
     aws.deploy(f'[[cluster]]\nname = "research"\nprometheus = "{metrics.url}"')
     aws.schedules = {"clusters": 5}
     return aws
+
+
+@pytest.fixture
+def story(scene, aws):
+    return Story(scene, aws)

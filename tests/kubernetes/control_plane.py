@@ -15,7 +15,7 @@ import pytest
 from tests.programs import TOOLS, free_port, needed, running
 
 HOST = "127.0.0.1"
-CONTROLLERS = "deployment,replicaset,statefulset,daemonset,job,disruption,resourcequota"
+CONTROLLERS = "deployment,replicaset,statefulset,daemonset,job,disruption,resourcequota,horizontalpodautoscaling"
 
 
 def program(name):
@@ -117,6 +117,7 @@ def control_plane(folder, webhook=None, with_controllers=True):
                 leader_elect="false",
                 secure_port=0,
                 controllers=CONTROLLERS,
+                horizontal_pod_autoscaler_sync_period="1s",
             )
         yield plane
 

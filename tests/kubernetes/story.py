@@ -1,0 +1,82 @@
+"""A stack beside the real control plane, under the printed RBAC and admission policy. This plays the kubelet."""
+
+import json
+
+from gpu_warden.core.formatting import iso
+from gpu_warden.core.units import HOUR
+from gpu_warden.engine.run import now
+from gpu_warden.simulator.services.base import minute_of
+from gpu_warden.simulator.services.cloudwatch import Series
+from tests.kubernetes.control_plane import soon
+from tests.kubernetes.scene import owned_by, path_of, pod_spec
+
+NOTE = "gpu-warden/parked"
+UNTIL_11 = {"gpu-warden/hours": "daily 09:00-11:00"}  # the story begins at 10:00
+CLOSED_TO_11 = {"gpu-warden/hours": "daily 11:00-09:00"}
+
+
+class Story:
+    """Every pod is idle, and has been for three hours unless it starts during the story."""
+
+    def __init__(self, scene, aws):
+        self.scene = scene
+        self.aws = aws
+        self.long_ago = aws.start - 3 * HOUR
+        aws.node = aws.host(None, "p4d.24xlarge")
+        scene.node(instance=aws.node.id)
+        aws.eks.add("research", scene.plane.url, scene.plane.certificate)
+        aws.deploy('[[cluster]]\nname = "research"')
+        aws.schedules = {"clusters": 5}
+        scene.apply_rbac()
+
+    def workload(self, plural, name, role, annotations=None, **more):
+        labels = {"gpu-warden": role} if role else {}
+        for pod in self.scene.workload(plural, name, self.long_ago, labels=labels, annotations=annotations, **more):
+            self.idle(pod, self.long_ago)
+
+    def custom(self, plural, name, role, spec, annotations=None, labels=()):
+        """An operator's object with one pod."""
+        labels = {"gpu-warden": role, **dict(labels)}
+        owner = self.scene.create(plural, name, spec, labels=labels, annotations=annotations)
+        self.pod(f"{name}-0", **owned_by(owner))
+        return owner
+
+    def pod(self, name, spec=None, **metadata):
+        self.scene.pod(name, self.long_ago, spec or pod_spec(), **metadata)
+        self.idle(name, self.long_ago)
+
+    def idle(self, pod, since):
+        where = {"ClusterName": "research", "Namespace": "ml", "FullPodName": pod}
+        series = Series(lambda _: [0], first=minute_of(since))
+        self.aws.cloudwatch.publish("ContainerInsights", "pod_gpu_utilization", where, series)
+
+    def settle(self, count):
+        """Ends the pods that are being deleted, and starts new ones, until there are that many."""
+
+        def step():
+            pods = self.scene.ask("GET", path_of("pods"))["items"]
+            for pod in pods:
+                name = pod["metadata"]["name"]
+                if "deletionTimestamp" in pod["metadata"]:
+                    self.scene.plane.client.delete(f"{path_of('pods')}/{name}?gracePeriodSeconds=0")
+                    return False
+                if "startTime" not in pod["status"] and pod["spec"].get("nodeName"):
+                    self.scene.status(name, phase="Running", startTime=iso(now()))
+                    self.idle(name, now())
+            return len(pods) == count
+
+        soon(step, seconds=30)
+
+    def replicas(self, name="chat", plural="deployments"):
+        return self.scene.get(plural, name)["spec"]["replicas"]
+
+    def note(self, name="chat", plural="deployments"):
+        return json.loads(self.scene.get(plural, name)["metadata"].get("annotations", {}).get(NOTE, "null"))
+
+    def headlines(self):
+        """Of the messages about workloads, each with its minute."""
+        posts = self.aws.slack.about("workload/")
+        return [(int((one.at - self.aws.start).total_seconds() // 60), one.lines[0].split(" ", 1)[1]) for one in posts]
+
+    def last_message(self):
+        return self.aws.slack.posts[-1].text

@@ -1,0 +1,165 @@
+"""Each recipe's patch, on a real API server. No operator runs, so these show what we write and not its effect."""
+
+import shlex
+
+import pytest
+
+from gpu_warden.core.units import HOUR, MINUTE
+from tests.kubernetes.scene import container, owned_by, path_of, pod_spec, terminated
+from tests.kubernetes.story import CLOSED_TO_11, NOTE
+
+PAUSED = "autoscaling.keda.sh/paused-replicas"
+RETAIN = "persistentVolumeClaimRetentionPolicy"
+SUSPENDED = ({"suspend": True}, {})
+RUN_POLICY = ({"runPolicy": {"backoffLimit": 3, "suspend": True}}, {})
+
+
+def contents(scene, plural, name):
+    item = scene.get(plural, name)
+    return item["spec"], {key: text for key, text in item["metadata"].get("annotations", {}).items() if key != NOTE}
+
+
+@pytest.mark.parametrize(
+    ("plural", "role", "spec", "when_parked"),
+    [
+        ("leaderworkersets", "dev", {"replicas": 2}, ({"replicas": 0}, {})),
+        ("notebooks", "dev", {}, ({}, {"kubeflow-resource-stopped": "2027-01-12T10:10:00Z"})),
+        ("inferenceservices", "dev", {}, ({}, {"serving.kserve.io/stop": "true"})),
+        ("rayclusters", "dev", {}, SUSPENDED),
+        (
+            "rayjobs",
+            "training",
+            {"shutdownAfterJobFinishes": True},
+            ({"shutdownAfterJobFinishes": True, "suspend": True}, {}),
+        ),
+        ("jobsets", "training", {"suspend": False}, SUSPENDED),
+        ("trainjobs", "training", {}, SUSPENDED),
+        *(
+            (f"{name}jobs", "training", {"runPolicy": {"backoffLimit": 3}}, RUN_POLICY)
+            for name in ("pytorch", "tf", "mpi", "xgboost", "jax")
+        ),
+    ],
+)
+def test_an_operators_object_is_parked_by_its_own_switch_and_left_as_it_was(
+    story, scene, aws, cli, plural, role, spec, when_parked
+):
+    story.custom(plural, "one", role, spec)
+    aws.run(11)
+    assert contents(scene, plural, "one") == when_parked
+    assert shlex.split(story.last_message().partition("Or: ")[2].splitlines()[0])[4].startswith(f"{plural}.")
+    assert cli("start", "--stopped-since", "1h", "--yes").status == 0
+    aws.run(16)
+    assert (contents(scene, plural, "one"), story.note("one", plural)) == ((spec, {}), None)
+
+
+@pytest.mark.parametrize("before", [{}, {PAUSED: "0"}, {PAUSED: "2"}])
+def test_kedas_own_annotation_is_switched_and_left_as_it_was(story, scene, aws, before):
+    scene.label_namespace("inference", annotations=CLOSED_TO_11)
+    story.workload("deployments", "chat", None, replicas=2)
+    scene.create("scaledobjects", "scaler", {"scaleTargetRef": {"name": "chat"}}, annotations=before)
+    aws.run(11)
+    assert (story.replicas(), contents(scene, "scaledobjects", "scaler")[1]) == (2, {PAUSED: "0"})
+    aws.run(41)
+    assert (story.replicas(), contents(scene, "scaledobjects", "scaler")[1]) == (2, before)
+    assert story.note("scaler", "scaledobjects") is None
+
+
+def test_a_switch_without_the_label_is_named_before_any_warning(story, scene, aws):
+    story.workload("deployments", "chat", "dev")
+    scene.create("scaledobjects", "scaler", {"scaleTargetRef": {"name": "chat"}})
+    aws.run(30)
+    assert story.headlines() == [(0, "ml/chat is left running")]
+    assert all(words in story.last_message() for words in ("ScaledObject scaler", "only an object that has its label"))
+
+
+def test_under_kueue_its_workload_is_made_inactive(story, scene, aws):
+    scene.label_namespace("training")
+    job = story.custom("jobsets", "train", "training", {}, labels={"kueue.x-k8s.io/queue-name": "gpus"})
+    aws.run(1)
+    assert "Kueue would resume it" in story.last_message()
+    scene.create("workloads", "jobset-train", {"active": True}, **owned_by(job))
+    aws.run(16)
+    assert (scene.get("jobsets", "train")["spec"], scene.get("workloads", "jobset-train")["spec"]) == (
+        {},
+        {"active": False},
+    )
+
+
+def test_what_a_park_would_harm_is_reported_and_left(story, scene, aws):
+    story.workload("statefulsets", "deletes", "dev")
+    scene.patch("statefulsets", "deletes", {"spec": {RETAIN: {"whenScaled": "Delete"}}})
+    story.custom("leaderworkersets", "group", "dev", {"leaderWorkerTemplate": {RETAIN: {"whenDeleted": "Delete"}}})
+    story.custom("rayjobs", "ray", "training", {})
+    story.workload("jobs", "as-dev", "dev")
+    unknown = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "metadata": {"name": "volcano", "uid": "1"}}
+    story.pod("volcano-0", labels={"gpu-warden": "training"}, **owned_by(unknown))
+    aws.run(30)
+    (post,) = aws.slack.posts
+    assert post.text.count("is left running ·") == 5
+    for words in ("whenScaled to Retain", "whenDeleted to Retain", "KubeRay", "gpu-warden=training", "no safe way"):
+        assert words in post.text
+    assert (story.replicas("deletes", "statefulsets"), story.note("group", "leaderworkersets")) == (1, None)
+
+
+def test_a_jupyterhub_server_is_evicted_and_its_user_starts_it_again(story, scene, aws, cli):
+    scene.label_namespace("dev")
+    spec = pod_spec(volumes=[{"name": "home", "persistentVolumeClaim": {"claimName": "claim-vision"}}])
+    story.pod("jupyter-vision", spec, labels={"component": "singleuser-server"})
+    aws.run(11)
+    story.settle(0)
+    assert "Persistent volumes are kept. Its user can start it again in JupyterHub." in aws.slack.posts[0].text
+    assert cli("start", "jupyter-vision").refused("was evicted")
+    aws.run(71)
+    scene.create("pods", "jupyter-vision", spec, labels={"component": "singleuser-server"})
+    story.settle(1)
+    aws.run(150)
+    assert [one for _, one in story.headlines()] == [
+        "ml/jupyter-vision is evicted in 10m",
+        "ml/jupyter-vision was evicted",
+    ]
+    assert cli("savings", "--json").data["freed_gpu_hours"] == 1
+
+
+def test_a_bare_pod_is_evicted_only_as_a_zombie_or_after_its_max_runtime(story, scene, aws):
+    scene.label_namespace("training")
+    airflow = {"dag_id": "nightly", "task_id": "train", "run_id": "monday"}
+    story.pod("only-idle")
+    story.pod("too-long", annotations={"gpu-warden/max-runtime": "3h 20m"})
+    story.pod("first-try", labels=airflow | {"try_number": "1"})
+    story.pod("second-try", labels=airflow | {"try_number": "2"})
+    story.pod("finished", pod_spec(sidecar="proxy", restartPolicy="Never"))
+    main = container("main", terminated(story.long_ago, aws.start - 15 * MINUTE))
+    scene.status("finished", containerStatuses=[main, container("proxy", {"running": {}})])
+
+    def evicted():
+        pods = scene.ask("GET", path_of("pods"))["items"]
+        return {one["metadata"]["name"] for one in pods if "deletionTimestamp" in one["metadata"]}
+
+    for minute, gone in ((10, set()), (20, {"first-try"}), (25, {"first-try", "too-long"})):
+        aws.run(minute)
+        assert evicted() == gone
+    aws.run(30)
+    story.settle(2)
+    aws.run(240)
+    assert {one["metadata"]["name"] for one in scene.ask("GET", path_of("pods"))["items"]} == {
+        "only-idle",
+        "second-try",
+    }
+
+
+def test_requests_and_the_work_of_pods_without_gpus_keep_a_workload_up(story, scene, aws, metrics):
+    end = aws.start + HOUR
+    for name in ("head-works", "answers", "idle"):
+        owner = story.custom("rayclusters", name, "dev", {})
+        scene.pod(f"{name}-head", story.long_ago, pod_spec(gpus=0, node="cpu-0"), **owned_by(owner))
+        metrics.gpu("ml", f"{name}-0", story.long_ago, end, 0)
+    head = {"namespace": "ml", "pod": "head-works-head", "container": "main"}
+    metrics.add("container_cpu_usage_seconds_total", head, story.long_ago, end, lambda ago: (240 - ago) * 120)
+    server = {"namespace": "ml", "pod": "answers-0"}
+    metrics.add("vllm:request_success_total", server, story.long_ago, end, lambda ago: (240 - ago) // 50)
+    metrics.store()
+    aws.run(1)
+    assert "only Prometheus can show" in story.last_message()
+    aws.deploy(f'[[cluster]]\nname = "research"\nprometheus = "{metrics.url}"')
+    aws.run(40)
+    assert [name for name in ("head-works", "answers", "idle") if story.note(name, "rayclusters")] == ["idle"]
