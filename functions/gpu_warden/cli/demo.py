@@ -11,6 +11,7 @@ from rich.panel import Panel
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.history import Event
 from gpu_warden.engine.run import now
+from gpu_warden.kinds.workload.rules.facts import WORKLOAD
 from gpu_warden.operations.overview import status
 from gpu_warden.operations.savings import savings_between
 
@@ -51,6 +52,8 @@ def _timeline(aws: "SimulatedAccount") -> Iterator[tuple[datetime, str, str, str
     for entry in aws.deployment.history.between(aws.start, now()):
         if entry.event is not Event.SCALED:
             yield entry.at, entry.resource.label, entry.event, entry.reason
+        elif entry.resource.id.startswith(WORKLOAD):
+            yield entry.at, entry.resource.label, "saving", entry.reason
     for served, part in aws.sagemaker.units.values():
         for at, count in part.counts:
             yield at, served.name, f"runs {plural(count, 'instance')}", "AWS scaled it, within the limits due then."

@@ -44,12 +44,24 @@ def _play(aws: SimulatedAccount, hosts: dict[str, Machine], until: int) -> None:
     script: dict[int, Callable[[], object]] = {
         32: lambda: hosts["llm-finetune"].tags.update({FINISHED: f"succeeded {iso(now())}"}),
         58: lambda: snooze(aws.deployment, find(aws.as_a_person(), "demo-prep"), now() + DAY, "Its owner"),
+        62: lambda: _open_notebook(aws),
     }
     for minute, happen in script.items():
         if minute < until:
             aws.run(minute)
             happen()
     aws.run(until)
+
+
+def _open_notebook(aws: SimulatedAccount) -> None:
+    """In Kubernetes, on a node that is added for it. Its owner leaves at half past seven."""
+    annotations = {"gpu-warden/hours": OFFICE_HOURS, "gpu-warden/owner": "vision@example.com"}
+    cluster = aws.cluster(NAME, node_type="g6e.xlarge")
+    notebook = cluster.add("vision/Notebook/sketches", {ROLE: "dev", "team": "vision"}, annotations, started=now())
+    notebook.work(55, since=now())
+    notebook.work(0, since=aws.at(150))
+    aws.deploy(f'cluster = [{{ name = "{NAME}" }}]')
+    aws.schedules["clusters"] = 5
 
 
 def _host(aws: SimulatedAccount, name: str, role: str | None, instance_type: str, team: str, load: Load) -> Machine:

@@ -235,7 +235,9 @@ class SimulatedAccount:
         """The account's one simulated cluster. It still has to be named in the settings."""
 
         def launch_node() -> Machine:
-            return self.host(None, node_type, tags={"Name": "node", "aws:eks:cluster-name": name}, age=timedelta())
+            return self.host(
+                None, node_type, tags={"Name": f"{name}-node", "aws:eks:cluster-name": name}, age=timedelta()
+            )
 
         cluster = self.calls.stand_ins["kubernetes"] = Kubernetes(name, self.cloudwatch, launch_node)
         self.eks.add(name, endpoint="https://127.0.0.1", certificate="simulated")
