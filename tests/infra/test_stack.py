@@ -284,6 +284,14 @@ def test_a_cluster_adds_a_function_whose_role_joins_a_group_and_gets_no_access_p
     ]
 
 
+def test_the_way_into_a_cluster_outlasts_the_cleanup_that_wakes_its_workloads(full):
+    resources = full["Resources"]
+    (cleanup,) = (one for one in resources.values() if one["Type"] == "AWS::CloudFormation::CustomResource")
+    entries = {name for name, one in resources.items() if one["Type"] == "AWS::EKS::AccessEntry"}
+    assert set() < entries < set(cleanup["DependsOn"])
+    assert "GPU_WARDEN_CLUSTERS" in full.of_type("Lambda::Function", "Cleanup")[0]["Environment"]["Variables"]
+
+
 def test_the_clusters_function_gets_only_the_rights_that_its_clusters_need(tmp_path):
     template = synthesized(tmp_path, '[[cluster]]\nname = "research"\nprometheus = "http://prometheus.example.com"')
     rights = json.dumps(template.statements("clusters"))

@@ -182,6 +182,7 @@ def stack_cases():
     case("pass another role", NOBODY, pass_role("Admin", "scheduler"))
     case("pass our role to another service", NOBODY, pass_role("WardenFollowUpRole", "lambda"))
     case("invoke react", {"slack", "scheduler"}, invoke("React"))
+    case("invoke clusters", {"react", "cleanup"}, invoke("Clusters"))
     case("invoke cleanup", NOBODY, invoke("Cleanup"))
 
 
