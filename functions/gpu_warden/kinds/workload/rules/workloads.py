@@ -27,7 +27,7 @@ IDLE = "idle"
 SIDECAR = "sidecar"
 SUPERSEDED = "superseded"
 SETTLING = 10 * MINUTE  # for a pod to start, or for a sidecar to finish after the work
-Tries = Mapping[tuple[str, str, str], int]  # the highest number, by namespace, task and run
+Tries = Mapping[tuple[str, str, str], Sequence[tuple[int, datetime]]]  # numbers and starts, by namespace, task and run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ def workloads_of(snapshot: Snapshot, settings: Settings) -> list[Workload]:
     by_owner = defaultdict(list)
     for pod in snapshot.holders:
         by_owner[pod.owner].append(pod)
-    tries = _highest_tries(snapshot)
+    tries = _tries(snapshot)
     found = (_workload(owner, pods, snapshot, settings, tries) for owner, pods in by_owner.items())
     return sorted(found, key=lambda workload: by_price(workload.resource))
 
@@ -138,8 +138,12 @@ def _finished(pods: Sequence[Pod], snapshot: Snapshot) -> Iterator[Finding]:
 
 def _superseded(pods: Sequence[Pod], snapshot: Snapshot, tries: Tries) -> Iterator[Finding]:
     def is_superseded(pod: Pod) -> bool:
+        """A run that is triggered anew counts from one again, so the higher try must also be the later one."""
         own = airflow_try(pod.labels)
-        return bool(own and 0 < own.number < tries.get((pod.name.namespace, own.task, own.run), 0))
+        if not (own and own.number and pod.started):
+            return False
+        others = tries.get((pod.name.namespace, own.task, own.run), ())
+        return any(number > own.number and started >= pod.started for number, started in others)
 
     if old := [pod for pod in pods if not pod.work_ended and is_superseded(pod)]:
         yield Finding(
@@ -191,13 +195,12 @@ def _light(pods: Sequence[Pod], snapshot: Snapshot, settings: Settings) -> Itera
         )
 
 
-def _highest_tries(snapshot: Snapshot) -> Tries:
-    highest = defaultdict[tuple[str, str, str], int](int)
+def _tries(snapshot: Snapshot) -> Tries:
+    tries = defaultdict(list)
     for sighting in snapshot.sightings:
-        if one := airflow_try(sighting.labels):
-            key = sighting.namespace, one.task, one.run
-            highest[key] = max(highest[key], one.number)
-    return highest
+        if sighting.started and (one := airflow_try(sighting.labels)):
+            tries[sighting.namespace, one.task, one.run].append((one.number, sighting.started))
+    return tries
 
 
 def _is_long_ago(moment: datetime | None, snapshot: Snapshot) -> bool:
