@@ -45,10 +45,11 @@ class Story:
         self.scene.pod(name, self.long_ago, spec or pod_spec(), **metadata)
         self.idle(name, self.long_ago)
 
-    def idle(self, pod, since):
+    def idle(self, pod, since, metrics=("gpu", "cpu"), percent=0):
         where = {"ClusterName": "research", "Namespace": "ml", "FullPodName": pod}
-        series = Series(lambda _: [0], first=minute_of(since))
-        self.aws.cloudwatch.publish("ContainerInsights", "pod_gpu_utilization", where, series)
+        series = Series(lambda _: [percent], first=minute_of(since))
+        for metric in metrics:
+            self.aws.cloudwatch.publish("ContainerInsights", f"pod_{metric}_utilization", where, series)
 
     def settle(self, count):
         """Ends the pods that are being deleted, and starts new ones, until there are that many."""

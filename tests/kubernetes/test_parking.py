@@ -1,5 +1,7 @@
 """Parking and waking on a real control plane. The story begins at 10:00, and times are minutes from then."""
 
+import socket
+
 import pytest
 
 from gpu_warden.core.units import DAY, MINUTE
@@ -11,7 +13,7 @@ from tests.kubernetes.story import CLOSED_TO_11, UNTIL_11
 from tests.stories import events, lose_record
 
 CHAT = "workload/research/ml/Deployment/chat"
-WARNED_AND_PARKED = [(0, "ml/chat is parked in 10m"), (10, "ml/chat was parked")]
+WARNED_AND_PARKED = [(0, "ml/chat will be parked in 10m"), (10, "ml/chat was parked")]
 OPENING = 23 * 60
 P4D = 21.957642
 
@@ -44,7 +46,9 @@ def test_a_deployment_is_warned_parked_and_woken_to_its_own_count(story, scene, 
     spec = pod_spec(volumes=[{"name": "cache", "emptyDir": {}}])
     story.workload("deployments", "chat", "dev", UNTIL_11, replicas=3, spec=spec)
     aws.run(10)
-    assert all(words in story.last_message() for words in ("memory is lost", "emptyDir", "cache", "Wed 13 Jan 09:00"))
+    assert all(
+        words in story.last_message() for words in ("memory will be lost", "emptyDir", "cache", "Wed 13 Jan 09:00")
+    )
     assert (story.replicas(), cli("status", "--json").data["resources"][0]["verdict"]) == (3, "warned")
     aws.run(11)
     assert (story.replicas(), story.note()["was"]) == (0, 3)
@@ -98,7 +102,7 @@ def test_a_job_is_suspended_and_stays_so_until_somebody_asks(story, scene, aws, 
     story.settle(0)
     look_at(aws, OPENING + 5)
     assert scene.get("jobs", "train")["spec"]["suspend"]
-    assert story.headlines() == [(0, "ml/train is suspended in 10m"), (10, "ml/train was suspended")]
+    assert story.headlines() == [(0, "ml/train will be suspended in 10m"), (10, "ml/train was suspended")]
     assert cli("start", "train", "--wait", "1m").status == 1  # no look came in that minute
     aws.invoke("clusters")
     story.settle(2)
@@ -111,8 +115,7 @@ def test_a_server_is_parked_only_outside_its_hours_and_woken_ahead_of_them(story
     assert (story.replicas(), "callers get errors" in story.last_message()) == (2, True)
     aws.run(61)
     assert story.headlines() == [
-        (0, "ml/chat holds idle GPUs"),
-        (50, "ml/chat is parked in 10m"),
+        (50, "ml/chat will be parked in 10m"),
         (60, "ml/chat was parked"),
     ]
     story.settle(0)
@@ -144,7 +147,7 @@ def test_an_eviction_that_a_budget_refuses_is_reported_and_left(story, scene, aw
     assert "would violate the pod's disruption budget" in story.last_message()
     aws.run(60)
     assert [headline for _, headline in story.headlines()] == [
-        "ml/train is evicted in 10m",
+        "ml/train will be evicted in 10m",
         "ml/train failed to evict",
         "ml/train is left running",
     ]
@@ -288,3 +291,11 @@ def test_a_missing_right_is_named_warns_nobody_and_holds_no_other_kind_up(story,
     assert sorted(story.headlines()) == sorted([*WARNED_AND_PARKED, (0, "ml/train is left running")])
     (post,) = aws.slack.about("ml/train")
     assert all(words in post.text for words in ('cannot patch resource "jobs"', "connect-cluster research"))
+
+
+def test_a_prometheus_that_hangs_keeps_nothing_from_being_woken(parked, story, aws):
+    with socket.create_server(("127.0.0.1", 0)) as hung:
+        aws.deploy(f'[[cluster]]\nname = "research"\nprometheus = "http://127.0.0.1:{hung.getsockname()[1]}"')
+        aws.wait(OPENING)
+        aws.invoke("clusters", seconds=35)
+    assert story.replicas() == 3

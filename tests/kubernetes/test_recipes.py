@@ -114,13 +114,13 @@ def test_a_jupyterhub_server_is_evicted_and_its_user_starts_it_again(story, scen
     story.settle(1)
     aws.run(150)
     assert [one for _, one in story.headlines()] == [
-        "ml/jupyter-vision is evicted in 10m",
+        "ml/jupyter-vision will be evicted in 10m",
         "ml/jupyter-vision was evicted",
     ]
     assert cli("savings", "--json").data["freed_gpu_hours"] == 1
 
 
-def test_a_bare_pod_is_evicted_only_as_a_zombie_or_after_its_max_runtime(story, scene, aws):
+def test_a_bare_pod_is_evicted_only_as_a_zombie_or_after_its_max_runtime(story, scene, aws, cli):
     scene.label_namespace("training")
     airflow = {"dag_id": "nightly", "task_id": "train", "run_id": "monday"}
     story.pod("only-idle")
@@ -141,25 +141,66 @@ def test_a_bare_pod_is_evicted_only_as_a_zombie_or_after_its_max_runtime(story, 
     aws.run(30)
     story.settle(2)
     aws.run(240)
+    assert cli("savings", "--json").data["freed_gpu_hours"] == pytest.approx(215 / 60)  # of the one that had finished
     assert {one["metadata"]["name"] for one in scene.ask("GET", path_of("pods"))["items"]} == {
         "only-idle",
         "second-try",
     }
 
 
-def test_requests_and_the_work_of_pods_without_gpus_keep_a_workload_up(story, scene, aws, metrics):
+@pytest.mark.parametrize("case", ["an older pod has a higher try", "no readings", "its GPU works"])
+def test_a_zombie_must_be_proven(story, scene, aws, case):
+    scene.label_namespace("training")
+    if "try" in case:
+        airflow = {"dag_id": "nightly", "task_id": "train", "run_id": "monday"}
+        story.pod("train", labels=airflow | {"try_number": "1"})
+        scene.pod("yesterday", story.long_ago - 20 * HOUR, labels=airflow | {"try_number": "2"})
+    else:
+        scene.pod("train", story.long_ago, pod_spec(sidecar="upload", restartPolicy="Never"))
+        main = container("main", terminated(story.long_ago, aws.start - HOUR))
+        scene.status("train", containerStatuses=[main, container("upload", {"running": {}})])
+    if "GPU" in case:
+        story.idle("train", story.long_ago)
+        story.idle("train", story.long_ago, metrics=["gpu"], percent=90)
+    aws.run(30)
+    assert not [one for _, one in story.headlines() if "evicted" in one]
+
+
+def test_requests_cpu_work_and_missing_cpu_readings_each_keep_a_workload_up(story, scene, aws, metrics):
     end = aws.start + HOUR
-    for name in ("head-works", "answers", "idle"):
+    head_cores = {"head-works": 2, "answers": 0.1, "unmeasured": None, "idle": 0.1}
+
+    def cpu(pod, cores):
+        labels = {"namespace": "ml", "pod": pod, "container": "main"}
+        metrics.add(
+            "container_cpu_usage_seconds_total", labels, story.long_ago, end, lambda ago: (240 - ago) * 60 * cores
+        )
+
+    for name, cores in head_cores.items():
         owner = story.custom("rayclusters", name, "dev", {})
         scene.pod(f"{name}-head", story.long_ago, pod_spec(gpus=0, node="cpu-0"), **owned_by(owner))
         metrics.gpu("ml", f"{name}-0", story.long_ago, end, 0)
-    head = {"namespace": "ml", "pod": "head-works-head", "container": "main"}
-    metrics.add("container_cpu_usage_seconds_total", head, story.long_ago, end, lambda ago: (240 - ago) * 120)
+        cpu(f"{name}-0", 0.1)
+        if cores:
+            cpu(f"{name}-head", cores)
     server = {"namespace": "ml", "pod": "answers-0"}
     metrics.add("vllm:request_success_total", server, story.long_ago, end, lambda ago: (240 - ago) // 50)
     metrics.store()
-    aws.run(1)
-    assert "only Prometheus can show" in story.last_message()
     aws.deploy(f'[[cluster]]\nname = "research"\nprometheus = "{metrics.url}"')
+    aws.run(1)
+    assert metrics.queries() <= 10
     aws.run(40)
-    assert [name for name in ("head-works", "answers", "idle") if story.note(name, "rayclusters")] == ["idle"]
+    assert [name for name in head_cores if story.note(name, "rayclusters")] == ["idle"]
+    assert (0, "ml/unmeasured cannot be judged, so it is never parked") in story.headlines()
+
+
+def test_a_deployment_whose_scaledobject_is_deleted_is_woken_by_its_own_replicas(story, scene, aws):
+    scene.label_namespace("inference", annotations=CLOSED_TO_11)
+    story.workload("deployments", "chat", None, replicas=2)
+    scene.create("scaledobjects", "scaler", {"scaleTargetRef": {"name": "chat"}})
+    aws.run(11)
+    scene.patch("deployments", "chat", {"spec": {"replicas": 0}}, by="keda")
+    story.settle(0)
+    scene.ask("DELETE", f"{path_of('scaledobjects')}/scaler")
+    aws.run(41)
+    assert story.replicas() == 2

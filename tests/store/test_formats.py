@@ -26,6 +26,7 @@ KINDS_IN = {
     "format-1-host-check.jsonl": {"host"},  # with what hosts answered, their copies, and an interruption
     "format-1-usage.jsonl": {"host", "notebook"},  # with stops that are not yet seen, the usage record, and a bill
     "format-1-kubernetes.jsonl": {"workload", "cluster", "task"},  # with holdings, and the tries of pods
+    "format-1-parking.jsonl": {"workload", "cluster"},  # warned, parked, refused, woken and reverted
 }
 USAGE_CODECS = {
     "uptime": uptimes.CODEC,

@@ -64,12 +64,11 @@ def _print_signals(why: Explanation) -> None:
     since = min(signal.series.since for signal in why.signals)
     until = why.signals_until
     span = format_duration(until - since)
-    is_past = until < why.decision.now
-    heading(
-        f"Evidence: the {span} before its stop at {why.decision.when(until)}"
-        if is_past
-        else f"Evidence: the last {span}"
-    )
+    when = f"the last {span}"
+    if until < why.decision.now:  # a workload's readings are as they were last stored
+        event = "" if why.decision.resource.kind == "workload" else "its stop at "
+        when = f"the {span} before {event}{why.decision.when(until)}"
+    heading(f"Evidence: {when}")
     rows = (_signal_row(one, since, until) for one in why.signals)
     table(["Signal", "Readings", ">Peak", ">Latest", "Idle below"], rows)
     say(f"{BARS[0]}{BARS[1]} under the threshold   {BARS[3]}{BARS[5]}{BARS[7]} at or over it   · no reading", "dim")

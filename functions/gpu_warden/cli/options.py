@@ -20,9 +20,11 @@ Html = Annotated[Path | None, Option(metavar="FILE", help="Write one self-contai
 Demo = Annotated[bool, Option("--demo", help="Use a simulated account instead of AWS.")]
 Since = Annotated[str, Option(metavar="WHEN", help="A duration such as 30d, or a date such as 2027-01-01.")]
 By = Annotated[str | None, Option(metavar="TAG", help="Group by this tag's value.")]
-Only = Annotated[Repeated, Option(metavar="KIND", help="hosts, endpoints, notebooks or jobs. Repeat it for several.")]
+Only = Annotated[
+    Repeated, Option(metavar="KIND", help="hosts, endpoints, notebooks, jobs or workloads. Repeat it for several.")
+]
 ResourceName = Annotated[
-    str, Argument(metavar="ID", help="An instance id, or the name of a host, endpoint, notebook or job.")
+    str, Argument(metavar="ID", help="An instance id, or the name of a host, endpoint, notebook, job or workload.")
 ]
 SettingsPath = Annotated[
     Path | None,

@@ -20,7 +20,7 @@ from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.workload.rules.facts import WORKLOAD
 from gpu_warden.kinds.workload.rules.state import Park
 from gpu_warden.operations.find import Ambiguous, NotFound, find_host
-from gpu_warden.operations.requests import Refused, park_of, prepare_start, wake
+from gpu_warden.operations.requests import AFTER_EVICTION, Refused, park_of, prepare_start, wake
 from gpu_warden.operations.start import OurStop, check_opted_in, start_and_wait, stops_since
 from gpu_warden.operations.wake import parks_since, wait_until_woken
 
@@ -105,16 +105,16 @@ def undo_stops(selection: Selection, since: str, wait: str, *, yes: bool) -> int
         for record in terminated:
             warn(f"{record.resource.label} was terminated. To get it back: gpu-warden restore {record.resource.id}")
         parks = parks_since(deployment, start)
-        for evicted in (workload for workload, park in parks if not park.command):
-            warn(f"{evicted.label} was evicted. Start it where it was first started.")
-        return _Stopped(deployment, stops, parks=[(workload, park) for workload, park in parks if park.command])
+        for evicted in (workload for workload, park in parks if park.is_eviction):
+            warn(f"{evicted.label} was evicted. {AFTER_EVICTION}")
+        return _Stopped(deployment, stops, parks=[(workload, park) for workload, park in parks if not park.is_eviction])
 
     with each_stack(selection, look) as answers:
         found = answers.by_location
         rows = [[*answers.cells(where), *row] for where, stopped in found.items() for row in _rows(stopped)]
         mention_other_targets(selection, answers)
         if not rows:
-            say("No host that gpu-warden stopped in that time is still stopped.")
+            say("Nothing that gpu-warden stopped in that time is still stopped.")
             return answers.finish()
         table([*answers.columns(), "Name", "Id", "Type", ">An hour", "Stopped", "Why"], rows)
         workloads = sum(len(stopped.parks) for stopped in found.values())

@@ -134,6 +134,12 @@ def is_ours(key: str) -> bool:
     return key == ROLE or key.startswith(f"{ROLE}:")
 
 
+@lru_cache(maxsize=4096)
+def looks_like_ours(key: str) -> bool:
+    """Also if it is misspelt."""
+    return is_ours(key) or _letters(key) == _letters(OWNER) or bool(_key_problem(key))
+
+
 _KEYS = (ROLE, OWNER, IDLE_AFTER, SNOOZE_UNTIL, HOURS, JOB, FINISHED, CAPACITY, AFTER_HOURS, MAX_RUNTIME)
 
 

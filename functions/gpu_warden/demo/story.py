@@ -42,9 +42,9 @@ def friday(until: int = 0, *, with_jobs: bool = False) -> Iterator[SimulatedAcco
 
 def _play(aws: SimulatedAccount, hosts: dict[str, Machine], until: int) -> None:
     script: dict[int, Callable[[], object]] = {
+        22: lambda: _open_notebook(aws),
         32: lambda: hosts["llm-finetune"].tags.update({FINISHED: f"succeeded {iso(now())}"}),
         58: lambda: snooze(aws.deployment, find(aws.as_a_person(), "demo-prep"), now() + DAY, "Its owner"),
-        62: lambda: _open_notebook(aws),
     }
     for minute, happen in script.items():
         if minute < until:

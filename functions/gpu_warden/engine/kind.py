@@ -150,6 +150,9 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
         """The readings that `explain` shows, and when they end."""
         return [], decision.now
 
+    def settings_for(self, role: Role) -> tuple[str, ...]:
+        return self.settings_shown
+
     def in_own_words(self, text: str) -> str:
         """Takes words about tags."""
         return text

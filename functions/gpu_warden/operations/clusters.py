@@ -31,13 +31,14 @@ def watch_clusters(run: Run) -> None:
     deployment = run.deployment
     clusters = deployment.settings.cluster
     states = deployment.service(ClusterKind).states()
+    readings_end = run.share(fraction=0.5)
     calls: dict[str, WorkloadSteps] = {}
 
     def look(cluster: Cluster) -> Look:
         state = states.get(cluster.name, ClusterState())
         api = connections.enter_context(from_eks(deployment.clients, cluster))
         calls[cluster.name] = WorkloadSteps(api, cluster.name)
-        found = look_at(api, cluster, deployment.settings, deployment, state.remembered_until)
+        found = look_at(api, cluster, deployment.settings, deployment, state.remembered_until, readings_end)
         return replace(found, last_read=state.read_at)
 
     with ExitStack() as connections:

@@ -134,7 +134,9 @@ def _resources(run: Run) -> Iterator[Check]:
 
 
 def _faults(deployment: Deployment, decision: Decision[Any]) -> Iterator[tuple[str, str]]:
+    kind = kind_named(deployment, decision.resource.kind)
     for notice in decision.findings:
         if notice.key.partition(":")[0] in _FAULTS:
-            yield notice.reason, "Correct the tag as shown." if notice.key.startswith("tag") else notice.advice or LOGS
-    yield from kind_named(deployment, decision.resource.kind).diagnose(decision)
+            fix = kind.in_own_words("Correct the tag as shown.") if notice.key.startswith("tag") else notice.advice
+            yield notice.reason, fix or LOGS
+    yield from kind.diagnose(decision)

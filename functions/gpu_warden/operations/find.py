@@ -54,7 +54,10 @@ def _the_one(known: list[Resource], text: str, account: Account) -> Resource:
         )
     if not found:
         hint = suggest(text, (one.label for one in known))
-        raise NotFound(f"Nothing called {text} is in {account.clients.region}{hint}.")
+        workloads = (
+            " For a workload, give NAMESPACE/NAME as `gpu-warden status` lists it." if account.settings.cluster else ""
+        )
+        raise NotFound(f"Nothing called {text} is in {account.clients.region}{hint}.{workloads}")
     return next(iter(found.values()))
 
 

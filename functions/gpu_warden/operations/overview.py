@@ -54,7 +54,8 @@ def explain(run: Run, resource: Resource) -> Explanation:
     start = end - HISTORY_SHOWN
     entries = run.deployment.history.between(start - LOOK_BACK, end, resource.id)
     signals, signals_until = kind.signals(decision)
-    names = ("role", *kind.settings_shown, "channel", "dry_run") if decision.policy.role else ()
+    role = decision.policy.role
+    names = ("role", *kind.settings_for(role), "channel", "dry_run") if role else ()
     settings = settings_in_force(decision.policy, run.deployment.settings, names)
     return Explanation(
         decision=decision,

@@ -24,6 +24,7 @@ from gpu_warden.store.control import read_control
 from gpu_warden.store.table import Conflict
 
 LONGEST_SNOOZE = 7 * DAY
+AFTER_EVICTION = "Start a JupyterHub server again in JupyterHub. Any other pod has to be created again."
 
 
 class Refused(Exception):
@@ -117,8 +118,8 @@ def wake(deployment: Deployment, workload: Resource, asked_about: datetime, by: 
         park = record.state.park
         if not park:
             raise Refused(f"{workload.label} is not parked.")
-        if not park.command:
-            raise Refused(f"{workload.label} was evicted, which cannot be undone. Start it where it was first started.")
+        if park.is_eviction:
+            raise Refused(f"{workload.label} was evicted. {AFTER_EVICTION}")
         if park.at > asked_about + MINUTE:
             raise Refused(f"That message is out of date: {workload.label} has been parked again since.")
         if record.claimed(now()):

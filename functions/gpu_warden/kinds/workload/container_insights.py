@@ -31,7 +31,7 @@ def read_insights(metrics: Metrics, snapshot: Snapshot, window: timedelta) -> di
         return PodReadings(
             gpu=Series(start, highest(series), partial={at for at, count in reporting.items() if count < pod.gpus}),
             period=MINUTE,
-            cpu=[Point(at, percent / 100 * node_cpus) for at, percent in read[cpus[pod.name]] or ()],
+            cpu=[Point(at, percent / 100 * node_cpus) for at, percent in read[cpus[pod.name]] or () if node_cpus],
             mean_percent=fmean(values) if values else None,
         )
 

@@ -1,7 +1,8 @@
 """Pods' GPU readings from dcgm-exporter, their CPU and their requests: seven queries at most, for any cluster."""
 
+import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from math import ceil
 from statistics import fmean
@@ -10,7 +11,7 @@ from gpu_warden.core.settings import Settings
 from gpu_warden.core.signals import Series
 from gpu_warden.core.units import MINUTE
 
-from .prometheus import POD, Prometheus, Row, by_pod, span
+from .prometheus import POD, Prometheus, Row, by_pod, in_parts, span
 from .rules.activity import lookback
 from .rules.facts import Pod, PodName, PodReadings, Snapshot, highest
 
@@ -23,6 +24,7 @@ REQUEST_COUNTERS = (
     "tgi_request_count",
     "request_predict_seconds_count",
 )
+CPU_SECONDS = "container_cpu_usage_seconds_total"
 Parts = dict[str, list[Row]]
 
 
@@ -39,8 +41,10 @@ def read_dcgm(prometheus: Prometheus, snapshot: Snapshot, settings: Settings) ->
 
     for part, query in _timelines(prometheus, settings).items():
         keep(part, prometheus.over(query, start, now, STEP))
-    if any(pod.has_opted_in for pod in snapshot.holders):
-        keep("requests", prometheus.over(_requests(prometheus), start, now, STEP))
+    if namespaces := {pod.name.namespace for pod in snapshot.holders if pod.has_opted_in}:
+        rows = prometheus.over(_for_parking(prometheus, namespaces), start, now, STEP)
+        for part in ("cpu", "requests"):
+            keep(part, [row for row in rows if row.part == part])
     for part, query in _totals(prometheus, settings).items():
         keep(part, prometheus.at(query, now))
     shared = _sharing(by_name.values(), since=now - 2 * STEP)
@@ -57,7 +61,7 @@ def _timelines(prometheus: Prometheus, settings: Settings) -> dict[str, str]:
         return f"max_over_time({prometheus.select(metric)}[{step}])"
 
     def cores(matcher: str) -> str:
-        rate = f"rate({prometheus.select('container_cpu_usage_seconds_total', matcher)}[{step}])"
+        rate = f"rate({prometheus.select(CPU_SECONDS, matcher)}[{step}])"
         return f"sum by ({POD}) ({by_pod(rate, 'container', 'exported_container')}) >= {least_cores}"
 
     engines = (
@@ -74,10 +78,14 @@ def _timelines(prometheus: Prometheus, settings: Settings) -> dict[str, str]:
     }
 
 
-def _requests(prometheus: Prometheus) -> str:
-    """Samples of a GPU can miss short requests. The steps overlap, so that none falls between two."""
-    counts = (f"increase({prometheus.select(metric)}[{span(STEP + MINUTE)}]) > 0" for metric in REQUEST_COUNTERS)
-    return f"ceil({by_pod(' or '.join(counts))})"
+def _for_parking(prometheus: Prometheus, namespaces: Collection[str]) -> str:
+    """A park needs to know that a quiet CPU was measured, and of requests that the samples of a GPU can miss."""
+    wanted = json.dumps("|".join(sorted(namespaces)))  # a namespace has only letters, digits and dashes
+    selections = (prometheus.select(CPU_SECONDS, f"{label}=~{wanted}") for label in ("namespace", "exported_namespace"))
+    measured = " or ".join(f"rate({one}[{span(STEP)}])" for one in selections)
+    # These steps overlap, so that no request falls between two.
+    requests = " or ".join(f"increase({prometheus.select(one)}[{span(STEP + MINUTE)}]) > 0" for one in REQUEST_COUNTERS)
+    return in_parts(cpu=by_pod(measured), requests=f"ceil({by_pod(requests)})")
 
 
 def _totals(prometheus: Prometheus, settings: Settings) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Workloads and their clusters in the engine. Only the `clusters` function looks; others see what it stored."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -11,6 +12,7 @@ from gpu_warden.core.decision import Action, Decision
 from gpu_warden.core.policy import IdleSection
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
+from gpu_warden.core.signals import Signal
 from gpu_warden.core.tags import Role
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ResourceKind, Scope, Step
@@ -20,17 +22,27 @@ from .prices import ended_instances
 from .rules.annotations import for_policy, in_kubernetes_words
 from .rules.cluster import ClusterObservation, ClusterState, Look, decide_cluster
 from .rules.decision import WorkloadDecision
+from .rules.due import BLIND
 from .rules.facts import CLUSTER, WORKLOAD, Owner, Problem
 from .rules.lifecycle import decide_workload
 from .rules.observation import LastLook, Need, ThisLook, WorkloadObservation
 from .rules.parks import note_for
+from .rules.peaks import signals_of
+from .rules.reverts import REVERTED
 from .rules.state import WorkloadState
+from .rules.warning import LEFT_RUNNING
 from .rules.workloads import Workload
 from .stored import StoredCluster, StoredWorkload
 from .uninstall import wake_everything
 
 if TYPE_CHECKING:  # it needs the Kubernetes client
     from .steps import WorkloadSteps
+
+_OWN_SETTINGS = {
+    Role.DEV: ("hours", "holidays", "after_hours_idle", "morning_grace"),
+    Role.INFERENCE: ("hours", "after_hours_idle"),
+    Role.TRAINING: ("max_runtime",),
+}
 
 
 def _page_of(resource_id: str) -> ConsolePage:
@@ -77,17 +89,6 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
     name = "workload"
     prefixes = (WORKLOAD,)
     roles = tuple(Role)
-    settings_shown = (
-        "hours",
-        "holidays",
-        "idle_after",
-        "after_hours_idle",
-        "morning_grace",
-        "max_runtime",
-        "warn_before",
-        "gpu_percent",
-        "cpu_cores",
-    )
     shares_messages = True
     is_always_shown = True
     stored = StoredWorkload
@@ -139,9 +140,12 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
         self, run: Run, listed: ThisLook | LastLook | None, record: Record[WorkloadState], now: datetime
     ) -> WorkloadObservation:
         resource = listed.resource(record.resource) if isinstance(listed, ThisLook) else record.resource
+        policy = self.policy(run, replace(resource, tags=for_policy(resource.tags)), record, now)
+        if policy.role is Role.INFERENCE and policy.hours:  # its callers may not have the day off
+            policy = replace(policy, hours=replace(policy.hours, holidays=frozenset()))
         return WorkloadObservation(
             resource=resource,
-            policy=self.policy(run, replace(resource, tags=for_policy(resource.tags)), record, now),
+            policy=policy,
             state=record.state,
             now=now,
             look=listed,
@@ -179,6 +183,23 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
     def is_being_stopped(self, state: WorkloadState) -> bool:
         return state.park is not None and not state.park.confirmed
 
+    def settings_for(self, role: Role) -> tuple[str, ...]:
+        return (
+            *_OWN_SETTINGS.get(role, _OWN_SETTINGS[Role.DEV]),
+            "idle_after",
+            "warn_before",
+            "gpu_percent",
+            "cpu_cores",
+        )
+
+    def signals(self, decision: WorkloadDecision) -> tuple[list[Signal], datetime]:
+        peaks = decision.state.peaks
+        return (signals_of(peaks, decision.policy.thresholds), peaks.until) if peaks else super().signals(decision)
+
+    def diagnose(self, decision: WorkloadDecision) -> Iterable[tuple[str, str]]:
+        found = (one for one in decision.findings if one.key in (LEFT_RUNNING, REVERTED, BLIND))
+        return [(one.reason, one.advice or "Correct that, or label it gpu-warden=off.") for one in found]
+
     def in_own_words(self, text: str) -> str:
         return in_kubernetes_words(text)
 
@@ -193,7 +214,8 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
         resources = [record.resource for record in self.records.load().records.values()]
         if scope is Scope.MANAGED:
             return resources
-        return [replace(one, name=name) for one in resources if one.id.lower().endswith(f"/{name}")]
+        ending = re.sub(r"s?\.[\w.-]+/", "/", name)  # kubectl also says deployments.apps/NAME
+        return [replace(one, name=name) for one in resources if one.id.lower().endswith((f"/{name}", f"/{ending}"))]
 
     def _part(self, look: Look, owner: Owner, workload: Workload | None = None) -> ThisLook:
         return ThisLook(snapshot=look.snapshot, owner=owner, workload=workload, last_read=look.last_read)

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
+from math import inf
 
 from gpu_warden.aws.account import Account
 from gpu_warden.core.settings import Settings
@@ -37,12 +38,18 @@ def look_at(
     settings: Settings,
     account: Account | None,
     remembered_until: datetime | None = None,
+    readings_end: datetime | None = None,
 ) -> Look:
     """Raises `Broken` if nodes or pods cannot be listed. Any other failure is among the snapshot's problems."""
     snapshot = list_objects(api, cluster.name, account)
     try:
         if cluster.prometheus:
-            prometheus = Prometheus(cluster.prometheus, cluster.prometheus_labels, account.clients if account else None)
+            prometheus = Prometheus(
+                cluster.prometheus,
+                cluster.prometheus_labels,
+                account.clients if account else None,
+                seconds=(readings_end - now()).total_seconds() if readings_end else inf,
+            )
             snapshot = _with_prometheus(prometheus, snapshot, settings, remembered_until)
         elif account and snapshot.holders:
             readings = read_insights(account.metrics, snapshot, lookback(settings))

@@ -48,19 +48,15 @@ class Lister:
         except Broken as broken:
             if broken.problem.link != Link.RBAC:
                 raise
-            self.missed(kind, broken.problem)
-
-    def missed(self, kind: str, problem: Problem) -> None:
-        """KEDA's and Kueue's objects matter only to a workload that is due, which then says so."""
-        self.unlisted.add(kind)
-        if not any(one.kind == kind and not one.roles for one in PATCHED):
-            self.problems.append(problem)
+            self.unlisted.add(kind)
+            self.problems.append(broken.problem)
 
 
 class Owners:
     def __init__(self, lister: Lister) -> None:
         self._lister = lister
         self._listed: dict[tuple[str, str], ByName] = {}
+        self._failed: dict[Recipe, Broken] = {}
 
     def chain(self, namespace: str, name: str, pod: Metadata) -> Chain:
         """From the pod itself to its top owner."""
@@ -74,14 +70,8 @@ class Owners:
         return {"/".join(key): job.failure for key, job in self._all("batch/v1", "Job").items() if job.failure}
 
     def switches(self) -> Mapping[Owner, Switch]:
-        """Of all objects, since a parked one has no pods. An operator that is broken hides only its own kind."""
-        found: list[Found] = []
-        for recipe in PATCHED:
-            try:
-                found += (one.found for one in self._with_recipe(recipe).values() if one.found)
-            except Broken as broken:
-                self._lister.missed(recipe.kind, broken.problem)
-        return by_workload(found)
+        """Of all objects, since a parked one has no pods. A failure matters only to a workload, which then says so."""
+        return by_workload(one.found for recipe in PATCHED for one in self._with_recipe(recipe).values() if one.found)
 
     @cached_property
     def _versions(self) -> Mapping[str, Sequence[str]]:
@@ -90,7 +80,12 @@ class Owners:
     def _all(self, api_version: str, kind: str) -> ByName:
         group = api_version.rpartition("/")[0]
         if recipe := _RECIPES.get((group, kind)):
-            return self._with_recipe(recipe)
+            listed = self._with_recipe(recipe)
+            if broken := self._failed.pop(recipe, None):
+                if broken.problem.link != Link.RBAC and "." not in group:  # no operator is to blame
+                    raise broken
+                self._lister.problems.append(broken.problem)
+            return listed
         if (api_version, kind) not in self._listed:
             is_known = kind in OWNERS.get(group, ())
             items = self._lister.if_allowed(kind, api_version, metadata_only=True) if is_known else ()
@@ -98,17 +93,24 @@ class Owners:
         return self._listed[api_version, kind]
 
     def _with_recipe(self, recipe: Recipe) -> ByName:
-        """A group's kinds need not share a version."""
+        """An operator that is broken hides only its own kind."""
         key = recipe.group, recipe.kind
         if key not in self._listed:
-            listed: ByName = {}
-            for version in self._versions.get(recipe.group, ()):
-                for item in self._lister.if_allowed(recipe.kind, version):
-                    listed[_key(item)] = parse_metadata(item, found=find_switch(item, recipe, version))
-                if listed or recipe.kind in self._lister.unlisted:
-                    break
-            self._listed[key] = listed
+            try:
+                self._listed[key] = self._list_whole(recipe)
+            except Broken as broken:
+                self._listed[key] = {}
+                self._failed[recipe] = broken
+                self._lister.unlisted.add(recipe.kind)
         return self._listed[key]
+
+    def _list_whole(self, recipe: Recipe) -> ByName:
+        """A group's kinds need not share a version."""
+        for version in self._versions.get(recipe.group, ()):
+            items = self._lister.api.list(plural_of(recipe.kind), version)
+            if listed := {_key(one): parse_metadata(one, find_switch(one, recipe, version)) for one in items}:
+                return listed
+        return {}
 
 
 def parse_metadata(item: Json, found: Found | None = None) -> Metadata:

@@ -45,8 +45,14 @@ def _hosts(nodes: Sequence[Node], account: Account) -> dict[str, Host]:
 def _priced(node: Node, host: Host | None, account: Account) -> Node:
     prices = account.prices
     if host and host.type:  # EC2 knows of Spot even where no label says so
-        hourly = prices.of_host(host)
-        return replace(node, type=host.type, is_spot=host.is_spot, is_billed_by_use=not host.prepaid, hourly=hourly)
+        return replace(
+            node,
+            type=host.type,
+            is_spot=host.is_spot,
+            launched=host.booted,
+            is_billed_by_use=not host.prepaid,
+            hourly=prices.of_host(host),
+        )
     if not node.type:
         return node
     if node.type.startswith("ml."):  # HyperPod

@@ -2,10 +2,11 @@
 
 import json
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from math import isfinite
+from math import inf, isfinite
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -21,7 +22,7 @@ from .api import cause_of
 from .rules.facts import Broken, Link, PodName
 from .signing import credentials_of, host_of
 
-TIMEOUT = httpx2.Timeout(60, connect=5)
+QUERY_SECONDS = 60
 # Where Prometheus does not honour an exporter's labels, `pod` is the exporter and `exported_pod` the one we want.
 # A pod then has a row for each exporter that reported it. `label_replace` could join them, but is slow over a range.
 POD = "namespace, pod, exported_namespace, exported_pod"
@@ -51,8 +52,12 @@ def span(length: timedelta) -> str:
 
 
 class Prometheus:
-    def __init__(self, address: str, labels: Mapping[str, str], clients: Clients | None) -> None:
-        """`labels` pick one cluster's series. Only Amazon Managed Prometheus needs `clients`."""
+    def __init__(self, address: str, labels: Mapping[str, str], clients: Clients | None, seconds: float = inf) -> None:
+        """`labels` pick one cluster's series. Only Amazon Managed Prometheus needs `clients`.
+
+        `seconds` are for all queries together, so that a slow Prometheus does not keep workloads from being woken.
+        """
+        self._ends = time.monotonic() + seconds
         self._workspace = workspace_of(address)
         if clients and self._workspace and not self._workspace.region:
             address = f"https://{host_of('aps-workspaces', clients.region)}/workspaces/{address}"
@@ -92,7 +97,10 @@ class Prometheus:
         if self._workspace and self._clients:
             region = self._workspace.region or self._clients.region
             SigV4Auth(credentials_of(self._clients), "aps", region).add_auth(request)
-        return httpx2.post(url, content=body, headers=dict(request.headers), timeout=TIMEOUT)
+        if (left := min(QUERY_SECONDS, self._ends - time.monotonic())) <= 0:
+            raise httpx2.TimeoutException("it is too slow")
+        timeout = httpx2.Timeout(left, connect=min(5, left))
+        return httpx2.post(url, content=body, headers=dict(request.headers), timeout=timeout)
 
     def _broken(self, what: str) -> Broken:
         without_password = re.sub(r"//.*@", "//", self._url)

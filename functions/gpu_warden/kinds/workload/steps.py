@@ -88,8 +88,8 @@ class WorkloadSteps:
         """Without a park, only our note is removed."""
         switch = decision.look.switch
         park = decision.state.park
-        assert switch and switch.note
-        patch = switch.wake_patch(switch.note.was) if park else switch.tidy_patch()
+        assert switch
+        patch = switch.wake_patch(park.was) if park else switch.tidy_patch()
         done = confirm_wake(decision, at=decision.now) if park else decision.without_refusal()
         return self._attempt(
             "wake" if park else "remove our note from",

@@ -15,8 +15,10 @@ class StoredLeftNode(Stored):
 class StoredPark(Stored):
     at: Time
     switch_kind: str
+    uid: str
+    was: bool | int | str | None = None
+    replicas: int = 0
     reason: str = ""
-    evicted_uid: str = ""
     for_hours: bool = False
     command: str = ""
     confirmed: bool = False
@@ -31,8 +33,8 @@ class StoredPark(Stored):
 class StoredWake(Stored):
     at: Time
     parked_at: Time
-    by_hand: bool = False
-    was_quick: bool = False
+    for_hours: bool = False
+    quick_in_a_row: int = 0
     is_awaited: bool = False
 
 
@@ -44,12 +46,19 @@ class StoredSeen(Stored):
     still_quiet_at: Time | None = None
 
 
+class StoredPeaks(Stored):
+    until: Time
+    gpu: tuple[float | None, ...]
+    cpu: tuple[float | None, ...]
+
+
 class StoredWorkload(Stored):
     verdict: str = ""
     reason: str = ""
     gpus: int = 0
     deadline: Time | None = None
     tags: int = 0
+    peaks: StoredPeaks | None = None
     seen: StoredSeen | None = None
     warned: StoredWarned | None = None
     refusal: StoredRefusal | None = None

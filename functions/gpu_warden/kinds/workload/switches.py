@@ -54,6 +54,7 @@ def pod_switch(pod: Json) -> Switch:
 def parse_switch(item: Json, recipe: Recipe, api_version: str) -> Switch:
     metadata = item["metadata"]
     labels = metadata.get("labels") or {}
+    note = _field(item, (*ANNOTATIONS, NOTE)) if recipe.path else None
     began = _field(item, ("status", "startTime")) or metadata.get("creationTimestamp")
     return Switch(
         recipe=recipe,
@@ -64,7 +65,7 @@ def parse_switch(item: Json, recipe: Recipe, api_version: str) -> Switch:
         generation=metadata.get("generation", 0),
         tags={**labels, **own_tags(labels, metadata.get("annotations") or {})},
         value=_field(item, recipe.path) if recipe.path else None,
-        note=parse_note(_field(item, (*ANNOTATIONS, NOTE))) if recipe.path else None,
+        note=parse_note(note, of=f"{metadata['namespace']}/{metadata['name']}"),
         hazard=next((one.why for one in recipe.hazards if _field(item, one.path) in one.values), ""),
         is_being_deleted="deletionTimestamp" in metadata,
         version=metadata["resourceVersion"],

@@ -182,6 +182,9 @@ class Kubernetes:
         where = {"ClusterName": self.name, "Namespace": metadata["namespace"], "FullPodName": metadata["name"]}
         series = Series(samples, first=minute_of(datetime.fromisoformat(pod["status"]["startTime"])), end=until)
         self._cloudwatch.publish("ContainerInsights", "pod_gpu_utilization", where, series)
+        self._cloudwatch.publish(
+            "ContainerInsights", "pod_cpu_utilization", where, series._replace(samples=lambda _: [1])
+        )
 
     def _free_node(self) -> str:
         if self._empty_since:

@@ -8,6 +8,7 @@ from gpu_warden.core.formatting import format_duration, format_time
 from gpu_warden.core.idleness import Edge, Quiet, Unknown, idle_since, last_work, shortest
 from gpu_warden.core.settings import Idle, Settings
 from gpu_warden.core.signals import LONGEST_GAP, Series, Signal, gpu_signal
+from gpu_warden.core.tags import LONGEST_WINDOW
 from gpu_warden.core.units import HOUR, SECOND
 from gpu_warden.core.verdict import Verdict
 
@@ -47,7 +48,7 @@ def working(spell: Quiet) -> Activity:
 
 def quiet_spell(pods: Sequence[Pod], snapshot: Snapshot, thresholds: Idle) -> Quiet | Unknown:
     """`pods` are those of one workload that hold GPUs. Its pods without GPUs can show work too."""
-    spells = [other_work(snapshot.by_owner[pods[0].owner], snapshot, thresholds)]
+    spells = [_other_work(snapshot.by_owner[pods[0].owner], snapshot, thresholds)]
     for pod in pods:
         spell = _gpus_quiet(pod, snapshot, thresholds)
         if isinstance(spell, Unknown):
@@ -56,7 +57,30 @@ def quiet_spell(pods: Sequence[Pod], snapshot: Snapshot, thresholds: Idle) -> Qu
     return shortest(filter(None, spells))
 
 
-def other_work(pods: Sequence[Pod], snapshot: Snapshot, thresholds: Idle) -> Quiet | None:
+def cpus_quiet(pods: Sequence[Pod], snapshot: Snapshot, thresholds: Idle) -> Quiet | Unknown:
+    """A report does without CPU readings, but a park needs them for every pod that runs."""
+    spells = [Quiet(snapshot.at - LONGEST_WINDOW, Edge.HORIZON)]
+    for pod in pods:
+        readings = snapshot.readings.get(pod.name)
+        if not pod.started:
+            continue
+        if not (readings and readings.cpu):
+            return Unknown(f"Its pod {pod.name.name} has no CPU readings.")
+        cpu, _ = _other_signals(readings, thresholds)
+        spell = idle_since([replace(cpu, required=True)], pod.started, snapshot.at)
+        if isinstance(spell, Unknown):
+            return Unknown(f"The CPU readings of its pod {pod.name.name} have stopped.")
+        spells.append(spell)
+    return shortest(spells)
+
+
+def last_gpu_work(pod: Pod, snapshot: Snapshot, thresholds: Idle) -> Quiet | None:
+    readings = snapshot.readings.get(pod.name)
+    signal = _gpu_signal(readings.gpu, readings, thresholds) if readings else None
+    return last_work(signal, pod.started, snapshot.at) if signal and pod.started else None
+
+
+def _other_work(pods: Sequence[Pod], snapshot: Snapshot, thresholds: Idle) -> Quiet | None:
     """The last CPU work or request, if the readings show any."""
     spells: list[Quiet] = []
     for pod in pods:

@@ -1,11 +1,12 @@
 """Labels and annotations as tags, so that one policy serves hosts and workloads."""
 
 from gpu_warden.core.parsing import suggest
-from gpu_warden.core.tags import HOURS, IDLE_AFTER, MAX_RUNTIME, OWNER, ROLE, SNOOZE_UNTIL, Tags
+from gpu_warden.core.tags import HOURS, IDLE_AFTER, MAX_RUNTIME, OWNER, ROLE, SNOOZE_UNTIL, Tags, looks_like_ours
 
 from .switch import NOTE
 
 TAG_OF = {tag.replace(":", "/"): tag for tag in (OWNER, IDLE_AFTER, HOURS, SNOOZE_UNTIL, MAX_RUNTIME)}
+_MISPLACED = f"{ROLE} (as an annotation)"
 
 
 def own_tags(labels: Tags, annotations: Tags) -> Tags:
@@ -13,8 +14,8 @@ def own_tags(labels: Tags, annotations: Tags) -> Tags:
     tags = {tag: labels[key] for key, tag in TAG_OF.items() if key in labels}
     for key, text in annotations.items():
         if key == ROLE:  # it must not opt in, since the cluster checks the label
-            tags[f"{ROLE} (as an annotation)"] = text
-        elif key != NOTE and key.lower().startswith("gpu") and "arden" in key.lower():
+            tags[_MISPLACED] = text
+        elif key != NOTE and looks_like_ours(key):
             tags[TAG_OF.get(key, key)] = text
     return tags
 
@@ -23,13 +24,20 @@ def for_policy(tags: Tags) -> Tags:
     return {key: text for key, text in tags.items() if key not in TAG_OF}
 
 
-def unknown_keys(tags: Tags) -> str:
-    """Some of a host's tags mean nothing here."""
-    keys = (key for key in sorted(tags) if key.startswith(f"{ROLE}/") and key not in TAG_OF)
-    return " ".join(f'"{key}" is not an annotation that gpu-warden knows{suggest(key, TAG_OF)}.' for key in keys)
+def describe_problem(problem: str, tags: Tags, of_namespace: Tags) -> str:
+    """`problem` is in the words for a host's tags, some of which mean nothing here."""
+    unknown = [key for key in sorted(tags) if key.startswith(f"{ROLE}/") and key not in TAG_OF]
+    inherited = (key for key, text in of_namespace.items() if tags.get(key) == text)
+    is_inherited = any(f'"{key}"' in problem or f"{key} = " in problem for key in inherited)
+    where = " Its namespace sets that." if is_inherited else ""
+    if _MISPLACED in tags:
+        return f"{ROLE} must be a label, not an annotation. Use `kubectl label`.{where}"
+    if unknown:
+        return f'"{unknown[0]}" is not an annotation that gpu-warden knows{suggest(unknown[0], TAG_OF)}.{where}'
+    return in_kubernetes_words(problem) + where
 
 
 def in_kubernetes_words(text: str) -> str:
     """For what was written about tags."""
     text = text.replace(f"tag {ROLE}:", f"annotation {ROLE}/").replace(f"tag {ROLE}", f"label {ROLE}")
-    return text.replace("tag key", "key").replace(f"{ROLE}:", f"{ROLE}/")
+    return text.replace("tag key", "key").replace("the tag", "it").replace(f"{ROLE}:", f"{ROLE}/")

@@ -88,10 +88,12 @@ def summary_of(look: Look) -> str:
         else ""
     )
     requested = f"{whole.gpus:,} of {plural(gpus, 'GPU')} requested, by {plural(whole.workloads, 'workload')}"
+    count = sum(one.is_off for one in look.snapshot.switches.values() if one.note)
+    parked = f" Parked: {plural(count, 'workload')}." if count else ""
     if whole.used_gpus is None:
-        return f"{requested}: {cost}{unpriced}."
+        return f"{requested}: {cost}{unpriced}.{parked}"
     used = f"Of {plural(whole.measured_gpus, 'GPU')} with readings, {whole.used_gpus:,.1f} were in use on average"
-    return f"{requested}: {cost}{unpriced}. {used}, and idle workloads hold {whole.idle_gpus:,}."
+    return f"{requested}: {cost}{unpriced}. {used}, and idle workloads hold {whole.idle_gpus:,}.{parked}"
 
 
 def _with_problems(decision: Decision[ClusterState], problems: Sequence[Problem]) -> Decision[ClusterState]:

@@ -13,7 +13,8 @@ from gpu_warden.core.tags import Role, is_ours, is_silenced
 from gpu_warden.core.verdict import Verdict
 
 from .observation import ThisLook, WorkloadObservation
-from .state import WorkloadState
+from .peaks import peaks_of
+from .state import NOTED_EVERY, Peaks, WorkloadState
 
 _KEEPING = "`gpu-warden snooze {id} 4h`, or the label gpu-warden=off, keeps it up."
 _NEXT_STEPS = {
@@ -21,7 +22,10 @@ _NEXT_STEPS = {
     **dict.fromkeys((Verdict.WARNED, Verdict.DUE), _KEEPING),
     Verdict.EXEMPT: "Give it a gpu-warden/idle-after annotation with a duration.",
     Verdict.PARKED: "`gpu-warden start {id}` wakes it.",
-    Verdict.STOPPED: "It is judged again when it has pods.",
+    Verdict.STOPPED: "It is judged again when somebody starts it.",
+    Verdict.UNKNOWN: "It is judged once its readings arrive. `gpu-warden doctor` shows what is missing.",
+    **dict.fromkeys((Verdict.BLOCKED, Verdict.REPORT_ONLY), "Correct what its finding names."),
+    Verdict.STARTING: "Its pods start once there are GPUs for them.",
 }
 
 
@@ -70,12 +74,23 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
         shown = apply_dry_run(self)
         ours = sorted(pair for pair in self.resource.tags.items() if is_ours(pair[0]) or pair[0].lower() == "owner")
         return self.with_state(
+            peaks=self._peaks(shown.verdict),
             verdict=shown.verdict,
             reason=shown.reason,
             deadline=None if shown.warning else shown.deadline,
             gpus=sum(pod.gpus for pod in self.look.holders),
             tags=crc32(repr(ours).encode()) if ours else 0,
         )
+
+    def _peaks(self, verdict: Verdict) -> Peaks | None:
+        """They change at each look, so they are stored only now and then. Those from before a park stay."""
+        old = self.state.peaks
+        if self.observation.state.park:
+            return old
+        if not (self.policy.role and self.look.holders):
+            return None
+        is_recent = old and verdict == self.state.verdict and self.now - old.until < NOTED_EVERY
+        return old if is_recent else peaks_of(self.look)
 
     def delivered(self, at: datetime, posted: Posted | None) -> Self:
         return replace(super().delivered(at, posted), verdict=Verdict.WARNED).remembered()

@@ -10,16 +10,17 @@ from gpu_warden.core.tags import NEVER, Role
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 
-from .activity import other_work, quiet_spell, working
+from .activity import cpus_quiet, is_shared, last_gpu_work, quiet_spell, working
 from .decision import WorkloadDecision
-from .state import Cause, Seen
+from .state import NOTED_EVERY, Cause, Seen
 from .warning import park_when_warned
 from .workloads import SIDECAR, SUPERSEDED, Workload
 
 SHORTEST_LEAD = 5 * MINUTE
 ZOMBIE_AFTER = 30 * MINUTE  # a sidecar may still be uploading results
-NOTED_EVERY = 20 * MINUTE  # that it is still quiet
 READINGS_LAG = 10 * MINUTE
+BLIND = "blind"
+BLIND_AFTER = 15 * MINUTE
 
 
 def with_what_was_seen(decision: WorkloadDecision) -> WorkloadDecision:
@@ -32,7 +33,8 @@ def with_what_was_seen(decision: WorkloadDecision) -> WorkloadDecision:
     seen = decision.state.seen
     began = look.switch.top.began if look.switch else None
     if not seen or (began and began > seen.running_since):  # it has been made anew, or resumed
-        seen = Seen(pods=pods, running_since=min(starts))
+        wake = decision.state.wake  # a pod from before it may still be ending
+        seen = Seen(pods=pods, running_since=max(min(starts), wake.at) if wake else min(starts))
     if seen.pods != pods:  # one that has gone may have been working
         seen = Seen(pods=pods, pods_changed_at=look.snapshot.at, running_since=seen.running_since)
     is_timed = decision.role is Role.TRAINING
@@ -41,12 +43,19 @@ def with_what_was_seen(decision: WorkloadDecision) -> WorkloadDecision:
 
 def judge_run(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision:
     """The causes that do not need idleness. If neither holds, the decision has no cause, and is only for a bare pod."""
-    if zombie := _why_zombie(decision, workload):
-        return park_when_warned(decision.falling_due(zombie, cause=Cause.ZOMBIE))
+    switch = decision.look.switch
+    found = {finding.key: finding.reason for finding in workload.findings}
+    if switch and switch.recipe.is_eviction and decision.policy.idle_after != NEVER:
+        if SUPERSEDED in found:
+            return park_when_warned(decision.falling_due(found[SUPERSEDED], cause=Cause.SUPERSEDED))
+        if SIDECAR in found:
+            decision, has_rested = _since_its_work_ended(decision, workload)
+            if has_rested:
+                return park_when_warned(decision.falling_due(found[SIDECAR], cause=Cause.ZOMBIE))
     limit = decision.policy.max_runtime
     due = decision.started + limit if decision.started and limit else None
     if limit and due and decision.now >= due - decision.policy.warn_before:
-        reason = f"Its max-runtime of {format_duration(limit)} ends at {decision.when(due)}."
+        reason = f"Its max-runtime of {format_duration(limit)} lets it run only until {decision.when(due)}."
         return park_when_warned(decision.falling_due(reason, cause=Cause.RUNTIME, due=due), not_before=due)
     rule = "A pod without an owner is evicted only as a zombie, or after its max-runtime."
     return decision.leave_running(workload.activity.verdict, f"{workload.activity.reason} {rule}", due)
@@ -55,9 +64,9 @@ def judge_run(decision: WorkloadDecision, workload: Workload) -> WorkloadDecisio
 def judge_idleness(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision:
     if decision.policy.idle_after == NEVER:
         return decision.leave_running(Verdict.EXEMPT, "Its idle-after is never.")
-    spell = quiet_spell(workload.pods, decision.look.snapshot, decision.policy.thresholds)
+    spell = _quiet(decision, workload)
     if isinstance(spell, Unknown):
-        return decision.keep_all_findings_open().keep(Verdict.UNKNOWN, spell.cause)
+        return _blind(decision, workload, spell)
     decision, quiet = _with_earlier_looks(decision, spell)
     if quiet.busy_now:
         return decision.leave_running(Verdict.WORKING, working(quiet).reason)
@@ -71,7 +80,7 @@ def judge_idleness(decision: WorkloadDecision, workload: Workload) -> WorkloadDe
         return grace
     if (warned := decision.state.warned) and quiet.since + lead > warned.at + READINGS_LAG / 2:
         decision = decision.cancel_warning("It was not idle throughout its warning.")
-    reason = f"All its GPUs have been quiet for {format_duration(lead)} or more."
+    reason = _since_when(decision, quiet)
     hours = decision.policy.hours
     if not (hours and (window < decision.policy.idle_after or decision.role is Role.INFERENCE)):
         return park_when_warned(decision.falling_due(reason, cause=Cause.IDLE))
@@ -80,20 +89,42 @@ def judge_idleness(decision: WorkloadDecision, workload: Workload) -> WorkloadDe
     return park_when_warned(decision, not_before=closing)
 
 
-def _why_zombie(decision: WorkloadDecision, workload: Workload) -> str:
-    """Only for a bare pod. Idleness deals with the others."""
+def _quiet(decision: WorkloadDecision, workload: Workload) -> Quiet | Unknown:
     look = decision.look
+    gpus = quiet_spell(workload.pods, look.snapshot, decision.policy.thresholds)
+    if isinstance(gpus, Unknown) or gpus.busy_now:
+        return gpus
+    cpus = cpus_quiet(look.pods, look.snapshot, decision.policy.thresholds)
+    return cpus if isinstance(cpus, Unknown) else shortest([gpus, cpus])
+
+
+def _blind(decision: WorkloadDecision, workload: Workload, unknown: Unknown) -> WorkloadDecision:
+    """Missing GPU readings are one finding for the whole cluster."""
+    snapshot = decision.look.snapshot
+    decision = decision.keep_all_findings_open().keep(Verdict.UNKNOWN, unknown.cause)
+    is_new = any(not pod.started or decision.now - pod.started < BLIND_AFTER for pod in decision.look.pods)
+    if any(is_shared(pod, snapshot) for pod in workload.pods):
+        advice = "Give it whole GPUs, or take its gpu-warden label off."
+    elif workload.activity.verdict is not Verdict.UNKNOWN and not is_new:
+        advice = "Have Prometheus collect cAdvisor's metrics. Container Insights is read only for pods with GPUs."
+    else:
+        return decision
+    return decision.with_finding(BLIND, "cannot be judged, so it is never parked", unknown.cause, advice).costing(BLIND)
+
+
+def _since_its_work_ended(decision: WorkloadDecision, workload: Workload) -> tuple[WorkloadDecision, bool]:
+    """Whether the rest of a bare pod has been seen quiet for long enough. Its GPU may no longer report."""
+    (pod, *_) = workload.pods
+    snapshot = decision.look.snapshot
     policy = decision.policy
-    if not (look.switch and look.switch.recipe.is_eviction) or policy.idle_after == NEVER:
-        return ""
-    found = {finding.key: finding.reason for finding in workload.findings}
-    if SUPERSEDED in found:
-        return found[SUPERSEDED]
-    ends = [pod.work_ended or decision.now for pod in workload.pods]
-    work = other_work(look.pods, look.snapshot, policy.thresholds)
+    cpus = cpus_quiet([pod], snapshot, policy.thresholds)
+    if isinstance(cpus, Unknown) or not pod.work_ended:
+        return decision, False
+    decision, quiet = _with_earlier_looks(
+        decision, shortest([cpus, last_gpu_work(pod, snapshot, policy.thresholds) or cpus])
+    )
     wait = policy.idle_after if "idle_after" in policy.from_tags or policy.named.idle_after else ZOMBIE_AFTER
-    is_quiet = look.snapshot.has_readings and decision.now - max([*ends, *([work.since] if work else [])]) >= wait
-    return found.get(SIDECAR, "") if is_quiet else ""
+    return decision, not quiet.busy_now and decision.now - max(quiet.since, pod.work_ended) >= wait
 
 
 def _with_earlier_looks(decision: WorkloadDecision, spell: Quiet) -> tuple[WorkloadDecision, Quiet]:
@@ -125,7 +156,7 @@ def _why_serving(decision: WorkloadDecision) -> str:
     if not hours.closed_throughout(stop_time, stop_time + decision.policy.scaling.warm_up):
         return "A server is parked only outside its hours."
     closing = hours.last_closing(stop_time)
-    if wake and wake.by_hand and not (closing and closing > wake.at):
+    if wake and not wake.for_hours and not (closing and closing > wake.at):
         return "It was woken by hand, so it stays up until its hours next close."
     return ""
 
@@ -157,18 +188,23 @@ def _grace(decision: WorkloadDecision) -> WorkloadDecision | None:
     policy = decision.policy
     if not wake or decision.role is Role.INFERENCE:
         return None
-    until = wake.at + (_lead(decision, policy.idle_after) if wake.by_hand else policy.morning_grace)
+    until = wake.at + (policy.morning_grace if wake.for_hours else _lead(decision, policy.idle_after))
     if decision.now >= until:
         return None
-    how = "by hand" if wake.by_hand else "for its opening hours"
+    how = "for its opening hours" if wake.for_hours else "lately"
     reason = f"It was woken {how}, so it gets no warning before {decision.when(until)}."
     return decision.leave_running(Verdict.QUIET, reason, until + policy.warn_before)
 
 
 def _not_idle(decision: WorkloadDecision, quiet: Quiet, window: timedelta) -> WorkloadDecision:
     if quiet.edge is Edge.GAP:
-        reason = f"Its GPU readings have a gap in the last {format_duration(window)}."
+        reason = f"Its readings have a gap in the last {format_duration(window)}."
         return decision.keep_all_findings_open().keep(Verdict.UNKNOWN, reason)
-    reason = f"It is quiet, but has not been so for {format_duration(window)} yet."
-    deadline = (quiet.since + window).replace(second=0, microsecond=0)
-    return decision.leave_running(Verdict.QUIET, reason, deadline)
+    reason = f"{_since_when(decision, quiet)} It is due after {format_duration(window)}."
+    return decision.leave_running(Verdict.QUIET, reason, (quiet.since + window).replace(second=0, microsecond=0))
+
+
+def _since_when(decision: WorkloadDecision, quiet: Quiet) -> str:
+    """A duration would change at each look, and be stored each time."""
+    or_earlier = " or earlier" if quiet.edge is Edge.HORIZON else ""
+    return f"Its GPUs and CPUs have been quiet since {decision.when(quiet.since)}{or_earlier}."

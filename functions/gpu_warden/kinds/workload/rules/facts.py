@@ -84,6 +84,7 @@ class Node:
     instance_id: str = ""  # empty unless EC2 bills for it
     zone: str = ""
     is_spot: bool = False
+    launched: datetime | None = None
     is_billed_by_use: bool = False  # EC2 knows it, and it is in no reservation
     is_shared: bool = False
     replicas: int = 1  # time-slicing shows each card as this many GPUs
@@ -182,15 +183,6 @@ class Snapshot:
         for pod in (*(one for one in self.pods if one.gpus), *self.cpu_pods):
             pods[pod.owner].append(pod)
         return pods
-
-    @property
-    def has_readings(self) -> bool:
-        """Whether they could be asked for."""
-        return all(problem.link != Link.READINGS for problem in self.problems)
-
-    @cached_property
-    def types_of_empty_nodes(self) -> set[str]:
-        return {node.type for node in self.nodes.values() if not self._cards_held[node.name]}
 
     @cached_property
     def by_instance(self) -> Mapping[str, Node]:

@@ -38,14 +38,17 @@ def follow_nodes(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
     if snapshot.at >= until:
         return decision
     nodes = [_as_now(decision, one) for one in park.nodes if not _is_used_again(one, park, snapshot)]
-    # An empty node of the same type may well have taken its place, and is billed.
-    unbilled = [one for one in nodes if one.has_gone and one.type not in snapshot.types_of_empty_nodes]
+    unbilled = [one for one in nodes if one.has_gone and not _is_replaced(one, park, snapshot)]
     share = sum(one.share for one in unbilled)
     decision = decision.with_state(park=replace(park, nodes=tuple(nodes), credited=share))
     if share == park.credited:
         return decision
     evidence = {"spared": share, "spared_hourly": total(one.hourly for one in unbilled), "until": iso(until)}
-    reason = "A node that it left has gone." if share > park.credited else "A node like the one that it left is billed."
+    reason = (
+        "A node that it left has gone."
+        if share > park.credited
+        else "Another node has taken the place of the one that it left."
+    )
     return decision.with_history(Event.SCALED, reason, evidence, at=snapshot.at)
 
 
@@ -54,6 +57,14 @@ def _is_used_again(left: LeftNode, park: Park, snapshot: Snapshot) -> bool:
     node = snapshot.by_instance.get(left.instance_id)
     pods = snapshot.by_node.get(node.name, ()) if node else ()
     return any(pod.gpus and (not pod.started or pod.started >= park.at) for pod in pods)
+
+
+def _is_replaced(left: LeftNode, park: Park, snapshot: Snapshot) -> bool:
+    """Then its GPUs are still billed, only on a newer node."""
+    newer = (
+        one for one in snapshot.nodes.values() if one.type == left.type and one.launched and one.launched >= park.at
+    )
+    return any(snapshot.share_of(one.name, snapshot.unrequested_cards(one)) >= left.share for one in newer)
 
 
 def _as_now(decision: WorkloadDecision, left: LeftNode) -> LeftNode:

@@ -8,11 +8,11 @@ from gpu_warden.core.formatting import plural
 from gpu_warden.core.tags import Role, is_silenced
 from gpu_warden.core.verdict import Verdict
 
-from .annotations import in_kubernetes_words, unknown_keys
+from .annotations import describe_problem
 from .decision import WorkloadDecision
 from .due import judge_idleness, judge_run, with_what_was_seen
 from .observation import LastLook, WorkloadObservation
-from .parks import abandon_park, follow_park, why_unclear
+from .parks import abandon_park, follow_park, unless_clear
 from .reverts import with_revert_finding
 from .state import WorkloadState
 from .waking import follow_wake, judge_parked, tidy_up
@@ -26,8 +26,8 @@ def decide_workload(observation: WorkloadObservation) -> WorkloadDecision:
         return _as_last_seen(decision, observation.look)
     if not observation.look:
         return _forget(abandon_park(decision), "Its cluster is no longer in the settings.")
-    if why := why_unclear(decision):
-        return decision.keep_all_findings_open().keep(Verdict.UNKNOWN, why)
+    if unclear := unless_clear(decision):
+        return unclear
     decision = with_what_was_seen(follow_wake(follow_park(decision))).check_warning()
     decision = with_revert_finding(_with_unreadable_tags(decision))
     if decision.state.park:
@@ -42,7 +42,10 @@ def decide_workload(observation: WorkloadObservation) -> WorkloadDecision:
 def _with_unreadable_tags(decision: WorkloadDecision) -> WorkloadDecision:
     if not decision.policy.problem:
         return decision
-    problem = unknown_keys(decision.resource.tags) or in_kubernetes_words(decision.policy.problem)
+    look = decision.look
+    problem = describe_problem(
+        decision.policy.problem, decision.resource.tags, look.snapshot.namespace_tags(look.owner.namespace)
+    )
     advice = "gpu-warden leaves it alone until that is corrected."
     decision = decision.keep(Verdict.HANDS_OFF, problem)
     return decision.with_finding(f"tag: {problem}", "has an unreadable label or annotation", problem, advice)
@@ -58,7 +61,7 @@ def _running(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision
         reason = f"It is snoozed until {decision.when(until)}."
         return decision.keep_all_findings_open().keep(Verdict.SNOOZED, reason)
     if decision.state.reverted:
-        return decision.leave_running(Verdict.REPORT_ONLY, f"{decision.state.reverted} It is no longer parked.")
+        return decision.leave_running(Verdict.REPORT_ONLY, f"{decision.state.reverted} It will not be parked again.")
     switch = decision.look.switch
     is_only_evicted = decision.role is Role.TRAINING and switch and switch.recipe.is_eviction
     overrun = judge_run(decision, workload) if decision.role is Role.TRAINING else None
@@ -71,7 +74,10 @@ def _running(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision
         decision = replace(decision, deadline=min(overrun.deadline, decision.deadline or overrun.deadline))
     if decision.cause:  # its warning, or what stands in the way, says enough
         return decision
-    return _reported(decision, workload, is_idleness_news=decision.role is Role.INFERENCE)
+    if decision.role is Role.INFERENCE and not policy.hours and decision.verdict is Verdict.IDLE:
+        advice = 'To have it parked at night, annotate it: gpu-warden/hours="Mon-Fri 08:00-20:00"'
+        decision = decision.with_finding(IDLE, "holds idle GPUs", decision.reason, advice).costing(IDLE)
+    return _reported(decision, workload, is_idleness_news=False)
 
 
 def _reported(decision: WorkloadDecision, workload: Workload, *, is_idleness_news: bool = True) -> WorkloadDecision:

@@ -11,8 +11,8 @@ from gpu_warden.core.verdict import Verdict
 
 from .decision import WorkloadDecision
 from .left_nodes import follow_nodes, nodes_left
-from .recipes import plural_of
-from .reverts import QUICK, who_reverted
+from .recipes import KEDA, REPLICAS, plural_of
+from .reverts import QUICK, why_reverted
 from .state import Park, Wake
 from .switch import Note, Switch
 from .waking import confirm_wake
@@ -25,6 +25,7 @@ PODS_END_WITHIN = 15 * MINUTE
 def note_for(decision: WorkloadDecision, switch: Switch) -> Note:
     own = decision.look.own_tags
     return Note(
+        of=f"{switch.namespace}/{switch.name}",
         at=decision.now.replace(microsecond=0),
         was=switch.value,
         for_hours=decision.waking_hours is not None,
@@ -38,6 +39,7 @@ def intend_park(decision: WorkloadDecision) -> WorkloadDecision:
     gpus = float(decision.evidence["gpus"] or 0)
     park = replace(
         _as_noted(switch, note_for(decision, switch)),
+        replicas=switch.top.value if switch.recipe is KEDA and isinstance(switch.top.value, int) else 0,
         reason=decision.reason,
         gpus=gpus,
         nodes=nodes_left(decision.look) if gpus else (),
@@ -64,18 +66,23 @@ def confirm_park(decision: WorkloadDecision) -> WorkloadDecision:
     )
     decision = decision.without_refusal().with_state(park=replace(park, confirmed=True), warned=None, seen=None)
     decision = decision.with_history(Event.STOPPED, park.reason, {"gpus": park.gpus, **NOT_YET_SEEN}, park.at)
-    return decision.with_news(notice).keep(Verdict.STOPPED if park.evicted_uid else Verdict.PARKED, park.reason)
+    return decision.with_news(notice).keep(Verdict.STOPPED if park.is_eviction else Verdict.PARKED, park.reason)
 
 
-def why_unclear(decision: WorkloadDecision) -> str:
-    """Why this look cannot say what became of a park, if it cannot."""
+def unless_clear(decision: WorkloadDecision) -> WorkloadDecision | None:
+    """The decision, if this look cannot say what became of a park."""
     park = decision.state.park
     look = decision.look
     if not park or _shows(look.switch, park):
-        return ""
+        return None
+    decision = decision.keep_all_findings_open()
     if kind := next((one for one in (park.switch_kind, look.owner.kind) if one in look.snapshot.unlisted), ""):
-        return f"It was parked, but {plural_of(kind)} cannot be listed now."
-    return "It has only just been parked." if look.snapshot.at < park.at + CALL_TAKES else ""
+        reason = f"It is parked, but gpu-warden cannot list {plural_of(kind)} now."
+        advice = f"Check our rights, and that its operator runs. To wake it: {park.command}"
+        decision = decision.keep(Verdict.UNKNOWN, reason).with_finding("unchecked", "cannot be woken", reason, advice)
+        return decision.remembered()
+    is_from_before = look.snapshot.at < park.at + CALL_TAKES
+    return decision.keep(Verdict.UNKNOWN, "It has only just been parked.") if is_from_before else None
 
 
 def follow_park(decision: WorkloadDecision) -> WorkloadDecision:
@@ -83,19 +90,21 @@ def follow_park(decision: WorkloadDecision) -> WorkloadDecision:
     switch = decision.look.switch
     park = decision.state.park
     if park and not park.confirmed:  # the run died, or its call timed out
-        has_worked = not _is_still_there(switch, park) if park.evicted_uid else _shows(switch, park)
+        has_worked = not _is_still_there(switch, park) if park.is_eviction else _shows(switch, park)
         decision = confirm_park(decision) if has_worked else decision.with_state(park=None)
     if not decision.state.park and switch:
         decision = _adopt(decision, switch)
     park = decision.state.park
     if not park:
         return decision
-    if park.evicted_uid:
+    if park.is_eviction:
         return _follow_eviction(decision, park)
     if not switch:
         return _end(decision, park, Event.GONE, "It was deleted.")
-    if _shows(switch, park) and switch.is_as_parked:
-        return _follow_pods(decision, park)
+    park = _without_keda(park, switch)
+    # A rollback takes our note away, and leaves the workload at zero.
+    if (switch.uid == park.uid or _shows(switch, park)) and switch.is_as_parked_at(park.at):
+        return _follow_pods(decision.with_state(park=park), park)
     if park.waking and not switch.note:
         return confirm_wake(decision, at=_last_seen_parked(decision, park))
     return _taken_over(decision, park) if switch.is_off else _undone(decision, park, switch)
@@ -112,10 +121,14 @@ def abandon_park(decision: WorkloadDecision) -> WorkloadDecision:
 
 
 def _as_noted(switch: Switch, note: Note) -> Park:
-    park = Park(at=note.at, switch_kind=switch.recipe.kind, for_hours=note.for_hours)
-    if switch.recipe.is_eviction:
-        return replace(park, evicted_uid=switch.uid)
-    return replace(park, command=switch.wake_command(note.was))
+    return Park(
+        at=note.at,
+        switch_kind=switch.recipe.kind,
+        uid=switch.uid,
+        was=note.was,
+        for_hours=note.for_hours,
+        command="" if switch.recipe.is_eviction else switch.wake_command(note.was),
+    )
 
 
 def _shows(switch: Switch | None, park: Park) -> bool:
@@ -123,23 +136,34 @@ def _shows(switch: Switch | None, park: Park) -> bool:
 
 
 def _is_still_there(switch: Switch | None, park: Park) -> bool:
-    return bool(switch and switch.uid == park.evicted_uid and not switch.is_being_deleted)
+    return bool(switch and switch.uid == park.uid and not switch.is_being_deleted)
 
 
 def _adopt(decision: WorkloadDecision, switch: Switch) -> WorkloadDecision:
     """Our record is lost, and the note is enough. Since anyone can write one, it earns no credit."""
     note = switch.note
     wake = decision.state.wake
-    if not note or (wake and note.at <= wake.parked_at) or note.at > decision.now:
+    if not note or note.at > decision.now:
         return decision
+    if wake and note.at <= wake.parked_at:  # it is left over, unless a backup has brought the whole park back
+        is_back = switch.is_as_parked_at(note.at) and not switch.recipe.annotates_pods
+        if not (is_back and note.for_hours and decision.look.snapshot.at > wake.at + CALL_TAKES):
+            return decision
     return decision.with_state(park=replace(_as_noted(switch, note), confirmed=True, seen_down=True))
+
+
+def _without_keda(park: Park, switch: Switch) -> Park:
+    """If its ScaledObject has been deleted, its own replicas are all that can wake it."""
+    if not (park.replicas and switch.recipe.path == REPLICAS):
+        return park
+    command = switch.wake_command(park.replicas)
+    return replace(park, switch_kind=switch.recipe.kind, uid=switch.uid, was=park.replicas, replicas=0, command=command)
 
 
 def _follow_eviction(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
     switch = decision.look.switch
-    if switch and switch.uid != park.evicted_uid:
-        decision = _end(decision, park, Event.STARTED, "Someone started it.")
-        return decision.with_state(wake=Wake(at=decision.now, parked_at=park.at, by_hand=True))
+    if switch and switch.uid != park.uid:
+        return _end(decision, park, Event.STARTED, "Someone started it.")
     if not switch and decision.now > park.at + FOLLOWED_FOR:
         return decision.with_state(park=None)
     return _follow_pods(decision, park)
@@ -166,7 +190,7 @@ def _without_credit(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
 
 
 def _taken_over(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
-    reason = "Someone changed how it is stopped, or removed gpu-warden's note from it, so it is theirs to start."
+    reason = "Someone has stopped it in their own way since, so it is theirs to start."
     return _stays_parked(_end(decision, park, Event.GONE, reason), park, reason)
 
 
@@ -178,11 +202,12 @@ def _stays_parked(decision: WorkloadDecision, park: Park, reason: str) -> Worklo
 
 def _undone(decision: WorkloadDecision, park: Park, switch: Switch) -> WorkloadDecision:
     is_quick = _last_seen_parked(decision, park) - park.at < QUICK
-    if who := who_reverted(switch, decision.state.wake, is_quick=is_quick):
-        reason = f"{who} undid its park of {decision.when(park.at)}."
+    last = decision.state.wake
+    quick_in_a_row = (last.quick_in_a_row if last else 0) + 1 if is_quick else 0
+    if reason := why_reverted(switch, quick_in_a_row):
         return _end(decision, park, Event.STARTED, reason, at=park.at).with_state(reverted=reason)
     decision = _end(decision, park, Event.STARTED, "Someone woke it.")
-    return decision.with_state(wake=Wake(at=decision.now, parked_at=park.at, by_hand=True, was_quick=is_quick))
+    return decision.with_state(wake=Wake(at=decision.now, parked_at=park.at, quick_in_a_row=quick_in_a_row))
 
 
 def _end(

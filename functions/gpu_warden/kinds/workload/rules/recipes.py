@@ -49,7 +49,7 @@ _RUN = (Role.TRAINING,)
 _SUSPEND = ("spec", "suspend")
 _RETENTION = "persistentVolumeClaimRetentionPolicy"
 _STARTS_OVER = "When it is resumed, its pods start over, or from their own checkpoint."
-_RAY_STATE = "Ray's jobs, actors and objects are lost too."
+_RAY_STATE = "Ray's jobs, actors and objects will be lost too."
 
 KEDA = Recipe(group="keda.sh", kind="ScaledObject", path=(*ANNOTATIONS, "autoscaling.keda.sh/paused-replicas"), off="0")
 KUEUE = Recipe(group="kueue.x-k8s.io", kind="Workload", path=("spec", "active"), off=False)

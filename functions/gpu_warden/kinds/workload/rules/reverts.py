@@ -3,29 +3,31 @@
 from gpu_warden.core.units import MINUTE
 
 from .decision import WorkloadDecision
-from .state import Wake
 from .switch import Switch
 
 QUICK = 15 * MINUTE
+MOST_QUICK = 3
+REVERTED = "reverted"
 ARGO = "Argo CD"
 FLUX = "Flux"
 # By how the name of the field's manager begins.
 _GITOPS = {"argocd": ARGO, "kustomize-controller": FLUX, "helm-controller": FLUX}
-_PEOPLES_TOOLS = ("kubectl", "k9s", "Mozilla", "dashboard", "node-fetch")
+_PEOPLES_TOOLS = ("kubectl", "k9s", "mozilla", "dashboard", "headlamp", "lens", "node-fetch", "gpu-warden")
 _FIXES = {
     ARGO: "In its Application, add ignoreDifferences for {field}, and the sync option RespectIgnoreDifferences=true.",
     FLUX: "Take {field} out of its manifest in Git. For a HelmRelease, add it to driftDetection.ignore.",
 }
-_ANY_FIX = "Have that program leave {field} alone."
+_ANY_FIX = "If a program did that, have it leave {field} alone. If you need it up, snooze it."
 
 
-def who_reverted(switch: Switch, last_wake: Wake | None, *, is_quick: bool) -> str:
-    """Empty if it was a person. Nobody's name stays on a field that was removed."""
+def why_reverted(switch: Switch, quick_in_a_row: int) -> str:
+    """Empty if it was a person. Nobody's name stays on a field that was removed, and a script may use kubectl."""
     if tool := next((name for prefix, name in _GITOPS.items() if switch.set_by.startswith(prefix)), ""):
-        return tool
-    if is_quick and switch.set_by and not switch.set_by.startswith(_PEOPLES_TOOLS):
-        return f'The program "{switch.set_by}"'
-    return "For the second time in a row, something soon" if is_quick and last_wake and last_wake.was_quick else ""
+        return f"{tool} undid its park."
+    if quick_in_a_row and switch.set_by and not switch.set_by.lower().startswith(_PEOPLES_TOOLS):
+        return f'The program "{switch.set_by}" undid its park.'
+    is_habit = quick_in_a_row >= MOST_QUICK
+    return f"It was woken within minutes of each of its last {MOST_QUICK} parks." if is_habit else ""
 
 
 def with_revert_finding(decision: WorkloadDecision) -> WorkloadDecision:
@@ -36,8 +38,6 @@ def with_revert_finding(decision: WorkloadDecision) -> WorkloadDecision:
         return decision.with_state(reverted="") if reverted else decision
     fix = next((fix for tool, fix in _FIXES.items() if reverted.startswith(tool)), _ANY_FIX)
     field = "/" + "/".join(key.replace("/", "~1") for key in switch.recipe.path)  # as Argo CD and Flux name one
-    advice = (
-        f"{fix.format(field=field)} Then set its label to gpu-warden=watch for ten minutes, to have it parked again."
-    )
+    advice = f"{fix.format(field=field)} To allow parks again, set its label to watch for ten minutes, and then back."
     reason = f"{reverted} No saving is counted for that park."
-    return decision.with_finding("reverted", "is no longer parked, because a park was undone", reason, advice)
+    return decision.with_finding(REVERTED, "will not be parked again", reason, advice)

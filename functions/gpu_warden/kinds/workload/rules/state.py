@@ -6,12 +6,23 @@ from enum import StrEnum
 
 from gpu_warden.core.countdown import Warned
 from gpu_warden.core.decision import Refusal
+from gpu_warden.core.units import MINUTE
+
+from .recipes import Value
+
+NOTED_EVERY = 20 * MINUTE  # what changes at each look is stored only this often
 
 
 class Cause(StrEnum):
     IDLE = "idle"
     ZOMBIE = "zombie"
+    SUPERSEDED = "superseded"
     RUNTIME = "runtime"
+
+    @property
+    def ends_work(self) -> bool:
+        """Then nobody knows how long it would have run on, and it earns no credit."""
+        return self in (Cause.SUPERSEDED, Cause.RUNTIME)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,10 +42,12 @@ class Park:
 
     at: datetime
     switch_kind: str
+    uid: str  # of that switch
+    was: Value = None
+    replicas: int = 0  # of the workload itself, if KEDA parked it
     reason: str = ""
-    evicted_uid: str = ""
     for_hours: bool = False  # its hours will wake it
-    command: str = ""  # that wakes it
+    command: str = ""  # that wakes it. An eviction has none.
     confirmed: bool = False
     seen_down: bool = False  # its pods have gone
     gpus: float = 0  # that it earns credit for
@@ -43,6 +56,10 @@ class Park:
     asked_by: str = ""  # who wants it woken
     waking: str = ""  # the reason, stored before the call
 
+    @property
+    def is_eviction(self) -> bool:
+        return not self.command
+
 
 @dataclass(frozen=True, kw_only=True)
 class Wake:
@@ -50,8 +67,8 @@ class Wake:
 
     at: datetime
     parked_at: datetime  # a note of that time, or older, is left over
-    by_hand: bool = False
-    was_quick: bool = False  # somebody else undid it within minutes
+    for_hours: bool = False  # any other wake holds, as one by hand does
+    quick_in_a_row: int = 0  # the parks that somebody else undid within minutes
     is_awaited: bool = False  # we woke it, and its pods have no nodes yet
 
 
@@ -66,6 +83,15 @@ class Seen:
     still_quiet_at: datetime | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Peaks:
+    """Its readings, for `explain`: the highest of any pod in each five minutes, oldest first."""
+
+    until: datetime
+    gpu: tuple[float | None, ...]
+    cpu: tuple[float | None, ...]
+
+
 @dataclass(frozen=True)
 class WorkloadState:
     # The last look's result, for commands, which may have no way into the cluster:
@@ -74,6 +100,7 @@ class WorkloadState:
     gpus: int = 0
     deadline: datetime | None = None
     tags: int = 0  # a checksum of our own, so that its record is written when they change
+    peaks: Peaks | None = None
 
     seen: Seen | None = None
     warned: Warned | None = None

@@ -20,6 +20,7 @@ Patch = dict[str, Any]  # a JSON merge patch
 class Note(BaseModel, frozen=True, defer_build=True):
     """It is enough to wake a workload without the table. Add fields with defaults, but never change one."""
 
+    of: str  # NAMESPACE/NAME, since a copy of the object has the note too
     at: AwareDatetime
     was: Value
     for_hours: bool = False  # its hours will wake it
@@ -55,9 +56,8 @@ class Switch:
     def is_off(self) -> bool:
         return self.value is not None and self.recipe.off in (THE_TIME, self.value)
 
-    @property
-    def is_as_parked(self) -> bool:
-        return self.note is not None and self.value == _off_at(self.recipe, self.note.at)
+    def is_as_parked_at(self, moment: datetime) -> bool:
+        return self.value == _off_at(self.recipe, moment)
 
     def park_patch(self, note: Note) -> Patch:
         return _patch(
@@ -86,13 +86,13 @@ class Switch:
         return shlex.join(["kubectl", "-n", self.namespace, verb, target, *options])
 
 
-def parse_note(text: str | None) -> Note | None:
+def parse_note(text: str | None, of: str) -> Note | None:
     """Anyone may edit it. One that is unreadable counts as none."""
     try:
         note = Note.model_validate_json(text) if text else None
     except ValidationError:
         return None
-    return note if note and 2000 < note.at.year < 3000 else None
+    return note if note and note.of == of and 2000 < note.at.year < 3000 else None
 
 
 def _off_at(recipe: Recipe, moment: datetime) -> Value:

@@ -23,7 +23,7 @@ def judge_parked(decision: WorkloadDecision) -> WorkloadDecision:
     """Only the morning wake of a dev workload waits for a pause to end. Every other wake is a `RELEASE`."""
     park = decision.state.park
     assert park
-    if park.evicted_uid:
+    if park.is_eviction:
         return decision.keep(Verdict.STOPPED, f"It was evicted at {decision.when(park.at)}. {park.reason}")
     if why := _why_released(decision, park):
         return decision.still_refused().do(Action.RELEASE, Verdict.STARTING, why)
@@ -58,11 +58,11 @@ def intend_wake(decision: WorkloadDecision) -> WorkloadDecision:
 def confirm_wake(decision: WorkloadDecision, at: datetime) -> WorkloadDecision:
     park = decision.state.park
     assert park
-    wake = Wake(at=decision.now, parked_at=park.at, by_hand=bool(park.asked_by), is_awaited=True)
+    wake = Wake(at=decision.now, parked_at=park.at, for_hours=park.waking == _FOR_HOURS, is_awaited=True)
     was_late = decision.state.refusal is not None
     decision = decision.without_refusal().with_state(park=None, wake=wake)
     decision = decision.with_history(Event.STARTED, park.waking, at=at)
-    if park.waking == _FOR_HOURS and not was_late:
+    if wake.for_hours and not was_late:
         return decision
     advice = "Its pods start once there are GPUs for them."
     notice = Notice(tone=Tone.NEWS, headline="was woken", reason=park.waking, at=decision.now, advice=advice)

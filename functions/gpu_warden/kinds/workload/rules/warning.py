@@ -14,7 +14,7 @@ from gpu_warden.core.verdict import Verdict
 
 from .decision import WorkloadDecision
 from .observation import Need
-from .recipes import JUPYTERHUB, KEDA, KUEUE, REPLICAS, plural_of
+from .recipes import BARE_POD, JUPYTERHUB, KEDA, KUEUE, REPLICAS, plural_of
 from .state import Cause
 from .switch import Switch
 
@@ -25,12 +25,15 @@ QUEUE = "kueue.x-k8s.io/queue-name"
 def park_when_warned(decision: WorkloadDecision, not_before: datetime | None = None) -> WorkloadDecision:
     switch = decision.look.switch
     if not switch:
-        return _left_running(decision, f"gpu-warden has no safe way to park this {decision.look.owner.kind}")
+        kind = decision.look.owner.kind
+        if kind in decision.look.snapshot.unlisted:
+            return _left_running(decision, f"gpu-warden could not list {plural_of(kind)}")
+        return _left_running(decision, f"gpu-warden has no safe way to park this {kind}")
     if obstacle := _not_ours_to_park(decision, switch) or _unseen(decision, switch) or _harmful(decision, switch):
         return _left_running(decision, obstacle)
     policy = decision.policy
     gpus = sum(pod.cards for pod in decision.look.holders)
-    evidence = {"gpus": 0 if decision.cause == Cause.RUNTIME else gpus}  # nobody knows how long it would have run on
+    evidence = {"gpus": 0 if Cause(decision.cause).ends_work else gpus}
     decision = replace(decision, evidence=evidence, advice=_consequences(decision, switch)).still_refused()
     warned = decision.state.warned
     phase = countdown(due=not_before, warned=warned, wait=policy.warn_before, now=decision.now)
@@ -44,7 +47,7 @@ def park_when_warned(decision: WorkloadDecision, not_before: datetime | None = N
     if phase is Phase.ACT:
         return decision.do(Action.STOP, Verdict.DUE, decision.reason)
     return decision.warn(
-        verb=f"is {past_verb(switch)}",
+        verb=f"will be {past_verb(switch)}",
         advice=f"{decision.advice}\nTo keep it: gpu-warden snooze {decision.resource.id} 4h",
         buttons=(Button.SNOOZE, Button.SNOOZE_MORNING),
         deadline=max(not_before or decision.now, decision.now + policy.warn_before),
@@ -64,7 +67,7 @@ def what_follows(decision: WorkloadDecision, switch: Switch) -> str:
     if switch.recipe.is_eviction:
         return "An eviction cannot be undone."
     wake = decision.restart_time()
-    follows = f"It is woken at {decision.when(wake)}." if wake else "It stays so until somebody wakes it."
+    follows = f"It will be woken at {decision.when(wake)}." if wake else "It stays so until somebody wakes it."
     if decision.role is Role.INFERENCE:
         follows += " Until then, callers get errors, such as 503 or a refused connection. A request does not wake it."
     return follows
@@ -81,6 +84,8 @@ def _not_ours_to_park(decision: WorkloadDecision, switch: Switch) -> str:
     kind = "JupyterHub server" if top.recipe is JUPYTERHUB else top.recipe.kind
     if decision.look.own_tags.get(ROLE) != decision.resource.tags[ROLE]:
         return f"only its pods have the label {ROLE}={decision.policy.role}. Put it on the {kind} or its namespace"
+    if decision.role not in top.recipe.roles and top.recipe is BARE_POD:
+        return f"it has no owner to start it again. With {ROLE}=training, it is evicted after its max-runtime"
     if decision.role not in top.recipe.roles:
         return f"a {kind} needs the label {ROLE}={' or '.join(top.recipe.roles)}"
     if is_silenced(switch.tags):
@@ -103,8 +108,6 @@ def _unseen(decision: WorkloadDecision, switch: Switch) -> str:
         return f"gpu-warden could not list {plural_of(kind)}. {fix}"
     if is_queued and switch.recipe is not KUEUE:
         return "Kueue would resume it, and has no single Workload for it"
-    if decision.cause == Cause.IDLE and any(not pod.gpus and pod.name not in snapshot.readings for pod in look.pods):
-        return "only Prometheus can show whether its pods without GPUs are working"
     return ""
 
 
@@ -121,15 +124,13 @@ def _harmful(decision: WorkloadDecision, switch: Switch) -> str:
 
 def _consequences(decision: WorkloadDecision, switch: Switch) -> str:
     pods = decision.look.pods
-    scratch = sorted({name for pod in pods for name in pod.scratch_volumes})
-    temporary = f", with the emptyDir or ephemeral volumes {some_of(scratch, most=20)}" if scratch else ""
-    files = f"So are its files{temporary}: it has no persistent volume."
-    if any(pod.has_volume for pod in pods):
-        files = f"So are its files outside persistent volumes{temporary}. Persistent volumes are kept."
+    scratch = sorted({f'"{name}"' for pod in pods for name in pod.scratch_volumes})
+    has_volume = any(pod.has_volume for pod in pods)
     sentences = (
-        "" if decision.cause == Cause.IDLE else "It ends even if it is working.",
-        "All that is in its memory is lost.",
-        files,
+        "It will be ended even if it is working." if Cause(decision.cause).ends_work else "",
+        "Its memory will be lost, and so will all files outside persistent volumes.",
+        f"That includes its emptyDir or ephemeral volumes: {some_of(scratch, most=20)}." if scratch else "",
+        "Persistent volumes are kept." if has_volume else "It has no persistent volume.",
         switch.top.recipe.also_lost,
         what_follows(decision, switch),
     )

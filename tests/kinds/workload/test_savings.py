@@ -1,0 +1,72 @@
+"""What a park is credited with. Its node goes ten minutes after its pod."""
+
+from datetime import timedelta
+
+import pytest
+
+from tests.kinds.workload.stories import add, look_at
+
+G5 = 1.006
+
+
+def saved(cli):
+    data = cli("savings", "--json").data
+    return pytest.approx((data["gross"], data["freed_gpu_hours"]))
+
+
+def test_credit_ends_at_the_last_look_that_saw_it_parked(aws, cluster, cli):
+    chat = add(cluster)
+    aws.run(83)
+    cluster.change(chat, {"spec": {"replicas": 1}}, by="kubectl")
+    aws.run(120)
+    assert saved(cli) == (G5, 70 / 60)
+
+
+def test_credit_lasts_72_hours_at_most_and_the_digest_has_it(aws, cluster, cli):
+    add(cluster)
+    aws.run(30)
+    look_at(aws, 100 * 60)
+    assert saved(cli) == (G5 * (72 - 10 / 60), 72)
+    aws.invoke("digest")
+    assert "Parks freed 72.0 GPU-hours" in aws.slack.posts[-1].text
+
+
+def test_a_node_that_two_workloads_left_in_turn_counts_once(aws, cluster, cli):
+    add(cluster)
+    aws.run(12)
+    add(cluster, name="next", idle_after="15m", age=timedelta())
+    aws.run(105)
+    assert [one["id"].split("/")[-1] for one in cli("savings", "--json").data["intervals"]] == ["next"]
+
+
+def test_a_reserved_node_earns_no_dollars(aws, cluster, cli):
+    add(cluster)
+    (node,) = cluster.nodes.values()
+    node.more["CapacityReservationId"] = "cr-1"
+    aws.run(70)
+    assert saved(cli) == (0, 1)
+
+
+def test_no_dollars_count_while_a_new_node_with_free_gpus_stands_in_its_place(aws, cluster, cli):
+    add(cluster)
+    aws.run(30)
+    cluster.nodes["replacement"] = aws.host(None, age=timedelta())
+    aws.run(70)
+    assert saved(cli) == (G5 * 10 / 60, 1)
+
+
+def test_a_revert_voids_the_dollars_too(aws, cluster, cli):
+    chat = add(cluster)
+    aws.run(60)
+    cluster.change(chat, {"spec": {"replicas": 1}}, by="kustomize-controller")
+    aws.run(70)
+    assert saved(cli) == (0, 0)
+
+
+def test_deleting_a_parked_workload_ends_its_credit(aws, cluster, cli):
+    add(cluster)
+    aws.run(41)
+    cluster.add("ml/Deployment/other", {}, {}, started=aws.start, replicas=0)
+    del cluster.workloads[0]
+    aws.run(120)
+    assert (saved(cli), aws.records("workload").load().records) == ((G5 * 20 / 60, 0.5), {})
