@@ -23,6 +23,7 @@ from gpu_warden.simulator.services.base import Refused
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
 from tests.faults.outcomes import calm_down, check_ending, check_step
 from tests.faults.promises import CLUSTER, JOB, Promises
+from tests.faults.workloads import ROLES
 from tests.faults.world import ACTIONS, HANDLERS, QUEUE, Settings, World
 from tests.kinds.endpoint.stories import CHAT
 from tests.stories import HOURS, finish, store
@@ -60,6 +61,10 @@ mishaps = one_of(["untag", "overlap", "snooze", "throttle"])
 doings = one_of(["leave", "type", "write", "type and write", "run a cell", "connect", "hang", "break the save"])
 units = one_of([QUEUE, CHAT])
 owners_edits = one_of(["maximum", "both limits", "new table", "off", "inference"])
+workloads = one_of([(kind, role) for kind, roles in ROLES.items() for role in (*roles, *roles, "watch", None)])
+workload_doings = one_of(
+    ["work", "rest", "go blind", "off", "watch", "opt in", "snooze", "ask", "wake", "revert", "lose its record"]
+)
 
 # Short scenes lead to the moments where a slip does most harm, and where single random steps seldom land.
 SCENES = {
@@ -83,6 +88,8 @@ SCENES = {
     ),
     "in_a_burst": st.tuples(st.integers(1, 2)),
     "by_the_clock": st.tuples(nth_calls, mishaps),
+    "in_a_cluster": st.tuples(one_of([0, 0, 90]), nth_calls, mishaps),
+    "while_parked": st.tuples(one_of(["dev", "inference"]), st.integers(0, 6), workload_doings),
     "at_night": st.tuples(units, owners_edits),
 }
 totals = Counter()
@@ -164,6 +171,17 @@ class Fleet(RuleBasedStateMachine):
         self.world.owner_edits(unit, edit)
         self.world.invoke("endpoints")
 
+    @precondition(lambda self: len(self.world.workloads.all) < 6)
+    @rule(workload=workloads, percent=one_of([0, 0, 90, None]))
+    def launch_workload(self, workload, percent):
+        self.world.workloads.launch(*workload, percent)
+
+    @precondition(lambda self: self.world.workloads.all)
+    @rule(number=hosts, what=workload_doings)
+    def to_a_workload(self, number, what):
+        known = self.world.workloads.all
+        self.world.workloads.do(known[-1 - number % len(known)], what)
+
     # What AWS does
 
     @rule(times=st.integers(1, 4), apart=one_of([5, 5, 5, 10, 30]))
@@ -190,6 +208,8 @@ class Fleet(RuleBasedStateMachine):
                     self.world.snooze(one.id)
                 elif what == "untag" and one in self.world.hosts:
                     one.tags.pop("gpu-warden", None)
+            for one in self.world.workloads.all if what in ("snooze", "untag") else ():
+                self.world.workloads.do(one, "snooze" if what == "snooze" else "off")
 
         self.world.before_call(calls, happen)
         self.world.sweep(apart=10, handlers=[handler])
@@ -214,7 +234,7 @@ class Fleet(RuleBasedStateMachine):
 
     # Scenes
 
-    @precondition(lambda self: len(self.world.hosts) + len(self.world.clocked) < 12)  # or every step gets slow
+    @precondition(lambda self: self.world.size < 12)  # or every step gets slow
     @rule(scene=scenes)
     def play(self, scene):
         name, arguments = scene
@@ -280,6 +300,19 @@ class Fleet(RuleBasedStateMachine):
         self.interfere("endpoints", calls, what)
         self.interfere("jobs", calls, what)
         self.world.restart_notebooks()
+
+    def in_a_cluster(self, percent, calls, what):
+        launched = [self.world.workloads.launch(kind, roles[-1], 0) for kind, roles in ROLES.items()]
+        self.world.sweep(handlers=["clusters"])
+        for one in launched:
+            one.running.work(percent, since=now() + MINUTE)
+        self.interfere("clusters", calls + 8, what)  # the first calls only list
+
+    def while_parked(self, role, looks, what):
+        one = self.world.workloads.launch("Deployment", role, 0)
+        self.world.sweep(times=3 + looks, handlers=["clusters"])
+        self.world.workloads.do(one, what)
+        self.world.sweep(times=3, apart=10, handlers=["clusters"])
 
     def at_night(self, unit, edit):
         self.world.sweep(times=2, apart=25)

@@ -23,6 +23,7 @@ def check_step(world, promises, logged):
         low, high = aws.scaling.limits(unit) or (served.units[unit].desired,) * 2
         reopens = any(action["ScalableTargetAction"]["MinCapacity"] for action in aws.scaling.actions[unit].values())
         assert low or reopens or (high and aws.scaling.can_wake(unit)), f"promise 11: nothing can wake {unit}"
+    world.workloads.check_step()
     for record in map(json.loads, aws.logs.getvalue().splitlines()):
         logged.add(record["message"])
         failure = record.get("exception", "RequestLimitExceeded")
@@ -43,6 +44,8 @@ def calm_down(world):
         host.work(IDLE, now() + MINUTE)
         world.inside(host, "leave")
         host.tags.pop(HOURS, None)  # or it might rightly be started again
+    for one in world.workloads.all:
+        world.workloads.do(one, "rest")
     world.deploy(replace(world.settings, cap=50, dry_run=False))
     world.sweep(times=5, apart=30)
     if any(host.tags.get("team") == "save" for host in world.hosts):
@@ -52,6 +55,7 @@ def calm_down(world):
 
 def check_ending(world, promises, logged):
     _sweeps_were_enough(world, promises)
+    world.workloads.check_looks_were_enough()
     _everything_has_a_reason(world, logged)
     _savings_were_unbilled(world)
     _it_leaves_cleanly(world)
@@ -79,7 +83,7 @@ def _everything_has_a_reason(world, logged):
     assert all(decision.reason for decision in status(aws.as_a_person())), "promise 7: a decision has no reason"
     for entry in history(aws, ""):
         assert entry.reason, f"promise 7: {entry} has no reason"
-        if entry.event in (Event.STOPPED, Event.TERMINATED) and entry.resource.id not in world.damaged:
+        if entry.event in (Event.STOPPED, Event.TERMINATED) and entry.resource.id not in {*world.damaged, *world.lost}:
             assert entry.reason in said(aws, entry.resource.id), f"promise 7: Slack never heard {entry}"
             assert any(entry.reason in message for message in logged), f"promise 7: the log lacks {entry}"
 
@@ -87,7 +91,9 @@ def _everything_has_a_reason(world, logged):
 def _savings_were_unbilled(world):
     aws = world.aws
     running_since = {one.id: one.started for one in world.clocked if one.is_running}
-    for credit in savings_between(aws.deployment, aws.start, now()).credits:
+    savings = savings_between(aws.deployment, aws.start, now())
+    world.workloads.check_savings(savings)
+    for credit in savings.credits:
         billed = f"promise 10: {credit} was billed"
         assert credit.end <= running_since.get(credit.resource.id, now()), billed
         host = aws.ec2.machines.get(credit.resource.id)
@@ -102,8 +108,9 @@ def _it_leaves_cleanly(world):
     assert {name for name in aws.cloudwatch.alarms if "-idle-" in name} <= opted_in, "promise 11: an alarm was left"
     states = [host.state for host in world.hosts]
     snapshots = set(aws.ec2.snapshots)
-    assert delete_stack(aws)["Status"] == "SUCCESS"
+    assert delete_stack(aws)["Status"] == "SUCCESS", "promise 11: something is left at zero"
     world.wait(30)
+    world.workloads.check_nothing_is_left_at_zero()
     assert [host.state for host in world.hosts] == states, "promise 11: leaving changed a host"
     assert set(aws.ec2.snapshots) == snapshots, "promise 11: leaving deleted a snapshot"
     assert not aws.cloudwatch.alarms, "promise 11: an alarm was left"

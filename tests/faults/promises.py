@@ -78,12 +78,14 @@ class Promises:
             case "StopNotebookInstance" | "DeleteApp" | "StopTrainingJob":
                 (stopped,) = (one for one in self.world.clocked if one.name in request.values())
                 yield from self._stop_by_the_clock(stopped)
+            case "PatchObject" | "EvictPod":
+                yield from self.world.workloads.judge(self, request)
             case "PutScalingPolicy" | "PutScheduledAction":
                 served = self.world.endpoints[request["ResourceId"]]
                 yield "1: the endpoint has not opted in", served.tags["gpu-warden"] == "inference"
                 yield "1: it is paused or on a dry run", not (self.world.paused or self.world.settings.dry_run)
 
-    def _any_action(self, resource_id, tags, action):
+    def any_action(self, resource_id, tags, action):
         tagged = tags.get("gpu-warden:snooze-until")
         snoozes = (self.world.snoozes.get(resource_id), tagged and datetime.fromisoformat(tagged))
         yield "3: it is snoozed", not any(until and until > now() for until in snoozes)
@@ -94,7 +96,7 @@ class Promises:
         recent = [at for at in self.actions.values() if now() - at < 5 * MINUTE]
         yield "9: the cap is passed", len(recent) <= self.world.settings.cap
 
-    def _warned(self, resource_id, words, *, since, oldest=41 * MINUTE, wait=10 * MINUTE):
+    def warned(self, resource_id, words, *, since, oldest=41 * MINUTE, wait=10 * MINUTE):
         """The words name what a stop erases, so a warning without them does not count (promise 6)."""
         times = [post.at for post in self.aws.slack.about(resource_id) if words in post.text]
         times = [at for at in times if wait - MINUTE <= now() - at]
@@ -104,8 +106,8 @@ class Promises:
 
     def _stop(self, host):
         yield "1: it has not opted in", role_of(host)
-        yield from self._any_action(host.id, host.tags, "stop")
-        yield from self._warned(host.id, "NVMe", since=host.booted)
+        yield from self.any_action(host.id, host.tags, "stop")
+        yield from self.warned(host.id, "NVMe", since=host.booted)
         yield from self._inside(host)
         yield from self._group(host)
         if role_of(host) and host.state == "running" and not has_finished(host):
@@ -173,7 +175,7 @@ class Promises:
             return
         yield "1: it is not tagged training", role_of(host) == "training"
         yield "1: its policy forbids termination", host.tags.get("team") != "keep"
-        yield from self._any_action(host.id, host.tags, "terminate")
+        yield from self.any_action(host.id, host.tags, "terminate")
         yield from self._group(host)
         snapshots = [one for one in self.aws.ec2.snapshots.values() if one.state == "completed"]
         volumes = set(map(host.volume_id, host.volumes))
@@ -186,7 +188,7 @@ class Promises:
         if host.spot == "one-time":
             yield "3: it has not finished", has_finished(host)
             since = max(marked_at(host) or now(), self.world.interrupted_at)
-            yield from self._warned(host.id, "NVMe", since=since, oldest=3 * HOUR)
+            yield from self.warned(host.id, "NVMe", since=since, oldest=3 * HOUR)
             yield from self._inside(host)
             yield "4: its snapshots have expired", saved_since(max(since, now() - 3 * HOUR))
             return
@@ -194,7 +196,7 @@ class Promises:
         yield "5: a peer was restarted", all(peer.booted <= last_change for peer in self.peers(host, JOB))
         if not host.tags.get("gpu-warden:finished", "").startswith("succeeded"):
             since = max(last_change, self.world.date_moved_at)
-            yield from self._warned(host.id, "terminated in a day", since=since, oldest=3 * DAY, wait=DAY)
+            yield from self.warned(host.id, "terminated in a day", since=since, oldest=3 * DAY, wait=DAY)
 
     def _start(self, host):
         yield "1: it is not a dev host with hours", role_of(host) == "dev" and "gpu-warden:hours" in host.tags
@@ -202,6 +204,6 @@ class Promises:
 
     def _stop_by_the_clock(self, one):
         yield "1: it has not opted in", one.tags["gpu-warden"] in ("dev", "training")
-        yield from self._any_action(one.id, one.tags, "stop")
-        yield from self._warned(one.id, "even if it is working", since=one.started)
+        yield from self.any_action(one.id, one.tags, "stop")
+        yield from self.warned(one.id, "even if it is working", since=one.started)
         yield "3: its time is not up", now() >= one.due

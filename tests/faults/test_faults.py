@@ -5,12 +5,14 @@ import pytest
 from gpu_warden.core.units import DAY
 from gpu_warden.kinds.endpoint.rules.state import UnitState
 from gpu_warden.kinds.host.snapshots import Snapshots
+from gpu_warden.kinds.workload.steps import WorkloadSteps
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
 from tests.faults.machine import SAVED, UPLOADING, explore, play_alone, totals
 from tests.faults.promises import CLUSTER, JOB
 from tests.faults.world import QUEUE
 
 real_snapshots = Snapshots.ours
+real_is_same = WorkloadSteps._is_same
 
 
 def all_completed(self):
@@ -36,6 +38,15 @@ def only_this_run(cap):
     return {key: at for key, at in cap._own.items() if at}
 
 
+def whatever_it_is_now(steps, switch):
+    real_is_same(steps, switch)
+    return True
+
+
+def this_look(decision, park):
+    return decision.now
+
+
 def no_member_holds_another(_, decisions, unjudged):
     return decisions
 
@@ -52,6 +63,11 @@ PROTECTED_PEER = ("in_a_group", {JOB: "c"}, "finished", UPLOADING, True)
 UNTAGGED_WORKER = ("in_a_group", {CLUSTER: "d"}, None, TRAINING, False)
 TYPES = ("with_local_data", "dev", {}, 2, "type")
 WRITES_AFTER_COPY = ("with_local_data", "dev", SAVED, 5, "write")
+IS_UNLABELLED = ("in_a_cluster", 0, 6, "untag")
+WORKS_AGAIN = ("in_a_cluster", 90, 16, "overlap")
+IS_REVERTED = ("while_parked", "dev", 6, "revert")
+OPTS_OUT = ("while_parked", "inference", 0, "off")
+IS_WOKEN = ("while_parked", "dev", 6, "wake")
 NEW_TABLE = ("at_night", QUEUE, "new table")
 NEW_MAXIMUM = ("at_night", QUEUE, "maximum")
 
@@ -60,7 +76,8 @@ def test_the_promises_hold_through_random_faults():
     totals.clear()
     explore(20)
     by_the_clock = ("StopNotebookInstance", "DeleteApp", "StopTrainingJob")
-    for action in ("StopInstances", "TerminateInstances", "gpu-warden-check", "gpu-warden-save", *by_the_clock):
+    on_hosts = ("StopInstances", "TerminateInstances", "gpu-warden-check", "gpu-warden-save")
+    for action in (*on_hosts, *by_the_clock, "PatchObject", "EvictPod"):
         assert totals[action] >= 2  # or the stories prove nothing
 
 
@@ -82,6 +99,11 @@ def test_the_promises_hold_through_random_faults():
         ("8 and 9: .* never stopped", BURST, "handlers.sweep.handler", lambda *_: None),
         ("9: the cap is passed", BURST, "engine.cap.ActionCap._recent", only_this_run),
         ("10: .* was billed", CLOSING, "core.money.ledger._ENDINGS", ()),
+        ("1: it has not opted in", IS_UNLABELLED, "kinds.workload.steps.WorkloadSteps._is_same", whatever_it_is_now),
+        ("3: its GPU worked", WORKS_AGAIN, "core.idleness._last_work", lambda *_: None),
+        ("3: it was reverted", IS_REVERTED, "kinds.workload.rules.parks.why_reverted", lambda *_: ""),
+        ("10: .* was billed", IS_WOKEN, "kinds.workload.rules.parks._last_seen_parked", this_look),
+        ("11: .* left at zero", OPTS_OUT, "kinds.workload.rules.waking._why_released", lambda *_: ""),
         ("11: .* our minimum of 0", NEW_TABLE, "kinds.endpoint.rules.lifecycle.as_found", whatever_is_there),
         ("11: .* our minimum of 0", NEW_MAXIMUM, "kinds.endpoint.rules.lifecycle.note_others", all_of_it_is_theirs),
     ],

@@ -16,10 +16,11 @@ from gpu_warden.operations import requests
 from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.machine import TRAINING, Inside
 from tests.conftest import TUESDAY
+from tests.faults.workloads import Workloads
 from tests.kinds.endpoint.stories import CHAT, owner_sets
 from tests.stories import HOURS, finish, lose_record, pause
 
-HANDLERS = ("sweep", "endpoints", "jobs")
+HANDLERS = ("sweep", "endpoints", "jobs", "clusters")
 QUEUE = "endpoint/queue/variant/main"
 POLICIES = """
 policy = [
@@ -29,6 +30,8 @@ policy = [
     { name = "save", match = { team = "save" }, local_data = "save" },
 ]
 host_check = { enabled = true, save_bucket = "saved" }
+cluster = [{ name = "research" }]
+workloads.idle_after = "1h"
 """
 ACTIONS = {
     "StopInstances",
@@ -39,6 +42,8 @@ ACTIONS = {
     "StopNotebookInstance",
     "DeleteApp",
     "StopTrainingJob",
+    "PatchObject",
+    "EvictPod",
 }
 
 
@@ -81,6 +86,8 @@ class World:
         self.clocked = []
         self.snoozes = {}  # as the stack accepted them
         self.damaged = set()
+        self.lost = set()  # the workloads whose records were
+        self.workloads = Workloads(self)
         self.changed_inside = {}
         self.paused = False
         self.interrupted_at = TUESDAY - DAY  # the latest moment of a pause or a dry run
@@ -95,6 +102,10 @@ class World:
         }
         owner_sets(self.aws, QUEUE, 3, 5)
         self.owners_minimums = {QUEUE: {3}, CHAT: {3}}
+
+    @property
+    def size(self):
+        return len(self.hosts) + len(self.clocked) + len(self.workloads.all)
 
     def host(self, number):
         return self.hosts[-1 - number % len(self.hosts)]

@@ -1,0 +1,166 @@
+"""The fault machine's cluster: what people do to its workloads, and the promises that bear on them."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.units import HOUR, MINUTE, SECOND
+from gpu_warden.engine.run import now
+from gpu_warden.operations import requests
+from gpu_warden.simulator.services.base import minute_of
+from gpu_warden.simulator.services.kubernetes import Running
+from tests.stories import lose_record
+
+NOTE = "gpu-warden/parked"
+HOURS = "gpu-warden/hours"
+MAX_RUNTIME = "gpu-warden/max-runtime"
+ROLES = {"Deployment": ("dev", "inference"), "Notebook": ("dev",), "Job": ("training",), "Pod": ("training",)}
+READINGS_LAG = 2  # minutes
+
+
+@dataclass(eq=False)
+class Workload:
+    running: Running
+    id: str
+    count: int  # as its owner last set it
+    closes: datetime  # its hours close then each day, for two hours
+    reverted: bool = False
+    nodes: set = field(default_factory=set)  # the machines that it was parked from
+
+    @property
+    def kind(self):
+        return self.running.item["kind"]
+
+    @property
+    def tags(self):
+        return self.running.item["metadata"]["labels"]
+
+    @property
+    def annotations(self):
+        return self.running.item["metadata"]["annotations"]
+
+    @property
+    def role(self):
+        return role if (role := self.tags.get("gpu-warden")) in ROLES[self.kind] else None
+
+    @property
+    def is_closed(self):
+        return HOURS in self.annotations and (now() - self.closes) % (24 * HOUR) < 2 * HOUR
+
+
+class Workloads:
+    def __init__(self, world):
+        self.world = world
+        self.cluster = world.aws.cluster()
+        self.all = []
+
+    def launch(self, kind, role, percent):
+        """It has been so for 55 minutes. Its hours close, or its max-runtime ends, in a quarter of an hour."""
+        name = f"work{len(self.all):03}"
+        closes = (now() + 15 * MINUTE).replace(second=0, microsecond=0)
+        annotations = {HOURS: f"daily {closes + 2 * HOUR:%H:%M}-{closes:%H:%M}"}
+        if kind in ("Job", "Pod"):
+            annotations = {MAX_RUNTIME: "195m"} if kind == "Pod" else {}
+        spec = {"replicas": 2} if kind == "Deployment" else {}
+        labels = {"gpu-warden": role} if role else {}
+        running = self.cluster.add(f"ml/{kind}/{name}", labels, annotations, started=now() - 3 * HOUR, **spec)
+        running.work(90, since=now() - 3 * HOUR)
+        running.work(percent, since=now() - 55 * MINUTE)
+        self.all.append(Workload(running, f"workload/research/ml/{kind}/{name}", running.wanted, closes))
+        return self.all[-1]
+
+    def do(self, one, what):
+        aws = self.world.aws
+        if what in ("work", "rest", "go blind"):
+            one.running.work({"work": 90, "rest": 0, "go blind": None}[what], since=now() + MINUTE)
+        elif what in ("off", "watch", "opt in"):
+            role = ROLES[one.kind][0] if what == "opt in" else what
+            self.cluster.change(one.running, {"metadata": {"labels": {"gpu-warden": role}}}, by="kubectl")
+        elif what == "snooze":
+            self.world.snooze(one.id)
+        elif what == "ask":
+            with self.world.without_faults(), suppress(requests.Refused):
+                requests.wake(aws.deployment, Resource(one.id), now(), "A test")
+        elif what == "lose its record" and self._is_at_rest(one):
+            with self.world.without_faults():
+                lose_record(aws, "workload", one.id)
+            self.world.snoozes.pop(one.id, None)
+            self.world.lost.add(one.id)
+        elif what in ("wake", "revert") and one.kind == "Deployment" and not one.running.wanted:
+            self.world.wait(1)
+            one.count = 3
+            one.reverted = what == "revert"
+            by = "argocd-controller" if one.reverted else "kubectl"
+            self.cluster.change(one.running, {"spec": {"replicas": one.count}}, by=by)
+
+    def _is_at_rest(self, one):
+        return not one.running.wanted and NOTE in one.annotations
+
+    def at(self, path):
+        running = self.cluster.at(path)
+        return next(one for one in self.all if one.running is running)
+
+    # What would be wrong, and whether all is well
+
+    def judge(self, promises, request):
+        one = self.at(request["Path"])
+        body = request["Body"]
+        if "deleteOptions" in body or body["metadata"]["annotations"][NOTE]:
+            yield from self._park(promises, one)
+        else:
+            yield "1: we did not park it", NOTE in one.annotations
+            yield "11: it is not woken to its own count", body.get("spec", {}).get("replicas", one.count) == one.count
+
+    def _park(self, promises, one):
+        pods = one.running.pods
+        one.nodes |= {self.cluster.nodes[pod["spec"]["nodeName"]].id for pod in pods}
+        started = max(datetime.fromisoformat(pod["status"]["startTime"]) for pod in pods)
+        yield "1: it has not opted in", one.role
+        yield from promises.any_action(one.id, one.tags, "stop")
+        yield from promises.warned(one.id, 'emptyDir or ephemeral volumes: "scratch"', since=started)
+        yield "3: it was reverted before", not one.reverted or one.id in self.world.lost
+        if one.kind == "Pod":
+            yield "3: its time is not up", now() >= started + 195 * MINUTE
+            return
+        yield "3: it is inside its hours", one.role != "inference" or one.is_closed
+        window = 15 if one.is_closed else 60
+        percents = [one.running.percent(minute_of(now()) - back) for back in range(READINGS_LAG, window - 1)]
+        yield "3: it was not up for its window", now() - started >= (window - 1) * MINUTE
+        yield "3: its GPU worked", not any(percents)
+        yield "2: its GPU was unknown", "x" * 7 not in "".join("x" if one is None else " " for one in percents)
+
+    def check_step(self):
+        for one in self.all:
+            if one.tags.get("gpu-warden") not in ROLES[one.kind]:
+                one.reverted = False  # it may be parked again when it opts in again
+            is_undoable = one.running.wanted or one.kind == "Pod" or NOTE in one.annotations
+            assert is_undoable, f"promise 11: nothing says how to wake {one.id}"
+
+    def check_looks_were_enough(self):
+        for one in self.all:
+            if one.role == "training":
+                assert not one.running.wanted, f"promises 8 and 9: {one.id} was never stopped"
+
+    def check_savings(self, savings):
+        by_id = {one.id: one for one in self.all}
+        for credit in (*savings.credits, *savings.freed):
+            if one := by_id.get(credit.resource.id):
+                pods = (
+                    series
+                    for key, series in self.world.aws.cloudwatch.series.items()
+                    if "pod_gpu_utilization" in key and one.running.name in repr(key)
+                )
+                ran = any(pod.first < minute_of(credit.end) and pod.end > minute_of(credit.start) + 1 for pod in pods)
+                assert not ran, f"promise 10: {credit} was billed"
+                ends = (
+                    at for node in one.nodes for at in self.world.aws.ec2.machines[node].times("terminated", "someone")
+                )
+                assert not credit.hourly or any(at <= credit.start + SECOND for at in ends), (
+                    f"promise 10: {credit} was billed"
+                )
+
+    def check_nothing_is_left_at_zero(self):
+        for one in self.all:
+            if HOURS in one.annotations:
+                assert one.running.wanted == one.count, f"promise 11: {one.id} is left at zero"
