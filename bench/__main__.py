@@ -86,7 +86,8 @@ def many_pods() -> Figures:
     some = _alone(partial(watching_pods, 2000))
     many = _alone(partial(watching_pods, 20_000))
     ratio = float(str(many["median run, s"])) / float(str(some["median run, s"]))
-    return {"2,000 pods": some, "20,000 pods": many, "ratio": round(ratio, 1)}
+    opted_in = _alone(partial(watching_pods, 2000, role="training"))
+    return {"2,000 pods": some, "20,000 pods": many, "ratio": round(ratio, 1), "2,000 pods, opted in": opted_in}
 
 
 def own_cost(items: dict[str, float]) -> Figures:

@@ -24,7 +24,7 @@ BEGAN = START - 2 * HOUR - 10 * MINUTE
 ENDED = START + RUNS * 5 * MINUTE
 
 
-def watching_pods(count: int) -> Figures:
+def watching_pods(count: int, role: str | None = None) -> Figures:
     """Each pod has one GPU, four pods make a Job, and one Job in five is idle. The first run finds all of them new."""
     with (
         TemporaryDirectory() as folder,
@@ -32,7 +32,7 @@ def watching_pods(count: int) -> Figures:
         control_plane(Path(folder), webhook, with_controllers=False) as plane,
         prometheus(Path(folder)) as metrics,
     ):
-        _fill_cluster(Scene(plane), count)
+        _fill_cluster(Scene(plane), count, role)
         _fill_prometheus(metrics, count)
         settings = f'[[cluster]]\nname = "research"\nprometheus = "{metrics.url}"'
         with SimulatedAccount(START, settings, memory_table=True) as aws:
@@ -47,6 +47,7 @@ def watching_pods(count: int) -> Figures:
             return {
                 "workloads": len(workloads),
                 "idle": sum(one.state.verdict == "idle" for one in workloads),
+                "parked": sum(one.state.park is not None for one in workloads),
                 "failures": aws.metrics["Failures"],
                 "queries a run": metrics.queries() / RUNS,
                 "first run, s": round(seconds[0], 1),
@@ -56,7 +57,7 @@ def watching_pods(count: int) -> Figures:
             }
 
 
-def _fill_cluster(scene: Any, count: int) -> None:
+def _fill_cluster(scene: Any, count: int, role: str | None) -> None:
     def node(number: int) -> None:
         scene.node(f"gpu-{number}", instance=f"i-{number:017x}")
 
@@ -67,6 +68,8 @@ def _fill_cluster(scene: Any, count: int) -> None:
             scene.pod(f"pod-{number}", BEGAN, spec, **owned_by(owner))
 
     scene.ask("POST", "/api/v1/namespaces", {"metadata": {"name": "ml"}})
+    scene.label_namespace(role)
+    scene.apply_policy()
     scene.apply_rbac()
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(node, range(count // GPUS_A_NODE)))
