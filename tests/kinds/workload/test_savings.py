@@ -4,7 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from tests.kinds.workload.stories import add, look_at
+from tests.kinds.workload.stories import CHAT, add, look_at
+from tests.stories import told
 
 G5 = 1.006
 
@@ -70,3 +71,12 @@ def test_deleting_a_parked_workload_ends_its_credit(aws, cluster, cli):
     del cluster.workloads[0]
     aws.run(120)
     assert (saved(cli), aws.records("workload").load().records) == ((G5 * 20 / 60, 0.5), {})
+
+
+def test_pods_that_run_though_it_is_parked_are_reported_and_end_all_credit(aws, cluster, cli):
+    chat = add(cluster)
+    pod = chat.pods[0]
+    aws.run(50)
+    chat.pods.append(pod)
+    aws.run(120)
+    assert (saved(cli), told(aws, CHAT, "has not stopped")) == ((G5 / 2, 0), [50])

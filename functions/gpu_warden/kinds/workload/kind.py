@@ -22,8 +22,8 @@ from .prices import ended_instances
 from .rules.annotations import for_policy, in_kubernetes_words
 from .rules.cluster import ClusterObservation, ClusterState, Look, decide_cluster
 from .rules.decision import WorkloadDecision
-from .rules.due import BLIND
 from .rules.facts import CLUSTER, WORKLOAD, Owner, Problem
+from .rules.idleness import BLIND
 from .rules.lifecycle import decide_workload
 from .rules.observation import LastLook, Need, ThisLook, WorkloadObservation
 from .rules.parks import note_for

@@ -10,10 +10,12 @@ from gpu_warden.core.verdict import Verdict
 
 from .annotations import describe_problem
 from .decision import WorkloadDecision
-from .due import judge_idleness, judge_run, with_what_was_seen
+from .idleness import judge_idleness
 from .observation import LastLook, WorkloadObservation
 from .parks import abandon_park, follow_park, unless_clear
 from .reverts import with_revert_finding
+from .runs import end_of_runtime, judge_bare_pod, judge_overrun
+from .seen import with_what_was_seen
 from .state import WorkloadState
 from .waking import follow_wake, judge_parked, tidy_up
 from .workloads import IDLE, SUPERSEDED, Workload, with_findings
@@ -62,22 +64,22 @@ def _running(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision
         return decision.keep_all_findings_open().keep(Verdict.SNOOZED, reason)
     if decision.state.reverted:
         return decision.leave_running(Verdict.REPORT_ONLY, f"{decision.state.reverted} It will not be parked again.")
+    return judge_overrun(decision) or _within_its_time(decision, workload)
+
+
+def _within_its_time(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision:
     switch = decision.look.switch
-    is_only_evicted = decision.role is Role.TRAINING and switch and switch.recipe.is_eviction
-    overrun = judge_run(decision, workload) if decision.role is Role.TRAINING else None
-    if overrun and overrun.cause:
-        return overrun
-    if overrun and is_only_evicted:
-        return _reported(overrun, workload)
-    decision = judge_idleness(decision, workload)
-    if overrun and overrun.deadline and not decision.cause:
-        decision = replace(decision, deadline=min(overrun.deadline, decision.deadline or overrun.deadline))
+    is_bare = bool(decision.role is Role.TRAINING and switch and switch.recipe.is_eviction)
+    decision = judge_bare_pod(decision, workload) if is_bare else judge_idleness(decision, workload)
     if decision.cause:  # its warning, or what stands in the way, says enough
         return decision
-    if decision.role is Role.INFERENCE and not policy.hours and decision.verdict is Verdict.IDLE:
+    decision = replace(
+        decision, deadline=min(filter(None, (decision.deadline, end_of_runtime(decision))), default=None)
+    )
+    if decision.role is Role.INFERENCE and not decision.policy.hours and decision.verdict is Verdict.IDLE:
         advice = 'To have it parked at night, annotate it: gpu-warden/hours="Mon-Fri 08:00-20:00"'
         decision = decision.with_finding(IDLE, "holds idle GPUs", decision.reason, advice).costing(IDLE)
-    return _reported(decision, workload, is_idleness_news=False)
+    return _reported(decision, workload, is_idleness_news=is_bare)
 
 
 def _reported(decision: WorkloadDecision, workload: Workload, *, is_idleness_news: bool = True) -> WorkloadDecision:

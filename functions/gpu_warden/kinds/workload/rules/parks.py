@@ -186,7 +186,7 @@ def _follow_pods(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
 
 def _without_credit(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
     decision = decision.with_history(Event.STOPPED, park.reason, {"gpus": 0, **NOT_YET_SEEN}, park.at)
-    return decision.with_state(park=replace(park, gpus=0, nodes=()))
+    return follow_nodes(decision, replace(park, gpus=0, nodes=()))
 
 
 def _taken_over(decision: WorkloadDecision, park: Park) -> WorkloadDecision:

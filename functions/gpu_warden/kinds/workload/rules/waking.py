@@ -35,7 +35,7 @@ def judge_parked(decision: WorkloadDecision) -> WorkloadDecision:
         return decision.still_refused().do(Action.START, Verdict.STARTING, _FOR_HOURS)
     reason = f"It was parked at {decision.when(park.at)}. {park.reason}".strip()
     decision = decision.without_refusal().keep(Verdict.PARKED, reason, decision.restart_time() if hours else None)
-    if decision.may_be_changed or is_silenced(decision.resource.tags):
+    if decision.may_be_changed or decision.policy.problem or is_silenced(decision.resource.tags):
         return decision
     reason = f"{reason} It has opted out since, and had no hours to wake it."
     return decision.with_finding("untagged", "stays parked", reason, f"To wake it: {park.command}")

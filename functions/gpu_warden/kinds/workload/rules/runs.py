@@ -1,0 +1,58 @@
+"""What makes a training run due without being idle: its max-runtime, or being a zombie."""
+
+from datetime import datetime
+
+from gpu_warden.core.formatting import format_duration
+from gpu_warden.core.idleness import Unknown, shortest
+from gpu_warden.core.tags import NEVER, Role
+from gpu_warden.core.units import MINUTE
+
+from .activity import cpus_quiet, last_gpu_work
+from .decision import WorkloadDecision
+from .facts import Pod
+from .seen import with_earlier_looks
+from .state import Cause
+from .warning import park_when_warned
+from .workloads import SIDECAR, SUPERSEDED, Workload
+
+ZOMBIE_AFTER = 30 * MINUTE  # a sidecar may still be uploading results
+
+
+def end_of_runtime(decision: WorkloadDecision) -> datetime | None:
+    limit = decision.policy.max_runtime if decision.role is Role.TRAINING else None
+    return decision.started + limit if decision.started and limit else None
+
+
+def judge_overrun(decision: WorkloadDecision) -> WorkloadDecision | None:
+    due = end_of_runtime(decision)
+    limit = decision.policy.max_runtime
+    if not (due and limit) or decision.now < due - decision.policy.warn_before:
+        return None
+    reason = f"Its max-runtime of {format_duration(limit)} lets it run only until {decision.when(due)}."
+    return park_when_warned(decision.falling_due(reason, cause=Cause.RUNTIME, due=due), not_before=due)
+
+
+def judge_bare_pod(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision:
+    """An eviction cannot be undone, so idleness is not enough."""
+    found = {} if decision.policy.idle_after == NEVER else {one.key: one.reason for one in workload.findings}
+    if SUPERSEDED in found:
+        return park_when_warned(decision.falling_due(found[SUPERSEDED], cause=Cause.SUPERSEDED))
+    if SIDECAR in found:
+        decision, has_rested = _since_its_work_ended(decision, workload.pods[0])
+        if has_rested:
+            return park_when_warned(decision.falling_due(found[SIDECAR], cause=Cause.ZOMBIE))
+    rule = "A pod without an owner is evicted only as a zombie, or after its max-runtime."
+    return decision.leave_running(workload.activity.verdict, f"{workload.activity.reason} {rule}")
+
+
+def _since_its_work_ended(decision: WorkloadDecision, pod: Pod) -> tuple[WorkloadDecision, bool]:
+    """Whether the rest of it has been seen quiet for long enough. Its GPU may no longer report."""
+    snapshot = decision.look.snapshot
+    policy = decision.policy
+    cpu = cpus_quiet([pod], snapshot, policy.thresholds)
+    if isinstance(cpu, Unknown) or not pod.work_ended:
+        return decision, False
+    gpu = last_gpu_work(pod, snapshot, policy.thresholds)
+    decision, quiet = with_earlier_looks(decision, shortest([cpu, gpu]) if gpu else cpu)
+    wait = policy.idle_after if "idle_after" in policy.from_tags or policy.named.idle_after else ZOMBIE_AFTER
+    return decision, not quiet.busy_now and decision.now - max(quiet.since, pod.work_ended) >= wait

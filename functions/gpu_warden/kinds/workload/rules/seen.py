@@ -1,0 +1,48 @@
+"""What one look cannot show: how long a run has lasted, and a quiet spell that is longer than the readings."""
+
+from dataclasses import replace
+from zlib import crc32
+
+from gpu_warden.core.idleness import Edge, Quiet, shortest
+from gpu_warden.core.tags import Role
+from gpu_warden.core.units import MINUTE
+
+from .decision import WorkloadDecision
+from .state import NOTED_EVERY, Seen
+
+READINGS_LAG = 10 * MINUTE
+
+
+def with_what_was_seen(decision: WorkloadDecision) -> WorkloadDecision:
+    """It sets `started`, which outlasts a pod that is replaced."""
+    look = decision.look
+    starts = [pod.started for pod in look.holders if pod.started]
+    if not (starts and decision.policy.role) or decision.state.park:
+        return replace(decision, started=min(starts, default=None)).with_state(seen=None)
+    pods = crc32(" ".join(sorted(pod.name.name for pod in look.holders)).encode())
+    seen = decision.state.seen
+    began = look.switch.top.began if look.switch else None
+    if not seen or (began and began > seen.running_since):  # it has been made anew, or resumed
+        wake = decision.state.wake  # a pod from before it may still be ending
+        seen = Seen(pods=pods, running_since=max(min(starts), wake.at) if wake else min(starts))
+    if seen.pods != pods:  # one that has gone may have been working
+        seen = Seen(pods=pods, pods_changed_at=look.snapshot.at, running_since=seen.running_since)
+    is_timed = decision.role is Role.TRAINING
+    return replace(decision, started=seen.running_since if is_timed else min(starts)).with_state(seen=seen)
+
+
+def with_earlier_looks(decision: WorkloadDecision, spell: Quiet) -> tuple[WorkloadDecision, Quiet]:
+    """A long spell is put together from looks that overlap."""
+    seen = decision.state.seen
+    assert seen
+    noted_at = seen.still_quiet_at
+    is_same_spell = noted_at and spell.since <= noted_at - READINGS_LAG
+    if is_same_spell and seen.quiet_since and spell.edge is Edge.HORIZON:
+        spell = replace(spell, since=min(spell.since, seen.quiet_since))
+    if spell.busy_now:
+        seen = replace(seen, quiet_since=None, still_quiet_at=None)
+    elif not (is_same_spell and noted_at) or decision.now - noted_at >= NOTED_EVERY:
+        seen = replace(seen, quiet_since=spell.since, still_quiet_at=decision.look.snapshot.at)
+    if seen.pods_changed_at:
+        spell = shortest([spell, Quiet(seen.pods_changed_at, Edge.BOOT)])
+    return decision.with_state(seen=seen), spell
