@@ -114,6 +114,8 @@ class World:
         self.aws.wait((now() - self.aws.start) / MINUTE + minutes)
 
     def invoke(self, handler, event=None):
+        if handler == "clusters" and not self.workloads.all:  # it would only slow the story down
+            return
         with suppress(ClientError):  # a throttled listing fails a whole run, and the next carries on
             self.aws.invoke(handler, event)
 
