@@ -75,7 +75,7 @@ def test_a_batch_is_shown_first_and_holds_only_our_recent_stops_even_during_a_pa
     assert cli("start", "--stopped-since", "2h", stdin="y\n").status == 0
     assert [host.state for host in (box, recent, failed, by_hand)] == ["stopped", "running", "running", "stopped"]
     assert events(aws, recent.id)[-1] == "asked"
-    assert "No host" in cli("start", "--stopped-since", "2h").out
+    assert "Nothing that" in cli("start", "--stopped-since", "2h").out
 
 
 def test_in_a_batch_one_refusal_holds_up_no_other_and_still_calls_its_termination_off(aws, cli):

@@ -9,7 +9,7 @@ from gpu_warden.kinds.workload.api import KubeApi
 from tests.kinds.endpoint.stories import delete_stack
 from tests.kubernetes.control_plane import soon
 from tests.kubernetes.scene import RBAC, path_of, pod_spec
-from tests.kubernetes.story import CLOSED_TO_11, UNTIL_11
+from tests.kubernetes.story import CLOSED_TO_11, NOTE, UNTIL_11
 from tests.stories import events, lose_record
 
 CHAT = "workload/research/ml/Deployment/chat"
@@ -198,6 +198,18 @@ def test_without_our_record_the_note_is_enough(parked, story, aws):
     lose_record(aws, "workload", CHAT)
     look_at(aws, OPENING)
     assert (story.replicas(), story.note(), story.headlines()) == (3, None, WARNED_AND_PARKED)
+
+
+def test_a_note_that_a_rollback_took_is_written_again_so_that_opting_out_still_wakes_it(parked, story, scene, aws):
+    template = {"metadata": {"annotations": {"as": "it was"}}}
+    scene.patch("deployments", "chat", {"metadata": {"annotations": {NOTE: None}}, "spec": {"template": template}})
+    soon(
+        lambda: scene.get("deployments", "chat")["metadata"]["annotations"]["deployment.kubernetes.io/revision"] == "2"
+    )
+    aws.run(16)
+    scene.patch("deployments", "chat", {"metadata": {"labels": {"gpu-warden": "off"}}})
+    aws.run(21)
+    assert (story.replicas(), story.note()) == (3, None)
 
 
 def test_an_edit_at_the_last_moment_wins_and_it_is_decided_again(story, scene, aws, monkeypatch):

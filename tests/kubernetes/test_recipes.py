@@ -204,3 +204,27 @@ def test_a_deployment_whose_scaledobject_is_deleted_is_woken_by_its_own_replicas
     scene.ask("DELETE", f"{path_of('scaledobjects')}/scaler")
     aws.run(41)
     assert story.replicas() == 2
+
+
+@pytest.mark.parametrize("case", ["its pod has gone", "scrapes failed"])
+def test_cpu_work_that_is_easy_to_miss_keeps_a_workload_up(story, scene, aws, metrics, case):
+    """A worker uses 16 cores from minute 1 to minute 8."""
+    end = aws.start + HOUR
+    owner = story.custom("rayclusters", "ray", "dev", {})
+    scene.pod("worker", story.long_ago, pod_spec(gpus=0, node="cpu-0"), **owned_by(owner))
+    metrics.gpu("ml", "ray-0", story.long_ago, end, 0)
+
+    def seconds(ago):
+        is_missing = case == "scrapes failed" and 52 <= ago <= 59
+        return None if is_missing else 240 - ago + 960 * min(7, max(0, 59 - ago))
+
+    for pod, value in (("ray-0", lambda ago: 240 - ago), ("worker", seconds)):
+        labels = {"namespace": "ml", "pod": pod, "container": "main"}
+        metrics.add("container_cpu_usage_seconds_total", labels, story.long_ago, end, value)
+    metrics.store()
+    aws.deploy(f'[[cluster]]\nname = "research"\nprometheus = "{metrics.url}"')
+    aws.run(9)
+    if case == "its pod has gone":
+        scene.delete("worker")
+    aws.run(50)
+    assert (story.headlines()[0], story.note("ray", "rayclusters")) == ((0, "ml/ray will be parked in 10m"), None)

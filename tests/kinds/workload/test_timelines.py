@@ -250,24 +250,65 @@ def test_what_starts_outside_its_hours_gets_its_whole_window(aws, cluster):
     assert parks(aws) == [110]
 
 
-def test_a_rollback_that_takes_our_note_away_does_not_keep_a_server_down(aws, cluster):
+@pytest.mark.parametrize(("revision", "replicas"), [("2", 1), (None, 0)], ids=["a rollback", "a person"])
+def test_without_our_note_it_is_woken_only_if_a_rollback_took_that(aws, cluster, revision, replicas):
     chat = add(cluster, "inference", hours=UNTIL_11)
     aws.run(70)
-    cluster.change(chat, {"metadata": {"annotations": {"gpu-warden/parked": None}}}, by="kubectl")
+    annotations = {"gpu-warden/parked": None, "deployment.kubernetes.io/revision": revision}
+    cluster.change(chat, {"metadata": {"annotations": annotations}}, by="kubectl")
     aws.run(80)
     look_at(aws, OPENING)
-    assert chat.wanted == 1
+    assert (chat.wanted, told(aws, CHAT, "will not be woken")) == (replicas, [] if replicas else [70])
 
 
-def test_a_backup_from_the_night_is_woken_but_a_copy_under_another_name_is_not(aws, cluster):
+def test_an_old_note_that_comes_back_or_is_copied_wakes_nothing(aws, cluster):
     chat = add(cluster, "inference", hours=UNTIL_11)
     aws.run(70)
     annotations = dict(chat.item["metadata"]["annotations"])
     copy = cluster.add("ml/Deployment/copy", {}, annotations, started=aws.start, replicas=0)
     look_at(aws, OPENING)
-    cluster.change(chat, {"metadata": {"annotations": annotations}, "spec": {"replicas": 0}}, by="velero")
-    look_at(aws, OPENING + 5)
-    assert (chat.wanted, copy.wanted) == (1, 0)
+    cluster.change(chat, {"metadata": {"annotations": annotations}, "spec": {"replicas": 0}}, by="kubectl")
+    aws.run(OPENING + 30)
+    assert (chat.wanted, copy.wanted, told(aws, CHAT, "will not be woken")) == (0, 0, [OPENING + 5])
+
+
+def test_a_wake_that_is_refused_is_told_with_the_command(aws, cluster):
+    add(cluster, hours=UNTIL_11)
+    aws.run(20)
+    aws.calls.refuse("PatchObject", "A webhook says no", status=422)
+    aws.wait(OPENING)
+    aws.run(OPENING + 30)
+    assert told(aws, CHAT, "will try again. To wake it now: kubectl") == [OPENING]
+
+
+def test_a_server_that_is_used_now_and_then_at_night_is_not_warned_each_time(aws, cluster):
+    chat = add(cluster, "inference", hours=UNTIL_11)
+    for minute in range(0, 480, 15):
+        chat.work(30, since=aws.at(minute))
+        chat.work(0, since=aws.at(minute + 1))
+    aws.run(480)
+    assert (parks(aws), len(told(aws, CHAT)) <= 2) == ([], True)
+
+
+def test_a_long_window_ends_though_the_owner_is_newer_than_its_pods(aws, cluster):
+    add(cluster, idle_after="4h").item["metadata"]["creationTimestamp"] = "2027-01-12T09:00:00Z"
+    aws.run(130)
+    assert parks(aws) == [115]
+
+
+def test_a_list_that_fails_once_is_no_news_at_night_and_forgets_no_revert(aws, cluster):
+    reverted = add(cluster)
+    add(cluster, name="asleep", hours="daily 08:00-09:00")
+    aws.run(12)
+    cluster.change(reverted, {"spec": {"replicas": 1}}, by="argocd-controller")
+    aws.run(20)
+    reverted.pods, pods = [], reverted.pods
+    aws.calls.refuse("GetObjects", "down", naming="deployments", status=500)
+    aws.run(21)
+    aws.calls.before.clear()
+    reverted.pods = pods
+    aws.run(200)
+    assert (parks(aws), told(aws, "ml/asleep", "cannot be woken")) == ([10], [])
 
 
 def test_a_holiday_keeps_a_dev_workload_parked_but_not_a_server(aws, cluster):

@@ -82,7 +82,8 @@ def _for_parking(prometheus: Prometheus, namespaces: Collection[str]) -> str:
     """A park needs to know that a quiet CPU was measured, and of requests that the samples of a GPU can miss."""
     wanted = json.dumps("|".join(sorted(namespaces)))  # a namespace has only letters, digits and dashes
     selections = (prometheus.select(CPU_SECONDS, f"{label}=~{wanted}") for label in ("namespace", "exported_namespace"))
-    measured = " or ".join(f"rate({one}[{span(STEP)}])" for one in selections)
+    # The longer span has the work that was done while a few scrapes failed.
+    measured = " or ".join(f"(rate({one}[{span(3 * STEP)}]) and rate({one}[{span(STEP)}]))" for one in selections)
     # These steps overlap, so that no request falls between two.
     requests = " or ".join(f"increase({prometheus.select(one)}[{span(STEP + MINUTE)}]) > 0" for one in REQUEST_COUNTERS)
     return in_parts(cpu=by_pod(measured), requests=f"ceil({by_pod(requests)})")

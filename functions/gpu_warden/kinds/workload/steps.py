@@ -85,18 +85,31 @@ class WorkloadSteps:
         )
 
     def _wake(self, decision: WorkloadDecision) -> WorkloadDecision:
-        """Without a park, only our note is removed."""
         switch = decision.look.switch
         park = decision.state.park
         assert switch
-        patch = switch.wake_patch(park.was) if park else switch.tidy_patch()
-        done = confirm_wake(decision, at=decision.now) if park else decision.without_refusal()
+        if not (park and park.waking):
+            return self._correct_note(decision, switch)
         return self._attempt(
-            "wake" if park else "remove our note from",
+            "wake",
+            lambda: self._patch(switch, switch.wake_patch(park.was)),
+            intended=decision,
+            undone=decision.with_state(park=replace(park, waking="")),
+            done=confirm_wake(decision, at=decision.now).keep(Verdict.STARTING, decision.reason),
+        )
+
+    def _correct_note(self, decision: WorkloadDecision, switch: Switch) -> WorkloadDecision:
+        """It is written again if a park has lost it, and otherwise removed."""
+        park = decision.state.park
+        patch = switch.tidy_patch()
+        if park:
+            patch = switch.park_patch(Note(of=switch.full_name, at=park.at, was=park.was, for_hours=park.for_hours))
+        return self._attempt(
+            "correct our note on",
             lambda: self._patch(switch, patch),
             intended=decision,
-            undone=decision.with_state(park=park and replace(park, waking="")),
-            done=done.keep(Verdict.STARTING, decision.reason),
+            undone=decision,
+            done=decision.without_refusal().keep(decision.verdict, decision.reason),
         )
 
     def _attempt(

@@ -17,6 +17,7 @@ class StoredPark(Stored):
     switch_kind: str
     uid: str
     was: bool | int | str | None = None
+    revision: str = ""
     replicas: int = 0
     reason: str = ""
     for_hours: bool = False
@@ -41,7 +42,9 @@ class StoredWake(Stored):
 class StoredSeen(Stored):
     pods: int
     pods_changed_at: Time | None = None
+    began: Time | None = None
     running_since: Time
+    interrupted_at: Time | None = None
     quiet_since: Time | None = None
     still_quiet_at: Time | None = None
 

@@ -69,6 +69,7 @@ def parse_switch(item: Json, recipe: Recipe, api_version: str) -> Switch:
         hazard=next((one.why for one in recipe.hazards if _field(item, one.path) in one.values), ""),
         is_being_deleted="deletionTimestamp" in metadata,
         version=metadata["resourceVersion"],
+        revision=_field(item, (*ANNOTATIONS, "deployment.kubernetes.io/revision")) or "",
         set_by=_manager_of(metadata, recipe.path) if recipe.path else "",
         began=datetime.fromisoformat(began) if began else None,
     )

@@ -51,6 +51,7 @@ def test_an_earlier_value_stays_text_in_the_command():
         ("some-operator", 0, False),
         ("kubectl", 2, False),
         ("Lens", 1, False),
+        ("kube-controller-manager", 1, False),
         ("", 2, False),
         ("", 3, True),
     ],

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 from zlib import crc32
 
 from gpu_warden.core.countdown import CountdownDecision
+from gpu_warden.core.decision import REFUSED, Refusal
 from gpu_warden.core.dry_run import apply_dry_run
 from gpu_warden.core.hours import Hours
 from gpu_warden.core.notice import Posted
@@ -94,6 +95,15 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
 
     def delivered(self, at: datetime, posted: Posted | None) -> Self:
         return replace(super().delivered(at, posted), verdict=Verdict.WARNED).remembered()
+
+    def refused(self, refusal: Refusal) -> Self:
+        decision = super().refused(refusal)
+        park = self.state.park
+        if not (park and park.confirmed):
+            return decision
+        notice = next(one for one in decision.findings if one.key == REFUSED)
+        advice = f"{notice.advice} To wake it now: {park.command}"
+        return decision.with_finding(REFUSED, notice.headline, notice.reason, advice)
 
     def leave_running(self, verdict: Verdict, reason: str, deadline: datetime | None = None) -> Self:
         return self.cancel_warning(reason).without_refusal().keep(verdict, reason, deadline)

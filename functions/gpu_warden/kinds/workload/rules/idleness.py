@@ -1,5 +1,6 @@
 """Whether a workload that runs and has opted in has been idle for long enough."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 from gpu_warden.core.countdown import DEADLINE_TOLERANCE
@@ -29,8 +30,9 @@ def judge_idleness(decision: WorkloadDecision, workload: Workload) -> WorkloadDe
     if isinstance(spell, Unknown):
         return _blind(decision, workload, spell)
     decision, quiet = with_earlier_looks(decision, spell)
+    decision = _note_interruption(decision, quiet)
     if quiet.busy_now:
-        return decision.leave_running(Verdict.WORKING, working(quiet).reason)
+        return decision.keep_finding_open(BLIND).leave_running(Verdict.WORKING, working(quiet).reason)
     if decision.role is Role.INFERENCE and (why := _why_serving(decision)):
         return _serving(decision, workload, why)
     window = _window(decision)
@@ -74,6 +76,14 @@ def _blind(decision: WorkloadDecision, workload: Workload, unknown: Unknown) -> 
     return decision.with_finding(BLIND, "cannot be judged, so it is never parked", unknown.cause, advice).costing(BLIND)
 
 
+def _note_interruption(decision: WorkloadDecision, quiet: Quiet) -> WorkloadDecision:
+    warned = decision.state.warned
+    seen = decision.state.seen
+    if warned and seen and quiet.edge is Edge.WORK and quiet.since > warned.at:
+        return decision.with_state(seen=replace(seen, interrupted_at=decision.now))
+    return decision
+
+
 def _why_serving(decision: WorkloadDecision) -> str:
     hours = decision.policy.hours
     wake = decision.state.wake
@@ -95,13 +105,14 @@ def _serving(decision: WorkloadDecision, workload: Workload, why: str) -> Worklo
 
 
 def _window(decision: WorkloadDecision) -> timedelta:
-    """Whatever was started outside its hours is wanted outside them, and gets its whole window."""
+    """What was started outside its hours, or worked there after a warning, is wanted, and gets its whole window."""
     policy = decision.policy
     hours = policy.hours
-    assert decision.started
+    assert decision.started and decision.state.seen
     if not hours or decision.role is Role.TRAINING or hours.is_open(decision.stop_time):
         return policy.idle_after
-    is_wanted = hours.closed_throughout(decision.started, decision.stop_time)
+    signs = filter(None, (decision.started, decision.state.seen.interrupted_at))
+    is_wanted = any(hours.closed_throughout(moment, decision.stop_time) for moment in signs)
     return policy.idle_after if is_wanted else policy.after_hours_idle
 
 

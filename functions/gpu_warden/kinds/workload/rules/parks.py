@@ -15,17 +15,17 @@ from .recipes import KEDA, REPLICAS, plural_of
 from .reverts import QUICK, why_reverted
 from .state import Park, Wake
 from .switch import Note, Switch
-from .waking import confirm_wake
+from .waking import CALL_TAKES, confirm_wake
 from .warning import past_verb, what_follows
 
-CALL_TAKES = MINUTE  # a look that began this soon after a park may be from before it
+NEVER_NOTED = "none"  # no object has this revision, so the park holds until the note is written
 PODS_END_WITHIN = 15 * MINUTE
 
 
 def note_for(decision: WorkloadDecision, switch: Switch) -> Note:
     own = decision.look.own_tags
     return Note(
-        of=f"{switch.namespace}/{switch.name}",
+        of=switch.full_name,
         at=decision.now.replace(microsecond=0),
         was=switch.value,
         for_hours=decision.waking_hours is not None,
@@ -73,14 +73,15 @@ def unless_clear(decision: WorkloadDecision) -> WorkloadDecision | None:
     """The decision, if this look cannot say what became of a park."""
     park = decision.state.park
     look = decision.look
-    if not park or _shows(look.switch, park):
+    if park and _shows(look.switch, park):
         return None
     decision = decision.keep_all_findings_open()
-    if kind := next((one for one in (park.switch_kind, look.owner.kind) if one in look.snapshot.unlisted), ""):
-        reason = f"It is parked, but gpu-warden cannot list {plural_of(kind)} now."
-        advice = f"Check our rights, and that its operator runs. To wake it: {park.command}"
-        decision = decision.keep(Verdict.UNKNOWN, reason).with_finding("unchecked", "cannot be woken", reason, advice)
-        return decision.remembered()
+    kinds = (look.owner.kind, park.switch_kind if park else "")
+    kind = next((one for one in kinds if one in look.snapshot.unlisted), "")
+    if kind and (park or decision.state.reverted):
+        return _unlisted(decision.keep(Verdict.UNKNOWN, f"gpu-warden cannot list {plural_of(kind)} now.")).remembered()
+    if not park:
+        return None
     is_from_before = look.snapshot.at < park.at + CALL_TAKES
     return decision.keep(Verdict.UNKNOWN, "It has only just been parked.") if is_from_before else None
 
@@ -101,9 +102,12 @@ def follow_park(decision: WorkloadDecision) -> WorkloadDecision:
         return _follow_eviction(decision, park)
     if not switch:
         return _end(decision, park, Event.GONE, "It was deleted.")
-    park = _without_keda(park, switch)
-    # A rollback takes our note away, and leaves the workload at zero.
-    if (switch.uid == park.uid or _shows(switch, park)) and switch.is_as_parked_at(park.at):
+    if park.replicas and switch.recipe.path == REPLICAS:
+        park = _without_keda(park, switch)
+    if _shows(switch, park):
+        park = replace(park, revision=switch.revision)
+    was_rolled_back = switch.uid == park.uid and switch.revision != park.revision  # that takes our note away
+    if (_shows(switch, park) or was_rolled_back) and switch.is_as_parked_at(park.at):
         return _follow_pods(decision.with_state(park=park), park)
     if park.waking and not switch.note:
         return confirm_wake(decision, at=_last_seen_parked(decision, park))
@@ -120,12 +124,24 @@ def abandon_park(decision: WorkloadDecision) -> WorkloadDecision:
     return _stays_parked(decision, park, reason) if park.command else decision
 
 
+def _unlisted(decision: WorkloadDecision) -> WorkloadDecision:
+    """It is news only once its wake is due."""
+    park = decision.state.park
+    hours = decision.policy.hours
+    is_night = hours and hours.closed_throughout(decision.now, decision.now + decision.policy.scaling.warm_up)
+    if not (park and (park.asked_by or (park.for_hours and not is_night))):
+        return decision
+    advice = f"Check our rights, and that its operator runs. To wake it: {park.command}"
+    return decision.with_finding("unchecked", "cannot be woken", f"It is parked, but {decision.reason}", advice)
+
+
 def _as_noted(switch: Switch, note: Note) -> Park:
     return Park(
         at=note.at,
         switch_kind=switch.recipe.kind,
         uid=switch.uid,
         was=note.was,
+        revision=switch.revision,
         for_hours=note.for_hours,
         command="" if switch.recipe.is_eviction else switch.wake_command(note.was),
     )
@@ -143,21 +159,22 @@ def _adopt(decision: WorkloadDecision, switch: Switch) -> WorkloadDecision:
     """Our record is lost, and the note is enough. Since anyone can write one, it earns no credit."""
     note = switch.note
     wake = decision.state.wake
-    if not note or note.at > decision.now:
+    if not note or note.at > decision.now or (wake and note.at <= wake.parked_at):
         return decision
-    if wake and note.at <= wake.parked_at:  # it is left over, unless a backup has brought the whole park back
-        is_back = switch.is_as_parked_at(note.at) and not switch.recipe.annotates_pods
-        if not (is_back and note.for_hours and decision.look.snapshot.at > wake.at + CALL_TAKES):
-            return decision
     return decision.with_state(park=replace(_as_noted(switch, note), confirmed=True, seen_down=True))
 
 
 def _without_keda(park: Park, switch: Switch) -> Park:
     """If its ScaledObject has been deleted, its own replicas are all that can wake it."""
-    if not (park.replicas and switch.recipe.path == REPLICAS):
-        return park
-    command = switch.wake_command(park.replicas)
-    return replace(park, switch_kind=switch.recipe.kind, uid=switch.uid, was=park.replicas, replicas=0, command=command)
+    return replace(
+        park,
+        switch_kind=switch.recipe.kind,
+        uid=switch.uid,
+        was=park.replicas,
+        revision=NEVER_NOTED,
+        replicas=0,
+        command=switch.wake_command(park.replicas),
+    )
 
 
 def _follow_eviction(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
@@ -190,7 +207,7 @@ def _without_credit(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
 
 
 def _taken_over(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
-    reason = "Someone has stopped it in their own way since, so it is theirs to start."
+    reason = "Someone removed gpu-warden's note from it, or stopped it anew, so it is theirs to start."
     return _stays_parked(_end(decision, park, Event.GONE, reason), park, reason)
 
 

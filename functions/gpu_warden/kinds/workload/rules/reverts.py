@@ -12,7 +12,8 @@ ARGO = "Argo CD"
 FLUX = "Flux"
 # By how the name of the field's manager begins.
 _GITOPS = {"argocd": ARGO, "kustomize-controller": FLUX, "helm-controller": FLUX}
-_PEOPLES_TOOLS = ("kubectl", "k9s", "mozilla", "dashboard", "headlamp", "lens", "node-fetch", "gpu-warden")
+_PEOPLES_TOOLS = ("kubectl", "k9s", "mozilla", "dashboard", "headlamp", "lens", "node-fetch")
+_NEVER_FROM_ZERO = ("gpu-warden", "kube-controller-manager")  # an HPA only follows somebody else's wake
 _FIXES = {
     ARGO: "In its Application, add ignoreDifferences for {field}, and the sync option RespectIgnoreDifferences=true.",
     FLUX: "Take {field} out of its manifest in Git. For a HelmRelease, add it to driftDetection.ignore.",
@@ -24,7 +25,7 @@ def why_reverted(switch: Switch, quick_in_a_row: int) -> str:
     """Empty if it was a person. Nobody's name stays on a field that was removed, and a script may use kubectl."""
     if tool := next((name for prefix, name in _GITOPS.items() if switch.set_by.startswith(prefix)), ""):
         return f"{tool} undid its park."
-    if quick_in_a_row and switch.set_by and not switch.set_by.lower().startswith(_PEOPLES_TOOLS):
+    if quick_in_a_row and switch.set_by and not switch.set_by.lower().startswith((*_PEOPLES_TOOLS, *_NEVER_FROM_ZERO)):
         return f'The program "{switch.set_by}" undid its park.'
     is_habit = quick_in_a_row >= MOST_QUICK
     return f"It was woken within minutes of each of its last {MOST_QUICK} parks." if is_habit else ""

@@ -19,14 +19,14 @@ def with_what_was_seen(decision: WorkloadDecision) -> WorkloadDecision:
     starts = [pod.started for pod in look.holders if pod.started]
     if not (starts and decision.policy.role) or decision.state.park:
         return replace(decision, started=min(starts, default=None)).with_state(seen=None)
-    pods = crc32(" ".join(sorted(pod.name.name for pod in look.holders)).encode())
+    pods = crc32(" ".join(sorted(pod.name.name for pod in look.pods if pod.started)).encode())
     seen = decision.state.seen
     began = look.switch.top.began if look.switch else None
-    if not seen or (began and began > seen.running_since):  # it has been made anew, or resumed
+    if not seen or began != seen.began:  # it has been made anew, or resumed
         wake = decision.state.wake  # a pod from before it may still be ending
-        seen = Seen(pods=pods, running_since=max(min(starts), wake.at) if wake else min(starts))
+        seen = Seen(pods=pods, began=began, running_since=max(min(starts), wake.at) if wake else min(starts))
     if seen.pods != pods:  # one that has gone may have been working
-        seen = Seen(pods=pods, pods_changed_at=look.snapshot.at, running_since=seen.running_since)
+        seen = replace(seen, pods=pods, pods_changed_at=look.snapshot.at, quiet_since=None, still_quiet_at=None)
     is_timed = decision.role is Role.TRAINING
     return replace(decision, started=seen.running_since if is_timed else min(starts)).with_state(seen=seen)
 

@@ -44,6 +44,7 @@ class Park:
     switch_kind: str
     uid: str  # of that switch
     was: Value = None
+    revision: str = ""  # of a Deployment, when it last had our note
     replicas: int = 0  # of the workload itself, if KEDA parked it
     reason: str = ""
     for_hours: bool = False  # its hours will wake it
@@ -78,7 +79,9 @@ class Seen:
 
     pods: int  # a checksum of their names
     pods_changed_at: datetime | None = None
+    began: datetime | None = None  # as its object says
     running_since: datetime
+    interrupted_at: datetime | None = None  # when work last called a warning off
     quiet_since: datetime | None = None
     still_quiet_at: datetime | None = None
 

@@ -44,6 +44,7 @@ class Switch:
     is_being_deleted: bool = False
     workload: "Switch | None" = None  # only if this one is KEDA's or Kueue's
     version: str = field(default="", compare=False)  # its resourceVersion
+    revision: str = field(default="", compare=False)  # of a Deployment's pod template
     set_by: str = field(default="", compare=False)  # the program that wrote the value
     began: datetime | None = field(default=None, compare=False)  # its creation, or the latest start of its run
 
@@ -51,6 +52,10 @@ class Switch:
     def top(self) -> "Switch":
         """The workload's own object."""
         return self.workload or self
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
     @property
     def is_off(self) -> bool:

@@ -15,6 +15,7 @@ from .decision import WorkloadDecision
 from .recipes import REPLICAS
 from .state import Park, Wake
 
+CALL_TAKES = MINUTE  # a look that began this soon after a call may be from before it
 PENDING_FOR = 15 * MINUTE  # longer than a new node takes
 _FOR_HOURS = "It is woken for its opening hours."
 
@@ -35,6 +36,10 @@ def judge_parked(decision: WorkloadDecision) -> WorkloadDecision:
         return decision.still_refused().do(Action.START, Verdict.STARTING, _FOR_HOURS)
     reason = f"It was parked at {decision.when(park.at)}. {park.reason}".strip()
     decision = decision.without_refusal().keep(Verdict.PARKED, reason, decision.restart_time() if hours else None)
+    switch = decision.look.switch
+    if decision.may_be_changed and switch and not (switch.note and switch.note.at == park.at):
+        # Without its note, the cluster would refuse the wake after an opt-out.
+        return decision.with_state(park=replace(park, waking="")).do(Action.RELEASE, Verdict.PARKED, reason)
     if decision.may_be_changed or decision.policy.problem or is_silenced(decision.resource.tags):
         return decision
     reason = f"{reason} It has opted out since, and had no hours to wake it."
@@ -46,13 +51,21 @@ def tidy_up(decision: WorkloadDecision) -> WorkloadDecision | None:
     switch = decision.look.switch
     if not (switch and switch.note) or (switch.recipe.annotates_pods and not switch.is_off):
         return None
+    wake = decision.state.wake
+    if wake and decision.look.snapshot.at < wake.at + CALL_TAKES and switch.is_off:
+        return decision.keep_all_findings_open().keep(Verdict.CHANGING, "Its park has only just ended.")
+    if switch.is_as_parked_at(switch.note.at) and not switch.recipe.annotates_pods:  # from a backup or a rollback
+        reason = "It is stopped, with the note of a park that has ended, so somebody else may have stopped it."
+        advice = f"To wake it: {switch.wake_command(switch.note.was)}"
+        return decision.keep(Verdict.STOPPED, reason).with_finding("old note", "will not be woken", reason, advice)
     decision = decision.keep_all_findings_open().still_refused()
     return decision.do(Action.RELEASE, Verdict.CHANGING, "It is no longer parked, so our note on it is removed.")
 
 
 def intend_wake(decision: WorkloadDecision) -> WorkloadDecision:
     park = decision.state.park
-    return decision.with_state(park=replace(park, waking=decision.reason)) if park else decision
+    is_wake = decision.verdict is Verdict.STARTING
+    return decision.with_state(park=replace(park, waking=decision.reason)) if park and is_wake else decision
 
 
 def confirm_wake(decision: WorkloadDecision, at: datetime) -> WorkloadDecision:
