@@ -84,6 +84,6 @@ tests/infra/iam/node_modules/.done: .tools/all.done tests/infra/iam/package-lock
 	[ "$$(uname)" != Linux ] || .venv/bin/python -m tests.conda .tools/old-python "python 3.7.*"
 	@touch $@
 
-.tools/kubernetes.done: | .tools/all.done
-	[ "$$(uname)" != Linux ] || .venv/bin/python -m tests.conda .tools/kubernetes kubernetes-server=1.34.3 etcd=3.4.16 prometheus=2.34.0
+.tools/kubernetes.done: Makefile | .tools/all.done
+	[ "$$(uname)" != Linux ] || .venv/bin/python -m tests.conda .tools/kubernetes kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 prometheus=2.34.0
 	@touch $@

@@ -1,11 +1,14 @@
 """Setting a scene in a real control plane."""
 
+import subprocess
+from tempfile import TemporaryDirectory
+
 import yaml
 
 from gpu_warden.core.formatting import iso
 from gpu_warden.kinds.workload.rbac import manifest
-from gpu_warden.kinds.workload.rules.recipes import PATCHED, plural_of
-from tests.kubernetes.control_plane import soon
+from gpu_warden.kinds.workload.rules.recipes import PATCHED, REPLICAS, plural_of
+from tests.kubernetes.control_plane import program, soon
 
 GPU = "nvidia.com/gpu"
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
@@ -71,6 +74,12 @@ class Scene:
         metadata = {"labels": {"gpu-warden": role}, "annotations": annotations}
         self.ask("PATCH", f"/api/v1/namespaces/{namespace}", {"metadata": metadata})
 
+    def kubectl(self, *arguments, stdin=None):
+        folder = self.plane.kubeconfig.parent
+        command = [program("kubectl"), f"--kubeconfig={self.plane.kubeconfig}", *arguments]
+        with TemporaryDirectory(dir=folder) as home:  # or it would cache which kinds there are
+            subprocess.run(command, input=stdin, env={"HOME": home}, text=True, check=True)
+
     def as_warden(self, method, path, body):
         """The complaint, if there is one. Nothing is changed."""
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -88,6 +97,9 @@ class Scene:
             "names": {"plural": plural, "kind": recipe.kind},
             "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
         }
+        if recipe.path == REPLICAS:
+            scale = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}
+            spec["versions"][0]["subresources"] = {"scale": scale}
         metadata = {"name": f"{plural}.{recipe.group}", "annotations": {"api-approved.kubernetes.io": "unapproved"}}
         client = self.plane.client
         client.post(

@@ -4,7 +4,7 @@ import pytest
 
 from tests.conftest import TUESDAY
 from tests.kubernetes.control_plane import soon
-from tests.kubernetes.scene import path_of
+from tests.kubernetes.scene import RBAC, path_of
 
 DEV = {"gpu-warden": "dev"}
 NOTE = "gpu-warden/parked"
@@ -77,3 +77,10 @@ def test_nodes_pods_and_secrets_are_out_of_reach(scene):
     verbs = ("get", "patch", "update", "delete", "create")
     allowed = [(verb, one) for verb in verbs for one in ("nodes", "pods", "secrets") if scene.warden_may(verb, one)]
     assert allowed == [("get", "nodes"), ("get", "pods")]
+
+
+def test_kubectl_takes_what_connect_cluster_prints(scene, cli):
+    scene.ask("DELETE", f"{RBAC}/clusterroles/gpu-warden")
+    soon(lambda: not scene.warden_may("list", "nodes"))
+    scene.kubectl("apply", "-f", "-", stdin=cli("connect-cluster", "research").out)
+    soon(lambda: scene.warden_may("list", "nodes"))

@@ -46,7 +46,6 @@ def test_an_operators_object_is_parked_by_its_own_switch_and_left_as_it_was(
     story.custom(plural, "one", role, spec)
     aws.run(11)
     assert contents(scene, plural, "one") == when_parked
-    assert shlex.split(story.last_message().partition("Or: ")[2].splitlines()[0])[4].startswith(f"{plural}.")
     assert cli("start", "--stopped-since", "1h", "--yes").status == 0
     aws.run(16)
     assert (contents(scene, plural, "one"), story.note("one", plural)) == ((spec, {}), None)
@@ -62,6 +61,19 @@ def test_kedas_own_annotation_is_switched_and_left_as_it_was(story, scene, aws, 
     aws.run(41)
     assert (story.replicas(), contents(scene, "scaledobjects", "scaler")[1]) == (2, before)
     assert story.note("scaler", "scaledobjects") is None
+
+
+@pytest.mark.parametrize(
+    ("plural", "role"), [("leaderworkersets", "dev"), ("notebooks", "dev"), ("jobsets", "training")]
+)
+def test_the_command_in_the_message_wakes_it(story, scene, aws, plural, role):
+    spec = {"replicas": 2} if plural == "leaderworkersets" else {}
+    story.custom(plural, "one", role, spec)
+    aws.run(11)
+    _, *arguments = shlex.split(story.last_message().partition("Or: ")[2].splitlines()[0])
+    scene.kubectl(*arguments)
+    aws.run(30)
+    assert (contents(scene, plural, "one"), len(story.headlines())) == ((spec, {}), 2)
 
 
 def test_a_switch_without_the_label_is_named_before_any_warning(story, scene, aws):
