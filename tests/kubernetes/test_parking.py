@@ -65,6 +65,15 @@ def test_a_deployment_is_warned_parked_and_woken_to_its_own_count(story, scene, 
     assert (story.headlines(), events(aws, CHAT)) == (WARNED_AND_PARKED, ["warned", "stopped", "started"])
 
 
+def test_a_statefulset_is_parked_and_woken_to_its_own_count(story, aws):
+    story.workload("statefulsets", "chat", "dev", UNTIL_11)
+    aws.run(11)
+    story.settle(0)
+    look_at(aws, OPENING)
+    story.settle(1)
+    assert (story.note(plural="statefulsets"), story.headlines()) == (None, WARNED_AND_PARKED)
+
+
 def test_an_hpa_rests_while_it_is_parked_and_resumes_from_its_own_count(story, scene, aws):
     story.workload("deployments", "chat", "dev", UNTIL_11, replicas=3)
     target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "chat"}

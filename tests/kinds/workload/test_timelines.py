@@ -358,3 +358,15 @@ def test_a_namespaces_unreadable_annotation_is_named_as_such(aws, cluster):
     cluster.namespaces["ml"]["metadata"]["annotations"] = {"gpu-warden/hours": "9 to 5"}
     aws.run(20)
     assert (parks(aws), "Its namespace sets that." in said(aws, CHAT)) == ([], True)
+
+
+def test_hours_that_never_close_wake_nothing(aws, cluster):
+    chat = add(cluster, hours="daily 00:00-24:00")
+    aws.run(300)
+    assert (parks(aws), chat.wanted) == ([10], 0)
+
+
+def test_a_pod_without_gpu_readings_is_never_idle(aws, cluster, cli):
+    add(cluster).work(None, since=aws.start - 5 * HOUR)
+    aws.run(200)
+    assert (told(aws, CHAT), cli("status", "--json").data["resources"][0]["verdict"]) == ([], "unknown")

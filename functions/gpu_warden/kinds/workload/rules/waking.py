@@ -32,7 +32,7 @@ def judge_parked(decision: WorkloadDecision) -> WorkloadDecision:
     if hours and decision.role is Role.INFERENCE:
         if not hours.closed_throughout(decision.now, decision.now + decision.policy.scaling.warm_up):
             return decision.still_refused().do(Action.RELEASE, Verdict.STARTING, _FOR_HOURS)
-    elif hours and hours.is_open(decision.now) and (hours.last_opening(decision.now) or decision.now) > park.at:
+    elif hours and hours.is_open(decision.now) and (hours.last_opening(decision.now) or park.at) > park.at:
         return decision.still_refused().do(Action.START, Verdict.STARTING, _FOR_HOURS)
     reason = f"It was parked at {decision.when(park.at)}. {park.reason}".strip()
     decision = decision.without_refusal().keep(Verdict.PARKED, reason, decision.restart_time() if hours else None)
