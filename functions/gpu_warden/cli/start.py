@@ -1,7 +1,6 @@
 """`start`."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -17,18 +16,18 @@ from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.kind import HostKind
-from gpu_warden.kinds.workload.rules.facts import WORKLOAD
 from gpu_warden.kinds.workload.rules.state import Park
-from gpu_warden.operations.find import Ambiguous, NotFound, find_host
-from gpu_warden.operations.requests import AFTER_EVICTION, Refused, park_of, prepare_start, wake
+from gpu_warden.operations.find import NotFound, find_host
+from gpu_warden.operations.requests import AFTER_EVICTION, Refused, prepare_start
 from gpu_warden.operations.start import OurStop, check_opted_in, start_and_wait, stops_since
-from gpu_warden.operations.wake import parks_since, wait_until_woken
+from gpu_warden.operations.wake import parks_since
 
 from .connect import caller, duration_of, find_deployment, start_of
 from .errors import EXPECTED, explained
 from .options import Selection
 from .output import say, table, warn
-from .targets import each_account, each_stack, mention_other_targets, refuse_namesakes, the_one_called
+from .targets import each_account, each_stack, mention_other_targets, refuse_namesakes
+from .wake import undo_parks, wake_if_workload
 
 
 class _Stopped(NamedTuple):
@@ -42,34 +41,13 @@ def start_one(selection: Selection, name: str, wait: str) -> None:
     try:
         answers = each_account(selection, Settings(), lambda account, _: (account, find_host(account, name)))
     except NotFound as missing:
-        if _wake_if_workload(selection, name, patience):
+        if wake_if_workload(selection, name, patience):
             return
         raise NotFound(f"{missing} If gpu-warden terminated it, use `gpu-warden restore`.") from None
     refuse_namesakes(name, answers.by_location)
     ((account, host),) = answers.by_location.values()
     check_opted_in(host)
     _say_running(start_or_refuse(account, host, patience))
-
-
-def _wake_if_workload(selection: Selection, name: str, patience: timedelta) -> bool:
-    """Unlike a host, a workload needs the stack and rights to its table. Without a slash, the name may be a typo."""
-    with ExitStack() as stack:
-        try:
-            ((run, resource),) = stack.enter_context(the_one_called(selection, name)).by_location.values()
-        except EXPECTED as error:
-            if "/" in name or isinstance(error, Ambiguous):
-                raise
-            return False
-        if not resource.id.startswith(WORKLOAD):
-            return False
-        if not (park := park_of(run.deployment, resource)):
-            say(f"{resource.label} is not parked. `gpu-warden explain {resource.id}` shows its state.")
-            return True
-        wake(run.deployment, resource, asked_about=now(), by=caller(run.deployment))
-        warn(f"Waking {resource.label}. This takes up to five minutes. To do it at once: {park.command}")
-        wait_until_woken(run.deployment, resource, patience)
-    say(f"{resource.label} is awake. Its pods start once there are GPUs for them.")
-    return True
 
 
 def start_or_refuse(account: Account, host: Host, patience: timedelta) -> Host:
@@ -124,7 +102,7 @@ def undo_stops(selection: Selection, since: str, wait: str, *, yes: bool) -> int
             raise Refused("Nothing was started.")
         problems = []
         for deployment, stops, parks in found.values():
-            problems += _undo_parks(deployment, parks) + _undo(deployment, stops, patience)
+            problems += undo_parks(deployment, parks) + _undo(deployment, stops, patience)
     say("Each is stopped again once it has been idle for its window. `gpu-warden pause 2h` prevents that.")
     return answers.finish(problems)
 
@@ -136,17 +114,6 @@ def _rows(stopped: _Stopped) -> Iterator[list[str]]:
         for resource, stop in some:
             when = format_time(stop.at, deployment.settings.timezone)
             yield [resource.name, resource.id, resource.type, dollars(resource.hourly), when, stop.reason]
-
-
-def _undo_parks(deployment: Deployment, parks: Sequence[tuple[Resource, Park]]) -> list[str]:
-    problems = []
-    for workload, park in parks:
-        try:
-            wake(deployment, workload, asked_about=park.at, by=caller(deployment))
-            say(f"{workload.label} will be woken within five minutes.")
-        except EXPECTED as error:
-            problems.append(f"{workload.label} was not woken. {explained(error)}")
-    return problems
 
 
 def _undo(deployment: Deployment, stops: Sequence[OurStop], patience: timedelta) -> list[str]:
