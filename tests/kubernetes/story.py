@@ -67,6 +67,17 @@ class Story:
             return len(pods) == count
 
         soon(step, seconds=30)
+        if count == 0:
+            soon(self._owners_count_no_pods, seconds=30)
+
+    def _owners_count_no_pods(self):
+        """A controller writes its status up to a second late, and a wake that meets that write waits a look."""
+        return not any(
+            owner["status"].get(field)
+            for plural in ("deployments", "statefulsets", "jobs")
+            for owner in self.scene.ask("GET", path_of(plural))["items"]
+            for field in ("replicas", "terminatingReplicas", "active", "terminating")
+        )
 
     def replicas(self, name="chat", plural="deployments"):
         return self.scene.get(plural, name)["spec"]["replicas"]
