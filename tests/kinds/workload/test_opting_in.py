@@ -1,0 +1,84 @@
+"""What labels, annotations and policies do, and what is said when they are wrong."""
+
+import pytest
+
+from tests.kinds.workload.stories import CHAT, CLUSTER, OPENING, UNTIL_11, add, look_at, parks
+from tests.stories import said, told
+
+
+@pytest.mark.parametrize(("role", "settings"), [("watch", ""), ("dev", "dry_run = true")])
+def test_on_trial_it_is_told_once_tallied_and_never_called_about(aws, cluster, cli, role, settings):
+    aws.deploy(CLUSTER + settings)
+    add(cluster, role)
+    calls = []
+    aws.calls.before.append(calls.append)
+    aws.run(70)
+    assert (told(aws, CHAT), "memory will be lost" in said(aws, CHAT)) == ([0], True)
+    assert {one.operation for one in calls if one.service == "kubernetes"} == {"GetObjects"}
+    assert [cli("savings", "--json").data["would_be"][key] for key in ("dollars", "freed_gpu_hours")] == [0, 1]
+
+
+def test_a_namespace_opts_in_its_workloads_own_label_wins_and_a_policy_matches_the_namespace(aws, cluster):
+    aws.deploy(CLUSTER + f'policy = [{{ name = "ml", match.namespace = "m*", hours = "{UNTIL_11}" }}]')
+    inherits, silenced, watched = (add(cluster, role, name=f"is-{role}") for role in (None, "OFF", "watch"))
+    cluster.namespaces["ml"]["metadata"]["labels"]["gpu-warden"] = "Dev"
+    aws.run(15)
+    assert (inherits.wanted, silenced.wanted, watched.wanted, said(aws, "is-OFF")) == (0, 1, 1, "")
+    look_at(aws, OPENING)
+    assert inherits.wanted == 1
+
+
+def test_a_label_on_its_pods_opts_nothing_in_but_chooses_a_policy_while_it_is_parked(aws, cluster):
+    aws.deploy(CLUSTER + f'policy = [{{ name = "vision", match.team = "vision", hours = "{UNTIL_11}" }}]')
+    chat = add(cluster, role=None)
+    chat.pods[0]["metadata"]["labels"] = {"gpu-warden": "dev", "team": "vision"}
+    aws.run(30)
+    assert (chat.wanted, "only its pods have the label" in said(aws, CHAT)) == (1, True)
+    chat.item["metadata"]["labels"]["gpu-warden"] = "dev"
+    aws.run(OPENING // 10)
+    assert chat.wanted == 0
+    look_at(aws, OPENING)
+    assert chat.wanted == 1
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "words"),
+    [
+        ("gpu-warden/idle-after", "soon", 'annotation gpu-warden/idle-after = "soon" is unreadable'),
+        ("gpu-warden/idle_after", "never", "gpu-warden/idle-after"),
+        ("GPUWarden/snooze-until", "2027-02-01", "gpu-warden/snooze-until"),
+        ("gpu-warden/job", "big", "not an annotation that gpu-warden knows"),
+        ("gpu-warden", "off", "must be a label"),
+        ("gpu-wardn/idle-after", "8h", "gpu-warden/idle-after"),
+        ("gup-warden/idle-after", "8h", "gpu-warden/idle-after"),
+    ],
+)
+def test_an_attempt_to_protect_it_is_never_ignored(aws, cluster, cli, key, text, words):
+    add(cluster).item["metadata"]["annotations"][key] = text
+    aws.run(30)
+    assert (parks(aws), words in said(aws, CHAT), words in cli("doctor", "--json").out.replace('\\"', '"')) == (
+        [],
+        True,
+        True,
+    )
+
+
+def test_explain_shows_the_readings_and_doctor_what_keeps_it_from_being_parked(aws, cluster, cli):
+    chat = add(cluster)
+    chat.work(70, since=aws.at(-20))
+    chat.work(0, since=aws.at(-10))
+    add(cluster, "training", name="wrong-role")
+    cluster.namespaces["ml"]["metadata"]["annotations"] = {"gpu-warden/owner": "vision@example.com"}
+    aws.run(1)
+    why = cli("explain", "deployments.apps/chat", "--json").data
+    assert (max(value for _, value in why["signals"][0]["points"]), why["deadline"]) == (70, "2027-01-12T11:50:00Z")
+    assert "quiet since Tue 12 Jan 09:50" in why["reason"]
+    (check,) = (one for one in cli("doctor", "--json").data["checks"] if one["fix"] and "workload/" in one["name"])
+    assert "needs the label gpu-warden=dev or inference" in check["found"]
+
+
+def test_a_namespaces_unreadable_annotation_is_named_as_such(aws, cluster):
+    add(cluster)
+    cluster.namespaces["ml"]["metadata"]["annotations"] = {"gpu-warden/hours": "9 to 5"}
+    aws.run(20)
+    assert (parks(aws), "Its namespace sets that." in said(aws, CHAT)) == ([], True)
