@@ -102,7 +102,9 @@ def undo_stops(selection: Selection, since: str, wait: str, *, yes: bool) -> int
             raise Refused("Nothing was started.")
         problems = []
         for deployment, stops, parks in found.values():
-            problems += undo_parks(deployment, parks) + _undo(deployment, stops, patience)
+            by = caller(deployment)
+            problems += undo_parks(deployment, parks, by)
+            problems += _undo(deployment, stops, patience, by)
     say("Each is stopped again once it has been idle for its window. `gpu-warden pause 2h` prevents that.")
     return answers.finish(problems)
 
@@ -116,9 +118,8 @@ def _rows(stopped: _Stopped) -> Iterator[list[str]]:
             yield [resource.name, resource.id, resource.type, dollars(resource.hourly), when, stop.reason]
 
 
-def _undo(deployment: Deployment, stops: Sequence[OurStop], patience: timedelta) -> list[str]:
+def _undo(deployment: Deployment, stops: Sequence[OurStop], patience: timedelta, by: str) -> list[str]:
     """It works during a pause too, since whoever undoes our stops has often paused first."""
-    by = caller(deployment)
     ready = []
     problems = []
     for host, stop in stops:

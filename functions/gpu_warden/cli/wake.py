@@ -41,11 +41,11 @@ def wake_if_workload(selection: Selection, name: str, patience: timedelta) -> bo
     return True
 
 
-def undo_parks(deployment: Deployment, parks: Sequence[tuple[Resource, Park]]) -> list[str]:
+def undo_parks(deployment: Deployment, parks: Sequence[tuple[Resource, Park]], by: str) -> list[str]:
     problems = []
     for workload, park in parks:
         try:
-            wake(deployment, workload, asked_about=park.at, by=caller(deployment))
+            wake(deployment, workload, asked_about=park.at, by=by)
             say(f"{workload.label} will be woken within five minutes.")
         except EXPECTED as error:
             problems.append(f"{workload.label} was not woken. {explained(error)}")
