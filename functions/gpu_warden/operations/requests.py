@@ -48,9 +48,7 @@ def snooze(
     record = _change(deployment, resource, change)
     held = record.snooze_until or until
     reason = f"{by} snoozed it until {format_time(held, deployment.settings.timezone)}."
-    deployment.history.add(
-        Entry(at=now(), event=Event.SNOOZED, resource=record.resource, reason=reason, evidence={"by": by})
-    )
+    _add_to_history(deployment, record, Event.SNOOZED, reason=reason, by=by)
     return held
 
 
@@ -76,15 +74,7 @@ def hasten_stop(deployment: Deployment, host: Host, asked_about: datetime, by: s
         )
 
     record = _change(deployment, host.resource(None), change)
-    deployment.history.add(
-        Entry(
-            at=now(),
-            event=Event.ASKED,
-            resource=record.resource,
-            reason=f"{by} asked to stop it now.",
-            evidence={"by": by},
-        )
-    )
+    _add_to_history(deployment, record, Event.ASKED, reason=f"{by} asked to stop it now.", by=by)
 
 
 def start(deployment: Deployment, host: Host, asked_about: datetime, by: str) -> None:
@@ -128,9 +118,7 @@ def wake(deployment: Deployment, workload: Resource, asked_about: datetime, by: 
 
     record = _change(deployment, workload, change)
     reason = f"{by} asked to wake it."
-    deployment.history.add(
-        Entry(at=now(), event=Event.ASKED, resource=record.resource, reason=reason, evidence={"by": by})
-    )
+    _add_to_history(deployment, record, Event.ASKED, reason=reason, by=by)
 
 
 def prepare_start(deployment: Deployment, host: Host, asked_about: datetime, by: str) -> None:
@@ -146,9 +134,11 @@ def prepare_start(deployment: Deployment, host: Host, asked_about: datetime, by:
         return replace(record, state=replace(state, retirement=None, called_off=reason) if state.retirement else state)
 
     record = _change(deployment, host.resource(None), change)
-    deployment.history.add(
-        Entry(at=now(), event=Event.ASKED, resource=record.resource, reason=reason, evidence={"by": by})
-    )
+    _add_to_history(deployment, record, Event.ASKED, reason=reason, by=by)
+
+
+def _add_to_history(deployment: Deployment, record: Record[Any], event: Event, *, reason: str, by: str) -> None:
+    deployment.history.add(Entry(at=now(), event=event, resource=record.resource, reason=reason, evidence={"by": by}))
 
 
 def _change(deployment: Deployment, resource: Resource, change: Callable[[Record[Any]], Record[Any]]) -> Record[Any]:
