@@ -12,7 +12,7 @@ from .owners import Lister, Metadata, Owners, parse_metadata
 from .prices import priced
 from .rules.facts import Owner, Pod, Snapshot
 from .rules.switch import Switch
-from .switches import controller_of, pod_switch
+from .switches import Reference, controller_of, pod_switch
 from .tries import sightings_of
 
 
@@ -39,10 +39,13 @@ def list_objects(api: KubeApi, cluster: str, account: Account | None) -> Snapsho
             sightings += sightings_of(item, pod, chain, node, at)
             if not has_ended(item):
                 pods.append(pod)
-                bare |= {pod.owner: pod_switch(item)} if len(chain) == 1 else {}
+                if len(chain) == 1:
+                    bare[pod.owner] = pod_switch(item)
         elif not has_ended(item):
-            pods += [on_gpu_node(pod, item)] if node else []
-            without_gpus.append((pod, Metadata(controller=controller_of(item))))
+            if node:
+                pods.append(on_gpu_node(pod, item))
+            if controller := controller_of(item):
+                without_gpus.append((pod, controller))
     return Snapshot(
         cluster=cluster,
         at=at,
@@ -62,12 +65,13 @@ def list_objects(api: KubeApi, cluster: str, account: Account | None) -> Snapsho
 
 
 def _of_opted_in_workloads(
-    without_gpus: Sequence[tuple[Pod, Metadata]], pods: Sequence[Pod], owners: Owners
+    without_gpus: Sequence[tuple[Pod, Reference]], pods: Sequence[Pod], owners: Owners
 ) -> Iterator[Pod]:
     opted_in = {pod.owner for pod in pods if pod.has_opted_in}
     near = {owner.namespace for owner in opted_in}
-    for pod, metadata in without_gpus:
-        if pod.name.namespace in near and metadata.controller:
-            owned = with_owner(pod, owners.chain(*pod.name, metadata), namespace=Metadata())
+    for pod, controller in without_gpus:
+        if pod.name.namespace in near:
+            chain = owners.chain(*pod.name, Metadata(controller=controller))
+            owned = with_owner(pod, chain, namespace=Metadata())
             if owned.owner in opted_in:
                 yield owned

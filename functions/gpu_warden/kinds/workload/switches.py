@@ -40,10 +40,13 @@ def find_switch(item: Json, recipe: Recipe, api_version: str) -> Found:
     switch = parse_switch(item, recipe, api_version)
     if recipe is not KEDA:
         return Found(switch, controller_of(item))
-    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": ""} | item.get("spec", {}).get(
-        "scaleTargetRef", {}
+    target = item.get("spec", {}).get("scaleTargetRef", {})
+    scaled = Reference(
+        api_version=target.get("apiVersion") or "apps/v1",
+        kind=target.get("kind") or "Deployment",
+        name=target.get("name", ""),
     )
-    return Found(switch, Reference(target["apiVersion"] or "apps/v1", target["kind"] or "Deployment", target["name"]))
+    return Found(switch, scaled)
 
 
 def pod_switch(pod: Json) -> Switch:
