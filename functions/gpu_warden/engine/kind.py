@@ -50,7 +50,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     settings_shown: ClassVar[tuple[str, ...]] = ()  # by `explain`, besides those that every kind has
     keeps_holidays: ClassVar[bool] = True
     shares_messages: ClassVar[bool] = False  # whether resources with the same finding are named in one
-    is_always_shown: ClassVar[bool] = False  # by `status`, also if it has not opted in
+    is_always_shown: ClassVar[bool] = False  # it is listed also if it has not opted in, but `doctor` then skips it
     stored: ClassVar[type[Stored]]
     blank: State
 

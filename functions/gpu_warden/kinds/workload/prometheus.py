@@ -43,7 +43,7 @@ def by_pod(expression: str, *labels: str) -> str:
 
 
 def in_parts(**parts: str) -> str:
-    """Several expressions as one instant query."""
+    """Several expressions as one query."""
     return " or ".join(f'label_replace({one}, "part", "{name}", "", "")' for name, one in parts.items())
 
 
