@@ -11,7 +11,7 @@ from gpu_warden.aws.clients import FAILURES, Clients, Json, code_of, describe
 from gpu_warden.core.settings.clusters import Cluster
 
 from .api import KubeApi, client_for
-from .rules.facts import NO_SUCH_CLUSTER, Broken, Link
+from .rules.facts import NO_SUCH_CLUSTER, Broken, Link, rbac_fix
 from .signing import credentials_of, host_of
 
 
@@ -27,7 +27,7 @@ def from_eks(clients: Clients, cluster: Cluster) -> KubeApi:
     fixes = {
         Link.NETWORK: _network_fix(cluster, described.get("resourcesVpcConfig", {})),
         Link.SIGN_IN: _sign_in_fix(cluster, described.get("accessConfig", {})),
-        Link.RBAC: f"An administrator runs: gpu-warden connect-cluster {cluster.name} | kubectl apply -f -",
+        Link.RBAC: rbac_fix(cluster.name),
     }
     return KubeApi(client_for(config), fixes)
 

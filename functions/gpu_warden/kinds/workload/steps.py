@@ -12,7 +12,7 @@ from .api import Denied, KubeApi, path_of
 from .budgets import Budgets
 from .owners import parse_metadata
 from .rules.decision import WorkloadDecision
-from .rules.facts import Broken
+from .rules.facts import Broken, rbac_fix
 from .rules.observation import ThisLook
 from .rules.parks import confirm_park, intend_park, note_for
 from .rules.recipes import plural_of
@@ -155,8 +155,8 @@ class WorkloadSteps:
         return {} if dry_run else {"uid": switch.uid, "resourceVersion": self._versions[switch.uid]}
 
     def _explained(self, denied: Denied) -> str:
-        fix = f" An administrator runs: gpu-warden connect-cluster {self._cluster} | kubectl apply -f -"
-        return str(denied) + (fix if denied.status == FORBIDDEN and " cannot " in str(denied) else "")
+        lacks_right = denied.status == FORBIDDEN and " cannot " in str(denied)
+        return f"{denied} {rbac_fix(self._cluster)}" if lacks_right else str(denied)
 
 
 def _path(switch: Switch) -> str:

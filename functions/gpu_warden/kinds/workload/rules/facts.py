@@ -133,6 +133,10 @@ class Link(StrEnum):
     PAST_PODS = "past pods"
 
 
+def rbac_fix(cluster: str) -> str:
+    return f"An administrator runs: gpu-warden connect-cluster {cluster} | kubectl apply -f -"
+
+
 class Problem(NamedTuple):
     link: str
     found: str

@@ -13,6 +13,7 @@ from gpu_warden.core.tags import ROLE, Role, is_silenced
 from gpu_warden.core.verdict import Verdict
 
 from .decision import WorkloadDecision
+from .facts import rbac_fix
 from .observation import Need
 from .recipes import BARE_POD, JUPYTERHUB, KEDA, KUEUE, REPLICAS, plural_of
 from .state import Cause
@@ -96,16 +97,14 @@ def _not_ours_to_park(decision: WorkloadDecision, switch: Switch) -> str:
 
 
 def _unseen(decision: WorkloadDecision, switch: Switch) -> str:
-    look = decision.look
-    snapshot = look.snapshot
+    snapshot = decision.look.snapshot
     is_run = Role.TRAINING in switch.top.recipe.roles and not switch.recipe.is_eviction
     is_queued = is_run and QUEUE in switch.top.tags
     needed = ["Namespace", "PodDisruptionBudget"]
     needed += [KEDA.kind] if switch.recipe.path == REPLICAS else []
     needed += [KUEUE.kind] if is_queued else []
     if kind := next((one for one in needed if one in snapshot.unlisted), ""):
-        fix = f"An administrator runs: gpu-warden connect-cluster {snapshot.cluster} | kubectl apply -f -"
-        return f"gpu-warden could not list {plural_of(kind)}. {fix}"
+        return f"gpu-warden could not list {plural_of(kind)}. {rbac_fix(snapshot.cluster)}"
     if is_queued and switch.recipe is not KUEUE:
         return "Kueue would resume it, and has no single Workload for it"
     return ""
