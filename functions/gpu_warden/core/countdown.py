@@ -90,6 +90,15 @@ class CountdownDecision(Decision[Counted]):
     cause: str = ""  # a warning holds for one cause only
     due: datetime | None = None
 
+    @property
+    def stop_time(self) -> datetime:
+        """When it would be stopped, if it were due now."""
+        warned = self.state.warned
+        return max(self.now, warned.deadline) if warned else self.now + self.policy.warn_before
+
+    def leave_alone(self, verdict: Verdict, reason: str, deadline: datetime | None = None) -> Self:
+        return self.cancel_warning(reason).without_refusal().keep(verdict, reason, deadline)
+
     def check_warning(self) -> Self:
         warned = self.state.warned
         why = why_void(warned, self.policy, self.started) if warned else ""

@@ -12,7 +12,9 @@ from .settings import Dev, Endpoints, Idle, Settings, Training, Workloads
 from .settings.host_check import LocalData
 from .settings.policies import NamedPolicy, first_match
 from .tags import NEVER, Limits, Marker, Outcome, Role, Tags, read_tags
+from .units import MINUTE
 
+SHORTEST_LEAD = 5 * MINUTE
 IdleSection = Dev | Training | Workloads
 
 
@@ -71,6 +73,10 @@ class Policy:
         if self.named.dry_run:
             return f'the policy "{self.named.name}" is on a dry run'
         return "this is a dry run" if self.dry_run else ""
+
+    def lead(self, window: timedelta) -> timedelta:
+        """How long a resource must have been idle to be warned."""
+        return max(window - self.warn_before, SHORTEST_LEAD)
 
     def interruption_since(self, moment: datetime) -> str:
         """Why evidence from that time is void, if a pause or a dry run has followed it."""

@@ -96,10 +96,6 @@ def _forget_stop(decision: ScheduledStop) -> ScheduledStop:
     return decision.with_state(stopped_at=None, confirmed=False, unseen_stop="", seen_stopped_at=None)
 
 
-def leave_alone(decision: ScheduledStop, verdict: Verdict, reason: str, due: datetime | None = None) -> ScheduledStop:
-    return decision.cancel_warning(reason).without_refusal().keep(verdict, reason, due)
-
-
 def stop_at(decision: ScheduledStop, due: datetime, reason: str) -> ScheduledStop:
     """It is running and has opted in, and its time is up at `due`."""
     policy = decision.policy
@@ -110,7 +106,7 @@ def stop_at(decision: ScheduledStop, due: datetime, reason: str) -> ScheduledSto
     warned = decision.state.warned
     phase = countdown(due=due, warned=warned, wait=policy.warn_before, now=decision.now)
     if phase is Phase.KEEP:
-        return leave_alone(decision, Verdict.KEPT, reason, due)
+        return decision.leave_alone(Verdict.KEPT, reason, due)
     decision = decision.still_refused()
     if warned and phase is Phase.WAIT:
         return decision.keep(Verdict.WARNED, reason, warned.deadline)

@@ -7,7 +7,7 @@ from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.money.ledger import LONGEST_CREDIT
 from gpu_warden.core.observation import Observation
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState, leave_alone, settle, stop_at
+from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState, settle, stop_at
 from gpu_warden.core.tags import HOURS, Role, Tags, is_silenced
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
@@ -58,17 +58,15 @@ def decide(observation: NotebookObservation) -> ScheduledStop:
         return decision.keep_finding_open(IDLE_SHUTDOWN).keep(Verdict.STOPPED, reason)
     started = decision.started
     if not started:
-        return leave_alone(decision, Verdict.STOPPED, "Someone else stopped it.")
+        return decision.leave_alone(Verdict.STOPPED, "Someone else stopped it.")
     decision = _idle_shutdown(decision, notebook)
     if not hours or notebook.app_type not in ("", *STOPPABLE_APPS):
         return _unscheduled(decision, notebook)
-    warned = decision.state.warned
-    earliest_stop = max(warned.deadline, decision.now) if warned else decision.now + observation.policy.warn_before
-    is_too_late = hours.is_open(decision.now) or hours.is_open(earliest_stop)
+    is_too_late = hours.is_open(decision.now) or hours.is_open(decision.stop_time)
     passed = None if is_too_late else hours.last_closing(decision.now)
     closing = passed if passed and started < passed else hours.next_closing(decision.now)
     if not closing:
-        return leave_alone(decision, Verdict.KEPT, "Its hours do not close in the next two weeks.")
+        return decision.leave_alone(Verdict.KEPT, "Its hours do not close in the next two weeks.")
     return stop_at(decision, closing, f"Its hours end at {decision.when(closing)}, and its activity cannot be seen.")
 
 
@@ -94,16 +92,16 @@ def _follow_app(decision: ScheduledStop) -> ScheduledStop:
 def _unscheduled(decision: ScheduledStop, notebook: Notebook) -> ScheduledStop:
     policy = decision.policy
     if policy.problem:
-        return leave_alone(decision, Verdict.HANDS_OFF, policy.problem).hands_off(policy.problem)
+        return decision.leave_alone(Verdict.HANDS_OFF, policy.problem).hands_off(policy.problem)
     if not policy.role:
-        return leave_alone(decision, Verdict.NOT_OPTED_IN, "It has not opted in.")
+        return decision.leave_alone(Verdict.NOT_OPTED_IN, "It has not opted in.")
     if policy.hours:
         reason = f"{notebook.app_type} apps are never stopped."
         advice = "Move to a JupyterLab space."
     else:
         reason = "A notebook is stopped only by the clock, and it has no hours."
         advice = f"Tag it {HOURS} = Mon-Fri 08:00-20:00"
-    decision = leave_alone(decision, Verdict.REPORT_ONLY, reason)
+    decision = decision.leave_alone(Verdict.REPORT_ONLY, reason)
     return decision.with_finding("report-only", "is left running", reason, advice)
 
 

@@ -35,7 +35,7 @@ def wanted_alarm(observation: HostObservation, namespace: str) -> IdleAlarm | Ot
         return Otherwise.NO_ALARM
     if policy.control.paused or not (observation.recent_gpu and observation.recent_gpu.points):
         return Otherwise.AS_IT_IS
-    lead = observation.lead(policy.idle_after)
+    lead = policy.lead(policy.idle_after)
     period = MINUTE if lead <= DAY else HOUR  # an alarm on shorter periods can look back one day at most
     return IdleAlarm(
         namespace=namespace,

@@ -41,12 +41,6 @@ class HostDecision(CountdownDecision[HostState]):
         return self.observation.host
 
     @property
-    def stop_time(self) -> datetime:
-        """When it would be stopped, if it were due now."""
-        warned = self.state.warned
-        return max(self.now, warned.deadline) if warned else self.now + self.policy.warn_before
-
-    @property
     def is_ready_to_stop(self) -> bool:
         return super().is_ready_to_stop and not self.delay
 
@@ -82,7 +76,7 @@ class HostDecision(CountdownDecision[HostState]):
 
     def report_only(self, obstacle: str, finding: str = "report-only", advice: str = "") -> Self:
         reason = f"{self.reason} It is left running, because {obstacle}."
-        decision = self.cancel_warning(reason).without_refusal().keep(Verdict.REPORT_ONLY, reason)
+        decision = self.leave_alone(Verdict.REPORT_ONLY, reason)
         decision = replace(decision, obstacle=obstacle, readiness=self.readiness_if_left_running, remedy=advice)
         return decision.with_finding(finding, "is left running", reason, advice).costing(finding)
 

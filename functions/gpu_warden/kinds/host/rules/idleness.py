@@ -37,7 +37,7 @@ def judge_idleness(decision: HostDecision) -> HostDecision:
         if _is_judged_without_gpu(decision):
             return _by_activity(_report_blind(decision, gpu), gpu=None, window=window)
         return blind(decision, gpu)
-    if gpu.busy_now or now - gpu.since < min(observation.lead(window), STARVED_AFTER):
+    if gpu.busy_now or now - gpu.since < min(decision.policy.lead(window), STARVED_AFTER):
         return _not_idle(report_false_work(decision), gpu, window)
     return _by_activity(decision, gpu, window)
 
@@ -93,7 +93,7 @@ def _by_activity(decision: HostDecision, gpu: Quiet | None, window: timedelta) -
     if isinstance(other, Unknown):
         return blind(decision, other)
     quiet = shortest(filter(None, (gpu, other, _since_new_job(decision))))
-    lead = observation.lead(window)
+    lead = decision.policy.lead(window)
     if quiet.busy_now or decision.now - quiet.since < lead:
         return _not_idle(report_starved(decision, gpu, other), quiet, window)
     if decision.now < _end_of_grace(decision):
@@ -140,7 +140,7 @@ def _not_idle(decision: HostDecision, quiet: Quiet, window: timedelta) -> HostDe
         deadline = max(quiet.since + window, _end_of_grace(decision) + decision.policy.warn_before)
         decision = decision.keep(Verdict.QUIET, reason, deadline=None if decision.obstacle else deadline)
     shortest_window = decision.policy.after_hours_idle if decision.policy.hours else window
-    earliest_warning = quiet.since + decision.observation.lead(shortest_window)
+    earliest_warning = quiet.since + decision.policy.lead(shortest_window)
     return replace(decision.cancel_warning(decision.reason), settled_until=earliest_warning)
 
 

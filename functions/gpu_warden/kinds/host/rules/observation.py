@@ -30,7 +30,6 @@ HUNG_AFTER = 30 * MINUTE
 STARVED_AFTER = 2 * HOUR
 EMPTY_AFTER = 2 * HOUR
 EMPTY_BELOW_MB = 100  # less than any process holds on a card
-SHORTEST_LEAD = 5 * MINUTE
 MARKER_GRACE = 2 * MINUTE
 
 
@@ -101,15 +100,11 @@ class HostObservation(Observation[HostState]):
             return self.policy.idle_after
         return self.policy.after_hours_idle
 
-    def lead(self, window: timedelta) -> timedelta:
-        """How long it must have been idle to be warned."""
-        return max(window - self.policy.warn_before, SHORTEST_LEAD)
-
     @property
     def lookback(self) -> timedelta:
         """Far enough back to check the oldest warning that could hold, to see a starved GPU, and any morning's use."""
         window = HOUR if self.policy.idle_after == NEVER else self.policy.idle_after
-        oldest_warning = self.lead(window) + self.policy.warn_before + WARNING_LIFE
+        oldest_warning = self.policy.lead(window) + self.policy.warn_before + WARNING_LIFE
         morning = self.policy.morning_grace if self.state.our_boot == self.host.booted else STARVED_AFTER
         return max(oldest_warning, STARVED_AFTER, morning) + 10 * MINUTE
 

@@ -164,12 +164,12 @@ def _window(decision: HostDecision) -> timedelta:
 
 
 def _is_recent(decision: HostDecision, used_at: datetime | None) -> bool:
-    return used_at is not None and decision.now - used_at < decision.observation.lead(_window(decision))
+    return used_at is not None and decision.now - used_at < decision.policy.lead(_window(decision))
 
 
 def _was_warned_too_early(decision: HostDecision, used_at: datetime) -> bool:
     warned = decision.state.warned
-    return warned is not None and used_at + decision.observation.lead(_window(decision)) > warned.at
+    return warned is not None and used_at + decision.policy.lead(_window(decision)) > warned.at
 
 
 def _hold_ends(decision: HostDecision, since: datetime | None, length: timedelta) -> datetime | None:

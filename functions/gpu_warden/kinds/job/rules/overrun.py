@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.observation import Observation
-from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState, leave_alone, settle, stop_at
+from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState, settle, stop_at
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import SECOND
 from gpu_warden.core.verdict import Verdict
@@ -27,15 +27,15 @@ def decide(observation: JobObservation) -> ScheduledStop:
     started = attempt.started if attempt else None
     decision = settle(replace(ScheduledStop.about(observation), started=started, advice=CONSEQUENCE))
     if decision.state.stopped_at:
-        return leave_alone(decision, Verdict.STOPPED, f"It was stopped at {decision.when(decision.state.stopped_at)}.")
+        return decision.leave_alone(Verdict.STOPPED, f"It was stopped at {decision.when(decision.state.stopped_at)}.")
     if policy.problem:
-        return leave_alone(decision, Verdict.HANDS_OFF, policy.problem).hands_off(policy.problem)
+        return decision.leave_alone(Verdict.HANDS_OFF, policy.problem).hands_off(policy.problem)
     if not policy.max_runtime:
-        return leave_alone(decision, Verdict.NOT_OPTED_IN, "It has no maximum runtime.")
+        return decision.leave_alone(Verdict.NOT_OPTED_IN, "It has no maximum runtime.")
     if not attempt:
-        return leave_alone(decision, Verdict.STOPPED, "It is not running.")
+        return decision.leave_alone(Verdict.STOPPED, "It is not running.")
     if observation.is_waiting:  # its end would move at every look
-        return leave_alone(decision, Verdict.KEPT, "It waits for Spot capacity, which does not count as runtime.")
+        return decision.leave_alone(Verdict.KEPT, "It waits for Spot capacity, which does not count as runtime.")
     end = attempt.until + policy.max_runtime - attempt.seconds * SECOND
     reason = f"Its maximum runtime of {format_duration(policy.max_runtime)} ends at {decision.when(end)}."
     return stop_at(decision, end, reason)

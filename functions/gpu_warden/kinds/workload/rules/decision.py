@@ -19,8 +19,7 @@ from .state import NOTED_EVERY, Peaks, WorkloadState
 
 _KEEPING = "`gpu-warden snooze {id} 4h`, or the label gpu-warden=off, keeps it up."
 _NEXT_STEPS = {
-    **dict.fromkeys((Verdict.WORKING, Verdict.QUIET, Verdict.IDLE, Verdict.KEPT), _KEEPING),
-    **dict.fromkeys((Verdict.WARNED, Verdict.DUE), _KEEPING),
+    **dict.fromkeys((Verdict.WORKING, Verdict.QUIET, Verdict.IDLE, Verdict.WARNED, Verdict.DUE), _KEEPING),
     Verdict.EXEMPT: "Give it a gpu-warden/idle-after annotation with a duration.",
     Verdict.PARKED: "`gpu-warden start {id}` wakes it.",
     Verdict.STOPPED: "It is judged again when somebody starts it.",
@@ -60,11 +59,10 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
             return None
         return hours if self.role is Role.INFERENCE or (self.role is Role.DEV and not hours.stop_only) else None
 
-    @property
-    def stop_time(self) -> datetime:
-        """When it would be parked, if it were due now."""
-        warned = self.state.warned
-        return max(self.now, warned.deadline) if warned else self.now + self.policy.warn_before
+    def is_night(self, moment: datetime) -> bool:
+        """Whether its hours are closed then, and stay so for longer than a server needs to warm up."""
+        hours = self.policy.hours
+        return hours is not None and hours.closed_throughout(moment, moment + self.policy.scaling.warm_up)
 
     def restart_time(self, unused_mornings: int = 0) -> datetime | None:
         opening = self.waking_hours.next_opening(self.now) if self.waking_hours else None
@@ -104,9 +102,6 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
         notice = next(one for one in decision.findings if one.key == REFUSED)
         advice = f"{notice.advice} To wake it now: {park.command}"
         return decision.with_finding(REFUSED, notice.headline, notice.reason, advice)
-
-    def leave_running(self, verdict: Verdict, reason: str, deadline: datetime | None = None) -> Self:
-        return self.cancel_warning(reason).without_refusal().keep(verdict, reason, deadline)
 
     def next_steps(self) -> str:
         if self.policy.problem:

@@ -17,7 +17,6 @@ from .state import Cause
 from .warning import park_when_warned
 from .workloads import Workload
 
-SHORTEST_LEAD = 5 * MINUTE
 STEP_DRIFT = 5 * MINUTE  # the steps of the readings begin anew at each look
 BLIND = "blind"
 BLIND_AFTER = 15 * MINUTE
@@ -25,18 +24,18 @@ BLIND_AFTER = 15 * MINUTE
 
 def judge_idleness(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision:
     if decision.policy.idle_after == NEVER:
-        return decision.leave_running(Verdict.EXEMPT, "Its idle-after is never.")
+        return decision.leave_alone(Verdict.EXEMPT, "Its idle-after is never.")
     spell = _quiet(decision, workload)
     if isinstance(spell, Unknown):
         return _blind(decision, workload, spell)
     decision, quiet = with_earlier_looks(decision, spell)
     decision = _note_interruption(decision, quiet)
     if quiet.busy_now:
-        return decision.keep_finding_open(BLIND).leave_running(Verdict.WORKING, working(quiet).reason)
+        return decision.keep_finding_open(BLIND).leave_alone(Verdict.WORKING, working(quiet).reason)
     if decision.role is Role.INFERENCE and (why := _why_serving(decision)):
         return _serving(decision, workload, why)
     window = _window(decision)
-    lead = _lead(decision, window)
+    lead = decision.policy.lead(window)
     if decision.now - quiet.since < lead:
         return _not_idle(decision, quiet, window)
     if grace := _grace(decision):
@@ -90,7 +89,7 @@ def _why_serving(decision: WorkloadDecision) -> str:
     stop_time = decision.stop_time
     if not hours:
         return "It has no hours, and a server is parked only outside them."
-    if not hours.closed_throughout(stop_time, stop_time + decision.policy.scaling.warm_up):
+    if not decision.is_night(stop_time):
         return "A server is parked only outside its hours."
     closing = hours.last_closing(stop_time)
     if wake and not wake.for_hours and not (closing and closing > wake.at):
@@ -101,7 +100,7 @@ def _why_serving(decision: WorkloadDecision) -> str:
 def _serving(decision: WorkloadDecision, workload: Workload, why: str) -> WorkloadDecision:
     hours = decision.policy.hours
     verdict = Verdict.IDLE if workload.activity.verdict is Verdict.IDLE else Verdict.QUIET
-    return decision.leave_running(verdict, f"It is quiet. {why}", hours.next_closing(decision.now) if hours else None)
+    return decision.leave_alone(verdict, f"It is quiet. {why}", hours.next_closing(decision.now) if hours else None)
 
 
 def _window(decision: WorkloadDecision) -> timedelta:
@@ -116,22 +115,17 @@ def _window(decision: WorkloadDecision) -> timedelta:
     return policy.idle_after if is_wanted else policy.after_hours_idle
 
 
-def _lead(decision: WorkloadDecision, window: timedelta) -> timedelta:
-    """How long it must have been idle to be warned."""
-    return max(window - decision.policy.warn_before, SHORTEST_LEAD)
-
-
 def _grace(decision: WorkloadDecision) -> WorkloadDecision | None:
     wake = decision.state.wake
     policy = decision.policy
     if not wake or decision.role is Role.INFERENCE:
         return None
-    until = wake.at + (policy.morning_grace if wake.for_hours else _lead(decision, policy.idle_after))
+    until = wake.at + (policy.morning_grace if wake.for_hours else policy.lead(policy.idle_after))
     if decision.now >= until:
         return None
     how = "for its opening hours" if wake.for_hours else "lately"
     reason = f"It was woken {how}, so it gets no warning before {decision.when(until)}."
-    return decision.leave_running(Verdict.QUIET, reason, until + policy.warn_before)
+    return decision.leave_alone(Verdict.QUIET, reason, until + policy.warn_before)
 
 
 def _not_idle(decision: WorkloadDecision, quiet: Quiet, window: timedelta) -> WorkloadDecision:
@@ -139,7 +133,7 @@ def _not_idle(decision: WorkloadDecision, quiet: Quiet, window: timedelta) -> Wo
         reason = f"Its readings have a gap in the last {format_duration(window)}."
         return decision.keep_all_findings_open().keep(Verdict.UNKNOWN, reason)
     reason = f"{_since_when(decision, quiet)} It is due after {format_duration(window)}."
-    return decision.leave_running(Verdict.QUIET, reason, (quiet.since + window).replace(second=0, microsecond=0))
+    return decision.leave_alone(Verdict.QUIET, reason, (quiet.since + window).replace(second=0, microsecond=0))
 
 
 def _since_when(decision: WorkloadDecision, quiet: Quiet) -> str:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from gpu_warden.core.countdown import FOLLOWED_FOR
-from gpu_warden.core.decision import Action
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.tags import Role, is_silenced
 from gpu_warden.core.verdict import Verdict
@@ -58,12 +57,12 @@ def _running(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision
     if policy.problem:
         return _reported(decision, workload)
     if not policy.role:
-        return _reported(decision.leave_running(workload.activity.verdict, workload.activity.reason), workload)
+        return _reported(decision.leave_alone(workload.activity.verdict, workload.activity.reason), workload)
     if until := policy.snoozed_after(decision.now):
         reason = f"It is snoozed until {decision.when(until)}."
         return decision.keep_all_findings_open().keep(Verdict.SNOOZED, reason)
     if decision.state.reverted:
-        return decision.leave_running(Verdict.REPORT_ONLY, f"{decision.state.reverted} It will not be parked again.")
+        return decision.leave_alone(Verdict.REPORT_ONLY, f"{decision.state.reverted} It will not be parked again.")
     return judge_overrun(decision) or _within_its_time(decision, workload)
 
 
@@ -101,12 +100,12 @@ def _without_gpus(decision: WorkloadDecision) -> WorkloadDecision:
     if not (switch and (switch.note or is_recent or decision.state.reverted)):
         return _forget(decision, "It holds no GPU any more.")
     if wake and (wake.is_awaited or decision.look.pods):
-        return decision.leave_running(Verdict.STARTING, "It was woken, and its pods have no nodes yet.").remembered()
-    return decision.leave_running(Verdict.STOPPED, "It holds no GPU, though it is not parked.").remembered()
+        return decision.leave_alone(Verdict.STARTING, "It was woken, and its pods have no nodes yet.").remembered()
+    return decision.leave_alone(Verdict.STOPPED, "It holds no GPU, though it is not parked.").remembered()
 
 
 def _forget(decision: WorkloadDecision, reason: str) -> WorkloadDecision:
-    decision = replace(decision.cancel_warning(reason), state=WorkloadState(), findings=(), action=Action.KEEP)
+    decision = replace(decision.cancel_warning(reason), state=WorkloadState(), findings=())
     return decision.keep(Verdict.REPORT_ONLY, reason)
 
 

@@ -12,7 +12,7 @@ from gpu_warden.core.tags import ROLE, Tags
 
 from .cluster import ClusterState
 from .facts import Owner, Pod, Snapshot
-from .state import WorkloadState
+from .state import Park, WorkloadState
 from .switch import Switch
 from .workloads import Workload
 
@@ -52,6 +52,11 @@ class ThisLook:
         namespace = self.owner.namespace
         own = self.switch.top.tags if self.switch else {}
         return {**self.snapshot.namespace_tags(namespace), **own, "namespace": namespace}
+
+    def shows(self, park: Park) -> bool:
+        """Whether its switch has the note of that park."""
+        note = self.switch.note if self.switch else None
+        return note is not None and note.at == park.at
 
     def resource(self, stored: Resource) -> Resource:
         """Without pods, it keeps the type and the price that it had."""

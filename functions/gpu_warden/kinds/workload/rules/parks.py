@@ -53,7 +53,7 @@ def confirm_park(decision: WorkloadDecision) -> WorkloadDecision:
     warned = decision.state.warned
     assert park
     advice = what_follows(decision, switch) if switch else ""
-    if park.command:
+    if not park.is_eviction:
         advice += f"\nTo wake it now: gpu-warden start {decision.resource.id}\nOr: {park.command}"
     notice = Notice(
         tone=Tone.NEWS,
@@ -61,7 +61,7 @@ def confirm_park(decision: WorkloadDecision) -> WorkloadDecision:
         reason=park.reason,
         at=park.at,
         advice=advice,
-        buttons=(Button.START,) if park.command else (),
+        buttons=() if park.is_eviction else (Button.START,),
         replaces=warned.posted if warned else None,
     )
     decision = decision.without_refusal().with_state(park=replace(park, confirmed=True), warned=None, seen=None)
@@ -73,7 +73,7 @@ def unless_clear(decision: WorkloadDecision) -> WorkloadDecision | None:
     """The decision, if this look cannot say what became of a park."""
     park = decision.state.park
     look = decision.look
-    if park and _shows(look.switch, park):
+    if park and look.shows(park):
         return None
     decision = decision.keep_all_findings_open()
     kinds = (look.owner.kind, park.switch_kind if park else "")
@@ -91,7 +91,7 @@ def follow_park(decision: WorkloadDecision) -> WorkloadDecision:
     switch = decision.look.switch
     park = decision.state.park
     if park and not park.confirmed:  # the run died, or its call timed out
-        has_worked = not _is_still_there(switch, park) if park.is_eviction else _shows(switch, park)
+        has_worked = not _is_still_there(switch, park) if park.is_eviction else decision.look.shows(park)
         decision = confirm_park(decision) if has_worked else decision.with_state(park=None)
     if not decision.state.park and switch:
         decision = _adopt(decision, switch)
@@ -104,10 +104,10 @@ def follow_park(decision: WorkloadDecision) -> WorkloadDecision:
         return _end(decision, park, Event.GONE, "It was deleted.")
     if park.replicas and switch.recipe.path == REPLICAS:
         park = _without_keda(park, switch)
-    if _shows(switch, park):
+    if decision.look.shows(park):
         park = replace(park, revision=switch.revision)
     was_rolled_back = switch.uid == park.uid and switch.revision != park.revision  # that takes our note away
-    if (_shows(switch, park) or was_rolled_back) and switch.is_as_parked_at(park.at):
+    if (decision.look.shows(park) or was_rolled_back) and switch.is_as_parked_at(park.at):
         return _follow_pods(decision.with_state(park=park), park)
     if park.waking and not switch.note:
         return confirm_wake(decision, at=_last_seen_parked(decision, park))
@@ -121,15 +121,13 @@ def abandon_park(decision: WorkloadDecision) -> WorkloadDecision:
         return decision
     reason = "Its cluster is no longer in gpu-warden's settings."
     decision = decision.with_history(Event.GONE, reason)
-    return _stays_parked(decision, park, reason) if park.command else decision
+    return decision if park.is_eviction else _stays_parked(decision, park, reason)
 
 
 def _unlisted(decision: WorkloadDecision) -> WorkloadDecision:
     """It is news only once its wake is due."""
     park = decision.state.park
-    hours = decision.policy.hours
-    is_night = hours and hours.closed_throughout(decision.now, decision.now + decision.policy.scaling.warm_up)
-    if not (park and (park.asked_by or (park.for_hours and not is_night))):
+    if not (park and (park.asked_by or (park.for_hours and not decision.is_night(decision.now)))):
         return decision
     advice = f"Check our rights, and that its operator runs. To wake it: {park.command}"
     return decision.with_finding("unchecked", "cannot be woken", f"It is parked, but {decision.reason}", advice)
@@ -145,10 +143,6 @@ def _as_noted(switch: Switch, note: Note) -> Park:
         for_hours=note.for_hours,
         command="" if switch.recipe.is_eviction else switch.wake_command(note.was),
     )
-
-
-def _shows(switch: Switch | None, park: Park) -> bool:
-    return bool(switch and switch.note and switch.note.at == park.at)
 
 
 def _is_still_there(switch: Switch | None, park: Park) -> bool:

@@ -42,7 +42,7 @@ def judge_bare_pod(decision: WorkloadDecision, workload: Workload) -> WorkloadDe
         if has_rested:
             return park_when_warned(decision.falling_due(found[SIDECAR], cause=Cause.ZOMBIE))
     rule = "A pod without an owner is evicted only as a zombie, or after its max-runtime."
-    return decision.leave_running(workload.activity.verdict, f"{workload.activity.reason} {rule}")
+    return decision.leave_alone(workload.activity.verdict, f"{workload.activity.reason} {rule}")
 
 
 def _since_its_work_ended(decision: WorkloadDecision, pod: Pod) -> tuple[WorkloadDecision, bool]:

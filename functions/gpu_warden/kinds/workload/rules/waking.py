@@ -30,14 +30,13 @@ def judge_parked(decision: WorkloadDecision) -> WorkloadDecision:
         return decision.still_refused().do(Action.RELEASE, Verdict.STARTING, why)
     hours = decision.waking_hours if decision.may_be_changed else None
     if hours and decision.role is Role.INFERENCE:
-        if not hours.closed_throughout(decision.now, decision.now + decision.policy.scaling.warm_up):
+        if not decision.is_night(decision.now):
             return decision.still_refused().do(Action.RELEASE, Verdict.STARTING, _FOR_HOURS)
     elif hours and hours.is_open(decision.now) and (hours.last_opening(decision.now) or park.at) > park.at:
         return decision.still_refused().do(Action.START, Verdict.STARTING, _FOR_HOURS)
     reason = f"It was parked at {decision.when(park.at)}. {park.reason}".strip()
     decision = decision.without_refusal().keep(Verdict.PARKED, reason, decision.restart_time() if hours else None)
-    switch = decision.look.switch
-    if decision.may_be_changed and switch and not (switch.note and switch.note.at == park.at):
+    if decision.may_be_changed and not decision.look.shows(park):
         # Without its note, the cluster would refuse the wake after an opt-out.
         return decision.with_state(park=replace(park, waking="")).do(Action.RELEASE, Verdict.PARKED, reason)
     if decision.may_be_changed or decision.policy.problem or is_silenced(decision.resource.tags):

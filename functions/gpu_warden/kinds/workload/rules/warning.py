@@ -76,7 +76,7 @@ def what_follows(decision: WorkloadDecision, switch: Switch) -> str:
 
 def _left_running(decision: WorkloadDecision, why: str, verdict: Verdict = Verdict.REPORT_ONLY) -> WorkloadDecision:
     reason = f"{decision.reason} It is left running, because {why.rstrip('.')}."
-    decision = decision.leave_running(verdict, reason)
+    decision = decision.leave_alone(verdict, reason)
     return decision.with_finding(LEFT_RUNNING, "is left running", reason).costing(LEFT_RUNNING)
 
 
