@@ -121,13 +121,18 @@ def test_an_old_note_that_comes_back_or_is_copied_wakes_nothing(aws, cluster):
     assert (chat.wanted, copy.wanted, told(aws, CHAT, "will not be woken")) == (0, 0, [OPENING + 5])
 
 
-def test_a_wake_that_is_refused_is_told_with_the_command(aws, cluster):
-    add(cluster, hours=UNTIL_11)
+def test_a_wake_that_is_refused_is_told_with_the_command_and_shown_until_it_works(aws, cluster, cli):
+    chat = add(cluster, hours=UNTIL_11)
     aws.run(20)
     aws.calls.refuse("PatchObject", "A webhook says no", status=422)
     aws.wait(OPENING)
     aws.run(OPENING + 30)
     assert told(aws, CHAT, "will try again. To wake it now: kubectl") == [OPENING]
+    why = cli("explain", "chat", "--json").data
+    assert (why["verdict"], "A webhook says no" in why["reason"]) == ("blocked", True)
+    aws.calls.before.clear()
+    aws.run(OPENING + 40)
+    assert (chat.wanted, cli("explain", "chat", "--json").data["verdict"]) == (1, "quiet")
 
 
 def test_a_list_that_fails_once_is_no_news_at_night_and_forgets_no_revert(aws, cluster):

@@ -101,7 +101,10 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
             return decision
         notice = next(one for one in decision.findings if one.key == REFUSED)
         advice = f"{notice.advice} To wake it now: {park.command}"
-        return decision.with_finding(REFUSED, notice.headline, notice.reason, advice)
+        decision = decision.with_finding(REFUSED, notice.headline, notice.reason, advice)
+        if self.verdict is not Verdict.STARTING:
+            return decision
+        return decision.keep(Verdict.BLOCKED, f"It is still parked. {notice.reason}").remembered()
 
     def next_steps(self) -> str:
         if self.policy.problem:
