@@ -3,6 +3,7 @@
 import pytest
 
 from gpu_warden.core.units import HOUR
+from tests.kinds.endpoint.stories import delete_stack
 from tests.kinds.workload.stories import CHAT, CLUSTER, OPENING, UNTIL_11, add, look_at, parks, times_of
 from tests.stories import pause, told
 
@@ -171,3 +172,11 @@ def test_hours_that_never_close_wake_nothing(aws, cluster):
     chat = add(cluster, hours="daily 00:00-24:00")
     aws.run(300)
     assert (parks(aws), chat.wanted) == ([10], 0)
+
+
+def test_deleting_the_stack_names_what_stays_parked_with_its_command(aws, cluster):
+    add(cluster)
+    aws.run(20)
+    assert delete_stack(aws)["Status"] == "SUCCESS"
+    (post,) = (one for one in aws.slack.posts if "stays parked" in one.text)
+    assert "scale deployments.apps/chat --replicas=1" in post.text
