@@ -25,6 +25,8 @@ def pause(deployment: Deployment, *, only: Collection[str], until: datetime | No
     )
     zone = deployment.settings.timezone
     lines = [describe_switch(scope, switch, zone) for scope in scopes]
+    if deployment.settings.cluster and "notebook" in scopes and "workload" not in scopes:
+        lines.append("That means SageMaker's notebooks. For those in Kubernetes, add --only workloads.")
     for scope, earlier in before.pauses(now()).items():
         fate = "This replaces an earlier pause" if scope in scopes else "Another pause still holds"
         lines.append(f"{fate}: {describe_switch(scope, earlier, zone)}")

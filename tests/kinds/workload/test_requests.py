@@ -55,3 +55,8 @@ def test_the_command_waits_until_it_is_woken_also_during_a_pause(aws, chat, cli,
     assert ("is awake" in cli("start", " Deployment/Chat").out, chat.wanted) == (True, 1)
     assert {"asked", "started"} < set(events(aws, CHAT))
     assert "is not parked" in cli("start", "chat").out
+
+
+def test_a_pause_of_notebooks_says_that_it_leaves_those_in_kubernetes_out(cluster, cli):
+    assert "add --only workloads" in cli("pause", "--only", "notebooks").out
+    assert "add --only workloads" not in cli("pause", "--only", "notebooks", "--only", "workloads").out
