@@ -60,3 +60,10 @@ def test_the_command_waits_until_it_is_woken_also_during_a_pause(aws, chat, cli,
 def test_a_pause_of_notebooks_says_that_it_leaves_those_in_kubernetes_out(cluster, cli):
     assert "add --only workloads" in cli("pause", "--only", "notebooks").out
     assert "add --only workloads" not in cli("pause", "--only", "notebooks", "--only", "workloads").out
+
+
+def test_it_can_be_named_as_kubectl_names_it(aws, chat, cli):
+    aws.run(1)
+    for name in ("deploy/chat", "deployments/chat", "deployment.apps/chat", "ml/Deploy/chat"):
+        assert cli("explain", name, "--json").data["id"] == CHAT
+    assert cli("explain", "sts/chat").refused("Nothing called sts/chat")

@@ -43,6 +43,22 @@ _OWN_SETTINGS = {
     Role.INFERENCE: ("hours", "after_hours_idle"),
     Role.TRAINING: ("max_runtime",),
 }
+_SHORT_KINDS = {
+    "deploy": "deployment",
+    "sts": "statefulset",
+    "po": "pod",
+    "lws": "leaderworkerset",
+    "isvc": "inferenceservice",
+}
+
+
+def _with_plain_kind(name: str) -> str:
+    """kubectl also takes deploy/NAME, deployments/NAME and deployments.apps/NAME."""
+    return re.sub(
+        r"([a-z]+)(?:\.[\w.-]+)?(?=/[^/]+$)",
+        lambda found: _SHORT_KINDS.get(found[1], found[1].removesuffix("s")),
+        name,
+    )
 
 
 def _page_of(resource_id: str) -> ConsolePage:
@@ -214,8 +230,8 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
         resources = [record.resource for record in self.records.load().records.values()]
         if scope is Scope.MANAGED:
             return resources
-        ending = re.sub(r"s?\.[\w.-]+/", "/", name)  # kubectl also says deployments.apps/NAME
-        return [replace(one, name=name) for one in resources if one.id.lower().endswith((f"/{name}", f"/{ending}"))]
+        endings = (f"/{name}", f"/{_with_plain_kind(name)}")
+        return [replace(one, name=name) for one in resources if one.id.lower().endswith(endings)]
 
     def _part(self, look: Look, owner: Owner, workload: Workload | None = None) -> ThisLook:
         return ThisLook(snapshot=look.snapshot, owner=owner, workload=workload, last_read=look.last_read)
