@@ -26,7 +26,8 @@ def set_snooze(selection: Selection, name: str, duration: str) -> int:
     try:
         span = parse_duration(duration, timedelta(0), LONGEST_SNOOZE)
     except Unreadable as cause:
-        raise Unreadable(f'"{duration}" will not do: {cause}. For a date, use the tag {SNOOZE_UNTIL}.') from None
+        advice = f"For a date, use the tag {SNOOZE_UNTIL}, or in Kubernetes the annotation gpu-warden/snooze-until."
+        raise Unreadable(f'"{duration}" will not do: {cause}. {advice}') from None
     with the_one_called(selection, name) as answers:
         ((location, (run, resource)),) = answers.by_location.items()
         until = snooze(run.deployment, resource, now() + span, caller(run.deployment), may_shorten=True)

@@ -42,7 +42,7 @@ def snooze(
         if isinstance(record.state, HostState) and record.state.was_terminated:
             raise Refused(f"{resource.label} has been terminated. To get it back: gpu-warden restore {resource.id}")
         if until <= now() and (record.snooze_until or until) <= now():  # or it would call a termination off
-            raise Refused(f"{resource.label} has no snooze to end, unless it is by a tag.")
+            raise Refused(f"{resource.label} has no snooze to end, unless it is by a tag or an annotation.")
         return replace(record, snooze_until=until if may_shorten else max(until, record.snooze_until or until))
 
     record = _change(deployment, resource, change)

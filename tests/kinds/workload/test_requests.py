@@ -67,3 +67,7 @@ def test_it_can_be_named_as_kubectl_names_it(aws, chat, cli):
     for name in ("deploy/chat", "deployments/chat", "deployment.apps/chat", "ml/Deploy/chat"):
         assert cli("explain", name, "--json").data["id"] == CHAT
     assert cli("explain", "sts/chat").refused("Nothing called sts/chat")
+
+
+def test_a_snooze_until_a_date_points_to_the_annotation(chat, cli):
+    assert cli("snooze", "ml/chat", "2027-01-20").refused("the annotation gpu-warden/snooze-until")

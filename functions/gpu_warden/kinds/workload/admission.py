@@ -56,7 +56,7 @@ $switches
   validations:
     - message: gpu-warden may only park, wake and evict
       expression: variables.isPatch || variables.isEviction
-    - message: gpu-warden may evict only in a namespace with the label gpu-warden. The value watch is enough
+    - message: gpu-warden may evict only in a namespace with the label gpu-warden=watch, dev, inference or training
       expression: "!variables.isEviction || variables.namespaceRole in ['dev', 'inference', 'training', 'watch']"
     - message: gpu-warden may not change labels
       expression: "!variables.isPatch || object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({})"

@@ -134,7 +134,7 @@ class Link(StrEnum):
 
 
 def rbac_fix(cluster: str) -> str:
-    return f"An administrator runs: gpu-warden connect-cluster {cluster} | kubectl apply -f -"
+    return f"An administrator runs `gpu-warden connect-cluster {cluster} | kubectl apply -f -`."
 
 
 class Problem(NamedTuple):
