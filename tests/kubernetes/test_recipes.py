@@ -240,3 +240,9 @@ def test_cpu_work_that_is_easy_to_miss_keeps_a_workload_up(story, scene, aws, me
         scene.delete("worker")
     aws.run(50)
     assert (story.headlines()[0], story.note("ray", "rayclusters")) == ((0, "ml/ray will be parked in 10m"), None)
+
+
+def test_an_inferenceservice_has_callers_also_if_it_is_labelled_dev(story, aws):
+    story.custom("inferenceservices", "one", "dev", {})
+    aws.run(1)
+    assert "callers get errors" in story.last_message()

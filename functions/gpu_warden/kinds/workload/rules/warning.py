@@ -69,7 +69,7 @@ def what_follows(decision: WorkloadDecision, switch: Switch) -> str:
         return "An eviction cannot be undone."
     wake = decision.restart_time()
     follows = f"It will be woken at {decision.when(wake)}." if wake else "It stays so until somebody wakes it."
-    if decision.role is Role.INFERENCE:
+    if Role.INFERENCE in (decision.role, switch.top.recipe.roles[0]):  # an InferenceService has callers as `dev` too
         follows += " Until then, callers get errors, such as 503 or a refused connection. A request does not wake it."
     return follows
 
