@@ -1,5 +1,7 @@
 """What becomes of a park: when it is woken, undone, or left as it is."""
 
+import re
+
 import pytest
 
 from gpu_warden.core.units import HOUR
@@ -175,8 +177,9 @@ def test_hours_that_never_close_wake_nothing(aws, cluster):
 
 
 def test_deleting_the_stack_names_what_stays_parked_with_its_command(aws, cluster):
-    add(cluster)
+    *_, silenced = (add(cluster, name=name) for name in ("one", "two", "silenced"))
     aws.run(20)
+    silenced.item["metadata"]["labels"]["gpu-warden"] = "off"
     assert delete_stack(aws)["Status"] == "SUCCESS"
-    (post,) = (one for one in aws.slack.posts if "stays parked" in one.text)
-    assert "scale deployments.apps/chat --replicas=1" in post.text
+    text = " ".join(one.text for one in aws.slack.posts if "stays parked" in one.text)
+    assert set(re.findall(r"scale deployments.apps/(\w+) --replicas=1", text)) == {"one", "two"}

@@ -36,8 +36,8 @@ def judge_parked(decision: WorkloadDecision) -> WorkloadDecision:
         return decision.still_refused().do(Action.START, Verdict.STARTING, _FOR_HOURS)
     reason = f"It was parked at {decision.when(park.at)}. {park.reason}".strip()
     decision = decision.without_refusal().keep(Verdict.PARKED, reason, decision.restart_time() if hours else None)
-    if decision.observation.is_leaving:
-        reason = f"{reason} gpu-warden is being removed, and wakes only what has hours."
+    if decision.observation.is_leaving and not is_silenced(decision.resource.tags):
+        reason = f"{reason} gpu-warden is being removed, and wakes only what its hours would have woken."
         return decision.with_finding("left", "stays parked", reason, f"To wake it: {park.command}")
     if decision.may_be_changed and not decision.look.shows(park):
         # Without its note, the cluster would refuse the wake after an opt-out.
