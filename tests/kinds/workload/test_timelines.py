@@ -2,7 +2,9 @@
 
 import pytest
 
+from gpu_warden.core.formatting import iso
 from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.engine.run import now
 from tests.kinds.workload.stories import CHAT, CLUSTER, UNTIL_11, add, parks
 from tests.stories import said, told
 
@@ -131,3 +133,23 @@ def test_a_pod_without_gpu_readings_is_never_idle(aws, cluster, cli):
     add(cluster).work(None, since=aws.start - 5 * HOUR)
     aws.run(200)
     assert (told(aws, CHAT), cli("status", "--json").data["resources"][0]["verdict"]) == ([], "unknown")
+
+
+@pytest.mark.parametrize(
+    ("role", "age"),
+    [("training", 2 * HOUR), ("training", HOUR), (None, 2 * HOUR)],
+    ids=["after a warning", "before one", "the first had not opted in"],
+)
+def test_a_job_that_is_submitted_again_inherits_no_runtime_and_no_warning(aws, cluster, role, age):
+    first = add(cluster, role, "Job", age=age, max_runtime="2h")
+    first.work(95, since=aws.at(-120))
+    aws.run(4)
+    cluster.workloads.remove(first)
+    second = add(cluster, "training", "Job", age=0 * MINUTE, max_runtime="2h")
+    second.item["metadata"]["creationTimestamp"] = first.pods[0]["metadata"]["deletionTimestamp"] = iso(now())
+    second.work(95, since=now())
+    second.pods += first.pods  # for one look
+    aws.run(6)
+    second.pods.pop()
+    aws.run(140)
+    assert parks(aws, JOB) == [125]

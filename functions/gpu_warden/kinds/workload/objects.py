@@ -127,6 +127,7 @@ def parse_pod(pod: Json, budgets: Budgets) -> Pod:
         node=pod["spec"].get("nodeName", ""),
         why_pending=next(scheduling, "")[:400],
         started=moment(status.get("startTime")),
+        is_being_deleted="deletionTimestamp" in pod["metadata"],
         scratch_volumes=tuple(one["name"] for one in volumes if "emptyDir" in one or "ephemeral" in one),
         has_volume=any(not _LASTING_VOLUMES.isdisjoint(one) for one in volumes),
         budgets=budgets.covering(pod),

@@ -55,6 +55,7 @@ class Pod:
     cards: float = 0  # the same, with each slice as its part of a card
     is_shared: bool = False  # it asks for a slice or a share
     started: datetime | None = None
+    is_being_deleted: bool = False
     labels: Tags = field(default_factory=dict)  # with those of its owner and its namespace
     annotations: Tags = field(default_factory=dict)  # likewise, but only ours, as tags
     scratch_volumes: tuple[str, ...] = ()  # those that go with it

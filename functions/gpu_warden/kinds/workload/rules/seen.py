@@ -1,6 +1,7 @@
 """What one look cannot show: how long a run has lasted, and a quiet spell that is longer than the readings."""
 
 from dataclasses import replace
+from datetime import datetime
 from zlib import crc32
 
 from gpu_warden.core.idleness import Edge, Quiet, shortest
@@ -19,16 +20,32 @@ def with_what_was_seen(decision: WorkloadDecision) -> WorkloadDecision:
     starts = [pod.started for pod in look.holders if pod.started]
     if not (starts and decision.policy.role) or decision.state.park:
         return replace(decision, started=min(starts, default=None)).with_state(seen=None)
-    pods = crc32(" ".join(sorted(pod.name.name for pod in look.pods if pod.started)).encode())
-    seen = decision.state.seen
-    began = look.switch.top.began if look.switch else None
-    if not seen or began != seen.began:  # it has been made anew, or resumed
-        wake = decision.state.wake  # a pod from before it may still be ending
-        seen = Seen(pods=pods, began=began, running_since=max(min(starts), wake.at) if wake else min(starts))
-    if seen.pods != pods:  # one that has gone may have been working
-        seen = replace(seen, pods=pods, pods_changed_at=look.snapshot.at, quiet_since=None, still_quiet_at=None)
+    seen = _with_its_pods(decision)
     is_timed = decision.role is Role.TRAINING
     return replace(decision, started=seen.running_since if is_timed else min(starts)).with_state(seen=seen)
+
+
+def _with_its_pods(decision: WorkloadDecision) -> Seen:
+    look = decision.look
+    seen = decision.state.seen
+    pods = crc32(" ".join(sorted(pod.name.name for pod in look.pods if pod.started)).encode())
+    began = look.switch.top.began if look.switch else None
+    if not seen:
+        return Seen(pods=pods, began=began, running_since=_start_of_run(decision))
+    if look.switch and began != seen.began:  # it has been made anew, or resumed
+        return Seen(pods=pods, pods_changed_at=look.snapshot.at, began=began, running_since=look.snapshot.at)
+    if seen.pods != pods:  # one that has gone may have been working
+        return replace(seen, pods=pods, pods_changed_at=look.snapshot.at, quiet_since=None, still_quiet_at=None)
+    return seen
+
+
+def _start_of_run(decision: WorkloadDecision) -> datetime:
+    """A pod that is being deleted may be from an earlier run of the same name."""
+    look = decision.look
+    wake = decision.state.wake
+    starts = (pod.started for pod in look.holders if pod.started and not pod.is_being_deleted)
+    start = min(starts, default=look.snapshot.at)
+    return max(start, wake.at) if wake else start
 
 
 def with_earlier_looks(decision: WorkloadDecision, spell: Quiet) -> tuple[WorkloadDecision, Quiet]:
