@@ -5,7 +5,7 @@ import pytest
 from gpu_warden.core.formatting import iso
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.engine.run import now
-from tests.kinds.workload.stories import CHAT, CLUSTER, UNTIL_11, add, parks
+from tests.kinds.workload.stories import CHAT, CLUSTER, UNTIL_11, add, parks, times_of
 from tests.stories import said, told
 
 JOB = "workload/research/ml/Job/chat"
@@ -153,3 +153,13 @@ def test_a_job_that_is_submitted_again_inherits_no_runtime_and_no_warning(aws, c
     second.pods.pop()
     aws.run(140)
     assert parks(aws, JOB) == [125]
+
+
+def test_a_new_pod_that_still_waits_for_a_node_calls_the_park_off(aws, cluster):
+    chat = add(cluster)
+    aws.run(3)
+    cluster.change(chat, {"spec": {"replicas": 2}}, by="kubectl")
+    del chat.pods[1]["spec"]["nodeName"]
+    chat.pods[1]["status"] = {"phase": "Pending"}
+    aws.run(60)
+    assert (parks(aws), times_of(aws, "cancelled")) == ([], [5])

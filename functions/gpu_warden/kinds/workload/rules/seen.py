@@ -28,13 +28,13 @@ def with_what_was_seen(decision: WorkloadDecision) -> WorkloadDecision:
 def _with_its_pods(decision: WorkloadDecision) -> Seen:
     look = decision.look
     seen = decision.state.seen
-    pods = crc32(" ".join(sorted(pod.name.name for pod in look.pods if pod.started)).encode())
+    pods = crc32(" ".join(sorted(pod.name.name for pod in look.pods)).encode())
     began = look.switch.top.began if look.switch else None
     if not seen:
         return Seen(pods=pods, began=began, running_since=_start_of_run(decision))
     if look.switch and began != seen.began:  # it has been made anew, or resumed
         return Seen(pods=pods, pods_changed_at=look.snapshot.at, began=began, running_since=look.snapshot.at)
-    if seen.pods != pods:  # one that has gone may have been working
+    if seen.pods != pods:  # one that has gone may have been working, and one that waits is new work
         return replace(seen, pods=pods, pods_changed_at=look.snapshot.at, quiet_since=None, still_quiet_at=None)
     return seen
 
