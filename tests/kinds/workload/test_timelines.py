@@ -163,3 +163,19 @@ def test_a_new_pod_that_still_waits_for_a_node_calls_the_park_off(aws, cluster):
     chat.pods[1]["status"] = {"phase": "Pending"}
     aws.run(60)
     assert (parks(aws), times_of(aws, "cancelled")) == ([], [5])
+
+
+@pytest.mark.parametrize("labelled", ["itself", "namespace"])
+def test_a_list_that_fails_once_does_not_forget_a_pod_that_has_gone(aws, cluster, labelled):
+    ray = add(cluster, "dev" if labelled == "itself" else None, "RayCluster")
+    ray.item["metadata"]["creationTimestamp"] = iso(aws.at(-2000))
+    cluster.namespaces["ml"]["metadata"]["labels"] = {"gpu-warden": "dev"} if labelled == "namespace" else {}
+    cluster.change(ray, {"spec": {"replicas": 2}}, by="kubectl")
+    aws.run(29)
+    cluster.change(ray, {"spec": {"replicas": 1}}, by="kubectl")
+    aws.run(33)
+    aws.calls.refuse("GetObjects", "down", naming="rayclusters", status=500)
+    aws.run(37)
+    aws.calls.before.clear()
+    aws.run(200)
+    assert parks(aws, "workload/research/ml/RayCluster/chat") == [150]

@@ -18,8 +18,11 @@ def with_what_was_seen(decision: WorkloadDecision) -> WorkloadDecision:
     """It sets `started`, which outlasts a pod that is replaced."""
     look = decision.look
     starts = [pod.started for pod in look.holders if pod.started]
-    if not (starts and decision.policy.role) or decision.state.park:
-        return replace(decision, started=min(starts, default=None)).with_state(seen=None)
+    decision = replace(decision, started=min(starts, default=None))
+    if not starts or decision.state.park:
+        return decision.with_state(seen=None)
+    if not decision.policy.role:  # what was seen is kept, since this look may have failed to read its label
+        return decision
     seen = _with_its_pods(decision)
     is_timed = decision.role is Role.TRAINING
     return replace(decision, started=seen.running_since if is_timed else min(starts)).with_state(seen=seen)
