@@ -183,3 +183,12 @@ def test_deleting_the_stack_names_what_stays_parked_with_its_command(aws, cluste
     assert delete_stack(aws)["Status"] == "SUCCESS"
     text = " ".join(one.text for one in aws.slack.posts if "stays parked" in one.text)
     assert set(re.findall(r"scale deployments.apps/(\w+) --replicas=1", text)) == {"one", "two"}
+
+
+@pytest.mark.parametrize("role", ["dev", "inference"])
+def test_what_is_parked_for_its_hours_is_woken_when_they_no_longer_close(aws, cluster, role):
+    chat = add(cluster, role, hours=UNTIL_11)
+    aws.run(71)
+    chat.item["metadata"]["annotations"]["gpu-warden/hours"] = "daily 00:00-24:00"
+    aws.run(80)
+    assert times_of(aws, "started") == [75]

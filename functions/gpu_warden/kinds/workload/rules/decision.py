@@ -57,7 +57,8 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
         switch = self.look.switch
         if not (hours and switch) or switch.recipe.is_eviction or self.role not in switch.top.recipe.roles:
             return None
-        return hours if self.role is Role.INFERENCE or (self.role is Role.DEV and not hours.stop_only) else None
+        has_mornings = self.role is Role.DEV and hours.spans and not hours.stop_only
+        return hours if has_mornings or self.role is Role.INFERENCE else None
 
     def is_night(self, moment: datetime) -> bool:
         """Whether its hours are closed then, and stay so for longer than a server needs to warm up."""
