@@ -192,3 +192,13 @@ def test_what_is_parked_for_its_hours_is_woken_when_they_no_longer_close(aws, cl
     chat.item["metadata"]["annotations"]["gpu-warden/hours"] = "daily 00:00-24:00"
     aws.run(80)
     assert times_of(aws, "started") == [75]
+
+
+def test_hours_that_it_got_while_parked_count_when_it_opts_out(aws, cluster):
+    chat = add(cluster)
+    aws.run(71)
+    chat.item["metadata"]["annotations"]["gpu-warden/hours"] = UNTIL_11
+    aws.run(81)
+    chat.item["metadata"]["labels"]["gpu-warden"] = "off"
+    aws.run(90)
+    assert times_of(aws, "started") == [85]

@@ -29,6 +29,9 @@ def judge_parked(decision: WorkloadDecision) -> WorkloadDecision:
     if why := _why_released(decision, park):
         return decision.still_refused().do(Action.RELEASE, Verdict.STARTING, why)
     hours = decision.waking_hours if decision.may_be_changed else None
+    if hours and not park.for_hours:  # it has been given them since, and an opt-out must now wake it
+        park = replace(park, for_hours=True)
+        decision = decision.with_state(park=park)
     if hours and decision.role is Role.INFERENCE:
         if not decision.is_night(decision.now):
             return decision.still_refused().do(Action.RELEASE, Verdict.STARTING, _FOR_HOURS)
