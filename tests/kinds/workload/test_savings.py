@@ -80,3 +80,20 @@ def test_pods_that_run_though_it_is_parked_are_reported_and_end_all_credit(aws, 
     chat.pods.append(pod)
     aws.run(120)
     assert (saved(cli), told(aws, CHAT, "has not stopped")) == ((G5 / 2, 0), [50])
+
+
+@pytest.mark.parametrize(("deleted_at", "last_seen"), [(50, 40), (131, 130)])
+def test_looks_that_cannot_list_its_kind_earn_nothing_unless_it_is_seen_parked_again(
+    aws, cluster, cli, deleted_at, last_seen
+):
+    notebook = add(cluster, kind="Notebook")
+    add(cluster, role=None, kind="Notebook", name="other").work(50, since=aws.at(-60))
+    aws.run(41)
+    aws.calls.refuse("GetObjects", "down", naming="notebooks", status=500)
+    for minute in range(42, 150):
+        aws.run(minute)
+        if minute == 120:
+            aws.calls.before.clear()
+        if minute == deleted_at:
+            cluster.workloads.remove(notebook)
+    assert cli("savings", "--json").data["freed_gpu_hours"] == pytest.approx((last_seen - 10) / 60, abs=0.01)

@@ -24,6 +24,7 @@ class StoredPark(Stored):
     command: str = ""
     confirmed: bool = False
     seen_down: bool = False
+    unseen_since: Time | None = None
     gpus: float = 0
     nodes: tuple[StoredLeftNode, ...] = ()
     credited: float = 0

@@ -105,7 +105,7 @@ def follow_park(decision: WorkloadDecision) -> WorkloadDecision:
     if park.replicas and switch.recipe.path == REPLICAS:
         park = _without_keda(park, switch)
     if decision.look.shows(park):
-        park = replace(park, revision=switch.revision)
+        park = replace(park, revision=switch.revision, unseen_since=None)
     was_rolled_back = switch.uid == park.uid and switch.revision != park.revision  # that takes our note away
     if (decision.look.shows(park) or was_rolled_back) and switch.is_as_parked_at(park.at):
         return _follow_pods(decision.with_state(park=park), park)
@@ -127,7 +127,10 @@ def abandon_park(decision: WorkloadDecision) -> WorkloadDecision:
 def _unlisted(decision: WorkloadDecision) -> WorkloadDecision:
     """It is news only once its wake is due."""
     park = decision.state.park
-    if not (park and (park.asked_by or (park.for_hours and not decision.is_night(decision.now)))):
+    if not park:
+        return decision
+    decision = decision.with_state(park=replace(park, unseen_since=park.unseen_since or decision.look.last_read))
+    if not (park.asked_by or (park.for_hours and not decision.is_night(decision.now))):
         return decision
     advice = f"Check our rights, and that its operator runs. To wake it: {park.command}"
     return decision.with_finding("unchecked", "cannot be woken", f"It is parked, but {decision.reason}", advice)
@@ -232,4 +235,4 @@ def _last_seen_parked(decision: WorkloadDecision, park: Park) -> datetime:
     """Its credit ends there, since nobody knows just when it was woken."""
     look = decision.look
     starts = (pod.started for pod in look.holders if pod.started)
-    return max(park.at, min([look.last_read or park.at, *starts]))
+    return max(park.at, min([park.unseen_since or look.last_read or park.at, *starts]))

@@ -51,6 +51,7 @@ class Park:
     command: str = ""  # that wakes it. An eviction has none.
     confirmed: bool = False
     seen_down: bool = False  # its pods have gone
+    unseen_since: datetime | None = None  # the last look that saw it, if later ones could not list its kind
     gpus: float = 0  # that it earns credit for
     nodes: tuple[LeftNode, ...] = ()
     credited: float = 0  # the share of nodes in the latest history entry
