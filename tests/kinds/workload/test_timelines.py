@@ -155,10 +155,12 @@ def test_a_job_that_is_submitted_again_inherits_no_runtime_and_no_warning(aws, c
     assert parks(aws, JOB) == [125]
 
 
-def test_a_new_pod_that_still_waits_for_a_node_calls_the_park_off(aws, cluster):
-    chat = add(cluster)
+@pytest.mark.parametrize("is_replaced", [True, False], ids=["in place of one with its name", "beside the others"])
+def test_a_new_pod_that_still_waits_for_a_node_calls_the_park_off(aws, cluster, is_replaced):
+    chat = cluster.add("ml/Deployment/chat", {"gpu-warden": "dev"}, {}, started=aws.at(-600), replicas=2)
+    second = chat.pods[1] if is_replaced else chat.pods.pop()
     aws.run(3)
-    cluster.change(chat, {"spec": {"replicas": 2}}, by="kubectl")
+    chat.pods[1:] = [second]
     del chat.pods[1]["spec"]["nodeName"]
     chat.pods[1]["status"] = {"phase": "Pending"}
     aws.run(60)

@@ -31,7 +31,7 @@ def with_what_was_seen(decision: WorkloadDecision) -> WorkloadDecision:
 def _with_its_pods(decision: WorkloadDecision) -> Seen:
     look = decision.look
     seen = decision.state.seen
-    pods = crc32(" ".join(sorted(pod.name.name for pod in look.pods)).encode())
+    pods = crc32(" ".join(sorted(f"{pod.name.name} {pod.started}" for pod in look.pods)).encode())
     began = look.switch.top.began if look.switch else None
     if not seen:
         return Seen(pods=pods, began=began, running_since=_start_of_run(decision))

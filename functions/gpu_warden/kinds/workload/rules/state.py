@@ -78,7 +78,7 @@ class Wake:
 class Seen:
     """What earlier looks saw, which one look's readings cannot show."""
 
-    pods: int  # a checksum of their names
+    pods: int  # a checksum of their names and start times
     pods_changed_at: datetime | None = None
     began: datetime | None = None  # as its object says
     running_since: datetime
