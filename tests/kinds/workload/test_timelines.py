@@ -181,3 +181,36 @@ def test_a_list_that_fails_once_does_not_forget_a_pod_that_has_gone(aws, cluster
     aws.calls.before.clear()
     aws.run(200)
     assert parks(aws, "workload/research/ml/RayCluster/chat") == [150]
+
+
+def test_an_edit_that_makes_no_pod_begins_the_window_again(aws, cluster):
+    chat = add(cluster)
+    aws.run(3)
+    cluster.change(chat, {"spec": {"template": "with an image that a quota keeps from starting"}}, by="kubectl")
+    aws.run(140)
+    assert parks(aws) == [125]
+
+
+@pytest.mark.parametrize("resumed_at", [3, 6], ids=["between two looks", "after a look saw its pod ending"])
+def test_a_run_without_a_start_time_that_a_person_resumes_gets_its_whole_max_runtime(aws, cluster, resumed_at):
+    run = add(cluster, "training", "JobSet", age=HOUR, max_runtime="1h")
+    run.work(95, since=aws.at(-60))
+    (old_pod,) = run.pods
+    aws.run(2)
+    cluster.change(run, {"spec": {"suspend": True}}, by="kubectl")
+    old_pod["metadata"]["deletionTimestamp"] = iso(now())
+    run.pods.append(old_pod)
+    aws.run(resumed_at)
+    run.pods.clear()
+    cluster.change(run, {"spec": {"suspend": False}}, by="kubectl")
+    aws.run(90)
+    assert parks(aws, "workload/research/ml/JobSet/chat") == [65 if resumed_at == 3 else 70]
+
+
+def test_a_run_that_grows_keeps_its_max_runtime(aws, cluster):
+    ray = add(cluster, "training", "RayCluster", age=30 * MINUTE, max_runtime="1h")
+    ray.work(95, since=aws.at(-60))
+    aws.run(12)
+    cluster.change(ray, {"spec": {"replicas": 2}}, by="ray-autoscaler")
+    aws.run(60)
+    assert parks(aws, "workload/research/ml/RayCluster/chat") == [30]

@@ -44,6 +44,7 @@ class StoredSeen(Stored):
     pods: int
     pods_changed_at: Time | None = None
     began: Time | None = None
+    generation: int = 0
     running_since: Time
     interrupted_at: Time | None = None
     quiet_since: Time | None = None

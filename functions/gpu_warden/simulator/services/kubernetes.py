@@ -78,6 +78,7 @@ class Kubernetes:
         metadata = _merged(workload.item, patch)["metadata"]
         metadata["resourceVersion"] = str(next(self._numbers))
         if "spec" in patch:
+            metadata["generation"] = metadata.get("generation", 0) + 1
             metadata["managedFields"] = [{"manager": by, "fieldsV1": {"f:spec": {f"f:{k}": {} for k in patch["spec"]}}}]
         self._follow(workload, now())
 

@@ -9,6 +9,7 @@ from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
 
 from .decision import WorkloadDecision
+from .observation import ThisLook
 from .state import NOTED_EVERY, Seen
 
 READINGS_LAG = 10 * MINUTE
@@ -32,14 +33,33 @@ def _with_its_pods(decision: WorkloadDecision) -> Seen:
     look = decision.look
     seen = decision.state.seen
     pods = crc32(" ".join(sorted(f"{pod.name.name} {pod.started}" for pod in look.pods)).encode())
-    began = look.switch.top.began if look.switch else None
+    top = look.switch.top if look.switch else None
+    fresh = Seen(
+        pods=pods,
+        began=top.began if top else None,
+        generation=top.generation if top else 0,
+        running_since=_start_of_run(decision),
+    )
     if not seen:
-        return Seen(pods=pods, began=began, running_since=_start_of_run(decision))
-    if look.switch and began != seen.began:  # it has been made anew, or resumed
-        return Seen(pods=pods, pods_changed_at=look.snapshot.at, began=began, running_since=look.snapshot.at)
-    if seen.pods != pods:  # one that has gone may have been working, and one that waits is new work
-        return replace(seen, pods=pods, pods_changed_at=look.snapshot.at, quiet_since=None, still_quiet_at=None)
+        return fresh
+    if not top:  # this look cannot say whether its object has changed
+        fresh = replace(fresh, began=seen.began, generation=seen.generation)
+    is_edited = fresh.generation != seen.generation
+    if fresh.began != seen.began or (is_edited and not _has_pod_from_before(look)):  # it is made anew, or resumed
+        return replace(fresh, pods_changed_at=look.snapshot.at, running_since=look.snapshot.at)
+    if is_edited or pods != seen.pods:  # a pod that has gone may have been working, and one to come is new work
+        return replace(
+            fresh,
+            pods_changed_at=look.snapshot.at,
+            running_since=seen.running_since,
+            interrupted_at=seen.interrupted_at,
+        )
     return seen
+
+
+def _has_pod_from_before(look: ThisLook) -> bool:
+    starts = (pod.started for pod in look.pods if pod.started and not pod.is_being_deleted)
+    return any(look.last_read and start <= look.last_read for start in starts)
 
 
 def _start_of_run(decision: WorkloadDecision) -> datetime:

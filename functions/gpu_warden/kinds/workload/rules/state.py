@@ -79,8 +79,9 @@ class Seen:
     """What earlier looks saw, which one look's readings cannot show."""
 
     pods: int  # a checksum of their names and start times
-    pods_changed_at: datetime | None = None
+    pods_changed_at: datetime | None = None  # or its object, which may ask for pods that a quota forbids
     began: datetime | None = None  # as its object says
+    generation: int = 0  # of its object
     running_since: datetime
     interrupted_at: datetime | None = None  # when work last called a warning off
     quiet_since: datetime | None = None
