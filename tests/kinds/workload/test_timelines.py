@@ -214,3 +214,12 @@ def test_a_run_that_grows_keeps_its_max_runtime(aws, cluster):
     cluster.change(ray, {"spec": {"replicas": 2}}, by="ray-autoscaler")
     aws.run(60)
     assert parks(aws, "workload/research/ml/RayCluster/chat") == [30]
+
+
+def test_a_long_window_begins_again_after_an_opt_out(aws, cluster):
+    labels = add(cluster, idle_after="4h").item["metadata"]["labels"]
+    for minute, role in ((60, "off"), (91, "dev")):
+        aws.run(minute)
+        labels["gpu-warden"] = role
+    aws.run(220)
+    assert parks(aws) == [210]

@@ -22,8 +22,9 @@ def with_what_was_seen(decision: WorkloadDecision) -> WorkloadDecision:
     decision = replace(decision, started=min(starts, default=None))
     if not starts or decision.state.park:
         return decision.with_state(seen=None)
-    if not decision.policy.role:  # what was seen is kept, since this look may have failed to read its label
-        return decision
+    if not decision.policy.role:
+        is_label_unread = any(kind in look.snapshot.unlisted for kind in (look.owner.kind, "Namespace"))
+        return decision if is_label_unread else decision.with_state(seen=None)
     seen = _with_its_pods(decision)
     is_timed = decision.role is Role.TRAINING
     return replace(decision, started=seen.running_since if is_timed else min(starts)).with_state(seen=seen)
