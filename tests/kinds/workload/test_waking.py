@@ -7,7 +7,7 @@ import pytest
 from gpu_warden.core.units import HOUR
 from tests.kinds.endpoint.stories import delete_stack
 from tests.kinds.workload.stories import CHAT, CLUSTER, OPENING, UNTIL_11, add, look_at, parks, times_of
-from tests.stories import pause, told
+from tests.stories import pause, said, told
 
 
 def test_a_morning_wake_gets_its_grace_and_stop_only_hours_wake_nothing(aws, cluster):
@@ -202,3 +202,17 @@ def test_hours_that_it_got_while_parked_count_when_it_opts_out(aws, cluster):
     chat.item["metadata"]["labels"]["gpu-warden"] = "off"
     aws.run(90)
     assert times_of(aws, "started") == [85]
+
+
+def test_hours_that_never_close_wake_only_what_was_parked_on_a_holiday(aws, cluster):
+    aws.deploy(CLUSTER + 'holidays = ["2027-01-13"]')
+    idle_before = add(cluster, name="before", hours="daily 00:00-24:00")
+    chat = add(cluster, hours="daily 00:00-24:00")
+    chat.work(80, since=aws.at(-200))
+    chat.work(0, since=aws.at(14 * 60))
+    aws.run(15)
+    aws.wait(13 * 60)
+    aws.run(15 * 60)
+    assert "woken at Thu 14 Jan 00:00" in said(aws, CHAT)
+    look_at(aws, 38 * 60 + 5)
+    assert (len(parks(aws)), chat.wanted, idle_before.wanted) == (1, 1, 0)

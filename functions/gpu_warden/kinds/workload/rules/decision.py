@@ -57,7 +57,9 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
         switch = self.look.switch
         if not (hours and switch) or switch.recipe.is_eviction or self.role not in switch.top.recipe.roles:
             return None
-        has_mornings = self.role is Role.DEV and hours.spans and not hours.stop_only
+        parked_at = self.state.park.at if self.state.park else self.stop_time
+        will_open = hours.spans or not hours.is_open(parked_at)  # a holiday closes even those that never close
+        has_mornings = self.role is Role.DEV and will_open and not hours.stop_only
         return hours if has_mornings or self.role is Role.INFERENCE else None
 
     def is_night(self, moment: datetime) -> bool:
