@@ -216,3 +216,14 @@ def test_hours_that_never_close_wake_only_what_was_parked_on_a_holiday(aws, clus
     assert "woken at Thu 14 Jan 00:00" in said(aws, CHAT)
     look_at(aws, 38 * 60 + 5)
     assert (len(parks(aws)), chat.wanted, idle_before.wanted) == (1, 1, 0)
+
+
+@pytest.mark.parametrize(("by", "suspended_at"), [("a-pipeline", [10, 80]), ("argocd-controller", [10])])
+def test_a_job_that_is_submitted_again_is_a_revert_only_if_it_comes_from_git(aws, cluster, by, suspended_at):
+    add(cluster, "training", "Job", max_runtime="1h")
+    aws.run(17)
+    cluster.workloads.clear()
+    second = add(cluster, "training", "Job", age=0 * HOUR, max_runtime="1h")
+    cluster.change(second, {"spec": {"suspend": False}}, by=by)
+    aws.run(100)
+    assert parks(aws, "workload/research/ml/Job/chat") == suspended_at

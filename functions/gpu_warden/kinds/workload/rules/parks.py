@@ -6,6 +6,7 @@ from datetime import datetime
 from gpu_warden.core.countdown import FOLLOWED_FOR
 from gpu_warden.core.history import NOT_YET_SEEN, Event
 from gpu_warden.core.notice import Button, Notice, Tone
+from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 
@@ -215,7 +216,8 @@ def _stays_parked(decision: WorkloadDecision, park: Park, reason: str) -> Worklo
 
 
 def _undone(decision: WorkloadDecision, park: Park, switch: Switch) -> WorkloadDecision:
-    is_quick = _last_seen_parked(decision, park) - park.at < QUICK
+    is_new_run = decision.role is Role.TRAINING and switch.uid != park.uid  # pipelines retry under the same name
+    is_quick = not is_new_run and _last_seen_parked(decision, park) - park.at < QUICK
     last = decision.state.wake
     quick_in_a_row = (last.quick_in_a_row if last else 0) + 1 if is_quick else 0
     if reason := why_reverted(switch, quick_in_a_row):
