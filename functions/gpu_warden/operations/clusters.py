@@ -52,9 +52,10 @@ def watch_clusters(run: Run) -> None:
 def forget_removed_clusters(run: Run) -> None:
     """The digest does this too, since the last cluster takes its function with it."""
     deployment = run.deployment
-    for name in deployment.service(ClusterKind).states().keys() - {one.name for one in deployment.settings.cluster}:
+    states = deployment.service(ClusterKind).states()
+    for name in states.keys() - {one.name for one in deployment.settings.cluster}:
         with run.isolated(CLUSTER + name):
-            reconcile(run, WorkloadKind(deployment, name))
+            reconcile(run, WorkloadKind(deployment, name, last_read=states[name].read_at))
             _update_tasks(run, Snapshot(cluster=name, at=now()))
             reconcile(run, ClusterKind(deployment), only=[CLUSTER + name])
 

@@ -82,10 +82,11 @@ def test_what_has_no_hours_stays_parked_when_it_opts_out_and_can_still_be_woken(
 
 def test_a_cluster_that_leaves_the_settings_ends_the_credit_and_says_how_to_wake_what_is_parked(aws, cluster):
     add(cluster, hours=UNTIL_11)
-    aws.run(60)
+    aws.run(61)
+    aws.wait(600)  # with no look
     aws.deploy("")
     aws.invoke("digest")
-    assert (told(aws, CHAT, "will not be woken"), times_of(aws, "gone")) == ([60], [60])
+    assert (told(aws, CHAT, "will not be woken"), times_of(aws, "gone")) == ([600], [60])
 
 
 def test_a_look_from_before_a_park_is_not_taken_for_a_revert(aws, cluster):

@@ -116,12 +116,17 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
         cluster: str = "",
         look: Look | None = None,
         calls: "WorkloadSteps | None" = None,
+        last_read: datetime | None = None,
     ) -> None:
-        """With `cluster` but no `look`, that cluster has left the settings. Without `calls`, nothing is changed."""
+        """Without `calls`, nothing is changed.
+
+        With `cluster` but no `look`, that cluster has left the settings, and `last_read` is when it last answered.
+        """
         super().__init__(deployment, prefix=f"{WORKLOAD}{cluster}/" if cluster else "")
         self._cluster = cluster
         self._look = look
         self._calls = calls
+        self._last_read = last_read
 
     @property
     def idle_section(self) -> IdleSection:
@@ -165,6 +170,7 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
             state=record.state,
             now=now,
             look=listed,
+            last_read=self._last_read,
             is_leaving=run.control.is_leaving,
         )
 

@@ -81,6 +81,7 @@ class LastLook:
 @dataclass(frozen=True, kw_only=True)
 class WorkloadObservation(Observation[WorkloadState]):
     look: ThisLook | LastLook | None  # None: its cluster is no longer in the settings
+    last_read: datetime | None = None  # of such a cluster
     is_leaving: bool = False  # the stack is being deleted
 
     ended_instances: Collection[str] | None = None  # of the nodes that its park left

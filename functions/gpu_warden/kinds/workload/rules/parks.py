@@ -121,7 +121,8 @@ def abandon_park(decision: WorkloadDecision) -> WorkloadDecision:
     if not (park and park.confirmed):
         return decision
     reason = "Its cluster is no longer in gpu-warden's settings."
-    decision = decision.with_history(Event.GONE, reason)
+    last_seen = park.unseen_since or decision.observation.last_read or park.at
+    decision = decision.with_history(Event.GONE, reason, at=max(park.at, last_seen))
     return decision if park.is_eviction else _stays_parked(decision, park, reason)
 
 
