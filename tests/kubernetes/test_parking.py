@@ -227,8 +227,8 @@ def test_an_edit_at_the_last_moment_wins_and_it_is_decided_again(story, scene, a
     just_before_the_patch(monkeypatch, lambda: scene.patch("deployments", "chat", snooze))
     aws.run(60)
     assert (story.replicas(), story.headlines()) == (1, WARNED_AND_PARKED[:1])
-    aws.run(71)
-    assert story.replicas() == 0
+    aws.run(136)  # the edit began its window again
+    assert (story.replicas(), story.headlines()[-1]) == (0, (135, "ml/chat was parked"))
 
 
 @pytest.mark.parametrize("minute", [0, 10, 50, 60], ids=["warning", "park", "seen down", "wake"])
