@@ -1,5 +1,6 @@
 """What one look cannot show: how long a run has lasted, and a quiet spell that is longer than the readings."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 from zlib import crc32
@@ -9,6 +10,7 @@ from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
 
 from .decision import WorkloadDecision
+from .facts import Pod
 from .observation import ThisLook
 from .state import NOTED_EVERY, Seen
 
@@ -34,42 +36,39 @@ def _with_its_pods(decision: WorkloadDecision) -> Seen:
     look = decision.look
     seen = decision.state.seen
     pods = crc32(" ".join(sorted(f"{pod.name.name} {pod.started}" for pod in look.pods)).encode())
-    top = look.switch.top if look.switch else None
-    fresh = Seen(
-        pods=pods,
-        began=top.began if top else None,
-        generation=top.generation if top else 0,
-        running_since=_start_of_run(decision),
-    )
+    latest = look.switch.top if look.switch else seen  # if its object was not listed, it counts as unchanged
+    began = latest.began if latest else None
+    generation = latest.generation if latest else 0
     if not seen:
-        return fresh
-    if not top:  # this look cannot say whether its object has changed
-        fresh = replace(fresh, began=seen.began, generation=seen.generation)
-    is_edited = fresh.generation != seen.generation
-    if fresh.began != seen.began or (is_edited and not _has_pod_from_before(look)):  # it is made anew, or resumed
-        return replace(fresh, pods_changed_at=look.snapshot.at, running_since=look.snapshot.at)
-    if is_edited or pods != seen.pods:  # a pod that has gone may have been working, and one to come is new work
-        return replace(
-            fresh,
-            pods_changed_at=look.snapshot.at,
-            running_since=seen.running_since,
-            interrupted_at=seen.interrupted_at,
-        )
-    return seen
+        return Seen(pods=pods, began=began, generation=generation, running_since=_start_of_run(decision))
+    is_edited = generation != seen.generation
+    is_new_run = began != seen.began or (is_edited and not _has_pod_from_before(look))  # made anew, or resumed
+    if not (is_new_run or is_edited or pods != seen.pods):
+        return seen
+    return Seen(  # with no quiet spell: a pod that has gone may have been working, and one to come is new work
+        pods=pods,
+        pods_changed_at=look.snapshot.at,
+        began=began,
+        generation=generation,
+        running_since=look.snapshot.at if is_new_run else seen.running_since,
+        interrupted_at=None if is_new_run else seen.interrupted_at,
+    )
 
 
 def _has_pod_from_before(look: ThisLook) -> bool:
-    starts = (pod.started for pod in look.pods if pod.started and not pod.is_being_deleted)
-    return any(look.last_read and start <= look.last_read for start in starts)
+    return any(look.last_read and start <= look.last_read for start in _starts_of_lasting(look.pods))
 
 
 def _start_of_run(decision: WorkloadDecision) -> datetime:
-    """A pod that is being deleted may be from an earlier run of the same name."""
     look = decision.look
     wake = decision.state.wake
-    starts = (pod.started for pod in look.holders if pod.started and not pod.is_being_deleted)
-    start = min(starts, default=look.snapshot.at)
+    start = min(_starts_of_lasting(look.holders), default=look.snapshot.at)
     return max(start, wake.at) if wake else start
+
+
+def _starts_of_lasting(pods: Iterable[Pod]) -> list[datetime]:
+    """A pod that is being deleted may be from an earlier run of the same name."""
+    return [pod.started for pod in pods if pod.started and not pod.is_being_deleted]
 
 
 def with_earlier_looks(decision: WorkloadDecision, spell: Quiet) -> tuple[WorkloadDecision, Quiet]:
