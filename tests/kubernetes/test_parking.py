@@ -311,7 +311,8 @@ def test_a_missing_right_is_named_warns_nobody_and_holds_no_other_kind_up(story,
     aws.run(20)
     assert sorted(story.headlines()) == sorted([*WARNED_AND_PARKED, (0, "ml/train is left running")])
     (post,) = aws.slack.about("ml/train")
-    assert all(words in post.text for words in ('cannot patch resource "jobs"', "kubectl apply -f -`."))
+    assert all(words in post.text for words in ('cannot patch resource "jobs"', "connect-cluster research"))
+    assert "kubectl apply -f -`." in post.text
 
 
 def test_a_prometheus_that_hangs_keeps_nothing_from_being_woken(parked, story, aws):
