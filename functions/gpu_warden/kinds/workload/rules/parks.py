@@ -121,8 +121,8 @@ def abandon_park(decision: WorkloadDecision) -> WorkloadDecision:
     if not (park and park.confirmed):
         return decision
     reason = "Its cluster is no longer in gpu-warden's settings."
-    last_seen = park.unseen_since or decision.observation.last_read or park.at
-    decision = decision.with_history(Event.GONE, reason, at=max(park.at, last_seen))
+    last_seen = _last_look_at(park, cluster_read_at=decision.observation.last_read)
+    decision = decision.with_history(Event.GONE, reason, at=last_seen)
     return decision if park.is_eviction else _stays_parked(decision, park, reason)
 
 
@@ -237,5 +237,9 @@ def _end(
 def _last_seen_parked(decision: WorkloadDecision, park: Park) -> datetime:
     """Its credit ends there, since nobody knows just when it was woken."""
     look = decision.look
-    starts = (pod.started for pod in look.holders if pod.started)
-    return max(park.at, min([park.unseen_since or look.last_read or park.at, *starts]))
+    starts = (max(park.at, pod.started) for pod in look.holders if pod.started)
+    return min([_last_look_at(park, cluster_read_at=look.last_read), *starts])
+
+
+def _last_look_at(park: Park, *, cluster_read_at: datetime | None) -> datetime:
+    return max(park.at, park.unseen_since or cluster_read_at or park.at)
