@@ -1,12 +1,15 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from importlib.metadata import version
 
 import pytest
+from typer.main import get_group
 
 from gpu_warden.aws.names import PARAMETER
+from gpu_warden.cli.main import app
 from gpu_warden.core.units import DAY
 from gpu_warden.simulator.account import TABLE
 from gpu_warden.simulator.services.machine import TRAINING
@@ -224,3 +227,12 @@ def test_status_does_not_say_that_nothing_opted_in_when_a_record_is_damaged(aws,
     result = cli("status")
     assert "Nothing has opted in" not in result.out
     assert f"whose sk is {host.id}" in " ".join(result.err.split())
+
+
+def test_help_lists_each_command_once_under_its_task_and_fits_a_terminal(cli):
+    text = cli("--help").out
+    commands = {name for name, one in get_group(app).commands.items() if not one.hidden}
+    assert sorted(re.findall(r"^  ([a-z][a-z-]+)  ", text, re.MULTILINE)) == sorted(commands)
+    assert re.search(r"Set it up:\n  connect-slack", text)
+    assert "..." not in text.partition("\n")[2]
+    assert max(map(len, text.splitlines())) <= 80

@@ -1,0 +1,79 @@
+"""The commands that are run on a GPU host."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from ..options import (
+    AsJson,
+    Place,
+    Repeated,
+    SettingsPath,
+    one_place,
+    with_options,
+)
+
+commands = Typer()
+
+
+@commands.command(context_settings={"allow_interspersed_args": False})
+@with_options(one_place)
+def run(
+    place: Place,
+    command: Annotated[list[str], Argument(metavar="-- COMMAND...")],
+    save: Annotated[Repeated, Option(metavar="DIR=s3://BUCKET/PREFIX", help="Upload this afterwards.")] = None,
+    save_every: Annotated[str | None, Option(metavar="DURATION", help="Also upload changes this often.")] = None,
+    resume: Annotated[bool, Option("--resume", help="First fetch what --save has uploaded before.")] = False,
+    on_interruption: Annotated[
+        str | None, Option(metavar="COMMAND", help="Run this when AWS announces a Spot interruption.")
+    ] = None,
+    discard_local: Annotated[bool, Option("--discard-local", help="Files on instance store may be lost.")] = False,
+    no_mark: Annotated[bool, Option("--no-mark", help="Do not mark this host finished.")] = False,
+) -> None:
+    """Run a job, upload its results, and mark the host finished."""
+    from ..training import RunOptions, run_and_mark
+
+    options = RunOptions(
+        saves=save or [],
+        save_every=save_every,
+        resume=resume,
+        on_interruption=on_interruption,
+        discard_local=discard_local,
+        mark=not no_mark,
+    )
+    sys.exit(run_and_mark(place, command, options))
+
+
+@commands.command()
+@with_options(one_place)
+def finish(place: Place, outcome: Annotated[str, Argument(metavar="succeeded|failed")]) -> None:
+    """Mark this host's job finished."""
+    from ..training import mark_alone
+
+    mark_alone(place, outcome)
+
+
+@commands.command("host-check")
+def host_check(as_json: AsJson = False, config: SettingsPath = None) -> None:
+    """Show what gpu-warden sees on this host before a stop."""
+    from ..connect import local_settings
+    from ..host_check import show_host_check
+
+    show_host_check(local_settings(config), as_json)
+
+
+@commands.command("restore-local")
+@with_options(one_place)
+def restore_local(
+    place: Place,
+    address: Annotated[
+        str | None, Argument(metavar="ADDRESS", help="Begins with s3://. Default: this host's latest copy.")
+    ] = None,
+    to: Annotated[Path | None, Option(metavar="DIR", help="Put the files under this folder instead.")] = None,
+) -> None:
+    """Restore the local disk from the copy made before a stop."""
+    from ..restore_local import unpack_copy
+
+    unpack_copy(place, address, to)
