@@ -4,9 +4,10 @@ These models mirror domain types and share nothing with them, so changing a doma
 Add fields with defaults freely. Never change a stored name (the alias, if there is one), a value or a default.
 """
 
+from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import cached_property
-from typing import Annotated, Generic, Literal, TypeVar
+from functools import cache
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
 
@@ -17,6 +18,9 @@ KindState = TypeVar("KindState", bound="Stored")
 Time = Annotated[AwareDatetime, Field(gt=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(3000, 1, 1, tzinfo=UTC))]
 StoredEvidence = dict[str, int | float | str | None]
 StoredRole = Literal["dev", "training", "inference", "watch"]
+
+
+_adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)  # making one is slow
 
 
 class Stored(BaseModel):
@@ -35,11 +39,8 @@ class Codec(Generic[Value]):
         return model.model_dump_json(by_alias=True, exclude_defaults=True)
 
     def decode(self, text: str) -> Value:
-        return self._adapter.validate_python(self.stored.model_validate_json(text).model_dump())
-
-    @cached_property
-    def _adapter(self) -> TypeAdapter[Value]:
-        return TypeAdapter(self.domain)
+        adapter: TypeAdapter[Value] = _adapter_for(self.domain)
+        return adapter.validate_python(self.stored.model_validate_json(text).model_dump())
 
 
 class StoredResource(Stored):
