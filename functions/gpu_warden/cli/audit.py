@@ -1,11 +1,7 @@
 """`audit`: reading each account and region, and the terminal's view of the result."""
 
 from collections.abc import Sequence
-from threading import Lock
 from typing import Any, NamedTuple
-
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from gpu_warden.aws.account import Account
 from gpu_warden.core.formatting import plural
@@ -20,6 +16,7 @@ from .connect import local_settings, stack_in
 from .destinations import Location, is_one_place, names_targets
 from .options import Formats, Selection
 from .output import UNTAGGED, heading, money, number, print_json, say, table
+from .progress import Advance
 from .targets import Answers, each_account
 
 JOBS_SPAN = 30 * DAY
@@ -52,24 +49,13 @@ def _has_accounts(selection: Selection, role: str | None) -> bool:
 
 
 def _read(selection: Selection, role: str | None, *, with_jobs: bool) -> Answers[tuple[Audit, JobReport]]:
-    console = Console(stderr=True)
-    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn()
-    bar = Progress(*columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal)
-    task = bar.add_task("Reading", total=0)
-    counting = Lock()
-
-    def advance(done: int, found: int) -> None:
-        with counting:
-            bar.update(task, advance=done, total=(bar.tasks[0].total or 0) + found, refresh=True)
-
-    def read(account: Account, location: Location) -> tuple[Audit, JobReport]:
+    def read(account: Account, location: Location, advance: Advance) -> tuple[Audit, JobReport]:
         stack = stack_in(account, by_environment=is_one_place(selection) and not role)
         auditor = Auditor(account, advance, account_id=location.account, stack=stack)
         audit = auditor.everything()
         return audit, report_jobs(auditor, auditor.end - JOBS_SPAN) if with_jobs else JobReport([], [])
 
-    with bar:
-        return each_account(selection, local_settings(selection.config), read, role=role, with_jobs=with_jobs)
+    return each_account(selection, local_settings(selection.config), read, role=role, with_jobs=with_jobs)
 
 
 def _print(audit: Audit, answers: Answers[Any], by: str, required: Sequence[str]) -> None:

@@ -3,6 +3,7 @@
 import gzip
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -20,6 +21,7 @@ from gpu_warden.operations.requests import Refused
 from .connect import account, duration_of, local_settings
 from .options import Place
 from .output import money, number, print_json, say, table, warn
+from .progress import progress
 
 WINDOWS = ("15m", "30m", "1h", "2h")
 LONGEST_LINE = 100_000
@@ -36,12 +38,14 @@ def show_backtest(source: Source, windows: Sequence[str], config: Path | None, a
     tallies = dict.fromkeys(sorted(map(_window, windows or WINDOWS)), Tally())
     hosts = 0
     left_out = []
-    for past in _pasts(source, settings):  # one host in memory at a time
-        if past.series.points:
-            hosts += 1
-            tallies = {window: one + replay(past, window, settings) for window, one in tallies.items()}
-        else:
-            left_out.append(past.name)
+    with _pasts(source, settings) as pasts, progress("Replaying hosts") as advance:
+        for past in pasts:  # one host in memory at a time
+            if past.series.points:
+                hosts += 1
+                tallies = {window: one + replay(past, window, settings) for window, one in tallies.items()}
+            else:
+                left_out.append(past.name)
+            advance(1, 0)
     if not hosts:
         raise Refused(
             "No host that could be stopped has GPU metrics in CloudWatch. Try --log with nvidia-smi's output."
@@ -122,12 +126,13 @@ def _window(text: str) -> timedelta:
     return duration_of("--idle-after", text, SHORTEST_WINDOW, LONGEST_WINDOW)
 
 
-def _pasts(source: Source, settings: Settings) -> Iterator[Past]:
-    for path in dict.fromkeys(source.logs):
-        yield _logged(path, source.hourly, settings)
-    if not source.logs:
+@contextmanager
+def _pasts(source: Source, settings: Settings) -> Iterator[Iterator[Past]]:
+    if source.logs:
+        yield (_logged(path, source.hourly, settings) for path in dict.fromkeys(source.logs))
+    else:
         with account(source.place, settings) as aws:
-            yield from read_pasts(aws)
+            yield read_pasts(aws)
 
 
 def _logged(path: Path, hourly: float | None, settings: Settings) -> Past:

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,6 +29,7 @@ from gpu_warden.store.history import KEPT_FOR
 from gpu_warden.store.settings_file import SettingsFile
 
 from .options import Place
+from .progress import progress
 
 if TYPE_CHECKING:
     from gpu_warden.simulator.account import SimulatedAccount
@@ -36,12 +37,16 @@ if TYPE_CHECKING:
 log.addHandler(logging.NullHandler())  # commands say what went wrong themselves
 
 
-def simulated(until: int = 0, *, with_jobs: bool = False) -> AbstractContextManager["SimulatedAccount"]:
+@contextmanager
+def simulated(until: int = 0, *, with_jobs: bool = False) -> Iterator["SimulatedAccount"]:
     try:
         from gpu_warden.demo.story import friday
     except ModuleNotFoundError:
         raise Refused("The simulated account needs the demo extra: install gpu-warden[demo].") from None
-    return friday(until, with_jobs=with_jobs)
+    with ExitStack() as stack:
+        with progress("Running the simulated account"):
+            aws = stack.enter_context(friday(until, with_jobs=with_jobs))
+        yield aws
 
 
 def session(place: Place) -> boto3.Session:

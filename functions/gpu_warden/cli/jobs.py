@@ -19,15 +19,16 @@ from .connect import local_settings, stack_in, start_of
 from .destinations import Location, is_one_place
 from .options import Selection
 from .output import heading, money, number, print_json, say, table
+from .progress import Advance
 from .targets import Answers, each_account
 
 MOST_ROWS = 12
 
 
 def show_jobs(selection: Selection, since: str, by: str | None, as_json: bool) -> int:
-    def read(account: Account, location: Location) -> tuple[JobReport, list[str]]:
+    def read(account: Account, location: Location, advance: Advance) -> tuple[JobReport, list[str]]:
         stack = stack_in(account, by_environment=is_one_place(selection))
-        auditor = Auditor(account, account_id=location.account, stack=stack)
+        auditor = Auditor(account, advance, account_id=location.account, stack=stack)
         return report_jobs(auditor, start_of(since, account.settings.timezone)), auditor.gaps
 
     answers = each_account(selection, local_settings(selection.config), read, with_jobs=True)

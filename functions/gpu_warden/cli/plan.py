@@ -21,6 +21,7 @@ from .errors import explained
 from .options import Place
 from .output import heading, money, number, print_json, say, table
 from .plan_input import Typed, read_model, read_traffic, read_work
+from .progress import progress
 
 HIGH_UTILISATION = 0.9
 
@@ -30,7 +31,7 @@ def show_plan(place: Place, typed: Typed, as_json: bool) -> None:
     work = read_work(typed)
     traffic = read_traffic(typed)
     try:
-        with account(place, Settings()) as aws:
+        with account(place, Settings()) as aws, progress("Reading prices"):
             planner = Planner(aws, model, work)
             options = planner.options() if work.gpu_hours else []
             serving = planner.serving(traffic) if traffic else []

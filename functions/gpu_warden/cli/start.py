@@ -39,7 +39,7 @@ class _Stopped(NamedTuple):
 def start_one(selection: Selection, name: str, wait: str) -> None:
     patience = duration_of("--wait", wait, MINUTE, DAY)
     try:
-        answers = each_account(selection, Settings(), lambda account, _: (account, find_host(account, name)))
+        answers = each_account(selection, Settings(), lambda account, *_: (account, find_host(account, name)))
     except NotFound as missing:
         if wake_if_workload(selection, name, patience):
             return

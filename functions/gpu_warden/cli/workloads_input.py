@@ -17,6 +17,7 @@ from gpu_warden.operations.requests import Refused
 
 from .connect import local_settings, session
 from .options import Place
+from .progress import progress
 
 _BUILT_IN_PRICES = (
     f"Prices are from a short built-in list: on demand, in {FALLBACK_REGION}, on {FALLBACK_DATE}. "
@@ -57,7 +58,7 @@ def read_cluster(source: Source) -> tuple[Look, list[str]]:
         if not account.clients.region:
             raise NoRegionError
     try:
-        with api:
+        with api, progress("Reading the cluster"):
             look = look_at(api, cluster, settings, account)
     except Broken as broken:
         raise Refused(f"The cluster {name} cannot be read. {broken}") from None
