@@ -12,6 +12,7 @@ from gpu_warden.kinds.workload.prometheus import Prometheus
 from gpu_warden.kinds.workload.rules.facts import Broken
 from tests.kubernetes.authenticator import signature
 
+HINT = 'PromQL info: metric might not be a counter: "nv_inference_request_success"'
 EMPTY = {"status": "success", "data": {"result": []}}
 
 
@@ -57,6 +58,11 @@ def test_any_other_server_never_sees_aws_credentials(aws, answer_with):
     assert "Authorization" not in requests[0].headers
 
 
+def test_a_hint_about_a_counters_name_is_no_partial_answer(aws, answer_with):
+    answer_with(json=EMPTY | {"warnings": [HINT]})
+    assert Prometheus("http://127.0.0.1:9", {}, None).at("up", aws.start) == []
+
+
 @pytest.mark.parametrize(
     ("answer", "words"),
     [
@@ -65,6 +71,7 @@ def test_any_other_server_never_sees_aws_credentials(aws, answer_with):
         ({"status": 403, "json": {"message": "not authorized"}}, "not authorized"),
         ({"json": EMPTY | {"isPartial": True}}, "only a part"),
         ({"json": EMPTY | {"warnings": ["a store did not answer"]}}, "only a part"),
+        ({"json": EMPTY | {"warnings": [HINT, "a store did not answer"]}}, "a store did not answer"),
     ],
 )
 def test_an_odd_or_partial_answer_is_a_broken_link(aws, answer_with, answer, words):

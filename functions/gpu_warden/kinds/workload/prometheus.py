@@ -26,6 +26,7 @@ QUERY_SECONDS = 60
 # Where Prometheus does not honour an exporter's labels, `pod` is the exporter and `exported_pod` the one we want.
 # A pod then has a row for each exporter that reported it. `label_replace` could join them, but is slow over a range.
 POD = "namespace, pod, exported_namespace, exported_pod"
+_ONLY_A_HINT = "PromQL info:"  # such as that a counter's name lacks _total, as Triton's does
 _FIX = "Check the Prometheus address, and that it can be reached from where gpu-warden runs."
 _FIX_MANAGED = "Check the workspace's id and region, and that aps:QueryMetrics is allowed on it."
 
@@ -85,7 +86,8 @@ class Prometheus:
             body = answer.json()
             if not answer.is_success or body["status"] != "success":
                 raise self._broken(f"refused a query (status {answer.status_code}): {_complaint(body)}")
-            if body.get("isPartial") or body.get("warnings"):  # a part that is missing may be the busy one
+            body["warnings"] = [one for one in body.get("warnings") or () if not one.startswith(_ONLY_A_HINT)]
+            if body.get("isPartial") or body["warnings"]:  # a part that is missing may be the busy one
                 raise self._broken(f"gave only a part of its answer: {_complaint(body)}")
             moment = cache(lambda seconds: datetime.fromtimestamp(seconds, UTC) - step)
             return [_row(one, moment) for one in body["data"]["result"]]
