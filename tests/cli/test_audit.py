@@ -207,6 +207,14 @@ def test_hyperpod_and_processing_jobs_count(aws, cli):
     assert aws.calls.writes == []
 
 
+def test_a_processing_job_that_offered_several_types_counts_as_the_one_it_got(aws, cli):
+    aws.sagemaker.add_processing_job("embed", "ml.m5.large", {}, aws.start - DAY, aws.start - DAY + 3 * HOUR)
+    given = {"SelectedInstanceType": "ml.g5.xlarge", "SelectedInstanceCount": 2}
+    aws.sagemaker.processing_jobs["embed"]["ProcessingResources"] = {"ClusterConfig": given}
+    (job,) = cli("audit", "--json").data["resources"]
+    assert job["week_cost"] == pytest.approx(1.408 * 2 * 3)
+
+
 def test_reservations_and_blocks_show_their_unused_hours(aws, cli):
     reservation = {"OwnerId": aws.account_id, "State": "active", "InstanceType": "p5.48xlarge"}
     reservation |= {"StartDate": aws.start - 30 * DAY, "AvailableInstanceCount": 1}

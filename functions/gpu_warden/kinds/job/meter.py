@@ -16,7 +16,7 @@ from gpu_warden.engine.meter import PAST_LIMIT, Meter
 from gpu_warden.engine.run import now
 
 from .rules.facts import JOB, End, Job
-from .training import TRAINING_METRICS, TrainingJobs, gpu_queries
+from .training import TRAINING_METRICS, TrainingJobs, gpu_queries, type_and_count
 
 PROCESSING = "processing/"
 MOST_PROCESSING_JOBS = 400  # SageMaker describes five a second
@@ -82,8 +82,7 @@ class ProcessingMeter(JobMeter):
     def _uptime(self, listed: Json) -> Uptime | None:
         name = listed["ProcessingJobName"]
         job = self.account.sagemaker.read("describe_processing_job", ProcessingJobName=name)
-        ml_type = job["ProcessingResources"]["ClusterConfig"]["InstanceType"]
-        count = job["ProcessingResources"]["ClusterConfig"]["InstanceCount"]
+        ml_type, count = type_and_count(job["ProcessingResources"]["ClusterConfig"])
         gpus = self.account.instance_types.gpus_of_ml(ml_type)
         if gpus == 0 or "ProcessingStartTime" not in job:
             return None

@@ -58,7 +58,7 @@ class TrainingJobs:
     def parse(self, described: Json, now: datetime) -> Job | None:
         """None if it has no GPU."""
         config = described.get("ResourceConfig", {})
-        groups = [_type_and_count(one) for one in config.get("InstanceGroups") or [config]]
+        groups = [type_and_count(one) for one in config.get("InstanceGroups") or [config]]
         gpus = total(times(self._instance_types.gpus_of_ml(name), count) for name, count in groups)
         if gpus == 0:
             return None
@@ -106,7 +106,7 @@ class TrainingJobs:
         return (result["TrainingJob"] for result in results if "TrainingJobName" in result.get("TrainingJob", {}))
 
 
-def _type_and_count(config: Json) -> tuple[str, int]:
+def type_and_count(config: Json) -> tuple[str, int]:
     """A job may offer several types. It then shows which one it was given."""
     instance_type = config.get("SelectedInstanceType") or config.get("InstanceType", "")
     return instance_type, config.get("SelectedInstanceCount") or config.get("InstanceCount", 1)
