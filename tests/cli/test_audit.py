@@ -235,6 +235,14 @@ def test_reservations_and_blocks_show_their_unused_hours(aws, cli):
     assert (block["unused_hours"], block["monthly_cost"], block["monthly_saving"]) == (24, None, None)
 
 
+def test_a_shared_reservation_counts_where_its_unused_hours_are_billed(aws, cli):
+    reservation = {"State": "active", "InstanceType": "p5.48xlarge", "StartDate": aws.start - 30 * DAY}
+    for name, owner, payer in (("ours", "999999999999", aws.account_id), ("theirs", aws.account_id, "999999999999")):
+        shared = {"CapacityReservationId": f"cr-{name}", "OwnerId": owner, "UnusedReservationBillingOwnerId": payer}
+        aws.ec2.reservations.append(reservation | shared | {"AvailableInstanceCount": 1})
+    assert [one["id"] for one in cli("audit", "--json").data["resources"]] == ["cr-ours"]
+
+
 @pytest.mark.parametrize(("covered", "advised"), [(0, 3), (1, 2), (3, 0)])
 def test_no_commitment_is_advised_on_what_is_covered(aws, cli, covered, advised):
     aws.deploy("digest.cost_explorer = true")

@@ -19,8 +19,8 @@ UNCOUNTED = "No readings show how much of it was used, so today's count stands f
 def read_reservations(account: Account, account_id: str, end: datetime) -> Iterator[Usage]:
     for page in account.clients.ec2.get_paginator("describe_capacity_reservations").paginate():
         for one in map(dict, page["CapacityReservations"]):
-            is_ours = one["OwnerId"] == account_id  # whoever shares one with us pays for its unused hours
-            if is_ours and one["State"] in ("active", "expired", "cancelled"):
+            payer = one.get("UnusedReservationBillingOwnerId") or one["OwnerId"]  # of a shared one's unused hours
+            if payer == account_id and one["State"] in ("active", "expired", "cancelled"):
                 yield from _usage(account, one, end)
 
 
