@@ -10,7 +10,7 @@ from gpu_warden.aws.clients import FAILURES, ODD_REPLY, Pace, chunks, code_of, d
 BATCH = 50
 DELIVERY_SECONDS = 60
 POLL_SECONDS = 2
-LISTED_OUTPUT = 2500  # a listing shows this much of it
+LISTED_OUTPUT = 2400  # a listing shows this much of it, or 2,500 with a newer SSM Agent
 _STANDARD_ERROR = "----------ERROR-------"  # in a listing, it follows the output
 _UNDER_WAY = ("Pending", "InProgress", "Delayed", "Cancelling")
 

@@ -60,7 +60,7 @@ class RunCommand:
             {
                 "InstanceId": one.machine.id,
                 "Status": "Success" if one.has_ended else "InProgress",
-                "CommandPlugins": [{"Output": one.output[:2500] if one.has_ended else ""}],
+                "CommandPlugins": [{"Output": one.output[:2400] if one.has_ended else ""}],
             }
             for one in self.invocations
             if one.command == request["CommandId"] and now() > one.sent + 3 * SECOND
