@@ -91,7 +91,8 @@ def end_of(until: str | None, start: datetime, zone: ZoneInfo) -> datetime:
     try:
         end = now() if until is None else _moment(until, zone, ends_day=True)
         if end <= start:
-            raise Unreadable(f"it is not after --since, which is {format_time(start, zone)}. Give an earlier --since")
+            since = format_time(start, zone, now=now())
+            raise Unreadable(f"it is not after --since, which is {since}. Give an earlier --since")
     except Unreadable as cause:
         raise Unreadable(f'--until "{until}" will not do: {cause}.') from None
     return min(end, now())

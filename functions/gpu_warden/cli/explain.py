@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
-from gpu_warden.core.formatting import dollars, format_duration, format_location, format_time
+from gpu_warden.core.formatting import dollars, format_duration, format_location
 from gpu_warden.core.signals import Signal
 from gpu_warden.core.units import MINUTE
 from gpu_warden.operations.overview import Explanation, explain
@@ -33,12 +33,11 @@ def show_explanation(selection: Selection, name: str, as_json: bool) -> int:
 
 
 def _print(why: Explanation) -> None:
-    zone = why.decision.policy.timezone
     decision = why.decision
     resource = decision.resource
     price = dollars(resource.hourly, " an hour")
     say(f"{resource.label} ({resource.id}, {resource.type}, {price}): {decision.summary}", "bold")
-    say(decision.reason + (f" Next: {format_time(decision.deadline, zone)}." if decision.deadline else ""))
+    say(decision.reason + (f" Next: {decision.when(decision.deadline)}." if decision.deadline else ""))
     for finding in decision.findings:
         reason = "" if finding.reason in decision.reason else finding.reason
         say(" ".join(filter(None, (f"Finding: it {finding.headline}.", reason, finding.advice))), "yellow")
@@ -53,7 +52,7 @@ def _print(why: Explanation) -> None:
     say(why.decision.next_steps())
     heading("History")
     for entry in why.history:
-        say(f"{format_time(entry.at, zone)}  {entry.event}: {entry.reason}")
+        say(f"{decision.when(entry.at)}  {entry.event}: {entry.reason}")
     if not why.history:
         say("None in 14 days.")
     if words := why.savings.would_be_in_words():

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from gpu_warden.core.formatting import format_time, iso
 from gpu_warden.core.money.commitments import LIST_PRICE
 from gpu_warden.core.money.ledger import Credit, Savings, describe_freed
-from gpu_warden.engine.run import Run
+from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.savings import savings_between
 
 from .connect import end_of, start_of
@@ -17,6 +17,7 @@ from .output import UNKNOWN, UNTAGGED, heading, money, number, print_csv, print_
 from .targets import Answers, each_stack
 
 WHOLE_DEMO = 15 * 60 + 30
+CSV_COLUMNS = ["account", "region", "start", "end", "item", "name", "hours", "unpriced_hours", "dollars", "basis"]
 
 
 def show_savings(selection: Selection, since: str, until: str | None, by: str | None, formats: Formats) -> int:
@@ -28,16 +29,15 @@ def show_savings(selection: Selection, since: str, until: str | None, by: str | 
     with each_stack(selection, read, demo_minute=WHOLE_DEMO) as read_from:
         answers = read_from.map(lambda answer: answer[0])
         _, zone = next(iter(read_from.by_location.values()))
-    parts = answers.by_location
-    if formats.as_json:
-        targets = [where.data | _totals(one) | {"groups": _groups(one, by)} for where, one in parts.items()]
-        total = Savings.together(list(parts.values()))
-        print_json(_data(total, by) | {"targets": targets, "unread": answers.failures})
-    elif formats.as_csv:
-        columns = ["account", "region", "start", "end", "item", "name", "hours", "unpriced_hours", "dollars", "basis"]
-        print_csv(columns, (row for where, one in parts.items() for row in _csv_rows(where, one, by)))
-    else:
-        print_savings(answers, by, zone)
+        parts = answers.by_location
+        if formats.as_json:
+            targets = [where.data | _totals(one) | {"groups": _groups(one, by)} for where, one in parts.items()]
+            total = Savings.together(list(parts.values()))
+            print_json(_data(total, by) | {"targets": targets, "unread": answers.failures})
+        elif formats.as_csv:
+            print_csv(CSV_COLUMNS, (row for where, one in parts.items() for row in _csv_rows(where, one, by)))
+        else:
+            print_savings(answers, by, zone)
     return answers.finish()
 
 
@@ -77,7 +77,7 @@ def _rows(savings: Savings, by: str | None) -> Iterator[list[str]]:
 
 
 def _print_totals(savings: Savings, zone: ZoneInfo) -> None:
-    period = f"{format_time(savings.start, zone)} to {format_time(savings.end, zone)}"
+    period = " to ".join(format_time(moment, zone, now=now()) for moment in (savings.start, savings.end))
     say(
         f"{money(savings.net)} net, {period}: {money(savings.gross)} less {money(savings.own_cost)} for gpu-warden.",
         "bold",

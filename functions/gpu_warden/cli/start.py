@@ -114,7 +114,7 @@ def _rows(stopped: _Stopped) -> Iterator[list[str]]:
     hosts = [(host.resource(deployment.prices.of_host(host)), stop) for host, stop in stopped.stops]
     for some in (hosts, stopped.parks):
         for resource, stop in some:
-            when = format_time(stop.at, deployment.settings.timezone)
+            when = format_time(stop.at, deployment.settings.timezone, now=now())
             yield [resource.name, resource.id, resource.type, dollars(resource.hourly), when, stop.reason]
 
 

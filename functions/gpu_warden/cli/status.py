@@ -5,7 +5,6 @@ from zoneinfo import ZoneInfo
 
 from gpu_warden.core.control import EVERYTHING, Control, describe_switch
 from gpu_warden.core.decision import Decision
-from gpu_warden.core.formatting import format_time
 from gpu_warden.core.resource import by_price
 from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.cluster_checks import unread_clusters
@@ -36,7 +35,7 @@ def show_status(selection: Selection, as_json: bool) -> int:
         return answers.finish(problems)
     for where, stack in stacks:
         for scope, pause in stack.pauses.items():
-            say(answers.about(where, describe_switch(scope, pause, stack.zone)), "yellow")
+            say(answers.about(where, describe_switch(scope, pause, stack.zone, now())), "yellow")
         if stack.dry_run:
             say(answers.about(where, "This stack is on a dry run."), "yellow")
     if rows:
@@ -88,7 +87,7 @@ def _pauses(stack: StackStatus) -> list[dict[str, Any]]:
 
 def _row(decision: Decision[Any]) -> list[str]:
     resource = decision.resource
-    deadline = format_time(decision.deadline, decision.policy.timezone) if decision.deadline else ""
+    deadline = decision.when(decision.deadline) if decision.deadline else ""
     return [
         resource.name,
         resource.id,

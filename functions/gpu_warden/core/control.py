@@ -42,7 +42,7 @@ class Control:
         return {scope: one for scope, one in self.switches(now).items() if one.paused}
 
     def describe_pauses(self, now: datetime, zone: ZoneInfo) -> list[str]:
-        return [describe_switch(scope, one, zone) for scope, one in self.pauses(now).items()]
+        return [describe_switch(scope, one, zone, now) for scope, one in self.pauses(now).items()]
 
     def for_kind(self, kind: str, now: datetime) -> "Control":
         """All that rules need: whether that kind is paused, and when that last changed."""
@@ -55,11 +55,11 @@ class Control:
         )
 
 
-def describe_switch(scope: str, switch: Control, zone: ZoneInfo) -> str:
+def describe_switch(scope: str, switch: Control, zone: ZoneInfo, now: datetime) -> str:
     for_kind = f" for {scope}s" if scope else ""
     if switch.paused:
-        until = format_time(switch.until, zone) if switch.until else "someone resumes it"
-        since = f" since {format_time(switch.at, zone)}" if switch.at else ""
+        until = format_time(switch.until, zone, now=now) if switch.until else "someone resumes it"
+        since = f" since {format_time(switch.at, zone, now=now)}" if switch.at else ""
         return f"gpu-warden is paused{for_kind}{since}, until {until}. Paused by {switch.by}."
     why = f"Resumed by {switch.by}." if switch.by else "The pause ended at its set time."
     return f"gpu-warden is no longer paused{for_kind}. {why}"

@@ -62,7 +62,7 @@ def why_void(warned: Warned, policy: Policy, started: datetime | None) -> str:
     if warned.role and policy.role is not warned.role:
         return "Its tags changed."
     if until := policy.snoozed_after(warned.at):
-        return f"It was snoozed until {format_time(until, policy.timezone)}."
+        return f"It was snoozed until {format_time(until, policy.timezone, now=warned.at)}."
     return policy.interruption_since(warned.at)
 
 

@@ -107,7 +107,7 @@ class Decision(Generic[State]):
         return None
 
     def when(self, moment: datetime) -> str:
-        return format_time(moment, self.policy.timezone)
+        return format_time(moment, self.policy.timezone, now=self.now)
 
     def because(self, reason: str) -> Self:
         return replace(self, reason=reason)

@@ -1,8 +1,7 @@
 """Durations, times and amounts as messages show them."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo
+from datetime import UTC, datetime, timedelta, tzinfo
 
 from .units import MINUTE
 
@@ -15,10 +14,13 @@ def format_duration(span: timedelta) -> str:
     return " ".join(f"{count}{unit}" for count, unit in parts if count) or "0m"
 
 
-def format_time(moment: datetime, zone: ZoneInfo) -> str:
+def format_time(moment: datetime, zone: tzinfo, *, now: datetime) -> str:
+    """With its year, unless that is this year."""
     if moment.year > 9000:  # "for ever"; converting it could overflow
         return f"the year {moment.year}"
-    return f"{moment.astimezone(zone):%a %d %b %H:%M %Z}"
+    local = moment.astimezone(zone)
+    year = "" if local.year == now.astimezone(zone).year else f" {local.year}"
+    return f"{local:%a %d %b}{year} {local:%H:%M %Z}"
 
 
 def format_label(name: str, account: str, region: str) -> str:

@@ -18,7 +18,7 @@ def announce_pauses(run: Run) -> bool:
     untold = {scope: one for scope, one in run.read_control().switches(now()).items() if one.untold}
     if not untold:
         return True
-    lines = [describe_switch(scope, one, deployment.settings.timezone) for scope, one in untold.items()]
+    lines = [describe_switch(scope, one, deployment.settings.timezone, now()) for scope, one in untold.items()]
     log.info(" ".join(lines))
     try:
         if deployment.settings.slack.enabled:

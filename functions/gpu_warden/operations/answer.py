@@ -5,7 +5,7 @@ from datetime import datetime, time
 
 from gpu_warden.aws.clients import FAILURES, Json, describe
 from gpu_warden.core.ec2 import Host
-from gpu_warden.core.formatting import dollars, format_time
+from gpu_warden.core.formatting import dollars
 from gpu_warden.core.notice import Button
 from gpu_warden.core.parsing import Unreadable, parse_duration
 from gpu_warden.core.policy import resolve_policy
@@ -100,7 +100,7 @@ def _command(run: Run, request: Request) -> list[str]:
     if request.verb == "status":
         rows = [
             f"{one.resource.label}: {one.summary}, {dollars(one.resource.hourly, '/h')}"
-            + (f", next at {format_time(one.deadline, zone)}" if one.deadline else "")
+            + (f", next at {one.when(one.deadline)}" if one.deadline else "")
             for one in sorted(status(run), key=lambda one: not (one.verdict is Verdict.WARNED or one.waste))
         ]
         pauses = run.control.describe_pauses(now(), zone)
@@ -109,7 +109,7 @@ def _command(run: Run, request: Request) -> list[str]:
         return pauses + (rows or run.problems[:MOST_ROWS] or ["Nothing has opted in."])
     if request.verb == "explain" and name:
         why = explain(run, find(run, name))
-        past = [f"{format_time(entry.at, zone)} {entry.event}: {entry.reason}" for entry in why.history[-5:]]
+        past = [f"{why.decision.when(entry.at)} {entry.event}: {entry.reason}" for entry in why.history[-5:]]
         return [
             f"{why.decision.resource.label}: {why.decision.summary}. {why.decision.reason}",
             why.decision.next_steps(),

@@ -24,12 +24,12 @@ def pause(deployment: Deployment, *, only: Collection[str], until: datetime | No
         deployment.table, lambda old: Control.of(old.switches(now()) | dict.fromkeys(scopes, switch))
     )
     zone = deployment.settings.timezone
-    lines = [describe_switch(scope, switch, zone) for scope in scopes]
+    lines = [describe_switch(scope, switch, zone, now()) for scope in scopes]
     if deployment.settings.cluster and "notebook" in scopes and "workload" not in scopes:
         lines.append("That means SageMaker's notebooks. For those in Kubernetes, add --only workloads.")
     for scope, earlier in before.pauses(now()).items():
         fate = "This replaces an earlier pause" if scope in scopes else "Another pause still holds"
-        lines.append(f"{fate}: {describe_switch(scope, earlier, zone)}")
+        lines.append(f"{fate}: {describe_switch(scope, earlier, zone, now())}")
     return lines
 
 
@@ -46,7 +46,7 @@ def resume(deployment: Deployment, *, only: Collection[str], by: str) -> list[st
 
     pauses = change_control(deployment.table, change).pauses(now())
     left = {scope: one for scope, one in pauses.items() if scopes and scope not in scopes}
-    others = [describe_switch(scope, one, deployment.settings.timezone) for scope, one in left.items()]
+    others = [describe_switch(scope, one, deployment.settings.timezone, now()) for scope, one in left.items()]
     done = f"Resumed for {' and '.join(f'{scope}s' for scope in scopes)}." if scopes else "Resumed."
     return [done if len(left) < len(pauses) else "There was no such pause to end.", *others]
 

@@ -47,7 +47,7 @@ def snooze(
 
     record = _change(deployment, resource, change)
     held = record.snooze_until or until
-    reason = f"{by} snoozed it until {format_time(held, deployment.settings.timezone)}."
+    reason = f"{by} snoozed it until {format_time(held, deployment.settings.timezone, now=now())}."
     _add_to_history(deployment, record, Event.SNOOZED, reason=reason, by=by)
     return held
 
@@ -59,7 +59,7 @@ def confirmation(deployment: Deployment, resource: Resource, until: datetime) ->
     )
     down = down or (resource.id.startswith(WORKLOAD) and bool(park_of(deployment, resource)))
     late = " It is not running, and a snooze does not start it." if down else ""
-    return f"{resource.label} is snoozed until {format_time(until, deployment.settings.timezone)}.{late}"
+    return f"{resource.label} is snoozed until {format_time(until, deployment.settings.timezone, now=now())}.{late}"
 
 
 def hasten_stop(deployment: Deployment, host: Host, asked_about: datetime, by: str) -> None:

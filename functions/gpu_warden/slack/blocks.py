@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
-from gpu_warden.core.formatting import dollars, plural
+from gpu_warden.core.formatting import dollars, format_time, plural
 from gpu_warden.core.notice import Button, Notice, Tone
 from gpu_warden.core.resource import Resource
 
@@ -159,17 +159,15 @@ def _pointers(item: Item) -> list[Block]:
     if item.member:
         parts.append(f"<@{item.member}>")
     if item.notice.deadline:
-        parts.append(f"Deadline: *{_date(item.notice.deadline)}*")
+        parts.append(f"Deadline: *{_date(item.notice.deadline, now=item.notice.at)}*")
     if item.resource.link:
         parts.append(f"<{item.resource.link}|Open in the AWS console>")
     return [{"type": "section", "text": {"type": "mrkdwn", "text": " ".join(parts), "verbatim": True}}] if parts else []
 
 
-def _date(moment: datetime) -> str:
+def _date(moment: datetime, now: datetime) -> str:
     """Shown in each reader's own zone."""
-    return (
-        f"<!date^{moment.timestamp():.0f}^{{date_short_pretty}} {{time}}|{moment.astimezone(UTC):%a %d %b %H:%M} UTC>"
-    )
+    return f"<!date^{moment.timestamp():.0f}^{{date_short_pretty}} {{time}}|{format_time(moment, UTC, now=now)}>"
 
 
 def _buttons(item: Item, interactive: bool) -> list[Block]:

@@ -69,7 +69,7 @@ def options_for(setup: Setup, hours: float, quotes: Quotes) -> Iterator[Option]:
     if rate := quotes.spot:
         yield option(Purchase.SPOT, rate * host_hours, rate, terms="if never interrupted")
     if block := quotes.block:
-        terms = f"{block.hours:,.0f}h from {block.start:%d %b %H:%M} UTC; the run uses {hours / block.hours:.0%}"
+        terms = f"{block.hours:,.0f}h from {block.start:%d %b %Y %H:%M} UTC; the run uses {hours / block.hours:.0%}"
         yield option(Purchase.CAPACITY_BLOCK, block.fee, block.fee / setup.hosts / block.hours, terms)
     if rate := quotes.savings_plan:
         terms = f"commits {dollars(rate * setup.hosts * 12 * MONTH_HOURS)} over a year"

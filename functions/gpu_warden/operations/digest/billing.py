@@ -41,7 +41,7 @@ def commitment_lines(deployment: Deployment, bills: Bills) -> Iterator[Line]:
     unused = sum(bills.by_day[day].unused for day in week)
     committed = sum(bills.by_day[day].committed for day in week)
     if unused >= WORTH_SAYING:
-        text = f"{dollars(unused)} of {dollars(committed)} went unused in the seven days to {week[-1]:%d %b}."
+        text = f"{dollars(unused)} of {dollars(committed)} went unused in the seven days to {week[-1]:%d %b %Y}."
         yield Line(f"{text} That lowers what stops save.", weight=unused)
     for commitment in active_commitments(deployment.clients):
         if commitment.ends - now() <= ENDS_SOON:

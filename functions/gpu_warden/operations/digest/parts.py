@@ -219,5 +219,5 @@ class Digest:
             policy = resolve_policy(resource.tags, deployment.settings, now(), stored_snooze=stored.get(resource.id))
             if until := policy.snoozed_after(now() + LONG_SNOOZE):
                 price = dollars(resource.hourly, "/h")
-                text = f"{resource.label}, at {price}, until {format_time(until, policy.timezone)}."
+                text = f"{resource.label}, at {price}, until {format_time(until, policy.timezone, now=now())}."
                 yield Line(text, weight=resource.hourly or 0)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpu_warden.core.decision import Action
-from gpu_warden.core.formatting import dollars, format_time, plural
+from gpu_warden.core.formatting import dollars, plural
 from gpu_warden.core.history import Event
 from gpu_warden.core.money.arithmetic import MONTH_HOURS, times, total
 from gpu_warden.core.notice import Notice, Tone
@@ -92,7 +92,7 @@ def morning_check(decision: EndpointDecision) -> EndpointDecision:
             continue
         reason = (
             f"{unit.name} has {unit.running} of the {state.day.low} it needs, though its hours opened at "
-            f"{format_time(opening, observation.policy.timezone)}. {observation.last_activity.get(unit.id, '')}"
+            f"{decision.when(opening)}. {observation.last_activity.get(unit.id, '')}"
         )
         advice = "AWS keeps trying. If this type is often short, warm up earlier or take the hours tag off."
         decision = decision.with_finding(key, "did not come back", reason.strip(), advice)

@@ -37,7 +37,7 @@ def activity_of(pods: Sequence[Pod], snapshot: Snapshot, settings: Settings) -> 
         return Activity(Verdict.UNKNOWN, f"Its GPU readings have a gap in the last {format_duration(window)}.")
     if spell.edge is Edge.WORK:
         return Activity(Verdict.QUIET, f"It is quiet now, but has worked in the last {format_duration(window)}.")
-    newest = format_time(max(pod.started or snapshot.at for pod in pods), settings.timezone)
+    newest = format_time(max(pod.started or snapshot.at for pod in pods), settings.timezone, now=snapshot.at)
     return Activity(Verdict.QUIET, f"It is quiet, but its newest pod started only at {newest}.")
 
 
