@@ -4,9 +4,11 @@ import os
 import subprocess
 import time
 from threading import Event
+from types import SimpleNamespace
 
 import boto3
 import pytest
+from boto3.s3 import transfer
 
 from gpu_warden.aws import uploads
 from gpu_warden.aws.clients import Clients
@@ -103,6 +105,14 @@ def test_a_file_that_is_rewritten_during_its_upload_leaves_its_last_whole_copy(o
     with running([*RUN, *SAVE, "--save-every", "1s", "--", "sh", "-c", WAIT]):
         assert aborted.wait(60)
         assert saved(on_ec2) == {"run/last": b"whole"}
+
+
+def test_the_native_client_which_would_miss_such_a_rewrite_is_not_used_on_large_hosts(monkeypatch):
+    on_a_p5 = SimpleNamespace(s3=SimpleNamespace(is_optimized_for_system=lambda: True), __version__="9.9.9")
+    monkeypatch.setattr(transfer, "awscrt", on_a_p5, raising=False)
+    monkeypatch.setattr(transfer, "HAS_CRT", True)
+    assert transfer._should_use_crt(transfer.TransferConfig())
+    assert not transfer._should_use_crt(uploads._READS_IN_PYTHON)
 
 
 def test_resume_brings_back_files_and_their_times_and_keeps_what_is_newer_here(on_ec2, out):

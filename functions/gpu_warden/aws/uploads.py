@@ -19,6 +19,8 @@ from .clients import FAILURES, Clients
 from .results import MODIFIED, PARTIAL, SINGLE_FILE, ResultFile, Sent, Upload, Version, key_of, link_notes, newest_first
 
 AT_ONCE = 10
+# On large GPU hosts boto3 would choose its native client, which goes round `_Unchanging.read`.
+_READS_IN_PYTHON = TransferConfig(preferred_transfer_client="classic")
 PART = 8 * 2**20  # boto3 sends a file in parts from this size on
 LARGE = AT_ONCE * PART  # such a file fills the network by itself
 SETTLE_SECONDS = 2
@@ -111,7 +113,7 @@ class Uploader:
             return dict.fromkeys(files, error)
         transfers: dict[ResultFile, Future[None]] = {}
         with (
-            create_transfer_manager(s3, TransferConfig()) as manager,
+            create_transfer_manager(s3, _READS_IN_PYTHON) as manager,
             ThreadPoolExecutor(AT_ONCE) as pool,
         ):
             for file in files:
