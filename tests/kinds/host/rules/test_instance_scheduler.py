@@ -26,6 +26,12 @@ def test_what_is_translated(periods, hours):
     assert translated(*periods) == hours
 
 
+def test_sets_may_be_strings_and_a_maintenance_window_may_be_turned_off():
+    unused_window = {"ssm_maintenance_window": "patching", "use_maintenance_window": False}
+    hours = translated(OFFICE | {"weekdays": "mon, wed-fri", "months": "*"}, periods="p0", **unused_window)
+    assert hours == "Mon+Wed+Thu+Fri 09:00-17:00 Europe/London"
+
+
 @pytest.mark.parametrize(
     ("period", "schedule", "words"),
     [
@@ -36,6 +42,7 @@ def test_what_is_translated(periods, hours):
         (OFFICE, {"timezone": None}, "no time zone"),
         (OFFICE, {"override_status": "running"}, "running at all times"),
         (OFFICE, {"periods": {"p0@g5.xlarge"}}, "changes the instance type"),
+        (OFFICE, {"ssm_maintenance_window": {"patching"}}, "maintenance window"),
         (OFFICE, {"periods": {"gone"}}, "lacks its period"),
     ],
 )

@@ -19,10 +19,12 @@ def translate_schedule(name: str, items: Items) -> str:
         raise Unreadable(f'the table has no schedule "{name}"{suggest(name, items["schedule"])}')
     if status := schedule.get("override_status"):
         raise Unreadable(f"it keeps hosts {status} at all times")
+    if schedule.get("ssm_maintenance_window") and str(schedule.get("use_maintenance_window")).lower() != "false":
+        raise Unreadable("it also starts hosts for a maintenance window")
     zone_name = schedule.get("timezone") or items["config"].get("scheduler", {}).get("default_timezone")
     if not zone_name:
         raise Unreadable("it names no time zone, and the default is not in the table")
-    periods = [_period(period, items) for period in sorted(schedule.get("periods", ()))]
+    periods = [_period(period, items) for period in sorted(_set_of(schedule, "periods"))]
     only_stops = all("endtime" in period and "begintime" not in period for period in periods)
     days_of: dict[str, set[int]] = defaultdict(set)
     for period in periods:
@@ -35,13 +37,19 @@ def translate_schedule(name: str, items: Items) -> str:
     return parse_hours(f"{windows} {zone.key}{' stop-only' if only_stops else ''}", zone).text
 
 
+def _set_of(item: Item, key: str) -> set[str]:
+    """The table may hold it as a set, or as one string with commas."""
+    values = item.get(key) or ()
+    return {one.strip() for one in (values.split(",") if isinstance(values, str) else values)} - {""}
+
+
 def _period(name: str, items: Items) -> Item:
     if "@" in name:
         raise Unreadable("it changes the instance type")
     period = items["period"].get(name)
     if not period:
         raise Unreadable(f'the table lacks its period "{name}"')
-    if any(set(period.get(key, ())) - {"*", "?"} for key in ("months", "monthdays")):
+    if any(_set_of(period, key) - {"*", "?"} for key in ("months", "monthdays")):
         raise Unreadable(f'its period "{name}" depends on the month or the date')
     return period
 
@@ -52,7 +60,7 @@ def _times(period: Item) -> str:
 
 
 def _weekdays(period: Item) -> set[int]:
-    written = ",".join(period.get("weekdays") or ["*"]).lower()
+    written = ",".join(sorted(_set_of(period, "weekdays")) or ["*"]).lower()
     if re.search(r"[#/l]|[7-9]|\d\d", written):
         raise Unreadable(f'its period "{period["name"]}" has weekdays that hours cannot express: {written}')
     named = re.sub(r"[0-6]", lambda digit: DAY_NAMES[int(digit[0])], written)  # 0 is Monday
