@@ -12,8 +12,11 @@ from gpu_warden.simulator.organisation import SimulatedOrganisation
 from tests.company import SETTINGS
 from tests.loopback_host import LoopbackHost
 from tests.programs import emulator, free_port
+from tests.shared_clients import shared_clients
 
 TUESDAY = datetime(2027, 1, 12, 10, tzinfo=UTC)
+# These check our own stand-in for DynamoDB against a stricter one, which is too slow for all.
+WITH_MOTOS_TABLE = {"aws", "engine", "test_formats.py", "test_operating.py", "test_pausing.py", "test_enroll.py"}
 
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
@@ -48,11 +51,10 @@ def aws(request, calls_made):
     """A simulated account at 10:00 UTC on a Tuesday. An unexpected failure in any handler fails the test."""
     start = request.node.get_closest_marker("starts")
     moment = datetime.fromisoformat(start.args[0]) if start else TUESDAY
-    # moto's DynamoDB would take most of their time.
-    is_long_story = not {"kinds", "kubernetes", "test_upgrade.py", "test_usage_record.py"}.isdisjoint(
-        request.path.parts
-    )
-    with SimulatedAccount(moment, memory_table=is_long_story) as account:
+    with (
+        shared_clients(),
+        SimulatedAccount(moment, memory_table=WITH_MOTOS_TABLE.isdisjoint(request.path.parts)) as account,
+    ):
         yield account
         calls_made.update(account.calls.counts)
         if not request.node.get_closest_marker("with_failures"):
@@ -61,7 +63,7 @@ def aws(request, calls_made):
 
 @pytest.fixture
 def company(calls_made):
-    with SimulatedOrganisation(TUESDAY, SETTINGS) as organisation:
+    with shared_clients(), SimulatedOrganisation(TUESDAY, SETTINGS) as organisation:
         yield organisation
         for account in organisation.accounts.values():
             calls_made.update(account.calls.counts)

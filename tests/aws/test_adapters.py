@@ -1,6 +1,9 @@
 import pytest
+from botocore.exceptions import ParamValidationError
 
+from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.catalog import describe_type
+from tests.conftest import TUESDAY
 
 
 @pytest.mark.parametrize(
@@ -41,3 +44,12 @@ def test_only_a_stop_that_nobody_asked_for_is_a_failed_start(aws, code, is_failu
     machine = aws.host(more={"StateReason": {"Code": code, "Message": code}})
     (host,) = aws.deployment.instances.by_id([machine.id])
     assert bool(host.failed_to_start) is is_failure
+
+
+def test_a_simulated_client_checks_its_parameters_and_never_reaches_aws_afterwards():
+    with SimulatedAccount(TUESDAY, memory_table=True) as aws:
+        ec2 = aws.session.client("ec2")
+        with pytest.raises(ParamValidationError):
+            ec2.stop_instances(InstanceId="i-1")
+    with pytest.raises(RuntimeError, match="was closed"):
+        ec2.describe_instances()

@@ -3,7 +3,6 @@
 import sys
 from collections import Counter
 from dataclasses import replace
-from itertools import count
 
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
@@ -26,6 +25,7 @@ from tests.faults.promises import CLUSTER, JOB, Promises
 from tests.faults.workloads import ROLES
 from tests.faults.world import ACTIONS, HANDLERS, QUEUE, Settings, World
 from tests.kinds.endpoint.stories import CHAT
+from tests.shared_clients import shared_clients
 from tests.stories import HOURS, finish, store
 
 STEPS_A_STORY = 50
@@ -340,11 +340,12 @@ class Fleet(RuleBasedStateMachine):
 def play_alone(scene, *arguments):
     """The shortest story: one scene, and its ending."""
     fleet = Fleet()
-    try:
-        fleet.begin(opening=(scene, arguments), fleet=[])
-        fleet.the_promises_hold()
-    finally:
-        fleet.teardown()
+    with shared_clients():
+        try:
+            fleet.begin(opening=(scene, arguments), fleet=[])
+            fleet.the_promises_hold()
+        finally:
+            fleet.teardown()
 
 
 def explore(stories, number=0):
@@ -356,12 +357,5 @@ def explore(stories, number=0):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(number)(type("Seeded", (Fleet,), {})), settings=options)
-
-
-if __name__ == "__main__":
-    for number in count(int(sys.argv[2]) if sys.argv[2:] else 1):
-        explore(50, number)
-        print(f"seed {number}: {dict(totals)}", flush=True)
-        if totals["steps"] >= int(sys.argv[1]):
-            break
+    with shared_clients():
+        run_state_machine_as_test(seed(number)(type("Seeded", (Fleet,), {})), settings=options)

@@ -116,7 +116,7 @@ class Promises:
     def _command(self, host, document):
         """A check only reads, and IAM refuses one whose host opts out at the last moment."""
         yield "1: it is on a dry run", not self.world.settings.dry_run and host.tags.get("team") != "trial"
-        yield "1: it is only watched", host.tags.get("gpu-warden") != "watch"
+        yield "1: its role is watch", host.tags.get("gpu-warden") != "watch"
         if document == SAVE_DOCUMENT:
             yield (
                 "1: it is not to be saved",

@@ -16,7 +16,6 @@ from typing import Any, Self
 from unittest.mock import patch
 
 import boto3
-import botocore.handlers
 import botocore.loaders
 import time_machine
 from moto import mock_aws
@@ -140,8 +139,7 @@ class SimulatedAccount:
         enter(patch("time.sleep", self._clock.shift))
         enter(patch("botocore.session.create_loader", _shared_loader))
         enter(mock_aws())
-        hooks = [*botocore.handlers.BUILTIN_HANDLERS, *self.calls.hooks()]
-        enter(patch.object(botocore.handlers, "BUILTIN_HANDLERS", hooks))
+        enter(self.calls.answering())
         enter(patch.object(runtime.logger.registered_handler, "stream", self.logs))
         self.slack = enter(SlackStandIn())
         self._folder = Path(enter(TemporaryDirectory()))

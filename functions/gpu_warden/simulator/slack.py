@@ -1,6 +1,7 @@
 """Slack on loopback: an incoming webhook, response URLs, and the three Web API methods that a bot uses."""
 
 import json
+import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -41,11 +42,20 @@ class SlackStandIn(HTTPServer):
         self.members: dict[str, str] = {}  # by e-mail address
         self.statuses: list[int] = []  # for the next requests, before `status` applies again
         self.status = 200
-        Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
+        self._is_open = True
+        self._serving = Thread(target=self._serve, daemon=True)
+        self._serving.start()
 
     def __exit__(self, *_: object) -> None:
-        self.shutdown()
+        self._is_open = False
+        socket.create_connection(("127.0.0.1", self.server_port)).close()  # which ends its wait for a request
+        self._serving.join()
         self.server_close()
+
+    def _serve(self) -> None:
+        """`serve_forever` would poll, which either slows the simulation down or makes it slow to end."""
+        while self._is_open:
+            self.handle_request()
 
     def about(self, resource: str) -> list[Post]:
         return [post for post in self.posts if resource in post.text]

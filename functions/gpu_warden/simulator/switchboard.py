@@ -3,16 +3,20 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
+from unittest.mock import patch
 
+import botocore.handlers
 from botocore import xform_name
-from botocore.awsrequest import AWSResponse
+from botocore.client import BaseClient
+from botocore.validate import validate_parameters
 
 from .services.base import Json, Refused
 
-_READS = ("Describe", "Get", "List", "Query", "Search")
+_READS = ("Describe", "Get", "List", "Query", "Search", "Simulate")
 
 
 class Call(NamedTuple):
@@ -51,8 +55,15 @@ class Switchboard:
     def caller(self, handler: str) -> None:
         self._callers[threading.current_thread()] = handler
 
-    def hooks(self) -> list[tuple[str, Callable[..., Any]]]:
-        return [("provide-client-params", self._note), ("before-call", self._answer), ("after-call", self._survive)]
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        """Clients that are made meanwhile send their calls here, and can never reach AWS, not even afterwards."""
+        hook = ("creating-client-class", _simulate)
+        with (
+            patch.object(botocore.handlers, "BUILTIN_HANDLERS", [*botocore.handlers.BUILTIN_HANDLERS, hook]),
+            patch.object(_SimulatedClient, "switchboard", self),
+        ):
+            yield
 
     def refuse(self, operation: str, code: str, naming: str = "", status: int = 400) -> None:
         """Refuse that operation from now on, or only its calls that name something."""
@@ -72,27 +83,26 @@ class Switchboard:
         for interfere in list(self.before):
             interfere(call)
         answer: Json = getattr(self.stand_ins[service], xform_name(operation))(request)
-        if call.writes:
-            self.writes.append(call)
-            self._count_write()
+        self._note_write(call)
         return answer
 
-    def _note(self, params: Json, model: Any, context: Json, **_: Any) -> None:
-        context["call"] = Call(
-            caller="",
-            service=model.service_model.service_name,
-            operation=model.name,
-            request=dict(params),
-        )
+    def answer(self, client: Any, call: Call) -> Json:
+        shape = client.meta.service_model.operation_model(call.operation).input_shape
+        if shape and not self._is_for_moto(call):  # those are validated on their way
+            validate_parameters(call.request, shape)
+        try:
+            answer = self._from_stand_in(call)
+        except Refused as refusal:
+            error = {"Error": {"Code": refusal.code, "Message": refusal.message}}
+            response = error | {"ResponseMetadata": {"HTTPStatusCode": refusal.status}}
+            raise client.exceptions.from_code(refusal.code)(response, call.operation) from None
+        if answer is None:
+            answer = BaseClient._make_api_call(client, call.operation, call.request)  # type: ignore[attr-defined]
+        self._note_write(call)
+        return answer
 
-    def _answer(self, context: Json, request_signer: Any, **_: Any) -> tuple[AWSResponse, Json] | None:
-        access_key = getattr(request_signer._credentials, "access_key", "")
-        board = context["board"] = self.route(access_key, context["client_region"])
-        caller = access_key if ":role/" in access_key else board.caller
-        context["call"] = context["call"]._replace(caller=caller)
-        return board._respond(context["call"])
-
-    def _respond(self, call: Call) -> tuple[AWSResponse, Json] | None:
+    def _from_stand_in(self, call: Call) -> Json | None:
+        """None if the call is moto's."""
         began = time.perf_counter()
         self.counts[call[:3]] += 1
         try:
@@ -101,29 +111,45 @@ class Switchboard:
             if self._is_for_moto(call):
                 return None
             request = deepcopy(call.request) if call.writes else call.request
-            status = 200
-            body = getattr(self.stand_ins[call.service], xform_name(call.operation))(request)
-        except Refused as refusal:
-            status = refusal.status
-            body = {"Error": {"Code": refusal.code, "Message": refusal.message}}
+            body: Json = getattr(self.stand_ins[call.service], xform_name(call.operation))(request)
+            return {"ResponseMetadata": {"HTTPStatusCode": 200}} | body
         finally:
             self.seconds += time.perf_counter() - began
-        nothing: Any = {}
-        return AWSResponse("", status, nothing, nothing), {"ResponseMetadata": {"HTTPStatusCode": status}} | body
 
     def _is_for_moto(self, call: Call) -> bool:
         stand_in = self.stand_ins.get(call.service)
         is_partial = getattr(stand_in, "leaves_the_rest_to_moto", False)
         return stand_in is None or (is_partial and not hasattr(stand_in, xform_name(call.operation)))
 
-    def _survive(self, context: Json, http_response: AWSResponse, **_: Any) -> None:
-        if context["call"].writes and http_response.status_code < 300:
-            context["board"].writes.append(context["call"])
-            self._count_write()
-
-    def _count_write(self) -> None:
+    def _note_write(self, call: Call) -> None:
+        if not call.writes:
+            return
+        self.writes.append(call)
         if self.crash_after_writes is not None:
             self.crash_after_writes -= 1
             if self.crash_after_writes <= 0:
                 self.crash_after_writes = None
                 raise Crash
+
+
+class _SimulatedClient:
+    """It skips building and signing the request, which would take most of a simulation's time."""
+
+    switchboard: ClassVar[Switchboard | None] = None
+
+    def _make_api_call(self: Any, operation: str, request: Json) -> Json:
+        if not self.switchboard:
+            raise RuntimeError(f"{operation} was called after the simulated account was closed.")
+        access_key = getattr(self._request_signer._credentials, "access_key", "")
+        board: Switchboard = self.switchboard.route(access_key, self.meta.region_name)
+        call = Call(
+            caller=access_key if ":role/" in access_key else board.caller,
+            service=self.meta.service_model.service_name,
+            operation=operation,
+            request=dict(request),
+        )
+        return board.answer(self, call)
+
+
+def _simulate(base_classes: list[type], **_: Any) -> None:
+    base_classes.insert(0, _SimulatedClient)
