@@ -20,6 +20,23 @@ def test_doctor_passes_a_healthy_stack_and_posts_only_on_request(aws, cli):
     assert (cli("doctor", "--test-message").status, len(aws.slack.posts)) == (0, 1)
 
 
+def test_doctor_leads_with_what_fails_and_counts_the_rest(aws, cli):
+    for _ in range(5):
+        aws.host(busy_until=999)
+    blind = aws.host(layout="none")
+    aws.run(10)
+    failure, fix, count = cli("doctor").out.splitlines()
+    assert failure.startswith("FAIL") and blind.id in failure and "Fix:" in fix
+    assert count == "1 check failed, and 8 passed. To list them, add --verbose."
+    assert cli("doctor", "--verbose").out.count("\nok ") == 8
+
+
+def test_doctor_mentions_a_dry_run_although_that_is_no_failure(aws, cli):
+    aws.deploy("dry_run = true")
+    result = cli("doctor")
+    assert (result.status, "dry run" in result.out) == (0, True)
+
+
 def test_doctor_gives_each_failure_its_own_fix(aws, cli):
     bare, elsewhere = aws.host(layout="none"), aws.host(layout="none")
     dead, misspelt = aws.host(then=Load(gpu=None)), aws.host(tags={"gpu-warden:idle-after": "soon"})
@@ -104,7 +121,7 @@ def test_enroll_offers_custodians_hours(aws, cli):
         (["--tag", "team=none"], "has team=none"),
         (["box", "--tag", "team=none"], "not both"),
         (["box", "bax"], "did you mean box?"),
-        (["box", "--hours", "9 to 5"], "A right value"),
+        (["box", "--hours", "9 to 5"], "A valid example"),
         (["box", "--role", "inference"], "another kind of resource"),
     ],
 )

@@ -103,7 +103,7 @@ def _parse(instance: InstanceTypeDef) -> Host:
         zone=placement.get("AvailabilityZone", ""),
         private_address=instance.get("PrivateIpAddress") or instance.get("Ipv6Address", ""),
         public_address=instance.get("PublicIpAddress", ""),
-        has_role="IamInstanceProfile" in instance,
+        instance_profile=instance.get("IamInstanceProfile", {}).get("Arn", ""),
         spot_request=instance.get("SpotInstanceRequestId", ""),
         is_spot=instance.get("InstanceLifecycle") == "spot",
         prepaid=_prepaid(instance),

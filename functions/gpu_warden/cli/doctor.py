@@ -1,8 +1,14 @@
 """`doctor`."""
 
-from dataclasses import asdict
-from typing import Any
+import platform
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any, NamedTuple
 
+from gpu_warden.core.formatting import iso, plural
+from gpu_warden.engine.run import now
 from gpu_warden.operations.check import Check
 from gpu_warden.operations.doctor import doctor
 from gpu_warden.operations.requests import Refused
@@ -12,32 +18,87 @@ from .output import print_json, say
 from .targets import each_stack
 
 _NO_ANSWER = "Correct that, and run doctor again."
+_PRIVATE = {
+    r"https?://[^\s\"]*[^\s\".,]": "URL",
+    r"\b(user|assumed-role|federated-user)/[\w+=,.@/-]*\w": r"\1/NAME",
+    r"[\w.+-]+@[\w-]+(\.[\w-]+)+": "EMAIL",
+    r"(?<![^\W_])\d{12}(?![^\W_])": "ACCOUNT",
+}
 
 
-def show_doctor(selection: Selection, test_message: bool, as_json: bool) -> int:
-    rows: list[tuple[str, Check, dict[str, Any]]] = []  # the name to print, the check, and where it was made
-    try:
-        with each_stack(selection, lambda run: list(doctor(run, test_message))) as answers:
-            for where, checks in answers.by_location.items():
-                rows += [(answers.about(where, check.name), check, where.data) for check in checks]
-            rows += [("stack", Check("stack", failure, _NO_ANSWER), {}) for failure in answers.failures]
-    except Refused as refusal:
-        for line in str(refusal).splitlines():
-            found, _, fix = line.partition(". ")
-            rows.append(("stack", Check("stack", f"{found.rstrip('.')}.", fix or _NO_ANSWER), {}))
-    failed = any(check.fix for _, check, _ in rows)
+class Row(NamedTuple):
+    title: str  # the check's name, and its account if there are several
+    check: Check
+    where: dict[str, Any]
+
+
+def show_doctor(selection: Selection, *, test_message: bool, deep: bool, verbose: bool, as_json: bool) -> int:
+    rows = _run_checks(selection, test_message=test_message, deep=deep)
+    if deep:
+        rows = list(map(_fit_to_share, rows))
+    failed = any(row.check.fix for row in rows)
     if as_json:
-        listed = [asdict(check) | {"ok": not check.fix} | where for _, check, where in rows]
-        print_json({"ok": not failed, "checks": listed})
-    else:
-        for name, check, _ in rows:
-            _print(name, check)
+        print_json({"ok": not failed, "checks": list(map(_data, rows))})
+        return int(failed)
+    if deep:
+        _print_heading(rows)
+    _print(rows, with_passed=verbose or deep)
     return int(failed)
 
 
-def _print(name: str, check: Check) -> None:
-    if check.fix:
-        say(f"FAIL  {name}: {check.found}", "red")
+def _run_checks(selection: Selection, *, test_message: bool, deep: bool) -> list[Row]:
+    rows = []
+    try:
+        with each_stack(selection, lambda run: list(doctor(run, test_message, deep=deep))) as answers:
+            for where, checks in answers.by_location.items():
+                rows += [Row(answers.about(where, check.name), check, where.data) for check in checks]
+            rows += [Row("stack", Check("stack", failure, _NO_ANSWER), {}) for failure in answers.failures]
+    except Refused as refusal:
+        for line in str(refusal).splitlines():
+            found, _, fix = line.partition(". ")
+            rows.append(Row("stack", Check("stack", f"{found.rstrip('.')}.", fix or _NO_ANSWER), {}))
+    return rows
+
+
+def _fit_to_share(row: Row) -> Row:
+    check = row.check
+    return Row(
+        title=_masked(row.title),
+        check=replace(check, name=_masked(check.name), found=_masked(check.found), fix=_masked(check.fix)),
+        where={key: value and _masked(value) for key, value in row.where.items()},
+    )
+
+
+def _masked(words: str) -> str:
+    for pattern, instead in _PRIVATE.items():
+        words = re.sub(pattern, instead, words)
+    return words
+
+
+def _data(row: Row) -> dict[str, Any]:
+    check = row.check
+    data = {"name": check.name, "found": check.found, "fix": check.fix, "ok": not check.fix, "note": check.is_note}
+    return data | row.where
+
+
+def _print_heading(rows: Sequence[Row]) -> None:
+    regions = sorted({row.where["region"] for row in rows if row.where})
+    versions = [f"{name} {version(name)}" for name in ("gpu-warden", "boto3")]
+    say(", ".join([*versions, f"Python {platform.python_version()}", *regions, iso(now())]), "bold")
+    say("Account ids, users, e-mail addresses and URLs are hidden. Names of resources are not.")
+    say()
+
+
+def _print(rows: Sequence[Row], *, with_passed: bool) -> None:
+    failed = [row for row in rows if row.check.fix]
+    notes = [row for row in rows if row.check.is_note]
+    passed = [row for row in rows if not (row.check.fix or row.check.is_note)]
+    for title, check, _ in failed:
+        say(f"FAIL  {title}: {check.found}", "red")
         say(f"      Fix: {check.fix}")
-    else:
-        say(f"ok    {name}: {check.found}")
+    for title, check, _ in notes:
+        say(f"note  {title}: {check.found}", "yellow")
+    for title, check, _ in passed if with_passed else ():
+        say(f"ok    {title}: {check.found}")
+    more = " To list them, add --verbose." if passed and not with_passed else ""
+    say(f"{plural(len(failed), 'check')} failed, and {len(passed):,} passed.{more}", "bold")

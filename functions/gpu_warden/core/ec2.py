@@ -53,7 +53,7 @@ class Host:
     zone: str = ""
     private_address: str = ""
     public_address: str = ""
-    has_role: bool = False
+    instance_profile: str = ""  # its ARN
     spot_request: str = ""
     is_spot: bool = False
     prepaid: str = ""  # what is billed whether or not the host runs, such as "a Capacity Block"

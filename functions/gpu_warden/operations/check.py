@@ -10,3 +10,4 @@ class Check:
     name: str
     found: str
     fix: str = ""  # empty if it passed
+    is_note: bool = False  # it did not fail, but should be read

@@ -1,6 +1,7 @@
 """What `doctor` checks. Each failure comes with its fix."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from gpu_warden.aws.clients import FAILURES, describe, fails_every_call
@@ -20,6 +21,7 @@ from gpu_warden.store.control import read_control
 
 from .check import LOGS, Check
 from .cluster_checks import check_clusters
+from .deep_checks import DEEP_CHECKS
 from .overview import status
 
 SWEEP_OVERDUE = 15 * MINUTE
@@ -37,7 +39,7 @@ _FAULTS = (
 )
 
 
-def doctor(run: Run, test_message: bool) -> Iterator[Check]:
+def doctor(run: Run, test_message: bool, *, deep: bool = False) -> Iterator[Check]:
     parts: dict[str, Callable[[], Iterator[Check]]] = {
         "stack": lambda: _stack(run.deployment),
         "sweeps": lambda: _sweeps(run.deployment),
@@ -45,6 +47,8 @@ def doctor(run: Run, test_message: bool) -> Iterator[Check]:
         "clusters": lambda: check_clusters(run.deployment),
         "resources": lambda: _resources(run),
     }
+    if deep:
+        parts |= {name: partial(check, run) for name, check in DEEP_CHECKS.items()}
     for name, check in parts.items():
         try:
             yield from check()
@@ -59,7 +63,7 @@ def prove(slack: Slack, source: str) -> None:
 
 
 def _unreadable(name: str, why: str) -> Check:
-    fix = "If AWS refused, use credentials with the rights in docs/permissions.md. For the table, see docs/storage.md."
+    fix = "If AWS refused, use credentials with the rights in docs/permissions.md. For the table: docs/architecture.md."
     return Check(name, f"It could not be checked. {why}", fix)
 
 
@@ -71,7 +75,7 @@ def _stack(deployment: Deployment) -> Iterator[Check]:
     for text in pauses:
         yield Check("stack", text, "gpu-warden resume")
     if not pauses:
-        yield Check("stack", found)
+        yield Check("stack", found, is_note=deployment.settings.dry_run)
 
 
 def _sweeps(deployment: Deployment) -> Iterator[Check]:
@@ -86,7 +90,7 @@ def _sweeps(deployment: Deployment) -> Iterator[Check]:
     elif sweeps and now() - sweeps[-1].at <= SWEEP_OVERDUE:
         yield Check("sweeps", f"The last one finished {format_duration(now() - sweeps[-1].at)} ago.")
     elif (installed := read_checkpoint(deployment.table, INSTALLED)) and now() - installed < SWEEP_OVERDUE:
-        yield Check("sweeps", "The stack is new, and its first sweep is still to show.")
+        yield Check("sweeps", "The stack is new, and its first sweep has not run yet.")
     else:
         yield Check("sweeps", "None has finished for 15 minutes.", f"Check that its schedule is enabled. {LOGS}")
     if count := sum(point.value for point in failures or ()):
@@ -95,14 +99,14 @@ def _sweeps(deployment: Deployment) -> Iterator[Check]:
 
 def _slack(deployment: Deployment, test_message: bool) -> Iterator[Check]:
     if not deployment.settings.slack.enabled:
-        yield Check("Slack", "It is turned off, so warnings go only to the log.")
+        yield Check("Slack", "It is turned off, so warnings go only to the log.", is_note=True)
         return
     try:
         slack = deployment.slack()
         if test_message:
             prove(slack, deployment.location)
     except Undelivered as why:
-        yield Check("Slack", f"Nothing can be warned and then stopped, because {why}.", "gpu-warden connect-slack")
+        yield Check("Slack", f"No warning can be sent, so nothing is stopped: {why}.", "gpu-warden connect-slack")
         return
     refused = Query(namespace=NAMESPACE, name="SlackUndelivered", dimensions=(("service", SERVICE),), stat="Sum")
     if not test_message and deployment.metrics.read([refused], now() - 10 * MINUTE, now() + MINUTE, MINUTE)[refused]:
@@ -111,11 +115,11 @@ def _slack(deployment: Deployment, test_message: bool) -> Iterator[Check]:
         yield Check("Slack", "There is no signing secret, so every click is refused.", "gpu-warden connect-slack")
     elif not slack.is_bot and (policy := next((one for one in deployment.settings.policy if one.channel), None)):
         found = f'A webhook cannot reach {policy.channel}, which the policy "{policy.name}" names.'
-        yield Check("Slack", found, "Set up the app as docs/slack.md describes, then: gpu-warden connect-slack")
+        yield Check("Slack", found, "Set up the app as docs/deploying.md describes, then: gpu-warden connect-slack")
+    elif test_message:
+        yield Check("Slack", "It accepted a test message.", is_note=True)
     else:
-        yield Check(
-            "Slack", "It took a test message." if test_message else "Credentials are stored; --test-message tries them."
-        )
+        yield Check("Slack", "Credentials are stored. To test them, add --test-message.")
 
 
 def _resources(run: Run) -> Iterator[Check]:
@@ -130,7 +134,7 @@ def _resources(run: Run) -> Iterator[Check]:
         yield from faults or [Check(name, f"{decision.summary}.")]
     yield from (_unreadable("resources", problem) for problem in dict.fromkeys(run.problems))
     if not decisions and not run.problems:
-        yield Check("resources", "Nothing has opted in yet; `gpu-warden enroll ID` does that.")
+        yield Check("resources", "Nothing has opted in yet; `gpu-warden enroll ID` does that.", is_note=True)
 
 
 def _faults(deployment: Deployment, decision: Decision[Any]) -> Iterator[tuple[str, str]]:

@@ -42,7 +42,7 @@ def connect_cluster(
     try:
         print(manifest(parse_cluster_name(name), read_only=read_only), end="")
     except Unreadable as cause:
-        raise Unreadable(f'"{name}" will not do: {cause}.') from None
+        raise Unreadable(f'"{name}" is not valid: {cause}.') from None
 
 
 @commands.command()
@@ -84,9 +84,13 @@ def enroll(
 def doctor(
     selection: Selection,
     test_message: Annotated[bool, Option("--test-message", help="Also send a test message to Slack.")] = False,
+    deep: Annotated[
+        bool, Option("--deep", help="Also test IAM roles, prices and metrics, for a report that you can share.")
+    ] = False,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="Also list the checks that pass.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check the set-up, and show how to fix what fails."""
     from ..doctor import show_doctor
 
-    sys.exit(show_doctor(selection, test_message, as_json))
+    sys.exit(show_doctor(selection, test_message=test_message, deep=deep, verbose=verbose, as_json=as_json))

@@ -42,9 +42,9 @@ def diagnose(account: Account, decision: HostDecision) -> Iterator[tuple[str, st
     yield from _why_unasked(account, decision)
     gpu = observation.gpu_quiet(observation.recent_gpu) if observation.recent_gpu else None
     if isinstance(gpu, Unknown):
-        yield f"It cannot be judged: {gpu.cause}.", _metrics_fix(account, observation)
+        yield f"gpu-warden cannot tell whether it is idle: {gpu.cause}.", _metrics_fix(account, observation)
     elif decision.verdict is Verdict.UNKNOWN and not decision.cause:  # with a cause, its metrics are not at fault
-        yield decision.reason, "Wait: it is judged again once a whole window of readings has arrived."
+        yield decision.reason, "Wait. It is checked again when it has metrics for its whole idle_after time."
 
 
 def _why_unasked(account: Account, decision: HostDecision) -> Iterator[tuple[str, str]]:
@@ -53,7 +53,7 @@ def _why_unasked(account: Account, decision: HostDecision) -> Iterator[tuple[str
     if not (decision.policy.host_check and decision.policy.role in (Role.DEV, Role.TRAINING)):
         return
     if problem := host_check(account).unreachable([host.id]).get(host.id):
-        role = "Attach to its role" if host.has_role else "Give it an IAM role that has"
+        role = "Attach to its role" if host.instance_profile else "Give it an IAM role that has"
         joining = f"{role} the policy AmazonSSMManagedInstanceCore. {_AGENT}"
         yield f"It cannot be asked whether it is in use: {problem.why}.", SILENCE_FIX if problem.is_managed else joining
     elif presence and presence.silent_since:

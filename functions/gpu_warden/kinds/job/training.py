@@ -39,8 +39,10 @@ class TrainingJobs:
         def parse(described: Json) -> tuple[datetime, Job | None]:
             return described.get("LastModifiedTime", since), self.parse(described, now)
 
-        changed = {"Name": "LastModifiedTime", "Operator": "GreaterThanOrEqualTo", "Value": iso(since)}
-        return parse_each(self._search(changed), parse, report, name="TrainingJobName")
+        return parse_each(self.described_since(since), parse, report, name="TrainingJobName")
+
+    def described_since(self, since: datetime) -> Iterator[Json]:
+        return self._search({"Name": "LastModifiedTime", "Operator": "GreaterThanOrEqualTo", "Value": iso(since)})
 
     def running(self) -> dict[str, Json]:
         """By name, as SageMaker describes them."""

@@ -200,6 +200,11 @@ class SageMaker:
         jobs.sort(key=lambda job: job["LastModifiedTime"])
         return paged("Results", [{"TrainingJob": job} for job in jobs], request, most=100)
 
+    def list_training_jobs(self, request: Json) -> Json:
+        jobs = [_as_of_now(job) for job in self.jobs.values() if job["CreationTime"] <= now()]
+        jobs.sort(key=lambda job: job["CreationTime"], reverse=request["SortOrder"] == "Descending")
+        return paged("TrainingJobSummaries", jobs, request, most=100)
+
     def describe_training_job(self, request: Json) -> Json:
         return {key: value for key, value in _as_of_now(self._job(request)).items() if key != "Tags"}
 

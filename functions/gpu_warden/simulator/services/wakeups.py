@@ -15,6 +15,12 @@ class Wakeups:
     def __init__(self, run_handler: Callable[[str, Json], Any]) -> None:
         self.run_handler = run_handler
         self.pending: dict[str, tuple[datetime, str, Json]] = {}  # when, the handler, and its event
+        self.functions: list[Json] = []
+
+    def list_functions(self, request: Json) -> Json:
+        first = int(request.get("Marker", 0))
+        more = {"NextMarker": str(first + 5)} if first + 5 < len(self.functions) else {}
+        return {"Functions": self.functions[first : first + 5], **more}
 
     def create_schedule(self, request: Json) -> Json:
         if request["Name"] in self.pending:

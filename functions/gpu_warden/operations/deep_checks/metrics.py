@@ -1,0 +1,97 @@
+"""How late hosts' metrics arrive, and whether an idle host's own background work is below the thresholds."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from statistics import median
+
+from gpu_warden.core.ec2 import Power
+from gpu_warden.core.formatting import format_duration, plural
+from gpu_warden.core.signals import EC2_PERIOD, GPU_PERIOD, Signal, activity_signals, gpu_signal
+from gpu_warden.core.units import DAY, HOUR, MINUTE
+from gpu_warden.engine.evaluate import evaluate
+from gpu_warden.engine.run import Run, now
+from gpu_warden.kinds.host.kind import HostKind
+from gpu_warden.kinds.host.metrics import HostMetrics
+
+from ..check import Check
+
+MOST_HOSTS = 200  # the most expensive
+FIRST_METRICS_WITHIN = 20 * MINUTE
+_SETTINGS = {"CPU": "cpu_cores", "network": "network_mb_per_s", "disk": "disk_mb_per_s"}
+
+
+def check_metrics(run: Run) -> Iterator[Check]:
+    deployment = run.deployment
+    end = now()
+    running = [
+        one.observation
+        for one in evaluate(run, deployment.service(HostKind)).decisions
+        if one.policy.role and one.host.power is Power.RUNNING and one.host.booted < end - FIRST_METRICS_WITHIN
+    ]
+    hosts = [(one, one.hardware) for one in running if one.hardware and one.hardware.gpus]
+    if not hosts:
+        yield Check("metrics", "Not checked: no opted-in GPU host has run for 20 minutes.", is_note=True)
+        return
+    if len(hosts) > MOST_HOSTS:
+        yield Check("metrics", f"Only the {MOST_HOSTS} most expensive hosts were checked.", is_note=True)
+        hosts = hosts[:MOST_HOSTS]
+    metrics = deployment.service(HostMetrics)
+    gpus = metrics.find_gpu({one.host.id: hardware.gpus for one, hardware in hosts}, end - DAY, end)
+    others = metrics.activity(
+        {one.host.id: one.host.vcpus or hardware.vcpus for one, hardware in hosts}, end - DAY, end
+    )
+    signals = {
+        one.host.id: [
+            gpu_signal(gpus[one.host.id], one.policy.thresholds),
+            *activity_signals(others[one.host.id], one.policy.thresholds),
+        ]
+        for one, _ in hosts
+    }
+    for name in ("GPU", "CPU"):
+        yield _lateness(name, [one for of_host in signals.values() for one in of_host if one.name == name], end)
+    for one, _ in hosts:
+        gpu, *rest = signals[one.host.id]
+        yield from _at_rest(f"idle load of {one.host.label}", gpu, rest)
+
+
+def _lateness(signal_name: str, signals: Sequence[Signal], end: datetime) -> Check:
+    name = f"delay of {signal_name} metrics"
+    ages = [one.age(one.series.points[-1], end) for one in signals if one.series.points]
+    if not ages:
+        return Check(name, "None arrived in the last day.", "Correct what doctor says about each host.")
+    limit = signals[0].max_age
+    usual = format_duration(median(age / MINUTE for age in ages) * MINUTE)
+    found = f"On {plural(len(ages), 'host')}, the newest reading is usually {usual} old, and at most "
+    found += f"{format_duration(max(ages))}. The limit is {format_duration(limit)}."
+    if max(ages) <= limit:
+        return Check(name, found)
+    return Check(name, found, "A host with older metrics is never stopped. If most are late, report it as a bug.")
+
+
+def _at_rest(name: str, gpu: Signal, others: Sequence[Signal]) -> Iterator[Check]:
+    """A host is stopped only after a stretch in which every signal is low, so its quietest hour must be one."""
+    idle = {at for at, percent in gpu.series.points if percent < gpu.threshold}
+    floors = {one.name: floor for one in others if (floor := _quietest_hour(one, idle)) is not None}
+    if "CPU" not in floors:
+        yield Check(name, "Not checked: it had no full hour with idle GPUs in the last day.", is_note=True)
+        return
+    for signal in others:
+        floor = floors.get(signal.name, 0)
+        found = f"In its quietest hour with idle GPUs, {signal.name} use peaked at {floor:.2f}{signal.unit}."
+        found += f" Idle means below {signal.threshold:g}{signal.unit}."
+        if floor >= signal.threshold:
+            setting = f"idle.{_SETTINGS[signal.name]}"
+            fix = f"So it is never stopped. If it was not working, raise {setting}, or end what runs in the background."
+            yield Check(name, found, fix)
+        elif signal.name == "CPU":
+            yield Check(name, found)
+
+
+def _quietest_hour(signal: Signal, gpu_is_idle: set[datetime]) -> float | None:
+    """The lowest peak of any whole hour in which the GPUs were idle."""
+    minutes = [step * GPU_PERIOD for step in range(EC2_PERIOD // GPU_PERIOD)]
+    values: Mapping[datetime, float] = {
+        at: value for at, value in signal.series.points if all(at + minute in gpu_is_idle for minute in minutes)
+    }
+    hours = ([start + step * EC2_PERIOD for step in range(HOUR // EC2_PERIOD)] for start in values)
+    return min((max(values[at] for at in hour) for hour in hours if values.keys() >= set(hour)), default=None)

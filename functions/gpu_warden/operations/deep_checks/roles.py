@@ -1,0 +1,98 @@
+"""Asks IAM's policy simulator about each role. It also knows the account's SCPs and permissions boundaries."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from gpu_warden.aws.clients import Json, Pace
+from gpu_warden.core.formatting import plural
+from gpu_warden.core.tags import HOST_ROLES, ROLE, value_of
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.run import Run
+
+from ..check import Check
+from .rights import FOLLOW_UP, Right, Rights
+
+_HANDLERS = "gpu_warden.handlers."
+_REDEPLOY = "Deploy this release with `make deploy`. If that does not help, report it as a bug."
+_ATTACH = "Attach the stack's GpuWardenHostPolicyArn output to this role."
+
+
+def check_roles(run: Run) -> Iterator[Check]:
+    deployment = run.deployment
+    functions = _functions(deployment)
+    if not functions:
+        yield Check("IAM roles", "Not checked: no Lambda function of gpu-warden was found.", is_note=True)
+        return
+    roles = {handler: function["Role"] for handler, function in functions.items()}
+    variables = functions.get("react", {}).get("Environment", {}).get("Variables", {})
+    roles[FOLLOW_UP] = variables.get("GPU_WARDEN_SCHEDULE_ROLE")
+    rights = Rights(deployment, {handler: function["FunctionArn"] for handler, function in functions.items()})
+    simulator = PolicySimulator(deployment)
+    for name, wanted in rights.by_role().items():
+        if role := roles.get(name):
+            yield from simulator.check(f"role of {name}", role, wanted, fix=_REDEPLOY)
+    yield from _roles_of_hosts(deployment, rights, simulator)
+
+
+def _functions(deployment: Deployment) -> dict[str, Json]:
+    """By handler. An account has one stack in each region."""
+    pages = deployment.clients.functions.get_paginator("list_functions").paginate()
+    ours = (one for page in pages for one in page["Functions"] if one.get("Handler", "").startswith(_HANDLERS))
+    return {one["Handler"].split(".")[2]: dict(one) for one in ours}
+
+
+def _roles_of_hosts(deployment: Deployment, rights: Rights, simulator: "PolicySimulator") -> Iterator[Check]:
+    """One host stands for all that have its instance profile and its gpu-warden tag."""
+    hosts = {(host.instance_profile, value_of(host.tags, ROLE)): host for host in deployment.instances.tagged()}
+    for (profile, opted_in_as), host in hosts.items():
+        if profile and opted_in_as in HOST_ROLES:
+            name = profile.rpartition("/")[2]
+            for role in simulator.iam.get_instance_profile(InstanceProfileName=name)["InstanceProfile"]["Roles"]:
+                title = f"role of {opted_in_as} hosts with the profile {name}"
+                yield from simulator.check(title, role["Arn"], rights.of_host(host), fix=_ATTACH)
+
+
+class PolicySimulator:
+    def __init__(self, deployment: Deployment) -> None:
+        self.iam = deployment.clients.make("iam")  # the shared client gives up too soon
+        self._pace = Pace(per_second=5, burst=5)
+        self._always = {"aws:RequestedRegion": deployment.clients.region}  # many SCPs ask for it
+
+    def check(self, name: str, role: str, rights: Iterable[Right], *, fix: str) -> Iterator[Check]:
+        results = [(right, result) for right in rights for result in self._simulate(role, right)]
+        wrong = [(right, one) for right, one in results if (one["EvalDecision"] == "allowed") != right.is_wanted]
+        for right, result in wrong:
+            action = result["EvalActionName"]
+            if not right.is_wanted:
+                yield Check(name, f"It can {right.what} ({action}), but must not.", "Remove the policy that allows it.")
+            elif blocker := _blocker(result):
+                found = f"It cannot {right.what}, because {blocker} denies {action}."
+                yield Check(name, found, f"Ask your administrator to allow {action} for this role.")
+            else:
+                yield Check(name, f"It cannot {right.what} ({action}: {result['EvalDecision']}).", fix)
+        if not wrong:
+            yield Check(name, f"IAM's simulator gave the expected answer to {plural(len(results), 'request')}.")
+
+    def _simulate(self, role: str, right: Right) -> Iterator[Json]:
+        self._pace.wait()
+        pages = self.iam.get_paginator("simulate_principal_policy").paginate(
+            PolicySourceArn=role,
+            ActionNames=right.actions.split(),
+            ResourceArns=[right.resource],
+            ContextEntries=[_entry(key, value) for key, value in {**self._always, **right.context}.items()],
+        )
+        return (result for page in pages for result in page["EvaluationResults"])
+
+
+def _entry(key: str, value: str | list[str]) -> dict[str, Any]:
+    if isinstance(value, str):
+        return {"ContextKeyName": key, "ContextKeyType": "string", "ContextKeyValues": [str(value)]}
+    return {"ContextKeyName": key, "ContextKeyType": "stringList", "ContextKeyValues": value}
+
+
+def _blocker(result: Json) -> str:
+    if result.get("OrganizationsDecisionDetail", {}).get("AllowedByOrganizations") is False:
+        return "a service control policy"
+    if result.get("PermissionsBoundaryDecisionDetail", {}).get("AllowedByPermissionsBoundary") is False:
+        return "a permissions boundary"
+    return ""
