@@ -13,10 +13,10 @@ from gpu_warden.core.units import DAY
 from gpu_warden.kinds import all_kinds
 from gpu_warden.kinds.workload import holdings
 from gpu_warden.simulator.account import TABLE
-from gpu_warden.store import bills, looks, uptimes, usage
+from gpu_warden.store import actions, bills, history, looks, uptimes, usage
 from gpu_warden.store.checkpoints import read_checkpoint
 from gpu_warden.store.control import read_control, write_control
-from gpu_warden.store.format import Stored, StoredNotice
+from gpu_warden.store.format import Stored, StoredControl, StoredNotice
 from gpu_warden.store.table import Conflict
 from tests.stories import stops, store
 
@@ -27,15 +27,21 @@ KINDS_IN = {
     "format-1-usage.jsonl": {"host", "notebook"},  # with stops that are not yet seen, the usage record, and a bill
     "format-1-kubernetes.jsonl": {"workload", "cluster", "task"},  # with holdings, and the tries of pods
     "format-1-parking.jsonl": {"workload", "cluster"},  # warned, parked, refused, woken and reverted
+    "format-1-rare.jsonl": {"host", "notebook", "task", "workload"},  # edited to have the fields that no story reached
 }
-USAGE_CODECS = {
+OTHER_CODECS = {
     "uptime": uptimes.CODEC,
     "usage": usage.PAGE,
     "day": usage.DAY,
     "bill": bills.CODEC,
     "break": looks.CODEC,
     "holdings": holdings.PAGE,
+    "cap": actions.CODEC,
 }
+
+
+def items_in(dump):
+    return [json.loads(line) for line in Path(__file__).with_name(dump).read_text().splitlines()]
 
 
 def holds(new, old):
@@ -47,7 +53,7 @@ def holds(new, old):
 
 @pytest.mark.parametrize("dump", KINDS_IN)
 def test_format_1_opens_whole(aws, dump):
-    items = [json.loads(line) for line in Path(__file__).with_name(dump).read_text().splitlines()]
+    items = items_in(dump)
     deployment, table = aws.deployment, aws.session.client("dynamodb")
     for item in items:
         table.put_item(TableName=TABLE, Item=item)
@@ -65,7 +71,7 @@ def test_format_1_opens_whole(aws, dump):
         pk, sk, data = item["pk"]["S"], item["sk"]["S"], json.loads(item["data"]["S"])
         if pk == "mark":
             assert f"{read_checkpoint(deployment.table, sk):%Y-%m-%dT%H:%M}" == data["at"][:16]
-        elif codec := USAGE_CODECS.get(pk.partition("#")[0]):
+        elif codec := OTHER_CODECS.get(pk.partition("#")[0]):
             assert holds(json.loads(codec.encode(deployment.table.get(pk, sk).open(codec))), data), (pk, sk)
         elif pk != "once":  # only its existence is ever read
             assert holds(json.loads(written[pk, sk]["data"]["S"]), data), (pk, sk)
@@ -152,5 +158,30 @@ def test_every_field_of_every_state_is_stored(aws):
     for kind in all_kinds(aws.deployment):
         assert fields_of(type(kind.blank)) == fields_of(kind.stored), kind.name
     assert fields_of(Notice) == fields_of(StoredNotice)
-    for codec in USAGE_CODECS.values():
-        assert fields_of(codec.domain).keys() == fields_of(codec.stored).keys()
+    for codec in OTHER_CODECS.values():
+        assert fields_of(codec.domain).keys() - {"revision"} == fields_of(codec.stored).keys()
+
+
+def models_in(value):
+    if isinstance(value, Stored):
+        yield value
+        value = dict(value)
+    if isinstance(value, dict | tuple):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from models_in(inner)
+
+
+def test_every_stored_field_is_in_a_dump(aws):
+    """A model that no dump has shows here too, since the field that holds it is in none."""
+    models = {kind.name: kind.records.codec.stored for kind in all_kinds(aws.deployment)}
+    models |= {pk: codec.stored for pk, codec in OTHER_CODECS.items()}
+    models |= {"history": history.CODEC.stored, "control": StoredControl}
+    items = [(one["pk"]["S"].partition("#")[0], one["data"]["S"]) for dump in KINDS_IN for one in items_in(dump)]
+    assert models.keys() <= {pk for pk, _ in items}
+    declared = set()
+    dumped = set()
+    for model in models_in(tuple(models[pk].model_validate_json(data) for pk, data in items if pk in models)):
+        name = type(model).__name__.partition("[")[0]
+        declared |= {(name, field) for field in type(model).model_fields}
+        dumped |= {(name, field) for field in model.model_fields_set}
+    assert declared - dumped == set()
