@@ -1,13 +1,14 @@
 # Every target sets up what it needs, inside this folder. Python 3.11 or newer and make are enough.
 
 PYTHON ?= python3
+FIRST_RELEASE := 8e92e2c
 UV := .tools/bin/uv
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/node_modules/.bin:$(PATH)
 export CDK_DISABLE_CLI_TELEMETRY := true
 # With this set, every child process of the tests would compile boto3 anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test test-quick lint deploy destroy bench faults check-install lock
+.PHONY: demo install test test-quick lint deploy destroy bench faults check-install check-upgrade lock
 
 demo: .tools/demo.done  ## Watch the real handlers at work in a simulated account
 	@.venv/bin/gpu-warden demo
@@ -17,7 +18,7 @@ install: .tools/all.done  ## Put the command in .venv/bin
 test: export CALLS_MADE := $(CURDIR)/.tools/calls
 test: lint .tools/emulator.done .tools/old-python.done .tools/kubernetes.done node_modules/.done tests/infra/iam/node_modules/.done  ## Linters, then every test
 	@rm -rf .tools/calls && mkdir .tools/calls
-	.venv/bin/pytest -q -n 2 --dist worksteal -m "not after_the_rest"
+	.venv/bin/pytest -q -n 3 --dist worksteal -m "not after_the_rest and not upgrade"
 	.venv/bin/pytest -q -m after_the_rest tests/infra/test_permissions.py
 
 # Reading the CDK's types takes mypy over a minute, so infra/ is left to `make lint` and `make test`.
@@ -34,11 +35,17 @@ lint: .tools/all.done
 check-install: $(UV)  ## Install from a wheel and from git, outside this folder
 	.ci/check-install
 
+check-upgrade: .tools/emulator.done node_modules/.done  ## Deploy over the first release, on the emulator
+	rm -rf .tools/first-release && mkdir .tools/first-release
+	git archive $(FIRST_RELEASE) cdk.json functions infra | tar -x -C .tools/first-release
+	PYTHONPATH=.tools/first-release/functions:.tools/first-release/infra .venv/bin/python -m tests.infra.local_bundle
+	.venv/bin/pytest -q -m upgrade tests/infra/test_deploy_over_release.py
+
 bench: .tools/all.done .tools/kubernetes.done  ## The figures in docs/performance.md
 	.venv/bin/python -m bench $(ARGS)
 
 faults: .tools/all.done  ## 100,000 random steps; about an hour
-	.venv/bin/python -m tests.faults.machine 100000 $(ARGS)
+	.venv/bin/python -m tests.faults.long_run 100000 $(ARGS)
 
 deploy: node_modules/.done  ## To the targets in gpu-warden.toml, or the current account and region
 	-@$(UV) python find --no-project 3.13 >/dev/null 2>&1 || $(UV) python install --no-bin 3.13
