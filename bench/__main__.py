@@ -12,7 +12,15 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from gpu_warden.core.money.own_cost import monthly_cluster_cost, monthly_cost
+from gpu_warden.core.money.arithmetic import MONTH_HOURS
+from gpu_warden.core.money.own_cost import (
+    COST_EXPLORER,
+    LAMBDA_SECOND,
+    SNAPSHOT_GIGABYTE,
+    SWEEPS,
+    monthly_cluster_cost,
+    monthly_cost,
+)
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.kinds.host.rules.backtest import Past, replay
@@ -23,6 +31,8 @@ from .fleet import START, Figures, slow_calls, watching
 from .kubernetes import watching_pods
 from .targets import status_of
 
+S3_GIGABYTE = 0.023  # for a month
+NAT_HOUR = 0.045
 _BARE_SWEEP = """
 import boto3, gpu_warden.handlers.sweep
 session = boto3.Session("none", "none", region_name="us-east-1")
@@ -95,6 +105,22 @@ def own_cost(items: dict[str, float]) -> Figures:
     return {name: round(dollars, 2) for name, dollars in with_total.items()}
 
 
+def options() -> Figures:
+    """What each adds to a month. A call of a function is taken to last a second, and the hub's a minute."""
+    days = MONTH_HOURS / 24
+    added = {
+        "an endpoint": sum(monthly_cost(hosts=0, endpoints=1).values()) - sum(monthly_cost(hosts=0).values()),
+        "Cost Explorer": COST_EXPLORER,
+        "the Slack app, 1,000 clicks": 1000 * 2 * LAMBDA_SECOND,
+        "the hub": days * 60 * LAMBDA_SECOND,
+        "the host check, 30 s in every sweep": SWEEPS * 30 * LAMBDA_SECOND,
+        "a copy of 100 GB for 14 days": 100 * S3_GIGABYTE * 14 / days,
+        "snapshots of 100 GB for 14 days": 100 * SNAPSHOT_GIGABYTE * 14 / days,
+        "a NAT gateway": NAT_HOUR * MONTH_HOURS,
+    }
+    return {name: round(dollars, 2) for name, dollars in added.items()}
+
+
 def _alone(part: Callable[[], Figures]) -> Figures:
     with ProcessPoolExecutor(1, get_context("fork")) as process:
         return process.submit(part).result()
@@ -116,6 +142,7 @@ PARTS: dict[str, Callable[[], Figures]] = {
     "Kubernetes": many_pods,
     **{f"backtest of {days} days": partial(backtesting, days) for days in (20, 200)},
     **{f"dollars a month for {count:,} hosts": partial(own_cost, monthly_cost(count)) for count in (20, 1000, 5000)},
+    "dollars a month for options": options,
     "dollars a month for 100 workloads": partial(own_cost, monthly_cluster_cost(workloads=100)),
     "dollars a month for 100 workloads on Container Insights": partial(
         own_cost, monthly_cluster_cost(workloads=100, insights_gpus=100)
