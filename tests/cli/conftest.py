@@ -34,3 +34,9 @@ def cli(capsys, monkeypatch, tmp_path):
         return Result(ending.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def narrow(monkeypatch):
+    """Output is laid out as for a terminal of 80 columns."""
+    monkeypatch.setattr("gpu_warden.cli.output.PIPED_WIDTH", 80)

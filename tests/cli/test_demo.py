@@ -1,12 +1,32 @@
 import re
+from pathlib import Path
 
 import pytest
 
 from gpu_warden.demo.nightly import OUTGROWN
 
 
-def test_the_demo_tells_an_evening_a_night_and_a_morning(cli):
-    result = cli("demo")
+def test_the_demo_fits_70_lines_of_a_narrow_terminal(cli, narrow):
+    out = cli("demo").out
+    assert (len(out.splitlines()) <= 70, max(map(len, out.splitlines()))) == (True, 80)
+    assert re.findall(r"│ [⏰✅🔍] (.*?) +│", out) == ["vision-dev stops in 10m", "vision-dev was stopped"]
+    for line in (
+        r"Fri 18:00 +llm-finetune +terminated +Its job succeeded",
+        r"Fri 20:00 +vision/sketches +parked",
+        r"Fri 20:10 +chat .* runs 0 instances",
+        r"ablation .* working",
+        r"dead-agent .* unknown",
+        r"4 others .* no gpu-warden tag",
+        r"\$1,4\d\d\.\d\d net",
+    ):
+        assert re.search(line, out), line
+    picture = (Path(__file__).parents[2] / "docs/warning.svg").read_text()
+    as_one_line = " ".join(out.replace("│", " ").split())
+    assert [words for words in re.findall(r">([^<]+)</text>", picture) if words not in as_one_line] == []
+
+
+def test_the_full_demo_tells_an_evening_a_night_and_a_morning(cli):
+    result = cli("demo", "--full")
     for line in (
         r"Fri 18:15 +vision-dev +stopped",
         r"llm-finetune +terminated",
@@ -15,15 +35,14 @@ def test_the_demo_tells_an_evening_a_night_and_a_morning(cli):
         r"Fri 20:00 +office-box +stopped",
         r"Sat 08:00 +office-box +started",
         r"vision/sketches was parked",
-        r"Sat 08:00 +vision/sketches +started",
-        r"Parks freed 12.0 GPU-hours",
-        r"Fri 20:10 +chat +runs 0",
-        r"Sat 07:50 +chat +runs 2",
-        r"ranker cannot reach zero",
+        r"Sat 08:00 +vision/sketches +woken",
+        r"Parking freed 12.0 GPU-hours",
+        r"Fri 20:10 +chat .* runs 0",
+        r"Sat 07:50 +chat .* runs 2",
+        r"ranker cannot scale to zero",
         r"ablation .* working",
         r"etl-loader .* working",
         r"dead-agent .* unknown",
-        r"untagged-host .* not opted in",
         r"\$1,4\d\d\.\d\d net",
     ):
         assert re.search(line, result.out), line
@@ -44,16 +63,20 @@ def test_the_jobs_story_names_exactly_two_regions_in_each_service(cli):
     ("command", "words"),
     [
         ("status", "snoozed"),
-        ("explain vision-dev", "quiet for 45m"),
+        ("explain vision-dev", "idle for 45m"),
+        ("showback", "llm-finetune"),
+        ("audit", "You could save"),
         ("doctor", "FAIL  dead-agent"),
         ("savings --by team", "language"),
-        ("backtest --idle-after 1h", "Work within 30m"),
+        ("backtest --idle-after 1h", "91.4%"),
         ("jobs --since 3d", "runs out of memory"),
-        ("workloads", "pricing/region-31 (airflow): In 1 run"),
+        ("workloads", "pricing/region-31 (airflow): Of 1 run"),
     ],
 )
-def test_each_read_only_command_works_without_an_account(cli, command, words):
-    assert words in cli(*command.split(), "--demo").out
+def test_each_read_only_command_works_without_an_account_and_in_a_narrow_terminal(cli, narrow, command, words):
+    out = cli(*command.split(), "--demo").out
+    assert words in out
+    assert not re.search(r"\bi-[0-9a-f]{1,16}\b", out), "an id is split over two lines"
 
 
 def test_the_html_audit_has_every_section(cli, tmp_path):

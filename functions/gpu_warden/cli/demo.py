@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rich.console import Group
 from rich.panel import Panel
 
 from gpu_warden.core.formatting import plural
-from gpu_warden.core.history import Event
+from gpu_warden.core.history import Entry, Event
+from gpu_warden.core.money.arithmetic import total
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.workload.rules.facts import WORKLOAD
 from gpu_warden.operations.overview import status
@@ -23,48 +24,73 @@ from .targets import Answers
 
 if TYPE_CHECKING:
     from gpu_warden.simulator.account import SimulatedAccount
+    from gpu_warden.simulator.slack import Post
+
+FEATURED = "vision-dev"  # the short demo shows the messages about this host
+MAIN_EVENTS = (Event.STOPPED, Event.TERMINATED, Event.SNOOZED, Event.STARTED)
+_FOR_WORKLOADS = {Event.STOPPED: "parked", Event.STARTED: "woken", Event.SCALED: "node gone"}
+_LINK_OR_DATE = re.compile(r"\*?<[^|>]*\|([^>]*)>\*?")
 
 
-def show_demo() -> None:
-    say("The real handlers in a simulated account, Friday 17:00 to Saturday 08:30 UTC. Nothing reaches AWS.")
+class Moment(NamedTuple):
+    at: datetime
+    resource: str
+    what: str
+    why: str
+
+
+def show_demo(*, full: bool) -> None:
     with simulated(WHOLE_DEMO) as aws:
-        heading("What Slack was told")
-        for post in aws.slack.posts:
-            first, *rest = (re.sub(r"\*?<!date[^|]*\|([^>]*)>\*?", r"\1", line) for line in post.text.splitlines())
-            body = Group(text(first, "bold"), *map(text, rest))
-            show(Panel(body, title=f"{post.at:%a %H:%M}", title_align="left", width=118))
-        heading("Timeline")
-        table(
-            ["When", "Resource", "What", "Why"],
-            ((f"{at:%a %H:%M}", *row) for at, *row in sorted(_timeline(aws), key=lambda row: row[0])),
-        )
-        heading("Still running, and why")
-        table(["Host", ">An hour", "Verdict", "Why"], _kept(aws))
-        heading("Saved")
-        savings = savings_between(aws.deployment, aws.start, now())
-        print_savings(Answers({Location(aws.account_id, aws.region): savings}), None, aws.deployment.settings.timezone)
-    heading("Try next, with --demo")
-    say("gpu-warden audit | backtest | jobs | status | explain vision-dev | savings | showback --by team | doctor")
-    say("gpu-warden plan --params 7B --gpu-hours 320")
+        say("The real code in a simulated account, for one night. Nothing reaches AWS.")
+        heading("What happened (UTC)")
+        timeline = sorted(_timeline(aws, full=full), key=lambda moment: moment.at)
+        table(["When", "Resource", "What", "Why"], ((f"{at:%a %H:%M}", *rest) for at, *rest in timeline))
+        posts = aws.slack.posts if full else aws.slack.about(FEATURED)
+        heading("The messages in Slack" if full else f"{len(posts)} of the {len(aws.slack.posts)} messages in Slack")
+        for post in posts:
+            _print_message(post)
+        heading("Hosts that it left alone")
+        table(["Host", ">Per hour", "Why"], _left_alone(aws))
+        heading("What it saved")
+        savings = {Location(aws.account_id, aws.region): savings_between(aws.deployment, aws.start, now())}
+        print_savings(Answers(savings), by=None if full else "team", zone=aws.deployment.settings.timezone)
+    say()
+    say("Next: gpu-warden audit --demo. Most other commands take --demo too.", "bold")
+    if not full:
+        say("For every step and message: gpu-warden demo --full")
 
 
-def _timeline(aws: "SimulatedAccount") -> Iterator[tuple[datetime, str, str, str]]:
+def _print_message(post: "Post") -> None:
+    title, *lines = _LINK_OR_DATE.sub(r"\1", post.text).splitlines()
+    body = Group(text(title, "bold"), *map(text, lines))
+    show(Panel(body, title=f"{post.at:%a %H:%M}", title_align="left", width=80))
+
+
+def _timeline(aws: "SimulatedAccount", *, full: bool) -> Iterator[Moment]:
     for entry in aws.deployment.history.between(aws.start, now()):
-        if entry.event is not Event.SCALED:
-            yield entry.at, entry.resource.label, entry.event, entry.reason
-        elif entry.resource.id.startswith(WORKLOAD):
-            yield entry.at, entry.resource.label, "saving", entry.reason
+        if full:
+            yield Moment(at=entry.at, resource=entry.resource.label, what=_verb(entry), why=entry.reason)
+        elif entry.event in MAIN_EVENTS:
+            first_clause = re.split(r"[:.] |\.$| (?:until|at) \w{3} \d", entry.reason)[0]
+            yield Moment(at=entry.at, resource=entry.resource.label, what=_verb(entry), why=first_clause)
     for served, part in aws.sagemaker.units.values():
         for at, count in part.counts:
-            yield at, served.name, f"runs {plural(count, 'instance')}", "AWS scaled it, within the limits due then."
+            yield Moment(
+                at=at, resource=served.name, what="scaled", why=f"The endpoint runs {plural(count, 'instance')}"
+            )
 
 
-def _kept(aws: "SimulatedAccount") -> Iterator[tuple[str, ...]]:
+def _verb(entry: Entry) -> str:
+    return _FOR_WORKLOADS.get(entry.event, entry.event) if entry.resource.id.startswith(WORKLOAD) else entry.event
+
+
+def _left_alone(aws: "SimulatedAccount") -> Iterator[tuple[str, str, str]]:
     decisions = {one.resource.id: one for one in status(aws.as_a_person())}
+    untagged = []
     for host in aws.deployment.instances.matching([{"Name": "instance-state-name", "Values": ["running"]}]):
-        label = host.label
-        price = money(aws.deployment.prices.of_host(host))
-        if decision := decisions.get(host.id):
-            yield label, price, decision.verdict, decision.reason
-        else:
-            yield label, price, "not opted in", "It has no gpu-warden tag, so it is never touched."
+        price = aws.deployment.prices.of_host(host)
+        if host.id not in decisions:
+            untagged.append(price)
+        elif host.booted < aws.start:
+            yield host.label, money(price), decisions[host.id].reason
+    yield plural(len(untagged), "other"), money(total(untagged)), "They have no gpu-warden tag."

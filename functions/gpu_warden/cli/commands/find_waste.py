@@ -26,11 +26,11 @@ commands = Typer()
 
 
 @commands.command()
-def demo() -> None:
+def demo(full: Annotated[bool, Option("--full", help="Show every step and every Slack message.")] = False) -> None:
     """Watch it work for one night in a simulated account."""
     from ..demo import show_demo
 
-    show_demo()
+    show_demo(full=full)
 
 
 @commands.command()
