@@ -32,7 +32,7 @@ def told(aws, resource, words=""):
 
 
 def warnings(aws, host):
-    return told(aws, host.id, "or tag it gpu-warden:snooze-until")
+    return told(aws, host.id, "Or tag it gpu-warden:snooze-until")
 
 
 def said(aws, resource):

@@ -37,7 +37,13 @@ def only(cli):
             "g5.xlarge",
             4.666 * 730,
         ),
-        ("g5.xlarge", {"then": Load(gpu=85)}, "commitment candidate", "63.0% occupancy", 1.006 * 730 * 0.37),
+        (
+            "g5.xlarge",
+            {"then": Load(gpu=85)},
+            "commitment candidate",
+            "more than 63.0% of the time",
+            1.006 * 730 * 0.37,
+        ),
         ("g5.xlarge", {"layout": "none"}, "unknown", "CloudWatch agent", None),
         ("g5.xlarge", {"more": {"CapacityReservationId": "cr-1"}}, "prepaid", "saves nothing", None),
     ],
@@ -262,7 +268,7 @@ def test_it_leads_with_one_saving_and_ends_with_what_it_could_not_see(aws, cli):
     aws.cloudwatch.publish("/aws/sagemaker/Endpoints", "GPUUtilization", variant, Series(lambda minute: [5]))
     aws.calls.refuse("ListClusters", "AccessDeniedException")
     out = cli("audit", "--require", "owner").out
-    assert out.startswith("The remedies would save $730 a month at list prices.")
+    assert out.startswith("You could save $730 a month at list prices.")
     assert "No owner tag" not in out
     ending = out.partition("What it could not see")[2]
     assert "HyperPod clusters could not be read" in ending

@@ -75,7 +75,7 @@ def test_several_logs_and_windows_with_dollars_and_a_recommendation(cli, tmp_pat
     data = cli("backtest", "--log", "a.csv", "b.csv.gz", "--hourly", "6", "--json").data
     assert [(one["stops"], one["regretted"]) for one in data["windows"]] == [(6, 2), (4, 0), (4, 2), (2, 0)]
     assert (data["recommended"], data["windows"][3]["dollars"]) == ("30m", 24)
-    assert "GPU signal alone" in cli("backtest", "--log", "a.csv").out
+    assert "only GPU use" in cli("backtest", "--log", "a.csv").out
 
 
 def test_a_gap_in_a_log_is_not_idleness(cli, tmp_path):

@@ -37,14 +37,14 @@ def test_explain_gives_the_sentence_that_slack_got_the_evidence_and_the_history(
     aws.invoke("sweep")
     out = cli("explain", " box ").out
     assert out.splitlines()[1].partition(" Next")[0] in aws.slack.posts[0].text
-    for part in ("█▁▁▁", "0.75 cores", "A snooze", "warned: Idle for 50m"):
+    for part in ("█▁▁▁", "0.75 cores", "snooze it", "warned: Idle for 50m"):
         assert part in out
     assert [one["threshold"] for one in cli("explain", "box", "--json").data["signals"]] == [5, 0.75, 0.5, 2, 201]
 
 
 def test_names_reach_the_terminal_as_text(aws, cli):
     host = aws.host(tags={"Name": "[red]x[/red] :fire: \x1b[2J\x07"})
-    for arguments in (["status"], ["explain", host.id], ["doctor"], ["audit"]):
+    for arguments in (["status"], ["explain", host.id], ["doctor", "--verbose"], ["audit"]):
         out = cli(*arguments).out
         assert "[red]x[/red] :fire:" in out
         assert not {"\x1b", "\x07"} & set(out)
@@ -135,7 +135,7 @@ def test_savings_by_team_end_at_the_restart_or_after_72_hours(aws, cli):
         (["snooze", "box", "8d"], "between 0m and 7d"),
         (["explain", "twin"], "could mean"),
         (["explain", "i-0123456789abcdef0"], "Nothing called"),
-        (["savings", "--since", "12/01/2027"], "will not do"),
+        (["savings", "--since", "12/01/2027"], "is not valid"),
         (["savings", "--since", "2030-01-01"], "in the last 800 days"),
         (["status", "--profile", "nowhere"], "could not be found"),
     ],

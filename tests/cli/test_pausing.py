@@ -38,7 +38,7 @@ def test_only_hosts_leaves_endpoints_alone_and_only_endpoints_leaves_hosts(aws, 
     cli("pause", "--only", "Hosts")
     aws.run(70)
     assert verdicts() == {host.id: "would be stopped", "endpoint/chat": "after hours"}
-    assert "Another pause still holds" in cli("pause", "--only", "endpoint").out
+    assert "Another pause is still on" in cli("pause", "--only", "endpoint").out
     aws.run(80)
     assert verdicts() == {host.id: "would be stopped", "endpoint/chat": "not managed"}
     assert "paused for endpoints" in cli("resume", "--only", "hosts").out

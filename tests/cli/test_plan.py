@@ -23,7 +23,14 @@ def test_the_demo_needs_no_credentials_and_prints_every_assumption(cli, monkeypa
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     assert cli(*RUN, "--region", "us-east-1").refused("With --demo")
     out = cli(*RUN, "--demo").out
-    for words in ("x 16 bytes", "one A100", "70% utilised", "80% of their sum", "NVIDIA H100 data sheet", "samples"):
+    for words in (
+        "x 16 bytes",
+        "one A100",
+        "70% utilised",
+        "80% of their combined speed",
+        "NVIDIA H100 data sheet",
+        "samples",
+    ):
         assert words in out
 
 

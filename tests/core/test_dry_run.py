@@ -30,7 +30,7 @@ def test_a_cap_of_zero_holds_back_all_that_leads_to_a_stop_and_nothing_else():
     assert allowed == {Action.KEEP, Action.START, Action.SCALE, Action.RELEASE}
 
 
-@pytest.mark.parametrize(("mode", "why"), [(WATCHED, "it is only watched"), (DRY_RUN, "this is a dry run")])
+@pytest.mark.parametrize(("mode", "why"), [(WATCHED, "its role is watch"), (DRY_RUN, "this is a dry run")])
 def test_a_warning_becomes_a_finding_that_says_why(mode, why):
     decision = blank_decision(**mode).because("It is idle.").warn("stops", "", (), deadline=at("10:10"))
     decision = apply_dry_run(decision)

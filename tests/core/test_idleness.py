@@ -67,7 +67,7 @@ def test_minutes_in_which_a_card_did_not_report_are_a_gap():
 
 def test_only_the_very_newest_minute_may_still_lack_a_card():
     assert judge_gpu(minutes(), partial={at("09:59")}) == SINCE_BOOT
-    assert judge_gpu(minutes(), partial={at("09:58"), at("09:59")}) == Unknown("fewer GPUs report than it has")
+    assert judge_gpu(minutes(), partial={at("09:58"), at("09:59")}) == Unknown("not all of its GPUs send metrics")
 
 
 def test_no_readings_from_this_boot_or_a_failed_query_is_unknown():

@@ -131,6 +131,7 @@ def test_spellings_of_hours(text):
         ('[dev]\nidle_afer = "1h"', "dev.idle_afer: no such setting (did you mean dev.idle_after?)"),
         ("gpu_percent = 5", "did you mean idle.gpu_percent or endpoints.gpu_percent?"),
         ("[dev]\nidle_after = 60", "dev.idle_after = 60: the number has no unit"),
+        ('timezone = "UTC+8"', "is an offset, not a time zone"),
         ('timezone = "Europe/Berln"', "did you mean Europe/Berlin?"),
         ("dry_run = ", "not valid TOML"),
     ],

@@ -75,7 +75,7 @@ def test_an_odd_series_makes_its_own_host_unknown(aws, monkeypatch, change):
     odd = aws.host(busy_until=-300, then=Load(gpu=90))
     other = aws.host(busy_until=-300)
     aws.run(20)
-    assert (told(aws, odd.id), told(aws, odd.id, "cannot be judged"), stops(aws, other)) == ([0], [0], [10])
+    assert (told(aws, odd.id), told(aws, odd.id, "is missing metrics"), stops(aws, other)) == ([0], [0], [10])
 
 
 def test_an_odd_snapshot_holds_up_no_termination(aws, monkeypatch):

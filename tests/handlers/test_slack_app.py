@@ -37,7 +37,7 @@ def send(aws, body):
 def test_a_click_cancels_a_pending_stop_rewrites_the_warning_and_is_recorded(aws, host):
     assert f"<@{OWNER}>" in aws.slack.posts[0].text
     assert "snoozed until Tue 12 Jan 12:52" in send(aws, click(aws, "snooze"))
-    assert "no longer due to stop" in aws.slack.edits[0].text
+    assert "will not be stopped" in aws.slack.edits[0].text
     assert "Snooze 2 hours" not in aws.slack.edits[0].text
     aws.run(170)
     assert (stops(aws, host), events(aws, host.id)) == ([], ["warned", "cancelled", "snoozed"])
@@ -111,10 +111,10 @@ def test_stop_now_spares_a_host_that_is_working_again(aws, host):
 def test_start_is_for_the_owner_and_stale_clicks_do_nothing(aws, host):
     aws.run(62)
     assert "Only the owner" in send(aws, click(aws, "start"))
-    assert "may not come back at once" in send(aws, click(aws, "start", OWNER))
+    assert "the start may have to wait" in send(aws, click(aws, "start", OWNER))
     aws.run(64)
     assert "out of date" in send(aws, click(aws, "start", OWNER))
-    assert "no longer stands" in send(aws, click(aws, "stop", OWNER, post=0))
+    assert "no longer valid" in send(aws, click(aws, "stop", OWNER, post=0))
     aws.run(100)
     assert (starts(aws, host), stops(aws, host)) == ([62], [60])
 
@@ -123,7 +123,7 @@ def test_start_is_for_the_owner_and_stale_clicks_do_nothing(aws, host):
     ("text", "reply"),
     [
         ("Status", "box: warned, $1.01/h, next at Tue 12 Jan 11:00"),
-        ("explain  BOX", "GPU peak 0%"),
+        ("explain  BOX", "GPU use was at most 0%"),
         ("explain chat", "chat: managed"),
         ("snooze `box` 90 minutes", "snoozed until Tue 12 Jan 12:22"),
         ("snooze box 8d", "between 1m and 7d"),

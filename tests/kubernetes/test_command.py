@@ -169,9 +169,9 @@ def test_it_names_zombies_light_users_and_a_knative_minimum(scene, metrics, work
     assert headlines(workloads("--json")) == {
         "finished": ["has finished, but a sidecar keeps its GPUs"],
         "no-image": ["holds GPUs, but cannot start"],
-        "try-1": ["is a superseded try that still runs"],
+        "try-1": ["is an old Airflow try that still runs"],
         "warm": ["can never scale to zero"],
-        "light": ["is a light user, and could share a card"],
+        "light": ["uses little of its GPU, and could share one"],
     }
 
 
@@ -208,7 +208,7 @@ def test_it_says_what_keeps_each_empty_node(scene, workloads):
         "It stays because the pod ml/batch has the annotation karpenter.sh/do-not-disrupt.",
         "It stays because the pod ml/shell has no controller, so cluster-autoscaler will not evict it.",
         f"It stays because the pod ml/{dns} is protected by the disruption budget keep-dns.",
-        "No pod keeps it, so check its node group's minimum size, and that an autoscaler runs.",
+        "No pod blocks its removal, so check its node group's minimum size, and that an autoscaler runs.",
         "It stays because the node has the annotation karpenter.sh/do-not-disrupt.",
     ]
 

@@ -64,7 +64,7 @@ def test_an_idle_workload_is_told_once_shown_everywhere_and_forgotten_when_it_go
     (post,) = stack.slack.posts
     assert all(words in post.text for words in ("ml/notebook", "holds idle GPUs", "$131.75 a day"))
     assert (verdicts(cli), failures(cli)) == ({NOTEBOOK: "idle"}, {})
-    assert "quiet for 2h or more" in cli("explain", "notebook").out
+    assert "idle for 2h or more" in cli("explain", "notebook").out
     (held,) = cli("audit", "--json").data["workloads"]
     assert (held["id"], held["verdict"], held["week_idle_gpu_hours"]) == (NOTEBOOK, "idle", pytest.approx(2 * 55 / 60))
     stack.invoke("digest")

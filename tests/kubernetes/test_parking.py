@@ -102,7 +102,7 @@ def test_gpu_hours_are_freed_at_once_and_dollars_count_from_when_the_node_has_go
     aws.run(190)
     saved = cli("savings", "--json").data
     assert [saved["gross"], saved["freed_gpu_hours"]] == pytest.approx([P4D * 3 / 8, 9])
-    assert "Parks freed 9.0 GPU-hours" in cli("savings").out
+    assert "Parking freed 9.0 GPU-hours" in cli("savings").out
 
 
 def test_a_job_is_suspended_and_stays_so_until_somebody_asks(story, scene, aws, cli):
@@ -148,6 +148,16 @@ def test_a_budget_keeps_a_deployment_though_the_cluster_would_let_it_go(story, s
     assert "disruption budget keep" in story.last_message()
 
 
+def test_a_pod_with_two_budgets_is_reported_and_left(story, scene, aws):
+    scene.label_namespace("training")
+    story.pod("train", labels={"app": "train"}, annotations={"gpu-warden/max-runtime": "2h"})
+    for name in ("one", "two"):
+        scene.create("poddisruptionbudgets", name, {"minAvailable": 0, "selector": {"matchLabels": {"app": "train"}}})
+    aws.run(30)
+    assert [headline for _, headline in story.headlines()] == ["ml/train is left running"]
+    assert "several disruption budgets" in story.last_message()
+
+
 def test_an_eviction_that_a_budget_refuses_is_reported_and_left(story, scene, aws, monkeypatch):
     scene.label_namespace("training")
     story.pod("train", labels={"app": "train"}, annotations={"gpu-warden/max-runtime": "2h"})
@@ -168,7 +178,7 @@ def test_an_eviction_that_a_budget_refuses_is_reported_and_left(story, scene, aw
     [
         ("argocd-controller", "ignoreDifferences for /spec/replicas"),
         ("kustomize-controller", "out of its manifest in Git"),
-        ("home-made-sync", "leave /spec/replicas alone"),
+        ("home-made-sync", "ignore /spec/replicas"),
     ],
 )
 def test_a_revert_is_told_once_is_not_fought_and_saves_nothing(parked, story, scene, aws, cli, by, fix):

@@ -83,4 +83,4 @@ def test_a_superseded_try_stays_a_finding_after_the_later_one_has_gone(scene, st
     scene.delete("fit-2")
     stack.run(6)
     (held,) = cli("audit", "--json").data["workloads"]
-    assert (held["name"], held["findings"]) == ("ml/etl/fit", ["is a superseded try that still runs"])
+    assert (held["name"], held["findings"]) == ("ml/etl/fit", ["is an old Airflow try that still runs"])

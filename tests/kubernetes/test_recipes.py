@@ -119,7 +119,7 @@ def test_a_jupyterhub_server_is_evicted_and_its_user_starts_it_again(story, scen
     story.pod("jupyter-vision", spec, labels={"component": "singleuser-server"})
     aws.run(11)
     story.settle(0)
-    assert "Persistent volumes are kept. Its user can start it again in JupyterHub." in aws.slack.posts[0].text
+    assert "Persistent volumes are not affected. Its user can start it again in JupyterHub." in aws.slack.posts[0].text
     assert cli("start", "jupyter-vision").refused("was evicted")
     aws.run(71)
     scene.create("pods", "jupyter-vision", spec, labels={"component": "singleuser-server"})
@@ -203,7 +203,7 @@ def test_requests_cpu_work_and_missing_cpu_readings_each_keep_a_workload_up(stor
     assert metrics.queries() <= 10
     aws.run(40)
     assert [name for name in head_cores if story.note(name, "rayclusters")] == ["idle"]
-    assert (0, "ml/unmeasured cannot be judged, so it is never parked") in story.headlines()
+    assert (0, "ml/unmeasured is missing metrics, so it is not parked") in story.headlines()
 
 
 def test_a_deployment_whose_scaledobject_is_deleted_is_woken_by_its_own_replicas(story, scene, aws):

@@ -38,7 +38,7 @@ def test_one_message_a_day_holds_savings_spend_waste_jobs_findings_and_snoozes(a
         "$55.0",
         "4 GPU hosts running",
         "forgotten run, $1,244.",
-        "blind cannot be judged",
+        "blind is missing metrics",
         "sleeper, at $1.01/h",
     ):
         assert part in text
@@ -51,14 +51,18 @@ def test_one_message_a_day_holds_savings_spend_waste_jobs_findings_and_snoozes(a
 
 @pytest.mark.parametrize(
     ("vision", "flag"),
-    [(lambda back: 60, ""), (lambda back: 300 if back == 1 else 60, "jumped"), (lambda back: 120 - 2 * back, "crept")],
+    [
+        (lambda back: 60, ""),
+        (lambda back: 300 if back == 1 else 60, "jumped"),
+        (lambda back: 120 - 2 * back, "slowly risen"),
+    ],
     ids=["flat", "jump", "creep"],
 )
 def test_billed_spend_flags_a_jump_or_a_creep_and_names_the_team(aws, vision, flag):
     aws.deploy(BILLED)
     bill(aws, vision)
     text = digest(aws)
-    assert [word for word in ("jumped", "crept") if word in text] == [flag] * bool(flag)
+    assert [word for word in ("jumped", "slowly risen") if word in text] == [flag] * bool(flag)
     assert ("team = vision" in text) == bool(flag)
     assert flag or "$1,100.00 this month.\nThe forecast is $3,100.00, which is 78% of the $4,000.00 budget" in text
 

@@ -121,4 +121,4 @@ def test_a_higher_rate_counts_only_from_when_it_began(aws):
     aws.run(80 * 60)
     aws.host("dev", "g5.xlarge", busy_until=-100, tags=job)
     aws.run(85 * 60)
-    assert (len(told(aws, "held up by its job")), told(aws, "so far")) == (1, [])
+    assert (len(told(aws, "waits for another host of its job")), told(aws, "so far")) == (1, [])

@@ -64,11 +64,11 @@ def _print(audit: Audit, answers: Answers[Any], by: str, required: Sequence[str]
     table(
         [*answers.columns(), "Resource", "Type", *(f">{name}" for name in page.LINE_FIGURES)],
         ([*answers.cells(line.resource), *page.line_row(line)] for line in audit.ranked()),
-        optional=[*answers.optional_columns(), ">Peak GB", ">p95", ">An hour", "Type"],
+        optional=[*answers.optional_columns(), ">Peak GB", ">p95", ">Per hour", "Type"],
     )
     say(page.METHOD, "dim")
     advised = [line for line in audit.ranked() if line.remedy.action]
-    heading("Remedies, one for each resource" if advised else page.no_remedy(audit))
+    heading("What to do" if advised else page.no_remedy(audit))
     for line in advised:
         _print_remedy(line, where=", ".join(filter(None, answers.cells(line.resource))) or line.resource.region)
     if answers.is_many:
@@ -88,7 +88,7 @@ def _print(audit: Audit, answers: Answers[Any], by: str, required: Sequence[str]
     if audit.disks:
         heading("Disks of GPU hosts stopped for over 30 days")
         disks = ([*answers.cells(one.resource), *page.disks_row(one)] for one in audit.disks)
-        table([*answers.columns(), "Host", "Id", "Stopped", ">GB", ">A month"], disks)
+        table([*answers.columns(), "Host", "Id", "Stopped", ">GB", ">Per month"], disks)
     if audit.workloads:
         heading("Kubernetes workloads")
         held = ([*answers.cells(one.resource), *page.held_row(one)] for one in audit.workloads[: page.MOST_WORKLOADS])

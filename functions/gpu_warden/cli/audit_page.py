@@ -20,9 +20,9 @@ from .targets import Answers
 MOST_HEAT_ROWS = 60
 MOST_NAMED = 10
 MOST_WORKLOADS = 30
-METHOD = "A month's figure is what really ran in the seven days, times 730 ÷ 168 hours, at list prices."
-LINE_FIGURES = ["Hours", "An hour", "Mean", "p95", "Peak GB", "Effective GPU-hour", "A month", "Would save"]
-ACCOUNT_FIGURES = ["Resources", "A month", "Would save"]
+METHOD = "Monthly figures are the last seven days, scaled to 730 hours, at list prices."
+LINE_FIGURES = ["Hours", "Per hour", "Mean use", "p95", "Peak GB", "Per used GPU-hour", "Per month", "Would save"]
+ACCOUNT_FIGURES = ["Resources", "Per month", "Would save"]
 HELD_FIGURES = ["GPU-hours", "Idle GPU-hours", "Cost"]
 _NEVER_SEEN = (
     "Hosts without GPU metrics that were terminated, unless a stack recorded them; and earlier types of resized hosts.",
@@ -79,7 +79,7 @@ def headline(audit: Audit) -> str:
     unpriced = sum(line.cost is None for line in audit.lines)
     used = "" if audit.percent is None else f", at {audit.percent:.0f}% GPU use"
     sentences = [
-        f"The remedies would save {money(audit.saving, places=0)} a month at list prices.",
+        f"You could save {money(audit.saving, places=0)} a month at list prices.",
         f"{plural(len(audit.lines), 'GPU resource')}: {money(audit.cost, places=0)} a month{used}.",
     ]
     if audit.unmeasured_cost:
@@ -103,7 +103,7 @@ def unseen(audit: Audit) -> Iterator[str]:
         if names:
             yield f"{what} {some_of(names, most=MOST_NAMED)}."
     if not audit.knows_commitments:
-        yield "Savings Plans and Reserved Instances. To have it read them, set digest.cost_explorer."
+        yield "Savings Plans and Reserved Instances. To include them, set digest.cost_explorer = true."
     yield from _NEVER_SEEN
 
 
@@ -162,11 +162,12 @@ def about_workloads(audit: Audit) -> str:
     more = len(audit.workloads) - MOST_WORKLOADS
     rest = f" --json lists {more:,} more." if more > 0 else ""
     return (
-        f"Today and the six days before, at list prices.{rest} This is a part of their nodes' cost, so no sum adds it. "
-        "`gpu-warden workloads` has their remedies, which save money only once a node can go."
+        f"Today and the six days before, at list prices.{rest} "
+        "This is already in the cost of their nodes, so it is not added to the totals. "
+        "`gpu-warden workloads` shows what to do about them. That saves money only when a node is removed."
     )
 
 
 def no_remedy(audit: Audit) -> str:
     has_findings = any(one.findings for one in audit.workloads)
-    return "Only the Kubernetes workloads below have findings." if has_findings else "There is no remedy to advise."
+    return "Only the Kubernetes workloads below have findings." if has_findings else "There is nothing to change."

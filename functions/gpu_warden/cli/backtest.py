@@ -68,16 +68,16 @@ def show_backtest(source: Source, windows: Sequence[str], config: Path | None, a
 
 
 def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], from_logs: bool) -> None:
-    say(f"Had {plural(hosts, 'host')} been tagged dev:", "bold")
+    say(f"With the tag gpu-warden = dev on {plural(hosts, 'host')}:", "bold")
     table(
         [
             "Idle after",
             ">Stops",
-            ">GPU-hours recovered",
-            ">Of whole-host idle",
-            ">Of all idle",
+            ">GPU-hours saved",
+            ">Of fully idle time",
+            ">Of all idle time",
             ">Saved at list price",
-            ">Work within 30m",
+            ">Needed again within 30m",
         ],
         (
             (
@@ -95,14 +95,14 @@ def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], fro
     if len(tallies) > 1 and (best := recommend(tallies)):
         good = tallies[best].regretted_percent <= TOLERABLE_PERCENT
         why = (
-            f"the shortest that work follows in {TOLERABLE_PERCENT}% of stops or fewer"
+            f"the shortest with which at most {TOLERABLE_PERCENT}% of stopped hosts were needed again soon"
             if good
-            else "the least regretted"
+            else "with which the fewest stopped hosts were needed again soon"
         )
         say(f'Recommended: idle_after = "{format_duration(best)}", {why}.', "bold")
     _print_denominators(next(iter(tallies.values())))
     if from_logs:
-        say("Logs hold the GPU signal alone. On AWS, busy CPU, network or disk would prevent some of these stops.")
+        say("Logs show only GPU use. On AWS, busy CPU, network or disk would prevent some of these stops.")
     if unpriced := next(iter(tallies.values())).unpriced_hosts:
         advice = " Give one with --hourly." if from_logs else ""
         say(f"No price is known for {plural(unpriced, 'host')}.{advice}")
@@ -112,9 +112,11 @@ def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], fro
 
 def _print_denominators(tally: Tally) -> None:
     rest = tally.all_idle_gpu_hours - tally.idle_gpu_hours
-    say(f"Of {tally.all_idle_gpu_hours:,.1f} idle GPU-hours, {tally.idle_gpu_hours:,.1f} were on a wholly idle host.")
+    say(f"Of {tally.all_idle_gpu_hours:,.1f} idle GPU-hours, {tally.idle_gpu_hours:,.1f} were on a fully idle host.")
     if rest >= 0.1:
-        say(f"The other {rest:,.1f} were beside other work. No stop recovers those, but a smaller host could.")
+        say(
+            f"The other {rest:,.1f} were on a host with other work. A stop cannot save those, but a smaller host could."
+        )
     if tally.rollup_hosts:
         say(
             f"For {plural(tally.rollup_hosts, 'host')} only the busiest card is known, "

@@ -73,7 +73,7 @@ def duration_of(flag: str, text: str, least: timedelta, most: timedelta) -> time
     try:
         return parse_duration(text, least, most)
     except Unreadable as cause:
-        raise Unreadable(f'{flag} "{text}" will not do: {cause}.') from None
+        raise Unreadable(f'{flag} "{text}" is not valid: {cause}.') from None
 
 
 def start_of(since: str, zone: ZoneInfo, flag: str = "--since") -> datetime:
@@ -82,7 +82,7 @@ def start_of(since: str, zone: ZoneInfo, flag: str = "--since") -> datetime:
         if not now() - KEPT_FOR - MINUTE <= start < now():
             raise Unreadable(f"it must be in the last {KEPT_FOR.days} days")
     except Unreadable as cause:
-        raise Unreadable(f'{flag} "{since}" will not do: {cause}.') from None
+        raise Unreadable(f'{flag} "{since}" is not valid: {cause}.') from None
     return start
 
 
@@ -94,7 +94,7 @@ def end_of(until: str | None, start: datetime, zone: ZoneInfo) -> datetime:
             since = format_time(start, zone, now=now())
             raise Unreadable(f"it is not after --since, which is {since}. Give an earlier --since")
     except Unreadable as cause:
-        raise Unreadable(f'--until "{until}" will not do: {cause}.') from None
+        raise Unreadable(f'--until "{until}" is not valid: {cause}.') from None
     return min(end, now())
 
 

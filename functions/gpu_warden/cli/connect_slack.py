@@ -36,9 +36,7 @@ def store_slack(selection: Selection) -> int:
         if error:
             refusals.append(answers.about(location, explained(error)))
         else:
-            done = (
-                "Slack took a test message, and the credentials are stored. The functions use them within two minutes."
-            )
+            done = "Slack accepted a test message. The credentials are stored, and used within two minutes."
             say(answers.about(location, done))
     if credentials.signing_secret and not all(one.settings.slack.app for one in deployments.values()):
         warn("Buttons will not work until slack.app = true is deployed, and the app points at the stack's URL.")

@@ -27,7 +27,7 @@ def set_snooze(selection: Selection, name: str, duration: str) -> int:
         span = parse_duration(duration, timedelta(0), LONGEST_SNOOZE)
     except Unreadable as cause:
         advice = f"For a date, use the tag {SNOOZE_UNTIL}, or in Kubernetes the annotation gpu-warden/snooze-until."
-        raise Unreadable(f'"{duration}" will not do: {cause}. {advice}') from None
+        raise Unreadable(f'"{duration}" is not valid: {cause}. {advice}') from None
     with the_one_called(selection, name) as answers:
         ((location, (run, resource)),) = answers.by_location.items()
         until = snooze(run.deployment, resource, now() + span, caller(run.deployment), may_shorten=True)
@@ -40,7 +40,7 @@ def begin_pause(selection: Selection, duration: str, only: Sequence[str]) -> int
     try:
         until = now() + parse_duration(duration, MINUTE, LONGEST_PAUSE) if duration else None
     except Unreadable as cause:
-        raise Unreadable(f'"{duration}" will not do: {cause}.') from None
+        raise Unreadable(f'"{duration}" is not valid: {cause}.') from None
 
     def change(deployment: Deployment) -> list[str]:
         if (until or only) and deployment.version < 2:  # it would ignore them, and go on stopping hosts
@@ -88,7 +88,7 @@ def relaunch(place: Place, name: str, as_json: bool) -> None:
         return
     say(f"{old.label} is starting as {new_id}. It keeps its gpu-warden tags, so it is stopped again if left idle.")
     if blueprint.surviving_volumes:
-        say(f"These volumes outlived it, and are yours to attach: {', '.join(blueprint.surviving_volumes)}.")
+        say(f"These volumes still exist, and you can attach them again: {', '.join(blueprint.surviving_volumes)}.")
 
 
 def _still_there(run: Run, name: str, otherwise: NotFound) -> Resource:

@@ -41,7 +41,7 @@ def opt_in(place: Place, ids: list[str], filters: list[str], terms: Terms, *, ye
     if not yes and not typer.confirm("Write these tags?"):
         raise Refused("Nothing was written.")
     refusals = [refusal for plan in changes if (refusal := apply(account, plan))]
-    say(f"Tagged {len(changes) - len(refusals)} of {len(changes)}. `gpu-warden doctor` checks that they can be judged.")
+    say(f"Tagged {len(changes) - len(refusals)} of {len(changes)}. `gpu-warden doctor` checks their metrics.")
     if any(plan.is_new_host for plan in changes):
         say("With metrics.install_agent = true, a running host gets the agent within a day. To install it now:")
         say(rollout_command(account.clients))

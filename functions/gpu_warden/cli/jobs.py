@@ -57,7 +57,17 @@ def _print(report: JobReport, by: str | None, answers: Answers[Any]) -> None:
         table([by, ">Tasks", ">Cost"], rows)
     if report.tasks:
         heading("Tasks, most expensive first")
-        columns = ["Task", "Service", ">Cost", ">Runs", ">GPU-hours billed", ">Useful", ">p50", ">p95", ">Longest"]
+        columns = [
+            "Task",
+            "Service",
+            ">Cost",
+            ">Runs",
+            ">GPU-hours billed",
+            ">GPU-hours useful",
+            ">Median time",
+            ">p95 time",
+            ">Longest",
+        ]
         table(
             [*answers.columns(), *columns, ">GPU use in long runs"],
             ([*answers.cells(task.resource), *task_row(task)] for task in report.most_expensive_first[:MOST_ROWS]),

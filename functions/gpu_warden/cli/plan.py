@@ -79,7 +79,7 @@ def _print_options(work: Work, options: Sequence[Option]) -> None:
         )
         table(["Purchase", ">Cost", ">Break-even", "Terms"], rows)
     say()
-    say("Break-even: it beats on demand if more than this share of the time that you pay for is useful work.", "dim")
+    say("Break-even: it is cheaper than on demand if more than this share of the paid time is useful work.", "dim")
     say("On Spot, work that an interruption loses is not useful. In a block or a plan, idle hours are not.", "dim")
     if raised := _raised(work, options[0]):
         saving = f"{money(raised['saves'], places=0)} and {raised['saves_hours']:,.1f} hours"
@@ -108,18 +108,18 @@ def _print_serving(serving: Sequence[Serving]) -> None:
         ]
         for one in serving
     )
-    table(["How", "Type", ">Instances", ">Hours a month", ">A month", ">1,000 requests"], rows)
+    table(["How", "Type", ">Instances", ">Hours per month", ">Per month", ">Per 1,000 requests"], rows)
 
 
 def _assumptions(work: Work, options: Sequence[Option], traffic: Traffic | None, typed: Typed) -> Iterator[str]:
     if options:
         yield f"The run is {work.gpu_hours:,g} GPU-hours of useful work on one {work.reference}."
-        yield "The model is spread evenly over all the GPUs. A second host is used only if no single one will do."
+        yield "The model is spread evenly over all the GPUs. A second host is used only if one is not enough."
         yield "Spot is today's price in the most expensive zone. The plan is a one-year Compute plan, nothing up front."
     if options and work.deadline_hours:
         yield f"It must end within {work.deadline_hours:,.1f} hours, with no time for start-up or interruptions."
     yield f"The GPUs are {work.utilisation:.0%} utilised."
-    yield f"Several GPUs work at {work.scaling_efficiency:.0%} of their sum."
+    yield f"Several GPUs together reach {work.scaling_efficiency:.0%} of their combined speed."
     if any(one.setup.hosts > 1 for one in options):
         yield f"Each doubling of the hosts loses another {1 - KEPT_BY_DOUBLING:.0%}, or far more on a slow network."
     if traffic:

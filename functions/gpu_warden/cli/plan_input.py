@@ -80,7 +80,7 @@ def _read(flag: str, text: str, parse: Callable[[str], Value], example: str) -> 
     try:
         return parse(text)
     except Unreadable as cause:
-        raise Unreadable(f'{flag} "{text[:60]}" will not do: {cause}. For example: {flag} {example}') from None
+        raise Unreadable(f'{flag} "{text[:60]}" is not valid: {cause}. For example: {flag} {example}') from None
 
 
 def _one_of(text: str, known: Collection[str]) -> str:

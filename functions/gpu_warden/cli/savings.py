@@ -55,7 +55,7 @@ def print_savings(answers: Answers[Savings], by: str | None, zone: ZoneInfo) -> 
     _print_table(answers, by, money_column=">Saved")
     _print_totals(total, zone)
     if words := total.would_be_in_words():
-        heading("What watch and dry runs would have saved")
+        heading("What it would have saved on watched resources and in dry runs")
         _print_table(answers.map(Savings.if_acted_on), by, money_column=">Would have saved")
         say(words)
 
@@ -67,7 +67,9 @@ def _print_table(answers: Answers[Savings], by: str | None, money_column: str) -
         rows += (
             [*("all" for _ in answers.columns()), *row] for row in _rows(Savings.together(list(parts.values())), by)
         )
-    table([*answers.columns(), by or "Resource", ">Hours off", money_column], rows, optional=answers.optional_columns())
+    if rows:
+        columns = [*answers.columns(), by or "Resource", ">Hours off", money_column]
+        table(columns, rows, optional=answers.optional_columns())
 
 
 def _rows(savings: Savings, by: str | None) -> Iterator[list[str]]:
@@ -78,21 +80,20 @@ def _rows(savings: Savings, by: str | None) -> Iterator[list[str]]:
 
 def _print_totals(savings: Savings, zone: ZoneInfo) -> None:
     period = " to ".join(format_time(moment, zone, now=now()) for moment in (savings.start, savings.end))
-    say(
-        f"{money(savings.net)} net, {period}: {money(savings.gross)} less {money(savings.own_cost)} for gpu-warden.",
-        "bold",
-    )
+    own = money(savings.own_cost)
+    say(f"{money(savings.net)} net saving: {money(savings.gross)} minus {own} for gpu-warden itself.", "bold")
+    say(f"From {period}, at list prices.")
     if savings.unpriced_hours:
         say(f"Another {savings.unpriced_hours:,.1f} hours have no known price, and are left out.")
     if savings.freed:
         say(describe_freed(savings.freed_gpu_hours))
     if savings.at_least is not None:
         least = money(savings.at_least - savings.own_cost)
-        say(f"That is at list prices. With commitments and discounts, the bill fell by at least {least}, net.")
+        say(f"With commitments and discounts, the bill fell by at least {least}, net.")
     else:
-        say("That is at list prices. Under a Savings Plan or a reservation, the bill fell by less.", "dim")
-    say("A stop earns credit once it is seen, until the restart, and for 72 hours at most.", "dim")
-    say("The cost of gpu-warden includes its snapshots, but not storing and sending copies of local disks.", "dim")
+        say("With a Savings Plan or a reservation, you saved less.", "dim")
+    say("A stop counts until the next start, and for 72 hours at most.", "dim")
+    say("gpu-warden's own cost includes its snapshots, but not copies of local disks.", "dim")
 
 
 def _data(savings: Savings, by: str | None) -> dict[str, Any]:

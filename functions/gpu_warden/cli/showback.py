@@ -17,7 +17,7 @@ from .output import UNTAGGED, heading, money, number, print_json, say, table, wa
 from .savings import WHOLE_DEMO
 from .targets import Answers, each_stack, mention_other_targets
 
-FIGURES = ["GPU-hours", "Idle GPU-hours", "Unmeasured", "List cost", "Effective cost", "Avoided"]
+FIGURES = ["GPU-hours", "Idle GPU-hours", "Unmeasured GPU-hours", "List cost", "Effective cost", "Avoided"]
 LEFT_OUT = (
     "Days are in UTC. Only instance time counts: no disks, traffic, tax, warm pools, transform jobs, or unused "
     "reservations and commitments. Batch jobs count as the hosts that they ran on. So do pods, unless their "
@@ -58,7 +58,7 @@ def _month(text: str | None) -> date:
         if first > today:
             raise Unreadable("that month has not begun")
     except Unreadable as cause:
-        raise Unreadable(f'--month "{text}" will not do: {cause}. For example: --month {today:%Y-%m}') from None
+        raise Unreadable(f'--month "{text}" is not valid: {cause}. For example: --month {today:%Y-%m}') from None
     return first
 
 
@@ -72,7 +72,7 @@ def _print(answers: Answers[Showback], month: date, by: str | None, warnings: li
         table(
             [*answers.columns(), *names, *(f">{name}" for name in FIGURES)],
             _group_rows(answers) if by else _resource_rows(answers, with_id=False),
-            optional=[*answers.optional_columns(), ">Unmeasured", *names[1:]],
+            optional=[*answers.optional_columns(), ">Unmeasured GPU-hours", *names[1:]],
         )
     for note in _notes(answers):
         say(note, "dim")
@@ -114,8 +114,10 @@ def _missing(answers: Answers[Showback]) -> Iterator[str]:
             yield answers.about(where, f"{began} That day may lack what had ended before.")
         for (start, end), meters in one.breaks.items():
             when = f"from about {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC"
-            effect = "What came and went in that time is missing, and the rest may count as unchanged."
-            yield answers.about(where, f"The stack looked at no {' or '.join(meters)} {when}. {effect}")
+            effect = (
+                "Anything that both started and ended in that time is missing, and the rest may count as unchanged."
+            )
+            yield answers.about(where, f"The stack did not read any {' or '.join(meters)} {when}. {effect}")
 
 
 def _unknown_tag(answers: Answers[Showback], by: str | None) -> Iterator[str]:
@@ -129,7 +131,7 @@ def _notes(answers: Answers[Showback]) -> Iterator[str]:
         yield f"{total.unpriced_hours:,.1f} instance-hours have no known list price, and add nothing to the list cost."
     if total.unmeasured_gpu_hours:
         yield f"{total.unmeasured_gpu_hours:,.0f} GPU-hours have no readings, so they are neither idle nor busy."
-    yield "An idle card beside a busy one counts as idle only if its host reports each card. A rollup does not."
+    yield "On a busy host, an idle GPU counts as idle only if the host sends metrics for each GPU."
     for where, one in answers.by_location.items():
         if not one.has_bills:
             advice = "With digest.cost_explorer, commitments and discounts would count."
@@ -138,7 +140,7 @@ def _notes(answers: Answers[Showback]) -> Iterator[str]:
     if any(one.has_bills for one in answers.by_location.values()):
         yield "Effective cost is amortised, after discounts. The last two days stay at list price until AWS has them."
         yield "Avoided cost is a range, since a stop saves nothing while the commitment that it frees goes unused."
-    yield "Avoided cost is what gpu-warden's stops and scaling left unbilled, before its own cost."
+    yield "Avoided cost is what gpu-warden's stops and scaling saved. Its own cost is not subtracted."
     yield LEFT_OUT
 
 

@@ -70,7 +70,7 @@ def _call_termination_off(account: Account, host: Host) -> None:
         if record and record.state.retirement:
             prepare_start(deployment, host, asked_about=now(), by=caller(deployment))
     except EXPECTED:
-        warn("If it is due to be terminated, that is called off only once it runs. To be sure, snooze it too.")
+        warn("If it is due to be terminated, that is cancelled only when it runs. To be sure, snooze it too.")
 
 
 def undo_stops(selection: Selection, since: str, wait: str, *, yes: bool) -> int:
@@ -94,7 +94,7 @@ def undo_stops(selection: Selection, since: str, wait: str, *, yes: bool) -> int
         if not rows:
             say("Nothing that gpu-warden stopped in that time is still stopped.")
             return answers.finish()
-        table([*answers.columns(), "Name", "Id", "Type", ">An hour", "Stopped", "Why"], rows)
+        table([*answers.columns(), "Name", "Id", "Type", ">Per hour", "Stopped", "Why"], rows)
         workloads = sum(len(stopped.parks) for stopped in found.values())
         counts = {"host": len(rows) - workloads, "workload": workloads}
         what = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
@@ -105,7 +105,7 @@ def undo_stops(selection: Selection, since: str, wait: str, *, yes: bool) -> int
             by = caller(deployment)
             problems += undo_parks(deployment, parks, by)
             problems += _undo(deployment, stops, patience, by)
-    say("Each is stopped again once it has been idle for its window. `gpu-warden pause 2h` prevents that.")
+    say("Each is stopped again when it has been idle for its idle_after time. `gpu-warden pause 2h` prevents that.")
     return answers.finish(problems)
 
 

@@ -39,11 +39,11 @@ def show_status(selection: Selection, as_json: bool) -> int:
         if stack.dry_run:
             say(answers.about(where, "This stack is on a dry run."), "yellow")
     if rows:
-        columns = [*answers.columns(), "Name", "Id", ">An hour", "Verdict", "Next", "Type", "Why"]
+        columns = [*answers.columns(), "Name", "Id", ">Per hour", "Verdict", "Next", "Type", "Why"]
         table(
             columns,
             ([*answers.cells(where), *_row(one)] for where, one in rows),
-            optional=[*answers.optional_columns(), "Why", "Type"],
+            optional=[*answers.optional_columns(), "Why", "Type", "Id"],
         )
     elif not (problems or answers.failures):
         say("Nothing has opted in. `gpu-warden audit` finds candidates, and `gpu-warden enroll` tags them.")
@@ -89,7 +89,7 @@ def _row(decision: Decision[Any]) -> list[str]:
     resource = decision.resource
     deadline = decision.when(decision.deadline) if decision.deadline else ""
     return [
-        resource.name,
+        resource.label,
         resource.id,
         money(resource.hourly),
         decision.summary,

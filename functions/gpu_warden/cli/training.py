@@ -128,7 +128,7 @@ def _marked_as_running(place: Place) -> ThisHost | None:
         elif not metadata_is_disabled():
             warn(NO_HOST)
     except EXPECTED as error:
-        warn(f"If an earlier job marked this host, that marker still stands. {explained(error)}")
+        warn(f"If an earlier job marked this host, that marker is still there. {explained(error)}")
     return host
 
 
@@ -141,7 +141,7 @@ def _uploader(place: Place, uploads: Sequence[Upload], *, resume: bool) -> Uploa
             uploader.note_saved(upload, path)
         warn(f"Fetched {plural(len(fetched.files), 'file')} from s3://{upload.bucket}/{upload.prefix}")
         for path in fetched.set_aside[:FAILURES_SHOWN]:
-            warn(f"A file that may be half written is now called {path}. Its last whole copy has its place.")
+            warn(f"A file that may be half written is now called {path}. Its last complete copy replaces it.")
         for key in fetched.passed_over[:FAILURES_SHOWN]:
             warn(f"s3://{upload.bucket}/{key} is newer, but may be half written, so it was not fetched.")
     return uploader

@@ -82,18 +82,18 @@ def _print(report: Report) -> None:
     say(f"{snapshot.cluster}: {summary_of(look)}", "bold")
     _table(
         "Workloads, most expensive first",
-        ["Namespace", "Kind", "Name", ">GPUs", ">Used", ">A day", "Verdict", "Why"],
+        ["Namespace", "Kind", "Name", ">GPUs", ">GPUs used", ">Per day", "Verdict", "Why"],
         [_workload_row(one) for one in look.workloads],
         optional=["Why"],
     )
     _table(
         f"By {report.by}",
-        [report.by, ">Workloads", ">GPUs", ">Used", ">Idle GPUs", ">A day"],
+        [report.by, ">Workloads", ">GPUs", ">GPUs used", ">Idle GPUs", ">Per day"],
         [_group_row(one) for one in report.groups],
     )
     _table(
         "GPUs that no pod asked for",
-        ["Node", "Type", ">GPUs", ">A day"],
+        ["Node", "Type", ">GPUs", ">Per day"],
         [[one.node.name, one.node.type, f"{one.gpus} of {one.node.gpus}", _daily(one.hourly)] for one in report.spare],
     )
     _table(

@@ -71,4 +71,4 @@ def _address(typed: str | None) -> str:
     try:
         return "" if typed is None else parse_prometheus(typed)
     except Unreadable as cause:
-        raise Unreadable(f"--prometheus will not do: {cause}.") from None
+        raise Unreadable(f"--prometheus is not valid: {cause}.") from None

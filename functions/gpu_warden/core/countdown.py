@@ -56,7 +56,7 @@ def countdown(
 def why_void(warned: Warned, policy: Policy, started: datetime | None) -> str:
     """What has happened since a warning that ends it. `started` is None if the resource is not running."""
     if not started:
-        return "It was stopped by other means."
+        return "Someone else stopped it."
     if started != warned.started:
         return "It was restarted."
     if warned.role and policy.role is not warned.role:
@@ -114,7 +114,7 @@ class CountdownDecision(Decision[Counted]):
             return decision
         retraction = Notice(
             tone=Tone.RETRACTION,
-            headline="is no longer due to stop",
+            headline="will not be stopped",
             reason=reason,
             at=self.now,
             replaces=warned.posted,
@@ -126,9 +126,9 @@ class CountdownDecision(Decision[Counted]):
         decision = replace(self, reason=reason, cause=cause, due=due)
         warned = self.state.warned
         if warned and warned.cause != cause:
-            return decision.cancel_warning(f"Its warning was for another cause. {reason}")
+            return decision.cancel_warning(f"Its warning gave another reason, so it needs a new one. {reason}")
         if warned and due and has_moved(warned, due):
-            return decision.cancel_warning(f"Its warning was for another time. {reason}")
+            return decision.cancel_warning(f"Its warning named another time, so it needs a new one. {reason}")
         return decision
 
     def warn(self, verb: str, advice: str, buttons: tuple[Button, ...], deadline: datetime) -> Self:
@@ -141,7 +141,7 @@ class CountdownDecision(Decision[Counted]):
             deadline=deadline,
             buttons=buttons,
         )
-        decision = self.cancel_warning("Its warning ran out unused, so a new one is needed.")
+        decision = self.cancel_warning("Its warning is too old, so it needs a new one.")
         return replace(decision, action=Action.WARN, verdict=Verdict.DUE, warning=notice, deadline=deadline)
 
     def delivered(self, at: datetime, posted: Posted | None) -> Self:

@@ -11,7 +11,7 @@ from .notice import Notice, Posted, Tone
 from .observation import Observation, State
 from .policy import Policy
 from .resource import Resource
-from .verdict import NEXT_STEPS, Verdict
+from .verdict import IN_FULL, NEXT_STEPS, Verdict
 
 REFUSED = "refused"
 
@@ -59,6 +59,7 @@ class Waste(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Decision(Generic[State]):
     refuser: ClassVar[str] = "AWS"  # whoever takes its calls
+    stopped_as: ClassVar[str] = "stopped"  # its kind's word for that
 
     observation: Observation[State]
     state: State
@@ -95,7 +96,9 @@ class Decision(Generic[State]):
     def summary(self) -> str:
         """Its verdict, and any finding that costs money: a hung host reads as working."""
         costly = (one.headline for one in self.findings if self.waste and one.key == self.waste.key)
-        return ", but ".join([self.verdict, *costly]) if self.verdict is Verdict.WORKING else self.verdict
+        if self.verdict is Verdict.WORKING:
+            return ", but ".join([self.verdict, *costly])
+        return IN_FULL.get(self.verdict, self.verdict)
 
     @property
     def is_ready_to_stop(self) -> bool:
@@ -170,7 +173,7 @@ class Decision(Generic[State]):
 
     def next_steps(self) -> str:
         """What would change the verdict."""
-        return NEXT_STEPS.get(self.verdict, "Only what its reason names.").format(id=self.resource.id)
+        return NEXT_STEPS.get(self.verdict, "Correct the cause that is named above.").format(id=self.resource.id)
 
 
 Decided = TypeVar("Decided", bound=Decision[Any])

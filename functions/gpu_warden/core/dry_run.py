@@ -26,8 +26,9 @@ def apply_dry_run(decision: Decided) -> Decided:
         why = "max_actions_per_sweep is 0"  # so no stop could follow a warning
     if not (verdict and why):
         return decision
-    reason = f"{decision.reason} It {verdict}, but {why}."
+    would_be = verdict.replace("stopped", decision.stopped_as)
+    reason = f"{decision.reason} It {would_be}, but {why}."
     decision = decision.keep(verdict, reason)
     if policy.control.paused:
         return decision
-    return decision.with_finding(verdict.replace("would be", "would:"), verdict, reason, decision.advice)
+    return decision.with_finding(verdict.replace("would be", "would:"), would_be, reason, decision.advice)

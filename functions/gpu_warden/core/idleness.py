@@ -92,7 +92,7 @@ def _why_unknown(signal: Signal, points: Sequence[Point], now: datetime) -> str:
     if (age := signal.age(points[-1], now)) > signal.max_age:
         return f"its {signal.name} metrics ended {format_duration(age)} ago"
     if all(point.at in signal.series.partial for point in points[-2:]):  # the very newest may still be arriving
-        return f"fewer {signal.name}s report than it has"
+        return f"not all of its {signal.name}s send metrics"
     return ""
 
 

@@ -113,6 +113,8 @@ def parse_zone(text: str) -> ZoneInfo:
         return ZoneInfo("UTC")
     if name := _zone_names().get(text.lower()):
         return ZoneInfo(name)
+    if re.fullmatch(r"(utc|gmt)?\s*[+-][\d:]+", text.lower()):
+        raise Unreadable(f"{text} is an offset, not a time zone; use an IANA name such as Asia/Singapore")
     if re.fullmatch(r"[A-Za-z]{2,5}", text):
         raise Unreadable(f"the time zone {text} is ambiguous or unknown; use an IANA name such as Asia/Kolkata")
     raise Unreadable(f"{text} is not an IANA time zone{suggest(text, _zone_names().values())}")

@@ -69,7 +69,7 @@ class Policy:
         if self.control.paused:
             return "gpu-warden is paused"
         if self.role is Role.WATCH:
-            return "it is only watched"
+            return "its role is watch"
         if self.named.dry_run:
             return f'the policy "{self.named.name}" is on a dry run'
         return "this is a dry run" if self.dry_run else ""

@@ -33,7 +33,9 @@ class ScheduledStopState:
 
 @dataclass(frozen=True, kw_only=True)
 class ScheduledStop(CountdownDecision[ScheduledStopState]):
-    """Its `advice` says what a stop keeps."""
+    """Its `advice` says what a stop erases."""
+
+    how_to_restart: str = ""
 
     def intend_stop(self) -> Self:
         return self.with_state(stopped_at=self.now, confirmed=False)
@@ -41,13 +43,13 @@ class ScheduledStop(CountdownDecision[ScheduledStopState]):
     def confirm_stop(self) -> Self:
         at = self.state.stopped_at
         assert at
-        reason = self.reason or "Its time was up."
+        reason = self.reason or "It reached its stop time."
         notice = Notice(
             tone=Tone.NEWS,
             headline="was stopped",
             reason=reason,
             at=at,
-            advice=self.advice,
+            advice=f"{self.advice}\n{self.how_to_restart}",
             replaces=self.state.warned.posted if self.state.warned else None,
         )
         decision = self.without_refusal().with_state(warned=None, confirmed=True, seen_running_since=None)
@@ -114,7 +116,7 @@ def stop_at(decision: ScheduledStop, due: datetime, reason: str) -> ScheduledSto
         return replace(decision.do(Action.STOP, Verdict.DUE, reason), deadline=due)
     if denial := decision.recent_denial():
         return decision.keep(Verdict.BLOCKED, f"{reason} {denial}")
-    snooze = f"To keep it: gpu-warden snooze {decision.resource.id} 4h"
+    snooze = f"To keep it running: gpu-warden snooze {decision.resource.id} 4h"
     return decision.warn(
         verb="stops",
         advice=f"It stops even if it is working. {decision.advice}\n{snooze}",

@@ -96,7 +96,7 @@ def read_tags(tags: Tags, roles: Collection[Role], zone: ZoneInfo, now: datetime
             if key in tags:
                 values[field] = read(tags[key])
         except Unreadable as cause:
-            problems.append(f'The tag {key} = "{tags[key]}" is unreadable: {cause}. A right value: {example}.')
+            problems.append(f'The tag {key} = "{tags[key]}" is unreadable: {cause}. A valid example: {example}.')
     if problems:
         return {}, " ".join(problems)
     return values, ""

@@ -37,22 +37,28 @@ class Verdict(StrEnum):
     WOULD_BE_MANAGED = "would be managed"
 
 
-_KEEPING = "A snooze or taking its gpu-warden tag off keeps it up."
-_ACTING = "It is acted on once it has a role other than watch, and nothing is paused or on a dry run."
+# For people, where the text alone needs a second reading.
+IN_FULL = {
+    Verdict.HANDS_OFF: "hands-off (unreadable tag)",
+    Verdict.KEPT: "kept running",
+    Verdict.SAVING: "saving its local disk",
+}
+_KEEPING = "To keep it running, snooze it or remove its gpu-warden tag."
+_ACTING = "gpu-warden acts on it when its role is not watch, and there is no pause or dry run."
 NEXT_STEPS = {
     **dict.fromkeys((Verdict.KEPT, Verdict.WARNED, Verdict.SAVING, Verdict.FINISHING), _KEEPING),
-    Verdict.DUE: f"The next run goes on with it, as far as max_actions_per_sweep allows. {_KEEPING}",
+    Verdict.DUE: f"gpu-warden acts on it in the next run, if max_actions_per_sweep allows. {_KEEPING}",
     **dict.fromkeys((Verdict.WOULD_BE_STOPPED, Verdict.WOULD_BE_STARTED), _ACTING),
     **dict.fromkeys((Verdict.WOULD_BE_TERMINATED, Verdict.WOULD_BE_MANAGED), _ACTING),
-    Verdict.SNOOZED: "It is judged again when the snooze ends. `gpu-warden snooze {id} 0m` ends one that is not a tag.",
-    Verdict.UNKNOWN: "It is judged once its metrics arrive again. `gpu-warden doctor` shows what is missing.",
+    Verdict.SNOOZED: "To end the snooze: `gpu-warden snooze {id} 0m`, or remove its snooze tag.",
+    Verdict.UNKNOWN: "It is checked again when its metrics arrive. `gpu-warden doctor` shows what is missing.",
     Verdict.HANDS_OFF: "Correct the tag.",
     Verdict.NOT_OPTED_IN: "Opt it in: `gpu-warden enroll {id}`.",
     Verdict.EXEMPT: "Give it a gpu-warden:idle-after tag with a duration.",
-    Verdict.WAITING_FOR_JOB: "It moves on when every running host of its job is due.",
-    Verdict.STOPPED: "Starting it calls off whatever is pending.",
-    Verdict.RETIRING: "Starting or snoozing it calls the termination off.",
-    Verdict.TERMINATED: "`gpu-warden restore {id}` launches it again, while its snapshots last.",
-    Verdict.MANAGED: "A snooze, or taking its gpu-warden tag off, restores its owner's autoscaling.",
-    Verdict.AFTER_HOURS: "A snooze, or taking its gpu-warden tag off, restores its owner's autoscaling at once.",
+    Verdict.WAITING_FOR_JOB: "It is stopped when all running hosts of its job can be stopped.",
+    Verdict.STOPPED: "If you start it, any planned termination is cancelled.",
+    Verdict.RETIRING: "To cancel the termination, start it or snooze it.",
+    Verdict.TERMINATED: "`gpu-warden restore {id}` launches it again, until its snapshots expire.",
+    Verdict.MANAGED: "To restore its own autoscaling, snooze it or remove its gpu-warden tag.",
+    Verdict.AFTER_HOURS: "To restore its own autoscaling now, snooze it or remove its gpu-warden tag.",
 }

@@ -47,7 +47,7 @@ def write_warning(processes: Sequence[Process], deadline: float, at_stake: str) 
     clock = time.strftime("%H:%M %Z", time.localtime(deadline))
     minutes = max(1, round((deadline - time.time()) / 60))
     warning = f"gpu-warden stops this host at {clock}, in {minutes} min.{at_stake}"
-    warning += "\r\nAt any prompt, type anything to keep it."
+    warning += "\r\nAt any prompt, type anything to keep it running."
     for terminal in _terminals(processes):
         with suppress(OSError), open(terminal, "wb", buffering=0, opener=_open_without_waiting) as screen:
             screen.write(f"\r\n{warning}\r\n".encode())

@@ -75,7 +75,7 @@ def _click(run: Run, request: Request) -> list[str]:
     host = _owned(deployment, resource, request.user)
     if request.verb == Button.START:
         requests.start(deployment, host, sent, by)
-        return [f"{resource.label} is starting. A scarce GPU type may not come back at once."]
+        return [f"{resource.label} is starting. If AWS is short of this GPU type, the start may have to wait."]
     requests.hasten_stop(deployment, host, sent, by)
     look_at(run, [host.id])
     record = deployment.service(HostKind).records.get(host.id)
@@ -120,7 +120,7 @@ def _command(run: Run, request: Request) -> list[str]:
         try:
             span = parse_duration(duration, MINUTE, LONGEST_SNOOZE)
         except Unreadable as cause:
-            raise Refused(f'"{duration}" will not do: {cause}.') from None
+            raise Refused(f'"{duration}" is not valid: {cause}.') from None
         return _snooze(run, find(run, name), now() + span, f"Slack user {request.user}")
     return USAGE
 

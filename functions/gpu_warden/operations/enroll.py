@@ -108,7 +108,7 @@ def enrolment(resource: Resource, terms: Terms, settings: Settings, schedules: S
     if policy.problem:
         raise Refused(f"Nothing was written. {resource.label}: {policy.problem}")
     if not policy.role and not terms.role:
-        return Enrolment(resource, {}, "Someone opted it out; --role overrules that.")
+        return Enrolment(resource, {}, "Someone opted it out; --role overrides that.")
     return Enrolment(resource, tags, " ".join(filter(None, (note, *_surprises(resource, policy, terms)))))
 
 
@@ -121,7 +121,7 @@ def _roles_of(resource: Resource) -> tuple[Role, ...]:
 
 def _surprises(resource: Resource, policy: Policy, terms: Terms) -> Iterator[str]:
     if is_silenced(resource.tags) and policy.role:
-        yield "Someone had opted it out, and --role overrules that."
+        yield "Someone had opted it out, and --role overrides that."
     elif (old := value_of(resource.tags, ROLE)) and policy.role and old != policy.role:
         yield f"Its role was {old}."
     manager = manager_in({key: value for key, value in resource.tags.items() if key != FLEET_ID})
@@ -191,7 +191,9 @@ def _only(known: Sequence[Resource], name: str, region: str) -> Resource:
     found = _called(known, name)
     if not found:
         hint = suggest(name, (one.label for one in known))
-        raise Refused(f"No GPU host, endpoint or notebook in {region} is called {name}{hint}.")
+        is_workload = name.strip().lower().startswith("workload/")
+        by_label = f" A workload opts in with: kubectl label KIND NAME {ROLE}=dev" if is_workload else ""
+        raise Refused(f"No GPU host, endpoint or notebook in {region} is called {name}{hint}.{by_label}")
     if len(found) > 1:
         raise Refused(f"{name} could mean {' or '.join(one.id for one in found)}. Give one of those.")
     return found[0]

@@ -50,7 +50,7 @@ def _the_one(known: list[Resource], text: str, account: Account) -> Resource:
     found = {one.id: one for one in known if _is_called(one, text.strip().lower())}
     if len(found) > 1:
         raise Ambiguous(
-            f"{text} could mean {' or '.join(sorted(found))}. Give one of those; `explain` tells them apart."
+            f"{text} could mean {' or '.join(sorted(found))}. Give one of those; `explain` shows details of each."
         )
     if not found:
         hint = suggest(text, (one.label for one in known))

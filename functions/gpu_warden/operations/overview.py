@@ -47,7 +47,7 @@ def explain(run: Run, resource: Resource) -> Explanation:
     decisions = evaluate(run, kind, only=[resource.id]).decisions
     decision = next((one for one in decisions if one.resource.id == resource.id), None)
     if decision is None and run.problems:
-        raise Refused(f"{resource.label} could not be judged: {run.problems[-1]}")
+        raise Refused(f"{resource.label} could not be checked: {run.problems[-1]}")
     if decision is None:
         raise Refused(f"{resource.label} has not opted in.")
     end = now()

@@ -28,7 +28,7 @@ def pause(deployment: Deployment, *, only: Collection[str], until: datetime | No
     if deployment.settings.cluster and "notebook" in scopes and "workload" not in scopes:
         lines.append("That means SageMaker's notebooks. For those in Kubernetes, add --only workloads.")
     for scope, earlier in before.pauses(now()).items():
-        fate = "This replaces an earlier pause" if scope in scopes else "Another pause still holds"
+        fate = "This replaces an earlier pause" if scope in scopes else "Another pause is still on"
         lines.append(f"{fate}: {describe_switch(scope, earlier, zone, now())}")
     return lines
 

@@ -68,7 +68,7 @@ def hasten_stop(deployment: Deployment, host: Host, asked_about: datetime, by: s
     def change(record: Record[HostState]) -> Record[HostState]:
         warned = record.state.warned
         if not warned or not asked_about <= warned.at <= asked_about + 4 * MINUTE or record.claimed(now()):
-            raise Refused("That warning no longer stands, so nothing was stopped.")
+            raise Refused("That warning is no longer valid, so nothing was stopped.")
         return replace(
             record, state=replace(record.state, warned=replace(warned, deadline=min(warned.deadline, now())))
         )
@@ -113,7 +113,7 @@ def wake(deployment: Deployment, workload: Resource, asked_about: datetime, by: 
         if park.at > asked_about + MINUTE:
             raise Refused(f"That message is out of date: {workload.label} has been parked again since.")
         if record.claimed(now()):
-            raise Refused("gpu-warden is at work on it. Try again in a minute.")
+            raise Refused("gpu-warden is changing it right now. Try again in a minute.")
         return replace(record, state=replace(record.state, park=replace(park, asked_by=by)))
 
     record = _change(deployment, workload, change)
@@ -130,7 +130,7 @@ def prepare_start(deployment: Deployment, host: Host, asked_about: datetime, by:
         if not host.is_down or not state.stop or state.stop.at > asked_about + MINUTE:
             raise Refused(f"That message is out of date: {host.label} is {host.power}.")
         if record.claimed(now()) or state.termination:
-            raise Refused("gpu-warden is at work on it. Try again in a minute.")
+            raise Refused("gpu-warden is changing it right now. Try again in a minute.")
         return replace(record, state=replace(state, retirement=None, called_off=reason) if state.retirement else state)
 
     record = _change(deployment, host.resource(None), change)
@@ -148,4 +148,4 @@ def _change(deployment: Deployment, resource: Resource, change: Callable[[Record
             return records.save(change(records.get(resource.id) or records.new(resource)), now())
         except Conflict:
             continue
-    raise Refused("gpu-warden is at work on it. Try again in a minute.")
+    raise Refused("gpu-warden is changing it right now. Try again in a minute.")

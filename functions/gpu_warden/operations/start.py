@@ -96,7 +96,7 @@ def _advance(account: Account, start: _Start) -> str:
     if host.power is not Power.STOPPED or now() < start.next_try:
         return ""
     if start.was_accepted and "Insufficient" not in host.failed_to_start:
-        return f"EC2 accepted the start, but it fell back to stopped ({host.failed_to_start or 'it gave no reason'})."
+        return f"EC2 accepted the start, but the host stopped again ({host.failed_to_start or 'it gave no reason'})."
     try:
         account.service(HostPower).start(host)
     except FAILURES as error:

@@ -27,6 +27,6 @@ def wait_until_woken(deployment: Deployment, workload: Resource, patience: timed
     ends = now() + patience
     while park := park_of(deployment, workload):
         if now() >= ends:
-            late = f"{workload.label} was not woken in {format_duration(patience)}. The request still stands."
+            late = f"{workload.label} was not woken in {format_duration(patience)}. gpu-warden will keep trying."
             raise Refused(f"{late} `gpu-warden explain` shows why. To wake it yourself: {park.command}")
         time.sleep(LOOK_EVERY.total_seconds())

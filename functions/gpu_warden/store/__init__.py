@@ -1,1 +1,1 @@
-"""The DynamoDB table. docs/storage.md describes its items."""
+"""The DynamoDB table. docs/architecture.md describes its items."""

@@ -48,7 +48,7 @@ def test_each_kind_goes_as_low_as_it_can_and_returns_without_any_function(aws, s
     assert (aws.scaling.limits(unit), served.instances) == (night, night[0])
     aws.wait(1319)
     assert (aws.scaling.limits(unit), served.instances) == ((2, 2), 2)
-    assert ("cannot reach zero" in said(aws, "endpoint/chat")) == bool(night[0])
+    assert ("cannot scale to zero" in said(aws, "endpoint/chat")) == bool(night[0])
 
 
 @pytest.mark.parametrize(
@@ -218,7 +218,7 @@ def test_bad_input_is_one_finding_with_a_right_example(aws, tags, cause):
     aws.endpoint(tags=tags)
     aws.run(91)
     assert (aws_writes(aws), told(aws, "endpoint/chat", cause)) == ([], [0])
-    assert "A right value" in said(aws, "endpoint/chat")
+    assert "A valid example" in said(aws, "endpoint/chat")
 
 
 def test_a_deleted_endpoint_leaves_no_alarm(aws):

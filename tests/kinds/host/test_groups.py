@@ -99,7 +99,7 @@ def test_a_job_that_can_never_become_due_gives_one_finding_and_no_warning(aws, b
         aws.calls.refuse("DescribeInstanceAttribute", "UnauthorizedOperation", other.id)
     aws.run(300)
     assert [told(aws, host.id) for host in idle] == [[70]] * 3
-    assert told(aws, other.id, "is held up by its job") == [70]
+    assert told(aws, other.id, "waits for another host of its job") == [70]
 
 
 @pytest.mark.parametrize(("sweep", "warn_before", "lost_at"), [(30, 10, 61), (30, 40, 91), (5, 60, 76)])

@@ -175,7 +175,7 @@ def test_a_silent_host_is_held_for_half_an_hour_and_reported_and_delays_no_other
     other = aws.host(inside=Inside())
     aws.run(100)
     assert (stops(aws, other), stops(aws, silent)) == ([60], [90])
-    assert told(aws, silent.id, "does not answer the check") == [80]
+    assert told(aws, silent.id, "does not answer the host check") == [80]
 
 
 def test_a_host_that_falls_silent_after_its_warning_needs_a_new_one_and_fails_doctor_until_it_answers(aws):

@@ -82,7 +82,7 @@ def test_hours_without_gpu_metrics_apply_only_to_a_host_that_never_had_any(aws, 
 def test_a_second_controller_is_named_once(aws, key):
     host = aws.host(busy_until=999, tags=OFFICE | {key: "office"})
     aws.run(120)
-    assert told(aws, host.id) == told(aws, host.id, "two controllers") == [0]
+    assert told(aws, host.id) == told(aws, host.id, "two tools") == [0]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,15 @@ def test_the_warning_and_the_history_hold_the_evidence_and_the_price(aws):
     host = aws.host("dev", "p4d.24xlarge", tags={"Name": "notebook", "Owner": "vision@example.com"})
     aws.run(65)
     warning = aws.slack.posts[0].text
-    for part in (host.id, "notebook stops in 10m", "vision@example.com", "$21.96/h", "GPU peak 0%", "snooze", "11:00"):
+    for part in (
+        host.id,
+        "notebook stops in 10m",
+        "vision@example.com",
+        "$21.96/h",
+        "GPU use was at most 0%",
+        "snooze",
+        "11:00",
+    ):
         assert part in warning
     warned, stopped = history(aws, host.id)
     assert (warned.event, stopped.event, stopped.resource.hourly) == ("warned", "stopped", 21.957642)
@@ -45,8 +53,8 @@ def test_any_one_sign_of_work_keeps_a_host_up(aws, load, layout):
     [
         ({"layout": "none"}, "no GPU metrics"),
         ({"then": Load(gpu=None), "busy_until": -8}, "GPU metrics ended"),
-        ({"then": Load(gpu=(0, 0, 0, None))}, "fewer GPUs"),
-        ({"then": Load(gpu=(0, 0, 0, None)), "layout": "per-gpu"}, "fewer GPUs"),
+        ({"then": Load(gpu=(0, 0, 0, None))}, "not all of its GPUs"),
+        ({"then": Load(gpu=(0, 0, 0, None)), "layout": "per-gpu"}, "not all of its GPUs"),
         ({"then": Load(cores=None)}, "CPU metrics ended"),
     ],
 )
@@ -80,7 +88,7 @@ def test_a_finding_comes_again_only_after_it_cleared(aws):
     host.work(TRAINING, aws.at(30))
     host.work(Load(gpu=None), aws.at(60))
     aws.run(120)
-    assert told(aws, host.id, "cannot be judged") == [0, 70]
+    assert told(aws, host.id, "is missing metrics") == [0, 70]
 
 
 def test_a_fresh_host_gets_its_whole_window_and_time_to_start_its_agent(aws):

@@ -93,7 +93,7 @@ def test_it_is_copied_then_warned_then_seen_idle_again_and_the_stop_says_how_to_
     assert (saves(aws, saved), warnings(aws, saved), stops(aws, saved)) == ([50], [75], [85])
     assert "40 GB on local NVMe has been copied" in said(aws, saved.id)
     assert told(aws, saved.id, f"gpu-warden restore-local s3://saved/{saved.id}/20270112T020000Z.tar") == [85]
-    assert "kept until Tue 26 Jan" in said(aws, saved.id)
+    assert "in S3 until Tue 26 Jan" in said(aws, saved.id)
 
 
 @pytest.mark.parametrize(("caches", "is_copied"), [(38, True), (40, False)])

@@ -193,7 +193,7 @@ def test_only_the_children_of_gpu_arrays_are_read_and_they_never_retry_one_anoth
     batch_job(aws, "sweep", [(aws.at(-70), aws.at(-50), True)], jobId=f"{parent}:1", arrayProperties={"index": 1})
     aws.run(1)
     assert aws.calls.count("DescribeJobs") == 2
-    assert "of which 0 succeeded in the end" in said(aws, "sweep")
+    assert ", 0 succeeded in the end" in said(aws, "sweep")
 
 
 def test_batch_jobs_that_one_run_has_no_time_for_are_read_by_the_next(aws):

@@ -72,7 +72,7 @@ def test_explain_shows_the_readings_and_doctor_what_keeps_it_from_being_parked(a
     aws.run(1)
     why = cli("explain", "deployments.apps/chat", "--json").data
     assert (max(value for _, value in why["signals"][0]["points"]), why["deadline"]) == (70, "2027-01-12T11:50:00Z")
-    assert "quiet since Tue 12 Jan 09:50" in why["reason"]
+    assert "Idle since Tue 12 Jan 09:50" in why["reason"]
     (check,) = (one for one in cli("doctor", "--json").data["checks"] if one["fix"] and "workload/" in one["name"])
     assert "needs the label gpu-warden=dev or inference" in check["found"]
 
@@ -82,3 +82,15 @@ def test_a_namespaces_unreadable_annotation_is_named_as_such(aws, cluster):
     cluster.namespaces["ml"]["metadata"]["annotations"] = {"gpu-warden/hours": "9 to 5"}
     aws.run(20)
     assert (parks(aws), "Its namespace sets that." in said(aws, CHAT)) == ([], True)
+
+
+def test_a_watched_workload_is_spoken_of_as_parked_and_its_savings_show_no_empty_table(aws, cluster, cli):
+    add(cluster, "watch")
+    aws.run(60)
+    assert "It would be parked, but its role is watch." in said(aws, CHAT)
+    out = cli("savings").out
+    assert ("Parking would have freed" in out, "Hours off" in out) == (True, False)
+
+
+def test_enroll_points_to_kubectl(aws, cluster, cli):
+    assert cli("enroll", CHAT).refused("kubectl label")

@@ -30,7 +30,7 @@ def test_a_click_on_snooze_calls_the_park_off(aws, chat):
     assert f"<@{OWNER}>" in aws.slack.posts[0].text
     assert "Wed 13 Jan 09:00" in send(aws, click(aws, "snooze-morning"))
     aws.run(120)
-    assert (parks(aws), "no longer due" in aws.slack.edits[0].text) == ([], True)
+    assert (parks(aws), "will not be stopped" in aws.slack.edits[0].text) == ([], True)
 
 
 def test_start_is_for_its_owner_wakes_it_at_once_and_holds(aws, chat):

@@ -29,7 +29,7 @@ def test_credit_lasts_72_hours_at_most_and_the_digest_has_it(aws, cluster, cli):
     look_at(aws, 100 * 60)
     assert saved(cli) == (G5 * (72 - 10 / 60), 72)
     aws.invoke("digest")
-    assert "Parks freed 72.0 GPU-hours" in aws.slack.posts[-1].text
+    assert "Parking freed 72.0 GPU-hours" in aws.slack.posts[-1].text
 
 
 def test_a_node_that_two_workloads_left_in_turn_counts_once(aws, cluster, cli):

@@ -87,7 +87,7 @@ def test_max_runtime_ends_a_run_that_works_begins_anew_at_a_wake_and_earns_nothi
 def test_a_server_without_hours_is_never_parked(aws, cluster, cli):
     add(cluster, "inference")
     aws.run(60)
-    assert (parks(aws), "It has no hours" in cli("explain", "chat").out) == ([], True)
+    assert (parks(aws), "and it has none" in cli("explain", "chat").out) == ([], True)
 
 
 def test_the_cap_counts_parks(aws, cluster):

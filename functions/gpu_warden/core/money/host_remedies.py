@@ -42,7 +42,11 @@ def _by_tagging(usage: Usage, remedy: Remedy) -> Remedy:
     if usage.obstacle:
         return replace(remedy, action=f"Scale it down in {usage.obstacle}.")
     if value_of(usage.resource.tags, ROLE) in (Role.DEV, Role.TRAINING):
-        return replace(remedy, action=f"It has opted in. To see why: gpu-warden explain {usage.resource.id}", monthly=0)
+        return replace(
+            remedy,
+            action=f"It has already opted in. To see why it still runs: gpu-warden explain {usage.resource.id}",
+            monthly=0,
+        )
     return remedy
 
 
@@ -54,7 +58,7 @@ def _forgotten(usage: Usage, settings: Settings) -> Remedy | None:
     since = [point for point in usage.peak if point.at > last]
     remedy = Remedy(
         pattern="forgotten run",
-        evidence=f"It worked for {format_duration(ran)}, and has been under 2% for {format_duration(idle)} since.",
+        evidence=f"It worked for {format_duration(ran)}. Its GPUs have been idle for {format_duration(idle)} since.",
         action=f"Tag it {ROLE} = training.",
         monthly=usage.monthly_cost_of(_periods_off(usage, since, settings, window=settings.training.idle_after)),
     )
@@ -77,7 +81,7 @@ def _serving(usage: Usage, settings: Settings) -> Remedy | None:
         evidence=f"Its GPUs average {usage.percent:.0f}%, in bursts and with network traffic around the clock.",
         action=(
             "It may be serving requests, and a stop would cut off its callers. "
-            f"Only if nobody calls it, tag it {ROLE} = dev."
+            f"If nobody calls it, tag it {ROLE} = dev."
         ),
     )
     return _by_tagging(usage, remedy)
@@ -108,7 +112,7 @@ def _starved(usage: Usage, settings: Settings) -> Remedy | None:
     if share < 0.4:
         return None
     evidence = f"For {share:.0%} of the time its GPUs are under 30% while CPU, network or disk are busy."
-    action = "Fix the data loader, or move that step to a CPU host (whose price is not subtracted)."
+    action = "Fix the data loader, or move that step to a CPU host (the saving ignores that host's price)."
     return Remedy(pattern="starved GPU", evidence=evidence, action=action, monthly=times(usage.monthly_waste, share))
 
 
@@ -129,7 +133,7 @@ def _idle(usage: Usage, settings: Settings) -> Remedy | None:
 def _stranded(usage: Usage, market: Market) -> Remedy | None:
     if not usage.gpus_used or usage.gpus_used >= usage.gpus:
         return None
-    evidence = f"Only {usage.gpus_used} of its {usage.gpus} GPUs ever work."
+    evidence = f"It uses only {usage.gpus_used} of its {usage.gpus} GPUs."
     load = min(100.0, (usage.p95 or 0) * usage.gpus / usage.gpus_used)
     if remedy := _move("stranded GPUs", evidence, usage, _fitting(usage, market, usage.gpus_used, load)):
         return remedy
@@ -143,7 +147,9 @@ def _oversized(usage: Usage, market: Market) -> Remedy | None:
     if usage.percent is None or usage.percent > 50 or usage.peak_memory_mb is None:
         return None
     gigabytes = usage.peak_memory_mb / 1024
-    evidence = f"Its GPUs average {usage.percent:.0f}% (p95 {usage.p95:.0f}%), and hold {gigabytes:.1f} GB at most."
+    evidence = (
+        f"Its GPUs average {usage.percent:.0f}% (p95 {usage.p95:.0f}%), and use at most {gigabytes:.1f} GB of memory."
+    )
     return _move("oversized", evidence, usage, _fitting(usage, market, usage.gpus, usage.p95 or 0))
 
 
@@ -187,7 +193,7 @@ def _cheaper_terms(usage: Usage, market: Market) -> Remedy | None:
         return None
     runs = [length for length in _spells(usage.peak, lambda point: point.value >= 30) if length * PERIOD >= HOUR]
     if len(runs) >= 3 and (spot := market.spot(name)) and spot < hourly:
-        action = f"Run it on Spot, now {dollars(spot, '/h')}. It must checkpoint within two minutes' notice."
+        action = f"Run it on Spot, now {dollars(spot, '/h')}. It must be able to save a checkpoint in two minutes."
         return Remedy(
             pattern=SPOT,
             evidence=f"It ran {len(runs)} separate jobs on demand.",
@@ -198,10 +204,9 @@ def _cheaper_terms(usage: Usage, market: Market) -> Remedy | None:
     reserved = market.reserved(name) if lasting and (usage.percent or 0) >= 50 else None
     if not reserved or usage.uptime <= break_even(reserved, hourly):
         return None
-    action = (
-        f"Commit for a year at {dollars(reserved, '/h')}. It pays above {break_even(reserved, hourly):.1%} occupancy."
-    )
-    evidence = f"It ran for {usage.uptime:.0%} of the week, at {usage.percent:.0f}%."
+    action = f"Commit for a year at {dollars(reserved, '/h')}. "
+    action += f"That is cheaper if it runs more than {break_even(reserved, hourly):.1%} of the time."
+    evidence = f"It ran for {usage.uptime:.0%} of the week, at {usage.percent:.0f}% GPU use."
     return Remedy(
         pattern=COMMITMENT,
         evidence=evidence,

@@ -132,12 +132,14 @@ def describe_would_be(stops: int, saved: float, unpriced_hours: float, freed_gpu
     if not (stops or saved or unpriced_hours or freed_gpu_hours):
         return ""
     unpriced = f", and {unpriced_hours:,.1f} hours of unknown price" if unpriced_hours else ""
-    freed = f" Parks would have freed {freed_gpu_hours:,.1f} GPU-hours, which have no price." if freed_gpu_hours else ""
+    freed = (
+        f" Parking would have freed {freed_gpu_hours:,.1f} GPU-hours, which have no price." if freed_gpu_hours else ""
+    )
     return f"{plural(stops, 'stop')} would have been made, saving {dollars(saved)} at list prices{unpriced}.{freed}"
 
 
 def describe_freed(gpu_hours: float) -> str:
-    return f"Parks freed {gpu_hours:,.1f} GPU-hours. They count as dollars only from when their node has gone."
+    return f"Parking freed {gpu_hours:,.1f} GPU-hours. Only a removed node saves money."
 
 
 def credits_between(entries: Iterable[Entry], start: datetime, end: datetime) -> tuple[Credit, ...]:

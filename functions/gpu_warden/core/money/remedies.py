@@ -41,14 +41,14 @@ def _remedy(usage: Usage, market: Market, settings: Settings) -> Remedy:
         return _unknown(usage)
     used = f"Its GPUs average {usage.percent:.0f}%."
     if usage.prepaid:
-        return Remedy("prepaid", f"{used} It runs in {usage.prepaid}.", "Stopping it saves nothing: give it work.")
+        return Remedy("prepaid", f"{used} It runs in {usage.prepaid}.", "Stopping it saves nothing, so use it.")
     if usage.kind == "processing":
         is_idle = usage.percent < settings.idle.gpu_percent
         return Remedy("GPU not used", used, "Run it on a CPU type.") if is_idle else Remedy("in use", used)
     if is_new:
         return Remedy("too little history", used, "Run the audit again once it has a day of history.")
     if usage.kind == "endpoint":
-        return Remedy("in use" if usage.percent >= 30 else "underused", f"{used} It has no quiet hours.")
+        return Remedy("in use" if usage.percent >= 30 else "underused", f"{used} It gets requests at all hours.")
     return host_remedy(usage, market, settings) or Remedy("in use", used)
 
 
@@ -78,7 +78,7 @@ def _reservation(usage: Usage) -> Remedy:
     if usage.is_gone:
         return Remedy("gone", f"{evidence} It has ended.")
     if usage.prepaid:
-        return Remedy("unused block", evidence, "It was paid up front, and cannot be cancelled: give it work.")
+        return Remedy("unused block", evidence, "It is already paid and cannot be cancelled, so use it.")
     return Remedy(
         pattern="unused reservation",
         evidence=evidence,

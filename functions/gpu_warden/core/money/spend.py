@@ -44,9 +44,8 @@ def _jump(days: list[Mapping[str, float]], sums: list[float], tag: str) -> str:
     usual = fmean(sums[:-1])
     if sums[-1] <= max(usual * JUMP, usual + 3 * pstdev(sums[:-1]), usual + WORTH_SAYING):
         return ""
-    return (
-        f"Yesterday jumped to {dollars(sums[-1])}, from a usual {dollars(usual)}. {_behind(days[:-1], days[-1:], tag)}"
-    )
+    behind = _behind(days[:-1], days[-1:], tag)
+    return f"Yesterday's spend jumped to {dollars(sums[-1])}, from a usual {dollars(usual)}. {behind}"
 
 
 def _creep(days: list[Mapping[str, float]], sums: list[float], tag: str) -> str:
@@ -56,7 +55,7 @@ def _creep(days: list[Mapping[str, float]], sums: list[float], tag: str) -> str:
     if rises < 2 or weeks[-1] < max(*weeks, weeks[0] * CREEP, weeks[0] + WORTH_SAYING):
         return ""
     behind = _behind(days[-29:-22], days[-8:-1], tag)
-    return f"Spend has crept from {dollars(weeks[0])} to {dollars(weeks[-1])} a day in four weeks. {behind}"
+    return f"Spend has slowly risen from {dollars(weeks[0])} to {dollars(weeks[-1])} a day in four weeks. {behind}"
 
 
 def _behind(before: list[Mapping[str, float]], after: list[Mapping[str, float]], tag: str) -> str:

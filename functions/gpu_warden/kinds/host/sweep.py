@@ -98,7 +98,7 @@ def _expire_snapshots(run: Run, evaluation: HostEvaluation) -> None:
             return
         with run.isolated(snapshot.id):
             if deployment.service(Snapshots).delete(snapshot):
-                reason = f"{snapshot.id} had been kept for {format_duration(keep)}."
+                reason = f"{snapshot.id} expired after {format_duration(keep)}."
                 entry = Entry(at=now(), event=Event.SNAPSHOT_DELETED, resource=record.resource, reason=reason)
                 deployment.history.add(entry)
 

@@ -37,7 +37,18 @@ class Notebook:
 
     @property
     def consequence(self) -> str:
-        return "The files of its space are kept." if self.app_type else "Only /home/ec2-user/SageMaker is kept."
+        return (
+            "Files outside its space's home folder are erased."
+            if self.app_type
+            else "Files outside /home/ec2-user/SageMaker are erased."
+        )
+
+    def how_to_restart(self, region: str) -> str:
+        if self.app_type:
+            return "To start it again, open its space in SageMaker Studio and run it."
+        name = self.id.removeprefix(INSTANCE)
+        command = f"aws sagemaker start-notebook-instance --notebook-instance-name {name} --region {region}"
+        return f"To start it again: {command}"
 
     def resource(self) -> Resource:
         return Resource(id=self.id, name=self.name, type=self.type, hourly=self.hourly, tags=self.tags)
@@ -51,7 +62,12 @@ class NotebookObservation(Observation[ScheduledStopState]):
 def decide(observation: NotebookObservation) -> ScheduledStop:
     notebook = observation.notebook
     hours = observation.policy.hours
-    decision = replace(ScheduledStop.about(observation), started=notebook.started, advice=notebook.consequence)
+    decision = replace(
+        ScheduledStop.about(observation),
+        started=notebook.started,
+        advice=notebook.consequence,
+        how_to_restart=notebook.how_to_restart(observation.resource.region),
+    )
     decision = settle(_follow_app(decision) if notebook.app_type else decision)
     if stopped_at := decision.state.stopped_at:
         reason = f"It was stopped at {decision.when(stopped_at)}."
@@ -66,8 +82,12 @@ def decide(observation: NotebookObservation) -> ScheduledStop:
     passed = None if is_too_late else hours.last_closing(decision.now)
     closing = passed if passed and started < passed else hours.next_closing(decision.now)
     if not closing:
-        return decision.leave_alone(Verdict.KEPT, "Its hours do not close in the next two weeks.")
-    return stop_at(decision, closing, f"Its hours end at {decision.when(closing)}, and its activity cannot be seen.")
+        return decision.leave_alone(Verdict.KEPT, "Its working hours do not end in the next two weeks.")
+    return stop_at(
+        decision,
+        closing,
+        f"Its hours end at {decision.when(closing)}. gpu-warden cannot see whether a notebook is in use.",
+    )
 
 
 def _follow_app(decision: ScheduledStop) -> ScheduledStop:

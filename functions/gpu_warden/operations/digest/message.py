@@ -47,7 +47,8 @@ def post_once_a_day(run: Run, title: str, write: Callable[[], dict[str, list[Lin
 
 def describe_savings(day: float, month: float, unpriced_hours: float) -> str:
     unpriced = f" Another {unpriced_hours:,.1f} hours have no known price." if unpriced_hours else ""
-    return f"{dollars(day)} in the last day and {dollars(month)} in the last 30 days, net, at list prices.{unpriced}"
+    saved = f"{dollars(day)} in the last day and {dollars(month)} in the last 30 days"
+    return f"{saved}, at list prices, minus gpu-warden's own cost.{unpriced}"
 
 
 def describe_least(month: float) -> str:

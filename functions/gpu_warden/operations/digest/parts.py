@@ -53,11 +53,11 @@ class Digest:
         writers = {
             "Paused": self._paused,
             SAVED: self._saved,
-            "What watch and dry runs would have saved": self._would_be,
+            "What it would have saved on watched resources and in dry runs": self._would_be,
             "Spent": self._spent,
             BILLED: self._billed,
             "Commitments": lambda: iter(commitments),
-            "Worst waste that has not opted in": self._waste,
+            "Largest waste among resources that have not opted in": self._waste,
             "Spot interruptions": self._interruptions,
             "Jobs": self._jobs,
             "Kubernetes": self._clusters,
@@ -131,7 +131,8 @@ class Digest:
         text = f"{plural(len(prices), 'GPU host')} running now, at {rate} (list price).{unknown}"
         if (effective := self._audit.effective_gpu_hour) is not None:
             self.figures["CostPerEffectiveGpuHour"] = effective
-            text += f" Their GPUs averaged {self._audit.percent:.0f}% this week: {dollars(effective)} an hour of work."
+            text += f" Their GPUs were {self._audit.percent:.0f}% used this week,"
+            text += f" so one fully used GPU-hour cost {dollars(effective)}."
         yield Line(text, weight=self.totals["daily_rate"])
         if sagemaker := 24 * self._sagemaker_hourly():
             text = f"GPU endpoints, notebooks and HyperPod clusters add {dollars(sagemaker, ' a day')}, without jobs."
@@ -187,14 +188,14 @@ class Digest:
         ]
         for paragraph in paragraphs(found)[:3]:
             (name, worst), *others = paragraph.found
-            also = f" The same goes for {some_of([name for name, _ in others])}." if others else ""
+            also = f" The same is true of {some_of([name for name, _ in others])}." if others else ""
             yield Line(f"{name} {worst.headline}. {worst.reason}{also}", weight=paragraph.dollars or 0)
 
     def _clusters(self) -> Iterator[Line]:
         deployment = self.run.deployment
         for name, state in deployment.service(ClusterKind).states().items():
             if state.is_current(now()):
-                yield Line(f"{name}: {state.summary} That is a part of its nodes' cost, not more on top of it.")
+                yield Line(f"{name}: {state.summary} This is already included in the cost of its nodes.")
             else:
                 yield Line(f"{name} cannot be read. `gpu-warden doctor` shows why.", weight=FIRST)
         if deployment.settings.cluster and (freed := self._month.saved[MONTH].freed_gpu_hours):

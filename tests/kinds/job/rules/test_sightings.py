@@ -37,7 +37,7 @@ def test_a_pod_that_vanishes_has_not_failed_unless_another_try_follows():
     assert problems_after(first, []) == []
     [problem] = problems_after(first, [], [airflow(2, "05:00", "05:30")], [])
     assert (problem.headline, problem.dollars, problem.gpu_hours_a_run) == ("needs retries", 2, 1)
-    assert "of which 1 ended with no result on record: 1 attempt lost to unknown failure" in problem.reason
+    assert "1 ended with no result on record, with 1 attempt lost to unknown failure" in problem.reason
 
 
 def test_a_try_number_shows_tries_that_nobody_saw_and_their_cost_stays_unknown():
@@ -123,7 +123,7 @@ def test_one_failure_of_a_jobs_four_workers_is_one_run():
 
     assert problems_after(job("ddp-1", "01:00", "02:00")) == []
     [problem] = problems_after(job("ddp-1", "01:00", "02:00"), job("ddp-2", "07:00", "08:00"))
-    assert (problem.reason[:9], problem.gpu_hours_a_run) == ("In 2 runs", 4)
+    assert (problem.reason[:9], problem.gpu_hours_a_run) == ("Of 2 runs", 4)
 
 
 def test_a_short_task_is_not_slow_for_having_been_seen_earlier_in_its_run():

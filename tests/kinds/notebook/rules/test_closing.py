@@ -19,7 +19,7 @@ def test_a_notebook_is_warned_ten_minutes_before_closing_and_not_stopped_early()
 def test_a_late_warning_gives_the_whole_wait_and_says_what_is_kept():
     warning = look("22:00").warning
     assert warning.deadline == at("22:10")
-    assert "It stops even if it is working. Only /home/ec2-user/SageMaker is kept." in warning.advice
+    assert "It stops even if it is working. Files outside /home/ec2-user/SageMaker are erased." in warning.advice
 
 
 @pytest.mark.parametrize(

@@ -26,11 +26,13 @@ def count_savings(decision: EndpointDecision, managed: bool = True) -> EndpointD
     if off == before or (before and not off and decision.now >= before.until):
         return decision
     if not off:
-        return decision.with_history(Event.SCALED, "Its instances are back, or it is no longer managed.", {"spared": 0})
+        return decision.with_history(
+            Event.SCALED, "It has its daytime instances again, or it is no longer managed.", {"spared": 0}
+        )
     hourly = total(times(fleet.hourly, count) for fleet, count in gone.items())
     evidence = {"spared": off.instances, "spared_hourly": hourly, "until": iso(off.until)}
     return decision.with_history(
-        Event.SCALED, f"It runs {plural(off.instances, 'instance')} fewer than by day.", evidence
+        Event.SCALED, f"It runs {plural(off.instances, 'instance')} fewer than in its working hours.", evidence
     )
 
 

@@ -84,7 +84,7 @@ def _adopt_leftovers(decision: EndpointDecision) -> EndpointDecision:
             state = as_found(unit, scaling, decision.now)
             reason = (
                 f"An earlier stack managed {unit.name}, and its record is gone. "
-                f"When gpu-warden leaves it, its limits will be {state.original}."
+                f"When it opts out, its limits will be {state.original}."
             )
             advice = "If you had other limits before, set them again after opting out."
             notice = Notice(tone=Tone.NEWS, headline="was taken over", reason=reason, at=decision.now, advice=advice)
@@ -150,7 +150,7 @@ def _release(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
 
 def _released(decision: EndpointDecision, why: str) -> EndpointDecision:
     if decision.state.units:
-        return decision.keep(Verdict.RESTORING, f"It is being restored, because {why}.")
+        return decision.keep(Verdict.RESTORING, f"Its own autoscaling is being restored, because {why}.")
     was_managed = decision.state.announced
     gone = decision.observation.endpoint.status == GONE
     verdict = Verdict.SNOOZED if decision.policy.snoozed_after(decision.now) else Verdict.NOT_MANAGED

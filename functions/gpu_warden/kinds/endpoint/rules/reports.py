@@ -60,7 +60,7 @@ def on_watching(decision: EndpointDecision) -> EndpointDecision:
 
 
 def on_yielding(decision: EndpointDecision, unit: Unit, yielded: Yielded) -> EndpointDecision:
-    reason = f"{unit.name}: {yielded.cause} That is kept, and gpu-warden no longer sets its limits."
+    reason = f"{unit.name}: {yielded.cause} gpu-warden accepts that, and no longer sets its limits."
     advice = "To resume management, remove whatever else scales it, then edit any gpu-warden tag of the endpoint."
     return decision.with_finding(f"yielded: {unit.id}", "is scaled by someone else", reason, advice)
 
@@ -91,11 +91,11 @@ def morning_check(decision: EndpointDecision) -> EndpointDecision:
             decision = decision.keep_finding_open(key)
             continue
         reason = (
-            f"{unit.name} has {unit.running} of the {state.day.low} it needs, though its hours opened at "
+            f"{unit.name} has {unit.running} of the {state.day.low} it needs, though its working hours began at "
             f"{decision.when(opening)}. {observation.last_activity.get(unit.id, '')}"
         )
-        advice = "AWS keeps trying. If this type is often short, warm up earlier or take the hours tag off."
-        decision = decision.with_finding(key, "did not come back", reason.strip(), advice)
+        advice = "AWS keeps trying. If this type is often short, warm up earlier or remove the hours tag."
+        decision = decision.with_finding(key, "did not scale up in the morning", reason.strip(), advice)
     if decision.verdict is Verdict.CHANGING and hours:
         return replace(decision, deadline=next_change(hours, observation.now))
     return decision
@@ -104,13 +104,13 @@ def morning_check(decision: EndpointDecision) -> EndpointDecision:
 def _changes(decision: EndpointDecision) -> str:
     def one(unit: Unit, plan: Plan) -> str:
         counted = "copies" if unit.kind is UnitType.COMPONENT else "instances"
-        by_night = f" in its hours and {plan.night} outside them" if plan.actions else ""
+        by_night = f" in working hours and {plan.night} outside them" if plan.actions else ""
         return f"The {unit.kind} {unit.name} scales with its load: {plan.day} {counted}{by_night}."
 
     more = len(decision.plans) - MOST_NAMED
     lines = [one(*pair) for pair in decision.plans[:MOST_NAMED]]
     if more > 0:
-        lines.append(f"So do {more} more.")
+        lines.append(f"The same is true of {more} more.")
     return " ".join(lines)
 
 
@@ -124,7 +124,9 @@ def _consequences(decision: EndpointDecision) -> str:
         elif plan.wake:
             lines.append("At zero, requests queue for about ten minutes while it wakes.")
     if any(plan.actions for _, plan in decision.plans):
-        lines.append(f"Expected saving, if nights are quiet: {_monthly(decision.observation, _removable(decision))}.")
+        lines.append(
+            f"Expected saving, with no requests at night: {_monthly(decision.observation, _removable(decision))}."
+        )
     lines.append(f"Before a deploy that changes its type or variants: gpu-warden snooze {decision.resource.id} 2h")
     return "\n".join(dict.fromkeys(lines))
 
@@ -162,13 +164,12 @@ def _obstacles(decision: EndpointDecision) -> EndpointDecision:
             floor = fleet.instances if fleet.floor is None else fleet.floor
             kept = max(1, floor) if unit.kind is UnitType.COMPONENT else 1
             saving = _monthly(observation, times(fleet.hourly, kept))
-            reason = (
-                f"{blocker}, so {fleet.variant} keeps {plural(kept, 'instance')} all night. Zero would save {saving}."
-            )
+            reason = f"{blocker}, so {fleet.variant} keeps {plural(kept, 'instance')} all night. "
+            reason += f"Scaling to zero would save {saving}."
             advice = f"{remedy} Snooze it first, so that its autoscaling does not block the deploy."
-            decision = decision.with_finding(f"zero: {fleet.variant}", "cannot reach zero", reason, advice)
+            decision = decision.with_finding(f"zero: {fleet.variant}", "cannot scale to zero", reason, advice)
         elif not unit.can_reach_zero and observation.policy.capacity and not observation.policy.capacity.low:
             blocker, remedy = _UNBLOCKING[unit.kind]
             reason = f"{blocker}, so its minimum is 1, not the 0 that its capacity tag asks for."
-            decision = decision.with_finding(f"zero: {fleet.variant}", "cannot reach zero", reason, remedy)
+            decision = decision.with_finding(f"zero: {fleet.variant}", "cannot scale to zero", reason, remedy)
     return decision

@@ -104,9 +104,9 @@ class HostDecision(CountdownDecision[HostState]):
             return f"It is never stopped, because {self.obstacle}."
         if self.verdict in (Verdict.WORKING, Verdict.QUIET):
             window = format_duration(self.observation.window_at(self.now))
-            return f"It stops, after a warning, once all its signals have stayed under their thresholds for {window}."
+            return f"It stops, after a warning, when its GPU, CPU, network and disk use have all been low for {window}."
         if self.verdict in (Verdict.DUE, Verdict.WARNED, Verdict.FINISHING):
             work = "GPU work that uses the cards' memory" if self.cause == StopCause.STUCK else "GPU work"
-            typing = ", or typing in one of its terminals" if self.state.has_answered else ""
-            return f"{super().next_steps()} So does any {work}{typing}."
+            typing = " or typing in its terminals" if self.state.has_answered else ""
+            return f"{super().next_steps()} Any {work}{typing} also keeps it running."
         return super().next_steps()

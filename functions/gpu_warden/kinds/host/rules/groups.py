@@ -92,7 +92,7 @@ def _keep_pace(member: HostDecision, slowest: HostDecision, unseen: list[Host]) 
     if member.action is Action.KEEP:
         return member
     if unseen:
-        return _wait(member, unseen[0], "it could not be judged")
+        return _wait(member, unseen[0], "it could not be checked")
     if slowest.readiness < member.readiness:
         return _wait(member, slowest.host, slowest.verdict)
     return member
@@ -130,12 +130,14 @@ def _report_if_stuck(running: list[HostDecision], held: list[HostDecision]) -> l
     blocker = blockers[0]
     why = blocker.policy.why_dry_run if blocker.policy.is_on_trial else blocker.verdict
     names = some_of([member.host.id for member in waiting], most=MOST_NAMED)
-    reason = f"Idle, but never stopped while {blocker.host.id} runs in the same job ({why}): {names}."
+    reason = f"It is idle, but is not stopped while {blocker.host.id} runs in the same job ({why}): {names}."
     advice = (
-        f"`gpu-warden explain {blocker.host.id}` says why. Correct that, stop it yourself, or take its {JOB} tag off."
+        f"`gpu-warden explain {blocker.host.id}` says why. Correct that, stop it yourself, or remove its {JOB} tag."
     )
     hourly = sum(member.resource.hourly or 0 for member in waiting)
-    reporter = waiting[0].with_finding("job", "is held up by its job", reason, advice).costing("job", hourly)
+    reporter = (
+        waiting[0].with_finding("job", "waits for another host of its job", reason, advice).costing("job", hourly)
+    )
     return [reporter if member is waiting[0] else member for member in held]
 
 
@@ -155,7 +157,7 @@ def _hold_termination(
     if member.action is Action.KEEP:
         return member
     if unseen:
-        return _wait(member, unseen[0], "it could not be judged")
+        return _wait(member, unseen[0], "it could not be checked")
     if slowest and slowest.readiness < Readiness.WAIT_OVER:
         return _wait(member, slowest.host, slowest.verdict)
     return member

@@ -62,9 +62,9 @@ def gpus_worked_this_boot(observation: HostObservation) -> bool | Unknown:
 def _report_blind(decision: HostDecision, unknown: Unknown) -> HostDecision:
     if decision.now - decision.host.booted < BLIND_AFTER:
         return decision.keep_finding_open(BLIND)
-    advice = "It will not be stopped on missing data. `gpu-warden doctor` shows how to get its metrics flowing."
+    advice = "It is never stopped while metrics are missing. `gpu-warden doctor` shows how to fix them."
     reason = f"Its activity is unknown: {unknown.cause}."
-    return decision.with_finding(BLIND, "cannot be judged", reason, advice).costing(BLIND)
+    return decision.with_finding(BLIND, "is missing metrics", reason, advice).costing(BLIND)
 
 
 def _gpu_quiet(observation: HostObservation) -> Quiet | Unknown:
@@ -107,7 +107,7 @@ def _by_activity(decision: HostDecision, gpu: Quiet | None, window: timedelta) -
     evidence = _evidence(observation, quiet)
     reason = _idle_reason(observation, quiet, evidence)
     if window < decision.policy.idle_after:
-        reason += " It is outside its hours."
+        reason += " It is outside its working hours."
     return stop_when_warned(replace(decision, evidence=evidence).falling_due(reason, cause=cause))
 
 
@@ -124,7 +124,7 @@ def _end_of_grace(decision: HostDecision) -> datetime:
 
 def _awaiting_owner(decision: HostDecision) -> HostDecision:
     until = _end_of_grace(decision)
-    reason = f"It was started for its opening hours, so it gets no warning before {decision.when(until)}."
+    reason = f"It was started for its working hours, so it gets no warning before {decision.when(until)}."
     return decision.cancel_warning(reason).keep(Verdict.QUIET, reason, until + decision.policy.warn_before)
 
 
@@ -136,7 +136,7 @@ def _not_idle(decision: HostDecision, quiet: Quiet, window: timedelta) -> HostDe
     else:
         began = f"its last work ({quiet.work})" if quiet.edge is Edge.WORK else "it booted"
         so_far = format_duration(decision.now - quiet.since)
-        reason = f"It has been quiet for {so_far} of {format_duration(window)}, since {began}."
+        reason = f"It has been idle for {so_far}, since {began}. The limit is {format_duration(window)}."
         deadline = max(quiet.since + window, _end_of_grace(decision) + decision.policy.warn_before)
         decision = decision.keep(Verdict.QUIET, reason, deadline=None if decision.obstacle else deadline)
     shortest_window = decision.policy.after_hours_idle if decision.policy.hours else window
@@ -176,6 +176,6 @@ def _idle_reason(observation: HostObservation, quiet: Quiet, evidence: Evidence)
     span = ("over " if quiet.edge is Edge.HORIZON else "") + format_duration(observation.now - quiet.since)
     peak = evidence["gpu_percent"]
     cores = evidence["cpu_cores"]
-    gpu = "no GPU metrics" if peak is None else f"GPU peak {peak:.0f}%"
-    cpu = "CPU" if cores is None else f"CPU peak {cores:.2f} cores,"
-    return f"Idle for {span}: {gpu}, {cpu} network and disk quiet."
+    gpu = "it has no GPU metrics" if peak is None else f"GPU use was at most {peak:.0f}%"
+    cpu = "CPU use was low" if cores is None else f"CPU use was at most {cores:.2f} cores"
+    return f"Idle for {span}: {gpu}, {cpu}, and network and disk traffic were low."

@@ -92,7 +92,7 @@ def _other_schedulers(decision: HostDecision) -> HostDecision:
         if decision.host.tags.get(key, "").strip().lower() not in ("", "off"):  # "off" opts out of the other tool
             reason = f"It also carries the {key} tag of {tool}, which stops it by the clock even while it works."
             advice = "Remove one of the two tags."
-            decision = decision.with_finding(f"scheduler: {key}", "has two controllers", reason, advice)
+            decision = decision.with_finding(f"scheduler: {key}", "is managed by two tools", reason, advice)
     return decision
 
 
@@ -131,7 +131,7 @@ def _running(decision: HostDecision) -> HostDecision:
         return blind(decision, marker)
     if isinstance(marker, Marker):
         return judge_marker(decision, marker)
-    return judge_idleness(decision.cancel_termination("GPU work followed its finished tag."))
+    return judge_idleness(decision.cancel_termination("Its GPUs were used after it was marked finished."))
 
 
 def _stopped(decision: HostDecision) -> HostDecision:
@@ -152,7 +152,7 @@ def _stopped(decision: HostDecision) -> HostDecision:
 
 
 def stays_stopped(decision: HostDecision) -> HostDecision:
-    reason = f"Its termination was called off. {decision.state.called_off}"
+    reason = f"Its termination was cancelled. {decision.state.called_off}"
     advice = "It stays stopped, and its disks are still billed. Terminate it yourself when you are done with it."
     return decision.keep(Verdict.STOPPED, reason).with_finding("called-off", "stays stopped", reason, advice)
 

@@ -24,7 +24,7 @@ LONGEST_SAVE = 12 * HOUR
 COPY_LIFE = 2 * DAY  # an older one would expire too soon after the stop
 MOST_UPLOADS = 10
 _S3_FIX = "The host's role needs the stack's GpuWardenHostPolicyArn output, and a way to reach S3."
-_FILES_FIX = "Move or delete what need not be kept, or ask for a change of save_skip or save_limit_gb."
+_FILES_FIX = "Move or delete files that you do not need, or ask your admin to change save_skip or save_limit_gb."
 
 
 def at_stake(decision: HostDecision) -> str:
@@ -50,7 +50,10 @@ def what_became_of_it(decision: HostDecision) -> str:
     """For the messages from its stop on. Empty if there is nothing to say."""
     presence = decision.state.presence
     copy = decision.state.current_copy
+    is_measured = presence and presence.local_bytes is not None
     size = (presence.local_bytes or 0) if presence else 0
+    if not (copy or is_measured):
+        return "Its local disk (instance store) was erased." if _has_local_disk(decision) else ""
     if not copy:
         return f"{format_bytes(size)} on its local disk was erased." if size else ""
     caches = f"{format_bytes(size - copy.size)} of caches on its local disk was erased. " if size > copy.size else ""
@@ -58,7 +61,7 @@ def what_became_of_it(decision: HostDecision) -> str:
         return caches.strip()
     kept_until = decision.when(copy.began + decision.policy.keep_saved)
     return (
-        f"{caches}A copy of its local disk ({format_bytes(copy.size)}) is kept until {kept_until}. "
+        f"{caches}A copy of its local disk ({format_bytes(copy.size)}) is in S3 until {kept_until}. "
         f"To get it back, run on the host: gpu-warden restore-local {copy.address}"
     )
 
@@ -100,8 +103,8 @@ def _has_local_disk(decision: HostDecision) -> bool:
 
 def _unknown(decision: HostDecision, presence: Presence) -> HostDecision:
     why = presence.local_unknown or "it did not say"
-    obstacle = f'local_data is "{decision.policy.local_data}", and what its local disk holds is unknown: {why}'
-    advice = "It is stopped once it can say. `gpu-warden doctor` shows what is missing."
+    obstacle = f'local_data is "{decision.policy.local_data}", and the contents of its local disk are unknown: {why}'
+    advice = "It is stopped when they are known. `gpu-warden doctor` shows what is missing."
     return decision.report_only(obstacle, UNKNOWN_DATA, advice)
 
 

@@ -88,7 +88,7 @@ class HostObservation(Observation[HostState]):
         if self.manager:
             return f"it belongs to {self.manager}, which would replace it. Scale it down there"
         if prepaid := self.host.prepaid:
-            return f"it runs in {prepaid}, billed whether or not it runs. Give it work, or release the capacity"
+            return f"it runs in {prepaid}, billed whether or not it runs. Use it, or release the capacity"
         if self.hardware and not self.hardware.gpus:
             return "it has no GPU"
         return ""

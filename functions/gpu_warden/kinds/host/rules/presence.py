@@ -92,9 +92,7 @@ def held_by_host(decision: HostDecision) -> HostDecision | None:
         return _busy(decision, presence)
     used_at = _use_that_counts(decision, presence)
     if used_at and (_is_recent(decision, used_at) or _was_warned_too_early(decision, used_at)):
-        reason = (
-            f"Its metrics are quiet, but the host says that it was used {format_duration(decision.now - used_at)} ago."
-        )
+        reason = f"Its metrics show no work, but somebody used it {format_duration(decision.now - used_at)} ago."
         deadline = max(used_at + _window(decision), decision.now + decision.policy.warn_before)
         return _keep_up(start_over(decision), Verdict.QUIET, reason, deadline).keep_finding_open(BUSY)
     if until := _hold_ends(decision, presence.silent_since, SILENCE_HOLDS):
@@ -118,10 +116,14 @@ def with_what_it_said(decision: HostDecision) -> HostDecision:
     if not presence.silent_since:
         return decision
     if (warned := decision.state.warned) and warned.at < presence.silent_since:
-        decision = decision.cancel_warning("Its warning promised that typing keeps it up, and it no longer answers.")
-    reason = f"It has given no full answer for {format_duration(SILENCE_HOLDS)} or more: {presence.silence}."
-    advice = f"It is judged without that, so it may be stopped while somebody uses it. {_silence_fix(presence)}"
-    return decision.with_finding(SILENT, "does not answer the check", reason, advice)
+        decision = decision.cancel_warning(
+            "Its warning said that typing prevents the stop, but the host no longer answers."
+        )
+    reason = (
+        f"It has not fully answered the host check for {format_duration(SILENCE_HOLDS)} or more: {presence.silence}."
+    )
+    advice = f"Only its metrics count now, so it may be stopped while somebody uses it. {_silence_fix(presence)}"
+    return decision.with_finding(SILENT, "does not answer the host check", reason, advice)
 
 
 def _silence_fix(presence: Presence) -> str:
@@ -141,12 +143,12 @@ def start_over(decision: HostDecision) -> HostDecision:
 
 
 def _busy(decision: HostDecision, presence: Presence) -> HostDecision:
-    reason = f"Its metrics are quiet, but the host says that it is busy: {presence.busy}."
+    reason = f"Its metrics show no work, but the host says that it is busy: {presence.busy}."
     decision = _keep_up(start_over(decision), Verdict.WORKING, reason).keep_finding_open(BUSY)
     if decision.now - (presence.busy_since or decision.now) < BUSY_REPORTED_AFTER - DEADLINE_TOLERANCE:
         return decision
-    advice = "It stays up while that lasts. `gpu-warden host-check` on the host shows the same."
-    headline = f"has been kept up for {format_duration(BUSY_REPORTED_AFTER)} or more"
+    advice = "It is not stopped while that lasts. `gpu-warden host-check` on the host shows the same."
+    headline = f"has been idle but held open for {format_duration(BUSY_REPORTED_AFTER)} or more"
     return decision.with_finding(BUSY, headline, reason, advice).costing(BUSY)
 
 

@@ -75,12 +75,14 @@ def retire(decision: HostDecision, retirement: Retirement) -> HostDecision:
         wait = NOTICE
     notice = _notice(retirement, wait)
     if notice and decision.due and has_moved(notice, decision.due):
-        decision = _cancel_notice(decision, retirement, "Its date has moved.")
+        decision = _cancel_notice(decision, retirement, "Its termination date has changed.")
         notice = None
     phase = countdown(due=decision.due, warned=notice, wait=wait, life=NOTICE_LIFE, now=decision.now)
     if phase in (Phase.KEEP, Phase.WAIT):
         end = max(filter(None, (decision.due, notice.deadline if notice else None)))
-        return decision.keep(Verdict.STOPPED, f"{decision.reason} It is kept until {decision.when(end)}.", end)
+        return decision.keep(
+            Verdict.STOPPED, f"{decision.reason} It is not terminated before {decision.when(end)}.", end
+        )
 
     if not decision.host.has_root_volume:
         return _nothing_to_snapshot(decision)
@@ -89,7 +91,7 @@ def retire(decision: HostDecision, retirement: Retirement) -> HostDecision:
         decision = decision.keep_all_findings_open().refused(Refusal("terminate", protection.failure))
         return decision.keep(Verdict.BLOCKED, protection.failure)
     if protection.stop_protected or protection.termination_protected:
-        return decision.cancel_termination("It is protected, and gpu-warden never lifts protection.")
+        return decision.cancel_termination("It is protected, and gpu-warden never removes protection.")
     if not notice:
         return _give_notice(decision, wait)
     # While snapshots are slow or keep failing, no termination could follow a new notice.
@@ -121,8 +123,8 @@ def _give_notice(decision: HostDecision, wait: timedelta) -> HostDecision:
         reason=decision.reason,
         at=decision.now,
         advice=(
-            f"Its EBS volumes are snapshotted first, and kept for {kept}.\n"
-            f"To keep it: start it, or gpu-warden snooze {decision.host.id} 1h"
+            f"Its EBS volumes are first saved as snapshots, which expire after {kept}.\n"
+            f"To prevent this, start it, or run: gpu-warden snooze {decision.host.id} 1h"
         ),
         deadline=decision.now + wait,
         buttons=(Button.SNOOZE, Button.START),
@@ -187,13 +189,17 @@ def confirm_termination(decision: HostDecision) -> HostDecision:
     assert termination
     saved = ", ".join(volume.snapshot for volume in termination.blueprint.volumes)
     kept_until = decision.when(termination.at + decision.policy.keep_snapshots)
-    restore = f"gpu-warden restore {decision.host.id}"
+    advice = (
+        f"Its EBS volumes are saved until {kept_until} as {saved}.\n"
+        f"To get it back: gpu-warden restore {decision.host.id}\n"
+        f"{_local_disk(decision)}"
+    )
     notice = Notice(
         tone=Tone.NEWS,
         headline="was terminated",
         reason=termination.reason,
         at=termination.at,
-        advice=f"{saved} kept until {kept_until}. To get it back: {restore}\n{_local_disk(decision)}".strip(),
+        advice=advice.strip(),
         replaces=decision.state.warned.posted if decision.state.warned else None,
     )
     evidence = {"snapshots": saved, "was": "running" if retirement and retirement.while_running else "stopped"}

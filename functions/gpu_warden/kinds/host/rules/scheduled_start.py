@@ -28,7 +28,9 @@ def judge_morning(decision: HostDecision, stop: Stop) -> HostDecision:
         return decision.keep(Verdict.STOPPED, reason)
     if decision.state.unused_mornings >= MOST_UNUSED:
         reason = f"Nobody used it on the last {MOST_UNUSED} mornings that it was started."
-        return _left_off(decision, "unused", reason, advice="Start it by hand once, and morning starts resume.")
+        return _left_off(
+            decision, "unused", reason, advice="After you start it once yourself, it is started each morning again."
+        )
     hardware = decision.observation.hardware
     if not hardware:
         decision = decision.keep_finding_open("resized")
@@ -61,7 +63,7 @@ def _start(decision: HostDecision, hours: Hours, opening: datetime) -> HostDecis
         return _failed(decision).keep(Verdict.BLOCKED, reason, hours.next_opening(decision.now))
     else:
         decision = _failed(decision)
-    reason = f"Its hours opened at {decision.when(opening)}."
+    reason = f"Its working hours began at {decision.when(opening)}."
     return replace(decision.do(Action.START, Verdict.STARTING, reason), due=opening)
 
 
@@ -87,7 +89,7 @@ def note_use(decision: HostDecision) -> HostDecision:
 
 def _failed(decision: HostDecision) -> HostDecision:
     cause = decision.host.failed_to_start or "EC2 gave no reason"
-    reason = f"EC2 accepted the start, but it fell back to stopped ({cause})."
+    reason = f"EC2 accepted the start, but the host stopped again ({cause})."
     advice = (
         f"It is tried {MOST_TRIES} times a morning. If a volume uses a customer KMS key, "
         "add that key's ARN to stack.kms_keys in gpu-warden.toml and deploy."

@@ -14,7 +14,7 @@ from .state import Retirement, Stop, StopCause
 
 SETTLING = 5 * MINUTE  # EC2 may go on describing a host as it was before a call
 LATE_START = 30 * MINUTE
-_SCARCE = "A scarce GPU type may not come back at once."
+_SCARCE = "If AWS is short of this GPU type, the start may have to wait."
 
 
 def intend_stop(decision: HostDecision) -> HostDecision:
@@ -40,12 +40,18 @@ def confirm_stop(decision: HostDecision) -> HostDecision:
         retirement=_retirement_after(stop, state.warned),
         unused_mornings=state.unused_mornings + 1 if idle_morning else 0,
     )
+    lines = (
+        what_became_of_it(decision),
+        _termination_ahead(decision, stop),
+        f"To start it again: gpu-warden start {decision.host.id}",
+        _SCARCE,
+    )
     notice = Notice(
         tone=Tone.NEWS,
         headline="was stopped",
         reason=stop.reason,
         at=stop.at,
-        advice=f"{_what_follows(decision, stop)} {_SCARCE}\n{what_became_of_it(decision)}".strip(),
+        advice="\n".join(filter(None, lines)),
         buttons=(Button.START,),
         replaces=state.warned.posted if state.warned else None,
     )
@@ -70,9 +76,9 @@ def _retirement_after(stop: Stop, warned: Warned | None) -> Retirement | None:
     return Retirement(since=stop.at, cause=stop.cause, boot=stop.boot, noticed_at=noticed_at)
 
 
-def _what_follows(decision: HostDecision, stop: Stop) -> str:
+def _termination_ahead(decision: HostDecision, stop: Stop) -> str:
     if not decision.state.retirement:
-        return f"To start it again: gpu-warden start {decision.host.id}."
+        return ""
     end = decision.when(stop.at + decision.policy.keep_stopped)
     when = "once its snapshots complete" if stop.cause is StopCause.SUCCEEDED else f"after {end}"
     return f"It is terminated {when}, unless it is started or snoozed."
@@ -105,7 +111,7 @@ def _restarted(decision: HostDecision, stop: Stop) -> HostDecision:
     state = decision.state
     morning = state.morning
     ours = morning is not None and morning.tries > 0 and abs(booted - morning.asked_at) <= SETTLING
-    reason = "It was started for its opening hours." if ours else "Someone started it."
+    reason = "It was started for its working hours." if ours else "Someone started it."
     was_late = (
         ours and morning and (morning.tries > 1 or state.refusal or morning.asked_at - morning.opening > LATE_START)
     )

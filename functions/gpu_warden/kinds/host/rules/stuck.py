@@ -32,9 +32,9 @@ def _in_each_hour(decision: HostDecision, work: list[Point], span: timedelta) ->
     return {(decision.now - point.at) // HOUR for point in work}.issuperset(range(span // HOUR))
 
 
-def as_starved(decision: HostDecision, work: str = "its CPU is at work") -> HostDecision:
+def as_starved(decision: HostDecision, work: str = "its CPU is in use") -> HostDecision:
     reason = f"Its GPUs have done nothing for {format_duration(STARVED_AFTER)} or more, but it is busy: {work}."
-    advice = "If this step needs no GPU, a CPU host does it for less; if it does, check the data loader."
+    advice = "If this step needs no GPU, a CPU host is cheaper. If it needs one, check the data loader."
     found = decision.with_finding(STARVED, "is not using its GPUs", reason, f"{_outlook(decision)} {advice}")
     return found.costing(STARVED)
 
@@ -66,7 +66,7 @@ def _report_empty(decision: HostDecision, memory: Series) -> HostDecision:
         return decision
     reason = f"Its GPUs have read as busy for {format_duration(EMPTY_AFTER)} or more, but nothing holds their memory."
     advice = (
-        "It stays up, because that reading counts as work. "
+        "It is not stopped, because that reading counts as work. "
         "An empty card can read like this without persistence mode. On the host, run: sudo nvidia-smi -pm 1"
     )
     return decision.with_finding(EMPTY, "reads as busy with nothing on its GPUs", reason, advice).costing(EMPTY)
@@ -90,15 +90,15 @@ def _report_hung(decision: HostDecision, recent: Series) -> HostDecision:
 
 
 def as_hung(decision: HostDecision) -> HostDecision:
-    reason = f"Its GPUs have sat at 100% with no memory traffic for {format_duration(HUNG_AFTER)} or more."
-    advice = f"{_outlook(decision)} A stuck collective looks like this: check that every rank is alive."
+    reason = f"Its GPUs have been at 100% with no memory traffic for {format_duration(HUNG_AFTER)} or more."
+    advice = f"{_outlook(decision)} A stuck NCCL operation looks like this. Check that every rank still runs."
     return decision.with_finding(HUNG, "looks hung", reason, advice).costing(HUNG)
 
 
 def _outlook(decision: HostDecision) -> str:
     limit = decision.policy.stop_stuck_after
     if not limit or decision.obstacle or decision.policy.is_on_trial:
-        return "It stays up."
+        return "It is not stopped."
     return f"If this lasts for {format_duration(limit)}, it is stopped after a warning."
 
 

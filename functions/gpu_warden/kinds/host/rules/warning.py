@@ -67,15 +67,15 @@ def _left_running(decision: HostDecision, obstacle: str) -> HostDecision:
 def _unchecked(decision: HostDecision, failure: str) -> HostDecision:
     reason = f"AWS would not say whether it is protected: {failure}"
     decision = decision.stalled(Verdict.BLOCKED, reason)
-    return decision.with_finding("unchecked", "is due, but cannot be checked", reason).costing("unchecked")
+    return decision.with_finding("unchecked", "should be stopped, but cannot be checked", reason).costing("unchecked")
 
 
 def _protected(decision: HostDecision, protection: Protection) -> str:
     if protection.stop_protected:
-        return "it has stop protection, which gpu-warden never lifts"
+        return "it has stop protection, which gpu-warden never removes"
     is_only_stopped = decision.cause in (StopCause.DEV_IDLE, StopCause.STOP_ONLY, StopCause.STUCK)
     if protection.termination_protected and not is_only_stopped:
-        return "it has termination protection, which gpu-warden never lifts. Tag it dev to have it only stopped"
+        return "it has termination protection, which gpu-warden never removes. To allow only stops, tag it dev"
     if protection.one_time_spot and decision.cause != StopCause.SUCCEEDED:
         return "it is a one-time Spot instance, which cannot be stopped. Terminate it if its work is saved"
     if protection.one_time_spot and not decision.host.has_root_volume:
@@ -101,14 +101,15 @@ def _warn(decision: HostDecision, protection: Protection) -> HostDecision:
         blocked = decision.keep(Verdict.BLOCKED, f"{decision.reason} {denial}")
         return replace(blocked, readiness=decision.readiness_if_left_running)
     snooze_until = iso(decision.now + 4 * HOUR)
-    typing = "type in any of its terminals, " if decision.state.has_answered else ""
+    typing = "\nOr type in any of its terminals." if decision.state.has_answered else ""
     advice = (
         f"{at_stake(decision)} {_what_follows(decision)}\n"
-        f"To keep it: {typing}gpu-warden snooze {decision.host.id} 4h, or tag it {SNOOZE_UNTIL} = {snooze_until}"
+        f"To keep it running: gpu-warden snooze {decision.host.id} 4h\n"
+        f"Or tag it {SNOOZE_UNTIL} = {snooze_until}{typing}"
     ).lstrip()
     snoozes = (Button.SNOOZE, Button.SNOOZE_MORNING)
     return decision.warn(
-        verb="is retired" if protection.one_time_spot else "stops",
+        verb="will be terminated" if protection.one_time_spot else "stops",
         advice=advice,
         buttons=snoozes if protection.one_time_spot else (*snoozes, Button.STOP),
         deadline=decision.now + decision.policy.warn_before,
@@ -127,10 +128,10 @@ def _denial(decision: HostDecision, protection: Protection) -> str:
 
 def _what_follows(decision: HostDecision) -> str:
     if decision.cause == StopCause.SUCCEEDED:
-        return "Its EBS volumes are snapshotted, then it is terminated."
+        return "Its EBS volumes are saved as snapshots, then it is terminated."
     if decision.cause in (StopCause.FAILED, StopCause.ABANDONED):
         kept = format_duration(decision.policy.keep_stopped)
-        return f"EBS volumes are kept; after {kept} and a further notice it is terminated."
+        return f"EBS volumes are not affected. After {kept} and another warning, it is terminated."
     if decision.cause == StopCause.STUCK:
-        return "It also ends the programs that are running. EBS volumes are kept."
-    return "EBS volumes are kept."
+        return "It also ends the programs that are running. EBS volumes are not affected."
+    return "EBS volumes are not affected."

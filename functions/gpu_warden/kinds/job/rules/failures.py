@@ -16,7 +16,7 @@ HEALTHY_RUNS = 3
 _OTHER_CAUSES = (End.INTERRUPTED, End.TIMED_OUT, End.FAILED)
 _ADVICE = {
     End.OUT_OF_MEMORY: (
-        "Retrying cannot be relied on to help. Give it more memory, or load less at once, and stop retrying it."
+        "A retry is unlikely to help. Give it more memory, or load less at once, and stop retrying it."
     ),
     End.INTERRUPTED: "Checkpoint, so that an interruption loses less.",
     End.TIMED_OUT: "Find out why it reaches its time limit. Raise the limit if it needs that long.",
@@ -69,7 +69,7 @@ def _wasted(key: str, headline: str, runs: Sequence[Run], causes: Sequence[End])
     seen = [one for one in lost if one.id != NEVER_SEEN]
     ends = Counter(one.end for one in lost)
     counted = ", ".join(f"{plural(count, 'attempt')} lost to {end}" for end, count in ends.items())
-    sentences = [f"In {plural(_launches(runs), 'run')}, of which {_outcomes(runs)}: {counted}."]
+    sentences = [f"Of {plural(_launches(runs), 'run')}, {_outcomes(runs)}, with {counted}."]
     cost = total(one.dollars for one in seen) if seen else None
     each = _gpu_hours(seen) / _launches(runs) if seen else None
     if seen:
@@ -133,7 +133,7 @@ def _interrupted(attempts: Sequence[Attempt]) -> Problem:
     if unsaved:
         reason += f" With no checkpoints set up, the work before them was done again: {dollars(cost_of(unsaved))}."
     if saved:
-        reason += f" The work that no checkpoint held was done again: a part of {dollars(cost_of(saved))}."
+        reason += f" The work since each last checkpoint was done again: a part of {dollars(cost_of(saved))}."
     return Problem(
         key="interruptions",
         headline="is interrupted again and again",

@@ -12,7 +12,8 @@ from gpu_warden.core.verdict import Verdict
 from .facts import Attempt
 
 JOB_ROLES = (Role.TRAINING, Role.WATCH)
-CONSEQUENCE = "SageMaker gives it two minutes to save its model; only its checkpoints are sure to be kept."
+CONSEQUENCE = "SageMaker gives it two minutes to save its model. Work since its last checkpoint may be lost."
+HOW_TO_RESTART = "A stopped job cannot be started again. Create a new one from its checkpoint."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,9 @@ def decide(observation: JobObservation) -> ScheduledStop:
     attempt = observation.attempt
     policy = observation.policy
     started = attempt.started if attempt else None
-    decision = settle(replace(ScheduledStop.about(observation), started=started, advice=CONSEQUENCE))
+    decision = settle(
+        replace(ScheduledStop.about(observation), started=started, advice=CONSEQUENCE, how_to_restart=HOW_TO_RESTART)
+    )
     if decision.state.stopped_at:
         return decision.leave_alone(Verdict.STOPPED, f"It was stopped at {decision.when(decision.state.stopped_at)}.")
     if policy.problem:

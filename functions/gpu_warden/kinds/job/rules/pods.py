@@ -63,6 +63,6 @@ def decide(observation: PodsObservation) -> Decision[NoState]:
         f"{pods} in {workload.cluster} left {plural(workload.idle_gpus, 'GPU')} unused for "
         f"{format_duration(IDLE_AFTER)} or more: {dollars(cost, ' a day')}."
     )
-    advice = "Scale the workload down, or take its GPU request off."
+    advice = "Scale the workload down, or remove its GPU request."
     decision = decision.keep(Verdict.REPORT_ONLY, reason).with_finding("idle", "holds idle GPUs", reason, advice)
     return decision.costing("idle", times(workload.gpu_hourly, workload.idle_gpus))

@@ -32,13 +32,13 @@ def activity_of(pods: Sequence[Pod], snapshot: Snapshot, settings: Settings) -> 
     if spell.busy_now:
         return working(spell)
     if snapshot.at - spell.since >= window:
-        return Activity(Verdict.IDLE, f"All its GPUs have been quiet for {format_duration(window)} or more.")
+        return Activity(Verdict.IDLE, f"All its GPUs have been idle for {format_duration(window)} or more.")
     if spell.edge is Edge.GAP:
         return Activity(Verdict.UNKNOWN, f"Its GPU readings have a gap in the last {format_duration(window)}.")
     if spell.edge is Edge.WORK:
-        return Activity(Verdict.QUIET, f"It is quiet now, but has worked in the last {format_duration(window)}.")
+        return Activity(Verdict.QUIET, f"It is idle now, but has worked in the last {format_duration(window)}.")
     newest = format_time(max(pod.started or snapshot.at for pod in pods), settings.timezone, now=snapshot.at)
-    return Activity(Verdict.QUIET, f"It is quiet, but its newest pod started only at {newest}.")
+    return Activity(Verdict.QUIET, f"It is idle, but its newest pod started only at {newest}.")
 
 
 def working(spell: Quiet) -> Activity:
@@ -52,7 +52,7 @@ def quiet_spell(pods: Sequence[Pod], snapshot: Snapshot, thresholds: Idle) -> Qu
     for pod in pods:
         spell = _gpus_quiet(pod, snapshot, thresholds)
         if isinstance(spell, Unknown):
-            return Unknown(f"Its pod {pod.name.name} cannot be judged: {spell.cause}.")
+            return Unknown(f"Its pod {pod.name.name} cannot be measured: {spell.cause}.")
         spells.append(spell)
     return shortest(filter(None, spells))
 
@@ -104,7 +104,7 @@ def is_shared(pod: Pod, snapshot: Snapshot) -> bool:
 def _gpus_quiet(pod: Pod, snapshot: Snapshot, thresholds: Idle) -> Quiet | Unknown:
     readings = snapshot.readings.get(pod.name)
     if is_shared(pod, snapshot):
-        return Unknown("its GPU is shared or sliced, so no reading is its own")
+        return Unknown("its GPU is shared or sliced, so its own use cannot be measured")
     if not pod.started:
         return Unknown("it has not started")
     if not readings or not readings.gpu.points:

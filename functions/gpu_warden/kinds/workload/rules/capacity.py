@@ -77,7 +77,7 @@ def empty_node(spare: Spare) -> Finding:
         key=f"empty: {spare.node.name}",
         headline="has an empty GPU node",
         reason=f"No pod asks for the {plural(spare.gpus, 'GPU')} of {spare.node.name}: {cost}. {spare.kept_by}",
-        advice="Let it go, or label it gpu-warden=off if it is meant to stay.",
+        advice="Remove the node, or label it gpu-warden=off if it is meant to stay.",
         hourly=spare.hourly,
     )
 
@@ -89,7 +89,7 @@ def useless_quotas(quotas: Sequence[Quota]) -> Iterator[Finding]:
         if not quota.binds and (quota.namespace, resource) not in bound:
             yield Finding(
                 key=f"quota: {quota.namespace}/{quota.name}",
-                headline="has a GPU quota that binds nothing",
+                headline="has a GPU quota that has no effect",
                 reason=f"The quota {quota.namespace}/{quota.name} sets {quota.key}, which Kubernetes ignores.",
                 advice=f"Set requests.{resource} instead.",
             )
@@ -102,4 +102,4 @@ def _what_keeps(node: Node, snapshot: Snapshot) -> str:
     if blockers:
         return f"It stays because {some_of(blockers)}."
     running = f"Only pods that can be moved run there: {some_of([str(pod.name) for pod in others])}. " if others else ""
-    return f"{running}No pod keeps it, so check its node group's minimum size, and that an autoscaler runs."
+    return f"{running}No pod blocks its removal, so check its node group's minimum size, and that an autoscaler runs."

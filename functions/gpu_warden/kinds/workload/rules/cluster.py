@@ -100,7 +100,7 @@ def _with_problems(decision: Decision[ClusterState], problems: Sequence[Problem]
     since = (decision.state.failing_since or decision.now) if problems else None
     decision = decision.with_state(tried_at=decision.now, problems=tuple(problems), failing_since=since)
     if since and decision.now - since >= PATIENCE:
-        last = f" At the last look: {decision.state.summary}" if decision.state.summary else ""
+        last = f" When it was last read: {decision.state.summary}" if decision.state.summary else ""
         for problem in problems:
             decision = decision.with_finding(
                 f"link: {problem.link}", "cannot be read in full", problem.found + last, problem.fix

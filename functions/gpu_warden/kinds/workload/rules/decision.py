@@ -17,13 +17,13 @@ from .observation import ThisLook, WorkloadObservation
 from .peaks import peaks_of
 from .state import NOTED_EVERY, Peaks, WorkloadState
 
-_KEEPING = "`gpu-warden snooze {id} 4h`, or the label gpu-warden=off, keeps it up."
+_KEEPING = "To keep it running: `gpu-warden snooze {id} 4h`, or label it gpu-warden=off."
 _NEXT_STEPS = {
     **dict.fromkeys((Verdict.WORKING, Verdict.QUIET, Verdict.IDLE, Verdict.WARNED, Verdict.DUE), _KEEPING),
     Verdict.EXEMPT: "Give it a gpu-warden/idle-after annotation with a duration.",
     Verdict.PARKED: "`gpu-warden start {id}` wakes it.",
-    Verdict.STOPPED: "It is judged again when somebody starts it.",
-    Verdict.UNKNOWN: "It is judged once its readings arrive. `gpu-warden doctor` shows what is missing.",
+    Verdict.STOPPED: "It is checked again when somebody starts it.",
+    Verdict.UNKNOWN: "It is checked again when its metrics arrive. `gpu-warden doctor` shows what is missing.",
     **dict.fromkeys((Verdict.BLOCKED, Verdict.REPORT_ONLY), "Correct what its finding names."),
     Verdict.STARTING: "Its pods start once there are GPUs for them.",
 }
@@ -32,6 +32,7 @@ _NEXT_STEPS = {
 @dataclass(frozen=True, kw_only=True)
 class WorkloadDecision(CountdownDecision[WorkloadState]):
     refuser: ClassVar[str] = "The cluster"
+    stopped_as: ClassVar[str] = "parked"
 
     observation: WorkloadObservation
 

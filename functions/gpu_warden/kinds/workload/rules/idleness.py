@@ -46,7 +46,7 @@ def judge_idleness(decision: WorkloadDecision, workload: Workload) -> WorkloadDe
     not_before = quiet.since + window - DEADLINE_TOLERANCE
     hours = decision.policy.hours
     if hours and (window < decision.policy.idle_after or decision.role is Role.INFERENCE):
-        reason += " It is outside its hours."
+        reason += " It is outside its working hours."
         closing = hours.next_closing(decision.now) if hours.is_open(decision.now) else None
         not_before = max(not_before, closing or not_before)
     return park_when_warned(decision.falling_due(reason, cause=Cause.IDLE), not_before)
@@ -67,12 +67,12 @@ def _blind(decision: WorkloadDecision, workload: Workload, unknown: Unknown) -> 
     decision = decision.keep_all_findings_open().keep(Verdict.UNKNOWN, unknown.cause)
     is_new = any(not pod.started or decision.now - pod.started < BLIND_AFTER for pod in decision.look.pods)
     if any(is_shared(pod, snapshot) for pod in workload.pods):
-        advice = "Give it whole GPUs, or take its gpu-warden label off."
+        advice = "Give it whole GPUs, or remove its gpu-warden label."
     elif workload.activity.verdict is not Verdict.UNKNOWN and not is_new:
         advice = "Have Prometheus collect cAdvisor's metrics. Container Insights is read only for pods with GPUs."
     else:
         return decision
-    return decision.with_finding(BLIND, "cannot be judged, so it is never parked", unknown.cause, advice).costing(BLIND)
+    return decision.with_finding(BLIND, "is missing metrics, so it is not parked", unknown.cause, advice).costing(BLIND)
 
 
 def _note_interruption(decision: WorkloadDecision, quiet: Quiet) -> WorkloadDecision:
@@ -88,19 +88,19 @@ def _why_serving(decision: WorkloadDecision) -> str:
     wake = decision.state.wake
     stop_time = decision.stop_time
     if not hours:
-        return "It has no hours, and a server is parked only outside them."
+        return "A server is parked only outside its working hours, and it has none."
     if not decision.is_night(stop_time):
-        return "A server is parked only outside its hours."
+        return "A server is parked only outside its working hours."
     closing = hours.last_closing(stop_time)
     if wake and not wake.for_hours and not (closing and closing > wake.at):
-        return "It was woken by hand, so it stays up until its hours next close."
+        return "It was woken by hand, so it runs until its working hours next end."
     return ""
 
 
 def _serving(decision: WorkloadDecision, workload: Workload, why: str) -> WorkloadDecision:
     hours = decision.policy.hours
     verdict = Verdict.IDLE if workload.activity.verdict is Verdict.IDLE else Verdict.QUIET
-    return decision.leave_alone(verdict, f"It is quiet. {why}", hours.next_closing(decision.now) if hours else None)
+    return decision.leave_alone(verdict, f"It is idle. {why}", hours.next_closing(decision.now) if hours else None)
 
 
 def _window(decision: WorkloadDecision) -> timedelta:
@@ -123,7 +123,7 @@ def _grace(decision: WorkloadDecision) -> WorkloadDecision | None:
     until = wake.at + (policy.morning_grace if wake.for_hours else policy.lead(policy.idle_after))
     if decision.now >= until:
         return None
-    how = "for its opening hours" if wake.for_hours else "lately"
+    how = "for its working hours" if wake.for_hours else "recently"
     reason = f"It was woken {how}, so it gets no warning before {decision.when(until)}."
     return decision.leave_alone(Verdict.QUIET, reason, until + policy.warn_before)
 
@@ -132,11 +132,11 @@ def _not_idle(decision: WorkloadDecision, quiet: Quiet, window: timedelta) -> Wo
     if quiet.edge is Edge.GAP:
         reason = f"Its readings have a gap in the last {format_duration(window)}."
         return decision.keep_all_findings_open().keep(Verdict.UNKNOWN, reason)
-    reason = f"{_since_when(decision, quiet)} It is due after {format_duration(window)}."
+    reason = f"{_since_when(decision, quiet)} The limit is {format_duration(window)}."
     return decision.leave_alone(Verdict.QUIET, reason, (quiet.since + window).replace(second=0, microsecond=0))
 
 
 def _since_when(decision: WorkloadDecision, quiet: Quiet) -> str:
     """A duration would change at each look, and be stored each time."""
     or_earlier = " or earlier" if quiet.edge is Edge.HORIZON else ""
-    return f"Its GPUs and CPUs have been quiet since {decision.when(quiet.since)}{or_earlier}."
+    return f"Idle since {decision.when(quiet.since)}{or_earlier}: its GPUs and CPUs did no work."

@@ -45,9 +45,9 @@ def follow_nodes(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
         return decision
     evidence = {"spared": share, "spared_hourly": total(one.hourly for one in unbilled), "until": iso(until)}
     reason = (
-        "A node that it left has gone."
+        "A node that it used has been removed."
         if share > park.credited
-        else "Another node has taken the place of the one that it left."
+        else "Another node has replaced the one that it used."
     )
     return decision.with_history(Event.SCALED, reason, evidence, at=snapshot.at)
 

@@ -53,7 +53,8 @@ def confirm_park(decision: WorkloadDecision) -> WorkloadDecision:
     switch = decision.look.switch
     warned = decision.state.warned
     assert park
-    advice = what_follows(decision, switch) if switch else ""
+    follows = what_follows(decision, switch) if switch else ""
+    advice = f"Its memory, and its files outside persistent volumes, were erased. {follows}".strip()
     if not park.is_eviction:
         advice += f"\nTo wake it now: gpu-warden start {decision.resource.id}\nOr: {park.command}"
     notice = Notice(
@@ -134,7 +135,7 @@ def _unlisted(decision: WorkloadDecision) -> WorkloadDecision:
     decision = decision.with_state(park=replace(park, unseen_since=park.unseen_since or decision.look.last_read))
     if not (park.asked_by or (park.for_hours and not decision.is_night(decision.now))):
         return decision
-    advice = f"Check our rights, and that its operator runs. To wake it: {park.command}"
+    advice = f"Check gpu-warden's RBAC, and that its operator runs. To wake it: {park.command}"
     return decision.with_finding("unchecked", "cannot be woken", f"It is parked, but {decision.reason}", advice)
 
 
@@ -190,7 +191,8 @@ def _follow_pods(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
     if decision.look.holders:
         if decision.now < park.at + PODS_END_WITHIN:
             return decision
-        reason = f"It was parked at {decision.when(park.at)}, but its pods still hold their GPUs."
+        verb = "evicted" if park.is_eviction else "parked"
+        reason = f"It was {verb} at {decision.when(park.at)}, but its pods still hold their GPUs."
         advice = "Check that its operator runs, and is new enough. `kubectl describe pod` shows what holds a pod."
         decision = decision.with_finding("still-running", "has not stopped", reason, advice).costing("still-running")
         return _without_credit(decision, park) if park.gpus else decision
@@ -206,7 +208,7 @@ def _without_credit(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
 
 
 def _taken_over(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
-    reason = "Someone removed gpu-warden's note from it, or stopped it anew, so it is theirs to start."
+    reason = "Someone removed gpu-warden's annotation from it, or stopped it again, so they must start it."
     return _stays_parked(_end(decision, park, Event.GONE, reason), park, reason)
 
 

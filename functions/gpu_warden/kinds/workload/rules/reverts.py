@@ -18,17 +18,17 @@ _FIXES = {
     ARGO: "In its Application, add ignoreDifferences for {field}, and the sync option RespectIgnoreDifferences=true.",
     FLUX: "Take {field} out of its manifest in Git. For a HelmRelease, add it to driftDetection.ignore.",
 }
-_ANY_FIX = "If a program did that, have it leave {field} alone. If you need it up, snooze it."
+_ANY_FIX = "If a program did that, make it ignore {field}. If it must keep running, snooze it."
 
 
 def why_reverted(switch: Switch, quick_in_a_row: int) -> str:
     """Empty if it was a person. Nobody's name stays on a field that was removed, and a script may use kubectl."""
     if tool := next((name for prefix, name in _GITOPS.items() if switch.set_by.startswith(prefix)), ""):
-        return f"{tool} undid its park."
+        return f"{tool} started it again after it was parked."
     if quick_in_a_row and switch.set_by and not switch.set_by.lower().startswith((*_PEOPLES_TOOLS, *_NEVER_FROM_ZERO)):
-        return f'The program "{switch.set_by}" undid its park.'
+        return f'The program "{switch.set_by}" started it again after it was parked.'
     is_habit = quick_in_a_row >= MOST_QUICK
-    return f"It was woken within minutes of each of its last {MOST_QUICK} parks." if is_habit else ""
+    return f"The last {MOST_QUICK} times that it was parked, it was woken within minutes." if is_habit else ""
 
 
 def with_revert_finding(decision: WorkloadDecision) -> WorkloadDecision:
@@ -39,6 +39,6 @@ def with_revert_finding(decision: WorkloadDecision) -> WorkloadDecision:
         return decision.with_state(reverted="") if reverted else decision
     fix = next((fix for tool, fix in _FIXES.items() if reverted.startswith(tool)), _ANY_FIX)
     field = "/" + "/".join(key.replace("/", "~1") for key in switch.recipe.path)  # as Argo CD and Flux name one
-    advice = f"{fix.format(field=field)} To allow parks again, set its label to watch for ten minutes, and then back."
-    reason = f"{reverted} No saving is counted for that park."
+    advice = f"{fix.format(field=field)} To allow parking again, set its label to watch for ten minutes, and then back."
+    reason = f"{reverted} No saving is counted for that time."
     return decision.with_finding(REVERTED, "will not be parked again", reason, advice)

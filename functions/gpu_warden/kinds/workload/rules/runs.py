@@ -41,7 +41,7 @@ def judge_bare_pod(decision: WorkloadDecision, workload: Workload) -> WorkloadDe
         decision, has_rested = _since_its_work_ended(decision, workload.pods[0])
         if has_rested:
             return park_when_warned(decision.falling_due(found[SIDECAR], cause=Cause.ZOMBIE))
-    rule = "A pod without an owner is evicted only as a zombie, or after its max-runtime."
+    rule = "A pod without an owner is evicted only when its work has ended or been replaced, or after its max-runtime."
     return decision.leave_alone(workload.activity.verdict, f"{workload.activity.reason} {rule}")
 
 

@@ -17,7 +17,7 @@ from .state import Park, Wake
 
 CALL_TAKES = MINUTE  # a look that began this soon after a call may be from before it
 PENDING_FOR = 15 * MINUTE  # longer than a new node takes
-_FOR_HOURS = "It is woken for its opening hours."
+_FOR_HOURS = "Its working hours began."
 
 
 def judge_parked(decision: WorkloadDecision) -> WorkloadDecision:
@@ -58,13 +58,15 @@ def tidy_up(decision: WorkloadDecision) -> WorkloadDecision | None:
         return None
     wake = decision.state.wake
     if wake and decision.look.snapshot.at < wake.at + CALL_TAKES and switch.is_off:
-        return decision.keep_all_findings_open().keep(Verdict.CHANGING, "Its park has only just ended.")
+        return decision.keep_all_findings_open().keep(Verdict.CHANGING, "It has only just been woken.")
     if switch.is_as_parked_at(switch.note.at) and not switch.recipe.annotates_pods:  # from a backup or a rollback
-        reason = "It is stopped, with the note of a park that has ended, so somebody else may have stopped it."
+        reason = "It is stopped, and gpu-warden's annotation on it is old, so somebody else may have stopped it."
         advice = f"To wake it: {switch.wake_command(switch.note.was)}"
         return decision.keep(Verdict.STOPPED, reason).with_finding("old note", "will not be woken", reason, advice)
     decision = decision.keep_all_findings_open().still_refused()
-    return decision.do(Action.RELEASE, Verdict.CHANGING, "It is no longer parked, so our note on it is removed.")
+    return decision.do(
+        Action.RELEASE, Verdict.CHANGING, "It is no longer parked, so gpu-warden's annotation is removed."
+    )
 
 
 def intend_wake(decision: WorkloadDecision) -> WorkloadDecision:

@@ -49,7 +49,7 @@ def park_when_warned(decision: WorkloadDecision, not_before: datetime | None = N
         return decision.do(Action.STOP, Verdict.DUE, decision.reason)
     return decision.warn(
         verb=f"will be {past_verb(switch)}",
-        advice=f"{decision.advice}\nTo keep it: gpu-warden snooze {decision.resource.id} 4h",
+        advice=f"{decision.advice}\nTo keep it running: gpu-warden snooze {decision.resource.id} 4h",
         buttons=(Button.SNOOZE, Button.SNOOZE_MORNING),
         deadline=max(not_before or decision.now, decision.now + policy.warn_before),
     )
@@ -68,7 +68,9 @@ def what_follows(decision: WorkloadDecision, switch: Switch) -> str:
     if switch.recipe.is_eviction:
         return "An eviction cannot be undone."
     wake = decision.restart_time()
-    follows = f"It will be woken at {decision.when(wake)}." if wake else "It stays so until somebody wakes it."
+    follows = (
+        f"It will be woken at {decision.when(wake)}." if wake else "It does not run again until somebody wakes it."
+    )
     if Role.INFERENCE in (decision.role, switch.top.recipe.roles[0]):  # an InferenceService has callers as `dev` too
         follows += " Until then, callers get errors, such as 503 or a refused connection. A request does not wake it."
     return follows
@@ -115,6 +117,8 @@ def _harmful(decision: WorkloadDecision, switch: Switch) -> str:
     pods = decision.look.pods
     if switch.recipe.is_eviction and any(pod.name.name != switch.name for pod in pods):
         return "it is a pod that owns other pods"
+    if switch.recipe.is_eviction and any(len(pod.budgets) > 1 for pod in pods):
+        return "Kubernetes does not evict a pod that has several disruption budgets"
     for budget, count in Counter(budget for pod in pods for budget in pod.budgets).items():
         if count > budget.allows:
             return f"the disruption budget {budget.name} does not let {plural(count, 'pod')} go"
@@ -129,7 +133,7 @@ def _consequences(decision: WorkloadDecision, switch: Switch) -> str:
         "It will be ended even if it is working." if Cause(decision.cause).ends_work else "",
         "Its memory will be lost, and so will all files outside persistent volumes.",
         f"That includes its emptyDir or ephemeral volumes: {some_of(scratch, most=20)}." if scratch else "",
-        "Persistent volumes are kept." if has_volume else "It has no persistent volume.",
+        "Persistent volumes are not affected." if has_volume else "It has no persistent volume.",
         switch.top.recipe.also_lost,
         what_follows(decision, switch),
     )

@@ -148,7 +148,7 @@ def _superseded(pods: Sequence[Pod], snapshot: Snapshot, tries: Tries) -> Iterat
     if old := [pod for pod in pods if not pod.work_ended and is_superseded(pod)]:
         yield Finding(
             key=SUPERSEDED,
-            headline="is a superseded try that still runs",
+            headline="is an old Airflow try that still runs",
             reason=f"Airflow has started a newer try, but {_names(old)} has not ended. {_holding(old, snapshot)}",
             advice="Airflow no longer waits for its result, so delete the pod.",
             hourly=_hourly(old, snapshot),
@@ -188,7 +188,7 @@ def _light(pods: Sequence[Pod], snapshot: Snapshot, settings: Settings) -> Itera
         fits = "Its GPU memory use is unknown." if memory is None else f"It filled {memory:.0%} of a card's memory."
         yield Finding(
             key="light",
-            headline="is a light user, and could share a card",
+            headline="uses little of its GPU, and could share one",
             reason=f"Its GPUs averaged {mean:.0f}% and peaked at {peak:.0f}%. {fits} {_holding(pods, snapshot)}",
             advice="Use time-slicing or a MIG slice.",
             is_for_slack=False,  # it comes and goes with the load

@@ -1,0 +1,62 @@
+"""Each message about a stop says what was erased, and how to start again."""
+
+import re
+
+import pytest
+
+from gpu_warden.core.tags import HOURS
+from gpu_warden.simulator.services.machine import Inside
+from tests.stories import finish
+
+CLOSING_SOON = {"gpu-warden": "dev", HOURS: "daily 08:00-10:10"}
+
+
+def about_the_stop(aws):
+    aws.schedules = {"sweep": 5, "endpoints": 5}
+    aws.run(12)
+    (message,) = (post.text for post in aws.slack.posts if "was stopped" in post.text)
+    return message
+
+
+@pytest.mark.parametrize("role", ["dev", "training"])
+def test_a_host(aws, role):
+    host = aws.host(role, busy_until=-100)
+    message = about_the_stop(aws)
+    assert "Its local disk (instance store) was erased." in message
+    assert f"To start it again: gpu-warden start {host.id}\n" in message
+
+
+def test_a_finished_host_also_says_that_it_will_be_terminated(aws):
+    host = aws.host("training", busy_until=-20)
+    finish(host)
+    message = about_the_stop(aws)
+    assert ("It is terminated once its snapshots" in message, "gpu-warden start" in message) == (True, True)
+
+
+@pytest.mark.parametrize("traits", [{"instance_type": "p3.2xlarge"}, {"inside": Inside()}], ids=["none", "empty"])
+def test_no_disk_is_said_to_be_erased_if_it_held_nothing(aws, traits):
+    aws.deploy("host_check.enabled = true")
+    aws.host(busy_until=-100, **traits)
+    assert "erased" not in about_the_stop(aws)
+
+
+def test_a_notebook_instance(aws):
+    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", CLOSING_SOON, aws.at(-60))
+    message = about_the_stop(aws)
+    assert "Files outside /home/ec2-user/SageMaker are erased." in message
+    assert "aws sagemaker start-notebook-instance --notebook-instance-name lab --region us-east-1" in message
+
+
+def test_a_studio_app(aws):
+    aws.sagemaker.add_app("lab", "ml.g5.xlarge", CLOSING_SOON, aws.at(-60))
+    message = about_the_stop(aws)
+    assert ("are erased" in message, "open its space in SageMaker Studio" in message) == (True, True)
+
+
+def test_under_a_webhook_no_message_offers_what_only_the_app_has(aws):
+    aws.host(busy_until=-100)
+    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", CLOSING_SOON, aws.at(-60))
+    aws.schedules = {"sweep": 5, "endpoints": 5}
+    aws.run(12)
+    assert len(aws.slack.posts) == 4
+    assert not re.search(r"click|button|/gpu-warden ", str([post.body for post in aws.slack.posts]), re.IGNORECASE)
