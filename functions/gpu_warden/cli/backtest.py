@@ -16,12 +16,13 @@ from gpu_warden.core.units import MINUTE
 from gpu_warden.kinds.host.rules.backtest import TOLERABLE_PERCENT, Past, Tally, recommend, replay
 from gpu_warden.kinds.host.rules.smi_log import read_log
 from gpu_warden.operations.backtest import read_pasts
-from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.refused import Refused
 
-from .connect import account, duration_of, local_settings
+from .connect import account, local_settings
 from .options import Place
 from .output import money, number, print_json, say, table, warn
 from .progress import progress
+from .times import duration_of
 
 WINDOWS = ("15m", "30m", "1h", "2h")
 LONGEST_LINE = 100_000

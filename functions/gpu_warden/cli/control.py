@@ -13,7 +13,8 @@ from gpu_warden.engine.pauses import announce_pauses
 from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.find import NotFound, find, find_host
 from gpu_warden.operations.pause import LONGEST_PAUSE, pause, resume
-from gpu_warden.operations.requests import LONGEST_SNOOZE, Refused, confirmation, snooze
+from gpu_warden.operations.refused import Refused
+from gpu_warden.operations.requests import LONGEST_SNOOZE, confirmation, snooze
 from gpu_warden.operations.restore import restore
 
 from .connect import caller, find_deployment, session

@@ -11,7 +11,7 @@ from gpu_warden.core.formatting import iso, plural
 from gpu_warden.engine.run import now
 from gpu_warden.operations.check import Check
 from gpu_warden.operations.doctor import doctor
-from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.refused import Refused
 
 from .options import Selection
 from .output import print_json, say

@@ -14,7 +14,7 @@ from gpu_warden.core.tags import FINISHED, SNOOZE_UNTIL, is_ours
 from gpu_warden.kinds.host.diagnosis import rollout_command
 from gpu_warden.kinds.host.scheduler_table import SchedulerTable
 from gpu_warden.operations.enroll import Enrolment, Terms, apply, candidates, enrolment
-from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.refused import Refused
 
 from .connect import find_deployment, local_settings, session
 from .options import Place

@@ -9,7 +9,7 @@ from gpu_warden.core.units import SECOND
 from gpu_warden.on_host.check import Check
 from gpu_warden.on_host.sizes import format_bytes
 from gpu_warden.on_host.system import all_processes
-from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.refused import Refused
 
 from .output import print_json, say
 

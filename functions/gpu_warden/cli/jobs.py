@@ -15,12 +15,13 @@ from gpu_warden.kinds.job.rules.summary import Summary
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.job_report import JobReport, report_jobs
 
-from .connect import local_settings, stack_in, start_of
+from .connect import local_settings, stack_in
 from .destinations import Location, is_one_place
 from .options import Selection
 from .output import heading, money, number, print_json, say, table
 from .progress import Advance
 from .targets import Answers, each_account
+from .times import start_of
 
 MOST_ROWS = 12
 

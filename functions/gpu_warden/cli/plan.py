@@ -14,7 +14,7 @@ from gpu_warden.core.plan.run import KEPT_BY_DOUBLING, Setup, Work
 from gpu_warden.core.plan.serving import BATCH_START_HOURS, Serving, Traffic
 from gpu_warden.core.settings import Settings
 from gpu_warden.operations.plan import Planner
-from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.refused import Refused
 
 from .connect import account
 from .errors import explained

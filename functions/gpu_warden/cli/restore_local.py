@@ -14,7 +14,7 @@ from gpu_warden.on_host.instance_store import find_local_disk
 from gpu_warden.on_host.save import COPIES
 from gpu_warden.on_host.sizes import format_bytes
 from gpu_warden.on_host.system import ROOT, Unseen, text_of
-from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.refused import Refused
 
 from .connect import session
 from .options import Place

@@ -10,11 +10,11 @@ from gpu_warden.core.money.ledger import Credit, Savings, describe_freed
 from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.savings import savings_between
 
-from .connect import end_of, start_of
 from .destinations import Location
 from .options import Formats, Selection
 from .output import UNKNOWN, UNTAGGED, heading, money, number, print_csv, print_json, say, table
 from .targets import Answers, each_stack
+from .times import end_of, start_of
 
 WHOLE_DEMO = 15 * 60 + 30
 CSV_COLUMNS = ["account", "region", "start", "end", "item", "name", "hours", "unpriced_hours", "dollars", "basis"]

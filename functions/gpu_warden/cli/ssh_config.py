@@ -13,7 +13,7 @@ from gpu_warden.core.ec2 import Host
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import ROLE, Role, owner_of, value_of
 from gpu_warden.operations.find import find_host
-from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.refused import Refused
 
 from .connect import flags_for, session
 from .options import Place, Via

@@ -20,7 +20,7 @@ from gpu_warden.core.settings import Settings
 from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.run import now
 from gpu_warden.operations.find import find_host
-from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.refused import Refused
 from gpu_warden.operations.start import check_opted_in
 
 from .connect import flags_for, session

@@ -18,15 +18,17 @@ from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.workload.rules.state import Park
 from gpu_warden.operations.find import NotFound, find_host
-from gpu_warden.operations.requests import AFTER_EVICTION, Refused, prepare_start
+from gpu_warden.operations.refused import Refused
+from gpu_warden.operations.requests import AFTER_EVICTION, prepare_start
 from gpu_warden.operations.start import OurStop, check_opted_in, start_and_wait, stops_since
 from gpu_warden.operations.wake import parks_since
 
-from .connect import caller, duration_of, find_deployment, start_of
+from .connect import caller, find_deployment
 from .errors import EXPECTED, explained
 from .options import Selection
 from .output import say, table, warn
 from .targets import each_account, each_stack, mention_other_targets, refuse_namesakes
+from .times import duration_of, start_of
 from .wake import undo_parks, wake_if_workload
 
 

@@ -16,7 +16,7 @@ from gpu_warden.core.units import DAY
 from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.fan_out import side_by_side
 from gpu_warden.operations.find import Ambiguous, NotFound, find
-from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.refused import Refused
 
 from .connect import find_deployment, local_settings, simulated
 from .destinations import Destination, Location, accounts_of_organisation, destinations_of, names_targets

@@ -19,13 +19,14 @@ from gpu_warden.core.units import DAY, SECOND
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.this_host import ThisHost, has_interruption_notice, is_on_instance_store, this_host
 from gpu_warden.on_host.metadata import metadata_is_disabled
-from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.refused import Refused
 
 from .child import run_child
-from .connect import duration_of, session
+from .connect import session
 from .errors import EXPECTED, explained
 from .options import Place
 from .output import warn
+from .times import duration_of
 from .while_running import WhileRunning
 
 FAILURES_SHOWN = 10

@@ -13,7 +13,7 @@ from gpu_warden.core.settings.clusters import Cluster, parse_prometheus, workspa
 from gpu_warden.demo.cluster import demo_look
 from gpu_warden.kinds.workload.rules.cluster import Look
 from gpu_warden.kinds.workload.rules.facts import Broken
-from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.refused import Refused
 
 from .connect import local_settings, session
 from .options import Place
@@ -43,7 +43,7 @@ def read_cluster(source: Source) -> tuple[Look, list[str]]:
         return demo_look(settings), ["This cluster is simulated."]
     if not find_spec("lightkube"):
         raise Refused("Reading a cluster needs the kubernetes extra: install gpu-warden[kubernetes].")
-    from gpu_warden.kinds.workload.api import from_kubeconfig
+    from gpu_warden.kinds.workload.kubeconfig import from_kubeconfig
     from gpu_warden.kinds.workload.look import look_at
 
     address = _address(source.prometheus)

@@ -17,7 +17,7 @@ _KINDS = {
     "task": "job.watchdog:TaskKind",
     "pods": "job.watchdog:PodsKind",
     "workload": "workload.kind:WorkloadKind",
-    "cluster": "workload.kind:ClusterKind",
+    "cluster": "workload.cluster_kind:ClusterKind",
 }
 _METERS = (
     "host.meter:HostMeter",

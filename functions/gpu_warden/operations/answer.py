@@ -24,7 +24,8 @@ from gpu_warden.store.table import Foreign
 from . import requests
 from .find import NotFound, find
 from .overview import explain, status
-from .requests import LONGEST_SNOOZE, Refused
+from .refused import Refused
+from .requests import LONGEST_SNOOZE
 from .slack_requests import USAGE, checked, click_in, name_in, reply
 
 MORNING = time(9)

@@ -12,7 +12,7 @@ from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.metrics import Gpus, HostMetrics
 from gpu_warden.kinds.host.rules.backtest import Past
 
-from .audit.hosts import gpu_hosts
+from .gpu_hosts import gpu_hosts
 
 BACKTEST_SPAN = 14 * DAY
 

@@ -7,7 +7,7 @@ from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.settings.clusters import Cluster
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
-from gpu_warden.kinds.workload.kind import ClusterKind
+from gpu_warden.kinds.workload.cluster_kind import ClusterKind
 from gpu_warden.kinds.workload.rules.cluster import OVERDUE, UNREAD_FIX, Look
 from gpu_warden.kinds.workload.rules.facts import CLUSTER, Link, Problem
 

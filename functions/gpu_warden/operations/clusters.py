@@ -10,8 +10,9 @@ from gpu_warden.engine.reconcile import reconcile
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.job.rules.sightings import POD_TASK, pod_tasks
 from gpu_warden.kinds.job.watchdog import TaskKind
+from gpu_warden.kinds.workload.cluster_kind import ClusterKind
 from gpu_warden.kinds.workload.holdings import add_look
-from gpu_warden.kinds.workload.kind import ClusterKind, WorkloadKind
+from gpu_warden.kinds.workload.kind import WorkloadKind
 from gpu_warden.kinds.workload.rules.cluster import ClusterState, Look
 from gpu_warden.kinds.workload.rules.facts import CLUSTER, Broken, Link, Problem, Snapshot
 

@@ -34,8 +34,8 @@ from gpu_warden.kinds.host.scheduler_table import SchedulerTable
 from gpu_warden.kinds.notebook.notebooks import Notebooks
 from gpu_warden.kinds.notebook.rules import APP, INSTANCE, NOTEBOOK_ROLES
 
-from .audit.hosts import gpu_hosts
-from .requests import Refused
+from .gpu_hosts import gpu_hosts
+from .refused import Refused
 
 
 @dataclass(frozen=True)

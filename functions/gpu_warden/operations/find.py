@@ -13,7 +13,7 @@ from gpu_warden.engine.run import Run
 from gpu_warden.kinds import all_kinds
 from gpu_warden.kinds.host.kind import HostKind
 
-from .requests import Refused
+from .refused import Refused
 
 _INSTANCE = re.compile(r"i-[0-9a-f]{8,32}")
 

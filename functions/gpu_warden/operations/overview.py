@@ -16,7 +16,7 @@ from gpu_warden.engine.evaluate import evaluate
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds import all_kinds, kind_of
 
-from .requests import Refused
+from .refused import Refused
 
 HISTORY_SHOWN = 14 * DAY
 

@@ -11,7 +11,7 @@ from gpu_warden.engine.run import now
 from gpu_warden.kinds import all_kinds
 from gpu_warden.store.control import change_control
 
-from .requests import Refused
+from .refused import Refused
 
 LONGEST_PAUSE = 30 * DAY
 

@@ -18,7 +18,7 @@ from gpu_warden.core.plan.serving import Serving, Traffic, compare
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.run import now
 
-from .requests import Refused
+from .refused import Refused
 
 Quoted = TypeVar("Quoted")
 

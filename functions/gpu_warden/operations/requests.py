@@ -23,12 +23,10 @@ from gpu_warden.kinds.workload.rules.state import Park, WorkloadState
 from gpu_warden.store.control import read_control
 from gpu_warden.store.table import Conflict
 
+from .refused import Refused
+
 LONGEST_SNOOZE = 7 * DAY
 AFTER_EVICTION = "Start a JupyterHub server again in JupyterHub. Any other pod has to be created again."
-
-
-class Refused(Exception):
-    """The message is for whoever asked."""
 
 
 def snooze(

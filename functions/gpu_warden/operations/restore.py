@@ -6,10 +6,11 @@ from gpu_warden.core.tags import FINISHED
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.kind import HostKind
+from gpu_warden.kinds.host.relaunch import relaunch
 from gpu_warden.kinds.host.rules.state import Blueprint
 from gpu_warden.kinds.host.snapshots import Snapshots
 
-from .requests import Refused
+from .refused import Refused
 
 
 def restore(deployment: Deployment, host_id: str, by: str) -> tuple[str, Blueprint]:
@@ -27,7 +28,7 @@ def restore(deployment: Deployment, host_id: str, by: str) -> tuple[str, Bluepri
         if host.power is not Power.GONE:
             raise Refused(f"{host_id} has been restored already, as {host.id}.")
     tags = {key: value for key, value in record.resource.tags.items() if key != FINISHED and not key.startswith("aws:")}
-    new_id = deployment.service(Snapshots).launch(host_id, record.resource.type, termination.blueprint, tags)
+    new_id = relaunch(deployment.clients, host_id, record.resource.type, termination.blueprint, tags)
     deployment.history.add(
         Entry(
             at=now(),

@@ -15,7 +15,7 @@ from gpu_warden.slack.requests import Request, Signed, parse_request
 from gpu_warden.slack.undelivered import Undelivered
 from gpu_warden.store.checkpoints import first_time
 
-from .requests import Refused
+from .refused import Refused
 
 USAGE = ["/gpu-warden status", "/gpu-warden explain NAME", "/gpu-warden snooze NAME 4h (seven days at most)"]
 

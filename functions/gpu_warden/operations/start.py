@@ -19,7 +19,7 @@ from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.power import HostPower
 from gpu_warden.kinds.host.rules.state import HostState, Stop
 
-from .requests import Refused
+from .refused import Refused
 
 LOOK_EVERY = 2 * SECOND
 ASK_EVERY = 20 * SECOND

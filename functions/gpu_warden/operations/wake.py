@@ -11,7 +11,8 @@ from gpu_warden.engine.run import now
 from gpu_warden.kinds.workload.kind import WorkloadKind
 from gpu_warden.kinds.workload.rules.state import Park
 
-from .requests import Refused, park_of
+from .refused import Refused
+from .requests import park_of
 
 LOOK_EVERY = 10 * SECOND
 

@@ -1,4 +1,4 @@
-"""Workloads and their clusters in the engine. Only the `clusters` function looks; others see what it stored."""
+"""Workloads in the engine. Only the `clusters` function looks; others see what it stored."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,7 +8,7 @@ from enum import Enum
 from typing import TYPE_CHECKING
 
 from gpu_warden.aws.console import ConsolePage
-from gpu_warden.core.decision import Action, Decision
+from gpu_warden.core.decision import Action
 from gpu_warden.core.policy import IdleSection
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
@@ -18,11 +18,12 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ResourceKind, Scope, Step
 from gpu_warden.engine.run import Run
 
+from .cluster_kind import ClusterKind, page_of
 from .prices import ended_instances
 from .rules.annotations import for_policy, in_kubernetes_words
-from .rules.cluster import ClusterObservation, ClusterState, Look, decide_cluster
+from .rules.cluster import ClusterState, Look
 from .rules.decision import WorkloadDecision
-from .rules.facts import CLUSTER, WORKLOAD, Owner, Problem
+from .rules.facts import WORKLOAD, Owner
 from .rules.idleness import BLIND
 from .rules.lifecycle import decide_workload
 from .rules.observation import LastLook, Need, ThisLook, WorkloadObservation
@@ -32,7 +33,7 @@ from .rules.reverts import REVERTED
 from .rules.state import WorkloadState
 from .rules.warning import LEFT_RUNNING
 from .rules.workloads import Workload
-from .stored import StoredCluster, StoredWorkload
+from .stored import StoredWorkload
 from .uninstall import wake_everything
 
 if TYPE_CHECKING:  # it needs the Kubernetes client
@@ -59,46 +60,6 @@ def _with_plain_kind(name: str) -> str:
         lambda found: _SHORT_KINDS.get(found[1], found[1].removesuffix("s")),
         name,
     )
-
-
-def _page_of(resource_id: str) -> ConsolePage:
-    return ConsolePage(service="eks", path="/clusters/", name=resource_id.split("/")[1])
-
-
-class ClusterKind(ResourceKind[Look | Problem | None, ClusterObservation, Decision[ClusterState], ClusterState]):
-    name = "cluster"
-    prefixes = (CLUSTER,)
-    shares_messages = True
-    stored = StoredCluster
-    blank = ClusterState()
-
-    def __init__(self, deployment: Deployment, looks: Mapping[str, Look | Problem] | None = None) -> None:
-        """`looks` are by the cluster's name."""
-        super().__init__(deployment)
-        self._looks = looks or {}
-
-    def states(self) -> dict[str, ClusterState]:
-        """By the cluster's name."""
-        return {key.removeprefix(CLUSTER): record.state for key, record in self.records.load().records.items()}
-
-    def console_page(self, resource_id: str) -> ConsolePage:
-        return _page_of(resource_id)
-
-    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Look | Problem]:
-        return {CLUSTER + name: look for name, look in self._looks.items()}
-
-    def recall(self, records: Sequence[Record[ClusterState]]) -> dict[str, None]:
-        return dict.fromkeys(record.resource.id for record in records)
-
-    def observe(
-        self, run: Run, listed: Look | Problem | None, record: Record[ClusterState], now: datetime
-    ) -> ClusterObservation:
-        resource = Resource(id=record.resource.id, name=f"The cluster {record.resource.id.removeprefix(CLUSTER)}")
-        policy = self.policy(run, resource, record, now)
-        return ClusterObservation(resource=resource, policy=policy, state=record.state, now=now, look=listed)
-
-    def decide(self, observation: ClusterObservation) -> Decision[ClusterState]:
-        return decide_cluster(observation)
 
 
 class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation, WorkloadDecision, WorkloadState]):
@@ -133,7 +94,7 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
         return self.deployment.settings.workloads
 
     def console_page(self, resource_id: str) -> ConsolePage:
-        return _page_of(resource_id)
+        return page_of(resource_id)
 
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, ThisLook]:
         if not self._look:

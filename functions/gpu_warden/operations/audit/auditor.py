@@ -28,8 +28,9 @@ from gpu_warden.kinds.notebook.meter import NotebookMeter
 from gpu_warden.operations.bills import fetch_bills
 from gpu_warden.operations.showback import hosts_recorded
 
+from ..gpu_hosts import GpuHost, gpu_hosts
 from .endpoints import deleted_endpoints, read_endpoint
-from .hosts import GpuHost, HostReader, gpu_hosts
+from .hosts import HostReader
 from .reservations import read_reservations
 from .sagemaker import read_processing_jobs, usage_of_uptimes
 from .workloads import read_workloads

@@ -17,17 +17,12 @@ from gpu_warden.core.signals import Activity, Dimensions, Point
 from gpu_warden.kinds.host.meter import usage_type_of
 from gpu_warden.kinds.host.metrics import MEMORY_USED, UTILIZATION, HostMetrics, with_rollups
 
+from ..gpu_hosts import GpuHost
+
 HOSTS_AT_ONCE = 5  # a week of one host can be 100,000 points
 _STATS = {UTILIZATION: ("Average", "Maximum"), MEMORY_USED: ("Average", "Maximum", "Minimum")}
 
-GpuHost = tuple[Host, Hardware]
 Recall = Callable[[], Mapping[str, Resource]]  # what a stack's usage record knows of the week's hosts
-
-
-def gpu_hosts(account: Account, *, with_terminated: bool = False) -> list[GpuHost]:
-    hosts = [host for host in account.instances.accelerated() if with_terminated or host.power is not Power.GONE]
-    known = account.instance_types.hardware({host.type for host in hosts})
-    return [(host, known[host.type]) for host in hosts if host.type in known and known[host.type].gpus]
 
 
 class HostReader:

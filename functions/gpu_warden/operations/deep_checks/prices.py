@@ -12,8 +12,8 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.meter import usage_type_of
 
-from ..audit.hosts import gpu_hosts
 from ..check import Check
+from ..gpu_hosts import gpu_hosts
 
 COMMON_TYPES = ("g5.xlarge", "g4dn.xlarge", "g6.xlarge")  # a region that has GPUs has one of these
 SAGEMAKER_USES = (

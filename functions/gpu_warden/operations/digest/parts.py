@@ -23,10 +23,10 @@ from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.job.rules.findings import RECENT, problems
 from gpu_warden.kinds.job.rules.problem import paragraphs
 from gpu_warden.kinds.job.watchdog import TaskKind
-from gpu_warden.kinds.workload.kind import ClusterKind
+from gpu_warden.kinds.workload.cluster_kind import ClusterKind
 from gpu_warden.operations.audit.auditor import Auditor
-from gpu_warden.operations.audit.hosts import gpu_hosts
 from gpu_warden.operations.bills import fetch_bills
+from gpu_warden.operations.gpu_hosts import gpu_hosts
 from gpu_warden.operations.own_cost import own_cost_between
 from gpu_warden.store.bills import write_bills
 from gpu_warden.store.uptimes import Uptimes

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings.stack import Target
 from gpu_warden.engine.run import Run
-from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.refused import Refused
 from gpu_warden.operations.slack_requests import USAGE, checked, click_in, name_in, reply
 from gpu_warden.slack.requests import Request, Signed
 

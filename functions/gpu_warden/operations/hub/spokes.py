@@ -10,7 +10,7 @@ from gpu_warden.aws.sessions import assume_role, new_session
 from gpu_warden.core.settings.stack import Target
 from gpu_warden.engine.run import Run
 from gpu_warden.operations.fan_out import side_by_side
-from gpu_warden.operations.requests import Refused
+from gpu_warden.operations.refused import Refused
 
 
 class Replies(NamedTuple):

@@ -1,0 +1,56 @@
+"""Clusters in the engine. They are only ever reported."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+
+from gpu_warden.aws.console import ConsolePage
+from gpu_warden.core.decision import Decision
+from gpu_warden.core.record import Record
+from gpu_warden.core.resource import Resource
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.kind import ResourceKind
+from gpu_warden.engine.run import Run
+
+from .rules.cluster import ClusterObservation, ClusterState, Look, decide_cluster
+from .rules.facts import CLUSTER, Problem
+from .stored import StoredCluster
+
+
+def page_of(resource_id: str) -> ConsolePage:
+    return ConsolePage(service="eks", path="/clusters/", name=resource_id.split("/")[1])
+
+
+class ClusterKind(ResourceKind[Look | Problem | None, ClusterObservation, Decision[ClusterState], ClusterState]):
+    name = "cluster"
+    prefixes = (CLUSTER,)
+    shares_messages = True
+    stored = StoredCluster
+    blank = ClusterState()
+
+    def __init__(self, deployment: Deployment, looks: Mapping[str, Look | Problem] | None = None) -> None:
+        """`looks` are by the cluster's name."""
+        super().__init__(deployment)
+        self._looks = looks or {}
+
+    def states(self) -> dict[str, ClusterState]:
+        """By the cluster's name."""
+        return {key.removeprefix(CLUSTER): record.state for key, record in self.records.load().records.items()}
+
+    def console_page(self, resource_id: str) -> ConsolePage:
+        return page_of(resource_id)
+
+    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Look | Problem]:
+        return {CLUSTER + name: look for name, look in self._looks.items()}
+
+    def recall(self, records: Sequence[Record[ClusterState]]) -> dict[str, None]:
+        return dict.fromkeys(record.resource.id for record in records)
+
+    def observe(
+        self, run: Run, listed: Look | Problem | None, record: Record[ClusterState], now: datetime
+    ) -> ClusterObservation:
+        resource = Resource(id=record.resource.id, name=f"The cluster {record.resource.id.removeprefix(CLUSTER)}")
+        policy = self.policy(run, resource, record, now)
+        return ClusterObservation(resource=resource, policy=policy, state=record.state, now=now, look=listed)
+
+    def decide(self, observation: ClusterObservation) -> Decision[ClusterState]:
+        return decide_cluster(observation)
