@@ -6,10 +6,9 @@ from pathlib import Path
 from gpu_warden.core.formatting import plural, some_of
 from gpu_warden.core.money.audit import Audit, Disks, Held, Line
 from gpu_warden.core.money.usage import WEEK
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import WORKLOAD_PREFIX, Resource
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import HOUR
-from gpu_warden.kinds.workload.rules.facts import WORKLOAD
 from gpu_warden.operations.job_report import JobReport
 
 from .html import write_page
@@ -150,7 +149,7 @@ def disks_row(disks: Disks) -> list[str]:
 
 def held_row(held: Held) -> list[str]:
     return [
-        held.resource.id.removeprefix(WORKLOAD),
+        held.resource.id.removeprefix(WORKLOAD_PREFIX),
         "; ".join([held.verdict or "gone", *held.findings]),
         number(held.gpu_hours, places=1),
         number(held.idle_gpu_hours, places=1),

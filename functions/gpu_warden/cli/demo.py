@@ -11,8 +11,8 @@ from rich.panel import Panel
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.money.arithmetic import total
+from gpu_warden.core.resource import WORKLOAD_PREFIX
 from gpu_warden.engine.run import now
-from gpu_warden.kinds.workload.rules.facts import WORKLOAD
 from gpu_warden.operations.overview import status
 from gpu_warden.operations.savings import savings_between
 
@@ -81,7 +81,9 @@ def _timeline(aws: "SimulatedAccount", *, full: bool) -> Iterator[Moment]:
 
 
 def _verb(entry: Entry) -> str:
-    return _FOR_WORKLOADS.get(entry.event, entry.event) if entry.resource.id.startswith(WORKLOAD) else entry.event
+    return (
+        _FOR_WORKLOADS.get(entry.event, entry.event) if entry.resource.id.startswith(WORKLOAD_PREFIX) else entry.event
+    )
 
 
 def _left_alone(aws: "SimulatedAccount") -> Iterator[tuple[str, str, str]]:

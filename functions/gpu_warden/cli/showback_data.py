@@ -6,7 +6,7 @@ from typing import Any
 
 from gpu_warden.core.formatting import iso
 from gpu_warden.core.money.showback import Charged, Charges, Showback, by_group, date_ranges
-from gpu_warden.kinds.workload.rules.facts import WORKLOAD
+from gpu_warden.core.resource import HOST_PREFIX, WORKLOAD_PREFIX
 
 from .destinations import Location
 from .output import print_csv
@@ -26,7 +26,7 @@ _PLACE: dict[str, Callable[[Location, Showback], object]] = {
 }
 _RESOURCE: dict[str, Callable[[Charged], object]] = {
     "ServiceName": lambda charged: (
-        "Amazon Elastic Compute Cloud" if charged.id.startswith(("i-", WORKLOAD)) else "Amazon SageMaker"
+        "Amazon Elastic Compute Cloud" if charged.id.startswith((HOST_PREFIX, WORKLOAD_PREFIX)) else "Amazon SageMaker"
     ),
     "ResourceId": lambda charged: charged.id,
     "ResourceName": lambda charged: charged.name,

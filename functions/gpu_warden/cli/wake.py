@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import timedelta
 
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import WORKLOAD_PREFIX, Resource
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
-from gpu_warden.kinds.workload.rules.facts import WORKLOAD
 from gpu_warden.kinds.workload.rules.state import Park
 from gpu_warden.operations.find import Ambiguous
 from gpu_warden.operations.requests import park_of, wake
@@ -29,7 +28,7 @@ def wake_if_workload(selection: Selection, name: str, patience: timedelta) -> bo
             if "/" in name or isinstance(error, Ambiguous):
                 raise
             return False
-        if not resource.id.startswith(WORKLOAD):
+        if not resource.id.startswith(WORKLOAD_PREFIX):
             return False
         if not (park := park_of(run.deployment, resource)):
             say(f"{resource.label} is not parked. `gpu-warden explain {resource.id}` shows its state.")

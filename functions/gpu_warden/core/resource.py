@@ -1,8 +1,15 @@
 """Anything that gpu-warden looks at."""
 
+import re
 from dataclasses import dataclass, field
 
 from .tags import Tags, owner_of
+
+# How the ids of these kinds begin.
+HOST_PREFIX = "i-"
+JOB_PREFIX = "job/"
+WORKLOAD_PREFIX = "workload/"
+INSTANCE_ID = re.compile(r"i-[0-9a-f]{8,32}")
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpu_warden.aws.names import FOR_USAGE, FROM_HUB, SPOT_INTERRUPTION
+from gpu_warden.core.resource import INSTANCE_ID
 from gpu_warden.kinds.host.alarms import host_of
 from gpu_warden.slack.requests import Signed
 
@@ -12,7 +13,6 @@ FROM_SLACK = "gpu-warden.slack"
 MOST_NAMES = 20
 _ANYTHING = re.compile(".+", re.DOTALL)
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,62}")
-_INSTANCE = re.compile(r"i-[0-9a-f]{8,32}")
 
 
 def is_scheduled(event: Any) -> bool:
@@ -24,7 +24,7 @@ def is_interruption(event: Any) -> bool:
 
 
 def hosts_in(event: Any) -> list[str]:
-    return _checked(_named_hosts(event), _INSTANCE)
+    return _checked(_named_hosts(event), INSTANCE_ID)
 
 
 def endpoints_in(event: Any) -> list[str]:

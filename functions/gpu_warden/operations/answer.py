@@ -9,7 +9,7 @@ from gpu_warden.core.formatting import dollars
 from gpu_warden.core.notice import Button
 from gpu_warden.core.parsing import Unreadable, parse_duration
 from gpu_warden.core.policy import resolve_policy
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import HOST_PREFIX, WORKLOAD_PREFIX, Resource
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.deployment import Deployment
@@ -17,7 +17,6 @@ from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.sweep import look_at
 from gpu_warden.kinds.workload.prompt import prompt_look
-from gpu_warden.kinds.workload.rules.facts import WORKLOAD
 from gpu_warden.slack.requests import Request, Signed
 from gpu_warden.store.table import Foreign
 
@@ -71,7 +70,7 @@ def _click(run: Run, request: Request) -> list[str]:
         return _snooze(
             run, resource, now() + 2 * HOUR if request.verb == Button.SNOOZE else _morning(deployment, resource), by
         )
-    if resource.id.startswith(WORKLOAD) and request.verb == Button.START:
+    if resource.id.startswith(WORKLOAD_PREFIX) and request.verb == Button.START:
         return _wake(deployment, resource, request.user, sent, by)
     host = _owned(deployment, resource, request.user)
     if request.verb == Button.START:
@@ -128,7 +127,7 @@ def _command(run: Run, request: Request) -> list[str]:
 
 def _snooze(run: Run, resource: Resource, until: datetime, by: str) -> list[str]:
     held = requests.snooze(run.deployment, resource, until, by)
-    if resource.id.startswith("i-"):
+    if resource.id.startswith(HOST_PREFIX):
         look_at(run, [resource.id])  # which rewrites its warning at once
     return [requests.confirmation(run.deployment, resource, held)]
 

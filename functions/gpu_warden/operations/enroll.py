@@ -10,7 +10,7 @@ from gpu_warden.core.ec2 import FLEET_ID, manager_in
 from gpu_warden.core.hours import DAY_MINUTES
 from gpu_warden.core.parsing import DASHES, Unreadable, suggest
 from gpu_warden.core.policy import Policy, resolve_policy
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import HOST_PREFIX, WORKLOAD_PREFIX, Resource
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import (
     ENDPOINT_ROLES,
@@ -56,7 +56,7 @@ class Enrolment:
 
     @property
     def is_new_host(self) -> bool:
-        return ROLE in self.tags and not is_silenced(self.tags) and self.resource.id.startswith("i-")
+        return ROLE in self.tags and not is_silenced(self.tags) and self.resource.id.startswith(HOST_PREFIX)
 
 
 def candidates(account: Account, names: Sequence[str], filters: Sequence[str]) -> list[Resource]:
@@ -191,7 +191,7 @@ def _only(known: Sequence[Resource], name: str, region: str) -> Resource:
     found = _called(known, name)
     if not found:
         hint = suggest(name, (one.label for one in known))
-        is_workload = name.strip().lower().startswith("workload/")
+        is_workload = name.strip().lower().startswith(WORKLOAD_PREFIX)
         by_label = f" A workload opts in with: kubectl label KIND NAME {ROLE}=dev" if is_workload else ""
         raise Refused(f"No GPU host, endpoint or notebook in {region} is called {name}{hint}.{by_label}")
     if len(found) > 1:

@@ -1,12 +1,11 @@
 """Which resource a person means by an id or a name."""
 
-import re
 from collections.abc import Iterable
 
 from gpu_warden.aws.account import Account
 from gpu_warden.core.ec2 import Host
 from gpu_warden.core.parsing import suggest
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import INSTANCE_ID, Resource
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import Scope
 from gpu_warden.engine.run import Run
@@ -14,8 +13,6 @@ from gpu_warden.kinds import all_kinds
 from gpu_warden.kinds.host.kind import HostKind
 
 from .refused import Refused
-
-_INSTANCE = re.compile(r"i-[0-9a-f]{8,32}")
 
 
 class NotFound(Refused):
@@ -29,7 +26,7 @@ class Ambiguous(Refused):
 def find(run: Run, text: str, *, terminated: bool = False) -> Resource:
     """With `terminated`, a name is that of a host which we terminated."""
     wanted = text.strip().lower()
-    if _INSTANCE.fullmatch(wanted):
+    if INSTANCE_ID.fullmatch(wanted):
         known = _by_instance_id(run.deployment, wanted)
     else:
         known = _search(run, wanted, scopes=[Scope.TERMINATED] if terminated else Scope)
@@ -39,7 +36,7 @@ def find(run: Run, text: str, *, terminated: bool = False) -> Resource:
 def find_host(account: Account, text: str) -> Host:
     """It needs no stack, and no right but to describe instances."""
     wanted = text.strip().lower()
-    hosts = account.instances.by_id([wanted]) if _INSTANCE.fullmatch(wanted) else account.instances.tagged()
+    hosts = account.instances.by_id([wanted]) if INSTANCE_ID.fullmatch(wanted) else account.instances.tagged()
     if not any(_is_called(host.resource(None), wanted) for host in hosts):
         hosts = account.instances.live()
     found = _the_one([host.resource(None) for host in hosts], text, account)

@@ -5,6 +5,7 @@ from datetime import date, datetime, timedelta
 from gpu_warden.core.money.arithmetic import MONTH_HOURS
 from gpu_warden.core.money.daily import hours_by_day, midnight
 from gpu_warden.core.money.own_cost import COST_EXPLORER, SNAPSHOT_GIGABYTE, monthly_cluster_cost, monthly_cost
+from gpu_warden.core.resource import WORKLOAD_PREFIX
 from gpu_warden.core.tags import ROLE, Role, value_of
 from gpu_warden.core.units import DAY, HOUR, SECOND
 from gpu_warden.engine.deployment import Deployment
@@ -12,7 +13,6 @@ from gpu_warden.engine.run import now
 from gpu_warden.kinds import kind_named
 from gpu_warden.kinds.host.snapshots import Snapshots
 from gpu_warden.kinds.workload.holdings import read_holdings
-from gpu_warden.kinds.workload.rules.facts import WORKLOAD
 from gpu_warden.store.checkpoints import INSTALLED, USAGE_BEGAN, read_checkpoint
 from gpu_warden.store.uptimes import Uptimes
 from gpu_warden.store.usage import read_days
@@ -56,7 +56,7 @@ def _monthly_of_clusters(deployment: Deployment, day: date, hours: float) -> flo
     if not deployment.settings.cluster:
         return 0
     held = [one.usage for one in read_holdings(deployment.table, day, gaps=[])]
-    with_insights = tuple(f"{WORKLOAD}{one.name}/" for one in deployment.settings.cluster if not one.prometheus)
+    with_insights = tuple(f"{WORKLOAD_PREFIX}{one.name}/" for one in deployment.settings.cluster if not one.prometheus)
     insights_gpus = sum(one.gpu_hours for one in held if one.resource.id.startswith(with_insights)) / hours
     return sum(monthly_cluster_cost(workloads=len(held), insights_gpus=insights_gpus).values())
 

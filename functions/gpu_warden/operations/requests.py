@@ -10,7 +10,7 @@ from gpu_warden.core.formatting import format_time
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import HOST_PREFIX, WORKLOAD_PREFIX, Resource
 from gpu_warden.core.tags import HOST_ROLES, Role
 from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.engine.deployment import Deployment
@@ -18,7 +18,6 @@ from gpu_warden.engine.run import now
 from gpu_warden.kinds import kind_of
 from gpu_warden.kinds.host.power import HostPower
 from gpu_warden.kinds.host.rules.state import HostState
-from gpu_warden.kinds.workload.rules.facts import WORKLOAD
 from gpu_warden.kinds.workload.rules.state import Park, WorkloadState
 from gpu_warden.store.control import read_control
 from gpu_warden.store.table import Conflict
@@ -52,10 +51,10 @@ def snooze(
 
 def confirmation(deployment: Deployment, resource: Resource, until: datetime) -> str:
     """Whoever snoozes too late must not think that the host is still up."""
-    down = resource.id.startswith("i-") and any(
+    down = resource.id.startswith(HOST_PREFIX) and any(
         one.power is not Power.RUNNING for one in deployment.instances.by_id([resource.id])
     )
-    down = down or (resource.id.startswith(WORKLOAD) and bool(park_of(deployment, resource)))
+    down = down or (resource.id.startswith(WORKLOAD_PREFIX) and bool(park_of(deployment, resource)))
     late = " It is not running, and a snooze does not start it." if down else ""
     return f"{resource.label} is snoozed until {format_time(until, deployment.settings.timezone, now=now())}.{late}"
 

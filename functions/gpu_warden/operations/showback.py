@@ -12,7 +12,7 @@ from gpu_warden.core.money.commitments import AvoidedCost, Bills, Range
 from gpu_warden.core.money.daily import DailyUsage, RecordedDay, days_between, midnight
 from gpu_warden.core.money.ledger import credits_between
 from gpu_warden.core.money.showback import Charged, Charges, Showback
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import HOST_PREFIX, Resource
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.meter import LONG_BREAK
@@ -105,4 +105,4 @@ def hosts_recorded(deployment: Deployment, start: datetime, end: datetime) -> di
         (replace(usage.resource, hourly=times(usage.list_cost, 1 / usage.hours)) for usage in recorded),
         (uptime.resource for uptime in Uptimes(deployment.table, HostMeter.name).read()),
     )
-    return {resource.id: resource for resource in resources if resource.id.startswith("i-")}
+    return {resource.id: resource for resource in resources if resource.id.startswith(HOST_PREFIX)}

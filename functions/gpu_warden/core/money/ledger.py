@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from gpu_warden.core.formatting import dollars, plural
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.parsing import Unreadable, parse_time
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import JOB_PREFIX, WORKLOAD_PREFIX, Resource
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import DAY, HOUR
 
@@ -17,9 +17,8 @@ from .arithmetic import times, total
 
 LONGEST_CREDIT = 72 * HOUR  # by then somebody would have noticed it anyway
 LOOK_BACK = 7 * DAY  # an interval that reaches into a period began at most this long before it
-_WORKLOAD = "workload/"
 # Nobody knows how much longer a stopped job would have run. A park only frees GPUs, until a node goes.
-_NO_CREDIT = ("job/", _WORKLOAD)
+_NO_CREDIT = (JOB_PREFIX, WORKLOAD_PREFIX)
 _PARK_ENDINGS = (Event.STARTED, Event.GONE, Event.STOPPED)
 _ENDINGS = (Event.STARTED, Event.GONE, Event.RESTORED, Event.STOPPED, Event.SCALED)
 _WOULD_BE_ENDINGS = (Event.WOULD_RUN, Event.STOPPED, Event.GONE)
@@ -187,7 +186,7 @@ def _without_void_nodes(entries: Iterable[Entry]) -> Iterator[Entry]:
             parked.add(resource_id)
         elif entry.event in _PARK_ENDINGS:
             parked.discard(resource_id)
-        if entry.event is not Event.SCALED or resource_id in parked or not resource_id.startswith(_WORKLOAD):
+        if entry.event is not Event.SCALED or resource_id in parked or not resource_id.startswith(WORKLOAD_PREFIX):
             yield entry
 
 
@@ -219,7 +218,7 @@ def _until_restart(credit: Credit | None, entry: Entry) -> Credit | None:
 
 def _for_park(entry: Entry) -> Credit | None:
     gpus = entry.evidence.get("gpus")
-    if not (entry.resource.id.startswith(_WORKLOAD) and isinstance(gpus, int | float) and gpus):
+    if not (entry.resource.id.startswith(WORKLOAD_PREFIX) and isinstance(gpus, int | float) and gpus):
         return None
     return Credit(resource=entry.resource, start=entry.at, end=entry.at + LONGEST_CREDIT, hourly=None, instances=gpus)
 

@@ -11,7 +11,7 @@ from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Host, Power, manager_of
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.record import Record
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import HOST_PREFIX, Resource
 from gpu_warden.core.settings import Idle
 from gpu_warden.core.signals import Signal
 from gpu_warden.core.tags import HOST_ROLES
@@ -36,7 +36,7 @@ from .stored import StoredHost
 
 class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
     name = "host"
-    prefixes = ("i-",)
+    prefixes = (HOST_PREFIX,)
     roles = HOST_ROLES
     settings_shown = (
         "idle_after",

@@ -7,7 +7,7 @@ from gpu_warden.aws.clients import Json
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action
 from gpu_warden.core.record import Record
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import JOB_PREFIX, Resource
 from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState
 from gpu_warden.core.tags import MAX_RUNTIME, is_near
 from gpu_warden.engine.deployment import Deployment
@@ -15,14 +15,14 @@ from gpu_warden.engine.kind import ResourceKind, Scope, Step
 from gpu_warden.engine.run import Run, now
 from gpu_warden.store.format import StoredScheduledStop
 
-from .rules.facts import JOB, End, Job
+from .rules.facts import End, Job
 from .rules.overrun import JOB_ROLES, JobObservation, decide
 from .training import TrainingJobs
 
 
 class JobKind(ResourceKind[Json | None, JobObservation, ScheduledStop, ScheduledStopState]):
     name = "job"
-    prefixes = (JOB,)
+    prefixes = (JOB_PREFIX,)
     roles = JOB_ROLES
     settings_shown = ("max_runtime", "warn_before")
     stored = StoredScheduledStop
@@ -33,10 +33,10 @@ class JobKind(ResourceKind[Json | None, JobObservation, ScheduledStop, Scheduled
         self._training = deployment.service(TrainingJobs)
 
     def console_page(self, resource_id: str) -> ConsolePage:
-        return ConsolePage(service="sagemaker", path="/jobs/", name=resource_id.removeprefix(JOB))
+        return ConsolePage(service="sagemaker", path="/jobs/", name=resource_id.removeprefix(JOB_PREFIX))
 
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Json]:
-        running = {JOB + name: described for name, described in self._training.running().items()}
+        running = {JOB_PREFIX + name: described for name, described in self._training.running().items()}
         return {job_id: described for job_id, described in running.items() if only is None or job_id in only}
 
     def recall(self, records: Sequence[Record[ScheduledStopState]]) -> dict[str, None]:
@@ -55,7 +55,7 @@ class JobKind(ResourceKind[Json | None, JobObservation, ScheduledStop, Scheduled
 
     def observe_again(self, run: Run, record: Record[ScheduledStopState]) -> JobObservation:
         moment = now()
-        job = self._training.fresh(record.resource.id.removeprefix(JOB), moment)
+        job = self._training.fresh(record.resource.id.removeprefix(JOB_PREFIX), moment)
         return self._observation(run, job, record, moment)
 
     def is_being_stopped(self, state: ScheduledStopState) -> bool:
@@ -64,11 +64,11 @@ class JobKind(ResourceKind[Json | None, JobObservation, ScheduledStop, Scheduled
     def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
         if scope is Scope.SAGEMAKER:
             jobs = self._training.parse_all(self._training.running().values(), now(), run.fail)
-            return [Resource(JOB + job.name, job.name, tags=job.tags) for job in jobs]
+            return [Resource(JOB_PREFIX + job.name, job.name, tags=job.tags) for job in jobs]
         return super().search(run, scope, name)
 
     def _stop(self, decision: ScheduledStop) -> ScheduledStop:
-        self._training.stop(decision.resource.id.removeprefix(JOB))
+        self._training.stop(decision.resource.id.removeprefix(JOB_PREFIX))
         return decision.confirm_stop()
 
     def _observation(

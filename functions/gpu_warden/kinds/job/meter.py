@@ -10,12 +10,12 @@ from gpu_warden.aws.metrics import Query
 from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.money.daily import PERIOD
 from gpu_warden.core.money.uptime import Key, Readings, Uptime
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import JOB_PREFIX, Resource
 from gpu_warden.core.units import SECOND
 from gpu_warden.engine.meter import PAST_LIMIT, Meter
 from gpu_warden.engine.run import now
 
-from .rules.facts import JOB, End, Job
+from .rules.facts import End, Job
 from .training import TRAINING_METRICS, TrainingJobs, gpu_queries, type_and_count
 
 PROCESSING = "processing/"
@@ -52,7 +52,9 @@ def _training_uptimes(job: Job) -> Iterator[Uptime]:
     for attempt in job.attempts:
         seconds = (attempt.until - attempt.started) / SECOND
         yield Uptime(
-            resource=Resource(id=JOB + job.name, name=job.name, type=job.type, hourly=attempt.hourly, tags=job.tags),
+            resource=Resource(
+                id=JOB_PREFIX + job.name, name=job.name, type=job.type, hourly=attempt.hourly, tags=job.tags
+            ),
             usage_type=f"Train:{job.type}",
             instances=job.instances,
             gpus=attempt.gpus or 0,

@@ -11,7 +11,7 @@ from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action
 from gpu_warden.core.policy import IdleSection
 from gpu_warden.core.record import Record
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import WORKLOAD_PREFIX, Resource
 from gpu_warden.core.signals import Signal
 from gpu_warden.core.tags import Role
 from gpu_warden.engine.deployment import Deployment
@@ -23,7 +23,7 @@ from .prices import ended_instances
 from .rules.annotations import for_policy, in_kubernetes_words
 from .rules.cluster import ClusterState, Look
 from .rules.decision import WorkloadDecision
-from .rules.facts import WORKLOAD, Owner
+from .rules.facts import Owner
 from .rules.idleness import BLIND
 from .rules.lifecycle import decide_workload
 from .rules.observation import LastLook, Need, ThisLook, WorkloadObservation
@@ -64,7 +64,7 @@ def _with_plain_kind(name: str) -> str:
 
 class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation, WorkloadDecision, WorkloadState]):
     name = "workload"
-    prefixes = (WORKLOAD,)
+    prefixes = (WORKLOAD_PREFIX,)
     roles = tuple(Role)
     shares_messages = True
     is_always_shown = True
@@ -83,7 +83,7 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
 
         With `cluster` but no `look`, that cluster has left the settings, and `last_read` is when it last answered.
         """
-        super().__init__(deployment, prefix=f"{WORKLOAD}{cluster}/" if cluster else "")
+        super().__init__(deployment, prefix=f"{WORKLOAD_PREFIX}{cluster}/" if cluster else "")
         self._cluster = cluster
         self._look = look
         self._calls = calls

@@ -10,7 +10,6 @@ from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import Tags
 
-JOB = "job/"
 TASK = "task/"
 SAGEMAKER = "sagemaker"
 BATCH = "batch"

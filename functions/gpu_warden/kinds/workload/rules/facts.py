@@ -10,13 +10,13 @@ from itertools import chain
 from typing import NamedTuple
 
 from gpu_warden.core.money.arithmetic import times
+from gpu_warden.core.resource import WORKLOAD_PREFIX
 from gpu_warden.core.sighting import Sighting
 from gpu_warden.core.signals import Point, Series
 from gpu_warden.core.tags import ROLE, Tags, is_silenced
 
 from .switch import Switch
 
-WORKLOAD = "workload/"
 CLUSTER = "cluster/"
 NO_SUCH_CLUSTER = "EKS has no cluster called"
 
@@ -198,7 +198,7 @@ class Snapshot:
         return defaultdict(float, {node: sum(pod.cards for pod in pods) for node, pods in self.by_node.items()})
 
     def id_of(self, owner: Owner) -> str:
-        return f"{WORKLOAD}{self.cluster}/{'/'.join(owner)}"
+        return f"{WORKLOAD_PREFIX}{self.cluster}/{'/'.join(owner)}"
 
     def namespace_tags(self, namespace: str) -> Tags:
         return {**self.namespace_labels.get(namespace, {}), **self.namespace_annotations.get(namespace, {})}

@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.money.daily import DailyUsage, midnight
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import HOST_PREFIX, Resource
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.sighting import airflow_try
 from gpu_warden.core.tags import Tags
@@ -74,7 +74,7 @@ def split_nodes(recorded: Iterable[DailyUsage], holdings: Iterable[Holding]) -> 
     for node, held in by_node.items():
         if parts := nodes[node]:
             yield from _split(parts, held)
-        elif node.startswith("i-"):  # the record lacks it, so nothing else counts its cost
+        elif node.startswith(HOST_PREFIX):  # the record lacks it, so nothing else counts its cost
             yield from held
 
 
