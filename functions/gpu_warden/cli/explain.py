@@ -41,7 +41,7 @@ def _print(why: Explanation) -> None:
     for finding in decision.findings:
         reason = "" if finding.reason in decision.reason else finding.reason
         say(" ".join(filter(None, (f"Finding: it {finding.headline}.", reason, finding.advice))), "yellow")
-    if why.signals:
+    if why.readings.signals:
         _print_signals(why)
     if why.settings:
         heading("Settings")
@@ -60,15 +60,15 @@ def _print(why: Explanation) -> None:
 
 
 def _print_signals(why: Explanation) -> None:
-    since = min(signal.series.since for signal in why.signals)
-    until = why.signals_until
+    since = min(signal.series.since for signal in why.readings.signals)
+    until = why.readings.until
     span = format_duration(until - since)
     when = f"the last {span}"
-    if until < why.decision.now:  # a workload's readings are as they were last stored
-        event = "" if why.decision.resource.kind == "workload" else "its stop at "
+    if until < why.decision.now:
+        event = f"{why.readings.event} at " if why.readings.event else ""
         when = f"the {span} before {event}{why.decision.when(until)}"
     heading(f"Evidence: {when}")
-    rows = (_signal_row(one, since, until) for one in why.signals)
+    rows = (_signal_row(one, since, until) for one in why.readings.signals)
     table(["Signal", "Readings", ">Peak", ">Latest", "Idle below"], rows)
     say(f"{BARS[0]}{BARS[1]} under the threshold   {BARS[3]}{BARS[5]}{BARS[7]} at or over it   · no reading", "dim")
 
@@ -101,9 +101,9 @@ def _explanation_data(why: Explanation) -> dict[str, Any]:
         "would_change": why.decision.next_steps(),
         "signals": [
             {"name": one.name, "unit": one.unit.strip(), "threshold": one.threshold, "points": one.series.points}
-            for one in why.signals
+            for one in why.readings.signals
         ],
-        "signals_until": why.signals_until,
+        "signals_until": why.readings.until,
         "policy": why.decision.policy.named.name or None,
         "settings": [one._asdict() for one in why.settings],
         "history": [

@@ -111,6 +111,7 @@ def resolve_policy(
     if (marker := values.get("marker")) and marker.outcome is Outcome.RUNNING:
         values["job_started"] = values.pop("marker").at
     if "role" in values:  # hours would stop a notebook, and a policy opts nothing in
+        keeps_holidays &= values["role"] is not Role.INFERENCE  # its callers may not have the day off
         values["hours"] = _hours(values.get("hours"), named, settings, keeps_holidays=keeps_holidays)
     section = idle_section or (settings.training if values.get("role") is Role.TRAINING else settings.dev)
     own_idle_after = values.pop("idle_after", None)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action, Decided
@@ -31,6 +31,12 @@ class Step(Generic[Decided]):
 
     intend: Callable[[Decided], Decided] = lambda decision: decision  # adds what must be stored before the call
     call: Callable[[Decided], Decided]  # makes the call, and records that it worked
+
+
+class ShownSignals(NamedTuple):
+    signals: list[Signal]
+    until: datetime
+    event: str = ""  # what happened then, if anything
 
 
 class Scope(Enum):
@@ -146,9 +152,9 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
             return [record.resource for record in self.records.load().records.values()]
         return []
 
-    def signals(self, decision: Decided) -> tuple[list[Signal], datetime]:
-        """The readings that `explain` shows, and when they end."""
-        return [], decision.now
+    def signals(self, decision: Decided) -> ShownSignals:
+        """The readings that `explain` shows."""
+        return ShownSignals([], until=decision.now)
 
     def settings_for(self, role: Role) -> tuple[str, ...]:
         return self.settings_shown

@@ -1,7 +1,6 @@
 """What `status` and `explain` show: the same decisions as a run would make now, with nothing done about them."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from gpu_warden.core.decision import Decision
@@ -9,10 +8,10 @@ from gpu_warden.core.history import Entry
 from gpu_warden.core.money.ledger import LOOK_BACK, Savings, would_be_between
 from gpu_warden.core.policy_sources import Setting, settings_in_force
 from gpu_warden.core.resource import Resource, by_price
-from gpu_warden.core.signals import Signal
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.evaluate import evaluate
+from gpu_warden.engine.kind import ShownSignals
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds import all_kinds, kind_of
 
@@ -24,8 +23,7 @@ HISTORY_SHOWN = 14 * DAY
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
     decision: Decision[Any]
-    signals: list[Signal]
-    signals_until: datetime
+    readings: ShownSignals
     settings: list[Setting]
     history: list[Entry]
     savings: Savings  # only its would-be part is filled in
@@ -53,14 +51,12 @@ def explain(run: Run, resource: Resource) -> Explanation:
     end = now()
     start = end - HISTORY_SHOWN
     entries = run.deployment.history.between(start - LOOK_BACK, end, resource.id)
-    signals, signals_until = kind.signals(decision)
     role = decision.policy.role
     names = ("role", *kind.settings_for(role), "channel", "dry_run") if role else ()
     settings = settings_in_force(decision.policy, run.deployment.settings, names)
     return Explanation(
         decision=decision,
-        signals=signals,
-        signals_until=signals_until,
+        readings=kind.signals(decision),
         settings=[one._replace(source=kind.in_own_words(one.source)) for one in settings],
         history=[entry for entry in entries if entry.at >= start][-10:],
         savings=Savings(start=start, end=end, credits=(), own_cost=0, would_be=would_be_between(entries, start, end)),

@@ -13,10 +13,9 @@ from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import HOST_PREFIX, Resource
 from gpu_warden.core.settings import Idle
-from gpu_warden.core.signals import Signal
 from gpu_warden.core.tags import HOST_ROLES
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.kind import ResourceKind, Scope, Step
+from gpu_warden.engine.kind import ResourceKind, Scope, ShownSignals, Step
 from gpu_warden.engine.run import Run, now
 
 from .alarms import IdleAlarms
@@ -143,13 +142,14 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
         hosts = self._instances.tagged() if scope is Scope.MANAGED else self._instances.live()
         return [host.resource(None) for host in hosts]
 
-    def signals(self, decision: HostDecision) -> tuple[list[Signal], datetime]:
+    def signals(self, decision: HostDecision) -> ShownSignals:
         """For a host that we stopped, those that led to its stop."""
         stop = decision.state.stop
         observation = replace(decision.observation, now=stop.at) if stop else decision.observation
         was_stuck = (stop.cause if stop else decision.cause) == StopCause.STUCK
         was_stuck = was_stuck or any(finding.key == HUNG for finding in decision.findings)
-        return self.deployment.service(HostReadings).signals(observation, was_stuck=was_stuck), observation.now
+        signals = self.deployment.service(HostReadings).signals(observation, was_stuck=was_stuck)
+        return ShownSignals(signals, until=observation.now, event="its stop" if stop else "")
 
     def diagnose(self, decision: HostDecision) -> Iterable[tuple[str, str]]:
         return diagnose(self.deployment, decision)

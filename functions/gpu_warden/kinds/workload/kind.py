@@ -12,10 +12,9 @@ from gpu_warden.core.decision import Action
 from gpu_warden.core.policy import IdleSection
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import WORKLOAD_PREFIX, Resource
-from gpu_warden.core.signals import Signal
 from gpu_warden.core.tags import Role
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.kind import ResourceKind, Scope, Step
+from gpu_warden.engine.kind import ResourceKind, Scope, ShownSignals, Step
 from gpu_warden.engine.run import Run
 
 from .cluster_kind import ClusterKind, page_of
@@ -123,8 +122,6 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
     ) -> WorkloadObservation:
         resource = listed.resource(record.resource) if isinstance(listed, ThisLook) else record.resource
         policy = self.policy(run, replace(resource, tags=for_policy(resource.tags)), record, now)
-        if policy.role is Role.INFERENCE and policy.hours:  # its callers may not have the day off
-            policy = replace(policy, hours=replace(policy.hours, holidays=frozenset()))
         return WorkloadObservation(
             resource=resource,
             policy=policy,
@@ -175,9 +172,11 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
             "cpu_cores",
         )
 
-    def signals(self, decision: WorkloadDecision) -> tuple[list[Signal], datetime]:
+    def signals(self, decision: WorkloadDecision) -> ShownSignals:
         peaks = decision.state.peaks
-        return (signals_of(peaks, decision.policy.thresholds), peaks.until) if peaks else super().signals(decision)
+        if not peaks:
+            return super().signals(decision)
+        return ShownSignals(signals_of(peaks, decision.policy.thresholds), until=peaks.until)
 
     def diagnose(self, decision: WorkloadDecision) -> Iterable[tuple[str, str]]:
         found = (one for one in decision.findings if one.key in (LEFT_RUNNING, REVERTED, BLIND))
@@ -194,7 +193,7 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
         """The end of its id will do too, such as its name alone, but only where nothing else has that name."""
         if not self.deployment.settings.cluster or scope not in (Scope.MANAGED, Scope.WORKLOAD_NAMES):
             return []
-        resources = [record.resource for record in self.records.load().records.values()]
+        resources = super().search(run, Scope.MANAGED, name)
         if scope is Scope.MANAGED:
             return resources
         endings = (f"/{name}", f"/{_with_plain_kind(name)}")

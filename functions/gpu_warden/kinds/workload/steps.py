@@ -121,6 +121,7 @@ class WorkloadSteps:
         undone: WorkloadDecision,
         done: WorkloadDecision,
     ) -> WorkloadDecision:
+        """Unlike a stop that AWS refuses, a park that the cluster refuses still counts towards the cap."""
         try:
             call()
         except Broken as broken:  # the intent stays, and the next look shows whether the call worked

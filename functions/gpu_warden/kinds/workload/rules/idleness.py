@@ -53,6 +53,7 @@ def judge_idleness(decision: WorkloadDecision, workload: Workload) -> WorkloadDe
 
 
 def _quiet(decision: WorkloadDecision, workload: Workload) -> Quiet | Unknown:
+    """The workload's own verdict will not do, since its policy may have other thresholds."""
     look = decision.look
     gpus = quiet_spell(workload.pods, look.snapshot, decision.policy.thresholds)
     if isinstance(gpus, Unknown) or gpus.busy_now:
