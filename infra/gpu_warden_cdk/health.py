@@ -16,7 +16,7 @@ from gpu_warden.aws.names import NAMESPACE, SERVICE
 from .functions import Handler
 
 
-def published(name: str, statistic: str = "Sum", label: str | None = None) -> cloudwatch.Metric:
+def published(name: str, statistic: str = "Sum") -> cloudwatch.Metric:
     """One of the metrics that the functions write to their logs."""
     return cloudwatch.Metric(
         namespace=NAMESPACE,
@@ -24,7 +24,6 @@ def published(name: str, statistic: str = "Sum", label: str | None = None) -> cl
         dimensions_map={"service": SERVICE},
         statistic=statistic,
         period=Duration.minutes(5),
-        label=label,
     )
 
 

@@ -50,14 +50,11 @@ class Instances:
         return self.matching([with_gpus] if ids is None else [with_gpus, {"Name": "instance-id", "Values": list(ids)}])
 
     def matching(self, filters: list[FilterTypeDef]) -> list[Host]:
-        return [_host(instance) for instance in self.described(filters)]
-
-    def described(self, filters: list[FilterTypeDef]) -> Iterator[InstanceTypeDef]:
         self.reads.wait()
         paginator = self._clients.ec2.get_paginator("describe_instances")
-        for page in paginator.paginate(Filters=filters, PaginationConfig={"PageSize": 500}):
-            for reservation in page["Reservations"]:
-                yield from reservation.get("Instances", [])
+        pages = paginator.paginate(Filters=filters, PaginationConfig={"PageSize": 500})
+        reservations = (reservation for page in pages for reservation in page["Reservations"])
+        return [_host(instance) for reservation in reservations for instance in reservation.get("Instances", [])]
 
     def volume_sizes(self, host: Host) -> list[tuple[str, int]]:
         """The type and gigabytes of each."""

@@ -46,7 +46,7 @@ def _why_later(run: Run, action: Action, cap: ActionCap, until: datetime) -> str
 def _perform(run: Run, kind: AnyKind, claim: ClaimedRecord[Any], listed: Mapping[str, Any], cap: ActionCap) -> None:
     if claim.decision.provisional:
         claim.decision = decide_again(run, kind, claim.record)
-    step = kind.steps(run).get(claim.decision.action)
+    step = kind.steps().get(claim.decision.action)
     if not step:
         return
     record = claim.record

@@ -60,7 +60,7 @@ def evaluate(
     final = [apply_dry_run(_with_would_stop(run, one, records.get(one.resource.id))) for one in held]
     for decision in final:
         if decision.resource.id not in reused:
-            log_decision(decision)
+            _log_decision(decision)
     return Evaluation(listed=listed, records=records, decisions=final, unjudged=unjudged | busy)
 
 
@@ -69,7 +69,7 @@ def decide_again(run: Run, kind: ResourceKind[Any, Any, Decided, Any], record: R
     return apply_dry_run(kind.decide(_located(run, kind, kind.observe_again(run, record))))
 
 
-def log_decision(decision: Decision[Any]) -> None:
+def _log_decision(decision: Decision[Any]) -> None:
     resource = decision.resource
     where = {"resource": resource.id, "kind": resource.kind, "account": resource.account, "region": resource.region}
     log.info(decision.reason, extra={**where, "verdict": decision.verdict})

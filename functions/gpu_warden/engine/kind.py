@@ -129,7 +129,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
 
     # Acting
 
-    def steps(self, run: Run) -> Mapping[Action, Step[Decided]]:
+    def steps(self) -> Mapping[Action, Step[Decided]]:
         return {}
 
     def observe_again(self, run: Run, record: Record[State]) -> Seen:

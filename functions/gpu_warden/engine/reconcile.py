@@ -27,7 +27,7 @@ def reconcile(
             run=run, records=kind.records, record=record, decision=decision, shares_messages=kind.shares_messages
         )
         claims.append(claim)
-    steps = kind.steps(run)
+    steps = kind.steps()
 
     def due() -> list[ClaimedRecord[Decided]]:
         return [claim for claim in claims if claim.decision.provisional or claim.decision.action in steps]

@@ -101,7 +101,7 @@ class EndpointKind(ResourceKind[ListedEndpoint, EndpointObservation, EndpointDec
         decision = decide(observation)
         return replace(decision, provisional=_is_eventful(decision) and not observation.is_fresh)
 
-    def steps(self, run: Run) -> dict[Action, Step[EndpointDecision]]:
+    def steps(self) -> dict[Action, Step[EndpointDecision]]:
         # A refusal stays open until its write has been tried again.
         step = Step(intend=EndpointDecision.keep_all_findings_open, call=self._write)
         return {Action.SCALE: step, Action.RELEASE: step}

@@ -107,7 +107,7 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
     def remember(self, decisions: Sequence[HostDecision]) -> None:
         self._settled.remember(decisions)
 
-    def steps(self, run: Run) -> dict[Action, Step[HostDecision]]:
+    def steps(self) -> dict[Action, Step[HostDecision]]:
         return self.deployment.service(HostSteps).by_action()
 
     def is_unchanged(

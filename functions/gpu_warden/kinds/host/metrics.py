@@ -121,15 +121,13 @@ class HostMetrics:
         names = (series.name.lower() for series in self._metrics.series({"InstanceId": host}))
         return any(word in name for name in names for word in ("gpu", "nvidia", "dcgm", "neuron"))
 
-    def activity(
-        self, vcpus: Mapping[str, int], since: datetime, now: datetime, period: timedelta = EC2_PERIOD
-    ) -> dict[str, Activity]:
-        since = floor(since, period)
-        megabytes = 1e6 * period.total_seconds()
+    def activity(self, vcpus: Mapping[str, int], since: datetime, now: datetime) -> dict[str, Activity]:
+        since = floor(since, EC2_PERIOD)
+        megabytes = 1e6 * EC2_PERIOD.total_seconds()
         names = ("CPUUtilization", *_NETWORK, *_DISK)
         counts = {host: _ec2_query(host, "CPUUtilization")._replace(stat="SampleCount") for host in vcpus}
         queries = (one for host in vcpus for one in (counts[host], *(_ec2_query(host, name) for name in names)))
-        readings = self._metrics.read(queries, since, now, period)
+        readings = self._metrics.read(queries, since, now, EC2_PERIOD)
 
         def total(host: str, parts: Sequence[str], scale: float) -> list[Point]:
             sums: dict[datetime, float] = defaultdict(float)

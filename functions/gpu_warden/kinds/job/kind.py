@@ -50,7 +50,7 @@ class JobKind(ResourceKind[Json | None, JobObservation, ScheduledStop, Scheduled
     def decide(self, observation: JobObservation) -> ScheduledStop:
         return decide(observation)
 
-    def steps(self, run: Run) -> dict[Action, Step[ScheduledStop]]:
+    def steps(self) -> dict[Action, Step[ScheduledStop]]:
         return {Action.STOP: Step(intend=ScheduledStop.intend_stop, call=self._stop)}
 
     def observe_again(self, run: Run, record: Record[ScheduledStopState]) -> JobObservation:

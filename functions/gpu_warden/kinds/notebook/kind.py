@@ -60,7 +60,7 @@ class NotebookKind(ResourceKind[ReadNotebook, NotebookObservation, ScheduledStop
     def decide(self, observation: NotebookObservation) -> ScheduledStop:
         return decide(observation)
 
-    def steps(self, run: Run) -> dict[Action, Step[ScheduledStop]]:
+    def steps(self) -> dict[Action, Step[ScheduledStop]]:
         return {Action.STOP: Step(intend=ScheduledStop.intend_stop, call=self._stop)}
 
     def observe_again(self, run: Run, record: Record[ScheduledStopState]) -> NotebookObservation:

@@ -151,7 +151,7 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
                     tried.append(replace(observation, objection=objection))
         return tried
 
-    def steps(self, run: Run) -> Mapping[Action, Step[WorkloadDecision]]:
+    def steps(self) -> Mapping[Action, Step[WorkloadDecision]]:
         return self._calls.by_action() if self._calls else {}
 
     def is_unchanged(

@@ -115,7 +115,7 @@ class Auditor:
         """Those that run now, or ran in the week."""
         reader = HostReader(self.account, self.end, self.report)
         candidates = [(host, hardware) for host, hardware in hosts if reader.may_have_run(host)]
-        candidates += reader.forgotten_by_ec2(hosts, self._recorded_hosts) if with_gone else []
+        candidates += reader.forgotten_by_ec2(hosts, self._recorded_hosts()) if with_gone else []
         self.progress(0, len(candidates))
         for (host, _), usage in zip(candidates, reader.read(candidates), strict=True):
             self.progress(1, 0)

@@ -22,8 +22,6 @@ from ..gpu_hosts import GpuHost
 HOSTS_AT_ONCE = 5  # a week of one host can be 100,000 points
 _STATS = {UTILIZATION: ("Average", "Maximum"), MEMORY_USED: ("Average", "Maximum", "Minimum")}
 
-Recall = Callable[[], Mapping[str, Resource]]  # what a stack's usage record knows of the week's hosts
-
 
 class HostReader:
     def __init__(self, account: Account, end: datetime, report: Report) -> None:
@@ -40,9 +38,9 @@ class HostReader:
     def may_have_run(self, host: Host) -> bool:
         return not (host.is_down and host.stopped_at and host.stopped_at < self._start)
 
-    def forgotten_by_ec2(self, listed: Sequence[GpuHost], recall: Recall) -> list[GpuHost]:
+    def forgotten_by_ec2(self, listed: Sequence[GpuHost], recorded: Mapping[str, Resource]) -> list[GpuHost]:
         """Their GPU metrics outlast them. Their type is known only from a dimension, or from the usage record."""
-        self._recalled = recall()
+        self._recalled = recorded
         ids = {*self._published, *self._recalled} - {host.id for host, _ in listed}
         self._resized = {host.id: host for host in self._account.instances.by_id(ids)}
         gone = []
