@@ -219,3 +219,9 @@ def parse_each(items: Iterable[Json], parse: Callable[[Json], Parsed], report: R
         except ODD_REPLY as error:
             which = str(item.get(name, "one without a name"))
             report(which, f"{which} is left out, because AWS's answer about it is unreadable ({error!r}).")
+
+
+def flags_for(clients: Clients) -> list[str]:
+    """With which a command, ours or the AWS CLI, reaches the same account and region."""
+    profile = clients.session.profile_name
+    return ["--region", clients.region, *(["--profile", profile] if profile != "default" else [])]

@@ -41,6 +41,9 @@ class InstanceTypes:
                 self._describe(name)
         return self._hardware
 
+    def hardware_of(self, name: str) -> Hardware | None:
+        return self.hardware([name]).get(name)
+
     def _describe(self, name: str) -> None:
         try:
             answer = self._clients.ec2.describe_instance_types(InstanceTypes=[name])  # type: ignore[list-item]
@@ -53,7 +56,7 @@ class InstanceTypes:
     def hardware_of_ml(self, ml_type: str) -> Hardware | None:
         """SageMaker's types are EC2's with a prefix."""
         name = ml_type.removeprefix("ml.")
-        return _RETIRED.get(name) or self.hardware([name]).get(name)
+        return _RETIRED.get(name) or self.hardware_of(name)
 
     def gpus_of_ml(self, ml_type: str) -> int | None:
         if ml_type and not re.match(r"ml\.(p|g|gr|inf|trn|dl)\d", ml_type):

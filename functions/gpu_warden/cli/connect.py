@@ -100,9 +100,3 @@ def stack_in(account: Account, *, by_environment: bool) -> Deployment | None:
         return find_deployment(account.clients.session, by_environment=by_environment)
     except (*FAILURES, Refused):
         return None
-
-
-def flags_for(clients: Clients) -> list[str]:
-    """With which a command, ours or the AWS CLI, reaches the same account and region."""
-    profile = clients.session.profile_name
-    return ["--region", clients.region, *(["--profile", profile] if profile != "default" else [])]

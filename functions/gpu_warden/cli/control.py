@@ -7,7 +7,7 @@ from gpu_warden.core.formatting import plural
 from gpu_warden.core.parsing import Unreadable, parse_duration
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import SNOOZE_UNTIL
-from gpu_warden.core.units import DAY, MINUTE
+from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.pauses import announce_pauses
 from gpu_warden.engine.run import Run, now
@@ -78,7 +78,7 @@ def _switch(selection: Selection, change: Callable[[Deployment], list[str]], not
 
 
 def relaunch(place: Place, name: str, as_json: bool) -> None:
-    run = Run(find_deployment(session(place)), ends=now() + DAY)
+    run = Run.for_command(find_deployment(session(place)))
     try:
         old = find(run, name, terminated=True)
     except NotFound as not_terminated:

@@ -18,7 +18,7 @@ from gpu_warden.operations.job_report import JobReport, report_jobs
 from .connect import local_settings, stack_in
 from .destinations import Location, is_one_place
 from .options import Selection
-from .output import heading, money, number, print_json, say, table
+from .output import UNTAGGED, heading, money, number, print_json, say, table
 from .progress import Advance
 from .targets import Answers, each_account
 from .times import start_of
@@ -54,7 +54,7 @@ def show_jobs(selection: Selection, since: str, by: str | None, as_json: bool) -
 def _print(report: JobReport, by: str | None, answers: Answers[Any]) -> None:
     if by:
         heading(f"Cost by {by}")
-        rows = ((one["name"] or "(untagged)", one["tasks"], money(one["dollars"])) for one in _groups(report, by))
+        rows = ((one["name"] or UNTAGGED, one["tasks"], money(one["dollars"])) for one in _groups(report, by))
         table([by, ">Tasks", ">Cost"], rows)
     if report.tasks:
         heading("Tasks, most expensive first")

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import flags_for
 from gpu_warden.core.ec2 import Host
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import ROLE, Role, owner_of, value_of
 from gpu_warden.operations.find import find_host
 from gpu_warden.operations.refused import Refused
 
-from .connect import flags_for, session
+from .connect import session
 from .options import Place, Via
 
 CONNECT_SECONDS = 1200  # it includes the wait for the start, and then for the boot

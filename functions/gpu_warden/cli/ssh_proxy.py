@@ -14,6 +14,7 @@ from threading import Thread
 from typing import TypeVar
 
 from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import flags_for
 from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.settings import Settings
@@ -23,7 +24,7 @@ from gpu_warden.operations.find import find_host
 from gpu_warden.operations.refused import Refused
 from gpu_warden.operations.start import check_opted_in
 
-from .connect import flags_for, session
+from .connect import session
 from .options import Place, Via
 from .start import start_or_refuse
 

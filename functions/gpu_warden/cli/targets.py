@@ -12,8 +12,7 @@ from gpu_warden.core.formatting import plural
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Settings
-from gpu_warden.core.units import DAY
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import Run
 from gpu_warden.operations.fan_out import side_by_side
 from gpu_warden.operations.find import Ambiguous, NotFound, find
 from gpu_warden.operations.refused import Refused
@@ -83,7 +82,7 @@ def each_stack(selection: Selection, work: Callable[[Run], Value], demo_minute: 
         deployment = find_deployment(destination.sign_in(), by_environment=not is_many)
         location = destination.location(deployment.account_id, deployment.clients.region)
         name = location.name or (deployment.target.name if deployment.target else "")
-        return location._replace(name=name), work(Run(deployment, ends=now() + DAY))
+        return location._replace(name=name), work(Run.for_command(deployment))
 
     with simulated(demo_minute) if selection.demo else nullcontext():
         destinations = destinations_of(selection)

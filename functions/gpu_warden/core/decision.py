@@ -118,6 +118,9 @@ class Decision(Generic[State]):
     def keep(self, verdict: Verdict, reason: str, deadline: datetime | None = None) -> Self:
         return replace(self, action=Action.KEEP, warning=None, verdict=verdict, reason=reason, deadline=deadline)
 
+    def snoozed(self, until: datetime, deadline: datetime | None = None) -> Self:
+        return self.keep_all_findings_open().keep(Verdict.SNOOZED, f"It is snoozed until {self.when(until)}.", deadline)
+
     def do(self, action: Action, verdict: Verdict, reason: str) -> Self:
         return replace(self, action=action, verdict=verdict, reason=reason)
 

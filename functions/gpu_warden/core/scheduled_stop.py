@@ -102,8 +102,7 @@ def stop_at(decision: ScheduledStop, due: datetime, reason: str) -> ScheduledSto
     """It is running and has opted in, and its time is up at `due`."""
     policy = decision.policy
     if until := policy.snoozed_after(decision.now):
-        reason = f"It is snoozed until {decision.when(until)}."
-        return decision.keep_all_findings_open().keep(Verdict.SNOOZED, reason, max(until, due))
+        return decision.snoozed(until, max(until, due))
     decision = decision.falling_due(reason, due=due)
     warned = decision.state.warned
     phase = countdown(due=due, warned=warned, wait=policy.warn_before, now=decision.now)

@@ -149,7 +149,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
         """The resources that a person might mean. It may give more than those with that name."""
         if scope is Scope.MANAGED and self.roles:
-            return [record.resource for record in self.records.load().records.values()]
+            return [record.resource for record in self.records.all()]
         return []
 
     def signals(self, decision: Decided) -> ShownSignals:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from typing import Self
 
 from gpu_warden.aws.clients import describe, log
 from gpu_warden.core.control import Control
@@ -29,6 +30,11 @@ class Run:
     acting: bool = False  # if not, it only looks, and may send no command to a host
     slack_is_down: bool = False
     problems: list[str] = field(default_factory=list)  # for the command line, which shows no log
+
+    @classmethod
+    def for_command(cls, deployment: Deployment) -> Self:
+        """Unlike a function, a command has time enough."""
+        return cls(deployment, ends=now() + timedelta(days=1))
 
     def read_control(self) -> Control:
         self.control = read_control(self.deployment.table)

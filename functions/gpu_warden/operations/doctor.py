@@ -78,11 +78,12 @@ def _stack(deployment: Deployment) -> Iterator[Check]:
         yield Check("stack", found, is_note=deployment.settings.dry_run)
 
 
+def _own_metric(name: str) -> Query:
+    return Query(namespace=NAMESPACE, name=name, dimensions=(("service", SERVICE),), stat="Sum")
+
+
 def _sweeps(deployment: Deployment) -> Iterator[Check]:
-    queries = [
-        Query(namespace=NAMESPACE, name=name, dimensions=(("service", SERVICE),), stat="Sum")
-        for name in ("Sweeps", "Failures")
-    ]
+    queries = [_own_metric("Sweeps"), _own_metric("Failures")]
     readings = deployment.metrics.read(queries, now() - HOUR, now() + MINUTE, MINUTE)
     sweeps, failures = (readings[query] for query in queries)
     if sweeps is None or failures is None:
@@ -108,7 +109,7 @@ def _slack(deployment: Deployment, test_message: bool) -> Iterator[Check]:
     except Undelivered as why:
         yield Check("Slack", f"No warning can be sent, so nothing is stopped: {why}.", "gpu-warden connect-slack")
         return
-    refused = Query(namespace=NAMESPACE, name="SlackUndelivered", dimensions=(("service", SERVICE),), stat="Sum")
+    refused = _own_metric("SlackUndelivered")
     if not test_message and deployment.metrics.read([refused], now() - 10 * MINUTE, now() + MINUTE, MINUTE)[refused]:
         yield Check("Slack", "It refused a message in the last ten minutes.", "gpu-warden doctor --test-message")
     elif deployment.settings.slack.app and not slack.credentials.signing_secret:

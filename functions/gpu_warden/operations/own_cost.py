@@ -63,8 +63,8 @@ def _monthly_of_clusters(deployment: Deployment, day: date, hours: float) -> flo
 
 def _hourly_of_an_older_stack(deployment: Deployment) -> float:
     """It keeps no usage record, so today's fleet stands for every day's."""
-    hosts = kind_named(deployment, "host").records.load().records.values()
-    endpoints = kind_named(deployment, "endpoint").records.load().records.values()
+    hosts = kind_named(deployment, "host").records.all()
+    endpoints = kind_named(deployment, "endpoint").records.all()
     items = monthly_cost(
         hosts=sum(record.state.gpu_seen for record in hosts),
         endpoints=sum(bool(record.state.units) for record in endpoints),

@@ -25,6 +25,7 @@ from gpu_warden.store.table import Conflict
 from .refused import Refused
 
 LONGEST_SNOOZE = 7 * DAY
+_BUSY = "gpu-warden is changing it right now. Try again in a minute."
 AFTER_EVICTION = "Start a JupyterHub server again in JupyterHub. Any other pod has to be created again."
 
 
@@ -110,7 +111,7 @@ def wake(deployment: Deployment, workload: Resource, asked_about: datetime, by: 
         if park.at > asked_about + MINUTE:
             raise Refused(f"That message is out of date: {workload.label} has been parked again since.")
         if record.claimed(now()):
-            raise Refused("gpu-warden is changing it right now. Try again in a minute.")
+            raise Refused(_BUSY)
         return replace(record, state=replace(record.state, park=replace(park, asked_by=by)))
 
     record = _change(deployment, workload, change)
@@ -127,7 +128,7 @@ def prepare_start(deployment: Deployment, host: Host, asked_about: datetime, by:
         if not host.is_down or not state.stop or state.stop.at > asked_about + MINUTE:
             raise Refused(f"That message is out of date: {host.label} is {host.power}.")
         if record.claimed(now()) or state.termination:
-            raise Refused("gpu-warden is changing it right now. Try again in a minute.")
+            raise Refused(_BUSY)
         return replace(record, state=replace(state, retirement=None, called_off=reason) if state.retirement else state)
 
     record = _change(deployment, host.resource(None), change)
@@ -145,4 +146,4 @@ def _change(deployment: Deployment, resource: Resource, change: Callable[[Record
             return records.save(change(records.get(resource.id) or records.new(resource)), now())
         except Conflict:
             continue
-    raise Refused("gpu-warden is changing it right now. Try again in a minute.")
+    raise Refused(_BUSY)

@@ -45,7 +45,7 @@ def check_opted_in(host: Host) -> None:
 
 def stops_since(deployment: Deployment, since: datetime) -> tuple[list[OurStop], list[Record[HostState]]]:
     """Those that still hold, the oldest first, and the records of the hosts that we have terminated since then."""
-    records = deployment.service(HostKind).records.load().records.values()
+    records = deployment.service(HostKind).records.all()
     stops = {one.resource.id: stop for one in records if (stop := one.state.stop) and stop.at >= since}
     still_down = [
         OurStop(host, stops[host.id])

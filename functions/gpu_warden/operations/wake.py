@@ -19,7 +19,7 @@ LOOK_EVERY = 10 * SECOND
 
 def parks_since(deployment: Deployment, since: datetime) -> list[tuple[Resource, Park]]:
     """Those that still hold, evictions too, the oldest first."""
-    records = deployment.service(WorkloadKind).records.load().records.values() if deployment.settings.cluster else []
+    records = deployment.service(WorkloadKind).records.all() if deployment.settings.cluster else []
     parks = [(one.resource, park) for one in records if (park := one.state.park) and park.at >= since]
     return sorted(parks, key=lambda pair: pair[1].at)
 

@@ -167,7 +167,7 @@ class SimulatedAccount:
 
     def as_a_person(self) -> Run:
         """For operations, as the command line runs them."""
-        return Run(self.deployment, ends=now() + DAY)
+        return Run.for_command(self.deployment)
 
     def records(self, kind: str) -> Records[Any]:
         return kind_named(self.deployment, kind).records

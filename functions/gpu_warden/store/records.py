@@ -51,6 +51,10 @@ class Records(Generic[State]):
                 loaded.foreign[item.sk] = str(why)
         return loaded
 
+    def all(self) -> list[Record[State]]:
+        """Without those that cannot be opened."""
+        return list(self.load().records.values())
+
     def save(self, record: Record[State], now: datetime) -> Record[State]:
         if record.is_blank(self.blank, now):
             if record.revision:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import Clients
+from gpu_warden.aws.clients import Clients, flags_for
 from gpu_warden.aws.names import AGENT_CONFIG, ROLLOUT
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.idleness import Unknown
@@ -25,9 +25,7 @@ _AGENT = "It also needs Linux, a running SSM Agent, and a way to reach Systems M
 
 def rollout_command(clients: Clients) -> str:
     """State Manager does not notice a new tag on a running host until its next daily run."""
-    where = f"--region {clients.region}"
-    if clients.session.profile_name != "default":
-        where += f" --profile {shlex.quote(clients.session.profile_name)}"
+    where = shlex.join(flags_for(clients))
     find = (
         f"aws ssm list-associations {where} --association-filter-list key=AssociationName,value={ROLLOUT} "
         "--query 'Associations[].AssociationId' --output text"

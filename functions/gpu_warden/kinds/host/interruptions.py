@@ -12,7 +12,7 @@ from gpu_warden.engine.run import now
 def note_interruptions(deployment: Deployment, host_ids: Collection[str]) -> None:
     """An event can come twice, and a boot ends only once, so the entry names the boot."""
     for host in deployment.instances.by_id(host_ids):
-        hardware = deployment.instance_types.hardware([host.type]).get(host.type) if host.is_spot else None
+        hardware = deployment.instance_types.hardware_of(host.type) if host.is_spot else None
         if hardware and hardware.gpus and not is_silenced(host.tags):
             entry = Entry(
                 at=now(),

@@ -86,7 +86,7 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
             state=record.state,
             now=now,
             host=host,
-            hardware=self.deployment.instance_types.hardware([host.type]).get(host.type) if is_ours else None,
+            hardware=self.deployment.instance_types.hardware_of(host.type) if is_ours else None,
             manager=self.deployment.service(Fleets).manager_of(host) if is_ours else "",
         )
 
@@ -136,7 +136,7 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
 
     def search(self, run: Run, scope: Scope, name: str) -> list[Resource]:
         if scope is Scope.TERMINATED:
-            return [record.resource for record in self.records.load().records.values() if record.state.termination]
+            return [record.resource for record in self.records.all() if record.state.termination]
         if scope not in (Scope.MANAGED, Scope.ANYWHERE):
             return []
         hosts = self._instances.tagged() if scope is Scope.MANAGED else self._instances.live()

@@ -44,7 +44,7 @@ class HostMeter(Meter):
         }
 
     def _uptimes(self, host: Host) -> list[Uptime]:
-        hardware = self.account.instance_types.hardware([host.type]).get(host.type)
+        hardware = self.account.instance_types.hardware_of(host.type)
         if not hardware:
             raise Unreadable(host.problem or f"Its hours are not noted yet: {host.type} could not be described.")
         uptime = Uptime(

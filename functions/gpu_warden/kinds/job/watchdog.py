@@ -35,7 +35,7 @@ class TaskKind(ResourceKind[Task, TaskObservation, Decision[TaskState], TaskStat
         self._tasks = tasks or {}
 
     def histories(self) -> list[Task]:
-        return [Task(record.resource, record.state.attempts) for record in self.records.load().records.values()]
+        return [Task(record.resource, record.state.attempts) for record in self.records.all()]
 
     def console_page(self, resource_id: str) -> ConsolePage:
         """A task is many jobs, so this is their list."""

@@ -49,7 +49,7 @@ class HostReader:
             known = self._recalled.get(host_id) or Resource(host_id)
             name = known.type or next((one["InstanceType"] for one in dimensions if "InstanceType" in one), "")
             cards = len({one.get("index") for one in dimensions} - {None})
-            hardware = self._account.instance_types.hardware([name]).get(name) or Hardware(gpus=cards or 1, vcpus=1)
+            hardware = self._account.instance_types.hardware_of(name) or Hardware(gpus=cards or 1, vcpus=1)
             gone.append((Host(id=host_id, type=name, power=Power.GONE, booted=self._end, tags=known.tags), hardware))
         return gone
 

@@ -26,7 +26,7 @@ def read_reservations(account: Account, account_id: str, end: datetime) -> Itera
 
 def _usage(account: Account, reservation: Json, end: datetime) -> Iterator[Usage]:
     name = reservation["InstanceType"]
-    hardware = account.instance_types.hardware([name]).get(name)
+    hardware = account.instance_types.hardware_of(name)
     if not (hardware and hardware.gpus):
         return
     is_block = reservation.get("ReservationType") == "capacity-block"

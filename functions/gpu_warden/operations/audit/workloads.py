@@ -23,7 +23,7 @@ def read_workloads(stack: Deployment, gaps: list[str]) -> Iterator[Held]:
     for day in days_between(now() - WEEK + DAY, now()):
         for holding in read_holdings(stack.table, day, gaps):
             week[holding.usage.resource.id].append(holding.usage)
-    decisions = evaluate(Run(stack, ends=now() + DAY), stack.service(WorkloadKind)).decisions
+    decisions = evaluate(Run.for_command(stack), stack.service(WorkloadKind)).decisions
     present = defaultdict(list)
     for decision in decisions:
         present[holder_of(decision.resource)].append(decision)

@@ -82,7 +82,7 @@ class Digest:
 
     @cached_property
     def _records(self) -> list[Record[Any]]:
-        return [record for kind in all_kinds(self.run.deployment) for record in kind.records.load().records.values()]
+        return [record for kind in all_kinds(self.run.deployment) for record in kind.records.all()]
 
     @cached_property
     def _month(self) -> LastMonth:

@@ -59,8 +59,7 @@ def _running(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision
     if not policy.role:
         return _reported(decision.leave_alone(workload.activity.verdict, workload.activity.reason), workload)
     if until := policy.snoozed_after(decision.now):
-        reason = f"It is snoozed until {decision.when(until)}."
-        return decision.keep_all_findings_open().keep(Verdict.SNOOZED, reason)
+        return decision.snoozed(until)
     if decision.state.reverted:
         return decision.leave_alone(Verdict.REPORT_ONLY, f"{decision.state.reverted} It will not be parked again.")
     return judge_overrun(decision) or _within_its_time(decision, workload)
