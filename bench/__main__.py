@@ -23,7 +23,7 @@ from gpu_warden.core.money.own_cost import (
 )
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.units import HOUR, MINUTE
-from gpu_warden.kinds.host.rules.backtest import Past, replay
+from gpu_warden.kinds.host.rules.backtest import HostHistory, replay
 from gpu_warden.kinds.host.rules.smi_log import read_log
 
 from . import year
@@ -82,7 +82,7 @@ def backtesting(days: int) -> Figures:
             yield from (f"{START + minute * MINUTE:%Y/%m/%d %H:%M:%S}, {card}, {percent} %" for card in range(4))
 
     rows = list(lines())
-    seconds = _timed(lambda: replay(Past("host", *read_log(rows, idle_percent=5)[:2]), HOUR, Settings()))
+    seconds = _timed(lambda: replay(HostHistory("host", *read_log(rows, idle_percent=5)[:2]), HOUR, Settings()))
     return {"rows": len(rows), "s": round(seconds, 2)}
 
 

@@ -34,7 +34,7 @@ def add_clusters(scope: Construct, shared: Shared, basics: may.Statements, clust
     return handler
 
 
-def let_prompt(caller: Handler, clusters: Handler) -> None:
+def allow_invoking_clusters(caller: Handler, clusters: Handler) -> None:
     caller.role.add_to_policy(may.allow("lambda", "InvokeFunction", clusters.function.function_arn))
     caller.function.add_environment("GPU_WARDEN_CLUSTERS", clusters.function.function_name)
 

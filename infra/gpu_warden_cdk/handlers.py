@@ -9,7 +9,7 @@ from gpu_warden.aws.names import ASKED_FUNCTION, SECRET
 from gpu_warden.core.settings import Settings
 
 from . import permissions as may
-from .clusters import add_clusters, let_prompt
+from .clusters import add_clusters, allow_invoking_clusters
 from .functions import DIGEST_SECONDS, USUAL_SECONDS, Handler, Shared
 from .hub import ASKED, add_hub, admit_hub, membership_of
 
@@ -50,9 +50,9 @@ def add_handlers(scope: Construct, shared: Shared, table_arn: str, settings: Set
     leaving = endpoints + may.remove_idle_alarms()
     handlers["cleanup"] = Handler(scope, "cleanup", shared=shared, statements=leaving, seconds=900, queued=False)
     if clusters:
-        let_prompt(handlers["cleanup"], handlers["clusters"])
+        allow_invoking_clusters(handlers["cleanup"], handlers["clusters"])
         if settings.slack.app:
-            let_prompt(handlers["react"], handlers["clusters"])
+            allow_invoking_clusters(handlers["react"], handlers["clusters"])
     _follow_ups(scope, handlers["react"])
     if membership:
         admit_hub(scope, membership, handlers)

@@ -22,16 +22,16 @@ from .targets import Answers, each_account
 JOBS_SPAN = 30 * DAY
 
 
-class Wanted(NamedTuple):
+class AuditOptions(NamedTuple):
     by: str
     required: Sequence[str]
     formats: Formats
 
 
-def show_audit(selection: Selection, role: str | None, wanted: Wanted) -> int:
+def show_audit(selection: Selection, role: str | None, wanted: AuditOptions) -> int:
     formats = wanted.formats
     answers = _read(selection, role, with_jobs=bool(formats.html))
-    audit = Audit.together([audit for audit, _ in answers.by_location.values()], answers.failures)
+    audit = Audit.combined([audit for audit, _ in answers.by_location.values()], answers.failures)
     required = list(dict.fromkeys(tag.strip().lower() for tag in ",".join(wanted.required).split(",")))
     if formats.html:
         page.write_audit(formats.html, audit, answers, by=wanted.by, required=required, simulated=selection.demo)

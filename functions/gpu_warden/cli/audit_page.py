@@ -43,7 +43,7 @@ def write_audit(
         name, *rest = cells
         return [*answers.cells(resource), name, resource.owner, value_of(resource.tags, "team"), *rest]
 
-    jobs = JobReport.together([jobs for _, jobs in answers.by_location.values()])
+    jobs = JobReport.combined([jobs for _, jobs in answers.by_location.values()])
     most_expensive_first = sorted(audit.lines, key=lambda line: -(line.cost or 0))
     values = {
         "audit": audit,

@@ -13,7 +13,7 @@ from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import LONGEST_WINDOW, SHORTEST_WINDOW
 from gpu_warden.core.units import MINUTE
-from gpu_warden.kinds.host.rules.backtest import TOLERABLE_PERCENT, Past, Tally, recommend, replay
+from gpu_warden.kinds.host.rules.backtest import TOLERABLE_PERCENT, HostHistory, Tally, recommend, replay
 from gpu_warden.kinds.host.rules.smi_log import read_log
 from gpu_warden.operations.backtest import read_pasts
 from gpu_warden.operations.refused import Refused
@@ -130,7 +130,7 @@ def _window(text: str) -> timedelta:
 
 
 @contextmanager
-def _pasts(source: Source, settings: Settings) -> Iterator[Iterator[Past]]:
+def _pasts(source: Source, settings: Settings) -> Iterator[Iterator[HostHistory]]:
     if source.logs:
         yield (_logged(path, source.hourly, settings) for path in dict.fromkeys(source.logs))
     else:
@@ -138,7 +138,7 @@ def _pasts(source: Source, settings: Settings) -> Iterator[Iterator[Past]]:
             yield read_pasts(aws)
 
 
-def _logged(path: Path, hourly: float | None, settings: Settings) -> Past:
+def _logged(path: Path, hourly: float | None, settings: Settings) -> HostHistory:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
@@ -151,7 +151,7 @@ def _logged(path: Path, hourly: float | None, settings: Settings) -> Past:
         raise Unreadable(f"{path}: {cause}") from None
     for caveat in log.caveats:
         warn(f"{path}: {caveat}.")
-    return Past(
+    return HostHistory(
         name=path.name,
         gpus=log.gpus,
         series=log.series,

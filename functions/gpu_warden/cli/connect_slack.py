@@ -7,7 +7,7 @@ from dataclasses import asdict
 import typer
 
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.operations.doctor import prove
+from gpu_warden.operations.doctor import send_test_message
 from gpu_warden.operations.fan_out import side_by_side
 from gpu_warden.slack.client import Slack
 from gpu_warden.slack.credentials import parse_credentials
@@ -25,7 +25,7 @@ def store_slack(selection: Selection) -> int:
         deployments = answers.by_location
     credentials = parse_credentials(_asked() if sys.stdin.isatty() else sys.stdin.read(LONGEST_SECRET))
     # First, so that a typo cannot replace what works.
-    prove(Slack(credentials), "; ".join(one.location for one in deployments.values()))
+    send_test_message(Slack(credentials), "; ".join(one.location for one in deployments.values()))
     stored = json.dumps({key: value for key, value in asdict(credentials).items() if value})
 
     def store(deployment: Deployment) -> None:

@@ -13,7 +13,7 @@ from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import FINISHED, SNOOZE_UNTIL, is_ours
 from gpu_warden.kinds.host.diagnosis import rollout_command
 from gpu_warden.kinds.host.scheduler_table import SchedulerTable
-from gpu_warden.operations.enroll import Enrolment, Terms, apply, candidates, enrolment
+from gpu_warden.operations.enroll import EnrollOptions, Enrolment, apply, candidates, enrolment
 from gpu_warden.operations.refused import Refused
 
 from .connect import find_deployment, local_settings, session
@@ -23,7 +23,9 @@ from .output import say, table, text
 _SET_WHILE_RUNNING = (FINISHED, SNOOZE_UNTIL)
 
 
-def opt_in(place: Place, ids: list[str], filters: list[str], terms: Terms, *, yes: bool, print_as: str | None) -> None:
+def opt_in(
+    place: Place, ids: list[str], filters: list[str], terms: EnrollOptions, *, yes: bool, print_as: str | None
+) -> None:
     if print_as is not None and print_as.strip().lower() != "terraform":
         raise Refused(f'--print takes terraform, not "{print_as}".')
     aws = session(place)

@@ -33,7 +33,7 @@ def show_jobs(selection: Selection, since: str, by: str | None, as_json: bool) -
         return report_jobs(auditor, start_of(since, account.settings.timezone)), auditor.gaps
 
     answers = each_account(selection, local_settings(selection.config), read, with_jobs=True)
-    report = JobReport.together([report for report, _ in answers.by_location.values()])
+    report = JobReport.combined([report for report, _ in answers.by_location.values()])
     gaps = [gap for _, gaps in answers.by_location.values() for gap in gaps]
     if as_json:
         data: dict[str, Any] = {

@@ -20,13 +20,13 @@ from .connect import account
 from .errors import explained
 from .options import Place
 from .output import heading, money, number, print_json, say, table
-from .plan_input import Typed, read_model, read_traffic, read_work
+from .plan_input import PlanOptions, read_model, read_traffic, read_work
 from .progress import progress
 
 HIGH_UTILISATION = 0.9
 
 
-def show_plan(place: Place, typed: Typed, as_json: bool) -> None:
+def show_plan(place: Place, typed: PlanOptions, as_json: bool) -> None:
     model = read_model(typed)
     work = read_work(typed)
     traffic = read_traffic(typed)
@@ -111,7 +111,7 @@ def _print_serving(serving: Sequence[Serving]) -> None:
     table(["How", "Type", ">Instances", ">Hours per month", ">Per month", ">Per 1,000 requests"], rows)
 
 
-def _assumptions(work: Work, options: Sequence[Option], traffic: Traffic | None, typed: Typed) -> Iterator[str]:
+def _assumptions(work: Work, options: Sequence[Option], traffic: Traffic | None, typed: PlanOptions) -> Iterator[str]:
     if options:
         yield f"The run is {work.gpu_hours:,g} GPU-hours of useful work on one {work.reference}."
         yield "The model is spread evenly over all the GPUs. A second host is used only if one is not enough."

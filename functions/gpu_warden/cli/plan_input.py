@@ -23,7 +23,7 @@ _ALSO_CALLED = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16", "8bit"
 Value = TypeVar("Value")
 
 
-class Typed(NamedTuple):
+class PlanOptions(NamedTuple):
     params: str | None
     gpu_hours: str | None
     reference: str
@@ -37,7 +37,7 @@ class Typed(NamedTuple):
     hours: str
 
 
-def read_model(typed: Typed) -> Model:
+def read_model(typed: PlanOptions) -> Model:
     if typed.params is None:
         raise Unreadable(f"Give the model's size with --params. For example: {EXAMPLE}")
     model = Model(
@@ -52,7 +52,7 @@ def read_model(typed: Typed) -> Model:
     return model
 
 
-def read_work(typed: Typed) -> Work:
+def read_work(typed: PlanOptions) -> Work:
     if typed.gpu_hours is None and typed.requests_per_day is None:
         raise Unreadable(f"Give --gpu-hours for a run, or --requests-per-day for serving. For example: {EXAMPLE}")
     return Work(
@@ -64,7 +64,7 @@ def read_work(typed: Typed) -> Work:
     )
 
 
-def read_traffic(typed: Typed) -> Traffic | None:
+def read_traffic(typed: PlanOptions) -> Traffic | None:
     if typed.requests_per_day is None:
         return None
     requests = partial(parse_amount, least=1, most=1e12)

@@ -32,7 +32,7 @@ def show_savings(selection: Selection, since: str, until: str | None, by: str | 
         parts = answers.by_location
         if formats.as_json:
             targets = [where.data | _totals(one) | {"groups": _groups(one, by)} for where, one in parts.items()]
-            total = Savings.together(list(parts.values()))
+            total = Savings.combined(list(parts.values()))
             print_json(_data(total, by) | {"targets": targets, "unread": answers.failures})
         elif formats.as_csv:
             print_csv(CSV_COLUMNS, (row for where, one in parts.items() for row in _csv_rows(where, one, by)))
@@ -51,7 +51,7 @@ def _csv_rows(where: Location, savings: Savings, by: str | None) -> Iterator[lis
 
 
 def print_savings(answers: Answers[Savings], by: str | None, zone: ZoneInfo) -> None:
-    total = Savings.together(list(answers.by_location.values()))
+    total = Savings.combined(list(answers.by_location.values()))
     _print_table(answers, by, money_column=">Saved")
     _print_totals(total, zone)
     if words := total.would_be_in_words():
@@ -65,7 +65,7 @@ def _print_table(answers: Answers[Savings], by: str | None, money_column: str) -
     rows = [[*answers.cells(where), *row] for where, one in parts.items() for row in _rows(one, by)]
     if answers.is_many and by:
         rows += (
-            [*("all" for _ in answers.columns()), *row] for row in _rows(Savings.together(list(parts.values())), by)
+            [*("all" for _ in answers.columns()), *row] for row in _rows(Savings.combined(list(parts.values())), by)
         )
     if rows:
         columns = [*answers.columns(), by or "Resource", ">Hours off", money_column]

@@ -56,7 +56,7 @@ def start_or_refuse(account: Account, host: Host, patience: timedelta) -> Host:
     if host.power is not Power.RUNNING:
         warn(f"Starting {host.label}. This can take a few minutes.")
         _call_termination_off(account, host)
-    ((latest, problem),) = start_and_wait(account, [host], patience, tell=_tell_of_wait)
+    ((latest, problem),) = start_and_wait(account, [host], patience, on_wait=_print_wait)
     if problem:
         raise Refused(_not_running(latest, problem))
     return latest
@@ -130,7 +130,7 @@ def _undo(deployment: Deployment, stops: Sequence[OurStop], patience: timedelta,
             ready.append(host)
         except EXPECTED as error:
             problems.append(f"{host.label} was not started. {explained(error)}")
-    for host, problem in start_and_wait(deployment, ready, patience, tell=_tell_of_wait):
+    for host, problem in start_and_wait(deployment, ready, patience, on_wait=_print_wait):
         if problem:
             problems.append(_not_running(host, problem))
         else:
@@ -138,7 +138,7 @@ def _undo(deployment: Deployment, stops: Sequence[OurStop], patience: timedelta,
     return problems
 
 
-def _tell_of_wait(host: Host, why: str) -> None:
+def _print_wait(host: Host, why: str) -> None:
     warn(f"{host.label}: {why} Trying again.")
 
 

@@ -22,7 +22,7 @@ class Control:
     only: Mapping[str, "Control"] = field(default_factory=dict)  # by kind; each is a switch of its own
 
     @property
-    def is_leaving(self) -> bool:
+    def is_uninstalling(self) -> bool:
         return self.paused and self.by == DELETION
 
     def switches(self, now: datetime) -> dict[str, "Control"]:

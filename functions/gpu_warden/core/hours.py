@@ -122,7 +122,7 @@ def parse_hours(text: str, default_zone: ZoneInfo) -> Hours:
     return Hours(spans=_merge(spans), zone=zone, stop_only=bool(stop_only), text=written)
 
 
-def spell_days(numbers: Iterable[int]) -> str:
+def format_days(numbers: Iterable[int]) -> str:
     days = sorted(set(numbers))
     names = [DAY_NAMES[day][:3].title() for day in days]
     if len(days) == 7:

@@ -46,7 +46,7 @@ def settings_in_force(policy: Policy, settings: Settings, names: Sequence[str]) 
         unused.add("terminate")
     for name in (one for one in names if one not in unused):
         value, section = known[name]
-        yield Setting(name=name, value=_spelt(value), source=_source(name, policy, settings, section))
+        yield Setting(name=name, value=_format_value(value), source=_source(name, policy, settings, section))
 
 
 def _source(name: str, policy: Policy, settings: Settings, section: Section | None) -> str:
@@ -67,7 +67,7 @@ def _source(name: str, policy: Policy, settings: Settings, section: Section | No
     return FILE if section and name in section.model_fields_set else DEFAULT
 
 
-def _spelt(value: object) -> str:
+def _format_value(value: object) -> str:
     if isinstance(value, timedelta):
         return "never" if value == NEVER else format_duration(value)
     if isinstance(value, bool):

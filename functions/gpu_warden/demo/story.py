@@ -9,7 +9,7 @@ from gpu_warden.core.formatting import iso
 from gpu_warden.core.tags import CAPACITY, FINISHED, HOURS, OWNER, ROLE
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.run import now
-from gpu_warden.operations.clusters import store_look
+from gpu_warden.operations.clusters import reconcile_cluster
 from gpu_warden.operations.find import find
 from gpu_warden.operations.requests import snooze
 from gpu_warden.simulator.account import SimulatedAccount
@@ -34,7 +34,7 @@ def friday(until: int = 0, *, with_jobs: bool = False) -> Iterator[SimulatedAcco
         if with_jobs:
             retrain(aws, FRIDAY - 29 * DAY - 16 * HOUR, nights=30, healthy_nights=9)
             aws.deploy(f'cluster = [{{ name = "{NAME}" }}]')
-            store_look(aws.as_a_person(), NAME, demo_look(aws.deployment.settings))
+            reconcile_cluster(aws.as_a_person(), NAME, demo_look(aws.deployment.settings))
         aws.schedules["endpoints"] = 5
         _play(aws, hosts, until)
         yield aws

@@ -159,7 +159,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     def settings_for(self, role: Role) -> tuple[str, ...]:
         return self.settings_shown
 
-    def in_own_words(self, text: str) -> str:
+    def reword_tags(self, text: str) -> str:
         """Takes words about tags."""
         return text
 

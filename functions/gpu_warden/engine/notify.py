@@ -56,7 +56,7 @@ def notify(
     return [item for item in delivered if item.member]
 
 
-def tell_owners(run: Run, items: Sequence[Item]) -> None:
+def send_direct_messages(run: Run, items: Sequence[Item]) -> None:
     """Direct messages are copies. They come last, and nothing depends on them."""
     until = run.share(fraction=0.3)
     by_member = defaultdict(list)

@@ -11,7 +11,7 @@ from .cap import CAPPED
 from .claim import ClaimedRecord, release_all
 from .evaluate import Evaluation, evaluate
 from .kind import Listed, ResourceKind
-from .notify import notify, tell_owners
+from .notify import notify, send_direct_messages
 from .run import Run
 
 
@@ -45,7 +45,7 @@ def reconcile(
         for claim in claims:
             claim.decision = claim.decision.after_slack_outage()
     release_all(run, claims)
-    tell_owners(run, for_owners)
+    send_direct_messages(run, for_owners)
     return replace(
         evaluation,
         decisions=[claim.decision for claim in claims],

@@ -21,7 +21,7 @@ def handler(event: Any, context: LambdaContext) -> None:
     if not isinstance(event, dict) or not {"RequestType", "ResponseURL", *_ECHOED} <= event.keys():
         logger.warning("Ignored an event that is not from CloudFormation.")
         return
-    problems = " ".join(_attend(event["RequestType"], context))[:LONGEST_REASON]
+    problems = " ".join(_handle(event["RequestType"], context))[:LONGEST_REASON]
     advice = f"Not everything could be undone. See {context.log_group_name}, then delete the stack again."
     answer = {
         **{key: event[key] for key in _ECHOED},
@@ -35,7 +35,7 @@ def handler(event: Any, context: LambdaContext) -> None:
     urlopen(request, timeout=15).close()
 
 
-def _attend(request: str, context: LambdaContext) -> list[str]:
+def _handle(request: str, context: LambdaContext) -> list[str]:
     """Returns what went wrong."""
     try:
         with invocation(context) as run:

@@ -7,7 +7,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from gpu_warden.kinds.host.follow_up import FollowUps
 from gpu_warden.kinds.host.interruptions import note_interruptions
-from gpu_warden.kinds.host.sweep import look_at
+from gpu_warden.kinds.host.sweep import reconcile_hosts
 from gpu_warden.operations.answer import answer, answer_hub
 
 from .events import hosts_in, is_from_hub, is_interruption, slack_request_in
@@ -42,4 +42,4 @@ def _look(context: LambdaContext, host_ids: list[str], *, is_interrupted: bool) 
                 role_arn=role,
                 function_arn=context.invoked_function_arn,
             ).book
-        look_at(run, host_ids, book_follow_up)
+        reconcile_hosts(run, host_ids, book_follow_up)

@@ -15,8 +15,8 @@ from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.kind import HostKind
-from gpu_warden.kinds.host.sweep import look_at
-from gpu_warden.kinds.workload.prompt import prompt_look
+from gpu_warden.kinds.host.sweep import reconcile_hosts
+from gpu_warden.kinds.workload.prompt import invoke_clusters
 from gpu_warden.slack.requests import Request, Signed
 from gpu_warden.store.table import Foreign
 
@@ -77,7 +77,7 @@ def _click(run: Run, request: Request) -> list[str]:
         requests.start(deployment, host, sent, by)
         return [f"{resource.label} is starting. If AWS is short of this GPU type, the start may have to wait."]
     requests.hasten_stop(deployment, host, sent, by)
-    look_at(run, [host.id])
+    reconcile_hosts(run, [host.id])
     record = deployment.service(HostKind).records.get(host.id)
     if record and record.state.stop:
         return [f"{resource.label} is stopping."]
@@ -89,7 +89,7 @@ def _wake(deployment: Deployment, workload: Resource, user: str, sent: datetime,
     requests.check_not_paused(deployment, workload)
     requests.wake(deployment, workload, sent, by)
     with suppress(*FAILURES):  # the next look on the schedule does it too
-        prompt_look(deployment.clients, wait=False)
+        invoke_clusters(deployment.clients, wait=False)
     return [f"{workload.label} will be woken within five minutes. Its pods start once there are GPUs for them."]
 
 
@@ -128,7 +128,7 @@ def _command(run: Run, request: Request) -> list[str]:
 def _snooze(run: Run, resource: Resource, until: datetime, by: str) -> list[str]:
     held = requests.snooze(run.deployment, resource, until, by)
     if resource.id.startswith(HOST_PREFIX):
-        look_at(run, [resource.id])  # which rewrites its warning at once
+        reconcile_hosts(run, [resource.id])  # which rewrites its warning at once
     return [requests.confirmation(run.deployment, resource, held)]
 
 

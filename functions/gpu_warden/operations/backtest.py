@@ -10,14 +10,14 @@ from gpu_warden.core.signals import Point, Series
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.metrics import Gpus, HostMetrics
-from gpu_warden.kinds.host.rules.backtest import Past
+from gpu_warden.kinds.host.rules.backtest import HostHistory
 
 from .gpu_hosts import gpu_hosts
 
 BACKTEST_SPAN = 14 * DAY
 
 
-def read_pasts(account: Account) -> Iterator[Past]:
+def read_pasts(account: Account) -> Iterator[HostHistory]:
     hosts = gpu_hosts(account)
     end = now()
     start = end - BACKTEST_SPAN
@@ -30,7 +30,7 @@ def read_pasts(account: Account) -> Iterator[Past]:
         activity = metrics.activity({host.id: host.vcpus or hardware.vcpus}, start, end)[host.id]
         stoppable = not (host.prepaid or account.service(Fleets).manager_of(host))
         series = signal if stoppable and not (activity.failed or memory.failed) else Series(end)
-        yield Past(
+        yield HostHistory(
             name=host.label,
             gpus=hardware.gpus,
             series=series,

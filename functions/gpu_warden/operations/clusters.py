@@ -46,7 +46,7 @@ def watch_clusters(run: Run) -> None:
         for number, result in as_they_end(clusters, look, seconds=(run.share(fraction=0.6) - now()).total_seconds()):
             name = clusters[number].name
             found = _as_problem(run, name, result) if isinstance(result, BaseException) else result
-            store_look(run, name, found, calls.get(name))
+            reconcile_cluster(run, name, found, calls.get(name))
     forget_removed_clusters(run)
 
 
@@ -61,7 +61,7 @@ def forget_removed_clusters(run: Run) -> None:
             reconcile(run, ClusterKind(deployment), only=[CLUSTER + name])
 
 
-def store_look(run: Run, name: str, look: Look | Problem, calls: "WorkloadSteps | None" = None) -> None:
+def reconcile_cluster(run: Run, name: str, look: Look | Problem, calls: "WorkloadSteps | None" = None) -> None:
     """Workloads come first, while their readings are fresh."""
     deployment = run.deployment
     if isinstance(look, Look):

@@ -58,7 +58,7 @@ def doctor(run: Run, test_message: bool, *, deep: bool = False) -> Iterator[Chec
             yield _unreadable(name, describe(error))
 
 
-def prove(slack: Slack, source: str) -> None:
+def send_test_message(slack: Slack, source: str) -> None:
     slack.post(report("gpu-warden is connected", {"": [f"Warnings and findings from {source} will appear here."]}))
 
 
@@ -105,7 +105,7 @@ def _slack(deployment: Deployment, test_message: bool) -> Iterator[Check]:
     try:
         slack = deployment.slack()
         if test_message:
-            prove(slack, deployment.location)
+            send_test_message(slack, deployment.location)
     except Undelivered as why:
         yield Check("Slack", f"No warning can be sent, so nothing is stopped: {why}.", "gpu-warden connect-slack")
         return
@@ -142,6 +142,6 @@ def _faults(deployment: Deployment, decision: Decision[Any]) -> Iterator[tuple[s
     kind = kind_named(deployment, decision.resource.kind)
     for notice in decision.findings:
         if notice.key.partition(":")[0] in _FAULTS:
-            fix = kind.in_own_words("Correct the tag as shown.") if notice.key.startswith("tag") else notice.advice
+            fix = kind.reword_tags("Correct the tag as shown.") if notice.key.startswith("tag") else notice.advice
             yield notice.reason, fix or LOGS
     yield from kind.diagnose(decision)

@@ -39,7 +39,7 @@ from .refused import Refused
 
 
 @dataclass(frozen=True)
-class Terms:
+class EnrollOptions:
     role: str | None = None
     hours: str | None = None
     idle_after: str | None = None
@@ -91,7 +91,7 @@ def _notebooks(account: Account) -> list[Resource]:
     return [notebook.resource() for notebook in account.service(Notebooks).taggable(refuse)]
 
 
-def enrolment(resource: Resource, terms: Terms, settings: Settings, schedules: SchedulerTable) -> Enrolment:
+def enrolment(resource: Resource, terms: EnrollOptions, settings: Settings, schedules: SchedulerTable) -> Enrolment:
     """A role that someone has chosen already, `off` included, changes only if another is asked for."""
     roles = _roles_of(resource)
     is_host = roles is HOST_ROLES
@@ -119,7 +119,7 @@ def _roles_of(resource: Resource) -> tuple[Role, ...]:
     return NOTEBOOK_ROLES if resource.id.startswith((APP, INSTANCE)) else HOST_ROLES
 
 
-def _surprises(resource: Resource, policy: Policy, terms: Terms) -> Iterator[str]:
+def _surprises(resource: Resource, policy: Policy, terms: EnrollOptions) -> Iterator[str]:
     if is_silenced(resource.tags) and policy.role:
         yield "Someone had opted it out, and --role overrides that."
     elif (old := value_of(resource.tags, ROLE)) and policy.role and old != policy.role:
@@ -164,7 +164,7 @@ def apply(account: Account, plan: Enrolment) -> str:
     return ""
 
 
-def _hours(resource: Resource, terms: Terms, schedules: SchedulerTable) -> tuple[str, str]:
+def _hours(resource: Resource, terms: EnrollOptions, schedules: SchedulerTable) -> tuple[str, str]:
     if terms.hours:  # in the only form that SageMaker's tags allow
         windows = re.sub(r"\s*;\s*|(?<=:\d\d)\s*,\s*", " / ", terms.hours.translate(DASHES))
         return re.sub(r"\s*,\s*", "+", re.sub(r"(?i)\s*[,/]\s*(?=stop[-_ ]only)", " ", windows)), ""

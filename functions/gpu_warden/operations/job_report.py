@@ -25,7 +25,7 @@ class JobReport:
     workloads: list[Workload]
 
     @classmethod
-    def together(cls, parts: Sequence["JobReport"]) -> "JobReport":
+    def combined(cls, parts: Sequence["JobReport"]) -> "JobReport":
         workloads = (one for part in parts for one in part.workloads)
         return cls(
             tasks=[task for part in parts for task in part.tasks],

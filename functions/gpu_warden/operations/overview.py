@@ -57,7 +57,7 @@ def explain(run: Run, resource: Resource) -> Explanation:
     return Explanation(
         decision=decision,
         readings=kind.signals(decision),
-        settings=[one._replace(source=kind.in_own_words(one.source)) for one in settings],
+        settings=[one._replace(source=kind.reword_tags(one.source)) for one in settings],
         history=[entry for entry in entries if entry.at >= start][-10:],
         savings=Savings(start=start, end=end, credits=(), own_cost=0, would_be=would_be_between(entries, start, end)),
     )

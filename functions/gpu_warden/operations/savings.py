@@ -38,7 +38,7 @@ def savings_between(deployment: Deployment, start: datetime, end: datetime) -> S
         end=end,
         credits=tuple(sorted(credits, key=lambda credit: credit.start)),
         own_cost=own_cost_between(deployment, start, end),
-        would_be=WouldBe.together(would_be),
+        would_be=WouldBe.combined(would_be),
         at_least=least.dollars,
         freed=tuple(freed),
     )

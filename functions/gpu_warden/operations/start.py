@@ -31,7 +31,7 @@ class OurStop(NamedTuple):
     stop: Stop
 
 
-class Outcome(NamedTuple):
+class StartResult(NamedTuple):
     host: Host
     problem: str = ""  # empty if it runs
 
@@ -65,8 +65,8 @@ class _Start:
 
 
 def start_and_wait(
-    account: Account, hosts: Sequence[Host], patience: timedelta, tell: Callable[[Host, str], None]
-) -> Iterator[Outcome]:
+    account: Account, hosts: Sequence[Host], patience: timedelta, on_wait: Callable[[Host, str], None]
+) -> Iterator[StartResult]:
     """Each as soon as it runs or has failed. `tell` hears once of each new reason to wait."""
     gives_up = now() + patience
     waiting = [_Start(host, next_try=now()) for host in hosts]
@@ -75,12 +75,12 @@ def start_and_wait(
             known = start.obstacle
             problem = _advance(account, start)
             if start.obstacle != known:
-                tell(start.host, start.obstacle)
+                on_wait(start.host, start.obstacle)
             if not problem and start.host.power is not Power.RUNNING and now() >= gives_up:
                 problem = f"It is still {start.host.power} after {format_duration(patience)}. {start.obstacle}".strip()
             if problem or start.host.power is Power.RUNNING:
                 waiting.remove(start)
-                yield Outcome(start.host, problem)
+                yield StartResult(start.host, problem)
         if waiting:
             time.sleep(LOOK_EVERY.total_seconds())
             fresh = {host.id: host for host in account.instances.by_id([start.host.id for start in waiting])}

@@ -49,10 +49,10 @@ def audit(
     ] = None,
 ) -> None:
     """Find last week's GPU waste, and what to do about it."""
-    from ..audit import Wanted, show_audit
+    from ..audit import AuditOptions, show_audit
 
     required = [*([by] if by else []), *(require or [])] or ["team"]
-    wanted = Wanted(by=by or "team", required=required, formats=formats(as_json, as_csv, html))
+    wanted = AuditOptions(by=by or "team", required=required, formats=formats(as_json, as_csv, html))
     sys.exit(show_audit(selection, org, wanted))
 
 
@@ -141,9 +141,9 @@ def plan(
 ) -> None:
     """Compare instance types and prices for a training run."""
     from ..plan import show_plan
-    from ..plan_input import Typed
+    from ..plan_input import PlanOptions
 
-    typed = Typed(
+    typed = PlanOptions(
         params=params,
         gpu_hours=gpu_hours,
         reference=reference,

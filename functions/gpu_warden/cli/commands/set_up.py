@@ -69,11 +69,11 @@ def enroll(
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
     """Opt hosts, endpoints or notebooks in, by tagging them."""
-    from gpu_warden.operations.enroll import Terms
+    from gpu_warden.operations.enroll import EnrollOptions
 
     from ..enroll import opt_in
 
-    terms = Terms(
+    terms = EnrollOptions(
         role=role, hours=hours, idle_after=idle_after, owner=owner, translate=translate, schedule_table=schedule_table
     )
     opt_in(place, ids or [], tag or [], terms, yes=yes, print_as=print_as)

@@ -81,7 +81,7 @@ class Audit:
     workloads: Sequence[Held] = ()  # in no sum, since their nodes are among the lines
 
     @classmethod
-    def together(cls, parts: Sequence["Audit"], failures: Sequence[str]) -> "Audit":
+    def combined(cls, parts: Sequence["Audit"], failures: Sequence[str]) -> "Audit":
         return cls(
             end=parts[0].end,
             lines=[line for part in parts for line in part.lines],

@@ -51,7 +51,7 @@ class WouldBe:
     freed: tuple[Credit, ...] = ()
 
     @classmethod
-    def together(cls, parts: Sequence["WouldBe"]) -> "WouldBe":
+    def combined(cls, parts: Sequence["WouldBe"]) -> "WouldBe":
         credits = (credit for part in parts for credit in part.credits)
         return cls(
             stops=tuple(stop for part in parts for stop in part.stops),
@@ -71,13 +71,13 @@ class Savings:
     freed: tuple[Credit, ...] = ()  # by parks. Their hours are GPU-hours, and have no price.
 
     @classmethod
-    def together(cls, parts: Sequence["Savings"]) -> "Savings":
+    def combined(cls, parts: Sequence["Savings"]) -> "Savings":
         return cls(
             start=min(part.start for part in parts),
             end=max(part.end for part in parts),
             credits=tuple(credit for part in parts for credit in part.credits),
             own_cost=sum(part.own_cost for part in parts),
-            would_be=WouldBe.together([part.would_be for part in parts]),
+            would_be=WouldBe.combined([part.would_be for part in parts]),
             at_least=total(part.at_least for part in parts),
             freed=tuple(one for part in parts for one in part.freed),
         )

@@ -21,7 +21,7 @@ from .alarms import IdleAlarms
 from .kind import HostKind
 from .lazy import host_check
 from .meter import HostMeter
-from .rules.alarm import IdleAlarm, Otherwise, wanted_alarm
+from .rules.alarm import IdleAlarm, NoNewAlarm, wanted_alarm
 from .rules.decision import HostDecision
 from .rules.retirement import has_expired
 from .rules.state import HostState
@@ -42,7 +42,9 @@ def sweep(run: Run) -> None:
     run.counts["IdleHosts"] = sum(map(_is_long_idle, evaluation.decisions))
 
 
-def look_at(run: Run, host_ids: Collection[str], book_follow_up: Callable[[str, datetime], None] | None = None) -> None:
+def reconcile_hosts(
+    run: Run, host_ids: Collection[str], book_follow_up: Callable[[str, datetime], None] | None = None
+) -> None:
     evaluation = reconcile(run, run.deployment.service(HostKind), host_ids)
     _warn_terminals(run, evaluation)
     for decision, deadline in _just_warned(evaluation):
@@ -112,7 +114,7 @@ def _keep_alarms(run: Run, evaluation: HostEvaluation, only: Collection[str] | N
     existing = alarms.existing(only)
     namespace = run.deployment.settings.metrics.namespace
     wanted = {decision.host.id: wanted_alarm(decision.observation, namespace) for decision in evaluation.decisions}
-    kept = evaluation.unjudged | {host for host, alarm in wanted.items() if alarm is not Otherwise.NO_ALARM}
+    kept = evaluation.unjudged | {host for host, alarm in wanted.items() if alarm is not NoNewAlarm.NO_ALARM}
     alarms.delete(sorted(existing.keys() - kept))
     lacking = {host: one for host, one in wanted.items() if isinstance(one, IdleAlarm) and existing.get(host) != one}
     for done, (host, alarm) in enumerate(lacking.items()):

@@ -129,7 +129,7 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
             now=now,
             look=listed,
             last_read=self._last_read,
-            is_leaving=run.control.is_leaving,
+            is_uninstalling=run.control.is_uninstalling,
         )
 
     def decide(self, observation: WorkloadObservation) -> WorkloadDecision:
@@ -182,7 +182,7 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
         found = (one for one in decision.findings if one.key in (LEFT_RUNNING, REVERTED, BLIND))
         return [(one.reason, one.advice or "Correct that, or label it gpu-warden=off.") for one in found]
 
-    def in_own_words(self, text: str) -> str:
+    def reword_tags(self, text: str) -> str:
         return in_kubernetes_words(text)
 
     def uninstall(self, run: Run) -> None:

@@ -8,7 +8,7 @@ from gpu_warden.core.units import SECOND
 LONGEST_LOOK = 250 * SECOND
 
 
-def prompt_look(clients: Clients, *, wait: bool) -> None:
+def invoke_clusters(clients: Clients, *, wait: bool) -> None:
     """It is only a hint: what is to be done is in the table. Where no function is named, the schedule does it."""
     if function := os.environ.get("GPU_WARDEN_CLUSTERS"):
         client = clients.make("lambda", read_timeout=LONGEST_LOOK.seconds, retries=ONE_TRY, tcp_keepalive=True)

@@ -7,7 +7,7 @@ from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.run import WINDING_UP, Run, now
 from gpu_warden.store.records import Records
 
-from .prompt import LONGEST_LOOK, prompt_look
+from .prompt import LONGEST_LOOK, invoke_clusters
 from .rules.cluster import ClusterState
 from .rules.facts import NO_SUCH_CLUSTER, Problem
 from .rules.state import WorkloadState
@@ -24,7 +24,7 @@ def wake_everything(
         if not left or run.ends - now() < wait + LONGEST_LOOK + WINDING_UP:
             break
         time.sleep(wait.total_seconds())
-        prompt_look(run.deployment.clients, wait=True)
+        invoke_clusters(run.deployment.clients, wait=True)
         left = _still_parked(records, clusters())
     for resource_id, why in left.items():
         run.fail(resource_id, why)

@@ -23,18 +23,18 @@ class IdleAlarm:
     threshold: float
 
 
-class Otherwise(Enum):
+class NoNewAlarm(Enum):
     NO_ALARM = auto()
     AS_IT_IS = auto()  # nothing was read that could improve on it
 
 
-def wanted_alarm(observation: HostObservation, namespace: str) -> IdleAlarm | Otherwise:
+def wanted_alarm(observation: HostObservation, namespace: str) -> IdleAlarm | NoNewAlarm:
     policy = observation.policy
     acted_on = policy.role in (Role.DEV, Role.TRAINING) and not policy.dry_run
     if not acted_on or observation.host.power is Power.GONE or policy.idle_after == NEVER:
-        return Otherwise.NO_ALARM
+        return NoNewAlarm.NO_ALARM
     if policy.control.paused or not (observation.recent_gpu and observation.recent_gpu.points):
-        return Otherwise.AS_IT_IS
+        return NoNewAlarm.AS_IT_IS
     lead = policy.lead(policy.idle_after)
     period = MINUTE if lead <= DAY else HOUR  # an alarm on shorter periods can look back one day at most
     return IdleAlarm(

@@ -25,7 +25,7 @@ TOLERABLE_PERCENT = 10
 
 
 @dataclass(frozen=True)
-class Past:
+class HostHistory:
     name: str
     gpus: int
     series: Series
@@ -62,7 +62,7 @@ class Tally:
         return 100 * self.regretted / self.stops if self.stops else 0
 
 
-def replay(past: Past, window: timedelta, settings: Settings) -> Tally:
+def replay(past: HostHistory, window: timedelta, settings: Settings) -> Tally:
     dev = settings.dev.model_copy(update={"idle_after": window})
     as_if = settings.model_copy(update={"dev": dev, "dry_run": False, "policy": ()})
     policy = resolve_policy({ROLE: Role.DEV}, as_if, now=past.series.since)
@@ -93,7 +93,7 @@ def recommend(tallies: dict[timedelta, Tally]) -> timedelta | None:
     return next(tolerable, min(tried, key=lambda window: tallies[window].regretted_percent, default=None))
 
 
-def _all_idle_gpu_hours(past: Past, settings: Settings) -> float:
+def _all_idle_gpu_hours(past: HostHistory, settings: Settings) -> float:
     """A sample stands until the next, unless there is a gap."""
     cards = past.idle_cards
     if cards is None:
@@ -104,7 +104,7 @@ def _all_idle_gpu_hours(past: Past, settings: Settings) -> float:
     return sum(point.value * (span / HOUR) for point, span in zip(cards, spans, strict=False))
 
 
-def _idle_spells(past: Past, settings: Settings) -> Iterator[tuple[datetime, datetime, bool]]:
+def _idle_spells(past: HostHistory, settings: Settings) -> Iterator[tuple[datetime, datetime, bool]]:
     """A stopped host is taken to be started by its next work. A gap in the record ends a spell too.
 
     A change in GPU memory can put a stop off, but it starts no host: the replay restarts only for measured use.
@@ -124,7 +124,7 @@ def _idle_spells(past: Past, settings: Settings) -> Iterator[tuple[datetime, dat
         yield start, last + GPU_PERIOD, False
 
 
-def _stop_within(past: Past, start: datetime, end: datetime, policy: Policy) -> datetime | None:
+def _stop_within(past: HostHistory, start: datetime, end: datetime, policy: Policy) -> datetime | None:
     """Look whenever the rules say that something could be due, as the alarm and the follow-up make the stack do."""
     observation = HostObservation(
         resource=Resource(past.name),
@@ -145,7 +145,7 @@ def _stop_within(past: Past, start: datetime, end: datetime, policy: Policy) -> 
     return None
 
 
-def _with_readings(observation: HostObservation, past: Past) -> HostObservation:
+def _with_readings(observation: HostObservation, past: HostHistory) -> HostObservation:
     now = observation.now
     since = max(observation.now - observation.lookback, observation.host.booted - EC2_PERIOD)
     if other := past.activity:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gpu_warden.core.hours import spell_days
+from gpu_warden.core.hours import format_days
 from gpu_warden.core.parsing import Unreadable, parse_zone
 
 OFFHOURS = "maid_offhours"
@@ -43,7 +43,7 @@ def translate(text: str) -> str:
     for day, opens, closes in _windows(ons, offs):
         days_of[f"{opens:02}:00-{closes:02}:00"].append(day)
     zone = next((name for name, aliases in _ALIASES.items() if parts["tz"] in aliases.split()), None)
-    windows = " / ".join(f"{spell_days(days)} {times}" for times, days in days_of.items())
+    windows = " / ".join(f"{format_days(days)} {times}" for times, days in days_of.items())
     return f"{windows} {zone or parse_zone(parts['tz']).key}"
 
 

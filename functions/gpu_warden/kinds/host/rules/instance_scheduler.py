@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from gpu_warden.core.hours import DAY_NAMES, parse_days, parse_hours, spell_days
+from gpu_warden.core.hours import DAY_NAMES, format_days, parse_days, parse_hours
 from gpu_warden.core.parsing import Unreadable, parse_zone, suggest
 
 SCHEDULE = "Schedule"  # the tag, unless it was installed with another
@@ -33,7 +33,7 @@ def translate_schedule(name: str, items: Items) -> str:
         days_of[_times(period)] |= _weekdays(period)
     zone = parse_zone(zone_name)
     in_order = sorted(days_of.items(), key=lambda pair: (min(pair[1]), pair[0]))
-    windows = " / ".join(f"{spell_days(days)} {times}" for times, days in in_order)
+    windows = " / ".join(f"{format_days(days)} {times}" for times, days in in_order)
     return parse_hours(f"{windows} {zone.key}{' stop-only' if only_stops else ''}", zone).text
 
 

@@ -19,7 +19,7 @@ from .marker import judge_marker, live_marker
 from .observation import HostObservation, Need
 from .presence import start_over
 from .retirement import check_retirement, confirm_termination, retire
-from .scheduled_start import judge_morning, note_use
+from .scheduled_start import judge_scheduled_start, note_use
 from .state import HostState
 from .stops import settle_stop
 from .stuck_stop import judge_stuck
@@ -148,7 +148,7 @@ def _stopped(decision: HostDecision) -> HostDecision:
         decision = retire(decision, retirement)
     if decision.state.called_off:
         return stays_stopped(decision)
-    return decision if retirement else judge_morning(decision, stop)
+    return decision if retirement else judge_scheduled_start(decision, stop)
 
 
 def stays_stopped(decision: HostDecision) -> HostDecision:

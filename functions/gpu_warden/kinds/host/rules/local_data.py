@@ -27,7 +27,7 @@ _S3_FIX = "The host's role needs the stack's GpuWardenHostPolicyArn output, and 
 _FILES_FIX = "Move or delete files that you do not need, or ask your admin to change save_skip or save_limit_gb."
 
 
-def at_stake(decision: HostDecision) -> str:
+def describe_data_at_risk(decision: HostDecision) -> str:
     """For the warning."""
     presence = decision.state.presence
     size = presence.local_bytes if presence else None
@@ -46,7 +46,7 @@ def at_stake(decision: HostDecision) -> str:
     return f"{format_bytes(copy.size)} on local NVMe has been copied to S3.{caches}"
 
 
-def what_became_of_it(decision: HostDecision) -> str:
+def describe_data_after_stop(decision: HostDecision) -> str:
     """For the messages from its stop on. Empty if there is nothing to say."""
     presence = decision.state.presence
     copy = decision.state.current_copy

@@ -104,7 +104,7 @@ def held_by_host(decision: HostDecision) -> HostDecision | None:
     return None
 
 
-def with_what_it_said(decision: HostDecision) -> HostDecision:
+def with_check_result(decision: HostDecision) -> HostDecision:
     """For a host whose stop goes ahead."""
     presence = decision.state.presence
     if not presence:

@@ -16,7 +16,7 @@ from gpu_warden.core.units import DAY, SECOND
 from gpu_warden.core.verdict import Verdict
 
 from .decision import HostDecision
-from .local_data import what_became_of_it
+from .local_data import describe_data_after_stop
 from .observation import Need
 from .state import HostState, Retirement, StopCause
 
@@ -211,7 +211,7 @@ def confirm_termination(decision: HostDecision) -> HostDecision:
 def _local_disk(decision: HostDecision) -> str:
     other_host = " --profile NAME\nThe new host has another id, so that needs a person's rights to the bucket."
     copy = decision.state.current_copy
-    return what_became_of_it(decision) + (other_host if copy and copy.size else "")
+    return describe_data_after_stop(decision) + (other_host if copy and copy.size else "")
 
 
 def has_expired(snapshot: Snapshot, state: HostState, keep: timedelta, now: datetime) -> bool:

@@ -20,7 +20,7 @@ START_TAKES = 3 * MINUTE
 BOOTING = 15 * MINUTE  # CPU, network and disk work this early is the host's own, not a person's
 
 
-def judge_morning(decision: HostDecision, stop: Stop) -> HostDecision:
+def judge_scheduled_start(decision: HostDecision, stop: Stop) -> HostDecision:
     hours = decision.policy.hours
     reason = f"It was stopped at {decision.when(stop.at)}. {stop.reason}"
     is_dev = decision.policy.role is Role.DEV and stop.cause in (StopCause.DEV_IDLE, StopCause.STUCK)

@@ -9,7 +9,7 @@ from gpu_warden.core.notice import Button, Notice, Tone
 from gpu_warden.core.units import MINUTE
 
 from .decision import HostDecision
-from .local_data import what_became_of_it
+from .local_data import describe_data_after_stop
 from .state import Retirement, Stop, StopCause
 
 SETTLING = 5 * MINUTE  # EC2 may go on describing a host as it was before a call
@@ -41,7 +41,7 @@ def confirm_stop(decision: HostDecision) -> HostDecision:
         unused_mornings=state.unused_mornings + 1 if idle_morning else 0,
     )
     lines = (
-        what_became_of_it(decision),
+        describe_data_after_stop(decision),
         _termination_ahead(decision, stop),
         f"To start it again: gpu-warden start {decision.host.id}",
         _SCARCE,
@@ -115,7 +115,7 @@ def _restarted(decision: HostDecision, stop: Stop) -> HostDecision:
     was_late = (
         ours and morning and (morning.tries > 1 or state.refusal or morning.asked_at - morning.opening > LATE_START)
     )
-    restoring = what_became_of_it(decision) if state.current_copy and state.current_copy.size else ""
+    restoring = describe_data_after_stop(decision) if state.current_copy and state.current_copy.size else ""
     if was_late or restoring:
         notice = Notice(tone=Tone.NEWS, headline="is running now", reason=reason, at=booted, advice=restoring)
         decision = decision.with_news(notice)

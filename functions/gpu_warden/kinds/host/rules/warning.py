@@ -13,10 +13,10 @@ from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 
 from .decision import HostDecision, Readiness
-from .local_data import at_stake, held_by_local_data
+from .local_data import describe_data_at_risk, held_by_local_data
 from .membership import memberships
 from .observation import Need
-from .presence import SILENT, ask_host, held_by_host, with_what_it_said
+from .presence import SILENT, ask_host, held_by_host, with_check_result
 from .retirement import SAVED_FIRST, SNAPSHOT_FAILED, snapshot_then_terminate
 from .state import Retirement, StopCause
 
@@ -45,7 +45,7 @@ def stop_when_warned(decision: HostDecision, delay: str = "") -> HostDecision:
     decision = ask_host(decision)
     if held := held_by_host(decision) or held_by_local_data(decision):
         return held
-    decision = with_what_it_said(decision)
+    decision = with_check_result(decision)
     if retirement := decision.state.retirement:
         return _retire_running(decision, retirement, protection)
     if phase is Phase.WARN or not decision.state.warned:
@@ -103,7 +103,7 @@ def _warn(decision: HostDecision, protection: Protection) -> HostDecision:
     snooze_until = iso(decision.now + 4 * HOUR)
     typing = "\nOr type in any of its terminals." if decision.state.has_answered else ""
     advice = (
-        f"{at_stake(decision)} {_what_follows(decision)}\n"
+        f"{describe_data_at_risk(decision)} {_what_follows(decision)}\n"
         f"To keep it running: gpu-warden snooze {decision.host.id} 4h\n"
         f"Or tag it {SNOOZE_UNTIL} = {snooze_until}{typing}"
     ).lstrip()

@@ -87,7 +87,7 @@ def _slow(task: Task, attempts: list[Attempt]) -> Problem | None:
     cost = total(times(one.hourly, max(0, one.seconds - p95) / 3600) for one in slow)
     took = "has been running for" if last.end is End.RUNNING else "ran for"
     reason = (
-        f"{last.id} {took} {_spell(last.seconds)}, over twice the usual p95 of {_spell(p95)}. "
+        f"{last.id} {took} {_format_seconds(last.seconds)}, over twice the usual p95 of {_format_seconds(p95)}. "
         f"The extra time of {plural(len(slow), 'such run')} cost {dollars(cost)}."
     )
     return Problem(
@@ -126,9 +126,9 @@ def _timeout(task: Task, attempts: list[Attempt]) -> Problem | None:
     if timeout and timeout <= max(FAR_ABOVE * task.p95, 2 * right):
         return None
     risk = dollars(times(attempts[-1].hourly, (timeout or 86_400) / 3600), "" if timeout else " a day")
-    has = f"a timeout of {_spell(timeout)}" if timeout else "no timeout"
+    has = f"a timeout of {_format_seconds(timeout)}" if timeout else "no timeout"
     setting = "attemptDurationSeconds" if task.resource.id.startswith(TASK + BATCH) else "MaxRuntimeInSeconds"
-    reason = f"It has {has}, and a p95 of {_spell(task.p95)}. One stuck run would cost {risk}."
+    reason = f"It has {has}, and a p95 of {_format_seconds(task.p95)}. One stuck run would cost {risk}."
     return Problem(
         key="timeout",
         headline="has no useful timeout",
@@ -153,5 +153,5 @@ def _warm_pools(attempts: list[Attempt]) -> Problem | None:
     )
 
 
-def _spell(seconds: float) -> str:
+def _format_seconds(seconds: float) -> str:
     return format_duration(seconds * SECOND)

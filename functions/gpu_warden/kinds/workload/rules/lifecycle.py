@@ -11,10 +11,10 @@ from .annotations import describe_problem
 from .decision import WorkloadDecision
 from .idleness import judge_idleness
 from .observation import LastLook, WorkloadObservation
-from .parks import abandon_park, follow_park, unless_clear
+from .parks import abandon_park, follow_park, wait_if_park_unknown
 from .reverts import with_revert_finding
 from .runs import end_of_runtime, judge_bare_pod, judge_overrun
-from .seen import with_what_was_seen
+from .seen import track_pods
 from .state import WorkloadState
 from .waking import follow_wake, judge_parked, tidy_up
 from .workloads import IDLE, SUPERSEDED, Workload, with_findings
@@ -27,9 +27,9 @@ def decide_workload(observation: WorkloadObservation) -> WorkloadDecision:
         return _as_last_seen(decision, observation.look)
     if not observation.look:
         return _forget(abandon_park(decision), "Its cluster is no longer in the settings.")
-    if unclear := unless_clear(decision):
+    if unclear := wait_if_park_unknown(decision):
         return unclear
-    decision = with_what_was_seen(follow_wake(follow_park(decision))).check_warning()
+    decision = track_pods(follow_wake(follow_park(decision))).check_warning()
     decision = with_revert_finding(_with_unreadable_tags(decision))
     if decision.state.park:
         return judge_parked(decision).remembered()

@@ -82,7 +82,7 @@ class LastLook:
 class WorkloadObservation(Observation[WorkloadState]):
     look: ThisLook | LastLook | None  # None: its cluster is no longer in the settings
     last_read: datetime | None = None  # of such a cluster
-    is_leaving: bool = False  # the stack is being deleted
+    is_uninstalling: bool = False  # the stack is being deleted
 
     ended_instances: Collection[str] | None = None  # of the nodes that its park left
     objection: str | None = None  # of the cluster, to a park that was only tried. Empty if it has none.

@@ -71,7 +71,7 @@ def confirm_park(decision: WorkloadDecision) -> WorkloadDecision:
     return decision.with_news(notice).keep(Verdict.STOPPED if park.is_eviction else Verdict.PARKED, park.reason)
 
 
-def unless_clear(decision: WorkloadDecision) -> WorkloadDecision | None:
+def wait_if_park_unknown(decision: WorkloadDecision) -> WorkloadDecision | None:
     """The decision, if this look cannot say what became of a park."""
     park = decision.state.park
     look = decision.look

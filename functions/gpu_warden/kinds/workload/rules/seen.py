@@ -17,7 +17,7 @@ from .state import NOTED_EVERY, Seen
 READINGS_LAG = 10 * MINUTE
 
 
-def with_what_was_seen(decision: WorkloadDecision) -> WorkloadDecision:
+def track_pods(decision: WorkloadDecision) -> WorkloadDecision:
     """It sets `started`, which outlasts a pod that is replaced."""
     look = decision.look
     starts = [pod.started for pod in look.holders if pod.started]

@@ -39,7 +39,7 @@ def judge_parked(decision: WorkloadDecision) -> WorkloadDecision:
         return decision.still_refused().do(Action.START, Verdict.STARTING, _FOR_HOURS)
     reason = f"It was parked at {decision.when(park.at)}. {park.reason}".strip()
     decision = decision.without_refusal().keep(Verdict.PARKED, reason, decision.restart_time() if hours else None)
-    if decision.observation.is_leaving and not is_silenced(decision.resource.tags):
+    if decision.observation.is_uninstalling and not is_silenced(decision.resource.tags):
         reason = f"{reason} gpu-warden is being removed, and wakes only what its hours would have woken."
         return decision.with_finding("left", "stays parked", reason, f"To wake it: {park.command}")
     if decision.may_be_changed and not decision.look.shows(park):
@@ -114,7 +114,7 @@ def _why_released(decision: WorkloadDecision, park: Park) -> str:
     hours = decision.policy.hours
     if park.asked_by:
         return f"{park.asked_by} asked to wake it."
-    if decision.observation.is_leaving and (park.for_hours or decision.waking_hours):
+    if decision.observation.is_uninstalling and (park.for_hours or decision.waking_hours):
         return "gpu-warden is being removed, so nothing else would wake it."
     if not park.for_hours or (decision.may_be_changed and decision.waking_hours):
         return ""
