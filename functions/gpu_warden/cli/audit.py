@@ -16,7 +16,7 @@ from .connect import local_settings, stack_in
 from .destinations import Location, is_one_place, names_targets
 from .options import Formats, Selection
 from .output import UNTAGGED, heading, money, number, print_json, say, table
-from .progress import Advance
+from .progress import Progress
 from .targets import Answers, each_account
 
 JOBS_SPAN = 30 * DAY
@@ -49,9 +49,9 @@ def _has_accounts(selection: Selection, role: str | None) -> bool:
 
 
 def _read(selection: Selection, role: str | None, *, with_jobs: bool) -> Answers[tuple[Audit, JobReport]]:
-    def read(account: Account, location: Location, advance: Advance) -> tuple[Audit, JobReport]:
+    def read(account: Account, location: Location, progress: Progress) -> tuple[Audit, JobReport]:
         stack = stack_in(account, by_environment=is_one_place(selection) and not role)
-        auditor = Auditor(account, advance, account_id=location.account, stack=stack)
+        auditor = Auditor(account, progress.advance, account_id=location.account, stack=stack)
         audit = auditor.everything()
         return audit, report_jobs(auditor, auditor.end - JOBS_SPAN) if with_jobs else JobReport([], [])
 

@@ -21,7 +21,7 @@ from gpu_warden.operations.refused import Refused
 from .connect import account, local_settings
 from .options import Place
 from .output import money, number, print_json, say, table, warn
-from .progress import progress
+from .progress import Progress
 from .times import duration_of
 
 WINDOWS = ("15m", "30m", "1h", "2h")
@@ -39,14 +39,14 @@ def show_backtest(source: Source, windows: Sequence[str], config: Path | None, a
     tallies = dict.fromkeys(sorted(map(_window, windows or WINDOWS)), Tally())
     hosts = 0
     left_out = []
-    with _pasts(source, settings) as pasts, progress("Replaying hosts") as advance:
+    with _pasts(source, settings) as pasts, Progress("Replaying hosts") as progress:
         for past in pasts:  # one host in memory at a time
             if past.series.points:
                 hosts += 1
                 tallies = {window: one + replay(past, window, settings) for window, one in tallies.items()}
             else:
                 left_out.append(past.name)
-            advance(1, 0)
+            progress.advance(1)
     if not hosts:
         raise Refused(
             "No host that could be stopped has GPU metrics in CloudWatch. Try --log with nvidia-smi's output."

@@ -23,7 +23,7 @@ from gpu_warden.store.calendars import public_holidays
 from gpu_warden.store.settings_file import SettingsFile
 
 from .options import Place
-from .progress import progress
+from .progress import Progress
 
 if TYPE_CHECKING:
     from gpu_warden.simulator.account import SimulatedAccount
@@ -38,7 +38,7 @@ def simulated(until: int = 0, *, with_jobs: bool = False) -> Iterator["Simulated
     except ModuleNotFoundError:
         raise Refused("The simulated account needs the demo extra: install gpu-warden[demo].") from None
     with ExitStack() as stack:
-        with progress("Running the simulated account"):
+        with Progress("Running the simulated account"):
             aws = stack.enter_context(friday(until, with_jobs=with_jobs))
         yield aws
 
@@ -56,7 +56,10 @@ def local_settings(path: Path | None) -> Settings:
 @contextmanager
 def account(place: Place, settings: Settings) -> Iterator[Account]:
     with simulated() if place.demo else nullcontext():
-        yield Account(settings, session(Place() if place.demo else place))
+        aws = session(Place() if place.demo else place)
+        if credentials := aws.get_credentials():
+            credentials.get_frozen_credentials()  # so that any prompt comes before progress is shown
+        yield Account(settings, aws)
 
 
 def caller(deployment: Deployment) -> str:

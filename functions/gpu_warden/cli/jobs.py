@@ -19,7 +19,7 @@ from .connect import local_settings, stack_in
 from .destinations import Location, is_one_place
 from .options import Selection
 from .output import UNTAGGED, heading, money, number, print_json, say, table
-from .progress import Advance
+from .progress import Progress
 from .targets import Answers, each_account
 from .times import start_of
 
@@ -27,9 +27,9 @@ MOST_ROWS = 12
 
 
 def show_jobs(selection: Selection, since: str, by: str | None, as_json: bool) -> int:
-    def read(account: Account, location: Location, advance: Advance) -> tuple[JobReport, list[str]]:
+    def read(account: Account, location: Location, progress: Progress) -> tuple[JobReport, list[str]]:
         stack = stack_in(account, by_environment=is_one_place(selection))
-        auditor = Auditor(account, advance, account_id=location.account, stack=stack)
+        auditor = Auditor(account, progress.advance, account_id=location.account, stack=stack)
         return report_jobs(auditor, start_of(since, account.settings.timezone)), auditor.gaps
 
     answers = each_account(selection, local_settings(selection.config), read, with_jobs=True)

@@ -21,7 +21,7 @@ from .errors import explained
 from .options import Place
 from .output import heading, money, number, print_json, say, table
 from .plan_input import PlanOptions, read_model, read_traffic, read_work
-from .progress import progress
+from .progress import Progress
 
 HIGH_UTILISATION = 0.9
 
@@ -31,7 +31,7 @@ def show_plan(place: Place, typed: PlanOptions, as_json: bool) -> None:
     work = read_work(typed)
     traffic = read_traffic(typed)
     try:
-        with account(place, Settings()) as aws, progress("Reading prices"):
+        with account(place, Settings()) as aws, Progress("Reading prices"):
             planner = Planner(aws, model, work)
             options = planner.options() if work.gpu_hours else []
             serving = planner.serving(traffic) if traffic else []

@@ -22,7 +22,7 @@ from .destinations import Destination, Location, accounts_of_organisation, desti
 from .errors import explained
 from .options import Selection
 from .output import say, warn
-from .progress import Advance, progress
+from .progress import Progress
 
 Value = TypeVar("Value")
 Changed = TypeVar("Changed")
@@ -78,8 +78,9 @@ class Answers(Generic[Value]):
 
 @contextmanager
 def each_stack(selection: Selection, work: Callable[[Run], Value], demo_minute: int = 60) -> Iterator[Answers[Value]]:
-    def visit(destination: Destination, _: Advance) -> tuple[Location, Value]:
+    def visit(destination: Destination, progress: Progress) -> tuple[Location, Value]:
         deployment = find_deployment(destination.sign_in(), by_environment=not is_many)
+        progress.signed_in()
         location = destination.location(deployment.account_id, deployment.clients.region)
         name = location.name or (deployment.target.name if deployment.target else "")
         return location._replace(name=name), work(Run.for_command(deployment))
@@ -93,19 +94,20 @@ def each_stack(selection: Selection, work: Callable[[Run], Value], demo_minute: 
 def each_account(
     selection: Selection,
     settings: Settings,
-    work: Callable[[Account, Location, Advance], Value],
+    work: Callable[[Account, Location, Progress], Value],
     *,
     role: str | None = None,
     with_jobs: bool = False,
 ) -> Answers[Value]:
     """For commands that need no stack. With `role`, the accounts are those of the caller's organisation."""
 
-    def visit(destination: Destination, advance: Advance) -> tuple[Location, Value]:
+    def visit(destination: Destination, progress: Progress) -> tuple[Location, Value]:
         account = Account(settings, destination.sign_in())
         if not account.clients.region:
             raise NoRegionError
         location = destination.location(account.clients.account_id(), account.clients.region)
-        return location, work(account, location, advance)
+        progress.signed_in()
+        return location, work(account, location, progress)
 
     with simulated(with_jobs=with_jobs) if selection.demo else nullcontext():
         destinations = accounts_of_organisation(selection, role) if role else destinations_of(selection)
@@ -157,14 +159,14 @@ def mention_other_targets(selection: Selection, answers: Answers[Any]) -> None:
 
 def _gather(
     destinations: Sequence[Destination],
-    visit: Callable[[Destination, Advance], tuple[Location, Value]],
+    visit: Callable[[Destination, Progress], tuple[Location, Value]],
     *,
     is_many: bool,
 ) -> Answers[Value]:
-    with progress("Reading from AWS") as advance:
+    with Progress("Reading from AWS", sign_ins=len(destinations)) as progress:
         if not is_many:
-            return Answers(dict(visit(one, advance) for one in destinations))
-        results = side_by_side(destinations, lambda one: visit(one, advance))
+            return Answers(dict(visit(one, progress) for one in destinations))
+        results = side_by_side(destinations, lambda one: visit(one, progress))
     answers: dict[Any, tuple[Location, Value]] = {}
     failures = []
     for destination, result in zip(destinations, results, strict=True):

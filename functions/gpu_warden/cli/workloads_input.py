@@ -17,7 +17,7 @@ from gpu_warden.operations.refused import Refused
 
 from .connect import local_settings, session
 from .options import Place
-from .progress import progress
+from .progress import Progress
 
 _BUILT_IN_PRICES = (
     f"Prices are from a short built-in list: on demand, in {FALLBACK_REGION}, on {FALLBACK_DATE}. "
@@ -58,7 +58,7 @@ def read_cluster(source: Source) -> tuple[Look, list[str]]:
         if not account.clients.region:
             raise NoRegionError
     try:
-        with api, progress("Reading the cluster"):
+        with api, Progress("Reading the cluster", may_prompt=True):
             look = look_at(api, cluster, settings, account)
     except Broken as broken:
         raise Refused(f"The cluster {name} cannot be read. {broken}") from None
