@@ -5,6 +5,7 @@ import pytest
 from gpu_warden.core.units import DAY, HOUR
 from gpu_warden.demo.nightly import training_job
 from gpu_warden.simulator.services import catalog
+from gpu_warden.simulator.services.base import Refused
 from gpu_warden.simulator.services.costs import Charge
 from gpu_warden.simulator.services.machine import IDLE, Load
 
@@ -48,6 +49,21 @@ def test_a_hosts_own_policy_sets_its_threshold(aws, deep):
     assert (check["ok"], "below 2 cores" in check["found"]) == (True, True)
 
 
+def test_the_advice_names_the_policy_that_sets_the_threshold(aws, deep):
+    aws.deploy('policy = [{ name = "noisy", cpu_cores = 1 }]')
+    aws.host(busy_until=-200, then=Load(cores=1.2), tags={"Name": "box"})
+    assert 'cpu_cores in the policy "noisy"' in deep("idle load of box")[0]["fix"]
+
+
+@pytest.mark.parametrize(("idle_after", "is_ok"), [("30m", True), ("1h", False)])
+def test_an_hourly_background_job_matters_only_to_a_window_that_cannot_avoid_it(aws, deep, idle_after, is_ok):
+    host = aws.host(busy_until=-400, tags={"Name": "box", "gpu-warden:idle-after": idle_after})
+    for minute in range(-420, 0, 60):
+        host.work(Load(cores=1.5), aws.at(minute))
+        host.work(IDLE, aws.at(minute + 5))
+    assert [one["ok"] for one in deep("idle load of box")] == [is_ok]
+
+
 def test_a_host_whose_gpus_always_worked_is_not_said_to_pass(aws, deep):
     aws.host(busy_until=999, tags={"Name": "box"})
     (check,) = deep("idle load of box")
@@ -85,9 +101,9 @@ def test_a_usage_type_that_the_price_list_spells_otherwise_is_named(aws, deep, m
 @pytest.mark.parametrize(
     ("charges", "words", "is_ok"),
     [
-        ({"BoxUsage:g5.xlarge": 17.77, "USE1-Host:ml.g5.xlarge": 30}, "2 GPU usage types, all as expected", True),
-        ({"BoxUsage:g5.xlarge": 17.77, "USE1-New:ml.g5.xlarge": 30}, "New:ml.g5.xlarge", False),
-        ({"BoxUsage:g5.xlarge": 500}, "above Linux's list price", False),
+        ({"BoxUsage:g5.xlarge": 17.77, "USE1-Host:ml.g5.xlarge": 30}, "2 GPU usage types", True),
+        ({"BoxUsage:g5.xlarge": 17.77, "USE1-New:ml.g5.xlarge": 30}, "New:ml.g5.xlarge", True),
+        ({"BoxUsage:g5.xlarge": 500}, "above Linux's list price", True),
         ({"OtherUsage:g5.xlarge": 17.77}, "has no BoxUsage:g5.xlarge", False),
     ],
 )
@@ -97,7 +113,7 @@ def test_the_bill_is_compared_with_what_ran_and_no_amount_is_shown(aws, deep, ch
     for back in range(1, 6):
         day = (aws.start - back * DAY).date()
         aws.costs.days[day] = [Charge(usage_type=name, dollars=dollars) for name, dollars in charges.items()]
-    (check,) = deep("usage types on the bill")
+    check = deep("usage types on the bill")[-1]
     assert (words in check["found"], check["ok"], "$" in check["found"]) == (True, is_ok, False)
 
 
@@ -110,6 +126,15 @@ def test_one_refused_part_leaves_the_others(aws, cli):
     aws.calls.refuse("ListFunctions", "AccessDeniedException")
     checks = {one["name"]: one["ok"] for one in cli("doctor", "--deep", "--json").data["checks"]}
     assert (checks["IAM roles"], checks["SageMaker prices"]) == (False, True)
+
+
+def test_even_a_refusal_of_the_first_call_names_nobody(aws, cli):
+    def refuse(call):
+        raise Refused("AccessDenied", f"arn:aws:sts::{aws.account_id}:assumed-role/Dev/lin@example.com may not")
+
+    aws.calls.before.append(refuse)
+    status, out, err = cli("doctor", "--deep")
+    assert (status, err, "arn:aws:sts::********9012:assumed-role/NAME may not" in out) == (1, "", True)
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])

@@ -13,6 +13,7 @@ from gpu_warden.operations.check import Check
 from gpu_warden.operations.doctor import doctor
 from gpu_warden.operations.refused import Refused
 
+from .errors import EXPECTED, explained
 from .options import Selection
 from .output import print_json, say
 from .targets import each_stack
@@ -22,7 +23,8 @@ _PRIVATE = {
     r"https?://[^\s\"]*[^\s\".,]": "URL",
     r"\b(user|assumed-role|federated-user)/[\w+=,.@/-]*\w": r"\1/NAME",
     r"[\w.+-]+@[\w-]+(\.[\w-]+)+": "EMAIL",
-    r"(?<![^\W_])\d{12}(?![^\W_])": "ACCOUNT",
+    r"(?<![^\W_])\d{8}(\d{4})(?![^\W_])": r"********\1",  # the end tells several accounts apart
+    r"--profile \S+": "--profile NAME",
 }
 
 
@@ -53,8 +55,10 @@ def _run_checks(selection: Selection, *, test_message: bool, deep: bool) -> list
             for where, checks in answers.by_location.items():
                 rows += [Row(answers.about(where, check.name), check, where.data) for check in checks]
             rows += [Row("stack", Check("stack", failure, _NO_ANSWER), {}) for failure in answers.failures]
-    except Refused as refusal:
-        for line in str(refusal).splitlines():
+    except EXPECTED as error:
+        if not (deep or isinstance(error, Refused)):
+            raise
+        for line in explained(error).splitlines():
             found, _, fix = line.partition(". ")
             rows.append(Row("stack", Check("stack", f"{found.rstrip('.')}.", fix or _NO_ANSWER), {}))
     return rows

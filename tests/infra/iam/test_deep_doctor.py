@@ -75,3 +75,10 @@ def test_a_denial_from_outside_the_stack_is_named_as_that(account, detail, words
     account.iam.judge = lambda *_: {"EvalDecision": "explicitDeny", **detail}
     first = next(check_roles(account.as_a_person()))
     assert (words in first.found, "administrator" in first.fix) == (True, True)
+
+
+def test_a_deleted_instance_profile_is_named(account):
+    account.iam.judge = lambda *_: {"EvalDecision": "allowed"}
+    account.iam.profiles.clear()
+    *_, last = check_roles(account.as_a_person())
+    assert (last.found, bool(last.fix)) == ("That instance profile is deleted, or has no role.", True)

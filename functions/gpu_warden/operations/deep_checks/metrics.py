@@ -1,11 +1,12 @@
 """How late hosts' metrics arrive, and whether an idle host's own background work is below the thresholds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from statistics import median
 
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.formatting import format_duration, plural
+from gpu_warden.core.policy import Policy
 from gpu_warden.core.signals import EC2_PERIOD, GPU_PERIOD, Signal, activity_signals, gpu_signal
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.evaluate import evaluate
@@ -17,6 +18,7 @@ from ..check import Check
 
 MOST_HOSTS = 200  # the most expensive
 FIRST_METRICS_WITHIN = 20 * MINUTE
+LONGEST_WINDOW = 12 * HOUR  # only a day is read
 _SETTINGS = {"CPU": "cpu_cores", "network": "network_mb_per_s", "disk": "disk_mb_per_s"}
 
 
@@ -51,7 +53,7 @@ def check_metrics(run: Run) -> Iterator[Check]:
         yield _lateness(name, [one for of_host in signals.values() for one in of_host if one.name == name], end)
     for one, _ in hosts:
         gpu, *rest = signals[one.host.id]
-        yield from _at_rest(f"idle load of {one.host.label}", gpu, rest)
+        yield from _at_rest(f"idle load of {one.host.label}", one.policy, gpu, rest)
 
 
 def _lateness(signal_name: str, signals: Sequence[Signal], end: datetime) -> Check:
@@ -68,30 +70,34 @@ def _lateness(signal_name: str, signals: Sequence[Signal], end: datetime) -> Che
     return Check(name, found, "A host with older metrics is never stopped. If most are late, report it as a bug.")
 
 
-def _at_rest(name: str, gpu: Signal, others: Sequence[Signal]) -> Iterator[Check]:
-    """A host is stopped only after a stretch in which every signal is low, so its quietest hour must be one."""
+def _at_rest(name: str, policy: Policy, gpu: Signal, others: Sequence[Signal]) -> Iterator[Check]:
+    """A host is stopped only after a window in which every signal is low, so its quietest window must be one."""
+    window = format_duration(min(policy.idle_after, LONGEST_WINDOW))
+    periods = min(policy.idle_after, LONGEST_WINDOW) // EC2_PERIOD
     idle = {at for at, percent in gpu.series.points if percent < gpu.threshold}
-    floors = {one.name: floor for one in others if (floor := _quietest_hour(one, idle)) is not None}
+    floors = {one.name: floor for one in others if (floor := _lowest_peak(one, idle, periods)) is not None}
     if "CPU" not in floors:
-        yield Check(name, "Not checked: it had no full hour with idle GPUs in the last day.", is_note=True)
+        yield Check(name, f"Not checked: in the last day, its GPUs were never idle for {window}.", is_note=True)
         return
     for signal in others:
         floor = floors.get(signal.name, 0)
-        found = f"In its quietest hour with idle GPUs, {signal.name} use peaked at {floor:.2f}{signal.unit}."
+        found = f"In its quietest {window} with idle GPUs, {signal.name} use peaked at {floor:.2f}{signal.unit}."
         found += f" Idle means below {signal.threshold:g}{signal.unit}."
         if floor >= signal.threshold:
-            setting = f"idle.{_SETTINGS[signal.name]}"
-            fix = f"So it is never stopped. If it was not working, raise {setting}, or end what runs in the background."
-            yield Check(name, found, fix)
+            fix = f"If that was not real work, end what runs in the background, or raise {_setting(signal, policy)}."
+            yield Check(name, f"{found} So it does not count as idle.", fix)
         elif signal.name == "CPU":
             yield Check(name, found)
 
 
-def _quietest_hour(signal: Signal, gpu_is_idle: set[datetime]) -> float | None:
-    """The lowest peak of any whole hour in which the GPUs were idle."""
+def _setting(signal: Signal, policy: Policy) -> str:
+    key = _SETTINGS[signal.name]
+    return f'{key} in the policy "{policy.named.name}"' if getattr(policy.named, key) else f"idle.{key}"
+
+
+def _lowest_peak(signal: Signal, gpu_is_idle: set[datetime], periods: int) -> float | None:
+    """Of any that many periods in a row in which the GPUs were idle."""
     minutes = [step * GPU_PERIOD for step in range(EC2_PERIOD // GPU_PERIOD)]
-    values: Mapping[datetime, float] = {
-        at: value for at, value in signal.series.points if all(at + minute in gpu_is_idle for minute in minutes)
-    }
-    hours = ([start + step * EC2_PERIOD for step in range(HOUR // EC2_PERIOD)] for start in values)
-    return min((max(values[at] for at in hour) for hour in hours if values.keys() >= set(hour)), default=None)
+    values = {at: value for at, value in signal.series.points if all(at + one in gpu_is_idle for one in minutes)}
+    windows = ({start + step * EC2_PERIOD for step in range(periods)} for start in values)
+    return min((max(values[at] for at in window) for window in windows if values.keys() >= window), default=None)

@@ -67,20 +67,17 @@ def check_bill(run: Run) -> Iterator[Check]:
     end = now() - BILL_DELAY
     day = (end - DAY).date()
     billed = CostExplorer(deployment.clients, deployment.account_id).daily_usage(day, end.date()).get(day, {})
-    faults = list(_faults(deployment, billed))
-    ran_all_day = (
-        host for host, _ in gpu_hosts(deployment) if host.power is Power.RUNNING and host.booted.date() < day
-    )
-    if missing := sorted({usage_type_of(host) for host in ran_all_day if not host.prepaid} - billed.keys()):
-        faults.append(f"Hosts ran on {day}, but its bill has no {some_of(missing)}.")
-    yield from (Check(name, fault, _REPORT) for fault in faults)
-    if not faults and billed:
-        yield Check(name, f"The bill of {day} has {plural(len(billed), 'GPU usage type')}, all as expected.")
-    elif not faults:
+    ran = (host for host, _ in gpu_hosts(deployment) if host.power is Power.RUNNING and host.booted.date() < day)
+    if missing := sorted({usage_type_of(host) for host in ran if not host.prepaid} - billed.keys()):
+        yield Check(name, f"Hosts ran on {day}, but its bill has no {some_of(missing)}.", _REPORT)
+    elif billed:
+        yield Check(name, f"The bill of {day} has {plural(len(billed), 'GPU usage type')}, with those of all hosts.")
+    else:
         yield Check(name, f"Not checked: the bill of {day} has no GPU usage.", is_note=True)
+    yield from (Check(name, oddity, is_note=True) for oddity in _oddities(deployment, billed))
 
 
-def _faults(deployment: Deployment, billed: dict[str, Billed]) -> Iterator[str]:
+def _oddities(deployment: Deployment, billed: dict[str, Billed]) -> Iterator[str]:
     for usage_type, line in billed.items():
         use, is_sagemaker, _ = usage_type.partition("ml.")
         if is_sagemaker and use not in SAGEMAKER_USES:

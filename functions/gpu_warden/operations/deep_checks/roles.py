@@ -47,16 +47,25 @@ def _roles_of_hosts(deployment: Deployment, rights: Rights, simulator: "PolicySi
     for (profile, opted_in_as), host in hosts.items():
         if profile and opted_in_as in HOST_ROLES:
             name = profile.rpartition("/")[2]
-            for role in simulator.iam.get_instance_profile(InstanceProfileName=name)["InstanceProfile"]["Roles"]:
-                title = f"role of {opted_in_as} hosts with the profile {name}"
-                yield from simulator.check(title, role["Arn"], rights.of_host(host), fix=_ATTACH)
+            title = f"role of {opted_in_as} hosts with the profile {name}"
+            if role := simulator.role_in(name):
+                yield from simulator.check(title, role, rights.of_host(host), fix=_ATTACH)
+            else:
+                yield Check(title, "That instance profile is deleted, or has no role.", "Give these hosts a role.")
 
 
 class PolicySimulator:
     def __init__(self, deployment: Deployment) -> None:
-        self.iam = deployment.clients.make("iam")  # the shared client gives up too soon
+        self._iam = deployment.clients.make("iam")  # the shared client gives up too soon
         self._pace = Pace(per_second=5, burst=5)
         self._always = {"aws:RequestedRegion": deployment.clients.region}  # many SCPs ask for it
+
+    def role_in(self, profile: str) -> str:
+        try:
+            roles = self._iam.get_instance_profile(InstanceProfileName=profile)["InstanceProfile"]["Roles"]
+        except self._iam.exceptions.NoSuchEntityException:
+            return ""
+        return next((role["Arn"] for role in roles), "")
 
     def check(self, name: str, role: str, rights: Iterable[Right], *, fix: str) -> Iterator[Check]:
         results = [(right, result) for right in rights for result in self._simulate(role, right)]
@@ -74,14 +83,16 @@ class PolicySimulator:
             yield Check(name, f"IAM's simulator gave the expected answer to {plural(len(results), 'request')}.")
 
     def _simulate(self, role: str, right: Right) -> Iterator[Json]:
-        self._pace.wait()
-        pages = self.iam.get_paginator("simulate_principal_policy").paginate(
-            PolicySourceArn=role,
-            ActionNames=right.actions.split(),
-            ResourceArns=[right.resource],
-            ContextEntries=[_entry(key, value) for key, value in {**self._always, **right.context}.items()],
-        )
-        return (result for page in pages for result in page["EvaluationResults"])
+        """One action a call, since IAM refuses some mixtures."""
+        for action in right.actions.split():
+            self._pace.wait()
+            pages = self._iam.get_paginator("simulate_principal_policy").paginate(
+                PolicySourceArn=role,
+                ActionNames=[action],
+                ResourceArns=[right.resource],
+                ContextEntries=[_entry(key, value) for key, value in {**self._always, **right.context}.items()],
+            )
+            yield from (result for page in pages for result in page["EvaluationResults"])
 
 
 def _entry(key: str, value: str | list[str]) -> dict[str, Any]:

@@ -15,6 +15,8 @@ class Iam:
         return {"AccountAliases": self.aliases}
 
     def get_instance_profile(self, request: Json) -> Json:
+        if request["InstanceProfileName"] not in self.profiles:
+            raise Refused("NoSuchEntity", status=404)
         return {"InstanceProfile": {"Roles": [{"Arn": self.profiles[request["InstanceProfileName"]]}]}}
 
     def simulate_principal_policy(self, request: Json) -> Json:
