@@ -43,7 +43,7 @@ def test_the_wait_runs_from_when_slack_accepted_the_warning():
         (policy(), STARTED, ""),
         (policy(stored_snooze=at("09:49")), STARTED, ""),
         (policy(control=Control(at=at("09:49"))), STARTED, ""),
-        (policy(), None, "Someone else stopped it."),
+        (policy(), None, "It has already stopped."),
         (policy(), at("09:55"), "It was restarted."),
         (policy({"gpu-warden": "training"}), STARTED, "Its tags changed."),
         (policy({}), STARTED, "Its tags changed."),

@@ -6,7 +6,7 @@ import pytest
 
 from gpu_warden.core.tags import HOURS
 from gpu_warden.simulator.services.machine import Inside
-from tests.stories import finish
+from tests.stories import finish, once_before
 
 CLOSING_SOON = {"gpu-warden": "dev", HOURS: "daily 08:00-10:10"}
 
@@ -38,6 +38,14 @@ def test_no_disk_is_said_to_be_erased_if_it_held_nothing(aws, traits):
     aws.deploy("host_check.enabled = true")
     aws.host(busy_until=-100, **traits)
     assert "erased" not in about_the_stop(aws)
+
+
+def test_a_termination_that_is_told_late_does_not_guess_at_a_local_disk(aws):
+    finish(aws.host("training", "p3.2xlarge", busy_until=-20))
+    once_before(aws, "TerminateInstances", lambda: setattr(aws.calls, "crash_after_writes", 1))
+    aws.run(60)
+    (message,) = (post.text for post in aws.slack.posts if "was terminated" in post.text)
+    assert "erased" not in message
 
 
 def test_a_notebook_instance(aws):

@@ -56,7 +56,7 @@ def countdown(
 def why_void(warned: Warned, policy: Policy, started: datetime | None) -> str:
     """What has happened since a warning that ends it. `started` is None if the resource is not running."""
     if not started:
-        return "Someone else stopped it."
+        return "It has already stopped."
     if started != warned.started:
         return "It was restarted."
     if warned.role and policy.role is not warned.role:
@@ -114,7 +114,7 @@ class CountdownDecision(Decision[Counted]):
             return decision
         retraction = Notice(
             tone=Tone.RETRACTION,
-            headline="will not be stopped",
+            headline="will not be stopped for now",
             reason=reason,
             at=self.now,
             replaces=warned.posted,

@@ -59,7 +59,6 @@ class Waste(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Decision(Generic[State]):
     refuser: ClassVar[str] = "AWS"  # whoever takes its calls
-    stopped_as: ClassVar[str] = "stopped"  # its kind's word for that
 
     observation: Observation[State]
     state: State
@@ -104,6 +103,11 @@ class Decision(Generic[State]):
     def is_ready_to_stop(self) -> bool:
         """Whether only its warning stands between it and a stop."""
         return self.action in (Action.WARN, Action.STOP)
+
+    @property
+    def stopped_as(self) -> str:
+        """Its own word for that."""
+        return "stopped"
 
     def restart_time(self, unused_mornings: int) -> datetime | None:
         """When we would start it again, if we stopped it now."""

@@ -26,7 +26,7 @@ def apply_dry_run(decision: Decided) -> Decided:
         why = "max_actions_per_sweep is 0"  # so no stop could follow a warning
     if not (verdict and why):
         return decision
-    would_be = verdict.replace("stopped", decision.stopped_as)
+    would_be = f"would be {decision.stopped_as}" if verdict is Verdict.WOULD_BE_STOPPED else verdict
     reason = f"{decision.reason} It {would_be}, but {why}."
     decision = decision.keep(verdict, reason)
     if policy.control.paused:

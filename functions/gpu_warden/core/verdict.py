@@ -55,7 +55,7 @@ NEXT_STEPS = {
     Verdict.HANDS_OFF: "Correct the tag.",
     Verdict.NOT_OPTED_IN: "Opt it in: `gpu-warden enroll {id}`.",
     Verdict.EXEMPT: "Give it a gpu-warden:idle-after tag with a duration.",
-    Verdict.WAITING_FOR_JOB: "It is stopped when all running hosts of its job can be stopped.",
+    Verdict.WAITING_FOR_JOB: "Its stop or termination waits until all running hosts of its job can be stopped.",
     Verdict.STOPPED: "If you start it, any planned termination is cancelled.",
     Verdict.RETIRING: "To cancel the termination, start it or snooze it.",
     Verdict.TERMINATED: "`gpu-warden restore {id}` launches it again, until its snapshots expire.",

@@ -92,5 +92,12 @@ def test_a_watched_workload_is_spoken_of_as_parked_and_its_savings_show_no_empty
     assert ("Parking would have freed" in out, "Hours off" in out) == (True, False)
 
 
+def test_a_dry_run_does_not_call_an_eviction_parking(aws, cluster):
+    aws.deploy(CLUSTER + "dry_run = true")
+    add(cluster, "training", "Pod", "job", max_runtime="2h")
+    aws.run(20)
+    assert "ml/job would be evicted" in said(aws, "ml/Pod/job")
+
+
 def test_enroll_points_to_kubectl(aws, cluster, cli):
     assert cli("enroll", CHAT).refused("kubectl label")

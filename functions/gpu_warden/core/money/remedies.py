@@ -48,7 +48,8 @@ def _remedy(usage: Usage, market: Market, settings: Settings) -> Remedy:
     if is_new:
         return Remedy("too little history", used, "Run the audit again once it has a day of history.")
     if usage.kind == "endpoint":
-        return Remedy("in use" if usage.percent >= 30 else "underused", f"{used} It gets requests at all hours.")
+        why = "It has no request metrics." if usage.requests is None else "It has no long quiet time each day."
+        return Remedy("in use" if usage.percent >= 30 else "underused", f"{used} {why}")
     return host_remedy(usage, market, settings) or Remedy("in use", used)
 
 

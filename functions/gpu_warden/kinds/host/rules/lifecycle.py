@@ -122,8 +122,7 @@ def _running(decision: HostDecision) -> HostDecision:
     if has_gpu_metrics and not decision.state.gpu_seen:
         decision = decision.with_state(gpu_seen=True)
     if until := decision.policy.snoozed_after(decision.now):
-        reason = f"It is snoozed until {decision.when(until)}."
-        return replace(decision.keep_all_findings_open().keep(Verdict.SNOOZED, reason), settled_until=until)
+        return replace(decision.snoozed(until), settled_until=until)
     if not decision.state.retirement and (stuck := judge_stuck(decision)):
         return stuck
     marker = live_marker(observation)

@@ -53,7 +53,8 @@ def describe_data_after_stop(decision: HostDecision) -> str:
     is_measured = presence and presence.local_bytes is not None
     size = (presence.local_bytes or 0) if presence else 0
     if not (copy or is_measured):
-        return "Its local disk (instance store) was erased." if _has_local_disk(decision) else ""
+        hardware = decision.observation.hardware  # unknown once the host has gone
+        return "Its local disk (instance store) was erased." if hardware and hardware.has_local_disk else ""
     if not copy:
         return f"{format_bytes(size)} on its local disk was erased." if size else ""
     caches = f"{format_bytes(size - copy.size)} of caches on its local disk was erased. " if size > copy.size else ""

@@ -32,7 +32,6 @@ _NEXT_STEPS = {
 @dataclass(frozen=True, kw_only=True)
 class WorkloadDecision(CountdownDecision[WorkloadState]):
     refuser: ClassVar[str] = "The cluster"
-    stopped_as: ClassVar[str] = "parked"
 
     observation: WorkloadObservation
 
@@ -46,6 +45,13 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
         """The one that it is judged by, also under `watch`."""
         switch = self.look.switch
         return switch.top.recipe.roles[0] if switch and self.policy.role is Role.WATCH else self.policy.role
+
+    @property
+    def stopped_as(self) -> str:
+        switch = self.look.switch
+        if not switch or switch.recipe.is_eviction:  # an evicted pod may have gone already
+            return "evicted"
+        return "suspended" if switch.top.recipe.roles == (Role.TRAINING,) else "parked"
 
     @property
     def may_be_changed(self) -> bool:

@@ -17,7 +17,7 @@ from .reverts import QUICK, why_reverted
 from .state import Park, Wake
 from .switch import Note, Switch
 from .waking import CALL_TAKES, confirm_wake
-from .warning import past_verb, what_follows
+from .warning import what_follows
 
 NEVER_NOTED = "none"  # no object has this revision, so the park holds until the note is written
 PODS_END_WITHIN = 15 * MINUTE
@@ -54,12 +54,12 @@ def confirm_park(decision: WorkloadDecision) -> WorkloadDecision:
     warned = decision.state.warned
     assert park
     follows = what_follows(decision, switch) if switch else ""
-    advice = f"Its memory, and its files outside persistent volumes, were erased. {follows}".strip()
+    advice = f"Its memory, and its files outside persistent volumes, are erased. {follows}".strip()
     if not park.is_eviction:
         advice += f"\nTo wake it now: gpu-warden start {decision.resource.id}\nOr: {park.command}"
     notice = Notice(
         tone=Tone.NEWS,
-        headline=f"was {past_verb(switch) if switch else 'evicted'}",
+        headline=f"was {decision.stopped_as}",
         reason=park.reason,
         at=park.at,
         advice=advice,

@@ -17,7 +17,7 @@ from .state import Park, Wake
 
 CALL_TAKES = MINUTE  # a look that began this soon after a call may be from before it
 PENDING_FOR = 15 * MINUTE  # longer than a new node takes
-_FOR_HOURS = "Its working hours began."
+_FOR_HOURS = "Its working hours are beginning."
 
 
 def judge_parked(decision: WorkloadDecision) -> WorkloadDecision:

@@ -48,17 +48,11 @@ def park_when_warned(decision: WorkloadDecision, not_before: datetime | None = N
     if phase is Phase.ACT:
         return decision.do(Action.STOP, Verdict.DUE, decision.reason)
     return decision.warn(
-        verb=f"will be {past_verb(switch)}",
+        verb=f"will be {decision.stopped_as}",
         advice=f"{decision.advice}\nTo keep it running: gpu-warden snooze {decision.resource.id} 4h",
         buttons=(Button.SNOOZE, Button.SNOOZE_MORNING),
         deadline=max(not_before or decision.now, decision.now + policy.warn_before),
     )
-
-
-def past_verb(switch: Switch) -> str:
-    if switch.recipe.is_eviction:
-        return "evicted"
-    return "suspended" if switch.top.recipe.roles == (Role.TRAINING,) else "parked"
 
 
 def what_follows(decision: WorkloadDecision, switch: Switch) -> str:
