@@ -62,7 +62,7 @@ def test_the_jobs_story_names_exactly_two_regions_in_each_service(cli):
 @pytest.mark.parametrize(
     ("command", "words"),
     [
-        ("status", "snoozed"),
+        ("status", "terminate at Tue 19 Jan"),
         ("explain vision-dev", "idle for 45m"),
         ("showback", "llm-finetune"),
         ("audit", "You could save"),
@@ -70,7 +70,7 @@ def test_the_jobs_story_names_exactly_two_regions_in_each_service(cli):
         ("savings --by team", "language"),
         ("backtest --idle-after 1h", "91.4%"),
         ("jobs --since 3d", "runs out of memory"),
-        ("workloads", "pricing/region-31 (airflow): Of 1 run"),
+        ("workloads", "pricing/region-31 (airflow): Of 1 affected run"),
     ],
 )
 def test_each_read_only_command_works_without_an_account_and_in_a_narrow_terminal(cli, narrow, command, words):

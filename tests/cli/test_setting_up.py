@@ -27,7 +27,7 @@ def test_doctor_leads_with_what_fails_and_counts_the_rest(aws, cli):
     aws.run(10)
     failure, fix, count = cli("doctor").out.splitlines()
     assert failure.startswith("FAIL") and blind.id in failure and "Fix:" in fix
-    assert count == "1 check failed, and 8 passed. To list them, add --verbose."
+    assert count == "1 check failed, and 8 passed. To list those that passed, add --verbose."
     assert cli("doctor", "--verbose").out.count("\nok ") == 8
 
 

@@ -123,7 +123,7 @@ def test_start_is_for_the_owner_and_stale_clicks_do_nothing(aws, host):
     ("text", "reply"),
     [
         ("Status", "box: warned, $1.01/h, next at Tue 12 Jan 11:00"),
-        ("explain  BOX", "GPU use was at most 0%"),
+        ("explain  BOX", "GPU use peaked at 0%"),
         ("explain chat", "chat: managed"),
         ("snooze `box` 90 minutes", "snoozed until Tue 12 Jan 12:22"),
         ("snooze box 8d", "between 1m and 7d"),

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from gpu_warden.core.tags import HOURS
+from gpu_warden.operations.overview import status
 from gpu_warden.simulator.services.machine import Inside
 from tests.stories import finish, once_before
 
@@ -22,8 +23,14 @@ def about_the_stop(aws):
 def test_a_host(aws, role):
     host = aws.host(role, busy_until=-100)
     message = about_the_stop(aws)
-    assert "Its local disk (instance store) was erased." in message
+    assert "Its memory and its local disk (instance store) were erased." in message
     assert f"To start it again: gpu-warden start {host.id}\n" in message
+
+
+def test_a_host_with_hours_says_when_it_starts_by_itself_and_status_agrees(aws):
+    aws.host(busy_until=-100, tags={HOURS: "daily 08:00-10:10"})
+    assert "It will be started again at Wed 13 Jan 08:00 UTC." in about_the_stop(aws)
+    assert [one.what_is_next for one in status(aws.as_a_person())] == ["start at Wed 13 Jan 08:00 UTC"]
 
 
 def test_a_finished_host_also_says_that_it_will_be_terminated(aws):

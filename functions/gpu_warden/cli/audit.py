@@ -102,7 +102,7 @@ def _print(audit: Audit, answers: Answers[Any], by: str, required: Sequence[str]
 def _print_remedy(line: Line, where: str) -> None:
     resource = line.resource
     remedy = line.remedy
-    saving = "" if remedy.monthly is None else f", {money(remedy.monthly, places=0)} a month"
+    saving = "" if remedy.monthly is None else f", could save {money(remedy.monthly, places=0)} a month"
     say(f"{resource.label} ({resource.id}, {where}): {remedy.pattern}{saving}", "yellow")
     say(f"  {page.evidence(line)}")
     say(f"  {remedy.action}")

@@ -79,10 +79,10 @@ def headline(audit: Audit) -> str:
     used = "" if audit.percent is None else f", at {audit.percent:.0f}% GPU use"
     sentences = [
         f"You could save {money(audit.saving, places=0)} a month at list prices.",
-        f"{plural(len(audit.lines), 'GPU resource')}: {money(audit.cost, places=0)} a month{used}.",
+        f"The cost of {plural(len(audit.lines), 'GPU resource')} is {money(audit.cost, places=0)} a month{used}.",
     ]
     if audit.unmeasured_cost:
-        sentences.append(f"{money(audit.unmeasured_cost, places=0)} of the cost has no GPU metrics.")
+        sentences.append(f"{money(audit.unmeasured_cost, places=0)} of that is for resources without GPU metrics.")
     if unpriced:
         sentences.append(f"No price is known for {plural(unpriced, 'resource')}.")
     return " ".join(sentences)
@@ -94,7 +94,7 @@ def unseen(audit: Audit) -> Iterator[str]:
     named = {
         "The price of": [f"{one.resource.label} ({one.hours:,.1f} hours)" for one in lines if one.cost is None],
         "The GPU use of": [one.resource.label for one in lines if one.percent is None and one.hours],
-        "A whole week of": [one.resource.label for one in lines if one.has_short_history],
+        "A whole week of history for": [one.resource.label for one in lines if one.has_short_history],
         "The past instance counts of": [one.resource.label for one in lines if one.is_assumed],
         "The cost of endpoints that were deleted in the last two weeks:": audit.deleted_endpoints,
     }

@@ -41,7 +41,7 @@ class Moment(NamedTuple):
 
 def show_demo(*, full: bool) -> None:
     with simulated(WHOLE_DEMO) as aws:
-        say("The real code in a simulated account, for one night. Nothing reaches AWS.")
+        say("This is gpu-warden at work for one night, in a simulated AWS account.")
         heading("What happened (UTC)")
         timeline = sorted(_timeline(aws, full=full), key=lambda moment: moment.at)
         table(["When", "Resource", "What", "Why"], ((f"{at:%a %H:%M}", *rest) for at, *rest in timeline))
@@ -68,6 +68,8 @@ def _print_message(post: "Post") -> None:
 
 def _timeline(aws: "SimulatedAccount", *, full: bool) -> Iterator[Moment]:
     for entry in aws.deployment.history.between(aws.start, now()):
+        if entry.event is Event.SCALED and not entry.resource.id.startswith(WORKLOAD_PREFIX):
+            continue  # an endpoint's real counts follow below
         if full:
             yield Moment(at=entry.at, resource=entry.resource.label, what=_verb(entry), why=entry.reason)
         elif entry.event in MAIN_EVENTS:

@@ -104,5 +104,7 @@ def _print(rows: Sequence[Row], *, with_passed: bool) -> None:
         say(f"note  {title}: {check.found}", "yellow")
     for title, check, _ in passed if with_passed else ():
         say(f"ok    {title}: {check.found}")
-    more = " To list them, add --verbose." if passed and not with_passed else ""
-    say(f"{plural(len(failed), 'check')} failed, and {len(passed):,} passed.{more}", "bold")
+    counts = f"{plural(len(failed), 'check')} failed, and {len(passed):,} passed."
+    counts += f" See {plural(len(notes), 'note')} above." if notes else ""
+    counts += " To list those that passed, add --verbose." if passed and not with_passed else ""
+    say(counts, "bold")

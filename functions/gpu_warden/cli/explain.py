@@ -7,6 +7,7 @@ from typing import Any
 from gpu_warden.core.formatting import dollars, format_duration, format_location
 from gpu_warden.core.signals import Signal
 from gpu_warden.core.units import MINUTE
+from gpu_warden.core.verdict import Verdict
 from gpu_warden.operations.overview import Explanation, explain
 
 from .options import Selection
@@ -35,9 +36,10 @@ def show_explanation(selection: Selection, name: str, as_json: bool) -> int:
 def _print(why: Explanation) -> None:
     decision = why.decision
     resource = decision.resource
-    price = dollars(resource.hourly, " an hour")
-    say(f"{resource.label} ({resource.id}, {resource.type}, {price}): {decision.summary}", "bold")
-    say(decision.reason + (f" Next: {decision.when(decision.deadline)}." if decision.deadline else ""))
+    was_priced = resource.hourly is not None or decision.verdict is not Verdict.NOT_OPTED_IN
+    price = f", {dollars(resource.hourly, ' an hour')}" if was_priced else ""
+    say(f"{resource.label} ({resource.id}, {resource.type}{price}): {decision.summary}", "bold")
+    say(decision.reason + (f" Next: {decision.what_is_next}." if decision.deadline else ""))
     for finding in decision.findings:
         reason = "" if finding.reason in decision.reason else finding.reason
         say(" ".join(filter(None, (f"Finding: it {finding.headline}.", reason, finding.advice))), "yellow")
@@ -48,7 +50,7 @@ def _print(why: Explanation) -> None:
         table(["Setting", "Value", "From"], why.settings)
     name = decision.policy.named.name
     say(f'It matches the policy "{name}".' if name else "No policy matches it.")
-    heading("What would change it")
+    heading("What happens next, and how to change it")
     say(why.decision.next_steps())
     heading("History")
     for entry in why.history:
@@ -69,7 +71,7 @@ def _print_signals(why: Explanation) -> None:
         when = f"the {span} before {event}{why.decision.when(until)}"
     heading(f"Evidence: {when}")
     rows = (_signal_row(one, since, until) for one in why.readings.signals)
-    table(["Signal", "Readings", ">Peak", ">Latest", "Idle below"], rows)
+    table(["Signal", "Readings", ">Peak", ">Latest", "Idle below"], rows, optional=[">Latest"])
     say(f"{BARS[0]}{BARS[1]} under the threshold   {BARS[3]}{BARS[5]}{BARS[7]} at or over it   · no reading", "dim")
 
 

@@ -85,7 +85,7 @@ def one_place(
 
 
 def many_places(
-    all_targets: Annotated[bool, Option("--all", help="Every target in the settings, side by side.")] = False,
+    all_targets: Annotated[bool, Option("--all", help="Every account and region in the settings.")] = False,
     target: Annotated[Repeated, Option(metavar="NAME", help="A target's name or account id. Repeat it.")] = None,
     config: SettingsPath = None,
     profile: Annotated[Repeated, Option(metavar="NAME", help="The AWS profile. Repeat it for several.")] = None,

@@ -68,7 +68,7 @@ def _print_table(answers: Answers[Savings], by: str | None, money_column: str) -
             [*("all" for _ in answers.columns()), *row] for row in _rows(Savings.combined(list(parts.values())), by)
         )
     if rows:
-        columns = [*answers.columns(), by or "Resource", ">Hours off", money_column]
+        columns = [*answers.columns(), by or "Resource", ">Instance-hours off", money_column]
         table(columns, rows, optional=answers.optional_columns())
 
 
@@ -91,7 +91,7 @@ def _print_totals(savings: Savings, zone: ZoneInfo) -> None:
         least = money(savings.at_least - savings.own_cost)
         say(f"With commitments and discounts, the bill fell by at least {least}, net.")
     else:
-        say("With a Savings Plan or a reservation, you saved less.", "dim")
+        say("If a Savings Plan or a reservation covers these hours, you saved less.", "dim")
     say("A stop counts until the next start, and for 72 hours at most.", "dim")
     say("gpu-warden's own cost includes its snapshots, but not copies of local disks.", "dim")
 

@@ -134,9 +134,9 @@ def _notes(answers: Answers[Showback]) -> Iterator[str]:
     yield "On a busy host, an idle GPU counts as idle only if the host sends metrics for each GPU."
     for where, one in answers.by_location.items():
         if not one.has_bills:
-            advice = "With digest.cost_explorer, commitments and discounts would count."
+            advice = "To include commitments and discounts, set digest.cost_explorer = true."
             why = "Cost Explorer has given no bill for these days." if one.reads_bills else advice
-            yield answers.about(where, f"All is at list price. {why}")
+            yield answers.about(where, f"All costs are list prices. {why}")
     if any(one.has_bills for one in answers.by_location.values()):
         yield "Effective cost is amortised, after discounts. The last two days stay at list price until AWS has them."
         yield "Avoided cost is a range, since a stop saves nothing while the commitment that it frees goes unused."

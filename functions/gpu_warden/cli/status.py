@@ -87,13 +87,12 @@ def _pauses(stack: StackStatus) -> list[dict[str, Any]]:
 
 def _row(decision: Decision[Any]) -> list[str]:
     resource = decision.resource
-    deadline = decision.when(decision.deadline) if decision.deadline else ""
     return [
         resource.label,
         resource.id,
         money(resource.hourly),
         decision.summary,
-        deadline,
+        decision.what_is_next,
         resource.type,
         decision.reason,
     ]

@@ -98,7 +98,7 @@ def _print(report: Report) -> None:
     )
     _table(
         "Quotas",
-        ["Namespace", "Quota", "On", ">GPUs", ">Requested"],
+        ["Namespace", "Quota", "Resource", ">Limit", ">Requested"],
         [[one.namespace, one.name, one.key, one.gpus, snapshot.requested_under(one)] for one in snapshot.quotas],
     )
     findings = [(one.resource.name, finding) for one in look.workloads for finding in one.findings]

@@ -11,7 +11,7 @@ from .notice import Notice, Posted, Tone
 from .observation import Observation, State
 from .policy import Policy
 from .resource import Resource
-from .verdict import IN_FULL, NEXT_STEPS, Verdict
+from .verdict import IN_FULL, NEXT_ACTION, NEXT_STEPS, Verdict
 
 REFUSED = "refused"
 
@@ -103,6 +103,15 @@ class Decision(Generic[State]):
     def is_ready_to_stop(self) -> bool:
         """Whether only its warning stands between it and a stop."""
         return self.action in (Action.WARN, Action.STOP)
+
+    @property
+    def next_action(self) -> str:
+        return NEXT_ACTION.get(self.verdict, "")
+
+    @property
+    def what_is_next(self) -> str:
+        """`stop at Fri 15 Jan 18:15 UTC`. Empty without a deadline."""
+        return " at ".join(filter(None, (self.next_action, self.when(self.deadline)))) if self.deadline else ""
 
     @property
     def stopped_as(self) -> str:

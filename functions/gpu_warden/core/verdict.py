@@ -43,6 +43,12 @@ IN_FULL = {
     Verdict.KEPT: "kept running",
     Verdict.SAVING: "saving its local disk",
 }
+# What happens at a decision's deadline, where its verdict alone says that.
+NEXT_ACTION = {
+    **dict.fromkeys((Verdict.QUIET, Verdict.KEPT, Verdict.WARNED), "stop"),
+    **dict.fromkeys((Verdict.MANAGED, Verdict.AFTER_HOURS), "scale"),
+    Verdict.PARKED: "wake",
+}
 _KEEPING = "To keep it running, snooze it or remove its gpu-warden tag."
 _ACTING = "gpu-warden acts on it when its role is not watch, and there is no pause or dry run."
 NEXT_STEPS = {

@@ -100,7 +100,7 @@ def _command(run: Run, request: Request) -> list[str]:
     if request.verb == "status":
         rows = [
             f"{one.resource.label}: {one.summary}, {dollars(one.resource.hourly, '/h')}"
-            + (f", next at {one.when(one.deadline)}" if one.deadline else "")
+            + (f", next: {one.what_is_next}" if one.deadline else "")
             for one in sorted(status(run), key=lambda one: not (one.verdict is Verdict.WARNED or one.waste))
         ]
         pauses = run.control.describe_pauses(now(), zone)

@@ -16,7 +16,7 @@ from .fan_out import side_by_side
 
 PROBE_SECONDS = 120
 _WORKS = {
-    Link.EKS: "EKS describes it.",
+    Link.EKS: "The cluster exists.",
     Link.NETWORK: "Its API server answers.",
     Link.SIGN_IN: "It accepts the token.",
     Link.RBAC: "Its nodes, pods and their owners can be listed.",
@@ -38,7 +38,7 @@ def check_clusters(deployment: Deployment) -> Iterator[Check]:
         name = f"cluster {cluster.name}"
         record = deployment.service(ClusterKind).records.get(CLUSTER + cluster.name)
         if record and record.state.tried_at and (age := now() - record.state.tried_at) <= OVERDUE:
-            yield Check(name, f"The clusters function tried it {format_duration(age)} ago, and found this.")
+            yield Check(name, f"The clusters function checked it {format_duration(age)} ago.")
             unread = [Problem(Link.READINGS, record.state.unread, UNREAD_FIX)] if record.state.unread else []
             yield from _links(name, [*record.state.problems, *unread], was_read=record.state.is_current(now()))
         else:

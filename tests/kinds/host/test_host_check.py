@@ -152,7 +152,7 @@ def test_a_host_outside_systems_manager_is_judged_by_its_metrics_and_doctor_says
     assert ("does not manage it" in fault.found, "AmazonSSMManagedInstanceCore" in fault.fix) == (True, True)
     aws.run(70)
     assert stops(aws, host) == [60]
-    assert "This erases local NVMe" in said(aws, host.id)
+    assert "its local NVMe disk" in said(aws, host.id)
     assert "terminals" not in said(aws, host.id)
 
 

@@ -24,7 +24,7 @@ def test_the_warning_and_the_history_hold_the_evidence_and_the_price(aws):
         "notebook stops in 10m",
         "vision@example.com",
         "$21.96/h",
-        "GPU use was at most 0%",
+        "GPU use peaked at 0%",
         "snooze",
         "11:00",
     ):

@@ -89,7 +89,7 @@ def test_a_watched_workload_is_spoken_of_as_parked_and_its_savings_show_no_empty
     aws.run(60)
     assert "It would be parked, but its role is watch." in said(aws, CHAT)
     out = cli("savings").out
-    assert ("Parking would have freed" in out, "Hours off" in out) == (True, False)
+    assert ("Parking would have freed" in out, "hours off" in out) == (True, False)
 
 
 def test_a_dry_run_does_not_call_an_eviction_parking(aws, cluster):

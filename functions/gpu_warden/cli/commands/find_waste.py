@@ -96,7 +96,7 @@ def jobs(
 @with_options(one_place, demo=True)
 def backtest(
     place: Place,
-    more_logs: Annotated[list[Path] | None, Argument(metavar="[FILE]...", help="More logs.")] = None,
+    more_logs: Annotated[list[Path] | None, Argument(metavar="FILE", help="More logs.")] = None,
     log: Annotated[
         list[Path] | None, Option(metavar="FILE", help="CSV from nvidia-smi. One file for each host.")
     ] = None,

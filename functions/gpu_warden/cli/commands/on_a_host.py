@@ -22,7 +22,7 @@ commands = Typer()
 @with_options(one_place)
 def run(
     place: Place,
-    command: Annotated[list[str], Argument(metavar="-- COMMAND...")],
+    command: Annotated[list[str], Argument(metavar="COMMAND", help="Put -- before it.")],
     save: Annotated[Repeated, Option(metavar="DIR=s3://BUCKET/PREFIX", help="Upload this afterwards.")] = None,
     save_every: Annotated[str | None, Option(metavar="DURATION", help="Also upload changes this often.")] = None,
     resume: Annotated[bool, Option("--resume", help="First fetch what --save has uploaded before.")] = False,

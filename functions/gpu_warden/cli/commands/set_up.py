@@ -50,7 +50,7 @@ def connect_cluster(
 def enroll(
     place: Place,
     ids: Annotated[
-        list[str] | None, Argument(metavar="[ID]...", help="Instance ids, or names of hosts, endpoints or notebooks.")
+        list[str] | None, Argument(metavar="ID", help="Instance ids, or names of hosts, endpoints or notebooks.")
     ] = None,
     tag: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="Enroll everything that has all of these tags.")

@@ -67,7 +67,11 @@ def start(
 
 @commands.command()
 @with_options(one_place)
-def restore(place: Place, resource: ResourceName, as_json: AsJson = False) -> None:
+def restore(
+    place: Place,
+    resource: Annotated[str, Argument(metavar="ID", help="The terminated host's id or name.")],
+    as_json: AsJson = False,
+) -> None:
     """Launch a terminated training host from its snapshots."""
     from ..control import relaunch
 
@@ -78,7 +82,7 @@ def restore(place: Place, resource: ResourceName, as_json: AsJson = False) -> No
 @with_options(one_place)
 def ssh_config(
     place: Place,
-    names: Annotated[Repeated, Argument(metavar="[NAME]...", help="Default: every dev host.")] = None,
+    names: Annotated[Repeated, Argument(metavar="NAME", help="Default: every dev host.")] = None,
     owner: Annotated[str | None, Option(metavar="WHO", help="Only the dev hosts with this owner tag.")] = None,
     user: Annotated[str | None, Option(metavar="NAME", help="Log in as this user, such as ubuntu.")] = None,
     via: ViaOption = Via.SSM,
@@ -102,7 +106,7 @@ def ssh_proxy(place: Place, host: str, port: int, via: ViaOption = Via.SSM) -> N
 @with_options(many_places)
 def pause(
     selection: Selection,
-    duration: Annotated[Repeated, Argument(metavar="[DURATION]", help="Such as 2h. Default: until resume.")] = None,
+    duration: Annotated[Repeated, Argument(metavar="DURATION", help="Such as 2h. Default: until resume.")] = None,
     only: Only = None,
 ) -> None:
     """Pause all actions of gpu-warden.

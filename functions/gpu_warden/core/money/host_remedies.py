@@ -59,7 +59,7 @@ def _forgotten(usage: Usage, settings: Settings) -> Remedy | None:
     remedy = Remedy(
         pattern="forgotten run",
         evidence=f"It worked for {format_duration(ran)}. Its GPUs have been idle for {format_duration(idle)} since.",
-        action=f"Tag it {ROLE} = training.",
+        action=f"Tag it {ROLE} = training. It is then stopped, and later snapshotted and terminated.",
         monthly=usage.monthly_cost_of(_periods_off(usage, since, settings, window=settings.training.idle_after)),
     )
     return _by_tagging(usage, remedy) if remedy.monthly != 0 else None

@@ -77,7 +77,8 @@ def _at_rest(name: str, policy: Policy, gpu: Signal, others: Sequence[Signal]) -
     idle = {at for at, percent in gpu.series.points if percent < gpu.threshold}
     floors = {one.name: floor for one in others if (floor := _lowest_peak(one, idle, periods)) is not None}
     if "CPU" not in floors:
-        yield Check(name, f"Not checked: in the last day, its GPUs were never idle for {window}.", is_note=True)
+        why = f"its GPUs had no idle {window} in the last day" if gpu.series.points else "it has no GPU metrics"
+        yield Check(name, f"Not checked: {why}.", is_note=True)
         return
     for signal in others:
         floor = floors.get(signal.name, 0)

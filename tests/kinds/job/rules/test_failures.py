@@ -13,7 +13,7 @@ def test_retries_that_never_succeed_are_a_finding_with_their_dollars():
     [finding] = look_at_task([failed("02:00"), failed("03:05"), failed("04:10")]).findings
     assert (finding.key, finding.headline) == ("failing", "keeps failing")
     assert finding.reason == (
-        "Of 1 run, 0 succeeded in the end, with 3 attempts lost to unknown failure. "
+        "Of 1 affected run, 0 succeeded in the end, with 3 attempts lost to unknown failure. "
         "3.00 GPU-hours were billed for 0.00 useful ones. That wastes 3.0 GPU-hours a run, $6.00 in all."
     )
 

@@ -123,7 +123,7 @@ def test_one_failure_of_a_jobs_four_workers_is_one_run():
 
     assert problems_after(job("ddp-1", "01:00", "02:00")) == []
     [problem] = problems_after(job("ddp-1", "01:00", "02:00"), job("ddp-2", "07:00", "08:00"))
-    assert (problem.reason[:9], problem.gpu_hours_a_run) == ("Of 2 runs", 4)
+    assert (problem.reason[:18], problem.gpu_hours_a_run) == ("Of 2 affected runs", 4)
 
 
 def test_a_short_task_is_not_slow_for_having_been_seen_earlier_in_its_run():

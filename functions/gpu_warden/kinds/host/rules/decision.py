@@ -49,6 +49,12 @@ class HostDecision(CountdownDecision[HostState]):
         """It holds its group up unless it is quiet, which a stuck host is not."""
         return Readiness.NOT_DUE if self.delay or self.cause == StopCause.STUCK else Readiness.WAIT_OVER
 
+    @property
+    def next_action(self) -> str:
+        if self.verdict is Verdict.STOPPED:
+            return "terminate" if self.state.retirement else "start"
+        return "terminate" if self.verdict is Verdict.RETIRING else super().next_action
+
     def restart_time(self, unused_mornings: int) -> datetime | None:
         hours = self.policy.hours
         if not hours or hours.stop_only or self.policy.role is Role.TRAINING or unused_mornings >= MOST_UNUSED:

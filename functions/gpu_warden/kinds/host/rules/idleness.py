@@ -176,6 +176,6 @@ def _idle_reason(observation: HostObservation, quiet: Quiet, evidence: Evidence)
     span = ("over " if quiet.edge is Edge.HORIZON else "") + format_duration(observation.now - quiet.since)
     peak = evidence["gpu_percent"]
     cores = evidence["cpu_cores"]
-    gpu = "it has no GPU metrics" if peak is None else f"GPU use was at most {peak:.0f}%"
-    cpu = "CPU use was low" if cores is None else f"CPU use was at most {cores:.2f} cores"
+    gpu = "it has no GPU metrics" if peak is None else f"GPU use peaked at {peak:.0f}%"
+    cpu = "CPU use was low" if cores is None else f"CPU use peaked at {cores:.2f} cores"
     return f"Idle for {span}: {gpu}, {cpu}, and network and disk traffic were low."

@@ -34,7 +34,7 @@ def describe_data_at_risk(decision: HostDecision) -> str:
     if not size and not _has_local_disk(decision):
         return ""
     if size is None:
-        return "This erases local NVMe (instance store)."
+        return "This erases its memory and its local NVMe disk (instance store)."
     if not size:
         return "Local NVMe holds no data."
     copy = decision.state.current_copy
@@ -54,7 +54,11 @@ def describe_data_after_stop(decision: HostDecision) -> str:
     size = (presence.local_bytes or 0) if presence else 0
     if not (copy or is_measured):
         hardware = decision.observation.hardware  # unknown once the host has gone
-        return "Its local disk (instance store) was erased." if hardware and hardware.has_local_disk else ""
+        return (
+            "Its memory and its local disk (instance store) were erased."
+            if hardware and hardware.has_local_disk
+            else ""
+        )
     if not copy:
         return f"{format_bytes(size)} on its local disk was erased." if size else ""
     caches = f"{format_bytes(size - copy.size)} of caches on its local disk was erased. " if size > copy.size else ""

@@ -6,6 +6,7 @@ from gpu_warden.core.countdown import Warned
 from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.history import NOT_YET_SEEN, Event
 from gpu_warden.core.notice import Button, Notice, Tone
+from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
 
 from .decision import HostDecision
@@ -42,7 +43,7 @@ def confirm_stop(decision: HostDecision) -> HostDecision:
     )
     lines = (
         describe_data_after_stop(decision),
-        _termination_ahead(decision, stop),
+        _what_follows(decision, stop),
         f"To start it again: gpu-warden start {decision.host.id}",
         _SCARCE,
     )
@@ -76,9 +77,11 @@ def _retirement_after(stop: Stop, warned: Warned | None) -> Retirement | None:
     return Retirement(since=stop.at, cause=stop.cause, boot=stop.boot, noticed_at=noticed_at)
 
 
-def _termination_ahead(decision: HostDecision, stop: Stop) -> str:
+def _what_follows(decision: HostDecision, stop: Stop) -> str:
     if not decision.state.retirement:
-        return ""
+        is_dev = decision.policy.role is Role.DEV and stop.cause in (StopCause.DEV_IDLE, StopCause.STUCK)
+        start = decision.restart_time(decision.state.unused_mornings) if is_dev else None
+        return f"It will be started again at {decision.when(start)}." if start else ""
     end = decision.when(stop.at + decision.policy.keep_stopped)
     when = "once its snapshots complete" if stop.cause is StopCause.SUCCEEDED else f"after {end}"
     return f"It is terminated {when}, unless it is started or snoozed."

@@ -15,9 +15,7 @@ from .runs import Run
 HEALTHY_RUNS = 3
 _OTHER_CAUSES = (End.INTERRUPTED, End.TIMED_OUT, End.FAILED)
 _ADVICE = {
-    End.OUT_OF_MEMORY: (
-        "A retry is unlikely to help. Give it more memory, or load less at once, and stop retrying it."
-    ),
+    End.OUT_OF_MEMORY: ("Each retry costs money. Give it more memory, or load less at once."),
     End.INTERRUPTED: "Checkpoint, so that an interruption loses less.",
     End.TIMED_OUT: "Find out why it reaches its time limit. Raise the limit if it needs that long.",
     End.FAILED: "Read the failed attempts' logs.",
@@ -69,7 +67,7 @@ def _wasted(key: str, headline: str, runs: Sequence[Run], causes: Sequence[End])
     seen = [one for one in lost if one.id != NEVER_SEEN]
     ends = Counter(one.end for one in lost)
     counted = ", ".join(f"{plural(count, 'attempt')} lost to {end}" for end, count in ends.items())
-    sentences = [f"Of {plural(_launches(runs), 'run')}, {_outcomes(runs)}, with {counted}."]
+    sentences = [f"Of {plural(_launches(runs), 'affected run')}, {_outcomes(runs)}, with {counted}."]
     cost = total(one.dollars for one in seen) if seen else None
     each = _gpu_hours(seen) / _launches(runs) if seen else None
     if seen:

@@ -92,8 +92,8 @@ def summary_of(look: Look) -> str:
     parked = f" Parked: {plural(count, 'workload')}." if count else ""
     if whole.used_gpus is None:
         return f"{requested}: {cost}{unpriced}.{parked}"
-    used = f"Of {plural(whole.measured_gpus, 'GPU')} with readings, {whole.used_gpus:,.1f} were in use on average"
-    return f"{requested}: {cost}{unpriced}. {used}, and idle workloads hold {whole.idle_gpus:,}.{parked}"
+    used = f"Of {plural(whole.measured_gpus, 'GPU')} with readings, {whole.used_gpus:,.1f} were in use on average."
+    return f"{requested}: {cost}{unpriced}. {used} Idle workloads hold {plural(whole.idle_gpus, 'GPU')}.{parked}"
 
 
 def _with_problems(decision: Decision[ClusterState], problems: Sequence[Problem]) -> Decision[ClusterState]:
