@@ -59,11 +59,12 @@ lock: $(UV)  ## After changing dependencies in pyproject.toml
 	$(UV) export --quiet --frozen --only-group lambda --no-header --no-annotate -o infra/gpu_warden_cdk/requirements.txt
 
 $(UV):
-	$(PYTHON) -m venv .tools
-	.tools/bin/pip install --quiet --disable-pip-version-check uv==0.13.15
+	@echo "Setting up in this folder. That is needed only once." >&2
+	@$(PYTHON) -m venv .tools
+	@.tools/bin/pip install --quiet --disable-pip-version-check uv==0.13.15
 
 .tools/demo.done: $(UV) uv.lock
-	$(UV) sync --quiet --frozen --inexact --no-dev --extra demo --python .tools/bin/python
+	@$(UV) sync --quiet --frozen --inexact --no-dev --extra demo --python .tools/bin/python
 	@touch $@
 
 .tools/all.done: $(UV) uv.lock
