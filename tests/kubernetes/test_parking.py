@@ -249,7 +249,7 @@ def test_a_crash_after_each_write_loses_nothing(story, scene, aws, monkeypatch, 
     def counted(self, *arguments, dry_run):
         real(self, *arguments, dry_run=dry_run)
         if not dry_run:
-            aws.calls._count_write()
+            aws.calls.count_write()
 
     monkeypatch.setattr(KubeApi, "patch", counted)
     story.workload("deployments", "chat", "inference", {"gpu-warden/hours": "daily 11:20-10:00"}, replicas=3)

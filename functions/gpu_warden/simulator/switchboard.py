@@ -122,9 +122,12 @@ class Switchboard:
         return stand_in is None or (is_partial and not hasattr(stand_in, xform_name(call.operation)))
 
     def _note_write(self, call: Call) -> None:
-        if not call.writes:
-            return
-        self.writes.append(call)
+        if call.writes:
+            self.writes.append(call)
+            self.count_write()
+
+    def count_write(self) -> None:
+        """Also for writes that go to a real server."""
         if self.crash_after_writes is not None:
             self.crash_after_writes -= 1
             if self.crash_after_writes <= 0:

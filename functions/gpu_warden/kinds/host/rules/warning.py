@@ -131,7 +131,9 @@ def _what_follows(decision: HostDecision) -> str:
         return "Its EBS volumes are saved as snapshots, then it is terminated."
     if decision.cause in (StopCause.FAILED, StopCause.ABANDONED):
         kept = format_duration(decision.policy.keep_stopped)
-        return f"EBS volumes are not affected. If it stays stopped for {kept}, it is terminated after another warning."
+        return (
+            f"EBS volumes are not affected. Unless it is started within {kept}, it is terminated after another warning."
+        )
     if decision.cause == StopCause.STUCK:
         return "It also ends the programs that are running. EBS volumes are not affected."
     return "EBS volumes are not affected."
