@@ -55,9 +55,8 @@ def show_demo(*, full: bool) -> None:
         savings = {Location(aws.account_id, aws.region): savings_between(aws.deployment, aws.start, now())}
         print_savings(Answers(savings), by=None if full else "team", zone=aws.deployment.settings.timezone)
     say()
-    say("Next: gpu-warden audit --demo. Most other commands take --demo too.", "bold")
-    if not full:
-        say("For every step and message: gpu-warden demo --full")
+    more = "Other reports take --demo too." if full else "For every step: gpu-warden demo --full"
+    say(f"Next: gpu-warden audit --demo. {more}", "bold")
 
 
 def _print_message(post: "Post") -> None:
