@@ -64,6 +64,18 @@ def test_an_hourly_background_job_matters_only_to_a_window_that_cannot_avoid_it(
     assert [one["ok"] for one in deep("idle load of box")] == [is_ok]
 
 
+@pytest.mark.parametrize(("idle_after", "busy_until"), [("30m", -45), ("never", -400)])
+def test_cpu_work_is_no_failure_if_it_is_short_or_the_host_is_never_stopped(aws, deep, idle_after, busy_until):
+    aws.host(busy_until=busy_until, then=Load(cores=3), tags={"Name": "box", "gpu-warden:idle-after": idle_after})
+    assert [(one["ok"], one["note"]) for one in deep("idle load of box")] == [(True, True)]
+
+
+@pytest.mark.parametrize("more", [[], ["--profile", "other"]])
+def test_a_profiles_name_is_hidden(aws, cli, more):
+    out = cli("doctor", "--deep", "--profile", "lin.wu", *more).out
+    assert ("could not be found" in out, "lin.wu" in out) == (True, False)
+
+
 def test_a_host_whose_gpus_always_worked_is_not_said_to_pass(aws, deep):
     aws.host(busy_until=999, tags={"Name": "box"})
     (check,) = deep("idle load of box")

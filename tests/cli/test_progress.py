@@ -1,5 +1,6 @@
 import io
 import sys
+from contextlib import suppress
 
 from gpu_warden.cli.progress import Progress
 
@@ -22,10 +23,11 @@ def test_nothing_is_drawn_while_any_sign_in_may_ask_for_a_code(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     with Progress("Reading", sign_ins=2) as progress:
-        progress.signed_in()
-        progress.advance(1)
-        assert terminal.getvalue() == ""
-        progress.signed_in()
+        with suppress(OSError), progress.signing_in():
+            raise OSError
+        with progress.signing_in():
+            progress.advance(1)
+            assert terminal.getvalue() == ""
         assert "Reading" in terminal.getvalue()
 
 

@@ -63,7 +63,7 @@ def test_a_command_refuses_to_choose_between_namesakes(company, boxes):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("status", "platform: box: warned, $1.01/h, next: stop at Tue 12 Jan 11:00 UTC\nresearch: box: warned"),
+        ("status", "platform: box: warned, $1.01/h, next: warning ends at Tue 12 Jan 11:00 UTC\nresearch: box: warned"),
         ("status product", "product (333333333333), eu-west-1\nbox: warned"),
         ("status prodct", "did you mean product?"),
         ("explain ana@lab", "product (333333333333), eu-west-1\nana@lab: "),

@@ -122,7 +122,7 @@ def test_start_is_for_the_owner_and_stale_clicks_do_nothing(aws, host):
 @pytest.mark.parametrize(
     ("text", "reply"),
     [
-        ("Status", "box: warned, $1.01/h, next: stop at Tue 12 Jan 11:00"),
+        ("Status", "box: warned, $1.01/h, next: warning ends at Tue 12 Jan 11:00"),
         ("explain  BOX", "GPU use peaked at 0%"),
         ("explain chat", "chat: managed"),
         ("snooze `box` 90 minutes", "snoozed until Tue 12 Jan 12:22"),

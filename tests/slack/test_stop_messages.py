@@ -7,7 +7,7 @@ import pytest
 from gpu_warden.core.tags import HOURS
 from gpu_warden.operations.overview import status
 from gpu_warden.simulator.services.machine import Inside
-from tests.stories import finish, once_before
+from tests.stories import finish, once_before, pause
 
 CLOSING_SOON = {"gpu-warden": "dev", HOURS: "daily 08:00-10:10"}
 
@@ -31,6 +31,20 @@ def test_a_host_with_hours_says_when_it_starts_by_itself_and_status_agrees(aws):
     aws.host(busy_until=-100, tags={HOURS: "daily 08:00-10:10"})
     assert "It will be started again at Wed 13 Jan 08:00 UTC." in about_the_stop(aws)
     assert [one.what_is_next for one in status(aws.as_a_person())] == ["start at Wed 13 Jan 08:00 UTC"]
+
+
+def test_a_stop_that_is_told_after_the_opening_promises_no_later_start(aws):
+    aws.host(busy_until=-100, tags={HOURS: "daily 10:12-18:00"})
+    once_before(aws, "StopInstances", lambda: setattr(aws.calls, "crash_after_writes", 1))
+    aws.run(30)
+    assert "will be started" not in about_the_stop(aws)
+
+
+def test_status_names_no_action_that_a_pause_would_prevent(aws):
+    aws.host(busy_until=-100, tags={HOURS: "daily 08:00-10:10"})
+    aws.run(20)
+    pause(aws, True)
+    assert [one.what_is_next for one in status(aws.as_a_person())] == ["Wed 13 Jan 08:00 UTC"]
 
 
 def test_a_finished_host_also_says_that_it_will_be_terminated(aws):

@@ -25,6 +25,7 @@ _PRIVATE = {
     r"[\w.+-]+@[\w-]+(\.[\w-]+)+": "EMAIL",
     r"(?<![^\W_])\d{8}(\d{4})(?![^\W_])": r"********\1",  # the end tells several accounts apart
     r"--profile \S+": "--profile NAME",
+    r"profile \(.*?\)": "profile (NAME)",
 }
 
 
@@ -37,7 +38,7 @@ class Row(NamedTuple):
 def show_doctor(selection: Selection, *, test_message: bool, deep: bool, verbose: bool, as_json: bool) -> int:
     rows = _run_checks(selection, test_message=test_message, deep=deep)
     if deep:
-        rows = list(map(_fit_to_share, rows))
+        rows = [_fit_to_share(row, selection.profiles) for row in rows]
     failed = any(row.check.fix for row in rows)
     if as_json:
         print_json({"ok": not failed, "checks": list(map(_data, rows))})
@@ -64,19 +65,20 @@ def _run_checks(selection: Selection, *, test_message: bool, deep: bool) -> list
     return rows
 
 
-def _fit_to_share(row: Row) -> Row:
+def _fit_to_share(row: Row, profiles: Sequence[str]) -> Row:
+    def masked(words: str) -> str:
+        for profile in profiles:  # it is the label of whatever fails with that profile
+            words = re.sub(rf"^{re.escape(profile)}\b", "PROFILE", words)
+        for pattern, instead in _PRIVATE.items():
+            words = re.sub(pattern, instead, words)
+        return words
+
     check = row.check
     return Row(
-        title=_masked(row.title),
-        check=replace(check, name=_masked(check.name), found=_masked(check.found), fix=_masked(check.fix)),
-        where={key: value and _masked(value) for key, value in row.where.items()},
+        title=masked(row.title),
+        check=replace(check, name=masked(check.name), found=masked(check.found), fix=masked(check.fix)),
+        where={key: value and masked(value) for key, value in row.where.items()},
     )
-
-
-def _masked(words: str) -> str:
-    for pattern, instead in _PRIVATE.items():
-        words = re.sub(pattern, instead, words)
-    return words
 
 
 def _data(row: Row) -> dict[str, Any]:
@@ -89,7 +91,7 @@ def _print_heading(rows: Sequence[Row]) -> None:
     regions = sorted({row.where["region"] for row in rows if row.where})
     versions = [f"{name} {version(name)}" for name in ("gpu-warden", "boto3")]
     say(", ".join([*versions, f"Python {platform.python_version()}", *regions, iso(now())]), "bold")
-    say("Account ids, users, e-mail addresses and URLs are hidden. Names of resources are not.")
+    say("People, URLs and most of each account id are hidden. Names of resources are not.")
     say()
 
 

@@ -1,6 +1,8 @@
 """Showing that a long read goes on. It appears only on a terminal, and leaves no trace."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from threading import Lock
 from typing import Self
 
@@ -41,11 +43,16 @@ class Progress:
         if self._display.live.is_started:
             self._display.stop()
 
-    def signed_in(self) -> None:
-        with self._counting:
-            self._sign_ins -= 1
-            if not self._sign_ins:
-                self._display.start()
+    @contextmanager
+    def signing_in(self) -> Iterator[None]:
+        """One that fails counts too."""
+        try:
+            yield
+        finally:
+            with self._counting:
+                self._sign_ins -= 1
+                if not self._sign_ins:
+                    self._display.start()
 
     def advance(self, done: int, found: int = 0) -> None:
         """That many more things are done, and that many more are to be done."""

@@ -79,8 +79,8 @@ class Answers(Generic[Value]):
 @contextmanager
 def each_stack(selection: Selection, work: Callable[[Run], Value], demo_minute: int = 60) -> Iterator[Answers[Value]]:
     def visit(destination: Destination, progress: Progress) -> tuple[Location, Value]:
-        deployment = find_deployment(destination.sign_in(), by_environment=not is_many)
-        progress.signed_in()
+        with progress.signing_in():
+            deployment = find_deployment(destination.sign_in(), by_environment=not is_many)
         location = destination.location(deployment.account_id, deployment.clients.region)
         name = location.name or (deployment.target.name if deployment.target else "")
         return location._replace(name=name), work(Run.for_command(deployment))
@@ -102,11 +102,11 @@ def each_account(
     """For commands that need no stack. With `role`, the accounts are those of the caller's organisation."""
 
     def visit(destination: Destination, progress: Progress) -> tuple[Location, Value]:
-        account = Account(settings, destination.sign_in())
-        if not account.clients.region:
-            raise NoRegionError
-        location = destination.location(account.clients.account_id(), account.clients.region)
-        progress.signed_in()
+        with progress.signing_in():
+            account = Account(settings, destination.sign_in())
+            if not account.clients.region:
+                raise NoRegionError
+            location = destination.location(account.clients.account_id(), account.clients.region)
         return location, work(account, location, progress)
 
     with simulated(with_jobs=with_jobs) if selection.demo else nullcontext():

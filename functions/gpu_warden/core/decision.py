@@ -111,7 +111,10 @@ class Decision(Generic[State]):
     @property
     def what_is_next(self) -> str:
         """`stop at Fri 15 Jan 18:15 UTC`. Empty without a deadline."""
-        return " at ".join(filter(None, (self.next_action, self.when(self.deadline)))) if self.deadline else ""
+        if not self.deadline:
+            return ""
+        action = "" if self.policy.why_dry_run else self.next_action
+        return " at ".join(filter(None, (action, self.when(self.deadline))))
 
     @property
     def stopped_as(self) -> str:

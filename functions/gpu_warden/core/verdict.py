@@ -45,7 +45,9 @@ IN_FULL = {
 }
 # What happens at a decision's deadline, where its verdict alone says that.
 NEXT_ACTION = {
-    **dict.fromkeys((Verdict.QUIET, Verdict.KEPT, Verdict.WARNED), "stop"),
+    Verdict.QUIET: "idle limit",
+    Verdict.WARNED: "warning ends",
+    Verdict.KEPT: "stop",
     **dict.fromkeys((Verdict.MANAGED, Verdict.AFTER_HOURS), "scale"),
     Verdict.PARKED: "wake",
 }

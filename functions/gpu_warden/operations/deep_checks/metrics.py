@@ -19,6 +19,7 @@ from ..check import Check
 MOST_HOSTS = 200  # the most expensive
 FIRST_METRICS_WITHIN = 20 * MINUTE
 LONGEST_WINDOW = 12 * HOUR  # only a day is read
+LASTING = 2 * HOUR  # with idle GPUs for less than this, the rest may be a step of a job
 _SETTINGS = {"CPU": "cpu_cores", "network": "network_mb_per_s", "disk": "disk_mb_per_s"}
 
 
@@ -72,8 +73,11 @@ def _lateness(signal_name: str, signals: Sequence[Signal], end: datetime) -> Che
 
 def _at_rest(name: str, policy: Policy, gpu: Signal, others: Sequence[Signal]) -> Iterator[Check]:
     """A host is stopped only after a window in which every signal is low, so its quietest window must be one."""
-    window = format_duration(min(policy.idle_after, LONGEST_WINDOW))
-    periods = min(policy.idle_after, LONGEST_WINDOW) // EC2_PERIOD
+    if policy.idle_after > LONGEST_WINDOW:
+        yield Check(name, f"Not checked: its idle_after is over {format_duration(LONGEST_WINDOW)}.", is_note=True)
+        return
+    window = format_duration(policy.idle_after)
+    periods = policy.idle_after // EC2_PERIOD
     idle = {at for at, percent in gpu.series.points if percent < gpu.threshold}
     floors = {one.name: floor for one in others if (floor := _lowest_peak(one, idle, periods)) is not None}
     if "CPU" not in floors:
@@ -86,7 +90,9 @@ def _at_rest(name: str, policy: Policy, gpu: Signal, others: Sequence[Signal]) -
         found += f" Idle means below {signal.threshold:g}{signal.unit}."
         if floor >= signal.threshold:
             fix = f"If that was not real work, end what runs in the background, or raise {_setting(signal, policy)}."
-            yield Check(name, f"{found} So it does not count as idle.", fix)
+            found += " So it does not count as idle."
+            is_lasting = len(idle) * GPU_PERIOD >= LASTING
+            yield Check(name, found, fix) if is_lasting else Check(name, f"{found} {fix}", is_note=True)
         elif signal.name == "CPU":
             yield Check(name, found)
 

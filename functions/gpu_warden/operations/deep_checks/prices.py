@@ -71,7 +71,9 @@ def check_bill(run: Run) -> Iterator[Check]:
     if missing := sorted({usage_type_of(host) for host in ran if not host.prepaid} - billed.keys()):
         yield Check(name, f"Hosts ran on {day}, but its bill has no {some_of(missing)}.", _REPORT)
     elif billed:
-        yield Check(name, f"The bill of {day} has {plural(len(billed), 'GPU usage type')}, with those of all hosts.")
+        yield Check(
+            name, f"The bill of {day} has {plural(len(billed), 'GPU usage type')}, and lacks none that is expected."
+        )
     else:
         yield Check(name, f"Not checked: the bill of {day} has no GPU usage.", is_note=True)
     yield from (Check(name, oddity, is_note=True) for oddity in _oddities(deployment, billed))

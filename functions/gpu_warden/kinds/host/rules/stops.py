@@ -80,8 +80,8 @@ def _retirement_after(stop: Stop, warned: Warned | None) -> Retirement | None:
 def _what_follows(decision: HostDecision, stop: Stop) -> str:
     if not decision.state.retirement:
         is_dev = decision.policy.role is Role.DEV and stop.cause in (StopCause.DEV_IDLE, StopCause.STUCK)
-        start = decision.restart_time(decision.state.unused_mornings) if is_dev else None
-        return f"It will be started again at {decision.when(start)}." if start else ""
+        start = replace(decision, now=stop.at).restart_time(decision.state.unused_mornings) if is_dev else None
+        return f"It will be started again at {decision.when(start)}." if start and start > decision.now else ""
     end = decision.when(stop.at + decision.policy.keep_stopped)
     when = "once its snapshots complete" if stop.cause is StopCause.SUCCEEDED else f"after {end}"
     return f"It is terminated {when}, unless it is started or snoozed."
