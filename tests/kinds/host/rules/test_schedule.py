@@ -22,6 +22,11 @@ def test_a_host_that_is_quiet_at_closing_is_warned_in_time_to_stop_then():
     assert look("19:50", tags=OFFICE, gpu_work={"19:30": 90}).warning.deadline == at("20:00")
 
 
+@pytest.mark.parametrize(("now", "last_work", "deadline"), [("19:40", "19:29", "20:00"), ("15:10", "14:59", "16:00")])
+def test_a_quiet_hosts_deadline_allows_for_the_end_of_its_hours(now, last_work, deadline):
+    assert look(now, tags=OFFICE, gpu_work={last_work: 90}).deadline == at(deadline)
+
+
 def test_work_wins_over_the_clock():
     assert look("21:00", tags=OFFICE, gpu_work={"20:59": 90}).verdict is Verdict.WORKING
 

@@ -137,11 +137,20 @@ def _not_idle(decision: HostDecision, quiet: Quiet, window: timedelta) -> HostDe
         began = f"its last work ({quiet.work})" if quiet.edge is Edge.WORK else "it booted"
         so_far = format_duration(decision.now - quiet.since)
         reason = f"It has been idle for {so_far}, since {began}. The limit is {format_duration(window)}."
-        deadline = max(quiet.since + window, _end_of_grace(decision) + decision.policy.warn_before)
+        deadline = max(_end_of_window(decision, quiet, window), _end_of_grace(decision) + decision.policy.warn_before)
         decision = decision.keep(Verdict.QUIET, reason, deadline=None if decision.obstacle else deadline)
     shortest_window = decision.policy.after_hours_idle if decision.policy.hours else window
     earliest_warning = quiet.since + decision.policy.lead(shortest_window)
     return replace(decision.cancel_warning(decision.reason), settled_until=earliest_warning)
+
+
+def _end_of_window(decision: HostDecision, quiet: Quiet, window: timedelta) -> datetime:
+    """The window shrinks when its hours end."""
+    hours = decision.policy.hours
+    closing = hours.next_closing(decision.now) if hours and hours.is_open(decision.now) else None
+    if not closing:
+        return quiet.since + window
+    return min(quiet.since + window, max(closing, quiet.since + decision.observation.window_at(closing)))
 
 
 def _stop_cause(observation: HostObservation) -> StopCause | Unknown:
