@@ -345,3 +345,14 @@ def test_prices_that_are_denied_for_good_hold_up_no_day(aws):
     aws.wait(1440)
     record(aws)
     assert (len(read_days(aws.deployment.table)), showback(aws).total.unpriced_hours) == (1, 1)
+
+
+@pytest.mark.with_failures
+def test_a_type_that_could_not_be_described_is_logged_with_the_cause_and_its_hours_are_not_lost(aws):
+    aws.host(None, tags={"team": "speech"}, age=HOUR)
+    aws.calls.refuse("DescribeInstanceTypes", "RequestLimitExceeded", status=503)
+    aws.invoke("sweep")
+    assert "could not be described. RequestLimitExceeded" in aws.logs.getvalue()
+    aws.calls.before.clear()
+    aws.run(60)
+    assert by_team(aws) == {"speech": 2}

@@ -33,6 +33,7 @@ class InstanceTypes:
         self._clients = clients
         self._hardware: dict[str, Hardware] = {}
         self._retry_at: dict[str, float] = {}  # for types that could not be described
+        self.failures: dict[str, str] = {}  # and why
 
     def hardware(self, types: Collection[str]) -> dict[str, Hardware]:
         """One call a type, since one type that EC2 does not know would fail them all. Failures are left out."""
@@ -50,6 +51,7 @@ class InstanceTypes:
             self._hardware |= {info["InstanceType"]: _hardware(info) for info in answer["InstanceTypes"]}
         except (*FAILURES, *ODD_REPLY) as error:
             log.warning("Could not describe the type %s: %s", name, describe(error))
+            self.failures[name] = describe(error)
             is_unknown = code_of(error) == "InvalidInstanceType"
             self._retry_at[name] = math.inf if is_unknown else time.time() + RETRY_SECONDS
 

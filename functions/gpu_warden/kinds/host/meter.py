@@ -46,7 +46,8 @@ class HostMeter(Meter):
     def _uptimes(self, host: Host) -> list[Uptime]:
         hardware = self.account.instance_types.hardware_of(host.type)
         if not hardware:
-            raise Unreadable(host.problem or f"Its hours are not noted yet: {host.type} could not be described.")
+            why = self.account.instance_types.failures.get(host.type, "")
+            raise Unreadable(host.problem or f"Its hours are not noted yet: {host.type} could not be described. {why}")
         uptime = Uptime(
             resource=host.resource(self.account.prices.of_host(host)),
             usage_type=usage_type_of(host),
