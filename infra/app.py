@@ -1,5 +1,6 @@
 """The CDK app: one stack for each target in gpu-warden.toml, or one for the current credentials."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -12,14 +13,17 @@ from gpu_warden_cdk import GpuWarden
 
 def add_stacks(app: App) -> list[Stack]:
     path = Path(app.node.try_get_context("gpu-warden:settings") or "gpu-warden.toml")
+    settings = SettingsFile.read(path).settings
     places = {
-        target.cdk_id: Environment(account=target.account, region=target.region)
-        for target in SettingsFile.read(path).settings.stack.targets
+        target.cdk_id: Environment(account=target.account, region=target.region) for target in settings.stack.targets
     }
+    here = Environment()
+    if "{" in settings.host_check.save_bucket:  # only a name that is spelt out can be taken over from a deleted stack
+        here = Environment(account=os.environ.get("CDK_DEFAULT_ACCOUNT"), region=os.environ.get("CDK_DEFAULT_REGION"))
     # Every stack has the same name in its own account, so adding a target list never makes a second copy.
     stacks = [
         Stack(app, name, env=place, stack_name="GpuWarden", description="Stops idle GPUs without destroying work")
-        for name, place in (places or {"GpuWarden": Environment()}).items()
+        for name, place in (places or {"GpuWarden": here}).items()
     ]
     for stack in stacks:
         GpuWarden(stack, "Warden", settings_file=path)

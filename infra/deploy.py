@@ -1,12 +1,17 @@
 """`make deploy` and `make destroy`: the CDK's commands, for each target with its own profile."""
 
+import os
 import subprocess
 import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
+import boto3
+
+from gpu_warden.aws.clients import FAILURES, describe
 from gpu_warden.core.parsing import Unreadable
-from gpu_warden.core.settings.stack import Stack, Target
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.settings.stack import Target
 from gpu_warden.store.settings_file import SettingsFile
 
 SETTINGS_CONTEXT = "gpu-warden:settings="
@@ -21,10 +26,11 @@ def main(arguments: Sequence[str]) -> int:
     if len(set(asked.profile)) > 1:
         raise Unreadable("Give --profile once at most, and give each target its own in gpu-warden.toml.")
     usual_profile = next(iter(asked.profile), None)
-    stack = _stack_settings(options)
+    settings = _settings(options)
+    stack = settings.stack
     names = ",".join(asked.target).replace(",", " ").split()
     if not (names or any(target.profile for target in stack.targets)):
-        return int(not _carry_out(asked.verb, None, [*_profile(usual_profile), *options]))
+        return int(not _carry_out(asked.verb, settings, None, usual_profile, options))
 
     targets = stack.select_targets(names)
     if usual_profile and all(target.profile for target in targets):
@@ -36,7 +42,7 @@ def main(arguments: Sequence[str]) -> int:
     failed = [
         target.label
         for target in targets
-        if not _carry_out(asked.verb, target, [*_profile(target.profile or usual_profile), *options])
+        if not _carry_out(asked.verb, settings, target, target.profile or usual_profile, options)
     ]
     if failed:
         print(
@@ -45,21 +51,35 @@ def main(arguments: Sequence[str]) -> int:
     return int(bool(failed))
 
 
-def _stack_settings(options: Sequence[str]) -> Stack:
+def _settings(options: Sequence[str]) -> Settings:
     paths = (option.partition(SETTINGS_CONTEXT)[2] for option in options if SETTINGS_CONTEXT in option)
-    return SettingsFile.read(next(paths, "gpu-warden.toml")).settings.stack
+    return SettingsFile.read(next(paths, "gpu-warden.toml")).settings
 
 
-def _carry_out(verb: str, target: Target | None, options: Sequence[str]) -> bool:
+def _carry_out(
+    verb: str, settings: Settings, target: Target | None, profile: str | None, options: Sequence[str]
+) -> bool:
     """Without a target, for every stack."""
+    options = [*(["--profile", profile] if profile else []), *options]
     environment = [f"aws://{target.account}/{target.region}"] if target else []
     if verb == "deploy" and not _cdk("bootstrap", *environment, *options):
         return False
+    if verb == "deploy" and settings.host_check.save_bucket:
+        try:
+            options += _for_left_buckets(settings, [target] if target else settings.stack.targets, profile)
+        except FAILURES as error:
+            print(f"The save_bucket could not be checked: {describe(error)}", file=sys.stderr)
+            return False
     return _cdk(verb, target.cdk_id if target else "--all", *options)
 
 
-def _profile(name: str | None) -> list[str]:
-    return ["--profile", name] if name else []
+def _for_left_buckets(settings: Settings, targets: Sequence[Target], profile: str | None) -> list[str]:
+    from gpu_warden_cdk.left_bucket import ready_left_bucket
+
+    regions = [target.region for target in targets] or [os.environ.get("AWS_REGION")]
+    sessions = (boto3.Session(profile_name=profile, region_name=region) for region in regions)
+    found = [ready_left_bucket(settings.host_check, session) for session in sessions]
+    return ["--import-existing-resources"] if any(found) else []
 
 
 def _cdk(*arguments: str) -> bool:

@@ -19,7 +19,7 @@ FOLLOW_UPS = "gpu-warden"
 def add_handlers(scope: Construct, shared: Shared, table_arn: str, settings: Settings) -> dict[str, Handler]:
     basics = may.table(table_arn) + may.secret(SECRET) + may.name_the_account() + may.look_up_prices()
     hosts = basics + may.read_hosts() + may.act_on_hosts(settings.stack.kms_keys)
-    hosts += may.ask_hosts(settings.host_check) + may.keep_uptimes(table_arn)
+    hosts += may.ask_hosts(settings.host_check) + may.look_after_copies() + may.keep_uptimes(table_arn)
     usage = may.keep_uptimes(table_arn) + may.read_notebooks() + may.read_clusters()
     all_usage = usage + may.read_hosts() + may.read_endpoints() + may.read_training() + may.read_processing()
     endpoints = basics + may.read_endpoints() + may.release_endpoints()

@@ -1,28 +1,20 @@
-"""The Run Command documents that ask a host and copy its local disk, and the bucket for those copies."""
+"""The Run Command documents that ask a host, copy its local disk, and put that back."""
 
 import shlex
-from math import ceil
 from typing import Any
 
-from aws_cdk import Aws, Duration, RemovalPolicy
-from aws_cdk import aws_s3 as s3
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
-from gpu_warden.aws.names import CHECK_DOCUMENT, SAVE_DOCUMENT
+from gpu_warden.aws.names import CHECK_DOCUMENT, RESTORE_DOCUMENT, SAVE_DOCUMENT
 from gpu_warden.core.settings.host_check import HostCheck
-from gpu_warden.core.units import DAY, SECOND
-from gpu_warden.kinds.host.rules.local_data import LONGEST_SAVE
+from gpu_warden.core.units import SECOND
+from gpu_warden.kinds.host.rules.saving import LONGEST_TRANSFER
 
-from . import permissions as may
+from .copies import Copies
 from .host_scripts import shell_lines
 
 CHECK_SECONDS = 60
-
-
-def bucket_name(settings: HostCheck) -> str:
-    """Empty if no copies are made."""
-    return settings.bucket_in(Aws.ACCOUNT_ID, Aws.REGION) if settings.enabled else ""
 
 
 class HostDocuments(Construct):
@@ -30,10 +22,13 @@ class HostDocuments(Construct):
 
     def __init__(self, scope: Construct, settings: HostCheck) -> None:
         super().__init__(scope, "HostCheck")
+        self.copies = Copies(self, settings)  # also with the check off, since earlier copies may still wait there
+        if not settings.enabled:
+            return
         skip = [shlex.quote(f"--skip={name}") for name in settings.save_skip]
         self._document(
             CHECK_DOCUMENT,
-            description="Asks whether anybody is using this host. It changes nothing but the text on terminals.",
+            description="Asks whether anybody is using this host. It changes none of its users' files.",
             parameters={
                 "gpuPercent": _parameter("GPU use from this percentage on is work", r"[0-9]{1,3}", default="5"),
                 "deadline": _parameter("Warn terminals of a stop at this Unix time", r"[0-9]{1,10}", default="0"),
@@ -44,21 +39,24 @@ class HostDocuments(Construct):
             ),
             seconds=CHECK_SECONDS,
         )
-        if bucket := bucket_name(settings):
-            self._bucket(bucket, days=ceil(settings.keep_saved / DAY))
-            limit = f"--limit-gb {settings.save_limit_gb:g}"
-            self._document(
-                SAVE_DOCUMENT,
-                description="Copies this host's instance store to S3.",
-                parameters={
-                    "name": _parameter("The copy's name, which is a time", r"[0-9]{8}T[0-9]{6}Z"),
-                    "cpuPercent": _parameter("Others' use of this much of a core is work", r"[0-9]{1,6}", default="75"),
-                },
-                lines=shell_lines(
-                    "save", [f"--bucket {bucket}", "--name '{{ name }}' --cpu-percent '{{ cpuPercent }}'", limit, *skip]
-                ),
-                seconds=LONGEST_SAVE // SECOND,
-            )
+        where = f"--bucket {self.copies.bucket_name} --keep-seconds {settings.keep_saved // SECOND}"
+        self._document(
+            SAVE_DOCUMENT,
+            description="Copies this host's instance store to S3.",
+            parameters={
+                "name": _parameter("The time at which the host was started", r"[0-9]{8}T[0-9]{6}Z"),
+                "cpuPercent": _parameter("Others' use of this much of a core is work", r"[0-9]{1,6}", default="75"),
+            },
+            lines=shell_lines("save", [where, "--name '{{ name }}' --cpu-percent '{{ cpuPercent }}'", *skip]),
+            seconds=LONGEST_TRANSFER // SECOND,
+        )
+        self._document(
+            RESTORE_DOCUMENT,
+            description="Puts the copies of this host's instance store back. It replaces no file.",
+            parameters={"onlyProgress": _parameter("1: only say how far that has come", r"[0-9]{1}", default="0")},
+            lines=shell_lines("restore", ["--only-progress '{{ onlyProgress }}'"]),
+            seconds=LONGEST_TRANSFER // SECOND,
+        )
 
     def _document(
         self, name: str, *, description: str, parameters: dict[str, Any], lines: list[str], seconds: int
@@ -77,25 +75,6 @@ class HostDocuments(Construct):
             content=content,
             update_method="NewVersion",
         )
-
-    def _bucket(self, name: str, days: int) -> None:
-        """It is ours, because only a bucket's own policy can bind a host whose role may read all of S3."""
-        expiry = s3.LifecycleRule(
-            expiration=Duration.days(days), abort_incomplete_multipart_upload_after=Duration.days(1)
-        )
-        bucket = s3.Bucket(
-            self,
-            "Copies",
-            bucket_name=name,
-            block_public_access=s3.BlockPublicAccess.BLOCK_ALL,
-            encryption=s3.BucketEncryption.S3_MANAGED,  # with KMS, an object's ETag would not be its checksum
-            enforce_ssl=True,
-            lifecycle_rules=[expiry],
-            removal_policy=RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
-        )
-        bucket.add_to_resource_policy(may.keep_hosts_to_their_own_copies(name))
-        assert bucket.policy
-        bucket.policy.apply_removal_policy(RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE)
 
 
 def _parameter(description: str, pattern: str, **more: str) -> dict[str, str]:

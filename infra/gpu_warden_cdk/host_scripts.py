@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from importlib.resources import files
 
-_OWN_IMPORT = re.compile(r"^from \.(\w+) import .*\n", re.MULTILINE)
+_OWN_IMPORT = re.compile(r"^from \.(\w+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
 _FUTURE = "from __future__ import annotations\n"
 _END = "END_OF_GPU_WARDEN_SCRIPT"
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from aws_cdk import Aws
-from aws_cdk.aws_iam import AnyPrincipal, Effect, PolicyStatement
+from aws_cdk.aws_iam import Effect, PolicyStatement
 
-from gpu_warden.aws.names import AGENT_CONFIG, CHECK_DOCUMENT, SAVE_DOCUMENT
+from gpu_warden.aws.names import AGENT_CONFIG, HOST_DOCUMENTS, PARAMETER, RESTORE_DOCUMENT, RESTORED_AS
 from gpu_warden.core.settings.host_check import HostCheck
 from gpu_warden.core.tags import FINISHED, HOST_ROLES, OWNER, ROLE, Role
 from gpu_warden.kinds.endpoint.autoscaling import WAKE_ALARM
@@ -72,6 +72,8 @@ def look_up_prices() -> Statements:
 def read_hosts() -> Statements:
     return [
         describe("ec2", "Instances InstanceAttribute SpotInstanceRequests Fleets Snapshots Volumes"),
+        describe("ec2", "RouteTables VpcEndpoints"),
+        describe("ssm", "InstanceInformation"),
         allow("cloudwatch", "GetMetricData ListMetrics DescribeAlarms"),
     ]
 
@@ -103,12 +105,24 @@ def also_needed_to_start(kms_keys: Sequence[str]) -> Statements:
 def ask_hosts(settings: HostCheck) -> Statements:
     if not settings.enabled:
         return []
-    documents = [CHECK_DOCUMENT, SAVE_DOCUMENT] if settings.save_bucket else [CHECK_DOCUMENT]
     opted_in = {f"ssm:resourceTag/{ROLE}": [str(Role.DEV), str(Role.TRAINING)]}
     return [
-        allow("ssm", "SendCommand", *(arn("ssm", f"document/{name}") for name in documents)),
+        allow("ssm", "SendCommand", *(arn("ssm", f"document/{name}") for name in HOST_DOCUMENTS)),
         allow("ssm", "SendCommand", arn("ec2", "instance/*"), StringEqualsIgnoreCase=opted_in),
-        allow("ssm", "DescribeInstanceInformation ListCommandInvocations GetCommandInvocation"),
+        allow("ssm", "ListCommandInvocations GetCommandInvocation"),
+    ]
+
+
+def look_after_copies() -> Statements:
+    """In any of the account's buckets, since an earlier `save_bucket` may still have some. None can be read."""
+    keys = arn("ec2", "instance/*")
+    buckets = f"arn:{Aws.PARTITION}:s3:::*"
+    in_this_account = {"s3:ResourceAccount": Aws.ACCOUNT_ID}
+    only_that_tag = {"ForAllValues:StringEquals": {"s3:RequestObjectTagKeys": [RESTORED_AS]}}
+    return [
+        allow("s3", "DeleteObject", f"{buckets}/{keys}.tar*", StringEquals=in_this_account),
+        allow("s3", "PutObjectTagging", f"{buckets}/{keys}.tar*", StringEquals=in_this_account, **only_that_tag),
+        allow("s3", "ListBucket", buckets, StringEquals=in_this_account, StringLike={"s3:prefix": keys}),
     ]
 
 
@@ -230,22 +244,7 @@ def report_from_host(namespace: str) -> Statements:
     ]
 
 
-def keep_own_copy(bucket: str) -> Statements:
-    return [allow("s3", "PutObject GetObject AbortMultipartUpload", _own_copies(bucket))]
-
-
-def keep_hosts_to_their_own_copies(bucket: str) -> PolicyStatement:
-    """For the bucket. It binds whatever signs with an instance's role, whatever else that role may do."""
-    return PolicyStatement(
-        effect=Effect.DENY,
-        principals=[AnyPrincipal()],
-        actions=["s3:*"],
-        not_resources=[_own_copies(bucket)],
-        conditions={"Null": {"ec2:SourceInstanceARN": "false"}},
-    )
-
-
-def reach_own_hosts(kms_keys: Sequence[str]) -> Statements:
+def reach_own_hosts(kms_keys: Sequence[str], table_arn: str) -> Statements:
     """A person's `owner` principal tag must equal the host's owner. As everywhere, our own tag beats `owner`."""
     instances = arn("ec2", "instance/*")
     caller = "${aws:PrincipalTag/owner}"
@@ -263,7 +262,7 @@ def reach_own_hosts(kms_keys: Sequence[str]) -> Statements:
         describe("ec2", "Instances"),
         *(allow("ec2", "StartInstances", instances, **one) for one in as_owner("aws:ResourceTag")),
         *also_needed_to_start(kms_keys),
-        *(allow("ssm", "GetConnectionStatus", instances, **one) for one in as_owner("ssm:resourceTag")),
+        *(allow("ssm", "GetConnectionStatus SendCommand", instances, **one) for one in as_owner("ssm:resourceTag")),
         *(
             allow("ssm", "StartSession", instances, **one, **only_named_documents)
             for one in as_owner("ssm:resourceTag")
@@ -271,7 +270,19 @@ def reach_own_hosts(kms_keys: Sequence[str]) -> Statements:
         allow("ssm", "StartSession", f"arn:{Aws.PARTITION}:ssm:{Aws.REGION}::document/AWS-StartSSHSession"),
         allow("ssm", "TerminateSession ResumeSession", arn("ssm", "session/*"), StringLike=own_sessions),
         allow("ssmmessages", "OpenDataChannel"),
+        *_wait_for_files(table_arn),
         _forbid_changing_owners(),
+    ]
+
+
+def _wait_for_files(table_arn: str) -> Statements:
+    """A command's output can be read only with its id, which nobody but its sender gets."""
+    only_hosts = {"ForAllValues:StringEquals": {"dynamodb:LeadingKeys": ["host"]}}
+    return [
+        allow("ssm", "GetParameter", arn("ssm", f"parameter{PARAMETER}*")),
+        allow("dynamodb", "GetItem", table_arn, **only_hosts),
+        allow("ssm", "SendCommand", arn("ssm", f"document/{RESTORE_DOCUMENT}")),
+        allow("ssm", "GetCommandInvocation"),
     ]
 
 
@@ -286,10 +297,6 @@ def _forbid_changing_owners() -> PolicyStatement:
             "Null": {"ec2:CreateAction": "true"},
         },
     )
-
-
-def _own_copies(bucket: str) -> str:
-    return f"arn:{Aws.PARTITION}:s3:::{bucket}/${{ec2:SourceInstanceARN}}/*"
 
 
 def _serving() -> list[str]:

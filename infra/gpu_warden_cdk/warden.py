@@ -38,11 +38,10 @@ class GpuWarden(Construct):
         check_instance_types(file.settings)
         stack = Stack.of(self)
         self.table = self._table()
-        hosts = Hosts(self, file.settings)
+        copies = HostDocuments(self, file.settings.host_check).copies
+        hosts = Hosts(self, file.settings, copies, self.table.table_arn)
         self.host_policy = hosts.policy
         self.researcher_policy = hosts.researcher_policy
-        if file.settings.host_check.enabled:
-            HostDocuments(self, file.settings.host_check)
         self.slack_secret = secretsmanager.Secret(
             self, "SlackSecret", secret_name=SECRET, description="Set it with `gpu-warden connect-slack`"
         )
@@ -60,7 +59,7 @@ class GpuWarden(Construct):
         )
         self.health_topic = health.topic
         add_dashboard(self, handlers, health, file.settings.for_target(stack.account, stack.region))
-        self._announce(file, handlers.get("slack"))
+        self._announce(file, handlers.get("slack"), copies.bucket_name)
 
     def _table(self) -> dynamodb.Table:
         return dynamodb.Table(
@@ -92,11 +91,12 @@ class GpuWarden(Construct):
             log_days=file.settings.stack.log_days,
         )
 
-    def _announce(self, file: SettingsFile, slack: Handler | None) -> None:
+    def _announce(self, file: SettingsFile, slack: Handler | None, bucket_name: str) -> None:
         for number, (name, value) in enumerate(parameters_for(self.table.table_name, file.for_commands()).items()):
             ssm.StringParameter(self, f"Deployment{number or ''}", parameter_name=name, string_value=value)
         outputs = {
             "TableName": self.table.table_name,
+            "CopiesBucket": bucket_name,
             "HealthTopicArn": self.health_topic.topic_arn,
             "HostPolicyArn": self.host_policy.managed_policy_arn,
             "ResearcherPolicyArn": self.researcher_policy.managed_policy_arn,

@@ -93,4 +93,4 @@ def _hardware(info: InstanceTypeInfoTypeDef) -> Hardware:
         return Hardware(
             gpus=count, vcpus=vcpus, maker="AWS", model=chips[0].get("Name", ""), has_local_disk=has_local_disk
         )
-    return Hardware(gpus=0, vcpus=vcpus)
+    return Hardware(gpus=0, vcpus=vcpus, has_local_disk=has_local_disk)

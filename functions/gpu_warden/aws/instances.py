@@ -100,6 +100,9 @@ def _parse(instance: InstanceTypeDef) -> Host:
         zone=placement.get("AvailabilityZone", ""),
         private_address=instance.get("PrivateIpAddress") or instance.get("Ipv6Address", ""),
         public_address=instance.get("PublicIpAddress", ""),
+        has_elastic_address=_has_elastic_address(instance),
+        subnet=instance.get("SubnetId", ""),
+        vpc=instance.get("VpcId", ""),
         instance_profile=instance.get("IamInstanceProfile", {}).get("Arn", ""),
         spot_request=instance.get("SpotInstanceRequestId", ""),
         is_spot=instance.get("InstanceLifecycle") == "spot",
@@ -111,6 +114,13 @@ def _parse(instance: InstanceTypeDef) -> Host:
         failed_to_start=_failure(instance),
         volumes=tuple(_volumes(instance)),
     )
+
+
+def _has_elastic_address(instance: InstanceTypeDef) -> bool:
+    """An address that comes with a start belongs to "amazon", and an Elastic IP to an account."""
+    associations = (card.get("Association", {}) for card in instance.get("NetworkInterfaces", []))
+    public = instance.get("PublicIpAddress", "")
+    return any(one.get("PublicIp") == public and one.get("IpOwnerId", "").isdigit() for one in associations)
 
 
 def _failure(instance: InstanceTypeDef) -> str:

@@ -11,6 +11,10 @@ SPOT_INTERRUPTION = "EC2 Spot Instance Interruption Warning"  # the detail type 
 FOR_USAGE = "gpu-warden.usage"  # the source of the event that asks only for the usage record
 CHECK_DOCUMENT = "gpu-warden-check"
 SAVE_DOCUMENT = "gpu-warden-save"
+RESTORE_DOCUMENT = "gpu-warden-restore"
+HOST_DOCUMENTS = (CHECK_DOCUMENT, SAVE_DOCUMENT, RESTORE_DOCUMENT)
+RESTORED_AS = "gpu-warden:restored-as"  # on a terminated host's copy: the ARN of the host that may read it now
+ROLLOUT_GUARD = "onlyIfHarmless"  # the rollout's step that fails where ours would change a configuration
 
 # With a hub. Roles are global, so their names end in their stack's region.
 HUB_ROLE = "gpu-warden-hub-{region}"  # of the hub's function

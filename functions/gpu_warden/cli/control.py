@@ -83,11 +83,13 @@ def relaunch(place: Place, name: str, as_json: bool) -> None:
         old = find(run, name, terminated=True)
     except NotFound as not_terminated:
         old = _still_there(run, name, otherwise=not_terminated)
-    new_id, blueprint = restore(run.deployment, old.id, caller(run.deployment))
+    new_id, blueprint, has_local_files = restore(run.deployment, old.id, caller(run.deployment))
     if as_json:
         print_json({"id": new_id, "restored_from": old.id, "volumes_to_attach": blueprint.surviving_volumes})
         return
     say(f"{old.label} is starting as {new_id}. It keeps its gpu-warden tags, so it is stopped again if left idle.")
+    if has_local_files:
+        say(f"The files of its local disk come back by themselves. To wait for them: gpu-warden start {new_id}")
     if blueprint.surviving_volumes:
         say(f"These volumes still exist, and you can attach them again: {', '.join(blueprint.surviving_volumes)}.")
 

@@ -26,12 +26,19 @@ def show_host_check(settings: Settings, as_json: bool) -> None:
     size = answer["local_bytes"]
     say(f"Last input:   {_when(ago)}")
     say(f"Busy:         {'; '.join(answer['busy']) or 'no'}")
+    say(f"CPU:          {_rate(answer.get('cpu_cores'), 'cores')}")
+    say(f"Network:      {_rate(answer.get('network_mb_per_s'), 'MB/s')}")
+    say(f"Disk:         {_rate(answer.get('disk_mb_per_s'), 'MB/s')}")
     say(f"Connections:  {answer['connections']}")
     say(f"Local NVMe:   {format_bytes(size) if size is not None else 'unknown: ' + answer['local_unknown']}")
     for what in answer["unseen"]:
         say(f"Not seen:     {what}", "yellow")
     if os.geteuid():
         say("The stack's own check runs as root, and also sees other users' notebooks and files.", "dim")
+
+
+def _rate(mean: float | None, unit: str) -> str:
+    return "unknown" if mean is None else f"{mean:.2f} {unit}"
 
 
 def _when(seconds_ago: int | None) -> str:

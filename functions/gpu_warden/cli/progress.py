@@ -54,6 +54,9 @@ class Progress:
                 if not self._sign_ins:
                     self._display.start()
 
+    def show_percent(self, percent: int) -> None:
+        self._display.update(self._task, description=f"{self._doing}: {percent}%")
+
     def advance(self, done: int, found: int = 0) -> None:
         """That many more things are done, and that many more are to be done."""
         with self._counting:

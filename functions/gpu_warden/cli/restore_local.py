@@ -1,141 +1,127 @@
-"""`restore-local`: unpacking the copy that was made of this host's local disk before its stop."""
+"""`restore-local`: what the document `gpu-warden-restore` does, by hand and with the caller's credentials."""
 
-import os
 import re
-import stat
-import tarfile
-from collections.abc import Iterator, Sequence
+import sys
+import time
 from pathlib import Path
-from typing import IO
 
-from gpu_warden.aws.clients import FAILURES, Clients, code_of
-from gpu_warden.core.formatting import plural
-from gpu_warden.on_host.instance_store import find_local_disk
-from gpu_warden.on_host.save import COPIES
+from botocore.exceptions import NoCredentialsError
+
+from gpu_warden.aws.clients import Clients
+from gpu_warden.on_host.copy_notes import Note, all_notes, notes_locked
+from gpu_warden.on_host.login_notice import remove_login_notice
+from gpu_warden.on_host.names import COPY_ENDING, NOTE_ENDING
+from gpu_warden.on_host.restore import Restore, describe_kept_both
+from gpu_warden.on_host.s3 import S3Access, S3Object, S3Refused
 from gpu_warden.on_host.sizes import format_bytes
-from gpu_warden.on_host.system import ROOT, Unseen, text_of
+from gpu_warden.on_host.system import CopyFailed
+from gpu_warden.on_host.transfers import download
+from gpu_warden.on_host.unpacking import put_under
 from gpu_warden.operations.refused import Refused
 
 from .connect import session
 from .options import Place
 from .output import say
+from .progress import Progress
 
-_ADDRESS = re.compile(r"s3://(?P<bucket>[^/]+)/(?P<key>(?:arn:[^:]+:ec2:(?P<region>[^:]+):)?.+)")
-_ELSEWHERE = "Mount the local disk there, or give --to DIR."
-MOST_NAMED = 5
+_ADDRESS = re.compile(r"s3://[^/]+/(?:arn:[^:]+:ec2:(?P<region>[^:]+):)?.+")
+_AS_ROOT = "Only root can read this host's copies. Run this with sudo."
+MOST_OTHERS = 3
 
 
-def unpack_copy(place: Place, address: str | None, to: Path | None) -> None:
-    known = {words[0]: int(words[1]) for words in map(str.split, text_of(ROOT / COPIES).splitlines()) if words}
-    if not (address or known):
-        raise Refused("No copy has been made on this host. Give the s3:// address from the message about its stop.")
-    source = (address or list(known)[-1]).strip()
-    unpacker = (
-        Unpacker(root=to.resolve(), folders=[to.resolve()]) if to else Unpacker(root=Path("/"), folders=_mounts())
-    )
+def restore_by_hand(place: Place, address: str | None, to: Path | None, *, give_up: bool) -> None:
+    if sys.platform != "linux":
+        raise Refused("This works on Linux only, since it needs GNU tar.")
+    address = address.strip() if address else None
+    if address and not _ADDRESS.fullmatch(address):
+        raise Refused(f'"{address}" is not an s3:// address.')
     try:
-        unpacker.unpack(_download(place, source))
-    except tarfile.TarError as error:
-        raise Refused(f"{source} could not be read to its end: {error}. Run this again to go on.") from None
-    say(f"Restored {plural(unpacker.files, 'file')} ({format_bytes(unpacker.bytes)}) from {source}")
-    if unpacker.there_already:
-        say(f"{plural(unpacker.there_already, 'file')} needed no restoring.")
-    if kept := unpacker.kept:
-        named = ", ".join(kept[:MOST_NAMED])
-        say(f"{plural(len(kept), 'file')} could not be put back, because something else is there now: {named}")
-        say("To get the saved ones too, run this again with --to DIR.")
-    for other in (one for one in known if one != source):
-        say(f"There is another copy too ({format_bytes(known[other])}), unless it has expired. To get it:", "yellow")
-        say(f"gpu-warden restore-local {other}")
+        if to and not give_up:
+            _under(place, address, to.resolve())
+            return
+        with notes_locked():
+            _give_up(address) if give_up else _in_place(place, address)
+    except PermissionError as error:
+        raise Refused(f"{error.filename}: {error.strerror}. {_AS_ROOT}") from None
+    except CopyFailed as why:
+        raise Refused(f"It is not back: {why}.") from None
 
 
-def _mounts() -> list[Path]:
-    try:
-        return [Path(mount) for mount in find_local_disk().mounts]
-    except Unseen as why:
-        raise Refused(f"Nothing was restored, because {why}. {_ELSEWHERE}") from None
+def _in_place(place: Place, address: str | None) -> None:
+    chosen = _note_of(place, address)
+    with Progress("Putting the local disk back") as progress:
+        restore = Restore(lambda: _access(place, chosen.address), on_progress=progress.show_percent)
+        restore.run(only=[chosen] if address else [])
+    for note in restore.back:
+        _say_back(note)
+    for note in restore.expired:
+        say(f"S3 no longer has {note.address}")
+    if restore.missing:
+        lines = [f"{note.address} is not back: {why}." for note, why in restore.missing]
+        advice = "Run this again, or put it elsewhere with --to DIR. To do without it, give its address and --give-up."
+        raise Refused("\n".join([*lines, advice]))
+    if not restore.back:
+        say("Every copy has been put back already. While S3 keeps them, these fetch one again:")
+        for note in all_notes()[:MOST_OTHERS]:
+            say(f"gpu-warden restore-local {note.address}")
 
 
-def _download(place: Place, source: str) -> IO[bytes]:
-    address = _ADDRESS.fullmatch(source)
+def _under(place: Place, address: str | None, folder: Path) -> None:
+    """The copy still waits afterwards, since its files are not where they were."""
+    chosen = _note_of(place, address)
+    waiting = [] if address else [note for note in all_notes() if not note.done_at]
+    with Progress(f"Unpacking under {folder}"):
+        for note in waiting or [chosen]:
+            note.kept_both = []
+            put_under(note, download(S3Object(_access(place, note.address), note.address), note), folder)
+    for note in waiting or [chosen]:
+        _say_back(note)
+
+
+def _give_up(address: str | None) -> None:
+    note = next((note for note in all_notes() if note.address == address), None)
+    if not note:
+        raise Refused("--give-up needs the address of one of this host's copies.")
+    note.done_at = int(time.time())
+    note.is_given_up = True
+    note.store()
+    if all(other.done_at for other in all_notes()):
+        remove_login_notice()
+    say(f"{address} will not be put back. It is deleted after the keep_saved time.")
+
+
+def _note_of(place: Place, address: str | None) -> Note:
+    """Without an address, this host's latest."""
+    if own := next((note for note in all_notes() if address in (None, note.address)), None):
+        return own
     if not address:
-        raise Refused(f'"{source}" is not an s3:// address.')
-    clients = Clients(session(place._replace(region=place.region or address["region"])))
+        where = "Run this with sudo, or give the s3:// address from the message about its stop."
+        raise Refused(f"No copy of this host can be seen. {where}")
+    if not address.endswith(COPY_ENDING):
+        return Note(address=address, boot=Path(address).stem, size=0, saved_ns=0)
     try:
-        return clients.s3.get_object(Bucket=address["bucket"], Key=address["key"])["Body"]  # type: ignore[return-value]
-    except FAILURES as error:
-        if code_of(error) not in ("AccessDenied", "NoSuchKey"):
-            raise
-        why = "It has expired, or it is another host's, which needs a person's credentials: give --profile."
-        raise Refused(f"S3 does not give {source} ({code_of(error)}). {why}") from None
+        return Note.from_json(S3Object(_access(place, address), address + NOTE_ENDING).call("GET").text)
+    except S3Refused as why:
+        who = "It has been deleted, or it needs root on its own host or an administrator's credentials: give --profile."
+        raise Refused(f"The key of {address} cannot be read: {why}. {who}") from None
 
 
-class _WholeFiles(tarfile.TarFile):
-    def makefile(self, tarinfo: tarfile.TarInfo, targetpath: str) -> None:  # type: ignore[override]
-        """Or a second run would take a file that the first left half written for a whole one."""
-        partial = Path(targetpath).with_name(".gpu-warden-restoring")
-        partial.unlink(missing_ok=True)
-        partial.touch(mode=0o600)
-        super().makefile(tarinfo, partial)
-        partial.rename(targetpath)
+def _access(place: Place, address: str) -> S3Access:
+    found = _ADDRESS.fullmatch(address)
+    clients = Clients(session(place._replace(region=(found and found["region"]) or place.region)))
+    credentials = clients.session.get_credentials()
+    if not credentials:
+        raise NoCredentialsError
+
+    def keys() -> dict[str, str]:
+        access_key, secret, token, *_ = credentials.get_frozen_credentials()
+        return {"AccessKeyId": access_key or "", "SecretAccessKey": secret or "", "Token": token or ""}
+
+    return S3Access(endpoint=clients.s3.meta.endpoint_url, region=clients.region, keys=keys)
 
 
-class Unpacker:
-    """It replaces no file, and writes only inside `folders`. Anyone on the host could have changed the copy."""
-
-    def __init__(self, *, root: Path, folders: Sequence[Path]) -> None:
-        self._root = root
-        self._folders = folders
-        self.files = 0
-        self.bytes = 0
-        self.there_already = 0
-        self.kept: list[str] = []
-
-    def unpack(self, stream: IO[bytes]) -> None:
-        with _WholeFiles.open(fileobj=stream, mode="r|") as tar:
-            tar.extraction_filter = lambda member, _: member  # Python's own filters change modes and refuse links
-            tar.extractall(self._root, members=self._wanted(tar), numeric_owner=True)
-
-    def _wanted(self, tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-        for member in tar:
-            target = Path(os.path.normpath(self._root / member.name))
-            if not self._is_inside(target):
-                raise Refused(f"The copy holds {target}, which is not on a local disk now. {_ELSEWHERE}")
-            if target in self._folders or member.ischr() or member.isblk():
-                continue
-            if self._is_free(target, member):
-                self.files += not member.isdir()
-                self.bytes += member.size
-                yield _without_setuid(member)
-            elif _is_restored_already(target, member):
-                self.there_already += 1
-            else:
-                self.kept.append(str(target))
-
-    def _is_free(self, target: Path, member: tarfile.TarInfo) -> bool:
-        linked = (self._root / member.linkname).resolve() if member.islnk() else target
-        has_link_above = target.parent.resolve() != target.parent or ".." in Path(member.name).parts
-        if has_link_above or not self._is_inside(linked):
-            return False
-        if member.islnk() and not (linked.exists() and int(linked.stat().st_mtime) == int(member.mtime)):
-            return False  # the file that it shares its content with has been replaced since
-        is_folder_again = member.isdir() and target.is_dir() and not target.is_symlink()
-        return is_folder_again or not os.path.lexists(target)
-
-    def _is_inside(self, path: Path) -> bool:
-        return any(path.is_relative_to(folder) for folder in self._folders)
-
-
-def _is_restored_already(target: Path, member: tarfile.TarInfo) -> bool:
-    if member.issym():
-        return target.is_symlink() and target.readlink() == Path(member.linkname)
-    if member.isdir() or not target.exists():
-        return False
-    found = target.lstat()
-    return int(found.st_mtime) == int(member.mtime) and (member.islnk() or found.st_size == member.size)
-
-
-def _without_setuid(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    if not member.isdir():
-        member.mode &= ~(stat.S_ISUID | stat.S_ISGID)
-    return member
+def _say_back(note: Note) -> None:
+    size = f" ({format_bytes(note.size)})" if note.size else ""
+    say(f"Restored {note.address}{size}")
+    if note.kept_both:
+        say(describe_kept_both([note]), "yellow")

@@ -93,7 +93,7 @@ def _print_totals(savings: Savings, zone: ZoneInfo) -> None:
     else:
         say("If a Savings Plan or a reservation covers these hours, you saved less.", "dim")
     say("A stop counts until the next start, and for 72 hours at most.", "dim")
-    say("gpu-warden's own cost includes its snapshots, but not copies of local disks.", "dim")
+    say("gpu-warden's own cost includes its snapshots and its copies of local disks.", "dim")
 
 
 def _data(savings: Savings, by: str | None) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from .connect import caller, find_deployment
 from .errors import EXPECTED, explained
 from .options import Selection
 from .output import say, table, warn
+from .put_back import CANNOT_TELL, wait_for_local_disks
 from .targets import each_account, each_stack, mention_other_targets, refuse_namesakes
 from .times import duration_of, start_of
 from .wake import undo_parks, wake_if_workload
@@ -49,7 +50,15 @@ def start_one(selection: Selection, name: str, wait: str) -> None:
     refuse_namesakes(name, answers.by_location)
     ((account, host),) = answers.by_location.values()
     check_opted_in(host)
-    _say_running(start_or_refuse(account, host, patience))
+    running = start_or_refuse(account, host, patience)
+    _say_running(running)
+    try:
+        deployment = find_deployment(account.clients.session)
+    except EXPECTED:
+        warn(CANNOT_TELL)
+        return
+    if problems := wait_for_local_disks(deployment, [running]):
+        raise Refused("\n".join(problems))
 
 
 def start_or_refuse(account: Account, host: Host, patience: timedelta) -> Host:
@@ -123,6 +132,7 @@ def _rows(stopped: _Stopped) -> Iterator[list[str]]:
 def _undo(deployment: Deployment, stops: Sequence[OurStop], patience: timedelta, by: str) -> list[str]:
     """It works during a pause too, since whoever undoes our stops has often paused first."""
     ready = []
+    running = []
     problems = []
     for host, stop in stops:
         try:
@@ -135,7 +145,8 @@ def _undo(deployment: Deployment, stops: Sequence[OurStop], patience: timedelta,
             problems.append(_not_running(host, problem))
         else:
             _say_running(host)
-    return problems
+            running.append(host)
+    return problems + wait_for_local_disks(deployment, running)
 
 
 def _print_wait(host: Host, why: str) -> None:

@@ -31,6 +31,7 @@ class Warned:
     cause: str = ""
     due: datetime | None = None  # only if a date makes it due, rather than idleness
     posted: Posted | None = None
+    terms: str = ""  # the settings that it described
 
 
 class Phase(Enum):
@@ -96,12 +97,20 @@ class CountdownDecision(Decision[Counted]):
         warned = self.state.warned
         return max(self.now, warned.deadline) if warned else self.now + self.policy.warn_before
 
+    @property
+    def terms(self) -> str:
+        """All that its warning takes from settings and tags. It is only ever compared with an earlier one."""
+        hours = self.policy.hours
+        return f"{format_duration(self.policy.warn_before)}|{hours.text if hours else ''}"
+
     def leave_alone(self, verdict: Verdict, reason: str, deadline: datetime | None = None) -> Self:
         return self.cancel_warning(reason).without_refusal().keep(verdict, reason, deadline)
 
     def check_warning(self) -> Self:
         warned = self.state.warned
         why = why_void(warned, self.policy, self.started) if warned else ""
+        if warned and not why and warned.terms not in ("", self.terms):
+            why = "What its warning described has changed, so it needs a new one."
         return self.cancel_warning(why) if why else self
 
     def cancel_warning(self, reason: str) -> Self:
@@ -154,6 +163,7 @@ class CountdownDecision(Decision[Counted]):
             cause=self.cause,
             due=self.due,
             posted=posted,
+            terms=self.terms,
         )
         decision = replace(self, warning=None, deadline=warned.deadline).with_state(warned=warned)
         return decision.with_history(Event.WARNED, self.reason, self.evidence, at)

@@ -20,6 +20,8 @@ class Action(Enum):
     KEEP = auto()
     WARN = auto()
     SAVE = auto()  # copy a local disk
+    PUT_BACK = auto()  # that copy
+    DELETE_COPY = auto()
     STOP = auto()
     GIVE_NOTICE = auto()  # of a termination
     SNAPSHOT = auto()

@@ -53,6 +53,9 @@ class Host:
     zone: str = ""
     private_address: str = ""
     public_address: str = ""
+    has_elastic_address: bool = False
+    subnet: str = ""
+    vpc: str = ""
     instance_profile: str = ""  # its ARN
     spot_request: str = ""
     is_spot: bool = False
@@ -72,6 +75,11 @@ class Host:
     @property
     def is_down(self) -> bool:
         return self.power in (Power.STOPPING, Power.STOPPED)
+
+    @property
+    def temporary_address(self) -> str:
+        """The public address, if a stop gives it up."""
+        return "" if self.has_elastic_address else self.public_address
 
     @property
     def has_root_volume(self) -> bool:

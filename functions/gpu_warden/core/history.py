@@ -23,6 +23,10 @@ class Event(StrEnum):
     TERMINATED = "terminated"
     GONE = "gone"
     SNAPSHOT_DELETED = "snapshot-deleted"
+    COPIED = "copied"  # these four are about the copies of a local disk
+    PUT_BACK = "put-back"
+    COPY_FAILED = "copy-failed"
+    COPY_DELETED = "copy-deleted"
     MANAGED = "managed"
     RELEASED = "released"
     SCALED = "scaled"

@@ -9,9 +9,8 @@ from zoneinfo import ZoneInfo
 from .control import Control
 from .hours import Hours, parse_hours
 from .settings import Dev, Endpoints, Idle, Settings, Training, Workloads
-from .settings.host_check import LocalData
 from .settings.policies import NamedPolicy, first_match
-from .tags import NEVER, Limits, Marker, Outcome, Role, Tags, read_tags
+from .tags import NEVER, Limits, LocalData, Marker, Outcome, Role, Tags, read_tags
 from .units import MINUTE
 
 SHORTEST_LEAD = 5 * MINUTE
@@ -46,6 +45,7 @@ class Policy:
     host_check: bool
     local_data: LocalData
     keep_saved: timedelta
+    save_limit_gb: float | None
 
     marker: Marker | None = None  # of a job that has ended
     job_started: datetime | None = None
@@ -120,6 +120,7 @@ def resolve_policy(
     if own_idle_after and "hours" not in from_tags:  # a policy's hours must not shorten what its owner asked for
         after_hours_idle = own_idle_after
     snoozes = filter(None, (values.pop("snooze_until", None), stored_snooze))
+    local_data = values.pop("local_data", None) or named.local_data or settings.host_check.local_data
     return Policy(
         **values,
         problem=problem,
@@ -140,8 +141,9 @@ def resolve_policy(
         stop_stuck_after=_stop_stuck_after(named, own_idle_after),
         morning_grace=settings.dev.morning_grace if named.morning_grace is None else named.morning_grace,
         host_check=settings.host_check.enabled,
-        local_data=named.local_data or settings.host_check.local_data,
+        local_data=local_data,
         keep_saved=settings.host_check.keep_saved,
+        save_limit_gb=settings.host_check.save_limit_gb,
         may_terminate=named.terminate,
         keep_stopped=settings.training.keep_stopped,
         keep_snapshots=settings.training.keep_snapshots,

@@ -8,11 +8,18 @@ from .formatting import format_duration
 from .policy import Policy
 from .settings import Idle, Settings
 from .settings.values import Section
-from .tags import CAPACITY, HOURS, IDLE_AFTER, MAX_RUNTIME, NEVER, ROLE, Role
+from .tags import CAPACITY, HOURS, IDLE_AFTER, LOCAL_DISK, MAX_RUNTIME, NEVER, ROLE, Role
 
 DEFAULT = "default"
 FILE = "gpu-warden.toml"
-_TAGS = {"role": ROLE, "hours": HOURS, "idle_after": IDLE_AFTER, "capacity": CAPACITY, "max_runtime": MAX_RUNTIME}
+_TAGS = {
+    "role": ROLE,
+    "hours": HOURS,
+    "idle_after": IDLE_AFTER,
+    "capacity": CAPACITY,
+    "max_runtime": MAX_RUNTIME,
+    "local_data": LOCAL_DISK,
+}
 
 
 class Setting(NamedTuple):

@@ -25,6 +25,7 @@ FINISHED = "gpu-warden:finished"
 CAPACITY = "gpu-warden:capacity"
 AFTER_HOURS = "gpu-warden:after-hours"
 MAX_RUNTIME = "gpu-warden:max-runtime"
+LOCAL_DISK = "gpu-warden:local-disk"
 
 SILENCE = ("off", "false", "no")
 SHORTEST_WINDOW = 15 * MINUTE
@@ -44,6 +45,14 @@ class Role(StrEnum):
 
 HOST_ROLES = (Role.DEV, Role.TRAINING, Role.WATCH)
 ENDPOINT_ROLES = (Role.INFERENCE, Role.WATCH)
+
+
+class LocalData(StrEnum):
+    """What a stop does about the files on a local disk."""
+
+    ERASE = "erase"
+    HOLD = "hold"
+    SAVE = "save"
 
 
 class Limits(NamedTuple):
@@ -89,6 +98,7 @@ def read_tags(tags: Tags, roles: Collection[Role], zone: ZoneInfo, now: datetime
         CAPACITY: ("capacity", _capacity, "2-8"),
         AFTER_HOURS: ("closed_after_hours", _after_hours, "on-demand"),
         MAX_RUNTIME: ("max_runtime", partial(parse_duration, least=5 * MINUTE, most=28 * DAY), "6h"),
+        LOCAL_DISK: ("local_data", _local_data, "save"),
     }
     values = {}
     for key, (field, read, example) in readers.items():
@@ -140,7 +150,7 @@ def looks_like_ours(key: str) -> bool:
     return is_ours(key) or _letters(key) == _letters(OWNER) or bool(_key_problem(key))
 
 
-_KEYS = (ROLE, OWNER, IDLE_AFTER, SNOOZE_UNTIL, HOURS, JOB, FINISHED, CAPACITY, AFTER_HOURS, MAX_RUNTIME)
+_KEYS = (ROLE, OWNER, IDLE_AFTER, SNOOZE_UNTIL, HOURS, JOB, FINISHED, CAPACITY, AFTER_HOURS, MAX_RUNTIME, LOCAL_DISK)
 
 
 @lru_cache(maxsize=4096)
@@ -205,3 +215,10 @@ def _after_hours(text: str) -> bool:
     if word not in ("on-demand", "closed"):
         raise Unreadable("it is neither on-demand nor closed")
     return word == "closed"
+
+
+def _local_data(text: str) -> LocalData:
+    word = text.strip().lower()
+    if word not in tuple(LocalData):
+        raise Unreadable(f"it is not save, hold or erase{suggest(word, list(LocalData))}")
+    return LocalData(word)

@@ -15,7 +15,7 @@ from gpu_warden.operations.requests import snooze
 from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.base import moment_of
 from gpu_warden.simulator.services.cloudwatch import Series
-from gpu_warden.simulator.services.machine import IDLE, Load, Machine
+from gpu_warden.simulator.services.machine import IDLE, Inside, Load, Machine
 from gpu_warden.simulator.services.serving import Served
 
 from .cluster import NAME, demo_look
@@ -84,6 +84,8 @@ def _dev_hosts(aws: SimulatedAccount) -> dict[str, Machine]:
     for name, leaves in (("vision-dev", 15), ("demo-prep", 5), ("office-box", 160)):
         _workdays(hosts[name], aws.at(leaves))
     hosts["office-box"].tags[HOURS] = OFFICE_HOURS
+    hosts["vision-dev"].inside = Inside(local_bytes=180 * 10**9, save_minutes=4)
+    hosts["office-box"].inside = Inside(local_bytes=35 * 10**9, save_minutes=4, restore_minutes=4)
     return hosts
 
 

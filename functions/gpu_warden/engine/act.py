@@ -23,7 +23,7 @@ def act(run: Run, kind: AnyKind, due: Sequence[ClaimedRecord[Any]], listed: Mapp
     """`due` has the most expensive first. Undoing our own changes is more urgent still."""
     until = run.share(fraction=0.7)
     cap = ActionCap(run)
-    for claim in sorted(due, key=lambda claim: claim.decision.action is not Action.RELEASE):
+    for claim in sorted(due, key=lambda claim: claim.decision.action not in (Action.RELEASE, Action.PUT_BACK)):
         with run.isolated(claim.id):
             if why := _why_later(run, claim.decision.action, cap, until):
                 log.info("Due, but left for the next run: %s.", why, extra={"resource": claim.id})

@@ -1,4 +1,4 @@
-"""Is anybody using this host? Prints one JSON object, and changes nothing but the text on terminals."""
+"""Is anybody using this host? Prints one JSON object, and changes none of its users' files."""
 
 from __future__ import annotations
 
@@ -9,17 +9,19 @@ from functools import partial
 from threading import Thread
 from typing import Any, Callable, Sequence
 
+from .copy_notes import latest_note
 from .gpu import gpu_work
 from .instance_store import find_local_disk
 from .jupyter import JupyterServer, is_a_kernel_computing, jupyter_servers, last_used
-from .local_files import measure
-from .locks import inhibitor_locks
+from .load import sample_load
+from .local_files import Measured, measure
+from .locks import inhibitor_locks, live_runs
 from .remote import count_connections, editor_saves
 from .sizes import format_bytes
-from .system import ROOT, Process, Unseen, all_processes, printable, text_of
+from .system import Process, Unseen, all_processes, printable, seconds_since_boot
 from .terminals import keystrokes, logouts, write_warning
 
-CHECK_SECONDS = 20
+CHECK_SECONDS = 22
 RECENT_BOOT_SECONDS = 7 * 24 * 3600  # the longest idle window
 FUTURE_SECONDS = 60  # a file dated later than this has a wrong time, and would count as input for ever
 MOST_REASONS = 3  # Run Command shows only the start of a long answer
@@ -35,7 +37,8 @@ class Check:
         self._locks: list[str] = []
         self._computing: list[str] = []
         self._connections = [count_connections(processes)]
-        self._local: tuple[int | None, str | None] = (None, None)
+        self._load: dict[str, float | None] = {}
+        self._local = Measured()
         self._local_unknown = f"it could not be measured in {CHECK_SECONDS} seconds"
         self._unseen: list[str] = []
 
@@ -47,6 +50,7 @@ class Check:
             "editors": lambda: self._inputs.extend(editor_saves(self._processes)),
             "uptime": self._look_at_boot,
             "inhibitor locks": lambda: self._locks.extend(inhibitor_locks()),
+            "jobs": lambda: self._computing.extend(live_runs(self._processes)),
             "GPUs": lambda: self._computing.extend(gpu_work(self._gpu_percent)),
             "Jupyter servers": self._look_at_servers,
             "notebook kernels": self._look_at_kernels,
@@ -71,8 +75,10 @@ class Check:
             "busy": [*_shown(self._locks), *computing],
             "computing": computing,
             "connections": sum(self._connections),
-            "local_bytes": self._local[0],
-            "local_fingerprint": self._local[1],
+            **self._load,
+            "local_bytes": self._local.bytes,
+            "local_cache_bytes": self._local.cache_bytes,
+            "local_fingerprint": self._local.fingerprint,
             "local_unknown": printable(self._local_unknown),
             "unseen": _shown(self._unseen),
         }
@@ -87,7 +93,7 @@ class Check:
 
     def _look_at_boot(self) -> None:
         """EC2 does not show a reboot."""
-        uptime = float(text_of(ROOT / "proc/uptime").split()[0])
+        uptime = seconds_since_boot()
         if uptime < RECENT_BOOT_SECONDS:
             self._inputs.append(time.time() - uptime)
 
@@ -109,8 +115,11 @@ class Check:
             self._computing.append("a notebook's kernel is computing")
 
     def _look_at_disk(self) -> None:
+        """The sample comes first, or it would take our own reading of the disk for work."""
+        self._load = sample_load()
         try:
-            self._local = measure(find_local_disk(), self._skip)
+            note = latest_note()
+            self._local = measure(find_local_disk(), self._skip, note if note and not note.done_at else None)
             self._local_unknown = ""
         except (Unseen, OSError) as why:
             self._local_unknown = str(why)
@@ -124,7 +133,7 @@ def _at_stake(local_bytes: int | None, *, is_copied: bool) -> str:
     if local_bytes == 0:
         return ""
     if is_copied:
-        return " Caches on local NVMe will be erased. Anything else on it has been copied to S3."
+        return " Caches on local NVMe will be erased. All else on it has been copied, and comes back at the next start."
     return f" {format_bytes(local_bytes)} on local NVMe will be erased." if local_bytes else " That erases local NVMe."
 
 

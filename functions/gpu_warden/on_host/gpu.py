@@ -25,6 +25,9 @@ def gpu_work(gpu_percent: float) -> list[str]:
         peak = max((int(sample[column]) for sample in samples if sample.get(column, "").isdigit()), default=0)
         if peak >= (gpu_percent if column == "sm" else 1):
             reasons.append(f"{engine} is at {peak}%")
+    # A dash under `enc` or `dec` only says that the card has no such engine.
+    if not reasons and not all(sample.get("sm", "").isdigit() for sample in samples):
+        raise Unseen("nvidia-smi does not show how busy every GPU is, as happens with MIG")
     return reasons
 
 

@@ -9,11 +9,14 @@ from typing import Iterator, NamedTuple
 from .system import ROOT, Unseen, text_of
 
 _MODEL = "Instance Storage"  # in the model name of such an NVMe disk
+_EBS_MODEL = "Elastic Block Store"
+STAGING = ".gpu-warden-restoring"  # begins the name of the folder in which a copy is unpacked
 
 
 class LocalDisk(NamedTuple):
     mounts: list[str]
-    not_data: set[str]  # other filesystems mounted inside those, swap files and lost+found
+    not_data: set[str]  # other filesystems mounted inside those, swap files, lost+found and half-unpacked copies
+    filesystems: list[str]  # their links in /dev/disk/by-uuid, which outlast a reboot but not a stop
 
 
 def find_local_disk() -> LocalDisk:
@@ -30,11 +33,18 @@ def find_local_disk() -> LocalDisk:
             continue
         not_data |= {mount, f"{mount}/lost+found"}
         if is_instance_store(device):
+            if folder != "/":
+                raise Unseen(f"only a part of the local disk {device.name} is mounted")
             seen.append((device, folder))
             mounts.append(mount)
+            not_data |= set(map(str, Path(mount).glob(f"{STAGING}*")))
     swaps = [_unescaped(line.split()[0]) for line in text_of(ROOT / "proc/swaps").splitlines()[1:]]
-    _check_nothing_is_hidden([*(device for device, _ in seen), *map(_named, swaps)])
-    return LocalDisk(mounts=sorted(mounts), not_data=not_data.union(swaps))
+    devices = [device for device, _ in seen]
+    _check_every_disk_is_recognised()
+    _check_nothing_is_hidden([*devices, *map(_named, swaps)])
+    ids = (re.search(r"^E:ID_FS_UUID=([\w-]+)$", _as_udev_saw_it(device), re.MULTILINE) for device in devices)
+    filesystems = [str(ROOT / "dev/disk/by-uuid" / found.group(1)) for found in ids if found]
+    return LocalDisk(mounts=sorted(mounts), not_data=not_data.union(swaps), filesystems=filesystems)
 
 
 def is_instance_store(device: Path) -> bool:
@@ -42,16 +52,27 @@ def is_instance_store(device: Path) -> bool:
     return any(_MODEL in text_of(disk / "device/model") for disk in _disks_under(device.resolve()))
 
 
+def _check_every_disk_is_recognised() -> None:
+    """Loop, RAID and LVM devices have no `device`."""
+    for hardware in ROOT.glob("sys/block/*/device"):
+        model = text_of(hardware / "model").strip()
+        if _MODEL not in model and _EBS_MODEL not in model:
+            raise Unseen(f'the disk {hardware.parent.name} is of a model that the check does not know ("{model}")')
+
+
 def _check_nothing_is_hidden(in_use: list[Path]) -> None:
     """A disk, partition or volume that was set up but is under no mount, as with ZFS, may hold anything."""
     known = {disk for device in in_use for disk in _disks_under(device)}
     partitions = (one.parent for one in ROOT.glob("sys/block/*/*/partition"))
     for disk in (one.resolve() for one in (*ROOT.glob("sys/block/*"), *partitions)):
-        as_udev_saw_it = text_of(ROOT / f"run/udev/data/b{text_of(disk / 'dev').strip()}")
-        is_formatted = re.search(r"^E:ID_FS_TYPE=(?!swap$).", as_udev_saw_it, re.MULTILINE)
+        is_formatted = re.search(r"^E:ID_FS_TYPE=(?!swap$).", _as_udev_saw_it(disk), re.MULTILINE)
         is_set_up = is_formatted or any(disk.glob("holders/*")) or any(disk.glob("*/partition"))
         if is_set_up and disk not in known and is_instance_store(disk):
             raise Unseen(f"the local disk {disk.name} was set up, but is not mounted")
+
+
+def _as_udev_saw_it(device: Path) -> str:
+    return text_of(ROOT / f"run/udev/data/b{text_of(device / 'dev').strip()}")
 
 
 def _device(numbers: str, source: str) -> Path:

@@ -1,4 +1,4 @@
-"""Writing one large S3 object with the host's own role. Not every host has the AWS CLI, so we sign the requests."""
+"""Requests for one S3 object. Not every host has the AWS CLI, so we sign them."""
 
 from __future__ import annotations
 
@@ -8,96 +8,58 @@ import json
 import os
 import re
 import time
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
 from email.message import Message
 from http.client import HTTPException
-from typing import NamedTuple
+from typing import Callable, NamedTuple, Sequence
 from urllib.error import HTTPError
 from urllib.parse import quote, urlsplit
 from urllib.request import Request, urlopen
 
 from .metadata import read_metadata
+from .system import CopyFailed
 
-PARTS_AT_ONCE = 8
-SMALLEST_PART = 16 * 2**20
-MOST_PARTS = 9000  # of S3's 10,000
 S3_TRIES = 5
+BLOCK_BYTES = 4 * 2**20  # a body is a list of these, since TLS takes no more than 2 GB at once
 _PASSING_ERRORS = ("RequestTimeout", "ExpiredToken", "InternalError", "SlowDown", "ServiceUnavailable")
 
 
-class SaveFailed(Exception):
-    """The message says why, for the host's owner."""
+class S3Refused(CopyFailed):
+    def __init__(self, code: str, status: int) -> None:
+        super().__init__(f"S3 answered {code}")
+        self.status = status
 
 
 class S3Answer(NamedTuple):
     headers: Message
-    text: str
+    blocks: list[bytes]
+
+    @property
+    def text(self) -> str:
+        return b"".join(self.blocks).decode()
 
 
-class S3Object:
-    """Its key begins with this host's ARN, which is all that IAM lets the host reach."""
+class S3Access(NamedTuple):
+    endpoint: str
+    region: str
+    keys: Callable[[], dict[str, str]]  # AccessKeyId, SecretAccessKey and Token
 
-    def __init__(self, bucket: str, name: str) -> None:
+
+class HostRole:
+    """This host, and the credentials of its role."""
+
+    def __init__(self) -> None:
         identity = json.loads(_required_metadata("dynamic/instance-identity/document"))
+        region = identity["region"]
         partition = _required_metadata("meta-data/services/partition")
-        self._region = identity["region"]
-        self._account = identity["accountId"]
+        domain = _required_metadata("meta-data/services/domain")
+        self.arn = f"arn:{partition}:ec2:{region}:{identity['accountId']}:instance/{identity['instanceId']}"
+        endpoint = os.environ.get("AWS_ENDPOINT_URL") or f"https://s3.{region}.{domain}"
+        self.access = S3Access(endpoint=endpoint, region=region, keys=self._read)
         self._keys: dict[str, str] = {}
         self._keys_last_until = 0.0
-        key = f"arn:{partition}:ec2:{self._region}:{self._account}:instance/{identity['instanceId']}/{name}"
-        self.address = f"s3://{bucket}/{key}"
-        endpoint = os.environ.get("AWS_ENDPOINT_URL")
-        domain = _required_metadata("meta-data/services/domain")
-        bucket_url = f"{endpoint}/{bucket}" if endpoint else f"https://{bucket}.s3.{self._region}.{domain}"
-        self._url = f"{bucket_url}/{quote(key)}"
 
-    def call(self, method: str, query: dict[str, str], body: bytes = b"") -> S3Answer:
-        for earlier_tries in range(S3_TRIES):
-            time.sleep(2**earlier_tries - 1)
-            try:
-                with urlopen(self._signed(method, query, body), timeout=120) as answer:
-                    text = answer.read().decode()
-                code = xml_value(text, "Code")  # the last call of an upload can fail with the status 200
-                if not code:
-                    return S3Answer(answer.headers, text)
-            except HTTPError as error:
-                code = xml_value(error.read().decode(), "Code") or str(error.code)
-                if error.code < 500 and code not in _PASSING_ERRORS:
-                    break
-            except (OSError, HTTPException) as error:
-                code = str(error)
-        raise SaveFailed(f"S3 did not take the copy: {code}")
-
-    def _signed(self, method: str, query: dict[str, str], body: bytes) -> Request:
-        """Signature Version 4. It covers the body, so S3 refuses a part that changed on its way."""
-        keys = self._credentials()
-        url = urlsplit(self._url)
-        moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        scope = [moment[:8], self._region, "s3", "aws4_request"]
-        parameters = "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted(query.items()))
-        headers = {  # in alphabetical order
-            "content-type": "application/x-tar",
-            "host": url.netloc,
-            "x-amz-content-sha256": hashlib.sha256(body).hexdigest(),
-            "x-amz-date": moment,
-            "x-amz-expected-bucket-owner": self._account,
-            "x-amz-security-token": keys["Token"],
-        }
-        names = ";".join(headers)
-        lines = "".join(f"{name}:{value}\n" for name, value in headers.items())
-        request = "\n".join([method, url.path, parameters, lines, names, headers["x-amz-content-sha256"]])
-        to_sign = "\n".join(["AWS4-HMAC-SHA256", moment, "/".join(scope), hashlib.sha256(request.encode()).hexdigest()])
-        signature = f"AWS4{keys['SecretAccessKey']}".encode()
-        for step in (*scope, to_sign):
-            signature = hmac.digest(signature, step.encode(), "sha256")
-        signer = "/".join([keys["AccessKeyId"], *scope])
-        proof = f"AWS4-HMAC-SHA256 Credential={signer}, SignedHeaders={names}, Signature={signature.hex()}"
-        address = f"{self._url}?{parameters}" if parameters else self._url
-        return Request(address, data=body or None, headers={**headers, "authorization": proof}, method=method)
-
-    def _credentials(self) -> dict[str, str]:
-        """A copy can take hours. EC2 offers new ones five minutes before the old ones end."""
+    def _read(self) -> dict[str, str]:
+        """A copy can take hours. EC2 offers new keys five minutes before the old ones end."""
         if time.time() > self._keys_last_until:
             roles = "meta-data/iam/security-credentials/"
             role = read_metadata(roles)
@@ -108,59 +70,88 @@ class S3Object:
         return self._keys
 
 
-class MultipartUpload:
-    """A file to write to. Nothing is stored, or replaced, until `complete`."""
+class S3Object:
+    def __init__(self, access: S3Access, address: str) -> None:
+        self._access = access
+        bucket, _, key = address[len("s3://") :].partition("/")
+        at_aws = access.endpoint.replace("https://s3.", f"https://{bucket}.s3.")
+        self._url = f"{at_aws if at_aws != access.endpoint else f'{at_aws}/{bucket}'}/{quote(key)}"
+        account = re.match(r"arn:[^:]+:ec2:[^:]+:(\d+):", key)
+        self._owner = {"x-amz-expected-bucket-owner": account.group(1)} if account else {}
 
-    def __init__(self, target: S3Object, expected_bytes: int) -> None:
-        self._target = target
-        self._part_size = max(SMALLEST_PART, expected_bytes // MOST_PARTS)
-        self._which = {"uploadId": xml_value(target.call("POST", {"uploads": ""}).text, "UploadId")}
-        self._pool = ThreadPoolExecutor(PARTS_AT_ONCE)
-        self._under_way: deque[Future[bytes]] = deque()
-        self._digests: list[bytes] = []
-        self._buffer = bytearray()
-        self._written = 0
+    def call(
+        self,
+        method: str,
+        query: dict[str, str] | None = None,
+        body: Sequence[bytes] = (),
+        headers: dict[str, str] | None = None,
+    ) -> S3Answer:
+        headers = headers or {}
+        if "x-amz-content-sha256" not in headers:
+            headers = {**headers, "x-amz-content-sha256": sha256_of(body)}
+        for earlier_tries in range(S3_TRIES):
+            time.sleep(2**earlier_tries - 1)
+            try:
+                answer = _send(self._signed(method, query or {}, body, headers))
+                # The last call of an upload can fail with the status 200.
+                code = xml_value(answer.text, "Code") if method == "POST" else ""
+                if not code:
+                    return answer
+                failure: CopyFailed = S3Refused(code, status=200)
+            except HTTPError as error:
+                code = xml_value(error.read().decode(), "Code") or str(error.code)
+                failure = S3Refused(code, error.code)
+                if error.code < 500 and code not in _PASSING_ERRORS:
+                    break
+            except (OSError, HTTPException) as error:
+                failure = CopyFailed(f"S3 could not be reached: {error}")
+        raise failure
 
-    def tell(self) -> int:
-        return self._written
+    def _signed(self, method: str, query: dict[str, str], body: Sequence[bytes], more: dict[str, str]) -> Request:
+        """Signature Version 4. It covers the body, so S3 refuses a part that changed on its way."""
+        keys = self._access.keys()
+        url = urlsplit(self._url)
+        moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        scope = [moment[:8], self._access.region, "s3", "aws4_request"]
+        parameters = "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted(query.items()))
+        headers = {"content-type": "application/octet-stream", "host": url.netloc, "x-amz-date": moment}
+        headers.update(more, **self._owner)
+        if keys["Token"]:
+            headers["x-amz-security-token"] = keys["Token"]
+        names = ";".join(sorted(headers))
+        lines = "".join(f"{name}:{value}\n" for name, value in sorted(headers.items()))
+        request = "\n".join([method, url.path, parameters, lines, names, headers["x-amz-content-sha256"]])
+        to_sign = "\n".join(["AWS4-HMAC-SHA256", moment, "/".join(scope), sha256_of([request.encode()])])
+        signature = f"AWS4{keys['SecretAccessKey']}".encode()
+        for step in (*scope, to_sign):
+            signature = hmac.digest(signature, step.encode(), "sha256")
+        signer = "/".join([keys["AccessKeyId"], *scope])
+        proof = f"AWS4-HMAC-SHA256 Credential={signer}, SignedHeaders={names}, Signature={signature.hex()}"
+        headers["authorization"] = proof
+        if body:
+            headers["content-length"] = str(sum(map(len, body)))
+        address = f"{self._url}?{parameters}" if parameters else self._url
+        return Request(address, data=body or None, headers=headers, method=method)
 
-    def write(self, data: bytes) -> None:
-        self._buffer += data
-        self._written += len(data)
-        if len(self._buffer) >= self._part_size:
-            self._send_part(at_once=PARTS_AT_ONCE)
 
-    def complete(self) -> None:
-        """Then checks that what S3 holds has the size and the checksum of what was written."""
-        self._send_part(at_once=0)
-        numbered = enumerate(self._digests, start=1)
-        parts = "".join(f'<Part><PartNumber>{n}</PartNumber><ETag>"{md5.hex()}"</ETag></Part>' for n, md5 in numbered)
-        self._target.call("POST", self._which, f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode())
-        stored = self._target.call("HEAD", {}).headers
-        checksum = f'"{hashlib.md5(b"".join(self._digests)).hexdigest()}-{len(self._digests)}"'
-        if (stored["ETag"], stored["Content-Length"]) != (checksum, str(self._written)):
-            raise SaveFailed("the copy in S3 differs from what was sent")
-
-    def abort(self) -> None:
-        self._pool.shutdown()
-        self._target.call("DELETE", self._which)
-
-    def _send_part(self, at_once: int) -> None:
-        if self._buffer:
-            number = len(self._digests) + len(self._under_way) + 1
-            self._under_way.append(self._pool.submit(self._put, number, bytes(self._buffer)))
-            self._buffer.clear()
-        while len(self._under_way) > at_once:
-            self._digests.append(self._under_way.popleft().result())
-
-    def _put(self, number: int, part: bytes) -> bytes:
-        self._target.call("PUT", {"partNumber": str(number), **self._which}, part)
-        return hashlib.md5(part).digest()
+def sha256_of(blocks: Sequence[bytes]) -> str:
+    digest = hashlib.sha256()
+    for block in blocks:
+        digest.update(block)
+    return digest.hexdigest()
 
 
 def xml_value(text: str, name: str) -> str:
     found = re.search(f"<{name}>([^<]*)<", text)
     return found.group(1) if found else ""
+
+
+def _send(request: Request) -> S3Answer:
+    with urlopen(request, timeout=120) as answer:
+        blocks = list(iter(lambda: answer.read(BLOCK_BYTES), b""))
+        if answer.length:
+            raise OSError("the answer was cut short")
+        return S3Answer(answer.headers, blocks)
 
 
 def _required_metadata(path: str) -> str:

@@ -1,80 +1,135 @@
-"""Copies the files on instance store to S3, as one tar file. Prints one JSON object."""
+"""Copies the files on instance store to S3. Prints one JSON object."""
 
 from __future__ import annotations
 
 import argparse
-import fcntl
 import json
-import os
-import tarfile
+import secrets
 import time
-from contextlib import suppress
 from typing import Any, Sequence
 
+from .archive import packed
+from .copy_notes import Note, all_notes, notes_locked
+from .growing_logs import possible_logs
 from .instance_store import find_local_disk
 from .local_files import Inventory, Walk
+from .login_notice import set_login_notice
+from .names import COPY_ENDING, COPY_KEY_ALIAS, NOTE_ENDING
 from .other_work import OtherWork
-from .s3 import MultipartUpload, S3Object, SaveFailed
-from .system import ROOT, Unseen, printable
+from .s3 import HostRole, S3Object
+from .system import CopyFailed, Unseen, printable
+from .transfers import ONLY_IF_NEW, MultipartUpload, is_stored
 
-COPIES = "var/lib/gpu-warden/copies"  # on the root volume, so that `restore-local` finds it after the stop
-MOST_FILES = 500_000  # the check before the stop must look at each again, within seconds
-HEADER_BYTES = 2048  # for each file in a tar
+HEADER_BYTES = 3072  # for each file in a tar
+_FOR_ADMINISTRATORS = {
+    "x-amz-server-side-encryption": "aws:kms",
+    "x-amz-server-side-encryption-aws-kms-key-id": COPY_KEY_ALIAS,
+}
 
 
-def save(bucket: str, name: str, skip: Sequence[str], limit_gb: float) -> dict[str, Any]:
-    walk = Walk(find_local_disk(), skip)
-    before = Inventory(walk.files())
-    if before.bytes > limit_gb * 1e9:
-        raise SaveFailed(f"it holds {before.bytes / 1e9:,.1f} GB without its caches, and save_limit_gb is {limit_gb:g}")
-    if before.entries > MOST_FILES:
-        raise SaveFailed(f"it holds {before.entries:,} files without its caches, and the limit is {MOST_FILES:,}")
-    target = S3Object(bucket, f"{name}.tar")
-    upload = MultipartUpload(target, expected_bytes=before.bytes + before.entries * HEADER_BYTES)
-    try:
-        _write_tar(walk, upload)
-        after = Inventory(walk.files())
-        if after.fingerprint != before.fingerprint:
-            raise SaveFailed(f"its files changed while they were copied, most recently {after.last_changed[1]}")
-        upload.complete()
-    except Exception:
-        with suppress(SaveFailed):  # the bucket removes what is left after a day
+class Save:
+    def __init__(self, bucket: str, boot: str, skip: Sequence[str]) -> None:
+        self._bucket = bucket
+        self._boot = boot
+        self._skip = skip
+        self.sent_bytes = 0
+
+    def run(self) -> Note:
+        role = HostRole()
+        disk = find_local_disk()
+        walk = Walk(disk, self._skip)
+        earlier = all_notes()
+        is_unchanged = earlier and _holds_the_disk(earlier[0], walk, role)
+        note = earlier[0] if is_unchanged else self._copy(walk, role, disk.mounts)
+        note.boot = self._boot
+        note.filesystems = disk.filesystems
+        note.done_at = 0
+        note.is_given_up = False
+        note.kept_both = []
+        note.store()
+        others = [one for one in earlier if one is not note and not one.done_at]
+        for replaced in (one for one in others if one.boot == self._boot):
+            replaced.done_at = int(time.time())
+            replaced.store()
+        is_only_one = all(one.done_at for one in others)
+        set_login_notice(
+            "They come back by themselves within minutes. To fetch them now: sudo gpu-warden restore-local",
+            while_without=disk.filesystems if is_only_one else (),
+        )
+        return note
+
+    def _copy(self, walk: Walk, role: HostRole, mounts: list[str]) -> Note:
+        began_ns = time.time_ns()
+        files = list(walk.files())
+        note = Note(
+            address=f"s3://{self._bucket}/{role.arn}/{self._boot}-{secrets.token_hex(4)}{COPY_ENDING}",
+            boot=self._boot,
+            size=0,
+            saved_ns=max([began_ns, *(one.saved_ns + 1 for one in all_notes())]),  # a clock can go back
+            secret=secrets.token_hex(32),
+            mounts=mounts,
+            on_disk_ns=began_ns,
+            logs=possible_logs(files),
+        )
+        before = Inventory(files)
+        note.size = before.bytes
+        note.fingerprint = before.fingerprint_of_contents
+        upload = MultipartUpload(S3Object(role.access, note.address))
+        try:
+            with packed((path for path, _ in files), note.secret) as stream:
+                upload.send(stream, expected_bytes=before.bytes + len(files) * HEADER_BYTES)
+                _check_unchanged(walk, note)
+            note.parts = upload.parts
+            note.etag = upload.etag
+            spare = S3Object(role.access, note.address + NOTE_ENDING)  # in case the root volume is lost
+            spare.call("PUT", body=[note.as_json().encode()], headers={**ONLY_IF_NEW, **_FOR_ADMINISTRATORS})
+            upload.complete()
+        except Exception:
             upload.abort()
-        raise
-    with suppress(OSError):  # the stop's message has the address too
-        _note_copy(target.address, before.bytes)
-    return {"address": target.address, "bytes": before.bytes, "fingerprint": before.fingerprint}
+            note.remove()
+            raise
+        finally:
+            self.sent_bytes = upload.sent_bytes
+        return note
 
 
-def _write_tar(walk: Walk, upload: Any) -> None:
-    options: Any = {"format": tarfile.PAX_FORMAT, "copybufsize": 2**20}
-    with tarfile.open(fileobj=upload, mode="w", **options) as tar:
-        for path, _ in walk.files():
-            tar.add(path, recursive=False)
-            tar.getmembers().clear()  # or it would keep every header in memory
+def _holds_the_disk(note: Note, walk: Walk, role: HostRole) -> bool:
+    is_same = note.secret and Inventory(walk.files(), note).fingerprint == note.fingerprint
+    return bool(is_same) and is_stored(S3Object(role.access, note.address), note.etag)
 
 
-def _note_copy(address: str, size: int) -> None:
-    os.umask(0o022)
-    (ROOT / COPIES).parent.mkdir(parents=True, exist_ok=True)
-    with (ROOT / COPIES).open("a") as copies:
-        print(address, size, file=copies)
+def _check_unchanged(walk: Walk, note: Note) -> None:
+    after = Inventory(walk.files(), note)
+    if after.fingerprint != note.fingerprint:
+        changed_ns, path = after.last_changed
+        which = f", most recently {path}" if changed_ns > note.on_disk_ns else ""
+        raise CopyFailed(f"its files changed while they were copied{which}")
+
+
+def _remove_old_notes(keep_seconds: int) -> None:
+    """A plain copy's note stays, since it is all that says that the copy is done with."""
+    for note in all_notes()[1:]:
+        if note.secret and note.done_at and note.done_at + keep_seconds < time.time():
+            note.remove()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--bucket", required=True)
-    parser.add_argument("--name", required=True)
-    parser.add_argument("--limit-gb", type=float, required=True)
+    parser.add_argument("--name", required=True, help="Of this boot.")
+    parser.add_argument("--keep-seconds", type=int, required=True)
     parser.add_argument("--cpu-percent", type=int, required=True, help="Of one core. Others' use from here on is work.")
     parser.add_argument("--skip", action="append", default=[])
     options = parser.parse_args()
     other_work = OtherWork(cores=options.cpu_percent / 100)
+    save = Save(options.bucket, options.name, options.skip)
     try:
-        with (ROOT / "run/gpu-warden-save.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # a command can be sent twice
-            answer = save(options.bucket, options.name, options.skip, options.limit_gb)
-    except (SaveFailed, Unseen, OSError) as why:
+        with notes_locked():
+            note = save.run()
+            _remove_old_notes(options.keep_seconds)
+        answer: dict[str, Any] = {"address": note.address, "bytes": note.size, "fingerprint": note.fingerprint}
+    except (CopyFailed, Unseen, OSError) as why:
         answer = {"error": printable(why)}
     other_work.sample()
-    print(json.dumps({**answer, "ended": int(time.time()), "others_worked_at": other_work.last_seen}))
+    ending = {"sent_bytes": save.sent_bytes, "ended": int(time.time()), "others_worked_at": other_work.last_seen}
+    print(json.dumps({**answer, **ending}))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pwd
 from pathlib import Path
 
 ROOT = Path(os.environ.get("GPU_WARDEN_ROOT") or "/")  # tests lay out a machine of their own
@@ -11,6 +12,10 @@ LONGEST_TEXT = 200
 
 class Unseen(Exception):
     """Something could not be looked at. The message says what, and holds no secret."""
+
+
+class CopyFailed(Exception):
+    """A save or a restore did not work. The message says why, for the host's owner."""
 
 
 def text_of(path: Path) -> str:
@@ -28,15 +33,27 @@ def modified_at(path: Path) -> float | None:
         return None
 
 
-def printable(text: object) -> str:
-    return "".join(one if one.isprintable() else " " for one in str(text)[:LONGEST_TEXT])
+def printable(text: object, longest: int = LONGEST_TEXT) -> str:
+    return "".join(one if one.isprintable() else " " for one in str(text)[:longest])
+
+
+def user_name(user_id: int) -> str:
+    try:
+        return pwd.getpwuid(user_id).pw_name
+    except KeyError:
+        return f"user {user_id}"
+
+
+def seconds_since_boot() -> float:
+    return float(text_of(ROOT / "proc/uptime").split()[0])
 
 
 class Process:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.id = int(folder.name)
-        self.command = text_of(folder / "cmdline").replace("\0", " ").strip()
+        self.arguments = text_of(folder / "cmdline").split("\0")
+        self.command = " ".join(self.arguments).strip()
 
     def environment(self) -> dict[str, str]:
         pairs = (entry.partition("=") for entry in text_of(self.folder / "environ").split("\0"))

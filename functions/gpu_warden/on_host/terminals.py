@@ -1,4 +1,4 @@
-"""Every terminal: when someone last typed in one, and writing our warning to all."""
+"""Every terminal: when someone last typed in one, and writing to all of them."""
 
 from __future__ import annotations
 
@@ -43,14 +43,18 @@ def logouts() -> list[float]:
 
 
 def write_warning(processes: Sequence[Process], deadline: float, at_stake: str) -> None:
-    """Not through `wall`, which misses the terminals of editors and Jupyter."""
     clock = time.strftime("%H:%M %Z", time.localtime(deadline))
     minutes = max(1, round((deadline - time.time()) / 60))
     warning = f"gpu-warden stops this host at {clock}, in {minutes} min.{at_stake}"
-    warning += "\r\nAt any prompt, type anything to keep it running."
+    write_to_terminals(processes, [warning, "At any prompt, type anything to keep it running."])
+
+
+def write_to_terminals(processes: Sequence[Process], lines: Sequence[str]) -> None:
+    """Not through `wall`, which misses the terminals of editors and Jupyter."""
+    text = "\r\n".join(["", *lines, ""]).encode()
     for terminal in _terminals(processes):
         with suppress(OSError), open(terminal, "wb", buffering=0, opener=_open_without_waiting) as screen:
-            screen.write(f"\r\n{warning}\r\n".encode())
+            screen.write(text)
 
 
 def _open_without_waiting(path: str, _: int) -> int:

@@ -32,6 +32,7 @@ _FAULTS = (
     "snapshot-failed",
     "start-failed",
     "save-failed",
+    "not-back",
     "no-gpu",
     "no-volume",
     "empty-card",
@@ -106,6 +107,8 @@ def _slack(deployment: Deployment, test_message: bool) -> Iterator[Check]:
         slack = deployment.slack()
         if test_message:
             send_test_message(slack, deployment.location)
+        elif not slack.is_bot:
+            slack.check_webhook()
     except Undelivered as why:
         yield Check("Slack", f"No warning can be sent, so nothing is stopped: {why}.", "gpu-warden connect-slack")
         return

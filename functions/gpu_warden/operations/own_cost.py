@@ -2,9 +2,12 @@
 
 from datetime import date, datetime, timedelta
 
+from gpu_warden.core.history import Event
 from gpu_warden.core.money.arithmetic import MONTH_HOURS
+from gpu_warden.core.money.copies import CopyCosts
 from gpu_warden.core.money.daily import hours_by_day, midnight
 from gpu_warden.core.money.own_cost import COST_EXPLORER, SNAPSHOT_GIGABYTE, monthly_cluster_cost, monthly_cost
+from gpu_warden.core.record import LONGEST_RUN
 from gpu_warden.core.resource import WORKLOAD_PREFIX
 from gpu_warden.core.tags import ROLE, Role, value_of
 from gpu_warden.core.units import DAY, HOUR, SECOND
@@ -18,7 +21,18 @@ from gpu_warden.store.uptimes import Uptimes
 from gpu_warden.store.usage import read_days
 
 
-def own_cost_between(deployment: Deployment, start: datetime, end: datetime) -> float:
+def own_cost_between(deployment: Deployment, start: datetime, end: datetime, copies: CopyCosts) -> float:
+    """`copies` has been shown the history up to the period's end."""
+    if end < now() - LONGEST_RUN:
+        for entries in deployment.history.by_resource(end, now(), events={Event.COPY_DELETED}):
+            copies.add_entries(entry for entry in entries if entry.at > end)
+    for record in kind_named(deployment, "host").records.all():
+        for copy in record.state.copies:
+            copies.add_kept(copy.size, since=copy.made, until=end)
+    return copies.dollars + _running_cost(deployment, start, end)
+
+
+def _running_cost(deployment: Deployment, start: datetime, end: datetime) -> float:
     """Days before the usage record began are taken to be like its first."""
     start = max(start, read_checkpoint(deployment.table, INSTALLED) or start)
     began = read_checkpoint(deployment.table, USAGE_BEGAN)

@@ -43,7 +43,7 @@ def snooze(
             raise Refused(f"{resource.label} has no snooze to end, unless it is by a tag or an annotation.")
         return replace(record, snooze_until=until if may_shorten else max(until, record.snooze_until or until))
 
-    record = _change(deployment, resource, change)
+    record = change_record(deployment, resource, change)
     held = record.snooze_until or until
     reason = f"{by} snoozed it until {format_time(held, deployment.settings.timezone, now=now())}."
     _add_to_history(deployment, record, Event.SNOOZED, reason=reason, by=by)
@@ -71,7 +71,7 @@ def hasten_stop(deployment: Deployment, host: Host, asked_about: datetime, by: s
             record, state=replace(record.state, warned=replace(warned, deadline=min(warned.deadline, now())))
         )
 
-    record = _change(deployment, host.resource(None), change)
+    record = change_record(deployment, host.resource(None), change)
     _add_to_history(deployment, record, Event.ASKED, reason=f"{by} asked to stop it now.", by=by)
 
 
@@ -114,7 +114,7 @@ def wake(deployment: Deployment, workload: Resource, asked_about: datetime, by: 
             raise Refused(_BUSY)
         return replace(record, state=replace(record.state, park=replace(park, asked_by=by)))
 
-    record = _change(deployment, workload, change)
+    record = change_record(deployment, workload, change)
     reason = f"{by} asked to wake it."
     _add_to_history(deployment, record, Event.ASKED, reason=reason, by=by)
 
@@ -131,7 +131,7 @@ def prepare_start(deployment: Deployment, host: Host, asked_about: datetime, by:
             raise Refused(_BUSY)
         return replace(record, state=replace(state, retirement=None, called_off=reason) if state.retirement else state)
 
-    record = _change(deployment, host.resource(None), change)
+    record = change_record(deployment, host.resource(None), change)
     _add_to_history(deployment, record, Event.ASKED, reason=reason, by=by)
 
 
@@ -139,7 +139,9 @@ def _add_to_history(deployment: Deployment, record: Record[Any], event: Event, *
     deployment.history.add(Entry(at=now(), event=event, resource=record.resource, reason=reason, evidence={"by": by}))
 
 
-def _change(deployment: Deployment, resource: Resource, change: Callable[[Record[Any]], Record[Any]]) -> Record[Any]:
+def change_record(
+    deployment: Deployment, resource: Resource, change: Callable[[Record[Any]], Record[Any]]
+) -> Record[Any]:
     records = kind_of(deployment, resource.id).records
     for _ in range(5):
         try:

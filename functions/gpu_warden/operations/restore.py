@@ -1,20 +1,35 @@
 """Launching a terminated training host again from its snapshots."""
 
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
 from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.history import Entry, Event
+from gpu_warden.core.record import Record
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import FINISHED
+from gpu_warden.core.units import DAY
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.relaunch import relaunch
-from gpu_warden.kinds.host.rules.state import Blueprint
+from gpu_warden.kinds.host.rules.state import Blueprint, HostState, SavedCopy, Termination
 from gpu_warden.kinds.host.snapshots import Snapshots
 
 from .refused import Refused
+from .requests import change_record
 
 
-def restore(deployment: Deployment, host_id: str, by: str) -> tuple[str, Blueprint]:
-    """Returns the new host's id."""
+class Relaunched(NamedTuple):
+    id: str
+    blueprint: Blueprint
+    has_local_files: bool
+
+
+def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
     record = deployment.service(HostKind).records.get(host_id)
     if not record or not (termination := record.state.termination):
         for host in deployment.instances.by_id([host_id]):
@@ -24,11 +39,14 @@ def restore(deployment: Deployment, host_id: str, by: str) -> tuple[str, Bluepri
     if lost := [volume.snapshot for volume in termination.blueprint.volumes if volume.snapshot not in kept]:
         raise Refused(f"{host_id} cannot be restored: {', '.join(lost)} no longer exists.")
     earlier = [one for one in deployment.history.between(termination.at, now(), host_id) if one.event is Event.RESTORED]
-    for host in deployment.instances.by_id([str(entry.evidence["as"]) for entry in earlier]):
+    earlier_ids = [str(entry.evidence["as"]) for entry in earlier]
+    for host in deployment.instances.by_id(earlier_ids):
         if host.power is not Power.GONE:
             raise Refused(f"{host_id} has been restored already, as {host.id}.")
     tags = {key: value for key, value in record.resource.tags.items() if key != FINISHED and not key.startswith("aws:")}
     new_id = relaunch(deployment.clients, host_id, record.resource.type, termination.blueprint, tags)
+    copies = termination.copies or _copied_by_release_0_1(deployment, host_id, termination)
+    _hand_over(deployment, copies, Resource(new_id, tags=tags), [host_id, *earlier_ids])
     deployment.history.add(
         Entry(
             at=now(),
@@ -38,7 +56,30 @@ def restore(deployment: Deployment, host_id: str, by: str) -> tuple[str, Bluepri
             evidence={"as": new_id, "by": by},
         )
     )
-    return new_id, termination.blueprint
+    return Relaunched(id=new_id, blueprint=termination.blueprint, has_local_files=bool(copies))
+
+
+def _hand_over(deployment: Deployment, copies: Sequence[SavedCopy], heir: Resource, holders: Sequence[str]) -> None:
+    """The new host has them before the old ones give them up, so that a failure loses none."""
+    addresses = {copy.address for copy in copies}
+
+    def having(wanted: Sequence[SavedCopy], record: Record[HostState]) -> Record[HostState]:
+        others = (copy for copy in record.state.copies if copy.address not in addresses)
+        return replace(record, state=replace(record.state, copies=(*others, *wanted)))
+
+    if copies:
+        change_record(deployment, heir, partial(having, copies))
+        for holder in holders:
+            change_record(deployment, Resource(holder), partial(having, ()))
+
+
+def _copied_by_release_0_1(deployment: Deployment, host_id: str, termination: Termination) -> list[SavedCopy]:
+    """That release kept the address nowhere but in the reason for the stop, and the size not at all."""
+    keep_stopped = deployment.settings.training.keep_stopped
+    entries = deployment.history.between(termination.at - keep_stopped - 7 * DAY, termination.at, host_id)
+    last_stop = [entry for entry in entries if entry.event is Event.STOPPED][-1:]
+    found = ((entry.at, re.search(r"s3://\S+Z\.tar(?=\.$)", entry.reason)) for entry in last_stop)
+    return [SavedCopy(address=address[0], size=0, made=at, boot=at) for at, address in found if address]
 
 
 def _refuse_if_alive(host: Host) -> None:

@@ -1,11 +1,12 @@
 """What was saved in a period, net of our own cost."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from datetime import datetime
 
-from gpu_warden.core.history import Entry
+from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.money.commitments import RATE_HOLDS, Bills, LeastSaved
+from gpu_warden.core.money.copies import COPY_EVENTS, CopyCosts
 from gpu_warden.core.money.ledger import (
     EVENTS,
     LOOK_BACK,
@@ -26,7 +27,9 @@ def savings_between(deployment: Deployment, start: datetime, end: datetime) -> S
     credits: list[Credit] = []
     freed: list[Credit] = []
     would_be = []
-    for entries in ledger_entries(deployment, start, end):
+    copies = CopyCosts(start, end)
+    for entries in ledger_entries(deployment, start, end, also=COPY_EVENTS):
+        copies.add_entries(entries)
         located = _located(deployment, entries)
         credits += credits_between(located, start, end)
         freed += freed_between(located, start, end)
@@ -37,16 +40,18 @@ def savings_between(deployment: Deployment, start: datetime, end: datetime) -> S
         start=start,
         end=end,
         credits=tuple(sorted(credits, key=lambda credit: credit.start)),
-        own_cost=own_cost_between(deployment, start, end),
+        own_cost=own_cost_between(deployment, start, end, copies),
         would_be=WouldBe.combined(would_be),
         at_least=least.dollars,
         freed=tuple(freed),
     )
 
 
-def ledger_entries(deployment: Deployment, start: datetime, end: datetime) -> Iterator[list[Entry]]:
+def ledger_entries(
+    deployment: Deployment, start: datetime, end: datetime, also: Collection[Event] = ()
+) -> Iterator[list[Entry]]:
     """One resource's at a time, from far enough back to hold every stop that reaches into the period."""
-    return deployment.history.by_resource(start - LOOK_BACK, end, events=EVENTS)
+    return deployment.history.by_resource(start - LOOK_BACK, end, events={*EVENTS, *also})
 
 
 def bills_for(deployment: Deployment, start: datetime, end: datetime) -> Bills:

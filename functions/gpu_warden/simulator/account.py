@@ -41,6 +41,7 @@ from .services.iam import Iam
 from .services.kubernetes import Kubernetes
 from .services.machine import IDLE, TRAINING, Load, Machine
 from .services.run_command import RunCommand
+from .services.s3 import S3
 from .services.sagemaker import SageMaker
 from .services.scaling import AutoScaling
 from .services.serving import Capacity, Served, Shape
@@ -99,7 +100,8 @@ class SimulatedAccount:
         self.cloudwatch = CloudWatch()
         self.wakeups = Wakeups(self.invoke)
         self.ec2 = Ec2(self.cloudwatch.watch)
-        self.run_command = RunCommand(self.ec2.machines)
+        self.s3 = S3()
+        self.run_command = RunCommand(self.ec2.machines, self.s3)
         self.sagemaker = SageMaker()
         self.batch = Batch()
         self.scaling = AutoScaling(self.sagemaker, self.cloudwatch.alarms)
@@ -118,6 +120,7 @@ class SimulatedAccount:
                 "iam": self.iam,
                 "eks": self.eks,
                 "ssm": self.run_command,
+                "s3": self.s3,
             }
             | {"sagemaker": self.sagemaker, "resourcegroupstaggingapi": self.sagemaker}
             | {"application-autoscaling": self.scaling}
@@ -129,7 +132,7 @@ class SimulatedAccount:
         self.logs = io.StringIO()
         self.metrics = Counter[str]()
         self._ticked = minute_of(start) - 1
-        self._following: list[AutoScaling | Kubernetes] = [self.scaling]  # they act as time passes
+        self._following: list[AutoScaling | Kubernetes | RunCommand] = [self.scaling, self.run_command]
 
     def __enter__(self) -> Self:
         enter = self._stack.enter_context
@@ -298,6 +301,7 @@ class SimulatedAccount:
             self.invoke(handler, event)
 
     def _catch_up(self) -> None:
+        """Some services act as time passes."""
         for service in self._following:
             service.catch_up()
 

@@ -63,6 +63,8 @@ class SlackStandIn(HTTPServer):
     def answer(self, path: str, body: Json) -> tuple[int, str | Json]:
         if (status := self.statuses.pop(0) if self.statuses else self.status) != 200:
             return status, "unavailable"
+        if not body:
+            return 400, "no_text"
         if path.endswith("users.lookupByEmail"):
             member = self.members.get(body["email"])
             return 200, {"ok": True, "user": {"id": member}} if member else {"ok": False, "error": "users_not_found"}
@@ -91,8 +93,15 @@ class _Handler(BaseHTTPRequestHandler):
         status, answer = self.server.answer(self.path, json.loads(raw) if raw[:1] == "{" else dict(parse_qsl(raw)))
         self.send_response(status)
         self.send_header("Retry-After", "2")
+        self.send_header("Location", "/")
         self.end_headers()
         self.wfile.write((answer if isinstance(answer, str) else json.dumps(answer)).encode())
+
+    def do_GET(self) -> None:
+        """Where a redirect leads."""
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"ok")
 
     do_PUT = do_POST  # CloudFormation's response URL
 

@@ -1,13 +1,16 @@
 """Sending messages through a webhook or a bot. The webhook's URL is itself a secret, so no error or log carries it."""
 
+import json
 import logging
 import re
 import time
 from collections.abc import Callable
 from http.client import HTTPException
 from typing import Any, TypeVar
+from urllib.error import HTTPError
+from urllib.request import HTTPRedirectHandler, Request, build_opener
 
-from slack_sdk import WebClient, WebhookClient
+from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError, SlackClientError
 from slack_sdk.http_retry import HttpRequest, HttpResponse, RetryState
 from slack_sdk.http_retry.builtin_handlers import RateLimitErrorRetryHandler
@@ -21,9 +24,12 @@ from .undelivered import Undelivered
 API = WebClient.BASE_URL
 TIMEOUT_SECONDS = 5
 LONGEST_RETRY_SECONDS = 10
+RETRIES = 3
 LOOKUP_REST_SECONDS = 600  # after one that failed, since each may take the whole timeout
 
-_MEMBER = re.compile(r"[UW](?=[A-Z]*\d)[A-Z0-9]{8,12}")
+# Slack's own pattern. In small letters that would fit "walter" too, so there it takes the usual length and a digit.
+_MEMBER = re.compile(r"[UW][A-Z0-9]{2,}|(?i:[UW](?=[A-Z]*\d)[A-Z0-9]{8,12})", re.ASCII)
+_NOTHING_TO_POST = ("no_text", "invalid_payload", "invalid_blocks", "missing_text_or_fallback_or_attachments")
 _SILENT = logging.Logger("slack_sdk", logging.CRITICAL + 1)  # the SDK logs the URL when it retries
 Answer = TypeVar("Answer")
 
@@ -41,12 +47,18 @@ class _BriefRetries(RateLimitErrorRetryHandler):
     ) -> bool:
         if response is None or response.status_code != 429:
             return False
-        waits = [values[0] for name, values in response.headers.items() if name.lower() == "retry-after"]
-        return all(wait.isdigit() and int(wait) <= LONGEST_RETRY_SECONDS for wait in waits)
+        return all(_is_brief(values[0]) for name, values in response.headers.items() if name.lower() == "retry-after")
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    """Slack sends a URL that was cut short on to its home page, and the SDK's webhook client would follow it."""
+
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
 
 
 def member_id(text: str) -> str:
-    return text.upper() if _MEMBER.fullmatch(text.upper()) else ""
+    return text.upper() if _MEMBER.fullmatch(text) else ""
 
 
 class Slack:
@@ -54,12 +66,12 @@ class Slack:
         self.credentials = credentials
         self._posted_at: dict[str, float] = {}  # by channel
         self._no_lookups_until = 0.0
-        self._options: dict[str, Any] = {
+        options: dict[str, Any] = {
             "timeout": TIMEOUT_SECONDS,
-            "retry_handlers": [_BriefRetries(max_retry_count=3)],
+            "retry_handlers": [_BriefRetries(max_retry_count=RETRIES)],
             "logger": _SILENT,
         }
-        self._bot = WebClient(credentials.bot_token, API, **self._options) if credentials.bot_token else None
+        self._bot = WebClient(credentials.bot_token, API, **options) if credentials.bot_token else None
         self._members: dict[str, str] = {}
 
     @property
@@ -80,14 +92,30 @@ class Slack:
         if bot := self._bot:
             answer = _attempt(lambda: bot.chat_postMessage(channel=channel or self.credentials.channel, **body))
             return Posted(answer["channel"], answer["ts"])
-        self.post_to(self.credentials.webhook_url, body)
+        self._post_to_webhook(body)
         return None
 
-    def post_to(self, url: str, body: dict[str, Any]) -> None:
-        answer = _attempt(lambda: WebhookClient(url, **self._options).send_dict(body))
-        if answer.status_code != 200:
-            code = answer.body if re.fullmatch(r"\w{1,40}", answer.body or "") else ""
-            raise Undelivered(f"Slack answered {answer.status_code} {code}".strip())
+    def check_webhook(self) -> None:
+        """It posts nothing. Only a working webhook objects that a message is empty."""
+        try:
+            self._post_to_webhook({})
+        except Undelivered as why:
+            if not str(why).endswith(_NOTHING_TO_POST):
+                raise
+
+    def post_to(self, url: str, body: dict[str, Any]) -> str:
+        """Returns the answer's text."""
+        status, text = _attempt(lambda: _post_json(url, body))
+        if 300 <= status < 400:
+            raise Undelivered(f"Slack answered {status}, a redirect, as it does for a URL that was cut short")
+        if status != 200:
+            code = text if re.fullmatch(r"\w{1,40}", text) else ""
+            raise Undelivered(f"Slack answered {status} {code}".strip())
+        return text
+
+    def _post_to_webhook(self, body: dict[str, Any]) -> None:
+        if self.post_to(self.credentials.webhook_url, body) != "ok":
+            raise Undelivered('the webhook did not answer "ok", so something other than Slack took the message')
 
     def rewrite(self, posted: Posted, message: Message) -> None:
         if bot := self._bot:
@@ -112,6 +140,25 @@ class Slack:
                     return ""
                 self._members[email] = ""
         return self._members.get(email, "")
+
+
+def _post_json(url: str, body: dict[str, Any], retries: int = RETRIES) -> tuple[int, str]:
+    request = Request(url, json.dumps(body).encode(), {"Content-Type": "application/json;charset=utf-8"})
+    try:
+        answer = build_opener(_NoRedirects).open(request, timeout=TIMEOUT_SECONDS)
+    except HTTPError as refusal:
+        answer = refusal
+    with answer:
+        text = answer.read(1000).decode(errors="replace").strip()
+    wait = answer.headers.get("Retry-After", "1")
+    if answer.status == 429 and retries and _is_brief(wait):
+        time.sleep(int(wait))
+        return _post_json(url, body, retries - 1)
+    return answer.status, text
+
+
+def _is_brief(wait: str) -> bool:
+    return wait.isdigit() and int(wait) <= LONGEST_RETRY_SECONDS
 
 
 def _attempt(call: Callable[[], Answer]) -> Answer:

@@ -102,6 +102,7 @@ class StoredWarned(Stored):
     cause: str = ""
     due: Time | None = None
     posted: StoredPosted | None = None
+    terms: str = ""
 
 
 class StoredRefusal(Stored):
@@ -141,6 +142,10 @@ class StoredEntry(Stored):
         "interrupted",
         "would-stop",
         "would-run",
+        "copied",
+        "put-back",
+        "copy-failed",
+        "copy-deleted",
     ]
     resource: StoredResource = Field(alias="subject")
     reason: str

@@ -69,11 +69,12 @@ def host_check(as_json: AsJson = False, config: SettingsPath = None) -> None:
 def restore_local(
     place: Place,
     address: Annotated[
-        str | None, Argument(metavar="ADDRESS", help="Begins with s3://. Default: this host's latest copy.")
+        str | None, Argument(metavar="ADDRESS", help="Begins with s3://. Default: all that are not back.")
     ] = None,
     to: Annotated[Path | None, Option(metavar="DIR", help="Put the files under this folder instead.")] = None,
+    give_up: Annotated[bool, Option("--give-up", help="Do without that copy, and let it be deleted.")] = False,
 ) -> None:
     """Restore the local disk from the copy made before a stop."""
-    from ..restore_local import unpack_copy
+    from ..restore_local import restore_by_hand
 
-    unpack_copy(place, address, to)
+    restore_by_hand(place, address, to, give_up=give_up)

@@ -19,7 +19,7 @@ def monthly_cost(hosts: float, endpoints: float = 0) -> dict[str, float]:
     series = hosts * SERIES_A_HOST
     reads = hosts * SWEEPS * (3 if hosts <= SMALL_FLEET else 0.6)
     return {
-        "the stack": 3.00 + 0.40 + 11 * SERIES + 11 * ALARM,  # its dashboard, secret, own metrics and health alarms
+        "the stack": 3.00 + 0.40 + 1.00 + 11 * SERIES + 11 * ALARM,  # its dashboard, secret, key, metrics and alarms
         "functions": SWEEPS * (5 + 0.004 * hosts + 0.8 * endpoints) * LAMBDA_SECOND,
         "table and logs": 0.003 * (hosts + endpoints) + 0.10,
         "metric reads": reads * METRIC_READ,

@@ -71,12 +71,12 @@ class Digest(Section):
 class Slack(Section):
     enabled: bool = True
     app: bool = False
-    admins: tuple[Annotated[str, Field(pattern=r"^[UWuw][A-Za-z0-9]{8,12}$"), AfterValidator(str.upper)], ...] = ()
+    admins: tuple[Annotated[str, Field(pattern=r"^[UWuw][A-Za-z0-9]{2,}$"), AfterValidator(str.upper)], ...] = ()
 
 
 class Metrics(Section):
     namespace: Name = "CWAgent"
-    install_agent: bool = False
+    install_agent: bool = True
 
 
 class Settings(Section):
@@ -100,11 +100,8 @@ class Settings(Section):
     stack: Stack = Field(default_factory=Stack)
 
     @model_validator(mode="after")
-    def _local_data_can_be_kept(self) -> "Settings":
+    def _each_target_has_its_own_bucket(self) -> "Settings":
         check = self.host_check
-        check.check_can_do(check.local_data, where="host_check")
-        for policy in self.policy:
-            check.check_can_do(policy.local_data, where=f'policy "{policy.name}"')
         buckets = {check.bucket_in(target.account, target.region) for target in self.stack.targets}
         if check.save_bucket and len(buckets) < len(self.stack.targets):
             raise Unreadable("host_check.save_bucket: each target makes its own, so add {account}-{region} to the name")

@@ -2,21 +2,26 @@
 
 import re
 from datetime import timedelta
-from enum import StrEnum
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.tags import LocalData
 from gpu_warden.core.units import DAY
 
-from .values import OneOrMore, Section, duration
+from .values import OneOrMore, Positive, Section, duration
 
-
-class LocalData(StrEnum):
-    ERASE = "erase"
-    HOLD = "hold"
-    SAVE = "save"
+# Only what can surely be fetched again. Trainers keep checkpoints in other folders of .cache.
+CACHES = (
+    "CACHEDIR.TAG",
+    "__pycache__",
+    ".cache/pip",
+    ".cache/uv",
+    ".cache/huggingface/hub",
+    ".cache/huggingface/xet",
+    ".npm/_cacache",
+)
 
 
 def _bucket(text: str) -> str:
@@ -30,8 +35,10 @@ def _bucket(text: str) -> str:
 
 def _cache_name(text: str) -> str:
     name = text.rstrip("/")
-    if not re.fullmatch(r"[A-Za-z0-9_.*+ -]{1,100}", name) or not name.strip("*."):
-        raise Unreadable("it must be the name of a file or folder, without its path, such as .cache or *.tmp")
+    if len(name) > 100 or not all(re.fullmatch(r"[A-Za-z0-9_.*+ -]+", one) for one in name.split("/")):
+        raise Unreadable("it must be a name, or the end of a path, such as *.tmp or .cache/pip")
+    if not name.strip("*./"):
+        raise Unreadable("it would skip everything")
     return name
 
 
@@ -40,18 +47,12 @@ CacheNames = Annotated[tuple[Annotated[str, AfterValidator(_cache_name)], ...], 
 
 
 class HostCheck(Section):
-    enabled: bool = False
-    local_data: LocalDataSetting = LocalData.ERASE
-    save_bucket: Annotated[str, AfterValidator(_bucket)] = ""
-    save_limit_gb: Annotated[float, Field(gt=0, le=5000)] = 500  # a copy is one S3 object
-    save_skip: CacheNames = (".cache", "__pycache__")
+    enabled: bool = True
+    local_data: LocalDataSetting = LocalData.SAVE
+    save_bucket: Annotated[str, AfterValidator(_bucket)] = ""  # empty: the stack names it
+    save_limit_gb: Positive | None = None  # it replaces the limit by cost
+    save_skip: CacheNames = CACHES
     keep_saved: Annotated[timedelta, duration(4 * DAY, 3650 * DAY)] = 14 * DAY
 
     def bucket_in(self, account: str, region: str) -> str:
         return self.save_bucket.replace("{account}", account).replace("{region}", region)
-
-    def check_can_do(self, local_data: LocalData | None, where: str) -> None:
-        if local_data in (LocalData.HOLD, LocalData.SAVE) and not self.enabled:
-            raise Unreadable(f'{where}: local_data = "{local_data}" needs host_check.enabled = true')
-        if local_data is LocalData.SAVE and not self.save_bucket:
-            raise Unreadable(f'{where}: local_data = "save" needs host_check.save_bucket')

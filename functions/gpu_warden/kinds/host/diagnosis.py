@@ -4,12 +4,14 @@ import shlex
 from collections.abc import Iterator
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import Clients, flags_for
-from gpu_warden.aws.names import AGENT_CONFIG, ROLLOUT
+from gpu_warden.aws.clients import FAILURES, Clients, flags_for
+from gpu_warden.aws.names import AGENT_CONFIG, ROLLOUT, ROLLOUT_GUARD
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.idleness import Unknown
 from gpu_warden.core.tags import Role
 from gpu_warden.core.verdict import Verdict
+from gpu_warden.on_host.names import OLDEST_AGENT
+from gpu_warden.on_host.system import printable
 
 from .lazy import host_check
 from .metrics import UTILIZATION
@@ -18,7 +20,6 @@ from .rules.local_data import UNKNOWN_DATA
 from .rules.observation import HostObservation
 from .rules.presence import SILENCE_FIX
 
-OLDEST_AGENT = "1.300061.0"  # older ones publish the placeholder instead of the host's id
 PLACEHOLDER = "${aws:InstanceId}"
 _AGENT = "It also needs Linux, a running SSM Agent, and a way to reach Systems Manager."
 
@@ -48,6 +49,8 @@ def diagnose(account: Account, decision: HostDecision) -> Iterator[tuple[str, st
 def _why_unasked(account: Account, decision: HostDecision) -> Iterator[tuple[str, str]]:
     host = decision.host
     presence = decision.state.presence
+    if not decision.policy.host_check:
+        yield from ((one.reason, one.advice) for one in decision.findings if one.key == UNKNOWN_DATA)
     if not (decision.policy.host_check and decision.policy.role in (Role.DEV, Role.TRAINING)):
         return
     if problem := host_check(account).unreachable([host.id]).get(host.id):
@@ -73,6 +76,8 @@ def _metrics_fix(account: Account, observation: HostObservation) -> str:
             "On the host, check that `nvidia-smi` shows a utilisation for every card (with MIG it does not), "
             "then: sudo systemctl restart amazon-cloudwatch-agent"
         )
+    if conflict := _rollout_conflict(account, host.id):
+        return f"{conflict} Add our nvidia_gpu section to its own configuration, as docs/deploying.md describes."
     install = _how_to_install(account)
     if account.metrics.series({"InstanceId": PLACEHOLDER}, name=UTILIZATION):
         return (
@@ -80,6 +85,16 @@ def _metrics_fix(account: Account, observation: HostObservation) -> str:
             f"If this host runs the agent, upgrade it. If not: {install}"
         )
     return install
+
+
+def _rollout_conflict(account: Account, host_id: str) -> str:
+    from .run_command import RunCommand
+
+    try:
+        printed = account.service(RunCommand).failed_step(host_id, ROLLOUT_GUARD)
+    except FAILURES:  # the usual advice still holds
+        return ""
+    return printable(printed.partition("\n")[0], longest=400)
 
 
 def _how_to_install(account: Account) -> str:

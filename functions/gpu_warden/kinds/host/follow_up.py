@@ -1,4 +1,4 @@
-"""One-time schedules that bring `react` back to a host at its deadline."""
+"""One-time schedules that bring `react` back to a host at its deadline, or while its files are not back."""
 
 import json
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Asking hosts whether they are in use, warning their terminals, and having them copy their local disks.
+"""Asking hosts whether they are in use, warning their terminals, and having them copy and restore their disks.
 
 Whatever a host prints is only ever read as data of a fixed shape.
 """
@@ -14,23 +14,27 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, ODD_REPLY, describe, log
 from gpu_warden.aws.metrics import floor
-from gpu_warden.aws.names import CHECK_DOCUMENT, SAVE_DOCUMENT
+from gpu_warden.aws.names import CHECK_DOCUMENT, RESTORE_DOCUMENT, SAVE_DOCUMENT
 from gpu_warden.core.countdown import DEADLINE_TOLERANCE
 from gpu_warden.core.units import MINUTE, SECOND
 from gpu_warden.engine.run import now
 from gpu_warden.on_host.system import printable
 
-from .rules.answers import Answer, NoAnswer, SaveResult
+from .rules.answers import Answer, DoneCopy, Load, NoAnswer, RestoreResult, SaveResult
 from .rules.decision import HostDecision
 from .rules.observation import HostObservation
+from .rules.presence import NOT_MANAGED
 from .run_command import Ended, RunCommand
 
-ANSWER_SECONDS = 30  # the script gives up after 20
+ANSWER_SECONDS = 30  # the script gives up after 22
 MOST_REASONS = 6
+MOST_COPIES = 50
 
 Text = Annotated[str, AfterValidator(printable)]
 Count = Annotated[int, Field(ge=0, lt=10**18)]
 UnixTime = Annotated[int, Field(gt=0, lt=10**10)]
+Mean = Annotated[float, Field(ge=0)]
+Address = Annotated[str, Field(pattern=r"^s3://[A-Za-z0-9:/._-]{1,300}$")]  # people paste it into a shell
 Fingerprint = Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
 
 
@@ -44,6 +48,10 @@ class _Checked(_Printed):
     connections: Count
     local_bytes: Count | None
     computing: list[Text] = []
+    cpu_cores: Mean | None = None
+    network_mb_per_s: Mean | None = None
+    disk_mb_per_s: Mean | None = None
+    local_cache_bytes: Count = 0
     local_fingerprint: Fingerprint | None = None
     local_unknown: Text = ""
     unseen: list[Text] = []
@@ -53,9 +61,24 @@ class _Saved(_Printed):
     ended: UnixTime
     others_worked_at: UnixTime | None = None
     error: Text = ""
-    address: Annotated[str, Field(pattern=r"^s3://[A-Za-z0-9:/._-]{1,300}$")] = ""  # people paste it into a shell
+    address: Address = ""
     bytes: Count = 0
+    sent_bytes: Count | None = None
     fingerprint: Fingerprint = ""
+
+
+class _Done(_Printed):
+    address: Address
+    bytes: Count
+    at: UnixTime
+
+
+class _Restored(_Printed):
+    done: Annotated[list[_Done], Field(max_length=MOST_COPIES)] | None = None
+    kept_both: Annotated[str, AfterValidator(lambda text: printable(text, longest=300))] = ""
+    fetched_bytes: Count = 0
+    percent: Annotated[int, Field(ge=0, le=100)] | None = None
+    error: Text = ""
 
 
 class HostCheck:
@@ -82,7 +105,7 @@ class HostCheck:
             statuses = self._commands.ping_statuses(host_ids)
         except (*FAILURES, *ODD_REPLY) as error:
             return dict.fromkeys(host_ids, _refused(describe(error)))
-        outside = NoAnswer("Systems Manager does not manage it", is_managed=False)
+        outside = NoAnswer(NOT_MANAGED, is_managed=False)
         lost = NoAnswer("its SSM Agent has lost its connection")
         return {host: lost if host in statuses else outside for host in host_ids if statuses.get(host) != "Online"}
 
@@ -117,10 +140,43 @@ class HostCheck:
         result = SaveResult(
             ended=datetime.fromtimestamp(saved.ended, UTC),
             others_worked_at=datetime.fromtimestamp(saved.others_worked_at, UTC) if saved.others_worked_at else None,
+            sent_bytes=saved.bytes if saved.sent_bytes is None else saved.sent_bytes,
         )
         if saved.error or not (saved.address and saved.fingerprint):
             return result._replace(failure=saved.error or _unreadable(ended))
         return result._replace(address=saved.address, size=saved.bytes, fingerprint=saved.fingerprint)
+
+    def begin_restore(self, host_id: str) -> str:
+        return self._commands.send(RESTORE_DOCUMENT, [host_id], {})
+
+    def restore_result(self, host_id: str, command: str) -> RestoreResult:
+        ended = self._commands.ended(command).get(host_id)
+        return restore_result(ended) if ended else RestoreResult()
+
+
+def restore_result(ended: Ended) -> RestoreResult:
+    """Its exit status says whether everything is there, and what it printed adds the details."""
+    is_whole = ended.status == "Success"
+    try:
+        restored = _Restored.model_validate_json(ended.output)
+    except ValidationError:
+        has_run = ended.status in ("Success", "Failed") or bool(ended.output)
+        return RestoreResult(ended=now(), failure=_unreadable(ended), has_run=has_run)
+    done = (DoneCopy(one.address, one.bytes, datetime.fromtimestamp(one.at, UTC)) for one in restored.done or ())
+    return RestoreResult(
+        ended=now(),
+        failure=restored.error or ("" if is_whole else _unreadable(ended)),
+        done=None if restored.done is None else tuple(done),
+        kept_both=restored.kept_both,
+        fetched_bytes=restored.fetched_bytes,
+    )
+
+
+def percent_in(ended: Ended) -> int | None:
+    try:
+        return _Restored.model_validate_json(ended.output).percent
+    except ValidationError:
+        return None
 
 
 def _answer(ended: Ended | None, asked_at: datetime) -> Answer | NoAnswer:
@@ -137,7 +193,9 @@ def _answer(ended: Ended | None, asked_at: datetime) -> Answer | NoAnswer:
         busy=tuple(reason.strip() or "it gave no reason" for reason in checked.busy[:MOST_REASONS]),
         computing=tuple(checked.computing),
         connections=checked.connections,
+        load=Load(checked.cpu_cores, checked.network_mb_per_s, checked.disk_mb_per_s),
         local_bytes=checked.local_bytes,
+        local_cache_bytes=min(checked.local_cache_bytes, checked.local_bytes or 0),
         local_fingerprint=checked.local_fingerprint or "",
         local_unknown=checked.local_unknown,
         unseen=tuple(checked.unseen[:MOST_REASONS]),
@@ -150,4 +208,4 @@ def _unreadable(ended: Ended) -> str:
 
 
 def _refused(why: str) -> NoAnswer:
-    return NoAnswer(f"Systems Manager refused the check: {why.rstrip('.')}")
+    return NoAnswer(f"Systems Manager refused the check: {why.rstrip('.')}", was_refused=True)

@@ -115,6 +115,8 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
     ) -> bool:
         """Its metrics were read in this run. Its tags and its state are read again, and so are its group's."""
         seen = decision.host
+        if seen.power is Power.GONE:  # only its copies are left, and its record says all about those
+            return True
         if memberships(seen.tags):  # in one call, so that its own tags are as fresh as its peers'
             groups = groups_among(self._instances.with_tag(*GROUP_TAGS))
             hosts = next((group for group in groups if any(host.id == seen.id for host in group)), [])

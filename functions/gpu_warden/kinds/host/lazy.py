@@ -1,10 +1,11 @@
-"""The check on hosts is off by default, and few sweeps need it, so it is imported on first use."""
+"""Only a sweep with a host that is due, or that has a copy, needs these. So they are imported on first use."""
 
 from typing import TYPE_CHECKING
 
 from gpu_warden.aws.account import Account
 
 if TYPE_CHECKING:
+    from .copy_bucket import CopyBucket
     from .host_check import HostCheck
 
 
@@ -12,3 +13,9 @@ def host_check(account: Account) -> "HostCheck":
     from .host_check import HostCheck
 
     return account.service(HostCheck)
+
+
+def copy_bucket(account: Account) -> "CopyBucket":
+    from .copy_bucket import CopyBucket
+
+    return account.service(CopyBucket)

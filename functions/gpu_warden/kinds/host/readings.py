@@ -25,10 +25,10 @@ from gpu_warden.core.tags import Role
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.run import Run
 
-from .lazy import host_check
+from .lazy import copy_bucket, host_check
 from .metrics import MEMORY_TRAFFIC, MEMORY_USED, Gpus, HostMetrics, rollup
 from .power import HostPower
-from .rules.answers import NotAsked, SaveResult
+from .rules.answers import NotAsked, RestoreResult, SaveResult
 from .rules.observation import (
     EMPTY_AFTER,
     EMPTY_BELOW_MB,
@@ -61,10 +61,15 @@ class HostReadings:
             Need.ACTIVITY: self._activity,
             Need.MEMORY_TOTAL: self._memory_total,
             Need.ANSWER: lambda observations: host_check(account).ask(observations),
+            Need.IS_REACHABLE: self._is_reachable,
             Need.SNAPSHOTS: self._snapshots,
+            Need.HAS_SNAPSHOTS: self._has_snapshots,
         }
         self._singly: dict[Need, Callable[[HostObservation], Any]] = {
             Need.SAVE_RESULT: self._save_result,
+            Need.RESTORE_RESULT: self._restore_result,
+            Need.ROUTE_PRICE: lambda one: copy_bucket(account).route_price(one.host),
+            Need.LOST_COPIES: self._lost_copies,
             Need.STUCK_READINGS: self._stuck_readings,
             Need.PEAK_SINCE_BOOT: lambda one: self._peaks_after(one, one.host.booted),
             Need.PEAK_SINCE_MARKER: self._peak_since_marker,
@@ -184,6 +189,29 @@ class HostReadings:
     def _save_result(self, observation: HostObservation) -> SaveResult:
         assert observation.state.local_copy
         return host_check(self._account).save_result(observation.host.id, observation.state.local_copy.command)
+
+    def _restore_result(self, observation: HostObservation) -> RestoreResult:
+        assert observation.state.put_back
+        return host_check(self._account).restore_result(observation.host.id, observation.state.put_back.command)
+
+    def _is_reachable(self, observations: Observations) -> dict[str, bool]:
+        """Where Systems Manager will not say, a command is tried, and its refusal gives the cause."""
+        host_ids = [one.host.id for one in observations]
+        unreachable = host_check(self._account).unreachable(host_ids)
+        return {host: host not in unreachable or unreachable[host].was_refused for host in host_ids}
+
+    def _lost_copies(self, observation: HostObservation) -> frozenset[str]:
+        addresses = (copy.address for copy in observation.state.waiting_copies)
+        return frozenset(filter(copy_bucket(self._account).is_lost, addresses))
+
+    def _has_snapshots(self, observations: Observations) -> dict[str, bool]:
+        taken = {
+            one.host.id: {volume.snapshot for volume in one.state.termination.blueprint.volumes}
+            for one in observations
+            if one.state.termination
+        }
+        existing = self._all_snapshots.existing({snapshot for ids in taken.values() for snapshot in ids})
+        return {host: not ids.isdisjoint(existing) for host, ids in taken.items()}
 
     def _protection(self, observation: HostObservation) -> Protection:
         refusal = observation.state.refusal

@@ -88,6 +88,28 @@ class RunCommand:
             log.warning("Could not read the command %s: %s", command, describe(error))
             return {}
 
+    def ended_on(self, host_id: str, command: str) -> Ended | None:
+        """Unlike a listing, this needs no right to see other people's commands."""
+        self._reads.wait()
+        try:
+            one = self._clients.ssm.get_command_invocation(CommandId=command, InstanceId=host_id)
+        except FAILURES as error:
+            if code_of(error) != "InvocationDoesNotExist":
+                raise
+            return None
+        if one["Status"] in _UNDER_WAY:
+            return None
+        return Ended(status=one["Status"], output=one["StandardOutputContent"], errors=one["StandardErrorContent"])
+
+    def failed_step(self, host_id: str, step: str) -> str:
+        """What that step printed, if it failed the last time that it ran on the host."""
+        self._reads.wait()
+        latest = self._clients.ssm.list_command_invocations(InstanceId=host_id, Details=True, MaxResults=BATCH)
+        newest_first = sorted(latest["CommandInvocations"], key=lambda one: one["RequestedDateTime"], reverse=True)
+        runs = (ran for one in newest_first for ran in one.get("CommandPlugins", []) if ran["Name"] == step)
+        ran = next(runs, None)
+        return ran.get("Output", "").replace(_STANDARD_ERROR, "").strip() if ran and ran["Status"] == "Failed" else ""
+
     def _ended(self, command: str) -> Iterator[tuple[str, Ended]]:
         ssm = self._clients.ssm
         self._reads.wait()

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from datetime import UTC
 from typing import TYPE_CHECKING
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, Json, Pace, code_of, log, parse_each, tag_map
+from gpu_warden.aws.clients import FAILURES, Json, Pace, chunks, code_of, log, parse_each, tag_map
 from gpu_warden.core.ec2 import Host, Snapshot
 
 from .rules.state import Blueprint, SavedVolume
@@ -49,6 +50,16 @@ class Snapshots:
         )
         described = (dict(snapshot) for page in pages for snapshot in page["Snapshots"])
         return list(filter(None, parse_each(described, _snapshot, lambda _, why: log.warning(why), name="SnapshotId")))
+
+    def existing(self, ids: Collection[str]) -> set[str]:
+        """With our tag or without it."""
+        found = set()
+        for batch in chunks(sorted(ids), size=200):
+            pages = self._clients.ec2.get_paginator("describe_snapshots").paginate(
+                OwnerIds=["self"], Filters=[{"Name": "snapshot-id", "Values": batch}]
+            )
+            found |= {snapshot["SnapshotId"] for page in pages for snapshot in page["Snapshots"]}
+        return found
 
     def take(self, host: Host) -> list[str]:
         which: InstanceSpecificationTypeDef = {"InstanceId": host.id}

@@ -1,16 +1,20 @@
 """The calls behind each action on a host, and what is stored before and after each."""
 
 from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import FAILURES, code_of, describe
 from gpu_warden.core.decision import Action
 from gpu_warden.engine.kind import Step
 
-from .lazy import host_check
+from .lazy import copy_bucket, host_check
 from .power import HostPower
+from .rules.answers import RestoreResult
+from .rules.copies import confirm_deletion, deletion_refused
 from .rules.decision import HostDecision
-from .rules.local_data import confirm_save, intend_save
+from .rules.putting_back import confirm_put_back, end_put_back, intend_put_back
 from .rules.retirement import confirm_snapshot, confirm_termination, final_snapshots, intend_snapshot
+from .rules.saving import confirm_save, intend_save
 from .rules.scheduled_start import intend_start
-from .rules.state import Termination
+from .rules.state import SavedCopy, Termination
 from .rules.stops import confirm_stop, intend_stop
 from .snapshots import Snapshots
 
@@ -24,6 +28,8 @@ class HostSteps:
     def by_action(self) -> dict[Action, Step[HostDecision]]:
         return {
             Action.SAVE: Step(intend=intend_save, call=self._save),
+            Action.PUT_BACK: Step(intend=intend_put_back, call=self._put_back),
+            Action.DELETE_COPY: Step(call=self._delete_copies),
             Action.STOP: Step(intend=intend_stop, call=self._stop),
             Action.START: Step(intend=intend_start, call=self._start),
             Action.SNAPSHOT: Step(intend=intend_snapshot, call=self._snapshot),
@@ -32,6 +38,28 @@ class HostSteps:
 
     def _save(self, decision: HostDecision) -> HostDecision:
         return confirm_save(decision, command=host_check(self._account).begin_save(decision))
+
+    def _put_back(self, decision: HostDecision) -> HostDecision:
+        """A refusal is a failed try. Stored as a refusal, it would hold the next stop up for a day."""
+        host = decision.host
+        try:
+            for copy in decision.state.copies_to_put_back(host.booted):
+                if not SavedCopy.is_address_of(host.id, copy.address):
+                    copy_bucket(self._account).hand_over(copy.address, host.id)
+            return confirm_put_back(decision, command=host_check(self._account).begin_restore(host.id))
+        except FAILURES as error:
+            failure = f"AWS refused: {describe(error).rstrip('.')}"
+            is_starting = code_of(error) == "InvalidInstanceId"
+            return end_put_back(decision, RestoreResult(ended=decision.now, failure=failure, has_run=not is_starting))
+
+    def _delete_copies(self, decision: HostDecision) -> HostDecision:
+        for copy in decision.doomed:
+            try:
+                copy_bucket(self._account).delete(copy.address)
+                decision = confirm_deletion(decision, copy)
+            except FAILURES as error:
+                decision = deletion_refused(decision, describe(error))
+        return decision
 
     def _stop(self, decision: HostDecision) -> HostDecision:
         if self._power.stop(decision.host):

@@ -17,6 +17,7 @@ class StoredHostWarned(Stored):
     cause: StoredCause = Field(alias="basis")
     due: Time | None = None
     posted: StoredPosted | None = None
+    terms: str = ""
 
 
 class StoredStop(Stored):
@@ -36,6 +37,7 @@ class StoredRetirement(Stored):
     while_running: bool = False
     noticed_at: Time | None = None
     notice_due: Time | None = None
+    notice_terms: str = ""
     watched_at: Time | None = None
 
 
@@ -60,11 +62,21 @@ class StoredBlueprint(Stored):
     surviving_volumes: tuple[str, ...] = ()
 
 
+class StoredSavedCopy(Stored):
+    address: str
+    size: int
+    made: Time
+    boot: Time
+    route_price: float = 0
+    done_at: Time | None = None
+
+
 class StoredTermination(Stored):
     at: Time
     reason: str
     blueprint: StoredBlueprint
     confirmed: bool = False
+    copies: tuple[StoredSavedCopy, ...] = ()
 
 
 class StoredMorning(Stored):
@@ -84,6 +96,7 @@ class StoredPresence(Stored):
     silence: str = ""
     silent_since: Time | None = None
     local_bytes: int | None = None
+    local_cache_bytes: int = 0
     local_fingerprint: str = ""
     local_unknown: str = ""
 
@@ -103,6 +116,16 @@ class StoredLocalCopy(Stored):
     address: str = ""
     size: int = 0
     fingerprint: str = ""
+    route_price: float = 0
+
+
+class StoredPutBack(Stored):
+    boot: Time
+    tries: int
+    began: Time
+    command: str = ""
+    ended: Time | None = None
+    failure: str = ""
 
 
 class StoredHost(Stored):
@@ -118,3 +141,7 @@ class StoredHost(Stored):
     refusal: StoredRefusal | None = None
     presence: StoredPresence | None = None
     local_copy: StoredLocalCopy | None = None
+    copies: tuple[StoredSavedCopy, ...] = ()
+    put_back: StoredPutBack | None = None
+    quick_restarts: int = 0
+    is_reverted: bool = False

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 
 from gpu_warden.aws.clients import log
+from gpu_warden.aws.metrics import floor
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.formatting import format_duration
@@ -11,6 +12,7 @@ from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
+from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.evaluate import Evaluation
 from gpu_warden.engine.meter import note_uptimes
 from gpu_warden.engine.reconcile import reconcile
@@ -23,6 +25,7 @@ from .lazy import host_check
 from .meter import HostMeter
 from .rules.alarm import IdleAlarm, NoNewAlarm, wanted_alarm
 from .rules.decision import HostDecision
+from .rules.putting_back import AGENT_STARTS_WITHIN
 from .rules.retirement import has_expired
 from .rules.state import HostState
 from .snapshots import Snapshots
@@ -47,7 +50,7 @@ def reconcile_hosts(
 ) -> None:
     evaluation = reconcile(run, run.deployment.service(HostKind), host_ids)
     _warn_terminals(run, evaluation)
-    for decision, deadline in _just_warned(evaluation):
+    for decision, deadline in (*_just_warned(evaluation), *_awaiting_their_files(evaluation)):
         if book_follow_up:
             with run.isolated(decision.host.id):
                 book_follow_up(decision.host.id, deadline)
@@ -64,6 +67,15 @@ def _just_warned(evaluation: HostEvaluation) -> Iterator[tuple[HostDecision, dat
     for decision in evaluation.decisions:
         if decision.action is Action.WARN and decision.state.warned:
             yield decision, decision.state.warned.deadline
+
+
+def _awaiting_their_files(evaluation: HostEvaluation) -> Iterator[tuple[HostDecision, datetime]]:
+    """Each with the time of its next look. The event of a start comes before the host's SSM Agent is up."""
+    for decision in evaluation.decisions:
+        host = decision.host
+        is_fresh = host.power is Power.RUNNING and decision.now < host.booted + AGENT_STARTS_WITHIN
+        if is_fresh and decision.state.copies_to_put_back(host.booted):
+            yield decision, floor(now() + 1.5 * MINUTE, MINUTE)
 
 
 def _warn_terminals(run: Run, evaluation: HostEvaluation) -> None:

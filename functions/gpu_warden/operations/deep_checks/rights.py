@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from gpu_warden.aws.names import CHECK_DOCUMENT, SPOKE_ROLE
+from gpu_warden.aws.names import HOST_DOCUMENTS, SPOKE_ROLE
 from gpu_warden.core.ec2 import Host
 from gpu_warden.core.tags import FINISHED, ROLE, Role, value_of
 from gpu_warden.engine.deployment import Deployment
@@ -96,7 +96,8 @@ class Rights:
         alarm = self._arn("cloudwatch", f"alarm:{IDLE_ALARM}example")
         yield Right("manage idle alarms", "cloudwatch:PutMetricAlarm cloudwatch:DeleteAlarms", alarm)
         if self._settings.host_check.enabled:
-            yield Right("run the host check", "ssm:SendCommand", self._arn("ssm", f"document/{CHECK_DOCUMENT}"))
+            for document in HOST_DOCUMENTS:
+                yield Right(f"run {document}", "ssm:SendCommand", self._arn("ssm", f"document/{document}"))
             yield Right("ask a dev host", "ssm:SendCommand", host, {f"ssm:resourceTag/{ROLE}": Role.DEV})
             yield Right("send a command to an untagged host", "ssm:SendCommand", host, is_wanted=False)
 

@@ -6,9 +6,8 @@ from datetime import datetime, timedelta
 
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.money.commitments import LeastSaved
+from gpu_warden.core.money.copies import COPY_EVENTS, CopyCosts
 from gpu_warden.core.money.ledger import (
-    EVENTS,
-    LOOK_BACK,
     Credit,
     credits_between,
     freed_between,
@@ -18,7 +17,7 @@ from gpu_warden.core.money.ledger import (
 from gpu_warden.core.money.usage import WEEK
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.operations.savings import bills_for
+from gpu_warden.operations.savings import bills_for, ledger_entries
 
 MONTH = 30 * DAY
 
@@ -40,6 +39,7 @@ class Sum:
 @dataclass
 class LastMonth:
     least_saved: LeastSaved
+    copies: dict[timedelta, CopyCosts]
     saved: dict[timedelta, Sum] = field(default_factory=lambda: {DAY: Sum(), MONTH: Sum()})
     would_be: dict[timedelta, Sum] = field(default_factory=lambda: {DAY: Sum(), MONTH: Sum()})
     minutes_to_stop: list[float] = field(default_factory=list)  # in the last week
@@ -49,6 +49,7 @@ class LastMonth:
         credits = {span: credits_between(entries, end - span, end) for span in (DAY, MONTH)}
         self.least_saved.add(credits[MONTH])
         for span in (DAY, MONTH):
+            self.copies[span].add_entries(entries)
             imagined = would_be_between(entries, end - span, end)
             self.saved[span].add(credits[span], freed_between(entries, end - span, end))
             self.would_be[span].add(imagined.credits, imagined.freed)
@@ -60,7 +61,10 @@ class LastMonth:
 
 
 def read_last_month(deployment: Deployment, end: datetime) -> LastMonth:
-    month = LastMonth(least_saved=LeastSaved(bills_for(deployment, end - MONTH, end)))
-    for entries in deployment.history.by_resource(end - MONTH - LOOK_BACK, end, events={*EVENTS, Event.INTERRUPTED}):
+    month = LastMonth(
+        least_saved=LeastSaved(bills_for(deployment, end - MONTH, end)),
+        copies={span: CopyCosts(end - span, end) for span in (DAY, MONTH)},
+    )
+    for entries in ledger_entries(deployment, end - MONTH, end, also={*COPY_EVENTS, Event.INTERRUPTED}):
         month.add(entries, end)
     return month

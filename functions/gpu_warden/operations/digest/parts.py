@@ -98,7 +98,10 @@ class Digest:
 
     def _saved(self) -> Iterator[Line]:
         saved = self._month.saved
-        own = {span: own_cost_between(self.run.deployment, self._end - span, self._end) for span in saved}
+        own = {
+            span: own_cost_between(self.run.deployment, self._end - span, self._end, copies)
+            for span, copies in self._month.copies.items()
+        }
         net = {span: saved[span].dollars - own[span] for span in saved}
         self.figures["SavedDollars"] = net[DAY]
         self.totals |= {

@@ -1,7 +1,8 @@
 """EC2, with the refusals that moto lacks: one-time Spot, protection, capacity, and snapshots that take time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, field
 from datetime import datetime
 from fnmatch import fnmatchcase
 from itertools import count
@@ -12,9 +13,9 @@ from gpu_warden.core.money.list_prices import FALLBACK
 from gpu_warden.core.units import HOUR, MINUTE, SECOND
 from gpu_warden.engine.run import now
 
-from .base import Json, Refused, paged
+from .base import REGION, Json, Refused, paged
 from .catalog import BLOCK_SHARE, BLOCK_TYPES, MODELS, SPOT_SHARE, describe_type
-from .machine import Machine
+from .machine import SUBNET, Copy, Inside, Machine
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Snapshot:
     fails: bool
     description: str
     tags: dict[str, str]
+    copies: list[Copy] = field(default_factory=list)  # what its host had noted of them by then
 
     @property
     def state(self) -> str:
@@ -47,6 +49,7 @@ class Ec2:
         self.snapshot_time = 7 * MINUTE
         self.snapshots_fail = False
         self.sold_out = False
+        self.has_s3_endpoint = True  # if not, the way to S3 is through a NAT gateway
         self._numbers = count(1)
         self._on_launch = on_launch
 
@@ -155,6 +158,15 @@ class Ec2:
         is_offered = name in BLOCK_TYPES and start + hours * HOUR <= request.get("EndDateRange", start + hours * HOUR)
         return {"CapacityBlockOfferings": [offering] if is_offered else []}
 
+    def describe_route_tables(self, request: Json) -> Json:
+        routes = [{"DestinationCidrBlock": "0.0.0.0/0", "NatGatewayId": "nat-0a1b2c3d"}]
+        return {"RouteTables": [{"RouteTableId": "rtb-1", "Associations": [{"SubnetId": SUBNET}], "Routes": routes}]}
+
+    def describe_vpc_endpoints(self, request: Json) -> Json:
+        services = ("dynamodb", "s3") if self.has_s3_endpoint else ("dynamodb",)
+        gateway = {"VpcEndpointType": "Gateway", "State": "available", "RouteTableIds": ["rtb-1"]}
+        return {"VpcEndpoints": [gateway | {"ServiceName": f"com.amazonaws.{REGION}.{name}"} for name in services]}
+
     def describe_volumes(self, request: Json) -> Json:
         ids = request.get("VolumeIds") or request["Filters"][0]["Values"]
         return {"Volumes": [{"VolumeId": one, "VolumeType": "gp3", "Size": 500, "Iops": 3000} for one in ids]}
@@ -174,13 +186,14 @@ class Ec2:
                     fails=self.snapshots_fail,
                     description=request["Description"],
                     tags=dict(tags),
+                    copies=deepcopy(machine.inside.copies) if machine.inside else [],
                 )
                 made.append(snapshot)
         self.snapshots |= {snapshot.id: snapshot for snapshot in made}
         return {"Snapshots": [{"SnapshotId": snapshot.id} for snapshot in made]}
 
     def describe_snapshots(self, request: Json) -> Json:
-        (key,) = request["Filters"][0]["Values"]
+        wanted = set(request["Filters"][0]["Values"])  # ids, or the keys of tags
         described = [
             {
                 "SnapshotId": one.id,
@@ -192,7 +205,7 @@ class Ec2:
                 "Tags": as_tags(one.tags),
             }
             for one in self.snapshots.values()
-            if key in one.tags
+            if wanted & {one.id, *one.tags}
         ]
         return paged("Snapshots", described, request, most=1000)
 
@@ -226,7 +239,9 @@ class Ec2:
         if any(key.startswith("aws:") for key in tags):
             raise Refused("InvalidParameterValue", "Tag keys starting with 'aws:' are reserved for internal use")
         self.launches.append(request | {"Image": self.images[request["ImageId"]]})
-        return {"Instances": [self.add(request["InstanceType"], tags, now()).describe()]}
+        root = self.snapshots[self.images[request["ImageId"]]["BlockDeviceMappings"][0]["Ebs"]["SnapshotId"]]
+        machine = self.add(request["InstanceType"], tags, now(), inside=Inside(copies=deepcopy(root.copies)))
+        return {"Instances": [machine.describe()]}
 
     def _new_id(self, prefix: str) -> str:
         return f"{prefix}-{next(self._numbers) * 0x9E3779B97F4A7C15 % 16**16:017x}"

@@ -26,7 +26,20 @@ class Load:
 
 IDLE = Load()
 TRAINING = Load(gpu=90, cores=2.5, network=1.5, disk=6)
+SUBNET = "subnet-0a1b2c3d"
 Layout = Literal["rollup", "per-gpu", "none"]
+
+
+@dataclass
+class Copy:
+    """A copy of a local disk, as its host remembers it."""
+
+    address: str
+    boot: str
+    size: int
+    files: frozenset[str]
+    edits: int
+    done_at: datetime | None = None
 
 
 @dataclass
@@ -40,6 +53,8 @@ class Inside:
     local_bytes: int = 0
     cache_bytes: int = 0  # of those
     local_edits: int = 0  # counts changes that leave its size as it is
+    files: frozenset[str] = frozenset()  # for tests that follow single files
+    copies: list[Copy] = field(default_factory=list)  # on its root volume, the newest last
     unseen: tuple[str, ...] = ()
     has_too_many_files: bool = False
     ping: str = "Online"
@@ -47,10 +62,18 @@ class Inside:
     prints: str | None = None  # instead of an answer
     save_minutes: int = 20
     save_error: str = ""
+    restore_minutes: int = 8
+    restore_error: str = ""
+    kept_both: str = ""
+    rollout_error: str = ""
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.local_bytes:x}{self.local_edits:04x}"
+        return f"{self.local_bytes - self.cache_bytes:x}{self.local_edits:04x}"
+
+    def erase(self) -> None:
+        self.local_bytes = self.cache_bytes = self.local_edits = 0
+        self.files = frozenset()
 
 
 @dataclass(eq=False)
@@ -66,8 +89,8 @@ class Machine:
     falls_back: bool = False  # a start is accepted and then fails, as it does without access to a KMS key
     more: Json = field(default_factory=dict)  # added to its description
     volumes: dict[str, bool] = field(default_factory=lambda: {"/dev/xvda": True, "/dev/sdf": True})  # deleted with it?
-    inside: Inside | None = None
-    uploads: list[range] = field(default_factory=list)  # the minutes in which it copied its local disk
+    inside: Inside | None = field(default_factory=Inside)  # None: Systems Manager does not manage it
+    uploads: list[range] = field(default_factory=list)  # the minutes in which it copied or restored its local disk
     state: str = "running"
     cause: str = ""
     spot_cancelled: bool = False
@@ -95,6 +118,8 @@ class Machine:
 
     def become(self, state: str, at: datetime, by: str = "someone") -> None:
         self.state = state
+        if self.inside and state != "running":
+            self.inside.erase()
         self.cause = "" if state == "running" else "Client.UserInitiatedShutdown"
         self.changes.append((at, state, by))
 
@@ -119,7 +144,8 @@ class Machine:
             "CpuOptions": {"CoreCount": MODELS[self.type].vcpus // 2, "ThreadsPerCore": 2},
             "Placement": {"AvailabilityZone": "us-east-1a", "Tenancy": "default"},
             "PrivateIpAddress": f"10.0.0.{int(self.id[-2:], 16)}",
-            "SubnetId": "subnet-0a1b2c3d",
+            "SubnetId": SUBNET,
+            "VpcId": "vpc-0a1b2c3d",
             "SecurityGroups": [{"GroupId": "sg-0a1b2c3d"}],
             "RootDeviceName": "/dev/xvda",
             "BlockDeviceMappings": [

@@ -4,6 +4,14 @@ from datetime import datetime
 from typing import NamedTuple
 
 
+class Load(NamedTuple):
+    """Means over a few seconds, named and measured like the thresholds."""
+
+    cpu_cores: float | None = None
+    network_mb_per_s: float | None = None
+    disk_mb_per_s: float | None = None
+
+
 class Answer(NamedTuple):
     """To the check."""
 
@@ -12,7 +20,9 @@ class Answer(NamedTuple):
     busy: tuple[str, ...] = ()
     computing: tuple[str, ...] = ()  # those of `busy` that only say that a GPU or a CPU is in use
     connections: int = 0
+    load: Load = Load()
     local_bytes: int | None = None
+    local_cache_bytes: int = 0
     local_fingerprint: str = ""
     local_unknown: str = ""
     unseen: tuple[str, ...] = ()
@@ -21,6 +31,7 @@ class Answer(NamedTuple):
 class NoAnswer(NamedTuple):
     why: str
     is_managed: bool = True  # by Systems Manager
+    was_refused: bool = False  # so it says nothing about the host
 
 
 class NotAsked:
@@ -36,3 +47,29 @@ class SaveResult(NamedTuple):
     address: str = ""
     size: int = 0
     fingerprint: str = ""
+    sent_bytes: int = 0
+
+
+class DoneCopy(NamedTuple):
+    address: str
+    size: int
+    at: datetime
+
+
+class RestoreResult(NamedTuple):
+    """Without `ended`, it is still under way."""
+
+    ended: datetime | None = None
+    failure: str = ""
+    has_run: bool = True  # if not, the command never reached the host
+    done: tuple[DoneCopy, ...] | None = None  # the latest that the host is done with. None: it did not say.
+    kept_both: str = ""
+    fetched_bytes: int = 0
+
+    def has(self, address: str) -> bool:
+        """A host with a new root volume knows of no copy, and so succeeds without putting one back."""
+        return not self.failure if self.done is None else any(copy.address == address for copy in self.done)
+
+    @property
+    def why_missing(self) -> str:
+        return self.failure or "the host has no note of that copy"

@@ -16,6 +16,7 @@ from gpu_warden.core.signals import EC2_PERIOD, GPU_PERIOD, LONGEST_GAP, Activit
 from gpu_warden.core.tags import ROLE, Role
 from gpu_warden.core.units import HOUR, MINUTE
 
+from .answers import Answer, Load
 from .lifecycle import decide
 from .observation import RECENT, HostObservation
 from .state import HostState
@@ -163,6 +164,7 @@ def _with_readings(observation: HostObservation, past: HostHistory) -> HostObser
         activity=activity,
         memory_total=Series(since, _between(past.memory_total, since, now)),
         protection=Protection(),
+        answer=Answer(at=now, load=Load(0, 0, 0), local_bytes=0),  # the record shows no typing, and no files
     )
 
 

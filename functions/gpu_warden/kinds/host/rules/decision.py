@@ -15,7 +15,7 @@ from gpu_warden.core.tags import Role
 from gpu_warden.core.verdict import Verdict
 
 from .observation import HostObservation
-from .state import MOST_UNUSED, HostState, StopCause
+from .state import MOST_UNUSED, HostState, SavedCopy, StopCause
 
 
 class Readiness(IntEnum):
@@ -34,11 +34,22 @@ class HostDecision(CountdownDecision[HostState]):
     obstacle: str = ""  # why it is never stopped
     delay: str = ""  # why its stop must wait, though it is due
     remedy: str = ""  # what would change its verdict, if that is not the usual thing
+    doomed: tuple[SavedCopy, ...] = ()  # the copies that its action deletes
     settled_until: datetime | None = None  # no reading could make it due before then
 
     @property
     def host(self) -> Host:
         return self.observation.host
+
+    @property
+    def terms(self) -> str:
+        policy = self.policy
+        kept = format_duration(policy.keep_stopped) if policy.role is Role.TRAINING else ""
+        return f"{super().terms}|{policy.local_data}|{policy.host_check}|{kept}|{self.host.temporary_address}"
+
+    @property
+    def notice_terms(self) -> str:
+        return format_duration(self.policy.keep_snapshots)
 
     @property
     def is_ready_to_stop(self) -> bool:
@@ -91,7 +102,7 @@ class HostDecision(CountdownDecision[HostState]):
         if self.action is not Action.GIVE_NOTICE or not retirement:
             return super().delivered(at, posted)
         decision = replace(self, warning=None).with_state(
-            retirement=replace(retirement, noticed_at=at, notice_due=self.due)
+            retirement=replace(retirement, noticed_at=at, notice_due=self.due, notice_terms=self.notice_terms)
         )
         return decision.with_history(Event.NOTICE_GIVEN, self.reason, at=at)
 

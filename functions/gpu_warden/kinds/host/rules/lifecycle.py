@@ -12,15 +12,17 @@ from gpu_warden.core.tags import ROLE, Marker
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
 
+from .copies import expire_copies
 from .decision import HostDecision, Readiness
 from .idleness import BLIND, blind, judge_idleness
-from .local_data import follow_save
 from .marker import judge_marker, live_marker
 from .observation import HostObservation, Need
 from .presence import start_over
+from .putting_back import follow_put_back, put_back_first, report_missing_files
 from .retirement import check_retirement, confirm_termination, retire
-from .scheduled_start import judge_scheduled_start, note_use
-from .state import HostState
+from .reverts import MOST_QUICK, keep_revert_open
+from .saving import follow_save
+from .scheduled_start import judge_scheduled_start, note_use, was_used
 from .stops import settle_stop
 from .stuck_stop import judge_stuck
 
@@ -37,6 +39,12 @@ def decide(observation: HostObservation) -> HostDecision:
         started=host.booted if host.power is Power.RUNNING else None,
         obstacle=observation.obstacle,
     )
+    decision = _by_its_state(follow_put_back(follow_save(decision)))
+    return expire_copies(report_missing_files(keep_revert_open(decision)))
+
+
+def _by_its_state(decision: HostDecision) -> HostDecision:
+    host = decision.host
     if host.power is Power.GONE:
         return _gone(decision)
     if decision.state.was_terminated:
@@ -44,13 +52,16 @@ def decide(observation: HostObservation) -> HostDecision:
     if decision.state.termination:  # its call did not work
         decision = decision.with_state(termination=None)
     decision = check_retirement(settle_stop(decision).check_warning())
-    if not observation.policy.role:
+    is_running = host.power is Power.RUNNING and not decision.state.stop
+    if is_running and (restoring := put_back_first(decision)):
+        return restoring
+    if not decision.policy.role:
         return _hands_off(decision)
     decision = _other_schedulers(decision)
     if host.power is Power.STOPPED:
         return _with_refusal(_stopped(decision))
-    if host.power is Power.RUNNING and not decision.state.stop:
-        decision = _running(follow_save(_without_old_answers(decision)))
+    if is_running:
+        decision = _unless_reverted(_without_old_answers(decision))
         return _with_refusal(note_use(_unless_due(decision)))
     return decision.keep_all_findings_open().keep(Verdict.CHANGING, "It is starting or stopping.")
 
@@ -63,11 +74,12 @@ def _gone(decision: HostDecision) -> HostDecision:
             return confirm_termination(decision)
         expired = decision.now > termination.at + decision.policy.keep_snapshots + DAY
         # While its snapshots are held back, only this record's tags say which policy they belong to.
-        return replace(decision, state=HostState()) if expired and not decision.policy.why_dry_run else decision
+        is_over = expired and not (decision.policy.why_dry_run or state.waiting_copies)
+        return replace(decision, state=state.with_only_its_copies()) if is_over else decision
     reason = "It was terminated."
     if state.stop and state.stop.confirmed:
         decision = decision.with_history(Event.GONE, reason)
-    return replace(decision.cancel_warning(reason), state=HostState()).keep(Verdict.TERMINATED, reason)
+    return replace(decision.cancel_warning(reason), state=state.with_only_its_copies()).keep(Verdict.TERMINATED, reason)
 
 
 def _hands_off(decision: HostDecision) -> HostDecision:
@@ -83,7 +95,9 @@ def _hands_off(decision: HostDecision) -> HostDecision:
             "If a tool such as Terraform removed the tag, add the tag there."
         )
         decision = decision.with_finding("untagged", "stays stopped", reason, advice)
-    decision = replace(decision, state=HostState(gpu_seen=decision.state.gpu_seen, stop=followed))
+    state = decision.state
+    kept = replace(state.with_only_its_copies(), gpu_seen=state.gpu_seen, stop=followed, put_back=state.put_back)
+    decision = replace(decision, state=kept)
     return decision.keep(Verdict.NOT_OPTED_IN, "It has not opted in.")
 
 
@@ -98,10 +112,24 @@ def _other_schedulers(decision: HostDecision) -> HostDecision:
 
 def _without_old_answers(decision: HostDecision) -> HostDecision:
     """What it said, and any copy, belong to one boot."""
-    state = decision.state
-    known = state.presence or state.local_copy
-    holds = not known or (known.boot == decision.host.booted and decision.policy.host_check)
-    return decision if holds else decision.with_state(presence=None, local_copy=None)
+    presence = decision.state.presence
+    copy = decision.state.local_copy
+    booted = decision.host.booted
+    if presence and not (decision.policy.host_check and presence.boot == booted):
+        decision = decision.with_state(presence=None)
+    return decision.with_state(local_copy=None) if copy and copy.boot != booted else decision
+
+
+def _unless_reverted(decision: HostDecision) -> HostDecision:
+    """A person who starts it again at once goes on to use it. A program does not."""
+    judged = _running(decision)
+    if not decision.state.quick_restarts or judged.action not in (Action.SAVE, Action.WARN, Action.STOP):
+        return judged
+    if was_used(judged):
+        return judged.with_state(quick_restarts=0)
+    if decision.state.quick_restarts < MOST_QUICK:
+        return judged
+    return _running(decision.with_state(quick_restarts=0, is_reverted=True))
 
 
 def _unless_due(decision: HostDecision) -> HostDecision:

@@ -2,14 +2,18 @@
 
 from dataclasses import replace
 
+from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.idleness import Edge, Quiet, Unknown, covers
 from gpu_warden.core.observation import require
 from gpu_warden.core.signals import Series, gpu_signal
 from gpu_warden.core.tags import Marker, Role
+from gpu_warden.core.verdict import Verdict
 
 from .decision import HostDecision
 from .idleness import blind
 from .observation import MARKER_GRACE, HostObservation, Need
+from .presence import idle_window
+from .saving import report_if_long_finished
 from .state import StopCause
 from .warning import stop_when_warned
 
@@ -44,11 +48,34 @@ def judge_marker(decision: HostDecision, marker: Marker) -> HostDecision:
     if isinstance(quiet, Unknown):
         # The readings of a host that has only just started are still to come, so its warning need not wait.
         return blind(decision, quiet) if decision.state.warned else stop_when_warned(decision, delay=quiet.cause)
+    if _has_computed_since(decision.observation, marker):
+        lead = decision.policy.lead(idle_window(decision))
+        if quiet.busy_now or decision.now - quiet.since < lead:
+            return _not_finished_after_all(decision, quiet)
+        if (warned := decision.state.warned) and quiet.since + lead > warned.at:
+            decision = decision.cancel_warning("It was not idle throughout its warning.")
     retirement = decision.state.retirement
     if retirement and quiet.edge in (Edge.WORK, Edge.GAP) and quiet.since > retirement.since:
         why = quiet.work or "its readings have a gap"
         decision = decision.cancel_warning(f"Its disks may have changed since its snapshot began: {why}.")
     return stop_when_warned(decision, delay=_delay(decision.observation, marker, quiet))
+
+
+def _has_computed_since(observation: HostObservation, marker: Marker) -> bool:
+    """An upload ends by itself. CPU work may be a next step, which can pause."""
+    cpu, *_ = observation.activity_signals()
+    return any(point.at >= marker.at for point in cpu.work())
+
+
+def _not_finished_after_all(decision: HostDecision, quiet: Quiet) -> HostDecision:
+    window = idle_window(decision)
+    reason = f"{decision.reason} It has used its CPU since, so it must first be idle for {format_duration(window)}."
+    decision = decision.cancel_warning(reason)
+    if quiet.busy_now:
+        decision = decision.keep(Verdict.WORKING, reason)
+    else:
+        decision = decision.keep(Verdict.QUIET, reason, quiet.since + window)
+    return replace(report_if_long_finished(decision), cause="", evidence={})
 
 
 def _delay(observation: HostObservation, marker: Marker, quiet: Quiet) -> str:

@@ -22,7 +22,7 @@ from gpu_warden.core.signals import (
 from gpu_warden.core.tags import NEVER
 from gpu_warden.core.units import HOUR, MINUTE
 
-from .answers import Answer, NoAnswer, NotAsked, SaveResult
+from .answers import Answer, NoAnswer, NotAsked, RestoreResult, SaveResult
 from .state import HostState
 
 RECENT = 15 * MINUTE
@@ -37,6 +37,8 @@ class Need(Enum):
     """Each value names the field of `HostObservation` that holds the reading."""
 
     SAVE_RESULT = "save_result"
+    RESTORE_RESULT = "restore_result"
+    IS_REACHABLE = "is_reachable"
     RECENT_GPU = "recent_gpu"
     GPU = "gpu"
     MEMORY_TRAFFIC = "memory_traffic"
@@ -49,7 +51,10 @@ class Need(Enum):
     ANY_GPU_SERIES = "any_gpu_series"
     PROTECTION = "protection"
     ANSWER = "answer"
+    ROUTE_PRICE = "route_price"
     SNAPSHOTS = "snapshots"
+    HAS_SNAPSHOTS = "has_snapshots"
+    LOST_COPIES = "lost_copies"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +85,12 @@ class HostObservation(Observation[HostState]):
     protection: Protection | None = None
     answer: Answer | NoAnswer | NotAsked | None = None
     save_result: SaveResult | None = None
+    restore_result: RestoreResult | None = None
+    is_reachable: bool | None = None  # through Systems Manager
+    route_price: float | None = None  # dollars for each gigabyte between it and S3
     snapshots: tuple[Snapshot, ...] | None = None
+    has_snapshots: bool | None = None  # after its termination, whoever keeps them now
+    lost_copies: frozenset[str] | None = None  # the addresses of waiting copies that S3 no longer has
 
     @property
     def obstacle(self) -> str:

@@ -12,6 +12,7 @@ from gpu_warden.core.verdict import Verdict
 
 from .answers import Answer, NoAnswer
 from .decision import HostDecision, Readiness
+from .load import sampled_work
 from .observation import Need
 from .state import Presence, StopCause
 
@@ -20,6 +21,7 @@ SILENT = "silent"
 BUSY_REPORTED_AFTER = HOUR
 CONNECTIONS_HOLD = HOUR  # people forget windows
 SILENCE_HOLDS = 30 * MINUTE
+NOT_MANAGED = "Systems Manager does not manage it"
 MUCH_DATA = 10**9  # bytes
 SILENCE_FIX = (
     "On the host, check that the SSM Agent runs and that python3 is 3.7 or newer, and try `gpu-warden host-check`."
@@ -30,13 +32,17 @@ UNSEEN_FIX = "`gpu-warden host-check` on the host shows what it cannot see. A Ju
 def ask_host(decision: HostDecision) -> HostDecision:
     """Adds its answer to its state. Where no stop could follow, nothing is run on it."""
     policy = decision.policy
-    if not policy.host_check or policy.why_dry_run or not policy.max_actions:
+    if not policy.host_check or policy.control.paused:
         return decision.with_state(presence=None)
+    if policy.why_dry_run or not policy.max_actions:
+        return _without_asking(decision)
     answer = require(decision.observation.answer, Need.ANSWER)
     before = decision.state
     old = before.presence or Presence(boot=decision.host.booted)
     if isinstance(answer, Answer):
-        new = _after_answer(decision, old, answer)
+        work = sampled_work(decision, answer.load)
+        decision = replace(decision, delay=decision.delay or work.delay)
+        new = _after_answer(decision, old, answer._replace(busy=(*answer.busy, *work.busy)))
     elif isinstance(answer, NoAnswer):
         new = Presence(
             boot=old.boot,
@@ -52,6 +58,13 @@ def ask_host(decision: HostDecision) -> HostDecision:
     if _holds_much_more(old, new) or (before.current_copy and not decision.state.current_copy):
         return decision.cancel_warning("What its warning said about its local disk may no longer be true.")
     return decision
+
+
+def _without_asking(decision: HostDecision) -> HostDecision:
+    """A stop that would be held must not count as one that would be made."""
+    if require(decision.observation.is_reachable, Need.IS_REACHABLE):
+        return decision.with_state(presence=None)
+    return decision.with_state(presence=Presence(boot=decision.host.booted, local_unknown=NOT_MANAGED))
 
 
 def _holds_much_more(old: Presence, new: Presence) -> bool:
@@ -78,6 +91,7 @@ def _after_answer(decision: HostDecision, old: Presence, answer: Answer) -> Pres
         silence=f"its check could not see everything ({'; '.join(answer.unseen)})" if answer.unseen else "",
         silent_since=(old.silent_since or decision.now) if answer.unseen else None,
         local_bytes=answer.local_bytes,
+        local_cache_bytes=answer.local_cache_bytes,
         local_fingerprint=answer.local_fingerprint,
         local_unknown=answer.local_unknown,
     )
@@ -93,7 +107,7 @@ def held_by_host(decision: HostDecision) -> HostDecision | None:
     used_at = _use_that_counts(decision, presence)
     if used_at and (_is_recent(decision, used_at) or _was_warned_too_early(decision, used_at)):
         reason = f"Its metrics show no work, but somebody used it {format_duration(decision.now - used_at)} ago."
-        deadline = max(used_at + _window(decision), decision.now + decision.policy.warn_before)
+        deadline = max(used_at + idle_window(decision), decision.now + decision.policy.warn_before)
         return _keep_up(start_over(decision), Verdict.QUIET, reason, deadline).keep_finding_open(BUSY)
     if until := _hold_ends(decision, presence.silent_since, SILENCE_HOLDS):
         stalled = decision.stalled(Verdict.UNKNOWN, f"It waits, because {presence.silence}.", until)
@@ -122,7 +136,7 @@ def with_check_result(decision: HostDecision) -> HostDecision:
     reason = (
         f"It has not fully answered the host check for {format_duration(SILENCE_HOLDS)} or more: {presence.silence}."
     )
-    advice = f"Only its metrics count now, so it may be stopped while somebody uses it. {_silence_fix(presence)}"
+    advice = f"Its metrics now stand in for what the check cannot see. {_silence_fix(presence)}"
     return decision.with_finding(SILENT, "does not answer the host check", reason, advice)
 
 
@@ -160,18 +174,18 @@ def _use_that_counts(decision: HostDecision, presence: Presence) -> datetime | N
     return None if marker and used_at and used_at <= marker.at else used_at
 
 
-def _window(decision: HostDecision) -> timedelta:
+def idle_window(decision: HostDecision) -> timedelta:
     window = decision.observation.window_at(decision.stop_time)
     return HOUR if window == NEVER else window
 
 
 def _is_recent(decision: HostDecision, used_at: datetime | None) -> bool:
-    return used_at is not None and decision.now - used_at < decision.policy.lead(_window(decision))
+    return used_at is not None and decision.now - used_at < decision.policy.lead(idle_window(decision))
 
 
 def _was_warned_too_early(decision: HostDecision, used_at: datetime) -> bool:
     warned = decision.state.warned
-    return warned is not None and used_at + decision.policy.lead(_window(decision)) > warned.at
+    return warned is not None and used_at + decision.policy.lead(idle_window(decision)) > warned.at
 
 
 def _hold_ends(decision: HostDecision, since: datetime | None, length: timedelta) -> datetime | None:

@@ -37,6 +37,8 @@ def check_retirement(decision: HostDecision) -> HostDecision:
         return decision.cancel_termination(why)
     if retirement.noticed_at and (why := decision.policy.interruption_since(retirement.noticed_at)):
         return _cancel_notice(decision, retirement, why)
+    if retirement.noticed_at and retirement.notice_terms not in ("", decision.notice_terms):
+        return _cancel_notice(decision, retirement, "What its notice described has changed.")
     return decision
 
 
@@ -192,7 +194,7 @@ def confirm_termination(decision: HostDecision) -> HostDecision:
     advice = (
         f"Its EBS volumes are saved until {kept_until} as {saved}.\n"
         f"To get it back: gpu-warden restore {decision.host.id}\n"
-        f"{_local_disk(decision)}"
+        f"{describe_data_after_stop(decision, is_terminated=True)}"
     )
     notice = Notice(
         tone=Tone.NEWS,
@@ -203,15 +205,10 @@ def confirm_termination(decision: HostDecision) -> HostDecision:
         replaces=decision.state.warned.posted if decision.state.warned else None,
     )
     evidence = {"snapshots": saved, "was": "running" if retirement and retirement.while_running else "stopped"}
-    ended = HostState(termination=replace(termination, confirmed=True))
+    confirmed = replace(termination, confirmed=True, copies=decision.state.waiting_copies)
+    ended = replace(decision.state.with_only_its_copies(), termination=confirmed)
     decision = replace(decision, state=ended, findings=(), kept_open=frozenset())
     return decision.with_history(Event.TERMINATED, termination.reason, evidence, termination.at).with_news(notice)
-
-
-def _local_disk(decision: HostDecision) -> str:
-    other_host = " --profile NAME\nThe new host has another id, so that needs a person's rights to the bucket."
-    copy = decision.state.current_copy
-    return describe_data_after_stop(decision) + (other_host if copy and copy.size else "")
 
 
 def has_expired(snapshot: Snapshot, state: HostState, keep: timedelta, now: datetime) -> bool:

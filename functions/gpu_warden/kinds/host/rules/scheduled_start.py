@@ -6,6 +6,7 @@ from datetime import datetime
 from gpu_warden.core.decision import Action
 from gpu_warden.core.hours import Hours
 from gpu_warden.core.idleness import Edge, Quiet
+from gpu_warden.core.signals import EC2_PERIOD
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
@@ -76,15 +77,21 @@ def intend_start(decision: HostDecision) -> HostDecision:
 
 def note_use(decision: HostDecision) -> HostDecision:
     """Before stopping a host that we started, note whether anybody used it."""
-    booted = decision.host.booted
-    if decision.action is not Action.STOP or decision.state.our_boot != booted:
+    if decision.action is not Action.STOP or decision.state.our_boot != decision.host.booted:
         return decision
+    return replace(decision, evidence={**decision.evidence, "used": "yes" if was_used(decision) else "no"})
+
+
+def was_used(decision: HostDecision) -> bool:
+    """In this boot. Putting its local disk back is no use of it."""
+    ready = decision.host.booted + BOOTING
+    put_back = decision.state.put_back
+    settled = max(ready, put_back.ended + EC2_PERIOD) if put_back and put_back.ended else ready
     other = decision.observation.activity_quiet()
-    busy = isinstance(other, Quiet) and other.edge is Edge.WORK and other.since > booted + BOOTING
+    busy = isinstance(other, Quiet) and other.edge is Edge.WORK and other.since > settled
     presence = decision.state.presence
-    typed = presence and presence.used_at and presence.used_at > booted + BOOTING
-    used = busy or typed or gpus_worked_this_boot(decision.observation) is not False
-    return replace(decision, evidence={**decision.evidence, "used": "yes" if used else "no"})
+    typed = presence and presence.used_at and presence.used_at > ready
+    return bool(busy or typed) or gpus_worked_this_boot(decision.observation) is not False
 
 
 def _failed(decision: HostDecision) -> HostDecision:

@@ -50,6 +50,7 @@ class Retirement:
     while_running: bool = False  # one-time Spot cannot stop first
     noticed_at: datetime | None = None  # when Slack accepted the message that announces it
     notice_due: datetime | None = None  # the date that the notice was given for
+    notice_terms: str = ""  # the settings that it described
     watched_at: datetime | None = None  # while running: when it was last seen quiet, waiting for its snapshots
 
 
@@ -78,12 +79,29 @@ class Blueprint:
     surviving_volumes: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, kw_only=True)
+class SavedCopy:
+    """A copy of the local disk that is in S3."""
+
+    address: str
+    size: int
+    made: datetime
+    boot: datetime  # whose disk it holds
+    route_price: float = 0  # dollars for each gigabyte between the host and S3
+    done_at: datetime | None = None  # when it was put back or replaced. Until then, no timer deletes it.
+
+    @staticmethod
+    def is_address_of(host_id: str, address: str) -> bool:
+        return address.split("/")[-2:-1] == [host_id]
+
+
 @dataclass(frozen=True)
 class Termination:
     at: datetime
     reason: str
     blueprint: Blueprint
     confirmed: bool = False
+    copies: tuple[SavedCopy, ...] = ()  # those that `restore` hands to the new host
 
 
 @dataclass(frozen=True)
@@ -107,6 +125,7 @@ class Presence:
     silence: str = ""  # why the latest check got no answer, or only part of one
     silent_since: datetime | None = None  # only if Systems Manager manages it
     local_bytes: int | None = None
+    local_cache_bytes: int = 0  # of those
     local_fingerprint: str = ""
     local_unknown: str = ""  # why `local_bytes` is
 
@@ -130,6 +149,7 @@ class LocalCopy:
     address: str = ""  # only once it is verified
     size: int = 0
     fingerprint: str = ""
+    route_price: float = 0
 
     @property
     def began(self) -> datetime:
@@ -138,6 +158,18 @@ class LocalCopy:
     @property
     def ended(self) -> datetime | None:
         return self.uploads[-1].ended
+
+
+@dataclass(frozen=True, kw_only=True)
+class PutBack:
+    """The latest try, in one boot, to put its copies back. It is written before its command is sent."""
+
+    boot: datetime
+    tries: int
+    began: datetime
+    command: str = ""
+    ended: datetime | None = None
+    failure: str = ""
 
 
 @dataclass(frozen=True)
@@ -154,6 +186,22 @@ class HostState:
     refusal: Refusal | None = None
     presence: Presence | None = None
     local_copy: LocalCopy | None = None
+    copies: tuple[SavedCopy, ...] = ()
+    put_back: PutBack | None = None
+    quick_restarts: int = 0  # in a row: each soon after our stop, and followed by no use
+    is_reverted: bool = False  # so it is not stopped again
+
+    @property
+    def waiting_copies(self) -> tuple[SavedCopy, ...]:
+        return tuple(copy for copy in self.copies if not copy.done_at)
+
+    def copies_to_put_back(self, boot: datetime) -> tuple[SavedCopy, ...]:
+        return tuple(copy for copy in self.waiting_copies if copy.boot != boot)
+
+    def with_only_its_copies(self) -> "HostState":
+        """They outlast an opt-out and a termination, and so does an upload whose end is still to be read."""
+        upload = self.local_copy if self.local_copy and not self.local_copy.ended else None
+        return HostState(copies=self.copies, local_copy=upload)
 
     @property
     def has_answered(self) -> bool:

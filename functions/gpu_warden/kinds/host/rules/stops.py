@@ -11,6 +11,7 @@ from gpu_warden.core.units import MINUTE
 
 from .decision import HostDecision
 from .local_data import describe_data_after_stop
+from .reverts import QUICK
 from .state import Retirement, Stop, StopCause
 
 SETTLING = 5 * MINUTE  # EC2 may go on describing a host as it was before a call
@@ -104,8 +105,10 @@ def settle_stop(decision: HostDecision) -> HostDecision:
         return settle_stop(_with_entry(decision, stop))
     if host.booted == stop.boot and (down or decision.now < stop.at + SETTLING):
         return decision
-    if decision.state.morning and (host.power is Power.PENDING or (down and host.failed_to_start)):
-        return decision.with_state(stop=replace(stop, boot=host.booted)) if down else decision
+    if host.power is Power.PENDING:  # it may yet fail to start, and may not have its new address
+        return decision
+    if decision.state.morning and down and host.failed_to_start:
+        return decision.with_state(stop=replace(stop, boot=host.booted))
     return _restarted(decision, stop)
 
 
@@ -118,9 +121,10 @@ def _restarted(decision: HostDecision, stop: Stop) -> HostDecision:
     was_late = (
         ours and morning and (morning.tries > 1 or state.refusal or morning.asked_at - morning.opening > LATE_START)
     )
-    restoring = describe_data_after_stop(decision) if state.current_copy and state.current_copy.size else ""
-    if was_late or restoring:
-        notice = Notice(tone=Tone.NEWS, headline="is running now", reason=reason, at=booted, advice=restoring)
+    address = decision.host.temporary_address
+    if was_late or address:
+        advice = f"Its new public address is {address}." if address else ""
+        notice = Notice(tone=Tone.NEWS, headline="is running now", reason=reason, at=booted, advice=advice)
         decision = decision.with_news(notice)
     decision = decision.with_history(Event.STARTED, reason, at=max(booted, stop.at))
     return decision.cancel_termination("It was started again.").with_state(
@@ -132,4 +136,5 @@ def _restarted(decision: HostDecision, stop: Stop) -> HostDecision:
         refusal=None,
         our_boot=booted if ours else None,
         unused_mornings=state.unused_mornings if ours else 0,
+        quick_restarts=state.quick_restarts + 1 if not ours and booted - stop.at <= QUICK else 0,
     )

@@ -13,11 +13,13 @@ from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 
 from .decision import HostDecision, Readiness
+from .load import held_for_readings
 from .local_data import describe_data_at_risk, held_by_local_data
 from .membership import memberships
 from .observation import Need
 from .presence import SILENT, ask_host, held_by_host, with_check_result
 from .retirement import SAVED_FIRST, SNAPSHOT_FAILED, snapshot_then_terminate
+from .reverts import REVERT_FIX, REVERTED, WHY_REVERTED
 from .state import Retirement, StopCause
 
 LONGEST_BREAK = 35 * MINUTE  # in watching a host that runs while its snapshots are made
@@ -28,12 +30,12 @@ def stop_when_warned(decision: HostDecision, delay: str = "") -> HostDecision:
     decision = replace(decision, readiness=Readiness.DUE, delay=delay)
     if decision.obstacle:
         return _left_running(decision, decision.obstacle)
+    if decision.state.is_reverted:
+        return _left_running(decision, WHY_REVERTED, REVERTED, REVERT_FIX)
     warned = decision.state.warned
     phase = countdown(due=None, warned=warned, wait=decision.policy.warn_before, now=decision.now)
     if warned and delay:
-        decision = decision.keep(Verdict.FINISHING, f"{decision.reason} The stop waits, because {delay}.")
-        decision = decision.keep_finding_open(SILENT)
-        return decision if phase is Phase.WAIT else replace(decision, readiness=Readiness.STALLED)
+        return _delayed(decision, phase)
     if warned and phase is Phase.WAIT:
         return decision.keep(Verdict.WARNED, decision.reason, warned.deadline).keep_finding_open(SILENT)
 
@@ -46,22 +48,34 @@ def stop_when_warned(decision: HostDecision, delay: str = "") -> HostDecision:
     if held := held_by_host(decision) or held_by_local_data(decision):
         return held
     decision = with_check_result(decision)
+    if decision.state.warned and decision.delay:  # as the host's own sample showed
+        return _delayed(decision, phase)
     if retirement := decision.state.retirement:
         return _retire_running(decision, retirement, protection)
     if phase is Phase.WARN or not decision.state.warned:
         return _warn(decision, protection)
+    if held := held_for_readings(decision, decision.state.warned):
+        return held
     decision = replace(decision, readiness=Readiness.WAIT_OVER)
     if protection.one_time_spot:
         return decision.do(Action.SNAPSHOT, Verdict.RETIRING, f"{decision.reason} {SAVED_FIRST}")
     return decision.do(Action.STOP, Verdict.DUE, decision.reason)
 
 
-def _left_running(decision: HostDecision, obstacle: str) -> HostDecision:
+def _delayed(decision: HostDecision, phase: Phase) -> HostDecision:
+    decision = decision.keep(Verdict.FINISHING, f"{decision.reason} The stop waits, because {decision.delay}.")
+    decision = decision.keep_finding_open(SILENT)
+    return decision if phase is Phase.WAIT else replace(decision, readiness=Readiness.STALLED)
+
+
+def _left_running(
+    decision: HostDecision, obstacle: str, finding: str = "report-only", advice: str = ""
+) -> HostDecision:
     """It is asked only for the sake of its group, which must not stop while it is in use."""
     if not memberships(decision.host.tags):
-        return decision.report_only(obstacle)
+        return decision.report_only(obstacle, finding, advice)
     decision = ask_host(decision)
-    return held_by_host(decision) or decision.report_only(obstacle)
+    return held_by_host(decision) or decision.report_only(obstacle, finding, advice)
 
 
 def _unchecked(decision: HostDecision, failure: str) -> HostDecision:
@@ -102,11 +116,17 @@ def _warn(decision: HostDecision, protection: Protection) -> HostDecision:
         return replace(blocked, readiness=decision.readiness_if_left_running)
     snooze_until = iso(decision.now + 4 * HOUR)
     typing = "\nOr type in any of its terminals." if decision.state.has_answered else ""
+    costs = (
+        "This ends the programs that are running.",
+        describe_data_at_risk(decision),
+        _what_follows(decision),
+        _address_at_risk(decision),
+    )
     advice = (
-        f"{describe_data_at_risk(decision)} {_what_follows(decision)}\n"
+        f"{' '.join(filter(None, costs))}\n"
         f"To keep it running: gpu-warden snooze {decision.host.id} 4h\n"
         f"Or tag it {SNOOZE_UNTIL} = {snooze_until}{typing}"
-    ).lstrip()
+    )
     snoozes = (Button.SNOOZE, Button.SNOOZE_MORNING)
     return decision.warn(
         verb="will be terminated" if protection.one_time_spot else "stops",
@@ -126,6 +146,11 @@ def _denial(decision: HostDecision, protection: Protection) -> str:
     return decision.recent_denial()
 
 
+def _address_at_risk(decision: HostDecision) -> str:
+    address = decision.host.temporary_address
+    return f"It loses its public address {address}, and gets another when it starts." if address else ""
+
+
 def _what_follows(decision: HostDecision) -> str:
     if decision.cause == StopCause.SUCCEEDED:
         return "Its EBS volumes are saved as snapshots, then it is terminated."
@@ -134,6 +159,4 @@ def _what_follows(decision: HostDecision) -> str:
         return (
             f"EBS volumes are not affected. Unless it is started within {kept}, it is terminated after another warning."
         )
-    if decision.cause == StopCause.STUCK:
-        return "It also ends the programs that are running. EBS volumes are not affected."
     return "EBS volumes are not affected."

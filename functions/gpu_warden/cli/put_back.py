@@ -1,0 +1,48 @@
+"""The end of `start`: waiting for the files of local disks."""
+
+from collections.abc import Sequence
+
+from gpu_warden.core.ec2 import Host
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.kinds.host.rules.putting_back import BY_HAND
+from gpu_warden.on_host.sizes import format_bytes
+from gpu_warden.operations.put_back import AwaitedFiles, awaited_files, wait_for_files
+
+from .errors import EXPECTED, explained
+from .output import say, warn
+from .progress import Progress
+
+CANNOT_TELL = "If its local disk was copied, the files come back by themselves, and a login says so until then."
+
+
+def wait_for_local_disks(deployment: Deployment, hosts: Sequence[Host]) -> list[str]:
+    """Returns the problems."""
+    try:
+        awaited = awaited_files(deployment, hosts)
+    except EXPECTED as error:
+        warn(f"{CANNOT_TELL} This command cannot tell. {explained(error)}")
+        return []
+    for files in awaited:
+        size = format_bytes(files.size)
+        warn(f"Waiting for the local disk of {files.host.label} ({size}). It comes back also if you stop waiting.")
+    try:
+        return _wait(deployment, awaited) if awaited else []
+    except EXPECTED as error:
+        return [f"The files are not back yet, and this command cannot wait for them. {explained(error)}"]
+
+
+def _wait(deployment: Deployment, awaited: Sequence[AwaitedFiles]) -> list[str]:
+    total = max(1, sum(files.size for files in awaited))
+    problems = []
+    with Progress("Putting the files back") as progress:
+
+        def show() -> None:
+            progress.show_percent(sum((files.percent or 0) * files.size for files in awaited) // total)
+
+        for files, result in wait_for_files(deployment, awaited, on_progress=show):
+            files.percent = 100
+            if result.failure:
+                problems.append(f"The files of {files.host.label} are not back: {result.failure}. {BY_HAND}")
+            else:
+                say(f"{files.host.label} has its files back. {result.kept_both}".strip())
+    return problems

@@ -1,0 +1,93 @@
+"""How long the copies of a local disk are kept. No timer runs for one that has not been put back."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpu_warden.core.decision import Action
+from gpu_warden.core.ec2 import Power
+from gpu_warden.core.formatting import dollars, format_duration, iso
+from gpu_warden.core.history import Event
+from gpu_warden.core.money.copies import monthly_storage_cost
+from gpu_warden.core.notice import Notice, Tone
+from gpu_warden.core.observation import require
+from gpu_warden.on_host.sizes import format_bytes
+
+from .decision import HostDecision
+from .observation import Need
+from .state import SavedCopy
+
+LEFT_BEHIND = "copy-left"
+NOT_DELETED = "copy-not-deleted"
+
+
+def expire_copies(decision: HostDecision) -> HostDecision:
+    """It comes last, and only where nothing else is to be done."""
+    if not decision.state.copies:
+        return decision
+    if decision.host.power is Power.GONE and decision.state.waiting_copies and not decision.state.termination:
+        decision = _report_left_behind(without_lost_copies(decision))
+    upload = decision.state.local_copy
+    may_be_used_again = upload and not upload.ended
+    policy = decision.policy
+    if decision.action is not Action.KEEP or may_be_used_again or policy.dry_run or policy.control.paused:
+        return decision.keep_finding_open(NOT_DELETED)
+    kept_from = decision.now - policy.keep_saved
+    doomed = [copy for copy in decision.state.copies if copy.done_at and copy.done_at <= kept_from]
+    doomed += decision.state.waiting_copies if _has_outlived_its_snapshots(decision) else ()
+    return replace(decision, action=Action.DELETE_COPY, doomed=tuple(doomed)) if doomed else decision
+
+
+def confirm_deletion(decision: HostDecision, copy: SavedCopy) -> HostDecision:
+    kept = format_duration(decision.policy.keep_saved)
+    why = f"{kept} after it was put back or replaced" if copy.done_at else "with the host's snapshots"
+    return _without(decision, copy, f"{copy.address} was deleted {why}.")
+
+
+def deletion_refused(decision: HostDecision, why: str) -> HostDecision:
+    reason = f"AWS refused to delete an expired copy of its local disk: {why}"
+    return decision.with_finding(
+        NOT_DELETED, "has a copy that could not be deleted", reason, "gpu-warden will try again."
+    )
+
+
+def without_lost_copies(decision: HostDecision) -> HostDecision:
+    lost = require(decision.observation.lost_copies, Need.LOST_COPIES)
+    for copy in (one for one in decision.state.waiting_copies if one.address in lost):
+        reason = f"Somebody deleted {copy.address}, so it cannot be put back."
+        decision = _without(decision, copy, reason)
+        if decision.host.power is not Power.GONE:
+            decision = decision.with_news(Notice(Tone.NEWS, "no longer has the copy of its disk", reason, decision.now))
+    return decision
+
+
+def _without(decision: HostDecision, copy: SavedCopy, reason: str) -> HostDecision:
+    """The entry has what `savings` needs to price it. Its time is part of its key, so each gets its own."""
+    at = decision.now + len(decision.entries) * decision.now.resolution
+    decision = decision.with_history(Event.COPY_DELETED, reason, {"bytes": copy.size, "made": iso(copy.made)}, at)
+    return decision.with_state(copies=tuple(one for one in decision.state.copies if one != copy))
+
+
+def _has_outlived_its_snapshots(decision: HostDecision) -> bool:
+    termination = decision.state.termination
+    if not (termination and termination.confirmed and decision.state.waiting_copies):
+        return False
+    if decision.now < termination.at + decision.policy.keep_snapshots:
+        return False
+    return not require(decision.observation.has_snapshots, Need.HAS_SNAPSHOTS)
+
+
+def _report_left_behind(decision: HostDecision) -> HostDecision:
+    copies: Sequence[SavedCopy] = decision.state.waiting_copies
+    if not copies:
+        return decision
+    size = sum(copy.size for copy in copies)
+    reason = (
+        f"Somebody terminated it before the copy of its local disk ({format_bytes(size)}) was put back. "
+        f"That is kept, for {dollars(monthly_storage_cost(size))} a month."
+    )
+    advice = "\n".join(
+        f"An administrator can fetch it: gpu-warden restore-local {copy.address} --to DIR\n"
+        f"Or delete it: aws s3 rm {copy.address}"
+        for copy in copies
+    )
+    return decision.with_finding(LEFT_BEHIND, "has left a copy behind", reason, advice)

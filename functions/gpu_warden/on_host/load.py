@@ -1,0 +1,48 @@
+"""What the host's CPU, network and disks do right now. EC2's own readings come 8 to 15 minutes late."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from .system import ROOT, text_of
+
+LOAD_SECONDS = 4
+SECTOR_BYTES = 512
+
+
+def sample_load() -> dict[str, float | None]:
+    """Means, in the units of the thresholds. What cannot be read is None."""
+    counters = {"cpu_cores": _cpu_seconds, "network_mb_per_s": _network_megabytes, "disk_mb_per_s": _disk_megabytes}
+    began = time.monotonic()
+    before = {name: counter() for name, counter in counters.items()}
+    time.sleep(LOAD_SECONDS if any(count is not None for count in before.values()) else 0)
+    seconds = time.monotonic() - began
+    return {name: _rate(before[name], counter(), seconds) for name, counter in counters.items()}
+
+
+def _rate(before: float | None, after: float | None, seconds: float) -> float | None:
+    return None if before is None or after is None else round(max(0, after - before) / seconds, 3)
+
+
+def _cpu_seconds() -> float | None:
+    """Without idle time, waiting for disks, and the check's own work."""
+    ticks = [int(word) for word in text_of(ROOT / "proc/stat").partition("\n")[0].split()[1:]]
+    if not ticks:
+        return None
+    return sum(ticks[:3] + ticks[5:7]) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+
+
+def _network_megabytes() -> float | None:
+    """Loopback, bridges and tunnels have no `device`. What passes through them is local, or is counted on a card."""
+    rows = [line.replace(":", " ").split() for line in text_of(ROOT / "proc/net/dev").splitlines()[2:]]
+    cards = [row for row in rows if (ROOT / "sys/class/net" / row[0] / "device").exists()]
+    counted = cards or [row for row in rows if row[0] != "lo"]
+    return sum(int(row[1]) + int(row[9]) for row in counted) / 1e6 if counted else None
+
+
+def _disk_megabytes() -> float | None:
+    """Of whole disks only, or partitions and LVM would count each byte again."""
+    rows = [line.split() for line in text_of(ROOT / "proc/diskstats").splitlines()]
+    disks = [row for row in rows if (ROOT / "sys/block" / row[2] / "device").exists()]
+    return sum(int(row[5]) + int(row[9]) for row in disks) * SECTOR_BYTES / 1e6 if disks else None

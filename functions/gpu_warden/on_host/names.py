@@ -1,0 +1,6 @@
+"""The names that the scripts, the stack and its functions agree on."""
+
+COPY_ENDING = ".tar.enc"
+NOTE_ENDING = ".key"  # added to a copy's address. That object has its secret, and no host may read it.
+COPY_KEY_ALIAS = "alias/gpu-warden-copies"  # of the KMS key that keeps those objects to administrators
+OLDEST_AGENT = "1.300061.0"  # older CloudWatch agents publish a placeholder instead of the host's id
