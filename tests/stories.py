@@ -9,6 +9,8 @@ from gpu_warden.simulator.account import TABLE
 from gpu_warden.store.control import write_control
 
 HOURS = "gpu-warden:hours"
+DISPOSABLE = {"gpu-warden:local-disk": "erase"}
+ASKING = 8 / 3600  # the hours by which the check before a stop delays it
 
 
 def minutes(aws, moments):

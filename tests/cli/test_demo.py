@@ -28,11 +28,12 @@ def test_the_demo_fits_70_lines_of_a_narrow_terminal(cli, narrow):
 def test_the_full_demo_tells_an_evening_a_night_and_a_morning(cli):
     result = cli("demo", "--full")
     for line in (
-        r"Fri 18:15 +vision-dev +stopped",
+        r"Fri 18:20 +vision-dev +stopped",
         r"llm-finetune +terminated",
         r"crashed-run +stopped",
         r"demo-prep +cancelled",
-        r"Fri 20:00 +office-box +stopped",
+        r"Fri 20:05 +office-box +stopped",
+        r"Sat 08:10 +office-box +put-back",
         r"Sat 08:00 +office-box +started",
         r"vision/sketches was parked",
         r"Sat 08:00 +vision/sketches +woken",

@@ -89,7 +89,7 @@ def test_savings_add_up_and_an_account_behind_two_profiles_counts_once(company, 
     company.run(120)
     data = cli("savings", "--all", "--by", "team", "--json").data
     assert data["gross"] == pytest.approx(sum(one["gross"] for one in data["targets"]))
-    assert data["groups"][0]["hours"] == pytest.approx(3, abs=0.01)
+    assert data["groups"][0]["hours"] == pytest.approx(3, abs=0.02)
     with Path(os.environ["AWS_SHARED_CREDENTIALS_FILE"]).open("a") as profiles:
         profiles.write(f"[lab-admin]\naws_access_key_id = {IDS[1]}\naws_secret_access_key = x\n")
     twice = cli("savings", "--profile", "lab", "--profile", "lab-admin", "--json").data

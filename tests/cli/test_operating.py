@@ -25,7 +25,7 @@ def test_status_lists_each_managed_resource_and_changes_nothing(aws, cli):
     assert (first["id"], first["verdict"], first["deadline"], first["hourly"]) == (
         idle.id,
         "warned",
-        "2027-01-12T11:00:00Z",
+        "2027-01-12T11:00:08Z",
         55.04,
     )
     assert (second["id"], aws.calls.writes) == ("endpoint/chat", [])

@@ -49,7 +49,7 @@ def test_doctor_gives_each_failure_its_own_fix(aws, cli):
         "stack": "gpu-warden resume",
         "sweeps": "schedule",
         "Slack": "gpu-warden connect-slack",
-        bare.id: "append-config",
+        bare.id: "start-associations-once",
         elsewhere.id: 'metrics.namespace = "Lab"',
         dead.id: "systemctl restart",
         misspelt.id: "Correct the tag",
@@ -62,8 +62,25 @@ def test_doctor_sees_that_slack_refuses_messages(aws, cli):
     aws.host(busy_until=-100)
     aws.slack.status = 404
     aws.run(6)
-    assert fixes(cli("doctor", "--json")) == {"Slack": "gpu-warden doctor --test-message"}
     assert fixes(cli("doctor", "--json", "--test-message")) == {"Slack": "gpu-warden connect-slack"}
+    aws.slack.status = 200
+    assert fixes(cli("doctor", "--json")) == {"Slack": "gpu-warden doctor --test-message"}
+
+
+def test_a_webhook_that_was_cut_short_passes_neither_connect_slack_nor_doctor(aws, cli):
+    aws.invoke("sweep")
+    assert cli("doctor").status == 0
+    assert aws.slack.posts == []
+    aws.slack.status = 302
+    assert cli("connect-slack", stdin=aws.slack.webhook[:-9]).refused("cut short")
+    assert fixes(cli("doctor", "--json")) == {"Slack": "gpu-warden connect-slack"}
+
+
+def test_doctor_says_which_configuration_kept_the_rollout_off(aws, cli):
+    host = aws.host(layout="none")
+    host.inside.rollout_error = "file_own.json publishes to the namespace Lab, which ours would change."
+    aws.invoke("sweep")
+    assert fixes(cli("doctor", "--json"))[host.id].startswith(host.inside.rollout_error)
 
 
 def stored(aws):

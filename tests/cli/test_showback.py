@@ -6,6 +6,7 @@ from pytest import approx
 
 from gpu_warden.core.units import DAY
 from gpu_warden.simulator.services.costs import Charge
+from tests.stories import ASKING
 
 
 def rows(cli, *arguments):
@@ -27,7 +28,8 @@ def stopped_a_day(aws):
     return host
 
 
-HOURS_RUN = 46
+HOURS_RUN = 46 + ASKING
+HOURS_OFF = 24 - ASKING
 
 
 def test_without_cost_explorer_it_says_list_price_and_names_the_missing_days(aws, cli, stopped_a_day):
@@ -36,7 +38,7 @@ def test_without_cost_explorer_it_says_list_price_and_names_the_missing_days(aws
     assert (row["SubAccountId"], row["x_TagValue"], row["x_CostBasis"]) == (aws.account_id, "speech", "list price")
     assert (row["ChargePeriodStart"], row["x_MissingDays"]) == ("2027-01-12T00:00:00Z", "2027-01-01 to 2027-01-11")
     figures = [float(row[name]) for name in ("ListCost", "EffectiveCost", "x_AvoidedCostLow", "x_AvoidedCostHigh")]
-    assert figures == approx([21.957642 * hours for hours in (HOURS_RUN, HOURS_RUN, 24, 24)], abs=0.01)
+    assert figures == approx([21.957642 * hours for hours in (HOURS_RUN, HOURS_RUN, HOURS_OFF, HOURS_OFF)], abs=0.01)
     assert "Missing: 11 days, 2027-01-01 to 2027-01-11" in cli("showback").out
 
 
@@ -54,9 +56,11 @@ def test_with_it_cost_is_amortised_and_avoided_cost_is_a_range(aws, cli, stopped
     asked = aws.calls.count("GetCostAndUsage")
     total = cli("showback", "--json").data["total"]
     assert (total["EffectiveCost"], total["x_CostBasis"]) == (approx(16 * HOURS_RUN), "amortised")
-    assert (total["x_AvoidedCostLow"], total["x_AvoidedCostHigh"]) == approx((24 * 16 - 200, 24 * 21.957642))
+    assert (total["x_AvoidedCostLow"], total["x_AvoidedCostHigh"]) == approx(
+        (HOURS_OFF * 16 - 200, HOURS_OFF * 21.957642)
+    )
     saved = cli("savings", "--json").data
-    assert (saved["gross_at_least"], aws.calls.count("GetCostAndUsage")) == (approx(24 * 16 - 200), asked)
+    assert (saved["gross_at_least"], aws.calls.count("GetCostAndUsage")) == (approx(HOURS_OFF * 16 - 200), asked)
     assert f"fell by at least ${saved['gross_at_least'] - saved['own_cost']:,.2f}" in aws.slack.posts[-1].text
 
 
@@ -66,7 +70,7 @@ def test_savings_until_a_date_and_as_csv(aws, cli, stopped_a_day):
     assert (saved["name"], saved["end"], float(saved["hours"])) == (
         "speech",
         "2027-01-13T00:00:00Z",
-        approx(83 / 6, abs=0.001),
+        approx(83 / 6 - ASKING, abs=0.001),
     )
     assert float(saved["dollars"]) + float(own["dollars"]) == approx(cli(*period, "--json").data["net"], abs=0.001)
     assert cli("savings", "--until", "2099-01-01", "--json").data["end"] == "2027-01-15T01:00:00Z"

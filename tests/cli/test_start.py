@@ -2,6 +2,7 @@ import pytest
 
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.base import Refused
+from gpu_warden.simulator.services.machine import Inside
 from tests.stories import events, finish, pause, starts, terminations
 
 
@@ -13,14 +14,14 @@ def box(aws):
 
 
 def test_it_starts_a_host_by_name_and_prints_its_address_with_no_right_but_to_ec2(aws, cli, box):
-    aws.calls.counts.clear()
+    aws.calls.refuse("GetItem", "AccessDeniedException")
     done = cli("start", " my-box ")
     assert (done.status, box.state, "My-Box is running at 203.0.113.7 (public) and 10.0.0." in done.out) == (
         0,
         "running",
         True,
     )
-    assert {service for _, service, _ in aws.calls.counts} == {"ec2", "sts"}
+    assert "cannot tell" in done.err
     assert (cli("start", box.id).out, aws.calls.count("StartInstances")) == (done.out, 1)
 
 
@@ -113,3 +114,54 @@ def test_a_start_that_finds_no_capacity_still_calls_a_termination_off(aws, cli, 
     aws.wait(1460)
     aws.run(1490)
     assert terminations(aws, host) == []
+
+
+@pytest.fixture
+def saved(aws):
+    """It is stopped at minute 35."""
+    host = aws.host(busy_until=-100, tags={"Name": "saved"}, inside=Inside(local_bytes=10**9))
+    aws.run(40)
+    assert host.state == "stopped"
+    return host
+
+
+@pytest.mark.parametrize("arguments", [["saved"], ["--stopped-since", "1h", "--yes"]])
+def test_it_waits_until_the_files_are_back_and_shows_how_far_they_are(aws, cli, saved, monkeypatch, arguments):
+    shown = []
+    monkeypatch.setattr("gpu_warden.cli.progress.Progress.show_percent", lambda _, percent: shown.append(percent))
+    saved.inside.kept_both = "Where a name was taken, both were kept."
+    done = cli("start", *arguments)
+    assert done.status == 0
+    assert "saved has its files back. Where a name was taken" in done.out
+    assert saved.inside.local_bytes == 10**9
+    assert shown == sorted(shown)
+    assert len(set(shown)) > 10
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda host: setattr(host.inside, "restore_error", "no local disk is mounted"), "no local disk is mounted"),
+        (lambda host: host.inside.copies.clear(), "no note of that copy"),
+        (lambda host: setattr(host, "inside", None), "cannot reach it"),
+        (lambda host: host.tags.update({"gpu-warden": "watch"}), "tagged dev or training"),
+    ],
+)
+def test_it_fails_if_the_files_do_not_come_back(aws, cli, saved, change, words):
+    change(saved)
+    done = cli("start", "saved")
+    assert done.status == 1
+    assert "is running" in done.out
+    assert words in done.err
+    assert "restore-local" in done.err
+
+
+def test_a_terminated_hosts_files_come_back_with_restore(aws, cli):
+    host = aws.host("training", tags={"Name": "run-7"}, inside=Inside(local_bytes=10**9))
+    finish(host)
+    aws.run(90)
+    assert "come back by themselves" in cli("restore", "run-7").out
+    *_, heir = aws.ec2.machines.values()
+    aws.run(97)
+    assert cli("start", heir.id).status == 0
+    assert heir.inside.local_bytes == 10**9

@@ -9,6 +9,7 @@ from tests.core.builders import at, blank_decision
 WATCHED = {"tags": {"gpu-warden": "watch"}}
 DRY_RUN = {"settings": "dry_run = true"}
 PAUSED = {"control": Control(paused=True)}
+UNDOING = {Action.RELEASE, Action.PUT_BACK, Action.DELETE_COPY}  # a deletion's own rule waits for a pause to end
 NO_ACTIONS = {"settings": "max_actions_per_sweep = 0"}
 
 
@@ -18,7 +19,7 @@ def attempt(action, **options):
 
 @pytest.mark.parametrize("mode", [WATCHED, DRY_RUN, PAUSED])
 def test_nothing_goes_ahead_but_undoing_our_own_changes(mode):
-    assert {attempt(action, **mode).action for action in Action} == {Action.KEEP, Action.RELEASE}
+    assert {attempt(action, **mode).action for action in Action} == {Action.KEEP, *UNDOING}
 
 
 def test_an_ordinary_run_changes_no_action():
@@ -27,7 +28,7 @@ def test_an_ordinary_run_changes_no_action():
 
 def test_a_cap_of_zero_holds_back_all_that_leads_to_a_stop_and_nothing_else():
     allowed = {attempt(action, **NO_ACTIONS).action for action in Action}
-    assert allowed == {Action.KEEP, Action.START, Action.SCALE, Action.RELEASE}
+    assert allowed == {Action.KEEP, Action.START, Action.SCALE, *UNDOING}
 
 
 @pytest.mark.parametrize(("mode", "why"), [(WATCHED, "its role is watch"), (DRY_RUN, "this is a dry run")])

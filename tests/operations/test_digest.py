@@ -35,7 +35,7 @@ def test_one_message_a_day_holds_savings_spend_waste_jobs_findings_and_snoozes(a
     aws.run(70)
     text, sent = digest(aws), len(aws.slack.posts)
     for part in (
-        "$55.0",
+        "$54.90 in the last day",
         "4 GPU hosts running",
         "forgotten run, $1,244.",
         "blind is missing metrics",

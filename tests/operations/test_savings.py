@@ -4,14 +4,14 @@ from gpu_warden.core.money.own_cost import monthly_cost
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.run import now
 from gpu_warden.operations.savings import savings_between
-from tests.stories import HOURS, events, finish, stops
+from tests.stories import ASKING, HOURS, events, finish, stops
 
 
 def hours_saved(aws):
     return savings_between(aws.deployment, aws.start, now()).hours
 
 
-@pytest.mark.parametrize(("then", "hours"), [("stopped", 2), ("stopping", 0), ("running", 0)])
+@pytest.mark.parametrize(("then", "hours"), [("stopped", pytest.approx(2 - ASKING)), ("stopping", 0), ("running", 0)])
 def test_a_stop_earns_credit_only_once_the_host_is_seen_stopped(aws, then, hours):
     host = aws.host(busy_until=-100)
     aws.run(11)
@@ -29,7 +29,7 @@ def test_a_restart_before_the_next_look_shows_that_it_was_stopped(aws):
     host.become("running", now())
     aws.wait(50)
     aws.invoke("sweep")
-    assert hours_saved(aws) == 0.5
+    assert hours_saved(aws) == pytest.approx(0.5 - ASKING)
 
 
 @pytest.mark.parametrize(("then", "hours"), [("Stopped", 1), ("InService", 0)])
@@ -53,7 +53,7 @@ def test_a_stop_keeps_the_price_and_team_that_the_host_had(aws):
     host.tags["team"] = "vision"
     aws.run(70)
     saved = savings_between(aws.deployment, aws.start, now()).by("team")
-    assert {team: part.gross for team, part in saved.items()} == {"speech": pytest.approx(1.006)}
+    assert {team: part.gross for team, part in saved.items()} == {"speech": pytest.approx(1.006 * (1 - ASKING))}
 
 
 def own_cost(aws, first_day, last_day):
@@ -67,7 +67,7 @@ def test_our_own_cost_for_a_past_day_stays_what_it_was(aws, is_recorded):
     aws.invoke("sweep")
     aws.wait(2 * 1440)
     before = own_cost(aws, 1, 2)
-    assert before == pytest.approx(42.45 * 24 / 730, abs=0.001)
+    assert before == pytest.approx(43.45 * 24 / 730, abs=0.001)
     for host in hosts:
         host.become("terminated", now())
     aws.invoke("sweep")
@@ -95,4 +95,4 @@ def test_a_price_that_was_unknown_at_the_stop_is_filled_in_when_it_is_seen(aws):
     aws.run(11)
     aws.calls.before.clear()
     aws.run(70)
-    assert savings_between(aws.deployment, aws.start, now()).gross == pytest.approx(1.006 * 0.35)
+    assert savings_between(aws.deployment, aws.start, now()).gross == pytest.approx(1.006 * 0.35 * (1 - ASKING))

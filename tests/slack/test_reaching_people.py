@@ -4,6 +4,7 @@ import pytest
 from slack_sdk import WebClient
 
 from gpu_warden.simulator.services.machine import Load
+from gpu_warden.slack.client import member_id
 from tests.stories import stops, told
 
 OWNER = "U0000000OWN1"
@@ -122,3 +123,28 @@ def test_a_higher_rate_counts_only_from_when_it_began(aws):
     aws.host("dev", "g5.xlarge", busy_until=-100, tags=job)
     aws.run(85 * 60)
     assert (len(told(aws, "waits for another host of its job")), told(aws, "so far")) == (1, [])
+
+
+@pytest.mark.parametrize("answer", [(302, ""), (307, ""), (200, "<html>Sign in</html>"), (200, ""), (204, "")])
+def test_only_a_plain_ok_from_the_webhook_is_a_delivery(aws, monkeypatch, answer):
+    host = aws.host(busy_until=-100)
+    with monkeypatch.context() as broken:
+        broken.setattr(aws.slack, "answer", lambda *_: answer)
+        aws.run(30)
+    aws.run(45)
+    assert stops(aws, host) == [40]
+
+
+@pytest.mark.parametrize(
+    ("owner", "member"),
+    [
+        ("UABCDEFGH", "UABCDEFGH"),
+        ("W12", "W12"),
+        ("u012ab3cde", "U012AB3CDE"),
+        ("walter", ""),
+        ("Ursula", ""),
+        ("U<!x>", ""),
+    ],
+)
+def test_a_member_id_needs_no_digit_but_a_first_name_is_none(owner, member):
+    assert member_id(owner) == member

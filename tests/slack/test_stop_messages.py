@@ -7,7 +7,7 @@ import pytest
 from gpu_warden.core.tags import HOURS
 from gpu_warden.operations.overview import status
 from gpu_warden.simulator.services.machine import Inside
-from tests.stories import finish, once_before, pause
+from tests.stories import DISPOSABLE, finish, once_before, pause
 
 CLOSING_SOON = {"gpu-warden": "dev", HOURS: "daily 08:00-10:10"}
 
@@ -21,9 +21,9 @@ def about_the_stop(aws):
 
 @pytest.mark.parametrize("role", ["dev", "training"])
 def test_a_host(aws, role):
-    host = aws.host(role, busy_until=-100)
+    host = aws.host(role, busy_until=-100, tags=DISPOSABLE, inside=Inside(local_bytes=5000))
     message = about_the_stop(aws)
-    assert "Its memory and its local disk (instance store) were erased." in message
+    assert "5 kB on its local disk was erased." in message
     assert f"To start it again: gpu-warden start {host.id}\n" in message
 
 
@@ -56,7 +56,6 @@ def test_a_finished_host_also_says_that_it_will_be_terminated(aws):
 
 @pytest.mark.parametrize("traits", [{"instance_type": "p3.2xlarge"}, {"inside": Inside()}], ids=["none", "empty"])
 def test_no_disk_is_said_to_be_erased_if_it_held_nothing(aws, traits):
-    aws.deploy("host_check.enabled = true")
     aws.host(busy_until=-100, **traits)
     assert "erased" not in about_the_stop(aws)
 

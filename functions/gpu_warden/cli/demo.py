@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from gpu_warden.simulator.slack import Post
 
 FEATURED = "vision-dev"  # the short demo shows the messages about this host
-MAIN_EVENTS = (Event.STOPPED, Event.TERMINATED, Event.SNOOZED, Event.STARTED, Event.PUT_BACK)
+MAIN_EVENTS = (Event.STOPPED, Event.TERMINATED, Event.SNOOZED, Event.STARTED)
 _FOR_WORKLOADS = {Event.STOPPED: "parked", Event.STARTED: "woken", Event.SCALED: "node gone"}
 _LINK_OR_DATE = re.compile(r"\*?<[^|>]*\|([^>]*)>\*?")
 

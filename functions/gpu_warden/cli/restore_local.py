@@ -95,7 +95,7 @@ def _note_of(place: Place, address: str | None) -> Note:
     if own := next((note for note in all_notes() if address in (None, note.address)), None):
         return own
     if not address:
-        where = "Run this with sudo, or give the s3:// address from the message about its stop."
+        where = "Run this with sudo, or give the s3:// address that `gpu-warden explain` shows."
         raise Refused(f"No copy of this host can be seen. {where}")
     if not address.endswith(COPY_ENDING):
         return Note(address=address, boot=Path(address).stem, size=0, saved_ns=0)

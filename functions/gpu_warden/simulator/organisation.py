@@ -60,7 +60,7 @@ class SimulatedOrganisation:
 
     def _account(self, start: datetime, account_id: str, region: str) -> SimulatedAccount:
         account = SimulatedAccount(start, self._file.text, memory_table=True, account_id=account_id, region=region)
-        parameters = Parameters(account_id, region)
+        parameters = Parameters(account_id, region, account.run_command)
         parameters.values = parameters_for(TABLE, self._file.for_commands())
         account.calls.stand_ins |= {
             "secretsmanager": Secrets(),

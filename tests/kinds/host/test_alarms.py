@@ -37,4 +37,4 @@ def test_a_warning_that_an_alarm_prompted_is_followed_up_at_its_deadline(aws):
     aws.alarms_ring, aws.schedules["sweep"] = True, 120
     host = aws.host(busy_until=5)
     aws.run(100)
-    assert (warnings(aws, host), stops(aws, host)) == ([55], [65])
+    assert (warnings(aws, host), stops(aws, host)) == ([55], [66])  # its deadline is some seconds after minute 65

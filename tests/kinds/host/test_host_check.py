@@ -10,15 +10,9 @@ from gpu_warden.engine.run import now
 from gpu_warden.operations.doctor import doctor
 from gpu_warden.operations.overview import explain, status
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Inside, Load
-from tests.stories import HOURS, finish, minutes, once_before, pause, react, said, stops, told, warnings
+from tests.stories import DISPOSABLE, HOURS, finish, minutes, once_before, pause, react, said, stops, told, warnings
 
-ON = "host_check.enabled = true\n"
 NOBODY = {"input_seconds_ago": None, "busy": [], "connections": 0, "local_bytes": 0}
-
-
-@pytest.fixture(autouse=True)
-def enabled(aws):
-    aws.deploy(ON)
 
 
 def checks(aws, host):
@@ -56,13 +50,13 @@ def test_terminals_hear_of_no_warning_that_slack_refused(aws):
 @pytest.mark.parametrize(
     ("role", "settings", "is_paused"),
     [
-        ("dev", "", False),
-        ("watch", ON, False),
-        (None, ON, False),
-        ("dev", ON, True),
-        ("dev", f"{ON}dry_run = true", False),
-        ("dev", f"{ON}max_actions_per_sweep = 0", False),
-        ("dev", f'{ON}policy = [{{ name = "trial", dry_run = true }}]', False),
+        ("dev", "host_check.enabled = false", False),
+        ("watch", "", False),
+        (None, "", False),
+        ("dev", "", True),
+        ("dev", "dry_run = true", False),
+        ("dev", "max_actions_per_sweep = 0", False),
+        ("dev", 'policy = [{ name = "trial", dry_run = true }]', False),
     ],
 )
 def test_nothing_runs_on_a_host_that_could_not_be_stopped_or_with_the_check_off(aws, role, settings, is_paused):
@@ -129,7 +123,7 @@ def test_a_finished_host_is_kept_by_typing_after_its_marker_only(aws):
 
 
 def test_a_hung_host_is_not_kept_by_its_own_gpu_use_but_is_by_a_lock(aws):
-    aws.deploy(f'{ON}policy = [{{ name = "all", stop_stuck_after = "1h" }}]')
+    aws.deploy('policy = [{ name = "all", stop_stuck_after = "1h" }]')
     hung = Load(gpu=100, memory_traffic=0)
     plain = aws.host(then=hung, inside=Inside(busy=("a GPU is at 100%",)))
     locked = aws.host(then=hung, inside=Inside(busy=("a GPU is at 100%",), locks=("an inhibitor lock",)))
@@ -147,11 +141,11 @@ def test_a_member_in_use_keeps_its_whole_job_up(aws, is_protected):
 
 
 def test_a_host_outside_systems_manager_is_judged_by_its_metrics_and_doctor_says_what_it_lacks(aws):
-    host = aws.host()
+    host = aws.host(inside=None, tags=DISPOSABLE)
     (fault,) = (one for one in doctor(aws.as_a_person(), test_message=False) if one.name == host.id)
     assert ("does not manage it" in fault.found, "AmazonSSMManagedInstanceCore" in fault.fix) == (True, True)
-    aws.run(70)
-    assert stops(aws, host) == [60]
+    aws.run(80)
+    assert stops(aws, host) == [65]
     assert "its local NVMe disk" in said(aws, host.id)
     assert "terminals" not in said(aws, host.id)
 
@@ -171,22 +165,22 @@ def test_a_host_outside_systems_manager_is_judged_by_its_metrics_and_doctor_says
     ids=lambda inside: str(inside.prints)[:60],
 )
 def test_a_silent_host_is_held_for_half_an_hour_and_reported_and_delays_no_other(aws, inside):
-    silent = aws.host(inside=inside)
+    silent = aws.host(inside=inside, tags=DISPOSABLE)
     other = aws.host(inside=Inside())
     aws.run(100)
-    assert (stops(aws, other), stops(aws, silent)) == ([60], [90])
+    assert (stops(aws, other), stops(aws, silent)) == ([60], [95])
     assert told(aws, silent.id, "does not answer the host check") == [80]
 
 
 def test_a_host_that_falls_silent_after_its_warning_needs_a_new_one_and_fails_doctor_until_it_answers(aws):
-    host = aws.host(inside=Inside())
+    host = aws.host(tags=DISPOSABLE)
     aws.run(55)
     host.inside.prints = "----------ERROR-------\nsh: python3: not found"
     aws.run(95)
     (fault,) = (one for one in doctor(aws.as_a_person(), test_message=False) if one.name == host.id)
     assert ("python3: not found" in fault.found, "python3 is 3.7" in fault.fix) == (True, True)
     aws.run(110)
-    assert (warnings(aws, host), stops(aws, host)) == ([50, 90], [100])
+    assert (warnings(aws, host), stops(aws, host)) == ([50, 90], [105])
 
 
 def test_a_host_that_is_busy_with_breaks_is_reported_too(aws):
@@ -217,10 +211,10 @@ def test_silence_at_the_deadline_stops_nothing(aws):
 
 @pytest.mark.parametrize("operation", ["DescribeInstanceInformation", "SendCommand", "ListCommandInvocations"])
 def test_a_refusal_by_systems_manager_counts_as_silence(aws, operation):
-    host = aws.host(inside=Inside())
+    host = aws.host(tags=DISPOSABLE)
     aws.calls.refuse(operation, "AccessDeniedException")
     aws.run(100)
-    assert stops(aws, host) == [90]
+    assert stops(aws, host) == [95]
 
 
 def test_a_long_or_hostile_answer_is_read_whole_and_stays_text(aws):
@@ -248,7 +242,7 @@ def test_200_hosts_are_checked_in_one_sweep_though_one_stops_and_one_hangs(aws):
 
 def test_a_host_that_answers_in_part_is_not_told_to_check_its_agent(aws):
     partly = aws.host(inside=Inside(unseen=("a Jupyter server needs a password",)))
-    silent = aws.host(inside=Inside(hangs=True))
+    silent = aws.host(inside=Inside(hangs=True), tags=DISPOSABLE)
     aws.run(85)
     assert ["SSM Agent" in said(aws, host.id) for host in (partly, silent)] == [False, True]
     assert "needs a token" in said(aws, partly.id)

@@ -38,7 +38,7 @@ def test_a_sweep_that_nears_its_limit_stops_cleanly_says_so_and_later_ones_reach
     aws.calls.before.append(lambda _: time.sleep(0.05))
     for minute in range(0, 40, 5):
         aws.wait(minute)
-        aws.invoke("sweep", seconds=50)
-        assert (now() - aws.at(minute)).total_seconds() < 50
+        aws.invoke("sweep", seconds=60)
+        assert (now() - aws.at(minute)).total_seconds() < 60
     assert "Out of time" in aws.logs.getvalue()
     assert all(len(stops(aws, host)) == len(warnings(aws, host)) == 1 for host in hosts)

@@ -9,11 +9,22 @@ from gpu_warden.core.resource import Resource
 from gpu_warden.engine.run import now
 from gpu_warden.operations.overview import explain
 from gpu_warden.simulator.services.machine import IDLE, Inside, Load
-from tests.stories import finish, minutes, once_before, pause, said, stops, terminations, told, warnings
+from tests.stories import (
+    DISPOSABLE,
+    events,
+    finish,
+    minutes,
+    once_before,
+    pause,
+    said,
+    stops,
+    terminations,
+    told,
+    warnings,
+)
 
-ERASE = "host_check = { enabled = true }"
-HOLD = 'host_check = { enabled = true, local_data = "hold" }'
-SAVE = 'host_check = { enabled = true, local_data = "save", save_bucket = "saved" }'
+ERASE = 'host_check.local_data = "erase"'
+HOLD = 'host_check.local_data = "hold"'
 DATA = 40_000_000_000
 
 
@@ -23,7 +34,6 @@ def saves(aws, host):
 
 @pytest.fixture
 def saved(aws):
-    aws.deploy(SAVE)
     return aws.host(inside=Inside(local_bytes=DATA))
 
 
@@ -70,7 +80,7 @@ def test_hold_gives_one_finding_and_ends_when_the_disk_is_empty(aws):
     assert stops(aws, held) == [210]
 
 
-@pytest.mark.parametrize("settings", [HOLD, SAVE])
+@pytest.mark.parametrize("settings", [HOLD, ""])
 @pytest.mark.parametrize(
     "inside",
     [
@@ -92,8 +102,7 @@ def test_it_is_copied_then_warned_then_seen_idle_again_and_the_stop_says_how_to_
     aws.run(100)
     assert (saves(aws, saved), warnings(aws, saved), stops(aws, saved)) == ([50], [75], [85])
     assert "40 GB on local NVMe has been copied" in said(aws, saved.id)
-    assert told(aws, saved.id, f"gpu-warden restore-local s3://saved/{saved.id}/20270112T020000Z.tar") == [85]
-    assert "in S3 until Tue 26 Jan" in said(aws, saved.id)
+    assert told(aws, saved.id, "comes back at the next start") == [85]
 
 
 @pytest.mark.parametrize(("caches", "is_copied"), [(38, True), (40, False)])
@@ -102,7 +111,7 @@ def test_the_stop_says_that_caches_were_erased(aws, saved, caches, is_copied):
     aws.run(100)
     stopped = aws.slack.about(saved.id)[-1].text
     assert f"{caches} GB of caches on its local disk was erased" in stopped
-    assert ("s3://" in stopped) == is_copied
+    assert ("comes back" in stopped) == is_copied
 
 
 def test_a_copy_of_hours_is_not_work_and_needs_only_one_warning(aws, saved):
@@ -114,12 +123,12 @@ def test_a_copy_of_hours_is_not_work_and_needs_only_one_warning(aws, saved):
 def test_an_empty_disk_is_not_copied(aws, saved):
     saved.inside.local_bytes = 0
     aws.run(70)
-    assert (saves(aws, saved), stops(aws, saved), "restore-local" in said(aws, saved.id)) == ([], [60], False)
+    assert (saves(aws, saved), stops(aws, saved), "comes back" in said(aws, saved.id)) == ([], [60], False)
 
 
 def test_work_that_began_behind_our_upload_is_seen_before_the_stop(aws, saved):
     saved.inside.save_minutes = 24
-    aws.deploy(f'warn_before = "2m"\n{SAVE}')
+    aws.deploy('warn_before = "2m"')
     saved.work(Load(cores=1), aws.at(65))
     aws.run(150)
     assert (len(saves(aws, saved)), stops(aws, saved)) == (1, [])
@@ -148,30 +157,32 @@ def test_a_file_that_changes_by_itself_after_the_copy_holds_the_stop(aws, saved)
     assert (saves(aws, saved), stops(aws, saved)) == ([50, 135], [170])
 
 
-def test_an_old_copy_is_made_again(aws, saved):
+def test_an_old_copy_is_verified_again(aws, saved):
     aws.run(80)
     aws.wait(3 * 1440)
     aws.run(3 * 1440 + 40)
-    assert (saves(aws, saved), stops(aws, saved)) == ([50, 3 * 1440], [3 * 1440 + 35])
+    assert (saves(aws, saved), stops(aws, saved)) == ([50, 3 * 1440], [3 * 1440 + 15])
 
 
-def test_a_copy_of_an_earlier_boot_counts_for_nothing(aws, saved):
+def test_the_copy_of_files_that_were_deleted_since_is_replaced(aws, saved):
     aws.run(80)
-    saved.become("stopped", now())
-    aws.wait(82)
-    saved.become("running", now())
+    saved.inside.erase()
+    saved.inside.typed_at = now()
     aws.run(180)
-    assert (saves(aws, saved), stops(aws, saved)) == ([50, 135], [170])
+    saved.become("running", now())
+    aws.run(220)
+    assert len(stops(aws, saved)) == 1
+    assert saved.inside.local_bytes == 0
 
 
 def test_a_failed_save_holds_the_stop_says_why_once_and_is_tried_less_and_less_often(aws, saved):
-    saved.inside.save_error = "it holds 900.0 GB without its caches, and save_limit_gb is 500"
+    saved.inside.save_error = "S3 answered AccessDenied"
     aws.run(320)
     assert (saves(aws, saved), stops(aws, saved)) == ([50, 135, 280], [])
-    assert told(aws, saved.id) == told(aws, saved.id, "save_limit_gb is 500") == [75]
+    assert told(aws, saved.id) == told(aws, saved.id, "AccessDenied") == [75]
 
 
-@pytest.mark.parametrize("address", ["", "s3://saved/a; rm -rf ~"])
+@pytest.mark.parametrize("address", ["", "s3://saved/a; rm -rf ~", "s3://saved/i-0123456789abcdef0/another.tar"])
 def test_a_save_whose_answer_cannot_be_trusted_has_failed(aws, saved, address):
     answer = json.dumps({"ended": 1_799_752_000, "address": address, "fingerprint": saved.inside.fingerprint})
     aws.run(49)
@@ -197,7 +208,7 @@ def test_a_crash_around_the_save_loses_nothing(aws, saved, writes):
     aws.run(49)
     aws.calls.crash_after_writes = writes
     aws.run(110)
-    assert (len(stops(aws, saved)), "restore-local" in said(aws, saved.id)) == (1, True)
+    assert (len(stops(aws, saved)), "comes back" in said(aws, saved.id)) == (1, True)
 
 
 def test_a_host_that_opts_out_at_the_last_moment_is_not_copied(aws, saved):
@@ -208,7 +219,6 @@ def test_a_host_that_opts_out_at_the_last_moment_is_not_copied(aws, saved):
 
 
 def test_a_job_waits_for_its_slowest_copy_and_stops_together(aws):
-    aws.deploy(SAVE)
     job = {"gpu-warden:job": "a"}
     hosts = [aws.host(tags=job, inside=Inside(local_bytes=size, save_minutes=63)) for size in (DATA, 0)]
     aws.run(140)
@@ -217,13 +227,12 @@ def test_a_job_waits_for_its_slowest_copy_and_stops_together(aws):
 
 @pytest.mark.parametrize("spot", ["", "one-time"])
 def test_a_finished_host_is_copied_after_its_own_upload_and_before_its_termination(aws, spot):
-    aws.deploy(SAVE)
     host = aws.host("training", then=Load(network=90), spot=spot, inside=Inside(local_bytes=DATA))
     host.work(IDLE, aws.at(20))
     finish(host)
     aws.run(110)
     assert (saves(aws, host), len(terminations(aws, host))) == ([30], 1)
-    assert "restore-local" in aws.slack.about(host.id)[-1].text
+    assert "comes back with `restore`" in aws.slack.about(host.id)[-1].text
 
 
 @pytest.mark.parametrize("change", ["emptied", "erase"])
@@ -253,7 +262,7 @@ def test_work_that_began_and_ended_behind_our_upload_gets_its_window(aws, saved,
 
 
 def test_our_upload_makes_no_host_stuck(aws, saved):
-    aws.deploy(f'{SAVE}\npolicy = [{{ name = "all", stop_stuck_after = "2h" }}]')
+    aws.deploy('policy = [{ name = "all", stop_stuck_after = "2h" }]')
     saved.inside.save_minutes = 245
     aws.run(280)
     saved.inside.busy = ("a Jupyter cell is running",)
@@ -269,23 +278,68 @@ def test_a_warning_that_spoke_of_a_copy_ends_with_that_copy(aws, saved):
     assert (told(aws, saved.id, "will be erased"), told(aws, saved.id, "local disk was erased")) == ([85], [95])
 
 
-def test_a_disk_that_cannot_be_compared_is_copied_only_once(aws, saved):
+def test_a_disk_that_cannot_be_compared_is_not_copied(aws, saved):
     saved.inside.has_too_many_files = True
     aws.run(300)
-    assert (saves(aws, saved), told(aws, saved.id, "too many files"), stops(aws, saved)) == ([50], [75], [])
+    assert (saves(aws, saved), told(aws, saved.id, "too many files"), stops(aws, saved)) == ([], [50], [])
 
 
-def test_a_finished_host_that_stays_too_busy_to_be_copied_is_reported(aws):
-    aws.deploy(SAVE)
-    host = aws.host("training", then=Load(cores=1), inside=Inside(local_bytes=DATA))
+@pytest.mark.parametrize("load", [Load(cores=1), Load(network=9)])
+def test_a_finished_host_that_stays_too_busy_to_be_copied_is_reported(aws, load):
+    host = aws.host("training", then=load, inside=Inside(local_bytes=DATA))
     finish(host)
     aws.run(120)
     assert (told(aws, host.id), saves(aws, host)) == ([70], [])
 
 
-def test_explain_and_the_next_start_remind_of_the_copy(aws, saved):
+def test_explain_has_the_copys_address(aws, saved):
     aws.run(100)
-    assert "copied to s3://saved/" in explain(aws.as_a_person(), Resource(saved.id)).decision.reason
-    saved.become("running", now())
-    aws.run(120)
-    assert told(aws, saved.id, "restore-local") == [85, 100]
+    history = explain(aws.as_a_person(), Resource(saved.id)).history
+    assert [entry.event for entry in history if saved.inside.copies[0].address in entry.reason] == ["copied"]
+
+
+@pytest.mark.parametrize(("settings", "inside"), [("", None), ("host_check.enabled = false", Inside())])
+def test_a_host_that_cannot_be_asked_is_one_finding_with_its_price_and_both_ways_out(aws, settings, inside):
+    aws.deploy(settings)
+    unknown = aws.host(inside=inside)
+    disposable = aws.host(inside=inside, tags=DISPOSABLE)
+    aws.run(300)
+    (finding,) = aws.slack.about(unknown.id)
+    assert "$1.01/h" in finding.text
+    assert "gpu-warden:local-disk = erase" in finding.text
+    assert ("host_check.enabled = true" if settings else "AmazonSSMManagedInstanceCore") in finding.text
+    assert stops(aws, unknown) == []
+    assert stops(aws, disposable) == [65]
+
+
+def test_a_watched_host_that_could_not_be_asked_would_save_nothing(aws):
+    outside = aws.host("watch", inside=None)
+    managed = aws.host("watch")
+    aws.run(90)
+    assert "would-stop" not in events(aws, outside.id)
+    assert "would-stop" in events(aws, managed.id)
+
+
+@pytest.mark.parametrize(
+    ("instance_type", "gigabytes", "has_endpoint", "settings", "is_copied"),
+    [
+        ("g5.xlarge", 950, True, "", True),  # $23.91, against $24.14 for a day
+        ("g5.xlarge", 970, True, "", False),
+        ("g5.xlarge", 340, False, "", True),  # $23.86, of which $15.30 for the NAT gateway
+        ("g5.xlarge", 350, False, "", False),
+        ("p5.48xlarge", 7000, False, "", True),
+        ("p5e.48xlarge", 1000, True, "", True),  # its price is unknown, but eight GPUs cost at least $38 a day
+        ("p5e.48xlarge", 2000, True, "", False),
+        ("g5.xlarge", 2000, True, "host_check.save_limit_gb = 2000", True),
+        ("p5.48xlarge", 11, True, "host_check.save_limit_gb = 10", False),
+    ],
+)
+def test_a_copy_may_cost_a_day_of_its_host(aws, instance_type, gigabytes, has_endpoint, settings, is_copied):
+    aws.deploy(settings)
+    aws.ec2.has_s3_endpoint = has_endpoint
+    caches = 500 * 10**9
+    host = aws.host("dev", instance_type, inside=Inside(local_bytes=gigabytes * 10**9 + caches, cache_bytes=caches))
+    aws.run(100)
+    assert len(saves(aws, host)) == len(stops(aws, host)) == is_copied
+    assert len(told(aws, host.id, "is left running")) == (not is_copied)
+    assert ("gateway endpoint" in said(aws, host.id)) == (not is_copied and not has_endpoint)

@@ -1,11 +1,13 @@
 """Secrets, parameters, roles and the list of accounts, for an organisation. A single account leaves these to moto."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.run import now
 
 from .base import Json, Refused, paged
+from .run_command import RunCommand
 
 
 class Secrets:
@@ -23,9 +25,14 @@ class Secrets:
 
 
 class Parameters:
-    def __init__(self, account_id: str, region: str) -> None:
+    def __init__(self, account_id: str, region: str, run_command: RunCommand) -> None:
+        self._run_command = run_command
         self._prefix = f"arn:aws:ssm:{region}:{account_id}:parameter"
         self.values: dict[str, str] = {}
+
+    def __getattr__(self, operation: str) -> Any:
+        """The rest of Systems Manager."""
+        return getattr(self._run_command, operation)
 
     def get_parameter(self, request: Json) -> Json:
         name = request["Name"]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from gpu_warden.core.ec2 import Hardware, Host, Power, Protection, Snapshot, Volume
 from gpu_warden.core.signals import Activity, Series
 from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.kinds.host.rules.answers import Answer, Load
 from gpu_warden.kinds.host.rules.lifecycle import decide
 from gpu_warden.kinds.host.rules.observation import HostObservation
 from gpu_warden.kinds.host.rules.state import HostState
@@ -50,6 +51,9 @@ def look(
         memory_total=NO_METRICS,
         activity=Activity(since=since, cpu=points(start=since, end=at(now), period=5 * MINUTE, values=cpu_work)),
         protection=Protection(),
+        answer=Answer(at=at(now), load=Load(0, 0, 0), local_bytes=0),
+        is_reachable=True,
+        route_price=0,
         snapshots=(),
     )
     return decide(replace(observation, **fields))

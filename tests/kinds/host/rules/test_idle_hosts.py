@@ -19,7 +19,7 @@ from tests.kinds.host.rules.observations import NO_METRICS, TRAINING, look, warn
 def test_an_idle_host_is_warned_ten_minutes_before_its_window_ends_and_stopped_at_its_end():
     assert look("09:49").verdict is Verdict.QUIET
     assert look("09:50").warning.deadline == at("10:00")
-    assert "its local NVMe disk" in look("09:50").warning.advice
+    assert "Local NVMe holds no data" in look("09:50").warning.advice
     assert look("09:58", state=warned()).verdict is Verdict.WARNED
     assert look("10:00", state=warned()).action is Action.STOP
 

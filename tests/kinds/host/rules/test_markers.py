@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from gpu_warden.core.decision import Action
@@ -29,9 +31,24 @@ def test_gpu_work_over_two_minutes_after_a_marker_voids_it(now, work, action):
 
 
 def test_an_upload_only_delays_the_stop():
-    host = {"state": warned(tags=SUCCEEDED), "tags": SUCCEEDED, "cpu_work": {"09:55": 2}}
-    assert look("10:00", **host).verdict is Verdict.FINISHING
-    assert look("10:05", **host).action is Action.STOP
+    def uploading_until_ten(now):
+        activity = look(now).observation.activity
+        network = [point._replace(value=90 * (point.at == at("09:55"))) for point in activity.cpu]
+        return look(now, state=warned(tags=SUCCEEDED), tags=SUCCEEDED, activity=replace(activity, network=network))
+
+    assert uploading_until_ten("10:00").verdict is Verdict.FINISHING
+    assert uploading_until_ten("10:05").action is Action.STOP
+
+
+@pytest.mark.parametrize(("now", "action"), [("10:00", Action.KEEP), ("10:19", Action.KEEP), ("10:20", Action.WARN)])
+def test_cpu_work_after_a_marker_brings_the_idle_window_back(now, action):
+    decision = look(now, state=warned(tags=SUCCEEDED), tags=SUCCEEDED, cpu_work={"09:55": 2})
+    assert decision.action is action
+    assert decision.state.warned is None
+
+
+def test_cpu_work_before_a_marker_does_not():
+    assert look("10:00", state=warned(tags=SUCCEEDED), tags=SUCCEEDED, cpu_work={"09:45": 2}).action is Action.STOP
 
 
 def test_the_stop_waits_for_readings_from_after_the_marker():

@@ -29,7 +29,7 @@ def describe_data_at_risk(decision: HostDecision) -> str:
     if not copy.size:
         return f"Local NVMe holds only caches. Their {format_bytes(size)} will be erased."
     caches = f" {format_bytes(size - copy.size)} of caches will be erased." if size > copy.size else ""
-    return f"{format_bytes(copy.size)} on local NVMe has been copied to S3, and comes back with the host.{caches}"
+    return f"{format_bytes(copy.size)} on local NVMe has been copied to S3, and will come back.{caches}"
 
 
 def describe_data_after_stop(decision: HostDecision, *, is_terminated: bool = False) -> str:
@@ -50,12 +50,10 @@ def describe_data_after_stop(decision: HostDecision, *, is_terminated: bool = Fa
     caches = f"{format_bytes(size - copy.size)} of caches on its local disk was erased. " if size > copy.size else ""
     if not copy.size:
         return caches.strip()
-    back = (
-        "It is kept as long as the snapshots, and `restore` brings it back too."
-        if is_terminated
-        else "It is put back by itself after the next start, and is kept until then."
-    )
-    return f"{caches}Its local disk ({format_bytes(copy.size)}) was copied to {copy.address}\n{back}"
+    copied = f"{caches}The copy of its local disk ({format_bytes(copy.size)})"
+    if is_terminated:
+        return f"{copied} comes back with `restore`, and is kept as long as the snapshots: {copy.address}"
+    return f"{copied} comes back at the next start."
 
 
 def held_by_local_data(decision: HostDecision) -> HostDecision | None:

@@ -20,8 +20,6 @@ _SCARCE = "If AWS is short of this GPU type, the start may have to wait."
 
 
 def intend_stop(decision: HostDecision) -> HostDecision:
-    if (copy := decision.state.current_copy) and copy.size:  # so that `explain` and the history have it
-        decision = decision.because(f"{decision.reason} Its local disk was copied to {copy.address}.")
     stop = Stop(
         at=decision.now,
         boot=decision.host.booted,

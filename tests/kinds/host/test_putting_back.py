@@ -1,0 +1,318 @@
+"""A host with 40 GB on its local disk, which we have copied and stopped by minute 40. A restore takes 8 minutes."""
+
+import json
+
+import pytest
+
+from gpu_warden.aws.names import RESTORE_DOCUMENT
+from gpu_warden.core.formatting import iso
+from gpu_warden.engine.run import now
+from gpu_warden.operations.restore import restore
+from gpu_warden.operations.savings import savings_between
+from gpu_warden.simulator.services.machine import IDLE, TRAINING, Copy, Inside
+from tests.stories import HOURS, events, finish, minutes, pause, react, said, starts, stops, store, told
+
+DATA = 40 * 10**9
+DAY = 1440
+NOT_BACK = "does not have its files back"
+
+
+@pytest.fixture
+def host(aws):
+    host = aws.host(busy_until=-100, inside=Inside(local_bytes=DATA))
+    aws.run(40)
+    assert stops(aws, host) == [35]
+    return host
+
+
+def start(host, load=TRAINING):
+    host.become("running", now())
+    host.work(load, now())
+
+
+def tries(aws, host):
+    return minutes(aws, [one.sent for one in aws.run_command.on(host, RESTORE_DOCUMENT)])
+
+
+def stored(aws):
+    return [address for address in aws.s3.objects if not address.endswith(".key")]
+
+
+def sweep_on(aws, day):
+    aws.wait(day * DAY)
+    aws.run(day * DAY + 6)
+
+
+def test_the_files_come_back_after_a_start_by_hand_and_slack_hears_once(aws, host):
+    host.inside.kept_both = "The saved one is /nvme/a.saved."
+    start(host)
+    aws.run(90)
+    assert host.inside.local_bytes == DATA
+    assert tries(aws, host) == [45]
+    assert told(aws, host.id)[2:] == told(aws, host.id, "/nvme/a.saved") == [55]
+
+
+def test_the_event_of_a_start_is_followed_up_until_they_are_back(aws, host):
+    aws.schedules.clear()
+    start(host)
+    react(aws, host)
+    aws.run(90)
+    assert tries(aws, host) == [41]
+    assert told(aws, host.id, "has its files back") == [49]
+    assert aws.wakeups.pending == {}
+
+
+@pytest.mark.parametrize("hindrance", ["pause", "dry run", "snooze", "unreadable tag"])
+def test_they_come_back_also_while_nothing_else_is_done(aws, host, hindrance):
+    pause(aws, hindrance == "pause")
+    aws.deploy("dry_run = true" if hindrance == "dry run" else "")
+    host.tags |= {"gpu-warden:snooze-until": "2027-03-01"} if hindrance == "snooze" else {}
+    host.tags |= {"gpu-warden:idle-after": "soon"} if hindrance == "unreadable tag" else {}
+    start(host)
+    aws.run(60)
+    assert host.inside.local_bytes == DATA
+
+
+def test_they_come_back_if_its_owner_stopped_it_during_the_warning(aws):
+    host = aws.host(busy_until=-100, inside=Inside(local_bytes=DATA))
+    aws.run(22)  # the copy is whole, and we have not read that yet
+    host.become("stopped", now())
+    aws.run(40)
+    start(host)
+    aws.run(60)
+    assert host.inside.local_bytes == DATA
+
+
+@pytest.mark.parametrize("hindrance", ["watch", "off", "check off", "no agent"])
+def test_where_no_command_can_be_run_its_owner_is_told_and_the_copy_stays(aws, host, hindrance):
+    host.tags["gpu-warden"] = hindrance if hindrance in ("watch", "off") else "dev"
+    aws.deploy("host_check.enabled = false" if hindrance == "check off" else "")
+    host.inside.ping = "ConnectionLost" if hindrance == "no agent" else "Online"
+    start(host)
+    aws.run(70)
+    sweep_on(aws, 60)
+    assert tries(aws, host) == []
+    assert len(told(aws, host.id, NOT_BACK)) == 1
+    assert stored(aws)[0] in said(aws, host.id)
+
+
+def test_a_failed_restore_is_one_finding_and_is_tried_again_until_it_works(aws, host):
+    host.inside.restore_error = "no local disk is mounted at /nvme"
+    start(host)
+    aws.run(130)
+    host.inside.restore_error = ""
+    aws.run(240)
+    assert tries(aws, host) == [45, 55, 70, 95, 140]
+    assert told(aws, host.id, NOT_BACK) == told(aws, host.id, "no local disk is mounted") == [50]
+    assert host.inside.local_bytes == DATA
+    assert aws.records("host").get(host.id).findings == ()
+
+
+def test_a_refused_command_is_a_failed_try_and_holds_no_stop_up(aws, host):
+    aws.calls.refuse("SendCommand", "AccessDeniedException", naming=RESTORE_DOCUMENT)
+    start(host, IDLE)
+    aws.run(130)
+    assert told(aws, host.id, "AccessDeniedException") == [50]
+    assert len(stops(aws, host)) == 2
+
+
+def test_a_second_stop_does_not_forget_a_copy_that_is_not_back(aws, host):
+    host.inside.restore_error = "S3 answered SlowDown"
+    start(host, IDLE)
+    host.inside.local_bytes = 7
+    aws.run(160)
+    assert len(stops(aws, host)) == 2
+    sweep_on(aws, 100)
+    host.inside.restore_error = ""
+    start(host)
+    aws.run(100 * DAY + 30)
+    assert host.inside.local_bytes == DATA + 7
+    assert len(told(aws, host.id, NOT_BACK)) == 1
+
+
+def test_a_host_that_has_lost_its_notes_does_not_start_the_timer(aws, host):
+    host.inside.copies.clear()
+    start(host)
+    aws.run(60)
+    sweep_on(aws, 60)
+    assert len(stored(aws)) == 1
+    assert told(aws, host.id, "no note of that copy") == [50]
+
+
+def test_a_long_restore_is_not_cut_short_and_the_window_begins_after_it(aws, host):
+    host.inside.restore_minutes = 150
+    start(host, IDLE)
+    aws.run(300)
+    assert stops(aws, host) == [35, 260]
+
+
+def test_keep_saved_counts_from_the_restore_and_a_pause_deletes_nothing(aws, host):
+    sweep_on(aws, 30)
+    start(host)
+    aws.run(30 * DAY + 30)
+    sweep_on(aws, 44)
+    assert len(stored(aws)) == 1
+    pause(aws)
+    sweep_on(aws, 45)
+    assert len(stored(aws)) == 1
+    pause(aws, False)
+    sweep_on(aws, 46)
+    assert aws.s3.objects == {}
+    assert aws.records("host").get(host.id).state.copies == ()
+
+
+def test_a_refused_deletion_is_a_finding_and_is_tried_again(aws, host):
+    start(host)
+    aws.run(60)
+    aws.calls.refuse("DeleteObject", "AccessDenied")
+    sweep_on(aws, 15)
+    aws.calls.before.clear()
+    sweep_on(aws, 16)
+    assert len(told(aws, host.id, "could not be deleted")) == 1
+    assert aws.s3.objects == {}
+
+
+@pytest.mark.starts("2027-01-12T19:00Z")
+def test_an_unchanged_disk_is_copied_once_and_its_restores_are_no_use_of_the_host(aws):
+    inside = Inside(local_bytes=DATA, restore_minutes=25)
+    host = aws.host(busy_until=-100, tags={HOURS: "daily 08:00-20:00"}, inside=inside)
+    aws.run(60)
+    for day in range(4):
+        aws.wait(day * DAY + 775)
+        aws.run(day * DAY + 960)
+    assert len(starts(aws, host)) == 3  # then it is left off
+    sweep_on(aws, 60)
+    assert len(stored(aws)) == 1
+    start(host)
+    aws.run(60 * DAY + 45)
+    assert host.inside.local_bytes == DATA
+
+
+@pytest.mark.parametrize("writes", range(1, 7))
+def test_a_crash_around_the_restore_loses_nothing(aws, host, writes):
+    start(host)
+    aws.run(44)
+    aws.calls.crash_after_writes = writes
+    aws.run(80)
+    assert host.inside.local_bytes == DATA
+    assert aws.records("host").get(host.id).state.waiting_copies == ()
+
+
+def test_a_copy_that_somebody_deleted_is_said_to_be_gone(aws, host):
+    aws.s3.objects.clear()
+    start(host)
+    aws.run(120)
+    assert told(aws, host.id, "cannot be put back") == [50]
+    assert tries(aws, host) == [45]
+
+
+def test_the_copy_of_a_host_that_somebody_else_terminated_stays_until_a_person_deletes_it(aws, host):
+    host.become("terminated", now())
+    aws.run(50)
+    sweep_on(aws, 90)
+    assert told(aws, host.id, f"aws s3 rm {stored(aws)[0]}") == told(aws, host.id, "$0.92 a month") == [40]
+    aws.s3.objects.clear()
+    sweep_on(aws, 91)
+    assert aws.records("host").get(host.id) is None
+
+
+@pytest.fixture
+def terminated(aws):
+    host = aws.host("training", inside=Inside(local_bytes=DATA))
+    finish(host)
+    aws.run(90)
+    assert host.state == "terminated"
+    return host
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_terminated_hosts_copy_lasts_as_long_as_its_snapshots(aws, terminated, is_kept):
+    for snapshot in aws.ec2.snapshots.values() if is_kept else ():
+        snapshot.tags.clear()
+    sweep_on(aws, 14)
+    assert len(stored(aws)) == 1
+    sweep_on(aws, 15)
+    sweep_on(aws, 16)
+    assert len(stored(aws)) == is_kept
+    assert (aws.records("host").get(terminated.id) is not None) == is_kept
+
+
+def test_restore_hands_the_copy_on_and_a_second_restore_takes_it_from_the_first(aws, terminated):
+    first = aws.ec2.machines[restore(aws.deployment, terminated.id, "A test").id]
+    first.become("terminated", now())
+    second = aws.ec2.machines[restore(aws.deployment, terminated.id, "A test").id]
+    second.work(TRAINING, now())
+    second.inside.restore_error = "no local disk is mounted"
+    aws.run(110)
+    sweep_on(aws, 20)
+    second.inside.restore_error = ""
+    sweep_on(aws, 21)
+    aws.run(21 * DAY + 30)
+    assert second.inside.local_bytes == DATA
+    assert [record.resource.id for record in aws.records("host").all() if record.state.copies] == [second.id]
+
+
+def stopped_by_release_0_1(aws, role, cause):
+    """Its record as that release wrote it, and a copy from the night before that only the host knows of."""
+    host = aws.host(role, busy_until=-100)
+    host.become("stopped", now(), "api")
+    old, address = (f"s3://saved/arn:aws:ec2:us-east-1:1:instance/{host.id}/2027011{day}T020000Z.tar" for day in (1, 2))
+    host.inside.copies = [Copy(old, "old", 5, frozenset(), 0), Copy(address, "new", DATA, frozenset(), 0)]
+    aws.s3.objects |= {old: {}, address: {}}
+    at, boot = iso(now()), iso(host.booted)
+    copy = {"uploads": [{"began": at, "ended": at}], "tries": 1, "address": address, "size": DATA, "fingerprint": "1"}
+    stop = {"at": at, "boot": boot, "basis": cause, "reason": f"Idle. Its local disk was copied to {address}."}
+    state = {"stop": stop, "local_copy": {"boot": boot, **copy}}
+    store(aws, "host", host.id, json.dumps({"subject": {"id": host.id}, "state": state}))
+    aws.run(10)
+    return host
+
+
+def test_copies_of_release_0_1_come_back_and_expire_like_any_other(aws):
+    host = stopped_by_release_0_1(aws, "dev", "dev-idle")
+    start(host)
+    aws.run(40)
+    assert host.inside.local_bytes == DATA + 5
+    sweep_on(aws, 15)
+    assert aws.s3.objects == {}
+
+
+def test_so_does_that_of_a_host_which_it_terminated(aws):
+    host = stopped_by_release_0_1(aws, "training", "succeeded")
+    finish(host)
+    aws.run(60)
+    host.inside.copies.pop(0)
+    record = aws.records("host").get(host.id)
+    state = json.loads(aws.records("host").codec.encode(record))
+    del state["state"]["copies"], state["state"]["termination"]["copies"]  # as that release left it
+    store(aws, "host", host.id, json.dumps(state))
+    heir = aws.ec2.machines[restore(aws.deployment, host.id, "A test").id]
+    aws.run(80)
+    assert heir.inside.local_bytes == DATA
+
+
+def test_savings_subtracts_each_transfer_and_every_hour_of_storage(aws):
+    def own_cost(first_day, last_day):
+        return savings_between(aws.deployment, aws.at(first_day * DAY), aws.at(last_day * DAY)).own_cost
+
+    def of_copies(first_day, last_day):
+        with pytest.MonkeyPatch.context() as patched:
+            patched.setattr("gpu_warden.operations.own_cost._running_cost", lambda *_: 0)
+            return own_cost(first_day, last_day)
+
+    aws.ec2.has_s3_endpoint = False
+    host = aws.host(busy_until=-100, inside=Inside(local_bytes=200 * 10**9))
+    aws.run(40)
+    sweep_on(aws, 2)
+    a_day = 200 * 0.023 * 24 / 730
+    assert of_copies(0, 1) == pytest.approx(200 * 0.0453 + a_day * 1420 / DAY, abs=0.001)
+    assert of_copies(1, 2) == pytest.approx(a_day)
+    start(host)
+    aws.run(2 * DAY + 30)
+    sweep_on(aws, 17)
+    sweep_on(aws, 19)
+    assert "copy-deleted" in events(aws, host.id)
+    assert of_copies(1, 2) == pytest.approx(a_day)
+    assert of_copies(2, 3) == pytest.approx(200 * 0.0453 + a_day)
+    assert of_copies(18, 19) == 0
+    assert own_cost(0, 19) > of_copies(0, 19) == pytest.approx(400 * 0.0453 + 17 * a_day, abs=0.01)
