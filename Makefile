@@ -16,7 +16,7 @@ demo: .tools/demo.done  ## Watch the real handlers at work in a simulated accoun
 install: .tools/all.done  ## Put the command in .venv/bin
 
 test: export CALLS_MADE := $(CURDIR)/.tools/calls
-test: lint .tools/emulator.done .tools/old-python.done .tools/kubernetes.done node_modules/.done tests/infra/iam/node_modules/.done  ## Linters, then every test
+test: lint .tools/emulator.done .tools/old-python.done .tools/minio.done .tools/kubernetes.done node_modules/.done tests/infra/iam/node_modules/.done  ## Linters, then every test
 	@rm -rf .tools/calls && mkdir .tools/calls
 	.venv/bin/pytest -q -n 3 --dist worksteal -m "not after_the_rest and not upgrade"
 	.venv/bin/pytest -q -m after_the_rest tests/infra/test_permissions.py
@@ -41,7 +41,7 @@ check-upgrade: .tools/emulator.done node_modules/.done  ## Deploy over the first
 	PYTHONPATH=.tools/first-release/functions:.tools/first-release/infra .venv/bin/python -m tests.infra.local_bundle
 	.venv/bin/pytest -q -m upgrade tests/infra/test_deploy_over_release.py
 
-bench: .tools/all.done .tools/kubernetes.done  ## The figures in docs/performance.md
+bench: .tools/all.done .tools/minio.done .tools/kubernetes.done  ## The figures in docs/performance.md
 	.venv/bin/python -m bench $(ARGS)
 
 faults: .tools/all.done  ## 100,000 random steps; about an hour
@@ -87,9 +87,13 @@ tests/infra/iam/node_modules/.done: .tools/all.done tests/infra/iam/package-lock
 	.venv/bin/python -m tests.infra.local_bundle
 	@touch $@
 
-# The tests that need these two run on Linux only. The first is the oldest Python that scripts on hosts must run on.
+# The tests that need these three run on Linux only. The first is the oldest Python that scripts on hosts must run on.
 .tools/old-python.done: | .tools/all.done
 	[ "$$(uname)" != Linux ] || .venv/bin/python -m tests.conda .tools/old-python "python 3.7.*"
+	@touch $@
+
+.tools/minio.done: | .tools/all.done
+	[ "$$(uname)" != Linux ] || .venv/bin/python -m tests.conda .tools/minio minio-server=2025.01.20.14.49.07
 	@touch $@
 
 .tools/kubernetes.done: Makefile | .tools/all.done

@@ -46,7 +46,7 @@ def test_one_message_a_day_holds_savings_spend_waste_jobs_findings_and_snoozes(a
     assert "silenced" not in text
     aws.invoke("digest")
     assert (len(aws.slack.posts), aws.calls.count("GetCostAndUsage")) == (sent, 0)
-    assert aws.metrics["SavedDollars"] == pytest.approx(55.04, abs=0.1)
+    assert aws.metrics["SavedDollars"] == pytest.approx(54.90, abs=0.01)
 
 
 @pytest.mark.parametrize(

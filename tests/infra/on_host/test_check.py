@@ -3,6 +3,7 @@ import os
 import subprocess
 import time
 import tty
+from threading import Thread
 
 import pytest
 
@@ -17,6 +18,11 @@ def age(path, seconds=LONG_AGO):
 
 def is_long_ago(seconds):
     return LONG_AGO <= seconds < LONG_AGO + 600
+
+
+def driver_prints(machine, rows):
+    lines = "\n".join(["# gpu sm mem enc dec", "# Idx % % % %", *rows])
+    machine.write("bin/nvidia-smi", f"#!/bin/sh\necho '{lines}'").chmod(0o755)
 
 
 @pytest.fixture
@@ -136,13 +142,60 @@ def test_connections_are_counted_and_servers_that_wait_for_them_are_not(machine)
     assert machine.check()["connections"] == sum(titles.values())
 
 
-def test_only_a_lock_that_blocks_counts_and_its_text_is_made_harmless(machine):
+def test_only_a_lock_that_blocks_counts_and_its_command_line_is_never_shown(machine):
     machine.write("run/systemd/inhibit/1", "WHAT=shutdown\nMODE=delay\nWHO=Unattended Upgrades\nWHY=x")
     machine.write("run/systemd/inhibit/2", "WHAT=handle-power-key\nMODE=block\nWHO=gdm\nWHY=x")
-    machine.write("run/systemd/inhibit/3", "WHAT=shutdown:sleep:idle\nMODE=block\nWHO=sleep 8h\nWHY=\x1b[2Jeval")
+    held = "WHAT=shutdown:sleep:idle\nMODE=block\nUID=0\nWHY=made-up-key\nWHO="
+    machine.write("run/systemd/inhibit/3", held + "/opt/env/bin/python eval.py --api-key made-up-key")
+    machine.write("run/systemd/inhibit/4", held + "KEY=made-up-key python")
     os.mkfifo(machine.root / "run/systemd/inhibit/3.ref")
     answer = machine.check()
-    assert (answer["busy"], answer["computing"]) == (["an inhibitor lock is held by sleep 8h ( [2Jeval)"], [])
+    assert answer["busy"] == [f"root holds an inhibitor lock for {program}" for program in ("a program", "python")]
+    assert answer["computing"] == []
+
+
+def test_a_job_under_run_is_work_and_a_shell_that_once_began_one_is_not(machine):
+    machine.write("proc/7/cmdline", "tmux\0new\0gpu-warden\0run\0--\0train\0")
+    machine.write("proc/7/status", "Uid:\t0 0 0 0")
+    assert machine.check()["busy"] == []
+    with running([BIN / "gpu-warden", "run", "--", "sleep", "600"]) as job:
+        machine.show(f"/proc/{job.pid}")
+        (reason,) = machine.check()["computing"]
+    assert "`gpu-warden run` has not ended" in reason
+    assert "sleep" not in reason
+
+
+def test_the_load_is_that_of_real_cards_and_whole_disks(machine):
+    """Each counter is a pipe at first, so that we know when it has been read."""
+    readings = {
+        "proc/stat": "cpu  {0} 0 {0} 99999{0} 99999{0} 0 0",
+        "proc/net/dev": "\n\n" + "".join(f"{one}:{{0}}000000{' 0' * 7} {{0}}000000\n" for one in ("lo", "ens5", "br0")),
+        "proc/diskstats": "".join(
+            f"1 1 {one} 0 0 {{0}}000 0 0 0 {{0}}000\n" for one in ("nvme1n1", "nvme1n1p1", "dm-0")
+        ),
+    }
+    machine.write("sys/class/net/ens5/device", "")
+    machine.disk("nvme1n1")
+
+    def feed(path, text):
+        path.write_text(text.format(100))
+        path.unlink()
+        path.write_text(text.format(500))
+
+    for name, text in readings.items():
+        (pipe := machine.write(name, "")).unlink()
+        os.mkfifo(pipe)
+        Thread(target=feed, args=(pipe, text), daemon=True).start()
+    answer = machine.check()
+    seconds = 800 / answer["network_mb_per_s"]
+    assert seconds >= 4
+    assert answer["cpu_cores"] * seconds == pytest.approx(8, abs=1)  # less what the check itself used
+    assert answer["disk_mb_per_s"] * seconds == pytest.approx(409.6, rel=0.01)
+
+
+def test_a_load_that_cannot_be_read_is_unknown_not_zero(machine):
+    answer = machine.check()
+    assert [answer[name] for name in ("cpu_cores", "network_mb_per_s", "disk_mb_per_s")] == [None] * 3
 
 
 @pytest.mark.parametrize(
@@ -152,15 +205,21 @@ def test_only_a_lock_that_blocks_counts_and_its_text_is_made_harmless(machine):
         (["0 0 0 0 0", "0 7 0 0 0"], 10, []),
         (["0 0 0 0 0", "1 0 0 0 0", "0 0 0 0 0", "1 1 0 12 0"], 5, ["a GPU's video encoder is at 12%"]),
         (["0 60 0 0 0", "1 60 0 0 0", "0 0 0 0 0", "1 0 0 0 0"], 5, []),
-        (["0 - - - -", "0 - - - -"], 5, []),
+        (["0 0 0 - -", "0 0 0 - -"], 5, []),
     ],
-    ids=["a burst", "under its policy's threshold", "an encoder", "cards that wake", "MIG"],
+    ids=["a burst", "under its policy's threshold", "an encoder", "cards that wake", "no video engines"],
 )
 def test_the_dense_sample(machine, rows, threshold, busy):
-    lines = "\n".join(["# gpu sm mem enc dec", "# Idx % % % %", *rows])
-    machine.write("bin/nvidia-smi", f"#!/bin/sh\necho '{lines}'").chmod(0o755)
+    driver_prints(machine, rows)
     answer = machine.check(gpuPercent=threshold)
     assert (answer["busy"], answer["computing"], answer["unseen"]) == (busy, busy, [])
+
+
+@pytest.mark.parametrize("other_card", [[], ["1 0 0 0 0"]])
+def test_a_dash_for_a_cards_use_is_unknown_not_zero(machine, other_card):
+    driver_prints(machine, ["0 - - - -", *other_card] * 2)
+    (why,) = machine.check()["unseen"]
+    assert "does not show how busy" in why
 
 
 def test_a_broken_driver_is_named_and_hides_nothing_else(machine, terminal):
@@ -183,8 +242,21 @@ def test_local_data_is_found_under_lvm_and_counted_once(machine, tmp_path):
     machine.write("proc/swaps", "Filename Type\n" + f"{local}/swapfile".replace(" ", r"\040") + " file")
     assert machine.check()["local_bytes"] == 0
     os.link(machine.write(local / "work/model", "x" * 1000), local / "twice")
-    machine.write(local / ".cache/hub", "x" * 234)
-    assert machine.check()["local_bytes"] == 1234
+    machine.write(local / ".cache/pip/wheel", "x" * 234)
+    answer = machine.check()
+    assert (answer["local_bytes"], answer["local_cache_bytes"]) == (1234, 234)
+
+
+def test_a_disk_of_an_unknown_model_is_unknown_not_empty(machine, tmp_path):
+    machine.write(machine.mount(tmp_path / "nvme", machine.disk("nvme1n1", "Next Year's Disk")) / "model", "x")
+    answer = machine.check()
+    assert answer["local_bytes"] is None
+    assert "Next Year's Disk" in answer["local_unknown"]
+
+
+def test_so_is_one_of_which_only_a_folder_is_mounted(machine, tmp_path):
+    machine.mount(tmp_path / "work", machine.disk("nvme1n1"), part="/work")
+    assert machine.check()["local_bytes"] is None
 
 
 def test_a_folder_that_is_mounted_on_itself_still_counts(machine, tmp_path):

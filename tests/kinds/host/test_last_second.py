@@ -8,7 +8,7 @@ from gpu_warden.simulator.services.machine import IDLE, Inside, Load
 from tests.stories import DISPOSABLE, finish, stops, warnings
 
 WITHOUT_A_SAMPLE = json.dumps({"input_seconds_ago": None, "busy": [], "connections": 0, "local_bytes": 0})
-LOADS = [Load(network=150), Load(disk=150), Load(cores=1)]
+LOADS = [Load(network=150), Load(disk=150), Load(cores=2)]
 
 
 @pytest.mark.parametrize("load", LOADS)

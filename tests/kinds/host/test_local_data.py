@@ -199,6 +199,8 @@ def test_a_save_whose_answer_cannot_be_trusted_has_failed(aws, saved, address):
 def test_a_save_that_never_ends_is_reported(aws, saved):
     saved.inside.save_minutes = 9999
     aws.schedules["sweep"] = 30
+    aws.run(61)
+    saved.uploads.clear()  # it hangs, and sends nothing
     aws.run(15 * 60)
     assert (stops(aws, saved), len(told(aws, saved.id, "never ended"))) == ([], 1)
 
@@ -207,7 +209,7 @@ def test_a_save_that_never_ends_is_reported(aws, saved):
 def test_a_crash_around_the_save_loses_nothing(aws, saved, writes):
     aws.run(49)
     aws.calls.crash_after_writes = writes
-    aws.run(110)
+    aws.run(140)  # a copy whose command was forgotten counts as work
     assert (len(stops(aws, saved)), "comes back" in said(aws, saved.id)) == (1, True)
 
 
@@ -275,7 +277,7 @@ def test_a_warning_that_spoke_of_a_copy_ends_with_that_copy(aws, saved):
     saved.inside.local_edits += 1
     aws.deploy(ERASE)
     aws.run(100)
-    assert (told(aws, saved.id, "will be erased"), told(aws, saved.id, "local disk was erased")) == ([85], [95])
+    assert (told(aws, saved.id, "will be erased"), told(aws, saved.id, "local disk was erased")) == ([80], [90])
 
 
 def test_a_disk_that_cannot_be_compared_is_not_copied(aws, saved):

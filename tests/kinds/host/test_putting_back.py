@@ -202,7 +202,7 @@ def test_a_copy_that_somebody_deleted_is_said_to_be_gone(aws, host):
     aws.s3.objects.clear()
     start(host)
     aws.run(120)
-    assert told(aws, host.id, "cannot be put back") == [50]
+    assert told(aws, host.id, "cannot be put back") == [55]
     assert tries(aws, host) == [45]
 
 
@@ -256,13 +256,16 @@ def stopped_by_release_0_1(aws, role, cause):
     """Its record as that release wrote it, and a copy from the night before that only the host knows of."""
     host = aws.host(role, busy_until=-100)
     host.become("stopped", now(), "api")
-    old, address = (f"s3://saved/arn:aws:ec2:us-east-1:1:instance/{host.id}/2027011{day}T020000Z.tar" for day in (1, 2))
+    folder = f"s3://saved/arn:aws:ec2:us-east-1:123456789012:instance/{host.id}"
+    old, address = (f"{folder}/2027011{day}T020000Z.tar" for day in (1, 2))
     host.inside.copies = [Copy(old, "old", 5, frozenset(), 0), Copy(address, "new", DATA, frozenset(), 0)]
     aws.s3.objects |= {old: {}, address: {}}
     at, boot = iso(now()), iso(host.booted)
     copy = {"uploads": [{"began": at, "ended": at}], "tries": 1, "address": address, "size": DATA, "fingerprint": "1"}
     stop = {"at": at, "boot": boot, "basis": cause, "reason": f"Idle. Its local disk was copied to {address}."}
     state = {"stop": stop, "local_copy": {"boot": boot, **copy}}
+    if cause == "succeeded":
+        finish(host)
     store(aws, "host", host.id, json.dumps({"subject": {"id": host.id}, "state": state}))
     aws.run(10)
     return host
@@ -279,9 +282,7 @@ def test_copies_of_release_0_1_come_back_and_expire_like_any_other(aws):
 
 def test_so_does_that_of_a_host_which_it_terminated(aws):
     host = stopped_by_release_0_1(aws, "training", "succeeded")
-    finish(host)
     aws.run(60)
-    host.inside.copies.pop(0)
     record = aws.records("host").get(host.id)
     state = json.loads(aws.records("host").codec.encode(record))
     del state["state"]["copies"], state["state"]["termination"]["copies"]  # as that release left it

@@ -34,7 +34,9 @@ def expire_copies(decision: HostDecision) -> HostDecision:
     kept_from = decision.now - policy.keep_saved
     doomed = [copy for copy in decision.state.copies if copy.done_at and copy.done_at <= kept_from]
     doomed += decision.state.waiting_copies if _has_outlived_its_snapshots(decision) else ()
-    return replace(decision, action=Action.DELETE_COPY, doomed=tuple(doomed)) if doomed else decision
+    if not doomed:
+        return decision
+    return replace(decision.keep_finding_open(NOT_DELETED), action=Action.DELETE_COPY, doomed=tuple(doomed))
 
 
 def confirm_deletion(decision: HostDecision, copy: SavedCopy) -> HostDecision:

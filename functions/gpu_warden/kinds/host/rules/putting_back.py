@@ -3,6 +3,7 @@
 That undoes our own stop, so it goes ahead during a snooze, a pause or a dry run.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -34,10 +35,10 @@ def put_back_first(decision: HostDecision) -> HostDecision | None:
     """For a running host. None unless a try is due or under way, and then nothing else is."""
     if not _missing(decision):
         return None
-    size = format_bytes(sum(copy.size for copy in _missing(decision)))
+    files = _files_in(_missing(decision))
     latest = _latest_try(decision)
     if latest and not latest.ended:
-        reason = f"The files of its local disk ({size}) are being put back, since {decision.when(latest.began)}."
+        reason = f"{files} are being put back, since {decision.when(latest.began)}."
         return _restoring(decision, reason)
     copy = decision.state.local_copy
     is_being_stopped = decision.state.warned or (copy and not copy.ended)
@@ -45,7 +46,7 @@ def put_back_first(decision: HostDecision) -> HostDecision | None:
         return None
     if not require(decision.observation.is_reachable, Need.IS_REACHABLE):
         return None
-    return replace(_restoring(decision, f"The files of its local disk ({size}) are put back."), action=Action.PUT_BACK)
+    return replace(_restoring(decision, f"{files} are put back."), action=Action.PUT_BACK)
 
 
 def report_missing_files(decision: HostDecision) -> HostDecision:
@@ -62,13 +63,19 @@ def report_missing_files(decision: HostDecision) -> HostDecision:
     decision = without_lost_copies(decision)
     if not (missing := _missing(decision)):
         return decision
-    reason = f"The files of its local disk ({format_bytes(sum(copy.size for copy in missing))}) are not back: {why}."
+    reason = f"{_files_in(missing)} are not back: {why}."
     advice = f"No timer deletes the copy: {missing[-1].address}\n{BY_HAND}"
     return decision.with_finding(NOT_BACK, "does not have its files back", reason, advice)
 
 
 def _missing(decision: HostDecision) -> tuple[SavedCopy, ...]:
     return decision.state.copies_to_put_back(decision.host.booted)
+
+
+def _files_in(copies: Sequence[SavedCopy]) -> str:
+    """The size is unknown for a host that release 0.1.0 terminated."""
+    size = sum(copy.size for copy in copies)
+    return "The files of its local disk" + (f" ({format_bytes(size)})" if size else "")
 
 
 def _latest_try(decision: HostDecision) -> PutBack | None:
@@ -150,7 +157,7 @@ def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
     if not back:
         reason = f"The files of its local disk could not be put back: {failure}."
         return decision.with_history(Event.COPY_FAILED, reason, evidence) if fetched else decision
-    reason = f"The files of its local disk ({format_bytes(size)}) are back."
+    reason = f"{_files_in(back)} are back."
     decision = decision.with_history(Event.PUT_BACK, f"{reason} {result.kept_both}".strip(), evidence)
     if not size or len(back) < len(wanted):
         return decision
