@@ -9,6 +9,7 @@ from aws_cdk import App, Environment, Stack
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.store.settings_file import SettingsFile
 from gpu_warden_cdk import GpuWarden
+from gpu_warden_cdk.left_bucket import STACK_NAME
 
 
 def add_stacks(app: App) -> list[Stack]:
@@ -22,7 +23,7 @@ def add_stacks(app: App) -> list[Stack]:
         here = Environment(account=os.environ.get("CDK_DEFAULT_ACCOUNT"), region=os.environ.get("CDK_DEFAULT_REGION"))
     # Every stack has the same name in its own account, so adding a target list never makes a second copy.
     stacks = [
-        Stack(app, name, env=place, stack_name="GpuWarden", description="Stops idle GPUs without destroying work")
+        Stack(app, name, env=place, stack_name=STACK_NAME, description="Stops idle GPUs without destroying work")
         for name, place in (places or {"GpuWarden": here}).items()
     ]
     for stack in stacks:

@@ -90,7 +90,8 @@ class Handler(BaseHTTPRequestHandler):
         signed = {name: self.headers[name] for name in proof["SignedHeaders"].split(";")}
         request = AWSRequest(self.command, self.server.url + self.path, headers=signed)
         request.context["timestamp"] = signed["x-amz-date"]
-        signer = S3SigV4Auth(Credentials(*KEYS.values()), "s3", "eu-west-1")
+        region = json.loads(self.server.metadata["dynamic/instance-identity/document"])["region"]
+        signer = S3SigV4Auth(Credentials(*KEYS.values()), "s3", region)
         expected = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
         return (proof["Signature"], signed["x-amz-content-sha256"]) == (expected, sha256(body).hexdigest())
 

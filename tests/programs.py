@@ -64,9 +64,10 @@ def emulator(folder, port, variables):
         "LAMBDA_EXECUTOR": "local",
         "DOCKER_HOST": f"unix://{folder}/none.sock",
     }
+    command = [TOOLS / "emulator/bin/python", "-P", Path(__file__).with_name("emulator_main.py")]
     with (
         (folder / "emulator.log").open("w") as log,
-        running([TOOLS / "emulator/bin/ministack"], env=variables | own, stdout=log, stderr=log, cwd=folder),
+        running(command, env=variables | own, stdout=log, stderr=log, cwd=folder),
     ):
         until(lambda: is_listening(port))
         yield

@@ -15,8 +15,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from gpu_warden.aws.names import RESTORE_DOCUMENT
 from gpu_warden.core.formatting import iso
-from gpu_warden.core.units import MINUTE
+from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.base import Refused
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
@@ -26,11 +27,11 @@ from tests.faults.workloads import ROLES
 from tests.faults.world import ACTIONS, HANDLERS, QUEUE, Settings, World
 from tests.kinds.endpoint.stories import CHAT
 from tests.shared_clients import shared_clients
-from tests.stories import HOURS, finish, store
+from tests.stories import DISPOSABLE, HOURS, finish, store
 
 STEPS_A_STORY = 50
 UPLOADING = Load(network=200)
-SAVED = {"team": "save"}
+ERASED = {"team": "erase"}
 HELD = {"team": "hold"}
 DATA = 10**9
 one_of = st.sampled_from
@@ -43,9 +44,19 @@ launches = st.fixed_dictionaries(
         "instance_type": one_of(["g5.xlarge", "p4d.24xlarge"]),
         "spot": one_of(["", "", "", "persistent", "one-time"]),
         "tags": one_of(
-            [{}, {}, {JOB: "a"}, {CLUSTER: "b"}, {HOURS: "daily 12:00-11:00"}, {"team": "keep"}, SAVED, HELD]
+            [
+                {},
+                {},
+                {JOB: "a"},
+                {CLUSTER: "b"},
+                {HOURS: "daily 12:00-11:00"},
+                {"team": "keep"},
+                ERASED,
+                DISPOSABLE,
+                HELD,
+            ]
         ),
-        "local_bytes": one_of([None, None, 0, DATA]),
+        "local_bytes": one_of([None, 0, DATA, DATA]),
     }
 )
 edits = one_of(
@@ -53,12 +64,15 @@ edits = one_of(
         *(("gpu-warden", role) for role in (None, "off", "dev", "training")),
         *(("gpu-warden:idle-after", value) for value in (None, "20m", "soon")),
         ("gpu-warden:finished", None),
-        *(("team", team) for team in (None, "keep", "trial", "save")),
+        *(("team", team) for team in (None, "keep", "trial", "erase")),
+        *(("gpu-warden:local-disk", wish) for wish in (None, "save", "erase")),
     ]
 )
 nth_calls = st.integers(1, 16)
 mishaps = one_of(["untag", "overlap", "snooze", "throttle"])
-doings = one_of(["leave", "type", "write", "type and write", "run a cell", "connect", "hang", "break the save"])
+BREAKAGES = ["hang", "break the save", "break the restore"]
+doings = one_of(["leave", "type", "write", "type and write", "run a cell", "copy files off", "connect", *BREAKAGES])
+after_a_start = one_of(["leave", "write", "break the restore", "break the restore", "stop", "crash", "pause", "weeks"])
 units = one_of([QUEUE, CHAT])
 owners_edits = one_of(["maximum", "both limits", "new table", "off", "inference"])
 workloads = one_of([(kind, role) for kind, roles in ROLES.items() for role in (*roles, *roles, "watch", None)])
@@ -84,8 +98,9 @@ SCENES = {
         st.booleans(),
     ),
     "with_local_data": st.tuples(
-        one_of(["dev", "finished"]), one_of([{}, SAVED, SAVED, HELD]), st.integers(0, 5), doings
+        one_of(["dev", "finished"]), one_of([{}, {}, ERASED, HELD]), st.integers(0, 5), doings
     ),
+    "overnight": st.tuples(st.booleans(), after_a_start, st.integers(0, 2)),
     "in_a_burst": st.tuples(st.integers(1, 2)),
     "by_the_clock": st.tuples(nth_calls, mishaps),
     "in_a_cluster": st.tuples(one_of([0, 0, 90]), nth_calls, mishaps),
@@ -136,11 +151,21 @@ class Fleet(RuleBasedStateMachine):
 
     @rule(number=hosts, states=one_of([["running"], ["stopped"], ["stopped", "running"]]))
     def power(self, number, states):
-        host = self.world.host(number)
         for state in states:
-            if host.state not in ("terminated", state) and host.spot != "one-time":
-                self.world.wait(1)
-                host.become(state, now())
+            self.world.switch(self.world.host(number), state)
+
+    @precondition(lambda self: any(host.state == "stopped" for host in self.world.hosts))
+    @rule(number=hosts, what=after_a_start, sweeps=st.integers(0, 2))
+    def start(self, number, what, sweeps):
+        stopped = [host for host in self.world.hosts if host.state == "stopped"]
+        host = stopped[number % len(stopped)]
+        self.world.switch(host, "running")
+        self.while_its_files_come_back(host, what, sweeps)
+
+    @precondition(lambda self: len(self.world.hosts) < 10)
+    @rule(what=after_a_start, sweeps=st.integers(0, 2))
+    def morning(self, what, sweeps):
+        self.overnight(True, what, sweeps)
 
     @rule(number=hosts, what=doings)
     def inside(self, number, what):
@@ -282,6 +307,36 @@ class Fleet(RuleBasedStateMachine):
         self.world.inside(host, what)
         self.world.sweep(times=8 - sweeps, handlers=["sweep"])
 
+    def overnight(self, has_hours, what, sweeps):
+        """It is copied and stopped, and then started: by us for its hours, or by its owner."""
+        world = self.world
+        opening = (now() + 2 * HOUR).replace(second=0, microsecond=0)
+        tags = {HOURS: f"daily {opening:%H:%M}-{opening + 8 * HOUR:%H:%M}"} if has_hours else {}
+        host = world.launch("dev", IDLE, tags=tags, local_bytes=DATA)
+        world.sweep(times=4, apart=15, handlers=["sweep"])
+        world.sweep(apart=62, handlers=["sweep"])
+        if not has_hours:
+            world.switch(host, "running")
+        self.while_its_files_come_back(host, what, sweeps)
+
+    def while_its_files_come_back(self, host, what, sweeps):
+        world = self.world
+        world.inside(host, what if what == "break the restore" else "leave")
+        world.sweep(times=sweeps, handlers=["sweep"])
+        if what == "write":
+            world.inside(host, what)
+        elif what == "stop":
+            world.switch(host, "stopped")
+            world.switch(host, "running")
+        elif what == "crash":
+            self.aws.calls.crash_after_writes = 2 + sweeps
+        elif what == "pause":
+            world.pause(True)
+        elif what == "weeks":
+            world.wait(15 * 1440)
+        world.sweep(times=2, apart=10, handlers=["sweep"])
+        world.pause(world.paused and what != "pause")
+
     def in_a_burst(self, cap):
         self.world.deploy(replace(self.world.settings, cap=cap))
         due = [self.world.launch("dev", IDLE) for _ in range(3)]
@@ -332,6 +387,9 @@ class Fleet(RuleBasedStateMachine):
                 check_step(self.world, self.promises, self.logged)
                 check_ending(self.world, self.promises, self.logged)
                 totals.update(one.document for one in self.aws.run_command.invocations)
+                ended = (one for one in self.aws.run_command.invocations if one.document == RESTORE_DOCUMENT)
+                totals.update(f"restores: {one.status}" for one in ended)
+                totals.update("started by hand" for host in self.world.hosts for _ in host.times("running", "someone"))
                 totals.update(call.operation for call in self.aws.calls.writes if call.operation in ACTIONS)
         finally:
             self.aws.__exit__()

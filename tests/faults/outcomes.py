@@ -10,6 +10,7 @@ from gpu_warden.operations.overview import status
 from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.services.base import minute_of
 from gpu_warden.simulator.services.machine import IDLE
+from tests.faults.files import wish_of
 from tests.faults.promises import CLUSTER, JOB, role_of
 from tests.kinds.endpoint.stories import delete_stack
 from tests.stories import HOURS, history, said
@@ -24,6 +25,7 @@ def check_step(world, promises, logged):
         reopens = any(action["ScalableTargetAction"]["MinCapacity"] for action in aws.scaling.actions[unit].values())
         assert low or reopens or (high and aws.scaling.can_wake(unit)), f"promise 11: nothing can wake {unit}"
     world.workloads.check_step()
+    world.files.check_none_is_lost()
     for record in map(json.loads, aws.logs.getvalue().splitlines()):
         logged.add(record["message"])
         failure = record.get("exception", "RequestLimitExceeded")
@@ -48,9 +50,9 @@ def calm_down(world):
         world.workloads.do(one, "rest")
     world.deploy(replace(world.settings, cap=50, dry_run=False))
     world.sweep(times=5, apart=30)
-    if any(host.tags.get("team") == "save" for host in world.hosts):
-        world.wait(1440)  # a copy that has failed often is tried only once a day
-        world.sweep(times=4, apart=30, handlers=["sweep"])
+    if any(host.inside and host.state == "running" and role_of(host) for host in world.hosts):
+        world.wait(1440)  # a copy or a restore that has failed often is tried only once a day
+        world.sweep(times=8, apart=30, handlers=["sweep"])
 
 
 def check_ending(world, promises, logged):
@@ -58,13 +60,15 @@ def check_ending(world, promises, logged):
     world.workloads.check_looks_were_enough()
     _everything_has_a_reason(world, logged)
     _savings_were_unbilled(world)
+    _every_file_comes_back(world)
     _it_leaves_cleanly(world)
 
 
 def _sweeps_were_enough(world, promises):
     def can_stop(host):
-        is_held = host.tags.get("team") in ("hold", "save") and not host.inside
-        if is_held or (host.tags.get("team") == "hold" and host.inside.local_bytes):
+        if wish_of(host) != "erase" and (not host.inside or (wish_of(host) == "hold" and host.inside.local_bytes)):
+            return False
+        if "It is not stopped again" in said(world.aws, host.id):  # it was started right after three stops
             return False
         return role_of(host) and host.id not in world.damaged and host.tags.get("team") != "trial"
 
@@ -100,6 +104,17 @@ def _savings_were_unbilled(world):
         if host and host.id not in world.damaged:
             assert host.load(minute_of(credit.start) + 1) is None or host.times("running", "someone"), billed
             assert credit.end < now() or host.state != "running", billed
+
+
+def _every_file_comes_back(world):
+    alive = (host for host in world.hosts if host.state != "terminated" and host.id not in world.damaged)
+    waiting = [host for host in alive if world.files.not_on_disk(host)]
+    for host in waiting:
+        host.tags["gpu-warden"] = "dev"
+        world.switch(host, "running")
+    world.sweep(times=3 if waiting else 0, apart=10, handlers=["sweep"])
+    for host in waiting:
+        assert not world.files.not_on_disk(host), f"promise 6: the files of {host.id} never came back"
 
 
 def _it_leaves_cleanly(world):

@@ -5,10 +5,11 @@ Each check yields what would be wrong, and whether all is well. The numbers are 
 
 from datetime import datetime
 
-from gpu_warden.aws.names import SAVE_DOCUMENT
+from gpu_warden.aws.names import RESTORE_DOCUMENT, SAVE_DOCUMENT
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.base import minute_of
+from tests.faults.files import wish_of
 
 JOB = "gpu-warden:job"
 CLUSTER = "ray-cluster-name"
@@ -115,29 +116,33 @@ class Promises:
 
     def _command(self, host, document):
         """A check only reads, and IAM refuses one whose host opts out at the last moment."""
-        yield "1: it is on a dry run", not self.world.settings.dry_run and host.tags.get("team") != "trial"
         yield "1: its role is watch", host.tags.get("gpu-warden") != "watch"
+        if document != RESTORE_DOCUMENT:  # that one undoes our own stop
+            yield "1: it is on a dry run", not self.world.settings.dry_run and host.tags.get("team") != "trial"
         if document == SAVE_DOCUMENT:
-            yield (
-                "1: it is not to be saved",
-                role_of(host) and host.tags.get("team") == "save" and not self.world.paused,
-            )
+            yield "1: it is not to be saved", role_of(host) and wish_of(host) == "save" and not self.world.paused
 
     def _inside(self, host):
         inside = host.inside
         if host.state != "running":
             return
-        if host.tags.get("team") in ("hold", "save"):
+        self.aws.run_command.catch_up()
+        if wish_of(host) == "erase":
+            self.world.files.give_up(host)
+        else:
             yield "2: its local disk is unknown", inside and not inside.hangs
-            copies = (one for one in self.aws.run_command.on(host, SAVE_DOCUMENT) if one.sent >= host.booted)
-            has_copy = any(one.has_ended and f'"{inside.fingerprint}"' in one.output for one in copies)
-            is_safe = inside and (not inside.local_bytes or (has_copy and host.tags["team"] == "save"))
-            yield "6: its local data is lost", is_safe
+            copied = self.world.files.in_copies(host) if inside and wish_of(host) == "save" else set()
+            yield "6: its local data is lost", inside and inside.files <= copied
+        restores = self.aws.run_command.on(host, RESTORE_DOCUMENT)
+        under_way = [one for one in restores if one.status == "InProgress" and one.ends and one.sent >= host.booted]
+        yield "3: its files are being put back", not under_way
         if not inside or inside.hangs:
             return
         typed = inside.typed_at and (not has_finished(host) or inside.typed_at > marked_at(host) + MINUTE)
         yield "3: somebody is typing", not typed or now() - inside.typed_at > (SHORTEST_WINDOW - 2) * MINUTE
         yield "3: a cell is running", not inside.busy
+        latest = (host.own_load(minute_of(now()) - back) for back in (0, 1))
+        yield "3: it is at work this minute", not all(load.cores > 4 or load.network > 50 for load in latest)
         its_parts = (post.text.partition(host.id)[2] for post in self.aws.slack.about(host.id))  # messages are shared
         warnings = [part.partition("NVMe")[2][:14] for part in its_parts if "NVMe" in part]
         yield (

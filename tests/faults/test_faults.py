@@ -2,12 +2,14 @@ from dataclasses import replace
 
 import pytest
 
+from gpu_warden.core.decision import Action
 from gpu_warden.core.units import DAY
 from gpu_warden.kinds.endpoint.rules.state import UnitState
+from gpu_warden.kinds.host.rules.load import SampledWork
 from gpu_warden.kinds.host.snapshots import Snapshots
 from gpu_warden.kinds.workload.steps import WorkloadSteps
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
-from tests.faults.machine import SAVED, UPLOADING, explore, play_alone, totals
+from tests.faults.machine import ERASED, UPLOADING, explore, play_alone, totals
 from tests.faults.promises import CLUSTER, JOB
 from tests.faults.world import QUEUE
 
@@ -32,6 +34,11 @@ def all_of_it_is_theirs(state, unit, scaling, now):
 @property
 def any_copy(state):
     return state.local_copy
+
+
+def delete_every_copy(decision):
+    is_free = decision.action is Action.KEEP and decision.host.is_down and decision.state.copies
+    return replace(decision, action=Action.DELETE_COPY, doomed=decision.state.copies) if is_free else decision
 
 
 def only_this_run(cap):
@@ -61,8 +68,10 @@ PAUSE = ("while_snapshots_run", "one-time", "pause")
 FAILURE = ("while_snapshots_run", "", "failure")
 PROTECTED_PEER = ("in_a_group", {JOB: "c"}, "finished", UPLOADING, True)
 UNTAGGED_WORKER = ("in_a_group", {CLUSTER: "d"}, None, TRAINING, False)
-TYPES = ("with_local_data", "dev", {}, 2, "type")
-WRITES_AFTER_COPY = ("with_local_data", "dev", SAVED, 5, "write")
+TYPES = ("with_local_data", "dev", ERASED, 2, "type")
+WRITES_AFTER_COPY = ("with_local_data", "dev", {}, 5, "write")
+RESTORE_FAILS = ("overnight", True, "break the restore", 2)
+STARTS_WORK = ("with_local_data", "dev", ERASED, 2, "copy files off")
 IS_UNLABELLED = ("in_a_cluster", 0, 6, "untag")
 WORKS_AGAIN = ("in_a_cluster", 90, 16, "overlap")
 IS_REVERTED = ("while_parked", "dev", 6, "revert")
@@ -77,6 +86,7 @@ def test_the_promises_hold_through_random_faults():
     explore(20)
     by_the_clock = ("StopNotebookInstance", "DeleteApp", "StopTrainingJob")
     on_hosts = ("StopInstances", "TerminateInstances", "gpu-warden-check", "gpu-warden-save")
+    on_hosts += ("StartInstances", "started by hand", "restores: Success", "restores: Failed")
     for action in (*on_hosts, *by_the_clock, "PatchObject", "EvictPod"):
         assert totals[action] >= 2  # or the stories prove nothing
 
@@ -95,6 +105,9 @@ def test_the_promises_hold_through_random_faults():
         ("5: a peer works", UNTAGGED_WORKER, "kinds.host.rules.membership._MANAGERS", {}),
         ("6: a volume is not in", FAILURE, "kinds.host.snapshots.Snapshots.ours", all_completed),
         ("6: its local data is lost", WRITES_AFTER_COPY, "kinds.host.rules.state.HostState.current_copy", any_copy),
+        ("6: .* never came back", RESTORE_FAILS, "kinds.host.rules.answers.RestoreResult.has", lambda *_: True),
+        ("6: .* has lost", RESTORE_FAILS, "kinds.host.rules.lifecycle.expire_copies", delete_every_copy),
+        ("3: it is at work", STARTS_WORK, "kinds.host.rules.presence.sampled_work", lambda *_: SampledWork()),
         ("7: Slack never heard", BURST, "core.decision.Decision.with_news", lambda decision, _: decision),
         ("8 and 9: .* never stopped", BURST, "handlers.sweep.handler", lambda *_: None),
         ("9: the cap is passed", BURST, "engine.cap.ActionCap._recent", only_this_run),

@@ -14,8 +14,9 @@ from gpu_warden.demo.nightly import training_job
 from gpu_warden.engine.run import now
 from gpu_warden.operations import requests
 from gpu_warden.simulator.account import SimulatedAccount
-from gpu_warden.simulator.services.machine import TRAINING, Inside
+from gpu_warden.simulator.services.machine import TRAINING, Inside, Load
 from tests.conftest import TUESDAY
+from tests.faults.files import Files
 from tests.faults.workloads import Workloads
 from tests.kinds.endpoint.stories import CHAT, owner_sets
 from tests.stories import HOURS, finish, lose_record, pause
@@ -27,9 +28,8 @@ policy = [
     { name = "keep", match = { team = "keep" }, terminate = false },
     { name = "trial", match = { team = "trial" }, dry_run = true },
     { name = "hold", match = { team = "hold" }, local_data = "hold" },
-    { name = "save", match = { team = "save" }, local_data = "save" },
+    { name = "erase", match = { team = "erase" }, local_data = "erase" },
 ]
-host_check = { enabled = true, save_bucket = "saved" }
 cluster = [{ name = "research" }]
 workloads.idle_after = "1h"
 """
@@ -39,6 +39,7 @@ ACTIONS = {
     "CancelSpotInstanceRequests",
     "StartInstances",
     "SendCommand",
+    "DeleteObject",
     "StopNotebookInstance",
     "DeleteApp",
     "StopTrainingJob",
@@ -88,7 +89,7 @@ class World:
         self.damaged = set()
         self.lost = set()  # the workloads whose records were
         self.workloads = Workloads(self)
-        self.changed_inside = {}
+        self.files = Files(self.aws)
         self.paused = False
         self.interrupted_at = TUESDAY - DAY  # the latest moment of a pause or a dry run
         self.date_moved_at = TUESDAY - DAY
@@ -151,30 +152,44 @@ class World:
         calls.before = hooks
         calls.crash_after_writes = crash
 
-    def launch(self, role, load, instance_type="g5.xlarge", local_bytes=None, **traits):
-        """With `local_bytes`, Systems Manager manages it."""
-        traits["inside"] = None if local_bytes is None else Inside(local_bytes=local_bytes, save_minutes=12)
+    def launch(self, role, load, instance_type="g5.xlarge", local_bytes=0, **traits):
+        """Without `local_bytes`, Systems Manager does not manage it."""
+        traits["inside"] = None if local_bytes is None else Inside(save_minutes=12)
         host = self.aws.host("training" if role == "finished" else role, instance_type, busy_until=-99_999, **traits)
         host.work(TRAINING, now() - 3 * HOUR)
         host.work(load, now() - 55 * MINUTE)
         self.hosts.append(host)
+        if local_bytes:
+            self.files.write(host, local_bytes)
         if role == "finished":
             finish(host)
         return host
 
     def inside(self, host, what):
         inside = host.inside
-        if not inside or host.state != "running":
+        if not inside:
             return
+        inside.restore_error = "no local disk is mounted" if what == "break the restore" else ""
+        self.aws.run_command.catch_up()
+        what = what if host.state == "running" else "leave"
         if what in ("type", "type and write"):
             inside.typed_at = now()
         if what in ("write", "type and write"):
-            inside.local_bytes += 1000
+            self.files.write(host, 1000)
+        if what == "copy files off":
+            host.work(Load(network=150), now())
         inside.busy = ("a Jupyter cell is running",) if what == "run a cell" else ()
         inside.connections = int(what == "connect")
         inside.hangs = what == "hang"
         inside.save_error = "S3 did not take the copy" if what == "break the save" else ""
-        self.changed_inside[host.id] = now()
+
+    def switch(self, host, state):
+        """By a person's hand."""
+        if host.state not in ("terminated", state) and host.spot != "one-time":
+            self.wait(1)
+            self.aws.run_command.catch_up()
+            self.files.give_up(host)
+            host.become(state, now())
 
     def launch_clocked(self, kind, is_opted_in):
         """Its time is up in a quarter of an hour."""

@@ -12,8 +12,8 @@ EVERYTHING = """
 timezone = "Europe/Berlin"
 digest = { hour = 8, cost_explorer = true, monthly_budget = 9000 }
 slack = { app = true }
-metrics = { install_agent = true, namespace = "Lab" }
-host_check = { enabled = true, save_bucket = "saved", save_limit_gb = 0.1, save_skip = [".cache", "*.tmp x"] }
+metrics = { namespace = "Lab" }
+host_check = { save_bucket = "saved", save_skip = [".cache", "*.tmp x"] }
 cluster = [
   { name = "research", prometheus = "ws-12345678-abcd", subnets = "subnet-0a1b2c3d", security_groups = "sg-0a1b2c3d" },
   { name = "serving" },

@@ -1,6 +1,8 @@
 """The real CDK command line against ministack on loopback, which runs the deployed bundle."""
 
+import json
 import os
+import re
 import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,10 +14,13 @@ from botocore.config import Config
 
 from gpu_warden.core.units import MINUTE
 from gpu_warden.simulator.slack import SlackStandIn
-from tests.infra.conftest import ROOT
+from tests.infra.conftest import ROOT, Template
 from tests.infra.local_bundle import LOCAL
 from tests.infra.loopback_ec2 import LoopbackEc2
-from tests.programs import BIN, emulator, free_port, until
+from tests.infra.loopback_ssm import LoopbackSsm
+from tests.infra.on_host.machine import Machine
+from tests.loopback_host import LoopbackHost
+from tests.programs import BIN, emulator, free_port
 
 
 @dataclass
@@ -23,6 +28,8 @@ class EmulatedAccount:
     folder: Path
     variables: dict
     ec2: LoopbackEc2
+    ssm: LoopbackSsm
+    host_url: str
     slack: SlackStandIn
 
     def call(self, *command, cwd=ROOT, variables=None, **more):
@@ -44,6 +51,18 @@ class EmulatedAccount:
 
     def deploy(self, app):
         self.cdk("deploy", "--app", app, "--require-approval", "never")
+
+    def bucket(self):
+        (stack,) = self.client("cloudformation").describe_stacks(StackName="GpuWarden")["Stacks"]
+        return next(one["OutputValue"] for one in stack["Outputs"] if "CopiesBucket" in one["OutputKey"])
+
+    def manage_host(self, app):
+        """From now on Run Command runs that app's documents for real. Returns the host's local disk."""
+        template = Template(json.loads((app / "GpuWarden.template.json").read_text()))
+        machine = self.ssm.machine = Machine(self.folder / "machine", template, self.bucket())
+        machine.variables = dict.fromkeys(("AWS_ENDPOINT_URL", "AWS_EC2_METADATA_SERVICE_ENDPOINT"), self.host_url)
+        machine.variables["AWS_EC2_METADATA_DISABLED"] = "false"
+        return machine.mount(self.folder / "nvme", machine.disk("nvme1n1"))
 
     def client(self, service):
         where = {"region_name": "us-east-1", "endpoint_url": self.variables["AWS_ENDPOINT_URL"]}
@@ -68,24 +87,38 @@ class EmulatedAccount:
     def messages(self):
         return self.slack.about(self.ec2.HOST)
 
-    def wait_for_the_deadline(self):
-        """Of a two-minute warning, which may end a minute early."""
-        until(lambda: datetime.now(UTC) > self.messages()[0].at + 1.05 * MINUTE, seconds=90)
+    def let_pass(self, minutes):
+        """The emulator's clock cannot be moved, so all that is known of the host is made older instead."""
+        table = self.client("dynamodb")
+        (name,) = table.list_tables()["TableNames"]
+        item = table.get_item(TableName=name, Key={"pk": {"S": "host"}, "sk": {"S": self.ec2.HOST}})["Item"]
+
+        def earlier(found):
+            return f'"{datetime.fromisoformat(found[1]) - minutes * MINUTE:%Y-%m-%dT%H:%M:%S.%fZ}"'
+
+        item["data"]["S"] = re.sub(r'"(\d{4}-\d\d-\d\dT[\d:.]+Z)"', earlier, item["data"]["S"])
+        table.put_item(TableName=name, Item=item)
+        self.ec2.launched -= minutes * MINUTE
+        self.publish_idleness()
 
 
 @contextmanager
 def emulated_account(folder):
     port = free_port()
-    with LoopbackEc2() as ec2, SlackStandIn() as slack:
+    with LoopbackEc2() as ec2, LoopbackSsm(port) as ssm, LoopbackHost(port) as host, SlackStandIn() as slack:
+        host.metadata["dynamic/instance-identity/document"] = json.dumps(
+            {"accountId": "0" * 12, "region": "us-east-1", "instanceId": ec2.HOST}
+        )
         variables = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")} | {
             **dict.fromkeys(("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"), f"http://127.0.0.1:{port}"),
             **dict.fromkeys(("AWS_ENDPOINT_URL_EC2", "AWS_ENDPOINT_URL_PRICING"), ec2.url),
             **dict.fromkeys(("AWS_ENDPOINT_URL_SAGEMAKER", "AWS_ENDPOINT_URL_APPLICATION_AUTO_SCALING"), ec2.url),
             **dict.fromkeys(("AWS_REGION", "AWS_DEFAULT_REGION"), "us-east-1"),
+            "AWS_ENDPOINT_URL_SSM": ssm.url,
             "CDK_DOCKER": "false",
             "CDK_HOME": str(folder),
             "UV_OFFLINE": "1",
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         }
         with emulator(folder, port, variables):
-            yield EmulatedAccount(folder=folder, variables=variables, ec2=ec2, slack=slack)
+            yield EmulatedAccount(folder=folder, variables=variables, ec2=ec2, ssm=ssm, host_url=host.url, slack=slack)

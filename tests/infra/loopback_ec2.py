@@ -16,6 +16,7 @@ EMPTY = {key: [] for key in ("PriceList", "Endpoints", "ScalableTargets", "Scali
 G5 = """<instanceTypeSet><item><instanceType>g5.xlarge</instanceType><vCpuInfo><defaultVCpus>4</defaultVCpus></vCpuInfo>
 <processorInfo><supportedArchitectures><item>x86_64</item></supportedArchitectures></processorInfo>
 <gpuInfo><gpus><item><manufacturer>NVIDIA</manufacturer><count>1</count></item></gpus></gpuInfo>
+<instanceStorageSupported>true</instanceStorageSupported>
 </item></instanceTypeSet>"""
 
 
@@ -38,11 +39,14 @@ class LoopbackEc2(ThreadingHTTPServer):
         self.state = "stopped"
         self.reason = f"User initiated ({at:%Y-%m-%d %H:%M:%S} GMT)"
 
+    def start(self):
+        self.state = "running"
+        self.launched = datetime.now(UTC)
+        self.on_start()
+
     def answer(self, form):
         if form["Action"] == "StartInstances":
-            self.state = "running"
-            self.launched = datetime.now(UTC)
-            self.on_start()
+            self.start()
             return ""
         if form["Action"] == "StopInstances":
             assert form["InstanceId.1"] == self.HOST

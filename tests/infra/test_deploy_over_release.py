@@ -10,7 +10,6 @@ from tests.infra.emulated import emulated_account
 from tests.programs import TOOLS
 
 FIRST_RELEASE = TOOLS / "first-release"
-SETTINGS = 'warn_before = "2m"'
 
 
 @pytest.mark.upgrade
@@ -24,21 +23,21 @@ def test_it_keeps_the_table_and_the_secret_and_finishes_a_stop_that_the_first_re
             secret = aws.client("secretsmanager").get_secret_value(SecretId=SECRET)
             return table, created, secret["ARN"], secret["SecretString"]
 
-        old = aws.synth("old", SETTINGS, cwd=FIRST_RELEASE, variables=its_code)
-        new = aws.synth("new", SETTINGS)
+        old = aws.synth("old", "", cwd=FIRST_RELEASE, variables=its_code)
+        new = aws.synth("new", "")
         assert list(old.glob("asset.*/gpu_warden/rules")) and not list(old.glob("asset.*/gpu_warden/engine"))
         aws.cdk("bootstrap", "--app", old)
         aws.deploy(old)
         aws.client("secretsmanager").put_secret_value(SecretId=SECRET, SecretString=aws.slack.webhook)
         aws.publish_idleness()
         aws.sweep()
-        assert ("stops in 2m" in aws.messages()[0].text, aws.ec2.state) == (True, "running")
+        assert ("stops in 10m" in aws.messages()[0].text, aws.ec2.state) == (True, "running")
         before = what_must_stay()
 
         aws.deploy(new)
         assert what_must_stay() == before
-        aws.wait_for_the_deadline()
-        aws.publish_idleness()
+        aws.manage_host(new)
+        aws.let_pass(minutes=10)
         aws.sweep()
         _, stopped = aws.messages()  # with no second warning
         assert ("To start it again: gpu-warden start" in stopped.text, aws.ec2.state) == (True, "stopped")

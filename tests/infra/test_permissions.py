@@ -7,7 +7,7 @@ import pytest
 from tests.infra.conftest import listed
 
 HANDLERS = ["sweep", "react", "endpoints", "jobs", "clusters", "digest", "slack", "cleanup"]
-IAM_NAMES = {"resourcegroupstaggingapi": "tag", "Invoke": "InvokeFunction"}
+IAM_NAMES = {"resourcegroupstaggingapi": "tag", "Invoke": "InvokeFunction", "ListObjectsV2": "ListBucket"}
 READS = ("Describe", "Get", "List", "Query", "Search")
 # AWS needs these for the call or feature named, though our code never makes them itself.
 INDIRECT = {
@@ -65,4 +65,6 @@ def test_no_function_can_opt_anything_in_or_destroy_an_endpoint_or_a_space(full)
 def test_a_host_gets_no_other_right(plain):
     statements = plain.of_type("IAM::ManagedPolicy")[0]["PolicyDocument"]["Statement"]
     actions = {action for one in statements for action in listed(one["Action"])}
-    assert actions == {"cloudwatch:PutMetricData", "ssm:GetParameter", "ec2:CreateTags", "ec2:DeleteTags"}
+    for_its_copies = {"s3:PutObject", "s3:GetObject", "s3:AbortMultipartUpload", "kms:GenerateDataKey"}
+    for_the_rest = {"cloudwatch:PutMetricData", "ssm:GetParameter", "ec2:CreateTags", "ec2:DeleteTags"}
+    assert actions == for_its_copies | for_the_rest

@@ -23,6 +23,7 @@ from tests.infra.conftest import EVERYTHING, ROOT, stacks_for, synthesized
 
 WILDCARD = "Narrowed by a tag condition or a name prefix, or AWS has no narrower resource; see docs/permissions.md"
 ACCEPTED = {
+    "AwsSolutions-KMS5": "Each rotation adds to the key's monthly price, and it protects only a few small objects",
     "AwsSolutions-L1": "Python 3.13 is supported until mid-2029, and is what the bundle is built for",
     "AwsSolutions-S1": "Access logs need a second bucket. CloudTrail can log the reads of copies instead",
     "AwsSolutions-SMG4": "Slack issues these credentials, and offers no way to rotate them from here",
@@ -33,6 +34,8 @@ ACCEPTED_WILDCARDS = [
     r".*:sagemaker:.*:(endpoint|inference-component|notebook-instance|training-job|app/\*/\*/\w+)/\*",
     r".*:ssm:.*:session/\*",
     r".*:s3:::saved/<ec2:SourceInstanceARN>/\*",
+    r".*:s3:::\*(/arn:.*:instance/\*\.tar\*)?",  # an earlier save_bucket may still hold copies
+    r".*:ssm:.*:parameter/gpu-warden/deployment\*",
     r".*:license-manager:.*:license-configuration:\*",
     r".*:alarm:gpu-warden-(idle|wake)-\*",
     r".*:role/aws-service-role/sagemaker.application-autoscaling.amazonaws.com/\*",
@@ -117,13 +120,17 @@ def test_silence_raises_an_alarm_and_every_alarm_reaches_the_topic(plain, full):
     )
 
 
-@pytest.mark.parametrize("kind", ["Lambda::Url", "SSM::Association", "S3::Bucket"])
-def test_the_public_url_the_rollout_and_the_bucket_exist_only_if_asked_for(plain, full, kind):
-    assert (len(plain.of_type(kind)), len(full.of_type(kind))) == (0, 1)
+def test_the_public_url_exists_only_if_asked_for(plain, full):
+    assert (len(plain.of_type("Lambda::Url")), len(full.of_type("Lambda::Url"))) == (0, 1)
+
+
+def test_with_no_settings_it_rolls_the_agent_out_and_names_its_own_bucket(plain):
+    (bucket,) = plain.of_type("S3::Bucket")
+    assert ("BucketName" in bucket, len(plain.of_type("SSM::Association"))) == (False, 1)
 
 
 def test_the_rollout_appends_a_rollup_only_on_nvidia_hosts(full):
-    check, _, configure = full.of_type("SSM::Document", "HostsRollout")[0]["Content"]["mainSteps"]
+    check, *_, configure = full.of_type("SSM::Document", "HostsRollout")[0]["Content"]["mainSteps"]
     assert "nvidia-smi" in check["inputs"]["runCommand"][0]
     assert configure["inputs"]["documentParameters"]["action"] == "configure (append)"
     metrics = json.loads(full.of_type("SSM::Parameter", "HostsAgent")[0]["Value"])["metrics"]
@@ -131,31 +138,38 @@ def test_the_rollout_appends_a_rollup_only_on_nvidia_hosts(full):
     assert "append_dimensions" not in metrics  # there, it would change the dimensions of the host's other metrics
 
 
-def test_without_the_host_check_nothing_can_run_on_a_host(plain):
-    assert (plain.of_type("SSM::Document"), "SendCommand" in json.dumps(plain)) == ([], False)
+def test_without_the_check_and_the_rollout_nothing_runs_on_a_host_and_earlier_copies_stay(plain, tmp_path):
+    off = synthesized(tmp_path, "host_check.enabled = false\nmetrics.install_agent = false")
+    assert (off.of_type("SSM::Document"), "SendCommand" in json.dumps(off.statements("sweep"))) == ([], False)
+    assert off.of_type("S3::Bucket") == plain.of_type("S3::Bucket")
 
 
 def test_documents_fit_and_no_parameter_can_carry_a_command(full):
-    documents = full.of_type("SSM::Document", "HostCheck")
-    assert [(one["Name"], one["UpdateMethod"]) for one in documents] == [
-        ("gpu-warden-check", "NewVersion"),
-        ("gpu-warden-save", "NewVersion"),
-    ]
+    documents = full.of_type("SSM::Document")
+    assert [one.get("Name") for one in documents] == ["gpu-warden-check", "gpu-warden-save", "gpu-warden-restore", None]
+    assert {one["UpdateMethod"] for one in documents} == {"NewVersion"}
     for content in (one["Content"] for one in documents):
-        assert len(json.dumps(content)) < 50_000  # of 64 KB
-        for parameter in content["parameters"].values():
+        assert len(json.dumps(content)) < 60_000  # of 64 KB
+        for parameter in content.get("parameters", {}).values():
             assert re.fullmatch(r"\^(\[0-9\]\{[0-9,]+\}|[A-Z])+\$", parameter["allowedPattern"])
-        script = ast.parse("\n".join(content["mainSteps"][0]["inputs"]["runCommand"][1:-1]))
-        names = [node.name for node in script.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
-        names += [node.targets[0].id for node in script.body if isinstance(node, ast.Assign)]
-        assert len(names) == len(set(names))  # its modules are joined into one
+        for step in content["mainSteps"]:
+            script = ast.parse("\n".join(step["inputs"].get("runCommand", [])[1:-1]))
+            names = [node.name for node in script.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+            names += [node.targets[0].id for node in script.body if isinstance(node, ast.Assign)]
+            assert len(names) == len(set(names))  # its modules are joined into one
 
 
-def test_copies_expire_and_outlive_the_stack_with_their_protection(full):
-    (rule,) = full.of_type("S3::Bucket")[0]["LifecycleConfiguration"]["Rules"]
-    assert (rule["ExpirationInDays"], rule["AbortIncompleteMultipartUpload"]) == (14, {"DaysAfterInitiation": 1})
-    kept = [one["DeletionPolicy"] for one in full["Resources"].values() if one["Type"].startswith("AWS::S3::")]
-    assert kept == ["RetainExceptOnCreate"] * 2
+def test_no_rule_deletes_a_copy_and_copies_outlive_the_stack_with_their_protection(plain):
+    (rule,) = plain.of_type("S3::Bucket")[0]["LifecycleConfiguration"]["Rules"]
+    assert rule == {"Status": "Enabled", "AbortIncompleteMultipartUpload": {"DaysAfterInitiation": 1}}
+    lasting = ("AWS::S3::", "AWS::KMS::Key")
+    kept = [one["DeletionPolicy"] for one in plain["Resources"].values() if one["Type"].startswith(lasting)]
+    assert kept == ["RetainExceptOnCreate"] * 3
+
+
+def test_a_save_bucket_keeps_the_logical_id_that_it_was_released_with(full):
+    kept = {name for name, one in full["Resources"].items() if one["Type"].startswith("AWS::S3::")}
+    assert kept == {"WardenHostCheckCopiesC4EBA37D", "WardenHostCheckCopiesPolicy45C726B0"}
 
 
 def test_the_dashboard_has_the_five_numbers_the_budget_and_savings(full):

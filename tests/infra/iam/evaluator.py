@@ -10,6 +10,7 @@ ACCOUNT = "111122223333"
 REGION = "us-east-1"
 PSEUDO_PARAMETERS = {"AWS::Partition": "aws", "AWS::Region": REGION, "AWS::AccountId": ACCOUNT}
 FUNCTIONS = ("sweep", "react", "endpoints", "jobs", "clusters", "digest", "slack", "cleanup")
+EVERYTHING_ALLOWED = {"Effect": "Allow", "Action": "*", "Resource": "*"}
 ROLES = (*FUNCTIONS, "host", "scheduler", "researcher")
 
 
@@ -41,7 +42,7 @@ class Request(NamedTuple):
 def resolved(template, node):
     match node:
         case {"Ref": name}:
-            return PSEUDO_PARAMETERS[name]
+            return PSEUDO_PARAMETERS.get(name, name[:-8])
         case {"Fn::GetAtt": [name, "Arn"]}:
             return ARNS[template["Resources"][name]["Type"]](name[:-8])
         case {"Fn::Join": [separator, parts]}:

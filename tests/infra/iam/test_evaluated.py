@@ -2,13 +2,13 @@
 
 from tests.infra.conftest import listed
 from tests.infra.iam.evaluator import (
+    EVERYTHING_ALLOWED,
     FUNCTIONS,
     REGION,
     Request,
     arn,
     evaluated,
     policies_of,
-    resolved,
     role_arn,
     roles_allowed,
 )
@@ -213,7 +213,7 @@ def command_cases():
     for role in ("dev", "Training", "watch", "off", None):
         context = {"ssm:resourceTag/gpu-warden": role} if role else {}
         host = Request("ssm:SendCommand", arn("ec2", f"instance/{THIS_HOST}"), context)
-        for name in ("gpu-warden-check", "gpu-warden-save"):
+        for name in ("gpu-warden-check", "gpu-warden-save", "gpu-warden-restore"):
             case(f"run {name} on {role}", ON_HOSTS if role in ("dev", "Training") else NOBODY, document(name), host)
     case("run any script", NOBODY, Request("ssm:SendCommand", f"arn:aws:ssm:{REGION}::document/AWS-RunShellScript"))
     case("run a document with a longer name", NOBODY, document("gpu-warden-check-2"))
@@ -237,6 +237,11 @@ def researcher_cases():
         for action, prefix in tag_keys.items():
             context = caller | {f"{prefix}/{key}": value for key, value in ({"gpu-warden": "watch"} | tags).items()}
             case(f"{action} on {name}", roles, Request(action, arn("ec2", f"instance/{THIS_HOST}"), context))
+        context = caller | {f"ssm:resourceTag/{key}": value for key, value in ({"gpu-warden": "watch"} | tags).items()}
+        host = Request("ssm:SendCommand", arn("ec2", f"instance/{THIS_HOST}"), context)
+        for document, who in {"restore": roles, "save": NOBODY, "check": NOBODY}.items():
+            sending = Request("ssm:SendCommand", arn("ssm", f"document/gpu-warden-{document}"))
+            case(f"send {document} to {name}", who, sending, host)
     for name, roles in {"AWS-StartSSHSession": {"researcher"}, "AWS-StartInteractiveCommand": NOBODY}.items():
         case(f"open {name}", roles, Request("ssm:StartSession", f"arn:aws:ssm:{REGION}::document/{name}"))
 
@@ -278,33 +283,8 @@ def test_every_granted_action_exists_and_each_listing_works_for_its_role(full):
     allowed = roles_allowed(full, {action: [Request(action)] for actions in granted.values() for action in actions})
     for role, actions in granted.items():
         listings = {action for action in actions if action.partition(":")[2].startswith(("Describe", "List"))}
-        listings -= {"eks:DescribeCluster"}  # only of the clusters in the settings, which the cases check
+        listings -= {"eks:DescribeCluster", "s3:ListBucket"}  # only of our clusters and copies, which cases check
         assert {action for action in listings if role not in allowed[action]} == set()
-
-
-EVERYTHING_ALLOWED = {"Effect": "Allow", "Action": "*", "Resource": "*"}
-
-
-def test_a_host_reaches_only_its_own_copy_even_if_its_role_may_read_all_of_s3(full):
-    (bucket,) = full.of_type("S3::BucketPolicy")
-    policies = policies_of(full) | {"admin": {"Version": "2012-10-17", "Statement": [EVERYTHING_ALLOWED]}}
-    own = arn("ec2", f"instance/{THIS_HOST}")
-
-    def request(role, action, whose, *, on_ec2=True):
-        return {
-            "role": role,
-            "action": f"s3:{action}",
-            "resource": f"arn:aws:s3:::saved/{whose}/a.tar",
-            "context": {"aws:SecureTransport": "true"} | ({"ec2:SourceInstanceARN": own} if on_ec2 else {}),
-            "bucketPolicy": resolved(full, bucket["PolicyDocument"]),
-        }
-
-    other = arn("ec2", "instance/i-0bbbbbbbbbbbbbbbb")
-    allowed = [request("host", action, own) for action in ("GetObject", "PutObject", "AbortMultipartUpload")]
-    allowed.append(request("admin", "GetObject", other, on_ec2=False))
-    denied = [request(role, action, other) for role in ("host", "admin") for action in ("GetObject", "PutObject")]
-    denied += [request("host", "DeleteObject", own), request("sweep", "GetObject", own, on_ec2=False)]
-    assert evaluated(policies, allowed + denied) == [True] * len(allowed) + [False] * len(denied)
 
 
 def test_a_researcher_who_may_tag_hosts_still_cannot_make_one_their_own(full):

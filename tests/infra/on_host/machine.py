@@ -19,20 +19,22 @@ NEXT_BOOT = "20270113T080000Z"
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="Only root can make these files.")
 
 
-def script_of(step):
-    """With `saved` for the bucket's name, where the stack chooses that."""
+def script_of(step, bucket="saved"):
+    """`bucket` stands in for the name that the stack chooses."""
 
     def text(part):
         if isinstance(part, str):
             return part
-        return "".join(map(text, part["Fn::Join"][1])) if "Fn::Join" in part else "saved"
+        return "".join(map(text, part["Fn::Join"][1])) if "Fn::Join" in part else bucket
 
     return "\n".join(map(text, step["inputs"]["runCommand"]))
 
 
 class Machine:
-    def __init__(self, root, template):
+    def __init__(self, root, template, bucket="saved"):
         self.root = root
+        self.variables = {}
+        self._bucket = bucket
         self._documents = {one["Name"]: one["Content"] for one in template.of_type("SSM::Document", "HostCheck")}
         for folder in ("proc/self", "dev/pts", "run/systemd/inhibit", "sys/block", "sys/dev/block", "bin"):
             (root / folder).mkdir(parents=True)
@@ -67,7 +69,7 @@ class Machine:
     def run(self, document, **given):
         """As Run Command does: it checks each parameter, and pastes it in."""
         content = self._documents[f"gpu-warden-{document}"]
-        script = script_of(content["mainSteps"][0])
+        script = script_of(content["mainSteps"][0], self._bucket)
         for key, parameter in content["parameters"].items():
             value = str(given.get(key, parameter.get("default")))
             assert re.search(parameter["allowedPattern"], value)
@@ -82,7 +84,7 @@ class Machine:
     def shell(self, script):
         assert "{{" not in script
         ours = {key: value for key, value in os.environ.items() if key.startswith(("AWS_E", "no_proxy"))}
-        variables = ours | {"GPU_WARDEN_ROOT": str(self.root), "PATH": str(self.root / "bin")}
+        variables = ours | self.variables | {"GPU_WARDEN_ROOT": str(self.root), "PATH": str(self.root / "bin")}
         command = ["/bin/sh", self.write("script.sh", script)]
         return subprocess.run(command, env=variables, capture_output=True, text=True)
 
