@@ -41,7 +41,7 @@ check-upgrade: .tools/emulator.done node_modules/.done  ## Deploy over the first
 	PYTHONPATH=.tools/first-release/functions:.tools/first-release/infra .venv/bin/python -m tests.infra.local_bundle
 	.venv/bin/pytest -q -m upgrade tests/infra/test_deploy_over_release.py
 
-bench: .tools/all.done .tools/minio.done .tools/kubernetes.done  ## The figures in docs/performance.md
+bench: .tools/old-python.done .tools/minio.done .tools/kubernetes.done  ## The figures in docs/performance.md
 	.venv/bin/python -m bench $(ARGS)
 
 faults: .tools/all.done  ## 100,000 random steps; about an hour

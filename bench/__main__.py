@@ -13,6 +13,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from gpu_warden.core.money.arithmetic import MONTH_HOURS
+from gpu_warden.core.money.copies import S3_GIGABYTE, THROUGH_NAT
 from gpu_warden.core.money.own_cost import (
     COST_EXPLORER,
     LAMBDA_SECOND,
@@ -26,12 +27,11 @@ from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.kinds.host.rules.backtest import HostHistory, replay
 from gpu_warden.kinds.host.rules.smi_log import read_log
 
-from . import year
+from . import copies, year
 from .fleet import START, Figures, slow_calls, watching
 from .kubernetes import watching_pods
 from .targets import status_of
 
-S3_GIGABYTE = 0.023  # for a month
 NAT_HOUR = 0.045
 _BARE_SWEEP = """
 import boto3, gpu_warden.handlers.sweep
@@ -115,6 +115,7 @@ def options() -> Figures:
         "the hub": days * 60 * LAMBDA_SECOND,
         "the host check, 30 s in every sweep": SWEEPS * 30 * LAMBDA_SECOND,
         "a copy of 100 GB for 14 days": 100 * S3_GIGABYTE * 14 / days,
+        "100 GB there and back through a NAT gateway": 2 * 100 * THROUGH_NAT,
         "snapshots of 100 GB for 14 days": 100 * SNAPSHOT_GIGABYTE * 14 / days,
         "a NAT gateway": NAT_HOUR * MONTH_HOURS,
     }
@@ -135,6 +136,9 @@ def _timed(work: Callable[[], object]) -> float:
 PARTS: dict[str, Callable[[], Figures]] = {
     **{f"watching {count:,} hosts": partial(watching, count) for count in (500, 1000, 5000)},
     "slow calls, 5,000 hosts": partial(slow_calls, 5000),
+    "copying one file of 4 GB": partial(copies.round_trip, copies.large_file),
+    "copying 500,000 files of 2 kB": partial(copies.round_trip, copies.small_files),
+    "restoring 200 hosts at once": partial(copies.restoring, 200),
     "digest, 5,000 hosts and a year": partial(year.digest, 5000),
     "showback, 5,000 hosts and a year": partial(year.showback, 5000),
     "status --all": status_of_many,

@@ -17,13 +17,14 @@ from botocore.credentials import Credentials
 HOST = "i-0123456789abcdef0"
 ARN = f"arn:aws:ec2:eu-west-1:111122223333:instance/{HOST}"
 KEYS = {"AccessKeyId": "test", "SecretAccessKey": "host-secret", "Token": "host-token"}
+ROLE_KEYS = "meta-data/iam/security-credentials/gpu-host"
 METADATA = {
     "meta-data/instance-id": HOST,
     "meta-data/placement/region": "eu-west-1",
     "meta-data/services/partition": "aws",
     "meta-data/services/domain": "amazonaws.com",
     "meta-data/iam/security-credentials/": "gpu-host",
-    "meta-data/iam/security-credentials/gpu-host": json.dumps(KEYS),
+    ROLE_KEYS: json.dumps(KEYS),
     "dynamic/instance-identity/document": json.dumps(
         {"accountId": "111122223333", "region": "eu-west-1", "instanceId": HOST}
     ),

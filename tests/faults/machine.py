@@ -72,7 +72,7 @@ nth_calls = st.integers(1, 16)
 mishaps = one_of(["untag", "overlap", "snooze", "throttle"])
 BREAKAGES = ["hang", "break the save", "break the restore"]
 doings = one_of(["leave", "type", "write", "type and write", "run a cell", "copy files off", "connect", *BREAKAGES])
-after_a_start = one_of(["leave", "write", "break the restore", "break the restore", "stop", "crash", "pause", "weeks"])
+after_a_start = one_of(["leave", "write", "break the restore", "break the restore", "stop", "crash", "pause"])
 units = one_of([QUEUE, CHAT])
 owners_edits = one_of(["maximum", "both limits", "new table", "off", "inference"])
 workloads = one_of([(kind, role) for kind, roles in ROLES.items() for role in (*roles, *roles, "watch", None)])
@@ -100,7 +100,7 @@ SCENES = {
     "with_local_data": st.tuples(
         one_of(["dev", "finished"]), one_of([{}, {}, ERASED, HELD]), st.integers(0, 5), doings
     ),
-    "overnight": st.tuples(st.booleans(), after_a_start, st.integers(0, 2)),
+    "overnight": st.tuples(st.booleans(), after_a_start | st.just("weeks"), st.integers(0, 2)),
     "in_a_burst": st.tuples(st.integers(1, 2)),
     "by_the_clock": st.tuples(nth_calls, mishaps),
     "in_a_cluster": st.tuples(one_of([0, 0, 90]), nth_calls, mishaps),
