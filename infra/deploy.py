@@ -76,7 +76,7 @@ def _carry_out(
 def _for_left_buckets(settings: Settings, targets: Sequence[Target], profile: str | None) -> list[str]:
     from gpu_warden_cdk.left_bucket import ready_left_bucket
 
-    regions = [target.region for target in targets] or [os.environ.get("AWS_REGION")]
+    regions: list[str | None] = [target.region for target in targets] or [os.environ.get("AWS_REGION")]
     sessions = (boto3.Session(profile_name=profile, region_name=region) for region in regions)
     found = [ready_left_bucket(settings.host_check, session) for session in sessions]
     return ["--import-existing-resources"] if any(found) else []
