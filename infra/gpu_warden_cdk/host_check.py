@@ -53,8 +53,11 @@ class HostDocuments(Construct):
         self._document(
             RESTORE_DOCUMENT,
             description="Puts the copies of this host's instance store back. It replaces no file.",
-            parameters={"onlyProgress": _parameter("1: only say how far that has come", r"[0-9]{1}", default="0")},
-            lines=shell_lines("restore", ["--only-progress '{{ onlyProgress }}'"]),
+            parameters={
+                "bootedAt": _parameter("The Unix time at which the host was started", r"[0-9]{1,10}", default="0"),
+                "onlyProgress": _parameter("1: only say how far that has come", r"[0-9]{1}", default="0"),
+            },
+            lines=shell_lines("restore", ["--booted-at '{{ bootedAt }}' --only-progress '{{ onlyProgress }}'"]),
             seconds=LONGEST_TRANSFER // SECOND,
         )
 

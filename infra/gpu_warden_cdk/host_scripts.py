@@ -10,9 +10,9 @@ _END = "END_OF_GPU_WARDEN_SCRIPT"
 
 
 def shell_lines(module: str, arguments: Sequence[str]) -> list[str]:
-    """`arguments` are quoted for the shell already."""
+    """`arguments` are quoted for the shell already. The script is packed into one item, for a limit of 64 KB."""
     script = "".join([_FUTURE, *_sources(module, done=set()), "main()\n"])
-    return [f"python3 -I -B -X utf8 - {' '.join(arguments)} <<'{_END}'", *script.splitlines(), _END]
+    return [f"python3 -I -B -X utf8 - {' '.join(arguments)} <<'{_END}'", re.sub(r"\n+", "\n", script), _END]
 
 
 def _sources(module: str, done: set[str]) -> list[str]:

@@ -39,7 +39,7 @@ class Hosts(Construct):
             description="Lets a person start, and connect to, the GPU hosts that they own",
             statements=may.reach_own_hosts(settings.stack.kms_keys, table_arn),
         )
-        if settings.metrics.install_agent:
+        if settings.rolls_out_agent:
             self._roll_out(config).node.add_dependency(parameter)
 
     def _roll_out(self, config: dict[str, Any]) -> ssm.CfnAssociation:

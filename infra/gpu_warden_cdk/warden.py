@@ -39,7 +39,7 @@ class GpuWarden(Construct):
         stack = Stack.of(self)
         self.table = self._table()
         copies = HostDocuments(self, file.settings.host_check).copies
-        hosts = Hosts(self, file.settings, copies, self.table.table_arn)
+        hosts = Hosts(self, file.settings.for_target(stack.account, stack.region), copies, self.table.table_arn)
         self.host_policy = hosts.policy
         self.researcher_policy = hosts.researcher_policy
         self.slack_secret = secretsmanager.Secret(

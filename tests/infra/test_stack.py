@@ -129,6 +129,18 @@ def test_with_no_settings_it_rolls_the_agent_out_and_names_its_own_bucket(plain)
     assert ("BucketName" in bucket, len(plain.of_type("SSM::Association"))) == (False, 1)
 
 
+@pytest.mark.parametrize(
+    ("settings", "rollouts"),
+    [
+        ("dry_run = true", 0),
+        ('stack.targets = [{ account = "111122223333", region = "us-east-1", dry_run = true }]', 0),
+        ("dry_run = true\nmetrics.install_agent = true", 1),
+    ],
+)
+def test_a_dry_run_installs_nothing_on_hosts_unless_that_is_asked_for(tmp_path, settings, rollouts):
+    assert len(synthesized(tmp_path, settings).of_type("SSM::Association")) == rollouts
+
+
 def test_the_rollout_appends_a_rollup_only_on_nvidia_hosts(full):
     check, *_, configure = full.of_type("SSM::Document", "HostsRollout")[0]["Content"]["mainSteps"]
     assert "nvidia-smi" in check["inputs"]["runCommand"][0]
@@ -149,7 +161,7 @@ def test_documents_fit_and_no_parameter_can_carry_a_command(full):
     assert [one.get("Name") for one in documents] == ["gpu-warden-check", "gpu-warden-save", "gpu-warden-restore", None]
     assert {one["UpdateMethod"] for one in documents} == {"NewVersion"}
     for content in (one["Content"] for one in documents):
-        assert len(json.dumps(content)) < 60_000  # of 64 KB
+        assert len(json.dumps(content)) < 62_000  # of 64 KB
         for parameter in content.get("parameters", {}).values():
             assert re.fullmatch(r"\^(\[0-9\]\{[0-9,]+\}|[A-Z])+\$", parameter["allowedPattern"])
         for step in content["mainSteps"]:

@@ -44,7 +44,7 @@ def opt_in(
         raise Refused("Nothing was written.")
     refusals = [refusal for plan in changes if (refusal := apply(account, plan))]
     say(f"Tagged {len(changes) - len(refusals)} of {len(changes)}. `gpu-warden doctor` checks their metrics.")
-    if account.settings.metrics.install_agent and any(plan.is_new_host for plan in changes):
+    if account.settings.rolls_out_agent and any(plan.is_new_host for plan in changes):
         say("A running host that needs the CloudWatch agent gets it within a day. To install it now:")
         say(rollout_command(account.clients))
     if refusals:

@@ -8,6 +8,7 @@ from gpu_warden.core.formatting import dollars, format_duration, format_location
 from gpu_warden.core.signals import Signal
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
+from gpu_warden.on_host.sizes import format_bytes
 from gpu_warden.operations.overview import Explanation, explain
 
 from .options import Selection
@@ -52,6 +53,13 @@ def _print(why: Explanation) -> None:
     say(f'It matches the policy "{name}".' if name else "No policy matches it.")
     heading("What happens next, and how to change it")
     say(why.decision.next_steps())
+    if why.copies:
+        heading("Copies of its local disk")
+    for copy in why.copies:
+        kept = "waits to be put back"
+        if copy.done_at:
+            kept = f"kept until {decision.when(copy.done_at + decision.policy.keep_saved)}"
+        say(f"{decision.when(copy.made)}  {format_bytes(copy.size)}, {kept}: {copy.address}")
     heading("History")
     for entry in why.history:
         say(f"{decision.when(entry.at)}  {entry.event}: {entry.reason}")
@@ -110,6 +118,10 @@ def _explanation_data(why: Explanation) -> dict[str, Any]:
         "settings": [one._asdict() for one in why.settings],
         "history": [
             {"at": one.at, "event": one.event, "reason": one.reason, "evidence": one.evidence} for one in why.history
+        ],
+        "copies": [
+            {"address": one.address, "bytes": one.size, "made": one.made, "is_waiting": not one.done_at}
+            for one in why.copies
         ],
         "would_be": would_be_data(why.savings),
     }

@@ -1,10 +1,13 @@
 """The end of `start`: waiting for the files of local disks."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from gpu_warden.core.ec2 import Host
+from gpu_warden.core.formatting import format_time
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.kinds.host.rules.putting_back import BY_HAND
+from gpu_warden.engine.run import now
+from gpu_warden.kinds.host.rules.putting_back import describe_return, how_to_get_them
 from gpu_warden.on_host.sizes import format_bytes
 from gpu_warden.operations.put_back import AwaitedFiles, awaited_files, wait_for_files
 
@@ -33,6 +36,7 @@ def wait_for_local_disks(deployment: Deployment, hosts: Sequence[Host]) -> list[
 
 def _wait(deployment: Deployment, awaited: Sequence[AwaitedFiles]) -> list[str]:
     total = max(1, sum(files.size for files in awaited))
+    when = partial(format_time, zone=deployment.settings.timezone, now=now())
     problems = []
     with Progress("Putting the files back") as progress:
 
@@ -42,7 +46,8 @@ def _wait(deployment: Deployment, awaited: Sequence[AwaitedFiles]) -> list[str]:
         for files, result in wait_for_files(deployment, awaited, on_progress=show):
             files.percent = 100
             if result.failure:
-                problems.append(f"The files of {files.host.label} are not back: {result.failure}. {BY_HAND}")
+                fix = how_to_get_them(result.failure)
+                problems.append(f"The files of {files.host.label} are not back: {result.failure}. {fix}")
             else:
-                say(f"{files.host.label} has its files back. {result.kept_both}".strip())
+                say(f"{files.host.label}: {describe_return(files.copies, result, when)}")
     return problems

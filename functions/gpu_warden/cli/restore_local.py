@@ -1,22 +1,24 @@
 """`restore-local`: what the document `gpu-warden-restore` does, by hand and with the caller's credentials."""
 
+import os
 import re
 import sys
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 from botocore.exceptions import NoCredentialsError
 
 from gpu_warden.aws.clients import Clients
 from gpu_warden.on_host.copy_notes import Note, all_notes, notes_locked
-from gpu_warden.on_host.login_notice import remove_login_notice
-from gpu_warden.on_host.names import COPY_ENDING, NOTE_ENDING
-from gpu_warden.on_host.restore import Restore, describe_kept_both
+from gpu_warden.on_host.names import COPY_ENDING, NOT_MOUNTED, NOTE_ENDING
+from gpu_warden.on_host.restore import Restore, describe_kept_both, tell_logins
 from gpu_warden.on_host.s3 import S3Access, S3Object, S3Refused
 from gpu_warden.on_host.sizes import format_bytes
 from gpu_warden.on_host.system import CopyFailed
 from gpu_warden.on_host.transfers import download
 from gpu_warden.on_host.unpacking import put_under
+from gpu_warden.on_host.wanted_copies import wanted_notes
 from gpu_warden.operations.refused import Refused
 
 from .connect import session
@@ -26,7 +28,7 @@ from .progress import Progress
 
 _ADDRESS = re.compile(r"s3://[^/]+/(?:arn:[^:]+:ec2:(?P<region>[^:]+):)?.+")
 _AS_ROOT = "Only root can read this host's copies. Run this with sudo."
-MOST_OTHERS = 3
+MOST_LISTED = 15
 
 
 def restore_by_hand(place: Place, address: str | None, to: Path | None, *, give_up: bool) -> None:
@@ -36,11 +38,13 @@ def restore_by_hand(place: Place, address: str | None, to: Path | None, *, give_
     if address and not _ADDRESS.fullmatch(address):
         raise Refused(f'"{address}" is not an s3:// address.')
     try:
-        if to and not give_up:
-            _under(place, address, to.resolve())
-            return
-        with notes_locked():
-            _give_up(address) if give_up else _in_place(place, address)
+        if give_up and not any(note.address == address for note in all_notes()):
+            raise Refused(f"--give-up needs the address of one of this host's copies.{_own_copies()}")
+        if to:
+            _under(place, address, to.resolve(), stays=not give_up)
+        if give_up or not to:
+            with notes_locked():
+                _give_up(place, address) if give_up else _in_place(place, address)
     except PermissionError as error:
         raise Refused(f"{error.filename}: {error.strerror}. {_AS_ROOT}") from None
     except CopyFailed as why:
@@ -54,39 +58,48 @@ def _in_place(place: Place, address: str | None) -> None:
         restore.run(only=[chosen] if address else [])
     for note in restore.back:
         _say_back(note)
-    for note in restore.expired:
-        say(f"S3 no longer has {note.address}")
     if restore.missing:
         lines = [f"{note.address} is not back: {why}." for note, why in restore.missing]
-        advice = "Run this again, or put it elsewhere with --to DIR. To do without it, give its address and --give-up."
-        raise Refused("\n".join([*lines, advice]))
+        raise Refused("\n".join([*lines, _advice(*restore.missing[0])]))
     if not restore.back:
-        say("Every copy has been put back already. While S3 keeps them, these fetch one again:")
-        for note in all_notes()[:MOST_OTHERS]:
-            say(f"gpu-warden restore-local {note.address}")
+        say(f"No copy waits to be put back on this disk. To fetch one all the same, give its address.{_own_copies()}")
 
 
-def _under(place: Place, address: str | None, folder: Path) -> None:
+def _advice(note: Note, why: str) -> str:
+    if why.startswith(NOT_MOUNTED):
+        return "Format the local disk if it is blank, mount it there, and run this again."
+    if all(other.address != note.address for other in all_notes()):
+        return f"Check the address.{_own_copies()}"
+    return "Run this again, or put it elsewhere with --to DIR. To do without it, give its address and --give-up."
+
+
+def _own_copies() -> str:
+    listed = [f"{note.address} ({format_bytes(note.size)})" for note in all_notes()[:MOST_LISTED]]
+    return "\n".join([" This host's latest, while S3 keeps them:", *listed]) if listed else ""
+
+
+def _under(place: Place, address: str | None, folder: Path, *, stays: bool) -> None:
     """The copy still waits afterwards, since its files are not where they were."""
     chosen = _note_of(place, address)
-    waiting = [] if address else [note for note in all_notes() if not note.done_at]
+    notes = ([] if address else [note for note in all_notes() if note.waits]) or [chosen]
     with Progress(f"Unpacking under {folder}"):
-        for note in waiting or [chosen]:
+        for note in notes:
             note.kept_both = []
             put_under(note, download(S3Object(_access(place, note.address), note.address), note), folder)
-    for note in waiting or [chosen]:
+    for note in notes:
         _say_back(note)
+    say(f"The files are under {folder}, with their whole old paths.")
+    if stays and any(note.waits for note in all_notes() if note.address in {one.address for one in notes}):
+        say("The copy still waits to be put back. To do without that, give its address and --give-up.")
 
 
-def _give_up(address: str | None) -> None:
-    note = next((note for note in all_notes() if note.address == address), None)
-    if not note:
-        raise Refused("--give-up needs the address of one of this host's copies.")
+def _give_up(place: Place, address: str | None) -> None:
+    note = _note_of(place, address)
     note.done_at = int(time.time())
     note.is_given_up = True
+    note.was_put_back = False
     note.store()
-    if all(other.done_at for other in all_notes()):
-        remove_login_notice()
+    tell_logins(booted_at=0, is_missing=bool(wanted_notes(booted_at=0)))
     say(f"{address} will not be put back. It is deleted after the keep_saved time.")
 
 
@@ -95,8 +108,8 @@ def _note_of(place: Place, address: str | None) -> Note:
     if own := next((note for note in all_notes() if address in (None, note.address)), None):
         return own
     if not address:
-        where = "Run this with sudo, or give the s3:// address that `gpu-warden explain` shows."
-        raise Refused(f"No copy of this host can be seen. {where}")
+        seen = "No copy of this host can be seen without sudo." if os.geteuid() else "This host has made no copy."
+        raise Refused(f"{seen} For another host's, give the s3:// address that `gpu-warden explain` shows.")
     if not address.endswith(COPY_ENDING):
         return Note(address=address, boot=Path(address).stem, size=0, saved_ns=0)
     try:
@@ -122,6 +135,11 @@ def _access(place: Place, address: str) -> S3Access:
 
 def _say_back(note: Note) -> None:
     size = f" ({format_bytes(note.size)})" if note.size else ""
-    say(f"Restored {note.address}{size}")
+    made = (
+        f", as it was on {datetime.fromtimestamp(note.saved_ns / 1e9, UTC):%a %d %b %Y %H:%M} UTC"
+        if note.secret
+        else ""
+    )
+    say(f"Restored {note.address}{size}{made}")
     if note.kept_both:
         say(describe_kept_both([note]), "yellow")

@@ -164,7 +164,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
         return text
 
     def diagnose(self, decision: Decided) -> Iterable[tuple[str, str]]:
-        """For `doctor`: what keeps it from being judged, each with its fix."""
+        """For `doctor`: what keeps it from being judged, each with its fix. One without a fix is a note."""
         return []
 
     def uninstall(self, run: Run) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 from threading import Thread
 from typing import Any, Callable, Sequence
 
-from .copy_notes import latest_note
+from .copy_notes import Note, readable_notes
 from .gpu import gpu_work
 from .instance_store import find_local_disk
 from .jupyter import JupyterServer, is_a_kernel_computing, jupyter_servers, last_used
@@ -40,6 +40,7 @@ class Check:
         self._load: dict[str, float | None] = {}
         self._local = Measured()
         self._local_unknown = f"it could not be measured in {CHECK_SECONDS} seconds"
+        self._waiting: list[Note] = []
         self._unseen: list[str] = []
 
     def run(self) -> dict[str, Any]:
@@ -70,6 +71,7 @@ class Check:
         now = time.time()
         latest = max((at for at in self._inputs if at < now + FUTURE_SECONDS), default=None)
         computing = _shown(self._computing)
+        waiting = self._waiting[:MOST_REASONS]
         return {
             "input_seconds_ago": None if latest is None else max(0, int(now - latest)),
             "busy": [*_shown(self._locks), *computing],
@@ -80,6 +82,7 @@ class Check:
             "local_cache_bytes": self._local.cache_bytes,
             "local_fingerprint": self._local.fingerprint,
             "local_unknown": printable(self._local_unknown),
+            "copies": [{"address": note.address, "bytes": note.size, "boot": note.boot} for note in waiting],
             "unseen": _shown(self._unseen),
         }
 
@@ -118,8 +121,9 @@ class Check:
         """The sample comes first, or it would take our own reading of the disk for work."""
         self._load = sample_load()
         try:
-            note = latest_note()
-            self._local = measure(find_local_disk(), self._skip, note if note and not note.done_at else None)
+            notes = readable_notes()
+            self._waiting = [note for note in notes if note.waits and note.secret]
+            self._local = measure(find_local_disk(), self._skip, notes[0] if notes and notes[0].waits else None)
             self._local_unknown = ""
         except (Unseen, OSError) as why:
             self._local_unknown = str(why)

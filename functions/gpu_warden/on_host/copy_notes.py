@@ -35,12 +35,17 @@ class Note:
     logs: dict[str, list[Any]] = field(default_factory=dict)  # by path, the fields of a `growing_logs.Log`
     done_at: int = 0  # when it was put back, replaced or given up. Until then it waits.
     is_given_up: bool = False
+    was_put_back: bool = False  # and no later copy has its files
     kept_both: list[str] = field(default_factory=list)  # the names that its files got where theirs were taken
 
     @classmethod
     def from_json(cls, text: str) -> Note:
         known = {one.name for one in fields(cls)}
         return cls(**{name: value for name, value in json.loads(text).items() if name in known})
+
+    @property
+    def waits(self) -> bool:
+        return not (self.done_at or self.is_given_up)
 
     @property
     def folder(self) -> Path:
@@ -65,9 +70,9 @@ def all_notes() -> list[Note]:
     return sorted(notes.values(), key=lambda note: -note.saved_ns)
 
 
-def latest_note() -> Note | None:
-    """None also for anyone but root."""
-    return next(iter(all_notes()), None) if os.access(NOTES, os.R_OK) else None
+def readable_notes() -> list[Note]:
+    """None for anyone but root."""
+    return all_notes() if os.access(NOTES, os.R_OK) else []
 
 
 def plain_copies_listed_at() -> float | None:
@@ -100,5 +105,8 @@ def write_whole(path: Path, content: bytes, mode: int = 0o600) -> None:
 
 
 def _plain_copies() -> Iterator[Note]:
-    for number, words in enumerate(filter(None, map(str.split, text_of(PLAIN_COPIES).splitlines()))):
-        yield Note(address=words[0], boot=Path(words[0]).stem, size=int(words[1]), saved_ns=number)
+    """Nothing says which were put back by hand. One most likely was, unless all later ones are far smaller."""
+    listed = [(words[0], int(words[1])) for words in map(str.split, text_of(PLAIN_COPIES).splitlines()) if words]
+    for number, (address, size) in enumerate(listed):
+        is_outgrown = any(2 * later >= size for _, later in listed[number + 1 :])
+        yield Note(address=address, boot=Path(address).stem, size=size, saved_ns=number, is_given_up=is_outgrown)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import time
+from pathlib import Path
 
-from .system import ROOT, text_of
+from .system import ROOT, Process, text_of
 
 LOAD_SECONDS = 4
 SECTOR_BYTES = 512
@@ -26,11 +27,13 @@ def _rate(before: float | None, after: float | None, seconds: float) -> float | 
 
 
 def _cpu_seconds() -> float | None:
-    """Without idle time, waiting for disks, and the check's own work."""
+    """Without idle time, waiting for disks, and the check's own work, which includes its `nvidia-smi`."""
     ticks = [int(word) for word in text_of(ROOT / "proc/stat").partition("\n")[0].split()[1:]]
     if not ticks:
         return None
-    return sum(ticks[:3] + ticks[5:7]) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+    children = (child for listing in Path("/proc/self/task").glob("*/children") for child in text_of(listing).split())
+    own = sum(os.times()[:4]) + sum(Process(Path("/proc", child)).cpu_seconds() for child in children)
+    return sum(ticks[:3] + ticks[5:7]) / os.sysconf("SC_CLK_TCK") - own
 
 
 def _network_megabytes() -> float | None:

@@ -20,8 +20,8 @@ from .instance_store import STAGING
 
 _ACLS = ("system.posix_acl_access", "system.posix_acl_default")
 _OTHERS_READ = 0o055
-# Docker's and containerd's. Their databases must match their layers, or they delete those.
-_CONTAINER_STORES = ("overlay2", "io.containerd.metadata.v1.bolt")
+# These mark the stores of Docker, containerd, PostgreSQL and MySQL, whose files must all match each other.
+_STORE_MARKS = ("overlay2", "io.containerd.metadata.v1.bolt", "PG_VERSION", "ibdata1")
 _LONGEST_STEM = 220  # bytes, of a name's 255
 
 
@@ -47,6 +47,10 @@ def holds_files(folder: Path) -> bool:
         if files:
             return True
     return False
+
+
+def is_a_store(folder: Path) -> bool:
+    return any(os.path.lexists(folder / name) for name in _STORE_MARKS)
 
 
 class Merge:
@@ -106,7 +110,7 @@ def _move_if_free(saved: Path, target: Path) -> bool:
 
 def _may_be_merged(saved: Path, live: Path) -> bool:
     """Otherwise one owner's files would end in the hands of another."""
-    if any((saved / name).exists() and (live / name).exists() for name in _CONTAINER_STORES):
+    if is_a_store(saved) and is_a_store(live):
         return not holds_files(live)
     return _owners_of(saved) == _owners_of(live) or not holds_files(live)
 

@@ -4,3 +4,5 @@ COPY_ENDING = ".tar.enc"
 NOTE_ENDING = ".key"  # added to a copy's address. That object has its secret, and no host may read it.
 COPY_KEY_ALIAS = "alias/gpu-warden-copies"  # of the KMS key that keeps those objects to administrators
 OLDEST_AGENT = "1.300061.0"  # older CloudWatch agents publish a placeholder instead of the host's id
+BY_HAND = 'sudo "$(which gpu-warden)" restore-local'  # sudo does not look where a user installs programs
+NOT_MOUNTED = "no local disk is mounted"

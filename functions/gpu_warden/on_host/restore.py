@@ -12,14 +12,17 @@ from typing import Any, Callable, Iterator, Sequence
 
 from .copy_notes import NOTES, Note, all_notes, notes_locked
 from .instance_store import find_local_disk
-from .login_notice import NOT_BACK, remove_login_notice, set_login_notice
-from .merging import holds_files
+from .login_notice import NOT_BACK, announce_after_the_stop, remove_login_notice, set_login_notice
+from .merging import is_a_store
+from .metadata import read_metadata
+from .names import BY_HAND
 from .s3 import HostRole, S3Access, S3Object, S3Refused
 from .sizes import format_bytes
 from .system import CopyFailed, Unseen, all_processes, printable, seconds_since_boot, text_of
 from .terminals import write_to_terminals
 from .transfers import download
 from .unpacking import put_on_disk
+from .wanted_copies import is_on_disk, wanted_notes
 
 MOUNTED_WITHIN_SECONDS = 300  # of the boot
 PROGRESS_SECONDS = 5
@@ -28,37 +31,48 @@ PROGRESS = NOTES / "progress"
 
 
 class Restore:
-    def __init__(self, access: Callable[[], S3Access], on_progress: Callable[[int], None] = lambda _: None) -> None:
+    def __init__(
+        self, access: Callable[[], S3Access], booted_at: int = 0, on_progress: Callable[[int], None] = lambda _: None
+    ) -> None:
         """`on_progress` hears the percentage."""
         self._access = access
+        self._booted_at = booted_at
         self._on_progress = on_progress
         self._total_bytes = 0
         self._shown_at = 0.0
         self.fetched_bytes = 0
         self.back: list[Note] = []
         self.missing: list[tuple[Note, str]] = []  # each with its cause
-        self.expired: list[Note] = []
+        self.gone: list[Note] = []
 
     def run(self, only: Sequence[Note] = ()) -> None:
         """Call it with the notes locked. The newest copy comes first, so that its files get their own names."""
-        notes = only or _wanted_notes()
-        self._total_bytes = sum(note.size for note in notes)
-        for note in notes:
+        wanted = wanted_notes(self._booted_at)
+        self._total_bytes = sum(note.size for note in only or wanted)
+        for note in only or wanted:
             try:
                 self._put_back(note)
             except (CopyFailed, Unseen, OSError) as why:
-                # Release 0.1.0 had S3 delete its copies. To a host, what is not there is forbidden.
-                is_gone = isinstance(why, S3Refused) and why.status in (403, 404) and not note.secret
-                if is_gone and self.back:
-                    self.expired.append(note)
+                if not only and self._can_be_done_without(note, why):
+                    self.gone.append(note)
                 else:
                     self.missing.append((note, printable(why)))
         with suppress(FileNotFoundError):
             PROGRESS.unlink()
-        if self.missing:
-            set_login_notice(f"The last try failed: {self.missing[0][1]}. To try again: sudo gpu-warden restore-local")
-        elif not only or all(note.done_at for note in all_notes()):
-            remove_login_notice()
+        settled = {note.address for note in (*self.back, *self.gone)}
+        is_missing = any(note.address not in settled for note in wanted)
+        tell_logins(self._booted_at, is_missing=is_missing, failure=self.missing[0][1] if self.missing else "")
+
+    def _can_be_done_without(self, note: Note, why: Exception) -> bool:
+        """To a host, what is not there is forbidden. That is no fault once the latest files are on the disk, if:
+
+        S3 expired it for release 0.1.0, it has been back before, or it came with the image of another host.
+        """
+        if not (isinstance(why, S3Refused) and why.status in (403, 404)):
+            return False
+        is_anothers = read_metadata("meta-data/instance-id") not in note.address
+        has_later = self.back or any(is_on_disk(one, self._booted_at) for one in all_notes())
+        return bool(has_later) and (not note.secret or note.was_put_back or is_anothers)
 
     def _put_back(self, note: Note) -> None:
         while not find_local_disk().mounts and seconds_since_boot() < MOUNTED_WITHIN_SECONDS:
@@ -67,8 +81,11 @@ class Restore:
         note.kept_both = []
         put_on_disk(note, self._counted(download(S3Object(self._access(), note.address), note)), disk.mounts)
         note.on_disk_ns = time.time_ns()
+        note.mounts = note.mounts or disk.mounts
         note.filesystems = disk.filesystems
         note.done_at = int(time.time())
+        note.is_given_up = False
+        note.was_put_back = True
         note.store()
         self.back.append(note)
 
@@ -88,28 +105,36 @@ class Restore:
             set_login_notice(f"They are being fetched: {percent}% of {format_bytes(self._total_bytes)}.")
 
 
-def _wanted_notes() -> list[Note]:
-    """With none waiting, the latest is put back again if somebody else's stop has erased the disk since."""
-    notes = all_notes()
-    waiting = [note for note in notes if not note.done_at]
-    if waiting or not notes or notes[0].is_given_up:
-        return waiting
-    is_erased = not all(Path(path).exists() for path in notes[0].filesystems)
-    return notes[:1] if is_erased or not any(holds_files(Path(mount)) for mount in notes[0].mounts) else []
+def tell_logins(booted_at: int, *, is_missing: bool, failure: str = "") -> None:
+    on_disk = [note for note in all_notes() if note.waits and is_on_disk(note, booted_at)]
+    if is_missing:
+        set_login_notice((f"The last try failed: {failure}. " if failure else "") + f"To fetch them: {BY_HAND}")
+    elif on_disk:
+        announce_after_the_stop(on_disk[0].filesystems)
+    else:
+        remove_login_notice()
 
 
 def describe_kept_both(notes: Sequence[Note]) -> str:
     names = [name for note in notes for name in note.kept_both]
-    more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
-    return f"Where a name was taken, both were kept. The saved one is {printable(names[0])}{more}." if names else ""
+    if not names:
+        return ""
+    stores = [name for name in names if is_a_store(Path(name))]
+    first = printable((stores or names)[0], longest=150)
+    more = f" and {len(names) - 1:,} more named *.saved-*" if len(names) > 1 else ""
+    swap = " To use it, stop its program and swap the two folders." if stores else ""
+    return f"Where a name was taken, both were kept: {first}{more}.{swap} Delete what you do not need."
 
 
 def _outcome(restore: Restore) -> dict[str, Any]:
     """It covers the whole boot, since another run may have done the work."""
-    done = [note for note in all_notes() if note.done_at][:MOST_LISTED]
+    absent = {note.address for note in (*restore.gone, *(note for note, _ in restore.missing))}
+    done = [note for note in all_notes() if note.done_at and note.address not in absent]
+    done = sorted(done, key=lambda note: -note.done_at)[:MOST_LISTED]
     booted = time.time() - seconds_since_boot()
     return {
         "done": [{"address": note.address, "bytes": note.size, "at": note.done_at} for note in done],
+        "given_up": [note.address for note in done if note.is_given_up],
         "kept_both": describe_kept_both([note for note in done if note.done_at > booted]),
         "fetched_bytes": restore.fetched_bytes,
         "error": restore.missing[0][1] if restore.missing else "",
@@ -119,10 +144,12 @@ def _outcome(restore: Restore) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--only-progress", type=int, required=True, help="1: say how far another run has come.")
-    if parser.parse_args().only_progress:
+    parser.add_argument("--booted-at", type=int, required=True, help="Unix seconds. 0: unknown.")
+    options = parser.parse_args()
+    if options.only_progress:
         print(json.dumps({"percent": int(text_of(PROGRESS) or 0)}))
         return
-    restore = Restore(lambda: HostRole().access)
+    restore = Restore(lambda: HostRole().access, options.booted_at)
     with notes_locked():
         restore.run()
         print(json.dumps(_outcome(restore)))

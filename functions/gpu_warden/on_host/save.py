@@ -13,7 +13,7 @@ from .copy_notes import Note, all_notes, notes_locked
 from .growing_logs import possible_logs
 from .instance_store import find_local_disk
 from .local_files import Inventory, Walk
-from .login_notice import set_login_notice
+from .login_notice import announce_after_the_stop
 from .names import COPY_ENDING, COPY_KEY_ALIAS, NOTE_ENDING
 from .other_work import OtherWork
 from .s3 import HostRole, S3Object
@@ -45,17 +45,16 @@ class Save:
         note.filesystems = disk.filesystems
         note.done_at = 0
         note.is_given_up = False
+        note.was_put_back = False
         note.kept_both = []
         note.store()
-        others = [one for one in earlier if one is not note and not one.done_at]
-        for replaced in (one for one in others if one.boot == self._boot):
-            replaced.done_at = int(time.time())
+        others = [one for one in earlier if one is not note]
+        for replaced in (one for one in others if one.was_put_back or (one.waits and one.boot == self._boot)):
+            replaced.done_at = replaced.done_at or int(time.time())
+            replaced.was_put_back = False
             replaced.store()
-        is_only_one = all(one.done_at for one in others)
-        set_login_notice(
-            "They come back by themselves within minutes. To fetch them now: sudo gpu-warden restore-local",
-            while_without=disk.filesystems if is_only_one else (),
-        )
+        is_another_missing = any(one.waits and one.secret and role.arn in one.address for one in others)
+        announce_after_the_stop(() if is_another_missing else disk.filesystems)
         return note
 
     def _copy(self, walk: Walk, role: HostRole, mounts: list[str]) -> Note:

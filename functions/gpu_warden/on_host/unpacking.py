@@ -16,6 +16,7 @@ from .copy_notes import Note
 from .growing_logs import GrowingLogs
 from .instance_store import STAGING
 from .merging import Merge, held_open, remove_acls
+from .names import NOT_MOUNTED
 from .sizes import format_bytes
 from .system import CopyFailed
 
@@ -24,11 +25,11 @@ def put_on_disk(note: Note, blocks: Iterable[bytes], mounts: Sequence[str]) -> N
     """Each of its files goes to where it was."""
     absent = [mount for mount in note.mounts if mount not in mounts]
     if absent or not mounts:
-        raise CopyFailed(f"no local disk is mounted at {absent[0]}" if absent else "no local disk is mounted")
+        raise CopyFailed(f"{NOT_MOUNTED} at {absent[0]}" if absent else NOT_MOUNTED)
     mounts = sorted(note.mounts or mounts, key=len, reverse=True)  # tar gives a file to the first name that fits
-    _check_room(note, mounts)
     with ExitStack() as stack:
         staging = {mount: stack.enter_context(_staging_in(Path(mount))) for mount in mounts}
+        _check_room(note, mounts)
         places = [word for mount in mounts[:-1] for word in ("--directory", str(staging[mount]), mount.lstrip("/"))]
         places += ["--directory", str(staging[mounts[-1]]), *(["--wildcards", "*"] if places else [])]
         warning = _unpack_whole(note, blocks, places, staging)
@@ -39,13 +40,14 @@ def put_on_disk(note: Note, blocks: Iterable[bytes], mounts: Sequence[str]) -> N
 def put_under(note: Note, blocks: Iterable[bytes], folder: Path) -> None:
     """Each of its files keeps its whole old path, below that folder."""
     folder.mkdir(parents=True, exist_ok=True)
-    _check_room(note, [str(folder)])
     with _staging_in(folder) as staging:
+        _check_room(note, [str(folder)])
         warning = _unpack_whole(note, blocks, ["--directory", str(staging)], {"/": staging})
         _merge(note, {str(folder): staging}, warning, with_access=False)
 
 
 def _check_room(note: Note, folders: Sequence[str]) -> None:
+    """Call it once what an earlier try left has been removed."""
     free = sum(shutil.disk_usage(folder).free for folder in folders)
     if free < note.size:
         raise CopyFailed(f"it needs {format_bytes(note.size)}, and only {format_bytes(free)} is free")

@@ -134,7 +134,7 @@ def _resources(run: Run) -> Iterator[Check]:
     decisions = [one for one in status(run) if not is_only_reported(one)]
     for decision in decisions:
         name = " ".join(dict.fromkeys((decision.resource.label, decision.resource.id)))
-        faults = [Check(name, found, fix) for found, fix in _faults(run.deployment, decision)]
+        faults = [Check(name, found, fix, is_note=not fix) for found, fix in _faults(run.deployment, decision)]
         yield from faults or [Check(name, f"{decision.summary}.")]
     yield from (_unreadable("resources", problem) for problem in dict.fromkeys(run.problems))
     if not decisions and not run.problems:

@@ -14,6 +14,7 @@ from gpu_warden.engine.evaluate import evaluate
 from gpu_warden.engine.kind import ShownSignals
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds import all_kinds, kind_of
+from gpu_warden.kinds.host.rules.state import HostState, SavedCopy
 
 from .refused import Refused
 
@@ -26,6 +27,7 @@ class Explanation:
     readings: ShownSignals
     settings: list[Setting]
     history: list[Entry]
+    copies: tuple[SavedCopy, ...]  # of a host's local disk
     savings: Savings  # only its would-be part is filled in
 
 
@@ -59,5 +61,6 @@ def explain(run: Run, resource: Resource) -> Explanation:
         readings=kind.signals(decision),
         settings=[one._replace(source=kind.reword_tags(one.source)) for one in settings],
         history=[entry for entry in entries if entry.at >= start][-10:],
+        copies=decision.state.copies if isinstance(decision.state, HostState) else (),
         savings=Savings(start=start, end=end, credits=(), own_cost=0, would_be=would_be_between(entries, start, end)),
     )

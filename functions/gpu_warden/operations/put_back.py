@@ -14,7 +14,7 @@ from gpu_warden.core.ec2 import Host
 from gpu_warden.core.units import SECOND
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
-from gpu_warden.kinds.host.host_check import percent_in, restore_result
+from gpu_warden.kinds.host.host_check import percent_in, restore_parameters, restore_result
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.rules.answers import RestoreResult
 from gpu_warden.kinds.host.rules.putting_back import AGENT_STARTS_WITHIN, why_never_asked
@@ -74,7 +74,7 @@ def _advance(deployment: Deployment, files: AwaitedFiles) -> RestoreResult | Non
     if now() > files.since + AGENT_STARTS_WITHIN:
         return RestoreResult(failure="Systems Manager cannot reach it")
     if _may_be_read(deployment, files):
-        files.command = _sent(commands, host, {})
+        files.command = _sent(commands, host, restore_parameters(host))
     return None
 
 

@@ -39,7 +39,7 @@ class Machine:
         for folder in ("proc/self", "dev/pts", "run/systemd/inhibit", "sys/block", "sys/dev/block", "bin"):
             (root / folder).mkdir(parents=True)
         (root / "bin/python3").symlink_to(needed(TOOLS / "old-python/bin/python3.7"))
-        for program in ("tar", "openssl", "mv", "chmod"):
+        for program in ("tar", "openssl", "mv", "chmod", "cat"):
             (root / "bin" / program).symlink_to(needed(program))
         self.write("proc/uptime", "9999999.0 0")
 
@@ -65,6 +65,13 @@ class Machine:
                 f"30 1 {numbers} {part}", str(folder).replace(" ", r"\040"), "rw shared:1 - ext4 /dev/x rw", file=table
             )
         return folder
+
+    def format(self, uuid):
+        """nvme1n1 gets a new filesystem, as udev shows it."""
+        self.write("sys/block/nvme1n1/dev", "259:1")
+        self.write("run/udev/data/b259:1", f"E:ID_FS_UUID={uuid}")
+        shutil.rmtree(self.root / "dev/disk", ignore_errors=True)
+        self.write(f"dev/disk/by-uuid/{uuid}", "")
 
     def run(self, document, **given):
         """As Run Command does: it checks each parameter, and pastes it in."""
@@ -98,8 +105,8 @@ class Machine:
         counters.unlink()
         return answer
 
-    def restore(self):
-        return self.run("restore")
+    def restore(self, **given):
+        return self.run("restore", **given)
 
     def by_hand(self, *arguments):
         variables = os.environ | {"GPU_WARDEN_ROOT": str(self.root)}

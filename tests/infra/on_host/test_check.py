@@ -302,3 +302,20 @@ def test_so_is_a_part_of_a_disk_whose_other_part_is_mounted(machine, tmp_path, p
     assert machine.check()["local_bytes"] == 0
     machine.write("run/udev/data/b252:2", "E:ID_FS_TYPE=ext4")
     assert machine.check()["local_bytes"] is None
+
+
+def test_the_checks_own_nvidia_smi_is_no_load(machine):
+    """The host's counters show a core's worth of work, which is what this one does."""
+    machine.write("bin/nvidia-smi", f"#!/bin/sh\nwhile [ ! -e {machine.root}/proc/end ]; do :; done").chmod(0o755)
+    os.mkfifo(counters := machine.root / "proc/stat")
+
+    def feed():
+        counters.write_text("cpu  0 0 0")
+        counters.unlink()
+        os.mkfifo(counters)
+        counters.write_text("cpu  400 0 0")
+        time.sleep(1)
+        machine.write("proc/end", "")
+
+    Thread(target=feed, daemon=True).start()
+    assert machine.check()["cpu_cores"] < 0.9

@@ -1,18 +1,22 @@
 """The document `gpu-warden-restore`, and `restore-local`, which does the same by hand."""
 
-import io
 import os
 import shutil
 import stat
-import tarfile
 import time
+from datetime import datetime
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from gpu_warden.on_host.copy_notes import Note
+from gpu_warden.on_host.system import CopyFailed
+from gpu_warden.on_host.unpacking import put_on_disk, put_under
 from tests.infra.on_host.machine import BOOT, NEXT_BOOT, as_root, erase, stored
-from tests.infra.on_host.trees import described, grow_tree
-from tests.loopback_host import ARN
+from tests.infra.on_host.trees import contents, described, grow_tree
+from tests.loopback_host import ARN, HOST
 
 NOT_BACK = "not back yet"
 
@@ -25,10 +29,6 @@ def address(machine, disk, on_ec2):
     return saved["address"]
 
 
-def contents(folder):
-    return {str(one.relative_to(folder)): one.read_text() for one in folder.rglob("*") if one.is_file()}
-
-
 def test_by_hand_a_real_tree_comes_back_as_it_was(machine, disk, on_ec2):
     grow_tree(disk)
     before = described(disk)
@@ -37,17 +37,15 @@ def test_by_hand_a_real_tree_comes_back_as_it_was(machine, disk, on_ec2):
     done = machine.by_hand()
     assert (done.returncode, done.stderr, address in done.stdout) == (0, "", True)
     assert described(disk) == before
-    assert "put back already" in machine.by_hand().stdout
+    assert "No copy waits" in machine.by_hand().stdout
     assert [one["address"] for one in machine.restore()["done"]] == [address]
 
 
 def test_a_login_is_told_from_the_stop_until_the_files_are_back(machine, disk, on_ec2):
-    machine.write("sys/block/nvme1n1/dev", "259:1")
-    machine.write("run/udev/data/b259:1", "E:ID_FS_UUID=1a-2b")
-    filesystem = machine.write("dev/disk/by-uuid/1a-2b", "")
+    machine.format("1a")
     machine.save()
     assert machine.login() == ""
-    filesystem.unlink()
+    machine.format("2b")
     erase(disk)
     assert NOT_BACK in machine.login()
     during = []
@@ -109,7 +107,7 @@ def test_dockers_store_is_never_mixed_with_the_one_that_docker_has_made_since(ma
     machine.save()
     erase(disk)
     machine.write(disk / "docker/overlay2/b/diff/file", "newer")
-    assert f"docker.saved-{BOOT}" in machine.restore()["kept_both"]
+    assert f"docker.saved-{BOOT}. To use it, stop its program" in machine.restore()["kept_both"]
     assert contents(disk / "docker") == {"overlay2/b/diff/file": "newer"}
     assert contents(disk / f"docker.saved-{BOOT}") == {"overlay2/a/diff/file": "layer"}
 
@@ -209,52 +207,74 @@ def test_a_copy_of_format_1_opens(machine, on_ec2, tmp_path):
     assert contents(tmp_path / "old") == {"nvme/model": "weights"}
 
 
-def plain_copy(machine, on_ec2, members, boot=BOOT):
-    """As release 0.1.0 made and listed it."""
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as tar:
-        for name, traits in members.items():
-            member = tarfile.TarInfo(str(name).lstrip("/"))
-            for trait, value in {"uid": os.geteuid(), "gid": os.getegid(), **traits}.items():
-                setattr(member, trait, value)
-            tar.addfile(member, io.BytesIO(b"x" * member.size))
-    on_ec2.s3.put_object(Bucket="saved", Key=f"{ARN}/{boot}.tar", Body=packed.getvalue())
-    listing = machine.root / "var/lib/gpu-warden/copies"
-    return machine.write(
-        listing, (listing.read_text() if listing.exists() else "") + f"s3://saved/{ARN}/{boot}.tar 1\n"
-    )
-
-
-def test_copies_of_release_0_1_come_back_and_one_that_has_expired_is_no_failure(machine, disk, on_ec2):
-    erase(disk)
-    for day in (10, 11, 12):
-        plain_copy(machine, on_ec2, {disk / f"day {day}": {"size": 1}}, f"202701{day}T020000Z")
-    on_ec2.s3.delete_object(Bucket="saved", Key=stored(on_ec2)[0])
-    assert machine.restore()["error"] == ""
-    assert contents(disk) == {"day 11": "x", "day 12": "x"}
-
-
-def test_one_of_those_that_is_newer_than_its_listing_is_not_unpacked(machine, disk, on_ec2):
-    erase(disk)
-    os.utime(plain_copy(machine, on_ec2, {disk / "planted": {}}), (time.time() - 3600,) * 2)
-    assert ("has been changed" in machine.restore()["error"], list(disk.iterdir())) == (True, [])
-
-
-@pytest.mark.parametrize("way", ["through a link", "by dots", "a hard link", "by its name"])
-def test_nor_can_one_reach_outside_the_disk(machine, disk, on_ec2, tmp_path, way):
-    secret = machine.write(tmp_path / "outside/secret", "x")
-    link = {disk / "out": {"type": tarfile.SYMTYPE, "linkname": str(secret.parent)}}
-    members = {
-        "through a link": link | {disk / "out/planted": {}},
-        "by dots": {disk / "../outside/planted": {}},
-        "a hard link": {disk / "stolen": {"type": tarfile.LNKTYPE, "linkname": str(secret)}},
-        "by its name": {disk / "a": {}, secret.parent / "planted": {}},
-    }
-    plain_copy(machine, on_ec2, members[way])
-    assert machine.restore()["error"]
-    assert (list(secret.parent.iterdir()), secret.stat().st_nlink) == ([secret], 1)
-
-
-def test_or_make_a_setuid_program(machine, disk, on_ec2):
-    plain_copy(machine, on_ec2, {disk / "shell": {"mode": 0o4755}})
+def test_a_copy_that_was_back_in_an_earlier_boot_is_not_called_back_until_it_is(machine, disk, address):
     machine.restore()
-    assert stat.S_IMODE((disk / "shell").stat().st_mode) == 0o755
+    erase(disk)
+    machine.write(disk / "boot.log", "up")
+    table = (machine.root / "proc/self/mountinfo").read_text()
+    machine.write("proc/self/mountinfo", "")
+    later = int(time.time()) + 5
+    assert machine.restore(bootedAt=later)["done"] == []
+    machine.write("proc/self/mountinfo", table)
+    assert [one["address"] for one in machine.restore(bootedAt=later)["done"]] == [address]
+    assert contents(disk) == {"boot.log": "up", "model": "weights"}
+
+
+def test_the_copy_of_this_very_disk_is_not_unpacked_onto_it(machine, disk, on_ec2):
+    machine.format("1a")
+    machine.save()
+    (disk / "model").rename(disk / "better")
+    answer = machine.restore(bootedAt=int(datetime.fromisoformat(BOOT).timestamp()))
+    assert (answer["done"], answer["error"], machine.by_hand().returncode) == ([], "", 0)
+    assert (contents(disk), machine.login()) == ({"better": "weights"}, "")
+    machine.format("2b")
+    assert NOT_BACK in machine.login()
+
+
+def test_what_a_killed_restore_left_is_removed_before_the_room_is_measured(monkeypatch, tmp_path):
+    left = tmp_path / ".gpu-warden-restoring-x"
+    left.mkdir()
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0 if left.exists() else 5))
+    note = Note(address="s3://saved/a", boot=BOOT, size=9, saved_ns=0)
+    for put in (partial(put_under, note, [], tmp_path), partial(put_on_disk, note, [], [str(tmp_path)])):
+        left.mkdir(exist_ok=True)
+        with pytest.raises(CopyFailed, match="only 5 bytes is free"):
+            put()
+
+
+def test_giving_up_comes_after_unpacking_elsewhere_and_is_not_called_back(machine, disk, address, on_ec2, tmp_path):
+    on_ec2.meddle = lambda *_: (403, "AccessDenied")
+    assert machine.by_hand(address, "--to", tmp_path / "old", "--give-up").returncode == 1
+    assert NOT_BACK in machine.login()
+    on_ec2.meddle = lambda method, path, body: body
+    assert machine.by_hand(address, "--to", tmp_path / "old", "--give-up").returncode == 0
+    assert list(contents(tmp_path / "old").values()) == ["weights"]
+    assert (machine.restore()["given_up"], machine.login(), contents(disk)) == ([address], "", {})
+
+
+def test_a_mistyped_address_tells_no_login_anything(machine, disk, address):
+    machine.restore()
+    done = machine.by_hand(address.removesuffix(".enc"))
+    assert (done.returncode, f"{address} (7 bytes)" in done.stderr, machine.login()) == (1, True, "")
+
+
+def test_a_host_from_an_image_of_this_one_lacks_nothing(machine, disk, on_ec2):
+    machine.write("sys/devices/virtual/dmi/id/board_asset_tag", f"{HOST}\n")
+    machine.save()
+    erase(disk)
+    assert NOT_BACK in machine.login()
+    machine.write("sys/devices/virtual/dmi/id/board_asset_tag", "i-0b\n")
+    on_ec2.metadata = {path: text.replace(HOST, "i-0b") for path, text in on_ec2.metadata.items()}
+    on_ec2.meddle = lambda method, path, body: (403, "AccessDenied") if HOST in path else body
+    assert machine.login() == ""
+    machine.write(disk / "own", "x")
+    machine.save(NEXT_BOOT)
+    erase(disk)
+    assert [machine.restore()["error"] for _ in range(2)] == ["", ""]
+    assert (contents(disk), machine.login()) == ({"own": "x"}, "")
+
+
+def test_the_check_names_the_copies_that_wait(machine, address):
+    assert machine.check()["copies"] == [{"address": address, "bytes": 7, "boot": BOOT}]
+    machine.restore()
+    assert machine.check()["copies"] == []

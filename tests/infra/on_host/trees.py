@@ -55,3 +55,7 @@ def described(folder):
         return access, found.st_mtime_ns, found.st_nlink, has_holes, hash(path.read_bytes())
 
     return {path.relative_to(folder): describe(path) for path in (folder, *folder.rglob("*"))}
+
+
+def contents(folder):
+    return {str(one.relative_to(folder)): one.read_text() for one in folder.rglob("*") if one.is_file()}

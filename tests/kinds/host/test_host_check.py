@@ -143,7 +143,8 @@ def test_a_member_in_use_keeps_its_whole_job_up(aws, is_protected):
 def test_a_host_outside_systems_manager_is_judged_by_its_metrics_and_doctor_says_what_it_lacks(aws):
     host = aws.host(inside=None, tags=DISPOSABLE)
     (fault,) = (one for one in doctor(aws.as_a_person(), test_message=False) if one.name == host.id)
-    assert ("does not manage it" in fault.found, "AmazonSSMManagedInstanceCore" in fault.fix) == (True, True)
+    assert ("does not manage it" in fault.found, "AmazonSSMManagedInstanceCore" in fault.found) == (True, True)
+    assert (fault.fix, fault.is_note) == ("", True)  # its owner chose `erase`
     aws.run(80)
     assert stops(aws, host) == [65]
     assert "its local NVMe disk" in said(aws, host.id)

@@ -6,11 +6,27 @@ import pytest
 
 from gpu_warden.aws.names import RESTORE_DOCUMENT
 from gpu_warden.core.formatting import iso
+from gpu_warden.core.resource import Resource
 from gpu_warden.engine.run import now
+from gpu_warden.operations.overview import explain
 from gpu_warden.operations.restore import restore
 from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Copy, Inside
-from tests.stories import HOURS, events, finish, minutes, pause, react, said, starts, stops, store, told
+from tests.stories import (
+    DISPOSABLE,
+    HOURS,
+    events,
+    finish,
+    lose_record,
+    minutes,
+    pause,
+    react,
+    said,
+    starts,
+    stops,
+    store,
+    told,
+)
 
 DATA = 40 * 10**9
 DAY = 1440
@@ -214,6 +230,78 @@ def test_the_copy_of_a_host_that_somebody_else_terminated_stays_until_a_person_d
     aws.s3.objects.clear()
     sweep_on(aws, 91)
     assert aws.records("host").get(host.id) is None
+
+
+@pytest.mark.parametrize("is_seen_stopped", [True, False])
+def test_after_its_owners_stop_the_copy_is_the_only_one_again_and_comes_back_with_its_date(aws, host, is_seen_stopped):
+    start(host)
+    aws.run(60)
+    host.become("stopped", now())
+    aws.wait(62)
+    if is_seen_stopped:
+        sweep_on(aws, 1)
+        sweep_on(aws, 30)
+        assert stored(aws) == [one.address for one in explain(aws.as_a_person(), Resource(host.id)).copies]
+    start(host)
+    aws.run((30 * DAY if is_seen_stopped else 60) + 30)
+    assert host.inside.local_bytes == DATA
+    assert len(told(aws, host.id, "has its files back")) == 2
+    assert len(told(aws, host.id, "as copied at Tue 12 Jan 10:20 UTC. Any later changes were erased")) == 1
+
+
+@pytest.mark.parametrize("why", ["it was emptied", "it is disposable"])
+def test_but_not_if_its_files_are_no_longer_wanted(aws, host, why):
+    host.tags |= DISPOSABLE if why == "it is disposable" else {}
+    start(host, IDLE)
+    aws.run(60)
+    host.inside.erase() if why == "it was emptied" else host.become("stopped", now())
+    aws.run(200)
+    assert host.state == "stopped"
+    start(host)
+    aws.run(230)
+    sweep_on(aws, 15)
+    assert (tries(aws, host), stored(aws)) == ([45], [])
+
+
+def test_a_restore_that_fails_is_no_success_for_having_worked_in_an_earlier_boot(aws, host):
+    host.inside.restore_error = "no local disk is mounted at /nvme"
+    start(host)
+    aws.run(52)
+    host.inside.copies[0].done_at, host.inside.copies[0].was_put_back = now(), True  # by hand
+    host.become("stopped", now())
+    aws.wait(53)
+    start(host)
+    aws.run(90)
+    sweep_on(aws, 20)
+    assert (told(aws, host.id, "has its files back"), len(stored(aws))) == ([], 1)
+    assert "mount it there" in said(aws, host.id)
+
+
+def test_a_copy_that_was_given_up_is_not_said_to_be_back(aws, host):
+    host.inside.copies[0].done_at, host.inside.copies[0].is_given_up = now(), True
+    start(host)
+    aws.run(60)
+    assert (told(aws, host.id, "has its files back"), told(aws, host.id, "gave a copy up")) == ([], [50])
+    sweep_on(aws, 15)
+    assert stored(aws) == []
+
+
+def test_a_new_stack_learns_of_a_waiting_copy_from_the_host(aws, host):
+    lose_record(aws, "host", host.id)
+    start(host, IDLE)
+    aws.run(130)
+    assert (host.inside.local_bytes, stops(aws, host)) == (DATA, [35])
+
+
+def test_copies_that_do_not_come_back_count_against_the_limit_of_the_next(aws):
+    host = aws.host(busy_until=-100, inside=Inside(local_bytes=600 * 10**9, restore_error="it needs 600 GB"))
+    aws.run(40)
+    start(host, IDLE)
+    host.inside.local_bytes = 601 * 10**9
+    aws.run(200)
+    assert (len(stored(aws)), host.state) == (1, "running")
+    assert "beside 600 GB that is not back yet" in said(aws, host.id)
+    assert "costs $13.80 a month" in said(aws, host.id)
 
 
 @pytest.fixture

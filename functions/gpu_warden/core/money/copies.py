@@ -53,3 +53,8 @@ def cost_of_a_copy(size: int, *, route_price: float, hourly: float) -> float:
     """Making it, while the host runs on, and keeping it for a month."""
     host_time = size / GIGABYTE / SLOWEST_GIGABYTES_AN_HOUR * hourly
     return host_time + transfer_cost(size, route_price) + monthly_storage_cost(size)
+
+
+def pause_after_paying(dollars: float, hourly: float | None) -> timedelta:
+    """So that transfers that come to nothing add a tenth at most to the host's price."""
+    return HOUR * (10 * dollars / (hourly or CHEAPEST_GPU_HOUR))

@@ -119,6 +119,12 @@ class Settings(Section):
                 raise Unreadable(f'cluster "{cluster.name}" is listed twice')
         return self
 
+    @property
+    def rolls_out_agent(self) -> bool:
+        """A dry run changes no host, unless the rollout was asked for by name."""
+        is_asked_for = "install_agent" in self.metrics.model_fields_set
+        return self.metrics.install_agent and (is_asked_for or not self.dry_run)
+
     def for_target(self, account: str, region: str) -> "Settings":
         """As they hold in one stack. Like a policy's, a target's dry_run only adds caution."""
         target = self.stack.target_at(account, region)

@@ -8,7 +8,7 @@ from gpu_warden.aws.clients import FAILURES, Clients, flags_for
 from gpu_warden.aws.names import AGENT_CONFIG, ROLLOUT, ROLLOUT_GUARD
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.idleness import Unknown
-from gpu_warden.core.tags import Role
+from gpu_warden.core.tags import HOST_ROLES, LOCAL_DISK, LocalData, Role
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.on_host.names import OLDEST_AGENT
 from gpu_warden.on_host.system import printable
@@ -16,7 +16,7 @@ from gpu_warden.on_host.system import printable
 from .lazy import host_check
 from .metrics import UTILIZATION
 from .rules.decision import HostDecision
-from .rules.local_data import UNKNOWN_DATA
+from .rules.local_data import UNKNOWN_DATA, has_local_disk
 from .rules.observation import HostObservation
 from .rules.presence import SILENCE_FIX
 
@@ -51,16 +51,22 @@ def _why_unasked(account: Account, decision: HostDecision) -> Iterator[tuple[str
     presence = decision.state.presence
     if not decision.policy.host_check:
         yield from ((one.reason, one.advice) for one in decision.findings if one.key == UNKNOWN_DATA)
-    if not (decision.policy.host_check and decision.policy.role in (Role.DEV, Role.TRAINING)):
+    if not (decision.policy.host_check and decision.policy.role in HOST_ROLES):
         return
     if problem := host_check(account).unreachable([host.id]).get(host.id):
         role = "Attach to its role" if host.instance_profile else "Give it an IAM role that has"
-        joining = f"{role} the policy AmazonSSMManagedInstanceCore. {_AGENT}"
-        yield f"It cannot be asked whether it is in use: {problem.why}.", SILENCE_FIX if problem.is_managed else joining
+        fix = SILENCE_FIX if problem.is_managed else f"{role} the policy AmazonSSMManagedInstanceCore. {_AGENT}"
+        found = f"It cannot be asked whether it is in use: {problem.why}."
+        is_disposable = decision.policy.local_data is LocalData.ERASE
+        if has_local_disk(decision) and not is_disposable:
+            found += " So its local disk is unknown, and no stop can follow."
+            fix += f" Or, if nothing on that disk matters, tag it {LOCAL_DISK} = erase."
+        is_by_choice = not problem.is_managed and (is_disposable or decision.policy.role is Role.WATCH)
+        yield (f"{found} {fix}", "") if is_by_choice else (found, fix)
     elif presence and presence.silent_since:
         yield f"Its latest check failed: {presence.silence}.", SILENCE_FIX
-    elif presence and any(finding.key == UNKNOWN_DATA for finding in decision.findings):
-        yield decision.reason, "If it has a local disk that is not mounted, mount it."
+    else:
+        yield from ((one.reason, one.advice) for one in decision.findings if one.key == UNKNOWN_DATA)
 
 
 def _metrics_fix(account: Account, observation: HostObservation) -> str:
@@ -100,7 +106,7 @@ def _rollout_conflict(account: Account, host_id: str) -> str:
 def _how_to_install(account: Account) -> str:
     role = "Attach the stack's GpuWardenHostPolicyArn output to the host's role."
     agent = f"the CloudWatch agent ({OLDEST_AGENT} or newer)"
-    if account.settings.metrics.install_agent:
+    if account.settings.rolls_out_agent:
         return (
             f"{role} The rollout of {agent} also needs AmazonSSMManagedInstanceCore there. "
             f"It runs once a day. To run it now: {rollout_command(account.clients)}"

@@ -16,11 +16,12 @@ from gpu_warden.aws.clients import FAILURES, ODD_REPLY, describe, log
 from gpu_warden.aws.metrics import floor
 from gpu_warden.aws.names import CHECK_DOCUMENT, RESTORE_DOCUMENT, SAVE_DOCUMENT
 from gpu_warden.core.countdown import DEADLINE_TOLERANCE
+from gpu_warden.core.ec2 import Host
 from gpu_warden.core.units import MINUTE, SECOND
 from gpu_warden.engine.run import now
 from gpu_warden.on_host.system import printable
 
-from .rules.answers import Answer, DoneCopy, Load, NoAnswer, RestoreResult, SaveResult
+from .rules.answers import Answer, DoneCopy, Load, NoAnswer, RestoreResult, SaveResult, WaitingCopy
 from .rules.decision import HostDecision
 from .rules.observation import HostObservation
 from .rules.presence import NOT_MANAGED
@@ -42,6 +43,12 @@ class _Printed(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
 
+class _Waiting(_Printed):
+    address: Address
+    bytes: Count
+    boot: Annotated[str, AfterValidator(lambda name: datetime.strptime(name, "%Y%m%dT%H%M%S%z").isoformat())]
+
+
 class _Checked(_Printed):
     input_seconds_ago: Annotated[float, Field(ge=0)] | None
     busy: list[Text]
@@ -54,6 +61,7 @@ class _Checked(_Printed):
     local_cache_bytes: Count = 0
     local_fingerprint: Fingerprint | None = None
     local_unknown: Text = ""
+    copies: Annotated[list[_Waiting], Field(max_length=MOST_COPIES)] = []
     unseen: list[Text] = []
 
 
@@ -75,7 +83,8 @@ class _Done(_Printed):
 
 class _Restored(_Printed):
     done: Annotated[list[_Done], Field(max_length=MOST_COPIES)] | None = None
-    kept_both: Annotated[str, AfterValidator(lambda text: printable(text, longest=300))] = ""
+    given_up: Annotated[list[Address], Field(max_length=MOST_COPIES)] = []
+    kept_both: Annotated[str, AfterValidator(lambda text: printable(text, longest=400))] = ""
     fetched_bytes: Count = 0
     percent: Annotated[int, Field(ge=0, le=100)] | None = None
     error: Text = ""
@@ -146,12 +155,16 @@ class HostCheck:
             return result._replace(failure=saved.error or _unreadable(ended))
         return result._replace(address=saved.address, size=saved.bytes, fingerprint=saved.fingerprint)
 
-    def begin_restore(self, host_id: str) -> str:
-        return self._commands.send(RESTORE_DOCUMENT, [host_id], {})
+    def begin_restore(self, host: Host) -> str:
+        return self._commands.send(RESTORE_DOCUMENT, [host.id], restore_parameters(host))
 
     def restore_result(self, host_id: str, command: str) -> RestoreResult:
         ended = self._commands.ended(command).get(host_id)
         return restore_result(ended) if ended else RestoreResult()
+
+
+def restore_parameters(host: Host) -> dict[str, str]:
+    return {"bootedAt": str(int(host.booted.timestamp()))}
 
 
 def restore_result(ended: Ended) -> RestoreResult:
@@ -167,6 +180,7 @@ def restore_result(ended: Ended) -> RestoreResult:
         ended=now(),
         failure=restored.error or ("" if is_whole else _unreadable(ended)),
         done=None if restored.done is None else tuple(done),
+        given_up=tuple(restored.given_up),
         kept_both=restored.kept_both,
         fetched_bytes=restored.fetched_bytes,
     )
@@ -198,6 +212,7 @@ def _answer(ended: Ended | None, asked_at: datetime) -> Answer | NoAnswer:
         local_cache_bytes=min(checked.local_cache_bytes, checked.local_bytes or 0),
         local_fingerprint=checked.local_fingerprint or "",
         local_unknown=checked.local_unknown,
+        copies=tuple(WaitingCopy(one.address, one.bytes, datetime.fromisoformat(one.boot)) for one in checked.copies),
         unseen=tuple(checked.unseen[:MOST_REASONS]),
     )
 

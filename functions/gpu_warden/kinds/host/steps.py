@@ -46,7 +46,7 @@ class HostSteps:
             for copy in decision.state.copies_to_put_back(host.booted):
                 if not SavedCopy.is_address_of(host.id, copy.address):
                     copy_bucket(self._account).hand_over(copy.address, host.id)
-            return confirm_put_back(decision, command=host_check(self._account).begin_restore(host.id))
+            return confirm_put_back(decision, command=host_check(self._account).begin_restore(host))
         except FAILURES as error:
             failure = f"AWS refused: {describe(error).rstrip('.')}"
             is_starting = code_of(error) == "InvalidInstanceId"

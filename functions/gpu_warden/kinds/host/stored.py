@@ -69,6 +69,7 @@ class StoredSavedCopy(Stored):
     boot: Time
     route_price: float = 0
     done_at: Time | None = None
+    on_disk_in: Time | None = None
 
 
 class StoredTermination(Stored):
@@ -117,6 +118,7 @@ class StoredLocalCopy(Stored):
     size: int = 0
     fingerprint: str = ""
     route_price: float = 0
+    dollars: float = 0
 
 
 class StoredPutBack(Stored):
@@ -126,6 +128,7 @@ class StoredPutBack(Stored):
     command: str = ""
     ended: Time | None = None
     failure: str = ""
+    dollars: float = 0
 
 
 class StoredHost(Stored):

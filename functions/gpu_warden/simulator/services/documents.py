@@ -21,6 +21,7 @@ class Documents:
     def check(self, machine: Machine, inside: Inside) -> Json:
         load = machine.load(minute_of(now()))
         assert load
+        waiting = [one for one in inside.copies if not one.done_at and one.address.endswith(COPY_ENDING)]
         return {
             "input_seconds_ago": (now() - inside.typed_at) // SECOND if inside.typed_at else None,
             "busy": [*inside.locks, *inside.busy],
@@ -32,6 +33,7 @@ class Documents:
             "local_bytes": inside.local_bytes,
             "local_cache_bytes": inside.cache_bytes,
             "local_fingerprint": None if inside.has_too_many_files else inside.fingerprint,
+            "copies": [{"address": one.address, "bytes": one.size, "boot": one.boot} for one in waiting[-3:]],
             "unseen": inside.unseen,
         }
 
@@ -48,6 +50,8 @@ class Documents:
     def end_save(self, inside: Inside, copy: Copy, boot: str, at: datetime) -> None:
         for earlier in (one for one in inside.copies if one.boot == boot):
             earlier.done_at = earlier.done_at or at
+        for earlier in inside.copies:
+            earlier.was_put_back = False
         copy.boot = boot
         copy.done_at = None
         if copy not in inside.copies:
@@ -57,7 +61,7 @@ class Documents:
     def end_restore(self, machine: Machine, inside: Inside, at: datetime) -> Json:
         error = inside.restore_error
         fetched = 0
-        for copy in (one for one in inside.copies if not (one.done_at or inside.restore_error)):
+        for copy in () if error else wanted_copies(machine, inside):
             tags = self._s3.objects.get(copy.address)
             if tags is None or not (machine.id in copy.address or tags.get(RESTORED_AS) == _arn_of(machine)):
                 error = "S3 answered AccessDenied"
@@ -66,13 +70,21 @@ class Documents:
             inside.local_edits += copy.edits
             inside.files |= copy.files
             copy.done_at = at
+            copy.was_put_back = True
             fetched += copy.size
         done = [
             {"address": copy.address, "bytes": copy.size, "at": int(copy.done_at.timestamp())}
             for copy in inside.copies[-12:]
-            if copy.done_at
+            if copy.done_at and copy not in wanted_copies(machine, inside)
         ]
-        return {"done": done, "kept_both": inside.kept_both, "fetched_bytes": fetched, "error": error}
+        given_up = [copy.address for copy in inside.copies if copy.is_given_up]
+        details = {"given_up": given_up, "kept_both": inside.kept_both, "fetched_bytes": fetched, "error": error}
+        return {"done": done, **details}
+
+
+def wanted_copies(machine: Machine, inside: Inside) -> list[Copy]:
+    earlier = (one for one in inside.copies if one.boot != f"{machine.booted:%Y%m%dT%H%M%SZ}")
+    return [one for one in earlier if not one.done_at or (one.was_put_back and one.done_at < machine.booted)]
 
 
 def _arn_of(machine: Machine) -> str:

@@ -40,6 +40,8 @@ class Copy:
     files: frozenset[str]
     edits: int
     done_at: datetime | None = None
+    was_put_back: bool = False
+    is_given_up: bool = False
 
 
 @dataclass

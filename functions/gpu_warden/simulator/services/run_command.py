@@ -11,7 +11,7 @@ from gpu_warden.core.units import MINUTE, SECOND
 from gpu_warden.engine.run import now
 
 from .base import Json, Refused, minute_of, paged
-from .documents import Documents
+from .documents import Documents, wanted_copies
 from .machine import Inside, Machine
 from .s3 import S3
 
@@ -142,14 +142,16 @@ class RunCommand:
         """One that meets another waits for it, and then finds nothing to do."""
         machine = invocation.machine
         others = (one for one in self._under_way if one.machine is machine and one.document == RESTORE_DOCUMENT)
-        first = next((one for one in others if not one.parameters and one.ends and one.sent >= machine.booted), None)
-        if invocation.parameters:
+        first = next(
+            (one for one in others if "bootedAt" in one.parameters and one.ends and one.sent >= machine.booted), None
+        )
+        if "onlyProgress" in invocation.parameters:
             share = (now() - first.sent) / (first.ends - first.sent) if first and first.ends else 0
             invocation.finish = {"percent": int(100 * share)}.copy
             return
         if first and first.ends:
             invocation.ends = first.ends + SECOND
-        elif not inside.restore_error and not all(copy.done_at for copy in inside.copies):
+        elif not inside.restore_error and wanted_copies(machine, inside):
             invocation.ends = now() + inside.restore_minutes * MINUTE
             machine.uploads.append(range(minute_of(now()), minute_of(invocation.ends)))
         ends = invocation.ends or now()

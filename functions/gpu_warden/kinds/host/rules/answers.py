@@ -12,6 +12,12 @@ class Load(NamedTuple):
     disk_mb_per_s: float | None = None
 
 
+class WaitingCopy(NamedTuple):
+    address: str
+    size: int
+    boot: datetime
+
+
 class Answer(NamedTuple):
     """To the check."""
 
@@ -25,6 +31,7 @@ class Answer(NamedTuple):
     local_cache_bytes: int = 0
     local_fingerprint: str = ""
     local_unknown: str = ""
+    copies: tuple[WaitingCopy, ...] = ()
     unseen: tuple[str, ...] = ()
 
 
@@ -63,6 +70,7 @@ class RestoreResult(NamedTuple):
     failure: str = ""
     has_run: bool = True  # if not, the command never reached the host
     done: tuple[DoneCopy, ...] | None = None  # the latest that the host is done with. None: it did not say.
+    given_up: tuple[str, ...] = ()  # the addresses of those of them that a person chose to do without
     kept_both: str = ""
     fetched_bytes: int = 0
 
@@ -72,4 +80,4 @@ class RestoreResult(NamedTuple):
 
     @property
     def why_missing(self) -> str:
-        return self.failure or "the host has no note of that copy"
+        return self.failure or "the host has no note of that copy, or may not read it"

@@ -10,8 +10,10 @@ from gpu_warden.core.history import Event
 from gpu_warden.core.money.copies import monthly_storage_cost
 from gpu_warden.core.notice import Notice, Tone
 from gpu_warden.core.observation import require
+from gpu_warden.core.units import MINUTE
 from gpu_warden.on_host.sizes import format_bytes
 
+from .answers import WaitingCopy
 from .decision import HostDecision
 from .observation import Need
 from .state import SavedCopy
@@ -37,6 +39,29 @@ def expire_copies(decision: HostDecision) -> HostDecision:
     if not doomed:
         return decision
     return replace(decision.keep_finding_open(NOT_DELETED), action=Action.DELETE_COPY, doomed=tuple(doomed))
+
+
+def with_erased_copies_waiting(decision: HostDecision) -> HostDecision:
+    """After a stop that was not ours, a copy that had been put back is again the only one of its files."""
+    host = decision.host
+    boot = None if host.power is Power.STOPPED else host.booted
+    if decision.state.stop or all(copy.on_disk_in in (None, boot) for copy in decision.state.copies):
+        return decision
+    copies = (one if one.on_disk_in in (None, boot) else replace(one, done_at=None) for one in decision.state.copies)
+    return decision.with_state(copies=tuple(copies))
+
+
+def with_copies_that_it_named(decision: HostDecision, named: Sequence[WaitingCopy]) -> HostDecision:
+    """A new stack's table lacks them. After our first try, one that we lack is one that somebody deleted."""
+    known = {copy.address for copy in decision.state.copies}
+    found = [
+        SavedCopy(address=one.address, size=one.size, made=decision.now, boot=one.boot)
+        for one in (() if decision.state.put_back else named)
+        if one.address not in known
+        and one.boot < decision.host.booted - MINUTE
+        and SavedCopy.is_address_of(decision.host.id, one.address)
+    ]
+    return decision.with_state(copies=(*found, *decision.state.copies)) if found else decision
 
 
 def confirm_deletion(decision: HostDecision, copy: SavedCopy) -> HostDecision:
@@ -89,7 +114,7 @@ def _report_left_behind(decision: HostDecision) -> HostDecision:
     )
     advice = "\n".join(
         f"An administrator can fetch it: gpu-warden restore-local {copy.address} --to DIR\n"
-        f"Or delete it: aws s3 rm {copy.address}"
+        f"Or delete it, and the small .key object beside it: aws s3 rm {copy.address}"
         for copy in copies
     )
     return decision.with_finding(LEFT_BEHIND, "has left a copy behind", reason, advice)

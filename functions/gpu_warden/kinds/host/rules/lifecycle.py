@@ -12,7 +12,7 @@ from gpu_warden.core.tags import ROLE, Marker
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
 
-from .copies import expire_copies
+from .copies import expire_copies, with_erased_copies_waiting
 from .decision import HostDecision, Readiness
 from .idleness import BLIND, blind, judge_idleness
 from .marker import judge_marker, live_marker
@@ -51,7 +51,7 @@ def _by_its_state(decision: HostDecision) -> HostDecision:
         return decision.keep_all_findings_open().keep(Verdict.CHANGING, "It was terminated, but EC2 still shows it.")
     if decision.state.termination:  # its call did not work
         decision = decision.with_state(termination=None)
-    decision = check_retirement(settle_stop(decision).check_warning())
+    decision = with_erased_copies_waiting(check_retirement(settle_stop(decision).check_warning()))
     is_running = host.power is Power.RUNNING and not decision.state.stop
     if is_running and (restoring := put_back_first(decision)):
         return restoring

@@ -7,17 +7,19 @@ from gpu_warden.on_host.sizes import format_bytes
 
 from .decision import HostDecision
 from .saving import held_until_saved
+from .state import StopCause
 
 HOLDS_DATA = "local-data"
 UNKNOWN_DATA = "local-data-unknown"
 _JOIN = "give its role the policy AmazonSSMManagedInstanceCore, and keep the SSM Agent running"
+_LOOK = "mount it whole, if it is not; `gpu-warden host-check` on the host shows what it sees"
 
 
 def describe_data_at_risk(decision: HostDecision) -> str:
     """For the warning."""
     presence = decision.state.presence
     size = presence.local_bytes if presence else None
-    if not size and not _has_local_disk(decision):
+    if not size and not has_local_disk(decision):
         return ""
     if size is None:
         return "It erases its local NVMe disk (instance store)."
@@ -29,7 +31,9 @@ def describe_data_at_risk(decision: HostDecision) -> str:
     if not copy.size:
         return f"Local NVMe holds only caches. Their {format_bytes(size)} will be erased."
     caches = f" {format_bytes(size - copy.size)} of caches will be erased." if size > copy.size else ""
-    return f"{format_bytes(copy.size)} on local NVMe has been copied to S3, and will come back.{caches}"
+    is_last_stop = decision.cause == StopCause.SUCCEEDED
+    returns = "and is kept as long as the snapshots" if is_last_stop else "and will come back"
+    return f"{format_bytes(copy.size)} on local NVMe has been copied to S3, {returns}.{caches}"
 
 
 def describe_data_after_stop(decision: HostDecision, *, is_terminated: bool = False) -> str:
@@ -72,7 +76,7 @@ def _must_be_kept(decision: HostDecision) -> HostDecision | None:
         return None
     if presence.local_bytes is None:
         is_outside = not (presence.has_answered or presence.silent_since)
-        fix = _JOIN if is_outside else "correct that; `gpu-warden host-check` on the host shows what it sees"
+        fix = _JOIN if is_outside else _LOOK if presence.has_answered else "keep its SSM Agent running"
         return _unknown(decision, presence.local_unknown or "it did not say", fix)
     # The copy of files that have since been deleted is replaced, or they would come back.
     has_old_copy = any(copy.boot == decision.host.booted for copy in decision.state.waiting_copies)
@@ -81,7 +85,8 @@ def _must_be_kept(decision: HostDecision) -> HostDecision | None:
     if not presence.local_bytes:
         return None
     obstacle = f'its local disk holds {format_bytes(presence.local_bytes)}, and local_data is "hold"'
-    return decision.report_only(obstacle, HOLDS_DATA, advice="It is stopped once those files are moved or deleted.")
+    advice = f"It is stopped once those files are moved or deleted, or it is tagged {LOCAL_DISK} = save or erase."
+    return decision.report_only(obstacle, HOLDS_DATA, advice)
 
 
 def _hidden_by_upload(decision: HostDecision) -> HostDecision | None:
@@ -96,13 +101,13 @@ def _hidden_by_upload(decision: HostDecision) -> HostDecision | None:
     return decision.stalled(Verdict.FINISHING, "The stop waits for readings from after the copy of its local disk.")
 
 
-def _has_local_disk(decision: HostDecision) -> bool:
+def has_local_disk(decision: HostDecision) -> bool:
     hardware = decision.observation.hardware
     return not hardware or hardware.has_local_disk
 
 
 def _unknown(decision: HostDecision, why: str, fix: str) -> HostDecision | None:
-    if not _has_local_disk(decision):
+    if not has_local_disk(decision):
         return None
     obstacle = f"a stop erases its local disk, and what is on that is unknown: {why}"
     advice = f"To have the disk looked at, {fix}.\nOr, if nothing on it matters, tag the host {LOCAL_DISK} = erase."

@@ -11,6 +11,7 @@ from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 
 from .answers import Answer, NoAnswer
+from .copies import with_copies_that_it_named
 from .decision import HostDecision, Readiness
 from .load import sampled_work
 from .observation import Need
@@ -40,6 +41,7 @@ def ask_host(decision: HostDecision) -> HostDecision:
     before = decision.state
     old = before.presence or Presence(boot=decision.host.booted)
     if isinstance(answer, Answer):
+        decision = with_copies_that_it_named(decision, answer.copies)
         work = sampled_work(decision, answer.load)
         decision = replace(decision, delay=decision.delay or work.delay)
         new = _after_answer(decision, old, answer._replace(busy=(*answer.busy, *work.busy)))

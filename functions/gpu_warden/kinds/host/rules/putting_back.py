@@ -3,19 +3,21 @@
 That undoes our own stop, so it goes ahead during a snooze, a pause or a dry run.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Host, Power
+from gpu_warden.core.formatting import dollars
 from gpu_warden.core.history import Event
-from gpu_warden.core.money.copies import transfer_cost
+from gpu_warden.core.money.copies import THROUGH_NAT, monthly_storage_cost, pause_after_paying, transfer_cost
 from gpu_warden.core.notice import Notice, Tone
 from gpu_warden.core.observation import require
-from gpu_warden.core.tags import ROLE, Role
+from gpu_warden.core.tags import ROLE, LocalData, Role
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
+from gpu_warden.on_host.names import BY_HAND, NOT_MOUNTED
 from gpu_warden.on_host.sizes import format_bytes
 
 from .answers import DoneCopy, RestoreResult
@@ -28,7 +30,7 @@ from .state import PutBack, SavedCopy
 NOT_BACK = "not-back"
 AGENT_STARTS_WITHIN = 15 * MINUTE
 PAUSES = (5 * MINUTE, 10 * MINUTE, 20 * MINUTE, 40 * MINUTE, HOUR, HOUR, HOUR, HOUR, DAY)  # after each failed try
-BY_HAND = "To fetch them yourself, run on the host: sudo gpu-warden restore-local"
+_NOT_OURS = "gpu-warden runs commands only on hosts that are tagged dev or training"
 
 
 def put_back_first(decision: HostDecision) -> HostDecision | None:
@@ -42,7 +44,7 @@ def put_back_first(decision: HostDecision) -> HostDecision | None:
         return _restoring(decision, reason)
     copy = decision.state.local_copy
     is_being_stopped = decision.state.warned or (copy and not copy.ended)
-    if _why_never(decision) or (latest and (is_being_stopped or decision.now < _next_try(latest))):
+    if _why_never(decision) or (latest and (is_being_stopped or decision.now < _next_try(decision, latest))):
         return None
     if not require(decision.observation.is_reachable, Need.IS_REACHABLE):
         return None
@@ -64,8 +66,31 @@ def report_missing_files(decision: HostDecision) -> HostDecision:
     if not (missing := _missing(decision)):
         return decision
     reason = f"{_files_in(missing)} are not back: {why}."
-    advice = f"No timer deletes the copy: {missing[-1].address}\n{BY_HAND}"
+    monthly = dollars(monthly_storage_cost(sum(copy.size for copy in missing)))
+    advice = f"{how_to_get_them(why)}\nNo timer deletes the copy, which costs {monthly} a month: {missing[-1].address}"
     return decision.with_finding(NOT_BACK, "does not have its files back", reason, advice)
+
+
+def how_to_get_them(why_missing: str) -> str:
+    by_hand = f"To fetch them yourself, install gpu-warden on the host and run: {BY_HAND}"
+    if why_missing.startswith(NOT_MOUNTED):
+        return f"Format the local disk if it is blank, and mount it there. {by_hand}"
+    return f"They come back once it has one of those tags. {by_hand}" if why_missing == _NOT_OURS else by_hand
+
+
+def describe_return(copies: Sequence[SavedCopy], result: RestoreResult, when: Callable[[datetime], str]) -> str:
+    """For those that the host is done with."""
+    back = [copy for copy in copies if copy.address not in result.given_up]
+    erased_at = max((copy.made for copy in back if copy.on_disk_in), default=None)
+    sentences = (
+        f"{_files_in(back)} are back." if back else "",
+        f"They are as copied at {when(erased_at)}. Any later changes were erased by a stop that was not gpu-warden's."
+        if erased_at
+        else "",
+        "Somebody gave a copy up, so its files are not back." if len(back) < len(copies) else "",
+        result.kept_both,
+    )
+    return " ".join(filter(None, sentences))
 
 
 def _missing(decision: HostDecision) -> tuple[SavedCopy, ...]:
@@ -83,10 +108,11 @@ def _latest_try(decision: HostDecision) -> PutBack | None:
     return latest if latest and latest.boot == decision.host.booted else None
 
 
-def _next_try(latest: PutBack) -> datetime:
+def _next_try(decision: HostDecision, latest: PutBack) -> datetime:
     if not (latest.ended and latest.failure):
         return latest.began
-    return latest.ended + PAUSES[min(max(1, latest.tries), len(PAUSES)) - 1] - MINUTE
+    pause = PAUSES[min(max(1, latest.tries), len(PAUSES)) - 1]
+    return latest.ended + max(pause, pause_after_paying(latest.dollars, decision.resource.hourly)) - MINUTE
 
 
 def _restoring(decision: HostDecision, reason: str) -> HostDecision:
@@ -97,7 +123,7 @@ def _restoring(decision: HostDecision, reason: str) -> HostDecision:
 def why_never_asked(host: Host, *, host_check: bool) -> str:
     """IAM goes by this tag alone, so another that is unreadable is no obstacle."""
     if host.tags.get(ROLE, "").lower() not in (Role.DEV, Role.TRAINING):
-        return "gpu-warden runs commands only on hosts that are tagged dev or training"
+        return _NOT_OURS
     return "" if host_check else "the host check is turned off"
 
 
@@ -111,7 +137,8 @@ def _why_missing(decision: HostDecision) -> str:
     if why := _why_never(decision):
         return why
     if latest and latest.failure:
-        return f"{latest.failure}. It is tried again, next at {decision.when(max(decision.now, _next_try(latest)))}"
+        retry = max(decision.now, _next_try(decision, latest))
+        return f"{latest.failure}. It is tried again, next at {decision.when(retry)}"
     is_late = decision.verdict is not Verdict.RESTORING and decision.now >= decision.host.booted + AGENT_STARTS_WITHIN
     return "Systems Manager cannot reach it. They are put back as soon as it can" if is_late else ""
 
@@ -146,25 +173,37 @@ def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
     if not result.has_run and decision.now < latest.boot + AGENT_STARTS_WITHIN:
         return decision.with_state(put_back=replace(latest, tries=latest.tries - 1, ended=decision.now))
     wanted = decision.state.copies_to_put_back(latest.boot)
-    back = [copy for copy in wanted if result.has(copy.address)]
-    copies = [replace(copy, done_at=decision.now) if copy in back else copy for copy in decision.state.copies]
-    copies += _unknown_to_us(decision, result.done or ())
-    failure = result.why_missing if len(back) < len(wanted) else ""
-    decision = decision.with_state(copies=tuple(copies), put_back=replace(latest, ended=decision.now, failure=failure))
-    size = sum(copy.size for copy in back)
-    fetched = max(size, result.fetched_bytes)  # `start`, or a person, may have done it for us
-    evidence = {"bytes": fetched, "dollars": transfer_cost(fetched, wanted[-1].route_price if wanted else 0)}
-    if not back:
+    done = [copy for copy in wanted if result.has(copy.address)]
+    back = [copy for copy in done if copy.address not in result.given_up]
+    fetched = max(
+        sum(copy.size for copy in back), result.fetched_bytes
+    )  # `start`, or a person, may have done it for us
+    cost = transfer_cost(fetched, wanted[-1].route_price if wanted else 0)
+    failure = result.why_missing if len(done) < len(wanted) else ""
+    is_disposable = decision.policy.local_data is LocalData.ERASE
+    copies = [
+        replace(copy, done_at=decision.now, on_disk_in=latest.boot if copy in back and not is_disposable else None)
+        if copy in done
+        else copy
+        for copy in decision.state.copies
+    ]
+    decision = decision.with_state(
+        copies=(*copies, *_unknown_to_us(decision, result.done or ())),
+        put_back=replace(latest, ended=decision.now, failure=failure, dollars=0 if done else cost),
+    )
+    evidence = {"bytes": fetched, "dollars": cost}
+    if not done:
         reason = f"The files of its local disk could not be put back: {failure}."
         return decision.with_history(Event.COPY_FAILED, reason, evidence) if fetched else decision
-    reason = f"{_files_in(back)} are back."
-    decision = decision.with_history(Event.PUT_BACK, f"{reason} {result.kept_both}".strip(), evidence)
-    if not size or len(back) < len(wanted):
+    reason = describe_return(done, result, decision.when)
+    decision = decision.with_history(Event.PUT_BACK if back else Event.COPY_FAILED, reason, evidence)
+    if failure or not any(copy.size for copy in done):
         return decision
-    kept_until = decision.when(decision.now + decision.policy.keep_saved)
-    advice = f"{result.kept_both}\nThe copy is kept until {kept_until}.".strip()
-    news = Notice(tone=Tone.NEWS, headline="has its files back", reason=reason, at=decision.now, advice=advice)
-    return decision.with_news(news)
+    advice = f"The copy is kept until {decision.when(decision.now + decision.policy.keep_saved)}."
+    if wanted[-1].route_price >= THROUGH_NAT and cost >= 1:
+        advice += f" Fetching it through a NAT gateway cost {dollars(cost)}, which an S3 gateway endpoint would save."
+    headline = "has its files back" if back else "does without the copy of its disk"
+    return decision.with_news(Notice(tone=Tone.NEWS, headline=headline, reason=reason, at=decision.now, advice=advice))
 
 
 def _unknown_to_us(decision: HostDecision, done: tuple[DoneCopy, ...]) -> list[SavedCopy]:

@@ -8,7 +8,7 @@ from .decision import HostDecision
 QUICK = 35 * MINUTE  # a scheduler may look only every half hour
 MOST_QUICK = 3
 REVERTED = "reverted"
-WHY_REVERTED = f"something started it again soon after each of our last {MOST_QUICK} stops, and nobody used it"
+WHY_REVERTED = f"something started it again soon after each of our last {MOST_QUICK} stops, and we saw no use of it"
 REVERT_FIX = (
     "It is not stopped again. CloudTrail's StartInstances events show what starts it, such as an enforced schedule. "
     f"Once that is changed, set its {ROLE} tag to watch for ten minutes, and then back."

@@ -6,7 +6,15 @@ from datetime import timedelta
 from gpu_warden.core.decision import Action
 from gpu_warden.core.formatting import dollars
 from gpu_warden.core.history import Event
-from gpu_warden.core.money.copies import CHEAPEST_GPU_HOUR, GIGABYTE, THROUGH_NAT, cost_of_a_copy, transfer_cost
+from gpu_warden.core.money.copies import (
+    CHEAPEST_GPU_HOUR,
+    GIGABYTE,
+    THROUGH_NAT,
+    cost_of_a_copy,
+    monthly_storage_cost,
+    pause_after_paying,
+    transfer_cost,
+)
 from gpu_warden.core.observation import require
 from gpu_warden.core.tags import LOCAL_DISK
 from gpu_warden.core.units import DAY, HOUR
@@ -25,10 +33,7 @@ LONGEST_TRANSFER = 12 * HOUR
 VERIFIED_FOR = 2 * DAY  # after that, the host checks again that S3 has the copy
 MOST_UPLOADS = 10
 _OR_ERASE = f"Or, if nothing on it matters, tag the host {LOCAL_DISK} = erase."
-_FEWER_FILES = "Move or delete files that you do not need, or ask your admin to add them to save_skip."
-_SAVE_FIX = (
-    "A copy needs files that rest, the stack's GpuWardenHostPolicyArn output on the host's role, and a way to reach S3."
-)
+_FEWER_FILES = "Move or delete files that you do not need, or mark their folder with a CACHEDIR.TAG."
 
 
 def held_until_saved(decision: HostDecision, presence: Presence) -> HostDecision | None:
@@ -42,9 +47,9 @@ def held_until_saved(decision: HostDecision, presence: Presence) -> HostDecision
         return _failed(decision, "it has too many files to compare them with a copy in time", _FEWER_FILES)
     if copy and copy.ended and not decision.state.current_copy:
         failure = "its files changed after the copy" if copy.address else copy.failure
-        retry = copy.ended + _pause_after(copy.tries)
+        retry = copy.ended + _pause_after(copy, decision.resource.hourly)
         if failure and decision.now < retry:
-            return _failed(decision, f"{failure}. The next try is at {decision.when(retry)}", _SAVE_FIX)
+            return _failed(decision, f"{failure}. The next try is at {decision.when(retry)}", _fix_for(failure))
     return _too_costly(decision, size=(presence.local_bytes or 0) - presence.local_cache_bytes) or _begin(decision)
 
 
@@ -53,7 +58,7 @@ def _too_costly(decision: HostDecision, size: int) -> HostDecision | None:
     why = _over_the_limit(decision, size, route_price)
     if not why:
         return None
-    advice = _FEWER_FILES
+    advice = f"{_FEWER_FILES} Your admin can allow larger copies with save_limit_gb."
     if route_price >= THROUGH_NAT and not decision.policy.save_limit_gb:
         advice += f" An S3 gateway endpoint for its subnet would save {dollars(transfer_cost(size, route_price))}."
     obstacle = f"its local disk holds {format_bytes(size)} without its caches, and {why}"
@@ -66,10 +71,12 @@ def _over_the_limit(decision: HostDecision, size: int, route_price: float) -> st
     hardware = decision.observation.hardware
     hourly = decision.resource.hourly or CHEAPEST_GPU_HOUR * max(1, hardware.gpus if hardware else 1)
     day = hourly * (DAY / HOUR)
-    cost = cost_of_a_copy(size, route_price=route_price, hourly=hourly)
+    piled_up = sum(copy.size for copy in decision.state.copies_to_put_back(decision.host.booted))
+    cost = cost_of_a_copy(size, route_price=route_price, hourly=hourly) + monthly_storage_cost(piled_up)
     if cost <= day:
         return ""
-    why = f"copying that and keeping it for a month would cost about {dollars(cost)}"
+    beside = f", beside {format_bytes(piled_up)} that is not back yet," if piled_up else ""
+    why = f"copying that and keeping it for a month{beside} would cost about {dollars(cost)}"
     if not decision.resource.hourly:
         return f"{why}, while the host's own price is unknown"
     return f"{why}, which is more than a day of the host ({dollars(day)})"
@@ -79,8 +86,17 @@ def _failed(decision: HostDecision, why: str, fix: str) -> HostDecision:
     return decision.report_only(f"its local disk could not be saved: {why}", SAVE_FAILED, f"{fix}\n{_OR_ERASE}")
 
 
-def _pause_after(tries: int) -> timedelta:
-    return min(HOUR * 2.0 ** min(tries - 1, 5), DAY) if tries else timedelta(0)
+def _fix_for(failure: str) -> str:
+    if "S3" in failure or "role" in failure:
+        return "Its role needs the policy in the stack's output GpuWardenHostPolicyArn, and a way to reach S3."
+    if "changed" in failure:
+        return "End the program that writes there, or have it write elsewhere."
+    return "A copy needs python3, GNU tar and openssl on the host."
+
+
+def _pause_after(copy: LocalCopy, hourly: float | None) -> timedelta:
+    doubling = min(HOUR * 2.0 ** min(copy.tries - 1, 5), DAY)
+    return max(doubling, pause_after_paying(copy.dollars, hourly)) if copy.tries else timedelta(0)
 
 
 def _begin(decision: HostDecision) -> HostDecision:
@@ -146,9 +162,10 @@ def _with_result(decision: HostDecision, copy: LocalCopy, result: SaveResult) ->
         address=result.address,
         size=result.size,
         fingerprint=result.fingerprint,
+        dollars=transfer_cost(result.sent_bytes, copy.route_price),
     )
     decision = decision.with_state(local_copy=copy)
-    evidence = {"bytes": result.sent_bytes, "dollars": transfer_cost(result.sent_bytes, copy.route_price)}
+    evidence = {"bytes": result.sent_bytes, "dollars": copy.dollars}
     if result.address:
         how = "was copied to" if result.sent_bytes else "has not changed since it was copied to"
         reason = f"Its local disk ({format_bytes(result.size)}) {how} {result.address}"
@@ -162,7 +179,7 @@ def _with_saved_copy(decision: HostDecision) -> HostDecision:
     copy = decision.state.local_copy
     if not (copy and copy.address and copy.ended):
         return decision
-    known = {one.address: one for one in decision.state.copies}
+    known = {one.address: one for one in decision.state.copies_off_the_disk}
     same = known.pop(copy.address, None)
     if same and same.boot == copy.boot:
         return decision
@@ -172,6 +189,7 @@ def _with_saved_copy(decision: HostDecision) -> HostDecision:
         made=same.made if same else copy.ended,
         boot=copy.boot,
         route_price=copy.route_price,
+        on_disk_in=None if decision.state.stop else copy.boot,
     )
     others = (
         replace(one, done_at=one.done_at or copy.ended) if one.boot == copy.boot else one for one in known.values()

@@ -1,6 +1,6 @@
 """What is stored about a host."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 
@@ -89,6 +89,7 @@ class SavedCopy:
     boot: datetime  # whose disk it holds
     route_price: float = 0  # dollars for each gigabyte between the host and S3
     done_at: datetime | None = None  # when it was put back or replaced. Until then, no timer deletes it.
+    on_disk_in: datetime | None = None  # the boot whose disk had its files last, unless we ended that boot
 
     @staticmethod
     def is_address_of(host_id: str, address: str) -> bool:
@@ -150,6 +151,7 @@ class LocalCopy:
     size: int = 0
     fingerprint: str = ""
     route_price: float = 0
+    dollars: float = 0  # what its transfer cost
 
     @property
     def began(self) -> datetime:
@@ -170,6 +172,7 @@ class PutBack:
     command: str = ""
     ended: datetime | None = None
     failure: str = ""
+    dollars: float = 0  # what its transfer cost
 
 
 @dataclass(frozen=True)
@@ -196,7 +199,14 @@ class HostState:
         return tuple(copy for copy in self.copies if not copy.done_at)
 
     def copies_to_put_back(self, boot: datetime) -> tuple[SavedCopy, ...]:
-        return tuple(copy for copy in self.waiting_copies if copy.boot != boot)
+        """Also those that were back in an earlier boot, which somebody else's stop ended."""
+        lacking = (one for one in self.copies if not one.done_at or one.on_disk_in not in (None, boot))
+        return tuple(copy for copy in lacking if copy.boot != boot)
+
+    @property
+    def copies_off_the_disk(self) -> tuple[SavedCopy, ...]:
+        """As they are once a later copy or our own stop has dealt with all that the disk holds."""
+        return tuple(replace(copy, on_disk_in=None) for copy in self.copies)
 
     def with_only_its_copies(self) -> "HostState":
         """They outlast an opt-out and a termination, and so does an upload whose end is still to be read."""
