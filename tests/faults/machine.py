@@ -333,6 +333,9 @@ class Fleet(RuleBasedStateMachine):
         elif what == "pause":
             world.pause(True)
         elif what == "weeks":
+            self.aws.slack.status = 200  # news that is not sent in a week is dropped on purpose
+            with world.without_faults():
+                world.sweep(times=2, apart=20)
             world.wait(15 * 1440)
         world.sweep(times=2, apart=10, handlers=["sweep"])
         world.pause(world.paused and what != "pause")
