@@ -55,9 +55,12 @@ class HostDocuments(Construct):
             description="Puts the copies of this host's instance store back. It replaces no file.",
             parameters={
                 "bootedAt": _parameter("The Unix time at which the host was started", r"[0-9]{1,10}", default="0"),
+                "wanted": _parameter("The copies that the stack waits for", r"[0-9,]{1,999}", default="0"),
                 "onlyProgress": _parameter("1: only say how far that has come", r"[0-9]{1}", default="0"),
             },
-            lines=shell_lines("restore", ["--booted-at '{{ bootedAt }}' --only-progress '{{ onlyProgress }}'"]),
+            lines=shell_lines(
+                "restore", ["--booted-at '{{ bootedAt }}' --wanted '{{ wanted }}' --only-progress '{{ onlyProgress }}'"]
+            ),
             seconds=LONGEST_TRANSFER // SECOND,
         )
 

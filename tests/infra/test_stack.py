@@ -163,7 +163,7 @@ def test_documents_fit_and_no_parameter_can_carry_a_command(full):
     for content in (one["Content"] for one in documents):
         assert len(json.dumps(content)) < 62_000  # of 64 KB
         for parameter in content.get("parameters", {}).values():
-            assert re.fullmatch(r"\^(\[0-9\]\{[0-9,]+\}|[A-Z])+\$", parameter["allowedPattern"])
+            assert re.fullmatch(r"\^(\[0-9,?\]\{[0-9,]+\}|[A-Z])+\$", parameter["allowedPattern"])
         for step in content["mainSteps"]:
             script = ast.parse("\n".join(step["inputs"].get("runCommand", [])[1:-1]))
             names = [node.name for node in script.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]

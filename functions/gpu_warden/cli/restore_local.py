@@ -99,7 +99,7 @@ def _give_up(place: Place, address: str | None) -> None:
     note.is_given_up = True
     note.was_put_back = False
     note.store()
-    tell_logins(booted_at=0, is_missing=bool(wanted_notes(booted_at=0)))
+    tell_logins(booted_at=0, is_missing=bool(wanted_notes()))
     say(f"{address} will not be put back. It is deleted after the keep_saved time.")
 
 

@@ -6,3 +6,8 @@ COPY_KEY_ALIAS = "alias/gpu-warden-copies"  # of the KMS key that keeps those ob
 OLDEST_AGENT = "1.300061.0"  # older CloudWatch agents publish a placeholder instead of the host's id
 BY_HAND = 'sudo "$(which gpu-warden)" restore-local'  # sudo does not look where a user installs programs
 NOT_MOUNTED = "no local disk is mounted"
+
+
+def number_of(address: str) -> str:
+    """What a document's parameter, which holds only digits, calls a copy."""
+    return "".join(filter(str.isdigit, address.rpartition("/")[2]))

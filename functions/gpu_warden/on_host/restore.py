@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Collection, Iterator, Sequence
 
 from .copy_notes import NOTES, Note, all_notes, notes_locked
 from .instance_store import find_local_disk
@@ -45,9 +45,9 @@ class Restore:
         self.missing: list[tuple[Note, str]] = []  # each with its cause
         self.gone: list[Note] = []
 
-    def run(self, only: Sequence[Note] = ()) -> None:
+    def run(self, only: Sequence[Note] = (), numbers: Collection[str] = ()) -> None:
         """Call it with the notes locked. The newest copy comes first, so that its files get their own names."""
-        wanted = wanted_notes(self._booted_at)
+        wanted = wanted_notes(self._booted_at, numbers)
         self._total_bytes = sum(note.size for note in only or wanted)
         for note in only or wanted:
             try:
@@ -64,15 +64,17 @@ class Restore:
         tell_logins(self._booted_at, is_missing=is_missing, failure=self.missing[0][1] if self.missing else "")
 
     def _can_be_done_without(self, note: Note, why: Exception) -> bool:
-        """To a host, what is not there is forbidden. That is no fault once the latest files are on the disk, if:
+        """To a host, what is not there is forbidden. That is no fault for a copy that has been back, and has expired.
 
-        S3 expired it for release 0.1.0, it has been back before, or it came with the image of another host.
+        Nor, once later files are on the disk, for one of release 0.1.0 or one that came with another host's image.
         """
         if not (isinstance(why, S3Refused) and why.status in (403, 404)):
             return False
+        if note.was_put_back:
+            return not self._booted_at  # the stack wants none that has expired
         is_anothers = read_metadata("meta-data/instance-id") not in note.address
         has_later = self.back or any(is_on_disk(one, self._booted_at) for one in all_notes())
-        return bool(has_later) and (not note.secret or note.was_put_back or is_anothers)
+        return bool(has_later) and (not note.secret or is_anothers)
 
     def _put_back(self, note: Note) -> None:
         while not find_local_disk().mounts and seconds_since_boot() < MOUNTED_WITHIN_SECONDS:
@@ -145,13 +147,14 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--only-progress", type=int, required=True, help="1: say how far another run has come.")
     parser.add_argument("--booted-at", type=int, required=True, help="Unix seconds. 0: unknown.")
+    parser.add_argument("--wanted", required=True, help="The numbers of the copies that the stack waits for.")
     options = parser.parse_args()
     if options.only_progress:
         print(json.dumps({"percent": int(text_of(PROGRESS) or 0)}))
         return
     restore = Restore(lambda: HostRole().access, options.booted_at)
     with notes_locked():
-        restore.run()
+        restore.run(numbers=options.wanted.split(","))
         print(json.dumps(_outcome(restore)))
     if restore.missing:
         write_to_terminals(all_processes(), [NOT_BACK, f"The last try failed: {restore.missing[0][1]}."])

@@ -19,6 +19,7 @@ from .other_work import OtherWork
 from .s3 import HostRole, S3Object
 from .system import CopyFailed, Unseen, printable
 from .transfers import ONLY_IF_NEW, MultipartUpload, is_stored
+from .wanted_copies import boot_name
 
 HEADER_BYTES = 3072  # for each file in a tar
 _FOR_ADMINISTRATORS = {
@@ -49,13 +50,16 @@ class Save:
         note.kept_both = []
         note.store()
         others = [one for one in earlier if one is not note]
-        for replaced in (one for one in others if one.was_put_back or (one.waits and one.boot == self._boot)):
+        for replaced in filter(self._was_on_this_disk, others):
             replaced.done_at = replaced.done_at or int(time.time())
             replaced.was_put_back = False
             replaced.store()
         is_another_missing = any(one.waits and one.secret and role.arn in one.address for one in others)
         announce_after_the_stop(() if is_another_missing else disk.filesystems)
         return note
+
+    def _was_on_this_disk(self, note: Note) -> bool:
+        return note.boot == self._boot if note.waits else note.was_put_back and boot_name(note.done_at) >= self._boot
 
     def _copy(self, walk: Walk, role: HostRole, mounts: list[str]) -> Note:
         began_ns = time.time_ns()
@@ -106,9 +110,12 @@ def _check_unchanged(walk: Walk, note: Note) -> None:
 
 
 def _remove_old_notes(keep_seconds: int) -> None:
-    """A plain copy's note stays, since it is all that says that the copy is done with."""
+    """A plain copy's note stays, since it is all that says that the copy is done with.
+
+    So does that of a copy whose files no later one has, which the stack may yet want again.
+    """
     for note in all_notes()[1:]:
-        if note.secret and note.done_at and note.done_at + keep_seconds < time.time():
+        if note.secret and not note.was_put_back and note.done_at and note.done_at + keep_seconds < time.time():
             note.remove()
 
 

@@ -74,7 +74,7 @@ def _advance(deployment: Deployment, files: AwaitedFiles) -> RestoreResult | Non
     if now() > files.since + AGENT_STARTS_WITHIN:
         return RestoreResult(failure="Systems Manager cannot reach it")
     if _may_be_read(deployment, files):
-        files.command = _sent(commands, host, restore_parameters(host))
+        files.command = _sent(commands, host, restore_parameters(host, files.copies))
     return None
 
 

@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import time
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpu_warden.on_host.copy_notes import Note
+from gpu_warden.on_host.names import number_of
 from gpu_warden.on_host.system import CopyFailed
 from gpu_warden.on_host.unpacking import put_on_disk, put_under
 from tests.infra.on_host.machine import BOOT, NEXT_BOOT, as_root, erase, stored
@@ -213,11 +214,22 @@ def test_a_copy_that_was_back_in_an_earlier_boot_is_not_called_back_until_it_is(
     machine.write(disk / "boot.log", "up")
     table = (machine.root / "proc/self/mountinfo").read_text()
     machine.write("proc/self/mountinfo", "")
-    later = int(time.time()) + 5
-    assert machine.restore(bootedAt=later)["done"] == []
+    as_the_stack_asks = {"bootedAt": int(time.time()) + 5, "wanted": f"0,{number_of(address)}"}
+    assert machine.restore(**as_the_stack_asks)["done"] == []
     machine.write("proc/self/mountinfo", table)
-    assert [one["address"] for one in machine.restore(bootedAt=later)["done"]] == [address]
+    machine.save(f"{datetime.now(UTC) + timedelta(seconds=2):%Y%m%dT%H%M%SZ}")  # it does not have that copy's files
+    erase(disk)
+    machine.restore(**as_the_stack_asks | {"wanted": "0"})
+    assert contents(disk) == {"boot.log": "up"}
+    assert address in [one["address"] for one in machine.restore(**as_the_stack_asks)["done"]]
     assert contents(disk) == {"boot.log": "up", "model": "weights"}
+
+
+def test_by_hand_a_copy_that_was_back_and_has_expired_is_no_failure(machine, disk, address, on_ec2):
+    machine.restore()
+    erase(disk)
+    on_ec2.s3.delete_object(Bucket="saved", Key=stored(on_ec2)[0])
+    assert (machine.by_hand().returncode, machine.login()) == (0, "")
 
 
 def test_the_copy_of_this_very_disk_is_not_unpacked_onto_it(machine, disk, on_ec2):

@@ -347,12 +347,13 @@ def test_a_copy_may_cost_a_day_of_its_host(aws, instance_type, gigabytes, has_en
     assert ("gateway endpoint" in said(aws, host.id)) == (not is_copied and not has_endpoint)
 
 
-def test_tries_that_fail_through_a_nat_gateway_add_a_tenth_at_most_to_the_hosts_price(aws):
+def test_tries_that_keep_failing_through_a_nat_gateway_add_a_tenth_at_most_to_the_hosts_price(aws):
     aws.ec2.has_s3_endpoint = False
     host = aws.host(inside=Inside(local_bytes=220 * 10**9, save_error="its files changed while they were copied"))
     aws.run(120)
     aws.schedules["sweep"] = 30
     aws.run(5 * 1440)
-    first, second = saves(aws, host)
-    assert (second - first) / 60 * 1.006 == pytest.approx(10 * 220 * 0.0453, abs=1)
+    first, second, third = saves(aws, host)
+    assert second - first < 120  # once is no pattern
+    assert (third - second) / 60 * 1.006 == pytest.approx(10 * 220 * 0.0453, abs=1)
     assert "End the program that writes there" in said(aws, host.id)

@@ -290,7 +290,47 @@ def test_a_new_stack_learns_of_a_waiting_copy_from_the_host(aws, host):
     lose_record(aws, "host", host.id)
     start(host, IDLE)
     aws.run(130)
-    assert (host.inside.local_bytes, stops(aws, host)) == (DATA, [35])
+    assert (host.inside.local_bytes, stops(aws, host), told(aws, host.id, NOT_BACK)) == (DATA, [35], [])
+
+
+def test_a_later_copy_does_not_stand_in_for_one_that_an_owners_stop_erased_and_that_is_not_back(aws, host):
+    start(host)
+    aws.run(60)
+    host.become("stopped", now())
+    aws.wait(62)
+    host.inside.restore_error = "no local disk is mounted"
+    start(host, IDLE)
+    host.inside.local_bytes = 7
+    aws.run(200)
+    assert len(stops(aws, host)) == 2
+    host.inside.restore_error = ""
+    start(host)
+    aws.run(230)
+    assert host.inside.local_bytes == DATA + 7
+    assert told(aws, host.id, "as copied at Tue 12 Jan 10:20")
+
+
+def test_an_owner_who_always_stops_it_gets_the_old_files_for_two_weeks_and_hears_when_that_ends(aws, host):
+    for day in range(0, 40, 5):
+        aws.wait(day * DAY + 50)
+        start(host)
+        aws.run(day * DAY + 70)
+        host.become("stopped", now())
+    assert [minute // DAY for minute in tries(aws, host)] == [0, 5, 10, 15]
+    assert [minute // DAY for minute in told(aws, host.id, "--give-up")] == [5, 10]
+    assert [minute // DAY for minute in told(aws, host.id, "does not come back again")] == [15]
+    assert stored(aws) == []
+
+
+def test_a_copy_that_has_been_back_expires_once_its_owner_stops_and_terminates_the_host(aws, host):
+    start(host)
+    aws.run(60)
+    host.become("stopped", now())
+    aws.run(70)
+    host.become("terminated", now())
+    aws.run(80)
+    sweep_on(aws, 15)
+    assert (stored(aws), told(aws, host.id, "left a copy behind")) == ([], [])
 
 
 def test_copies_that_do_not_come_back_count_against_the_limit_of_the_next(aws):

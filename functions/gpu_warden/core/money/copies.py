@@ -56,5 +56,5 @@ def cost_of_a_copy(size: int, *, route_price: float, hourly: float) -> float:
 
 
 def pause_after_paying(dollars: float, hourly: float | None) -> timedelta:
-    """So that transfers that come to nothing add a tenth at most to the host's price."""
+    """So that transfers that keep failing add a tenth at most to the host's price."""
     return HOUR * (10 * dollars / (hourly or CHEAPEST_GPU_HOUR))

@@ -19,17 +19,20 @@ from gpu_warden.core.countdown import DEADLINE_TOLERANCE
 from gpu_warden.core.ec2 import Host
 from gpu_warden.core.units import MINUTE, SECOND
 from gpu_warden.engine.run import now
+from gpu_warden.on_host.names import number_of
 from gpu_warden.on_host.system import printable
 
 from .rules.answers import Answer, DoneCopy, Load, NoAnswer, RestoreResult, SaveResult, WaitingCopy
 from .rules.decision import HostDecision
 from .rules.observation import HostObservation
 from .rules.presence import NOT_MANAGED
+from .rules.state import SavedCopy
 from .run_command import Ended, RunCommand
 
 ANSWER_SECONDS = 30  # the script gives up after 22
 MOST_REASONS = 6
 MOST_COPIES = 50
+MOST_NAMED = 40  # fit in a parameter
 
 Text = Annotated[str, AfterValidator(printable)]
 Count = Annotated[int, Field(ge=0, lt=10**18)]
@@ -155,16 +158,17 @@ class HostCheck:
             return result._replace(failure=saved.error or _unreadable(ended))
         return result._replace(address=saved.address, size=saved.bytes, fingerprint=saved.fingerprint)
 
-    def begin_restore(self, host: Host) -> str:
-        return self._commands.send(RESTORE_DOCUMENT, [host.id], restore_parameters(host))
+    def begin_restore(self, host: Host, copies: Sequence[SavedCopy]) -> str:
+        return self._commands.send(RESTORE_DOCUMENT, [host.id], restore_parameters(host, copies))
 
     def restore_result(self, host_id: str, command: str) -> RestoreResult:
         ended = self._commands.ended(command).get(host_id)
         return restore_result(ended) if ended else RestoreResult()
 
 
-def restore_parameters(host: Host) -> dict[str, str]:
-    return {"bootedAt": str(int(host.booted.timestamp()))}
+def restore_parameters(host: Host, copies: Sequence[SavedCopy]) -> dict[str, str]:
+    numbers = [number_of(copy.address) for copy in copies[-MOST_NAMED:]]
+    return {"bootedAt": str(int(host.booted.timestamp())), "wanted": ",".join(["0", *numbers])}
 
 
 def restore_result(ended: Ended) -> RestoreResult:

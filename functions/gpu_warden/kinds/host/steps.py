@@ -42,11 +42,12 @@ class HostSteps:
     def _put_back(self, decision: HostDecision) -> HostDecision:
         """A refusal is a failed try. Stored as a refusal, it would hold the next stop up for a day."""
         host = decision.host
+        copies = decision.state.copies_to_put_back(host.booted)
         try:
-            for copy in decision.state.copies_to_put_back(host.booted):
+            for copy in copies:
                 if not SavedCopy.is_address_of(host.id, copy.address):
                     copy_bucket(self._account).hand_over(copy.address, host.id)
-            return confirm_put_back(decision, command=host_check(self._account).begin_restore(host))
+            return confirm_put_back(decision, command=host_check(self._account).begin_restore(host, copies))
         except FAILURES as error:
             failure = f"AWS refused: {describe(error).rstrip('.')}"
             is_starting = code_of(error) == "InvalidInstanceId"

@@ -6,11 +6,13 @@ from itertools import count
 from gpu_warden.aws.names import RESTORED_AS
 from gpu_warden.core.units import SECOND
 from gpu_warden.engine.run import now
-from gpu_warden.on_host.names import COPY_ENDING, NOTE_ENDING
+from gpu_warden.on_host.names import COPY_ENDING, NOTE_ENDING, number_of
 
 from .base import Json, arn, minute_of
 from .machine import Copy, Inside, Machine
 from .s3 import S3
+
+BOOT_NAME = "%Y%m%dT%H%M%SZ"
 
 
 class Documents:
@@ -50,18 +52,19 @@ class Documents:
     def end_save(self, inside: Inside, copy: Copy, boot: str, at: datetime) -> None:
         for earlier in (one for one in inside.copies if one.boot == boot):
             earlier.done_at = earlier.done_at or at
-        for earlier in inside.copies:
+        for earlier in (one for one in inside.copies if one.done_at and f"{one.done_at:{BOOT_NAME}}" >= boot):
             earlier.was_put_back = False
+        copy.was_put_back = False
         copy.boot = boot
         copy.done_at = None
         if copy not in inside.copies:
             inside.copies.append(copy)
             self._s3.objects |= {copy.address: {}, copy.address + NOTE_ENDING: {}}
 
-    def end_restore(self, machine: Machine, inside: Inside, at: datetime) -> Json:
+    def end_restore(self, machine: Machine, inside: Inside, numbers: str, at: datetime) -> Json:
         error = inside.restore_error
         fetched = 0
-        for copy in () if error else wanted_copies(machine, inside):
+        for copy in () if error else wanted_copies(machine, inside, numbers):
             tags = self._s3.objects.get(copy.address)
             if tags is None or not (machine.id in copy.address or tags.get(RESTORED_AS) == _arn_of(machine)):
                 error = "S3 answered AccessDenied"
@@ -75,16 +78,17 @@ class Documents:
         done = [
             {"address": copy.address, "bytes": copy.size, "at": int(copy.done_at.timestamp())}
             for copy in inside.copies[-12:]
-            if copy.done_at and copy not in wanted_copies(machine, inside)
+            if copy.done_at and copy not in wanted_copies(machine, inside, numbers)
         ]
         given_up = [copy.address for copy in inside.copies if copy.is_given_up]
         details = {"given_up": given_up, "kept_both": inside.kept_both, "fetched_bytes": fetched, "error": error}
         return {"done": done, **details}
 
 
-def wanted_copies(machine: Machine, inside: Inside) -> list[Copy]:
-    earlier = (one for one in inside.copies if one.boot != f"{machine.booted:%Y%m%dT%H%M%SZ}")
-    return [one for one in earlier if not one.done_at or (one.was_put_back and one.done_at < machine.booted)]
+def wanted_copies(machine: Machine, inside: Inside, numbers: str) -> list[Copy]:
+    named = [one for one in inside.copies if one.was_put_back and number_of(one.address) in numbers.split(",")]
+    earlier = (one for one in inside.copies if one.boot != f"{machine.booted:{BOOT_NAME}}")
+    return [one for one in earlier if not one.done_at or (one in named and one.done_at < machine.booted)]
 
 
 def _arn_of(machine: Machine) -> str:

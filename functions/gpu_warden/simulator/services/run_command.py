@@ -149,13 +149,14 @@ class RunCommand:
             share = (now() - first.sent) / (first.ends - first.sent) if first and first.ends else 0
             invocation.finish = {"percent": int(100 * share)}.copy
             return
+        (numbers,) = invocation.parameters["wanted"]
         if first and first.ends:
             invocation.ends = first.ends + SECOND
-        elif not inside.restore_error and wanted_copies(machine, inside):
+        elif not inside.restore_error and wanted_copies(machine, inside, numbers):
             invocation.ends = now() + inside.restore_minutes * MINUTE
             machine.uploads.append(range(minute_of(now()), minute_of(invocation.ends)))
         ends = invocation.ends or now()
-        invocation.finish = lambda: self._documents.end_restore(machine, inside, at=ends)
+        invocation.finish = lambda: self._documents.end_restore(machine, inside, numbers, at=ends)
 
 
 def _has_agent(machine: Machine) -> bool:

@@ -27,7 +27,7 @@ def expire_copies(decision: HostDecision) -> HostDecision:
     if not decision.state.copies:
         return decision
     if decision.host.power is Power.GONE and decision.state.waiting_copies and not decision.state.termination:
-        decision = _report_left_behind(without_lost_copies(decision))
+        decision = _report_left_behind(without_lost_copies(_done_with_by_termination(decision)))
     upload = decision.state.local_copy
     may_be_used_again = upload and not upload.ended
     policy = decision.policy
@@ -101,6 +101,13 @@ def _has_outlived_its_snapshots(decision: HostDecision) -> bool:
     if decision.now < termination.at + decision.policy.keep_snapshots:
         return False
     return not require(decision.observation.has_snapshots, Need.HAS_SNAPSHOTS)
+
+
+def _done_with_by_termination(decision: HostDecision) -> HostDecision:
+    """Its owner had those files back, and then chose to stop and terminate it."""
+    copies = decision.state.copies
+    done = (replace(one, done_at=decision.now) if one.has_been_back and not one.done_at else one for one in copies)
+    return decision.with_state(copies=tuple(done))
 
 
 def _report_left_behind(decision: HostDecision) -> HostDecision:

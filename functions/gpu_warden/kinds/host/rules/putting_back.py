@@ -112,7 +112,8 @@ def _next_try(decision: HostDecision, latest: PutBack) -> datetime:
     if not (latest.ended and latest.failure):
         return latest.began
     pause = PAUSES[min(max(1, latest.tries), len(PAUSES)) - 1]
-    return latest.ended + max(pause, pause_after_paying(latest.dollars, decision.resource.hourly)) - MINUTE
+    paid_for = pause_after_paying(latest.dollars if latest.tries > 1 else 0, decision.resource.hourly)
+    return latest.ended + max(pause, min(paid_for, DAY)) - MINUTE
 
 
 def _restoring(decision: HostDecision, reason: str) -> HostDecision:
@@ -140,6 +141,7 @@ def _why_missing(decision: HostDecision) -> str:
         retry = max(decision.now, _next_try(decision, latest))
         return f"{latest.failure}. It is tried again, next at {decision.when(retry)}"
     is_late = decision.verdict is not Verdict.RESTORING and decision.now >= decision.host.booted + AGENT_STARTS_WITHIN
+    is_late = is_late and decision.observation.is_reachable is False
     return "Systems Manager cannot reach it. They are put back as soon as it can" if is_late else ""
 
 
@@ -174,36 +176,44 @@ def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
         return decision.with_state(put_back=replace(latest, tries=latest.tries - 1, ended=decision.now))
     wanted = decision.state.copies_to_put_back(latest.boot)
     done = [copy for copy in wanted if result.has(copy.address)]
-    back = [copy for copy in done if copy.address not in result.given_up]
-    fetched = max(
-        sum(copy.size for copy in back), result.fetched_bytes
-    )  # `start`, or a person, may have done it for us
+    covered = {one.address for one in result.done or () if one.at < latest.boot}  # a later copy has their files
+    news = [copy for copy in done if copy.address not in covered or copy.address in result.given_up]
+    back = [copy for copy in news if copy.address not in result.given_up]
+    fetched = max(sum(copy.size for copy in back), result.fetched_bytes)  # `start` or a person may have done it for us
     cost = transfer_cost(fetched, wanted[-1].route_price if wanted else 0)
     failure = result.why_missing if len(done) < len(wanted) else ""
-    is_disposable = decision.policy.local_data is LocalData.ERASE
-    copies = [
-        replace(copy, done_at=decision.now, on_disk_in=latest.boot if copy in back and not is_disposable else None)
-        if copy in done
-        else copy
-        for copy in decision.state.copies
-    ]
+    may_return = [copy for copy in back if _may_return_again(decision, copy)]
+    ended = {
+        one: replace(one, done_at=decision.now, on_disk_in=latest.boot if one in may_return else None) for one in done
+    }
     decision = decision.with_state(
-        copies=(*copies, *_unknown_to_us(decision, result.done or ())),
+        copies=(*(ended.get(one, one) for one in decision.state.copies), *_unknown_to_us(decision, result.done or ())),
         put_back=replace(latest, ended=decision.now, failure=failure, dollars=0 if done else cost),
     )
     evidence = {"bytes": fetched, "dollars": cost}
-    if not done:
+    if not news:
         reason = f"The files of its local disk could not be put back: {failure}."
-        return decision.with_history(Event.COPY_FAILED, reason, evidence) if fetched else decision
-    reason = describe_return(done, result, decision.when)
+        return decision.with_history(Event.COPY_FAILED, reason, evidence) if fetched and failure else decision
+    reason = describe_return(news, result, decision.when)
     decision = decision.with_history(Event.PUT_BACK if back else Event.COPY_FAILED, reason, evidence)
-    if failure or not any(copy.size for copy in done):
+    if failure or not any(copy.size for copy in news):
         return decision
     advice = f"The copy is kept until {decision.when(decision.now + decision.policy.keep_saved)}."
+    if any(copy.has_been_back for copy in back):
+        how_to_end = f"To end that, run on the host: {BY_HAND} {back[-1].address} --give-up"
+        advice += (
+            f" It comes back after such stops for now. {how_to_end}" if may_return else " It does not come back again."
+        )
     if wanted[-1].route_price >= THROUGH_NAT and cost >= 1:
         advice += f" Fetching it through a NAT gateway cost {dollars(cost)}, which an S3 gateway endpoint would save."
     headline = "has its files back" if back else "does without the copy of its disk"
     return decision.with_news(Notice(tone=Tone.NEWS, headline=headline, reason=reason, at=decision.now, advice=advice))
+
+
+def _may_return_again(decision: HostDecision, copy: SavedCopy) -> bool:
+    """After somebody else's stop. An owner who always stops the host must not get the same old files for ever."""
+    is_worn_out = copy.has_been_back and decision.now > copy.made + decision.policy.keep_saved
+    return decision.policy.local_data is not LocalData.ERASE and not is_worn_out
 
 
 def _unknown_to_us(decision: HostDecision, done: tuple[DoneCopy, ...]) -> list[SavedCopy]:

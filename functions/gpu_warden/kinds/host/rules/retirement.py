@@ -205,9 +205,7 @@ def confirm_termination(decision: HostDecision) -> HostDecision:
         replaces=decision.state.warned.posted if decision.state.warned else None,
     )
     evidence = {"snapshots": saved, "was": "running" if retirement and retirement.while_running else "stopped"}
-    decision = decision.with_state(copies=decision.state.copies_off_the_disk)
-    waiting = decision.state.waiting_copies
-    confirmed = replace(termination, confirmed=True, copies=waiting)
+    confirmed = replace(termination, confirmed=True, copies=decision.state.waiting_copies)
     ended = replace(decision.state.with_only_its_copies(), termination=confirmed)
     decision = replace(decision, state=ended, findings=(), kept_open=frozenset())
     return decision.with_history(Event.TERMINATED, termination.reason, evidence, termination.at).with_news(notice)

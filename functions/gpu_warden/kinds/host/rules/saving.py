@@ -96,7 +96,9 @@ def _fix_for(failure: str) -> str:
 
 def _pause_after(copy: LocalCopy, hourly: float | None) -> timedelta:
     doubling = min(HOUR * 2.0 ** min(copy.tries - 1, 5), DAY)
-    return max(doubling, pause_after_paying(copy.dollars, hourly)) if copy.tries else timedelta(0)
+    if copy.tries < 2:
+        return doubling if copy.tries else timedelta(0)
+    return max(doubling, pause_after_paying(copy.dollars, hourly))
 
 
 def _begin(decision: HostDecision) -> HostDecision:
@@ -179,7 +181,7 @@ def _with_saved_copy(decision: HostDecision) -> HostDecision:
     copy = decision.state.local_copy
     if not (copy and copy.address and copy.ended):
         return decision
-    known = {one.address: one for one in decision.state.copies_off_the_disk}
+    known = {one.address: one for one in decision.state.copies_off_the_disk(copy.boot)}
     same = known.pop(copy.address, None)
     if same and same.boot == copy.boot:
         return decision

@@ -91,6 +91,11 @@ class SavedCopy:
     done_at: datetime | None = None  # when it was put back or replaced. Until then, no timer deletes it.
     on_disk_in: datetime | None = None  # the boot whose disk had its files last, unless we ended that boot
 
+    @property
+    def has_been_back(self) -> bool:
+        """And waits again, or will if somebody else stops the host."""
+        return self.on_disk_in not in (None, self.boot)
+
     @staticmethod
     def is_address_of(host_id: str, address: str) -> bool:
         return address.split("/")[-2:-1] == [host_id]
@@ -203,10 +208,9 @@ class HostState:
         lacking = (one for one in self.copies if not one.done_at or one.on_disk_in not in (None, boot))
         return tuple(copy for copy in lacking if copy.boot != boot)
 
-    @property
-    def copies_off_the_disk(self) -> tuple[SavedCopy, ...]:
-        """As they are once a later copy or our own stop has dealt with all that the disk holds."""
-        return tuple(replace(copy, on_disk_in=None) for copy in self.copies)
+    def copies_off_the_disk(self, boot: datetime) -> tuple[SavedCopy, ...]:
+        """As they are once a later copy or our own stop has dealt with all that this boot's disk holds."""
+        return tuple(replace(copy, on_disk_in=None) if copy.on_disk_in == boot else copy for copy in self.copies)
 
     def with_only_its_copies(self) -> "HostState":
         """They outlast an opt-out and a termination, and so does an upload whose end is still to be read."""

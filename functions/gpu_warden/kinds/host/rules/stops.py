@@ -37,7 +37,7 @@ def confirm_stop(decision: HostDecision) -> HostDecision:
     idle_morning = state.our_boot == stop.boot and stop.evidence.get("used") == "no"
     decision = decision.without_refusal().with_state(
         warned=None,
-        copies=state.copies_off_the_disk,
+        copies=state.copies_off_the_disk(stop.boot),
         retirement=_retirement_after(stop, state.warned),
         unused_mornings=state.unused_mornings + 1 if idle_morning else 0,
     )
