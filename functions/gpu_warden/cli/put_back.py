@@ -7,7 +7,8 @@ from gpu_warden.core.ec2 import Host
 from gpu_warden.core.formatting import format_time
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
-from gpu_warden.kinds.host.rules.putting_back import describe_return, how_to_get_them
+from gpu_warden.kinds.host.rules.put_back_result import describe_return
+from gpu_warden.kinds.host.rules.putting_back import how_to_get_them
 from gpu_warden.on_host.sizes import format_bytes
 from gpu_warden.operations.put_back import AwaitedFiles, awaited_files, wait_for_files
 

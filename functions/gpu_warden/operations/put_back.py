@@ -17,7 +17,8 @@ from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.host_check import percent_in, restore_parameters, restore_result
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.rules.answers import RestoreResult
-from gpu_warden.kinds.host.rules.putting_back import AGENT_STARTS_WITHIN, why_never_asked
+from gpu_warden.kinds.host.rules.put_back_result import AGENT_STARTS_WITHIN
+from gpu_warden.kinds.host.rules.putting_back import why_never_asked
 from gpu_warden.kinds.host.rules.state import SavedCopy
 from gpu_warden.kinds.host.run_command import POLL_SECONDS, RunCommand
 

@@ -10,7 +10,8 @@ from .power import HostPower
 from .rules.answers import RestoreResult
 from .rules.copies import confirm_deletion, deletion_refused
 from .rules.decision import HostDecision
-from .rules.putting_back import confirm_put_back, end_put_back, intend_put_back
+from .rules.put_back_result import end_put_back
+from .rules.putting_back import confirm_put_back, intend_put_back
 from .rules.retirement import confirm_snapshot, confirm_termination, final_snapshots, intend_snapshot
 from .rules.saving import confirm_save, intend_save
 from .rules.scheduled_start import intend_start

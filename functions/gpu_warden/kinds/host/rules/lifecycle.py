@@ -18,7 +18,8 @@ from .idleness import BLIND, blind, judge_idleness
 from .marker import judge_marker, live_marker
 from .observation import HostObservation, Need
 from .presence import start_over
-from .putting_back import follow_put_back, put_back_first, report_missing_files
+from .put_back_result import follow_put_back
+from .putting_back import put_back_first, report_missing_files
 from .retirement import check_retirement, confirm_termination, retire
 from .reverts import MOST_QUICK, keep_revert_open
 from .saving import follow_save

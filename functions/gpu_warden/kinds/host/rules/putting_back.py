@@ -3,32 +3,26 @@
 That undoes our own stop, so it goes ahead during a snooze, a pause or a dry run.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.formatting import dollars
-from gpu_warden.core.history import Event
-from gpu_warden.core.money.copies import THROUGH_NAT, monthly_storage_cost, pause_after_paying, transfer_cost
-from gpu_warden.core.notice import Notice, Tone
+from gpu_warden.core.money.copies import monthly_storage_cost, pause_after_paying
 from gpu_warden.core.observation import require
-from gpu_warden.core.tags import ROLE, LocalData, Role
+from gpu_warden.core.tags import ROLE, Role
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.on_host.names import BY_HAND, NOT_MOUNTED
-from gpu_warden.on_host.sizes import format_bytes
 
-from .answers import DoneCopy, RestoreResult
 from .copies import without_lost_copies
 from .decision import HostDecision, Readiness
 from .observation import Need
-from .saving import LONGEST_TRANSFER
+from .put_back_result import AGENT_STARTS_WITHIN, files_in
 from .state import PutBack, SavedCopy
 
 NOT_BACK = "not-back"
-AGENT_STARTS_WITHIN = 15 * MINUTE
 PAUSES = (5 * MINUTE, 10 * MINUTE, 20 * MINUTE, 40 * MINUTE, HOUR, HOUR, HOUR, HOUR, DAY)  # after each failed try
 _NOT_OURS = "gpu-warden runs commands only on hosts that are tagged dev or training"
 
@@ -37,7 +31,7 @@ def put_back_first(decision: HostDecision) -> HostDecision | None:
     """For a running host. None unless a try is due or under way, and then nothing else is."""
     if not _missing(decision):
         return None
-    files = _files_in(_missing(decision))
+    files = files_in(_missing(decision))
     latest = _latest_try(decision)
     if latest and not latest.ended:
         reason = f"{files} are being put back, since {decision.when(latest.began)}."
@@ -65,7 +59,7 @@ def report_missing_files(decision: HostDecision) -> HostDecision:
     decision = without_lost_copies(decision)
     if not (missing := _missing(decision)):
         return decision
-    reason = f"{_files_in(missing)} are not back: {why}."
+    reason = f"{files_in(missing)} are not back: {why}."
     monthly = dollars(monthly_storage_cost(sum(copy.size for copy in missing)))
     advice = f"{how_to_get_them(why)}\nNo timer deletes the copy, which costs {monthly} a month: {missing[-1].address}"
     return decision.with_finding(NOT_BACK, "does not have its files back", reason, advice)
@@ -78,29 +72,8 @@ def how_to_get_them(why_missing: str) -> str:
     return f"They come back once it has one of those tags. {by_hand}" if why_missing == _NOT_OURS else by_hand
 
 
-def describe_return(copies: Sequence[SavedCopy], result: RestoreResult, when: Callable[[datetime], str]) -> str:
-    """For those that the host is done with."""
-    back = [copy for copy in copies if copy.address not in result.given_up]
-    erased_at = max((copy.made for copy in back if copy.on_disk_in), default=None)
-    sentences = (
-        f"{_files_in(back)} are back." if back else "",
-        f"They are as copied at {when(erased_at)}. Any later changes were erased by a stop that was not gpu-warden's."
-        if erased_at
-        else "",
-        "Somebody gave a copy up, so its files are not back." if len(back) < len(copies) else "",
-        result.kept_both,
-    )
-    return " ".join(filter(None, sentences))
-
-
 def _missing(decision: HostDecision) -> tuple[SavedCopy, ...]:
     return decision.state.copies_to_put_back(decision.host.booted)
-
-
-def _files_in(copies: Sequence[SavedCopy]) -> str:
-    """The size is unknown for a host that release 0.1.0 terminated."""
-    size = sum(copy.size for copy in copies)
-    return "The files of its local disk" + (f" ({format_bytes(size)})" if size else "")
 
 
 def _latest_try(decision: HostDecision) -> PutBack | None:
@@ -154,75 +127,3 @@ def intend_put_back(decision: HostDecision) -> HostDecision:
 def confirm_put_back(decision: HostDecision, command: str) -> HostDecision:
     assert decision.state.put_back
     return decision.with_state(put_back=replace(decision.state.put_back, command=command))
-
-
-def follow_put_back(decision: HostDecision) -> HostDecision:
-    """What became of a try that was under way, whatever has become of the host."""
-    latest = decision.state.put_back
-    if not latest or latest.ended:
-        return decision
-    if not latest.command:  # the run died, or its call timed out. To send it again is harmless.
-        return decision.with_state(put_back=replace(latest, ended=decision.now))
-    result = require(decision.observation.restore_result, Need.RESTORE_RESULT)
-    if not result.ended and decision.now > latest.began + LONGEST_TRANSFER + HOUR:
-        result = RestoreResult(ended=decision.now, failure="the restore never ended")
-    return end_put_back(decision, result) if result.ended else decision
-
-
-def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
-    latest = decision.state.put_back
-    assert latest
-    if not result.has_run and decision.now < latest.boot + AGENT_STARTS_WITHIN:
-        return decision.with_state(put_back=replace(latest, tries=latest.tries - 1, ended=decision.now))
-    wanted = decision.state.copies_to_put_back(latest.boot)
-    done = [copy for copy in wanted if result.has(copy.address)]
-    covered = {one.address for one in result.done or () if one.at < latest.boot}  # a later copy has their files
-    news = [copy for copy in done if copy.address not in covered or copy.address in result.given_up]
-    back = [copy for copy in news if copy.address not in result.given_up]
-    fetched = max(sum(copy.size for copy in back), result.fetched_bytes)  # `start` or a person may have done it for us
-    cost = transfer_cost(fetched, wanted[-1].route_price if wanted else 0)
-    failure = result.why_missing if len(done) < len(wanted) else ""
-    may_return = [copy for copy in back if _may_return_again(decision, copy)]
-    ended = {
-        one: replace(one, done_at=decision.now, on_disk_in=latest.boot if one in may_return else None) for one in done
-    }
-    decision = decision.with_state(
-        copies=(*(ended.get(one, one) for one in decision.state.copies), *_unknown_to_us(decision, result.done or ())),
-        put_back=replace(latest, ended=decision.now, failure=failure, dollars=0 if done else cost),
-    )
-    evidence = {"bytes": fetched, "dollars": cost}
-    if not news:
-        reason = f"The files of its local disk could not be put back: {failure}."
-        return decision.with_history(Event.COPY_FAILED, reason, evidence) if fetched and failure else decision
-    reason = describe_return(news, result, decision.when)
-    decision = decision.with_history(Event.PUT_BACK if back else Event.COPY_FAILED, reason, evidence)
-    if failure or not any(copy.size for copy in news):
-        return decision
-    advice = f"The copy is kept until {decision.when(decision.now + decision.policy.keep_saved)}."
-    if any(copy.has_been_back for copy in back):
-        how_to_end = f"To end that, run on the host: {BY_HAND} {back[-1].address} --give-up"
-        advice += (
-            f" It comes back after such stops for now. {how_to_end}" if may_return else " It does not come back again."
-        )
-    if wanted[-1].route_price >= THROUGH_NAT and cost >= 1:
-        advice += f" Fetching it through a NAT gateway cost {dollars(cost)}, which an S3 gateway endpoint would save."
-    headline = "has its files back" if back else "does without the copy of its disk"
-    return decision.with_news(Notice(tone=Tone.NEWS, headline=headline, reason=reason, at=decision.now, advice=advice))
-
-
-def _may_return_again(decision: HostDecision, copy: SavedCopy) -> bool:
-    """After somebody else's stop. An owner who always stops the host must not get the same old files for ever."""
-    is_worn_out = copy.has_been_back and decision.now > copy.made + decision.policy.keep_saved
-    return decision.policy.local_data is not LocalData.ERASE and not is_worn_out
-
-
-def _unknown_to_us(decision: HostDecision, done: tuple[DoneCopy, ...]) -> list[SavedCopy]:
-    """Those of an earlier release or an earlier stack, which would otherwise be billed for ever."""
-    known = {copy.address for copy in decision.state.copies}
-    return [
-        SavedCopy(address=one.address, size=one.size, made=decision.now, boot=one.at, done_at=min(one.at, decision.now))
-        for one in done
-        if one.address not in known
-        and SavedCopy.is_address_of(decision.host.id, one.address)
-        and decision.now < one.at + decision.policy.keep_saved
-    ]
