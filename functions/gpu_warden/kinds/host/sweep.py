@@ -25,7 +25,7 @@ from .lazy import host_check
 from .meter import HostMeter
 from .rules.alarm import IdleAlarm, NoNewAlarm, wanted_alarm
 from .rules.decision import HostDecision
-from .rules.putting_back import AGENT_STARTS_WITHIN
+from .rules.put_back_result import AGENT_STARTS_WITHIN
 from .rules.retirement import has_expired
 from .rules.state import HostState
 from .snapshots import Snapshots
