@@ -110,11 +110,17 @@ SCENES = {
 totals = Counter()
 
 
-scenes = st.one_of(st.tuples(st.just(name), arguments) for name, arguments in SCENES.items())
+def scenes(names=SCENES):
+    return st.one_of(st.tuples(st.just(name), SCENES[name]) for name in names)
 
 
 class Fleet(RuleBasedStateMachine):
-    @initialize(opening=scenes, fleet=st.lists(launches, min_size=1, max_size=4))
+    openings = SCENES
+
+    @initialize(
+        opening=st.runner().flatmap(lambda self: scenes(self.openings)),
+        fleet=st.lists(launches, min_size=1, max_size=4),
+    )
     def begin(self, opening, fleet):
         self.world = World()
         self.aws = self.world.aws
@@ -260,7 +266,7 @@ class Fleet(RuleBasedStateMachine):
     # Scenes
 
     @precondition(lambda self: self.world.size < 12)  # or every step gets slow
-    @rule(scene=scenes)
+    @rule(scene=scenes())
     def play(self, scene):
         name, arguments = scene
         getattr(self, name)(*arguments)
@@ -409,7 +415,7 @@ def play_alone(scene, *arguments):
             fleet.teardown()
 
 
-def explore(stories, number=0):
+def explore(stories, number=0, openings=SCENES):
     options = settings(
         max_examples=stories,
         stateful_step_count=STEPS_A_STORY,
@@ -419,4 +425,4 @@ def explore(stories, number=0):
         suppress_health_check=list(HealthCheck),
     )
     with shared_clients():
-        run_state_machine_as_test(seed(number)(type("Seeded", (Fleet,), {})), settings=options)
+        run_state_machine_as_test(seed(number)(type("Seeded", (Fleet,), {"openings": openings})), settings=options)

@@ -9,7 +9,7 @@ from gpu_warden.kinds.host.rules.load import SampledWork
 from gpu_warden.kinds.host.snapshots import Snapshots
 from gpu_warden.kinds.workload.steps import WorkloadSteps
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
-from tests.faults.machine import ERASED, UPLOADING, explore, play_alone, totals
+from tests.faults.machine import ERASED, SCENES, UPLOADING, explore, play_alone, totals
 from tests.faults.promises import CLUSTER, JOB
 from tests.faults.world import QUEUE
 
@@ -83,12 +83,13 @@ NEW_MAXIMUM = ("at_night", QUEUE, "maximum")
 
 def test_the_promises_hold_through_random_faults():
     totals.clear()
-    explore(20)
+    for number, scene in enumerate(SCENES):  # left to chance, so few stories would miss some scenes
+        explore(3, number, openings=[scene])
     by_the_clock = ("StopNotebookInstance", "DeleteApp", "StopTrainingJob")
     on_hosts = ("StopInstances", "TerminateInstances", "gpu-warden-check", "gpu-warden-save")
     on_hosts += ("StartInstances", "started by hand", "restores: Success", "restores: Failed")
     for action in (*on_hosts, *by_the_clock, "PatchObject", "EvictPod"):
-        assert totals[action] >= 2  # or the stories prove nothing
+        assert totals[action] >= 2, action  # or the stories prove nothing
 
 
 @pytest.mark.parametrize(

@@ -177,6 +177,18 @@ def test_keep_saved_counts_from_the_restore_and_a_pause_deletes_nothing(aws, hos
     assert aws.records("host").get(host.id).state.copies == ()
 
 
+def test_an_event_deletes_a_copy_no_sooner_than_a_sweep_would(aws, host):
+    start(host)
+    aws.run(60)
+    aws.schedules.clear()
+    aws.wait(14 * DAY)
+    react(aws, host)
+    assert len(stored(aws)) == 1
+    aws.wait(15 * DAY)
+    react(aws, host)
+    assert aws.s3.objects == {}
+
+
 def test_a_refused_deletion_is_a_finding_and_is_tried_again(aws, host):
     start(host)
     aws.run(60)
@@ -378,6 +390,15 @@ def test_restore_hands_the_copy_on_and_a_second_restore_takes_it_from_the_first(
     aws.run(21 * DAY + 30)
     assert second.inside.local_bytes == DATA
     assert [record.resource.id for record in aws.records("host").all() if record.state.copies] == [second.id]
+
+
+def test_the_event_of_a_restored_hosts_start_brings_its_files_back(aws, terminated):
+    aws.schedules.clear()
+    heir = aws.ec2.machines[restore(aws.deployment, terminated.id, "A test").id]
+    heir.work(TRAINING, now())
+    react(aws, heir)
+    aws.run(130)
+    assert heir.inside.local_bytes == DATA
 
 
 def stopped_by_release_0_1(aws, role, cause):
