@@ -132,7 +132,8 @@ def test_it_waits_until_the_files_are_back_and_shows_how_far_they_are(aws, cli, 
     saved.inside.kept_both = "Where a name was taken, both were kept."
     done = cli("start", *arguments)
     assert done.status == 0
-    assert "saved: The files of its local disk (1 GB) are back. Where a name was taken" in done.out
+    assert "saved: The files of its local disk (1 GB) are back, as copied at" in done.out
+    assert "Where a name was taken" in done.out
     assert saved.inside.local_bytes == 10**9
     assert shown == sorted(shown)
     assert len(set(shown)) > 10

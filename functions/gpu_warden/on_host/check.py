@@ -71,7 +71,6 @@ class Check:
         now = time.time()
         latest = max((at for at in self._inputs if at < now + FUTURE_SECONDS), default=None)
         computing = _shown(self._computing)
-        waiting = self._waiting[:MOST_REASONS]
         return {
             "input_seconds_ago": None if latest is None else max(0, int(now - latest)),
             "busy": [*_shown(self._locks), *computing],
@@ -82,7 +81,10 @@ class Check:
             "local_cache_bytes": self._local.cache_bytes,
             "local_fingerprint": self._local.fingerprint,
             "local_unknown": printable(self._local_unknown),
-            "copies": [{"address": note.address, "bytes": note.size, "boot": note.boot} for note in waiting],
+            "copies": [
+                {"address": note.address, "bytes": note.size, "made": note.saved_ns // 10**9, "boot": note.boot}
+                for note in self._waiting[:MOST_REASONS]
+            ],
             "unseen": _shown(self._unseen),
         }
 

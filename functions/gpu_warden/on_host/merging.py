@@ -20,8 +20,17 @@ from .instance_store import STAGING
 
 _ACLS = ("system.posix_acl_access", "system.posix_acl_default")
 _OTHERS_READ = 0o055
-# These mark the stores of Docker, containerd, PostgreSQL and MySQL, whose files must all match each other.
-_STORE_MARKS = ("overlay2", "io.containerd.metadata.v1.bolt", "PG_VERSION", "ibdata1")
+_STORE_MARKS = (  # of folders whose files must all match each other
+    *("overlay2", "engine-id"),  # Docker
+    "io.containerd.metadata.v1.bolt",
+    "PG_VERSION",
+    "ibdata1",  # MySQL
+    "WiredTiger",  # MongoDB
+    "CURRENT",  # LevelDB and RocksDB
+    "node.lock",  # Elasticsearch
+    "appendonly.aof.manifest",  # Redis
+)
+_JOURNALS = ("-wal", "-shm", "-journal", ".wal")  # SQLite and DuckDB apply one to whatever file has its name
 _LONGEST_STEM = 220  # bytes, of a name's 255
 
 
@@ -60,27 +69,35 @@ class Merge:
 
     def into(self, saved: Path, live: Path, shown: Path, *, with_access: bool = True) -> None:
         """`live` is held open, and people know it as `shown`."""
+        if _are_two_stores(saved, live):  # at the top of a disk, where there is no room beside it
+            self._place(saved, live, shown, saved.name + self._ending)
+            return
         as_saved = saved.stat()
         if with_access:
             _give_access(saved, live)
+        journals: dict[str, str] = {}
         for name in sorted(entry.name for entry in os.scandir(saved)):
-            self._place(saved / name, live, shown)
+            given = self._place(saved / name, live, shown, journals.get(name, name))
+            if given != name:
+                journals.update((name + ending, given + ending) for ending in _JOURNALS)
         if with_access:
             os.utime(live, ns=(as_saved.st_atime_ns, as_saved.st_mtime_ns))
 
-    def _place(self, saved: Path, live: Path, shown: Path) -> None:
-        for name in self._names_for(saved.name):
+    def _place(self, saved: Path, live: Path, shown: Path, wished: str) -> str:
+        """Returns the name that it got."""
+        for name in self._names_for(wished):
             if _move_if_free(saved, live / name):
                 if name != saved.name:
                     self.kept_both.append(str(shown / name))
-                return
+                break
             if _is_folder(saved) and _is_folder(live / name):
                 with held_open(live / name) as folder:
                     if name == saved.name and _may_be_merged(saved, folder):
                         self.into(saved, folder, shown / name)
-                        return
+                        break
             elif _is_same(saved, live / name):
-                return
+                break
+        return name
 
     def _names_for(self, name: str) -> Iterator[str]:
         yield name
@@ -108,11 +125,14 @@ def _move_if_free(saved: Path, target: Path) -> bool:
     return True
 
 
+def _are_two_stores(saved: Path, live: Path) -> bool:
+    return is_a_store(saved) and is_a_store(live) and holds_files(live)
+
+
 def _may_be_merged(saved: Path, live: Path) -> bool:
     """Otherwise one owner's files would end in the hands of another."""
-    if is_a_store(saved) and is_a_store(live):
-        return not holds_files(live)
-    return _owners_of(saved) == _owners_of(live) or not holds_files(live)
+    is_the_owners = _owners_of(saved) == _owners_of(live) or not holds_files(live)
+    return is_the_owners and not _are_two_stores(saved, live)
 
 
 def _give_access(saved: Path, live: Path) -> None:

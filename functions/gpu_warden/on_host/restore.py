@@ -15,7 +15,7 @@ from .instance_store import find_local_disk
 from .login_notice import NOT_BACK, announce_after_the_stop, remove_login_notice, set_login_notice
 from .merging import is_a_store
 from .metadata import read_metadata
-from .names import BY_HAND
+from .names import BY_HAND, number_of
 from .s3 import HostRole, S3Access, S3Object, S3Refused
 from .sizes import format_bytes
 from .system import CopyFailed, Unseen, all_processes, printable, seconds_since_boot, text_of
@@ -64,19 +64,22 @@ class Restore:
         tell_logins(self._booted_at, is_missing=is_missing, failure=self.missing[0][1] if self.missing else "")
 
     def _can_be_done_without(self, note: Note, why: Exception) -> bool:
-        """To a host, what is not there is forbidden. That is no fault for a copy that has been back, and has expired.
+        """To a host, what is not there is forbidden. So a copy that no longer waits may simply have expired.
 
-        Nor, once later files are on the disk, for one of release 0.1.0 or one that came with another host's image.
+        Once later files are on the disk, so may one of release 0.1.0, or one that came with another host's image.
         """
         if not (isinstance(why, S3Refused) and why.status in (403, 404)):
             return False
         if note.was_put_back:
-            return not self._booted_at  # the stack wants none that has expired
+            return not note.waits
         is_anothers = read_metadata("meta-data/instance-id") not in note.address
         has_later = self.back or any(is_on_disk(one, self._booted_at) for one in all_notes())
         return bool(has_later) and (not note.secret or is_anothers)
 
     def _put_back(self, note: Note) -> None:
+        if self._booted_at and note.done_at:  # the stack wants it again, so it waits, whoever tries next
+            note.done_at = 0
+            note.store()
         while not find_local_disk().mounts and seconds_since_boot() < MOUNTED_WITHIN_SECONDS:
             time.sleep(2)
         disk = find_local_disk()
@@ -124,15 +127,15 @@ def describe_kept_both(notes: Sequence[Note]) -> str:
     stores = [name for name in names if is_a_store(Path(name))]
     first = printable((stores or names)[0], longest=150)
     more = f" and {len(names) - 1:,} more named *.saved-*" if len(names) > 1 else ""
-    swap = " To use it, stop its program and swap the two folders." if stores else ""
+    swap = " To use it, stop its program and swap the two stores." if stores else ""
     return f"Where a name was taken, both were kept: {first}{more}.{swap} Delete what you do not need."
 
 
-def _outcome(restore: Restore) -> dict[str, Any]:
+def _outcome(restore: Restore, numbers: Collection[str]) -> dict[str, Any]:
     """It covers the whole boot, since another run may have done the work."""
     absent = {note.address for note in (*restore.gone, *(note for note, _ in restore.missing))}
     done = [note for note in all_notes() if note.done_at and note.address not in absent]
-    done = sorted(done, key=lambda note: -note.done_at)[:MOST_LISTED]
+    done = sorted(done, key=lambda note: (number_of(note.address) not in numbers, -note.done_at))[:MOST_LISTED]
     booted = time.time() - seconds_since_boot()
     return {
         "done": [{"address": note.address, "bytes": note.size, "at": note.done_at} for note in done],
@@ -153,9 +156,10 @@ def main() -> None:
         print(json.dumps({"percent": int(text_of(PROGRESS) or 0)}))
         return
     restore = Restore(lambda: HostRole().access, options.booted_at)
+    numbers = options.wanted.split(",")
     with notes_locked():
-        restore.run(numbers=options.wanted.split(","))
-        print(json.dumps(_outcome(restore)))
+        restore.run(numbers=numbers)
+        print(json.dumps(_outcome(restore, numbers)))
     if restore.missing:
         write_to_terminals(all_processes(), [NOT_BACK, f"The last try failed: {restore.missing[0][1]}."])
         sys.exit(1)

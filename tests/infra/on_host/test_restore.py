@@ -103,6 +103,29 @@ def test_nobodys_files_become_readable_by_more_people(machine, disk, on_ec2):
     assert contents(disk / "theirs") == {"b": "y"}
 
 
+@pytest.mark.parametrize("mark", ["WiredTiger", "PG_VERSION", "CURRENT"])
+def test_a_store_at_the_top_of_a_disk_comes_back_in_a_folder_of_its_own(machine, disk, on_ec2, mark):
+    machine.write(disk / mark, "old")
+    machine.save()
+    erase(disk)
+    machine.write(disk / mark, "new")
+    assert "swap the two stores" in machine.restore()["kept_both"]
+    beside = f"{disk.name}.saved-{BOOT}"
+    assert contents(disk) == {mark: "new", f"{beside}/{mark}": "old", f"{beside}/model": "weights"}
+
+
+def test_a_journal_follows_its_database(machine, disk, on_ec2):
+    for name in ("runs.db", "runs.db-wal", "other.db", "other.db-wal"):
+        machine.write(disk / name, name)
+    machine.save()
+    erase(disk)
+    machine.write(disk / "runs.db", "new")
+    machine.restore()
+    beside = {f"runs.db.saved-{BOOT}": "runs.db", f"runs.db.saved-{BOOT}-wal": "runs.db-wal"}
+    untouched = {"model": "weights", "other.db": "other.db", "other.db-wal": "other.db-wal"}
+    assert contents(disk) == {"runs.db": "new"} | beside | untouched
+
+
 def test_dockers_store_is_never_mixed_with_the_one_that_docker_has_made_since(machine, disk, on_ec2):
     machine.write(disk / "docker/overlay2/a/diff/file", "layer")
     machine.save()
@@ -208,7 +231,8 @@ def test_a_copy_of_format_1_opens(machine, on_ec2, tmp_path):
     assert contents(tmp_path / "old") == {"nvme/model": "weights"}
 
 
-def test_a_copy_that_was_back_in_an_earlier_boot_is_not_called_back_until_it_is(machine, disk, address):
+@pytest.mark.parametrize("who", ["the stack", "a person"])
+def test_a_copy_that_was_back_in_an_earlier_boot_is_not_called_back_until_it_is(machine, disk, address, who):
     machine.restore()
     erase(disk)
     machine.write(disk / "boot.log", "up")
@@ -219,17 +243,35 @@ def test_a_copy_that_was_back_in_an_earlier_boot_is_not_called_back_until_it_is(
     machine.write("proc/self/mountinfo", table)
     machine.save(f"{datetime.now(UTC) + timedelta(seconds=2):%Y%m%dT%H%M%SZ}")  # it does not have that copy's files
     erase(disk)
-    machine.restore(**as_the_stack_asks | {"wanted": "0"})
-    assert contents(disk) == {"boot.log": "up"}
-    assert address in [one["address"] for one in machine.restore(**as_the_stack_asks)["done"]]
+    if who == "a person":
+        assert machine.by_hand().returncode == 0
+    else:
+        assert address in [one["address"] for one in machine.restore(**as_the_stack_asks)["done"]]
     assert contents(disk) == {"boot.log": "up", "model": "weights"}
 
 
-def test_by_hand_a_copy_that_was_back_and_has_expired_is_no_failure(machine, disk, address, on_ec2):
+def test_a_copy_that_has_been_back_comes_again_only_if_the_stack_names_it(machine, disk, address):
     machine.restore()
     erase(disk)
-    on_ec2.s3.delete_object(Bucket="saved", Key=stored(on_ec2)[0])
-    assert (machine.by_hand().returncode, machine.login()) == (0, "")
+    machine.restore(bootedAt=int(time.time()) + 5, wanted="0")
+    assert contents(disk) == {}
+
+
+def test_by_hand_a_copy_that_may_have_expired_is_a_failure_but_tells_no_login(machine, disk, address, on_ec2):
+    machine.restore()
+    erase(disk)
+    on_ec2.meddle = lambda *_: (403, "AccessDenied")
+    done = machine.by_hand()
+    assert (done.returncode, "expired since" in done.stderr, machine.login()) == (1, True, "")
+
+
+def test_those_that_the_stack_names_are_listed_first(machine, disk, address):
+    machine.restore()
+    notes = machine.root / "var/lib/gpu-warden/notes"
+    for number in range(1, 13):
+        later = Note(f"s3://saved/{number}", BOOT, size=1, saved_ns=0, done_at=int(time.time()) + 5)
+        machine.write(notes / f"{number}/note.json", later.as_json())
+    assert machine.restore(wanted=f"0,{number_of(address)}")["done"][0]["address"] == address
 
 
 def test_the_copy_of_this_very_disk_is_not_unpacked_onto_it(machine, disk, on_ec2):
@@ -287,6 +329,7 @@ def test_a_host_from_an_image_of_this_one_lacks_nothing(machine, disk, on_ec2):
 
 
 def test_the_check_names_the_copies_that_wait(machine, address):
-    assert machine.check()["copies"] == [{"address": address, "bytes": 7, "boot": BOOT}]
+    just_now = pytest.approx(time.time(), abs=600)
+    assert machine.check()["copies"] == [{"address": address, "bytes": 7, "made": just_now, "boot": BOOT}]
     machine.restore()
     assert machine.check()["copies"] == []

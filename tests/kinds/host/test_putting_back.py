@@ -66,6 +66,7 @@ def test_the_files_come_back_after_a_start_by_hand_and_slack_hears_once(aws, hos
     assert host.inside.local_bytes == DATA
     assert tries(aws, host) == [45]
     assert told(aws, host.id)[2:] == told(aws, host.id, "/nvme/a.saved") == [55]
+    assert told(aws, host.id, "are back, as copied at Tue 12 Jan 10:20 UTC. The saved one") == [55]
 
 
 def test_the_event_of_a_start_is_followed_up_until_they_are_back(aws, host):
@@ -305,6 +306,27 @@ def test_a_new_stack_learns_of_a_waiting_copy_from_the_host(aws, host):
     assert (host.inside.local_bytes, stops(aws, host), told(aws, host.id, NOT_BACK)) == (DATA, [35], [])
 
 
+def test_it_prices_and_dates_that_copy_and_makes_no_other_before_it_is_back(aws, host):
+    made = host.inside.copies[0].made
+    aws.ec2.has_s3_endpoint = False
+    lose_record(aws, "host", host.id)
+    start(host, IDLE)
+    host.inside.local_bytes = 7
+    aws.run(115)
+    (copy,) = aws.records("host").get(host.id).state.copies
+    assert (copy.made, copy.route_price, bool(copy.done_at)) == (made, pytest.approx(0.0453), True)
+    assert (len(stored(aws)), told(aws, host.id, "could not be saved")) == (1, [])
+
+
+def test_a_copy_is_not_done_with_while_the_later_one_that_has_its_files_may_be_missing(aws, host):
+    host.inside.copies[0].done_at = aws.at(30)  # by a save whose result we never read
+    host.inside.restore_error = "S3 answered SlowDown"
+    start(host)
+    aws.run(60)
+    sweep_on(aws, 20)
+    assert (told(aws, host.id, NOT_BACK), len(stored(aws))) == ([50], 1)
+
+
 def test_a_later_copy_does_not_stand_in_for_one_that_an_owners_stop_erased_and_that_is_not_back(aws, host):
     start(host)
     aws.run(60)
@@ -334,7 +356,7 @@ def test_an_owner_who_always_stops_it_gets_the_old_files_for_two_weeks_and_hears
     assert stored(aws) == []
 
 
-def test_a_copy_that_has_been_back_expires_once_its_owner_stops_and_terminates_the_host(aws, host):
+def test_a_copy_that_waits_again_outlasts_its_host_too(aws, host):
     start(host)
     aws.run(60)
     host.become("stopped", now())
@@ -342,7 +364,7 @@ def test_a_copy_that_has_been_back_expires_once_its_owner_stops_and_terminates_t
     host.become("terminated", now())
     aws.run(80)
     sweep_on(aws, 15)
-    assert (stored(aws), told(aws, host.id, "left a copy behind")) == ([], [])
+    assert (len(stored(aws)), told(aws, host.id, "left a copy behind")) == (1, [70])
 
 
 def test_copies_that_do_not_come_back_count_against_the_limit_of_the_next(aws):

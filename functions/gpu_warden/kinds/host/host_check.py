@@ -49,6 +49,7 @@ class _Printed(BaseModel):
 class _Waiting(_Printed):
     address: Address
     bytes: Count
+    made: UnixTime
     boot: Annotated[str, AfterValidator(lambda name: datetime.strptime(name, "%Y%m%dT%H%M%S%z").isoformat())]
 
 
@@ -216,7 +217,10 @@ def _answer(ended: Ended | None, asked_at: datetime) -> Answer | NoAnswer:
         local_cache_bytes=min(checked.local_cache_bytes, checked.local_bytes or 0),
         local_fingerprint=checked.local_fingerprint or "",
         local_unknown=checked.local_unknown,
-        copies=tuple(WaitingCopy(one.address, one.bytes, datetime.fromisoformat(one.boot)) for one in checked.copies),
+        copies=tuple(
+            WaitingCopy(one.address, one.bytes, datetime.fromtimestamp(one.made, UTC), datetime.fromisoformat(one.boot))
+            for one in checked.copies
+        ),
         unseen=tuple(checked.unseen[:MOST_REASONS]),
     )
 

@@ -35,7 +35,10 @@ class Documents:
             "local_bytes": inside.local_bytes,
             "local_cache_bytes": inside.cache_bytes,
             "local_fingerprint": None if inside.has_too_many_files else inside.fingerprint,
-            "copies": [{"address": one.address, "bytes": one.size, "boot": one.boot} for one in waiting[-3:]],
+            "copies": [
+                {"address": one.address, "bytes": one.size, "made": int(one.made.timestamp()), "boot": one.boot}
+                for one in waiting[-3:]
+            ],
             "unseen": inside.unseen,
         }
 
@@ -64,7 +67,10 @@ class Documents:
     def end_restore(self, machine: Machine, inside: Inside, numbers: str, at: datetime) -> Json:
         error = inside.restore_error
         fetched = 0
-        for copy in () if error else wanted_copies(machine, inside, numbers):
+        wanted = wanted_copies(machine, inside, numbers)
+        for copy in wanted:
+            copy.done_at = None
+        for copy in () if error else wanted:
             tags = self._s3.objects.get(copy.address)
             if tags is None or not (machine.id in copy.address or tags.get(RESTORED_AS) == _arn_of(machine)):
                 error = "S3 answered AccessDenied"
@@ -78,7 +84,7 @@ class Documents:
         done = [
             {"address": copy.address, "bytes": copy.size, "at": int(copy.done_at.timestamp())}
             for copy in inside.copies[-12:]
-            if copy.done_at and copy not in wanted_copies(machine, inside, numbers)
+            if copy.done_at
         ]
         given_up = [copy.address for copy in inside.copies if copy.is_given_up]
         details = {"given_up": given_up, "kept_both": inside.kept_both, "fetched_bytes": fetched, "error": error}

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from gpu_warden.aws.clients import as_tags
+from gpu_warden.engine.run import now
 
 from .base import Json, minute_of
 from .catalog import MODELS
@@ -39,6 +40,7 @@ class Copy:
     size: int
     files: frozenset[str]
     edits: int
+    made: datetime = field(default_factory=now)
     done_at: datetime | None = None
     was_put_back: bool = False
     is_given_up: bool = False

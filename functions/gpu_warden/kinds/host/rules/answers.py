@@ -15,6 +15,7 @@ class Load(NamedTuple):
 class WaitingCopy(NamedTuple):
     address: str
     size: int
+    made: datetime
     boot: datetime
 
 

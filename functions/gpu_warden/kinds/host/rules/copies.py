@@ -27,7 +27,7 @@ def expire_copies(decision: HostDecision) -> HostDecision:
     if not decision.state.copies:
         return decision
     if decision.host.power is Power.GONE and decision.state.waiting_copies and not decision.state.termination:
-        decision = _report_left_behind(without_lost_copies(_done_with_by_termination(decision)))
+        decision = _report_left_behind(without_lost_copies(decision))
     upload = decision.state.local_copy
     may_be_used_again = upload and not upload.ended
     policy = decision.policy
@@ -55,7 +55,13 @@ def with_copies_that_it_named(decision: HostDecision, named: Sequence[WaitingCop
     """A new stack's table lacks them. After our first try, one that we lack is one that somebody deleted."""
     known = {copy.address for copy in decision.state.copies}
     found = [
-        SavedCopy(address=one.address, size=one.size, made=decision.now, boot=one.boot)
+        SavedCopy(
+            address=one.address,
+            size=one.size,
+            made=min(one.made, decision.now),
+            boot=one.boot,
+            route_price=require(decision.observation.route_price, Need.ROUTE_PRICE),
+        )
         for one in (() if decision.state.put_back else named)
         if one.address not in known
         and one.boot < decision.host.booted - MINUTE
@@ -103,20 +109,13 @@ def _has_outlived_its_snapshots(decision: HostDecision) -> bool:
     return not require(decision.observation.has_snapshots, Need.HAS_SNAPSHOTS)
 
 
-def _done_with_by_termination(decision: HostDecision) -> HostDecision:
-    """Its owner had those files back, and then chose to stop and terminate it."""
-    copies = decision.state.copies
-    done = (replace(one, done_at=decision.now) if one.has_been_back and not one.done_at else one for one in copies)
-    return decision.with_state(copies=tuple(done))
-
-
 def _report_left_behind(decision: HostDecision) -> HostDecision:
     copies: Sequence[SavedCopy] = decision.state.waiting_copies
     if not copies:
         return decision
     size = sum(copy.size for copy in copies)
     reason = (
-        f"Somebody terminated it before the copy of its local disk ({format_bytes(size)}) was put back. "
+        f"Somebody terminated it while the copy of its local disk ({format_bytes(size)}) waited to be put back. "
         f"That is kept, for {dollars(monthly_storage_cost(size))} a month."
     )
     advice = "\n".join(

@@ -62,8 +62,9 @@ def _by_its_state(decision: HostDecision) -> HostDecision:
     if host.power is Power.STOPPED:
         return _with_refusal(_stopped(decision))
     if is_running:
-        decision = _unless_reverted(_without_old_answers(decision))
-        return _with_refusal(note_use(_unless_due(decision)))
+        judged = _unless_reverted(_without_old_answers(decision))
+        restoring = put_back_first(decision.with_state(copies=judged.state.copies))  # its answer may name a copy
+        return restoring or _with_refusal(note_use(_unless_due(judged)))
     return decision.keep_all_findings_open().keep(Verdict.CHANGING, "It is starting or stopping.")
 
 

@@ -42,9 +42,10 @@ def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
     if not result.has_run and decision.now < latest.boot + AGENT_STARTS_WITHIN:
         return decision.with_state(put_back=replace(latest, tries=latest.tries - 1, ended=decision.now))
     wanted = decision.state.copies_to_put_back(latest.boot)
-    done = [copy for copy in wanted if result.has(copy.address)]
-    covered = {one.address for one in result.done or () if one.at < latest.boot}  # a later copy has their files
-    news = [copy for copy in done if copy.address not in covered or copy.address in result.given_up]
+    # A later copy has the files of these. If anything failed, it may be that one.
+    covered = {one.address for one in result.done or () if one.at < latest.boot} - set(result.given_up)
+    done = [copy for copy in wanted if result.has(copy.address) and not (result.failure and copy.address in covered)]
+    news = [copy for copy in done if copy.address not in covered]
     back = [copy for copy in news if copy.address not in result.given_up]
     fetched = max(sum(copy.size for copy in back), result.fetched_bytes)  # `start` or a person may have done it for us
     cost = transfer_cost(fetched, wanted[-1].route_price if wanted else 0)
@@ -80,12 +81,10 @@ def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
 def describe_return(copies: Sequence[SavedCopy], result: RestoreResult, when: Callable[[datetime], str]) -> str:
     """For those that the host is done with."""
     back = [copy for copy in copies if copy.address not in result.given_up]
-    erased_at = max((copy.made for copy in back if copy.on_disk_in), default=None)
+    erased = [copy for copy in back if copy.on_disk_in]
     sentences = (
-        f"{files_in(back)} are back." if back else "",
-        f"They are as copied at {when(erased_at)}. Any later changes were erased by a stop that was not gpu-warden's."
-        if erased_at
-        else "",
+        f"{files_in(back)} are back, as copied at {when(max(copy.made for copy in erased or back))}." if back else "",
+        "Any later changes were erased by a stop that was not gpu-warden's." if erased else "",
         "Somebody gave a copy up, so its files are not back." if len(back) < len(copies) else "",
         result.kept_both,
     )
