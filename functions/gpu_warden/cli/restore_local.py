@@ -61,7 +61,7 @@ def _in_place(place: Place, address: str | None) -> None:
     if restore.missing:
         lines = [f"{note.address} is not back: {why}." for note, why in restore.missing]
         raise Refused("\n".join([*lines, _advice(*restore.missing[0])]))
-    if old := next((note for note in restore.gone if note.was_put_back), None):
+    if old := next((note for note in restore.gone if note.done_at), None):
         raise Refused(f"{old.address} is not back: it has expired since it was last put back, or S3 refuses it.")
     if not restore.back:
         say(f"No copy waits to be put back on this disk. To fetch one all the same, give its address.{_own_copies()}")
@@ -102,7 +102,7 @@ def _give_up(place: Place, address: str | None) -> None:
     note.was_put_back = False
     note.store()
     tell_logins(booted_at=0, is_missing=bool(wanted_notes()))
-    say(f"{address} will not be put back. Its keep_saved time runs once gpu-warden next tries this host.")
+    say(f"{address} will not be put back. It is deleted in time, like a copy that is back.")
 
 
 def _note_of(place: Place, address: str | None) -> Note:

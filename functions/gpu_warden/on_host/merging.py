@@ -8,6 +8,7 @@ from __future__ import annotations
 import errno
 import filecmp
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -20,15 +21,9 @@ from .instance_store import STAGING
 
 _ACLS = ("system.posix_acl_access", "system.posix_acl_default")
 _OTHERS_READ = 0o055
-_STORE_MARKS = (  # of folders whose files must all match each other
-    *("overlay2", "engine-id"),  # Docker
-    "io.containerd.metadata.v1.bolt",
-    "PG_VERSION",
-    "ibdata1",  # MySQL
-    "WiredTiger",  # MongoDB
-    "CURRENT",  # LevelDB and RocksDB
-    "node.lock",  # Elasticsearch
-    "appendonly.aof.manifest",  # Redis
+# Of Docker, containerd, PostgreSQL, MySQL, MongoDB, LevelDB or RocksDB, and Elasticsearch. Their files must all match.
+_STORE_MARK = re.compile(
+    r"overlay2|engine-id|io\.containerd.*bolt|PG_VERSION|ibdata1|WiredTiger|MANIFEST-\d+|node\.lock"
 )
 _JOURNALS = ("-wal", "-shm", "-journal", ".wal")  # SQLite and DuckDB apply one to whatever file has its name
 _LONGEST_STEM = 220  # bytes, of a name's 255
@@ -51,15 +46,11 @@ def remove_acls(folder: Path) -> None:
 
 
 def holds_files(folder: Path) -> bool:
-    for _, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(STAGING) and name != "lost+found"]
-        if files:
-            return True
-    return False
+    return any(_files_under(folder))
 
 
-def is_a_store(folder: Path) -> bool:
-    return any(os.path.lexists(folder / name) for name in _STORE_MARKS)
+def store_mark_in(folder: Path) -> Path | None:
+    return next((path for path in folder.glob("*") if _STORE_MARK.fullmatch(path.name)), None)
 
 
 class Merge:
@@ -69,33 +60,43 @@ class Merge:
 
     def into(self, saved: Path, live: Path, shown: Path, *, with_access: bool = True) -> None:
         """`live` is held open, and people know it as `shown`."""
-        if _are_two_stores(saved, live):  # at the top of a disk, where there is no room beside it
-            self._place(saved, live, shown, saved.name + self._ending)
-            return
         as_saved = saved.stat()
+        mark = _mark_of_a_second_store(saved, live)
+        if mark:
+            self._set_store_aside(mark, shown)
         if with_access:
             _give_access(saved, live)
         journals: dict[str, str] = {}
         for name in sorted(entry.name for entry in os.scandir(saved)):
             given = self._place(saved / name, live, shown, journals.get(name, name))
             if given != name:
+                self.kept_both.append(str(shown / given))
                 journals.update((name + ending, given + ending) for ending in _JOURNALS)
         if with_access:
             os.utime(live, ns=(as_saved.st_atime_ns, as_saved.st_mtime_ns))
+
+    def _set_store_aside(self, mark: Path, shown: Path) -> None:
+        """At the top of a disk there is no room beside it. Only the owner tells its files from others."""
+        top, owner = mark.parent, mark.lstat().st_uid
+        its_own = [path for path in top.iterdir() if path.lstat().st_uid == owner and ".saved-" not in path.name]
+        aside = top / (shown.name + self._ending)
+        aside.mkdir()
+        _give_access(top, aside)
+        for path in its_own:
+            path.rename(aside / path.name)
+        self.kept_both.append(str(shown / aside.name))
 
     def _place(self, saved: Path, live: Path, shown: Path, wished: str) -> str:
         """Returns the name that it got."""
         for name in self._names_for(wished):
             if _move_if_free(saved, live / name):
-                if name != saved.name:
-                    self.kept_both.append(str(shown / name))
                 break
             if _is_folder(saved) and _is_folder(live / name):
                 with held_open(live / name) as folder:
-                    if name == saved.name and _may_be_merged(saved, folder):
+                    if (name == saved.name and _may_be_merged(saved, folder)) or _has_all_of(saved, folder):
                         self.into(saved, folder, shown / name)
                         break
-            elif _is_same(saved, live / name):
+            elif _is_same(saved, live / name) and not _journals_differ(saved, live / name):
                 break
         return name
 
@@ -125,14 +126,31 @@ def _move_if_free(saved: Path, target: Path) -> bool:
     return True
 
 
-def _are_two_stores(saved: Path, live: Path) -> bool:
-    return is_a_store(saved) and is_a_store(live) and holds_files(live)
+def _files_under(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(STAGING) and name != "lost+found"]
+        yield from (Path(parent, name).relative_to(folder) for name in files)
+
+
+def _has_all_of(saved: Path, live: Path) -> bool:
+    """So it is empty, or an earlier try has put it there."""
+    return all(os.path.lexists(saved / one) and _is_same(saved / one, live / one) for one in _files_under(live))
+
+
+def _mark_of_a_second_store(saved: Path, live: Path) -> Path | None:
+    mark = store_mark_in(saved)
+    return mark if mark and store_mark_in(live) and not _has_all_of(saved, live) else None
 
 
 def _may_be_merged(saved: Path, live: Path) -> bool:
     """Otherwise one owner's files would end in the hands of another."""
-    is_the_owners = _owners_of(saved) == _owners_of(live) or not holds_files(live)
-    return is_the_owners and not _are_two_stores(saved, live)
+    return _owners_of(saved) == _owners_of(live) and not _mark_of_a_second_store(saved, live)
+
+
+def _journals_differ(saved: Path, live: Path) -> bool:
+    """All of a young database's rows are in its journal."""
+    pairs = ((f"{saved}{ending}", f"{live}{ending}") for ending in _JOURNALS)
+    return any(all(map(os.path.lexists, pair)) and not _is_same(*map(Path, pair)) for pair in pairs)
 
 
 def _give_access(saved: Path, live: Path) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Callable, Collection, Iterator, Sequence
 from .copy_notes import NOTES, Note, all_notes, notes_locked
 from .instance_store import find_local_disk
 from .login_notice import NOT_BACK, announce_after_the_stop, remove_login_notice, set_login_notice
-from .merging import is_a_store
+from .merging import store_mark_in
 from .metadata import read_metadata
 from .names import BY_HAND, number_of
 from .s3 import HostRole, S3Access, S3Object, S3Refused
@@ -53,7 +53,7 @@ class Restore:
             try:
                 self._put_back(note)
             except (CopyFailed, Unseen, OSError) as why:
-                if not only and self._can_be_done_without(note, why):
+                if not only and self._can_be_done_without(note, why, numbers):
                     self.gone.append(note)
                 else:
                     self.missing.append((note, printable(why)))
@@ -63,18 +63,23 @@ class Restore:
         is_missing = any(note.address not in settled for note in wanted)
         tell_logins(self._booted_at, is_missing=is_missing, failure=self.missing[0][1] if self.missing else "")
 
-    def _can_be_done_without(self, note: Note, why: Exception) -> bool:
+    def _can_be_done_without(self, note: Note, why: Exception, numbers: Collection[str]) -> bool:
         """To a host, what is not there is forbidden. So a copy that no longer waits may simply have expired.
 
         Once later files are on the disk, so may one of release 0.1.0, or one that came with another host's image.
         """
         if not (isinstance(why, S3Refused) and why.status in (403, 404)):
             return False
-        if note.was_put_back:
-            return not note.waits
-        is_anothers = read_metadata("meta-data/instance-id") not in note.address
-        has_later = self.back or any(is_on_disk(one, self._booted_at) for one in all_notes())
-        return bool(has_later) and (not note.secret or is_anothers)
+        if not note.waits:
+            return True
+        later = [one for one in all_notes() if one.saved_ns > note.saved_ns]
+        has_later = bool(self.back) or any(is_on_disk(one, self._booted_at) for one in later)
+        if has_later and self._booted_at and number_of(note.address) not in numbers:  # the stack found it deleted
+            note.is_given_up = True
+            note.was_put_back = False
+            note.store()
+            return True
+        return has_later and (not note.secret or read_metadata("meta-data/instance-id") not in note.address)
 
     def _put_back(self, note: Note) -> None:
         if self._booted_at and note.done_at:  # the stack wants it again, so it waits, whoever tries next
@@ -124,11 +129,11 @@ def describe_kept_both(notes: Sequence[Note]) -> str:
     names = [name for note in notes for name in note.kept_both]
     if not names:
         return ""
-    stores = [name for name in names if is_a_store(Path(name))]
+    stores = [name for name in names if store_mark_in(Path(name))]
     first = printable((stores or names)[0], longest=150)
     more = f" and {len(names) - 1:,} more named *.saved-*" if len(names) > 1 else ""
-    swap = " To use it, stop its program and swap the two stores." if stores else ""
-    return f"Where a name was taken, both were kept: {first}{more}.{swap} Delete what you do not need."
+    swap = " To use its store, stop the program and swap the two. It may hold other files too." if stores else ""
+    return f"Where a name was taken, both were kept: {first}{more}.{swap} Look inside before you delete any."
 
 
 def _outcome(restore: Restore, numbers: Collection[str]) -> dict[str, Any]:

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import sqlite3
 import stat
 import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -103,15 +105,56 @@ def test_nobodys_files_become_readable_by_more_people(machine, disk, on_ec2):
     assert contents(disk / "theirs") == {"b": "y"}
 
 
-@pytest.mark.parametrize("mark", ["WiredTiger", "PG_VERSION", "CURRENT"])
+@pytest.mark.parametrize("mark", ["WiredTiger", "PG_VERSION", "MANIFEST-000005"])
 def test_a_store_at_the_top_of_a_disk_comes_back_in_a_folder_of_its_own(machine, disk, on_ec2, mark):
     machine.write(disk / mark, "old")
     machine.save()
     erase(disk)
     machine.write(disk / mark, "new")
-    assert "swap the two stores" in machine.restore()["kept_both"]
+    answer = machine.restore()
+    assert "It may hold other files too" in answer["kept_both"]
+    assert machine.by_hand(answer["done"][0]["address"]).returncode == 0
     beside = f"{disk.name}.saved-{BOOT}"
     assert contents(disk) == {mark: "new", f"{beside}/{mark}": "old", f"{beside}/model": "weights"}
+
+
+@as_root
+def test_other_peoples_files_stay_out_of_that_folder_and_nothing_is_nested(machine, disk, on_ec2):
+    os.chown(machine.write(disk / "theirs/thesis", "x").parent, 1001, 1001)
+    machine.write(disk / "engine-id", "first")
+    for boot in (BOOT, NEXT_BOOT):
+        machine.save(boot)
+        erase(disk)
+        machine.write(disk / "engine-id", boot)
+        machine.restore()
+    stores = {"engine-id", *(f"{disk.name}.saved-{boot}/engine-id" for boot in (BOOT, NEXT_BOOT))}
+    assert contents(disk).keys() == stores | {"theirs/thesis", f"{disk.name}.saved-{BOOT}/model"}
+
+
+@pytest.mark.parametrize("folder", ["", "database"])
+def test_a_store_that_is_fetched_again_is_no_second_store(machine, disk, on_ec2, folder):
+    for name in ("PG_VERSION", "table"):
+        machine.write(disk / folder / name, name)
+    before = contents(disk)
+    address = machine.save()["address"]
+    (disk / folder / "table").unlink()
+    assert (machine.by_hand(address).returncode, contents(disk)) == (0, before)
+
+
+def test_a_young_sqlite_database_keeps_the_rows_in_its_journal(machine, disk, on_ec2):
+    def program(row):
+        database = sqlite3.connect(disk / "runs.db")
+        database.executescript(f"pragma journal_mode=wal; create table runs(name); insert into runs values('{row}')")
+        return closing(database)
+
+    with program("saved"):
+        machine.save()
+    erase(disk)
+    with program("new"):
+        machine.restore()
+    for name, row in {"runs.db": "new", f"runs.db.saved-{BOOT}": "saved"}.items():
+        with closing(sqlite3.connect(disk / name)) as database:
+            assert database.execute("select name from runs").fetchall() == [(row,)]
 
 
 def test_a_journal_follows_its_database(machine, disk, on_ec2):
@@ -131,7 +174,7 @@ def test_dockers_store_is_never_mixed_with_the_one_that_docker_has_made_since(ma
     machine.save()
     erase(disk)
     machine.write(disk / "docker/overlay2/b/diff/file", "newer")
-    assert f"docker.saved-{BOOT}. To use it, stop its program" in machine.restore()["kept_both"]
+    assert f"docker.saved-{BOOT}. To use its store, stop the program" in machine.restore()["kept_both"]
     assert contents(disk / "docker") == {"overlay2/b/diff/file": "newer"}
     assert contents(disk / f"docker.saved-{BOOT}") == {"overlay2/a/diff/file": "layer"}
 
@@ -263,6 +306,22 @@ def test_by_hand_a_copy_that_may_have_expired_is_a_failure_but_tells_no_login(ma
     on_ec2.meddle = lambda *_: (403, "AccessDenied")
     done = machine.by_hand()
     assert (done.returncode, "expired since" in done.stderr, machine.login()) == (1, True, "")
+
+
+@pytest.mark.parametrize("has_been_back", [False, True])
+def test_a_deleted_copy_fails_restores_only_while_the_stack_wants_it(machine, disk, address, on_ec2, has_been_back):
+    if has_been_back:
+        machine.restore()
+        erase(disk)
+    on_ec2.meddle = lambda method, path, body: (403, "AccessDenied") if BOOT in path else body
+    ask = partial(machine.restore, bootedAt=int(time.time()) + 5)
+    assert ask(wanted=number_of(address))["error"]
+    machine.write(disk / "work", "x")
+    later = number_of(machine.save(NEXT_BOOT)["address"])
+    erase(disk)
+    assert ask(wanted=f"{number_of(address)},{later}")["error"]
+    assert (ask(wanted=later)["error"], machine.login(), machine.check()["copies"]) == ("", "", [])
+    assert contents(disk) == {"work": "x"}
 
 
 def test_those_that_the_stack_names_are_listed_first(machine, disk, address):

@@ -145,6 +145,7 @@ def test_a_second_stop_does_not_forget_a_copy_that_is_not_back(aws, host):
     aws.run(100 * DAY + 30)
     assert host.inside.local_bytes == DATA + 7
     assert len(told(aws, host.id, NOT_BACK)) == 1
+    assert told(aws, host.id, "as copied at Tue 12 Jan 10:20 UTC and Tue 12 Jan 1")
 
 
 def test_a_host_that_has_lost_its_notes_does_not_start_the_timer(aws, host):

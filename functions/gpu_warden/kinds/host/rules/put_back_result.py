@@ -81,10 +81,11 @@ def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
 def describe_return(copies: Sequence[SavedCopy], result: RestoreResult, when: Callable[[datetime], str]) -> str:
     """For those that the host is done with."""
     back = [copy for copy in copies if copy.address not in result.given_up]
-    erased = [copy for copy in back if copy.on_disk_in]
+    dates = " and ".join(map(when, sorted({copy.made for copy in back})))
+    was_erased = any(copy.on_disk_in for copy in back)
     sentences = (
-        f"{files_in(back)} are back, as copied at {when(max(copy.made for copy in erased or back))}." if back else "",
-        "Any later changes were erased by a stop that was not gpu-warden's." if erased else "",
+        f"{files_in(back)} are back, as copied at {dates}." if back else "",
+        "Any later changes were erased by a stop that was not gpu-warden's." if was_erased else "",
         "Somebody gave a copy up, so its files are not back." if len(back) < len(copies) else "",
         result.kept_both,
     )
