@@ -102,7 +102,7 @@ def _give_up(place: Place, address: str | None) -> None:
     note.was_put_back = False
     note.store()
     tell_logins(booted_at=0, is_missing=bool(wanted_notes()))
-    say(f"{address} will not be put back. It is deleted in time, like a copy that is back.")
+    say(f"{address} will not be put back. It may now be deleted, like a copy that is back.")
 
 
 def _note_of(place: Place, address: str | None) -> Note:

@@ -13,17 +13,17 @@ import shutil
 import stat
 import subprocess
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
-from typing import Iterator
+from typing import Iterable, Iterator
 
 from .instance_store import STAGING
 
 _ACLS = ("system.posix_acl_access", "system.posix_acl_default")
 _OTHERS_READ = 0o055
-# Of Docker, containerd, PostgreSQL, MySQL, MongoDB, LevelDB or RocksDB, and Elasticsearch. Their files must all match.
+# In a folder with one of these, the files must all match each other. docs/local-disk.md names the programs.
 _STORE_MARK = re.compile(
-    r"overlay2|engine-id|io\.containerd.*bolt|PG_VERSION|ibdata1|WiredTiger|MANIFEST-\d+|node\.lock"
+    r"overlay2|engine-id|io\.containerd.*bolt|PG_VERSION|ibdata1|WiredTiger|.*\.aof\.manifest|node\.lock|MANIFEST-\d+"
 )
 _JOURNALS = ("-wal", "-shm", "-journal", ".wal")  # SQLite and DuckDB apply one to whatever file has its name
 _LONGEST_STEM = 220  # bytes, of a name's 255
@@ -50,7 +50,9 @@ def holds_files(folder: Path) -> bool:
 
 
 def store_mark_in(folder: Path) -> Path | None:
-    return next((path for path in folder.glob("*") if _STORE_MARK.fullmatch(path.name)), None)
+    with suppress(OSError):
+        return next((path for path in folder.iterdir() if _STORE_MARK.fullmatch(path.name)), None)
+    return None
 
 
 class Merge:
@@ -64,7 +66,8 @@ class Merge:
         mark = _mark_of_a_second_store(saved, live)
         if mark:
             self._set_store_aside(mark, shown)
-        if with_access:
+            live.chmod(stat.S_IMODE(live.stat().st_mode) & (as_saved.st_mode | ~_OTHERS_READ))
+        elif with_access:
             _give_access(saved, live)
         journals: dict[str, str] = {}
         for name in sorted(entry.name for entry in os.scandir(saved)):
@@ -76,10 +79,12 @@ class Merge:
             os.utime(live, ns=(as_saved.st_atime_ns, as_saved.st_mtime_ns))
 
     def _set_store_aside(self, mark: Path, shown: Path) -> None:
-        """At the top of a disk there is no room beside it. Only the owner tells its files from others."""
+        """At the top of a disk there is no room beside it. Only the owner tells its folders from others."""
         top, owner = mark.parent, mark.lstat().st_uid
-        its_own = [path for path in top.iterdir() if path.lstat().st_uid == owner and ".saved-" not in path.name]
-        aside = top / (shown.name + self._ending)
+        entries = [path for path in top.iterdir() if ".saved-" not in path.name]
+        its_own = [path for path in entries if path.lstat().st_uid == owner or not _is_folder(path)]
+        names = islice(self._names_for(shown.name), 1, None)
+        aside = next(top / name for name in names if not os.path.lexists(top / name))
         aside.mkdir()
         _give_access(top, aside)
         for path in its_own:
@@ -88,15 +93,16 @@ class Merge:
 
     def _place(self, saved: Path, live: Path, shown: Path, wished: str) -> str:
         """Returns the name that it got."""
-        for name in self._names_for(wished):
+        for name in (one for one in self._names_for(wished) if not _journals_differ(saved, live / one)):
             if _move_if_free(saved, live / name):
                 break
             if _is_folder(saved) and _is_folder(live / name):
                 with held_open(live / name) as folder:
-                    if (name == saved.name and _may_be_merged(saved, folder)) or _has_all_of(saved, folder):
+                    is_its_place = name == saved.name and _may_be_merged(saved, folder)
+                    if is_its_place or _are_from(saved, folder, _files_under(folder)):
                         self.into(saved, folder, shown / name)
                         break
-            elif _is_same(saved, live / name) and not _journals_differ(saved, live / name):
+            elif _is_same(saved, live / name):
                 break
         return name
 
@@ -132,14 +138,15 @@ def _files_under(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name).relative_to(folder) for name in files)
 
 
-def _has_all_of(saved: Path, live: Path) -> bool:
-    """So it is empty, or an earlier try has put it there."""
-    return all(os.path.lexists(saved / one) and _is_same(saved / one, live / one) for one in _files_under(live))
+def _are_from(saved: Path, live: Path, files: Iterable[Path]) -> bool:
+    """So an earlier try has put them there."""
+    return all(os.path.lexists(saved / one) and _is_same(saved / one, live / one) for one in files)
 
 
 def _mark_of_a_second_store(saved: Path, live: Path) -> Path | None:
     mark = store_mark_in(saved)
-    return mark if mark and store_mark_in(live) and not _has_all_of(saved, live) else None
+    in_its_way = (one for one in _files_under(live) if os.path.lexists(saved / one.parts[0]))
+    return mark if mark and store_mark_in(live) and not _are_from(saved, live, in_its_way) else None
 
 
 def _may_be_merged(saved: Path, live: Path) -> bool:

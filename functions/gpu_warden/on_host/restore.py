@@ -66,20 +66,17 @@ class Restore:
     def _can_be_done_without(self, note: Note, why: Exception, numbers: Collection[str]) -> bool:
         """To a host, what is not there is forbidden. So a copy that no longer waits may simply have expired.
 
-        Once later files are on the disk, so may one of release 0.1.0, or one that came with another host's image.
+        Once later files are on the disk, so may one that is of release 0.1.0, came with another host's image, or that
+        the stack does not name. It is still asked for each time.
         """
         if not (isinstance(why, S3Refused) and why.status in (403, 404)):
             return False
         if not note.waits:
             return True
-        later = [one for one in all_notes() if one.saved_ns > note.saved_ns]
-        has_later = bool(self.back) or any(is_on_disk(one, self._booted_at) for one in later)
-        if has_later and self._booted_at and number_of(note.address) not in numbers:  # the stack found it deleted
-            note.is_given_up = True
-            note.was_put_back = False
-            note.store()
-            return True
-        return has_later and (not note.secret or read_metadata("meta-data/instance-id") not in note.address)
+        is_unnamed = self._booted_at and number_of(note.address) not in numbers
+        may_be_gone = is_unnamed or not note.secret or read_metadata("meta-data/instance-id") not in note.address
+        later = (one for one in all_notes() if one.saved_ns > note.saved_ns)
+        return bool(may_be_gone and (self.back or any(is_on_disk(one, self._booted_at) for one in later)))
 
     def _put_back(self, note: Note) -> None:
         if self._booted_at and note.done_at:  # the stack wants it again, so it waits, whoever tries next

@@ -105,7 +105,7 @@ def test_nobodys_files_become_readable_by_more_people(machine, disk, on_ec2):
     assert contents(disk / "theirs") == {"b": "y"}
 
 
-@pytest.mark.parametrize("mark", ["WiredTiger", "PG_VERSION", "MANIFEST-000005"])
+@pytest.mark.parametrize("mark", ["WiredTiger", "appendonly.aof.manifest", "MANIFEST-000005"])
 def test_a_store_at_the_top_of_a_disk_comes_back_in_a_folder_of_its_own(machine, disk, on_ec2, mark):
     machine.write(disk / mark, "old")
     machine.save()
@@ -131,12 +131,36 @@ def test_other_peoples_files_stay_out_of_that_folder_and_nothing_is_nested(machi
     assert contents(disk).keys() == stores | {"theirs/thesis", f"{disk.name}.saved-{BOOT}/model"}
 
 
+@as_root
+def test_the_new_store_keeps_its_folder_and_gets_no_file_of_the_old_one(machine, disk, on_ec2):
+    machine.write(disk / "PG_VERSION", "old")
+    machine.write(disk / f"{disk.name}.saved-{BOOT}/earlier", "x")
+    os.chown(disk / "model", 1001, 1001)
+    disk.chmod(0o700)
+    machine.save()
+    erase(disk)
+    machine.write(disk / "PG_VERSION", "new")
+    os.chown(disk, 70, 70)
+    assert machine.restore()["error"] == ""
+    assert (disk.stat().st_uid, stat.S_IMODE(disk.stat().st_mode)) == (70, 0o700)
+    assert contents(disk / f"{disk.name}.saved-{BOOT}-2") == {"PG_VERSION": "old", "model": "weights"}
+
+
+def test_a_link_that_leads_nowhere_is_kept_like_any_file(machine, disk, on_ec2):
+    (disk / "latest").symlink_to("x" * 300)
+    machine.save()
+    erase(disk)
+    machine.write(disk / "latest", "new")
+    assert f"latest.saved-{BOOT}" in machine.restore()["kept_both"]
+
+
 @pytest.mark.parametrize("folder", ["", "database"])
 def test_a_store_that_is_fetched_again_is_no_second_store(machine, disk, on_ec2, folder):
     for name in ("PG_VERSION", "table"):
         machine.write(disk / folder / name, name)
-    before = contents(disk)
     address = machine.save()["address"]
+    machine.write(disk / folder / "boot.log", "up")
+    before = contents(disk)
     (disk / folder / "table").unlink()
     assert (machine.by_hand(address).returncode, contents(disk)) == (0, before)
 
@@ -157,16 +181,17 @@ def test_a_young_sqlite_database_keeps_the_rows_in_its_journal(machine, disk, on
             assert database.execute("select name from runs").fetchall() == [(row,)]
 
 
-def test_a_journal_follows_its_database(machine, disk, on_ec2):
+@pytest.mark.parametrize("taken", ["runs.db", "runs.db-wal"])
+def test_a_journal_follows_its_database(machine, disk, on_ec2, taken):
     for name in ("runs.db", "runs.db-wal", "other.db", "other.db-wal"):
         machine.write(disk / name, name)
     machine.save()
     erase(disk)
-    machine.write(disk / "runs.db", "new")
+    machine.write(disk / taken, "new")
     machine.restore()
     beside = {f"runs.db.saved-{BOOT}": "runs.db", f"runs.db.saved-{BOOT}-wal": "runs.db-wal"}
     untouched = {"model": "weights", "other.db": "other.db", "other.db-wal": "other.db-wal"}
-    assert contents(disk) == {"runs.db": "new"} | beside | untouched
+    assert contents(disk) == {taken: "new"} | beside | untouched
 
 
 def test_dockers_store_is_never_mixed_with_the_one_that_docker_has_made_since(machine, disk, on_ec2):
@@ -320,8 +345,10 @@ def test_a_deleted_copy_fails_restores_only_while_the_stack_wants_it(machine, di
     later = number_of(machine.save(NEXT_BOOT)["address"])
     erase(disk)
     assert ask(wanted=f"{number_of(address)},{later}")["error"]
-    assert (ask(wanted=later)["error"], machine.login(), machine.check()["copies"]) == ("", "", [])
-    assert contents(disk) == {"work": "x"}
+    assert (ask(wanted=later)["error"], machine.login(), contents(disk)) == ("", "", {"work": "x"})
+    on_ec2.meddle = lambda method, path, body: body
+    ask(wanted=later)
+    assert contents(disk) == {"work": "x", "model": "weights"}
 
 
 def test_those_that_the_stack_names_are_listed_first(machine, disk, address):
