@@ -109,10 +109,13 @@ def _savings_were_unbilled(world):
 def _every_file_comes_back(world):
     alive = (host for host in world.hosts if host.state != "terminated" and host.id not in world.damaged)
     waiting = [host for host in alive if world.files.not_on_disk(host)]
+    was_left_running = any(host.state == "running" and not role_of(host) for host in waiting)
     for host in waiting:
         host.tags["gpu-warden"] = "dev"
         world.switch(host, "running")
-    world.sweep(times=3 if waiting else 0, apart=10, handlers=["sweep"])
+    if was_left_running:
+        world.wait(1440)  # before it lost its tag, a try may have hung, or failed often
+    world.sweep(times=4 if waiting else 0, apart=10, handlers=["sweep"])
     for host in waiting:
         assert not world.files.not_on_disk(host), f"promise 6: the files of {host.id} never came back"
 

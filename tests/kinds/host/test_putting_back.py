@@ -125,6 +125,18 @@ def test_a_failed_restore_is_one_finding_and_is_tried_again_until_it_works(aws, 
     assert aws.records("host").get(host.id).findings == ()
 
 
+def test_a_restore_that_hangs_is_reported_and_tried_again_after_13_hours(aws, host):
+    host.inside.hangs = True
+    start(host)
+    aws.run(50)
+    host.inside.hangs = False
+    aws.wait(800)
+    aws.run(900)
+    assert tries(aws, host) == [45, 835]
+    assert told(aws, host.id, "never ended") == [830]
+    assert host.inside.local_bytes == DATA
+
+
 def test_a_refused_command_is_a_failed_try_and_holds_no_stop_up(aws, host):
     aws.calls.refuse("SendCommand", "AccessDeniedException", naming=RESTORE_DOCUMENT)
     start(host, IDLE)
