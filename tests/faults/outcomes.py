@@ -115,7 +115,7 @@ def _every_file_comes_back(world):
         world.switch(host, "running")
     if was_left_running:
         world.wait(1440)  # before it lost its tag, a try may have hung, or failed often
-    world.sweep(times=4 if waiting else 0, apart=10, handlers=["sweep"])
+    world.sweep(times=3 if waiting else 0, apart=10, handlers=["sweep"])
     for host in waiting:
         assert not world.files.not_on_disk(host), f"promise 6: the files of {host.id} never came back"
 
