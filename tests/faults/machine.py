@@ -2,7 +2,6 @@
 
 import sys
 from collections import Counter
-from dataclasses import replace
 
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
@@ -17,108 +16,40 @@ from hypothesis.stateful import (
 
 from gpu_warden.aws.names import RESTORE_DOCUMENT
 from gpu_warden.core.formatting import iso
-from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.base import Refused
-from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
+from tests.faults import scenes
+from tests.faults.choices import (
+    after_a_start,
+    doings,
+    edits,
+    hosts,
+    launches,
+    loads,
+    mishaps,
+    nth_calls,
+    one_of,
+    owners_edits,
+    units,
+    workload_doings,
+    workloads,
+)
 from tests.faults.outcomes import calm_down, check_ending, check_step
-from tests.faults.promises import CLUSTER, JOB, Promises
-from tests.faults.workloads import ROLES
-from tests.faults.world import ACTIONS, HANDLERS, QUEUE, Settings, World
-from tests.kinds.endpoint.stories import CHAT
+from tests.faults.promises import Promises
+from tests.faults.world import ACTIONS, HANDLERS, Settings, World
 from tests.shared_clients import shared_clients
-from tests.stories import DISPOSABLE, HOURS, finish, store
+from tests.stories import finish, store
 
 STEPS_A_STORY = 50
-UPLOADING = Load(network=200)
-ERASED = {"team": "erase"}
-HELD = {"team": "hold"}
-DATA = 10**9
-one_of = st.sampled_from
-hosts = st.integers(0, 5)
-loads = one_of([IDLE, IDLE, TRAINING, Load(gpu=40), Load(cores=40), Load(gpu=None)])
-launches = st.fixed_dictionaries(
-    {
-        "role": one_of(["dev", "training", "dev", "training", "finished", "finished", "watch", None]),
-        "load": loads,
-        "instance_type": one_of(["g5.xlarge", "p4d.24xlarge"]),
-        "spot": one_of(["", "", "", "persistent", "one-time"]),
-        "tags": one_of(
-            [
-                {},
-                {},
-                {JOB: "a"},
-                {CLUSTER: "b"},
-                {HOURS: "daily 12:00-11:00"},
-                {"team": "keep"},
-                ERASED,
-                DISPOSABLE,
-                HELD,
-            ]
-        ),
-        "local_bytes": one_of([None, 0, DATA, DATA]),
-    }
-)
-edits = one_of(
-    [
-        *(("gpu-warden", role) for role in (None, "off", "dev", "training")),
-        *(("gpu-warden:idle-after", value) for value in (None, "20m", "soon")),
-        ("gpu-warden:finished", None),
-        *(("team", team) for team in (None, "keep", "trial", "erase")),
-        *(("gpu-warden:local-disk", wish) for wish in (None, "save", "erase")),
-    ]
-)
-nth_calls = st.integers(1, 16)
-mishaps = one_of(["untag", "overlap", "snooze", "throttle"])
-BREAKAGES = ["hang", "break the save", "break the restore"]
-doings = one_of(["leave", "type", "write", "type and write", "run a cell", "copy files off", "connect", *BREAKAGES])
-after_a_start = one_of(["leave", "write", "break the restore", "break the restore", "stop", "crash", "pause"])
-units = one_of([QUEUE, CHAT])
-owners_edits = one_of(["maximum", "both limits", "new table", "off", "inference"])
-workloads = one_of([(kind, role) for kind, roles in ROLES.items() for role in (*roles, *roles, "watch", None)])
-workload_doings = one_of(
-    ["work", "rest", "go blind", "off", "watch", "opt in", "snooze", "ask", "wake", "revert", "lose its record"]
-)
-
-# Short scenes lead to the moments where a slip does most harm, and where single random steps seldom land.
-SCENES = {
-    "at_the_deadline": st.tuples(
-        one_of(["dev", "training", "finished"]),
-        st.lists(loads, min_size=2, max_size=3, unique=True),
-        nth_calls,
-        mishaps,
-    ),
-    "while_snapshots_run": st.tuples(
-        one_of(["one-time", "one-time", ""]), one_of(["nothing", "work", "pause", "dry run", "break", "failure"])
-    ),
-    "in_a_group": st.tuples(
-        one_of([{JOB: "c"}, {CLUSTER: "d"}, {JOB: "e", CLUSTER: "f"}]),
-        one_of(["training", "finished", "watch", None]),
-        loads | st.just(UPLOADING),
-        st.booleans(),
-    ),
-    "with_local_data": st.tuples(
-        one_of(["dev", "finished"]), one_of([{}, {}, ERASED, HELD]), st.integers(0, 5), doings
-    ),
-    "overnight": st.tuples(st.booleans(), after_a_start | st.just("weeks"), st.integers(0, 2)),
-    "in_a_burst": st.tuples(st.integers(1, 2)),
-    "by_the_clock": st.tuples(nth_calls, mishaps),
-    "in_a_cluster": st.tuples(one_of([0, 0, 90]), nth_calls, mishaps),
-    "while_parked": st.tuples(one_of(["dev", "inference"]), st.integers(0, 6), workload_doings),
-    "at_night": st.tuples(units, owners_edits),
-}
 totals = Counter()
 
 
-def scenes(names=SCENES):
-    return st.one_of(st.tuples(st.just(name), SCENES[name]) for name in names)
-
-
 class Fleet(RuleBasedStateMachine):
-    openings = SCENES
+    openings = scenes.SCENES
 
     @initialize(
-        opening=st.runner().flatmap(lambda self: scenes(self.openings)),
+        opening=st.runner().flatmap(lambda self: scenes.any_of(self.openings)),
         fleet=st.lists(launches, min_size=1, max_size=4),
     )
     def begin(self, opening, fleet):
@@ -166,12 +97,12 @@ class Fleet(RuleBasedStateMachine):
         stopped = [host for host in self.world.hosts if host.state == "stopped"]
         host = stopped[number % len(stopped)]
         self.world.switch(host, "running")
-        self.while_its_files_come_back(host, what, sweeps)
+        scenes.while_its_files_come_back(self, host, what, sweeps)
 
     @precondition(lambda self: len(self.world.hosts) < 10)
     @rule(what=after_a_start, sweeps=st.integers(0, 2))
     def morning(self, what, sweeps):
-        self.overnight(True, what, sweeps)
+        scenes.overnight(self, True, what, sweeps)
 
     @rule(number=hosts, what=doings)
     def inside(self, number, what):
@@ -266,121 +197,10 @@ class Fleet(RuleBasedStateMachine):
     # Scenes
 
     @precondition(lambda self: self.world.size < 12)  # or every step gets slow
-    @rule(scene=scenes())
+    @rule(scene=scenes.any_of())
     def play(self, scene):
         name, arguments = scene
-        getattr(self, name)(*arguments)
-
-    def at_the_deadline(self, role, turns, calls, what):
-        for _ in turns:
-            self.world.launch(role, IDLE)
-        self.world.sweep()
-        for number, load in enumerate(turns):
-            self.work(number, load)
-        self.interfere("sweep", calls, what)
-
-    def while_snapshots_run(self, spot, what):
-        world = self.world
-        host = world.launch("finished", IDLE, spot=spot)
-        self.aws.ec2.snapshots_fail = what == "failure"
-        world.sweep(times=3 if spot else 4)
-        if what == "work":
-            host.work(Load(gpu=90), now() + MINUTE)
-            host.work(IDLE, now() + 3 * MINUTE)
-            world.wait(4)
-            finish(host)
-        elif what == "pause":
-            world.pause(True)
-            world.sweep()
-            world.pause(False)
-        elif what == "dry run":
-            world.deploy(replace(world.settings, dry_run=True))
-            world.deploy(replace(world.settings, dry_run=False))
-        elif what == "break":
-            world.wait(1500)
-        world.sweep(times=2, apart=10)
-
-    def in_a_group(self, tags, role, load, is_protected):
-        self.world.launch("finished", IDLE, tags=tags)
-        self.world.launch(role, load, tags=tags, termination_protected=is_protected)
-        self.world.sweep(times=2, apart=10)
-
-    def with_local_data(self, role, tags, sweeps, what):
-        """Something happens inside it before, during or after its copy and its warning."""
-        host = self.world.launch(role, IDLE, tags=tags, local_bytes=DATA)
-        self.world.sweep(times=sweeps, handlers=["sweep"])
-        self.world.wait(1)
-        self.world.inside(host, what)
-        self.world.sweep(times=8 - sweeps, handlers=["sweep"])
-
-    def overnight(self, has_hours, what, sweeps):
-        """It is copied and stopped, and then started: by us for its hours, or by its owner."""
-        world = self.world
-        opening = (now() + 2 * HOUR).replace(second=0, microsecond=0)
-        tags = {HOURS: f"daily {opening:%H:%M}-{opening + 8 * HOUR:%H:%M}"} if has_hours else {}
-        host = world.launch("dev", IDLE, tags=tags, local_bytes=DATA)
-        world.sweep(times=4, apart=15, handlers=["sweep"])
-        world.sweep(apart=62, handlers=["sweep"])
-        if not has_hours:
-            world.switch(host, "running")
-        self.while_its_files_come_back(host, what, sweeps)
-
-    def while_its_files_come_back(self, host, what, sweeps):
-        world = self.world
-        world.inside(host, what if what == "break the restore" else "leave")
-        world.sweep(times=sweeps, handlers=["sweep"])
-        if what == "write":
-            world.inside(host, what)
-        elif what == "stop":
-            world.switch(host, "stopped")
-            world.switch(host, "running")
-        elif what == "crash":
-            self.aws.calls.crash_after_writes = 2 + sweeps
-        elif what == "pause":
-            world.pause(True)
-        elif what == "weeks":
-            self.aws.slack.status = 200  # news that is not sent in a week is dropped on purpose
-            with world.without_faults():
-                world.sweep(times=2, apart=20)
-            world.wait(15 * 1440)
-        world.sweep(times=2, apart=10, handlers=["sweep"])
-        world.pause(world.paused and what != "pause")
-
-    def in_a_burst(self, cap):
-        self.world.deploy(replace(self.world.settings, cap=cap))
-        due = [self.world.launch("dev", IDLE) for _ in range(3)]
-        self.world.launch_clocked("job", is_opted_in=True)
-        self.world.sweep()
-        self.world.wait(10)
-        for host in due:
-            self.world.react(host)
-        self.world.sweep(apart=0)
-
-    def by_the_clock(self, calls, what):
-        for kind in ("notebook", "app", "job"):
-            self.world.launch_clocked(kind, is_opted_in=True)
-        self.world.launch_clocked("notebook", is_opted_in=False)
-        self.world.sweep()
-        self.interfere("endpoints", calls, what)
-        self.interfere("jobs", calls, what)
-        self.world.restart_notebooks()
-
-    def in_a_cluster(self, percent, calls, what):
-        launched = [self.world.workloads.launch(kind, roles[-1], 0) for kind, roles in ROLES.items()]
-        self.world.sweep(handlers=["clusters"])
-        for one in launched:
-            one.running.work(percent, since=now() + MINUTE)
-        self.interfere("clusters", calls + 8, what)  # the first calls only list
-
-    def while_parked(self, role, looks, what):
-        one = self.world.workloads.launch("Deployment", role, 0)
-        self.world.sweep(times=3 + looks, handlers=["clusters"])
-        self.world.workloads.do(one, what)
-        self.world.sweep(times=3, apart=10, handlers=["clusters"])
-
-    def at_night(self, unit, edit):
-        self.world.sweep(times=2, apart=25)
-        self.edit_endpoint(unit, edit)
+        getattr(scenes, name)(self, *arguments)
 
     @invariant()
     def the_promises_hold(self):
@@ -415,7 +235,7 @@ def play_alone(scene, *arguments):
             fleet.teardown()
 
 
-def explore(stories, number=0, openings=SCENES):
+def explore(stories, number=0, openings=scenes.SCENES):
     options = settings(
         max_examples=stories,
         stateful_step_count=STEPS_A_STORY,

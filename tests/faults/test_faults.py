@@ -9,8 +9,10 @@ from gpu_warden.kinds.host.rules.load import SampledWork
 from gpu_warden.kinds.host.snapshots import Snapshots
 from gpu_warden.kinds.workload.steps import WorkloadSteps
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
-from tests.faults.machine import ERASED, SCENES, UPLOADING, explore, play_alone, totals
+from tests.faults.choices import ERASED, UPLOADING
+from tests.faults.machine import explore, play_alone, totals
 from tests.faults.promises import CLUSTER, JOB
+from tests.faults.scenes import SCENES
 from tests.faults.world import QUEUE
 
 real_snapshots = Snapshots.ours

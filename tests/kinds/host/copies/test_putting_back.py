@@ -1,4 +1,4 @@
-"""A host with 40 GB on its local disk, which we have copied and stopped by minute 40. A restore takes 8 minutes."""
+"""When a copy is put back, and what people hear of it."""
 
 import json
 
@@ -10,53 +10,21 @@ from gpu_warden.core.resource import Resource
 from gpu_warden.engine.run import now
 from gpu_warden.operations.overview import explain
 from gpu_warden.operations.restore import restore
-from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Copy, Inside
+from tests.kinds.host.copies.stories import DATA, DAY, start, stored, sweep_on, tries
 from tests.stories import (
     DISPOSABLE,
-    HOURS,
-    events,
     finish,
     lose_record,
-    minutes,
     pause,
     react,
     said,
-    starts,
     stops,
     store,
     told,
 )
 
-DATA = 40 * 10**9
-DAY = 1440
 NOT_BACK = "does not have its files back"
-
-
-@pytest.fixture
-def host(aws):
-    host = aws.host(busy_until=-100, inside=Inside(local_bytes=DATA))
-    aws.run(40)
-    assert stops(aws, host) == [35]
-    return host
-
-
-def start(host, load=TRAINING):
-    host.become("running", now())
-    host.work(load, now())
-
-
-def tries(aws, host):
-    return minutes(aws, [one.sent for one in aws.run_command.on(host, RESTORE_DOCUMENT)])
-
-
-def stored(aws):
-    return [address for address in aws.s3.objects if not address.endswith(".key")]
-
-
-def sweep_on(aws, day):
-    aws.wait(day * DAY)
-    aws.run(day * DAY + 6)
 
 
 def test_the_files_come_back_after_a_start_by_hand_and_slack_hears_once(aws, host):
@@ -176,60 +144,6 @@ def test_a_long_restore_is_not_cut_short_and_the_window_begins_after_it(aws, hos
     assert stops(aws, host) == [35, 260]
 
 
-def test_keep_saved_counts_from_the_restore_and_a_pause_deletes_nothing(aws, host):
-    sweep_on(aws, 30)
-    start(host)
-    aws.run(30 * DAY + 30)
-    sweep_on(aws, 44)
-    assert len(stored(aws)) == 1
-    pause(aws)
-    sweep_on(aws, 45)
-    assert len(stored(aws)) == 1
-    pause(aws, False)
-    sweep_on(aws, 46)
-    assert aws.s3.objects == {}
-    assert aws.records("host").get(host.id).state.copies == ()
-
-
-def test_an_event_deletes_a_copy_no_sooner_than_a_sweep_would(aws, host):
-    start(host)
-    aws.run(60)
-    aws.schedules.clear()
-    aws.wait(14 * DAY)
-    react(aws, host)
-    assert len(stored(aws)) == 1
-    aws.wait(15 * DAY)
-    react(aws, host)
-    assert aws.s3.objects == {}
-
-
-def test_a_refused_deletion_is_a_finding_and_is_tried_again(aws, host):
-    start(host)
-    aws.run(60)
-    aws.calls.refuse("DeleteObject", "AccessDenied")
-    sweep_on(aws, 15)
-    aws.calls.before.clear()
-    sweep_on(aws, 16)
-    assert len(told(aws, host.id, "could not be deleted")) == 1
-    assert aws.s3.objects == {}
-
-
-@pytest.mark.starts("2027-01-12T19:00Z")
-def test_an_unchanged_disk_is_copied_once_and_its_restores_are_no_use_of_the_host(aws):
-    inside = Inside(local_bytes=DATA, restore_minutes=25)
-    host = aws.host(busy_until=-100, tags={HOURS: "daily 08:00-20:00"}, inside=inside)
-    aws.run(60)
-    for day in range(4):
-        aws.wait(day * DAY + 775)
-        aws.run(day * DAY + 960)
-    assert len(starts(aws, host)) == 3  # then it is left off
-    sweep_on(aws, 60)
-    assert len(stored(aws)) == 1
-    start(host)
-    aws.run(60 * DAY + 45)
-    assert host.inside.local_bytes == DATA
-
-
 @pytest.mark.parametrize("writes", range(1, 7))
 def test_a_crash_around_the_restore_loses_nothing(aws, host, writes):
     start(host)
@@ -246,16 +160,6 @@ def test_a_copy_that_somebody_deleted_is_said_to_be_gone(aws, host):
     aws.run(120)
     assert told(aws, host.id, "cannot be put back") == [55]
     assert tries(aws, host) == [45]
-
-
-def test_the_copy_of_a_host_that_somebody_else_terminated_stays_until_a_person_deletes_it(aws, host):
-    host.become("terminated", now())
-    aws.run(50)
-    sweep_on(aws, 90)
-    assert told(aws, host.id, f"aws s3 rm {stored(aws)[0]}") == told(aws, host.id, "$0.92 a month") == [40]
-    aws.s3.objects.clear()
-    sweep_on(aws, 91)
-    assert aws.records("host").get(host.id) is None
 
 
 @pytest.mark.parametrize("is_seen_stopped", [True, False])
@@ -369,49 +273,6 @@ def test_an_owner_who_always_stops_it_gets_the_old_files_for_two_weeks_and_hears
     assert stored(aws) == []
 
 
-def test_a_copy_that_waits_again_outlasts_its_host_too(aws, host):
-    start(host)
-    aws.run(60)
-    host.become("stopped", now())
-    aws.run(70)
-    host.become("terminated", now())
-    aws.run(80)
-    sweep_on(aws, 15)
-    assert (len(stored(aws)), told(aws, host.id, "left a copy behind")) == (1, [70])
-
-
-def test_copies_that_do_not_come_back_count_against_the_limit_of_the_next(aws):
-    host = aws.host(busy_until=-100, inside=Inside(local_bytes=600 * 10**9, restore_error="it needs 600 GB"))
-    aws.run(40)
-    start(host, IDLE)
-    host.inside.local_bytes = 601 * 10**9
-    aws.run(200)
-    assert (len(stored(aws)), host.state) == (1, "running")
-    assert "beside 600 GB that is not back yet" in said(aws, host.id)
-    assert "costs $13.80 a month" in said(aws, host.id)
-
-
-@pytest.fixture
-def terminated(aws):
-    host = aws.host("training", inside=Inside(local_bytes=DATA))
-    finish(host)
-    aws.run(90)
-    assert host.state == "terminated"
-    return host
-
-
-@pytest.mark.parametrize("is_kept", [False, True])
-def test_a_terminated_hosts_copy_lasts_as_long_as_its_snapshots(aws, terminated, is_kept):
-    for snapshot in aws.ec2.snapshots.values() if is_kept else ():
-        snapshot.tags.clear()
-    sweep_on(aws, 14)
-    assert len(stored(aws)) == 1
-    sweep_on(aws, 15)
-    sweep_on(aws, 16)
-    assert len(stored(aws)) == is_kept
-    assert (aws.records("host").get(terminated.id) is not None) == is_kept
-
-
 def test_restore_hands_the_copy_on_and_a_second_restore_takes_it_from_the_first(aws, terminated):
     first = aws.ec2.machines[restore(aws.deployment, terminated.id, "A test").id]
     first.become("terminated", now())
@@ -474,30 +335,3 @@ def test_so_does_that_of_a_host_which_it_terminated(aws):
     heir = aws.ec2.machines[restore(aws.deployment, host.id, "A test").id]
     aws.run(80)
     assert heir.inside.local_bytes == DATA
-
-
-def test_savings_subtracts_each_transfer_and_every_hour_of_storage(aws):
-    def own_cost(first_day, last_day):
-        return savings_between(aws.deployment, aws.at(first_day * DAY), aws.at(last_day * DAY)).own_cost
-
-    def of_copies(first_day, last_day):
-        with pytest.MonkeyPatch.context() as patched:
-            patched.setattr("gpu_warden.operations.own_cost._running_cost", lambda *_: 0)
-            return own_cost(first_day, last_day)
-
-    aws.ec2.has_s3_endpoint = False
-    host = aws.host(busy_until=-100, inside=Inside(local_bytes=200 * 10**9))
-    aws.run(40)
-    sweep_on(aws, 2)
-    a_day = 200 * 0.023 * 24 / 730
-    assert of_copies(0, 1) == pytest.approx(200 * 0.0453 + a_day * 1420 / DAY, abs=0.001)
-    assert of_copies(1, 2) == pytest.approx(a_day)
-    start(host)
-    aws.run(2 * DAY + 30)
-    sweep_on(aws, 17)
-    sweep_on(aws, 19)
-    assert "copy-deleted" in events(aws, host.id)
-    assert of_copies(1, 2) == pytest.approx(a_day)
-    assert of_copies(2, 3) == pytest.approx(200 * 0.0453 + a_day)
-    assert of_copies(18, 19) == 0
-    assert own_cost(0, 19) > of_copies(0, 19) == pytest.approx(400 * 0.0453 + 17 * a_day, abs=0.01)
