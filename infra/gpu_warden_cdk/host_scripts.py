@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from importlib.resources import files
 
 _OWN_IMPORT = re.compile(r"^from \.(\w+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
+_LIBRARY_IMPORT = re.compile(r"^(?:from [\w.]+ )?import [\w., ]+\n", re.MULTILINE)
 _FUTURE = "from __future__ import annotations\n"
 _END = "END_OF_GPU_WARDEN_SCRIPT"
 
 
 def shell_lines(module: str, arguments: Sequence[str]) -> list[str]:
     """`arguments` are quoted for the shell already. The script is packed into one item, for a limit of 64 KB."""
-    script = "".join([_FUTURE, *_sources(module, done=set()), "main()\n"])
+    source = "".join(_sources(module, done=set()))
+    imports = dict.fromkeys([_FUTURE, *_LIBRARY_IMPORT.findall(source)])  # each only once
+    script = "".join([*imports, _LIBRARY_IMPORT.sub("", source), "main()\n"])
     return [f"python3 -I -B -X utf8 - {' '.join(arguments)} <<'{_END}'", re.sub(r"\n+", "\n", script), _END]
 
 
@@ -22,4 +25,4 @@ def _sources(module: str, done: set[str]) -> list[str]:
     done.add(module)
     source = files("gpu_warden.on_host").joinpath(f"{module}.py").read_text(encoding="utf-8")
     imported = [text for name in _OWN_IMPORT.findall(source) for text in _sources(name, done)]
-    return [*imported, _OWN_IMPORT.sub("", source).replace(_FUTURE, "")]
+    return [*imported, _OWN_IMPORT.sub("", source)]
