@@ -66,7 +66,6 @@ class Merge:
         mark = _mark_of_a_second_store(saved, live)
         if mark:
             self._set_store_aside(mark, shown)
-            live.chmod(stat.S_IMODE(live.stat().st_mode) & (as_saved.st_mode | ~_OTHERS_READ))
         elif with_access:
             _give_access(saved, live)
         journals: dict[str, str] = {}
@@ -81,13 +80,12 @@ class Merge:
     def _set_store_aside(self, mark: Path, shown: Path) -> None:
         """At the top of a disk there is no room beside it. Only the owner tells its folders from others."""
         top, owner = mark.parent, mark.lstat().st_uid
-        entries = [path for path in top.iterdir() if ".saved-" not in path.name]
-        its_own = [path for path in entries if path.lstat().st_uid == owner or not _is_folder(path)]
+        moved = [path for path in top.iterdir() if _may_be_of_store(path, owner) or _is_hidden_by(top, path)]
         names = islice(self._names_for(shown.name), 1, None)
         aside = next(top / name for name in names if not os.path.lexists(top / name))
         aside.mkdir()
         _give_access(top, aside)
-        for path in its_own:
+        for path in moved:
             path.rename(aside / path.name)
         self.kept_both.append(str(shown / aside.name))
 
@@ -98,8 +96,7 @@ class Merge:
                 break
             if _is_folder(saved) and _is_folder(live / name):
                 with held_open(live / name) as folder:
-                    is_its_place = name == saved.name and _may_be_merged(saved, folder)
-                    if is_its_place or _are_from(saved, folder, _files_under(folder)):
+                    if _may_be_merged(saved, folder, name):
                         self.into(saved, folder, shown / name)
                         break
             elif _is_same(saved, live / name):
@@ -149,9 +146,22 @@ def _mark_of_a_second_store(saved: Path, live: Path) -> Path | None:
     return mark if mark and store_mark_in(live) and not _are_from(saved, live, in_its_way) else None
 
 
-def _may_be_merged(saved: Path, live: Path) -> bool:
-    """Otherwise one owner's files would end in the hands of another."""
-    return _owners_of(saved) == _owners_of(live) and not _mark_of_a_second_store(saved, live)
+def _may_be_of_store(path: Path, owner: int) -> bool:
+    return ".saved-" not in path.name and (path.lstat().st_uid == owner or not _is_folder(path))
+
+
+def _is_hidden_by(top: Path, path: Path) -> bool:
+    """More people might read it in another folder."""
+    mode, owners = top.stat().st_mode, _owners_of(top)
+    is_closed = _OTHERS_READ & ~mode or owners[2]
+    return bool(is_closed) and (path.lstat().st_mode != mode or _owners_of(path) != owners)
+
+
+def _may_be_merged(saved: Path, live: Path, name: str) -> bool:
+    if _owners_of(saved) != _owners_of(live):  # one owner's files would end in the hands of another
+        return not holds_files(live)
+    is_its_place = name == saved.name and not _mark_of_a_second_store(saved, live)
+    return is_its_place or _are_from(saved, live, _files_under(live))
 
 
 def _journals_differ(saved: Path, live: Path) -> bool:

@@ -82,16 +82,51 @@ def test_other_peoples_files_stay_out_of_that_folder_and_nothing_is_nested(machi
 @as_root
 def test_the_new_store_keeps_its_folder_and_gets_no_file_of_the_old_one(machine, disk, on_ec2):
     machine.write(disk / "PG_VERSION", "old")
-    machine.write(disk / f"{disk.name}.saved-{BOOT}/earlier", "x")
+    machine.write(disk / f"{disk.name}.saved-{BOOT}/earlier", "x").parent.chmod(0o700)  # as we leave it
     os.chown(disk / "model", 1001, 1001)
     disk.chmod(0o700)
     machine.save()
     erase(disk)
     machine.write(disk / "PG_VERSION", "new")
     os.chown(disk, 70, 70)
+    disk.chmod(0o700)  # as PostgreSQL sets it
     assert machine.restore()["error"] == ""
     assert (disk.stat().st_uid, stat.S_IMODE(disk.stat().st_mode)) == (70, 0o700)
     assert contents(disk / f"{disk.name}.saved-{BOOT}-2") == {"PG_VERSION": "old", "model": "weights"}
+
+
+@as_root
+@pytest.mark.parametrize("folder", ["theirs", "theirs.saved-1"])
+def test_what_a_closed_disk_hid_stays_hidden_and_the_new_store_is_not_locked_out(machine, disk, on_ec2, folder):
+    machine.write(disk / "WiredTiger", "old")
+    os.chown(machine.write(disk / folder / "thesis", "x").parent, 1001, 1001)
+    os.chown(disk, 0, 2000)
+    disk.chmod(0o770)
+    machine.save()
+    erase(disk)
+    machine.write(disk / "WiredTiger", "new")
+    os.chown(disk, 0, 100)
+    disk.chmod(0o1777)
+    machine.restore()
+    aside = disk / f"{disk.name}.saved-{BOOT}"
+    assert contents(aside) == {"WiredTiger": "old", "model": "weights", f"{folder}/thesis": "x"}
+    access = [(one.st_gid, stat.S_IMODE(one.st_mode)) for one in (aside.stat(), disk.stat())]
+    assert access == [(2000, 0o770), (100, 0o1777)]
+
+
+@as_root
+@pytest.mark.parametrize("is_link", [True, False])
+def test_files_that_look_like_the_saved_ones_give_nobodys_folder_away(machine, disk, on_ec2, is_link):
+    work = machine.write(disk / "work/notes", "x").parent
+    (work / "out").symlink_to(work / "out") if is_link else machine.write(work / "out/same", "same")
+    os.chown(work, 1001, 1001)
+    machine.save()
+    erase(disk)
+    machine.write(work / "out/same", "same")
+    os.chown(work, 1002, 1002)
+    machine.restore()
+    assert (work.stat().st_uid, contents(work)) == (1002, {"out/same": "same"})
+    assert (disk / f"work.saved-{BOOT}/notes").read_text() == "x"
 
 
 def test_a_link_that_leads_nowhere_is_kept_like_any_file(machine, disk, on_ec2):
