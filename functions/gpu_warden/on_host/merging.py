@@ -19,7 +19,8 @@ from typing import Iterable, Iterator
 
 from .instance_store import STAGING
 
-_ACLS = ("system.posix_acl_access", "system.posix_acl_default")
+_ACCESS_ACL = "system.posix_acl_access"
+_ACLS = (_ACCESS_ACL, "system.posix_acl_default")
 _OTHERS_READ = 0o055
 # In a folder with one of these, the files must all match each other. docs/local-disk.md names the programs.
 _STORE_MARK = re.compile(
@@ -152,9 +153,9 @@ def _may_be_of_store(path: Path, owner: int) -> bool:
 
 def _is_hidden_by(top: Path, path: Path) -> bool:
     """More people might read it in another folder."""
-    mode, owners = top.stat().st_mode, _owners_of(top)
-    is_closed = _OTHERS_READ & ~mode or owners[2]
-    return bool(is_closed) and (path.lstat().st_mode != mode or _owners_of(path) != owners)
+    mode = top.stat().st_mode
+    is_open = mode & _OTHERS_READ == _OTHERS_READ and _ACCESS_ACL not in os.listxattr(top)
+    return not is_open and (path.lstat().st_mode != mode or _owners_of(path) != _owners_of(top))
 
 
 def _may_be_merged(saved: Path, live: Path, name: str) -> bool:

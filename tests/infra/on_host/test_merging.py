@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from tests.infra.on_host.machine import BOOT, NEXT_BOOT, as_root, erase
-from tests.infra.on_host.trees import contents
+from tests.infra.on_host.trees import contents, share_with
 
 
 def test_where_a_name_is_taken_both_are_kept_and_it_says_so(machine, disk, on_ec2):
@@ -112,6 +112,21 @@ def test_what_a_closed_disk_hid_stays_hidden_and_the_new_store_is_not_locked_out
     assert contents(aside) == {"WiredTiger": "old", "model": "weights", f"{folder}/thesis": "x"}
     access = [(one.st_gid, stat.S_IMODE(one.st_mode)) for one in (aside.stat(), disk.stat())]
     assert access == [(2000, 0o770), (100, 0o1777)]
+
+
+@as_root
+@pytest.mark.parametrize(("kind", "is_moved"), [("access", True), ("default", False)])
+def test_only_an_acl_that_can_hide_files_closes_a_disk(machine, disk, on_ec2, kind, is_moved):
+    machine.write(disk / "WiredTiger", "old")
+    os.chown(machine.write(disk / "theirs/thesis", "x").parent, 1001, 1001)
+    share_with(disk, 1002, kind)
+    disk.chmod(0o755)
+    machine.save()
+    erase(disk)
+    machine.write(disk / "WiredTiger", "new")
+    machine.restore()
+    place = disk / f"{disk.name}.saved-{BOOT}" if is_moved else disk
+    assert list(disk.rglob("thesis")) == [place / "theirs/thesis"]
 
 
 @as_root
