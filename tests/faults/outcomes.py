@@ -9,7 +9,7 @@ from gpu_warden.engine.run import now
 from gpu_warden.operations.overview import status
 from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.services.base import minute_of
-from gpu_warden.simulator.services.machine import IDLE
+from gpu_warden.simulator.services.machine import IDLE, TRAINING
 from tests.faults.files import wish_of
 from tests.faults.promises import CLUSTER, JOB, role_of
 from tests.kinds.endpoint.stories import delete_stack
@@ -113,8 +113,10 @@ def _every_file_comes_back(world):
     for host in waiting:
         host.tags["gpu-warden"] = "dev"
         world.switch(host, "running")
-    if was_left_running:
-        world.wait(1440)  # before it lost its tag, a try may have hung, or failed often
+    if was_left_running:  # a day for a try that hangs to be given up, and a day for the longest pause after it
+        for host in waiting:
+            host.work(TRAINING, now())  # or it would rightly be stopped again meanwhile
+        world.sweep(times=2, apart=1440, handlers=["sweep"])
     world.sweep(times=3 if waiting else 0, apart=10, handlers=["sweep"])
     for host in waiting:
         assert not world.files.not_on_disk(host), f"promise 6: the files of {host.id} never came back"
