@@ -24,8 +24,11 @@ def run(
     place: Place,
     command: Annotated[list[str], Argument(metavar="COMMAND", help="Put -- before it.")],
     save: Annotated[Repeated, Option(metavar="DIR=s3://BUCKET/PREFIX", help="Upload this afterwards.")] = None,
-    save_every: Annotated[str | None, Option(metavar="DURATION", help="Also upload changes this often.")] = None,
-    resume: Annotated[bool, Option("--resume", help="First fetch what --save has uploaded before.")] = False,
+    save_every: Annotated[
+        str | None, Option(metavar="DURATION", help="Also save this often. With --resume: 10m.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="First fetch the last whole save.")] = False,
+    resume_from: Annotated[int | None, Option(metavar="ROUND", help="Fetch this save instead.")] = None,
     on_interruption: Annotated[
         str | None, Option(metavar="COMMAND", help="Run this when AWS announces a Spot interruption.")
     ] = None,
@@ -33,12 +36,13 @@ def run(
     no_mark: Annotated[bool, Option("--no-mark", help="Do not mark this host finished.")] = False,
 ) -> None:
     """Run a job, upload its results, and mark the host finished."""
-    from ..training import RunOptions, run_and_mark
+    from ..host.run import RunOptions, run_and_mark
 
     options = RunOptions(
         saves=save or [],
         save_every=save_every,
-        resume=resume,
+        resume=resume or resume_from is not None,
+        resume_from=resume_from,
         on_interruption=on_interruption,
         discard_local=discard_local,
         mark=not no_mark,
@@ -50,7 +54,7 @@ def run(
 @with_options(one_place)
 def finish(place: Place, outcome: Annotated[str, Argument(metavar="succeeded|failed")]) -> None:
     """Mark this host's job finished."""
-    from ..training import mark_alone
+    from ..host.run import mark_alone
 
     mark_alone(place, outcome)
 

@@ -1,4 +1,4 @@
-"""`run` and `finish`, which are used on the training host itself. They speak only on standard error."""
+"""Running a job, saving its results, and marking the host."""
 
 import re
 import signal
@@ -9,27 +9,29 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu_warden.aws.clients import Clients
-from gpu_warden.aws.downloads import fetch
 from gpu_warden.aws.instances import Instances
-from gpu_warden.aws.results import PARTIAL, Upload, parse_upload
-from gpu_warden.aws.uploads import Uploader
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.tags import FINISHED, Marker, Outcome
-from gpu_warden.core.units import DAY, SECOND
+from gpu_warden.core.units import DAY, MINUTE, SECOND
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.this_host import ThisHost, has_interruption_notice, is_on_instance_store, this_host
 from gpu_warden.on_host.metadata import metadata_is_disabled
 from gpu_warden.operations.refused import Refused
 
+from ..connect import session
+from ..errors import EXPECTED, explained
+from ..options import Place
+from ..output import warn
+from ..times import duration_of
 from .child import run_child
-from .connect import session
-from .errors import EXPECTED, explained
-from .options import Place
-from .output import warn
-from .times import duration_of
+from .folder import Upload, parse_upload
+from .resuming import note_left_whole, resume
+from .rounds import number_of
+from .saving import Moment, Saver, save
 from .while_running import WhileRunning
 
 FAILURES_SHOWN = 10
+SAVE_EVERY = 10 * MINUTE  # with --resume
 NO_HOST = "Instance metadata does not answer, so there is no host to mark. A container needs a hop limit of 2."
 _SIGNAL = r"(-s\s+)?-?(SIG)?(USR[12]|TERM|INT|HUP)"
 _KILL_OF_NOBODY = rf"kill(\s+({_SIGNAL}|-\d+))?"  # what is left when the user's own shell fills in $GPU_WARDEN_PID
@@ -40,21 +42,29 @@ class RunOptions(NamedTuple):
     saves: Sequence[str]
     save_every: str | None
     resume: bool
+    resume_from: int | None
     on_interruption: str | None
     discard_local: bool
     mark: bool
 
 
 def run_and_mark(place: Place, command: Sequence[str], options: RunOptions) -> int:
-    uploads = [parse_upload(one) for one in options.saves]
+    uploads = list(dict.fromkeys(map(parse_upload, options.saves)))
     every = duration_of("--save-every", options.save_every, SECOND, DAY) if options.save_every is not None else None
     _check(place, command, uploads, options)
     host = _marked_as_running(place) if options.mark else None
-    uploader = _uploader(place, uploads, resume=options.resume) if uploads else None
+    savers = [Saver(upload) for upload in uploads]
+
+    def sign_in() -> Clients:
+        return Clients(session(place))
+
+    if options.resume:
+        _resume(savers, sign_in(), options.resume_from)
     needs_notice = not options.mark and bool(uploads or options.on_interruption)
     beside = WhileRunning(
-        uploader=uploader,
-        every=every,
+        savers,
+        sign_in,
+        every=every or (SAVE_EVERY if options.resume else None),
         hook=options.on_interruption,
         is_on_ec2=bool(this_host() if needs_notice else host),
     )
@@ -64,13 +74,17 @@ def run_and_mark(place: Place, command: Sequence[str], options: RunOptions) -> i
         warn(f"{command[0]} could not be run: {error.strerror}. Nothing is marked.")
         return 127 if isinstance(error, FileNotFoundError) else 126
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a dropped connection must not end the upload
-    beside.end()
+    was_at_rest = beside.end()
     if ending.interrupted and not beside.was_interrupted():
         if host or uploads:
             warn("Interrupted, so nothing more is uploaded, and nothing is marked.")
+        for saver in savers if was_at_rest or not ending.status else ():
+            note_left_whole(saver)
         return ending.status
-    may_be_resumed = options.resume or every or beside.was_interrupted()
-    if uploader and not _saved(uploader, host, killed_at=ending.killed_at if may_be_resumed else None):
+    if savers and not save(savers, sign_in, Moment.FAILED if ending.status else Moment.SUCCEEDED, was_at_rest):
+        for saver in () if ending.status else savers:
+            note_left_whole(saver)
+    if not _report(savers, host, is_resumable=options.resume):
         return ending.status or 1
     try:
         if host:
@@ -133,34 +147,32 @@ def _marked_as_running(place: Place) -> ThisHost | None:
     return host
 
 
-def _uploader(place: Place, uploads: Sequence[Upload], *, resume: bool) -> Uploader:
-    """If the last save cannot be fetched, the job must not begin anew and overwrite it."""
-    uploader = Uploader(lambda: Clients(session(place)), uploads)
-    for upload in uploads if resume else ():
-        fetched = fetch(Clients(session(place)), upload)
-        for path in fetched.files:
-            uploader.note_saved(upload, path)
-        warn(f"Fetched {plural(len(fetched.files), 'file')} from s3://{upload.bucket}/{upload.prefix}")
-        for path in fetched.set_aside[:FAILURES_SHOWN]:
-            warn(f"A file that may be half written is now called {path}. Its last complete copy replaces it.")
-        for key in fetched.passed_over[:FAILURES_SHOWN]:
-            warn(f"s3://{upload.bucket}/{key} is newer, but may be half written, so it was not fetched.")
-    return uploader
+def _resume(savers: Sequence[Saver], clients: Clients, number: int | None) -> None:
+    """If the last save cannot be fetched, the job must not begin anew."""
+    for saver in savers:
+        saver.rounds.s3 = clients.s3
+        saver.rounds.read(everything=True)
+    numbers = sorted({number_of(one) for saver in savers for one in saver.rounds.by_id})
+    if number is not None and number not in numbers:
+        raise Refused(f"There is no round {number}. These are saved: {', '.join(map(str, numbers)) or 'none'}.")
+    for saver in savers:
+        resume(saver, number)
 
 
-def _saved(uploader: Uploader, host: ThisHost | None, killed_at: float | None) -> bool:
-    """Nothing is said until everything has been tried, since writing to a dead connection can block."""
-    results = uploader.send_all(killed_at).items()
-    for upload, sent in results:
-        if sent.files:
-            warn(f"Uploaded {plural(sent.files, 'file')} to s3://{upload.bucket}/{upload.prefix}")
-        for file in sent.partial[:FAILURES_SHOWN]:
-            warn(f"{file} was being written when the command was killed, so it is saved as {file.name}.{PARTIAL}")
-        for file, error in sent.failures[:FAILURES_SHOWN]:
+def _report(savers: Sequence[Saver], host: ThisHost | None, *, is_resumable: bool) -> bool:
+    """Whether all is saved. Nothing is said until all has been tried, since writing to a dead connection can block."""
+    for saver in savers:
+        if saver.count:
+            warn(f"Uploaded {plural(saver.count, 'file')} to {saver.whereabouts}")
+        for file, error in saver.failures[:FAILURES_SHOWN]:
             warn(f"The upload of {file} failed, so nothing is marked. {explained(error)}")
-        if more := sent.failures[FAILURES_SHOWN:]:
-            warn(f"{plural(len(more), 'more file')} of {upload.source} failed too.")
-    complete = not any(sent.failures for _, sent in results)
+        if more := saver.failures[FAILURES_SHOWN:]:
+            warn(f"{plural(len(more), 'more file')} of {saver.upload.source} failed too.")
+        if saver.untidy:
+            warn(f"Old rounds in {saver.upload.address()} are not deleted. {explained(saver.untidy)}")
+        if is_resumable and saver.rounds.of_other_runs:
+            warn(f"Another run saved to {saver.upload.address()} too. --resume takes one, so give each its own prefix.")
+    complete = not any(saver.failures for saver in savers)
     if host and not complete:
         warn(f"The host will still be stopped when idle. Save the results soon, or: gpu-warden snooze {host.id} 4h")
     return complete

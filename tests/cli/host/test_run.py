@@ -1,6 +1,7 @@
 """`run` and `finish` as real processes, against one loopback server that plays instance metadata, EC2 and S3."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -21,8 +22,12 @@ class Cloud(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
+        if "list-type" in self.path:  # this role can only write
+            return self.answer(403, "<Error><Code>AccessDenied</Code><Message>No</Message></Error>")
         status = 200 if self.path in METADATA else 404
-        self.answer(status if self.headers["X-aws-ec2-metadata-token"] == "token" else 401, METADATA.get(self.path, ""))
+        return self.answer(
+            status if self.headers["X-aws-ec2-metadata-token"] == "token" else 401, METADATA.get(self.path, "")
+        )
 
     def do_PUT(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -74,12 +79,19 @@ def warden(*arguments, **more):
     return subprocess.run([COMMAND, *arguments], capture_output=True, text=True, timeout=60, **more)
 
 
-@pytest.mark.parametrize(("status", "marker"), [(0, "succeeded"), (3, "failed")])
-def test_streams_and_status_pass_through_and_the_marker_follows_the_upload(cloud, status, marker):
+@pytest.mark.parametrize(
+    ("status", "paths", "marker"),
+    [
+        (0, ["/bucket/run/deep/model"], "succeeded"),
+        (3, ["/bucket/run/.gpu-warden/ROUND/deep/model", "/bucket/run/.gpu-warden/ROUND.json"], "failed"),
+    ],
+)
+def test_streams_and_status_pass_through_and_the_marker_follows_the_upload(cloud, status, paths, marker):
     script = f"mkdir -p out/deep; cat > out/deep/model; ln -s .. out/deep/loop; echo said; echo oops >&2; exit {status}"
     done = warden("run", "--save", "out=s3://bucket/run/", "--", "sh", "-c", script, input="weights")
     assert (done.returncode, done.stdout, done.stderr.splitlines()[0]) == (status, "said\n", "oops")
-    assert cloud.seen == [("/bucket/run/deep/model", "weights"), marker]
+    assert [re.sub(r"000001-\w+", "ROUND", path) for path, _ in cloud.seen[:-1]] == paths
+    assert (cloud.seen[0][1], cloud.seen[-1]) == ("weights", marker)
 
 
 @pytest.mark.parametrize(

@@ -3,21 +3,17 @@
 import os
 import signal
 import subprocess
-import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-# Not SIGTERM: trainers that save at it often exit with 143 themselves.
-_KILLED_UNDER_A_SCRIPT = {128 + number for number in signal.Signals if number is not signal.SIGTERM}
 
 
 class Ending(NamedTuple):
     status: int  # as a shell reports it
     interrupted: bool  # by Ctrl-C
     cut_short: bool  # it was told to end, so even a status of 0 does not mean that its work is done
-    killed_at: float | None  # if a signal ended it, in the middle of whatever it was doing
 
 
 def run_child(command: Sequence[str], on_start: Callable[[int], None]) -> Ending:
@@ -44,12 +40,7 @@ def run_child(command: Sequence[str], on_start: Callable[[int], None]) -> Ending
             signal.signal(number, handler)
     status = 128 - code if code < 0 else code
     interrupted = status == 128 + signal.SIGINT or any(number in received for number in _FROM_THE_KEYBOARD)
-    return Ending(
-        status=status,
-        interrupted=interrupted,
-        cut_short=signal.SIGTERM in received or signal.SIGHUP in received,
-        killed_at=time.time() if code < 0 or code in _KILLED_UNDER_A_SCRIPT else None,
-    )
+    return Ending(status, interrupted, cut_short=signal.SIGTERM in received or signal.SIGHUP in received)
 
 
 def _has_the_terminal() -> bool:

@@ -1,0 +1,196 @@
+"""The saves under one prefix in S3. Each is a round: its files, and a manifest that is written after them.
+
+PREFIX/.gpu-warden/000012-3fa9c1.json    the manifest of round 12
+PREFIX/.gpu-warden/000012-3fa9c1/NAME    a file that was new in it; later rounds may use it too
+PREFIX/NAME                              the same file, moved here by a success
+"""
+
+import json
+import re
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from boto3.s3.transfer import TransferConfig
+
+from gpu_warden.aws.clients import ODD_REPLY, chunks
+from gpu_warden.core.parsing import Unreadable
+
+from .folder import HIDDEN, File, Upload
+
+if TYPE_CHECKING:
+    from types_boto3_s3 import S3Client
+
+AT_ONCE = 10
+ROUNDS_KEPT = 2
+MODIFIED = "modified-ns"  # in each object's metadata
+_ONE_CALL_IF_IT_CAN = TransferConfig(multipart_threshold=5 * 10**9, multipart_chunksize=2**28)
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Saved(NamedTuple):
+    file: File
+    stored_as: str = ""  # below the prefix; empty if it has no content
+    is_log: bool = False
+
+
+class Round(NamedTuple):
+    files: dict[str, Saved]
+    is_whole: bool
+    is_single_file: bool = False
+
+    @property
+    def checkpoint(self) -> set[tuple[str, str]]:
+        """Rounds that differ only in their logs count as one, or they would soon push every earlier one out."""
+        return {(name, one.stored_as or one.file.link) for name, one in self.files.items() if not one.is_log}
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        return list(pool.map(work, items))
+
+
+def number_of(round_id: str) -> int:
+    return int(round_id.partition("-")[0])
+
+
+class Rounds:
+    s3: "S3Client"  # its user signs in anew for each round, since a job can outlast its credentials
+
+    def __init__(self, upload: Upload) -> None:
+        self.upload = upload
+        self.by_id: dict[str, Round] = {}
+        self.stored: dict[str, str] = {}  # the key of each object in our folder, and the id of its round
+        self.published: dict[str, str] = {}  # the other keys, each with its ETag
+        self._heads: dict[tuple[str, str], Any] = {}
+        self._run = secrets.token_hex(3)
+        self._earlier: set[str] | None = None
+
+    def read(self, *, everything: bool) -> None:
+        """What lies outside our folder can be a lot, and is listed only with `everything`."""
+        upload = self.upload
+        prefix = upload.key("" if everything else f"{HIDDEN}/")
+        pages = self.s3.get_paginator("list_objects_v2").paginate(Bucket=upload.bucket, Prefix=prefix)
+        listed = {one["Key"]: one.get("ETag", "") for page in pages for one in page.get("Contents", [])}
+        self.stored = {key: round_id for key in listed if (round_id := self._id_in(key))}
+        if everything:
+            self.published = {key: tag for key, tag in listed.items() if f"/{HIDDEN}/" not in f"/{key}"}
+        ids = sorted(one for key, one in self.stored.items() if key == self._manifest(one))
+        self.by_id = {one: self.by_id.get(one) or self._open(one) for one in ids}
+        self._earlier = set(self.stored.values()) if self._earlier is None else self._earlier
+
+    @property
+    def last_number(self) -> int:
+        return max(map(number_of, self.stored.values()), default=0)
+
+    @property
+    def whole(self) -> list[str]:
+        """Their ids, the oldest first."""
+        return sorted(round_id for round_id, one in self.by_id.items() if one.is_whole)
+
+    @property
+    def of_other_runs(self) -> set[str]:
+        """The ids of the rounds that others have begun while this run went on."""
+        return {one for one in self.stored.values() if not one.endswith(self._run)} - (self._earlier or set())
+
+    def new_id(self, number: int) -> str:
+        return f"{number:06}-{self._run}"
+
+    def head(self, key: str) -> tuple[File, dict[str, str]]:
+        """Of a published object: its file, and its metadata."""
+        if (which := (key, self.published[key])) not in self._heads:
+            self._heads[which] = self.s3.head_object(Bucket=self.upload.bucket, Key=key)
+        head = self._heads[which]
+        noted = head["Metadata"].get(MODIFIED, "")
+        modified_ns = int(noted) if noted.isdigit() else int(head["LastModified"].timestamp()) * 10**9
+        return File(0o100666, head["ContentLength"], modified_ns), head["Metadata"]
+
+    def key_of(self, name: str, saved: Saved) -> str:
+        """Where its content is now. Empty if it has been deleted or overwritten."""
+        if (key := self.upload.key(saved.stored_as)) in self.stored:
+            return key
+        key = self.upload.key(name)
+        return key if key in self.published and self.head(key)[0].version == saved.file.version else ""
+
+    def write(self, round_id: str, new: Round) -> None:
+        files = {name: {**one._asdict(), "file": one.file._asdict()} for name, one in new.files.items()}
+        body = json.dumps({"format": 1, **new._asdict(), "files": files})
+        self.s3.put_object(Bucket=self.upload.bucket, Key=self._manifest(round_id), Body=body.encode())
+        self.by_id[round_id] = new
+        self.stored[self._manifest(round_id)] = round_id
+
+    def copy(self, key: str, source: str, file: File) -> None:
+        bucket = self.upload.bucket
+        notes = {"Metadata": {MODIFIED: str(file.modified_ns)}, "MetadataDirective": "REPLACE"}
+        self.s3.copy({"Bucket": bucket, "Key": source}, bucket, key, notes, Config=_ONE_CALL_IF_IT_CAN)
+
+    def publish(self, last: Round) -> None:
+        """Puts each file under its plain name, once what an earlier round needs from there has been moved away."""
+        key = self.upload.key
+        contents = {name: one for name, one in last.files.items() if one.stored_as}
+        names = {name: name for name in contents}
+        for link, target in ((name, one.file.link) for name, one in last.files.items() if one.file.link):
+            below = (name for name in contents if f"{name}/".startswith(f"{target}/"))
+            names |= {link + name.removeprefix(target): name for name in below}  # S3 has no links, so it gets copies
+        copies = {
+            key(plain): (self.key_of(name, contents[name]) or key(name), contents[name].file)
+            for plain, name in names.items()
+            if self.key_of(plain, contents[name]) != key(plain) and (plain != name or self.key_of(name, contents[name]))
+        }
+        rescues = {
+            key(one.stored_as): (key(name), one.file)
+            for earlier in self.by_id.values()
+            for name, one in earlier.files.items()
+            if key(name) in copies and one.stored_as and self.key_of(name, one) == key(name)
+        }
+        for batch in (rescues, copies):
+            in_parallel(lambda item: self.copy(item[0], *item[1]), batch.items())
+        self.stored |= {one: self._id_in(one) for one in rescues}
+
+    def prune(self, pinned: str, published: Mapping[str, Saved]) -> None:
+        """`published` files need no second copy. What another run is saving meanwhile is left alone."""
+        checkpoints = [list(ids)[-1] for _, ids in groupby(self.whole, key=lambda one: self.by_id[one].checkpoint)]
+        oldest = checkpoints[-ROUNDS_KEPT] if len(checkpoints) >= ROUNDS_KEPT else ""
+        ids = set(self.stored.values())
+        own = sorted(one for one in ids if one.endswith(self._run))
+        kept = {pinned, *checkpoints[-ROUNDS_KEPT:], *self.whole[-ROUNDS_KEPT:], *own[-1:], *self.of_other_runs}
+        kept |= {one for one in ids.difference(own, self.whole) if one > oldest}  # what failed runs left
+        if self.of_other_runs:
+            kept |= {*ids.difference(own), *[one for one in checkpoints if one in own][-ROUNDS_KEPT:]}
+        moved = {(name, one.stored_as) for name, one in published.items()}
+        needed = set(map(self._manifest, kept)) | {
+            self.upload.key(one.stored_as)
+            for round_id in kept & self.by_id.keys()
+            for name, one in self.by_id[round_id].files.items()
+            if (name, one.stored_as) not in moved
+        }
+        unfinished = kept - self.by_id.keys()
+        doomed = [key for key, round_id in self.stored.items() if key not in needed and round_id not in unfinished]
+        doomed.sort(key=lambda key: key != self._manifest(self.stored[key]))  # so that no manifest outlives its files
+        for batch in chunks(doomed, size=1000):
+            objects: Any = [{"Key": key} for key in batch]
+            answer = self.s3.delete_objects(Bucket=self.upload.bucket, Delete={"Objects": objects, "Quiet": True})
+            for error in answer.get("Errors", []):
+                raise Unreadable(f"AWS refused DeleteObject: {error.get('Code')}.")
+        self.by_id = {round_id: one for round_id, one in self.by_id.items() if round_id in kept}
+        self.stored = {key: self.stored[key] for key in self.stored.keys() - set(doomed)}
+
+    def _id_in(self, key: str) -> str:
+        found = re.match(rf"{re.escape(self.upload.key(HIDDEN))}/(\d+-\w+)", key)
+        return found[1] if found else ""
+
+    def _manifest(self, round_id: str) -> str:
+        return self.upload.key(f"{HIDDEN}/{round_id}.json")
+
+    def _open(self, round_id: str) -> Round:
+        key = self._manifest(round_id)
+        body = self.s3.get_object(Bucket=self.upload.bucket, Key=key)["Body"].read()
+        try:
+            found = json.loads(body)
+            files = {name: Saved(**one | {"file": File(**one["file"])}) for name, one in found["files"].items()}
+            return Round(files, found["is_whole"], found["is_single_file"])
+        except ODD_REPLY:
+            raise Unreadable(f"s3://{self.upload.bucket}/{key} is damaged, or from a later release.") from None
