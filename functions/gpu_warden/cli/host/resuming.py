@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -23,19 +23,47 @@ from .watching import Watch
 MOST_NAMED = 20
 
 
-def resume(saver: Saver, number: int | None) -> None:
-    """From the last whole round, or from the one with that number."""
+def resume(savers: Sequence[Saver], number: int | None) -> None:
+    """From the last round that is whole in all its folders, or from the one with that number."""
+    places = {saver.upload.address(): saver.rounds for saver in savers}
+    for rounds in places.values():
+        rounds.read(everything=True)
+        if not rounds.whole:
+            _adopt_plain_files(rounds)
+    wanted = {
+        address: {number_of(one) for one, it in rounds.by_id.items() if it.is_whole or number_of(one) == number}
+        for address, rounds in places.items()
+    }
+    complete = [
+        {
+            round_id
+            for round_id, one in saver.rounds.by_id.items()
+            if all(
+                number_of(round_id) in wanted[other]
+                for other in (saver.upload.address(), *one.others)
+                if other in wanted
+            )
+        }
+        for saver in savers
+    ]
+    numbers = sorted({number_of(one) for ids in complete for one in ids})
+    if number is not None and number not in numbers:
+        raise Refused(f"There is no round {number}. These are saved: {', '.join(map(str, numbers)) or 'none'}.")
+    is_left_whole = number is None and all(map(_was_left_whole, savers))
+    for saver, ids in zip(savers, complete, strict=True):
+        _resume_one(saver, ids, number, is_left_whole=is_left_whole)
+
+
+def _resume_one(saver: Saver, ids: Collection[str], number: int | None, *, is_left_whole: bool) -> None:
     rounds, upload = saver.rounds, saver.upload
-    if not rounds.whole:
-        _adopt_plain_files(rounds)
     usable = (
         round_id
         for round_id, one in rounds.by_id.items()
-        if number_of(round_id) == number or (one.is_whole and (number is None or number_of(round_id) < number))
+        if round_id in ids and (number is None or number_of(round_id) <= number)
         if not one.is_single_file or upload.source.name in one.files
     )
     saver.began_from = chosen = max(usable, default="")
-    if number is None and _was_left_whole(saver):
+    if is_left_whole:
         warn(f"{upload.source} is as its last run left it, which is newer than the save. Nothing was fetched.")
     elif chosen:
         _fetch(saver, chosen)

@@ -8,7 +8,7 @@ PREFIX/NAME                              the same file, moved here by a success
 import json
 import re
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -41,6 +41,7 @@ class Round(NamedTuple):
     files: dict[str, Saved]
     is_whole: bool
     is_single_file: bool = False
+    others: Sequence[str] = ()  # the addresses of the other folders that are part of it
 
     @property
     def checkpoint(self) -> set[tuple[str, str]]:
@@ -150,13 +151,13 @@ class Rounds:
             in_parallel(lambda item: self.copy(item[0], *item[1]), batch.items())
         self.stored |= {one: self._id_in(one) for one in rescues}
 
-    def prune(self, pinned: str, published: Mapping[str, Saved]) -> None:
+    def prune(self, pinned: Collection[str], published: Mapping[str, Saved]) -> None:
         """`published` files need no second copy. What another run is saving meanwhile is left alone."""
         checkpoints = [list(ids)[-1] for _, ids in groupby(self.whole, key=lambda one: self.by_id[one].checkpoint)]
         oldest = checkpoints[-ROUNDS_KEPT] if len(checkpoints) >= ROUNDS_KEPT else ""
         ids = set(self.stored.values())
         own = sorted(one for one in ids if one.endswith(self._run))
-        kept = {pinned, *checkpoints[-ROUNDS_KEPT:], *self.whole[-ROUNDS_KEPT:], *own[-1:], *self.of_other_runs}
+        kept = {*pinned, *checkpoints[-ROUNDS_KEPT:], *self.whole[-ROUNDS_KEPT:], *own[-1:], *self.of_other_runs}
         kept |= {one for one in ids.difference(own, self.whole) if one > oldest}  # what failed runs left
         if self.of_other_runs:
             kept |= {*ids.difference(own), *[one for one in checkpoints if one in own][-ROUNDS_KEPT:]}
@@ -191,6 +192,6 @@ class Rounds:
         try:
             found = json.loads(body)
             files = {name: Saved(**one | {"file": File(**one["file"])}) for name, one in found["files"].items()}
-            return Round(files, found["is_whole"], found["is_single_file"])
+            return Round(files, found["is_whole"], found["is_single_file"], found.get("others", ()))
         except ODD_REPLY:
             raise Unreadable(f"s3://{self.upload.bucket}/{key} is damaged, or from a later release.") from None

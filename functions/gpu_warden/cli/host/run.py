@@ -26,7 +26,6 @@ from ..times import duration_of
 from .child import run_child
 from .folder import Upload, parse_upload
 from .resuming import note_left_whole, resume
-from .rounds import number_of
 from .saving import Moment, Saver, save
 from .while_running import WhileRunning
 
@@ -58,8 +57,11 @@ def run_and_mark(place: Place, command: Sequence[str], options: RunOptions) -> i
     def sign_in() -> Clients:
         return Clients(session(place))
 
-    if options.resume:
-        _resume(savers, sign_in(), options.resume_from)
+    if options.resume:  # if the last save cannot be fetched, the job must not begin anew
+        clients = sign_in()
+        for saver in savers:
+            saver.rounds.s3 = clients.s3
+        resume(savers, options.resume_from)
     needs_notice = not options.mark and bool(uploads or options.on_interruption)
     beside = WhileRunning(
         savers,
@@ -145,18 +147,6 @@ def _marked_as_running(place: Place) -> ThisHost | None:
     except EXPECTED as error:
         warn(f"If an earlier job marked this host, that marker is still there. {explained(error)}")
     return host
-
-
-def _resume(savers: Sequence[Saver], clients: Clients, number: int | None) -> None:
-    """If the last save cannot be fetched, the job must not begin anew."""
-    for saver in savers:
-        saver.rounds.s3 = clients.s3
-        saver.rounds.read(everything=True)
-    numbers = sorted({number_of(one) for saver in savers for one in saver.rounds.by_id})
-    if number is not None and number not in numbers:
-        raise Refused(f"There is no round {number}. These are saved: {', '.join(map(str, numbers)) or 'none'}.")
-    for saver in savers:
-        resume(saver, number)
 
 
 def _report(savers: Sequence[Saver], host: ThisHost | None, *, is_resumable: bool) -> bool:

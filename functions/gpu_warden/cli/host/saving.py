@@ -40,6 +40,8 @@ class Saver:
         self.last_id = ""
         self.known: dict[File, Saved] = {}  # what S3 has been given, or has given us
         self.began_from: str | None = None  # no failure of this run may cost that round
+        self._last_whole = ""  # this run's last round that all folders have
+        self.others: list[str] = []  # the addresses of the other folders that hold something
         self.clashes: set[str] = set()  # the names that another --save has too
         self._is_current = False  # whether S3 was read for this round
         self._is_plain = False  # then a file goes straight to its plain name, if that is free
@@ -108,15 +110,20 @@ class Saver:
             return
         last_id = max(rounds.whole if is_whole else rounds.by_id, default="")
         last = rounds.by_id.get(last_id)
-        if last and last.files == self._files and last_id >= max(rounds.by_id):
+        if last and last.files == self._files and last_id >= max(rounds.by_id) and not (self.others or last.others):
             self.last_id = last_id
         else:
             last = self._write(is_whole=is_whole)
         if is_success and is_whole:
             rounds.publish(last)
+
+    def tidy(self, *, is_whole: bool, is_success: bool) -> None:
+        """Only once every folder has the round."""
+        self._last_whole = self.last_id if is_whole else self._last_whole
+        pinned = {self.began_from or "", self._last_whole}
         try:
-            if self._is_current:
-                rounds.prune(self.began_from or "", last.files if is_success and is_whole else {})
+            if self._is_current and self.count:
+                self.rounds.prune(pinned, self._files if is_success and is_whole else {})
         except EXPECTED as error:
             self.untidy = error
 
@@ -132,7 +139,7 @@ class Saver:
         return sum(one.file.has_content for one in self._files.values())
 
     def _write(self, *, is_whole: bool) -> Round:
-        new = Round(self._files, is_whole, is_single_file=self.upload.source.is_file())
+        new = Round(self._files, is_whole, self.upload.source.is_file(), self.others)
         self.rounds.write(self.last_id, new)
         return new
 
@@ -182,7 +189,7 @@ def save(savers: Sequence[Saver], sign_in: Callable[[], Clients], moment: Moment
             saver.failures = [(saver.upload.source, error)]
         return False
     each(lambda saver: saver.read(clients, has_ended=has_ended))
-    _keep_apart(savers)
+    _introduce(savers)
     number = 1 + max(saver.rounds.last_number for saver in savers)
     arrived = dict(zip(savers, each(lambda saver: saver.send(number, moment)), strict=True))
 
@@ -193,6 +200,8 @@ def save(savers: Sequence[Saver], sign_in: Callable[[], Clients], moment: Moment
 
     wholes = {saver: is_whole(saver) for saver in savers}
     written = each(lambda saver: saver.finish(is_whole=wholes[saver], is_success=moment is Moment.SUCCEEDED))
+    if all(written):
+        each(lambda saver: saver.tidy(is_whole=all(wholes.values()), is_success=moment is Moment.SUCCEEDED))
     for saver in savers if has_ended else ():
         if not (saver.failures or (saver.count and arrived[saver])):
             why = "It is still being written." if saver.count or not arrived[saver] else "It holds no file."
@@ -204,12 +213,16 @@ def _has_a_save(saver: Saver) -> bool:
     return bool(saver.began_from is None or saver.rounds.whole or saver.rounds.published)
 
 
-def _keep_apart(savers: Sequence[Saver]) -> None:
+def _introduce(savers: Sequence[Saver]) -> None:
+    """Tells each about the others."""
     taken: set[str] = set()
     for saver in savers if len(savers) > 1 else ():
         addresses = {saver.upload.address(name): name for name, one in saver.watch.files.items() if one.has_content}
         saver.clashes = {addresses[one] for one in taken & addresses.keys()}
         taken |= addresses.keys()
+    filled = [one for one in savers if any(file.has_content for file in one.watch.files.values())]
+    for saver in savers:
+        saver.others = [one.upload.address() for one in filled if one is not saver]
 
 
 class _StillWritten(Exception):
