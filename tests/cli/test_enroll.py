@@ -68,6 +68,8 @@ def test_terraform_gets_every_tag_as_plain_text_and_nothing_is_written(aws, cli)
 def test_its_plan_shows_the_deployed_policy_and_a_role_that_it_replaces(aws, cli):
     aws.deploy('[[policy]]\nname = "all"\nhours = "daily 08:00-10:00"')
     aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", {}, aws.start)
-    assert "with the hours daily 08:00-10:00" in cli("enroll", "lab", stdin="n\n").out
+    assert "with the hours daily 08:00-10:00" in cli("enroll", aws.host(None).id, stdin="n\n").out
+    plan = cli("enroll", "lab", stdin="n\n").out
+    assert ("It has no hours yet" in plan, 'The policy "all" matches it.' in plan) == (True, True)
     plan = cli("enroll", aws.host("off").id, aws.host("training").id, "--role", "watch", stdin="n\n").out
     assert ("had opted it out" in plan, "Its role was training" in plan) == (True, True)

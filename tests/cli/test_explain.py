@@ -48,3 +48,12 @@ def test_a_hung_host_does_not_pass_for_a_working_one(aws, cli):
     host = aws.host(busy_until=-60, then=Load(gpu=100, memory_traffic=0))
     assert "working, but looks hung" in cli("status").out
     assert "GPU memory traffic" in cli("explain", host.id).out
+
+
+def test_it_says_why_a_notebook_has_no_hours(aws, cli):
+    aws.deploy('[[policy]]\nname = "all"\nhours = "daily 08:00-10:30"')
+    never = {"gpu-warden:hours": "daily 08:00-10:30", "gpu-warden:idle-after": "never"}
+    for name, tags in (("lab", {}), ("kept", never)):
+        aws.sagemaker.add_notebook(name, "ml.g5.xlarge", {"gpu-warden": "dev"} | tags, aws.start)
+    assert "only the tag gpu-warden:hours counts" in cli("explain", "lab").out
+    assert "Its idle-after is never." in cli("explain", "kept").out

@@ -6,6 +6,8 @@ from gpu_warden.core.units import DAY
 from tests.stories import HOURS, finish, said, starts, stops, terminations, warnings
 
 VISION = {"team": "vision"}
+CLOSING = {HOURS: "daily 08:00-10:30"}
+NEVER = {"gpu-warden:idle-after": "never"}
 
 
 def vision(lines, above=""):
@@ -77,13 +79,22 @@ def test_no_start_on_a_holiday(aws):
     assert starts(aws, host) == [46 * 60]
 
 
-@pytest.mark.parametrize(("tags", "calls"), [({"gpu-warden": "dev"}, 1), ({}, 0)])
-def test_a_policys_hours_close_a_notebook_only_if_it_has_opted_in(aws, tags, calls):
+@pytest.mark.parametrize(("tags", "calls"), [({}, 0), (CLOSING, 1), (CLOSING | NEVER, 0)])
+def test_only_its_own_hours_close_a_notebook_and_never_wins(aws, tags, calls):
     aws.deploy(vision('hours = "daily 08:00-10:30"'))
-    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", VISION | tags, aws.start - DAY / 24)
+    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", VISION | {"gpu-warden": "dev"} | tags, aws.start - DAY / 24)
     aws.schedules = {"endpoints": 5}
     aws.run(45)
     assert aws.calls.count("StopNotebookInstance") == calls
+
+
+@pytest.mark.parametrize(("tags", "running"), [({}, 3), (CLOSING, 0), (CLOSING | NEVER, 3)])
+def test_only_its_own_hours_close_an_endpoint_and_never_wins(aws, tags, running):
+    aws.deploy(vision('hours = "daily 08:00-10:30"'))
+    endpoint = aws.endpoint(tags=VISION | {"gpu-warden:capacity": "3-6", "gpu-warden:after-hours": "closed"} | tags)
+    aws.schedules = {"endpoints": 5}
+    aws.run(60)
+    assert endpoint.parts[0].running == running
 
 
 def test_a_holiday_closes_a_notebook_but_not_an_endpoint(aws):

@@ -64,6 +64,11 @@ class Policy:
         return self.role is Role.WATCH or (self.role is not None and self.dry_run)
 
     @property
+    def ignores_its_hours(self) -> bool:
+        """It has an hours tag, but `idle-after = never` wins."""
+        return "hours" in self.from_tags and not self.hours
+
+    @property
     def why_dry_run(self) -> str:
         """Why actions are only described, if they are."""
         if self.control.paused:
@@ -97,6 +102,7 @@ def resolve_policy(
     instance_type: str = "",
     roles: Collection[Role] = tuple(Role),
     keeps_holidays: bool = True,
+    needs_own_hours: bool = False,
     idle_section: IdleSection | None = None,
     stored_snooze: datetime | None = None,
     control: Control | None = None,
@@ -104,14 +110,18 @@ def resolve_policy(
     """A resource's own tag beats the first named policy that matches, which beats the settings for everything.
 
     `roles` are those that it can have. Without any, its tags only choose the named policy.
+    `needs_own_hours` is for what the clock cuts off even while it is wanted. The role `inference` implies it.
     """
     values, problem = read_tags(tags, roles, settings.timezone, now) if roles else ({}, "")
     from_tags = frozenset(values)
     named = first_match(settings.policy, tags, instance_type.split(", ")) or _no_policy()
     if (marker := values.get("marker")) and marker.outcome is Outcome.RUNNING:
         values["job_started"] = values.pop("marker").at
-    if "role" in values:  # hours would stop a notebook, and a policy opts nothing in
-        keeps_holidays &= values["role"] is not Role.INFERENCE  # its callers may not have the day off
+    is_server = values.get("role") is Role.INFERENCE
+    if (needs_own_hours or is_server) and ("hours" not in values or values.get("idle_after") == NEVER):
+        values["hours"] = None
+    elif "role" in values:  # a policy opts nothing in
+        keeps_holidays &= not is_server  # its callers may not have the day off
         values["hours"] = _hours(values.get("hours"), named, settings, keeps_holidays=keeps_holidays)
     section = idle_section or (settings.training if values.get("role") is Role.TRAINING else settings.dev)
     own_idle_after = values.pop("idle_after", None)

@@ -58,8 +58,12 @@ def settings_in_force(policy: Policy, settings: Settings, names: Sequence[str]) 
 
 def _source(name: str, policy: Policy, settings: Settings, section: Section | None) -> str:
     named = policy.named
+    if name == "hours" and policy.ignores_its_hours:
+        return f"tag {IDLE_AFTER}"
     if name in policy.from_tags:
         return f"tag {_TAGS[name]}"
+    if name == "hours" and named.hours and not policy.hours:
+        return f"only the tag {HOURS} counts"
     if name == "after_hours_idle" and "idle_after" in policy.from_tags and "hours" not in policy.from_tags:
         return f"tag {IDLE_AFTER}"
     if name == "stop_stuck_after" and policy.stop_stuck_after != named.stop_stuck_after:

@@ -75,6 +75,10 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
         """Where its idle window comes from, if that does not depend on its role."""
         return None
 
+    def needs_own_hours(self, resource: Resource) -> bool:
+        """Whether the clock would cut it off even while it is wanted, so that a policy's hours must not apply."""
+        return False
+
     def policy(
         self, run: Run, resource: Resource, record: Record[State], now: datetime, *, may_opt_in: bool = True
     ) -> Policy:
@@ -85,6 +89,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
             instance_type=resource.type,
             roles=self.roles if may_opt_in else (),
             keeps_holidays=self.keeps_holidays,
+            needs_own_hours=self.needs_own_hours(resource),
             idle_section=self.idle_section,
             stored_snooze=record.snooze_until,
             control=run.control.for_kind(self.name, now),

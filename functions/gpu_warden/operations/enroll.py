@@ -104,7 +104,14 @@ def enrolment(resource: Resource, terms: EnrollOptions, settings: Settings, sche
         OWNER: terms.owner,
     }
     tags = {key: value.strip() for key, value in asked.items() if value and value.strip() != resource.tags.get(key)}
-    policy = resolve_policy({**resource.tags, **tags}, settings, now(), instance_type=resource.type, roles=roles)
+    policy = resolve_policy(
+        {**resource.tags, **tags},
+        settings,
+        now(),
+        instance_type=resource.type,
+        roles=roles,
+        needs_own_hours=not is_host,
+    )
     if policy.problem:
         raise Refused(f"Nothing was written. {resource.label}: {policy.problem}")
     if not policy.role and not terms.role:
@@ -139,8 +146,10 @@ def _surprises(resource: Resource, policy: Policy, terms: EnrollOptions) -> Iter
         )
     if terms.idle_after and _roles_of(resource) is not HOST_ROLES:
         yield "--idle-after does not apply to endpoints or notebooks."
-    if _roles_of(resource) is NOTEBOOK_ROLES and policy.role is Role.DEV:
-        when = "At closing" if policy.hours else "It has no hours yet. Once a tag or a policy gives it some, at closing"
+    if policy.ignores_its_hours:
+        yield "Its idle-after is never, so its hours do not apply."
+    elif _roles_of(resource) is NOTEBOOK_ROLES and policy.role is Role.DEV:
+        when = "At closing" if policy.hours else "It has no hours yet. Once its hours tag gives it some, at closing"
         yield f"{when} it is stopped, even if it is working."
     if policy.named.name:
         hours = f", with the hours {policy.hours.text}" if policy.hours and "hours" not in policy.from_tags else ""

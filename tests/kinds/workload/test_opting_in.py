@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpu_warden.core.units import MINUTE
 from tests.kinds.workload.stories import CHAT, CLUSTER, OPENING, UNTIL_11, add, look_at, parks
 from tests.stories import said, told
 
@@ -26,6 +27,34 @@ def test_a_namespace_opts_in_its_workloads_own_label_wins_and_a_policy_matches_t
     assert (inherits.wanted, silenced.wanted, watched.wanted, said(aws, "is-OFF")) == (0, 1, 1, "")
     look_at(aws, OPENING)
     assert inherits.wanted == 1
+
+
+@pytest.mark.parametrize(
+    ("role", "kind", "is_warned"),
+    [
+        ("dev", "Deployment", True),
+        ("watch", "Deployment", True),
+        ("inference", "Deployment", False),
+        ("dev", "InferenceService", True),
+        ("watch", "InferenceService", False),
+    ],
+)
+def test_a_policys_hours_serve_only_what_is_judged_as_dev(aws, cluster, role, kind, is_warned):
+    aws.deploy(CLUSTER + f'policy = [{{ name = "all", hours = "{UNTIL_11}" }}]')
+    add(cluster, role, kind, age=30 * MINUTE)
+    aws.run(70)
+    assert ("outside its working hours." in said(aws, "chat") and "will be lost" in said(aws, "chat")) is is_warned
+
+
+def test_its_namespaces_hours_park_a_server_which_is_woken_once_only_a_policy_has_hours(aws, cluster):
+    aws.deploy(CLUSTER + f'policy = [{{ name = "all", hours = "{UNTIL_11}" }}]')
+    chat = add(cluster, "inference")
+    cluster.namespaces["ml"]["metadata"]["annotations"] = {"gpu-warden/hours": UNTIL_11}
+    aws.run(75)
+    assert chat.wanted == 0
+    cluster.namespaces["ml"]["metadata"]["annotations"] = {}
+    aws.run(85)
+    assert chat.wanted == 1
 
 
 def test_a_label_on_its_pods_opts_nothing_in_but_chooses_a_policy_while_it_is_parked(aws, cluster):

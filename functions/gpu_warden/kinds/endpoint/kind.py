@@ -57,6 +57,9 @@ class EndpointKind(ResourceKind[ListedEndpoint, EndpointObservation, EndpointDec
         wanted = {name.lower() for name in names}
         return [PREFIX + name for name in self._endpoints.listed() if name.lower() in wanted]
 
+    def needs_own_hours(self, resource: Resource) -> bool:
+        return True  # its callers may come at any time
+
     def console_page(self, resource_id: str) -> ConsolePage:
         return ConsolePage(service="sagemaker", path="/endpoints/", name=resource_id.removeprefix(PREFIX))
 

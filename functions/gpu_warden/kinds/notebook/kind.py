@@ -30,6 +30,9 @@ class NotebookKind(ResourceKind[ReadNotebook, NotebookObservation, ScheduledStop
         super().__init__(deployment)
         self._notebooks = deployment.service(Notebooks)
 
+    def needs_own_hours(self, resource: Resource) -> bool:
+        return True  # its activity cannot be seen
+
     def console_page(self, resource_id: str) -> ConsolePage:
         name = resource_id.split("/")[1]  # for an app, that of its domain
         path = "/studio/" if resource_id.startswith(APP) else "/notebook-instances/"

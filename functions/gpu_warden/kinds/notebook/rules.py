@@ -115,11 +115,13 @@ def _unscheduled(decision: ScheduledStop, notebook: Notebook) -> ScheduledStop:
         return decision.leave_alone(Verdict.HANDS_OFF, policy.problem).hands_off(policy.problem)
     if not policy.role:
         return decision.leave_alone(Verdict.NOT_OPTED_IN, "It has not opted in.")
+    if policy.ignores_its_hours:
+        return decision.leave_alone(Verdict.EXEMPT, "Its idle-after is never.")
     if policy.hours:
         reason = f"{notebook.app_type} apps are never stopped."
         advice = "Move to a JupyterLab space."
     else:
-        reason = "A notebook is stopped only by the clock, and it has no hours."
+        reason = "A notebook is stopped only by the clock, and it has no hours of its own."
         advice = f"Tag it {HOURS} = Mon-Fri 08:00-20:00"
     decision = decision.leave_alone(Verdict.REPORT_ONLY, reason)
     return decision.with_finding("report-only", "is left running", reason, advice)

@@ -12,7 +12,7 @@ from gpu_warden.core.decision import Action
 from gpu_warden.core.policy import IdleSection
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import WORKLOAD_PREFIX, Resource
-from gpu_warden.core.tags import Role
+from gpu_warden.core.tags import ROLE, Role, value_of
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ResourceKind, Scope, ShownSignals, Step
 from gpu_warden.engine.run import Run
@@ -28,6 +28,7 @@ from .rules.lifecycle import decide_workload
 from .rules.observation import LastLook, Need, ThisLook, WorkloadObservation
 from .rules.parks import note_for
 from .rules.peaks import signals_of
+from .rules.recipes import WATCHED_AS_INFERENCE
 from .rules.reverts import REVERTED
 from .rules.state import WorkloadState
 from .rules.warning import LEFT_RUNNING
@@ -91,6 +92,10 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
     @property
     def idle_section(self) -> IdleSection:
         return self.deployment.settings.workloads
+
+    def needs_own_hours(self, resource: Resource) -> bool:
+        is_watched = value_of(resource.tags, ROLE) == Role.WATCH
+        return is_watched and Owner(*resource.id.split("/")[2:]).kind in WATCHED_AS_INFERENCE
 
     def console_page(self, resource_id: str) -> ConsolePage:
         return page_of(resource_id)

@@ -133,6 +133,7 @@ PATCHED = (
     KEDA,
     KUEUE,
 )
+WATCHED_AS_INFERENCE = frozenset(one.kind for one in PATCHED if one.roles[:1] == (Role.INFERENCE,))
 
 
 def plural_of(kind: str) -> str:
