@@ -1,5 +1,6 @@
 """An EC2 host as AWS describes it."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -117,6 +118,7 @@ class Snapshot:
 
 
 FLEET_ID = "aws:ec2:fleet-id"
+# By the start of a tag's key.
 _MANAGERS = {
     "aws:autoscaling:groupName": "an Auto Scaling group",
     FLEET_ID: "an EC2 Fleet",
@@ -130,13 +132,40 @@ _MANAGERS = {
     "AWSPCSManaged": "AWS Parallel Computing Service",
     "aws:elasticmapreduce:job-flow-id": "EMR",
     "parallelcluster:cluster-name": "ParallelCluster",
+    "dstack_project": "dstack",
+    "determined-resource-pool": "Determined",
+    "determined-master-address": "Determined",
+    "anyscale-session-id": "Anyscale",
+    "DatabricksInstancePoolId": "Databricks",
+    "jenkins_slave_type": "Jenkins",
+    "spotinst:": "Spot.io",
+    "sigs.k8s.io/cluster-api-provider-aws/": "Cluster API",
+    "ghr:": "a pool of GitHub runners",
+    "runs-on-stack-name": "RunsOn",
+    "cast:cluster-id": "CAST AI",
+    "DeadlineTrackedAWSResource": "Deadline",
 }
+_MANAGERS_BY_VALUE = {
+    ("Vendor", "databricks"): "Databricks",
+    ("owner", "coiled"): "Coiled",
+    ("createdBy", "dask-cloudprovider"): "Dask",
+}
+# A controller, or what one launched: NAME-NUMBER-USER. A plain cluster is NAME-USER, and survives a stop.
+_SKYPILOT_MANAGED = re.compile(r"^sky-(jobs|serve)-controller-|-\d+-\w+$")
 
 
 def manager_of(host: Host) -> str:
-    """Whatever would replace this host if it were stopped."""
+    """Whatever may destroy or replace this host if it were stopped."""
     return manager_in(host.tags) or ("an AWS service" if host.operator_managed else "")
 
 
 def manager_in(tags: Tags) -> str:
-    return next((name for prefix, name in _MANAGERS.items() if any(key.startswith(prefix) for key in tags)), "")
+    for prefix, name in _MANAGERS.items():
+        if any(key.startswith(prefix) for key in tags):
+            return name
+    for (key, value), name in _MANAGERS_BY_VALUE.items():
+        if tags.get(key, "").strip().lower() == value:
+            return name
+    if cluster := tags.get("skypilot-cluster-name"):  # it sets Ray's tags too, but runs no Ray autoscaler
+        return "SkyPilot" if _SKYPILOT_MANAGED.search(cluster) else ""
+    return "Ray" if tags.get("ray-node-type") == "worker" else ""

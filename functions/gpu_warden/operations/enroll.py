@@ -139,7 +139,7 @@ def _surprises(resource: Resource, policy: Policy, terms: EnrollOptions) -> Iter
         yield f"It is terminated {when}."
     if FLEET_ID in resource.tags and not manager:
         yield "It belongs to an EC2 Fleet. Unless that fleet is of the instant type, it is only reported."
-    if cluster := next(iter(clusters_of(resource.tags)), None):
+    if not manager and (cluster := next(iter(clusters_of(resource.tags)), None)):
         yield (
             f"It is a node of the {cluster.tool} cluster {cluster.name}. While other nodes run it is only reported, "
             f"unless all of them are opted in with the same {JOB} tag."

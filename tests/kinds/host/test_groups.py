@@ -9,6 +9,10 @@ DAY = 1440
 CLUSTERS = [
     ({"ray-cluster-name": "tune"}, "ray down"),
     ({"skypilot-cluster-name": "dev-a1", "ray-cluster-name": "dev-a1"}, "sky down"),
+]
+MANAGED_CLUSTERS = [
+    ({"ray-cluster-name": "tune", "ray-node-type": "worker"}, "ray down"),
+    ({"skypilot-cluster-name": "train-12-a1b2c3d4"}, "sky down"),
     ({"anyscale-session-id": "ses_1"}, "anyscale workspace_v2 terminate"),
     ({"dstack_project": "main"}, "dstack fleet delete"),
     ({"Vendor": "Databricks", "ClusterId": "0112; reboot"}, "databricks clusters delete '0112; reboot'"),
@@ -26,6 +30,16 @@ def test_a_quiet_head_is_only_reported_while_its_cluster_has_other_nodes(aws, ta
     worker.become("terminated", now())
     aws.run(115)
     assert stops(aws, head) == [110]
+
+
+@pytest.mark.parametrize("job", [{}, JOB], ids=str)
+@pytest.mark.parametrize(("tags", "command"), MANAGED_CLUSTERS)
+def test_a_node_that_its_manager_may_destroy_is_only_reported_even_alone(aws, tags, command, job):
+    node = aws.host(tags=tags | job)
+    aws.run(100)
+    react(aws, node)
+    assert (node.changes, told(aws, node.id), told(aws, node.id, command)) == ([], [50], [50])
+    assert told(aws, node.id, "may destroy or replace") == [50]
 
 
 def test_a_cluster_whose_nodes_all_carry_a_job_tag_stops_together(aws):
@@ -111,3 +125,13 @@ def test_members_whose_warnings_are_out_of_step_still_stop_together(aws, sweep, 
     lose_record(aws, "host", second.id)
     aws.run(300)
     assert stops(aws, first) == stops(aws, second) != []
+
+
+def test_a_busy_ray_worker_holds_the_head_of_its_job_and_is_never_stopped(aws):
+    cluster = JOB | {"ray-cluster-name": "tune"}
+    head = aws.host(tags=cluster | {"ray-node-type": "head"})
+    worker = aws.host(tags=cluster | {"ray-node-type": "worker"}, busy_until=100)
+    aws.run(100)
+    assert head.changes == []
+    aws.run(200)
+    assert (head.state, worker.changes) == ("stopped", [])

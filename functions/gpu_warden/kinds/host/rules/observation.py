@@ -23,6 +23,7 @@ from gpu_warden.core.tags import NEVER
 from gpu_warden.core.units import HOUR, MINUTE
 
 from .answers import Answer, NoAnswer, NotAsked, RestoreResult, SaveResult
+from .membership import clusters_of
 from .state import HostState
 
 RECENT = 15 * MINUTE
@@ -70,7 +71,7 @@ class StuckReadings:
 class HostObservation(Observation[HostState]):
     host: Host
     hardware: Hardware | None  # None: EC2 would not describe the type
-    manager: str = ""  # whatever would replace it if it were stopped
+    manager: str = ""  # whatever may destroy or replace it if it were stopped
 
     recent_gpu: Series | None = None
     gpu: Series | None = None
@@ -96,7 +97,10 @@ class HostObservation(Observation[HostState]):
     def obstacle(self) -> str:
         """Why it is never stopped, as far as that shows without a reading."""
         if self.manager:
-            return f"it belongs to {self.manager}, which would replace it. Scale it down there"
+            advice = "Scale it down there"
+            if clusters := clusters_of(self.host.tags):
+                advice += f". To shut the cluster down once it is done: {clusters[0].command}"
+            return f"it belongs to {self.manager}, which may destroy or replace a stopped host. {advice}"
         if prepaid := self.host.prepaid:
             return f"it runs in {prepaid}, billed whether or not it runs. Use it, or release the capacity"
         if self.hardware and not self.hardware.gpus:
