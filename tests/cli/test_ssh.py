@@ -11,6 +11,7 @@ from threading import Timer
 
 import pytest
 
+from gpu_warden.cli import ssh_names
 from gpu_warden.cli.ssh_proxy import wake
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.engine.run import now
@@ -31,6 +32,16 @@ threading.Thread(target=carry, daemon=True).start()
 while received := connection.recv(65536):
     os.write(1, received)
 """
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test reads the ssh settings of the person who runs it."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(ssh_names, "ETC", tmp_path / "etc")
+    for folder in (".ssh/more", "etc/ssh"):
+        (tmp_path / folder).mkdir(parents=True)
+    return tmp_path
 
 
 @pytest.fixture
@@ -56,7 +67,8 @@ def ec2(tmp_path, monkeypatch):
 
 
 def configure(tmp_path, ec2, via):
-    command = [BIN / "gpu-warden", "ssh-config", "--region", "eu-west-1", "--user", getpass.getuser(), "--via", via]
+    command = [BIN / "gpu-warden", "ssh-config", "my box", "--region", "eu-west-1"]
+    command += ["--user", getpass.getuser(), "--via", via]
     earlier = "Host my-box\nHostName 192.0.2.1"  # with no end to its line
     ours = f"Host *\nPort {ec2.port}\nIdentityFile {tmp_path}/user\nIdentitiesOnly yes\nBatchMode yes\n"
     ours += f"UserKnownHostsFile {tmp_path}/known\nStrictHostKeyChecking accept-new\n"
@@ -135,3 +147,69 @@ def test_the_block_has_ones_own_dev_hosts_and_their_names_stay_harmless(aws, cli
     assert aliases == {"github-com", "ProxyCommand-touch-x", hosts[4].id, *twins}
     assert cli("ssh-config", "--owner", "nobody").refused("no dev host")
     assert cli("ssh-config", "--user", "a Host *").refused("not the name of a user")
+
+
+def host_lines(printed):
+    return [line.split()[1:] for line in printed.splitlines() if line.startswith("Host ")]
+
+
+def test_without_a_name_it_prints_only_the_callers_hosts(aws, cli):
+    theirs = aws.host(tags={"Name": "dev", "Owner": "colleague"})
+    aws.host(tags={"Name": "nobodys"})
+    assert cli("ssh-config").refused('no dev host of "moto"')
+    assert cli("ssh-config", "--owner", " ").refused("no dev host")
+    mine = aws.host(tags={"Name": "GPU-Dev", "Owner": "Moto"})
+    assert host_lines(cli("ssh-config").out) == [["GPU-Dev", "gpu-dev", mine.id]]
+    assert host_lines(cli("ssh-config", "dev", theirs.id).out) == [["dev", theirs.id]]
+
+
+@pytest.mark.parametrize("name", ["localhost", "LocalHost", "2130706433", "i-0aaaaaaaaaaaaaaaa"])
+def test_some_names_are_always_taken(aws, cli, name):
+    host = aws.host(tags={"Name": name})
+    ((*aliases, _),) = host_lines(cli("ssh-config", host.id).out)
+    assert {one.lower() for one in aliases} == {f"{name.lower()}-{host.id[-4:]}"}
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "is_taken"),
+    [
+        (".ssh/config", "Host other dev\n  User me", True),
+        (".ssh/more/work", 'host="DEV"', True),
+        (".ssh/config", "Host d?v\nHostName %h.example.com", True),
+        (".ssh/config", "Match originalhost a,dev\nUser me", True),
+        (".ssh/config", "Host a\nProxyJump me@dev:2222,b", True),
+        (".ssh/config", "Host dev\nHostName i-0aaaaaaaaaaaaaaaa\nProxyCommand gpu-warden ssh-proxy", True),
+        (".ssh/known_hosts", "|1|broken\n@revoked a,[dev]:2222 ssh-ed25519 AAAA", True),
+        (".ssh/other_keys", "dev ssh-ed25519 AAAA", True),
+        ("etc/ssh/ssh_config", "Host dev", True),
+        ("etc/hosts", "192.0.2.1 a.example.com dev", True),
+        ("etc/hosts", "192.0.2.1 dev.example.com # dev", False),
+        (".ssh/config", "Host *\nProxyJump gate\nHost d*\nUser me\nHost a # dev\n# Host dev\n=\nHost 'b", False),
+    ],
+)
+def test_it_leaves_a_name_that_ssh_knows(aws, cli, home, file, text, is_taken):
+    (home / ".ssh/config").write_text("Include config more/* absent\nUserKnownHostsFile ~/.ssh/other_keys")
+    (home / file).write_text(text)
+    host = aws.host(tags={"Name": "dev"})
+    done = cli("ssh-config", "dev")
+    assert host_lines(done.out) == [[f"dev-{host.id[-4:]}" if is_taken else "dev", host.id]]
+    assert ("dev is taken" in done.err) == is_taken
+
+
+def test_it_leaves_a_name_that_is_hashed_in_known_hosts(aws, cli, home):
+    subprocess.run([needed("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", home / "key"], check=True)
+    host, known = aws.host(tags={"Name": "dev"}), home / ".ssh/known_hosts"
+    known.write_text("".join(f"{name} {(home / 'key.pub').read_text()}" for name in ("dev", f"dev-{host.id[-4:]}")))
+    subprocess.run([needed("ssh-keygen"), "-q", "-H", "-f", known], check=True, capture_output=True)
+    assert host_lines(cli("ssh-config", "dev").out) == [[host.id]]
+
+
+@pytest.mark.parametrize("file", ["config", "gpu-warden"])
+def test_it_prints_the_same_once_its_output_is_installed(aws, cli, home, file):
+    (home / ".ssh/config").write_text("Include gpu-warden\nHost dev\nHostName 192.0.2.1")
+    hosts = [aws.host(tags={"Name": name, "Owner": "moto"}) for name in ("dev", "My Box", "twin", "Twin", "")]
+    first = cli("ssh-config").out
+    with (home / ".ssh" / file).open("a") as installed:
+        installed.write(first)
+    (home / ".ssh/known_hosts").write_text("".join(f"{host.id} ssh-ed25519 AAAA\n" for host in hosts))
+    assert (cli("ssh-config").out, ["My-Box", "my-box", hosts[1].id] in host_lines(first)) == (first, True)

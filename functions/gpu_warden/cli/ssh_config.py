@@ -18,6 +18,7 @@ from gpu_warden.operations.refused import Refused
 
 from .connect import session
 from .options import Place, Via
+from .ssh_names import KnownNames
 
 CONNECT_SECONDS = 1200  # it includes the wait for the start, and then for the boot
 
@@ -28,12 +29,12 @@ def print_ssh_config(place: Place, names: Sequence[str], *, owner: str | None, u
     account = Account(Settings(), session(place))
     hosts = [find_host(account, name) for name in names] or _dev_hosts(account, owner)
     proxy = _proxy_command(account, via)
-    uses = Counter(_alias(host) for host in {host.id: host for host in hosts}.values())
+    hosts = sorted({host.id: host for host in hosts}.values(), key=lambda host: (_alias(host), host.id))
+    aliases = _free_aliases(hosts)
     print("\n# From `gpu-warden ssh-config`. ssh takes the first value that it finds, so put this before other hosts.")
     print(f'# In the settings of VS Code, also set "remote.SSH.connectTimeout": {CONNECT_SECONDS}')
-    for host in sorted(hosts, key=_alias):
-        alias = _alias(host) if uses[_alias(host)] == 1 else f"{_alias(host)}-{host.id[-4:]}"
-        print(f"\nHost {' '.join(dict.fromkeys((alias, host.id)))}")
+    for host, alias in zip(hosts, aliases, strict=True):
+        print(f"\nHost {' '.join(dict.fromkeys((alias, alias.lower(), host.id)))}")
         print(f"    HostName {host.id}")  # so that its key stays known when its address changes
         if user:
             print(f"    User {user.strip()}")
@@ -42,13 +43,33 @@ def print_ssh_config(place: Place, names: Sequence[str], *, owner: str | None, u
 
 
 def _dev_hosts(account: Account, owner: str | None) -> list[Host]:
+    if owner is None:  # the name of the IAM user, or of the role's session
+        owner = account.clients.identity.get_caller_identity()["Arn"].rpartition("/")[2]
     hosts = [host for host in account.instances.tagged() if value_of(host.tags, ROLE) == Role.DEV]
-    if owner is not None:
-        hosts = [host for host in hosts if owner_of(host.tags).lower() == owner.strip().lower()]
+    hosts = [host for host in hosts if owner.strip() and owner_of(host.tags).lower() == owner.strip().lower()]
     if not hosts:
-        whose = "" if owner is None else f' of "{owner}"'
-        raise Refused(f"There is no dev host{whose} in {account.clients.region}. Name one, or give another --region.")
+        raise Refused(
+            f'There is no dev host of "{owner}" in {account.clients.region}. '
+            "Name one, or give another --owner or --region."
+        )
     return hosts
+
+
+def _free_aliases(hosts: Sequence[Host]) -> list[str]:
+    """Anyone may write a Name tag, so it gets no name that means something else."""
+    known = KnownNames()
+    uses = Counter(_alias(host).lower() for host in hosts)
+    aliases = []
+    for host in hosts:
+        alias = wanted = _alias(host)
+        if wanted != host.id and (uses[wanted.lower()] > 1 or known.has(wanted, host.id)):
+            alias = f"{wanted}-{host.id[-4:]}"
+            if uses[alias.lower()] or known.has(alias, host.id):
+                alias = host.id
+            uses[alias.lower()] += 1
+            print(f"The name {wanted} is taken. For {host.id}, use `ssh {alias}`.", file=sys.stderr)
+        aliases.append(alias)
+    return aliases
 
 
 def _alias(host: Host) -> str:
