@@ -83,7 +83,8 @@ def test_a_terminated_host_is_restored_with_its_disks_network_role_and_tags_less
     new = aws.ec2.machines[cli("restore", "run", "--json").data["id"]]
     (launch,) = aws.ec2.launches
     assert (new.type, new.tags) == (host.type, {"gpu-warden": "training", "Name": "run", "team": "vision"})
-    assert (launch["SubnetId"], launch["SecurityGroupIds"], launch["IamInstanceProfile"]) == (
+    (card,) = launch["NetworkInterfaces"]
+    assert (card["SubnetId"], card["Groups"], launch["IamInstanceProfile"]) == (
         "subnet-0a1b2c3d",
         ["sg-0a1b2c3d"],
         role,

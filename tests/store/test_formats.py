@@ -22,6 +22,7 @@ from tests.stories import stops, store
 
 KINDS_IN = {
     "format-1.jsonl": {"host", "endpoint", "notebook", "job", "task", "pods"},
+    "format-1-blueprint.jsonl": {"host"},  # with the settings that bear on security
     "format-1-policies.jsonl": {"host"},  # with pauses, would-be stops, stuck hosts and the cost of findings
     "format-1-host-check.jsonl": {"host"},  # with what hosts answered, their copies, and an interruption
     "format-1-usage.jsonl": {"host", "notebook"},  # with stops that are not yet seen, the usage record, and a bill

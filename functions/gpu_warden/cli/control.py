@@ -88,6 +88,12 @@ def relaunch(place: Place, name: str, as_json: bool) -> None:
         print_json({"id": new_id, "restored_from": old.id, "volumes_to_attach": blueprint.surviving_volumes})
         return
     say(f"{old.label} is starting as {new_id}. It keeps its gpu-warden tags, so it is stopped again if left idle.")
+    if not blueprint.public_address:
+        say("It has no public address, since none was seen on the old host. To give it one, attach an Elastic IP.")
+    if not blueprint.tenancy:
+        say("An earlier release recorded neither its tenancy nor its metadata service. It has the VPC's tenancy.")
+        say("Its metadata service is off, and its role needs that. To turn it on:")
+        say(f"aws ec2 modify-instance-metadata-options --instance-id {new_id} --http-endpoint enabled")
     if has_local_files:
         say(f"The files of its local disk come back by themselves. To wait for them: gpu-warden start {new_id}")
     if blueprint.surviving_volumes:

@@ -13,7 +13,7 @@ from gpu_warden.core.ec2 import Host, Snapshot
 from .rules.state import Blueprint, SavedVolume
 
 if TYPE_CHECKING:
-    from types_boto3_ec2.type_defs import InstanceSpecificationTypeDef, TagTypeDef
+    from types_boto3_ec2.type_defs import InstanceNetworkInterfaceTypeDef, InstanceSpecificationTypeDef, TagTypeDef
 
 SNAPSHOT_OF = "gpu-warden:snapshot-of"
 
@@ -35,6 +35,11 @@ def _snapshot(described: Json) -> Snapshot | None:
         status=described["State"] if described["State"] in ("completed", "error") else "pending",
         gigabytes=described.get("FullSnapshotSizeInBytes", 0) / 2**30 or described.get("VolumeSize", 0),
     )
+
+
+def _is_primary(card: InstanceNetworkInterfaceTypeDef) -> bool:
+    attachment = card.get("Attachment", {})
+    return attachment.get("DeviceIndex") == 0 and not attachment.get("NetworkCardIndex")
 
 
 class Snapshots:
@@ -88,7 +93,7 @@ class Snapshots:
             return False
         return True
 
-    def blueprint(self, host: Host, snapshot_of: dict[str, str]) -> Blueprint:
+    def blueprint(self, host: Host, snapshot_of: dict[str, str], was_public: bool) -> Blueprint:
         """What EC2 forgets an hour after a termination. `snapshot_of` maps each saved volume to its snapshot."""
         ec2 = self._clients.ec2
         instance = ec2.describe_instances(InstanceIds=[host.id])["Reservations"][0]["Instances"][0]
@@ -110,14 +115,31 @@ class Snapshots:
                     throughput=detail.get("Throughput"),
                 )
             )
+        cards = instance.get("NetworkInterfaces", [])
+        card = next((one for one in cards if _is_primary(one)), {})
+        groups = card.get("Groups", instance.get("SecurityGroups", []))
+        metadata = instance.get("MetadataOptions", {})
+        cpu = instance.get("CpuOptions", {})
+        unthreaded = instance["Architecture"] == "x86_64" and cpu.get("ThreadsPerCore") == 1
         return Blueprint(
             volumes=tuple(saved),
             architecture=instance["Architecture"],
             subnet=instance.get("SubnetId", ""),
-            security_groups=tuple(group["GroupId"] for group in instance.get("SecurityGroups", [])),
+            security_groups=tuple(group["GroupId"] for group in groups),
             instance_profile=instance.get("IamInstanceProfile", {}).get("Arn", ""),
             key_name=instance.get("KeyName", ""),
             boot_mode=instance.get("CurrentInstanceBootMode", ""),
-            hop_limit=instance.get("MetadataOptions", {}).get("HttpPutResponseHopLimit", 2),
+            hop_limit=metadata.get("HttpPutResponseHopLimit", 2),
             surviving_volumes=tuple(volume.id for volume in host.volumes if not volume.dies_with_host),
+            public_address=was_public or "PublicIpAddress" in instance,
+            ipv6_addresses=len(card.get("Ipv6Addresses", [])),
+            source_dest_check=instance.get("SourceDestCheck", True),
+            metadata=metadata.get("HttpEndpoint") != "disabled",
+            metadata_ipv6=metadata.get("HttpProtocolIpv6") == "enabled",
+            metadata_tags=metadata.get("InstanceMetadataTags") == "enabled",
+            tenancy=instance.get("Placement", {}).get("Tenancy", "default"),
+            enclave=instance.get("EnclaveOptions", {}).get("Enabled", False),
+            tpm=instance.get("TpmSupport", ""),
+            sev_snp=cpu.get("AmdSevSnp") == "enabled",
+            unthreaded_cores=cpu.get("CoreCount", 0) if unthreaded else 0,
         )

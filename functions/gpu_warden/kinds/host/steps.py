@@ -81,7 +81,8 @@ class HostSteps:
         completed = {
             volume: next(one.id for one in tries if one.status == "completed") for volume, tries in by_volume.items()
         }
-        blueprint = self._snapshots.blueprint(decision.host, completed)
+        stop = decision.state.stop
+        blueprint = self._snapshots.blueprint(decision.host, completed, was_public=bool(stop and stop.was_public))
         termination = Termination(at=decision.now, reason=decision.reason, blueprint=blueprint)
         return decision.with_state(termination=termination)
 

@@ -28,6 +28,7 @@ class StoredStop(Stored):
     evidence: StoredEvidence = {}
     confirmed: bool = False
     unseen: bool = False
+    was_public: bool = False
 
 
 class StoredRetirement(Stored):
@@ -60,6 +61,17 @@ class StoredBlueprint(Stored):
     boot_mode: str = ""
     hop_limit: int = 2
     surviving_volumes: tuple[str, ...] = ()
+    public_address: bool = False
+    ipv6_addresses: int = 0
+    source_dest_check: bool = True
+    metadata: bool = False
+    metadata_ipv6: bool = False
+    metadata_tags: bool = False
+    tenancy: str = ""
+    enclave: bool = False
+    tpm: str = ""
+    sev_snp: bool = False
+    unthreaded_cores: int = 0
 
 
 class StoredSavedCopy(Stored):

@@ -243,6 +243,11 @@ class Ec2:
         machine = self.add(request["InstanceType"], tags, now(), inside=Inside(copies=deepcopy(root.copies)))
         return {"Instances": [machine.describe()]}
 
+    def modify_instance_attribute(self, request: Json) -> Json:
+        machine = self._machine(request["InstanceId"])
+        machine.more = machine.more | {"SourceDestCheck": request["SourceDestCheck"]["Value"]}
+        return {}
+
     def _new_id(self, prefix: str) -> str:
         return f"{prefix}-{next(self._numbers) * 0x9E3779B97F4A7C15 % 16**16:017x}"
 

@@ -38,6 +38,7 @@ class Stop:
     evidence: Evidence = field(default_factory=dict)
     confirmed: bool = False
     unseen: bool = False  # EC2 accepted it, but has not yet shown the host as stopped
+    was_public: bool = False  # it had a public address that goes with the stop
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class SavedVolume:
 
 @dataclass(frozen=True)
 class Blueprint:
-    """Enough to launch the host again."""
+    """Enough to launch the host again. What was not recorded is closed."""
 
     volumes: tuple[SavedVolume, ...]
     architecture: str
@@ -77,6 +78,17 @@ class Blueprint:
     boot_mode: str = ""
     hop_limit: int = 2
     surviving_volumes: tuple[str, ...] = ()
+    public_address: bool = False
+    ipv6_addresses: int = 0
+    source_dest_check: bool = True
+    metadata: bool = False
+    metadata_ipv6: bool = False
+    metadata_tags: bool = False
+    tenancy: str = ""  # empty if an earlier release did not record it
+    enclave: bool = False
+    tpm: str = ""
+    sev_snp: bool = False
+    unthreaded_cores: int = 0  # its cores, if hyper-threading was off
 
 
 @dataclass(frozen=True, kw_only=True)

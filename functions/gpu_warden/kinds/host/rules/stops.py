@@ -26,6 +26,7 @@ def intend_stop(decision: HostDecision) -> HostDecision:
         cause=StopCause(decision.cause),
         reason=decision.reason,
         evidence=decision.evidence,
+        was_public=bool(decision.host.temporary_address),
     )
     return decision.with_state(stop=stop)
 
