@@ -1,26 +1,85 @@
 """What `make deploy` asks of the CDK. A stand-in for `cdk` notes its arguments, and fails for the profile `lab`."""
 
+import json
 import os
+import pty
+import re
 import subprocess
 import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import pytest
 
+from gpu_warden.aws.parameters import parameters_for
+from gpu_warden.core.settings.checking import parse_settings
+from gpu_warden.store.settings_file import SettingsFile
+from infra.settings_changes import changes
 from tests.company import SETTINGS
 from tests.infra.conftest import ROOT
 
+ACCOUNTS = {"mine": "1" * 12, "platform": "1" * 12, "lab": "2" * 12, "product": "3" * 12}
+VISION = '[[policy]]\nname = "vision"\nmatch = { team = "vision" }\n'
+SPEECH = VISION.replace("vision", "speech")
+CAREFUL = f"dry_run = true\n{VISION}terminate = false"
+
+
+class Aws(BaseHTTPRequestHandler):
+    """STS and SSM. An access key is its account's id."""
+
+    def do_POST(self):
+        request = self.rfile.read(int(self.headers["Content-Length"]))
+        account, region = re.search(r"Credential=(\d+)/\d+/([^/]+)", self.headers["Authorization"]).groups()
+        self.server.regions.add(region)
+        if b"GetCallerIdentity" in request:
+            status, body = (
+                200,
+                f"<R><GetCallerIdentityResult><Account>{account}</Account></GetCallerIdentityResult></R>",
+            )
+        elif value := self.server.parameters.get(account, {}).get(json.loads(request)["Name"]):
+            status, body = 200, json.dumps({"Parameter": {"Value": value, "ARN": f"arn:aws:ssm:r:{account}:p"}})
+        else:
+            status, body = 400, json.dumps({"__type": self.server.error})
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, *_):
+        pass
+
 
 @pytest.fixture
-def make(tmp_path):
+def aws():
+    with HTTPServer(("127.0.0.1", 0), Aws) as server:
+        server.parameters, server.regions, server.error = {}, set(), "ParameterNotFound"
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def published(text):
+    return parameters_for("table", SettingsFile(text, parse_settings(text), {}).for_commands())
+
+
+@pytest.fixture
+def make(tmp_path, aws):
     (tmp_path / "cdk").write_text('#!/bin/sh\necho "$*"\ncase "$*" in *"--profile lab"*) exit 1;; esac\n')
     (tmp_path / "cdk").chmod(0o755)
+    (tmp_path / "keys").write_text(
+        "".join(f"[{name}]\naws_access_key_id={key}\naws_secret_access_key=x\n" for name, key in ACCOUNTS.items())
+    )
+    variables = os.environ | {
+        "PATH": str(tmp_path),
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{aws.server_port}",
+        "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "keys"),
+        "AWS_ACCESS_KEY_ID": ACCOUNTS["mine"],
+        "AWS_REGION": "us-east-1",
+    }
 
-    def run(settings, *arguments):
+    def run(settings, *arguments, stdin=subprocess.DEVNULL):
         (tmp_path / "gpu-warden.toml").write_text(settings)
         command = [sys.executable, ROOT / "infra/deploy.py", *arguments]
-        return subprocess.run(
-            command, cwd=tmp_path, env=os.environ | {"PATH": str(tmp_path)}, capture_output=True, text=True
-        )
+        return subprocess.run(command, cwd=tmp_path, env=variables, stdin=stdin, capture_output=True, text=True)
 
     return run
 
@@ -55,3 +114,108 @@ def test_a_target_limits_it_and_a_misspelt_one_does_nothing(make):
 def test_a_profile_that_no_target_would_use_is_refused(make):
     done = make(SETTINGS, "destroy", "--profile", "product")
     assert (done.returncode, done.stdout, "TARGET=NAME" in done.stderr) == (1, "", True)
+
+
+def test_a_fresh_clone_drops_caution_only_with_yes(make, aws):
+    aws.parameters[ACCOUNTS["mine"]] = published(CAREFUL)
+    done = make("", "deploy")
+    assert (done.returncode, done.stdout, "ARGS=--yes" in done.stderr) == (1, "", True)
+    assert done.stderr.splitlines()[1:4] == [
+        "! dry_run: true -> false",
+        '! policy "vision" is removed',
+        '! policy "vision": terminate: false -> true',
+    ]
+    done = make("", "deploy", "--yes")
+    assert (done.returncode, done.stdout, "! dry_run" in done.stderr) == (0, "bootstrap\ndeploy --all\n", True)
+
+
+@pytest.mark.parametrize(("answer", "status"), [(b"y\n", 0), (b"\n", 1)])
+def test_a_terminal_is_asked(make, aws, answer, status):
+    aws.parameters[ACCOUNTS["mine"]] = published(CAREFUL)
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, answer)
+    done = make("", "deploy", stdin=terminal)
+    os.close(keyboard)
+    os.close(terminal)
+    assert (done.returncode, "deploy" in done.stdout, "[y/N]" in done.stderr) == (status, not status, True)
+
+
+def test_more_caution_is_shown_and_deployed(make, aws):
+    aws.parameters[ACCOUNTS["mine"]] = published("")
+    done = make('training.keep_stopped = "7d"', "deploy")
+    assert (done.returncode, done.stderr) == (0, "Changes to the stack:\n  training.keep_stopped: 4d -> 7d\n")
+
+
+def test_the_region_that_the_cdk_is_given_is_the_one_compared(make, aws):
+    done = make("", "deploy", "--region", "eu-west-1")
+    assert (aws.regions, done.stdout.splitlines()[-1]) == ({"eu-west-1"}, "deploy --all --region eu-west-1")
+
+
+def test_a_target_that_loses_its_dry_run_is_left_out(make, aws):
+    aws.parameters[ACCOUNTS["platform"]] = aws.parameters[ACCOUNTS["product"]] = published(
+        SETTINGS.replace('profile = "platform"', "dry_run = true")
+    )
+    done = make(SETTINGS, "deploy", "--target", "platform,product")
+    assert ("111111111111" in done.stdout, "deploy GpuWarden-333333333333" in done.stdout) == (False, True)
+    assert (done.returncode, "Changes to platform:\n! dry_run: true -> false" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("cause", ["denied", "newer", "part missing", "other account"])
+def test_settings_that_cannot_be_read_need_consent(make, aws, cause):
+    stored = {"newer": {"unknown": 1}, "part missing": {"in_parts": 1}}
+    if cause in stored:
+        aws.parameters[ACCOUNTS["mine"]] = parameters_for("table", stored[cause])
+    if cause == "denied":
+        aws.error = "AccessDeniedException"
+    other = 'stack.targets = [{ account = "222222222222", region = "us-east-1" }]'
+    done = make(other if cause == "other account" else "", "deploy")
+    assert (done.returncode, done.stdout, "could not be read" in done.stderr) == (1, "", True)
+
+
+def asks(old, new):
+    found = changes(parse_settings(old), parse_settings(new))
+    assert found
+    return any(one.needs_consent for one in found)
+
+
+@pytest.mark.parametrize(
+    ("careful", "bold"),
+    [
+        ("dry_run = true", ""),
+        ("max_actions_per_sweep = 0", ""),
+        ("", "idle.gpu_percent = 6"),
+        ("", 'dev.idle_after = "30m"'),
+        ("", 'training.keep_snapshots = "1d"'),
+        ("", "slack.enabled = false"),
+        ("", 'host_check.local_data = "erase"'),
+        ('host_check.local_data = "hold"', ""),
+        ("host_check.save_skip = []", ""),
+        (VISION + "terminate = false", ""),
+        (VISION + 'idle_after = "never"', VISION + 'idle_after = "2h"'),
+        (VISION, VISION + 'stop_stuck_after = "6h"'),
+    ],
+)
+def test_only_the_bolder_way_is_asked_about(careful, bold):
+    assert (asks(careful, bold), asks(bold, careful)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("", 'timezone = "Asia/Tokyo"'),
+        ("", 'holidays = ["2027-12-24"]'),
+        ("", "host_check.enabled = false"),
+        ("", '[[cluster]]\nname = "research"'),
+        (VISION, VISION + 'idle_after = "2h"'),
+        (VISION, VISION.replace('team = "vision"', 'team = "v*"')),
+        (VISION + SPEECH, SPEECH + VISION),
+        (VISION, SPEECH + VISION),
+    ],
+)
+def test_what_is_unsure_is_asked_about_both_ways(one, other):
+    assert (asks(one, other), asks(other, one)) == (True, True)
+
+
+def test_the_digest_needs_no_consent_and_a_spelt_out_default_is_no_change():
+    assert not asks("", "digest.hour = 7")
+    assert changes(parse_settings(""), parse_settings('dev.idle_after = "1h"')) == []

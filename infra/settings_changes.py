@@ -1,0 +1,118 @@
+"""What a deployment changes in a stack's settings, and whether that may let more be stopped, erased or terminated."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
+from operator import gt, lt
+from typing import Any, NamedTuple
+
+from gpu_warden.aws.clients import FAILURES, ODD_REPLY, Clients, code_of, describe
+from gpu_warden.aws.names import PARAMETER
+from gpu_warden.aws.parameters import read_published
+from gpu_warden.core.formatting import format_duration
+from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.settings.checking import checked_settings
+from gpu_warden.core.settings.holidays import HolidayList
+from gpu_warden.core.settings.policies import NamedPolicy
+from gpu_warden.core.settings.values import Section
+from gpu_warden.core.tags import NEVER, LocalData
+from gpu_warden.store.calendars import public_holidays
+
+_LONGER = ("warn_before", "idle_after", "after_hours_idle", "morning_grace", "stop_stuck_after", "scale_in_cooldown")
+_KEPT = ("keep_stopped", "keep_snapshots", "keep_saved")
+_LIMITS = ("gpu_percent", "cpu_cores", "network_mb_per_s", "disk_mb_per_s", "max_actions_per_sweep")
+# Whether a new value is more careful than an old one. Any other change is asked about, so a new setting is too.
+_IS_SAFER: dict[str, Callable[[Any, Any], bool]] = {
+    **dict.fromkeys((*_LONGER, *_KEPT, "dry_run", "slack.enabled"), gt),
+    **dict.fromkeys((*_LIMITS, "terminate", "hours_without_gpu_metrics", "install_agent", "app"), lt),
+    **dict.fromkeys(("save_skip", "admins"), lambda new, old: set(new) <= set(old)),
+    "local_data": lambda new, old: new == LocalData.HOLD or old == LocalData.ERASE,
+}
+
+
+class Change(NamedTuple):
+    text: str
+    needs_consent: bool
+
+
+def changes_in(clients: Clients, account: str | None, settings: Settings) -> list[Change]:
+    """Empty for a first deployment. Raises `Unreadable` if the deployed settings are not known."""
+    try:
+        if account and (reached := clients.account_id()) != account:
+            raise Unreadable(f"the credentials are for account {reached}")
+        if not _has_a_stack(clients):
+            return []
+        found = read_published(clients)
+        deployed = checked_settings(found.settings, public_holidays)
+    except (*FAILURES, *ODD_REPLY) as error:
+        raise Unreadable(describe(error)) from None
+    place = (found.account_id, clients.region)
+    return changes(deployed.for_target(*place), settings.for_target(*place))
+
+
+def changes(old: Settings, new: Settings) -> list[Change]:
+    """Without the `stack` section, which a stack does not publish."""
+    found = [*_in_section("", old, new, skip=("policy", "cluster", "stack")), *_in_policies(old.policy, new.policy)]
+    before, after = ({one.name: one for one in settings.cluster} for settings in (old, new))
+    for name in before | after:
+        if name in before and name in after:
+            found += _in_section(f'cluster "{name}": ', before[name], after[name], skip=("target",))
+        else:
+            found.append(Change(f'cluster "{name}" is {"new" if name in after else "removed"}', True))
+    return found
+
+
+def _has_a_stack(clients: Clients) -> bool:
+    """Asked apart, so that a missing part of large settings is not taken for a missing stack."""
+    try:
+        clients.ssm.get_parameter(Name=PARAMETER)
+    except FAILURES as error:
+        if code_of(error) != "ParameterNotFound":
+            raise
+        return False
+    return True
+
+
+def _in_policies(old: Sequence[NamedPolicy], new: Sequence[NamedPolicy]) -> Iterator[Change]:
+    before, after = ({one.name: one for one in policies} for policies in (old, new))
+    if [name for name in before if name in after] != [name for name in after if name in before]:
+        yield Change("the policies are in another order", True)
+    for name in before | after:
+        label = f'policy "{name}"'
+        if name not in after:
+            yield Change(f"{label} is removed", True)
+        elif name not in before:  # the first match counts, so it may take hosts from a more careful one
+            yield Change(f"{label} is new", any(one.name in before for one in new[new.index(after[name]) :]))
+        known = before.get(name) or after[name]
+        unset = NamedPolicy(name=name).model_copy(update={"match": known.match, "instance_types": known.instance_types})
+        yield from _in_section(f"{label}: ", before.get(name, unset), after.get(name, unset))
+
+
+def _in_section(prefix: str, old: Section, new: Section, skip: Sequence[str] = ()) -> Iterator[Change]:
+    for key, before in old:
+        after = getattr(new, key)
+        if key in skip or before == after:
+            continue
+        if isinstance(before, Section):
+            yield from _in_section(f"{prefix}{key}.", before, after)
+        else:
+            text = f"{prefix}{key}: {_shown(before)} -> {_shown(after)}"
+            yield Change(text, not _is_safe(prefix, key, before, after))
+
+
+def _is_safe(prefix: str, key: str, old: object, new: object) -> bool:
+    if prefix == "digest." or key == "channel" or (key, new) == ("stop_stuck_after", None):
+        return True
+    is_safer = _IS_SAFER.get(prefix + key) or _IS_SAFER.get(key)
+    return bool(is_safer and old is not None and new is not None and is_safer(new, old))
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, timedelta):
+        return "never" if value == NEVER else format_duration(value)
+    if isinstance(value, float):
+        return f"{value:g}"
+    if value is None:
+        return "not set"
+    return json.dumps(value.names if isinstance(value, HolidayList) else value, default=str)
