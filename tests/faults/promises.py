@@ -49,6 +49,7 @@ class Promises:
         self.world = world
         self.aws = world.aws
         self.broken = []
+        self.ended_in_success = set()
         self.actions = {}  # when each resource was last stopped or terminated, by its id and the action
 
     def __call__(self, call):
@@ -71,6 +72,8 @@ class Promises:
             case "CancelSpotInstanceRequests":
                 host_id = request["SpotInstanceRequestIds"][0].replace("sir-", "i-")
                 yield from self._terminate(self.aws.ec2.machines[host_id])
+            case "DeleteSnapshot":
+                yield from self._delete_snapshot(self.aws.ec2.snapshots.get(request["SnapshotId"]))
             case "StartInstances":
                 yield from self._start(self.aws.ec2.machines[request["InstanceIds"][0]])
             case "SendCommand":
@@ -178,6 +181,8 @@ class Promises:
     def _terminate(self, host):
         if host.state == "terminated":  # by cancelling its Spot request, a moment ago
             return
+        if host.tags.get("gpu-warden:finished", "").startswith("succeeded"):
+            self.ended_in_success.add(host.id)
         yield "1: it is not tagged training", role_of(host) == "training"
         yield "1: its policy forbids termination", host.tags.get("team") != "keep"
         yield from self.any_action(host.id, host.tags, "terminate")
@@ -202,6 +207,13 @@ class Promises:
         if not host.tags.get("gpu-warden:finished", "").startswith("succeeded"):
             since = max(last_change, self.world.date_moved_at)
             yield from self.warned(host.id, "terminated in a day", since=since, oldest=3 * DAY, wait=DAY)
+
+    def _delete_snapshot(self, snapshot):
+        if not snapshot:
+            return
+        host = self.aws.ec2.machines[snapshot.tags["gpu-warden:snapshot-of"]]
+        yield "6: the snapshot's host was not terminated", host.state == "terminated"
+        yield "6: nobody called the snapshot's host finished", host.id in self.ended_in_success
 
     def _start(self, host):
         yield "1: it is not a dev host with hours", role_of(host) == "dev" and "gpu-warden:hours" in host.tags

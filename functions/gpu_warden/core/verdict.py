@@ -66,7 +66,7 @@ NEXT_STEPS = {
     Verdict.WAITING_FOR_JOB: "Its stop or termination waits until all running hosts of its job can be stopped.",
     Verdict.STOPPED: "If you start it, any planned termination is cancelled.",
     Verdict.RETIRING: "To cancel the termination, start it or snooze it.",
-    Verdict.TERMINATED: "`gpu-warden restore {id}` launches it again, until its snapshots expire.",
+    Verdict.TERMINATED: "`gpu-warden restore {id}` launches it again, as long as its snapshots exist.",
     Verdict.MANAGED: "To restore its own autoscaling, snooze it or remove its gpu-warden tag.",
     Verdict.AFTER_HOURS: "To restore its own autoscaling now, snooze it or remove its gpu-warden tag.",
 }

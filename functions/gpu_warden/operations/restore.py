@@ -34,7 +34,7 @@ def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
     if not record or not (termination := record.state.termination):
         for host in deployment.instances.by_id([host_id]):
             _refuse_if_alive(host)
-        raise Refused(f"gpu-warden did not terminate {host_id}, or its snapshots expired long ago.")
+        raise Refused(f"gpu-warden did not terminate {host_id}, or its snapshots are gone.")
     kept = {snapshot.id for snapshot in deployment.service(Snapshots).ours()}
     if lost := [volume.snapshot for volume in termination.blueprint.volumes if volume.snapshot not in kept]:
         raise Refused(f"{host_id} cannot be restored: {', '.join(lost)} no longer exists.")

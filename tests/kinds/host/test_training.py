@@ -135,6 +135,34 @@ def test_our_snapshots_expire_and_a_copy_of_one_does_not(aws):
     assert list(aws.ec2.snapshots) == [copy.id]
 
 
+@pytest.mark.parametrize("has_failed", [True, False])
+def test_the_snapshots_of_a_host_that_nobody_called_finished_stay_and_so_does_its_record(aws, has_failed):
+    aws.deploy('training = { keep_stopped = "1h", keep_snapshots = "1h" }')
+    host = aws.host("training")
+    if has_failed:
+        finish(host, "failed")
+    aws.run(90)
+    run_for_days(aws, DAY + 240)
+    assert len(told(aws, host.id, "stay until somebody deletes them")) == 2
+    aws.wait(400 * DAY)
+    aws.invoke("sweep")
+    assert len(aws.ec2.snapshots) == 2
+    assert aws.records("host").get(host.id).state.was_terminated
+    aws.ec2.snapshots.clear()
+    aws.run(400 * DAY + 60)
+    assert aws.records("host").get(host.id) is None
+
+
+def test_a_shorter_keep_snapshots_does_not_bring_the_promised_date_forward(aws):
+    finish(aws.host("training"))
+    aws.run(30)
+    aws.deploy('training.keep_snapshots = "1h"')
+    for minute, left in ((3 * DAY, 2), (14 * DAY + 20, 2), (14 * DAY + 30, 0)):
+        aws.wait(minute)
+        aws.invoke("sweep")
+        assert len(aws.ec2.snapshots) == left
+
+
 def test_hosts_of_one_job_go_together(aws):
     early, late = (aws.host("training", busy_until=end, tags={"gpu-warden:job": "llm"}) for end in (0, 60))
     finish(early)

@@ -31,7 +31,7 @@ def test_a_warning_ends_when_a_setting_that_it_described_changes(aws, settings, 
     assert stops(aws, host)[0] >= warned[-1] + 10
 
 
-def test_so_does_one_that_promised_four_days_and_a_notice_that_promised_two_weeks(aws):
+def test_so_does_one_that_promised_four_days_but_not_a_notice_that_promised_no_expiry(aws):
     host = aws.host("training")
     finish(host, "failed")
     aws.run(2)
@@ -40,7 +40,7 @@ def test_so_does_one_that_promised_four_days_and_a_notice_that_promised_two_week
     aws.deploy('training = { keep_stopped = "1h", keep_snapshots = "1h" }')
     aws.run(40)
     assert warnings(aws, host) == [0, 5]
-    assert told(aws, host.id, "terminated in a day") == [20, 30]
+    assert told(aws, host.id, "terminated in a day") == [20]
     assert terminations(aws, host) == []
 
 

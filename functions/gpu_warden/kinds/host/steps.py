@@ -83,7 +83,8 @@ class HostSteps:
         }
         stop = decision.state.stop
         blueprint = self._snapshots.blueprint(decision.host, completed, was_public=bool(stop and stop.was_public))
-        termination = Termination(at=decision.now, reason=decision.reason, blueprint=blueprint)
+        kept_until = decision.now + decision.snapshot_life if decision.snapshot_life else None
+        termination = Termination(at=decision.now, reason=decision.reason, blueprint=blueprint, kept_until=kept_until)
         return decision.with_state(termination=termination)
 
     def _terminate(self, decision: HostDecision) -> HostDecision:

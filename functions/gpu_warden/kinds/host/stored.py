@@ -90,6 +90,7 @@ class StoredTermination(Stored):
     blueprint: StoredBlueprint
     confirmed: bool = False
     copies: tuple[StoredSavedCopy, ...] = ()
+    kept_until: Time | None = None
 
 
 class StoredMorning(Stored):

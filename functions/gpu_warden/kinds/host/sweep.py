@@ -7,7 +7,6 @@ from gpu_warden.aws.clients import log
 from gpu_warden.aws.metrics import floor
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Host, Power
-from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
@@ -112,7 +111,7 @@ def _expire_snapshots(run: Run, evaluation: HostEvaluation) -> None:
             return
         with run.isolated(snapshot.id):
             if deployment.service(Snapshots).delete(snapshot):
-                reason = f"{snapshot.id} expired after {format_duration(keep)}."
+                reason = f"{snapshot.id} expired."
                 entry = Entry(at=now(), event=Event.SNAPSHOT_DELETED, resource=record.resource, reason=reason)
                 deployment.history.add(entry)
 

@@ -9,7 +9,7 @@ from gpu_warden.core.observation import Missing
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.kinds.host.rules.retirement import confirm_snapshot, has_expired, intend_snapshot
-from gpu_warden.kinds.host.rules.state import HostState
+from gpu_warden.kinds.host.rules.state import Blueprint, HostState, Termination
 from tests.core.builders import DEV, at, delivered, findings
 from tests.kinds.host.rules.observations import ROOT, TRAINING, look, look_stopped, marked, snapshot, stopped, warned
 
@@ -46,6 +46,15 @@ def test_a_failed_host_is_kept_for_four_days_with_a_notice_a_day_before_the_end(
     assert look_stopped("Fri 09:59", state=stopped(tags=FAILED), tags=FAILED).action is Action.KEEP
     assert after_notice("Sat 09:59").action is Action.KEEP
     assert after_notice("Sat 10:00").action is Action.SNAPSHOT
+
+
+def test_a_notice_that_promised_a_date_for_its_snapshots_ends_when_that_changes():
+    state = stopped(tags=SUCCEEDED)
+    state = replace(state, retirement=replace(state.retirement, notice_terms="14d"))
+    assert after_success(state=state).action is Action.SNAPSHOT
+    decision = after_success(state=state, settings="training.keep_snapshots = '2d'")
+    assert decision.action is Action.GIVE_NOTICE
+    assert "which expire after 2d." in decision.warning.advice
 
 
 def test_a_late_notice_still_gives_a_whole_day():
@@ -158,8 +167,23 @@ def test_a_spot_host_with_nothing_to_snapshot_is_only_reported():
 
 
 def test_a_snapshot_does_not_expire_while_its_termination_is_pending():
-    assert has_expired(snapshot(), HostState(), keep=DAY, now=at("Wed 10:01"))
+    assert not has_expired(snapshot(), HostState(), keep=DAY, now=at("Wed 10:01"))
     assert not has_expired(snapshot(), stopped(tags=SUCCEEDED), keep=DAY, now=at("Wed 10:01"))
+
+
+@pytest.mark.parametrize(
+    ("kept_until", "days", "confirmed", "expired"),
+    [
+        (at("Thu 10:00"), 2, True, True),
+        (at("Thu 10:01"), 1, True, False),
+        (at("Thu 10:00"), 3, True, False),
+        (at("Thu 10:00"), 2, False, False),
+        (None, 1, True, False),
+    ],
+)
+def test_a_snapshot_expires_no_sooner_than_its_stored_date(kept_until, days, confirmed, expired):
+    termination = Termination(at("Tue 10:00"), "", Blueprint((), "x86_64"), confirmed, kept_until=kept_until)
+    assert has_expired(snapshot(), HostState(termination=termination), days * DAY, at("Thu 10:00")) is expired
 
 
 @pytest.mark.parametrize(("manager", "action"), [("", Action.TERMINATE), ("an Auto Scaling group", Action.KEEP)])

@@ -104,7 +104,7 @@ def _has_outlived_its_snapshots(decision: HostDecision) -> bool:
     termination = decision.state.termination
     if not (termination and termination.confirmed and decision.state.waiting_copies):
         return False
-    if decision.now < termination.at + decision.policy.keep_snapshots:
+    if not termination.kept_until or decision.now < termination.kept_until:
         return False
     return not require(decision.observation.has_snapshots, Need.HAS_SNAPSHOTS)
 
@@ -115,7 +115,7 @@ def _report_left_behind(decision: HostDecision) -> HostDecision:
         return decision
     size = sum(copy.size for copy in copies)
     reason = (
-        f"Somebody terminated it while the copy of its local disk ({format_bytes(size)}) waited to be put back. "
+        f"It was terminated while the copy of its local disk ({format_bytes(size)}) waited to be put back. "
         f"That is kept, for {dollars(monthly_storage_cost(size))} a month."
     )
     advice = "\n".join(

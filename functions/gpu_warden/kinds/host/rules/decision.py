@@ -1,7 +1,7 @@
 """A decision about one host, and the changes of state that several rules share."""
 
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import IntEnum
 from typing import Self
 
@@ -48,8 +48,14 @@ class HostDecision(CountdownDecision[HostState]):
         return f"{super().terms}|{policy.local_data}|{policy.host_check}|{kept}|{self.host.temporary_address}"
 
     @property
+    def snapshot_life(self) -> timedelta | None:
+        """Only the snapshots of a job that succeeded expire."""
+        retirement = self.state.retirement
+        return self.policy.keep_snapshots if retirement and retirement.cause is StopCause.SUCCEEDED else None
+
+    @property
     def notice_terms(self) -> str:
-        return format_duration(self.policy.keep_snapshots)
+        return format_duration(self.snapshot_life) if self.snapshot_life else "kept"
 
     @property
     def is_ready_to_stop(self) -> bool:

@@ -118,14 +118,15 @@ def _notice(retirement: Retirement, wait: timedelta) -> Warned | None:
 def _give_notice(decision: HostDecision, wait: timedelta) -> HostDecision:
     if denial := decision.recent_denial():
         return decision.keep(Verdict.BLOCKED, f"{decision.reason} {denial}")
-    kept = format_duration(decision.policy.keep_snapshots)
+    life = decision.snapshot_life
+    fate = f"expire after {format_duration(life)}" if life else "stay until somebody deletes them"
     notice = Notice(
         tone=Tone.WARNING,
         headline=f"will be terminated in {'a day' if wait == DAY else format_duration(wait)}",
         reason=decision.reason,
         at=decision.now,
         advice=(
-            f"Its EBS volumes are first saved as snapshots, which expire after {kept}.\n"
+            f"Its EBS volumes are first saved as snapshots, which {fate}.\n"
             f"To prevent this, start it, or run: gpu-warden snooze {decision.host.id} 1h"
         ),
         deadline=decision.now + wait,
@@ -190,9 +191,10 @@ def confirm_termination(decision: HostDecision) -> HostDecision:
     retirement = decision.state.retirement
     assert termination
     saved = ", ".join(volume.snapshot for volume in termination.blueprint.volumes)
-    kept_until = decision.when(termination.at + decision.policy.keep_snapshots)
+    kept_until = decision.when(termination.kept_until) if termination.kept_until else ""
+    kept = f"until {kept_until} as {saved}" if kept_until else f"as {saved}, which stay until somebody deletes them"
     advice = (
-        f"Its EBS volumes are saved until {kept_until} as {saved}.\n"
+        f"Its EBS volumes are saved {kept}.\n"
         f"To get it back: gpu-warden restore {decision.host.id}\n"
         f"{describe_data_after_stop(decision, is_terminated=True)}"
     )
@@ -212,7 +214,8 @@ def confirm_termination(decision: HostDecision) -> HostDecision:
 
 
 def has_expired(snapshot: Snapshot, state: HostState, keep: timedelta, now: datetime) -> bool:
-    """The keeping time runs from the termination, and not at all while one is pending."""
-    if state.retirement or snapshot.status == "pending":
+    """A longer `keep` puts the promised date off. A shorter one never brings it forward."""
+    termination = state.termination
+    if not (termination and termination.confirmed and termination.kept_until) or snapshot.status == "pending":
         return False
-    return now >= max(snapshot.began, state.termination.at if state.termination else snapshot.began) + keep
+    return now >= max(termination.kept_until, termination.at + keep)

@@ -120,6 +120,7 @@ class Termination:
     blueprint: Blueprint
     confirmed: bool = False
     copies: tuple[SavedCopy, ...] = ()  # those that `restore` hands to the new host
+    kept_until: datetime | None = None  # the date promised for its snapshots. Without one, no timer deletes them.
 
 
 @dataclass(frozen=True)
