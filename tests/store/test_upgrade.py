@@ -77,6 +77,14 @@ def test_a_notice_that_the_first_release_gave_runs_its_full_day(aws):
     assert terminations(aws, story.failed) == [DAY + 25]
 
 
+def test_a_change_of_type_calls_off_a_termination_that_the_first_release_began(aws):
+    story = upgraded_at(aws, 18)
+    aws.run(30)
+    story.failed.type = "m5.large"
+    aws.run(40)
+    assert events(aws, story.failed.id)[-1] == "cancelled"
+
+
 def test_a_pending_warning_still_gives_way_to_work(aws):
     story = upgraded_at(aws, 3)
     story.idle.work(TRAINING, aws.at(4))

@@ -111,6 +111,20 @@ def test_a_pending_termination_is_called_off_for_good_by(aws, what):
     assert "cancelled" in events(aws, host.id)
 
 
+@pytest.mark.parametrize(("result", "minute"), [("succeeded", 11), ("succeeded", 22), ("failed", 11), ("failed", 60)])
+def test_a_change_of_type_calls_a_pending_termination_off(aws, result, minute):
+    aws.deploy('training.keep_stopped = "1h"')
+    host = aws.host("training")
+    finish(host, result)
+    aws.run(minute)
+    host.type = "m5.large"
+    aws.run(minute + 10)
+    assert "Its instance type was changed." in said(aws, host.id)
+    aws.wait(DAY)
+    aws.run(DAY + 90)
+    assert host.state == "stopped"
+
+
 def test_a_failed_snapshot_terminates_nothing_and_is_tried_again(aws):
     aws.ec2.snapshots_fail = True
     host = aws.host("training")

@@ -124,7 +124,7 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
             hosts = self._instances.by_id([seen.id])
         fresh = {host.id: host for host in hosts}
         itself = fresh.get(seen.id)
-        if not itself or (itself.power, itself.volumes) != (seen.power, seen.volumes):
+        if not itself or (itself.power, itself.type, itself.volumes) != (seen.power, seen.type, seen.volumes):
             return False
 
         def terms(host: Host) -> object:

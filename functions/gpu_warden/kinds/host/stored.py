@@ -40,6 +40,7 @@ class StoredRetirement(Stored):
     notice_due: Time | None = None
     notice_terms: str = ""
     watched_at: Time | None = None
+    type: str = ""
 
 
 class StoredVolume(Stored):

@@ -33,6 +33,9 @@ def check_retirement(decision: HostDecision) -> HostDecision:
     retirement = decision.state.retirement
     if not retirement:
         return decision
+    if not retirement.type:  # as an earlier release stored it
+        retirement = replace(retirement, type=decision.host.type)
+        decision = decision.with_state(retirement=retirement)
     if why := _why_called_off(decision, retirement):
         return decision.cancel_termination(why)
     if retirement.noticed_at and (why := decision.policy.interruption_since(retirement.noticed_at)):
@@ -46,6 +49,8 @@ def _why_called_off(decision: HostDecision, retirement: Retirement) -> str:
     policy = decision.policy
     if decision.host.booted != retirement.boot:
         return "It was started again."
+    if decision.host.type != retirement.type:
+        return "Its instance type was changed."
     if policy.problem:
         return "A tag became unreadable."
     if policy.role is not Role.TRAINING:
@@ -174,6 +179,7 @@ def intend_snapshot(decision: HostDecision) -> HostDecision:
         cause=StopCause.SUCCEEDED,
         boot=decision.host.booted,
         while_running=True,
+        type=decision.host.type,
     )
     return decision.with_state(retirement=retirement)
 

@@ -53,6 +53,7 @@ class Retirement:
     notice_due: datetime | None = None  # the date that the notice was given for
     notice_terms: str = ""  # the settings that it described
     watched_at: datetime | None = None  # while running: when it was last seen quiet, waiting for its snapshots
+    type: str = ""  # the host's, when this began
 
 
 @dataclass(frozen=True)
