@@ -110,6 +110,30 @@ def test_restore_says_why_it_cannot(aws, cli):
     assert cli("restore", ended.id).refused("no longer exists")
 
 
+def test_a_restore_that_fails_starts_the_snapshots_time_again(aws, cli):
+    host = aws.host("training")
+    finish(host)
+    aws.run(30)
+    aws.wait(13 * 1440)
+    aws.ec2.sold_out = True
+    assert cli("restore", host.id).refused("InsufficientInstanceCapacity")
+    for minute, left in ((27 * 1440 - 5, 2), (27 * 1440 + 5, 0)):
+        aws.wait(minute)
+        aws.invoke("sweep")
+        assert len(aws.ec2.snapshots) == left
+
+
+def test_snapshots_that_were_kept_by_removing_our_tag_can_be_restored(aws, cli):
+    host = aws.host("training")
+    finish(host)
+    aws.run(30)
+    for snapshot in aws.ec2.snapshots.values():
+        del snapshot.tags["gpu-warden:snapshot-of"]
+    aws.wait(100 * 1440)
+    aws.invoke("sweep")
+    assert aws.ec2.machines[cli("restore", host.id, "--json").data["id"]].type == host.type
+
+
 def test_savings_by_team_end_at_the_restart_or_after_72_hours(aws, cli):
     back = aws.host("dev", "g5.xlarge", busy_until=-100, tags={"Team": "Vision "})
     aws.host("dev", "p5.48xlarge", busy_until=-100)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -35,14 +36,18 @@ def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
         for host in deployment.instances.by_id([host_id]):
             _refuse_if_alive(host)
         raise Refused(f"gpu-warden did not terminate {host_id}, or its snapshots are gone.")
-    kept = {snapshot.id for snapshot in deployment.service(Snapshots).ours()}
-    if lost := [volume.snapshot for volume in termination.blueprint.volumes if volume.snapshot not in kept]:
-        raise Refused(f"{host_id} cannot be restored: {', '.join(lost)} no longer exists.")
     earlier = [one for one in deployment.history.between(termination.at, now(), host_id) if one.event is Event.RESTORED]
     earlier_ids = [str(entry.evidence["as"]) for entry in earlier]
     for host in deployment.instances.by_id(earlier_ids):
         if host.power is not Power.GONE:
             raise Refused(f"{host_id} has been restored already, as {host.id}.")
+    if termination.kept_until:  # first, since whatever follows can fail or be interrupted
+        until = now() + deployment.settings.training.keep_snapshots
+        change_record(deployment, record.resource, partial(_kept_until, until))
+    needed = [volume.snapshot for volume in termination.blueprint.volumes]
+    kept = deployment.service(Snapshots).existing(needed)
+    if lost := [snapshot for snapshot in needed if snapshot not in kept]:
+        raise Refused(f"{host_id} cannot be restored: {', '.join(lost)} no longer exists.")
     tags = {key: value for key, value in record.resource.tags.items() if key != FINISHED and not key.startswith("aws:")}
     new_id = relaunch(deployment.clients, host_id, record.resource.type, termination.blueprint, tags)
     copies = termination.copies or _copied_by_release_0_1(deployment, host_id, termination)
@@ -57,6 +62,14 @@ def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
         )
     )
     return Relaunched(id=new_id, blueprint=termination.blueprint, has_local_files=bool(copies))
+
+
+def _kept_until(until: datetime, record: Record[HostState]) -> Record[HostState]:
+    termination = record.state.termination
+    if not (termination and termination.kept_until):
+        return record
+    termination = replace(termination, kept_until=max(termination.kept_until, until))
+    return replace(record, state=replace(record.state, termination=termination))
 
 
 def _hand_over(deployment: Deployment, copies: Sequence[SavedCopy], heir: Resource, holders: Sequence[str]) -> None:
