@@ -1,8 +1,12 @@
-"""`snooze`, `pause`, `resume` and `restore`."""
+"""`snooze`, `pause`, `resume`, `restore` and `delete-snapshots`."""
 
+import re
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
+import typer
+
+from gpu_warden.core.ec2 import Snapshot
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.parsing import Unreadable, parse_duration
 from gpu_warden.core.resource import Resource
@@ -12,6 +16,7 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.pauses import announce_pauses
 from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.find import NotFound, find, find_host
+from gpu_warden.operations.kept_snapshots import delete_snapshots
 from gpu_warden.operations.pause import LONGEST_PAUSE, pause, resume
 from gpu_warden.operations.refused import Refused
 from gpu_warden.operations.requests import LONGEST_SNOOZE, confirmation, snooze
@@ -98,6 +103,18 @@ def relaunch(place: Place, name: str, as_json: bool) -> None:
         say(f"The files of its local disk come back by themselves. To wait for them: gpu-warden start {new_id}")
     if blueprint.surviving_volumes:
         say(f"These volumes still exist, and you can attach them again: {', '.join(blueprint.surviving_volumes)}.")
+
+
+def discard_snapshots(place: Place, name: str, *, yes: bool) -> None:
+    run = Run.for_command(find_deployment(session(place)))
+    host_id = name if re.fullmatch(r"i-[0-9a-f]+", name) else find(run, name, terminated=True).id
+
+    def agrees(snapshots: Sequence[Snapshot]) -> bool:
+        what = f"{plural(len(snapshots), 'snapshot')} of {host_id}"
+        return yes or typer.confirm(f"Delete {what}? It cannot be restored after that.")
+
+    deleted = delete_snapshots(run.deployment, host_id, caller(run.deployment), agrees)
+    say(f"Deleted {', '.join(snapshot.id for snapshot in deleted)}.")
 
 
 def _still_there(run: Run, name: str, otherwise: NotFound) -> Resource:

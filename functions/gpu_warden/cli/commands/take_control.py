@@ -78,6 +78,19 @@ def restore(
     relaunch(place, resource, as_json)
 
 
+@commands.command("delete-snapshots")
+@with_options(one_place)
+def delete_snapshots(
+    place: Place,
+    resource: Annotated[str, Argument(metavar="ID", help="The host's id, or a terminated host's name.")],
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
+) -> None:
+    """Delete the snapshots that gpu-warden made of a host."""
+    from ..control import discard_snapshots
+
+    discard_snapshots(place, resource, yes=yes)
+
+
 @commands.command("ssh-config")
 @with_options(one_place)
 def ssh_config(

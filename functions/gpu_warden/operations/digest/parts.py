@@ -27,6 +27,7 @@ from gpu_warden.kinds.workload.cluster_kind import ClusterKind
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.bills import fetch_bills
 from gpu_warden.operations.gpu_hosts import gpu_hosts
+from gpu_warden.operations.kept_snapshots import kept_snapshots
 from gpu_warden.operations.own_cost import own_cost_between
 from gpu_warden.store.bills import write_bills
 from gpu_warden.store.uptimes import Uptimes
@@ -62,6 +63,7 @@ class Digest:
             "Jobs": self._jobs,
             "Kubernetes": self._clusters,
             "Open findings": self._findings,
+            "Snapshots that stay until somebody deletes them": self._kept_snapshots,
             "Long snoozes": self._snoozes,
         }
         return {heading: self._written(heading, write) for heading, write in writers.items()}
@@ -212,6 +214,11 @@ class Digest:
                 is_wasting = notice.cost and notice.cost.hourly
                 weight = (resource.hourly or 0) + (FIRST if is_wasting else 0)
                 yield Line(f"{resource.label} {notice.headline}{price}.", weight)
+
+    def _kept_snapshots(self) -> Iterator[Line]:
+        for host, monthly in kept_snapshots(self.run.deployment):
+            cost = f"up to {dollars(monthly, ' a month')} (list price)"
+            yield Line(f"{host.label}: {cost}. To delete them: `gpu-warden delete-snapshots {host.id}`", monthly)
 
     def _snoozes(self) -> Iterator[Line]:
         deployment = self.run.deployment

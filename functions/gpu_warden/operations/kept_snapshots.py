@@ -1,0 +1,67 @@
+"""The snapshots that no timer deletes, and deleting a host's snapshots when a person asks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from gpu_warden.core.ec2 import Snapshot
+from gpu_warden.core.history import Entry, Event
+from gpu_warden.core.money.own_cost import SNAPSHOT_GIGABYTE
+from gpu_warden.core.record import Record
+from gpu_warden.core.resource import Resource
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.run import now
+from gpu_warden.kinds.host.kind import HostKind
+from gpu_warden.kinds.host.rules.state import HostState
+from gpu_warden.kinds.host.snapshots import Snapshots
+
+from .refused import Refused
+
+
+def kept_snapshots(deployment: Deployment) -> Iterator[tuple[Resource, float]]:
+    """Each host that has some, with their dollars a month."""
+    gigabytes: dict[str, float] = defaultdict(float)
+    for snapshot in deployment.service(Snapshots).ours():
+        if snapshot.status == "completed":
+            gigabytes[snapshot.host_id] += snapshot.gigabytes
+    records = deployment.service(HostKind).records
+    stored = records.load().records if gigabytes else {}
+    for host_id, size in gigabytes.items():
+        record = stored.get(host_id) or records.new(Resource(host_id))
+        termination = record.state.termination
+        if not _is_being_terminated(record.state) and not (termination and termination.kept_until):
+            yield record.resource, size * SNAPSHOT_GIGABYTE
+
+
+def delete_snapshots(
+    deployment: Deployment, host_id: str, by: str, agrees: Callable[[Sequence[Snapshot]], bool]
+) -> list[Snapshot]:
+    service = deployment.service(Snapshots)
+    _unless_being_terminated(deployment, host_id)
+    snapshots = [snapshot for snapshot in service.ours() if snapshot.host_id == host_id]
+    if not snapshots:
+        raise Refused(f"gpu-warden keeps no snapshots of {host_id}.")
+    if not agrees(snapshots):
+        raise Refused("Nothing was deleted.")
+    host = _unless_being_terminated(deployment, host_id).resource  # the answer may have taken long
+    left = []
+    for snapshot in snapshots:
+        if service.delete(snapshot):
+            reason = f"{by} deleted {snapshot.id}."
+            deployment.history.add(Entry(at=now(), event=Event.SNAPSHOT_DELETED, resource=host, reason=reason))
+        else:
+            left.append(snapshot.id)
+    if in_use := service.existing(left):
+        raise Refused(f"An image needs {', '.join(sorted(in_use))}. Deregister it, and try again.")
+    return snapshots
+
+
+def _unless_being_terminated(deployment: Deployment, host_id: str) -> Record[HostState]:
+    records = deployment.service(HostKind).records
+    record = records.get(host_id) or records.new(Resource(host_id))
+    if _is_being_terminated(record.state):
+        raise Refused(f"{record.resource.label} is about to be terminated, which needs its snapshots.")
+    return record
+
+
+def _is_being_terminated(state: HostState) -> bool:
+    return bool(state.retirement or state.termination) and not state.was_terminated
