@@ -93,13 +93,18 @@ def scan(source: Path, failures: Failures) -> dict[str, File]:
         return {}
 
 
-def open_for_writing(process: str = "[0-9]*") -> set[Path]:
-    """The real paths of such files, in the processes that Linux lets us see."""
+def open_for_writing(process: str = "[0-9]*", unless: int = 0) -> set[Path]:
+    """The real paths of such files, in the processes that Linux lets us see. `unless` takes flags of `open`."""
     found = set()
     for folder in Path("/proc").glob(process):
         with suppress(OSError):
             for link in (folder / "fd").iterdir():
                 with suppress(OSError):
-                    if link.lstat().st_mode & stat.S_IWUSR:
+                    if link.lstat().st_mode & stat.S_IWUSR and not (unless and unless & _flags(link)):
                         found.add(link.readlink())
     return found
+
+
+def _flags(descriptor: Path) -> int:
+    words = (descriptor.parent.with_name("fdinfo") / descriptor.name).read_text().split()
+    return int(words[words.index("flags:") + 1], 8)

@@ -78,12 +78,13 @@ def note_left_whole(saver: Saver) -> None:
     """For a run that ended between two checkpoints, with work that S3 does not have."""
     with suppress(OSError, RuntimeError):  # without a home, its files are set aside instead
         _note(saver).parent.mkdir(parents=True, exist_ok=True)
-        _note(saver).write_text(_fingerprint(saver))
+        _note(saver).write_text(json.dumps(_fingerprint(saver)))
 
 
 def _was_left_whole(saver: Saver) -> bool:
-    with suppress(OSError, RuntimeError):
-        return _note(saver).read_text() == _fingerprint(saver)
+    with suppress(OSError, RuntimeError, ValueError):
+        (was, old_logs), (now, logs) = json.loads(_note(saver).read_text()), _fingerprint(saver)
+        return was == now and all(logs.get(name, -1) >= size for name, size in old_logs.items())
     return False
 
 
@@ -91,10 +92,12 @@ def _note(saver: Saver) -> Path:
     return Path.home() / ".cache/gpu-warden" / sha256(ascii(saver.upload).encode()).hexdigest()
 
 
-def _fingerprint(saver: Saver) -> str:
+def _fingerprint(saver: Saver) -> tuple[str, dict[str, int]]:
+    """Logs may grow between two runs, so their sizes come apart."""
     watch = Watch(saver.upload.source)
     files = {name: (one.version, one.stamp) for name, one in watch.files.items() if name not in watch.logs}
-    return sha256(json.dumps([saver.rounds.whole[-1:], files], sort_keys=True).encode()).hexdigest()
+    digest = sha256(json.dumps([saver.rounds.whole[-1:], files], sort_keys=True).encode()).hexdigest()
+    return digest, {name: watch.files[name].size for name in watch.logs}
 
 
 def _adopt_plain_files(rounds: Rounds) -> None:
@@ -135,7 +138,7 @@ def _fetch(saver: Saver, round_id: str) -> None:
         if name.startswith("/") or ".." in name.split("/"):
             raise Refused(f"{upload.address(name)} would be written outside {upload.source}.")
     here = scan(upload.source, [])
-    in_the_way = _in_the_way(top, here, files) if files else set()
+    in_the_way = _in_the_way(top, here, files) if files or rounds.by_id[round_id].others else set()
     wanted = [name for name in files if name not in here or not in_the_way.isdisjoint(_with_parents(name))]
     contents = [name for name in wanted if files[name].stored_as]
     keys = dict(zip(contents, in_parallel(lambda name: rounds.key_of(name, files[name]), contents), strict=True))
@@ -146,6 +149,9 @@ def _fetch(saver: Saver, round_id: str) -> None:
         )
     held_open = open_for_writing()
     streams = {name for name in in_the_way if not (top / name).is_symlink() and (top / name).resolve() in held_open}
+    overwritten = open_for_writing(unless=os.O_APPEND) - open_for_writing("self")
+    if spoiled := sorted(name for name in streams & files.keys() if (top / name).resolve() in overwritten):
+        raise Refused(f"Another program would write over the saved {some_of(spoiled, most=3)}. For tee, use tee -a.")
     _set_aside(upload.source, top, moved=in_the_way - streams, copied=streams & files.keys())
 
     def fetch(name: str) -> None:

@@ -41,7 +41,7 @@ class Saver:
         self.known: dict[File, Saved] = {}  # what S3 has been given, or has given us
         self.began_from: str | None = None  # no failure of this run may cost that round
         self._last_whole = ""  # this run's last round that all folders have
-        self.others: list[str] = []  # the addresses of the other folders that hold something
+        self.others: list[str] = []  # the addresses of the other folders that hold something, or once did
         self.clashes: set[str] = set()  # the names that another --save has too
         self._is_current = False  # whether S3 was read for this round
         self._is_plain = False  # then a file goes straight to its plain name, if that is free
@@ -106,7 +106,8 @@ class Saver:
 
     def finish(self, *, is_whole: bool, is_success: bool) -> None:
         rounds = self.rounds
-        if not self.count or (self._is_plain and not (self._is_current or rounds.stored)):
+        is_emptied = self.others and rounds.whole  # or --resume would bring its old files back
+        if not (self.count or is_emptied) or (self._is_plain and not (self._is_current or rounds.stored)):
             return
         last_id = max(rounds.whole if is_whole else rounds.by_id, default="")
         last = rounds.by_id.get(last_id)
@@ -220,7 +221,7 @@ def _introduce(savers: Sequence[Saver]) -> None:
         addresses = {saver.upload.address(name): name for name, one in saver.watch.files.items() if one.has_content}
         saver.clashes = {addresses[one] for one in taken & addresses.keys()}
         taken |= addresses.keys()
-    filled = [one for one in savers if any(file.has_content for file in one.watch.files.values())]
+    filled = [one for one in savers if one.rounds.whole or any(it.has_content for it in one.watch.files.values())]
     for saver in savers:
         saver.others = [one.upload.address() for one in filled if one is not saver]
 
