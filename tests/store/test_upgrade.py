@@ -97,7 +97,7 @@ def test_a_running_spot_host_is_not_terminated_on_the_first_releases_snapshots_a
     aws.wait(3 * DAY)
     aws.run(3 * DAY + 40)
     assert warnings(aws, story.spot) == [3 * DAY]
-    assert terminations(aws, story.spot) == [3 * DAY + 20]
+    assert terminations(aws, story.spot) == [3 * DAY + 30]
 
 
 @pytest.mark.parametrize("minute", [3, 18])

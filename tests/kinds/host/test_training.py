@@ -196,7 +196,7 @@ def test_one_time_spot_is_snapshotted_running_and_only_after_success(aws):
     finish(done)
     finish(failed, "failed")
     aws.run(60)
-    assert (terminations(aws, done), failed.changes) == ([20], [])
+    assert (terminations(aws, done), failed.changes) == ([30], [])
     assert aws.calls.count("StopInstances") == 0
 
 

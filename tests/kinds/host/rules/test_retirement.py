@@ -134,6 +134,13 @@ def test_a_break_in_watching_voids_the_snapshot_of_a_running_spot_host(now, acti
     assert spot_after_snapshot(now).action is action
 
 
+def test_a_running_spot_host_is_not_terminated_before_readings_from_after_its_snapshot():
+    waiting = spot_after_snapshot("10:10")
+    assert (waiting.action, waiting.verdict) == (Action.KEEP, Verdict.RETIRING)
+    assert waiting.state.retirement.watched_at == at("10:10")
+    assert spot_after_snapshot("10:30", state=waiting.state).action is Action.TERMINATE
+
+
 def test_a_slow_snapshot_of_a_running_spot_host_holds_while_it_is_watched():
     waiting = spot_after_snapshot("10:30", snapshots=[snapshot("pending", began="10:00")])
     assert spot_after_snapshot("11:00", state=waiting.state).action is Action.TERMINATE

@@ -6,6 +6,7 @@ from gpu_warden.core.countdown import DEADLINE_TOLERANCE, Warned
 from gpu_warden.core.idleness import covers
 from gpu_warden.core.observation import require
 from gpu_warden.core.signals import EC2_PERIOD, Signal, activity_signals, gpu_signal
+from gpu_warden.core.units import SECOND
 from gpu_warden.core.verdict import Verdict
 
 from .answers import Answer, Load, NotAsked
@@ -53,6 +54,13 @@ def held_for_readings(decision: HostDecision, warned: Warned) -> HostDecision | 
     if covers([gpu, *observation.activity_signals()], last_period, decision.now):
         return None
     return decision.stalled(Verdict.FINISHING, "The stop waits for readings from after its warning.")
+
+
+def is_read_past_snapshots(decision: HostDecision) -> bool:
+    """Whether its readings reach over ten minutes past the start of its newest snapshot. Work in them voids it."""
+    observation = decision.observation
+    began = max(one.began for one in require(observation.snapshots, Need.SNAPSHOTS))
+    return covers(observation.activity_signals(), began + EC2_PERIOD + SECOND, decision.now)
 
 
 def _work(signal: Signal, mean: float | None) -> str:

@@ -13,7 +13,7 @@ from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 
 from .decision import HostDecision, Readiness
-from .load import held_for_readings
+from .load import held_for_readings, is_read_past_snapshots
 from .local_data import describe_data_at_risk, held_by_local_data
 from .membership import memberships
 from .observation import Need
@@ -105,6 +105,9 @@ def _retire_running(decision: HostDecision, retirement: Retirement, protection: 
     if decision.now > (retirement.watched_at or retirement.since) + LONGEST_BREAK:
         decision = decision.keep_finding_open(SNAPSHOT_FAILED)
         return _warn(decision.cancel_warning("Its warning and its snapshots have become too old."), protection)
+    if next_step.action is Action.TERMINATE and not is_read_past_snapshots(decision):
+        reason = f"{decision.reason} Its termination waits for readings from after its snapshots began."
+        next_step = replace(decision, readiness=Readiness.WAIT_OVER).keep(Verdict.RETIRING, reason)
     if next_step.action is Action.KEEP:
         return next_step.with_state(retirement=replace(retirement, watched_at=decision.now))
     return next_step
