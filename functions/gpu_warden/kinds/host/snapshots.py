@@ -116,7 +116,7 @@ class Snapshots:
                 )
             )
         cards = instance.get("NetworkInterfaces", [])
-        card: InstanceNetworkInterfaceTypeDef = next((one for one in cards if _is_primary(one)), {})
+        card: InstanceNetworkInterfaceTypeDef = next(filter(_is_primary, cards), None) or {}
         groups = card.get("Groups", instance.get("SecurityGroups", []))
         metadata = instance.get("MetadataOptions", {})
         cpu = instance.get("CpuOptions", {})
