@@ -147,9 +147,9 @@ def _fetch(saver: Saver, round_id: str) -> None:
             f"Round {number_of(round_id)} lacks {some_of(lost, most=3)}: it was deleted or overwritten in S3. Give "
             f"--resume-from an earlier one, or delete {upload.address(HIDDEN)}/ to take the other files as they are."
         )
-    held_open = open_for_writing()
+    held_open = open_for_writing() if in_the_way else set()
     streams = {name for name in in_the_way if not (top / name).is_symlink() and (top / name).resolve() in held_open}
-    overwritten = open_for_writing(unless=os.O_APPEND) - open_for_writing("self")
+    overwritten = open_for_writing(unless=os.O_APPEND) - open_for_writing("self") if streams else set()
     if spoiled := sorted(name for name in streams & files.keys() if (top / name).resolve() in overwritten):
         raise Refused(f"Another program would write over the saved {some_of(spoiled, most=3)}. For tee, use tee -a.")
     _set_aside(upload.source, top, moved=in_the_way - streams, copied=streams & files.keys())
