@@ -84,8 +84,49 @@ def test_files_behind_a_link_to_elsewhere_are_never_moved(job, out):
     job("ln -s ../shared out/data")
     write(out.parent / "shared/a", "2")
     write(out.parent / "shared/b", "theirs")
+    assert job("true", "--resume").refused("is a link to")
+    assert (out / "data").is_symlink()
+    (out / "data").unlink()
     job("true", "--resume")
     assert (contents(out.parent / "shared"), contents(out)) == ({"a": "2", "b": "theirs"}, {"data/a": "1"})
+
+
+def test_a_link_that_a_set_up_step_put_in_place_of_a_saved_folder_is_set_aside(job, out):
+    job("mkdir out/model; printf trained > out/model/weights")
+    new_host(out)
+    write(out.parent / "base/weights", "base")
+    (out / "model").symlink_to(out.parent / "base")
+    job("true", "--resume")
+    assert (contents(out.parent / "base"), contents(out)) == ({"weights": "base"}, {"model/weights": "trained"})
+
+
+def test_a_round_that_was_passed_over_does_not_come_back_after_a_crash(job, out):
+    job("printf good > out/last")
+    job("printf diverged > out/last", "--resume")
+    job("exit 1", "--resume-from", "1")
+    new_host(out)
+    job("exit 1", "--resume")
+    assert contents(out) == {"last": "good"}
+
+
+def test_a_prefix_above_other_runs_is_not_taken_for_a_save(job, cli, out):
+    job("printf theirs > out/last")
+    assert cli("run", "--save", "mine=s3://saved", "--resume", "true").refused("other runs")
+    assert not (out.parent / "mine").exists()
+
+
+@pytest.mark.parametrize(("written", "resumed"), [("half", "checkpoint-1"), ("checkpoint-2", "checkpoint-2")])
+def test_a_round_taken_while_a_launcher_outlived_its_worker_is_passed_over(job, on_ec2, out, written, resumed):
+    job("printf checkpoint-1 > out/last")
+    script = f"printf {written} > out/last; {WAIT}; exit 1"
+    with running([*RUN, *SAVE, "--resume", "--save-every", "1s", "--", "sh", "-c", script]) as process:
+        until(lambda: {"last": written.encode()} in rounds(on_ec2.s3))
+        (out.parent / "go").touch()
+        assert process.wait(30) == 1
+    new_host(out)
+    job("exit 1", "--resume")
+    assert contents(out) == {"last": resumed}
+    assert written.encode() in objects(on_ec2.s3).values()
 
 
 def test_what_the_job_deleted_does_not_come_back(job, out):

@@ -18,7 +18,7 @@ from ..output import warn
 from .folder import HIDDEN, File, open_for_writing, scan
 from .rounds import Round, Rounds, Saved, in_parallel, number_of
 from .saving import Saver
-from .watching import Watch
+from .watching import SMALL, Watch
 
 MOST_NAMED = 20
 
@@ -52,6 +52,11 @@ def resume(savers: Sequence[Saver], number: int | None) -> None:
     is_left_whole = number is None and all(map(_was_left_whole, savers))
     for saver, ids in zip(savers, complete, strict=True):
         _resume_one(saver, ids, number, is_left_whole=is_left_whole)
+    newest = 1 + max(rounds.last_number for rounds in places.values())
+    for saver in savers if number is not None else ():  # or a crash would bring back the round that was passed over
+        if chosen := saver.rounds.by_id.get(saver.began_from or ""):
+            saver.began_from = saver.rounds.new_id(newest)
+            saver.rounds.write(saver.began_from, chosen._replace(is_whole=True))
 
 
 def _resume_one(saver: Saver, ids: Collection[str], number: int | None, *, is_left_whole: bool) -> None:
@@ -68,7 +73,10 @@ def _resume_one(saver: Saver, ids: Collection[str], number: int | None, *, is_le
     elif chosen:
         _fetch(saver, chosen)
     else:
-        warn(f"Fetched 0 files from {upload.address()}")
+        here = plural(sum(one.has_content for one in saver.watch.files.values()), "file")
+        warn(
+            f"Fetched 0 files: {upload.address()} has no whole save. The job starts with the {here} in {upload.source}."
+        )
     if number is None and (later := max(rounds.stored.values(), default="")) > chosen:
         way = f"To go on from it anyway: --resume-from {number_of(later)}" if later in rounds.by_id else ""
         warn(f"{upload.address(f'{HIDDEN}/{later}/')} is newer, but may be half written, so it was not fetched. {way}")
@@ -103,6 +111,8 @@ def _fingerprint(saver: Saver) -> tuple[str, dict[str, int]]:
 def _adopt_plain_files(rounds: Rounds) -> None:
     """What an earlier release saved, or a person put there, becomes the first round."""
     upload = rounds.upload
+    if rounds.has_other_saves:
+        raise Refused(f"{upload.address()} holds the saves of other runs. Give the prefix of one, or a new one.")
     ours = {(upload.key(name), one.file.modified_ns) for it in rounds.by_id.values() for name, one in it.files.items()}
     keys = [key for key in rounds.published if not key.endswith("/")]
     heads = zip(keys, in_parallel(rounds.head, keys), strict=True)
@@ -139,6 +149,12 @@ def _fetch(saver: Saver, round_id: str) -> None:
             raise Refused(f"{upload.address(name)} would be written outside {upload.source}.")
     here = scan(upload.source, [])
     in_the_way = _in_the_way(top, here, files) if files or rounds.by_id[round_id].others else set()
+    for link in sorted(in_the_way.intersection(rounds.by_id[round_id].linked)):
+        if (top / link).is_symlink() and (top / link).is_dir():
+            raise Refused(
+                f"{top / link} is a link to {(top / link).resolve()}, which is not as it was in round "
+                f"{number_of(round_id)}. It may be shared, so nothing there is moved. Empty it, or remove the link."
+            )
     wanted = [name for name in files if name not in here or not in_the_way.isdisjoint(_with_parents(name))]
     contents = [name for name in wanted if files[name].stored_as]
     keys = dict(zip(contents, in_parallel(lambda name: rounds.key_of(name, files[name]), contents), strict=True))
@@ -163,9 +179,13 @@ def _fetch(saver: Saver, round_id: str) -> None:
             path.mkdir(exist_ok=True)
         else:  # into the same file, to which the shell may be sending the job's output
             with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, file.mode & 0o777), "wb") as opened:
-                rounds.s3.download_fileobj(upload.bucket, keys[name], opened)
+                if file.size < SMALL:  # in one call
+                    opened.write(rounds.s3.get_object(Bucket=upload.bucket, Key=keys[name])["Body"].read())
+                else:
+                    rounds.s3.download_fileobj(upload.bucket, keys[name], opened)
             os.utime(path, ns=(file.modified_ns, file.modified_ns))  # trainers find their last checkpoint by it
 
+    warn(f"Resuming from round {number_of(round_id)} in {upload.address()}: {plural(len(contents), 'file')} to fetch.")
     in_parallel(fetch, wanted)
     for stream in (1, 2) if streams else ():
         with suppress(OSError):
@@ -173,7 +193,6 @@ def _fetch(saver: Saver, round_id: str) -> None:
     saver.watch = Watch(upload.source)
     now_here = saver.watch.files.items()
     saver.known = {one: files[name] for name, one in now_here if name in files and _is_same(one, files[name])}
-    warn(f"Fetched {plural(len(contents), 'file')} of round {number_of(round_id)} from {upload.address()}")
 
 
 def _is_same(file: File, saved: Saved) -> bool:
@@ -186,7 +205,7 @@ def _with_parents(name: str) -> list[str]:
 
 
 def _in_the_way(top: Path, here: Mapping[str, File], files: Mapping[str, Saved]) -> set[str]:
-    """What lies behind a link to elsewhere may be other people's, so the link goes, and its target stays."""
+    """What lies behind a link to elsewhere may be other people's, so the link stands for it."""
     folders = {parent for name in files for parent in _with_parents(name)[:-1]}
     folders |= {name for name, one in files.items() if stat.S_ISDIR(one.file.mode)}
     others = {name for name, one in here.items() if not (name in files and _is_same(one, files[name]))}

@@ -42,6 +42,7 @@ class Round(NamedTuple):
     is_whole: bool
     is_single_file: bool = False
     others: Sequence[str] = ()  # the addresses of the other folders that are part of it
+    linked: Sequence[str] = ()  # its folders that were links to elsewhere
 
     @property
     def checkpoint(self) -> set[tuple[str, str]]:
@@ -66,6 +67,7 @@ class Rounds:
         self.by_id: dict[str, Round] = {}
         self.stored: dict[str, str] = {}  # the key of each object in our folder, and the id of its round
         self.published: dict[str, str] = {}  # the other keys, each with its ETag
+        self.has_other_saves = False  # further down
         self._heads: dict[tuple[str, str], Any] = {}
         self._run = secrets.token_hex(3)
         self._earlier: set[str] | None = None
@@ -79,6 +81,7 @@ class Rounds:
         self.stored = {key: round_id for key in listed if (round_id := self._id_in(key))}
         if everything:
             self.published = {key: tag for key, tag in listed.items() if f"/{HIDDEN}/" not in f"/{key}"}
+            self.has_other_saves = any(f"/{HIDDEN}/" in key.removeprefix(prefix) for key in listed)
         ids = sorted(one for key, one in self.stored.items() if key == self._manifest(one))
         self.by_id = {one: self.by_id.get(one) or self._open(one) for one in ids}
         self._earlier = set(self.stored.values()) if self._earlier is None else self._earlier
@@ -122,6 +125,12 @@ class Rounds:
         self.s3.put_object(Bucket=self.upload.bucket, Key=self._manifest(round_id), Body=body.encode())
         self.by_id[round_id] = new
         self.stored[self._manifest(round_id)] = round_id
+
+    def take_back(self, numbers: Collection[int], but: str | None) -> None:
+        """Those of these rounds that this run made stay, but no longer count as whole."""
+        for round_id in self.whole:
+            if number_of(round_id) in numbers and round_id.endswith(self._run) and round_id != but:
+                self.write(round_id, self.by_id[round_id]._replace(is_whole=False))
 
     def copy(self, key: str, source: str, file: File) -> None:
         bucket = self.upload.bucket
@@ -192,6 +201,8 @@ class Rounds:
         try:
             found = json.loads(body)
             files = {name: Saved(**one | {"file": File(**one["file"])}) for name, one in found["files"].items()}
-            return Round(files, found["is_whole"], found["is_single_file"], found.get("others", ()))
+            return Round(
+                files, found["is_whole"], found["is_single_file"], *(found.get(key, ()) for key in ("others", "linked"))
+            )
         except ODD_REPLY:
             raise Unreadable(f"s3://{self.upload.bucket}/{key} is damaged, or from a later release.") from None

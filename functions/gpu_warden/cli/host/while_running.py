@@ -14,7 +14,7 @@ from gpu_warden.kinds.host.this_host import has_interruption_notice
 
 from ..errors import explained
 from ..output import warn
-from .saving import Moment, Saver, save
+from .saving import Moment, Saver, save, unfinished_rounds
 
 POLL_SECONDS = 5
 HOOK_SECONDS = 30  # of the two minutes. It may run on, but the upload then begins.
@@ -99,6 +99,8 @@ class WhileRunning:
             # A long rest is surer to lie between two checkpoints. The longer a save has waited, the less it asks for.
             wanted = 0 if in_a_hurry else min(self._every / 20, LONGEST_REST_SECONDS) - (now - due) / 4
             is_at_rest = rest >= max(LOOK_SECONDS, wanted)
+            if is_due and is_at_rest and not in_a_hurry and rest < min(self._every, PATIENCE_SECONDS):
+                is_at_rest = unfinished_rounds(self._savers) is None
             if is_due and (is_at_rest or in_a_hurry or now > due + PATIENCE_SECONDS):
                 is_whole = save(self._savers, self._sign_in, Moment.AT_REST if is_at_rest else Moment.WRITING)
                 self._report(is_late=not is_at_rest and now > due + 5 * PATIENCE_SECONDS)
