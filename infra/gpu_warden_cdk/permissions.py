@@ -84,7 +84,7 @@ def act_on_hosts(kms_keys: Sequence[str]) -> Statements:
     return [
         allow("ec2", "StopInstances StartInstances", instances, **tagged(Role.DEV, Role.TRAINING)),
         *also_needed_to_start(kms_keys),
-        allow("ec2", "TerminateInstances CreateSnapshots", instances, **tagged(Role.TRAINING)),
+        allow("ec2", "TerminateInstances CreateSnapshots GetInstanceUefiData", instances, **tagged(Role.TRAINING)),
         allow("ec2", "CancelSpotInstanceRequests", spot_requests, **tagged(Role.TRAINING)),
         allow("ec2", "CreateSnapshots", arn("ec2", "volume/*"), _snapshots()),
         # Only while making a snapshot. No function can tag an instance, and so none can opt one in.

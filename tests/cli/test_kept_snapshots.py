@@ -1,4 +1,29 @@
-from tests.stories import events, finish
+import pytest
+
+from gpu_warden.engine.run import now
+from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
+from tests.stories import events, finish, lose_record, once_before
+
+DAY = 1440
+
+
+def succeeded(aws, **more):
+    host = aws.host("training", **more)
+    finish(host)
+    aws.run(30)
+    assert host.state == "terminated"
+    return host
+
+
+def left_on_day(aws, day):
+    aws.wait(day * DAY + 120)
+    aws.invoke("sweep")
+    return set(aws.ec2.snapshots)
+
+
+def digest(aws):
+    aws.invoke("digest")
+    return aws.slack.posts[-1].text
 
 
 def test_the_digest_prices_kept_snapshots_and_one_command_deletes_them(aws, cli):
@@ -27,3 +52,93 @@ def test_the_snapshots_of_a_pending_termination_are_not_deleted(aws, cli):
     aws.run(22)
     assert cli("delete-snapshots", host.id, "--yes").refused("about to be terminated")
     assert len(aws.ec2.snapshots) == 2
+
+
+def test_the_digest_gives_a_total_however_many_hosts_it_can_list(aws):
+    aws.deploy("max_actions_per_sweep = 50")
+    for _ in range(12):
+        finish(aws.host("training"))
+    aws.run(30)
+    for host in aws.ec2.machines.values():
+        lose_record(aws, "host", host.id)
+    assert "12 hosts in all: up to $600.00 a month" in digest(aws)
+
+
+def test_a_later_success_does_not_expire_the_snapshots_of_a_failed_run(aws):
+    aws.deploy('training.keep_stopped = "1h"')
+    host = aws.host("training")
+    finish(host, "failed")
+    aws.run(40)
+    aws.wait(minute := DAY)
+    while not aws.ec2.snapshots:
+        aws.run(minute := minute + 5)
+    first = set(aws.ec2.snapshots)
+    aws.run(minute + 1)
+    host.become("running", now())
+    host.work(TRAINING, now())
+    host.work(IDLE, aws.at(minute + 40))
+    aws.run(minute + 40)
+    finish(host)
+    aws.run(minute + 100)
+    assert (host.state, len(aws.ec2.snapshots)) == ("terminated", 4)
+    assert left_on_day(aws, 16) == first
+    assert f"delete-snapshots {host.id}" in digest(aws)
+
+
+def test_a_marker_does_not_speak_for_work_that_followed_it(aws):
+    host = aws.host("training")
+    finish(host)
+    host.work(Load(gpu=0, cores=4), aws.at(3))
+    host.work(IDLE, aws.at(100))
+    aws.run(200)
+    assert (host.state, len(left_on_day(aws, 15))) == ("terminated", 2)
+
+
+def test_one_untagged_snapshot_keeps_the_whole_host(aws, cli):
+    host = succeeded(aws)
+    del next(iter(aws.ec2.snapshots.values())).tags["gpu-warden:snapshot-of"]
+    assert len(left_on_day(aws, 16)) == 2
+    assert f"delete-snapshots {host.id}" in digest(aws)
+    assert cli("restore", host.id).status == 0
+
+
+def test_a_restore_that_fails_during_the_expiring_sweep_keeps_them(aws, cli):
+    host = succeeded(aws)
+    aws.ec2.sold_out = True
+    once_before(aws, "DescribeSnapshots", lambda: cli("restore", host.id))
+    assert (len(left_on_day(aws, 14)), len(left_on_day(aws, 29))) == (2, 0)
+
+
+@pytest.mark.parametrize("call", ["DescribeInstances", "DescribeSnapshots", "RegisterImage"])
+def test_a_restore_starts_the_time_again_whichever_call_fails(aws, cli, call):
+    host = succeeded(aws)
+    aws.wait(13 * DAY)
+    for refused in (call, "RunInstances"):
+        aws.calls.refuse(refused, "UnauthorizedOperation")
+    assert cli("restore", host.id).status == 1
+    del aws.calls.before[-2:]
+    assert len(left_on_day(aws, 15)) == 2
+
+
+def test_without_its_record_restore_names_the_snapshots(aws, cli):
+    host = succeeded(aws)
+    lose_record(aws, "host", host.id)
+    assert cli("restore", host.id).refused(", ".join(aws.ec2.snapshots))
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_one_time_spot_is_restored_from_the_moment_of_its_termination(aws, cli, fails):
+    host = aws.host("training", spot="one-time")
+    finish(host)
+    aws.run(25)
+    first = list(aws.ec2.snapshots)
+    aws.ec2.snapshots_fail = fails
+    aws.run(35)
+    last = [one for one in aws.ec2.snapshots if one not in first]
+    assert (host.state, len(last)) == ("terminated", 2)
+    assert cli("restore", host.id).refused("not complete yet")
+    aws.run(50)
+    assert ("may lack" in cli("restore", host.id).err) is fails
+    mappings = aws.ec2.launches[0]["Image"]["BlockDeviceMappings"]
+    assert [one["Ebs"]["SnapshotId"] for one in mappings] == (first if fails else last)
+    assert left_on_day(aws, 15) == set()

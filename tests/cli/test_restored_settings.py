@@ -41,6 +41,21 @@ def test_a_closed_host_comes_back_closed(aws, cli):
     assert {key: launch[key] for key in kept} == kept
     assert (card["AssociatePublicIpAddress"], card["Ipv6AddressCount"], card["Groups"]) == (False, 0, ["sg-closed"])
     assert (launch["Image"]["TpmSupport"], launch["Image"]["BootMode"]) == ("v2.0", "uefi")
+    assert launch["Image"]["UefiData"] == f"variables of {host.id}"
+
+
+def test_secure_boot_is_named_if_its_keys_could_not_be_read(aws, cli):
+    aws.calls.refuse("GetInstanceUefiData", "UnauthorizedOperation")
+    assert "Secure Boot" in cli("restore", terminated(aws, CurrentInstanceBootMode="uefi").id).out
+
+
+def test_a_root_volume_that_outlived_its_host_does_so_again(aws, cli):
+    host = aws.host("training", volumes={"/dev/xvda": False, "/dev/sdf": True})
+    finish(host)
+    aws.run(40)
+    cli("restore", host.id)
+    mappings = aws.ec2.launches[0]["Image"]["BlockDeviceMappings"]
+    assert [one["Ebs"]["DeleteOnTermination"] for one in mappings] == [False, True]
 
 
 def test_an_open_host_keeps_what_it_had(aws, cli):

@@ -110,3 +110,12 @@ def test_a_managed_endpoint_is_taken_over_without_a_write_and_restored_later(aws
     aws.run(60)
     assert (aws.scaling.limits(CHAT), story.served.instances) == ((3, 8), 3)
     assert [name for name in ours(aws, CHAT) if "-idle-" not in name] == []
+
+
+def test_a_change_of_type_before_the_first_sweep_of_this_release_calls_a_termination_off(aws):
+    story = upgraded_at(aws, 18)
+    story.failed.type = "m5.large"
+    aws.run(30)
+    aws.wait(DAY)
+    aws.run(DAY + 60)
+    assert story.failed.state == "stopped"

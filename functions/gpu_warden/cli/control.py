@@ -1,7 +1,7 @@
 """`snooze`, `pause`, `resume`, `restore` and `delete-snapshots`."""
 
-import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import timedelta
 
 import typer
@@ -9,7 +9,7 @@ import typer
 from gpu_warden.core.ec2 import Snapshot
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.parsing import Unreadable, parse_duration
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import INSTANCE_ID
 from gpu_warden.core.tags import SNOOZE_UNTIL
 from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.deployment import Deployment
@@ -24,7 +24,7 @@ from gpu_warden.operations.restore import restore
 
 from .connect import caller, find_deployment, session
 from .options import Place, Selection
-from .output import print_json, say
+from .output import print_json, say, warn
 from .targets import each_stack, mention_other_targets, the_one_called
 
 
@@ -84,15 +84,18 @@ def _switch(selection: Selection, change: Callable[[Deployment], list[str]], not
 
 def relaunch(place: Place, name: str, as_json: bool) -> None:
     run = Run.for_command(find_deployment(session(place)))
-    try:
-        old = find(run, name, terminated=True)
-    except NotFound as not_terminated:
-        old = _still_there(run, name, otherwise=not_terminated)
-    new_id, blueprint, has_local_files = restore(run.deployment, old.id, caller(run.deployment))
+    old_id = _terminated(run, name)
+    new_id, blueprint, has_local_files, label, failed = restore(run.deployment, old_id, caller(run.deployment))
+    if failed:
+        warn(f"{', '.join(failed)} failed, so an earlier snapshot is used. It may lack the host's very last writes.")
     if as_json:
-        print_json({"id": new_id, "restored_from": old.id, "volumes_to_attach": blueprint.surviving_volumes})
+        print_json({"id": new_id, "restored_from": old_id, "volumes_to_attach": blueprint.surviving_volumes})
         return
-    say(f"{old.label} is starting as {new_id}. It keeps its gpu-warden tags, so it is stopped again if left idle.")
+    say(f"{label} is starting as {new_id}, on demand. It keeps its tags, so it is stopped again if left idle.")
+    if blueprint.tpm:
+        say("Its TPM is a new one, since AWS lets nobody copy a TPM.")
+    if blueprint.boot_mode == "uefi" and not blueprint.uefi_data:
+        say("Its UEFI variables were not recorded. If it had Secure Boot, that is off until you enrol its keys again.")
     if not blueprint.public_address:
         say("It has no public address, since none was seen on the old host. To give it one, attach an Elastic IP.")
     if not blueprint.tenancy:
@@ -107,9 +110,11 @@ def relaunch(place: Place, name: str, as_json: bool) -> None:
 
 def discard_snapshots(place: Place, name: str, *, yes: bool) -> None:
     run = Run.for_command(find_deployment(session(place)))
-    host_id = name if re.fullmatch(r"i-[0-9a-f]+", name) else find(run, name, terminated=True).id
+    host_id = _terminated(run, name)
 
     def agrees(snapshots: Sequence[Snapshot]) -> bool:
+        for one in snapshots:
+            say(f"{one.id}: {one.gigabytes:,.0f} GiB, from {one.began:%Y-%m-%d}")
         what = f"{plural(len(snapshots), 'snapshot')} of {host_id}"
         return yes or typer.confirm(f"Delete {what}? It cannot be restored after that.")
 
@@ -117,8 +122,13 @@ def discard_snapshots(place: Place, name: str, *, yes: bool) -> None:
     say(f"Deleted {', '.join(snapshot.id for snapshot in deleted)}.")
 
 
-def _still_there(run: Run, name: str, otherwise: NotFound) -> Resource:
+def _terminated(run: Run, name: str) -> str:
+    """The id of a host that we terminated, or else of a live one by that name."""
+    if INSTANCE_ID.fullmatch(wanted := name.strip().lower()):
+        return wanted
     try:
-        return find_host(run.deployment, name).resource(None)
+        return find(run, name, terminated=True).id
     except NotFound:
-        raise otherwise from None
+        with suppress(NotFound):
+            return find_host(run.deployment, name).id
+        raise

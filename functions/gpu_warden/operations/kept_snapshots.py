@@ -1,35 +1,36 @@
 """The snapshots that no timer deletes, and deleting a host's snapshots when a person asks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from gpu_warden.core.ec2 import Snapshot
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.money.own_cost import SNAPSHOT_GIGABYTE
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
+from gpu_warden.core.units import DAY
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.kind import HostKind
+from gpu_warden.kinds.host.rules.retirement import expiry_of
 from gpu_warden.kinds.host.rules.state import HostState
 from gpu_warden.kinds.host.snapshots import Snapshots
 
 from .refused import Refused
 
 
-def kept_snapshots(deployment: Deployment) -> Iterator[tuple[Resource, float]]:
-    """Each host that has some, with their dollars a month."""
-    gigabytes: dict[str, float] = defaultdict(float)
-    for snapshot in deployment.service(Snapshots).ours():
-        if snapshot.status == "completed":
-            gigabytes[snapshot.host_id] += snapshot.gigabytes
+def kept_snapshots(deployment: Deployment) -> list[tuple[Resource, float]]:
+    """Each host that has some, with their dollars a month. Those that outlast their date count too."""
+    snapshots = [snapshot for snapshot in deployment.service(Snapshots).ours() if snapshot.status == "completed"]
     records = deployment.service(HostKind).records
-    stored = records.load().records if gigabytes else {}
-    for host_id, size in gigabytes.items():
-        record = stored.get(host_id) or records.new(Resource(host_id))
-        termination = record.state.termination
-        if not _is_being_terminated(record.state) and not (termination and termination.kept_until):
-            yield record.resource, size * SNAPSHOT_GIGABYTE
+    stored = records.load().records if snapshots else {}
+    monthly: dict[str, float] = defaultdict(float)
+    for snapshot in snapshots:
+        state = stored.setdefault(snapshot.host_id, records.new(Resource(snapshot.host_id))).state
+        expiry = expiry_of(snapshot, state, deployment.settings.training.keep_snapshots)
+        if not _is_being_terminated(state) and not (expiry and now() < expiry + DAY):
+            monthly[snapshot.host_id] += snapshot.gigabytes * SNAPSHOT_GIGABYTE
+    return [(stored[host_id].resource, dollars) for host_id, dollars in monthly.items()]
 
 
 def delete_snapshots(

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
-from gpu_warden.core.ec2 import Host, Power
+from gpu_warden.core.ec2 import Host, Power, Snapshot
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
@@ -28,6 +28,8 @@ class Relaunched(NamedTuple):
     id: str
     blueprint: Blueprint
     has_local_files: bool
+    label: str  # of the old host
+    failed_snapshots: Sequence[str]  # later ones than those that it was made from
 
 
 def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
@@ -35,21 +37,22 @@ def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
     if not record or not (termination := record.state.termination):
         for host in deployment.instances.by_id([host_id]):
             _refuse_if_alive(host)
+        if left := ", ".join(snapshot.id for snapshot in deployment.service(Snapshots).of(host_id)):
+            raise Refused(f"This stack has no record of terminating {host_id}. Make volumes from its snapshots: {left}")
         raise Refused(f"gpu-warden did not terminate {host_id}, or its snapshots are gone.")
+    if termination.kept_until:  # first, since whatever follows can fail or be interrupted
+        until = now() + deployment.settings.training.keep_snapshots
+        change_record(deployment, record.resource, partial(_kept_until, until))
     earlier = [one for one in deployment.history.between(termination.at, now(), host_id) if one.event is Event.RESTORED]
     earlier_ids = [str(entry.evidence["as"]) for entry in earlier]
     for host in deployment.instances.by_id(earlier_ids):
         if host.power is not Power.GONE:
             raise Refused(f"{host_id} has been restored already, as {host.id}.")
-    if termination.kept_until:  # first, since whatever follows can fail or be interrupted
-        until = now() + deployment.settings.training.keep_snapshots
-        change_record(deployment, record.resource, partial(_kept_until, until))
-    needed = [volume.snapshot for volume in termination.blueprint.volumes]
-    kept = deployment.service(Snapshots).existing(needed)
-    if lost := [snapshot for snapshot in needed if snapshot not in kept]:
-        raise Refused(f"{host_id} cannot be restored: {', '.join(lost)} no longer exists.")
+    blueprint, failed = _with_newest_snapshots(
+        termination.blueprint, host_id, deployment.service(Snapshots).of(host_id)
+    )
     tags = {key: value for key, value in record.resource.tags.items() if key != FINISHED and not key.startswith("aws:")}
-    new_id = relaunch(deployment.clients, host_id, record.resource.type, termination.blueprint, tags)
+    new_id = relaunch(deployment.clients, host_id, record.resource.type, blueprint, tags)
     copies = termination.copies or _copied_by_release_0_1(deployment, host_id, termination)
     _hand_over(deployment, copies, Resource(new_id, tags=tags), [host_id, *earlier_ids])
     deployment.history.add(
@@ -61,7 +64,27 @@ def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
             evidence={"as": new_id, "by": by},
         )
     )
-    return Relaunched(id=new_id, blueprint=termination.blueprint, has_local_files=bool(copies))
+    return Relaunched(new_id, blueprint, bool(copies), record.resource.label, failed)
+
+
+def _with_newest_snapshots(
+    blueprint: Blueprint, host_id: str, snapshots: Sequence[Snapshot]
+) -> tuple[Blueprint, list[str]]:
+    """A host that ran to its end has later ones than its blueprint names. Also returns those of them that failed."""
+    by_id = {snapshot.id: snapshot for snapshot in snapshots}
+    if lost := [one for one in blueprint.snapshots if one not in by_id]:
+        raise Refused(f"{host_id} cannot be restored: {', '.join(lost)} no longer exists.")
+    volumes, failed = [], []
+    for volume in blueprint.volumes:
+        tries = [one for one in snapshots if one.volume_id == by_id[volume.snapshot].volume_id]
+        if tries[-1].status == "pending":
+            raise Refused(
+                f"{tries[-1].id}, which has the last writes of {host_id}, is not complete yet. Try again soon."
+            )
+        failed += [tries[-1].id] if tries[-1].status == "error" else []
+        usable = [one.id for one in tries if one.status == "completed"]
+        volumes.append(replace(volume, snapshot=usable[-1] if usable else volume.snapshot))
+    return replace(blueprint, volumes=tuple(volumes)), failed
 
 
 def _kept_until(until: datetime, record: Record[HostState]) -> Record[HostState]:

@@ -4,6 +4,7 @@ from gpu_warden.core.formatting import iso
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
+from gpu_warden.simulator.switchboard import Crash
 from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
 from tests.stories import events, finish, said, stops, terminations, told, warnings
 
@@ -265,3 +266,20 @@ def test_a_new_job_voids_the_last_ones_marker_and_counts_as_work(aws):
     finish(host, "running")
     aws.run(60)
     assert (warnings(aws, host), stops(aws, host), terminations(aws, host)) == ([0, 25], [35], [])
+
+
+def test_a_change_of_type_is_seen_after_a_sweep_that_died_at_the_stop(aws):
+    host = aws.host("training")
+    finish(host)
+
+    def die(call):
+        if host.state == "stopped":
+            aws.calls.before.remove(die)
+            raise Crash
+
+    aws.calls.before.append(die)
+    aws.run(12)
+    assert not aws.records("host").get(host.id).state.stop.confirmed
+    host.type = "m5.large"
+    aws.run(120)
+    assert host.state == "stopped"

@@ -86,6 +86,7 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
             state=record.state,
             now=now,
             host=host,
+            stored_type=record.resource.type,
             hardware=self.deployment.instance_types.hardware_of(host.type) if is_ours else None,
             manager=self.deployment.service(Fleets).manager_of(host) if is_ours else "",
         )

@@ -206,9 +206,7 @@ class HostReadings:
 
     def _has_snapshots(self, observations: Observations) -> dict[str, bool]:
         taken = {
-            one.host.id: {volume.snapshot for volume in one.state.termination.blueprint.volumes}
-            for one in observations
-            if one.state.termination
+            one.host.id: set(one.state.termination.blueprint.snapshots) for one in observations if one.state.termination
         }
         existing = self._all_snapshots.existing({snapshot for ids in taken.values() for snapshot in ids})
         return {host: not ids.isdisjoint(existing) for host, ids in taken.items()}

@@ -79,13 +79,13 @@ def _register(clients: Clients, old_id: str, blueprint: Blueprint) -> str:
     mappings = []
     for volume in blueprint.volumes:
         tuning = _given(Iops=volume.iops, Throughput=volume.throughput)
-        ebs = {"SnapshotId": volume.snapshot, "VolumeType": volume.type, "DeleteOnTermination": True, **tuning}
-        mappings.append({"DeviceName": volume.device, "Ebs": ebs})
+        ebs = {"SnapshotId": volume.snapshot, "VolumeType": volume.type, "DeleteOnTermination": volume.dies_with_host}
+        mappings.append({"DeviceName": volume.device, "Ebs": ebs | tuning})
     request: dict[str, Any] = {
         "Name": f"gpu-warden-restore-{old_id}-{time.time():.0f}",
         "Architecture": blueprint.architecture,
         "RootDeviceName": next(volume.device for volume in blueprint.volumes if volume.is_root),
         "BlockDeviceMappings": mappings,
-        **_given(BootMode=blueprint.boot_mode, TpmSupport=blueprint.tpm),
+        **_given(BootMode=blueprint.boot_mode, TpmSupport=blueprint.tpm, UefiData=blueprint.uefi_data),
     }
     return clients.ec2.register_image(VirtualizationType="hvm", EnaSupport=True, **request)["ImageId"]

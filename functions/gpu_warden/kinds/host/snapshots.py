@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC
 from typing import TYPE_CHECKING
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, Json, Pace, chunks, code_of, log, parse_each, tag_map
+from gpu_warden.aws.clients import FAILURES, Json, Pace, chunks, code_of, describe, log, parse_each, tag_map
 from gpu_warden.core.ec2 import Host, Snapshot
 
 from .rules.state import Blueprint, SavedVolume
@@ -22,9 +22,9 @@ def _description(host_id: str) -> str:
     return f"gpu-warden: {host_id} before termination"
 
 
-def _snapshot(described: Json) -> Snapshot | None:
+def _snapshot(described: Json, host_id: str = "") -> Snapshot | None:
     """A user's copy can inherit the tag, but has another description and no real volume."""
-    host_id = tag_map(described["Tags"])[SNAPSHOT_OF]
+    host_id = host_id or tag_map(described["Tags"])[SNAPSHOT_OF]
     if described.get("Description") != _description(host_id) or described["VolumeId"] == "vol-ffffffff":
         return None
     return Snapshot(
@@ -48,23 +48,24 @@ class Snapshots:
         self._pace = Pace(per_second=5, burst=50)
 
     def ours(self) -> list[Snapshot]:
-        pages = self._clients.ec2.get_paginator("describe_snapshots").paginate(
-            OwnerIds=["self"],
-            Filters=[{"Name": "tag-key", "Values": [SNAPSHOT_OF]}],
-            PaginationConfig={"PageSize": 1000},
-        )
-        described = (dict(snapshot) for page in pages for snapshot in page["Snapshots"])
+        described = self._where("tag-key", [SNAPSHOT_OF])
         return list(filter(None, parse_each(described, _snapshot, lambda _, why: log.warning(why), name="SnapshotId")))
+
+    def of(self, host_id: str) -> list[Snapshot]:
+        """With our tag or without it, the oldest first."""
+        found = (_snapshot(described, host_id) for described in self._where("description", [_description(host_id)]))
+        return sorted(filter(None, found), key=lambda snapshot: snapshot.began)
 
     def existing(self, ids: Collection[str]) -> set[str]:
         """With our tag or without it."""
-        found = set()
-        for batch in chunks(sorted(ids), size=200):
-            pages = self._clients.ec2.get_paginator("describe_snapshots").paginate(
-                OwnerIds=["self"], Filters=[{"Name": "snapshot-id", "Values": batch}]
-            )
-            found |= {snapshot["SnapshotId"] for page in pages for snapshot in page["Snapshots"]}
-        return found
+        batches = chunks(sorted(ids), size=200)
+        return {described["SnapshotId"] for batch in batches for described in self._where("snapshot-id", batch)}
+
+    def _where(self, name: str, values: Sequence[str]) -> Iterator[Json]:
+        pages = self._clients.ec2.get_paginator("describe_snapshots").paginate(
+            OwnerIds=["self"], Filters=[{"Name": name, "Values": values}], PaginationConfig={"PageSize": 1000}
+        )
+        return (dict(snapshot) for page in pages for snapshot in page["Snapshots"])
 
     def take(self, host: Host) -> list[str]:
         which: InstanceSpecificationTypeDef = {"InstanceId": host.id}
@@ -113,6 +114,7 @@ class Snapshots:
                     type=kind,
                     iops=iops,
                     throughput=detail.get("Throughput"),
+                    dies_with_host=volume.dies_with_host,
                 )
             )
         cards = instance.get("NetworkInterfaces", [])
@@ -120,7 +122,9 @@ class Snapshots:
         groups = card.get("Groups", instance.get("SecurityGroups", []))
         metadata = instance.get("MetadataOptions", {})
         cpu = instance.get("CpuOptions", {})
-        unthreaded = instance["Architecture"] == "x86_64" and cpu.get("ThreadsPerCore") == 1
+        takes_cpu_options = instance["Architecture"] == "x86_64" and not host.type.startswith("t2.")
+        unthreaded = takes_cpu_options and cpu.get("ThreadsPerCore") == 1
+        boot_mode = instance.get("CurrentInstanceBootMode", "")
         return Blueprint(
             volumes=tuple(saved),
             architecture=instance["Architecture"],
@@ -128,7 +132,7 @@ class Snapshots:
             security_groups=tuple(group["GroupId"] for group in groups),
             instance_profile=instance.get("IamInstanceProfile", {}).get("Arn", ""),
             key_name=instance.get("KeyName", ""),
-            boot_mode=instance.get("CurrentInstanceBootMode", ""),
+            boot_mode=boot_mode,
             hop_limit=metadata.get("HttpPutResponseHopLimit", 2),
             surviving_volumes=tuple(volume.id for volume in host.volumes if not volume.dies_with_host),
             public_address=was_public or "PublicIpAddress" in instance,
@@ -142,4 +146,13 @@ class Snapshots:
             tpm=instance.get("TpmSupport", ""),
             sev_snp=cpu.get("AmdSevSnp") == "enabled",
             unthreaded_cores=cpu.get("CoreCount", 0) if unthreaded else 0,
+            uefi_data=self._uefi_data(host) if boot_mode == "uefi" else "",
         )
+
+    def _uefi_data(self, host: Host) -> str:
+        """Empty if AWS refuses, and `restore` then says what is not kept."""
+        try:
+            return self._clients.ec2.get_instance_uefi_data(InstanceId=host.id).get("UefiData", "")
+        except FAILURES as error:
+            log.warning("Could not read the UEFI variables of %s: %s", host.id, describe(error))
+            return ""

@@ -84,9 +84,17 @@ class HostSteps:
         stop = decision.state.stop
         blueprint = self._snapshots.blueprint(decision.host, completed, was_public=bool(stop and stop.was_public))
         kept_until = decision.now + decision.snapshot_life if decision.snapshot_life else None
-        termination = Termination(at=decision.now, reason=decision.reason, blueprint=blueprint, kept_until=kept_until)
+        termination = Termination(
+            at=decision.now,
+            reason=decision.reason,
+            blueprint=blueprint,
+            kept_until=kept_until,
+            boot=decision.host.booted,
+        )
         return decision.with_state(termination=termination)
 
     def _terminate(self, decision: HostDecision) -> HostDecision:
+        """Readings come late, so a host that runs to its end gets one more snapshot, which completes without it."""
+        last_snapshots = [] if decision.host.is_down else self._snapshots.take(decision.host)
         self._power.terminate(decision.host)
-        return confirm_termination(decision)
+        return confirm_termination(decision, last_snapshots)

@@ -41,6 +41,7 @@ class StoredRetirement(Stored):
     notice_terms: str = ""
     watched_at: Time | None = None
     type: str = ""
+    worked_on: bool = False
 
 
 class StoredVolume(Stored):
@@ -50,6 +51,7 @@ class StoredVolume(Stored):
     type: str = "gp3"
     iops: int | None = None
     throughput: int | None = None
+    dies_with_host: bool = True
 
 
 class StoredBlueprint(Stored):
@@ -73,6 +75,7 @@ class StoredBlueprint(Stored):
     tpm: str = ""
     sev_snp: bool = False
     unthreaded_cores: int = 0
+    uefi_data: str = ""
 
 
 class StoredSavedCopy(Stored):
@@ -92,6 +95,7 @@ class StoredTermination(Stored):
     confirmed: bool = False
     copies: tuple[StoredSavedCopy, ...] = ()
     kept_until: Time | None = None
+    boot: Time | None = None
 
 
 class StoredMorning(Stored):

@@ -7,27 +7,20 @@ from gpu_warden.aws.clients import log
 from gpu_warden.aws.metrics import floor
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Host, Power
-from gpu_warden.core.history import Entry, Event
-from gpu_warden.core.policy import resolve_policy
-from gpu_warden.core.record import Record
-from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.evaluate import Evaluation
 from gpu_warden.engine.meter import note_uptimes
 from gpu_warden.engine.reconcile import reconcile
 from gpu_warden.engine.run import Run, now
-from gpu_warden.store.checkpoints import INSTALLED, read_checkpoint
 
 from .alarms import IdleAlarms
+from .expiry import expire_snapshots
 from .kind import HostKind
 from .lazy import host_check
 from .meter import HostMeter
 from .rules.alarm import IdleAlarm, NoNewAlarm, wanted_alarm
 from .rules.decision import HostDecision
 from .rules.put_back_result import AGENT_STARTS_WITHIN
-from .rules.retirement import has_expired
-from .rules.state import HostState
-from .snapshots import Snapshots
 
 HostEvaluation = Evaluation[Host, HostDecision]
 
@@ -37,7 +30,7 @@ def sweep(run: Run) -> None:
     _warn_terminals(run, evaluation)
     note_uptimes(run, run.deployment.service(HostMeter))
     with run.isolated("snapshots"):
-        _expire_snapshots(run, evaluation)
+        expire_snapshots(run, evaluation)
     with run.isolated("alarms"):
         _keep_alarms(run, evaluation, only=None)
     run.counts["Sweeps"] = 1
@@ -88,32 +81,6 @@ def _is_long_idle(decision: HostDecision) -> bool:
     minutes = decision.evidence.get("idle_minutes")
     is_up = decision.host.power is Power.RUNNING and not decision.state.stop
     return is_up and isinstance(minutes, int) and minutes > 60
-
-
-def _expire_snapshots(run: Run, evaluation: HostEvaluation) -> None:
-    deployment = run.deployment
-    if deployment.settings.dry_run or not run.has_time():
-        return
-    keep = deployment.settings.training.keep_snapshots
-    snapshots = deployment.service(Snapshots).ours()
-    installed = read_checkpoint(deployment.table, INSTALLED) if snapshots else None
-    for snapshot in snapshots:
-        from_an_earlier_stack = installed and snapshot.began < installed
-        if from_an_earlier_stack or snapshot.host_id in evaluation.unjudged:
-            continue
-        record = evaluation.records.get(snapshot.host_id) or Record(Resource(snapshot.host_id), HostState())
-        host = record.resource
-        if not has_expired(snapshot, record.state, keep, now()):
-            continue
-        if resolve_policy(host.tags, deployment.settings, now(), instance_type=host.type).dry_run:
-            continue
-        if not run.has_time() or run.read_control().for_kind(HostKind.name, now()).paused:
-            return
-        with run.isolated(snapshot.id):
-            if deployment.service(Snapshots).delete(snapshot):
-                reason = f"{snapshot.id} expired."
-                entry = Entry(at=now(), event=Event.SNAPSHOT_DELETED, resource=record.resource, reason=reason)
-                deployment.history.add(entry)
 
 
 def _keep_alarms(run: Run, evaluation: HostEvaluation, only: Collection[str] | None) -> None:

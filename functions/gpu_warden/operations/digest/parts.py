@@ -216,7 +216,11 @@ class Digest:
                 yield Line(f"{resource.label} {notice.headline}{price}.", weight)
 
     def _kept_snapshots(self) -> Iterator[Line]:
-        for host, monthly in kept_snapshots(self.run.deployment):
+        kept = kept_snapshots(self.run.deployment)
+        if len(kept) > 1:
+            total = sum(monthly for _, monthly in kept)
+            yield Line(f"{len(kept):,} hosts in all: up to {dollars(total, ' a month')} (list price).", total)
+        for host, monthly in kept:
             cost = f"up to {dollars(monthly, ' a month')} (list price)"
             yield Line(f"{host.label}: {cost}. To delete them: `gpu-warden delete-snapshots {host.id}`", monthly)
 

@@ -193,7 +193,7 @@ class Ec2:
         return {"Snapshots": [{"SnapshotId": snapshot.id} for snapshot in made]}
 
     def describe_snapshots(self, request: Json) -> Json:
-        wanted = set(request["Filters"][0]["Values"])  # ids, or the keys of tags
+        wanted = set(request["Filters"][0]["Values"])  # ids, descriptions, or the keys of tags
         described = [
             {
                 "SnapshotId": one.id,
@@ -205,7 +205,7 @@ class Ec2:
                 "Tags": as_tags(one.tags),
             }
             for one in self.snapshots.values()
-            if wanted & {one.id, *one.tags}
+            if wanted & {one.id, one.description, *one.tags}
         ]
         return paged("Snapshots", described, request, most=1000)
 
@@ -215,6 +215,9 @@ class Ec2:
         if not self.snapshots.pop(request["SnapshotId"], None):
             raise Refused("InvalidSnapshot.NotFound")
         return {}
+
+    def get_instance_uefi_data(self, request: Json) -> Json:
+        return {"UefiData": f"variables of {self._machine(request['InstanceId']).id}"}
 
     def register_image(self, request: Json) -> Json:
         if any(one["Ebs"]["SnapshotId"] not in self.snapshots for one in request["BlockDeviceMappings"]):

@@ -189,7 +189,9 @@ def test_a_snapshot_does_not_expire_while_its_termination_is_pending():
     ],
 )
 def test_a_snapshot_expires_no_sooner_than_its_stored_date(kept_until, days, confirmed, expired):
-    termination = Termination(at("Tue 10:00"), "", Blueprint((), "x86_64"), confirmed, kept_until=kept_until)
+    termination = Termination(
+        at("Tue 10:00"), "", Blueprint((), "x86_64"), confirmed, kept_until=kept_until, boot=at("Tue 08:00")
+    )
     assert has_expired(snapshot(), HostState(termination=termination), days * DAY, at("Thu 10:00")) is expired
 
 

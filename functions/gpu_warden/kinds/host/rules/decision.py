@@ -51,7 +51,8 @@ class HostDecision(CountdownDecision[HostState]):
     def snapshot_life(self) -> timedelta | None:
         """Only the snapshots of a job that succeeded expire."""
         retirement = self.state.retirement
-        return self.policy.keep_snapshots if retirement and retirement.cause is StopCause.SUCCEEDED else None
+        is_finished = retirement and retirement.cause is StopCause.SUCCEEDED and not retirement.worked_on
+        return self.policy.keep_snapshots if is_finished else None
 
     @property
     def notice_terms(self) -> str:

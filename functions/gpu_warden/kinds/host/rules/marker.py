@@ -14,7 +14,7 @@ from .idleness import blind
 from .observation import MARKER_GRACE, HostObservation, Need
 from .presence import idle_window
 from .saving import report_if_long_finished
-from .state import StopCause
+from .state import WORKED_ON, StopCause
 from .warning import stop_when_warned
 
 
@@ -49,6 +49,7 @@ def judge_marker(decision: HostDecision, marker: Marker) -> HostDecision:
         # The readings of a host that has only just started are still to come, so its warning need not wait.
         return blind(decision, quiet) if decision.state.warned else stop_when_warned(decision, delay=quiet.cause)
     if _has_computed_since(decision.observation, marker):
+        decision = replace(decision, evidence={**decision.evidence, WORKED_ON: "yes"})
         lead = decision.policy.lead(idle_window(decision))
         if quiet.busy_now or decision.now - quiet.since < lead:
             return _not_finished_after_all(decision, quiet)

@@ -70,6 +70,7 @@ class StuckReadings:
 @dataclass(frozen=True, kw_only=True)
 class HostObservation(Observation[HostState]):
     host: Host
+    stored_type: str = ""  # its type when its record was last written
     hardware: Hardware | None  # None: EC2 would not describe the type
     manager: str = ""  # whatever may destroy or replace it if it were stopped
 

@@ -18,7 +18,7 @@ from gpu_warden.core.verdict import Verdict
 from .decision import HostDecision
 from .local_data import describe_data_after_stop
 from .observation import Need
-from .state import HostState, Retirement, StopCause
+from .state import WORKED_ON, HostState, Retirement, StopCause
 
 NOTICE = DAY
 NOTICE_LIFE = DAY  # after its date; snapshots can take hours
@@ -34,7 +34,7 @@ def check_retirement(decision: HostDecision) -> HostDecision:
     if not retirement:
         return decision
     if not retirement.type:  # as an earlier release stored it
-        retirement = replace(retirement, type=decision.host.type)
+        retirement = replace(retirement, type=decision.observation.stored_type or decision.host.type)
         decision = decision.with_state(retirement=retirement)
     if why := _why_called_off(decision, retirement):
         return decision.cancel_termination(why)
@@ -180,6 +180,7 @@ def intend_snapshot(decision: HostDecision) -> HostDecision:
         boot=decision.host.booted,
         while_running=True,
         type=decision.host.type,
+        worked_on=WORKED_ON in decision.evidence,
     )
     return decision.with_state(retirement=retirement)
 
@@ -192,11 +193,11 @@ def confirm_snapshot(decision: HostDecision, snapshot_ids: Sequence[str]) -> Hos
     return decision.without_refusal().with_history(Event.SNAPSHOTTED, decision.reason, evidence)
 
 
-def confirm_termination(decision: HostDecision) -> HostDecision:
+def confirm_termination(decision: HostDecision, last_snapshots: Sequence[str] = ()) -> HostDecision:
     termination = decision.state.termination
     retirement = decision.state.retirement
     assert termination
-    saved = ", ".join(volume.snapshot for volume in termination.blueprint.volumes)
+    saved = ", ".join((*last_snapshots, *termination.blueprint.snapshots))
     kept_until = decision.when(termination.kept_until) if termination.kept_until else ""
     kept = f"until {kept_until} as {saved}" if kept_until else f"as {saved}, which stay until somebody deletes them"
     advice = (
@@ -219,9 +220,17 @@ def confirm_termination(decision: HostDecision) -> HostDecision:
     return decision.with_history(Event.TERMINATED, termination.reason, evidence, termination.at).with_news(notice)
 
 
-def has_expired(snapshot: Snapshot, state: HostState, keep: timedelta, now: datetime) -> bool:
+def expiry_of(snapshot: Snapshot, state: HostState, keep: timedelta) -> datetime | None:
     """A longer `keep` puts the promised date off. A shorter one never brings it forward."""
     termination = state.termination
-    if not (termination and termination.confirmed and termination.kept_until) or snapshot.status == "pending":
-        return False
-    return now >= max(termination.kept_until, termination.at + keep)
+    if not (termination and termination.confirmed and termination.kept_until):
+        return None
+    is_of_last_boot = termination.boot and snapshot.began >= termination.boot
+    if not (is_of_last_boot or snapshot.id in termination.blueprint.snapshots):
+        return None
+    return max(termination.kept_until, termination.at + keep)
+
+
+def has_expired(snapshot: Snapshot, state: HostState, keep: timedelta, now: datetime) -> bool:
+    expiry = expiry_of(snapshot, state, keep)
+    return expiry is not None and now >= expiry and snapshot.status != "pending"

@@ -9,6 +9,7 @@ from gpu_warden.core.decision import Refusal
 from gpu_warden.core.history import Evidence
 
 MOST_UNUSED = 3  # mornings in a row, after which a host is no longer started
+WORKED_ON = "worked_after_marker"  # a key of the evidence
 
 
 class StopCause(StrEnum):
@@ -54,6 +55,7 @@ class Retirement:
     notice_terms: str = ""  # the settings that it described
     watched_at: datetime | None = None  # while running: when it was last seen quiet, waiting for its snapshots
     type: str = ""  # the host's, when this began
+    worked_on: bool = False  # after its marker, so the marker does not speak for all that its disks hold
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class SavedVolume:
     type: str = "gp3"
     iops: int | None = None
     throughput: int | None = None
+    dies_with_host: bool = True
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,11 @@ class Blueprint:
     tpm: str = ""
     sev_snp: bool = False
     unthreaded_cores: int = 0  # its cores, if hyper-threading was off
+    uefi_data: str = ""  # with the keys of Secure Boot
+
+    @property
+    def snapshots(self) -> list[str]:
+        return [volume.snapshot for volume in self.volumes]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +130,7 @@ class Termination:
     confirmed: bool = False
     copies: tuple[SavedCopy, ...] = ()  # those that `restore` hands to the new host
     kept_until: datetime | None = None  # the date promised for its snapshots. Without one, no timer deletes them.
+    boot: datetime | None = None  # the host's last. That date is not for the snapshots of an earlier one.
 
 
 @dataclass(frozen=True)

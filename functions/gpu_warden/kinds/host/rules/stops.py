@@ -12,7 +12,7 @@ from gpu_warden.core.units import MINUTE
 from .decision import HostDecision
 from .local_data import describe_data_after_stop
 from .reverts import QUICK
-from .state import Retirement, Stop, StopCause
+from .state import WORKED_ON, Retirement, Stop, StopCause
 
 SETTLING = 5 * MINUTE  # EC2 may go on describing a host as it was before a call
 LATE_START = 30 * MINUTE
@@ -39,7 +39,7 @@ def confirm_stop(decision: HostDecision) -> HostDecision:
     decision = decision.without_refusal().with_state(
         warned=None,
         copies=state.copies_off_the_disk(stop.boot),
-        retirement=_retirement_after(decision.host, stop, state.warned),
+        retirement=_retirement_after(stop, state.warned, decision.observation.stored_type or decision.host.type),
         unused_mornings=state.unused_mornings + 1 if idle_morning else 0,
     )
     lines = (
@@ -71,11 +71,18 @@ def _was_seen_down(host: Host, stop: Stop) -> bool:
     return host.power is Power.STOPPED or host.booted > stop.at
 
 
-def _retirement_after(host: Host, stop: Stop, warned: Warned | None) -> Retirement | None:
+def _retirement_after(stop: Stop, warned: Warned | None, host_type: str) -> Retirement | None:
     if not stop.cause.leads_to_termination:
         return None
     noticed_at = warned.at if warned and stop.cause is StopCause.SUCCEEDED else None
-    return Retirement(since=stop.at, cause=stop.cause, boot=stop.boot, noticed_at=noticed_at, type=host.type)
+    return Retirement(
+        since=stop.at,
+        cause=stop.cause,
+        boot=stop.boot,
+        noticed_at=noticed_at,
+        type=host_type,
+        worked_on=WORKED_ON in stop.evidence,
+    )
 
 
 def _what_follows(decision: HostDecision, stop: Stop) -> str:
