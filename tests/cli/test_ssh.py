@@ -181,10 +181,15 @@ def test_some_names_are_always_taken(aws, cli, name):
         (".ssh/config", "Host dev\nHostName i-0aaaaaaaaaaaaaaaa\nProxyCommand gpu-warden ssh-proxy", True),
         (".ssh/known_hosts", "|1|broken\n@revoked a,[dev]:2222 ssh-ed25519 AAAA", True),
         (".ssh/other_keys", "dev ssh-ed25519 AAAA", True),
+        (".ssh/config", "Host * !dev\nProxyJump gate", True),
+        (".ssh/config", "Host prod\nProxyCommand ssh -W %h:%p dev", True),
+        (".ssh/config", "Host prod\nProxyCommand sh -c 'ssh me@dev nc %h %p'", True),
+        (".ssh/config", 'Host i-* mi-*\nProxyCommand sh -c "aws ssm start-session --target %h --profile dev"', False),
+        (".ssh/known_hosts", "@cert-authority *,*.example.com,[*]:2222 ssh-ed25519 AAAA", False),
         ("etc/ssh/ssh_config", "Host dev", True),
         ("etc/hosts", "192.0.2.1 a.example.com dev", True),
         ("etc/hosts", "192.0.2.1 dev.example.com # dev", False),
-        (".ssh/config", "Host *\nProxyJump gate\nHost d*\nUser me\nHost a # dev\n# Host dev\n=\nHost 'b", False),
+        (".ssh/config", "Host *\nProxyJump gate\nHost e*\nUser me\nHost a # dev\n# Host dev\n=\nHost 'b", False),
     ],
 )
 def test_it_leaves_a_name_that_ssh_knows(aws, cli, home, file, text, is_taken):
@@ -194,6 +199,40 @@ def test_it_leaves_a_name_that_ssh_knows(aws, cli, home, file, text, is_taken):
     done = cli("ssh-config", "dev")
     assert host_lines(done.out) == [[f"dev-{host.id[-4:]}" if is_taken else "dev", host.id]]
     assert ("dev is taken" in done.err) == is_taken
+
+
+@pytest.mark.parametrize(
+    ("config", "known", "alias"),
+    [
+        ("Host *\nHostName %h.Lab.example", "dev.lab.example", "dev-{end}"),
+        ("HostName %h.lab.example", "[dev.lab.example]:2222", "dev-{end}"),
+        ("CanonicalizeHostname yes\nCanonicalDomains a.example lab.example", "dev.lab.example", "dev-{end}"),
+        ("Host *\nHostName %h.lab.example", "other.lab.example", "dev"),
+        ("Host web*\nHostName %h.lab.example", "dev.lab.example", "dev"),
+        ("Host *\nHostName %h.lab.example", "@cert-authority *.lab.example", "{id}"),
+        ("Host de*\nForwardAgent yes", "other", "{id}"),
+        ("", "@cert-authority de*", "{id}"),
+    ],
+)
+def test_it_leaves_a_name_that_ssh_completes_or_knows_by_a_pattern(aws, cli, home, config, known, alias):
+    (home / ".ssh/config").write_text(config)
+    (home / ".ssh/known_hosts").write_text(f"{known} ssh-ed25519 AAAA")
+    host = aws.host(tags={"Name": "dev"})
+    (names,) = host_lines(cli("ssh-config", "dev").out)
+    assert names[0] == alias.format(end=host.id[-4:], id=host.id)
+
+
+def test_a_block_for_all_instances_changes_none_of_ours(aws, cli, home):
+    theirs = "Host i-* mi-*\nProxyCommand aws ssm start-session --target %h\n"
+    config = home / ".ssh/config"
+    config.write_text(theirs)
+    named, nameless = (aws.host(tags={"Name": name, "Owner": "moto"}) for name in ("box", ""))
+    printed = cli("ssh-config").out
+    config.write_text(printed + theirs)
+    for name, host in (("box", named), (named.id, named), (nameless.id, nameless)):
+        used = subprocess.check_output([needed("ssh"), "-F", config, "-G", name], text=True)
+        assert f" {host.id} %p\n" in used
+    assert cli("ssh-config").out == printed
 
 
 def test_it_leaves_a_name_that_is_hashed_in_known_hosts(aws, cli, home):

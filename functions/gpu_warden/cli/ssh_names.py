@@ -6,7 +6,7 @@ import hmac
 import os
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import pairwise
@@ -16,7 +16,8 @@ from gpu_warden.core.resource import INSTANCE_ID
 
 ETC = Path("/etc")
 _NUMBER = re.compile(r"\d+|0x[0-9a-f]+")  # ssh takes 2130706433 for 127.0.0.1
-_ROUTES = {"hostname", "proxyjump", "proxycommand"}
+_LONG_OPTION = re.compile(r"--\w[\w-]*[ =]\S+")  # ssh has none, so `--profile dev` names no host
+_DECORATION = re.compile(r"^!|^-j|^ssh://|.*@|[\[\]]|:\d+$")
 
 
 @dataclass
@@ -24,47 +25,60 @@ class _Block:
     patterns: list[str]
     values: dict[str, list[str]] = field(default_factory=dict)
 
-    def claims(self, name: str, host_id: str) -> bool:
-        if "ssh-proxy" in self.values.get("proxycommand", []) and self.values.get("hostname") == [host_id]:
-            return False  # we printed it, for the same host
-        if name in self.patterns:
-            return True
-        leads_somewhere = bool(_ROUTES & self.values.keys())
-        return leads_somewhere and any(fnmatchcase(name, one) for one in self.patterns if one != "*")
+    def is_ours_for(self, host_id: str) -> bool:
+        return "ssh-proxy" in self.values.get("proxycommand", []) and self.values.get("hostname") == [host_id]
 
 
 class KnownNames:
     def __init__(self) -> None:
         own, shared = Path.home() / ".ssh", ETC / "ssh"
         self._blocks = _blocks(own / "config") + _blocks(shared / "ssh_config")
-        self._ports = self._values("port")
+        self._ports = _values(self._blocks, "port")
+        for_all = [block for block in self._blocks if "*" in block.patterns or not any(block.patterns)]
+        self._forms = {"%h", *(one for one in _values(for_all, "hostname") if "%h" in one)}
+        self._forms |= {f"%h.{domain}" for domain in _values(for_all, "canonicaldomains")}
         self._hashes: list[str] = []
+        self._patterns: set[str] = set()
         self._names = {"localhost", socket.gethostname().lower().partition(".")[0]}
         self._names |= {name.lower() for line in _lines(ETC / "hosts") for name in line.partition("#")[0].split()}
-        self._add(",".join(self._values("hostname", "proxyjump")))
+        self._add(",".join(_values(self._blocks, "hostname", "proxyjump")))
+        for block in self._blocks:
+            self._add(_LONG_OPTION.sub("", " ".join(block.values.get("proxycommand", []))))
         files = [own / "known_hosts", own / "known_hosts2", shared / "ssh_known_hosts", shared / "ssh_known_hosts2"]
-        files += [_path(one) for one in self._values("userknownhostsfile", "globalknownhostsfile")]
+        files += [_path(one) for one in _values(self._blocks, "userknownhostsfile", "globalknownhostsfile")]
         for line in (line for file in files for line in _lines(file)):
             self._add(next((word for word in line.split() if not word.startswith("@")), ""))
 
     def has(self, name: str, host_id: str) -> bool:
         """Whether the name means anything but that host."""
         name = name.lower()
-        if name in self._names or _NUMBER.fullmatch(name) or INSTANCE_ID.fullmatch(name):
+        if _NUMBER.fullmatch(name) or INSTANCE_ID.fullmatch(name):
+            return True
+        if any(_fits(name, block.patterns) for block in self._blocks if not block.is_ours_for(host_id)):
+            return True
+        return any(self._is_listed(form.replace("%h", name).lower()) for form in self._forms)
+
+    def _is_listed(self, name: str) -> bool:
+        if name in self._names or _fits(name, self._patterns):
             return True
         spellings = [name, *(f"[{name}]:{port}" for port in self._ports)]
-        return any(block.claims(name, host_id) for block in self._blocks) or any(
-            _is_hash_of(hashed, spelling) for hashed in self._hashes for spelling in spellings
-        )
-
-    def _values(self, *keys: str) -> set[str]:
-        return {value for block in self._blocks for key in keys for value in block.values.get(key, [])}
+        return any(_is_hash_of(hashed, spelling) for hashed in self._hashes for spelling in spellings)
 
     def _add(self, hosts: str) -> None:
         if hosts.startswith("|1|"):
             self._hashes.append(hosts)
-        else:
-            self._names |= {re.sub(r"^ssh://|.*@|[\[\]]|:\d+$", "", one) for one in hosts.lower().split(",")}
+            return
+        for word in re.split(r"[\s,;=\"']+", hosts.lower()):
+            (self._patterns if "*" in word or "?" in word else self._names).add(_DECORATION.sub("", word))
+
+
+def _fits(name: str, patterns: Iterable[str]) -> bool:
+    """A lone * says nothing about a name. An exception, as in `Host * !gate`, does."""
+    return any(fnmatchcase(name, one.removeprefix("!")) for one in patterns if one != "*")
+
+
+def _values(blocks: Iterable[_Block], *keys: str) -> set[str]:
+    return {value for block in blocks for key in keys for value in block.values.get(key, [])}
 
 
 def _is_hash_of(hashed: str, name: str) -> bool:
