@@ -163,6 +163,35 @@ def test_without_a_name_it_prints_only_the_callers_hosts(aws, cli):
     assert host_lines(cli("ssh-config", "dev", theirs.id).out) == [["dev", theirs.id]]
 
 
+def test_a_named_host_of_somebody_else_is_pointed_out_and_refused_with_owner(aws, cli):
+    theirs = aws.host(tags={"Name": "box", "Owner": "bob@example.com"})
+    assert f"may not be yours: it is {theirs.id} (owner: bob@example.com)" in cli("ssh-config", "box").err
+    assert cli("ssh-config", "box", "--owner", "Bob@example.com").err == ""
+    assert cli("ssh-config", "box", "--owner", "alice@example.com").refused("owner: bob@example.com")
+    assert cli("ssh-config", theirs.id, "--owner", "alice@example.com").refused("No host of")
+    assert cli("ssh-config", "box", "absent").refused("Nothing called absent")
+
+
+@pytest.mark.parametrize("is_enrolled", [True, False])
+def test_the_owner_settles_a_name_that_several_hosts_have(aws, cli, is_enrolled):
+    aws.host(tags={"Name": "box", "Owner": "bob@example.com"})
+    mine = aws.host(tags={"Name": "box", "Owner": "alice@example.com"})
+    if not is_enrolled:
+        del mine.tags["gpu-warden"]
+    assert cli("ssh-config", "box").refused("Give its id, or --owner")
+    assert host_lines(cli("ssh-config", "box", "--owner", "alice@example.com").out) == [["box", mine.id]]
+    mine.tags["Owner"] = "moto"
+    done = cli("ssh-config", "box")
+    assert host_lines(done.out) == [["box", mine.id]]
+    assert done.err == ""
+
+
+def test_an_address_that_begins_with_the_callers_name_is_only_offered(aws, cli):
+    assert cli("ssh-config").refused("--owner")
+    aws.host(tags={"Name": "box", "Owner": "moto@partner.example"})
+    assert cli("ssh-config").refused("--owner moto@partner.example")
+
+
 @pytest.mark.parametrize("name", ["localhost", "LocalHost", "2130706433", "i-0aaaaaaaaaaaaaaaa"])
 def test_some_names_are_always_taken(aws, cli, name):
     host = aws.host(tags={"Name": name})

@@ -13,7 +13,7 @@ from gpu_warden.aws.clients import flags_for
 from gpu_warden.core.ec2 import Host
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import ROLE, Role, owner_of, value_of
-from gpu_warden.operations.find import find_host
+from gpu_warden.operations.find import Ambiguous, find_host
 from gpu_warden.operations.refused import Refused
 
 from .connect import session
@@ -27,7 +27,7 @@ def print_ssh_config(place: Place, names: Sequence[str], *, owner: str | None, u
     if user is not None and not re.fullmatch(r"\w[\w.@-]*", user.strip()):
         raise Refused(f'--user "{user}" is not the name of a user.')
     account = Account(Settings(), session(place))
-    hosts = [find_host(account, name) for name in names] or _dev_hosts(account, owner)
+    hosts = _named_hosts(account, names, owner) if names else _dev_hosts(account, owner)
     proxy = _proxy_command(account, via)
     hosts = sorted({host.id: host for host in hosts}.values(), key=lambda host: (_alias(host), host.id))
     aliases = _free_aliases(hosts)
@@ -42,17 +42,52 @@ def print_ssh_config(place: Place, names: Sequence[str], *, owner: str | None, u
         print(f"    ConnectTimeout {CONNECT_SECONDS}")
 
 
-def _dev_hosts(account: Account, owner: str | None) -> list[Host]:
-    if owner is None:  # the name of the IAM user, or of the role's session
-        owner = account.clients.identity.get_caller_identity()["Arn"].rpartition("/")[2]
-    hosts = [host for host in account.instances.tagged() if value_of(host.tags, ROLE) == Role.DEV]
-    hosts = [host for host in hosts if owner.strip() and owner_of(host.tags).lower() == owner.strip().lower()]
-    if not hosts:
-        raise Refused(
-            f'There is no dev host of "{owner}" in {account.clients.region}. '
-            "Name one, or give another --owner or --region."
-        )
+def _named_hosts(account: Account, names: Sequence[str], owner: str | None) -> list[Host]:
+    """Hosts that did not opt in count too, or a colleague's that did would be taken for one's own."""
+    live = account.instances.live()
+    found = {name: [host for host in live if _is_called(host, name)] or [find_host(account, name)] for name in names}
+    has_owners = any(owner_of(host.tags) for called in found.values() for host in called)
+    who = _caller(account) if owner is None and has_owners else owner or ""
+    hosts = []
+    for name, called in found.items():
+        own = _owned_by(who, called)
+        if owner is not None and not own:
+            raise Refused(f'No host of "{owner}" is called {name}. There is {_with_owners(called)}.')
+        if len(own or called) > 1:
+            raise Ambiguous(f"{name} could mean {_with_owners(own or called)}. Give its id, or --owner.")
+        if not own:
+            print(f"{name} may not be yours: it is {_with_owners(called)}.", file=sys.stderr)
+        hosts += own or called
     return hosts
+
+
+def _dev_hosts(account: Account, owner: str | None) -> list[Host]:
+    who = _caller(account) if owner is None else owner
+    hosts = [host for host in account.instances.tagged() if value_of(host.tags, ROLE) == Role.DEV]
+    if own := _owned_by(who, hosts):
+        return own
+    # Only offered, since alice@partner.example need not be the user alice.
+    addresses = {owner_of(host.tags).lower() for host in hosts}
+    alike = " or ".join(f"--owner {shlex.quote(one)}" for one in sorted(addresses) if one.startswith(f"{who.lower()}@"))
+    advice = f"If an address is yours, give it: {alike}" if alike else "Name one, or give another --owner or --region."
+    raise Refused(f'There is no dev host of "{who}" in {account.clients.region}. {advice}')
+
+
+def _caller(account: Account) -> str:
+    """The name of the IAM user, or of the role's session."""
+    return account.clients.identity.get_caller_identity()["Arn"].rpartition("/")[2]
+
+
+def _is_called(host: Host, name: str) -> bool:
+    return name.strip().lower() in (host.id, host.resource(None).name.lower())
+
+
+def _owned_by(who: str, hosts: Sequence[Host]) -> list[Host]:
+    return [host for host in hosts if who.strip() and owner_of(host.tags).lower() == who.strip().lower()]
+
+
+def _with_owners(hosts: Sequence[Host]) -> str:
+    return " or ".join(f"{host.id} (owner: {owner_of(host.tags) or 'not set'})" for host in hosts)
 
 
 def _free_aliases(hosts: Sequence[Host]) -> list[str]:
