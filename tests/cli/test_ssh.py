@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from pathlib import Path
 from threading import Timer
 
 import pytest
@@ -281,3 +282,12 @@ def test_it_prints_the_same_once_its_output_is_installed(aws, cli, home, file):
         installed.write(first)
     (home / ".ssh/known_hosts").write_text("".join(f"{host.id} ssh-ed25519 AAAA\n" for host in hosts))
     assert (cli("ssh-config").out, ["My-Box", "my-box", hosts[1].id] in host_lines(first)) == (first, True)
+
+
+@pytest.mark.parametrize(("stand_in", "kept"), [("echo new", "new\n"), ("false", "old\n")])
+def test_the_manuals_command_replaces_the_file_only_if_it_worked(home, stand_in, kept):
+    manual = (Path(__file__).parents[2] / "docs/starting.md").read_text().splitlines()
+    (line,) = (one for one in manual if one.startswith("gpu-warden ssh-config"))
+    (home / ".ssh/gpu-warden").write_text("old\n")
+    subprocess.run(["sh", "-c", f"warden() {{ {stand_in}; }}; {line.removeprefix('gpu-')}"])
+    assert (home / ".ssh/gpu-warden").read_text() == kept
