@@ -7,7 +7,7 @@ from operator import gt, lt
 from typing import Any, NamedTuple
 
 from gpu_warden.aws.clients import FAILURES, ODD_REPLY, Clients, code_of, describe
-from gpu_warden.aws.names import PARAMETER
+from gpu_warden.aws.names import PARAMETER, VERSION
 from gpu_warden.aws.parameters import read_published
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.parsing import Unreadable
@@ -27,8 +27,9 @@ _IS_SAFER: dict[str, Callable[[Any, Any], bool]] = {
     **dict.fromkeys((*_LONGER, *_KEPT, "dry_run", "slack.enabled"), gt),
     **dict.fromkeys((*_LIMITS, "terminate", "hours_without_gpu_metrics", "install_agent", "app"), lt),
     **dict.fromkeys(("save_skip", "admins"), lambda new, old: set(new) <= set(old)),
-    "local_data": lambda new, old: new == LocalData.HOLD or old == LocalData.ERASE,
+    "local_data": lambda _, old: old == LocalData.ERASE,
 }
+_SAFEST = (("stop_stuck_after", None), ("idle_after", NEVER), ("local_data", LocalData.HOLD))
 
 
 class Change(NamedTuple):
@@ -48,7 +49,13 @@ def changes_in(clients: Clients, account: str | None, settings: Settings) -> lis
     except (*FAILURES, *ODD_REPLY) as error:
         raise Unreadable(describe(error)) from None
     place = (found.account_id, clients.region)
-    return changes(deployed.for_target(*place), settings.for_target(*place))
+    # A stack publishes only what its file set, so the defaults of another release cannot be compared.
+    release = (
+        []
+        if found.version == VERSION
+        else [Change("another release, whose defaults may differ: read CHANGELOG.md", True)]
+    )
+    return release + changes(deployed.for_target(*place), settings.for_target(*place))
 
 
 def changes(old: Settings, new: Settings) -> list[Change]:
@@ -60,6 +67,8 @@ def changes(old: Settings, new: Settings) -> list[Change]:
             found += _in_section(f'cluster "{name}": ', before[name], after[name], skip=("target",))
         else:
             found.append(Change(f'cluster "{name}" is {"new" if name in after else "removed"}', True))
+    if old.rolls_out_agent != new.rolls_out_agent and old.metrics.install_agent == new.metrics.install_agent:
+        found.append(Change(f"the agent's rollout {'begins' if new.rolls_out_agent else 'ends'}", new.rolls_out_agent))
     return found
 
 
@@ -82,11 +91,12 @@ def _in_policies(old: Sequence[NamedPolicy], new: Sequence[NamedPolicy]) -> Iter
         label = f'policy "{name}"'
         if name not in after:
             yield Change(f"{label} is removed", True)
-        elif name not in before:  # the first match counts, so it may take hosts from a more careful one
+            continue
+        if name not in before:  # the first match counts, so it may take hosts from a more careful one
             yield Change(f"{label} is new", any(one.name in before for one in new[new.index(after[name]) :]))
-        known = before.get(name) or after[name]
+        known = after[name]
         unset = NamedPolicy(name=name).model_copy(update={"match": known.match, "instance_types": known.instance_types})
-        yield from _in_section(f"{label}: ", before.get(name, unset), after.get(name, unset))
+        yield from _in_section(f"{label}: ", before.get(name, unset), known)
 
 
 def _in_section(prefix: str, old: Section, new: Section, skip: Sequence[str] = ()) -> Iterator[Change]:
@@ -102,7 +112,7 @@ def _in_section(prefix: str, old: Section, new: Section, skip: Sequence[str] = (
 
 
 def _is_safe(prefix: str, key: str, old: object, new: object) -> bool:
-    if prefix == "digest." or key == "channel" or (key, new) == ("stop_stuck_after", None):
+    if prefix == "digest." or key == "channel" or (key, new) in _SAFEST:
         return True
     is_safer = _IS_SAFER.get(prefix + key) or _IS_SAFER.get(key)
     return bool(is_safer and old is not None and new is not None and is_safer(new, old))

@@ -11,6 +11,7 @@ from threading import Thread
 
 import pytest
 
+from gpu_warden.aws.names import PARAMETER, VERSION
 from gpu_warden.aws.parameters import parameters_for
 from gpu_warden.core.settings.checking import parse_settings
 from gpu_warden.store.settings_file import SettingsFile
@@ -123,7 +124,7 @@ def test_a_fresh_clone_drops_caution_only_with_yes(make, aws):
     assert done.stderr.splitlines()[1:4] == [
         "! dry_run: true -> false",
         '! policy "vision" is removed',
-        '! policy "vision": terminate: false -> true',
+        "! the agent's rollout begins",
     ]
     done = make("", "deploy", "--yes")
     assert (done.returncode, done.stdout, "! dry_run" in done.stderr) == (0, "bootstrap\ndeploy --all\n", True)
@@ -172,6 +173,15 @@ def test_settings_that_cannot_be_read_need_consent(make, aws, cause):
     assert (done.returncode, done.stdout, "could not be read" in done.stderr) == (1, "", True)
 
 
+def test_only_the_first_deployment_over_another_release_asks(make, aws):
+    aws.parameters[ACCOUNTS["mine"]] = {PARAMETER: json.dumps({"table": "t", "version": VERSION - 1, "settings": {}})}
+    done = make("", "deploy")
+    assert done.returncode == 1
+    assert "! another release" in done.stderr
+    aws.parameters[ACCOUNTS["mine"]] = published("")
+    assert make("", "deploy").returncode == 0
+
+
 def asks(old, new):
     found = changes(parse_settings(old), parse_settings(new))
     assert found
@@ -182,6 +192,7 @@ def asks(old, new):
     ("careful", "bold"),
     [
         ("dry_run = true", ""),
+        ("dry_run = true", "dry_run = true\nmetrics.install_agent = true"),
         ("max_actions_per_sweep = 0", ""),
         ("", "idle.gpu_percent = 6"),
         ("", 'dev.idle_after = "30m"'),
@@ -192,6 +203,8 @@ def asks(old, new):
         ("host_check.save_skip = []", ""),
         (VISION + "terminate = false", ""),
         (VISION + 'idle_after = "never"', VISION + 'idle_after = "2h"'),
+        (VISION + 'idle_after = "never"', VISION),
+        (VISION + 'local_data = "hold"', VISION),
         (VISION, VISION + 'stop_stuck_after = "6h"'),
     ],
 )
