@@ -6,11 +6,10 @@ from datetime import timedelta
 from operator import gt, lt
 from typing import Any, NamedTuple
 
-from gpu_warden.aws.clients import FAILURES, ODD_REPLY, Clients, code_of, describe
+from gpu_warden.aws.clients import FAILURES, Clients, code_of
 from gpu_warden.aws.names import PARAMETER, VERSION
 from gpu_warden.aws.parameters import read_published
 from gpu_warden.core.formatting import format_duration
-from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import checked_settings
 from gpu_warden.core.settings.holidays import HolidayList
@@ -37,17 +36,12 @@ class Change(NamedTuple):
     needs_consent: bool
 
 
-def changes_in(clients: Clients, account: str | None, settings: Settings) -> list[Change]:
-    """Empty for a first deployment. Raises `Unreadable` if the deployed settings are not known."""
-    try:
-        if account and (reached := clients.account_id()) != account:
-            raise Unreadable(f"the credentials are for account {reached}")
-        if not _has_a_stack(clients):
-            return []
-        found = read_published(clients)
-        deployed = checked_settings(found.settings, public_holidays)
-    except (*FAILURES, *ODD_REPLY) as error:
-        raise Unreadable(describe(error)) from None
+def changes_in(clients: Clients, settings: Settings) -> list[Change]:
+    """Empty for a first deployment. Raises if the deployed settings are not known."""
+    if not _has_a_stack(clients):
+        return []
+    found = read_published(clients)
+    deployed = checked_settings(found.settings, public_holidays)
     place = (found.account_id, clients.region)
     # A stack publishes only what its file set, so the defaults of another release cannot be compared.
     release = (

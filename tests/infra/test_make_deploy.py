@@ -10,11 +10,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
 import pytest
+from aws_cdk import App
 
 from gpu_warden.aws.names import PARAMETER, VERSION
 from gpu_warden.aws.parameters import parameters_for
 from gpu_warden.core.settings.checking import parse_settings
 from gpu_warden.store.settings_file import SettingsFile
+from infra.app import add_stacks
 from infra.settings_changes import changes
 from tests.company import SETTINGS
 from tests.infra.conftest import ROOT
@@ -71,16 +73,18 @@ def make(tmp_path, aws):
     )
     variables = os.environ | {
         "PATH": str(tmp_path),
+        "HOME": str(tmp_path / "home"),
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{aws.server_port}",
         "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "keys"),
         "AWS_ACCESS_KEY_ID": ACCOUNTS["mine"],
         "AWS_REGION": "us-east-1",
     }
 
-    def run(settings, *arguments, stdin=subprocess.DEVNULL):
+    def run(settings, *arguments, stdin=subprocess.DEVNULL, **changed):
         (tmp_path / "gpu-warden.toml").write_text(settings)
         command = [sys.executable, ROOT / "infra/deploy.py", *arguments]
-        return subprocess.run(command, cwd=tmp_path, env=variables, stdin=stdin, capture_output=True, text=True)
+        env = {name: value for name, value in (variables | changed).items() if value is not None}
+        return subprocess.run(command, cwd=tmp_path, env=env, stdin=stdin, capture_output=True, text=True)
 
     return run
 
@@ -120,12 +124,13 @@ def test_a_profile_that_no_target_would_use_is_refused(make):
 def test_a_fresh_clone_drops_caution_only_with_yes(make, aws):
     aws.parameters[ACCOUNTS["mine"]] = published(CAREFUL)
     done = make("", "deploy")
-    assert (done.returncode, done.stdout, "ARGS=--yes" in done.stderr) == (1, "", True)
+    assert (done.returncode, done.stdout, "add --yes to ARGS" in done.stderr) == (1, "", True)
     assert done.stderr.splitlines()[1:4] == [
         "! dry_run: true -> false",
         '! policy "vision" is removed',
         "! the agent's rollout begins",
     ]
+    assert "3 changes need consent" in done.stderr.splitlines()[-1]
     done = make("", "deploy", "--yes")
     assert (done.returncode, done.stdout, "! dry_run" in done.stderr) == (0, "bootstrap\ndeploy --all\n", True)
 
@@ -144,7 +149,10 @@ def test_a_terminal_is_asked(make, aws, answer, status):
 def test_more_caution_is_shown_and_deployed(make, aws):
     aws.parameters[ACCOUNTS["mine"]] = published("")
     done = make('training.keep_stopped = "7d"', "deploy")
-    assert (done.returncode, done.stderr) == (0, "Changes to the stack:\n  training.keep_stopped: 4d -> 7d\n")
+    assert (done.returncode, done.stderr) == (
+        0,
+        "Changes to account 111111111111, us-east-1:\n  training.keep_stopped: 4d -> 7d\n",
+    )
 
 
 def test_the_region_that_the_cdk_is_given_is_the_one_compared(make, aws):
@@ -158,7 +166,10 @@ def test_a_target_that_loses_its_dry_run_is_left_out(make, aws):
     )
     done = make(SETTINGS, "deploy", "--target", "platform,product")
     assert ("111111111111" in done.stdout, "deploy GpuWarden-333333333333" in done.stdout) == (False, True)
-    assert (done.returncode, "Changes to platform:\n! dry_run: true -> false" in done.stderr) == (1, True)
+    assert (
+        done.returncode,
+        "Changes to platform (111111111111), us-east-1:\n! dry_run: true -> false" in done.stderr,
+    ) == (1, True)
 
 
 @pytest.mark.parametrize("cause", ["denied", "newer", "part missing", "other account"])
@@ -171,6 +182,71 @@ def test_settings_that_cannot_be_read_need_consent(make, aws, cause):
     other = 'stack.targets = [{ account = "222222222222", region = "us-east-1" }]'
     done = make(other if cause == "other account" else "", "deploy")
     assert (done.returncode, done.stdout, "could not be read" in done.stderr) == (1, "", True)
+
+
+NO_KEYS = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}
+
+
+@pytest.mark.parametrize(
+    ("variables", "cdk_json", "used"),
+    [
+        (NO_KEYS | {"AWS_PROFILE": "product", "AWS_DEFAULT_PROFILE": "lab"}, {}, "product"),
+        (NO_KEYS | {"AWS_PROFILE": "", "AWS_DEFAULT_PROFILE": "lab"}, {}, "lab"),
+        ({"AWS_PROFILE": "product"}, {}, "mine"),
+        ({"AWS_ACCESS_KEY_ID": None, "AMAZON_ACCESS_KEY_ID": ACCOUNTS["lab"], "AWS_PROFILE": "product"}, {}, "lab"),
+        ({"AWS_PROFILE": "lab"}, {"profile": "product"}, "product"),
+        ({"CDK_PROFILE": "lab"}, {"profile": "product"}, "lab"),
+    ],
+)
+def test_the_account_that_the_cdk_chooses_is_the_one_compared(make, aws, tmp_path, variables, cdk_json, used):
+    aws.parameters[ACCOUNTS[used]] = published(CAREFUL)
+    (tmp_path / "cdk.json").write_text(json.dumps(cdk_json))
+    done = make("", "deploy", **variables)
+    assert done.stderr.startswith(f"Changes to account {ACCOUNTS[used]}, us-east-1:\n! dry_run")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "cause"),
+    [(["--profile", "prodct"], {}, "prodct"), ([], {"AWS_REGION": None, "AWS_DEFAULT_REGION": None}, "No region")],
+)
+def test_an_unknown_profile_or_region_is_an_error_even_with_yes(make, arguments, variables, cause):
+    done = make("", "deploy", "--yes", *arguments, **variables)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert cause in done.stderr
+    assert "--yes" not in done.stderr
+
+
+@pytest.mark.parametrize("source", ["cdk.json", "cdk.context.json", "home/.cdk.json", "option", "variable"])
+def test_the_file_that_the_context_names_is_the_one_compared(make, aws, tmp_path, source):
+    aws.parameters[ACCOUNTS["mine"]] = published(CAREFUL)
+    (tmp_path / "bold.toml").write_text("")
+    (tmp_path / "home").mkdir()
+    key = "gpu-warden:settings"
+    context = {key: "bold.toml"}
+    if source.endswith(".json"):
+        (tmp_path / source).write_text(json.dumps(context if "context" in source else {"context": context}))
+    options = ["-c", f"{key}=gpu-warden.toml", f"--context={key}=bold.toml"] if source == "option" else []
+    done = make(CAREFUL, "deploy", *options, CDK_CONTEXT=f"{key}=bold.toml" if source == "variable" else None)
+    assert "! dry_run: true -> false" in done.stderr
+
+
+@pytest.mark.parametrize("built_from", ["", "".join(VISION.replace("vision", f"t{n}") for n in range(99))], ids=len)
+def test_another_app_needs_consent_unless_it_was_built_from_the_same_settings(make, tmp_path, built_from):
+    (tmp_path / "built.toml").write_text(built_from)
+    context = {"gpu-warden:settings": str(tmp_path / "built.toml"), "aws:cdk:bundling-stacks": []}
+    app = App(outdir=str(tmp_path / "built"), context=context)
+    add_stacks(app)
+    app.synth()
+    assert make(built_from, "deploy", "--app", "built").returncode == 0
+    for other in ("built", "python other.py"):
+        done = make(CAREFUL, "deploy", "-a", other)
+        assert done.returncode == 1
+        assert f'! The app "{other}"' in done.stderr
+
+
+def test_what_is_deployed_is_what_was_just_synthesised(make):
+    done = make(SETTINGS, "deploy", "--target", "product", "-o", "elsewhere")
+    assert "--app elsewhere" in done.stdout.splitlines()[-1]
 
 
 def test_only_the_first_deployment_over_another_release_asks(make, aws):
