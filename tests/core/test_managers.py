@@ -24,6 +24,8 @@ WORKER = {"ray-cluster-name": "tune", "ray-node-type": "worker"}
         ({"owner": "coiled", "gpu-warden:owner": "ana"}, "Coiled"),
         ({"createdBy": "dask-cloudprovider"}, "Dask"),
         ({"skypilot-cluster-name": "train-12-a1b2c3d4"}, "SkyPilot"),
+        ({"skypilot-cluster-name": "train-12-sa-0f3a9c1d2b4e6f70"}, "SkyPilot"),
+        ({"skypilot-cluster-name": "train-sa-0f3a9c1d2b4e6f70"}, ""),
         ({"skypilot-cluster-name": "sky-jobs-controller-a1b2c3d4"}, "SkyPilot"),
         ({"skypilot-cluster-name": "sky-serve-controller-a1b2c3d4"}, "SkyPilot"),
         (WORKER, "Ray"),

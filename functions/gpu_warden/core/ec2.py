@@ -151,7 +151,8 @@ _MANAGERS_BY_VALUE = {
     ("createdBy", "dask-cloudprovider"): "Dask",
 }
 # A controller, or what one launched: NAME-NUMBER-USER. A plain cluster is NAME-USER, and survives a stop.
-_SKYPILOT_MANAGED = re.compile(r"^sky-(jobs|serve)-controller-|-\d+-\w+$")
+# The USER of a service account begins with "sa-".
+_SKYPILOT_MANAGED = re.compile(r"^sky-(jobs|serve)-controller-|-\d+-(sa-)?\w+$")
 
 
 def manager_of(host: Host) -> str:
