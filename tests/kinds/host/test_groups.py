@@ -127,11 +127,28 @@ def test_members_whose_warnings_are_out_of_step_still_stop_together(aws, sweep, 
     assert stops(aws, first) == stops(aws, second) != []
 
 
-def test_a_busy_ray_worker_holds_the_head_of_its_job_and_is_never_stopped(aws):
+@pytest.mark.parametrize("workers_role", ["training", None])
+def test_a_finished_ray_head_is_only_reported_until_its_worker_has_gone(aws, workers_role):
     cluster = JOB | {"ray-cluster-name": "tune"}
-    head = aws.host(tags=cluster | {"ray-node-type": "head"})
-    worker = aws.host(tags=cluster | {"ray-node-type": "worker"}, busy_until=100)
-    aws.run(100)
+    head = aws.host("training", tags=cluster | {"ray-node-type": "head"})
+    worker = aws.host(workers_role, tags=cluster | {"ray-node-type": "worker"})
+    finish(head)
+    finish(worker)
+    aws.run(120)
     assert head.changes == []
+    assert worker.changes == []
+    assert warnings(aws, head) == []
+    assert len(told(aws, head.id, "would run on without it")) == 1
+    worker.become("terminated", now())
+    aws.run(180)
+    assert head.state == "terminated"
+
+
+def test_a_managed_member_of_its_job_holds_a_host_outside_its_cluster_only_while_it_works(aws):
+    host = aws.host(tags=JOB)
+    worker = aws.host(tags=JOB | {"ray-cluster-name": "tune", "ray-node-type": "worker"}, busy_until=100)
+    aws.run(100)
+    assert host.changes == []
     aws.run(200)
-    assert (head.state, worker.changes) == ("stopped", [])
+    assert host.state == "stopped"
+    assert worker.changes == []

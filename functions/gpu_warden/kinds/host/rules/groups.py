@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpu_warden.core.countdown import WARNING_LIFE
 from gpu_warden.core.decision import Action
-from gpu_warden.core.ec2 import Host, Power
+from gpu_warden.core.ec2 import Host, Power, manager_of
 from gpu_warden.core.formatting import some_of
 from gpu_warden.core.tags import JOB, job_of
 from gpu_warden.core.units import MINUTE
@@ -34,8 +34,8 @@ def hold_for_group(decisions: Sequence[HostDecision], unjudged: Sequence[Host] =
 
 def _hold(group: list[Host], members: list[HostDecision], unseen: list[Host]) -> list[HostDecision]:
     running = [member for member in members if _is_running(member)]
-    managed = _left_to_their_tools([*(member.host for member in running), *unseen])
-    running = [_leave_to_tool(member, managed) for member in running]
+    obstacles = _left_to_their_tools([*(member.host for member in running), *unseen]) | _with_managed_nodes(running)
+    running = [_leave_to_tool(member, obstacles) for member in running]
     # A host on trial is never stopped, so it holds back all but others on trial.
     on_trial = [member for member in running if member.policy.is_on_trial]
     slowest = min(running, key=lambda member: member.readiness, default=None)
@@ -65,22 +65,39 @@ def _is_running(member: HostDecision) -> bool:
     return _is_up(member.host) and not just_stopped
 
 
-def _left_to_their_tools(nodes: list[Host]) -> set[Cluster]:
-    """The clusters with several running nodes, unless all of those carry a job tag."""
+def _left_to_their_tools(nodes: list[Host]) -> dict[Cluster, str]:
+    """The clusters with several running nodes, unless all of those carry a job tag. Each with its obstacle."""
     sizes = Counter(cluster for host in nodes for cluster in clusters_of(host.tags))
     without_job = (host for host in nodes if not job_of(host.tags))
-    return {cluster for host in without_job for cluster in clusters_of(host.tags) if sizes[cluster] > 1}
+    return {
+        cluster: (
+            f"it is one of several nodes of the {cluster.tool} cluster {cluster.name}, and the others may be working. "
+            f"If all of them have GPUs, opt them all in with the same {JOB} tag to have them stopped together"
+        )
+        for host in without_job
+        for cluster in clusters_of(host.tags)
+        if sizes[cluster] > 1
+    }
 
 
-def _leave_to_tool(member: HostDecision, managed: set[Cluster]) -> HostDecision:
-    cluster = next((one for one in clusters_of(member.host.tags) if one in managed), None)
+def _with_managed_nodes(running: list[HostDecision]) -> dict[Cluster, str]:
+    """We never stop a managed node, and without its head nothing would scale it down."""
+    return {
+        cluster: (
+            f"{member.host.id} of its {cluster.tool} cluster {cluster.name} is never stopped, "
+            "and would run on without it"
+        )
+        for member in running
+        if (member.observation.manager if member.policy.role else manager_of(member.host))
+        for cluster in clusters_of(member.host.tags)
+    }
+
+
+def _leave_to_tool(member: HostDecision, obstacles: dict[Cluster, str]) -> HostDecision:
+    cluster = next((one for one in clusters_of(member.host.tags) if one in obstacles), None)
     if not cluster or member.obstacle or not member.policy.role:
         return member
-    obstacle = (
-        f"it is one of several nodes of the {cluster.tool} cluster {cluster.name}, and the others may be working. "
-        f"If all of them have GPUs, opt them all in with the same {JOB} tag to have them stopped together. "
-        f"To shut the cluster down once it is done: {cluster.command}"
-    )
+    obstacle = f"{obstacles[cluster]}. To shut the cluster down once it is done: {cluster.command}"
     if member.readiness is Readiness.NOT_DUE:
         return replace(member, obstacle=obstacle, deadline=None)
     return member.report_only(obstacle)
