@@ -43,9 +43,9 @@ def test_a_policys_list_replaces_the_common_one():
     assert hours(more='[[policy]]\nname = "all"\nholidays = []').is_open(at("Wed 10:00"))
 
 
-def test_holidays_give_no_hours_to_what_has_none_and_close_no_endpoint():
+def test_holidays_give_no_hours_to_what_has_none_and_close_nothing_that_needs_its_own():
     assert policy(settings='holidays = ["2027-01-13"]').hours is None
-    assert hours(keeps_holidays=False).is_open(at("Wed 10:00"))
+    assert hours(needs_own_hours=True).is_open(at("Wed 10:00"))
 
 
 def test_after_two_holidays_the_end_of_a_long_window_is_still_open():

@@ -97,11 +97,14 @@ def test_only_its_own_hours_close_an_endpoint_and_never_wins(aws, tags, running)
     assert endpoint.parts[0].running == running
 
 
-def test_a_holiday_closes_a_notebook_but_not_an_endpoint(aws):
-    aws.deploy('holidays = ["2027-01-12"]')
-    office = {HOURS: "Mon-Fri 08:00-20:00"}
-    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", {"gpu-warden": "dev"} | office, aws.start - DAY)
-    endpoint = aws.endpoint(tags=office)
+@pytest.mark.parametrize("where", ["", '[[policy]]\nname = "all"\n'])
+def test_a_holiday_closes_neither_a_notebook_nor_an_endpoint(aws, where):
+    aws.deploy(where + 'holidays = ["2027-01-13"]')
+    always = {HOURS: "daily 00:00-24:00"}
+    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", {"gpu-warden": "dev"} | always, aws.start - DAY)
+    endpoint = aws.endpoint(tags=always | {"gpu-warden:after-hours": "closed"})
     aws.schedules = {"endpoints": 5}
-    aws.run(45)
-    assert (aws.calls.count("StopNotebookInstance"), endpoint.parts[0].running) == (1, 2)
+    aws.wait(13 * 60 + 30)  # half an hour before the holiday
+    aws.run(15 * 60)
+    assert aws.calls.count("StopNotebookInstance") == 0
+    assert endpoint.parts[0].running == 2

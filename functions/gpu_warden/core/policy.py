@@ -101,7 +101,6 @@ def resolve_policy(
     *,
     instance_type: str = "",
     roles: Collection[Role] = tuple(Role),
-    keeps_holidays: bool = True,
     needs_own_hours: bool = False,
     idle_section: IdleSection | None = None,
     stored_snooze: datetime | None = None,
@@ -110,19 +109,19 @@ def resolve_policy(
     """A resource's own tag beats the first named policy that matches, which beats the settings for everything.
 
     `roles` are those that it can have. Without any, its tags only choose the named policy.
-    `needs_own_hours` is for what the clock cuts off even while it is wanted. The role `inference` implies it.
+    `needs_own_hours` is for what the clock cuts off even while it is wanted: neither a policy's hours nor holidays
+    apply to it. The role `inference` implies it.
     """
     values, problem = read_tags(tags, roles, settings.timezone, now) if roles else ({}, "")
     from_tags = frozenset(values)
     named = first_match(settings.policy, tags, instance_type.split(", ")) or _no_policy()
     if (marker := values.get("marker")) and marker.outcome is Outcome.RUNNING:
         values["job_started"] = values.pop("marker").at
-    is_server = values.get("role") is Role.INFERENCE
-    if (needs_own_hours or is_server) and ("hours" not in values or values.get("idle_after") == NEVER):
-        values["hours"] = None
+    if needs_own_hours or values.get("role") is Role.INFERENCE:
+        if values.get("idle_after") == NEVER:
+            values["hours"] = None
     elif "role" in values:  # a policy opts nothing in
-        keeps_holidays &= not is_server  # its callers may not have the day off
-        values["hours"] = _hours(values.get("hours"), named, settings, keeps_holidays=keeps_holidays)
+        values["hours"] = _hours(values.get("hours"), named, settings)
     section = idle_section or (settings.training if values.get("role") is Role.TRAINING else settings.dev)
     own_idle_after = values.pop("idle_after", None)
     idle_after = own_idle_after or named.idle_after or section.idle_after
@@ -166,10 +165,10 @@ def _no_policy() -> NamedPolicy:
     return NamedPolicy.model_construct(name="")
 
 
-def _hours(own: Hours | None, named: NamedPolicy, settings: Settings, *, keeps_holidays: bool) -> Hours | None:
+def _hours(own: Hours | None, named: NamedPolicy, settings: Settings) -> Hours | None:
     hours = own or (parse_hours(named.hours, settings.timezone) if named.hours else None)
     days = (named.holidays or settings.holidays).days
-    return replace(hours, holidays=days) if hours and days and keeps_holidays else hours
+    return replace(hours, holidays=days) if hours and days else hours
 
 
 def _stop_stuck_after(named: NamedPolicy, own_idle_after: timedelta | None) -> timedelta | None:

@@ -54,7 +54,6 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     prefixes: ClassVar[tuple[str, ...]]  # of its ids
     roles: ClassVar[tuple[Role, ...]] = ()  # without any, it is only ever reported
     settings_shown: ClassVar[tuple[str, ...]] = ()  # by `explain`, besides those that every kind has
-    keeps_holidays: ClassVar[bool] = True
     shares_messages: ClassVar[bool] = False  # whether resources with the same finding are named in one
     is_always_shown: ClassVar[bool] = False  # it is listed also if it has not opted in, but `doctor` then skips it
     stored: ClassVar[type[Stored]]
@@ -76,7 +75,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
         return None
 
     def needs_own_hours(self, resource: Resource) -> bool:
-        """Whether the clock would cut it off even while it is wanted, so that a policy's hours must not apply."""
+        """Whether the clock would cut it off even while it is wanted, so that only its own hours tag may."""
         return False
 
     def policy(
@@ -88,7 +87,6 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
             now,
             instance_type=resource.type,
             roles=self.roles if may_opt_in else (),
-            keeps_holidays=self.keeps_holidays,
             needs_own_hours=self.needs_own_hours(resource),
             idle_section=self.idle_section,
             stored_snooze=record.snooze_until,

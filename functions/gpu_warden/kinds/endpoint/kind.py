@@ -39,7 +39,6 @@ class EndpointKind(ResourceKind[ListedEndpoint, EndpointObservation, EndpointDec
     name = "endpoint"
     prefixes = (PREFIX,)
     roles = ENDPOINT_ROLES
-    keeps_holidays = False  # its callers may not
     settings_shown = ("hours", "capacity")
     stored = StoredEndpoint
     blank = EndpointState()

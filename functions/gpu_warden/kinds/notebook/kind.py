@@ -22,7 +22,7 @@ class NotebookKind(ResourceKind[ReadNotebook, NotebookObservation, ScheduledStop
     name = "notebook"
     prefixes = (INSTANCE, APP)
     roles = NOTEBOOK_ROLES
-    settings_shown = ("hours", "holidays", "warn_before")
+    settings_shown = ("hours", "warn_before")
     stored = StoredScheduledStop
     blank = ScheduledStopState()
 
