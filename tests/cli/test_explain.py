@@ -57,3 +57,12 @@ def test_it_says_why_a_notebook_has_no_hours(aws, cli):
         aws.sagemaker.add_notebook(name, "ml.g5.xlarge", {"gpu-warden": "dev"} | tags, aws.start)
     assert "only the tag gpu-warden:hours counts" in cli("explain", "lab").out
     assert "Its idle-after is never." in cli("explain", "kept").out
+
+
+def test_it_names_the_policy_whose_never_beats_an_hours_tag(aws, cli):
+    aws.deploy('[[policy]]\nname = "all"\nidle_after = "never"')
+    tags = {"gpu-warden": "dev", "gpu-warden:hours": "daily 08:00-10:30"}
+    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", tags, aws.start)
+    shown = cli("explain", "lab").out
+    assert 'idle_after of policy "all"' in shown
+    assert "tag gpu-warden:idle-after" not in shown

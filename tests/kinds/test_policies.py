@@ -108,3 +108,15 @@ def test_a_holiday_closes_neither_a_notebook_nor_an_endpoint(aws, where):
     aws.run(15 * 60)
     assert aws.calls.count("StopNotebookInstance") == 0
     assert endpoint.parts[0].running == 2
+
+
+@pytest.mark.parametrize(("tags", "calls", "running"), [({}, 0, 3), ({"gpu-warden:idle-after": "2h"}, 1, 0)])
+def test_a_policys_never_beats_an_hours_tag_but_not_an_idle_after_tag(aws, tags, calls, running):
+    aws.deploy(vision('idle_after = "never"'))
+    tags = VISION | CLOSING | tags
+    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", {"gpu-warden": "dev"} | tags, aws.start - DAY / 24)
+    endpoint = aws.endpoint(tags={"gpu-warden:capacity": "3-6", "gpu-warden:after-hours": "closed"} | tags)
+    aws.schedules = {"endpoints": 5}
+    aws.run(60)
+    assert aws.calls.count("StopNotebookInstance") == calls
+    assert endpoint.parts[0].running == running

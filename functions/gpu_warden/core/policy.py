@@ -65,7 +65,7 @@ class Policy:
 
     @property
     def ignores_its_hours(self) -> bool:
-        """It has an hours tag, but `idle-after = never` wins."""
+        """It has an hours tag, but `idle-after = never` wins, its own or its policy's."""
         return "hours" in self.from_tags and not self.hours
 
     @property
@@ -118,7 +118,7 @@ def resolve_policy(
     if (marker := values.get("marker")) and marker.outcome is Outcome.RUNNING:
         values["job_started"] = values.pop("marker").at
     if needs_own_hours or values.get("role") is Role.INFERENCE:
-        if values.get("idle_after") == NEVER:
+        if values.get("idle_after", named.idle_after) == NEVER:
             values["hours"] = None
     elif "role" in values:  # a policy opts nothing in
         values["hours"] = _hours(values.get("hours"), named, settings)

@@ -59,7 +59,7 @@ def settings_in_force(policy: Policy, settings: Settings, names: Sequence[str]) 
 def _source(name: str, policy: Policy, settings: Settings, section: Section | None) -> str:
     named = policy.named
     if name == "hours" and policy.ignores_its_hours:
-        return f"tag {IDLE_AFTER}"
+        return f"tag {IDLE_AFTER}" if "idle_after" in policy.from_tags else f'idle_after of policy "{named.name}"'
     if name in policy.from_tags:
         return f"tag {_TAGS[name]}"
     if name == "hours" and named.hours and not policy.hours:

@@ -228,3 +228,12 @@ def test_a_job_that_is_submitted_again_is_a_revert_only_if_it_comes_from_git(aws
     cluster.change(second, {"spec": {"suspend": False}}, by=by)
     aws.run(100)
     assert parks(aws, "workload/research/ml/Job/chat") == suspended_at
+
+
+def test_a_policys_never_wakes_a_server_that_its_hours_parked_and_keeps_it_up(aws, cluster):
+    server = add(cluster, "inference", hours=UNTIL_11)
+    aws.run(70)
+    assert server.wanted == 0
+    aws.deploy(CLUSTER + 'policy = [{ name = "all", idle_after = "never" }]')
+    aws.run(150)
+    assert server.wanted == 1
