@@ -49,6 +49,27 @@ def test_until_morning_is_nine_or_its_opening(aws, host):
     assert "Wed 13 Jan 09:00" in send(aws, click(aws, "snooze"))  # a shorter one takes nothing away
 
 
+def test_until_morning_is_a_notebooks_own_opening_even_on_a_holiday(aws):
+    aws.deploy('slack.app = true\nholidays = ["2027-01-13"]')
+    tags = {"gpu-warden": "dev", "gpu-warden:hours": "daily 08:00-10:30"}
+    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", tags, aws.at(-60))
+    aws.schedules = {"endpoints": 5}
+    aws.run(22)
+    assert "Wed 13 Jan 08:00" in send(aws, click(aws, "snooze-morning"))
+
+
+def test_until_morning_ignores_a_policys_hours_for_a_notebook(aws):
+    tags = {"gpu-warden": "dev", "gpu-warden:hours": "daily 08:00-10:30"}
+    aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", tags, aws.at(-60))
+    aws.deploy('slack.app = true\npolicy = [{ name = "all", hours = "daily 06:00-20:00" }]')
+    aws.schedules = {"endpoints": 5}
+    aws.run(22)
+    button = click(aws, "snooze-morning")
+    del tags["gpu-warden:hours"]
+    aws.run(27)
+    assert "Wed 13 Jan 09:00" in send(aws, button)
+
+
 @pytest.mark.parametrize(
     "spoil",
     [

@@ -8,12 +8,13 @@ from gpu_warden.core.ec2 import Host
 from gpu_warden.core.formatting import dollars
 from gpu_warden.core.notice import Button
 from gpu_warden.core.parsing import Unreadable, parse_duration
-from gpu_warden.core.policy import resolve_policy
+from gpu_warden.core.record import Record
 from gpu_warden.core.resource import HOST_PREFIX, WORKLOAD_PREFIX, Resource
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
+from gpu_warden.kinds import kind_of
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.sweep import reconcile_hosts
 from gpu_warden.kinds.workload.prompt import invoke_clusters
@@ -68,7 +69,7 @@ def _click(run: Run, request: Request) -> list[str]:
     resource = find(run, resource_id)
     if request.verb in (Button.SNOOZE, Button.SNOOZE_MORNING):
         return _snooze(
-            run, resource, now() + 2 * HOUR if request.verb == Button.SNOOZE else _morning(deployment, resource), by
+            run, resource, now() + 2 * HOUR if request.verb == Button.SNOOZE else _morning(run, resource), by
         )
     if resource.id.startswith(WORKLOAD_PREFIX) and request.verb == Button.START:
         return _wake(deployment, resource, request.user, sent, by)
@@ -132,10 +133,11 @@ def _snooze(run: Run, resource: Resource, until: datetime, by: str) -> list[str]
     return [requests.confirmation(run.deployment, resource, held)]
 
 
-def _morning(deployment: Deployment, resource: Resource) -> datetime:
+def _morning(run: Run, resource: Resource) -> datetime:
     """Its next opening, or else nine o'clock."""
-    zone = deployment.settings.timezone
-    hours = resolve_policy(resource.tags, deployment.settings, now(), instance_type=resource.type).hours
+    zone = run.deployment.settings.timezone
+    kind = kind_of(run.deployment, resource.id)
+    hours = kind.policy(run, resource, Record(resource, kind.blank), now()).hours
     if hours and (opening := hours.next_opening(now())):
         return opening
     nine = datetime.combine(now().astimezone(zone).date(), MORNING, zone)

@@ -71,3 +71,10 @@ def test_it_can_be_named_as_kubectl_names_it(aws, chat, cli):
 
 def test_a_snooze_until_a_date_points_to_the_annotation(chat, cli):
     assert cli("snooze", "ml/chat", "2027-01-20").refused("the annotation gpu-warden/snooze-until")
+
+
+def test_the_digest_lists_the_long_snooze_of_a_workload_whose_idle_after_is_a_label(aws, cluster):
+    add(cluster, labels={"gpu-warden/idle-after": "3h"}, snooze_until="2027-03-01")
+    aws.run(10)
+    aws.invoke("digest")
+    assert "until Tue 02 Mar" in aws.slack.posts[-1].text

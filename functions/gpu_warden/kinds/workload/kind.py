@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action
-from gpu_warden.core.policy import IdleSection
+from gpu_warden.core.policy import IdleSection, Policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import WORKLOAD_PREFIX, Resource
 from gpu_warden.core.tags import ROLE, Role, value_of
@@ -97,6 +97,12 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
         is_watched = value_of(resource.tags, ROLE) == Role.WATCH
         return is_watched and Owner(*resource.id.split("/")[2:]).kind in WATCHED_AS_INFERENCE
 
+    def policy(
+        self, run: Run, resource: Resource, record: Record[WorkloadState], now: datetime, *, may_opt_in: bool = True
+    ) -> Policy:
+        resource = replace(resource, tags=for_policy(resource.tags))
+        return super().policy(run, resource, record, now, may_opt_in=may_opt_in)
+
     def console_page(self, resource_id: str) -> ConsolePage:
         return page_of(resource_id)
 
@@ -126,7 +132,7 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
         self, run: Run, listed: ThisLook | LastLook | None, record: Record[WorkloadState], now: datetime
     ) -> WorkloadObservation:
         resource = listed.resource(record.resource) if isinstance(listed, ThisLook) else record.resource
-        policy = self.policy(run, replace(resource, tags=for_policy(resource.tags)), record, now)
+        policy = self.policy(run, resource, record, now)
         return WorkloadObservation(
             resource=resource,
             policy=policy,

@@ -13,12 +13,11 @@ from gpu_warden.core.formatting import dollars, format_time, plural, some_of
 from gpu_warden.core.money.audit import Audit
 from gpu_warden.core.money.commitments import Bills
 from gpu_warden.core.money.ledger import describe_freed, describe_would_be
-from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.tags import ROLE, Role, is_silenced, value_of
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.run import Run, now
-from gpu_warden.kinds import all_kinds, all_meters
+from gpu_warden.kinds import all_kinds, all_meters, kind_of
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.job.rules.findings import RECENT, problems
 from gpu_warden.kinds.job.rules.problem import paragraphs
@@ -231,7 +230,9 @@ class Digest:
         resources = [record.resource for record in self._records if not hosts.owns(record.resource.id)]
         resources += [host.resource(deployment.prices.of_host(host)) for host, _ in self._running]
         for resource in resources:
-            policy = resolve_policy(resource.tags, deployment.settings, now(), stored_snooze=stored.get(resource.id))
+            kind = kind_of(deployment, resource.id)
+            record = Record(resource, kind.blank, snooze_until=stored.get(resource.id))
+            policy = kind.policy(self.run, resource, record, now())
             if until := policy.snoozed_after(now() + LONG_SNOOZE):
                 price = dollars(resource.hourly, "/h")
                 text = f"{resource.label}, at {price}, until {format_time(until, policy.timezone, now=now())}."
