@@ -42,6 +42,7 @@ from tests.shared_clients import shared_clients
 from tests.stories import finish, store
 
 STEPS_A_STORY = 50
+COUNTED = {*ACTIONS, "DeleteSnapshot"}
 totals = Counter()
 
 
@@ -219,7 +220,7 @@ class Fleet(RuleBasedStateMachine):
                 ended = (one for one in self.aws.run_command.invocations if one.document == RESTORE_DOCUMENT)
                 totals.update(f"restores: {one.status}" for one in ended)
                 totals.update("started by hand" for host in self.world.hosts for _ in host.times("running", "someone"))
-                totals.update(call.operation for call in self.aws.calls.writes if call.operation in ACTIONS)
+                totals.update(call.operation for call in self.aws.calls.writes if call.operation in COUNTED)
         finally:
             self.aws.__exit__()
 

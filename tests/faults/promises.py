@@ -3,6 +3,7 @@
 Each check yields what would be wrong, and whether all is well. The numbers are those in docs/architecture.md.
 """
 
+import re
 from datetime import datetime
 
 from gpu_warden.aws.names import RESTORE_DOCUMENT, SAVE_DOCUMENT
@@ -19,6 +20,7 @@ SHORTEST_WINDOW = 15
 GPU_LAG = 2
 OTHER_LAG = 13
 LONGEST_BLINDNESS = 6
+PROMISED_DATE = r"saved until \w+ (\d+ \w+) (?:(\d{4}) )?(\d+:\d+) UTC"
 
 
 def role_of(host):
@@ -214,6 +216,10 @@ class Promises:
         host = self.aws.ec2.machines[snapshot.tags["gpu-warden:snapshot-of"]]
         yield "6: the snapshot's host was not terminated", host.state == "terminated"
         yield "6: nobody called the snapshot's host finished", host.id in self.ended_in_success
+        for post in self.aws.slack.about(host.id):
+            for day, year, time in re.findall(rf"{PROMISED_DATE} as [^.]*{snapshot.id}", post.text):
+                promised = datetime.strptime(f"{day} {year or post.at.year} {time} +0000", "%d %b %Y %H:%M %z")
+                yield "6: Slack promised to keep the snapshot longer", now() >= promised
 
     def _start(self, host):
         yield "1: it is not a dev host with hours", role_of(host) == "dev" and "gpu-warden:hours" in host.tags

@@ -51,6 +51,7 @@ SCENES = {
     "in_a_cluster": st.tuples(one_of([0, 0, 90]), nth_calls, mishaps),
     "while_parked": st.tuples(one_of(["dev", "inference"]), st.integers(0, 6), workload_doings),
     "at_night": st.tuples(units, owners_edits),
+    "weeks_later": st.tuples(one_of([14, 1])),
 }
 
 
@@ -131,12 +132,31 @@ def while_its_files_come_back(fleet, host, what, sweeps):
     elif what == "pause":
         world.pause(True)
     elif what == "weeks":
-        fleet.aws.slack.status = 200  # news that is not sent in a week is dropped on purpose
-        with world.without_faults():
-            world.sweep(times=2, apart=20)
+        send_all_news(fleet)
         world.wait(15 * 1440)
     world.sweep(times=2, apart=10, handlers=["sweep"])
     world.pause(world.paused and what != "pause")
+
+
+def send_all_news(fleet):
+    """Before a long wait: news that is not sent in a week is dropped on purpose."""
+    fleet.aws.slack.status = 200
+    with fleet.world.without_faults():
+        fleet.world.sweep(times=2, apart=20)
+
+
+def weeks_later(fleet, keep_days):
+    """A job succeeds and one fails. Both hosts are terminated, and then `keep_snapshots` may be lowered."""
+    world = fleet.world
+    world.launch("finished", IDLE)
+    finish(world.launch("training", IDLE), "failed")
+    world.sweep(times=4, apart=10, handlers=["sweep"])
+    world.wait(1440)
+    world.sweep(times=3, apart=10, handlers=["sweep"])
+    world.deploy(replace(world.settings, keep_snapshots_days=keep_days))
+    send_all_news(fleet)
+    world.wait(12 * 1440)
+    world.sweep(times=4, apart=1440, handlers=["sweep"])
 
 
 def in_a_burst(fleet, cap):

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_warden.core.decision import Action
+from gpu_warden.core.decision import Action, Decision
 from gpu_warden.core.units import DAY
 from gpu_warden.kinds.endpoint.rules.state import UnitState
 from gpu_warden.kinds.host.rules.load import SampledWork
@@ -16,6 +16,7 @@ from tests.faults.scenes import SCENES
 from tests.faults.world import QUEUE
 
 real_snapshots = Snapshots.ours
+real_when = Decision.when
 real_is_same = WorkloadSteps._is_same
 
 
@@ -41,6 +42,15 @@ def any_copy(state):
 def delete_every_copy(decision):
     is_free = decision.action is Action.KEEP and decision.host.is_down and decision.state.copies
     return replace(decision, action=Action.DELETE_COPY, doomed=decision.state.copies) if is_free else decision
+
+
+@property
+def all_expire(decision):
+    return decision.policy.keep_snapshots
+
+
+def two_days_later(decision, moment):
+    return real_when(decision, moment + 2 * DAY)
 
 
 def only_this_run(cap):
@@ -79,6 +89,7 @@ WORKS_AGAIN = ("in_a_cluster", 90, 16, "overlap")
 IS_REVERTED = ("while_parked", "dev", 6, "revert")
 OPTS_OUT = ("while_parked", "inference", 0, "off")
 IS_WOKEN = ("while_parked", "dev", 6, "wake")
+WEEKS_PASS = ("weeks_later", 1)
 NEW_TABLE = ("at_night", QUEUE, "new table")
 NEW_MAXIMUM = ("at_night", QUEUE, "maximum")
 
@@ -89,7 +100,7 @@ def test_the_promises_hold_through_random_faults():
         explore(3, number, openings=[scene])
     by_the_clock = ("StopNotebookInstance", "DeleteApp", "StopTrainingJob")
     on_hosts = ("StopInstances", "TerminateInstances", "gpu-warden-check", "gpu-warden-save")
-    on_hosts += ("StartInstances", "started by hand", "restores: Success", "restores: Failed")
+    on_hosts += ("StartInstances", "started by hand", "restores: Success", "restores: Failed", "DeleteSnapshot")
     for action in (*on_hosts, *by_the_clock, "PatchObject", "EvictPod"):
         assert totals[action] >= 2, action  # or the stories prove nothing
 
@@ -110,6 +121,8 @@ def test_the_promises_hold_through_random_faults():
         ("6: its local data is lost", WRITES_AFTER_COPY, "kinds.host.rules.state.HostState.current_copy", any_copy),
         ("6: .* never came back", RESTORE_FAILS, "kinds.host.rules.answers.RestoreResult.has", lambda *_: True),
         ("6: .* has lost", RESTORE_FAILS, "kinds.host.rules.lifecycle.expire_copies", delete_every_copy),
+        ("6: nobody called", WEEKS_PASS, "kinds.host.rules.decision.HostDecision.snapshot_life", all_expire),
+        ("6: Slack promised", WEEKS_PASS, "core.decision.Decision.when", two_days_later),
         ("3: it is at work", STARTS_WORK, "kinds.host.rules.presence.sampled_work", lambda *_: SampledWork()),
         ("7: Slack never heard", BURST, "core.decision.Decision.with_news", lambda decision, _: decision),
         ("8 and 9: .* never stopped", BURST, "handlers.sweep.handler", lambda *_: None),

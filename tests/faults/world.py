@@ -3,7 +3,9 @@
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from itertools import count
+from traceback import walk_stack
 
 from botocore.exceptions import ClientError
 
@@ -53,12 +55,14 @@ class Settings:
     cap: int = 50
     dry_run: bool = False
     keep_stopped_hours: int = 1
+    keep_snapshots_days: int = 14
 
     def __str__(self):
         return (
             f"max_actions_per_sweep = {self.cap}\n"
             f"dry_run = {str(self.dry_run).lower()}\n"
             f'training.keep_stopped = "{self.keep_stopped_hours}h"\n'
+            f'training.keep_snapshots = "{self.keep_snapshots_days}d"\n'
             f"{POLICIES}"
         )
 
@@ -77,6 +81,11 @@ class Clocked:
     @property
     def is_running(self):
         return bool({"InService", "InProgress"} & set(map(str, self.described.values())))
+
+
+def is_in_cached_property():
+    """Before Python 3.12 all instances share its lock, so a run nested there would wait until it timed out."""
+    return any(frame.f_code is cached_property.__get__.__code__ for frame, _ in walk_stack(None))
 
 
 class World:
@@ -135,7 +144,8 @@ class World:
 
         def hook(call):
             is_action = call.operation in ACTIONS or "Spot" in call.operation
-            if call.caller and next(numbers) >= calls and not is_action and hook in self.aws.calls.before:
+            is_due = call.caller and next(numbers) >= calls and hook in self.aws.calls.before
+            if is_due and not is_action and not is_in_cached_property():
                 self.aws.calls.before.remove(hook)
                 happen()
 
