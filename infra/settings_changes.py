@@ -7,7 +7,7 @@ from operator import gt, lt
 from typing import Any, NamedTuple
 
 from gpu_warden.aws.clients import FAILURES, Clients, code_of
-from gpu_warden.aws.names import PARAMETER, VERSION
+from gpu_warden.aws.names import PARAMETER
 from gpu_warden.aws.parameters import read_published
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.settings import Settings
@@ -43,13 +43,7 @@ def changes_in(clients: Clients, settings: Settings) -> list[Change]:
     found = read_published(clients)
     deployed = checked_settings(found.settings, public_holidays)
     place = (found.account_id, clients.region)
-    # A stack publishes only what its file set, so the defaults of another release cannot be compared.
-    release = (
-        []
-        if found.version == VERSION
-        else [Change("another release, whose defaults may differ: read CHANGELOG.md", True)]
-    )
-    return release + changes(deployed.for_target(*place), settings.for_target(*place))
+    return changes(deployed.for_target(*place), settings.for_target(*place))
 
 
 def changes(old: Settings, new: Settings) -> list[Change]:

@@ -12,7 +12,7 @@ from threading import Thread
 import pytest
 from aws_cdk import App
 
-from gpu_warden.aws.names import PARAMETER, VERSION
+from gpu_warden.aws.names import PARAMETER
 from gpu_warden.aws.parameters import parameters_for
 from gpu_warden.core.settings.checking import parse_settings
 from gpu_warden.store.settings_file import SettingsFile
@@ -247,15 +247,6 @@ def test_another_app_needs_consent_unless_it_was_built_from_the_same_settings(ma
 def test_what_is_deployed_is_what_was_just_synthesised(make):
     done = make(SETTINGS, "deploy", "--target", "product", "-o", "elsewhere")
     assert "--app elsewhere" in done.stdout.splitlines()[-1]
-
-
-def test_only_the_first_deployment_over_another_release_asks(make, aws):
-    aws.parameters[ACCOUNTS["mine"]] = {PARAMETER: json.dumps({"table": "t", "version": VERSION - 1, "settings": {}})}
-    done = make("", "deploy")
-    assert done.returncode == 1
-    assert "! another release" in done.stderr
-    aws.parameters[ACCOUNTS["mine"]] = published("")
-    assert make("", "deploy").returncode == 0
 
 
 def asks(old, new):

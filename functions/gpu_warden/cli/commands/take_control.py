@@ -97,7 +97,7 @@ def ssh_config(
     place: Place,
     names: Annotated[Repeated, Argument(metavar="NAME", help="Default: your own dev hosts.")] = None,
     owner: Annotated[
-        str | None, Option(metavar="WHO", help="The dev hosts with this owner tag. Default: your name in AWS.")
+        str | None, Option(metavar="WHO", help="Only hosts with this owner tag. Default: your name in AWS.")
     ] = None,
     user: Annotated[str | None, Option(metavar="NAME", help="Log in as this user, such as ubuntu.")] = None,
     via: ViaOption = Via.SSM,
