@@ -12,7 +12,6 @@ from threading import Thread
 import pytest
 from aws_cdk import App
 
-from gpu_warden.aws.names import PARAMETER
 from gpu_warden.aws.parameters import parameters_for
 from gpu_warden.core.settings.checking import parse_settings
 from gpu_warden.store.settings_file import SettingsFile
