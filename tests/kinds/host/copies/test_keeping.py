@@ -9,6 +9,7 @@ from tests.kinds.host.copies.stories import DATA, DAY, start, stored, sweep_on
 from tests.stories import (
     HOURS,
     events,
+    finish,
     pause,
     react,
     said,
@@ -113,6 +114,20 @@ def test_a_terminated_hosts_copy_lasts_as_long_as_its_snapshots(aws, terminated,
     sweep_on(aws, 16)
     assert len(stored(aws)) == is_kept
     assert (aws.records("host").get(terminated.id) is not None) == is_kept
+
+
+def test_the_copy_of_a_failed_job_outlasts_even_its_snapshots(aws):
+    host = aws.host("training", inside=Inside(local_bytes=DATA))
+    finish(host, "failed")
+    aws.run(90)
+    for day in range(1, 6):
+        aws.wait(day * DAY)
+        aws.run(day * DAY + 90)
+    assert host.state == "terminated"
+    aws.ec2.snapshots.clear()
+    for day in (20, 21, 400, 401):
+        sweep_on(aws, day)
+    assert len(stored(aws)) == 1
 
 
 def test_savings_subtracts_each_transfer_and_every_hour_of_storage(aws):
