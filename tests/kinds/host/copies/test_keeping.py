@@ -120,14 +120,15 @@ def test_the_copy_of_a_failed_job_outlasts_even_its_snapshots(aws):
     host = aws.host("training", inside=Inside(local_bytes=DATA))
     finish(host, "failed")
     aws.run(90)
-    for day in range(1, 6):
+    for day in range(1, 5):
         aws.wait(day * DAY)
         aws.run(day * DAY + 90)
     assert host.state == "terminated"
     aws.ec2.snapshots.clear()
+    aws.run(4 * DAY + 120)
     for day in (20, 21, 400, 401):
         sweep_on(aws, day)
-    assert len(stored(aws)) == 1
+    assert len(stored(aws)) == len(told(aws, host.id, "left a copy behind")) == 1
 
 
 def test_savings_subtracts_each_transfer_and_every_hour_of_storage(aws):
