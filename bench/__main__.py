@@ -27,7 +27,7 @@ from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.kinds.host.rules.backtest import HostHistory, replay
 from gpu_warden.kinds.host.rules.smi_log import read_log
 
-from . import copies, year
+from . import checkpoints, copies, year
 from .fleet import START, Figures, slow_calls, watching
 from .kubernetes import watching_pods
 from .targets import status_of
@@ -139,6 +139,9 @@ PARTS: dict[str, Callable[[], Figures]] = {
     "copying one file of 4 GB": partial(copies.round_trip, copies.large_file),
     "copying 500,000 files of 2 kB": partial(copies.round_trip, copies.small_files),
     "restoring 200 hosts at once": partial(copies.restoring, 200),
+    "checkpoint of 5 files of 1 kB": partial(checkpoints.save_and_resume, 5, 1000),
+    "checkpoint of 8 files of 250 MB": partial(checkpoints.save_and_resume, 8, 250 * 10**6),
+    "checkpoint of 5,000 files of 1 kB": partial(checkpoints.save_and_resume, 5000, 1000),
     "digest, 5,000 hosts and a year": partial(year.digest, 5000),
     "showback, 5,000 hosts and a year": partial(year.showback, 5000),
     "status --all": status_of_many,
