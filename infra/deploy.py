@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from argparse import ArgumentParser
@@ -23,6 +24,7 @@ from gpu_warden.store.settings_file import SettingsFile
 from settings_changes import Change, changes_in
 
 SETTINGS_CONTEXT = "gpu-warden:settings"
+_OUR_APP = re.compile(r"\S*python[\d.]* (\./)?infra/app\.py")
 # Variables with one meaning, in the CDK's order. boto3 reads only some of them, and in another order.
 SYNONYMS = (
     ("AWS_PROFILE", "AWS_DEFAULT_PROFILE"),
@@ -91,17 +93,18 @@ def _align_variables() -> None:
 
 def _choices(options: Sequence[str]) -> CdkChoices:
     parser = ArgumentParser(add_help=False, allow_abbrev=False)
-    for flags in (["--app", "-a"], ["--output", "-o"], ["--context", "-c"], ["--profile"], ["--region"]):
+    for flags in (["--app", "--a", "-a"], ["--output", "--o", "-o"], ["--profile"], ["--region"]):
         parser.add_argument(*flags, action="append")
     given = vars(parser.parse_known_args(options)[0])
     given = {key: values or [os.environ.get(f"CDK_{key.upper()}", "")] for key, values in given.items()}
     project, user = _json(Path("cdk.json")), _json(Path.home() / ".cdk.json")
-    typed = dict(one.partition("=")[::2] for one in given.pop("context"))
+    words = (os.environ.get("CDK_CONTEXT", ""), *options)  # the CDK takes -c in many spellings
+    typed = dict(re.findall(f"({SETTINGS_CONTEXT})=(.+)", "\n".join(words)))
     context = user.get("context", {}) | _json(Path("cdk.context.json")) | project.get("context", {}) | typed
     chosen = {key: values[-1] or project.get(key) or user.get(key) for key, values in given.items()}
     return CdkChoices(
         file=SettingsFile.read(context.get(SETTINGS_CONTEXT) or "gpu-warden.toml"),
-        app=None if str(chosen["app"]).endswith("infra/app.py") else chosen["app"],
+        app=None if _OUR_APP.fullmatch(str(chosen["app"])) else chosen["app"],
         output=chosen["output"] or "cdk.out",
         profile=chosen["profile"],
         region=chosen["region"],

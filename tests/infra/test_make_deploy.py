@@ -215,7 +215,9 @@ def test_an_unknown_profile_or_region_is_an_error_even_with_yes(make, arguments,
     assert "--yes" not in done.stderr
 
 
-@pytest.mark.parametrize("source", ["cdk.json", "cdk.context.json", "home/.cdk.json", "option", "variable"])
+@pytest.mark.parametrize(
+    "source", ["cdk.json", "cdk.context.json", "home/.cdk.json", "--context=", "--c ", "-vc ", "variable"]
+)
 def test_the_file_that_the_context_names_is_the_one_compared(make, aws, tmp_path, source):
     aws.parameters[ACCOUNTS["mine"]] = published(CAREFUL)
     (tmp_path / "bold.toml").write_text("")
@@ -224,7 +226,7 @@ def test_the_file_that_the_context_names_is_the_one_compared(make, aws, tmp_path
     context = {key: "bold.toml"}
     if source.endswith(".json"):
         (tmp_path / source).write_text(json.dumps(context if "context" in source else {"context": context}))
-    options = ["-c", f"{key}=gpu-warden.toml", f"--context={key}=bold.toml"] if source == "option" else []
+    options = ["-c", f"{key}=gpu-warden.toml", *f"{source}{key}=bold.toml".split()] if source.startswith("-") else []
     done = make(CAREFUL, "deploy", *options, CDK_CONTEXT=f"{key}=bold.toml" if source == "variable" else None)
     assert "! dry_run: true -> false" in done.stderr
 
@@ -237,7 +239,7 @@ def test_another_app_needs_consent_unless_it_was_built_from_the_same_settings(ma
     add_stacks(app)
     app.synth()
     assert make(built_from, "deploy", "--app", "built").returncode == 0
-    for other in ("built", "python other.py"):
+    for other in ("built", "python other.py", "cd ../clone && python infra/app.py"):
         done = make(CAREFUL, "deploy", "-a", other)
         assert done.returncode == 1
         assert f'! The app "{other}"' in done.stderr
