@@ -207,6 +207,7 @@ def test_some_names_are_always_taken(aws, cli, name):
         (".ssh/more/work", 'host="DEV"', True),
         (".ssh/config", "Host d?v\nHostName %h.example.com", True),
         (".ssh/config", "Match originalhost a,dev\nUser me", True),
+        (".ssh/config", "Match originalhost=dev\nUser me", True),
         (".ssh/config", "Host a\nProxyJump me@dev:2222,b", True),
         (".ssh/config", "Host dev\nHostName i-0aaaaaaaaaaaaaaaa\nProxyCommand gpu-warden ssh-proxy", True),
         (".ssh/known_hosts", "|1|broken\n@revoked a,[dev]:2222 ssh-ed25519 AAAA", True),
@@ -291,3 +292,10 @@ def test_the_manuals_command_replaces_the_file_only_if_it_worked(home, stand_in,
     (home / ".ssh/gpu-warden").write_text("old\n")
     subprocess.run(["sh", "-c", f"warden() {{ {stand_in}; }}; {line.removeprefix('gpu-')}"])
     assert (home / ".ssh/gpu-warden").read_text() == kept
+
+
+def test_an_id_is_never_taken_for_another_hosts_name(aws, cli):
+    mine = aws.host()
+    other = aws.host(None, tags={"Name": mine.id})
+    printed = cli("ssh-config", mine.id).out
+    assert (mine.id in printed, other.id in printed) == (True, False)

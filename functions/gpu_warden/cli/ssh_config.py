@@ -11,6 +11,7 @@ from pathlib import Path
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import flags_for
 from gpu_warden.core.ec2 import Host
+from gpu_warden.core.resource import INSTANCE_ID
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import ROLE, Role, owner_of, value_of
 from gpu_warden.operations.find import Ambiguous, find_host
@@ -79,7 +80,8 @@ def _caller(account: Account) -> str:
 
 
 def _is_called(host: Host, name: str) -> bool:
-    return name.strip().lower() in (host.id, host.resource(None).name.lower())
+    name = name.strip().lower()
+    return name == (host.id if INSTANCE_ID.fullmatch(name) else host.resource(None).name.lower())
 
 
 def _owned_by(who: str, hosts: Sequence[Host]) -> list[Host]:

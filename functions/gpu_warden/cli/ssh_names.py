@@ -93,6 +93,7 @@ def _blocks(config: Path) -> list[_Block]:
     blocks = [_Block([])]
     for key, words in _settings(config, config.parent, set()):
         if key == "match":
+            words = [part for word in words for part in word.split("=") if part]
             words = [word for before, word in pairwise(words) if before.lower().endswith("host")]
         if key in ("host", "match"):
             blocks.append(_Block(",".join(words).lower().split(",")))
