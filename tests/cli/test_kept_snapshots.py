@@ -1,6 +1,10 @@
+from datetime import timedelta
+
 import pytest
 
 from gpu_warden.engine.run import now
+from gpu_warden.operations.own_cost import own_hourly_on
+from gpu_warden.simulator.services.base import Refused
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
 from tests.stories import events, finish, lose_record, once_before
 
@@ -36,7 +40,7 @@ def test_the_digest_prices_kept_snapshots_and_one_command_deletes_them(aws, cli)
     aws.run(1500)
     aws.invoke("digest")
     text = aws.slack.posts[-1].text
-    assert "up to $50.00 a month" in text
+    assert "about $50.00 a month" in text
     assert (f"delete-snapshots {failed.id}" in text, f"delete-snapshots {done.id}" in text) == (True, False)
     assert cli("delete-snapshots", "crashed", stdin="n\n").refused("Nothing was deleted")
     assert len(aws.ec2.snapshots) == 4
@@ -61,7 +65,7 @@ def test_the_digest_gives_a_total_however_many_hosts_it_can_list(aws):
     aws.run(30)
     for host in aws.ec2.machines.values():
         lose_record(aws, "host", host.id)
-    assert "12 hosts in all: up to $600.00 a month" in digest(aws)
+    assert "12 hosts in all: about $600.00 a month" in digest(aws)
 
 
 def test_a_later_success_does_not_expire_the_snapshots_of_a_failed_run(aws):
@@ -94,11 +98,82 @@ def test_a_marker_does_not_speak_for_work_that_followed_it(aws):
     assert (host.state, len(left_on_day(aws, 15))) == ("terminated", 2)
 
 
+@pytest.mark.parametrize("spot", ["", "one-time"])
+@pytest.mark.parametrize(("cores", "expire"), [(4, False), (0, True)])
+def test_nor_does_it_after_a_long_pause(aws, spot, cores, expire):
+    host = aws.host("training", spot=spot)
+    finish(host)
+    host.work(Load(gpu=0, cores=cores), aws.at(3))
+    host.work(IDLE, aws.at(100))
+    aws.wait(400)
+    aws.run(480)
+    assert (host.state, left_on_day(aws, 15) == set()) == ("terminated", expire)
+
+
+def test_a_marker_older_than_the_readings_lets_nothing_expire(aws):
+    host = aws.host("training")
+    finish(host)
+    aws.wait(70 * DAY)
+    aws.run(70 * DAY + 60)
+    assert (host.state, len(left_on_day(aws, 85))) == ("terminated", 2)
+
+
+@pytest.mark.with_failures
+@pytest.mark.parametrize("code", ["UnauthorizedOperation", "RequestLimitExceeded"])
+def test_a_refused_termination_piles_no_snapshots_up(aws, code):
+    host = aws.host("training", spot="one-time")
+    finish(host)
+    aws.calls.refuse("TerminateInstances", code)
+    aws.run(300)
+    assert (host.state, len(aws.ec2.snapshots)) == ("running", 4)
+    aws.calls.before.pop()
+    aws.run(360)
+    assert (host.state, len(aws.ec2.snapshots)) == ("terminated", 8)
+
+
+@pytest.mark.with_failures
+def test_a_host_whose_termination_got_no_answer_is_not_restored_beside_itself(aws, cli):
+    host = aws.host("training", spot="one-time")
+    finish(host)
+
+    def fail():
+        raise Refused("InternalError", status=500)
+
+    once_before(aws, "TerminateInstances", fail)
+    for minute in range(25, 60):
+        if not aws.calls.count("TerminateInstances"):
+            aws.run(minute)
+    assert aws.records("host").get(host.id).state.termination
+    assert cli("restore", host.id).refused("it is running")
+
+
+def test_two_snapshots_of_a_volume_cost_as_much_as_one(aws):
+    host = aws.host("training", spot="one-time")
+    finish(host)
+    aws.run(60)
+    lose_record(aws, "host", host.id)
+    aws.wait(3 * DAY)
+    assert len(aws.ec2.snapshots) == 4
+    assert "$50.00 a month" in digest(aws)
+    with_them = own_hourly_on(aws.deployment, aws.at(2 * DAY).date())
+    aws.ec2.snapshots.clear()
+    assert (with_them - own_hourly_on(aws.deployment, aws.at(2 * DAY).date())) * 730 == pytest.approx(50)
+
+
+def test_nothing_expires_while_the_last_snapshot_is_pending(aws):
+    finish(aws.host("training", spot="one-time"))
+    aws.run(25)
+    aws.ec2.snapshot_time = timedelta(days=99)
+    aws.run(60)
+    assert len(left_on_day(aws, 18)) == 4
+
+
 def test_one_untagged_snapshot_keeps_the_whole_host(aws, cli):
     host = succeeded(aws)
     del next(iter(aws.ec2.snapshots.values())).tags["gpu-warden:snapshot-of"]
     assert len(left_on_day(aws, 16)) == 2
     assert f"delete-snapshots {host.id}" in digest(aws)
+    assert cli("delete-snapshots", host.id, "--yes").refused("removed our tag")
     assert cli("restore", host.id).status == 0
 
 
@@ -132,11 +207,11 @@ def test_one_time_spot_is_restored_from_the_moment_of_its_termination(aws, cli, 
     finish(host)
     aws.run(25)
     first = list(aws.ec2.snapshots)
-    aws.ec2.snapshots_fail = fails
     aws.run(35)
     last = [one for one in aws.ec2.snapshots if one not in first]
     assert (host.state, len(last)) == ("terminated", 2)
     assert cli("restore", host.id).refused("not complete yet")
+    aws.ec2.snapshots[last[1]].fails = fails
     aws.run(50)
     assert ("may lack" in cli("restore", host.id).err) is fails
     mappings = aws.ec2.launches[0]["Image"]["BlockDeviceMappings"]

@@ -44,9 +44,24 @@ def test_a_closed_host_comes_back_closed(aws, cli):
     assert launch["Image"]["UefiData"] == f"variables of {host.id}"
 
 
-def test_secure_boot_is_named_if_its_keys_could_not_be_read(aws, cli):
+@pytest.mark.parametrize(("options", "stream"), [([], "out"), (["--json"], "err")])
+def test_secure_boot_is_named_if_its_keys_could_not_be_read(aws, cli, options, stream):
     aws.calls.refuse("GetInstanceUefiData", "UnauthorizedOperation")
-    assert "Secure Boot" in cli("restore", terminated(aws, CurrentInstanceBootMode="uefi").id).out
+    restored = cli("restore", terminated(aws, CurrentInstanceBootMode="uefi").id, *options)
+    assert "Secure Boot" in getattr(restored, stream)
+
+
+@pytest.mark.with_failures
+def test_a_termination_waits_while_the_reading_of_those_keys_is_throttled(aws, cli):
+    host = aws.host("training", more={"CurrentInstanceBootMode": "uefi"})
+    finish(host)
+    aws.calls.refuse("GetInstanceUefiData", "RequestLimitExceeded")
+    aws.run(40)
+    assert host.state == "stopped"
+    aws.calls.before.pop()
+    aws.run(50)
+    cli("restore", host.id)
+    assert aws.ec2.launches[0]["Image"]["UefiData"] == f"variables of {host.id}"
 
 
 def test_a_root_volume_that_outlived_its_host_does_so_again(aws, cli):

@@ -87,25 +87,27 @@ def relaunch(place: Place, name: str, as_json: bool) -> None:
     old_id = _terminated(run, name)
     new_id, blueprint, has_local_files, label, failed = restore(run.deployment, old_id, caller(run.deployment))
     if failed:
-        warn(f"{', '.join(failed)} failed, so an earlier snapshot is used. It may lack the host's very last writes.")
+        warn(
+            f"{', '.join(failed)} failed, so the earlier snapshots are used. They may lack the host's very last writes."
+        )
     if as_json:
         print_json({"id": new_id, "restored_from": old_id, "volumes_to_attach": blueprint.surviving_volumes})
-        return
-    say(f"{label} is starting as {new_id}, on demand. It keeps its tags, so it is stopped again if left idle.")
+    tell = warn if as_json else say
+    tell(f"{label} is starting as {new_id}, on demand. It keeps its tags, so it is stopped again if left idle.")
     if blueprint.tpm:
-        say("Its TPM is a new one, since AWS lets nobody copy a TPM.")
+        tell("Its TPM is a new one, since AWS lets nobody copy a TPM.")
     if blueprint.boot_mode == "uefi" and not blueprint.uefi_data:
-        say("Its UEFI variables were not recorded. If it had Secure Boot, that is off until you enrol its keys again.")
+        tell("Its UEFI variables were not recorded. If it had Secure Boot, that is off until you enrol its keys again.")
     if not blueprint.public_address:
-        say("It has no public address, since none was seen on the old host. To give it one, attach an Elastic IP.")
+        tell("It has no public address, since none was seen on the old host. To give it one, attach an Elastic IP.")
     if not blueprint.tenancy:
-        say("An earlier release recorded neither its tenancy nor its metadata service. It has the VPC's tenancy.")
-        say("Its metadata service is off, and its role needs that. To turn it on:")
-        say(f"aws ec2 modify-instance-metadata-options --instance-id {new_id} --http-endpoint enabled")
+        tell("An earlier release recorded neither its tenancy nor its metadata service. It has the VPC's tenancy.")
+        tell("Its metadata service is off, and its role needs that. To turn it on:")
+        tell(f"aws ec2 modify-instance-metadata-options --instance-id {new_id} --http-endpoint enabled")
     if has_local_files:
-        say(f"The files of its local disk come back by themselves. To wait for them: gpu-warden start {new_id}")
+        tell(f"The files of its local disk come back by themselves. To wait for them: gpu-warden start {new_id}")
     if blueprint.surviving_volumes:
-        say(f"These volumes still exist, and you can attach them again: {', '.join(blueprint.surviving_volumes)}.")
+        tell(f"These volumes still exist, and you can attach them again: {', '.join(blueprint.surviving_volumes)}.")
 
 
 def discard_snapshots(place: Place, name: str, *, yes: bool) -> None:

@@ -1,6 +1,7 @@
 """An EC2 host as AWS describes it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -103,7 +104,7 @@ class Protection:
     stop_protected: bool = False
     termination_protected: bool = False
     one_time_spot: bool = False
-    stop_denied: str = ""
+    denied: str = ""
     failure: str = ""  # the above could not be read
 
 
@@ -115,6 +116,12 @@ class Snapshot:
     began: datetime
     status: str  # pending, completed or error
     gigabytes: float = 0
+
+
+def billed(snapshots: Iterable[Snapshot]) -> list[Snapshot]:
+    """A volume's snapshots share their blocks, so its largest stands for all."""
+    in_order = sorted(snapshots, key=lambda one: (-one.gigabytes, one.began))
+    return list({one.volume_id: one for one in reversed(in_order)}.values())
 
 
 FLEET_ID = "aws:ec2:fleet-id"

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from gpu_warden.core.ec2 import Snapshot
+from gpu_warden.core.ec2 import Snapshot, billed
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.money.own_cost import SNAPSHOT_GIGABYTE
 from gpu_warden.core.record import Record
@@ -14,7 +14,7 @@ from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.rules.retirement import expiry_of
 from gpu_warden.kinds.host.rules.state import HostState
-from gpu_warden.kinds.host.snapshots import Snapshots
+from gpu_warden.kinds.host.snapshots import SNAPSHOT_OF, Snapshots
 
 from .refused import Refused
 
@@ -24,13 +24,14 @@ def kept_snapshots(deployment: Deployment) -> list[tuple[Resource, float]]:
     snapshots = [snapshot for snapshot in deployment.service(Snapshots).ours() if snapshot.status == "completed"]
     records = deployment.service(HostKind).records
     stored = records.load().records if snapshots else {}
-    monthly: dict[str, float] = defaultdict(float)
+    kept: dict[str, list[Snapshot]] = defaultdict(list)
     for snapshot in snapshots:
         state = stored.setdefault(snapshot.host_id, records.new(Resource(snapshot.host_id))).state
         expiry = expiry_of(snapshot, state, deployment.settings.training.keep_snapshots)
         if not _is_being_terminated(state) and not (expiry and now() < expiry + DAY):
-            monthly[snapshot.host_id] += snapshot.gigabytes * SNAPSHOT_GIGABYTE
-    return [(stored[host_id].resource, dollars) for host_id, dollars in monthly.items()]
+            kept[snapshot.host_id].append(snapshot)
+    gigabytes = {host_id: sum(one.gigabytes for one in billed(its)) for host_id, its in kept.items()}
+    return [(stored[host_id].resource, size * SNAPSHOT_GIGABYTE) for host_id, size in gigabytes.items()]
 
 
 def delete_snapshots(
@@ -38,7 +39,13 @@ def delete_snapshots(
 ) -> list[Snapshot]:
     service = deployment.service(Snapshots)
     _unless_being_terminated(deployment, host_id)
-    snapshots = [snapshot for snapshot in service.ours() if snapshot.host_id == host_id]
+    snapshots = service.of(host_id)
+    tagged = {snapshot.id for snapshot in service.ours()}
+    if kept := [snapshot.id for snapshot in snapshots if snapshot.id not in tagged]:
+        raise Refused(
+            f"Somebody has removed our tag from {', '.join(kept)}, which keeps all snapshots of {host_id}. "
+            f"To delete them anyway, tag it again: {SNAPSHOT_OF} = {host_id}"
+        )
     if not snapshots:
         raise Refused(f"gpu-warden keeps no snapshots of {host_id}.")
     if not agrees(snapshots):

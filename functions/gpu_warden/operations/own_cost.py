@@ -2,6 +2,7 @@
 
 from datetime import date, datetime, timedelta
 
+from gpu_warden.core.ec2 import billed
 from gpu_warden.core.history import Event
 from gpu_warden.core.money.arithmetic import MONTH_HOURS
 from gpu_warden.core.money.copies import CopyCosts
@@ -58,7 +59,7 @@ def own_hourly_on(deployment: Deployment, day: date) -> float:
         return sum((one.time_within(start, end) for one in opted_in), timedelta(0)) / (end - start)
 
     snapshots = (one for one in deployment.service(Snapshots).ours() if one.began < end and one.status != "error")
-    gigabytes = sum(one.gigabytes * ((end - max(start, one.began)) / (end - start)) for one in snapshots)
+    gigabytes = sum(one.gigabytes * ((end - max(start, one.began)) / (end - start)) for one in billed(snapshots))
     monthly = sum(monthly_cost(hosts=mean_count("host"), endpoints=mean_count("endpoint")).values())
     monthly += gigabytes * SNAPSHOT_GIGABYTE
     monthly += COST_EXPLORER if deployment.settings.digest.cost_explorer else 0

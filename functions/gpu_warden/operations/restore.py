@@ -34,9 +34,9 @@ class Relaunched(NamedTuple):
 
 def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
     record = deployment.service(HostKind).records.get(host_id)
+    for host in () if record and record.state.was_terminated else deployment.instances.by_id([host_id]):
+        _refuse_if_alive(host)
     if not record or not (termination := record.state.termination):
-        for host in deployment.instances.by_id([host_id]):
-            _refuse_if_alive(host)
         if left := ", ".join(snapshot.id for snapshot in deployment.service(Snapshots).of(host_id)):
             raise Refused(f"This stack has no record of terminating {host_id}. Make volumes from its snapshots: {left}")
         raise Refused(f"gpu-warden did not terminate {host_id}, or its snapshots are gone.")
@@ -74,17 +74,14 @@ def _with_newest_snapshots(
     by_id = {snapshot.id: snapshot for snapshot in snapshots}
     if lost := [one for one in blueprint.snapshots if one not in by_id]:
         raise Refused(f"{host_id} cannot be restored: {', '.join(lost)} no longer exists.")
-    volumes, failed = [], []
-    for volume in blueprint.volumes:
-        tries = [one for one in snapshots if one.volume_id == by_id[volume.snapshot].volume_id]
-        if tries[-1].status == "pending":
-            raise Refused(
-                f"{tries[-1].id}, which has the last writes of {host_id}, is not complete yet. Try again soon."
-            )
-        failed += [tries[-1].id] if tries[-1].status == "error" else []
-        usable = [one.id for one in tries if one.status == "completed"]
-        volumes.append(replace(volume, snapshot=usable[-1] if usable else volume.snapshot))
-    return replace(blueprint, volumes=tuple(volumes)), failed
+    by_volume = {snapshot.volume_id: snapshot for snapshot in snapshots}
+    newest = {old: by_volume[by_id[old].volume_id] for old in blueprint.snapshots}
+    if failed := [one.id for one in newest.values() if one.status == "error"]:
+        return blueprint, failed  # all from one moment, since a file system may span several volumes
+    for one in (one for one in newest.values() if one.status == "pending"):
+        raise Refused(f"{one.id}, which has the last writes of {host_id}, is not complete yet. Try again soon.")
+    volumes = tuple(replace(volume, snapshot=newest[volume.snapshot].id) for volume in blueprint.volumes)
+    return replace(blueprint, volumes=volumes), []
 
 
 def _kept_until(until: datetime, record: Record[HostState]) -> Record[HostState]:

@@ -55,7 +55,7 @@ def test_a_running_spot_host_needs_a_new_warning_and_new_snapshots_after(aws, wh
     interrupt(aws, host, what, until=25 if what != "break" else 50)
     aws.run(120)
     (end,) = terminations(aws, host)
-    assert 11 < warnings(aws, host)[-1] < snapshots(aws)[-1] < end
+    assert 11 < warnings(aws, host)[-1] < snapshots(aws)[-2] < snapshots(aws)[-1] == end
 
 
 def test_a_slow_snapshot_of_a_running_host_that_stays_quiet_is_still_good(aws):
@@ -63,7 +63,7 @@ def test_a_slow_snapshot_of_a_running_host_that_stays_quiet_is_still_good(aws):
     host = aws.host("training", spot="one-time")
     finish(host)
     aws.run(200)
-    assert (warnings(aws, host), snapshots(aws), terminations(aws, host)) == ([0], [10], [190])
+    assert (warnings(aws, host), snapshots(aws), terminations(aws, host)) == ([0], [10, 190], [190])
 
 
 @pytest.mark.parametrize("trouble", ["snapshots fail", "denied"])
@@ -80,7 +80,7 @@ def test_a_running_spot_host_that_cannot_be_terminated_is_warned_once_a_day(aws,
     aws.ec2.snapshots_fail = False
     aws.calls.before.clear()
     aws.run(DAY + 150)
-    assert DAY < warnings(aws, host)[1] < snapshots(aws)[-1] < terminations(aws, host)[0]
+    assert DAY <= warnings(aws, host)[1] < snapshots(aws)[-2] < snapshots(aws)[-1] == terminations(aws, host)[0]
 
 
 @pytest.mark.parametrize("what", ["short pause", "dry run", "break"])
@@ -136,7 +136,7 @@ def test_a_gap_in_the_readings_does_not_hide_writes_after_the_snapshot(aws):
     host.work(Load(cores=None), aws.at(35))
     host.work(IDLE, aws.at(45))
     aws.run(150)
-    assert (snapshots(aws), terminations(aws, host)) == ([30, 90], [120])
+    assert (snapshots(aws), terminations(aws, host)) == ([30, 90, 120], [120])
 
 
 def test_a_lasting_refusal_of_any_kind_brings_no_endless_warnings(aws):

@@ -37,7 +37,8 @@ def expire_snapshots(run: Run, evaluation: Evaluation[Host, HostDecision]) -> No
     for host_id, due in expired.items():
         with run.isolated(host_id):
             # Whoever removes our tag from one snapshot wants to keep the host, and `restore` needs them all.
-            if run.has_time() and all(one.id in tagged for one in deployment.service(Snapshots).of(host_id)):
+            its = deployment.service(Snapshots).of(host_id) if run.has_time() else []
+            if its and all(one.id in tagged and one.status != "pending" for one in its):
                 for snapshot in due:
                     with run.isolated(snapshot.id):
                         _delete(run, snapshot)

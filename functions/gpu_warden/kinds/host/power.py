@@ -21,7 +21,8 @@ class HostPower:
         self._stops = Pace(per_second=5, burst=50)
         self._starts = Pace(per_second=2, burst=5)
 
-    def protection(self, host: Host, *, terminable: bool, was_denied: bool) -> Protection:
+    def protection(self, host: Host, *, terminable: bool, refused: str) -> Protection:
+        """`refused` is the action that AWS refused last, if any."""
         try:
             protection = Protection(
                 stop_protected=self._protected(host, "disableApiStop"),
@@ -30,7 +31,8 @@ class HostPower:
             )
         except FAILURES as error:
             return Protection(failure=describe(error))
-        return replace(protection, stop_denied=self._stop_denied(host)) if was_denied else protection
+        is_asked = refused == ("terminate" if protection.one_time_spot else "stop")
+        return replace(protection, denied=self._denied(host, refused)) if is_asked else protection
 
     def stop(self, host: Host) -> bool:
         """False if somebody else had just stopped it."""
@@ -76,9 +78,10 @@ class HostPower:
         requests = self._clients.ec2.describe_spot_instance_requests(Filters=filters)["SpotInstanceRequests"]
         return any(one["Type"] == "persistent" and one["State"] not in ("cancelled", "closed") for one in requests)
 
-    def _stop_denied(self, host: Host) -> str:
+    def _denied(self, host: Host, action: str) -> str:
+        ec2 = self._clients.ec2
         try:
-            self._clients.ec2.stop_instances(InstanceIds=[host.id], DryRun=True)
+            (ec2.stop_instances if action == "stop" else ec2.terminate_instances)(InstanceIds=[host.id], DryRun=True)
         except FAILURES as error:
             return "" if code_of(error) == "DryRunOperation" else describe(error)
         return ""

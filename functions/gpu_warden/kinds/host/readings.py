@@ -42,6 +42,7 @@ from .rules.observation import (
 from .rules.stuck_stop import memory_traffic_signal
 from .snapshots import Snapshots
 
+FIVE_MINUTE_READINGS_LAST = 62 * DAY
 Observations = Sequence[HostObservation]
 Size = TypeVar("Size")  # a host's GPUs, or its vCPUs
 
@@ -73,6 +74,7 @@ class HostReadings:
             Need.STUCK_READINGS: self._stuck_readings,
             Need.PEAK_SINCE_BOOT: lambda one: self._peaks_after(one, one.host.booted),
             Need.PEAK_SINCE_MARKER: self._peak_since_marker,
+            Need.ACTIVITY_SINCE_MARKER: self._activity_since_marker,
             Need.ANY_GPU_SERIES: lambda one: self._metrics.any_gpu_series(one.host.id),
             Need.PROTECTION: self._protection,
         }
@@ -186,6 +188,12 @@ class HostReadings:
         assert observation.policy.marker
         return self._peaks_after(observation, observation.policy.marker.at + MARKER_GRACE)
 
+    def _activity_since_marker(self, observation: HostObservation) -> Activity:
+        host_id, marker, now = observation.host.id, observation.policy.marker, observation.now
+        assert marker
+        since = max(marker.at, now - FIVE_MINUTE_READINGS_LAST)
+        return self._metrics.activity({host_id: _vcpus(observation)}, since, now)[host_id]
+
     def _save_result(self, observation: HostObservation) -> SaveResult:
         assert observation.state.local_copy
         return host_check(self._account).save_result(observation.host.id, observation.state.local_copy.command)
@@ -216,7 +224,7 @@ class HostReadings:
         return self._power.protection(
             observation.host,
             terminable=observation.policy.role is Role.TRAINING,
-            was_denied=refusal is not None and refusal.action == "stop",
+            refused=refusal.action if refusal else "",
         )
 
 

@@ -7,7 +7,7 @@ from datetime import UTC
 from typing import TYPE_CHECKING
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, Json, Pace, chunks, code_of, describe, log, parse_each, tag_map
+from gpu_warden.aws.clients import FAILURES, Json, Pace, chunks, code_of, describe, is_lasting, log, parse_each, tag_map
 from gpu_warden.core.ec2 import Host, Snapshot
 
 from .rules.state import Blueprint, SavedVolume
@@ -150,9 +150,11 @@ class Snapshots:
         )
 
     def _uefi_data(self, host: Host) -> str:
-        """Empty if AWS refuses, and `restore` then says what is not kept."""
+        """Empty if AWS refuses for good, and `restore` then says what is not kept."""
         try:
             return self._clients.ec2.get_instance_uefi_data(InstanceId=host.id).get("UefiData", "")
         except FAILURES as error:
+            if not is_lasting(error):
+                raise
             log.warning("Could not read the UEFI variables of %s: %s", host.id, describe(error))
             return ""

@@ -218,9 +218,9 @@ class Digest:
         kept = kept_snapshots(self.run.deployment)
         if len(kept) > 1:
             total = sum(monthly for _, monthly in kept)
-            yield Line(f"{len(kept):,} hosts in all: up to {dollars(total, ' a month')} (list price).", total)
+            yield Line(f"{len(kept):,} hosts in all: about {dollars(total, ' a month')} (list price).", total)
         for host, monthly in kept:
-            cost = f"up to {dollars(monthly, ' a month')} (list price)"
+            cost = f"about {dollars(monthly, ' a month')} (list price)"
             yield Line(f"{host.label}: {cost}. To delete them: `gpu-warden delete-snapshots {host.id}`", monthly)
 
     def _snoozes(self) -> Iterator[Line]:

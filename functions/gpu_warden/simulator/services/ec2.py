@@ -109,6 +109,8 @@ class Ec2:
 
     def terminate_instances(self, request: Json) -> Json:
         machine = self._machine(*request["InstanceIds"])
+        if request.get("DryRun"):
+            raise Refused("DryRunOperation", status=412)
         if machine.stop_protected or machine.termination_protected:
             raise Refused("OperationNotPermitted")
         if machine.state != "terminated":

@@ -131,6 +131,21 @@ def test_the_copy_of_a_failed_job_outlasts_even_its_snapshots(aws):
     assert len(stored(aws)) == len(told(aws, host.id, "left a copy behind")) == 1
 
 
+def test_a_later_success_does_not_expire_a_copy_that_never_came_back(aws):
+    host = aws.host("training", inside=Inside(local_bytes=DATA, restore_error="no local disk is mounted"))
+    finish(host, "failed")
+    aws.run(60)
+    start(host)
+    host.work(IDLE, aws.at(200))
+    aws.run(200)
+    finish(host)
+    aws.run(300)
+    for day in (15, 16, 17):
+        sweep_on(aws, day)
+    assert (host.state, aws.ec2.snapshots) == ("terminated", {})
+    assert len(stored(aws)) == len(told(aws, host.id, "left a copy behind")) == 1
+
+
 def test_savings_subtracts_each_transfer_and_every_hour_of_storage(aws):
     def own_cost(first_day, last_day):
         return savings_between(aws.deployment, aws.at(first_day * DAY), aws.at(last_day * DAY)).own_cost

@@ -91,7 +91,7 @@ def test_a_working_host_needs_no_costly_readings():
     assert decision.reason == "It is working: GPU at 90%."
 
 
-@pytest.mark.parametrize("protection", [Protection(failure="Throttled."), Protection(stop_denied="Not authorized.")])
+@pytest.mark.parametrize("protection", [Protection(failure="Throttled."), Protection(denied="Not authorized.")])
 def test_no_warning_is_sent_unless_the_stop_can_follow(protection):
     decision = look("10:00", protection=protection)
     assert (decision.warning, decision.verdict) == (None, Verdict.BLOCKED)

@@ -35,7 +35,7 @@ def expire_copies(decision: HostDecision) -> HostDecision:
         return decision.keep_finding_open(NOT_DELETED)
     kept_from = decision.now - policy.keep_saved
     doomed = [copy for copy in decision.state.copies if copy.done_at and copy.done_at <= kept_from]
-    doomed += decision.state.waiting_copies if _has_outlived_its_snapshots(decision) else ()
+    doomed += decision.state.expiring_copies if _has_outlived_its_snapshots(decision) else ()
     if not doomed:
         return decision
     return replace(decision.keep_finding_open(NOT_DELETED), action=Action.DELETE_COPY, doomed=tuple(doomed))
@@ -102,7 +102,7 @@ def _without(decision: HostDecision, copy: SavedCopy, reason: str) -> HostDecisi
 
 def _has_outlived_its_snapshots(decision: HostDecision) -> bool:
     termination = decision.state.termination
-    if not (termination and termination.confirmed and decision.state.waiting_copies):
+    if not (termination and termination.confirmed and decision.state.expiring_copies):
         return False
     if not termination.kept_until or decision.now < termination.kept_until:
         return False

@@ -74,12 +74,9 @@ def _gone(decision: HostDecision) -> HostDecision:
         decision = decision.keep(Verdict.TERMINATED, termination.reason)
         if not termination.confirmed:
             return confirm_termination(decision)
-        is_due = decision.now > (termination.kept_until or termination.at) + DAY
-        has_copies_to_expire = termination.kept_until and state.waiting_copies
+        is_due = decision.now > (termination.kept_until or termination.at) + DAY and not state.expiring_copies
         # Only this record says how to restore its snapshots, and when they expire.
-        is_over = (
-            is_due and not has_copies_to_expire and not require(decision.observation.has_snapshots, Need.HAS_SNAPSHOTS)
-        )
+        is_over = is_due and not require(decision.observation.has_snapshots, Need.HAS_SNAPSHOTS)
         return replace(decision, state=state.with_only_its_copies()) if is_over else decision
     reason = "It was terminated."
     if state.stop and state.stop.confirmed:

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from gpu_warden.core.decision import Action
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.idleness import Edge, Quiet, Unknown, covers
 from gpu_warden.core.observation import require
-from gpu_warden.core.signals import Series, gpu_signal
+from gpu_warden.core.signals import Activity, Series, activity_signals, gpu_signal
 from gpu_warden.core.tags import Marker, Role
 from gpu_warden.core.verdict import Verdict
 
@@ -49,7 +50,6 @@ def judge_marker(decision: HostDecision, marker: Marker) -> HostDecision:
         # The readings of a host that has only just started are still to come, so its warning need not wait.
         return blind(decision, quiet) if decision.state.warned else stop_when_warned(decision, delay=quiet.cause)
     if _has_computed_since(decision.observation, marker):
-        decision = replace(decision, evidence={**decision.evidence, WORKED_ON: "yes"})
         lead = decision.policy.lead(idle_window(decision))
         if quiet.busy_now or decision.now - quiet.since < lead:
             return _not_finished_after_all(decision, quiet)
@@ -59,13 +59,24 @@ def judge_marker(decision: HostDecision, marker: Marker) -> HostDecision:
     if retirement and quiet.edge in (Edge.WORK, Edge.GAP) and quiet.since > retirement.since:
         why = quiet.work or "its readings have a gap"
         decision = decision.cancel_warning(f"Its disks may have changed since its snapshot began: {why}.")
-    return stop_when_warned(decision, delay=_delay(decision.observation, marker, quiet))
+    decision = stop_when_warned(decision, delay=_delay(decision.observation, marker, quiet))
+    if decision.action in (Action.STOP, Action.SNAPSHOT) and _may_have_computed_since(decision.observation, marker):
+        return replace(decision, evidence={**decision.evidence, WORKED_ON: "yes"})
+    return decision
 
 
-def _has_computed_since(observation: HostObservation, marker: Marker) -> bool:
+def _has_computed_since(observation: HostObservation, marker: Marker, activity: Activity | None = None) -> bool:
     """An upload ends by itself. CPU work may be a next step, which can pause."""
-    cpu, *_ = observation.activity_signals()
+    cpu, *_ = activity_signals(observation.own_activity(activity), observation.policy.thresholds)
     return any(point.at >= marker.at for point in cpu.work())
+
+
+def _may_have_computed_since(observation: HostObservation, marker: Marker) -> bool:
+    """After a snooze, a pause or a long upload, the usual readings no longer reach back to the marker."""
+    activity = require(observation.activity, Need.ACTIVITY)
+    if activity.since > marker.at:
+        activity = require(observation.activity_since_marker, Need.ACTIVITY_SINCE_MARKER)
+    return activity.failed or activity.since > marker.at or _has_computed_since(observation, marker, activity)
 
 
 def _not_finished_after_all(decision: HostDecision, quiet: Quiet) -> HostDecision:

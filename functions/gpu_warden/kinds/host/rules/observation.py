@@ -49,6 +49,7 @@ class Need(Enum):
     STUCK_READINGS = "stuck_readings"
     PEAK_SINCE_BOOT = "peak_since_boot"
     PEAK_SINCE_MARKER = "peak_since_marker"
+    ACTIVITY_SINCE_MARKER = "activity_since_marker"
     ANY_GPU_SERIES = "any_gpu_series"
     PROTECTION = "protection"
     ANSWER = "answer"
@@ -83,6 +84,7 @@ class HostObservation(Observation[HostState]):
     stuck_readings: StuckReadings | None = None
     peak_since_boot: Series | None = None  # these two hold hourly peaks
     peak_since_marker: Series | None = None
+    activity_since_marker: Activity | None = None
     any_gpu_series: bool | None = None
     protection: Protection | None = None
     answer: Answer | NoAnswer | NotAsked | None = None

@@ -226,6 +226,12 @@ class HostState:
     def waiting_copies(self) -> tuple[SavedCopy, ...]:
         return tuple(copy for copy in self.copies if not copy.done_at)
 
+    @property
+    def expiring_copies(self) -> tuple[SavedCopy, ...]:
+        """Those that go with its snapshots. A success says nothing about the files of an earlier boot."""
+        ended = self.termination
+        return tuple(copy for copy in self.waiting_copies if ended and ended.kept_until and copy.boot == ended.boot)
+
     def copies_to_put_back(self, boot: datetime) -> tuple[SavedCopy, ...]:
         """Also those that were back in an earlier boot, which somebody else's stop ended."""
         lacking = (one for one in self.copies if not one.done_at or one.on_disk_in not in (None, boot))

@@ -105,6 +105,8 @@ def _retire_running(decision: HostDecision, retirement: Retirement, protection: 
     if decision.now > (retirement.watched_at or retirement.since) + LONGEST_BREAK:
         decision = decision.keep_finding_open(SNAPSHOT_FAILED)
         return _warn(decision.cancel_warning("Its warning and its snapshots have become too old."), protection)
+    if next_step.action is Action.TERMINATE and (denial := _denial(decision, protection)):  # each try takes snapshots
+        return replace(decision, readiness=Readiness.WAIT_OVER).keep(Verdict.BLOCKED, f"{decision.reason} {denial}")
     if next_step.action is Action.TERMINATE and not is_read_past_snapshots(decision):
         reason = f"{decision.reason} Its termination waits for readings from after its snapshots began."
         next_step = replace(decision, readiness=Readiness.WAIT_OVER).keep(Verdict.RETIRING, reason)
@@ -140,11 +142,12 @@ def _warn(decision: HostDecision, protection: Protection) -> HostDecision:
 
 
 def _denial(decision: HostDecision, protection: Protection) -> str:
-    """EC2 can be asked whether IAM would allow a stop, so that kind of denial ends as soon as it is corrected."""
-    if protection.stop_denied:
-        return f"AWS refuses to stop it: {protection.stop_denied}"
+    """EC2 can be asked whether IAM would allow the call, so that kind of denial ends as soon as it is corrected."""
+    action = "terminate" if protection.one_time_spot else "stop"
+    if protection.denied:
+        return f"AWS refuses to {action} it: {protection.denied}"
     refusal = decision.state.refusal
-    if refusal and refusal.action == "stop" and refusal.message.startswith("UnauthorizedOperation"):
+    if refusal and refusal.action == action and refusal.message.startswith("UnauthorizedOperation"):
         return ""
     return decision.recent_denial()
 
