@@ -59,7 +59,11 @@ def once_before(aws, operation, change):
     def hook(call):
         if call.operation == operation:
             aws.calls.before.remove(hook)
-            change()
+            caller, aws.calls.caller = aws.calls.caller, ""  # the change is not the handler's doing
+            try:
+                change()
+            finally:
+                aws.calls.caller = caller
 
     aws.calls.before.append(hook)
 

@@ -109,24 +109,38 @@ def test_a_round_that_was_passed_over_does_not_come_back_after_a_crash(job, out)
     assert contents(out) == {"last": "good"}
 
 
+def test_a_folder_that_came_later_is_rolled_back_too(job, out):
+    more, ema = ["--save", "ema=s3://saved/ema"], out.parent / "ema"
+    job("printf 1 > out/last")
+    job("printf 2 > out/last; mkdir ema; printf 2 > ema/last", "--resume", *more)
+    assert "is now round 3" in job("exit 1", "--resume-from", "1", *more).err
+    assert (contents(out), contents(ema)) == ({"last": "1"}, {})
+    new_host(out)
+    job("exit 1", "--resume", *more)
+    assert (contents(out), contents(ema)) == ({"last": "1"}, {})
+
+
+def test_logs_behind_a_link_may_have_grown(job, out):
+    write(out.parent / "shared/a.log", "1")
+    job("ln -s ../shared out/logs; printf 1 > out/last")
+    job("printf 2 >> out/logs/a.log; printf 1 > out/logs/b.log; printf half > out/last; exit 1", "--resume")
+    assert job("true", "--resume").status == 0
+    assert (contents(out / "logs"), (out / "last").read_text()) == ({"a.log": "12", "b.log": "1"}, "1")
+    assert (out / "logs").is_symlink()
+
+
+def test_a_prefix_without_rounds_is_taken_without_the_saves_below_it(job, cli, on_ec2, out):
+    on_ec2.s3.put_object(Bucket="saved", Key="run/last", Body=b"mine")
+    write(out.parent / "scores/best", "theirs")
+    cli("run", "--save", "scores=s3://saved/run/eval", "true")
+    job("true", "--resume")
+    assert contents(out) == {"last": "mine"}
+
+
 def test_a_prefix_above_other_runs_is_not_taken_for_a_save(job, cli, out):
     job("printf theirs > out/last")
     assert cli("run", "--save", "mine=s3://saved", "--resume", "true").refused("other runs")
     assert not (out.parent / "mine").exists()
-
-
-@pytest.mark.parametrize(("written", "resumed"), [("half", "checkpoint-1"), ("checkpoint-2", "checkpoint-2")])
-def test_a_round_taken_while_a_launcher_outlived_its_worker_is_passed_over(job, on_ec2, out, written, resumed):
-    job("printf checkpoint-1 > out/last")
-    script = f"printf {written} > out/last; {WAIT}; exit 1"
-    with running([*RUN, *SAVE, "--resume", "--save-every", "1s", "--", "sh", "-c", script]) as process:
-        until(lambda: {"last": written.encode()} in rounds(on_ec2.s3))
-        (out.parent / "go").touch()
-        assert process.wait(30) == 1
-    new_host(out)
-    job("exit 1", "--resume")
-    assert contents(out) == {"last": resumed}
-    assert written.encode() in objects(on_ec2.s3).values()
 
 
 def test_what_the_job_deleted_does_not_come_back(job, out):

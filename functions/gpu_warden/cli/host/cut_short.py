@@ -1,29 +1,40 @@
 """Telling a checkpoint that a dead or slow worker left unfinished. Its files rest, so only the one before shows it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from math import inf
 
 from .folder import File
+from .saving import Saver
+from .watching import WEIGHTS
 
-SLACK = 4096  # bytes by which two whole files of one kind may differ, or a tenth of a small one
+SLACK = 4096  # bytes by which two whole files of one kind may differ
+
+
+def looks_cut_short(savers: Sequence[Saver]) -> bool:
+    """Against the last whole round. It is a guess, so it may only ever delay a save."""
+    now: dict[str, File] = {}
+    before: dict[str, File] = {}
+    for index, saver in enumerate(savers):
+        folder = f"{index}/{saver.upload.source.name}/"
+        now |= {folder + name: one for name, one in saver.watch.files.items()}
+        for last in saver.rounds.whole[-1:]:
+            before |= {folder + name: one.file for name, one in saver.rounds.by_id[last].files.items()}
+    return is_cut_short(now, before)
 
 
 def is_cut_short(now: Mapping[str, File], before: Mapping[str, File]) -> bool:
-    """Whether a new file is smaller than it was last time, or one that followed it then has not followed."""
+    """Whether new weights are smaller than last time, or others that followed them then have not followed."""
+    now, before = ({k: one for k, one in it.items() if one.has_content and WEIGHTS.search(k)} for it in (now, before))
     new = {name: file for name, file in now.items() if name not in before or before[name].version != file.version}
-    latest = {_kind(name): file for name, file in sorted(before.items(), key=lambda item: item[1].modified_ns)}
     smallest = {_kind(name): file.size for name, file in sorted(before.items(), key=lambda item: -item[1].size)}
     for name, file in new.items():
-        usual = before[name].size if name in before else smallest.get(_kind(name), 0)
-        if file.size < usual - min(SLACK, usual / 10):
+        if file.size < (before[name].size if name in before else smallest.get(_kind(name), 0)) - SLACK:
             return True
+    latest = {_kind(name): file.modified_ns for name, file in sorted(before.items(), key=lambda it: it[1].modified_ns)}
     kinds = set(map(_kind, new))
-    if not (earlier := [latest[kind].modified_ns for kind in kinds & latest.keys()]):
-        return False
-    return any(
-        file.modified_ns > min(earlier) and kind not in kinds and "best" not in kind  # which is written only at times
-        for kind, file in latest.items()
-    )
+    began = min((latest[kind] for kind in kinds & latest.keys()), default=inf)
+    return any(latest[kind] >= began for kind in latest.keys() - kinds if "best" not in kind)  # written only at times
 
 
 def _kind(name: str) -> str:

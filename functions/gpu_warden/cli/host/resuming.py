@@ -11,6 +11,8 @@ from hashlib import sha256
 from pathlib import Path
 from urllib.parse import unquote
 
+from boto3.s3.transfer import TransferConfig, create_transfer_manager
+
 from gpu_warden.core.formatting import plural, some_of
 from gpu_warden.operations.refused import Refused
 
@@ -18,7 +20,7 @@ from ..output import warn
 from .folder import HIDDEN, File, open_for_writing, scan
 from .rounds import Round, Rounds, Saved, in_parallel, number_of
 from .saving import Saver
-from .watching import SMALL, Watch
+from .watching import Watch
 
 MOST_NAMED = 20
 
@@ -50,16 +52,24 @@ def resume(savers: Sequence[Saver], number: int | None) -> None:
     if number is not None and number not in numbers:
         raise Refused(f"There is no round {number}. These are saved: {', '.join(map(str, numbers)) or 'none'}.")
     is_left_whole = number is None and all(map(_was_left_whole, savers))
-    for saver, ids in zip(savers, complete, strict=True):
-        _resume_one(saver, ids, number, is_left_whole=is_left_whole)
-    newest = 1 + max(rounds.last_number for rounds in places.values())
-    for saver in savers if number is not None else ():  # or a crash would bring back the round that was passed over
-        if chosen := saver.rounds.by_id.get(saver.began_from or ""):
-            saver.began_from = saver.rounds.new_id(newest)
-            saver.rounds.write(saver.began_from, chosen._replace(is_whole=True))
+    taken = {
+        saver: _resume_one(saver, ids, number, is_left_whole=is_left_whole)
+        for saver, ids in zip(savers, complete, strict=True)
+    }
+    if number is not None:  # or a crash would bring back the round that was passed over
+        _make_newest({saver: one for saver, one in taken.items() if one}, number)
 
 
-def _resume_one(saver: Saver, ids: Collection[str], number: int | None, *, is_left_whole: bool) -> None:
+def _make_newest(taken: Mapping[Saver, Round], number: int) -> None:
+    newest = 1 + max((saver.rounds.last_number for saver in taken), default=0)
+    for saver, chosen in taken.items():
+        others = [one.upload.address() for one in taken if one is not saver]
+        saver.began_from = saver.rounds.new_id(newest)
+        saver.rounds.write(saver.began_from, chosen._replace(is_whole=True, others=others))
+    warn(f"Round {number} is now round {newest}, the newest. From here on, --resume is enough.")
+
+
+def _resume_one(saver: Saver, ids: Collection[str], number: int | None, *, is_left_whole: bool) -> Round | None:
     rounds, upload = saver.rounds, saver.upload
     usable = (
         round_id
@@ -68,10 +78,13 @@ def _resume_one(saver: Saver, ids: Collection[str], number: int | None, *, is_le
         if not one.is_single_file or upload.source.name in one.files
     )
     saver.began_from = chosen = max(usable, default="")
+    found = rounds.by_id.get(chosen)
+    if not found and number is not None and rounds.whole:  # the folder held nothing yet
+        found = Round({}, is_whole=True, others=[upload.address()])
     if is_left_whole:
         warn(f"{upload.source} is as its last run left it, which is newer than the save. Nothing was fetched.")
-    elif chosen:
-        _fetch(saver, chosen)
+    elif found:
+        _fetch(saver, found, number_of(chosen or str(number)))
     else:
         here = plural(sum(one.has_content for one in saver.watch.files.values()), "file")
         warn(
@@ -80,6 +93,7 @@ def _resume_one(saver: Saver, ids: Collection[str], number: int | None, *, is_le
     if number is None and (later := max(rounds.stored.values(), default="")) > chosen:
         way = f"To go on from it anyway: --resume-from {number_of(later)}" if later in rounds.by_id else ""
         warn(f"{upload.address(f'{HIDDEN}/{later}/')} is newer, but may be half written, so it was not fetched. {way}")
+    return found
 
 
 def note_left_whole(saver: Saver) -> None:
@@ -111,10 +125,10 @@ def _fingerprint(saver: Saver) -> tuple[str, dict[str, int]]:
 def _adopt_plain_files(rounds: Rounds) -> None:
     """What an earlier release saved, or a person put there, becomes the first round."""
     upload = rounds.upload
-    if rounds.has_other_saves:
+    keys = [key for key in rounds.published if not (key.endswith("/") or key.startswith(rounds.other_saves))]
+    if rounds.other_saves and not keys:
         raise Refused(f"{upload.address()} holds the saves of other runs. Give the prefix of one, or a new one.")
     ours = {(upload.key(name), one.file.modified_ns) for it in rounds.by_id.values() for name, one in it.files.items()}
-    keys = [key for key in rounds.published if not key.endswith("/")]
     heads = zip(keys, in_parallel(rounds.head, keys), strict=True)
     found = [(key, *head) for key, head in heads if "partial" not in head[1] and (key, head[0].modified_ns) not in ours]
     single = [one for one in found if "single-file" in one[2] and one[0] == upload.key(upload.source.name)]
@@ -137,10 +151,10 @@ def _adopt_plain_files(rounds: Rounds) -> None:
         rounds.write(round_id, Round(files, is_whole=True, is_single_file=bool(single)))
 
 
-def _fetch(saver: Saver, round_id: str) -> None:
+def _fetch(saver: Saver, chosen: Round, number: int) -> None:
     rounds, upload = saver.rounds, saver.upload
-    files = rounds.by_id[round_id].files
-    is_single_file = rounds.by_id[round_id].is_single_file or upload.source.is_file()
+    files = chosen.files
+    is_single_file = chosen.is_single_file or upload.source.is_file()
     top = upload.source.parent if is_single_file else upload.source
     if is_single_file:
         files = {name: one for name, one in files.items() if name == upload.source.name}
@@ -148,19 +162,24 @@ def _fetch(saver: Saver, round_id: str) -> None:
         if name.startswith("/") or ".." in name.split("/"):
             raise Refused(f"{upload.address(name)} would be written outside {upload.source}.")
     here = scan(upload.source, [])
-    in_the_way = _in_the_way(top, here, files) if files or rounds.by_id[round_id].others else set()
-    for link in sorted(in_the_way.intersection(rounds.by_id[round_id].linked)):
+    links = tuple(f"{name}/" for name in chosen.linked if (top / name).is_symlink())
+    shared_logs = (name for name in saver.watch.logs & here.keys() if name.startswith(links))
+    grown = {name for name in shared_logs if name not in files or here[name].size >= files[name].file.size}
+    here = {name: one for name, one in here.items() if name not in grown}  # they stay as they are
+    files = {name: one for name, one in files.items() if name not in grown}
+    in_the_way = _in_the_way(top, here, files) if files or chosen.others else set()
+    for link in sorted(in_the_way.intersection(chosen.linked)):
         if (top / link).is_symlink() and (top / link).is_dir():
             raise Refused(
                 f"{top / link} is a link to {(top / link).resolve()}, which is not as it was in round "
-                f"{number_of(round_id)}. It may be shared, so nothing there is moved. Empty it, or remove the link."
+                f"{number}. It may be shared, so nothing there is moved. Empty it, or remove the link."
             )
     wanted = [name for name in files if name not in here or not in_the_way.isdisjoint(_with_parents(name))]
     contents = [name for name in wanted if files[name].stored_as]
     keys = dict(zip(contents, in_parallel(lambda name: rounds.key_of(name, files[name]), contents), strict=True))
     if lost := [name for name, key in keys.items() if not key]:
         raise Refused(
-            f"Round {number_of(round_id)} lacks {some_of(lost, most=3)}: it was deleted or overwritten in S3. Give "
+            f"Round {number} lacks {some_of(lost, most=3)}: it was deleted or overwritten in S3. Give "
             f"--resume-from an earlier one, or delete {upload.address(HIDDEN)}/ to take the other files as they are."
         )
     held_open = open_for_writing() if in_the_way else set()
@@ -179,14 +198,12 @@ def _fetch(saver: Saver, round_id: str) -> None:
             path.mkdir(exist_ok=True)
         else:  # into the same file, to which the shell may be sending the job's output
             with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, file.mode & 0o777), "wb") as opened:
-                if file.size < SMALL:  # in one call
-                    opened.write(rounds.s3.get_object(Bucket=upload.bucket, Key=keys[name])["Body"].read())
-                else:
-                    rounds.s3.download_fileobj(upload.bucket, keys[name], opened)
+                manager.download(upload.bucket, keys[name], opened).result()
             os.utime(path, ns=(file.modified_ns, file.modified_ns))  # trainers find their last checkpoint by it
 
-    warn(f"Resuming from round {number_of(round_id)} in {upload.address()}: {plural(len(contents), 'file')} to fetch.")
-    in_parallel(fetch, wanted)
+    warn(f"Resuming from round {number} in {upload.address()}: {plural(len(contents), 'file')} to fetch.")
+    with create_transfer_manager(rounds.s3, TransferConfig()) as manager:
+        in_parallel(fetch, wanted)
     for stream in (1, 2) if streams else ():
         with suppress(OSError):
             os.lseek(stream, 0, os.SEEK_END)  # after > it would write over what was fetched

@@ -67,7 +67,7 @@ class Rounds:
         self.by_id: dict[str, Round] = {}
         self.stored: dict[str, str] = {}  # the key of each object in our folder, and the id of its round
         self.published: dict[str, str] = {}  # the other keys, each with its ETag
-        self.has_other_saves = False  # further down
+        self.other_saves: tuple[str, ...] = ()  # the prefixes of those further down
         self._heads: dict[tuple[str, str], Any] = {}
         self._run = secrets.token_hex(3)
         self._earlier: set[str] | None = None
@@ -81,7 +81,8 @@ class Rounds:
         self.stored = {key: round_id for key in listed if (round_id := self._id_in(key))}
         if everything:
             self.published = {key: tag for key, tag in listed.items() if f"/{HIDDEN}/" not in f"/{key}"}
-            self.has_other_saves = any(f"/{HIDDEN}/" in key.removeprefix(prefix) for key in listed)
+            below = (key for key in listed if f"/{HIDDEN}/" in key.removeprefix(prefix))
+            self.other_saves = tuple({key.partition(f"{HIDDEN}/")[0] for key in below})
         ids = sorted(one for key, one in self.stored.items() if key == self._manifest(one))
         self.by_id = {one: self.by_id.get(one) or self._open(one) for one in ids}
         self._earlier = set(self.stored.values()) if self._earlier is None else self._earlier
@@ -125,12 +126,6 @@ class Rounds:
         self.s3.put_object(Bucket=self.upload.bucket, Key=self._manifest(round_id), Body=body.encode())
         self.by_id[round_id] = new
         self.stored[self._manifest(round_id)] = round_id
-
-    def take_back(self, numbers: Collection[int], but: str | None) -> None:
-        """Those of these rounds that this run made stay, but no longer count as whole."""
-        for round_id in self.whole:
-            if number_of(round_id) in numbers and round_id.endswith(self._run) and round_id != but:
-                self.write(round_id, self.by_id[round_id]._replace(is_whole=False))
 
     def copy(self, key: str, source: str, file: File) -> None:
         bucket = self.upload.bucket

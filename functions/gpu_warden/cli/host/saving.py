@@ -2,7 +2,6 @@
 
 import io
 import os
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from pathlib import Path
@@ -14,7 +13,6 @@ from gpu_warden.aws.clients import Clients, code_of
 from gpu_warden.core.parsing import Unreadable
 
 from ..errors import EXPECTED
-from .cut_short import is_cut_short
 from .folder import HIDDEN, Failures, File, Upload
 from .rounds import MODIFIED, Round, Rounds, Saved, in_parallel, number_of
 from .watching import SMALL, Watch
@@ -195,8 +193,6 @@ def save(savers: Sequence[Saver], sign_in: Callable[[], Clients], moment: Moment
             saver.failures = [(saver.upload.source, error)]
         return False
     each(lambda saver: saver.read(clients, has_ended=has_ended))
-    if moment is Moment.FAILED and (doubted := unfinished_rounds(savers)):
-        each(lambda saver: saver.rounds.take_back(doubted, but=saver.began_from))
     _introduce(savers)
     number = 1 + max(saver.rounds.last_number for saver in savers)
     arrived = dict(zip(savers, each(lambda saver: saver.send(number, moment)), strict=True))
@@ -215,26 +211,6 @@ def save(savers: Sequence[Saver], sign_in: Callable[[], Clients], moment: Moment
             why = "It is still being written." if saver.count or not arrived[saver] else "It holds no file."
             saver.failures.append((saver.upload.source, Unreadable(why)))
     return all(wholes.values()) and all(written)
-
-
-def unfinished_rounds(savers: Sequence[Saver]) -> set[int] | None:
-    """None unless the folders' checkpoint looks cut short. Else the numbers of the rounds that already hold it."""
-    now: dict[str, File] = {}
-    past: dict[int, dict[str, File]] = defaultdict(dict)
-    for saver in savers:
-        address, watch = saver.upload.address, saver.watch
-        now |= {address(name): one for name, one in watch.files.items() if one.has_content and name not in watch.logs}
-        for round_id in saver.rounds.whole:
-            files = saver.rounds.by_id[round_id].files.items()
-            past[number_of(round_id)] |= {
-                address(name): one.file for name, one in files if one.stored_as and not one.is_log
-            }
-    same: set[int] = set()
-    for number in sorted(past, reverse=True):
-        if any(name not in past[number] or past[number][name].version != one.version for name, one in now.items()):
-            return same if is_cut_short(now, past[number]) else None
-        same.add(number)
-    return None
 
 
 def _has_a_save(saver: Saver) -> bool:

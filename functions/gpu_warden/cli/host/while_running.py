@@ -14,13 +14,15 @@ from gpu_warden.kinds.host.this_host import has_interruption_notice
 
 from ..errors import explained
 from ..output import warn
-from .saving import Moment, Saver, save, unfinished_rounds
+from .cut_short import looks_cut_short
+from .saving import Moment, Saver, save
 
 POLL_SECONDS = 5
 HOOK_SECONDS = 30  # of the two minutes. It may run on, but the upload then begins.
 LOOK_SECONDS = 2  # also the shortest rest that counts as the end of a checkpoint
 LONGEST_REST_SECONDS = 30
 PATIENCE_SECONDS = 120
+DOUBT_SECONDS = 600  # NCCL waits that long for a dead worker
 
 
 class WhileRunning:
@@ -99,8 +101,9 @@ class WhileRunning:
             # A long rest is surer to lie between two checkpoints. The longer a save has waited, the less it asks for.
             wanted = 0 if in_a_hurry else min(self._every / 20, LONGEST_REST_SECONDS) - (now - due) / 4
             is_at_rest = rest >= max(LOOK_SECONDS, wanted)
-            if is_due and is_at_rest and not in_a_hurry and rest < min(self._every, PATIENCE_SECONDS):
-                is_at_rest = unfinished_rounds(self._savers) is None
+            may_wait = is_due and is_at_rest and not in_a_hurry and now < due + min(self._every, DOUBT_SECONDS)
+            if may_wait and looks_cut_short(self._savers):
+                continue
             if is_due and (is_at_rest or in_a_hurry or now > due + PATIENCE_SECONDS):
                 is_whole = save(self._savers, self._sign_in, Moment.AT_REST if is_at_rest else Moment.WRITING)
                 self._report(is_late=not is_at_rest and now > due + 5 * PATIENCE_SECONDS)
