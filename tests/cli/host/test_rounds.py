@@ -120,6 +120,15 @@ def test_a_folder_that_came_later_is_rolled_back_too(job, out):
     assert (contents(out), contents(ema)) == ({"last": "1"}, {})
 
 
+def test_the_checkpoint_before_the_last_is_kept_in_every_folder(job, out):
+    more = ["--resume", "--save", "logs=s3://saved/logs"]
+    write(out.parent / "logs/a.log", "")
+    for script in ("printf 1 > out/last", "printf 2 > out/last", "true", "true", "true"):
+        job(f"{script}; echo line >> logs/a.log", *more)
+    job("exit 1", *more, "--resume-from", "1")
+    assert (contents(out), contents(out.parent / "logs")) == ({"last": "1"}, {"a.log": "line\n"})
+
+
 def test_logs_behind_a_link_may_have_grown(job, out):
     write(out.parent / "shared/a.log", "1")
     job("ln -s ../shared out/logs; printf 1 > out/last")

@@ -97,6 +97,11 @@ class Rounds:
         return sorted(round_id for round_id, one in self.by_id.items() if one.is_whole)
 
     @property
+    def checkpoints(self) -> list[str]:
+        """The last whole round of each."""
+        return [list(ids)[-1] for _, ids in groupby(self.whole, key=lambda one: self.by_id[one].checkpoint)]
+
+    @property
     def of_other_runs(self) -> set[str]:
         """The ids of the rounds that others have begun while this run went on."""
         return {one for one in self.stored.values() if not one.endswith(self._run)} - (self._earlier or set())
@@ -157,7 +162,7 @@ class Rounds:
 
     def prune(self, pinned: Collection[str], published: Mapping[str, Saved]) -> None:
         """`published` files need no second copy. What another run is saving meanwhile is left alone."""
-        checkpoints = [list(ids)[-1] for _, ids in groupby(self.whole, key=lambda one: self.by_id[one].checkpoint)]
+        checkpoints = self.checkpoints
         oldest = checkpoints[-ROUNDS_KEPT] if len(checkpoints) >= ROUNDS_KEPT else ""
         ids = set(self.stored.values())
         own = sorted(one for one in ids if one.endswith(self._run))

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from enum import Enum, auto
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from gpu_warden.core.parsing import Unreadable
 
 from ..errors import EXPECTED
 from .folder import HIDDEN, Failures, File, Upload
-from .rounds import MODIFIED, Round, Rounds, Saved, in_parallel, number_of
+from .rounds import MODIFIED, ROUNDS_KEPT, Round, Rounds, Saved, in_parallel, number_of
 from .watching import SMALL, Watch
 
 # On large GPU hosts boto3 would choose its native client, which goes round `_Unchanging.read`.
@@ -118,10 +118,11 @@ class Saver:
         if is_success and is_whole:
             rounds.publish(last)
 
-    def tidy(self, *, is_whole: bool, is_success: bool) -> None:
-        """Only once every folder has the round."""
+    def tidy(self, kept: Collection[int], *, is_whole: bool, is_success: bool) -> None:
+        """Only once every folder has the round. `kept` has the numbers of the rounds that any folder keeps."""
         self._last_whole = self.last_id if is_whole else self._last_whole
         pinned = {self.began_from or "", self._last_whole}
+        pinned |= {one for one in self.rounds.whole if number_of(one) in kept}
         try:
             if self._is_current and self.count:
                 self.rounds.prune(pinned, self._files if is_success and is_whole else {})
@@ -205,7 +206,8 @@ def save(savers: Sequence[Saver], sign_in: Callable[[], Clients], moment: Moment
     wholes = {saver: is_whole(saver) for saver in savers}
     written = each(lambda saver: saver.finish(is_whole=wholes[saver], is_success=moment is Moment.SUCCEEDED))
     if all(written):
-        each(lambda saver: saver.tidy(is_whole=all(wholes.values()), is_success=moment is Moment.SUCCEEDED))
+        kept = {number_of(one) for saver in savers for one in saver.rounds.checkpoints[-ROUNDS_KEPT:]}
+        each(lambda saver: saver.tidy(kept, is_whole=all(wholes.values()), is_success=moment is Moment.SUCCEEDED))
     for saver in savers if has_ended else ():
         if not (saver.failures or (saver.count and arrived[saver])):
             why = "It is still being written." if saver.count or not arrived[saver] else "It holds no file."
