@@ -6,7 +6,7 @@ from gpu_warden.engine.run import now
 from gpu_warden.operations.own_cost import own_hourly_on
 from gpu_warden.simulator.services.base import Refused
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
-from tests.stories import events, finish, lose_record, once_before
+from tests.stories import events, finish, lose_record, once_before, terminations
 
 DAY = 1440
 
@@ -99,7 +99,7 @@ def test_a_marker_does_not_speak_for_work_that_followed_it(aws):
 
 
 @pytest.mark.parametrize("spot", ["", "one-time"])
-@pytest.mark.parametrize(("cores", "expire"), [(4, False), (0, True)])
+@pytest.mark.parametrize(("cores", "expire"), [(4, False), (None, False), (0, True)])
 def test_nor_does_it_after_a_long_pause(aws, spot, cores, expire):
     host = aws.host("training", spot=spot)
     finish(host)
@@ -118,7 +118,6 @@ def test_a_marker_older_than_the_readings_lets_nothing_expire(aws):
     assert (host.state, len(left_on_day(aws, 85))) == ("terminated", 2)
 
 
-@pytest.mark.with_failures
 @pytest.mark.parametrize("code", ["UnauthorizedOperation", "RequestLimitExceeded"])
 def test_a_refused_termination_piles_no_snapshots_up(aws, code):
     host = aws.host("training", spot="one-time")
@@ -131,7 +130,29 @@ def test_a_refused_termination_piles_no_snapshots_up(aws, code):
     assert (host.state, len(aws.ec2.snapshots)) == ("terminated", 8)
 
 
-@pytest.mark.with_failures
+def test_nor_does_one_that_only_its_dry_run_passes(aws):
+    def fail(call):
+        if call.operation == "TerminateInstances" and not call.request.get("DryRun"):
+            raise Refused("Unavailable", status=503)
+
+    finish(aws.host("training", spot="one-time"))
+    aws.calls.before.append(fail)
+    aws.run(360)
+    assert len(aws.ec2.snapshots) == 8
+
+
+def test_one_refused_last_snapshot_costs_one_sweep(aws):
+    def fail():
+        raise Refused("ConcurrentSnapshotLimitExceeded")
+
+    host = aws.host("training", spot="one-time")
+    finish(host)
+    aws.run(25)
+    once_before(aws, "CreateSnapshots", fail)
+    aws.run(60)
+    assert terminations(aws, host) == [35]
+
+
 def test_a_host_whose_termination_got_no_answer_is_not_restored_beside_itself(aws, cli):
     host = aws.host("training", spot="one-time")
     finish(host)

@@ -51,7 +51,6 @@ def test_secure_boot_is_named_if_its_keys_could_not_be_read(aws, cli, options, s
     assert "Secure Boot" in getattr(restored, stream)
 
 
-@pytest.mark.with_failures
 def test_a_termination_waits_while_the_reading_of_those_keys_is_throttled(aws, cli):
     host = aws.host("training", more={"CurrentInstanceBootMode": "uefi"})
     finish(host)

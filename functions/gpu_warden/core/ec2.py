@@ -104,7 +104,12 @@ class Protection:
     stop_protected: bool = False
     termination_protected: bool = False
     one_time_spot: bool = False
-    denied: str = ""
+    denied: str = ""  # why EC2's dry run of that ending failed
+
+    @property
+    def ending(self) -> str:
+        return "terminate" if self.one_time_spot else "stop"
+
     failure: str = ""  # the above could not be read
 
 

@@ -31,8 +31,7 @@ class HostPower:
             )
         except FAILURES as error:
             return Protection(failure=describe(error))
-        is_asked = refused == ("terminate" if protection.one_time_spot else "stop")
-        return replace(protection, denied=self._denied(host, refused)) if is_asked else protection
+        return replace(protection, denied=self._denied(host, refused)) if refused == protection.ending else protection
 
     def stop(self, host: Host) -> bool:
         """False if somebody else had just stopped it."""

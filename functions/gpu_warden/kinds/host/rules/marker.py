@@ -1,12 +1,13 @@
 """A training host that says its job has finished."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.idleness import Edge, Quiet, Unknown, covers
 from gpu_warden.core.observation import require
-from gpu_warden.core.signals import Activity, Series, activity_signals, gpu_signal
+from gpu_warden.core.signals import EC2_PERIOD, Activity, Series, activity_signals, gpu_signal
 from gpu_warden.core.tags import Marker, Role
 from gpu_warden.core.verdict import Verdict
 
@@ -76,7 +77,9 @@ def _may_have_computed_since(observation: HostObservation, marker: Marker) -> bo
     activity = require(observation.activity, Need.ACTIVITY)
     if activity.since > marker.at:
         activity = require(observation.activity_since_marker, Need.ACTIVITY_SINCE_MARKER)
-    return activity.failed or activity.since > marker.at or _has_computed_since(observation, marker, activity)
+    seen = [marker.at, *(point.at for point in activity.cpu if point.at > marker.at)]
+    has_gap = any(later - earlier > 3 * EC2_PERIOD for earlier, later in pairwise(seen))
+    return activity.failed or has_gap or _has_computed_since(observation, marker, activity)
 
 
 def _not_finished_after_all(decision: HostDecision, quiet: Quiet) -> HostDecision:

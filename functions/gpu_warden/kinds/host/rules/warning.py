@@ -1,5 +1,6 @@
 """From due to stopped: check what stands in the way, and take the host through the countdown."""
 
+from collections import Counter
 from dataclasses import replace
 
 from gpu_warden.core.countdown import Phase, countdown
@@ -9,7 +10,7 @@ from gpu_warden.core.formatting import format_duration, iso
 from gpu_warden.core.notice import Button
 from gpu_warden.core.observation import require
 from gpu_warden.core.tags import SNOOZE_UNTIL
-from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 
 from .decision import HostDecision, Readiness
@@ -23,6 +24,7 @@ from .reverts import REVERT_FIX, REVERTED, WHY_REVERTED
 from .state import Retirement, StopCause
 
 LONGEST_BREAK = 35 * MINUTE  # in watching a host that runs while its snapshots are made
+MOST_SNAPSHOTS_A_DAY = 4  # of each volume, while AWS refuses
 
 
 def stop_when_warned(decision: HostDecision, delay: str = "") -> HostDecision:
@@ -105,7 +107,7 @@ def _retire_running(decision: HostDecision, retirement: Retirement, protection: 
     if decision.now > (retirement.watched_at or retirement.since) + LONGEST_BREAK:
         decision = decision.keep_finding_open(SNAPSHOT_FAILED)
         return _warn(decision.cancel_warning("Its warning and its snapshots have become too old."), protection)
-    if next_step.action is Action.TERMINATE and (denial := _denial(decision, protection)):  # each try takes snapshots
+    if next_step.action is Action.TERMINATE and (denial := _still_refused(decision, protection)):
         return replace(decision, readiness=Readiness.WAIT_OVER).keep(Verdict.BLOCKED, f"{decision.reason} {denial}")
     if next_step.action is Action.TERMINATE and not is_read_past_snapshots(decision):
         reason = f"{decision.reason} Its termination waits for readings from after its snapshots began."
@@ -143,13 +145,24 @@ def _warn(decision: HostDecision, protection: Protection) -> HostDecision:
 
 def _denial(decision: HostDecision, protection: Protection) -> str:
     """EC2 can be asked whether IAM would allow the call, so that kind of denial ends as soon as it is corrected."""
-    action = "terminate" if protection.one_time_spot else "stop"
-    if protection.denied:
-        return f"AWS refuses to {action} it: {protection.denied}"
+    if still := _still_refused(decision, protection):
+        return still
     refusal = decision.state.refusal
-    if refusal and refusal.action == action and refusal.message.startswith("UnauthorizedOperation"):
+    if refusal and refusal.action == protection.ending and refusal.message.startswith("UnauthorizedOperation"):
         return ""
     return decision.recent_denial()
+
+
+def _still_refused(decision: HostDecision, protection: Protection) -> str:
+    """Each try at terminating one-time Spot leaves snapshots behind."""
+    if protection.denied:
+        return f"AWS refuses to {protection.ending} it: {protection.denied}"
+    if not (protection.one_time_spot and (refusal := decision.state.refusal)):
+        return ""
+    snapshots = require(decision.observation.snapshots, Need.SNAPSHOTS)
+    taken = Counter(one.volume_id for one in snapshots if one.began > decision.now - DAY)
+    is_enough = max(taken.values(), default=0) >= MOST_SNAPSHOTS_A_DAY
+    return f"AWS keeps refusing: {refusal.message} It is tried again within a day." if is_enough else ""
 
 
 def _address_at_risk(decision: HostDecision) -> str:
