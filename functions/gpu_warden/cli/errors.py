@@ -2,6 +2,7 @@
 
 from boto3.exceptions import Boto3Error
 from botocore.exceptions import NoRegionError
+from s3transfer.exceptions import RetriesExceededError
 
 from gpu_warden.aws.clients import FAILURES, describe, fails_every_call
 from gpu_warden.core.parsing import Unreadable
@@ -11,7 +12,7 @@ from gpu_warden.store.table import Foreign
 
 from .output import warn
 
-EXPECTED = (*FAILURES, Boto3Error, Foreign, OSError, Refused, Undelivered, Unreadable)
+EXPECTED = (*FAILURES, Boto3Error, Foreign, OSError, Refused, RetriesExceededError, Undelivered, Unreadable)
 
 
 def complain(error: Exception) -> int:
@@ -28,6 +29,8 @@ def explained(error: BaseException) -> str:
         return repr(error)
     if isinstance(error, NoRegionError):
         return "No region is set. Give --region, or set AWS_REGION."
+    if isinstance(error, RetriesExceededError):
+        return f"A download from S3 kept breaking off: {error.last_exception}"
     if fails_every_call(error):
         return (
             f"No usable AWS credentials: {' '.join(describe(error).split()).rstrip('.')}. Sign in, or give --profile."

@@ -81,9 +81,9 @@ def steps_resumed(out, cli, monkeypatch):
 @pytest.mark.parametrize(("optimiser", "step"), [(0, 1), (30_000, 1), (10**5, 2)])
 def test_what_a_dead_worker_left_is_not_resumed_though_its_launcher_lives_on(steps_resumed, fate, optimiser, step):
     def work():
-        yield 500
+        yield 590
         yield from save(2, optimiser=optimiser)
-        yield 600
+        yield 630
 
     assert steps_resumed(work(), fate) == {(step, 10**5)}
 
@@ -91,9 +91,9 @@ def test_what_a_dead_worker_left_is_not_resumed_though_its_launcher_lives_on(ste
 @pytest.mark.parametrize("fate", ["job", "host"])
 def test_a_checkpoint_that_is_smaller_for_good_delays_one_save_and_no_more(steps_resumed, fate):
     def work():
-        for step in range(2, 34):
+        for step in range(2, 41):
             yield from save(step, model=50_000, optimiser=50_000)
             yield 58
 
     ((step, _),) = steps_resumed(work(), fate)
-    assert step >= 31
+    assert step >= 36

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from botocore.exceptions import IncompleteReadError
 
 from tests.cli.host.saves import RUN, SAVE, WAIT, contents, new_host, objects, published, rounds, write
 from tests.programs import running, until
@@ -109,7 +110,7 @@ def test_a_round_that_was_passed_over_does_not_come_back_after_a_crash(job, out)
     assert contents(out) == {"last": "good"}
 
 
-def test_a_folder_that_came_later_is_rolled_back_too(job, out):
+def test_a_folder_that_came_later_is_rolled_back_too(job, on_ec2, out):
     more, ema = ["--save", "ema=s3://saved/ema"], out.parent / "ema"
     job("printf 1 > out/last")
     job("printf 2 > out/last; mkdir ema; printf 2 > ema/last", "--resume", *more)
@@ -118,6 +119,9 @@ def test_a_folder_that_came_later_is_rolled_back_too(job, out):
     new_host(out)
     job("exit 1", "--resume", *more)
     assert (contents(out), contents(ema)) == ({"last": "1"}, {})
+    for step in range(8):
+        job(f"printf {step}{step} > out/last", "--resume", *more)
+    assert sum(key.startswith("ema/") and key.endswith(".json") for key in objects(on_ec2.s3)) == 5
 
 
 def test_the_checkpoint_before_the_last_is_kept_in_every_folder(job, out):
@@ -136,6 +140,50 @@ def test_logs_behind_a_link_may_have_grown(job, out):
     assert job("true", "--resume").status == 0
     assert (contents(out / "logs"), (out / "last").read_text()) == ({"a.log": "12", "b.log": "1"}, "1")
     assert (out / "logs").is_symlink()
+
+
+def test_another_log_behind_a_link_is_not_taken_for_the_saved_one(job, out):
+    write(out.parent / "shared/a.log", "saved")
+    job("ln -s ../shared out/logs")
+    write(out.parent / "shared/a.log", "another, and longer")
+    assert job("true", "--resume").refused("is a link to")
+
+
+def test_a_half_file_is_set_aside_when_the_round_has_only_linked_logs(job, out):
+    write(out.parent / "shared/a.log", "1")
+    job("ln -s ../shared out/logs")
+    job("printf half > out/last; exit 1", "--resume")
+    job("true", "--resume")
+    assert set_aside(out) == {"last": "half"}
+
+
+def test_a_folder_with_a_history_of_its_own_is_not_emptied_by_a_rollback(job, cli, out):
+    data = ["--save", "data=s3://saved/data"]
+    job("printf 1 > out/last")
+    for text in ("a", "bb", "ccc", "dddd"):
+        write(out.parent / "data/words", text)
+        cli("run", *data, "true")
+    ended = job("true", *data, "--resume-from", "1")
+    assert (ended.status, "saved on its own" in ended.err) == (1, True)
+    assert contents(out.parent / "data") == {"words": "dddd"}
+
+
+def test_a_file_that_outlived_its_round_is_not_taken_for_another_runs(job, out):
+    job("printf 1 > out/base; printf 1 > out/last")
+    for step in range(4):
+        job(f"printf {step}{step} > out/last", "--resume")
+    assert "Another run" not in job("printf 22 > out/base", "--resume").err
+
+
+def test_a_download_that_keeps_breaking_off_is_one_line(job, out, monkeypatch):
+    def break_off(*_):
+        raise IncompleteReadError(actual_bytes=0, expected_bytes=1)
+
+    job("printf 1 > out/last")
+    new_host(out)
+    monkeypatch.setattr("s3transfer.download.DownloadChunkIterator.__next__", break_off)
+    assert "kept breaking off" in job("touch began", "--resume").err
+    assert not (out.parent / "began").exists()
 
 
 def test_a_prefix_without_rounds_is_taken_without_the_saves_below_it(job, cli, on_ec2, out):

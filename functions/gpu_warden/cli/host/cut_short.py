@@ -9,6 +9,7 @@ from .saving import Saver
 from .watching import WEIGHTS
 
 SLACK = 4096  # bytes by which two whole files of one kind may differ
+_COMPARED = re.compile(rf"{WEIGHTS.pattern}|\.(tar|keras|h5|npz|msgpack)$")
 
 
 def looks_cut_short(savers: Sequence[Saver]) -> bool:
@@ -16,7 +17,7 @@ def looks_cut_short(savers: Sequence[Saver]) -> bool:
     now: dict[str, File] = {}
     before: dict[str, File] = {}
     for index, saver in enumerate(savers):
-        folder = f"{index}/{saver.upload.source.name}/"
+        folder = f"{chr(ord('a') + index)}/"  # a digit would make one kind of two folders' files
         now |= {folder + name: one for name, one in saver.watch.files.items()}
         for last in saver.rounds.whole[-1:]:
             before |= {folder + name: one.file for name, one in saver.rounds.by_id[last].files.items()}
@@ -25,7 +26,7 @@ def looks_cut_short(savers: Sequence[Saver]) -> bool:
 
 def is_cut_short(now: Mapping[str, File], before: Mapping[str, File]) -> bool:
     """Whether new weights are smaller than last time, or others that followed them then have not followed."""
-    now, before = ({k: one for k, one in it.items() if one.has_content and WEIGHTS.search(k)} for it in (now, before))
+    now, before = ({k: one for k, one in it.items() if one.has_content and _COMPARED.search(k)} for it in (now, before))
     new = {name: file for name, file in now.items() if name not in before or before[name].version != file.version}
     smallest = {_kind(name): file.size for name, file in sorted(before.items(), key=lambda item: -item[1].size)}
     for name, file in new.items():

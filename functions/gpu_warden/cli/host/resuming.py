@@ -11,7 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 from urllib.parse import unquote
 
-from boto3.s3.transfer import TransferConfig, create_transfer_manager
+from boto3.s3.transfer import TransferConfig
 
 from gpu_warden.core.formatting import plural, some_of
 from gpu_warden.operations.refused import Refused
@@ -20,7 +20,7 @@ from ..output import warn
 from .folder import HIDDEN, File, open_for_writing, scan
 from .rounds import Round, Rounds, Saved, in_parallel, number_of
 from .saving import Saver
-from .watching import Watch
+from .watching import SMALL, Watch
 
 MOST_NAMED = 20
 
@@ -79,8 +79,10 @@ def _resume_one(saver: Saver, ids: Collection[str], number: int | None, *, is_le
     )
     saver.began_from = chosen = max(usable, default="")
     found = rounds.by_id.get(chosen)
-    if not found and number is not None and rounds.whole:  # the folder held nothing yet
-        found = Round({}, is_whole=True, others=[upload.address()])
+    if not found and number is not None and rounds.whole:
+        if not any(one.others for one in rounds.by_id.values()):
+            raise Refused(f"{upload.address()} was saved on its own, and has no round {number}. Leave its --save out.")
+        found = Round({}, is_whole=True, others=[upload.address()])  # the folder held nothing yet
     if is_left_whole:
         warn(f"{upload.source} is as its last run left it, which is newer than the save. Nothing was fetched.")
     elif found:
@@ -162,12 +164,11 @@ def _fetch(saver: Saver, chosen: Round, number: int) -> None:
         if name.startswith("/") or ".." in name.split("/"):
             raise Refused(f"{upload.address(name)} would be written outside {upload.source}.")
     here = scan(upload.source, [])
-    links = tuple(f"{name}/" for name in chosen.linked if (top / name).is_symlink())
-    shared_logs = (name for name in saver.watch.logs & here.keys() if name.startswith(links))
-    grown = {name for name in shared_logs if name not in files or here[name].size >= files[name].file.size}
-    here = {name: one for name, one in here.items() if name not in grown}  # they stay as they are
+    is_anything_saved = files or chosen.others
+    grown = _grown_behind_links(saver, chosen)
+    here = {name: one for name, one in here.items() if name not in grown}
     files = {name: one for name, one in files.items() if name not in grown}
-    in_the_way = _in_the_way(top, here, files) if files or chosen.others else set()
+    in_the_way = _in_the_way(top, here, files) if is_anything_saved else set()
     for link in sorted(in_the_way.intersection(chosen.linked)):
         if (top / link).is_symlink() and (top / link).is_dir():
             raise Refused(
@@ -198,18 +199,34 @@ def _fetch(saver: Saver, chosen: Round, number: int) -> None:
             path.mkdir(exist_ok=True)
         else:  # into the same file, to which the shell may be sending the job's output
             with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, file.mode & 0o777), "wb") as opened:
-                manager.download(upload.bucket, keys[name], opened).result()
+                config = TransferConfig(use_threads=file.size >= SMALL)
+                rounds.s3.download_fileobj(upload.bucket, keys[name], opened, Config=config)
             os.utime(path, ns=(file.modified_ns, file.modified_ns))  # trainers find their last checkpoint by it
 
     warn(f"Resuming from round {number} in {upload.address()}: {plural(len(contents), 'file')} to fetch.")
-    with create_transfer_manager(rounds.s3, TransferConfig()) as manager:
-        in_parallel(fetch, wanted)
+    in_parallel(fetch, wanted)
     for stream in (1, 2) if streams else ():
         with suppress(OSError):
             os.lseek(stream, 0, os.SEEK_END)  # after > it would write over what was fetched
     saver.watch = Watch(upload.source)
     now_here = saver.watch.files.items()
     saver.known = {one: files[name] for name, one in now_here if name in files and _is_same(one, files[name])}
+
+
+def _grown_behind_links(saver: Saver, chosen: Round) -> set[str]:
+    """The logs there that are new, or begin with what was saved. They stay as they are."""
+    rounds, top = saver.rounds, saver.upload.source
+    links = tuple(f"{name}/" for name in chosen.linked if (top / name).is_symlink())
+
+    def has_only_grown(name: str) -> bool:
+        if not (name in chosen.files and (key := rounds.key_of(name, chosen.files[name]))):
+            return True
+        saved = rounds.s3.get_object(Bucket=saver.upload.bucket, Key=key)["Body"].read()
+        with (top / name).open("rb") as log:
+            return log.read(len(saved)) == saved
+
+    logs = (name for name in saver.watch.logs if name.startswith(links) and saver.watch.files[name].has_content)
+    return set(filter(has_only_grown, logs))
 
 
 def _is_same(file: File, saved: Saved) -> bool:

@@ -85,7 +85,9 @@ class Rounds:
             self.other_saves = tuple({key.partition(f"{HIDDEN}/")[0] for key in below})
         ids = sorted(one for key, one in self.stored.items() if key == self._manifest(one))
         self.by_id = {one: self.by_id.get(one) or self._open(one) for one in ids}
-        self._earlier = set(self.stored.values()) if self._earlier is None else self._earlier
+        if self._earlier is None:  # a file may bear the id of a round that is gone
+            named = {upload.key(one.stored_as) for it in self.by_id.values() for one in it.files.values()}
+            self._earlier = {*self.stored.values(), *map(self._id_in, named)}
 
     @property
     def last_number(self) -> int:

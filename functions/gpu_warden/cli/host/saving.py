@@ -124,7 +124,7 @@ class Saver:
         pinned = {self.began_from or "", self._last_whole}
         pinned |= {one for one in self.rounds.whole if number_of(one) in kept}
         try:
-            if self._is_current and self.count:
+            if self._is_current and self.last_id in self.rounds.by_id:
                 self.rounds.prune(pinned, self._files if is_success and is_whole else {})
         except EXPECTED as error:
             self.untidy = error

@@ -22,7 +22,11 @@ HOOK_SECONDS = 30  # of the two minutes. It may run on, but the upload then begi
 LOOK_SECONDS = 2  # also the shortest rest that counts as the end of a checkpoint
 LONGEST_REST_SECONDS = 30
 PATIENCE_SECONDS = 120
-DOUBT_SECONDS = 600  # NCCL waits that long for a dead worker
+DOUBT_SECONDS = 900  # NCCL waits 600 for a dead worker
+SAVED_IN_DOUBT = (
+    "A checkpoint is smaller than the one before, or lacks a file. It stayed so, and is saved as whole. "
+    "If it does not load, --resume-from takes an earlier round."
+)
 
 
 class WhileRunning:
@@ -101,9 +105,10 @@ class WhileRunning:
             # A long rest is surer to lie between two checkpoints. The longer a save has waited, the less it asks for.
             wanted = 0 if in_a_hurry else min(self._every / 20, LONGEST_REST_SECONDS) - (now - due) / 4
             is_at_rest = rest >= max(LOOK_SECONDS, wanted)
-            may_wait = is_due and is_at_rest and not in_a_hurry and now < due + min(self._every, DOUBT_SECONDS)
-            if may_wait and looks_cut_short(self._savers):
-                continue
+            if is_due and is_at_rest and not in_a_hurry and looks_cut_short(self._savers):
+                if now < due + min(1.5 * self._every, DOUBT_SECONDS):
+                    continue
+                self._say_once(SAVED_IN_DOUBT)
             if is_due and (is_at_rest or in_a_hurry or now > due + PATIENCE_SECONDS):
                 is_whole = save(self._savers, self._sign_in, Moment.AT_REST if is_at_rest else Moment.WRITING)
                 self._report(is_late=not is_at_rest and now > due + 5 * PATIENCE_SECONDS)
