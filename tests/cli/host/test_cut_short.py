@@ -44,7 +44,14 @@ def save(step, model=10**5, optimiser=10**5):
 
 
 @pytest.fixture
-def steps_resumed(out, cli, monkeypatch):
+def world(monkeypatch):
+    with mock_aws():
+        boto3.client("s3", region_name="us-east-1").create_bucket(Bucket="saved")
+        yield World(monkeypatch, random.Random(0))
+
+
+@pytest.fixture
+def steps_resumed(out, cli, world):
     """After a success at step 1, `work` runs with default settings. Then its launcher fails, or its host is lost."""
 
     def attempt(work, fate):
@@ -71,10 +78,7 @@ def steps_resumed(out, cli, monkeypatch):
         attempt(iter(()), "success")
         return {(int(text.split()[0]), len(text)) for text in contents(out).values()}
 
-    with mock_aws():
-        world = World(monkeypatch, random.Random(0))
-        boto3.client("s3", region_name="us-east-1").create_bucket(Bucket="saved")
-        yield story
+    return story
 
 
 @pytest.mark.parametrize("fate", ["job", "host"])
@@ -86,6 +90,17 @@ def test_what_a_dead_worker_left_is_not_resumed_though_its_launcher_lives_on(ste
         yield 630
 
     assert steps_resumed(work(), fate) == {(step, 10**5)}
+
+
+@pytest.mark.parametrize(("optimiser", "step"), [(0, 1), (30_000, 1), (10**5, 2)])
+def test_nor_is_half_a_checkpoint_after_a_spot_notice(steps_resumed, world, optimiser, step):
+    def work():
+        yield 100
+        world.beside._hook_had_its_time.set()
+        yield from save(2, optimiser=optimiser)
+        yield 60
+
+    assert steps_resumed(work(), "host") == {(step, 10**5)}
 
 
 @pytest.mark.parametrize("fate", ["job", "host"])

@@ -13,7 +13,7 @@ _COMPARED = re.compile(rf"{WEIGHTS.pattern}|\.(tar|keras|h5|npz|msgpack)$")
 
 
 def looks_cut_short(savers: Sequence[Saver]) -> bool:
-    """Against the last whole round. It is a guess, so it may only ever delay a save."""
+    """Against the last whole round. It is a guess, so it may hold a new round up, but never undo one."""
     now: dict[str, File] = {}
     before: dict[str, File] = {}
     for index, saver in enumerate(savers):

@@ -105,10 +105,13 @@ class WhileRunning:
             # A long rest is surer to lie between two checkpoints. The longer a save has waited, the less it asks for.
             wanted = 0 if in_a_hurry else min(self._every / 20, LONGEST_REST_SECONDS) - (now - due) / 4
             is_at_rest = rest >= max(LOOK_SECONDS, wanted)
-            if is_due and is_at_rest and not in_a_hurry and looks_cut_short(self._savers):
-                if now < due + min(1.5 * self._every, DOUBT_SECONDS):
+            if is_due and is_at_rest and looks_cut_short(self._savers):
+                if in_a_hurry:
+                    is_at_rest = False  # it is sent, but the rest of it may never come
+                elif now < due + min(1.5 * self._every, DOUBT_SECONDS):
                     continue
-                self._say_once(SAVED_IN_DOUBT)
+                else:
+                    self._say_once(SAVED_IN_DOUBT)
             if is_due and (is_at_rest or in_a_hurry or now > due + PATIENCE_SECONDS):
                 is_whole = save(self._savers, self._sign_in, Moment.AT_REST if is_at_rest else Moment.WRITING)
                 self._report(is_late=not is_at_rest and now > due + 5 * PATIENCE_SECONDS)
