@@ -62,8 +62,8 @@ def account(place: Place, settings: Settings) -> Iterator[Account]:
         yield Account(settings, aws)
 
 
-def caller(deployment: Deployment) -> str:
-    return str(deployment.clients.identity.get_caller_identity()["Arn"])
+def caller(account: Account) -> str:
+    return str(account.clients.identity.get_caller_identity()["Arn"])
 
 
 def find_deployment(aws: boto3.Session, *, by_environment: bool = True) -> Deployment:

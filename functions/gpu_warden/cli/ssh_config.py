@@ -17,7 +17,7 @@ from gpu_warden.core.tags import ROLE, Role, owner_of, value_of
 from gpu_warden.operations.find import Ambiguous, find_host
 from gpu_warden.operations.refused import Refused
 
-from .connect import session
+from .connect import caller, session
 from .options import Place, Via
 from .ssh_names import KnownNames
 
@@ -48,7 +48,7 @@ def _named_hosts(account: Account, names: Sequence[str], owner: str | None) -> l
     live = account.instances.live()
     found = {name: [host for host in live if _is_called(host, name)] or [find_host(account, name)] for name in names}
     has_owners = any(owner_of(host.tags) for called in found.values() for host in called)
-    who = _caller(account) if owner is None and has_owners else owner or ""
+    who = _own_name(account) if owner is None and has_owners else owner or ""
     hosts = []
     for name, called in found.items():
         own = _owned_by(who, called)
@@ -63,7 +63,7 @@ def _named_hosts(account: Account, names: Sequence[str], owner: str | None) -> l
 
 
 def _dev_hosts(account: Account, owner: str | None) -> list[Host]:
-    who = _caller(account) if owner is None else owner
+    who = _own_name(account) if owner is None else owner
     hosts = [host for host in account.instances.tagged() if value_of(host.tags, ROLE) == Role.DEV]
     if own := _owned_by(who, hosts):
         return own
@@ -74,9 +74,9 @@ def _dev_hosts(account: Account, owner: str | None) -> list[Host]:
     raise Refused(f'There is no dev host of "{who}" in {account.clients.region}. {advice}')
 
 
-def _caller(account: Account) -> str:
+def _own_name(account: Account) -> str:
     """The name of the IAM user, or of the role's session."""
-    return account.clients.identity.get_caller_identity()["Arn"].rpartition("/")[2]
+    return caller(account).rpartition("/")[2]
 
 
 def _is_called(host: Host, name: str) -> bool:

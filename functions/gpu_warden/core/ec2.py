@@ -105,12 +105,11 @@ class Protection:
     termination_protected: bool = False
     one_time_spot: bool = False
     denied: str = ""  # why EC2's dry run of that ending failed
+    failure: str = ""  # the above could not be read
 
     @property
     def ending(self) -> str:
         return "terminate" if self.one_time_spot else "stop"
-
-    failure: str = ""  # the above could not be read
 
 
 @dataclass(frozen=True)
@@ -121,6 +120,7 @@ class Snapshot:
     began: datetime
     status: str  # pending, completed or error
     gigabytes: float = 0
+    is_tagged: bool = True  # whoever removes our tag from one wants to keep its host, and `restore` needs them all
 
 
 def billed(snapshots: Iterable[Snapshot]) -> list[Snapshot]:

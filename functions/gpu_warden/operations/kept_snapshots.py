@@ -1,7 +1,8 @@
 """The snapshots that no timer deletes, and deleting a host's snapshots when a person asks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from gpu_warden.core.ec2 import Snapshot, billed
 from gpu_warden.core.history import Entry, Event
@@ -19,11 +20,11 @@ from gpu_warden.kinds.host.snapshots import SNAPSHOT_OF, Snapshots
 from .refused import Refused
 
 
-def kept_snapshots(deployment: Deployment) -> list[tuple[Resource, float]]:
+def kept_snapshots(deployment: Deployment, loaded: Iterable[Record[Any]]) -> list[tuple[Resource, float]]:
     """Each host that has some, with their dollars a month. Those that outlast their date count too."""
     snapshots = [snapshot for snapshot in deployment.service(Snapshots).ours() if snapshot.status == "completed"]
     records = deployment.service(HostKind).records
-    stored = records.load().records if snapshots else {}
+    stored = {record.resource.id: record for record in loaded}
     kept: dict[str, list[Snapshot]] = defaultdict(list)
     for snapshot in snapshots:
         state = stored.setdefault(snapshot.host_id, records.new(Resource(snapshot.host_id))).state
@@ -40,8 +41,7 @@ def delete_snapshots(
     service = deployment.service(Snapshots)
     _unless_being_terminated(deployment, host_id)
     snapshots = service.of(host_id)
-    tagged = {snapshot.id for snapshot in service.ours()}
-    if kept := [snapshot.id for snapshot in snapshots if snapshot.id not in tagged]:
+    if kept := [snapshot.id for snapshot in snapshots if not snapshot.is_tagged]:
         raise Refused(
             f"Somebody has removed our tag from {', '.join(kept)}, which keeps all snapshots of {host_id}. "
             f"To delete them anyway, tag it again: {SNAPSHOT_OF} = {host_id}"

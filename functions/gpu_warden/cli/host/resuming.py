@@ -1,22 +1,17 @@
 """`run --resume`: choosing the round to go on from."""
 
-import json
-import stat
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from hashlib import sha256
-from pathlib import Path
-from urllib.parse import unquote
 
 from gpu_warden.core.formatting import plural
 from gpu_warden.operations.refused import Refused
 
 from ..output import warn
+from .adopting import adopt_plain_files
 from .fetching import fetch_round
-from .folder import HIDDEN, File
-from .rounds import Round, Rounds, Saved, in_parallel, number_of
+from .folder import HIDDEN
+from .left_whole import was_left_whole
+from .rounds import Round, number_of
 from .saving import Saver
-from .watching import Watch
 
 
 def resume(savers: Sequence[Saver], number: int | None) -> None:
@@ -25,7 +20,7 @@ def resume(savers: Sequence[Saver], number: int | None) -> None:
     for rounds in places.values():
         rounds.read(everything=True)
         if not rounds.whole:
-            _adopt_plain_files(rounds)
+            adopt_plain_files(rounds)
     wanted = {
         address: {number_of(one) for one, it in rounds.by_id.items() if it.is_whole or number_of(one) == number}
         for address, rounds in places.items()
@@ -45,7 +40,7 @@ def resume(savers: Sequence[Saver], number: int | None) -> None:
     numbers = sorted({number_of(one) for ids in complete for one in ids})
     if number is not None and number not in numbers:
         raise Refused(f"There is no round {number}. These are saved: {', '.join(map(str, numbers)) or 'none'}.")
-    is_left_whole = number is None and all(map(_was_left_whole, savers))
+    is_left_whole = number is None and all(map(was_left_whole, savers))
     taken = {
         saver: _resume_one(saver, ids, number, is_left_whole=is_left_whole)
         for saver, ids in zip(savers, complete, strict=True)
@@ -90,58 +85,3 @@ def _resume_one(saver: Saver, ids: Collection[str], number: int | None, *, is_le
         way = f"To go on from it anyway: --resume-from {number_of(later)}" if later in rounds.by_id else ""
         warn(f"{upload.address(f'{HIDDEN}/{later}/')} is newer, but may be half written, so it was not fetched. {way}")
     return found
-
-
-def note_left_whole(saver: Saver) -> None:
-    """For a run that ended between two checkpoints, with work that S3 does not have."""
-    with suppress(OSError, RuntimeError):  # without a home, its files are set aside instead
-        _note(saver).parent.mkdir(parents=True, exist_ok=True)
-        _note(saver).write_text(json.dumps(_fingerprint(saver)))
-
-
-def _was_left_whole(saver: Saver) -> bool:
-    with suppress(OSError, RuntimeError, ValueError):
-        (was, old_logs), (now, logs) = json.loads(_note(saver).read_text()), _fingerprint(saver)
-        return was == now and all(logs.get(name, -1) >= size for name, size in old_logs.items())
-    return False
-
-
-def _note(saver: Saver) -> Path:
-    return Path.home() / ".cache/gpu-warden" / sha256(ascii(saver.upload).encode()).hexdigest()
-
-
-def _fingerprint(saver: Saver) -> tuple[str, dict[str, int]]:
-    """Logs may grow between two runs, so their sizes come apart."""
-    watch = Watch(saver.upload.source)
-    files = {name: (one.version, one.stamp) for name, one in watch.files.items() if name not in watch.logs}
-    digest = sha256(json.dumps([saver.rounds.whole[-1:], files], sort_keys=True).encode()).hexdigest()
-    return digest, {name: watch.files[name].size for name in watch.logs}
-
-
-def _adopt_plain_files(rounds: Rounds) -> None:
-    """What an earlier release saved, or a person put there, becomes the first round."""
-    upload = rounds.upload
-    keys = [key for key in rounds.published if not (key.endswith("/") or key.startswith(rounds.other_saves))]
-    if rounds.other_saves and not keys:
-        raise Refused(f"{upload.address()} holds the saves of other runs. Give the prefix of one, or a new one.")
-    ours = {(upload.key(name), one.file.modified_ns) for it in rounds.by_id.values() for name, one in it.files.items()}
-    heads = zip(keys, in_parallel(rounds.head, keys), strict=True)
-    found = [(key, *head) for key, head in heads if "partial" not in head[1] and (key, head[0].modified_ns) not in ours]
-    single = [one for one in found if "single-file" in one[2] and one[0] == upload.key(upload.source.name)]
-    round_id = rounds.new_id(0)
-    files: dict[str, Saved] = {}
-    sources: dict[str, str] = {}
-    found = single or [one for one in found if "single-file" not in one[2]]
-    for key, file, notes in sorted(found, key=lambda one: (one[1].modified_ns, "link" not in one[2])):
-        # It may have got out only through a link such as `latest`, which then pointed to its real folder.
-        link, target = (unquote(notes.get(one, ""), errors="backslashreplace") for one in ("link", "links-to"))
-        name = target + key.removeprefix(upload.key("")).removeprefix(link)
-        files[name], sources[name] = Saved(file, f"{HIDDEN}/{round_id}/{name}"), key
-        if link:
-            files[link] = Saved(File(stat.S_IFLNK, link=target))
-    for name, key in sources.items():
-        if key != upload.key(name):
-            rounds.copy(upload.key(files[name].stored_as), key, files[name].file)
-            rounds.stored[upload.key(files[name].stored_as)] = round_id
-    if files:
-        rounds.write(round_id, Round(files, is_whole=True, is_single_file=bool(single)))

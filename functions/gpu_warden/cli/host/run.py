@@ -25,7 +25,8 @@ from ..output import warn
 from ..times import duration_of
 from .child import run_child
 from .folder import Upload, parse_upload
-from .resuming import note_left_whole, resume
+from .left_whole import note_left_whole
+from .resuming import resume
 from .saving import Moment, Saver, save
 from .while_running import WhileRunning
 

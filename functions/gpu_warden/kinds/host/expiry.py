@@ -33,12 +33,10 @@ def expire_snapshots(run: Run, evaluation: Evaluation[Host, HostDecision]) -> No
             resolve_policy(host.tags, deployment.settings, now(), instance_type=host.type).dry_run
         ):
             expired[host.id].append(snapshot)
-    tagged = {snapshot.id for snapshot in snapshots}
     for host_id, due in expired.items():
         with run.isolated(host_id):
-            # Whoever removes our tag from one snapshot wants to keep the host, and `restore` needs them all.
             its = deployment.service(Snapshots).of(host_id) if run.has_time() else []
-            if its and all(one.id in tagged and one.status != "pending" for one in its):
+            if its and all(one.is_tagged and one.status != "pending" for one in its):
                 for snapshot in due:
                     with run.isolated(snapshot.id):
                         _delete(run, snapshot)

@@ -24,7 +24,8 @@ def _description(host_id: str) -> str:
 
 def _snapshot(described: Json, host_id: str = "") -> Snapshot | None:
     """A user's copy can inherit the tag, but has another description and no real volume."""
-    host_id = host_id or tag_map(described["Tags"])[SNAPSHOT_OF]
+    tags = tag_map(described.get("Tags", []))
+    host_id = host_id or tags[SNAPSHOT_OF]
     if described.get("Description") != _description(host_id) or described["VolumeId"] == "vol-ffffffff":
         return None
     return Snapshot(
@@ -34,6 +35,7 @@ def _snapshot(described: Json, host_id: str = "") -> Snapshot | None:
         began=described["StartTime"].astimezone(UTC),
         status=described["State"] if described["State"] in ("completed", "error") else "pending",
         gigabytes=described.get("FullSnapshotSizeInBytes", 0) / 2**30 or described.get("VolumeSize", 0),
+        is_tagged=SNAPSHOT_OF in tags,
     )
 
 

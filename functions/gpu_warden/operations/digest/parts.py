@@ -215,7 +215,7 @@ class Digest:
                 yield Line(f"{resource.label} {notice.headline}{price}.", weight)
 
     def _kept_snapshots(self) -> Iterator[Line]:
-        kept = kept_snapshots(self.run.deployment)
+        kept = kept_snapshots(self.run.deployment, self._records)
         if len(kept) > 1:
             total = sum(monthly for _, monthly in kept)
             yield Line(f"{len(kept):,} hosts in all: about {dollars(total, ' a month')} (list price).", total)
