@@ -17,6 +17,10 @@ from tests.cli.host.world import HostLost, World
 GB = 10**9
 IN_PLACE = {"model.pt": (GB, 100), "optimiser.pt": (2 * GB, 110), "best.pt": (GB, 120), "eval.json": (10**5, 130)}
 STEPS = {"step-9/shard-0.pt": (GB, 100), "step-9/shard-1.pt": (GB - 9999, 101), "step-9/rng.pt": (200, 102)}
+RANKS = {f"rank-{rank}.pt": (GB, 100 + rank) for rank in range(3)}
+FLAT = {f"step-9-{name}": one for name, one in RANKS.items()}
+EPOCHS = {"epoch-1.pt": (GB, 100), "epoch-2.pt": (GB, 101)}
+SLOTS = {"slot-0.pt": (GB, -600 * 10**9), "slot-1.pt": (GB, 100)}
 
 
 @pytest.mark.parametrize(
@@ -29,6 +33,13 @@ STEPS = {"step-9/shard-0.pt": (GB, 100), "step-9/shard-1.pt": (GB - 9999, 101), 
         (STEPS, {"step-10/shard-0.pt": GB, "step-10/shard-1.pt": GB - 9999, "step-10/rng.pt": 195}, False),
         (STEPS, {"step-10/shard-0.pt": GB // 2, "step-10/shard-1.pt": GB, "step-10/rng.pt": 200}, True),
         (STEPS, {"step-10/shard-0.pt": GB, "step-10/shard-1.pt": GB}, True),
+        (STEPS, {"step-10/shard-0.pt": GB, "step-10/rng.pt": 200}, True),
+        (RANKS, dict.fromkeys(RANKS, GB), False),
+        (RANKS, {"rank-0.pt": GB, "rank-2.pt": GB}, True),
+        (FLAT, {f"step-10-{name}": GB for name in RANKS}, False),
+        (FLAT, {"step-10-rank-0.pt": GB, "step-10-rank-2.pt": GB}, True),
+        (EPOCHS, {"epoch-3.pt": GB}, False),
+        (SLOTS, {"slot-0.pt": GB}, False),
     ],
 )
 def test_a_checkpoint_is_measured_against_the_one_before(before, new, is_short):

@@ -1,6 +1,7 @@
 """Telling a checkpoint that a dead or slow worker left unfinished. Its files rest, so only the one before shows it."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import inf
 
@@ -9,7 +10,10 @@ from .saving import Saver
 from .watching import WEIGHTS
 
 SLACK = 4096  # bytes by which two whole files of one kind may differ
+TOGETHER_NS = 60 * 10**9
+_UP_TO_A_NUMBER = re.compile(r"\D*\d*")
 _COMPARED = re.compile(rf"{WEIGHTS.pattern}|\.(tar|keras|h5|npz|msgpack)$")
+Files = Mapping[str, File]
 
 
 def looks_cut_short(savers: Sequence[Saver]) -> bool:
@@ -24,18 +28,45 @@ def looks_cut_short(savers: Sequence[Saver]) -> bool:
     return is_cut_short(now, before)
 
 
-def is_cut_short(now: Mapping[str, File], before: Mapping[str, File]) -> bool:
-    """Whether new weights are smaller than last time, or others that followed them then have not followed."""
+def is_cut_short(now: Files, before: Files) -> bool:
     now, before = ({k: one for k, one in it.items() if one.has_content and _COMPARED.search(k)} for it in (now, before))
     new = {name: file for name, file in now.items() if name not in before or before[name].version != file.version}
+    unchanged = {name: file for name, file in now.items() if name not in new}
+    return (
+        _is_smaller(new, before)
+        or _lacks_a_follower(new, before)
+        or _has_fewer_ranks(new, before)
+        or _has_a_stale_rank(new, before, unchanged)
+    )
+
+
+def _is_smaller(new: Files, before: Files) -> bool:
     smallest = {_kind(name): file.size for name, file in sorted(before.items(), key=lambda item: -item[1].size)}
-    for name, file in new.items():
-        if file.size < (before[name].size if name in before else smallest.get(_kind(name), 0)) - SLACK:
-            return True
+    usual = {name: before[name].size if name in before else smallest.get(_kind(name), 0) for name in new}
+    return any(file.size < usual[name] - SLACK for name, file in new.items())
+
+
+def _lacks_a_follower(new: Files, before: Files) -> bool:
+    """A kind of file that came after these last time."""
     latest = {_kind(name): file.modified_ns for name, file in sorted(before.items(), key=lambda it: it[1].modified_ns)}
     kinds = set(map(_kind, new))
     began = min((latest[kind] for kind in kinds & latest.keys()), default=inf)
     return any(latest[kind] >= began for kind in latest.keys() - kinds if "best" not in kind)  # written only at times
+
+
+def _has_fewer_ranks(new: Files, before: Files) -> bool:
+    """In a new step, which is taken to be the first number in a name."""
+    has, had = (Counter((_kind(name), _UP_TO_A_NUMBER.findall(name)[0]) for name in it) for it in (new, before))
+    fewest = {kind: count for (kind, _), count in had.most_common()}
+    return any(count < fewest.get(kind, 0) for (kind, step), count in has.items() if (kind, step) not in had)
+
+
+def _has_a_stale_rank(new: Files, before: Files, unchanged: Files) -> bool:
+    """Of files that were written together last time, only some have been written over."""
+    last_time = {_kind(name): before[name].modified_ns for name in new if name in before}
+    return any(
+        abs(file.modified_ns - last_time.get(_kind(name), inf)) < TOGETHER_NS for name, file in unchanged.items()
+    )
 
 
 def _kind(name: str) -> str:
