@@ -20,6 +20,9 @@ STEPS = {"step-9/shard-0.pt": (GB, 100), "step-9/shard-1.pt": (GB - 9999, 101), 
 RANKS = {f"rank-{rank}.pt": (GB, 100 + rank) for rank in range(3)}
 FLAT = {f"step-9-{name}": one for name, one in RANKS.items()}
 EPOCHS = {"epoch-1.pt": (GB, 100), "epoch-2.pt": (GB, 101)}
+VERSION = {f"version_0/epoch={epoch}.ckpt": (GB, (epoch - 3) * 300 * 10**9) for epoch in range(3)}
+MILESTONE = {"last.pt": (GB, 100), "epoch_12.pt": (GB, 101)}
+FINISHED = {"step-9/model-1.pt": (GB, 100), "step-9/optimiser.pt": (GB, 101), "model.pt": (GB, 102)}
 SLOTS = {"slot-0.pt": (GB, -600 * 10**9), "slot-1.pt": (GB, 100)}
 
 
@@ -39,6 +42,10 @@ SLOTS = {"slot-0.pt": (GB, -600 * 10**9), "slot-1.pt": (GB, 100)}
         (FLAT, {f"step-10-{name}": GB for name in RANKS}, False),
         (FLAT, {"step-10-rank-0.pt": GB, "step-10-rank-2.pt": GB}, True),
         (EPOCHS, {"epoch-3.pt": GB}, False),
+        (VERSION, {"version_1/epoch=3.ckpt": GB}, False),
+        (MILESTONE, {"last.pt": GB}, False),
+        (FINISHED, {"step-10/model-1.pt": GB, "step-10/optimiser.pt": GB}, False),
+        (FINISHED, {"step-10/model-1.pt": GB}, True),
         (SLOTS, {"slot-0.pt": GB}, False),
     ],
 )

@@ -133,6 +133,15 @@ def test_the_checkpoint_before_the_last_is_kept_in_every_folder(job, out):
     assert (contents(out), contents(out.parent / "logs")) == ({"last": "1"}, {"a.log": "line\n"})
 
 
+def test_a_status_file_does_not_push_the_weights_before_the_last_out(job, out):
+    job("printf good > out/model.pt")
+    job("printf bad > out/model.pt", "--resume")
+    for step in range(4):
+        job(f"printf {step} > out/status.json", "--resume")
+    job("exit 1", "--resume-from", "1")
+    assert contents(out) == {"model.pt": "good"}
+
+
 def test_logs_behind_a_link_may_have_grown(job, out):
     write(out.parent / "shared/a.log", "1")
     job("ln -s ../shared out/logs; printf 1 > out/last")

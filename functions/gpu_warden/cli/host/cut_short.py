@@ -1,5 +1,6 @@
 """Telling a checkpoint that a dead or slow worker left unfinished. Its files rest, so only the one before shows it."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,12 +8,11 @@ from math import inf
 
 from .folder import File
 from .saving import Saver
-from .watching import WEIGHTS
+from .watching import MAY_BE_WEIGHTS
 
 SLACK = 4096  # bytes by which two whole files of one kind may differ
 TOGETHER_NS = 60 * 10**9
 _UP_TO_A_NUMBER = re.compile(r"\D*\d*")
-_COMPARED = re.compile(rf"{WEIGHTS.pattern}|\.(tar|keras|h5|npz|msgpack)$")
 Files = Mapping[str, File]
 
 
@@ -29,7 +29,9 @@ def looks_cut_short(savers: Sequence[Saver]) -> bool:
 
 
 def is_cut_short(now: Files, before: Files) -> bool:
-    now, before = ({k: one for k, one in it.items() if one.has_content and _COMPARED.search(k)} for it in (now, before))
+    now, before = (
+        {k: one for k, one in it.items() if one.has_content and MAY_BE_WEIGHTS.search(k)} for it in (now, before)
+    )
     new = {name: file for name, file in now.items() if name not in before or before[name].version != file.version}
     unchanged = {name: file for name, file in now.items() if name not in new}
     return (
@@ -48,17 +50,31 @@ def _is_smaller(new: Files, before: Files) -> bool:
 
 def _lacks_a_follower(new: Files, before: Files) -> bool:
     """A kind of file that came after these last time."""
-    latest = {_kind(name): file.modified_ns for name, file in sorted(before.items(), key=lambda it: it[1].modified_ns)}
+    latest = {_kind(name): name for name in sorted(before, key=lambda name: before[name].modified_ns)}
     kinds = set(map(_kind, new))
-    began = min((latest[kind] for kind in kinds & latest.keys()), default=inf)
-    return any(latest[kind] >= began for kind in latest.keys() - kinds if "best" not in kind)  # written only at times
+    began = min((before[latest[kind]].modified_ns for kind in kinds & latest.keys()), default=inf)
+    followers = (name for kind, name in latest.items() if kind not in kinds and before[name].modified_ns >= began)
+    return any(_is_part_of(new, name) for name in followers)
+
+
+def _is_part_of(new: Files, follower: str) -> bool:
+    """Not so what is written only at times: the best, a numbered copy of `last.pt`, a model beside step folders."""
+
+    def numbered(name: str) -> list[bool]:
+        return [part != _kind(part) for part in os.path.split(name)]
+
+    in_folder, in_name = numbered(follower)
+    return "best" not in follower and any(
+        folder == in_folder and name >= in_name for folder, name in map(numbered, new)
+    )
 
 
 def _has_fewer_ranks(new: Files, before: Files) -> bool:
-    """In a new step, which is taken to be the first number in a name."""
-    has, had = (Counter((_kind(name), _UP_TO_A_NUMBER.findall(name)[0]) for name in it) for it in (new, before))
+    """In a new step, which is taken to be the first number in a name. Ranks write at about the same time."""
+    ended = {_step(name): file.modified_ns for name, file in sorted(before.items(), key=lambda it: it[1].modified_ns)}
+    had = Counter(_step(name) for name, file in before.items() if ended[_step(name)] - file.modified_ns < TOGETHER_NS)
     fewest = {kind: count for (kind, _), count in had.most_common()}
-    return any(count < fewest.get(kind, 0) for (kind, step), count in has.items() if (kind, step) not in had)
+    return any(count < fewest.get(step[0], 0) for step, count in Counter(map(_step, new)).items() if step not in had)
 
 
 def _has_a_stale_rank(new: Files, before: Files, unchanged: Files) -> bool:
@@ -71,3 +87,8 @@ def _has_a_stale_rank(new: Files, before: Files, unchanged: Files) -> bool:
 
 def _kind(name: str) -> str:
     return re.sub(r"\d+", "", name)
+
+
+def _step(name: str) -> tuple[str, str]:
+    """With its kind."""
+    return _kind(name), _UP_TO_A_NUMBER.findall(name)[0]

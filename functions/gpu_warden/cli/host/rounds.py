@@ -19,6 +19,7 @@ from gpu_warden.aws.clients import ODD_REPLY, chunks
 from gpu_warden.core.parsing import Unreadable
 
 from .folder import HIDDEN, File, Upload
+from .watching import MAY_BE_WEIGHTS
 
 if TYPE_CHECKING:
     from types_boto3_s3 import S3Client
@@ -48,6 +49,10 @@ class Round(NamedTuple):
     def checkpoint(self) -> set[tuple[str, str]]:
         """Rounds that differ only in their logs count as one, or they would soon push every earlier one out."""
         return {(name, one.stored_as or one.file.link) for name, one in self.files.items() if not one.is_log}
+
+    @property
+    def weights(self) -> set[tuple[str, str]]:
+        return {one for one in self.checkpoint if MAY_BE_WEIGHTS.search(one[0])}
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -102,6 +107,12 @@ class Rounds:
     def checkpoints(self) -> list[str]:
         """The last whole round of each."""
         return [list(ids)[-1] for _, ids in groupby(self.whole, key=lambda one: self.by_id[one].checkpoint)]
+
+    @property
+    def to_go_back_to(self) -> set[str]:
+        """The last checkpoints, and the last weights too, which samples or a status file must not push out."""
+        by_weights = [list(ids)[-1] for _, ids in groupby(self.whole, key=lambda one: self.by_id[one].weights)]
+        return {*self.checkpoints[-ROUNDS_KEPT:], *by_weights[-ROUNDS_KEPT:]}
 
     @property
     def of_other_runs(self) -> set[str]:

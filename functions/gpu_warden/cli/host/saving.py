@@ -14,7 +14,7 @@ from gpu_warden.core.parsing import Unreadable
 
 from ..errors import EXPECTED
 from .folder import HIDDEN, Failures, File, Upload
-from .rounds import MODIFIED, ROUNDS_KEPT, Round, Rounds, Saved, in_parallel, number_of
+from .rounds import MODIFIED, Round, Rounds, Saved, in_parallel, number_of
 from .watching import SMALL, Watch
 
 # On large GPU hosts boto3 would choose its native client, which goes round `_Unchanging.read`.
@@ -206,7 +206,7 @@ def save(savers: Sequence[Saver], sign_in: Callable[[], Clients], moment: Moment
     wholes = {saver: is_whole(saver) for saver in savers}
     written = each(lambda saver: saver.finish(is_whole=wholes[saver], is_success=moment is Moment.SUCCEEDED))
     if all(written):
-        kept = {number_of(one) for saver in savers for one in saver.rounds.checkpoints[-ROUNDS_KEPT:]}
+        kept = {number_of(one) for saver in savers for one in saver.rounds.to_go_back_to}
         each(lambda saver: saver.tidy(kept, is_whole=all(wholes.values()), is_success=moment is Moment.SUCCEEDED))
     for saver in savers if has_ended else ():
         if not (saver.failures or (saver.count and arrived[saver])):

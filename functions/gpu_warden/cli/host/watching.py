@@ -11,7 +11,8 @@ SMALL = 8 * 2**20
 LOOKS_OF_A_LOG = 5  # in a row, each with a small change
 OPEN_SECONDS_OF_A_LOG = 60
 _LOG = re.compile(r"\.(log|out|err|csv|tsv|jsonl|wandb)$|tfevents")
-WEIGHTS = re.compile(r"\.(pt|pth|ckpt|safetensors|distcp|bin|pkl)$")
+_WEIGHTS = re.compile(r"\.(pt|pth|ckpt|safetensors|distcp|bin|pkl)$")
+MAY_BE_WEIGHTS = re.compile(rf"{_WEIGHTS.pattern}|\.(tar|keras|h5|npz|msgpack)$")
 
 
 class Watch:
@@ -50,7 +51,7 @@ class Watch:
             if (looks >= LOOKS_OF_A_LOG or now - since >= OPEN_SECONDS_OF_A_LOG) and written[key] < SMALL
         }
         streams = open_for_writing("self") if moving else set()
-        self.logs = {name for name in self.files if _LOG.search(name) or (name in steady and not WEIGHTS.search(name))}
+        self.logs = {name for name in self.files if _LOG.search(name) or (name in steady and not _WEIGHTS.search(name))}
         self.logs |= {name for name in moving if self.path(name).resolve() in streams}
         self.moving = moving - self.logs
         if any(series[name] == name or series[name] not in steady for name in self.moving):
