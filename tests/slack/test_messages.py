@@ -3,9 +3,9 @@ import re
 
 import pytest
 
+from gpu_warden.chat.slack.blocks import report
+from gpu_warden.chat.slack.credentials import parse_credentials
 from gpu_warden.core.parsing import Unreadable
-from gpu_warden.slack.blocks import report
-from gpu_warden.slack.credentials import parse_credentials
 from tests.stories import stops, warnings
 
 HOSTILE = "<!channel> @here <https://example.com|click> *bold* & " + "\N{FIRE}" * 190

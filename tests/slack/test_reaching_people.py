@@ -3,8 +3,8 @@ import json
 import pytest
 from slack_sdk import WebClient
 
+from gpu_warden.chat.slack.client import member_id
 from gpu_warden.simulator.services.machine import Load
-from gpu_warden.slack.client import member_id
 from tests.stories import stops, told
 
 OWNER = "U0000000OWN1"

@@ -3,8 +3,8 @@ from urllib.parse import urlencode
 
 import pytest
 
+from gpu_warden.chat.slack.requests import parse_request
 from gpu_warden.core.parsing import Unreadable
-from gpu_warden.slack.requests import parse_request
 
 
 def command(url):

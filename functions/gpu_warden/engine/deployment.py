@@ -10,18 +10,18 @@ import boto3
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, ODD_REPLY
 from gpu_warden.aws.names import VERSION
+from gpu_warden.chat.slack.credentials import parse_credentials, without_signing_secret
+from gpu_warden.chat.undelivered import Undelivered
 from gpu_warden.core.formatting import format_location
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
-from gpu_warden.slack.credentials import parse_credentials, without_signing_secret
-from gpu_warden.slack.undelivered import Undelivered
 from gpu_warden.store.history import History
 from gpu_warden.store.table import Table
 
 if TYPE_CHECKING:  # a sweep that has nothing to say starts faster without these
     from aws_lambda_powertools.utilities.parameters import SecretsProvider
 
-    from gpu_warden.slack.client import Slack
+    from gpu_warden.chat.slack.client import Slack
 
 SECRET_SECONDS = 120
 
@@ -68,7 +68,7 @@ class Deployment(Account):
     def slack(self) -> Slack:
         from aws_lambda_powertools.utilities.parameters import GetParameterError, SecretsProvider
 
-        from gpu_warden.slack.client import Slack
+        from gpu_warden.chat.slack.client import Slack
 
         self._secrets = self._secrets or SecretsProvider(boto3_client=self.clients.secrets)
         try:

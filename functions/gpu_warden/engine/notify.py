@@ -8,15 +8,15 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpu_warden.aws.clients import log
+from gpu_warden.chat.slack.blocks import Item, context, pack, render
+from gpu_warden.chat.undelivered import Undelivered
 from gpu_warden.core.notice import Notice, Posted, Tone
-from gpu_warden.slack.blocks import Item, context, pack, render
-from gpu_warden.slack.undelivered import Undelivered
 
 from .claim import ClaimedRecord
 from .run import Run, now
 
 if TYPE_CHECKING:
-    from gpu_warden.slack.client import Slack
+    from gpu_warden.chat.slack.client import Slack
 
 CROWD = 10  # above this many notices in a run, they share messages
 SAME_FINDING = 3  # and so do this many with one headline, if their kind allows it

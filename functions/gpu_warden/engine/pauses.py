@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from gpu_warden.aws.clients import log
+from gpu_warden.chat.slack.blocks import report
+from gpu_warden.chat.undelivered import Undelivered
 from gpu_warden.core.control import Control, describe_switch
-from gpu_warden.slack.blocks import report
-from gpu_warden.slack.undelivered import Undelivered
 from gpu_warden.store.control import change_control
 
 from .notify import undelivered

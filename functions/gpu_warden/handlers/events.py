@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpu_warden.aws.names import FOR_USAGE, FROM_HUB, SPOT_INTERRUPTION
+from gpu_warden.chat.slack.requests import Signed
 from gpu_warden.core.resource import INSTANCE_ID
 from gpu_warden.kinds.host.alarms import host_of
-from gpu_warden.slack.requests import Signed
 
 FROM_SLACK = "gpu-warden.slack"
 MOST_NAMES = 20

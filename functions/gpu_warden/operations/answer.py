@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import datetime, time
 
 from gpu_warden.aws.clients import FAILURES, Json, describe
+from gpu_warden.chat.slack.requests import Request, Signed
 from gpu_warden.core.ec2 import Host
 from gpu_warden.core.formatting import dollars
 from gpu_warden.core.notice import Button
@@ -18,7 +19,6 @@ from gpu_warden.kinds import kind_of
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.sweep import reconcile_hosts
 from gpu_warden.kinds.workload.prompt import invoke_clusters
-from gpu_warden.slack.requests import Request, Signed
 from gpu_warden.store.table import Foreign
 
 from . import requests

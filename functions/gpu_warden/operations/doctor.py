@@ -7,15 +7,15 @@ from typing import Any
 from gpu_warden.aws.clients import FAILURES, describe, fails_every_call
 from gpu_warden.aws.metrics import Query
 from gpu_warden.aws.names import NAMESPACE, SERVICE
+from gpu_warden.chat.slack.blocks import report
+from gpu_warden.chat.slack.client import Slack
+from gpu_warden.chat.undelivered import Undelivered
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds import kind_named
-from gpu_warden.slack.blocks import report
-from gpu_warden.slack.client import Slack
-from gpu_warden.slack.undelivered import Undelivered
 from gpu_warden.store.checkpoints import INSTALLED, read_checkpoint
 from gpu_warden.store.control import read_control
 

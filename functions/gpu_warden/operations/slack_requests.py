@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from gpu_warden.aws.clients import log
+from gpu_warden.chat.slack.blocks import report
+from gpu_warden.chat.slack.requests import Request, Signed, parse_request
+from gpu_warden.chat.undelivered import Undelivered
 from gpu_warden.core.notice import Button
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings.stack import Stack, Target
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
-from gpu_warden.slack.blocks import report
-from gpu_warden.slack.requests import Request, Signed, parse_request
-from gpu_warden.slack.undelivered import Undelivered
 from gpu_warden.store.checkpoints import first_time
 
 from .refused import Refused

@@ -21,13 +21,13 @@ import time_machine
 from moto import mock_aws
 
 from gpu_warden.aws.names import NAMESPACE, SECRET, SERVICE
+from gpu_warden.chat.slack.requests import REPLY_PREFIXES
 from gpu_warden.core.tags import ROLE
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
 from gpu_warden.handlers import runtime
 from gpu_warden.kinds import kind_named
-from gpu_warden.slack.requests import REPLY_PREFIXES
 from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
 from gpu_warden.store.records import Records
 
@@ -148,8 +148,8 @@ class SimulatedAccount:
         enter(patch.object(runtime.logger.registered_handler, "stream", self.logs))
         self.slack = enter(SlackStandIn())
         self._folder = Path(enter(TemporaryDirectory()))
-        enter(patch("gpu_warden.slack.client.API", f"{self.slack.url}/api/"))
-        enter(patch("gpu_warden.slack.requests.REPLY_PREFIXES", (*REPLY_PREFIXES, f"{self.slack.url}/")))
+        enter(patch("gpu_warden.chat.slack.client.API", f"{self.slack.url}/api/"))
+        enter(patch("gpu_warden.chat.slack.requests.REPLY_PREFIXES", (*REPLY_PREFIXES, f"{self.slack.url}/")))
         self._stack.callback(runtime.deployment.cache_clear)
         self.deploy(self._settings)
         self._create_stack()

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from gpu_warden.aws.clients import log
 from gpu_warden.aws.metrics import floor
+from gpu_warden.chat.slack.blocks import crowded_out, report
+from gpu_warden.chat.undelivered import Undelivered
 from gpu_warden.core.formatting import dollars
 from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.notify import undelivered
 from gpu_warden.engine.run import Run, now
-from gpu_warden.slack.blocks import crowded_out, report
-from gpu_warden.slack.undelivered import Undelivered
 from gpu_warden.store.checkpoints import allow_again, first_time, was_done
 
 MOST_LINES = 10

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from itertools import zip_longest
 
+from gpu_warden.chat.slack.blocks import shorten
+from gpu_warden.chat.slack.requests import Request, Signed
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings.stack import Target
 from gpu_warden.engine.run import Run
 from gpu_warden.operations.refused import Refused
 from gpu_warden.operations.slack_requests import USAGE, checked, click_in, name_in, reply
-from gpu_warden.slack.blocks import shorten
-from gpu_warden.slack.requests import Request, Signed
 
 from .answers import LONGEST_SHOWN, Found, Lines
 from .spokes import ask

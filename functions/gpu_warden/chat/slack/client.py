@@ -15,11 +15,11 @@ from slack_sdk.errors import SlackApiError, SlackClientError
 from slack_sdk.http_retry import HttpRequest, HttpResponse, RetryState
 from slack_sdk.http_retry.builtin_handlers import RateLimitErrorRetryHandler
 
+from gpu_warden.chat.undelivered import Undelivered
 from gpu_warden.core.notice import Posted
 
 from .blocks import Message
 from .credentials import Credentials
-from .undelivered import Undelivered
 
 API = WebClient.BASE_URL
 TIMEOUT_SECONDS = 5

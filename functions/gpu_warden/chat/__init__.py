@@ -1,0 +1,1 @@
+"""What gpu-warden needs of a chat service, and a folder for each service."""
