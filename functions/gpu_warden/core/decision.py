@@ -16,19 +16,42 @@ from .verdict import IN_FULL, NEXT_ACTION, NEXT_STEPS, Verdict
 REFUSED = "refused"
 
 
+class InDryRun(Enum):
+    """What a dry run or a pause does with an action that it does not turn into a `would be` verdict."""
+
+    GOES_AHEAD = auto()
+    WAITS = auto()  # in silence. It deletes something of ours, so the role `watch` does not hold it back
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)  # actions with equal facts would be aliases of each other
+class ActionFacts:
+    capped: bool  # each call takes one of the places of max_actions_per_sweep
+    in_dry_run: Verdict | InDryRun
+    undoes: bool  # it undoes our own change, so it comes before all others
+    needs_chat: bool  # it is put off while the chat service is unreachable
+
+
 class Action(Enum):
-    KEEP = auto()
-    WARN = auto()
-    SAVE = auto()  # copy a local disk
-    PUT_BACK = auto()  # that copy
-    DELETE_COPY = auto()
-    STOP = auto()
-    GIVE_NOTICE = auto()  # of a termination
-    SNAPSHOT = auto()
-    TERMINATE = auto()
-    START = auto()
-    SCALE = auto()
-    RELEASE = auto()  # undo our own changes
+    KEEP = ActionFacts(capped=False, in_dry_run=InDryRun.GOES_AHEAD, undoes=False, needs_chat=False)
+    WARN = ActionFacts(capped=False, in_dry_run=Verdict.WOULD_BE_STOPPED, undoes=False, needs_chat=False)
+    # These three copy a local disk, put that copy back, and delete it.
+    SAVE = ActionFacts(capped=False, in_dry_run=Verdict.WOULD_BE_STOPPED, undoes=False, needs_chat=False)
+    PUT_BACK = ActionFacts(capped=False, in_dry_run=InDryRun.GOES_AHEAD, undoes=True, needs_chat=False)
+    DELETE_COPY = ActionFacts(capped=False, in_dry_run=InDryRun.WAITS, undoes=False, needs_chat=False)
+    # A stop goes ahead on its warning, and is easy to undo.
+    STOP = ActionFacts(capped=True, in_dry_run=Verdict.WOULD_BE_STOPPED, undoes=False, needs_chat=False)
+    GIVE_NOTICE = ActionFacts(capped=False, in_dry_run=Verdict.WOULD_BE_TERMINATED, undoes=False, needs_chat=False)
+    SNAPSHOT = ActionFacts(capped=False, in_dry_run=Verdict.WOULD_BE_TERMINATED, undoes=False, needs_chat=False)
+    TERMINATE = ActionFacts(capped=True, in_dry_run=Verdict.WOULD_BE_TERMINATED, undoes=False, needs_chat=True)
+    START = ActionFacts(capped=False, in_dry_run=Verdict.WOULD_BE_STARTED, undoes=False, needs_chat=False)
+    SCALE = ActionFacts(capped=False, in_dry_run=Verdict.WOULD_BE_MANAGED, undoes=False, needs_chat=False)
+    RELEASE = ActionFacts(capped=False, in_dry_run=InDryRun.GOES_AHEAD, undoes=True, needs_chat=False)
+
+    def __init__(self, facts: ActionFacts) -> None:
+        self.is_capped = facts.capped
+        self.in_dry_run = facts.in_dry_run
+        self.undoes = facts.undoes
+        self.needs_chat = facts.needs_chat
 
 
 @dataclass(frozen=True)

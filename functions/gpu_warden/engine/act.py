@@ -10,7 +10,7 @@ from gpu_warden.core.decision import Action, Decision, Refusal
 from gpu_warden.core.dry_run import apply_dry_run
 from gpu_warden.core.history import Event
 
-from .cap import CAPPED, ActionCap
+from .cap import ActionCap
 from .claim import ClaimedRecord
 from .evaluate import decide_again
 from .kind import AnyKind
@@ -23,7 +23,7 @@ def act(run: Run, kind: AnyKind, due: Sequence[ClaimedRecord[Any]], listed: Mapp
     """`due` has the most expensive first. Undoing our own changes is more urgent still."""
     until = run.share(fraction=0.7)
     cap = ActionCap(run)
-    for claim in sorted(due, key=lambda claim: claim.decision.action not in (Action.RELEASE, Action.PUT_BACK)):
+    for claim in sorted(due, key=lambda claim: not claim.decision.action.undoes):
         with run.isolated(claim.id):
             if why := _why_later(run, claim.decision.action, cap, until):
                 log.info("Due, but left for the next run: %s.", why, extra={"resource": claim.id})
@@ -36,9 +36,9 @@ def act(run: Run, kind: AnyKind, due: Sequence[ClaimedRecord[Any]], listed: Mapp
 def _why_later(run: Run, action: Action, cap: ActionCap, until: datetime) -> str:
     if not run.has_time(until):
         return "this run is out of time"
-    if action is Action.TERMINATE and run.slack_is_down:  # a stop goes ahead on its warning, and is easy to undo
+    if action.needs_chat and run.slack_is_down:
         return "Slack is unreachable"
-    if action in CAPPED and not cap.reserve(until):
+    if action.is_capped and not cap.reserve(until):
         return "max_actions_per_sweep is used up"
     return ""
 
@@ -71,7 +71,7 @@ def _perform(run: Run, kind: AnyKind, claim: ClaimedRecord[Any], listed: Mapping
         # If the intent stays, the next run sees whether the call worked.
         claim.decision = (claim.decision if may_have_worked else before).refused(_refusal(before, error))
     finally:
-        if may_have_worked and before.action in CAPPED:
+        if may_have_worked and before.action.is_capped:
             cap.count_call()
     claim.hold()
 

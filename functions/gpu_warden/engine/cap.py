@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping
 from datetime import datetime
 
-from gpu_warden.core.decision import Action
 from gpu_warden.core.record import LONGEST_RUN
 from gpu_warden.core.units import MINUTE, SECOND
 from gpu_warden.store.actions import Actions, read_actions, write_actions
@@ -13,7 +12,6 @@ from gpu_warden.store.table import Conflict
 
 from .run import Run, now
 
-CAPPED = (Action.STOP, Action.TERMINATE)
 WINDOW = 5 * MINUTE
 LONGEST_WAIT = 30 * SECOND  # runs are five minutes apart, so the last one's places come free at about this time
 MOST_CONFLICTS = 10

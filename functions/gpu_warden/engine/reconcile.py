@@ -7,7 +7,6 @@ from typing import Any
 from gpu_warden.core.decision import Decided
 
 from .act import act
-from .cap import CAPPED
 from .claim import ClaimedRecord, release_all
 from .evaluate import Evaluation, evaluate
 from .kind import Listed, ResourceKind
@@ -37,7 +36,7 @@ def reconcile(
         run,
         claims,
         until=run.share(fraction=0.2) if due() else None,
-        more_to_come=sum(claim.decision.action in CAPPED for claim in due()),
+        more_to_come=sum(claim.decision.action.is_capped for claim in due()),
     )
     act(run, kind, due(), evaluation.listed)
     for_owners += notify(run, claims)
