@@ -239,8 +239,7 @@ def report_from_host(namespace: str) -> Statements:
     return [
         allow("cloudwatch", "PutMetricData", StringEquals={"cloudwatch:namespace": namespace}),
         allow("ssm", "GetParameter", arn("ssm", f"parameter/{AGENT_CONFIG}")),
-        # `run` only writes its marker. Hosts may still have a release of it that also tries to delete one.
-        allow("ec2", "CreateTags DeleteTags", arn("ec2", "instance/*"), **only_its_own_marker),
+        allow("ec2", "CreateTags", arn("ec2", "instance/*"), **only_its_own_marker),
     ]
 
 

@@ -67,5 +67,5 @@ def test_a_host_gets_no_other_right(plain):
     statements = plain.of_type("IAM::ManagedPolicy")[0]["PolicyDocument"]["Statement"]
     actions = {action for one in statements for action in listed(one["Action"])}
     for_its_copies = {"s3:PutObject", "s3:GetObject", "s3:AbortMultipartUpload", "kms:GenerateDataKey"}
-    for_the_rest = {"cloudwatch:PutMetricData", "ssm:GetParameter", "ec2:CreateTags", "ec2:DeleteTags"}
+    for_the_rest = {"cloudwatch:PutMetricData", "ssm:GetParameter", "ec2:CreateTags"}
     assert actions == for_its_copies | for_the_rest

@@ -179,11 +179,6 @@ def test_no_rule_deletes_a_copy_and_copies_outlive_the_stack_with_their_protecti
     assert kept == ["RetainExceptOnCreate"] * 3
 
 
-def test_a_save_bucket_keeps_the_logical_id_that_it_was_released_with(full):
-    kept = {name for name, one in full["Resources"].items() if one["Type"].startswith("AWS::S3::")}
-    assert kept == {"WardenHostCheckCopiesC4EBA37D", "WardenHostCheckCopiesPolicy45C726B0"}
-
-
 def test_the_dashboard_has_the_five_numbers_the_budget_and_savings(full):
     body = json.dumps(full.of_type("CloudWatch::Dashboard"))
     for part in (
@@ -232,9 +227,9 @@ def test_the_bundle_pins_what_the_lock_pins():
     assert pinned.items() <= locked.items(), "Run `make lock`."
 
 
-def test_every_released_logical_id_stays(full):
-    """A new id would replace the table or the secret, and would run the clean-up as if the stack were deleted."""
-    released = dict(map(str.split, Path(__file__).with_name("logical-ids.txt").read_text().splitlines()))
+def test_what_cannot_be_replaced_keeps_its_logical_id(full):
+    lines = Path(__file__).with_name("logical-ids.txt").read_text().splitlines()
+    released = dict(line.split() for line in lines if not line.startswith("#"))
     current = {name: resource["Type"] for name, resource in full["Resources"].items()}
     assert {"AWS::DynamoDB::Table", "AWS::CloudFormation::CustomResource"} <= set(released.values())
     assert released.items() <= current.items()

@@ -197,6 +197,7 @@ def cases_on_the_host():
         return Request("cloudwatch:PutMetricData", context={"cloudwatch:namespace": namespace})
 
     case("write its own marker", {"host"}, tagging("CreateTags", FINISHED))
+    case("remove its own marker", NOBODY, tagging("DeleteTags", FINISHED))
     for action in ("CreateTags", "DeleteTags"):
         case(f"{action} of another host's marker", NOBODY, tagging(action, FINISHED, host="i-0bbbbbbbbbbbbbbbb"))
         case(f"{action} of the opt-in tag", NOBODY, tagging(action, "gpu-warden"))
