@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import secrets
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from boto3.dynamodb.table import BatchWriter
 from pydantic import ValidationError
 
 from .format import Codec
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
 FORMAT = 1
-LARGEST_BATCH = 25
 Value = TypeVar("Value")
 
 
@@ -83,19 +82,14 @@ class Table:
         return int(item["revision"]["N"])
 
     def put_many(self, pk: str, data_by_sk: Mapping[str, str]) -> None:
-        self._write_many([{"PutRequest": {"Item": _new_item(pk, sk, data)}} for sk, data in data_by_sk.items()])
+        with BatchWriter(self.name, self._client) as batch:
+            for sk, data in data_by_sk.items():
+                batch.put_item(_new_item(pk, sk, data))
 
     def delete_many(self, pk: str, sks: Iterable[str]) -> None:
-        self._write_many([{"DeleteRequest": {"Key": _key(pk, sk)}} for sk in sks])
-
-    def _write_many(self, requests: list[Any]) -> None:
-        """DynamoDB hands back what it had no capacity for. If it takes none, it raises an error instead."""
-        while requests:
-            answer = self._client.batch_write_item(RequestItems={self.name: requests[:LARGEST_BATCH]})
-            left = answer.get("UnprocessedItems", {}).get(self.name, [])
-            requests = [*left, *requests[LARGEST_BATCH:]]
-            if left:
-                time.sleep(0.2)
+        with BatchWriter(self.name, self._client) as batch:
+            for sk in sks:
+                batch.delete_item(_key(pk, sk))
 
     def delete(self, pk: str, sk: str, *, after: int | None = None) -> None:
         try:

@@ -50,7 +50,7 @@ class MemoryTable:
                 self.put_item(write["PutRequest"])
             else:
                 self.delete_item(write["DeleteRequest"])
-        return {}
+        return {"UnprocessedItems": {}}
 
     def _stored(self, key: Json) -> Json:
         return self._partitions[key["pk"]["S"]].get(key["sk"]["S"], {})
