@@ -13,13 +13,13 @@ from gpu_warden.core.history import Event
 from .cap import ActionCap
 from .claim import ClaimedRecord
 from .evaluate import decide_again
-from .kind import AnyKind
+from .kind import AnyActingKind, RereadingKind
 from .run import Run, now
 
 _COUNTED = {Event.STOPPED: "Stops", Event.TERMINATED: "Terminations"}
 
 
-def act(run: Run, kind: AnyKind, due: Sequence[ClaimedRecord[Any]], listed: Mapping[str, Any]) -> None:
+def act(run: Run, kind: AnyActingKind, due: Sequence[ClaimedRecord[Any]], listed: Mapping[str, Any]) -> None:
     """`due` has the most expensive first. Undoing our own changes is more urgent still."""
     until = run.share(fraction=0.7)
     cap = ActionCap(run)
@@ -43,8 +43,10 @@ def _why_later(run: Run, action: Action, cap: ActionCap, until: datetime) -> str
     return ""
 
 
-def _perform(run: Run, kind: AnyKind, claim: ClaimedRecord[Any], listed: Mapping[str, Any], cap: ActionCap) -> None:
-    if claim.decision.provisional:
+def _perform(
+    run: Run, kind: AnyActingKind, claim: ClaimedRecord[Any], listed: Mapping[str, Any], cap: ActionCap
+) -> None:
+    if claim.decision.provisional and isinstance(kind, RereadingKind):
         claim.decision = decide_again(run, kind, claim.record)
     step = kind.steps().get(claim.decision.action)
     if not step:

@@ -15,7 +15,7 @@ from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource, by_price
 from gpu_warden.core.would_stop import follow_would_stop
 
-from .kind import AnyKind, Listed, ResourceKind, Seen
+from .kind import AnyKind, Fetching, Grouping, Listed, RereadingKind, ResourceKind, Reusing, Seen
 from .run import Run, now
 
 
@@ -48,23 +48,26 @@ def evaluate(
     free = {resource_id: one for resource_id, one in listed.items() if resource_id not in busy}
     observations = list(_observe(run, kind, free, records, reading_ends))
 
-    is_full_run = acting and only is None
-    reused = kind.reusable(observations) if is_full_run else {}
+    reusing = kind if acting and only is None and isinstance(kind, Reusing) else None
+    reused = reusing.reusable(observations) if reusing else {}
     decided = _decide(run, kind, [one for one in observations if one.resource.id not in reused], reading_ends)
-    if is_full_run:
-        kind.remember(decided)
-    decisions = sorted([*decided, *reused.values()], key=lambda decision: by_price(decision.resource))
+    if reusing:
+        reusing.remember(decided)
+    decisions: Sequence[Decided] = sorted(
+        [*decided, *reused.values()], key=lambda decision: by_price(decision.resource)
+    )
 
     unjudged = listed.keys() - {decision.resource.id for decision in decisions}
-    held = kind.hold_for_group(decisions, [listed[resource_id] for resource_id in unjudged])
-    final = [apply_dry_run(_with_would_stop(run, one, records.get(one.resource.id))) for one in held]
+    if isinstance(kind, Grouping):
+        decisions = kind.hold_for_group(decisions, [listed[resource_id] for resource_id in unjudged])
+    final = [apply_dry_run(_with_would_stop(run, one, records.get(one.resource.id))) for one in decisions]
     for decision in final:
         if decision.resource.id not in reused:
             _log_decision(decision)
     return Evaluation(listed=listed, records=records, decisions=final, unjudged=unjudged | busy)
 
 
-def decide_again(run: Run, kind: ResourceKind[Any, Any, Decided, Any], record: Record[Any]) -> Decided:
+def decide_again(run: Run, kind: RereadingKind[Any, Any, Decided, Any], record: Record[Any]) -> Decided:
     run.read_control()
     return apply_dry_run(kind.decide(_located(run, kind, kind.observe_again(run, record))))
 
@@ -133,8 +136,10 @@ def _decide(
                 try:
                     decisions.append(kind.decide(observation))
                 except Missing as missing:
+                    if not isinstance(kind, Fetching):
+                        raise
                     waiting[missing.need].append(observation)
-        if not waiting:
+        if not (waiting and isinstance(kind, Fetching)):
             return decisions
         # In the enum's order, resources at different stages still share calls.
         needs = type(next(iter(waiting)))

@@ -1,11 +1,14 @@
-"""What the engine needs from a kind of resource. docs/architecture.md has the steps to add one."""
+"""What the engine needs from a kind of resource, and the capabilities that it uses where a kind has them.
+
+Those that commands use are in capabilities.py. docs/architecture.md has the steps to add a kind.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from enum import Enum, auto
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from enum import Enum
+from typing import Any, ClassVar, Generic, TypeVar
 
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action, Decided
@@ -13,7 +16,6 @@ from gpu_warden.core.observation import Observation, State
 from gpu_warden.core.policy import IdleSection, Policy, resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.signals import Signal
 from gpu_warden.core.tags import Role
 from gpu_warden.store.format import Stored
 from gpu_warden.store.records import Records
@@ -33,46 +35,29 @@ class Step(Generic[Decided]):
     call: Callable[[Decided], Decided]  # makes the call, and records that it worked
 
 
-class ShownSignals(NamedTuple):
-    signals: list[Signal]
-    until: datetime
-    event: str = ""  # what happened then, if anything
+class Capability(ABC):
+    """Something that only some kinds can do. A kind mixes it in, and callers ask with `isinstance` or `kinds_with`."""
 
-
-class Scope(Enum):
-    """Where a name is looked for, in this order."""
-
-    MANAGED = auto()
-    TERMINATED = auto()
-    SAGEMAKER = auto()
-    ANYWHERE = auto()
-    WORKLOAD_NAMES = auto()  # by the end of their id
+    name: ClassVar[str]
+    deployment: Deployment
+    records: Records[Any]
 
 
 class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     name: ClassVar[str]  # the table's partition key
     prefixes: ClassVar[tuple[str, ...]]  # of its ids
     roles: ClassVar[tuple[Role, ...]] = ()  # without any, it is only ever reported
-    settings_shown: ClassVar[tuple[str, ...]] = ()  # by `explain`, besides those that every kind has
     shares_messages: ClassVar[bool] = False  # whether resources with the same finding are named in one
-    is_always_shown: ClassVar[bool] = False  # it is listed also if it has not opted in, but `doctor` then skips it
     stored: ClassVar[type[Stored]]
     blank: State
+    idle_section: IdleSection | None = None  # where its idle window comes from, if that does not depend on its role
 
     def __init__(self, deployment: Deployment, prefix: str = "") -> None:
         """With `prefix`, a full run takes only the records whose ids begin so."""
         self.deployment = deployment
-        self.records = Records(
+        self.records: Records[State] = Records(
             table=deployment.table, kind=self.name, blank=self.blank, stored=self.stored, prefix=prefix
         )
-
-    def owns(self, resource_id: str) -> bool:
-        return resource_id.startswith(self.prefixes)
-
-    @property
-    def idle_section(self) -> IdleSection | None:
-        """Where its idle window comes from, if that does not depend on its role."""
-        return None
 
     def needs_own_hours(self, resource: Resource) -> bool:
         """Whether the clock would cut it off even while it is wanted, so that only its own hours tag may."""
@@ -97,8 +82,6 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     def console_page(self, resource_id: str) -> ConsolePage:
         """Where its messages link to."""
 
-    # Reading and deciding
-
     @abstractmethod
     def discover(self, run: Run, only: Collection[str] | None) -> Mapping[str, Listed]:
         """By id: everything worth a look, or just those named and whatever must be judged with them."""
@@ -113,65 +96,63 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
 
     @abstractmethod
     def decide(self, observation: Seen) -> Decided:
-        """Calls its pure rules, which may raise `Missing`."""
+        """Calls its pure rules, which may raise `Missing` if the kind is `Fetching`."""
 
-    def fetch(self, run: Run, need: Enum, observations: Sequence[Seen], until: datetime) -> Sequence[Seen]:
-        """Those of the observations that now have the reading which the rules asked for."""
-        raise NotImplementedError(need)
 
-    def hold_for_group(self, decisions: Sequence[Decided], unjudged: Sequence[Listed]) -> Sequence[Decided]:
-        """Holds back resources that work together with others."""
-        return decisions
+class ActingKind(ResourceKind[Listed, Seen, Decided, State]):
+    """A kind that changes its resources. Any other only reports."""
 
-    def reusable(self, observations: Sequence[Seen]) -> Mapping[str, Decided]:
-        """Decisions of the last full run that no new reading could have changed yet."""
-        return {}
-
-    def remember(self, decisions: Sequence[Decided]) -> None:
-        """Gets the new decisions of each full run, for `reusable`."""
-
-    # Acting
-
+    @abstractmethod
     def steps(self) -> Mapping[Action, Step[Decided]]:
-        return {}
+        """How each of its actions is carried out."""
 
-    def observe_again(self, run: Run, record: Record[State]) -> Seen:
-        """Reads one resource afresh, with no help from listings or caches."""
-        raise NotImplementedError(f"The {self.name} kind has steps, so it needs observe_again.")
-
+    @abstractmethod
     def is_unchanged(self, run: Run, decision: Decided, record: Record[State], listed: Mapping[str, Listed]) -> bool:
         """The last read before a call. `record` is from before the intent was stored."""
-        return self.decide(self.observe_again(run, record)).action is decision.action
 
     def is_being_stopped(self, state: State) -> bool:
         """Whether an intent to stop is stored, and its call may be under way."""
         return False
 
-    # For operations
 
-    def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
-        """The resources that a person might mean. It may give more than those with that name."""
-        if scope is Scope.MANAGED and self.roles:
-            return [record.resource for record in self.records.all()]
-        return []
+class RereadingKind(ActingKind[Listed, Seen, Decided, State]):
+    """A kind that acts, and can read all of one resource afresh. Only its decisions may be provisional."""
 
-    def signals(self, decision: Decided) -> ShownSignals:
-        """The readings that `explain` shows."""
-        return ShownSignals([], until=decision.now)
+    @abstractmethod
+    def observe_again(self, run: Run, record: Record[State]) -> Seen:
+        """Reads one resource afresh, with no help from listings or caches."""
 
-    def settings_for(self, role: Role) -> tuple[str, ...]:
-        return self.settings_shown
+    def is_unchanged(self, run: Run, decision: Decided, record: Record[State], listed: Mapping[str, Listed]) -> bool:
+        return self.decide(self.observe_again(run, record)).action is decision.action
 
-    def reword_tags(self, text: str) -> str:
-        """Takes words about tags."""
-        return text
 
-    def diagnose(self, decision: Decided) -> Iterable[tuple[str, str]]:
-        """For `doctor`: what keeps it from being judged, each with its fix. One without a fix is a note."""
-        return []
+class Fetching(Capability, Generic[Seen]):
+    """Its rules raise `Missing` for readings that are made only when they are needed."""
 
-    def uninstall(self, run: Run) -> None:
-        """Removes what is ours when the stack is deleted. The stack has been paused by then."""
+    @abstractmethod
+    def fetch(self, run: Run, need: Enum, observations: Sequence[Seen], until: datetime) -> Sequence[Seen]:
+        """Those of the observations that now have the reading which the rules asked for."""
+
+
+class Grouping(Capability, Generic[Listed, Decided]):
+    """Its resources may work together."""
+
+    @abstractmethod
+    def hold_for_group(self, decisions: Sequence[Decided], unjudged: Sequence[Listed]) -> Sequence[Decided]:
+        """Holds back resources that work together with others."""
+
+
+class Reusing(Capability, Generic[Seen, Decided]):
+    """Its decisions can outlast a run."""
+
+    @abstractmethod
+    def reusable(self, observations: Sequence[Seen]) -> Mapping[str, Decided]:
+        """Decisions of the last full run that no new reading could have changed yet."""
+
+    @abstractmethod
+    def remember(self, decisions: Sequence[Decided]) -> None:
+        """Gets the new decisions of each full run, for `reusable`."""
 
 
 AnyKind = ResourceKind[Any, Any, Any, Any]
+AnyActingKind = ActingKind[Any, Any, Any, Any]

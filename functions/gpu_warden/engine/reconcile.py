@@ -9,7 +9,7 @@ from gpu_warden.core.decision import Decided
 from .act import act
 from .claim import ClaimedRecord, release_all
 from .evaluate import Evaluation, evaluate
-from .kind import Listed, ResourceKind
+from .kind import ActingKind, Listed, ResourceKind
 from .notify import notify, send_direct_messages
 from .run import Run
 
@@ -26,7 +26,7 @@ def reconcile(
             run=run, records=kind.records, record=record, decision=decision, shares_messages=kind.shares_messages
         )
         claims.append(claim)
-    steps = kind.steps()
+    steps = kind.steps() if isinstance(kind, ActingKind) else {}
 
     def due() -> list[ClaimedRecord[Decided]]:
         return [claim for claim in claims if claim.decision.provisional or claim.decision.action in steps]
@@ -38,7 +38,8 @@ def reconcile(
         until=run.share(fraction=0.2) if due() else None,
         more_to_come=sum(claim.decision.action.is_capped for claim in due()),
     )
-    act(run, kind, due(), evaluation.listed)
+    if isinstance(kind, ActingKind):
+        act(run, kind, due(), evaluation.listed)
     for_owners += notify(run, claims)
     if run.slack_is_down:
         for claim in claims:

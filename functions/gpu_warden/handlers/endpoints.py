@@ -6,11 +6,8 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from gpu_warden.engine.meter import note_uptimes
 from gpu_warden.engine.reconcile import reconcile
+from gpu_warden.kinds import all_kinds, all_meters
 from gpu_warden.kinds.endpoint.kind import EndpointKind
-from gpu_warden.kinds.endpoint.meter import EndpointMeter
-from gpu_warden.kinds.hyperpod.meter import HyperPodMeter
-from gpu_warden.kinds.notebook.kind import NotebookKind
-from gpu_warden.kinds.notebook.meter import NotebookMeter
 
 from .events import endpoints_in, is_scheduled
 from .runtime import ignore, invocation
@@ -26,10 +23,12 @@ def handler(event: Any, context: LambdaContext) -> None:
         if names:
             reconcile(run, endpoints, only=endpoints.ids_of(names))
             return
-        with run.isolated("notebooks"):  # first, since only they depend on this run being on time
-            reconcile(run, run.deployment.service(NotebookKind))
+        for kind in all_kinds(run.deployment, handler="endpoints"):
+            if kind is not endpoints:  # the others go first, since their stops depend on this run being on time
+                with run.isolated(f"{kind.name}s"):
+                    reconcile(run, kind)
         try:
             reconcile(run, endpoints)
         finally:
-            for meter in (EndpointMeter, NotebookMeter, HyperPodMeter):
-                note_uptimes(run, run.deployment.service(meter), time_share=0.5)
+            for meter in all_meters(run.deployment, handler="endpoints"):
+                note_uptimes(run, meter, time_share=0.5)

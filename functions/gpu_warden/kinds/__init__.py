@@ -1,54 +1,64 @@
-"""The registry of the kinds of resource. Each is imported on first use, so a function loads only its own."""
+"""The registry of the kinds of resource. A part is imported on first use, so a function loads only its own.
 
-from collections.abc import Iterator
-from importlib import import_module
-from typing import Any
+A folder offers a part by having its file: `KINDS` in kind.py, and `METERS` in meter.py.
+"""
 
+from collections.abc import Callable, Iterator
+from functools import cache
+from importlib.util import find_spec
+from pkgutil import resolve_name
+from typing import Any, TypeVar, cast
+
+from gpu_warden.aws.account import Account
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import AnyKind
 from gpu_warden.engine.meter import Meter
 
-_KINDS = {
-    "host": "host.kind:HostKind",
-    "endpoint": "endpoint.kind:EndpointKind",
-    "notebook": "notebook.kind:NotebookKind",
-    "job": "job.kind:JobKind",
-    "task": "job.watchdog:TaskKind",
-    "pods": "job.watchdog:PodsKind",
-    "workload": "workload.kind:WorkloadKind",
-    "cluster": "workload.cluster_kind:ClusterKind",
+# Each folder, with the handler that runs it on a schedule.
+FOLDERS = {
+    "host": "sweep",
+    "endpoint": "endpoints",
+    "notebook": "endpoints",
+    "hyperpod": "endpoints",
+    "job": "jobs",
+    "workload": "clusters",
 }
-_METERS = (
-    "host.meter:HostMeter",
-    "endpoint.meter:EndpointMeter",
-    "notebook.meter:NotebookMeter",
-    "hyperpod.meter:HyperPodMeter",
-    "job.meter:TrainingMeter",
-    "job.meter:ProcessingMeter",
-)
+
+Capable = TypeVar("Capable")
+
+
+def all_kinds(deployment: Deployment, handler: str = "") -> Iterator[AnyKind]:
+    return map(deployment.service, _parts("kind:KINDS", handler))
+
+
+def all_meters(account: Account, handler: str = "") -> Iterator[Meter]:
+    return map(account.service, _parts("meter:METERS", handler))
+
+
+def kinds_with(deployment: Deployment, capability: Callable[..., Capable]) -> Iterator[Capable]:
+    """The kinds that mix that class in."""
+    return (kind for kind in all_kinds(deployment) if isinstance(kind, cast(type[Capable], capability)))
 
 
 def kind_named(deployment: Deployment, name: str) -> AnyKind:
-    kind: AnyKind = deployment.service(_imported(_KINDS[name]))
-    return kind
-
-
-def all_meters(deployment: Deployment) -> Iterator[Meter]:
-    return (deployment.service(_imported(path)) for path in _METERS)
-
-
-def all_kinds(deployment: Deployment) -> Iterator[AnyKind]:
-    return (kind_named(deployment, name) for name in _KINDS)
+    return next(kind for kind in all_kinds(deployment) if kind.name == name)
 
 
 def kind_of(deployment: Deployment, resource_id: str) -> AnyKind:
     for kind in all_kinds(deployment):
-        if kind.owns(resource_id):
+        if resource_id.startswith(kind.prefixes):
             return kind
     raise Unreadable(f"{resource_id} is not the id of anything that gpu-warden knows.")
 
 
+def _parts(name: str, handler: str = "") -> Iterator[Any]:
+    """`name` is FILE:NAME, of a sequence in each folder that has the file."""
+    for folder, its_handler in FOLDERS.items():
+        if handler in ("", its_handler):
+            yield from _imported(f"{__name__}.{folder}.{name}")
+
+
+@cache
 def _imported(path: str) -> Any:
-    module, _, attribute = path.partition(":")
-    return getattr(import_module(f".{module}", __name__), attribute)
+    return resolve_name(path) if find_spec(path.partition(":")[0]) else ()

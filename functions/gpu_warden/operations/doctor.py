@@ -13,9 +13,10 @@ from gpu_warden.chat.undelivered import Undelivered
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.engine.capabilities import Explaining
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run, now
-from gpu_warden.kinds import kind_named
+from gpu_warden.kinds import kinds_with
 from gpu_warden.store.checkpoints import INSTALLED, read_checkpoint
 from gpu_warden.store.control import read_control
 
@@ -127,22 +128,25 @@ def _slack(deployment: Deployment, test_message: bool) -> Iterator[Check]:
 
 
 def _resources(run: Run) -> Iterator[Check]:
+    kinds = {kind.name: kind for kind in kinds_with(run.deployment, Explaining)}
+
     def is_only_reported(decision: Decision[Any]) -> bool:
         has_opted_in = decision.policy.role or decision.policy.problem
-        return kind_named(run.deployment, decision.resource.kind).is_always_shown and not has_opted_in
+        return kinds[decision.resource.kind].is_always_shown and not has_opted_in
 
     decisions = [one for one in status(run) if not is_only_reported(one)]
     for decision in decisions:
         name = " ".join(dict.fromkeys((decision.resource.label, decision.resource.id)))
-        faults = [Check(name, found, fix, is_note=not fix) for found, fix in _faults(run.deployment, decision)]
+        faults = [
+            Check(name, found, fix, is_note=not fix) for found, fix in _faults(kinds[decision.resource.kind], decision)
+        ]
         yield from faults or [Check(name, f"{decision.summary}.")]
     yield from (_unreadable("resources", problem) for problem in dict.fromkeys(run.problems))
     if not decisions and not run.problems:
         yield Check("resources", "Nothing has opted in yet; `gpu-warden enroll ID` does that.", is_note=True)
 
 
-def _faults(deployment: Deployment, decision: Decision[Any]) -> Iterator[tuple[str, str]]:
-    kind = kind_named(deployment, decision.resource.kind)
+def _faults(kind: Explaining, decision: Decision[Any]) -> Iterator[tuple[str, str]]:
     for notice in decision.findings:
         if notice.key.partition(":")[0] in _FAULTS:
             fix = kind.reword_tags("Correct the tag as shown.") if notice.key.startswith("tag") else notice.advice

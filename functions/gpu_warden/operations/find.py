@@ -6,10 +6,10 @@ from gpu_warden.aws.account import Account
 from gpu_warden.core.ec2 import Host
 from gpu_warden.core.parsing import suggest
 from gpu_warden.core.resource import INSTANCE_ID, Resource
+from gpu_warden.engine.capabilities import Explaining, Scope
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.kind import Scope
 from gpu_warden.engine.run import Run
-from gpu_warden.kinds import all_kinds
+from gpu_warden.kinds import kinds_with
 from gpu_warden.kinds.host.kind import HostKind
 
 from .refused import Refused
@@ -68,7 +68,7 @@ def _search(run: Run, wanted: str, scopes: Iterable[Scope]) -> list[Resource]:
     """The likeliest places are searched first, and the rest only if nothing there matches."""
     known: list[Resource] = []
     for scope in scopes:
-        known += [one for kind in all_kinds(run.deployment) for one in kind.search(run, scope, wanted)]
+        known += [one for kind in kinds_with(run.deployment, Explaining) for one in kind.search(run, scope, wanted)]
         if any(_is_called(one, wanted) for one in known):
             break
     return known

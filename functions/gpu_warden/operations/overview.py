@@ -10,8 +10,8 @@ from gpu_warden.core.policy_sources import Setting, settings_in_force
 from gpu_warden.core.resource import Resource, by_price
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
+from gpu_warden.engine.capabilities import Explaining, ShownSignals
 from gpu_warden.engine.evaluate import evaluate
-from gpu_warden.engine.kind import ShownSignals
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds import all_kinds, kind_of
 from gpu_warden.kinds.host.rules.state import HostState, SavedCopy
@@ -34,7 +34,7 @@ class Explanation:
 
 def status(run: Run) -> list[Decision[Any]]:
     """The most expensive first."""
-    hosts, *others = (kind for kind in all_kinds(run.deployment) if kind.roles)
+    hosts, *others = (kind for kind in all_kinds(run.deployment) if isinstance(kind, Explaining))
     decisions = list(evaluate(run, hosts).decisions)  # if even these cannot be listed, there is nothing to show
     for kind in others:
         with run.isolated(kind.name):
@@ -49,7 +49,7 @@ def explain(run: Run, resource: Resource) -> Explanation:
     decision = next((one for one in decisions if one.resource.id == resource.id), None)
     if decision is None and run.problems:
         raise Refused(f"{resource.label} could not be checked: {run.problems[-1]}")
-    if decision is None:
+    if decision is None or not isinstance(kind, Explaining):
         raise Refused(f"{resource.label} has not opted in.")
     end = now()
     start = end - HISTORY_SHOWN

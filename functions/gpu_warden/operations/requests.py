@@ -14,6 +14,7 @@ from gpu_warden.core.resource import HOST_PREFIX, WORKLOAD_PREFIX, Resource
 from gpu_warden.core.tags import HOST_ROLES, Role
 from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.kind import ActingKind
 from gpu_warden.engine.run import now
 from gpu_warden.kinds import kind_of
 from gpu_warden.kinds.host.power import HostPower
@@ -33,9 +34,10 @@ def snooze(
     deployment: Deployment, resource: Resource, until: datetime, by: str, *, may_shorten: bool = False
 ) -> datetime:
     """Returns the end of the snooze that now holds."""
+    kind = kind_of(deployment, resource.id)
 
     def change(record: Record[Any]) -> Record[Any]:
-        if record.claimed(now()) and kind_of(deployment, resource.id).is_being_stopped(record.state):
+        if record.claimed(now()) and isinstance(kind, ActingKind) and kind.is_being_stopped(record.state):
             raise Refused(f"Too late: {resource.label} is being stopped right now.")
         if isinstance(record.state, HostState) and record.state.was_terminated:
             raise Refused(f"{resource.label} has been terminated. To get it back: gpu-warden restore {resource.id}")

@@ -11,8 +11,9 @@ from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import ENDPOINT_ROLES, Tags
+from gpu_warden.engine.capabilities import Explaining, Scope, Uninstalling
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.kind import ResourceKind, Scope, Step
+from gpu_warden.engine.kind import RereadingKind, Step
 from gpu_warden.engine.run import Run, now
 
 from .autoscaling import AutoScaling
@@ -35,7 +36,11 @@ class ListedEndpoint:
     scalings: Mapping[str, Scaling] | None = None  # of every unit in the account
 
 
-class EndpointKind(ResourceKind[ListedEndpoint, EndpointObservation, EndpointDecision, EndpointState]):
+class EndpointKind(
+    RereadingKind[ListedEndpoint, EndpointObservation, EndpointDecision, EndpointState],
+    Explaining,
+    Uninstalling,
+):
     name = "endpoint"
     prefixes = (PREFIX,)
     roles = ENDPOINT_ROLES
@@ -187,3 +192,6 @@ def _resized(endpoint: Endpoint, decision: EndpointDecision, refusals: Collectio
     }
     units = tuple(replace(unit, desired=counts.get(unit.id, unit.desired)) for unit in endpoint.units)
     return replace(endpoint, units=units)
+
+
+KINDS = (EndpointKind,)

@@ -48,3 +48,6 @@ class EndpointMeter(Meter):
             for changed, fleet in self.account.service(Endpoints).fleets(name)
             if fleet.may_have_gpus
         ]
+
+
+METERS = (EndpointMeter,)

@@ -14,8 +14,9 @@ from gpu_warden.core.record import Record
 from gpu_warden.core.resource import HOST_PREFIX, Resource
 from gpu_warden.core.settings import Idle
 from gpu_warden.core.tags import HOST_ROLES
+from gpu_warden.engine.capabilities import Explaining, Scope, ShownSignals, Uninstalling
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.kind import ResourceKind, Scope, ShownSignals, Step
+from gpu_warden.engine.kind import ActingKind, Fetching, Grouping, Reusing, Step
 from gpu_warden.engine.run import Run, now
 
 from .alarms import IdleAlarms
@@ -33,7 +34,14 @@ from .steps import HostSteps
 from .stored import StoredHost
 
 
-class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
+class HostKind(
+    ActingKind[Host, HostObservation, HostDecision, HostState],
+    Fetching[HostObservation],
+    Grouping[Host, HostDecision],
+    Reusing[HostObservation, HostDecision],
+    Explaining,
+    Uninstalling,
+):
     name = "host"
     prefixes = (HOST_PREFIX,)
     roles = HOST_ROLES
@@ -174,3 +182,6 @@ class HostKind(ResourceKind[Host, HostObservation, HostDecision, HostState]):
 
 def _gone(resource: Resource) -> Host:
     return Host(id=resource.id, type=resource.type, power=Power.GONE, booted=now(), tags=resource.tags)
+
+
+KINDS = (HostKind,)

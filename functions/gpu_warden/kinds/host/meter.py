@@ -68,3 +68,6 @@ def usage_type_of(host: Host) -> str:
     if host.is_spot:
         return f"SpotUsage:{host.type}"
     return f"DedicatedUsage:{host.type}" if host.dedicated else f"BoxUsage:{host.type}"
+
+
+METERS = (HostMeter,)

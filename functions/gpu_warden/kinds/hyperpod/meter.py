@@ -43,3 +43,6 @@ class HyperPodMeter(Meter):
             if node["InstanceStatus"]["Status"] not in _NOT_BILLED
             if (gpus := self.account.instance_types.gpus_of_ml(node["InstanceType"])) != 0
         ]
+
+
+METERS = (HyperPodMeter,)

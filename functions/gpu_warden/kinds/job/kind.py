@@ -10,17 +10,19 @@ from gpu_warden.core.record import Record
 from gpu_warden.core.resource import JOB_PREFIX, Resource
 from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState
 from gpu_warden.core.tags import MAX_RUNTIME, is_near
+from gpu_warden.engine.capabilities import Explaining, Scope
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.kind import ResourceKind, Scope, Step
+from gpu_warden.engine.kind import RereadingKind, Step
 from gpu_warden.engine.run import Run, now
 from gpu_warden.store.format import StoredScheduledStop
 
 from .rules.facts import End, Job
 from .rules.overrun import JOB_ROLES, JobObservation, decide
 from .training import TrainingJobs
+from .watchdog import PodsKind, TaskKind
 
 
-class JobKind(ResourceKind[Json | None, JobObservation, ScheduledStop, ScheduledStopState]):
+class JobKind(RereadingKind[Json | None, JobObservation, ScheduledStop, ScheduledStopState], Explaining):
     name = "job"
     prefixes = (JOB_PREFIX,)
     roles = JOB_ROLES
@@ -89,3 +91,6 @@ class JobKind(ResourceKind[Json | None, JobObservation, ScheduledStop, Scheduled
             attempt=attempt,
             is_waiting=bool(job and job.is_waiting),
         )
+
+
+KINDS = (JobKind, TaskKind, PodsKind)

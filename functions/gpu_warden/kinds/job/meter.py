@@ -103,3 +103,6 @@ class ProcessingMeter(JobMeter):
             start=job["ProcessingStartTime"].astimezone(UTC),
             end=None if is_running else (job.get("ProcessingEndTime") or job["LastModifiedTime"]).astimezone(UTC),
         )
+
+
+METERS = (TrainingMeter, ProcessingMeter)

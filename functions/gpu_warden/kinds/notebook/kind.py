@@ -9,8 +9,9 @@ from gpu_warden.core.decision import Action
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState
+from gpu_warden.engine.capabilities import Explaining, Scope
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.kind import ResourceKind, Scope, Step
+from gpu_warden.engine.kind import RereadingKind, Step
 from gpu_warden.engine.run import Run, now
 from gpu_warden.store.format import StoredScheduledStop
 
@@ -18,7 +19,7 @@ from .notebooks import Notebooks, ReadNotebook
 from .rules import APP, INSTANCE, NOTEBOOK_ROLES, Notebook, NotebookObservation, decide
 
 
-class NotebookKind(ResourceKind[ReadNotebook, NotebookObservation, ScheduledStop, ScheduledStopState]):
+class NotebookKind(RereadingKind[ReadNotebook, NotebookObservation, ScheduledStop, ScheduledStopState], Explaining):
     name = "notebook"
     prefixes = (INSTANCE, APP)
     roles = NOTEBOOK_ROLES
@@ -91,3 +92,6 @@ def _at_rest(resource: Resource) -> Notebook:
         tags=resource.tags,
         hourly=resource.hourly,
     )
+
+
+KINDS = (NotebookKind,)

@@ -28,3 +28,6 @@ class NotebookMeter(Meter):
             start=notebook.started,
         )
         return [uptime]
+
+
+METERS = (NotebookMeter,)

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action
-from gpu_warden.core.policy import IdleSection, Policy
+from gpu_warden.core.policy import Policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import WORKLOAD_PREFIX, Resource
 from gpu_warden.core.tags import ROLE, Role, value_of
+from gpu_warden.engine.capabilities import Explaining, Scope, ShownSignals, Uninstalling
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.kind import ResourceKind, Scope, ShownSignals, Step
+from gpu_warden.engine.kind import ActingKind, Fetching, Step
 from gpu_warden.engine.run import Run
 
 from .cluster_kind import ClusterKind, page_of
@@ -61,7 +62,12 @@ def _with_plain_kind(name: str) -> str:
     )
 
 
-class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation, WorkloadDecision, WorkloadState]):
+class WorkloadKind(
+    ActingKind[ThisLook | LastLook | None, WorkloadObservation, WorkloadDecision, WorkloadState],
+    Fetching[WorkloadObservation],
+    Explaining,
+    Uninstalling,
+):
     name = "workload"
     prefixes = (WORKLOAD_PREFIX,)
     roles = tuple(Role)
@@ -88,10 +94,7 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
         self._look = look
         self._calls = calls
         self._last_read = last_read
-
-    @property
-    def idle_section(self) -> IdleSection:
-        return self.deployment.settings.workloads
+        self.idle_section = deployment.settings.workloads
 
     def needs_own_hours(self, resource: Resource) -> bool:
         is_watched = value_of(resource.tags, ROLE) == Role.WATCH
@@ -218,3 +221,6 @@ class WorkloadKind(ResourceKind[ThisLook | LastLook | None, WorkloadObservation,
 
     def _part(self, look: Look, owner: Owner, workload: Workload | None = None) -> ThisLook:
         return ThisLook(snapshot=look.snapshot, owner=owner, workload=workload, last_read=look.last_read)
+
+
+KINDS = (WorkloadKind, ClusterKind)

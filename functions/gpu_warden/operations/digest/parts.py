@@ -233,7 +233,9 @@ class Digest:
         deployment = self.run.deployment
         hosts = deployment.service(HostKind)
         stored = {record.resource.id: record.snooze_until for record in self._records}
-        resources = [record.resource for record in self._records if not hosts.owns(record.resource.id)]
+        resources = [
+            record.resource for record in self._records if kind_of(deployment, record.resource.id) is not hosts
+        ]
         resources += [host.resource(deployment.prices.of_host(host)) for host, _ in self._running]
         for resource in resources:
             kind = kind_of(deployment, resource.id)

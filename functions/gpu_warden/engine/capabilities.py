@@ -1,0 +1,64 @@
+"""What a kind can offer to commands, Slack and reports. It mixes in those that it has."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from datetime import datetime
+from enum import Enum, auto
+from typing import Any, ClassVar, NamedTuple
+
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.signals import Signal
+from gpu_warden.core.tags import Role
+
+from .kind import Capability
+from .run import Run
+
+
+class ShownSignals(NamedTuple):
+    signals: list[Signal]
+    until: datetime
+    event: str = ""  # what happened then, if anything
+
+
+class Scope(Enum):
+    """Where a name is looked for, in this order."""
+
+    MANAGED = auto()
+    TERMINATED = auto()
+    SAGEMAKER = auto()
+    ANYWHERE = auto()
+    WORKLOAD_NAMES = auto()  # by the end of their id
+
+
+class Explaining(Capability):
+    """People opt its resources in, so `status`, `explain`, `snooze` and `doctor` know them."""
+
+    settings_shown: ClassVar[tuple[str, ...]] = ()  # by `explain`, besides those that every kind has
+    is_always_shown: ClassVar[bool] = False  # it is listed also if it has not opted in, but `doctor` then skips it
+
+    def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
+        """The resources that a person might mean. It may give more than those with that name."""
+        return [record.resource for record in self.records.all()] if scope is Scope.MANAGED else []
+
+    def signals(self, decision: Any) -> ShownSignals:
+        """The readings that `explain` shows."""
+        return ShownSignals([], until=decision.now)
+
+    def settings_for(self, role: Role) -> tuple[str, ...]:
+        return self.settings_shown
+
+    def reword_tags(self, text: str) -> str:
+        """Rewords a message about tags for a kind that uses labels."""
+        return text
+
+    def diagnose(self, decision: Any) -> Iterable[tuple[str, str]]:
+        """For `doctor`: what keeps it from being judged, each with its fix. One without a fix is a note."""
+        return []
+
+
+class Uninstalling(Capability):
+    """It leaves something of ours outside the stack."""
+
+    @abstractmethod
+    def uninstall(self, run: Run) -> None:
+        """Removes what is ours when the stack is deleted. The stack has been paused by then."""
