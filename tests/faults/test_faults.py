@@ -118,7 +118,7 @@ def test_the_promises_hold_through_random_faults():
     [
         ("1: it has not opted in", IS_UNTAGGED, "kinds.host.kind.HostKind.is_unchanged", lambda *_: True),
         ("2: its GPU was unknown", GOES_BLIND, "core.signals.GPU_MAX_AGE", DAY),
-        ("3: no warning", CLOSING, "engine.notify._post", lambda *_: None),
+        ("3: no warning", CLOSING, "chat.slack.service.SlackChat.deliver", lambda *_: None),
         ("3: it is snoozed", IS_SNOOZED, "core.policy.Policy.snoozed_after", lambda *_: False),
         ("3: somebody is typing", TYPES, "kinds.host.rules.warning.held_by_host", lambda _: None),
         ("4: its snapshots have expired", BREAK, "kinds.host.rules.warning.LONGEST_BREAK", 9 * DAY),

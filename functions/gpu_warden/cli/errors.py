@@ -5,7 +5,7 @@ from botocore.exceptions import NoRegionError
 from s3transfer.exceptions import RetriesExceededError
 
 from gpu_warden.aws.clients import FAILURES, describe, fails_every_call
-from gpu_warden.chat.undelivered import Undelivered
+from gpu_warden.chat.service import Undelivered
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.operations.refused import Refused
 from gpu_warden.store.table import Foreign

@@ -211,7 +211,7 @@ class Decision(Generic[State]):
         """Slack accepted `warning`. Kinds of resource that warn extend this to start their countdown."""
         return replace(self, warning=None)
 
-    def after_slack_outage(self) -> Self:
+    def after_chat_outage(self) -> Self:
         """A delivered warning stands, unless its kind knows better."""
         return self
 

@@ -36,7 +36,7 @@ def act(run: Run, kind: AnyActingKind, due: Sequence[ClaimedRecord[Any]], listed
 def _why_later(run: Run, action: Action, cap: ActionCap, until: datetime) -> str:
     if not run.has_time(until):
         return "this run is out of time"
-    if action.needs_chat and run.slack_is_down:
+    if action.needs_chat and run.chat_is_down:
         return "Slack is unreachable"
     if action.is_capped and not cap.reserve(until):
         return "max_actions_per_sweep is used up"

@@ -1,4 +1,4 @@
-"""One deployed stack: its account, its table and its Slack. It lives as long as its process."""
+"""One deployed stack: its account, its table and its chat service. It lives as long as its process."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import boto3
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, ODD_REPLY
 from gpu_warden.aws.names import VERSION
+from gpu_warden.chat.service import Chat, NoChat, Undelivered
 from gpu_warden.chat.slack.credentials import parse_credentials, without_signing_secret
-from gpu_warden.chat.undelivered import Undelivered
 from gpu_warden.core.formatting import format_location
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
@@ -64,6 +64,14 @@ class Deployment(Account):
     def part_to_keep(self, credentials: str) -> str:
         """A spoke neither stores nor uses Slack's signing secret."""
         return without_signing_secret(credentials) if self.is_spoke else credentials
+
+    def chat(self) -> Chat:
+        """Chooses the service that messages go to. Raises `Undelivered` if its credentials cannot be read."""
+        if not self.settings.slack.enabled:
+            return NoChat()
+        from gpu_warden.chat.slack.service import SlackChat
+
+        return SlackChat(self.slack(), lambda: self.location)
 
     def slack(self) -> Slack:
         from aws_lambda_powertools.utilities.parameters import GetParameterError, SecretsProvider

@@ -1,22 +1,16 @@
-"""Getting notices into Slack, and recording that they arrived."""
-
-from __future__ import annotations
+"""Getting notices to the chat service, and recording that they arrived."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from gpu_warden.aws.clients import log
-from gpu_warden.chat.slack.blocks import Item, context, pack, render
-from gpu_warden.chat.undelivered import Undelivered
-from gpu_warden.core.notice import Notice, Posted, Tone
+from gpu_warden.chat.service import Chat, Item, Undelivered
+from gpu_warden.core.notice import Notice, Tone
 
 from .claim import ClaimedRecord
 from .run import Run, now
-
-if TYPE_CHECKING:
-    from gpu_warden.chat.slack.client import Slack
 
 CROWD = 10  # above this many notices in a run, they share messages
 SAME_FINDING = 3  # and so do this many with one headline, if their kind allows it
@@ -26,72 +20,70 @@ class PendingNotice(NamedTuple):
     claim: ClaimedRecord[Any]
     notice: Notice
 
-    def item(self, slack: Slack | None = None) -> Item:
-        resource = self.claim.decision.resource
-        mention = slack.member(resource.owner) if slack and self.notice.is_for_owner else ""
-        return Item(resource, self.notice, mention)
+    def item(self) -> Item:
+        return Item(self.claim.decision.resource, self.notice)
 
 
 def notify(
     run: Run, claims: Sequence[ClaimedRecord[Any]], until: datetime | None = None, more_to_come: int = 0
 ) -> list[Item]:
-    """Sends warnings first, the most expensive first. What Slack does not take stays for the next run.
+    """Sends warnings first, the most expensive first. What is not delivered stays for the next run.
 
-    Returns what was delivered with its owner mentioned.
+    Returns what was delivered, and is also for its owner.
     """
     batch = [PendingNotice(claim, notice) for claim in claims for notice in claim.unsent()]
-    if not batch or run.slack_is_down:
+    if not batch or run.chat_is_down:
         return []
     batch.sort(key=lambda pending: -(pending.claim.decision.resource.hourly or 0))
     try:
-        slack = run.deployment.slack() if run.deployment.settings.slack.enabled else None
+        chat = run.deployment.chat()
     except Undelivered as why:
-        undelivered(run, why)
+        _undelivered(run, why)
         return []
     delivered = []
-    for channel, group in _messages(batch, slack, crowded=run.counts["Notices"] + len(batch) + more_to_come > CROWD):
-        if run.slack_is_down or not run.has_time(until):
+    for channel, group in _messages(batch, chat, crowded=run.counts["Notices"] + len(batch) + more_to_come > CROWD):
+        if run.chat_is_down or not run.has_time(until):
             break
-        delivered += _send(run, slack, channel, [pending for pending in group if _claimed(run, pending.claim)])
-    return [item for item in delivered if item.member]
+        delivered += _send(run, chat, channel, [pending for pending in group if _claimed(run, pending.claim)])
+    return [item for item in delivered if item.notice.is_for_owner]
 
 
 def send_direct_messages(run: Run, items: Sequence[Item]) -> None:
     """Direct messages are copies. They come last, and nothing depends on them."""
     until = run.share(fraction=0.3)
-    by_member = defaultdict(list)
-    for item in items:
-        by_member[item.member, item.notice.tone].append(item)
-    for (member, _), theirs in by_member.items():
-        try:
-            slack = run.deployment.slack()
-            for group in pack(((item, item) for item in theirs), slack.interactive):
-                if slack.is_bot and not run.slack_is_down and run.has_time(until):
-                    slack.post(render(group, run.deployment.location, interactive=slack.interactive), member)
-        except Undelivered as why:
-            log.warning("A direct message was not delivered: %s", why)
-            if not why.was_answered:
-                return
+    try:
+        if items and not run.chat_is_down:
+            run.deployment.chat().copy_to_owners(items, lambda: run.has_time(until))
+    except Undelivered as why:
+        log.warning("A direct message was not delivered: %s", why)
 
 
-def undelivered(run: Run, why: Undelivered) -> None:
+def post_report(run: Run, title: str, parts: Mapping[str, Sequence[str]]) -> bool:
+    """Returns whether it was delivered."""
+    try:
+        run.deployment.chat().post_report(title, parts)
+    except Undelivered as why:
+        _undelivered(run, why)
+        return False
+    return True
+
+
+def _undelivered(run: Run, why: Undelivered) -> None:
     run.counts["SlackUndelivered"] += 1
-    run.slack_is_down = why.outage
+    run.chat_is_down = why.is_outage
     log.error("A message was not delivered: %s", why)
 
 
-def _messages(
-    batch: list[PendingNotice], slack: Slack | None, *, crowded: bool
-) -> Iterator[tuple[str, list[PendingNotice]]]:
+def _messages(batch: list[PendingNotice], chat: Chat, *, crowded: bool) -> Iterator[tuple[str, list[PendingNotice]]]:
     """Each message's channel, and what goes into it."""
     for tone in Tone:
         by_channel = defaultdict(list)
         for pending in (one for one in batch if one.notice.tone is tone):
-            by_channel[pending.claim.decision.policy.channel if slack and slack.is_bot else ""].append(pending)
+            by_channel[chat.channel_for(pending.claim.decision.policy.channel)].append(pending)
         for channel, alike in by_channel.items():
             for together in [alike] if crowded and tone is not Tone.RETRACTION else _by_finding(alike):
-                groups = pack(((pending, pending.item()) for pending in together), bool(slack and slack.interactive))
-                yield from ((channel, group) for group in groups)
+                for part in chat.pack([pending.item() for pending in together]):
+                    yield channel, together[part]
 
 
 def _by_finding(batch: list[PendingNotice]) -> Iterable[list[PendingNotice]]:
@@ -109,12 +101,12 @@ def _claimed(run: Run, claim: ClaimedRecord[Any]) -> bool:
     return not claim.lost
 
 
-def _send(run: Run, slack: Slack | None, channel: str, batch: list[PendingNotice]) -> list[Item]:
-    items = [pending.item(slack) for pending in batch]
+def _send(run: Run, chat: Chat, channel: str, batch: list[PendingNotice]) -> list[Item]:
+    items = [pending.item() for pending in batch]
     try:
-        posted = _post(slack, items, channel, run.deployment.location) if slack and batch else None
+        posted = chat.deliver(items, channel) if items else None
     except Undelivered as why:
-        undelivered(run, why)
+        _undelivered(run, why)
         return []
     delivered_at = now()
     for claim, notice in batch:
@@ -132,22 +124,3 @@ def _send(run: Run, slack: Slack | None, channel: str, batch: list[PendingNotice
                 claim.decision = claim.decision.delivered(delivered_at, posted if len(batch) == 1 else None)
             claim.release(sent=(notice,))
     return items
-
-
-def _post(slack: Slack, items: list[Item], channel: str, location: str) -> Posted | None:
-    for item in items:
-        if item.notice.replaces:
-            try:
-                slack.rewrite(item.notice.replaces, render([item], location, interactive=False))
-            except Undelivered as why:  # its buttons stay, and a click on a stale one is harmless
-                log.warning("Could not rewrite a message: %s", why, extra={"resource": item.resource.id})
-    if items[0].notice.tone is Tone.RETRACTION:
-        return None
-    message = render(items, location, interactive=slack.interactive)
-    try:
-        return slack.post(message, channel)
-    except Undelivered as why:
-        if not (channel and why.was_answered):
-            raise
-        note = context(f"This was meant for {channel}, but {why}. Check that name, and invite the app there.")
-        return slack.post(message._replace(blocks=[*message.blocks, note]))

@@ -1,30 +1,24 @@
-"""Telling Slack that a pause has begun or ended. What it does not take, the next sweep sends."""
+"""Telling the chat that a pause has begun or ended. What it does not take, the next sweep sends."""
 
 from dataclasses import replace
 
 from gpu_warden.aws.clients import log
-from gpu_warden.chat.slack.blocks import report
-from gpu_warden.chat.undelivered import Undelivered
 from gpu_warden.core.control import Control, describe_switch
 from gpu_warden.store.control import change_control
 
-from .notify import undelivered
+from .notify import post_report
 from .run import Run, now
 
 
 def announce_pauses(run: Run) -> bool:
-    """Returns whether Slack has now heard everything."""
+    """Returns whether the chat has now heard everything."""
     deployment = run.deployment
     untold = {scope: one for scope, one in run.read_control().switches(now()).items() if one.untold}
     if not untold:
         return True
     lines = [describe_switch(scope, one, deployment.settings.timezone, now()) for scope, one in untold.items()]
     log.info(" ".join(lines))
-    try:
-        if deployment.settings.slack.enabled:
-            deployment.slack().post(report(f"gpu-warden: {deployment.location}", {"": lines}))
-    except Undelivered as why:
-        undelivered(run, why)
+    if not post_report(run, f"gpu-warden: {deployment.location}", {"": lines}):
         return False
 
     def as_told(control: Control) -> Control:

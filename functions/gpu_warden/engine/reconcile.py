@@ -41,9 +41,9 @@ def reconcile(
     if isinstance(kind, ActingKind):
         act(run, kind, due(), evaluation.listed)
     for_owners += notify(run, claims)
-    if run.slack_is_down:
+    if run.chat_is_down:
         for claim in claims:
-            claim.decision = claim.decision.after_slack_outage()
+            claim.decision = claim.decision.after_chat_outage()
     release_all(run, claims)
     send_direct_messages(run, for_owners)
     return replace(

@@ -28,7 +28,7 @@ class Run:
     control: Control = field(default_factory=Control)  # as last read
     counts: Counter[str] = field(default_factory=Counter)  # published as metrics
     acting: bool = False  # if not, it only looks, and may send no command to a host
-    slack_is_down: bool = False
+    chat_is_down: bool = False
     problems: list[str] = field(default_factory=list)  # for the command line, which shows no log
 
     @classmethod

@@ -8,8 +8,8 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
+from gpu_warden.chat.service import Undelivered
 from gpu_warden.chat.slack.requests import MOST_BYTES, Signed
-from gpu_warden.chat.undelivered import Undelivered
 
 from .events import FROM_SLACK
 from .runtime import deployment_of, logger

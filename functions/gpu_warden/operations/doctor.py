@@ -7,9 +7,9 @@ from typing import Any
 from gpu_warden.aws.clients import FAILURES, describe, fails_every_call
 from gpu_warden.aws.metrics import Query
 from gpu_warden.aws.names import NAMESPACE, SERVICE
+from gpu_warden.chat.service import Undelivered
 from gpu_warden.chat.slack.blocks import report
 from gpu_warden.chat.slack.client import Slack
-from gpu_warden.chat.undelivered import Undelivered
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.units import HOUR, MINUTE

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from gpu_warden.aws.clients import log
+from gpu_warden.chat.service import Undelivered
 from gpu_warden.chat.slack.blocks import report
 from gpu_warden.chat.slack.requests import Request, Signed, parse_request
-from gpu_warden.chat.undelivered import Undelivered
 from gpu_warden.core.notice import Button
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings.stack import Stack, Target

@@ -5,17 +5,18 @@ Anything a user may have written goes in `plain_text`, which Slack never formats
 """
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
+from gpu_warden.chat.lines import crowded_out, shorten
+from gpu_warden.chat.service import Item
 from gpu_warden.core.formatting import dollars, format_time, plural
 from gpu_warden.core.notice import Button, Notice, Tone
 from gpu_warden.core.resource import Resource
 
 Block = dict[str, Any]
-Key = TypeVar("Key")
 
 MOST_BLOCKS = 50
 MOST_CHARACTERS = 12_000
@@ -35,26 +36,15 @@ _LABELS = {
 }
 
 
-class Item(NamedTuple):
+class Entry(NamedTuple):
     resource: Resource
     notice: Notice
-    member: str = ""  # the owner's Slack id, to mention
+    member: str  # the owner's Slack id, to mention
 
 
 class Message(NamedTuple):
     text: str  # what a phone's notification shows
     blocks: list[Block]
-
-
-class Lead(str):
-    """It is a stack's first line under a heading that several stacks share."""
-
-
-def crowded_out(lines: Sequence[str], count: int) -> list[str]:
-    """Returns the other stacks' first lines if the first `count` lines are all one stack's."""
-    if any(isinstance(line, Lead) for line in lines[1:count]):
-        return []
-    return [line for line in lines[count:] if isinstance(line, Lead)]
 
 
 def escape(text: str) -> str:
@@ -77,7 +67,7 @@ def context(text: str) -> Block:
     return {"type": "context", "elements": [plain(text)]}
 
 
-def render(items: Sequence[Item], location: str, *, interactive: bool) -> Message:
+def render(items: Sequence[Entry], location: str, *, interactive: bool) -> Message:
     """One notice in full, or several of one tone in brief. `location` names their account and region."""
     if len(items) == 1:
         (item,) = items
@@ -108,23 +98,22 @@ def report(title: str, parts: Mapping[str, Sequence[str]]) -> Message:
     return Message(escape(shorten(f"{title}: {first}", limit=300)), blocks)
 
 
-def pack(items: Iterable[tuple[Key, Item]], interactive: bool) -> list[list[Key]]:
-    """Group items, in order, so that each group renders inside Slack's limits."""
-    groups: list[list[Key]] = []
+def pack(items: Sequence[Item], interactive: bool) -> list[slice]:
+    """Cuts the items into stretches that each render inside Slack's limits."""
+    starts = []
     blocks = MOST_BLOCKS
     size = 0
-    for key, item in items:
+    for number, item in enumerate(items):
         # Whether the owner can be mentioned is known only when sending, so leave room for it.
-        brief = _brief(item._replace(member="U" * 12), interactive)
+        brief = _brief(Entry(*item, member="U" * 12), interactive)
         length = len(json.dumps(brief, ensure_ascii=False))
         if blocks + len(brief) > MOST_BLOCKS or size + length > MOST_CHARACTERS:
-            groups.append([])
+            starts.append(number)
             blocks = 3  # the header, the location, and a note if its channel refuses it
             size = 600
-        groups[-1].append(key)
         blocks += len(brief)
         size += length
-    return groups
+    return [slice(start, end) for start, end in pairwise([*starts, len(items)])]
 
 
 def _shares(needs: Mapping[str, int], room: int) -> dict[str, int]:
@@ -154,7 +143,7 @@ def _fitting(lines: Sequence[str], room: int) -> tuple[str, int]:
     return shorten("\n".join(lines[:count]), room), count
 
 
-def _brief(item: Item, interactive: bool) -> list[Block]:
+def _brief(item: Entry, interactive: bool) -> list[Block]:
     lines = (
         f"{_title(item)} · {_particulars(item.resource)}",
         shorten(item.notice.reason, limit=1200),
@@ -163,7 +152,7 @@ def _brief(item: Item, interactive: bool) -> list[Block]:
     return [section("\n".join(filter(None, lines))), *_pointers(item), *_buttons(item, interactive)]
 
 
-def _title(item: Item) -> str:
+def _title(item: Entry) -> str:
     return f"{shorten(' '.join(item.resource.label.split()), limit=70)} {item.notice.headline}"
 
 
@@ -173,7 +162,7 @@ def _particulars(resource: Resource) -> str:
     return " · ".join(filter(None, (resource.id, resource.type, price, owner)))
 
 
-def _pointers(item: Item) -> list[Block]:
+def _pointers(item: Entry) -> list[Block]:
     """Who, when and where."""
     parts = []
     if item.member:
@@ -190,7 +179,7 @@ def _date(moment: datetime, now: datetime) -> str:
     return f"<!date^{moment.timestamp():.0f}^{{date_short_pretty}} {{time}}|{format_time(moment, UTC, now=now)}>"
 
 
-def _buttons(item: Item, interactive: bool) -> list[Block]:
+def _buttons(item: Entry, interactive: bool) -> list[Block]:
     # The time lets a click on an old message be told from one on the current message.
     resource = item.resource
     value = f"{resource.id} {item.notice.at.timestamp():.0f} {resource.account} {resource.region}"
@@ -203,8 +192,3 @@ def _button(button: Button, value: str) -> Block:
     if button is Button.STOP:
         block["style"] = "danger"
     return block
-
-
-def shorten(text: str, limit: int) -> str:
-    units = text.encode("utf-16-le", "replace")  # the stricter way of counting an emoji
-    return text if len(units) <= 2 * limit else units[: 2 * limit - 2].decode("utf-16-le", "ignore") + "…"

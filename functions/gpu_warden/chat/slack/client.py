@@ -15,7 +15,7 @@ from slack_sdk.errors import SlackApiError, SlackClientError
 from slack_sdk.http_retry import HttpRequest, HttpResponse, RetryState
 from slack_sdk.http_retry.builtin_handlers import RateLimitErrorRetryHandler
 
-from gpu_warden.chat.undelivered import Undelivered
+from gpu_warden.chat.service import Undelivered
 from gpu_warden.core.notice import Posted
 
 from .blocks import Message
@@ -30,8 +30,18 @@ LOOKUP_REST_SECONDS = 600  # after one that failed, since each may take the whol
 # Slack's own pattern. In small letters that would fit "walter" too, so there it takes the usual length and a digit.
 _MEMBER = re.compile(r"[UW][A-Z0-9]{2,}|(?i:[UW](?=[A-Z]*\d)[A-Z0-9]{8,12})", re.ASCII)
 _NOTHING_TO_POST = ("no_text", "invalid_payload", "invalid_blocks", "missing_text_or_fallback_or_attachments")
+_THIS_MESSAGE_ONLY = ("invalid_blocks", "invalid_payload", "msg_blocks_too_long", "msg_too_long", "no_text")
 _SILENT = logging.Logger("slack_sdk", logging.CRITICAL + 1)  # the SDK logs the URL when it retries
 Answer = TypeVar("Answer")
+
+
+class Refusal(Undelivered):
+    """Slack was reached, and said no."""
+
+    def __init__(self, answer: str, code: str = "") -> None:
+        super().__init__(f"Slack answered {answer}")
+        self.code = code
+        self.is_outage = not code.startswith(_THIS_MESSAGE_ONLY)
 
 
 class _BriefRetries(RateLimitErrorRetryHandler):
@@ -102,18 +112,18 @@ class Slack:
         """It posts nothing. Only a working webhook objects that a message is empty."""
         try:
             self._post_to_webhook({})
-        except Undelivered as why:
-            if not str(why).endswith(_NOTHING_TO_POST):
+        except Refusal as why:
+            if why.code not in _NOTHING_TO_POST:
                 raise
 
     def post_to(self, url: str, body: dict[str, Any]) -> str:
         """Returns the answer's text."""
         status, text = _attempt(lambda: _post_json(url, body))
         if 300 <= status < 400:
-            raise Undelivered(f"Slack answered {status}, a redirect, as it does for a URL that was cut short")
+            raise Refusal(f"{status}, a redirect, as it does for a URL that was cut short")
         if status != 200:
             code = text if re.fullmatch(r"\w{1,40}", text) else ""
-            raise Undelivered(f"Slack answered {status} {code}".strip())
+            raise Refusal(f"{status} {code}".strip(), code)
         return text
 
     def _post_to_webhook(self, body: dict[str, Any]) -> None:
@@ -138,7 +148,7 @@ class Slack:
             try:
                 self._members[email] = member_id(_attempt(lambda: bot.users_lookupByEmail(email=email))["user"]["id"])
             except Undelivered as why:
-                if "users_not_found" not in str(why) and "missing_scope" not in str(why):
+                if not (isinstance(why, Refusal) and why.code in ("users_not_found", "missing_scope")):
                     self._no_lookups_until = time.time() + LOOKUP_REST_SECONDS
                     return ""
                 self._members[email] = ""
@@ -169,8 +179,6 @@ def _attempt(call: Callable[[], Answer]) -> Answer:
         return call()
     except SlackApiError as error:
         code = str(error.response.get("error", ""))
-        raise Undelivered(
-            f"Slack answered {code if re.fullmatch(r'[a-z_]{1,40}', code) else 'with an error'}"
-        ) from None
+        raise Refusal(code if re.fullmatch(r"[a-z_]{1,40}", code) else "with an error", code) from None
     except (OSError, HTTPException, SlackClientError, ValueError) as error:
         raise Undelivered(f"Slack could not be reached ({type(error).__name__})") from None

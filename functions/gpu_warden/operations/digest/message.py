@@ -1,15 +1,14 @@
-"""Posting a digest once a day. The day is used up only when Slack has it, so a run that dies is made up for."""
+"""Posting a digest once a day. The day is used up only when it is delivered, so a run that dies is made up for."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gpu_warden.aws.clients import log
 from gpu_warden.aws.metrics import floor
-from gpu_warden.chat.slack.blocks import crowded_out, report
-from gpu_warden.chat.undelivered import Undelivered
+from gpu_warden.chat.lines import crowded_out
 from gpu_warden.core.formatting import dollars
 from gpu_warden.core.units import MINUTE
-from gpu_warden.engine.notify import undelivered
+from gpu_warden.engine.notify import post_report
 from gpu_warden.engine.run import Run, now
 from gpu_warden.store.checkpoints import allow_again, first_time, was_done
 
@@ -36,14 +35,10 @@ def post_once_a_day(run: Run, title: str, write: Callable[[], dict[str, list[Lin
     if was_done(deployment.table, today) or not first_time(deployment.table, turn, now()):
         return
     log.info("The digest.", extra={"digest": parts})
-    try:
-        if deployment.settings.slack.enabled:
-            deployment.slack().post(report(title, parts))
-    except Undelivered as why:
-        undelivered(run, why)
-        allow_again(deployment.table, turn)
-    else:
+    if post_report(run, title, parts):
         first_time(deployment.table, today, now())
+    else:
+        allow_again(deployment.table, turn)
 
 
 def describe_savings(day: float, month: float, unpriced_hours: float) -> str:

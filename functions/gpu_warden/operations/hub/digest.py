@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from gpu_warden.chat.slack.blocks import Lead, shorten
+from gpu_warden.chat.lines import Lead, shorten
 from gpu_warden.core.formatting import dollars, plural
 from gpu_warden.core.settings.stack import Target
 from gpu_warden.engine.run import WINDING_UP, Run, now

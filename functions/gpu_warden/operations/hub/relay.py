@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from itertools import zip_longest
 
-from gpu_warden.chat.slack.blocks import shorten
+from gpu_warden.chat.lines import shorten
 from gpu_warden.chat.slack.requests import Request, Signed
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings.stack import Target

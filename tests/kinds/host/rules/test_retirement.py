@@ -164,9 +164,9 @@ def test_anything_new_voids_the_warning_and_the_snapshot_of_a_running_spot_host(
 
 
 def test_a_slack_outage_voids_the_evidence_of_a_running_spot_host_but_no_other_warning():
-    decision = spot_after_snapshot("10:10").after_slack_outage()
+    decision = spot_after_snapshot("10:10").after_chat_outage()
     assert (decision.action, decision.state.warned, decision.state.retirement) == (Action.KEEP, None, None)
-    assert look("10:00", state=warned()).after_slack_outage().action is Action.STOP
+    assert look("10:00", state=warned()).after_chat_outage().action is Action.STOP
 
 
 def test_a_spot_host_with_nothing_to_snapshot_is_only_reported():

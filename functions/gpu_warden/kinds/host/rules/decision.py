@@ -114,7 +114,7 @@ class HostDecision(CountdownDecision[HostState]):
         )
         return decision.with_history(Event.NOTICE_GIVEN, self.reason, at=at)
 
-    def after_slack_outage(self) -> Self:
+    def after_chat_outage(self) -> Self:
         """An outage holds terminations up, and the disks of a running host can change meanwhile."""
         retirement = self.state.retirement
         if not (retirement and retirement.while_running):
