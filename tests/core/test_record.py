@@ -32,7 +32,9 @@ def test_a_look_that_could_not_judge_a_finding_does_not_clear_it():
 
 @pytest.mark.parametrize(("days", "queued"), [(6.9, 1), (7, 0)])
 def test_news_that_slack_never_took_is_dropped_after_a_week(days, queued):
-    news = Notice(tone=Tone.NEWS, headline="was stopped", reason="It was idle.", at=WELL.now - days * DAY)
+    news = Notice(
+        tone=Tone.NEWS, code="stopped", headline="was stopped", reason="It was idle.", at=WELL.now - days * DAY
+    )
     assert len(replace(EMPTY, unsent=(news,)).after(WELL).unsent) == queued
 
 

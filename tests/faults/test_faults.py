@@ -132,7 +132,7 @@ def test_the_promises_hold_through_random_faults():
         ("6: nobody called", WEEKS_PASS, "kinds.host.rules.decision.HostDecision.snapshot_life", all_expire),
         ("6: Slack promised", WEEKS_PASS, "core.decision.Decision.when", two_days_later),
         ("3: it is at work", STARTS_WORK, "kinds.host.rules.presence.sampled_work", lambda *_: SampledWork()),
-        ("7: Slack never heard", BURST, "core.decision.Decision.with_news", lambda decision, _: decision),
+        ("7: Slack never heard", BURST, "core.decision.Decision.with_news", lambda decision, *_, **__: decision),
         ("8 and 9: .* never stopped", BURST, "handlers.sweep.handler", lambda *_: None),
         ("9: the cap is passed", BURST, "engine.cap.ActionCap._recent", only_this_run),
         ("10: .* was billed", CLOSING, "core.money.ledger._ENDINGS", ()),

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.formatting import plural, some_of
 from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.money.commitments import LIST_PRICE
@@ -25,7 +26,7 @@ from gpu_warden.kinds.workload.rules.capacity import (
 )
 from gpu_warden.kinds.workload.rules.cluster import Look, summary_of, unread_gpus
 from gpu_warden.kinds.workload.rules.facts import Snapshot
-from gpu_warden.kinds.workload.rules.workloads import Finding, Workload
+from gpu_warden.kinds.workload.rules.workloads import Workload
 
 from .jobs import print_paragraphs, task_data
 from .output import heading, money, number, print_json, say, table, warn
@@ -148,10 +149,11 @@ def _daily(hourly: float | None) -> str:
 
 def _print_findings(found: Iterable[tuple[str, Finding]]) -> None:
     """Those with the same problem share a paragraph. The most expensive come first."""
-    by_headline = defaultdict(list)
+    by_code = defaultdict(list)
     for name, finding in sorted(found, key=lambda pair: -(pair[1].hourly or 0)):
-        by_headline[finding.headline].append((name, finding))
-    for headline, alike in by_headline.items():
+        by_code[finding.code].append((name, finding))
+    for alike in by_code.values():
+        headline = alike[0][1].headline
         first, *others = dict.fromkeys(name for name, _ in alike)
         subject = f"{len(others) + 1:,} workloads have the same problem: each" if others else first
         say(f"{subject} {headline}.", "yellow")

@@ -121,14 +121,9 @@ class CountdownDecision(Decision[Counted]):
         decision = self.with_state(warned=None).with_history(Event.CANCELLED, reason, self.evidence)
         if not warned.posted:
             return decision
-        retraction = Notice(
-            tone=Tone.RETRACTION,
-            headline="will not be stopped for now",
-            reason=reason,
-            at=self.now,
-            replaces=warned.posted,
-        )
-        return decision.with_news(retraction)
+        headline = "will not be stopped for now"
+        retraction = Notice(Tone.RETRACTION, "stop-cancelled", headline, reason, self.now, replaces=warned.posted)
+        return replace(decision, news=(*decision.news, retraction))
 
     def falling_due(self, reason: str, *, cause: str = "", due: datetime | None = None) -> Self:
         """It is to be stopped. A warning that was given for something else does not count."""
@@ -143,6 +138,7 @@ class CountdownDecision(Decision[Counted]):
     def warn(self, verb: str, advice: str, buttons: tuple[Button, ...], deadline: datetime) -> Self:
         notice = Notice(
             tone=Tone.WARNING,
+            code="stop-warning",
             headline=f"{verb} in {format_duration(deadline - self.now)}",
             reason=self.reason,
             at=self.now,

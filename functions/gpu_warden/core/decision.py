@@ -5,9 +5,10 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
+from .finding import UNREADABLE_TAG, Finding
 from .formatting import format_time
 from .history import Entry, Event, Evidence
-from .notice import Notice, Posted, Tone
+from .notice import Button, Notice, Posted, Tone
 from .observation import Observation, State
 from .policy import Policy
 from .resource import Resource
@@ -95,7 +96,7 @@ class Decision(Generic[State]):
     advice: str = ""  # what else its owner should know about the action
     deadline: datetime | None = None  # of whatever comes next, if nothing changes
     evidence: Evidence = field(default_factory=dict)
-    findings: tuple[Notice, ...] = ()
+    findings: tuple[Finding, ...] = ()
     waste: Waste | None = None
     would_stop: WouldStop | None = None
     kept_open: frozenset[str] | None = frozenset()  # open findings that this look could not judge; None: all of them
@@ -168,15 +169,21 @@ class Decision(Generic[State]):
     def hands_off(self, problem: str) -> Self:
         advice = "gpu-warden leaves it alone until the tag is corrected."
         decision = self.keep(Verdict.HANDS_OFF, problem)
-        return decision.with_finding(f"tag: {problem}", "has an unreadable tag", problem, advice)
+        return decision.with_finding(UNREADABLE_TAG, "has an unreadable tag", problem, advice, about=problem)
 
     def with_state(self, **fields: Any) -> Self:
         return replace(self, state=replace(self.state, **fields))  # type: ignore[type-var]
 
-    def with_finding(self, key: str, headline: str, reason: str, advice: str = "") -> Self:
-        notice = Notice(tone=Tone.FINDING, headline=headline, reason=reason, at=self.now, advice=advice, key=key)
-        others = (old for old in self.findings if old.key != key)
-        return replace(self, findings=(*others, notice))
+    def with_finding(self, code: str, headline: str, reason: str, advice: str = "", *, about: str = "") -> Self:
+        return self.with_findings(Finding(code, headline, reason, advice, about=about))
+
+    def with_findings(self, *findings: Finding) -> Self:
+        """Each replaces any other with its key. Notes are left out, and the most wasteful finding is `costing`."""
+        posted = {finding.key: finding for finding in findings if not finding.is_note}
+        others = (old for old in self.findings if old.key not in posted)
+        decision = replace(self, findings=(*others, *posted.values()))
+        costly = max(posted.values(), key=lambda finding: finding.hourly or 0, default=None)
+        return decision.costing(costly.key, costly.hourly) if costly and costly.hourly else decision
 
     def costing(self, key: str, hourly: float | None = None) -> Self:
         """That finding wastes the resource's whole price, or else `hourly`, and so is repeated as the cost grows."""
@@ -194,7 +201,18 @@ class Decision(Generic[State]):
     def keep_all_findings_open(self) -> Self:
         return replace(self, kept_open=None)
 
-    def with_news(self, notice: Notice) -> Self:
+    def with_news(
+        self,
+        code: str,
+        headline: str,
+        reason: str,
+        advice: str = "",
+        *,
+        at: datetime | None = None,
+        buttons: tuple[Button, ...] = (),
+        replaces: Posted | None = None,
+    ) -> Self:
+        notice = Notice(Tone.NEWS, code, headline, reason, at or self.now, advice, buttons=buttons, replaces=replaces)
         return replace(self, news=(*self.news, notice))
 
     def with_history(

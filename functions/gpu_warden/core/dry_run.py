@@ -21,4 +21,5 @@ def apply_dry_run(decision: Decided) -> Decided:
     decision = decision.keep(verdict, reason)
     if policy.control.paused:
         return decision
-    return decision.with_finding(verdict.replace("would be", "would:"), would_be, reason, decision.advice)
+    outcome = verdict.name.removeprefix("WOULD_BE_").lower()
+    return decision.with_finding("would", would_be, reason, decision.advice, about=outcome)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from typing import Self
+
+from .finding import Finding
 
 
 class Tone(StrEnum):
@@ -38,17 +41,28 @@ class RunningCost:
 
 @dataclass(frozen=True)
 class Notice:
+    """A message in the outbox: a warning, a piece of news, or a finding with the time at which it opened."""
+
     tone: Tone
+    code: str  # which message it is. Empty in news that an earlier release left unsent.
     headline: str  # follows the resource's name: "stops in 10m"
     reason: str
     at: datetime
     advice: str = ""
-    key: str = ""  # a finding is the same one for as long as its key is
+    key: str = ""  # of a finding
     deadline: datetime | None = None
     buttons: tuple[Button, ...] = ()
     replaces: Posted | None = None
     cost: RunningCost | None = None  # of an open finding
     repeated_at: int = 0  # of a finding: the dollars at which it was last sent again
+
+    @classmethod
+    def of(cls, finding: Finding, at: datetime) -> Self:
+        return cls(Tone.FINDING, finding.code, finding.headline, finding.reason, at, finding.advice, finding.key)
+
+    @property
+    def finding(self) -> Finding:
+        return Finding(self.code, self.headline, self.reason, self.advice, filed_under=self.key)
 
     @property
     def is_for_owner(self) -> bool:

@@ -39,14 +39,14 @@ class Record(Generic[State]):
         has_notices = self.findings or self.unsent or decision.findings or decision.news
         if not has_notices and (self.state, self.would_stop) == (decision.state, decision.would_stop):
             return self
-        present = {notice.key for notice in decision.findings}
+        present = {finding.key for finding in decision.findings}
         still_open = [
             with_cost(decision, notice)
             for notice in self.findings
             if notice.key in present or decision.kept_open is None or notice.key in decision.kept_open
         ]
         known = {notice.key for notice in still_open}
-        opened = [notice for notice in decision.findings if notice.key not in known]
+        opened = [Notice.of(finding, decision.now) for finding in decision.findings if finding.key not in known]
         waiting = [
             notice
             for notice in self.unsent

@@ -29,7 +29,7 @@ def reminder(decision: Decision[Any], finding: Notice) -> Notice | None:
         return None
     current = next(one for one in decision.findings if one.key == finding.key)
     return replace(
-        current,
+        Notice.of(current, decision.now),
         headline=f"{current.headline}: ${total:,.0f} so far",
         reason=f"{current.reason} It has cost {dollars(total)} since {decision.when(finding.at)}, at list price.",
         repeated_at=FIRST_REMINDER * 2 ** int(log2(total / FIRST_REMINDER)),

@@ -7,7 +7,7 @@ from typing import Self
 from .countdown import FOLLOWED_FOR, CountdownDecision, Phase, Warned, countdown
 from .decision import Action, Refusal
 from .history import NOT_YET_SEEN, Event
-from .notice import Button, Notice, Tone
+from .notice import Button
 from .units import MINUTE
 from .verdict import Verdict
 
@@ -44,16 +44,16 @@ class ScheduledStop(CountdownDecision[ScheduledStopState]):
         at = self.state.stopped_at
         assert at
         reason = self.reason or "It reached its stop time."
-        notice = Notice(
-            tone=Tone.NEWS,
-            headline="was stopped",
-            reason=reason,
+        decision = self.with_news(
+            "stopped",
+            "was stopped",
+            reason,
+            f"{self.advice}\n{self.how_to_restart}",
             at=at,
-            advice=f"{self.advice}\n{self.how_to_restart}",
             replaces=self.state.warned.posted if self.state.warned else None,
         )
-        decision = self.without_refusal().with_state(warned=None, confirmed=True, seen_running_since=None)
-        return decision.with_stop_entry(reason).with_news(notice)
+        decision = decision.without_refusal().with_state(warned=None, confirmed=True, seen_running_since=None)
+        return decision.with_stop_entry(reason)
 
     @property
     def was_seen_down(self) -> bool:

@@ -13,7 +13,7 @@ from .claim import ClaimedRecord
 from .run import Run, now
 
 CROWD = 10  # above this many notices in a run, they share messages
-SAME_FINDING = 3  # and so do this many with one headline, if their kind allows it
+SAME_FINDING = 3  # and so do this many with one code, if their kind allows it
 
 
 class PendingNotice(NamedTuple):
@@ -87,11 +87,11 @@ def _messages(batch: list[PendingNotice], chat: Chat, *, crowded: bool) -> Itera
 
 
 def _by_finding(batch: list[PendingNotice]) -> Iterable[list[PendingNotice]]:
-    counts = Counter(one.notice.headline for one in batch if one.claim.shares_messages)
+    counts = Counter(one.notice.code for one in batch if one.claim.shares_messages)
     groups = defaultdict[object, list[PendingNotice]](list)
     for number, pending in enumerate(batch):
-        headline = pending.notice.headline
-        groups[headline if counts[headline] >= SAME_FINDING else number].append(pending)
+        code = pending.notice.code
+        groups[code if counts[code] >= SAME_FINDING else number].append(pending)
     return groups.values()
 
 
@@ -111,13 +111,9 @@ def _send(run: Run, chat: Chat, channel: str, batch: list[PendingNotice]) -> lis
     delivered_at = now()
     for claim, notice in batch:
         run.counts["Notices"] += 1
-        log.info(
-            "%s %s. %s",
-            claim.decision.resource.label,
-            notice.headline,
-            notice.reason,
-            extra={"resource": claim.id, "tone": notice.tone},
-        )
+        about = {"resource": claim.id, "tone": notice.tone, "code": notice.code, "headline": notice.headline}
+        log.info("%s %s. %s", claim.decision.resource.label, notice.headline, notice.reason, extra=about)
+    for claim, notice in batch:
         with run.isolated(claim.id):
             if notice is claim.decision.warning:
                 # A shared message is never rewritten, since it also speaks of other resources.

@@ -9,7 +9,7 @@ from gpu_warden.kinds.job.batch import BatchJobs
 from gpu_warden.kinds.job.pods import Pods
 from gpu_warden.kinds.job.rules.facts import Job
 from gpu_warden.kinds.job.rules.pods import Workload
-from gpu_warden.kinds.job.rules.problem import Problem
+from gpu_warden.kinds.job.rules.problem import TaskFinding
 from gpu_warden.kinds.job.rules.sightings import POD_TASK
 from gpu_warden.kinds.job.rules.summary import Summary, summarise
 from gpu_warden.kinds.job.rules.tasks import Task, tasks_of
@@ -37,7 +37,7 @@ class JobReport:
         return sorted(self.tasks, key=lambda task: (-(task.dollars or 0), task.resource.id))
 
     @property
-    def findings(self) -> list[tuple[Summary, Problem]]:
+    def findings(self) -> list[tuple[Summary, TaskFinding]]:
         return [(task, problem) for task in self.most_expensive_first for problem in task.problems]
 
 

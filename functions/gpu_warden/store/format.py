@@ -7,9 +7,9 @@ Add fields with defaults freely. Never change a stored name (the alias, if there
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
 Value = TypeVar("Value")
 KindState = TypeVar("KindState", bound="Stored")
@@ -64,6 +64,7 @@ class StoredRunningCost(Stored):
 
 class StoredNotice(Stored):
     tone: Literal["warning", "news", "finding", "retraction"]
+    code: str = ""
     headline: str
     reason: str
     at: Time
@@ -74,6 +75,12 @@ class StoredNotice(Stored):
     replaces: StoredPosted | None = None
     cost: StoredRunningCost | None = None
     repeated_at: int = 0
+
+    @model_validator(mode="after")
+    def _with_code(self) -> Self:
+        """A finding that was stored without a code has one at the start of its key."""
+        self.code = self.code or self.key.partition(":")[0]
+        return self
 
 
 class StoredWouldStop(Stored):

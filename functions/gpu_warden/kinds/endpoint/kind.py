@@ -148,7 +148,7 @@ class EndpointKind(
             if why:
                 reason = f"AWS refused: {why}"
                 advice = "It is tried again at every run."
-                result = result.with_finding(f"refused: {unit_id}", "could not be scaled", reason, advice)
+                result = result.with_finding("refused", "could not be scaled", reason, advice, about=unit_id)
         return result
 
     def _apply(self, decision: EndpointDecision) -> dict[str, str]:

@@ -1,13 +1,13 @@
-from gpu_warden.kinds.job.rules.problem import Problem, paragraphs
+from gpu_warden.kinds.job.rules.problem import TaskFinding, paragraphs
 
 
-def problem(cost, headline="keeps failing", advice="Read the logs."):
-    return Problem(key="key", headline=headline, reason=f"It lost ${cost}.", advice=advice, dollars=cost)
+def problem(cost, code="failing", headline="keeps failing", advice="Read the logs."):
+    return TaskFinding(code=code, headline=headline, reason=f"It lost ${cost}.", advice=advice, dollars=cost)
 
 
 def test_tasks_with_the_same_problem_share_a_paragraph_and_its_advice():
     found = [(f"fit-{cost}", problem(cost)) for cost in range(1, 9)]
-    shared, alone = paragraphs([("slow", problem(20, "is slow")), *found])
+    shared, alone = paragraphs([("slow", problem(20, "slow", "is slow")), *found])
     assert (alone.title, alone.lines) == ("slow is slow.", ["It lost $20.", "Read the logs."])
     assert (shared.title, shared.lines[0]) == (
         "8 tasks have the same problem: each keeps failing.",

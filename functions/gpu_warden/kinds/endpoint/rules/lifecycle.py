@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.history import Event
-from gpu_warden.core.notice import Notice, Tone
 from gpu_warden.core.tags import is_ours
 from gpu_warden.core.verdict import Verdict
 
@@ -87,8 +86,7 @@ def _adopt_leftovers(decision: EndpointDecision) -> EndpointDecision:
                 f"When it opts out, its limits will be {state.original}."
             )
             advice = "If you had other limits before, set them again after opting out."
-            notice = Notice(tone=Tone.NEWS, headline="was taken over", reason=reason, at=decision.now, advice=advice)
-            decision = decision.storing(unit.id, state).with_news(notice)
+            decision = decision.storing(unit.id, state).with_news("taken-over", "was taken over", reason, advice)
     return decision
 
 
@@ -164,8 +162,7 @@ def _released(decision: EndpointDecision, why: str) -> EndpointDecision:
         if one.running < one.desired
     ]
     advice = f"Its capacity is not back yet: {', '.join(short)}. Check that it comes." if short else ""
-    notice = Notice(tone=Tone.NEWS, headline="is no longer managed", reason=reason, at=decision.now, advice=advice)
-    return decision.with_history(Event.RELEASED, reason).with_news(notice)
+    return decision.with_history(Event.RELEASED, reason).with_news("released", "is no longer managed", reason, advice)
 
 
 def _imagined(decision: EndpointDecision) -> EndpointDecision:

@@ -6,7 +6,6 @@ from gpu_warden.core.decision import Action
 from gpu_warden.core.formatting import dollars, plural
 from gpu_warden.core.history import Event
 from gpu_warden.core.money.arithmetic import MONTH_HOURS, times, total
-from gpu_warden.core.notice import Notice, Tone
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 
@@ -41,14 +40,8 @@ def on_managing(decision: EndpointDecision) -> EndpointDecision:
     )
     if decision.writes or decision.state.announced:
         return decision
-    notice = Notice(
-        tone=Tone.NEWS,
-        headline="is now managed",
-        reason=decision.reason,
-        at=decision.now,
-        advice=_consequences(decision),
-    )
-    return decision.with_state(announced=True).with_history(Event.MANAGED, decision.reason).with_news(notice)
+    decision = decision.with_state(announced=True).with_history(Event.MANAGED, decision.reason)
+    return decision.with_news("managed", "is now managed", decision.reason, _consequences(decision))
 
 
 def on_watching(decision: EndpointDecision) -> EndpointDecision:
@@ -62,18 +55,18 @@ def on_watching(decision: EndpointDecision) -> EndpointDecision:
 def on_yielding(decision: EndpointDecision, unit: Unit, yielded: Yielded) -> EndpointDecision:
     reason = f"{unit.name}: {yielded.cause} gpu-warden accepts that, and no longer sets its limits."
     advice = "To resume management, remove whatever else scales it, then edit any gpu-warden tag of the endpoint."
-    return decision.with_finding(f"yielded: {unit.id}", "is scaled by someone else", reason, advice)
+    return decision.with_finding("yielded", "is scaled by someone else", reason, advice, about=unit.id)
 
 
 def on_failed_at_zero(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
     reason = f"{unit.name} has failed while at zero copies, and SageMaker cannot change its count until it is repaired."
     advice = "Update or delete it. Until then gpu-warden's autoscaling stays, so that it is not left at zero."
-    return decision.with_finding(f"failed: {unit.id}", "cannot be restored yet", reason, advice)
+    return decision.with_finding("failed", "cannot be restored yet", reason, advice, about=unit.id)
 
 
 def report_only(decision: EndpointDecision, unit: Unit, why: str) -> EndpointDecision:
     reason = f"The {unit.kind} {unit.name} is not managed, because {why}."
-    return decision.with_finding(f"report-only: {unit.id}", "is only reported", reason)
+    return decision.with_finding("report-only", "is only reported", reason, about=unit.id)
 
 
 def morning_check(decision: EndpointDecision) -> EndpointDecision:
@@ -83,19 +76,19 @@ def morning_check(decision: EndpointDecision) -> EndpointDecision:
     opening = hours.last_opening(observation.now) if hours else None
     for unit in observation.endpoint.units:
         state = decision.state.units.get(unit.id)
-        key = f"morning: {unit.id}"
         if not (hours and opening and state and state.day) or state.yielded or unit.running >= state.day.low:
             continue
         warmed = state.since <= opening - observation.policy.scaling.warm_up + MINUTE
         if not (warmed and hours.is_open(observation.now) and observation.now < opening + MORNING):
-            decision = decision.keep_finding_open(key)
+            decision = decision.keep_finding_open(f"morning: {unit.id}")
             continue
         reason = (
             f"{unit.name} has {unit.running} of the {state.day.low} it needs, though its working hours began at "
             f"{decision.when(opening)}. {observation.last_activity.get(unit.id, '')}"
         )
+        headline = "did not scale up in the morning"
         advice = "AWS keeps trying. If this type is often short, warm up earlier or remove the hours tag."
-        decision = decision.with_finding(key, "did not scale up in the morning", reason.strip(), advice)
+        decision = decision.with_finding("morning", headline, reason.strip(), advice, about=unit.id)
     if decision.verdict is Verdict.CHANGING and hours:
         return replace(decision, deadline=next_change(hours, observation.now))
     return decision
@@ -167,9 +160,9 @@ def _obstacles(decision: EndpointDecision) -> EndpointDecision:
             reason = f"{blocker}, so {fleet.variant} keeps {plural(kept, 'instance')} all night. "
             reason += f"Scaling to zero would save {saving}."
             advice = f"{remedy} Snooze it first, so that its autoscaling does not block the deploy."
-            decision = decision.with_finding(f"zero: {fleet.variant}", "cannot scale to zero", reason, advice)
+            decision = decision.with_finding("zero", "cannot scale to zero", reason, advice, about=fleet.variant)
         elif not unit.can_reach_zero and observation.policy.capacity and not observation.policy.capacity.low:
             blocker, remedy = _UNBLOCKING[unit.kind]
             reason = f"{blocker}, so its minimum is 1, not the 0 that its capacity tag asks for."
-            decision = decision.with_finding(f"zero: {fleet.variant}", "cannot scale to zero", reason, remedy)
+            decision = decision.with_finding("zero", "cannot scale to zero", reason, remedy, about=fleet.variant)
     return decision

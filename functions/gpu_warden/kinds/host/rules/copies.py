@@ -8,7 +8,6 @@ from gpu_warden.core.ec2 import Power
 from gpu_warden.core.formatting import dollars, format_duration, iso
 from gpu_warden.core.history import Event
 from gpu_warden.core.money.copies import monthly_storage_cost
-from gpu_warden.core.notice import Notice, Tone
 from gpu_warden.core.observation import require
 from gpu_warden.core.units import MINUTE
 from gpu_warden.on_host.sizes import format_bytes
@@ -89,7 +88,7 @@ def without_lost_copies(decision: HostDecision) -> HostDecision:
         reason = f"Somebody deleted {copy.address}, so it cannot be put back."
         decision = _without(decision, copy, reason)
         if decision.host.power is not Power.GONE:
-            decision = decision.with_news(Notice(Tone.NEWS, "no longer has the copy of its disk", reason, decision.now))
+            decision = decision.with_news("copy-lost", "no longer has the copy of its disk", reason)
     return decision
 
 

@@ -108,7 +108,7 @@ def _other_schedulers(decision: HostDecision) -> HostDecision:
         if decision.host.tags.get(key, "").strip().lower() not in ("", "off"):  # "off" opts out of the other tool
             reason = f"It also carries the {key} tag of {tool}, which stops it by the clock even while it works."
             advice = "Remove one of the two tags."
-            decision = decision.with_finding(f"scheduler: {key}", "is managed by two tools", reason, advice)
+            decision = decision.with_finding("scheduler", "is managed by two tools", reason, advice, about=key)
     return decision
 
 

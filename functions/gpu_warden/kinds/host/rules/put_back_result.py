@@ -7,7 +7,6 @@ from datetime import datetime
 from gpu_warden.core.formatting import dollars
 from gpu_warden.core.history import Event
 from gpu_warden.core.money.copies import THROUGH_NAT, transfer_cost
-from gpu_warden.core.notice import Notice, Tone
 from gpu_warden.core.observation import require
 from gpu_warden.core.tags import LocalData
 from gpu_warden.core.units import HOUR, MINUTE
@@ -74,8 +73,9 @@ def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
         )
     if wanted[-1].route_price >= THROUGH_NAT and cost >= 1:
         advice += f" Fetching it through a NAT gateway cost {dollars(cost)}, which an S3 gateway endpoint would save."
-    headline = "has its files back" if back else "does without the copy of its disk"
-    return decision.with_news(Notice(tone=Tone.NEWS, headline=headline, reason=reason, at=decision.now, advice=advice))
+    if not back:
+        return decision.with_news("copy-given-up", "does without the copy of its disk", reason, advice)
+    return decision.with_news("files-back", "has its files back", reason, advice)
 
 
 def describe_return(copies: Sequence[SavedCopy], result: RestoreResult, when: Callable[[datetime], str]) -> str:

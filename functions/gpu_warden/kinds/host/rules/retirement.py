@@ -127,6 +127,7 @@ def _give_notice(decision: HostDecision, wait: timedelta) -> HostDecision:
     fate = f"expire after {format_duration(life)}" if life else "stay until somebody deletes them"
     notice = Notice(
         tone=Tone.WARNING,
+        code="termination-notice",
         headline=f"will be terminated in {'a day' if wait == DAY else format_duration(wait)}",
         reason=decision.reason,
         at=decision.now,
@@ -205,19 +206,19 @@ def confirm_termination(decision: HostDecision, last_snapshots: Sequence[str] = 
         f"To get it back: gpu-warden restore {decision.host.id}\n"
         f"{describe_data_after_stop(decision, is_terminated=True)}"
     )
-    notice = Notice(
-        tone=Tone.NEWS,
-        headline="was terminated",
-        reason=termination.reason,
+    decision = decision.with_news(
+        "terminated",
+        "was terminated",
+        termination.reason,
+        advice.strip(),
         at=termination.at,
-        advice=advice.strip(),
         replaces=decision.state.warned.posted if decision.state.warned else None,
     )
     evidence = {"snapshots": saved, "was": "running" if retirement and retirement.while_running else "stopped"}
     confirmed = replace(termination, confirmed=True, copies=decision.state.waiting_copies)
     ended = replace(decision.state.with_only_its_copies(), termination=confirmed)
     decision = replace(decision, state=ended, findings=(), kept_open=frozenset())
-    return decision.with_history(Event.TERMINATED, termination.reason, evidence, termination.at).with_news(notice)
+    return decision.with_history(Event.TERMINATED, termination.reason, evidence, termination.at)
 
 
 def expiry_of(snapshot: Snapshot, state: HostState, keep: timedelta) -> datetime | None:

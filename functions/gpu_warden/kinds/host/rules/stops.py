@@ -5,7 +5,7 @@ from dataclasses import replace
 from gpu_warden.core.countdown import Warned
 from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.history import NOT_YET_SEEN, Event
-from gpu_warden.core.notice import Button, Notice, Tone
+from gpu_warden.core.notice import Button
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
 
@@ -48,16 +48,16 @@ def confirm_stop(decision: HostDecision) -> HostDecision:
         f"To start it again: gpu-warden start {decision.host.id}",
         _SCARCE,
     )
-    notice = Notice(
-        tone=Tone.NEWS,
-        headline="was stopped",
-        reason=stop.reason,
+    decision = decision.with_news(
+        "stopped",
+        "was stopped",
+        stop.reason,
+        "\n".join(filter(None, lines)),
         at=stop.at,
-        advice="\n".join(filter(None, lines)),
         buttons=(Button.START,),
         replaces=state.warned.posted if state.warned else None,
     )
-    return _with_entry(decision, replace(stop, confirmed=True)).with_news(notice)
+    return _with_entry(decision, replace(stop, confirmed=True))
 
 
 def _with_entry(decision: HostDecision, stop: Stop) -> HostDecision:
@@ -131,8 +131,7 @@ def _restarted(decision: HostDecision, stop: Stop) -> HostDecision:
     address = decision.host.temporary_address
     if was_late or address:
         advice = f"Its new public address is {address}." if address else ""
-        notice = Notice(tone=Tone.NEWS, headline="is running now", reason=reason, at=booted, advice=advice)
-        decision = decision.with_news(notice)
+        decision = decision.with_news("new-address", "is running now", reason, advice, at=booted)
     decision = decision.with_history(Event.STARTED, reason, at=max(booted, stop.at))
     return decision.cancel_termination("It was started again.").with_state(
         stop=None,

@@ -9,11 +9,19 @@ from gpu_warden.core.formatting import dollars, plural
 from gpu_warden.core.money.arithmetic import times, total
 
 from .facts import FAILURES, FINISHED, NEVER_SEEN, Attempt, End
-from .problem import Problem
+from .problem import TaskFinding
 from .runs import Run
 
 HEALTHY_RUNS = 3
 _OTHER_CAUSES = (End.INTERRUPTED, End.TIMED_OUT, End.FAILED)
+_HEADLINES = {
+    "memory": "runs out of memory",
+    "retries": "succeeds only after retries",
+    "retries-unseen": "needs retries",
+    "failing": "keeps failing",
+    "newly-failing": "has started to fail",
+}
+_FILED_UNDER = {"retries-unseen": "retries", "newly-failing": "failing"}
 _ADVICE = {
     End.OUT_OF_MEMORY: ("Each retry costs money. Give it more memory, or load less at once."),
     End.INTERRUPTED: "Checkpoint, so that an interruption loses less.",
@@ -27,16 +35,15 @@ _OUTCOMES = {
 }
 
 
-def failures(runs: Sequence[Run], since: datetime) -> Iterator[Problem]:
+def failures(runs: Sequence[Run], since: datetime) -> Iterator[TaskFinding]:
     """`runs` are all of a task's, oldest first."""
     recent = [run for run in runs if run[-1].until >= since]
     if starved := [run for run in recent if _count(run, [End.OUT_OF_MEMORY])]:
-        yield _wasted("memory", "runs out of memory", starved, [End.OUT_OF_MEMORY])
+        yield _wasted("memory", starved, [End.OUT_OF_MEMORY])
     troubled = [run for run in recent if _count(run, _OTHER_CAUSES)]
     if retried := [run for run in troubled if run[-1].end in FINISHED]:
         has_succeeded = any(run[-1].end is End.SUCCEEDED for run in retried)
-        headline = "succeeds only after retries" if has_succeeded else "needs retries"
-        yield _wasted("retries", headline, retried, _OTHER_CAUSES)
+        yield _wasted("retries" if has_succeeded else "retries-unseen", retried, _OTHER_CAUSES)
     streak, was_healthy = _failing_streak(runs)
     is_pattern = was_healthy or _launches([run for run in runs if run[-1].id in streak]) > 1
     failing = [
@@ -46,7 +53,7 @@ def failures(runs: Sequence[Run], since: datetime) -> Iterator[Problem]:
         if _count(run, FAILURES) > 1 or (is_pattern and run[-1].id in streak)
     ]
     if failing:
-        yield _wasted("failing", "has started to fail" if was_healthy else "keeps failing", failing, _OTHER_CAUSES)
+        yield _wasted("newly-failing" if was_healthy else "failing", failing, _OTHER_CAUSES)
     attempts = (one for run in recent for one in run if one.end not in FAILURES)
     if interrupted := [one for one in attempts if one.interruptions > 1]:
         yield _interrupted(interrupted)
@@ -61,7 +68,7 @@ def _failing_streak(runs: Sequence[Run]) -> tuple[set[str], bool]:
     return {run[-1].id for run in streak}, was_healthy
 
 
-def _wasted(key: str, headline: str, runs: Sequence[Run], causes: Sequence[End]) -> Problem:
+def _wasted(code: str, runs: Sequence[Run], causes: Sequence[End]) -> TaskFinding:
     attempts = [attempt for run in runs for attempt in run]
     lost = [one for one in attempts if one.end in causes]
     seen = [one for one in lost if one.id != NEVER_SEEN]
@@ -76,12 +83,14 @@ def _wasted(key: str, headline: str, runs: Sequence[Run], causes: Sequence[End])
         sentences.append(f"That wastes {each:.1f} GPU-hours a run, {dollars(cost, ' in all')}.")
     if missed := len(lost) - len(seen):
         sentences.append(f"The cost of {plural(missed, 'attempt')} is left out, since only a try number shows it.")
-    advice = [_ADVICE[end] for end in causes if end in ends]
-    return Problem(
-        key=key,
-        headline=headline,
+    advice = [*_memory_seen(lost), *(_ADVICE[end] for end in causes if end in ends)]
+    return TaskFinding(
+        code=code,
+        filed_under=_FILED_UNDER.get(code, ""),
+        headline=_HEADLINES[code],
         reason=" ".join(sentences),
-        advice=" ".join([*_memory_seen(lost), *advice]),
+        advice=" ".join(advice),
+        advice_parts=advice,
         dollars=cost,
         gpu_hours_a_run=each,
     )
@@ -118,7 +127,7 @@ def _gibibytes(size: float) -> str:
     return f"{round(size / 2**30, 1):g} GiB"
 
 
-def _interrupted(attempts: Sequence[Attempt]) -> Problem:
+def _interrupted(attempts: Sequence[Attempt]) -> TaskFinding:
     """How much a checkpoint saved cannot be seen from outside, so that work is not counted as lost."""
 
     def cost_of(some: Iterable[Attempt]) -> float | None:
@@ -132,8 +141,8 @@ def _interrupted(attempts: Sequence[Attempt]) -> Problem:
         reason += f" With no checkpoints set up, the work before them was done again: {dollars(cost_of(unsaved))}."
     if saved:
         reason += f" The work since each last checkpoint was done again: a part of {dollars(cost_of(saved))}."
-    return Problem(
-        key="interruptions",
+    return TaskFinding(
+        code="interruptions",
         headline="is interrupted again and again",
         reason=reason,
         advice="Checkpoint often, or use another instance type or on-demand capacity.",

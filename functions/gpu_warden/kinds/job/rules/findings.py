@@ -16,7 +16,7 @@ from gpu_warden.core.verdict import Verdict
 
 from .facts import BATCH, FAILURES, KUBERNETES, TASK, Attempt, End
 from .failures import failures
-from .problem import Problem
+from .problem import TaskFinding
 from .runs import Run
 from .tasks import Task, TaskState, merged, worth_keeping
 
@@ -27,7 +27,7 @@ LOW_PERCENT = 30
 FAR_ABOVE = 10
 
 
-def problems(task: Task, since: datetime) -> list[Problem]:
+def problems(task: Task, since: datetime) -> list[TaskFinding]:
     attempts = [attempt for run in task.runs if run[-1].until >= since for attempt in run]
     found = (
         *failures(task.runs, since),
@@ -52,11 +52,8 @@ def decide(observation: TaskObservation) -> Decision[TaskState]:
         return decision.because("Its gpu-warden tag silences it.")
     found = problems(task, now - RECENT)
     unsettled = _unsettled(task, now)
-    for problem in found:
-        if problem.key in unsettled:
-            decision = decision.keep_finding_open(problem.key)
-        else:
-            decision = decision.with_finding(problem.key, problem.headline, problem.reason, problem.advice)
+    decision = decision.keep_finding_open(*unsettled)
+    decision = decision.with_findings(*(problem for problem in found if problem.key not in unsettled))
     return decision.because(f"Its recent runs show {plural(len(found), 'problem')}.")
 
 
@@ -68,7 +65,7 @@ def _unsettled(task: Task, now: datetime) -> set[str]:
     return _keys(failures(task.runs, now - RECENT)) - _keys(failures(settled, now - RECENT))
 
 
-def _keys(found: Iterable[Problem]) -> set[str]:
+def _keys(found: Iterable[TaskFinding]) -> set[str]:
     return {problem.key for problem in found}
 
 
@@ -78,7 +75,7 @@ def _may_be_retried(run: Run, now: datetime) -> bool:
     return has_failed and len(run) < MOST_TRIES_AWAITED and now - run[-1].until < RETRY_EXPECTED
 
 
-def _slow(task: Task, attempts: list[Attempt]) -> Problem | None:
+def _slow(task: Task, attempts: list[Attempt]) -> TaskFinding | None:
     slow = [one for one in attempts if task.is_slow(one) and one.end not in FAILURES]
     p95 = task.p95
     if not slow or not p95:
@@ -90,8 +87,8 @@ def _slow(task: Task, attempts: list[Attempt]) -> Problem | None:
         f"{last.id} {took} {_format_seconds(last.seconds)}, over twice the usual p95 of {_format_seconds(p95)}. "
         f"The extra time of {plural(len(slow), 'such run')} cost {dollars(cost)}."
     )
-    return Problem(
-        key="slow",
+    return TaskFinding(
+        code="slow",
         headline="runs far longer than usual",
         reason=reason,
         advice="Check whether it is stuck, or its input has grown.",
@@ -99,7 +96,7 @@ def _slow(task: Task, attempts: list[Attempt]) -> Problem | None:
     )
 
 
-def _starved(attempts: list[Attempt]) -> Problem | None:
+def _starved(attempts: list[Attempt]) -> TaskFinding | None:
     measured = [one for one in attempts if one.gpu_percent is not None and one.end in (End.SUCCEEDED, End.RUNNING)]
     low = [one for one in measured if (one.gpu_percent or 0) < LOW_PERCENT]
     if 2 * len(low) <= len(measured):
@@ -109,8 +106,8 @@ def _starved(attempts: list[Attempt]) -> Problem | None:
     reason = (
         f"After warm-up its GPUs averaged {percent:.0f}% in {plural(len(low), 'run')}, which wasted {dollars(cost)}."
     )
-    return Problem(
-        key="starved",
+    return TaskFinding(
+        code="starved",
         headline="hardly uses its GPUs",
         reason=reason,
         advice="Move data loading and preparation to a CPU step.",
@@ -118,7 +115,7 @@ def _starved(attempts: list[Attempt]) -> Problem | None:
     )
 
 
-def _timeout(task: Task, attempts: list[Attempt]) -> Problem | None:
+def _timeout(task: Task, attempts: list[Attempt]) -> TaskFinding | None:
     if not attempts or not task.p95 or task.resource.id.startswith(TASK + KUBERNETES):  # its scheduler keeps the limit
         return None
     timeout = attempts[-1].timeout
@@ -129,8 +126,8 @@ def _timeout(task: Task, attempts: list[Attempt]) -> Problem | None:
     has = f"a timeout of {_format_seconds(timeout)}" if timeout else "no timeout"
     setting = "attemptDurationSeconds" if task.resource.id.startswith(TASK + BATCH) else "MaxRuntimeInSeconds"
     reason = f"It has {has}, and a p95 of {_format_seconds(task.p95)}. One stuck run would cost {risk}."
-    return Problem(
-        key="timeout",
+    return TaskFinding(
+        code="timeout",
         headline="has no useful timeout",
         reason=reason,
         advice=f"Set {setting} to {right}.",
@@ -138,14 +135,14 @@ def _timeout(task: Task, attempts: list[Attempt]) -> Problem | None:
     )
 
 
-def _warm_pools(attempts: list[Attempt]) -> Problem | None:
+def _warm_pools(attempts: list[Attempt]) -> TaskFinding | None:
     unused = [one for one in attempts if one.unused_pool_seconds]
     if 2 * len(unused) <= len(attempts):  # the last pool of a series is never reused
         return None
     cost = total(times(one.hourly, one.unused_pool_seconds / 3600) for one in unused)
     reason = f"{plural(len(unused), 'warm pool')} expired without being reused, at a cost of {dollars(cost)}."
-    return Problem(
-        key="warm-pool",
+    return TaskFinding(
+        code="warm-pool",
         headline="pays for unused warm pools",
         reason=reason,
         advice="Set KeepAlivePeriodInSeconds to 0.",

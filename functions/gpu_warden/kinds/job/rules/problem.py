@@ -1,28 +1,25 @@
 """Something that is wrong with a task, and the paragraph that tasks with the same problem share."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.formatting import dollars, some_of
 
 MOST_DETAILED = 6
 
 
-@dataclass(frozen=True)
-class Problem:
-    key: str
-    headline: str
-    reason: str
-    advice: str
+@dataclass(frozen=True, kw_only=True)
+class TaskFinding(Finding):
     dollars: float | None  # already spent on it
     gpu_hours_a_run: float | None = None
+    advice_parts: Sequence[str] = ()  # if other tasks may share some of its advice, but not all
 
 
 @dataclass(frozen=True)
 class Paragraph:
-    found: Sequence[tuple[str, Problem]]  # by the task's name, the most expensive first
+    found: Sequence[tuple[str, TaskFinding]]  # by the task's name, the most expensive first
 
     @property
     def dollars(self) -> float | None:
@@ -42,7 +39,7 @@ class Paragraph:
         if len(self.found) == 1:
             return [self.found[0][1].reason, self.found[0][1].advice]
         detailed, rest = self.found[:MOST_DETAILED], self.found[MOST_DETAILED:]
-        advice = [re.split(r"(?<=\.) ", problem.advice) for _, problem in detailed]
+        advice = [problem.advice_parts or [problem.advice] for _, problem in detailed]
         shared = [sentence for sentence in advice[0] if all(sentence in other for other in advice)]
         lines = [
             " ".join([f"{name}: {problem.reason}", *(sentence for sentence in own if sentence not in shared)])
@@ -54,13 +51,13 @@ class Paragraph:
         return [*lines, " ".join(shared)] if shared else lines
 
 
-def paragraphs(found: Iterable[tuple[str, Problem]]) -> list[Paragraph]:
+def paragraphs(found: Iterable[tuple[str, TaskFinding]]) -> list[Paragraph]:
     """The most expensive first."""
-    by_headline = defaultdict(list)
+    by_code = defaultdict(list)
     for name, problem in sorted(found, key=lambda pair: -(pair[1].dollars or 0)):
-        by_headline[problem.headline].append((name, problem))
-    return sorted(map(Paragraph, by_headline.values()), key=lambda paragraph: -(paragraph.dollars or 0))
+        by_code[problem.code].append((name, problem))
+    return sorted(map(Paragraph, by_code.values()), key=lambda paragraph: -(paragraph.dollars or 0))
 
 
-def _known_dollars(found: Iterable[tuple[str, Problem]]) -> float:
+def _known_dollars(found: Iterable[tuple[str, TaskFinding]]) -> float:
     return sum(problem.dollars or 0 for _, problem in found)

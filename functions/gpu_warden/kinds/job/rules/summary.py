@@ -10,7 +10,7 @@ from gpu_warden.core.resource import Resource
 
 from .facts import FINISHED, KUBERNETES, End
 from .findings import problems
-from .problem import Problem
+from .problem import TaskFinding
 from .tasks import Task
 
 
@@ -27,7 +27,7 @@ class Summary:
     p95_minutes: float
     max_minutes: float
     long_run_percent: float | None  # GPU use in the runs at or above p95
-    problems: Sequence[Problem]
+    problems: Sequence[TaskFinding]
 
     @property
     def service(self) -> str:

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.formatting import plural, some_of
 from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.verdict import Verdict
 
 from .facts import Node, Quota, Snapshot
-from .workloads import Finding, Workload, daily_cost
+from .workloads import Workload, daily_cost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +76,8 @@ def spare_gpus(snapshot: Snapshot) -> list[Spare]:
 def empty_node(spare: Spare) -> Finding:
     cost = daily_cost(spare.hourly)
     return Finding(
-        key=f"empty: {spare.node.name}",
+        code="empty",
+        about=spare.node.name,
         headline="has an empty GPU node",
         reason=f"No pod asks for the {plural(spare.gpus, 'GPU')} of {spare.node.name}: {cost}. {spare.kept_by}",
         advice="Remove the node, or label it gpu-warden=off if it is meant to stay.",
@@ -89,7 +91,7 @@ def unknown_nodes(snapshot: Snapshot) -> Iterator[Finding]:
     if cards := {node.name: count for node in claimed if (count := snapshot.unrequested_cards(node))}:
         cost = daily_cost(total(snapshot.hourly_of(name, count) for name, count in cards.items()))
         yield Finding(
-            key="claimed",
+            code="claimed",
             headline="has GPU nodes whose use is unknown",
             reason=f"Pods claim devices through Dynamic Resource Allocation on {some_of(sorted(cards))}: {cost}.",
             advice="Only requests for nvidia.com/gpu are measured. To hide this, label the node gpu-warden=off.",
@@ -102,7 +104,8 @@ def useless_quotas(quotas: Sequence[Quota]) -> Iterator[Finding]:
         resource = quota.key.removeprefix("limits.")
         if not quota.binds and (quota.namespace, resource) not in bound:
             yield Finding(
-                key=f"quota: {quota.namespace}/{quota.name}",
+                code="quota",
+                about=f"{quota.namespace}/{quota.name}",
                 headline="has a GPU quota that has no effect",
                 reason=f"The quota {quota.namespace}/{quota.name} sets {quota.key}, which Kubernetes ignores.",
                 advice=f"Set requests.{resource} instead.",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from gpu_warden.core.decision import Decision
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.formatting import plural, some_of
 from gpu_warden.core.observation import Observation
 from gpu_warden.core.tags import is_silenced
@@ -14,7 +15,7 @@ from gpu_warden.core.verdict import Verdict
 from .activity import is_shared
 from .capacity import empty_node, group_of, spare_gpus, unknown_nodes, useless_quotas
 from .facts import Link, Pod, Problem, Snapshot
-from .workloads import Finding, Workload, daily_cost, with_findings
+from .workloads import Workload, daily_cost
 
 OVERDUE = 20 * MINUTE  # since the last look at a cluster
 PATIENCE = 15 * MINUTE  # with a link that fails, and with a new pod that has no readings
@@ -75,7 +76,7 @@ def decide_cluster(observation: ClusterObservation) -> Decision[ClusterState]:
     if broken.isdisjoint({Link.READINGS, Link.PAST_PODS}):
         decision = decision.with_state(remembered_until=snapshot.at)
     decision = decision.with_state(read_at=snapshot.at, empty_since=since, summary=summary_of(look))
-    return _with_problems(with_findings(decision, findings), snapshot.problems).because(decision.state.summary)
+    return _with_problems(decision.with_findings(*findings), snapshot.problems).because(decision.state.summary)
 
 
 def summary_of(look: Look) -> str:
@@ -103,7 +104,7 @@ def _with_problems(decision: Decision[ClusterState], problems: Sequence[Problem]
         last = f" When it was last read: {decision.state.summary}" if decision.state.summary else ""
         for problem in problems:
             decision = decision.with_finding(
-                f"link: {problem.link}", "cannot be read in full", problem.found + last, problem.fix
+                "link", "cannot be read in full", problem.found + last, problem.fix, about=problem.link
             )
     return decision
 
@@ -130,7 +131,7 @@ def unread_gpus(look: Look) -> Finding | None:
     for_some, for_all = _UNREAD
     has_any = any(one.gpu.points for one in snapshot.readings.values())
     return Finding(
-        key=for_some if has_any else for_all,
+        code=for_some if has_any else for_all,
         headline="has GPUs whose use is unknown" if has_any else "has no GPU readings at all",
         reason=f"Readings are missing for {plural(group.gpus, 'GPU')}, {cost}: {names}.",
         advice=UNREAD_FIX,

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from gpu_warden.core.countdown import FOLLOWED_FOR
+from gpu_warden.core.finding import UNREADABLE_TAG
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.tags import Role, is_silenced
 from gpu_warden.core.verdict import Verdict
@@ -17,7 +18,7 @@ from .runs import end_of_runtime, judge_bare_pod, judge_overrun
 from .seen import track_pods
 from .state import WorkloadState
 from .waking import follow_wake, judge_parked, tidy_up, with_overdue_wake
-from .workloads import IDLE, SUPERSEDED, Workload, with_findings
+from .workloads import IDLE, SUPERSEDED, Workload
 
 
 def decide_workload(observation: WorkloadObservation) -> WorkloadDecision:
@@ -49,7 +50,9 @@ def _with_unreadable_tags(decision: WorkloadDecision) -> WorkloadDecision:
     )
     advice = "gpu-warden leaves it alone until that is corrected."
     decision = decision.keep(Verdict.HANDS_OFF, problem)
-    return decision.with_finding(f"tag: {problem}", "has an unreadable label or annotation", problem, advice)
+    return decision.with_finding(
+        UNREADABLE_TAG, "has an unreadable label or annotation", problem, advice, about=problem
+    )
 
 
 def _running(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision:
@@ -88,7 +91,7 @@ def _reported(decision: WorkloadDecision, workload: Workload, *, is_idleness_new
     decision = decision.keep_finding_open(SUPERSEDED)  # the later try may have ended and gone
     if workload.activity.verdict in (Verdict.UNKNOWN, Verdict.IDLE):
         decision = decision.keep_finding_open(IDLE)
-    return with_findings(decision, [one for one in workload.findings if is_idleness_news or one.key != IDLE])
+    return decision.with_findings(*(one for one in workload.findings if is_idleness_news or one.key != IDLE))
 
 
 def _without_gpus(decision: WorkloadDecision) -> WorkloadDecision:
@@ -109,7 +112,7 @@ def _forget(decision: WorkloadDecision, reason: str) -> WorkloadDecision:
 
 
 def _as_last_seen(decision: WorkloadDecision, last: LastLook) -> WorkloadDecision:
-    decision = replace(decision, findings=last.findings)
+    decision = replace(decision, findings=tuple(notice.finding for notice in last.findings))
     state = decision.state
     if last.has_failed or not (last.cluster.read_at and last.cluster.is_current(decision.now)):
         since = f" since {decision.when(last.cluster.read_at)}" if last.cluster.read_at else ""

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from gpu_warden.core.countdown import FOLLOWED_FOR
 from gpu_warden.core.history import NOT_YET_SEEN, Event
-from gpu_warden.core.notice import Button, Notice, Tone
+from gpu_warden.core.notice import Button
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
@@ -59,18 +59,18 @@ def confirm_park(decision: WorkloadDecision) -> WorkloadDecision:
     advice = f"Its pods are ended. Their memory is lost, and only files on network volumes are safe. {follows}".strip()
     if not park.is_eviction:
         advice += f"\nTo wake it now: gpu-warden start {decision.resource.id}\nOr: {park.command}"
-    notice = Notice(
-        tone=Tone.NEWS,
-        headline=f"was {decision.stopped_as}",
-        reason=park.reason,
+    decision = decision.with_news(
+        "stopped",
+        f"was {decision.stopped_as}",
+        park.reason,
+        advice,
         at=park.at,
-        advice=advice,
         buttons=() if park.is_eviction else (Button.START,),
         replaces=warned.posted if warned else None,
     )
     decision = decision.without_refusal().with_state(park=replace(park, confirmed=True), warned=None, seen=None)
     decision = decision.with_history(Event.STOPPED, park.reason, {"gpus": park.gpus, **NOT_YET_SEEN}, park.at)
-    return decision.with_news(notice).keep(Verdict.STOPPED if park.is_eviction else Verdict.PARKED, park.reason)
+    return decision.keep(Verdict.STOPPED if park.is_eviction else Verdict.PARKED, park.reason)
 
 
 def wait_if_park_unknown(decision: WorkloadDecision) -> WorkloadDecision | None:
@@ -226,8 +226,7 @@ def _taken_over(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
 
 def _stays_parked(decision: WorkloadDecision, park: Park, reason: str) -> WorkloadDecision:
     advice = f"To wake it: {park.command}"
-    notice = Notice(tone=Tone.NEWS, headline="will not be woken", reason=reason, at=decision.now, advice=advice)
-    return decision.with_news(notice)
+    return decision.with_news("park-lost", "will not be woken", reason, advice)
 
 
 def _undone(decision: WorkloadDecision, park: Park, switch: Switch) -> WorkloadDecision:

@@ -7,7 +7,6 @@ from gpu_warden.core.decision import Action
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.history import Event
 from gpu_warden.core.hours import MOST_UNUSED
-from gpu_warden.core.notice import Notice, Tone
 from gpu_warden.core.tags import Role, is_silenced
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
@@ -111,8 +110,7 @@ def confirm_wake(decision: WorkloadDecision, at: datetime) -> WorkloadDecision:
     if wake.for_hours and not was_late:
         return decision
     advice = "Its pods start once there are GPUs for them."
-    notice = Notice(tone=Tone.NEWS, headline="was woken", reason=park.waking, at=decision.now, advice=advice)
-    return decision.with_news(notice)
+    return decision.with_news("woken", "was woken", park.waking, advice)
 
 
 def follow_wake(decision: WorkloadDecision) -> WorkloadDecision:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from statistics import fmean
 
-from gpu_warden.core.decision import Decided
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.formatting import dollars, plural, some_of
 from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.resource import Resource, by_price
@@ -29,16 +29,6 @@ SIDECAR = "sidecar"
 SUPERSEDED = "superseded"
 SETTLING = 10 * MINUTE  # for a pod to start, or for a sidecar to finish after the work
 Tries = Mapping[tuple[str, str, str], Sequence[tuple[int, datetime]]]  # numbers and starts, by namespace, task and run
-
-
-@dataclass(frozen=True, kw_only=True)
-class Finding:
-    key: str
-    headline: str
-    reason: str
-    advice: str
-    hourly: float | None = None  # what it wastes
-    is_for_slack: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,14 +78,6 @@ def daily_cost(hourly: float | None) -> str:
     return dollars(times(hourly, 24), " a day at list price")
 
 
-def with_findings(decision: Decided, findings: Sequence[Finding]) -> Decided:
-    told = [one for one in findings if one.is_for_slack]
-    for finding in told:
-        decision = decision.with_finding(finding.key, finding.headline, finding.reason, finding.advice)
-    costly = max(told, key=lambda finding: finding.hourly or 0, default=None)
-    return decision.costing(costly.key, costly.hourly) if costly and costly.hourly else decision
-
-
 def _workload(owner: Owner, pods: Sequence[Pod], snapshot: Snapshot, settings: Settings, tries: Tries) -> Workload:
     resource = resource_of(owner, pods, snapshot, settings)
     activity = activity_of(pods, snapshot, settings)
@@ -123,7 +105,7 @@ def _idle(pods: Sequence[Pod], snapshot: Snapshot, activity: Activity) -> Findin
     if crashing := [pod for pod in pods if pod.waits_for == CRASH_LOOP]:
         advice = f"Read the logs of {_names(crashing)}, which keeps crashing. {advice}"
     return Finding(
-        key=IDLE,
+        code=IDLE,
         headline="holds idle GPUs",
         reason=f"{activity.reason} {_holding(pods, snapshot)}",
         advice=advice,
@@ -133,7 +115,8 @@ def _idle(pods: Sequence[Pod], snapshot: Snapshot, activity: Activity) -> Findin
 
 def _uncounted(pods: Sequence[Pod], snapshot: Snapshot, activity: Activity) -> Finding:
     return Finding(
-        key=IDLE,  # so that traffic which comes and goes brings no new message
+        code="may-have-callers",
+        filed_under=IDLE,  # so that traffic which comes and goes brings no new message
         headline="holds idle GPUs, but may have callers",
         reason=f"{activity.reason} {_holding(pods, snapshot)}",
         advice="Have Prometheus scrape a request counter from each of its pods. If it has no callers, stop it.",
@@ -146,12 +129,12 @@ def _finished(pods: Sequence[Pod], snapshot: Snapshot) -> Iterator[Finding]:
         sidecars = some_of(sorted({name for pod in done for name in pod.sidecars}))
         ended = f"The main container of {_names(done)} has ended, and {sidecars} still runs."
         yield Finding(
-            key=SIDECAR,
+            code=SIDECAR,
             headline="has finished, but a sidecar keeps its GPUs",
             reason=f"{ended} {_holding(done, snapshot)}",
             advice="Delete the pod. To prevent this, make the sidecar an init container with restartPolicy: Always.",
             hourly=_hourly(done, snapshot),
-            is_for_slack=any(_is_long_ago(pod.work_ended, snapshot) for pod in done),
+            is_note=not any(_is_long_ago(pod.work_ended, snapshot) for pod in done),
         )
 
 
@@ -166,7 +149,7 @@ def _superseded(pods: Sequence[Pod], snapshot: Snapshot, tries: Tries) -> Iterat
 
     if old := [pod for pod in pods if not pod.work_ended and is_superseded(pod)]:
         yield Finding(
-            key=SUPERSEDED,
+            code=SUPERSEDED,
             headline="is an old Airflow try that still runs",
             reason=f"Airflow has started a newer try, but {_names(old)} has not ended. {_holding(old, snapshot)}",
             advice="Airflow no longer waits for its result, so delete the pod.",
@@ -178,7 +161,7 @@ def _unable_to_start(pods: Sequence[Pod], snapshot: Snapshot) -> Iterator[Findin
     """A crash loop is left to the readings, since a look may fall between two crashes."""
     if stuck := [pod for pod in pods if pod.waits_for not in ("", CRASH_LOOP) and _is_long_ago(pod.started, snapshot)]:
         yield Finding(
-            key="unstarted",
+            code="unstarted",
             headline="holds GPUs, but cannot start",
             reason=f"Kubernetes says {stuck[0].waits_for} for {_names(stuck)}. {_holding(stuck, snapshot)}",
             advice="`kubectl describe pod` shows the cause. Correct it, or delete the workload.",
@@ -189,7 +172,7 @@ def _unable_to_start(pods: Sequence[Pod], snapshot: Snapshot) -> Iterator[Findin
 def _knative(pods: Sequence[Pod], snapshot: Snapshot) -> Iterator[Finding]:
     if minimum := max(pod.knative_minimum for pod in pods):
         yield Finding(
-            key="knative",
+            code="knative",
             headline="can never scale to zero",
             reason=f"Its Knative minimum is {minimum}. {_holding(pods, snapshot)}",
             advice='If callers can wait for a cold start, set autoscaling.knative.dev/min-scale to "0".',
@@ -206,11 +189,11 @@ def _light(pods: Sequence[Pod], snapshot: Snapshot, settings: Settings) -> Itera
     if is_settled and is_light:
         fits = "Its GPU memory use is unknown." if memory is None else f"It filled {memory:.0%} of a card's memory."
         yield Finding(
-            key="light",
+            code="light",
             headline="uses little of its GPU, and could share one",
             reason=f"Its GPUs averaged {mean:.0f}% and peaked at {peak:.0f}%. {fits} {_holding(pods, snapshot)}",
             advice="Use time-slicing or a MIG slice.",
-            is_for_slack=False,  # it comes and goes with the load
+            is_note=True,  # it comes and goes with the load
         )
 
 
