@@ -10,6 +10,7 @@ from aws_cdk import aws_sqs as sqs
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
+from gpu_warden import __version__
 from gpu_warden.aws.names import SECRET
 from gpu_warden.aws.parameters import parameters_for
 from gpu_warden.store.settings_file import SettingsFile
@@ -101,6 +102,7 @@ class GpuWarden(Construct):
         for number, (name, value) in enumerate(parameters_for(self.table.table_name, file.for_commands()).items()):
             ssm.StringParameter(self, f"Deployment{number or ''}", parameter_name=name, string_value=value)
         outputs = {
+            "Version": __version__,
             "TableName": self.table.table_name,
             "CopiesBucket": bucket_name,
             "HealthTopicArn": self.health_topic.topic_arn,

@@ -3,7 +3,6 @@ import os
 import re
 import subprocess
 import sys
-from importlib.metadata import version
 
 import pytest
 from typer.main import get_group
@@ -229,10 +228,6 @@ def test_a_narrow_terminal_drops_columns_rather_than_break_words(aws, cli, monke
     host = aws.host("dev", "p4d.24xlarge", tags={"Name": "long-host-name"})
     assert f"long-host-name  {host.id}" in cli("status").out
     assert "long-host-name  p4d.24xlarge" in cli("audit").out
-
-
-def test_version(cli):
-    assert cli("--version").out == f"{version('gpu-warden')}\n"
 
 
 @pytest.mark.parametrize(("commands", "stopped"), [(["pause", "resume"], 65), (["resume"], 60)])

@@ -1,9 +1,5 @@
-import json
-
 import pytest
 
-from gpu_warden.aws.names import PARAMETER
-from gpu_warden.simulator.account import TABLE
 from tests.stories import HOURS, once_before, pause, stops, store, told, warnings
 
 
@@ -78,14 +74,6 @@ def test_resume_repairs_a_damaged_pause(aws, cli):
     store(aws, "control", "stack", "damaged", revision={"N": "1.5"})
     assert (cli("status", "--json").data["paused"], cli("resume").out) == (True, "Resumed.\n")
     assert cli("status", "--json").data["paused"] is False
-
-
-def test_an_older_stack_gets_no_pause_that_it_would_ignore(aws, cli, monkeypatch):
-    value = json.dumps({"table": TABLE, "settings": {}})
-    aws.session.client("ssm").put_parameter(Name=PARAMETER, Value=value, Type="String")
-    monkeypatch.delenv("GPU_WARDEN_TABLE")
-    assert cli("pause", "--only", "hosts").refused("too old")
-    assert cli("pause").status == 0
 
 
 @pytest.mark.parametrize(

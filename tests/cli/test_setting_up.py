@@ -25,10 +25,10 @@ def test_doctor_leads_with_what_fails_and_counts_the_rest(aws, cli):
         aws.host(busy_until=999)
     blind = aws.host(layout="none")
     aws.run(10)
-    failure, fix, count = cli("doctor").out.splitlines()
+    failure, fix, _version, count = cli("doctor").out.splitlines()
     assert failure.startswith("FAIL") and blind.id in failure and "Fix:" in fix
-    assert count == "1 check failed, and 8 passed. To list those that passed, add --verbose."
-    assert cli("doctor", "--verbose").out.count("\nok ") == 8
+    assert count == "1 check failed, and 9 passed. To list those that passed, add --verbose."
+    assert cli("doctor", "--verbose").out.count("\nok ") == 9
 
 
 def test_doctor_mentions_a_dry_run_although_that_is_no_failure(aws, cli):

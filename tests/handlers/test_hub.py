@@ -76,9 +76,12 @@ def test_commands(company, boxes, text, words):
     assert words in send(company, command(company, text))
 
 
-def test_a_button_that_names_no_account_does_nothing(company, boxes):
-    body = click(company, "snooze", post=1).replace("+222222222222+us-east-1", "")
-    assert "does not name one of the hub's targets" in send(company, body)
+@pytest.mark.parametrize(
+    ("location", "reply"), [("", "out of date"), ("+999999999999+us-east-1", "does not name one of the hub's targets")]
+)
+def test_a_button_that_names_no_target_does_nothing(company, boxes, location, reply):
+    body = click(company, "snooze", post=1).replace("+222222222222+us-east-1", location)
+    assert reply in send(company, body)
     assert stopped(company, boxes) == list(boxes)
 
 

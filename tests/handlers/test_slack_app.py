@@ -159,6 +159,8 @@ def test_the_slash_command(aws, host, text, reply):
     assert reply in send(aws, command(aws, text))
 
 
-@pytest.mark.parametrize(("location", "reply"), [("", "is snoozed"), ("+999999999999+us-east-1", "from another stack")])
-def test_an_earlier_releases_button_works_and_another_stacks_does_not(aws, host, location, reply):
+@pytest.mark.parametrize(
+    ("location", "reply"), [("", "out of date"), ("+999999999999+us-east-1", "from another stack")]
+)
+def test_a_button_that_does_not_name_this_stack_is_refused(aws, host, location, reply):
     assert reply in send(aws, click(aws, "snooze").replace("+123456789012+us-east-1", location))

@@ -12,6 +12,7 @@ import pytest
 from aws_cdk import Acknowledgment, Validations
 from moto.events.models import EventPattern
 
+from gpu_warden import __version__
 from gpu_warden.aws.parameters import read_published
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
@@ -332,3 +333,16 @@ def test_a_cluster_is_read_by_its_own_targets_stack_alone(tmp_path):
     ]
     published = SettingsFile.read(tmp_path / "gpu-warden.toml").for_commands()
     assert checked_settings(published).for_target(stacks[1].account, stacks[1].region).cluster[0].name == "main"
+
+
+def test_the_stack_shows_its_version(plain):
+    (parameter,) = plain.of_type("SSM::Parameter", "Deployment")
+    assert plain["Outputs"]["GpuWardenVersion"]["Value"] == __version__
+    assert f'"release": "{__version__}"' in parameter["Value"]["Fn::Join"][1][-1]
+
+
+def test_commands_are_given_the_targets_but_no_profile_or_address(tmp_path):
+    target = '{ account = "111122223333", region = "us-east-1", name = "lab", profile = "lin" }'
+    (tmp_path / "gpu-warden.toml").write_text(f'[stack]\nalarm_email = "lin@example.com"\ntargets = [{target}]')
+    published = SettingsFile.read(tmp_path / "gpu-warden.toml").for_commands()
+    assert published == {"stack": {"targets": ({"account": "111122223333", "region": "us-east-1", "name": "lab"},)}}

@@ -3,7 +3,9 @@ import pytest
 from gpu_warden.core.money.own_cost import monthly_cost
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.run import now
+from gpu_warden.operations.refused import Refused
 from gpu_warden.operations.savings import savings_between
+from gpu_warden.store.checkpoints import USAGE_BEGAN
 from tests.stories import ASKING, HOURS, events, finish, stops
 
 
@@ -96,3 +98,17 @@ def test_a_price_that_was_unknown_at_the_stop_is_filled_in_when_it_is_seen(aws):
     aws.calls.before.clear()
     aws.run(70)
     assert savings_between(aws.deployment, aws.start, now()).gross == pytest.approx(1.006 * 0.35 * (1 - ASKING))
+
+
+def test_no_net_saving_is_given_for_a_fleet_without_a_usage_record(aws):
+    aws.host(busy_until=-100)
+    aws.run(11)
+    aws.deployment.table.delete("mark", USAGE_BEGAN)
+    with pytest.raises(Refused):
+        savings_between(aws.deployment, aws.start, now())
+
+
+def test_before_its_first_sweep_a_stack_costs_only_its_fixed_price(aws):
+    aws.wait(3)
+    own = savings_between(aws.deployment, aws.start, now()).own_cost
+    assert own == pytest.approx(sum(monthly_cost(hosts=0).values()) / 730 * 3 / 60)

@@ -1,7 +1,6 @@
 """The names that the stack, its functions and the command line agree on."""
 
 PARAMETER = "/gpu-warden/deployment"
-VERSION = 2  # of what a stack understands. 2 added pauses that end, or that are for one kind.
 SECRET = "gpu-warden/slack"
 SERVICE = "gpu-warden"
 NAMESPACE = "GpuWarden"

@@ -5,10 +5,11 @@ import zlib
 from base64 import b64decode, b64encode
 from dataclasses import dataclass
 
+from gpu_warden import __version__
 from gpu_warden.core.parsing import Unreadable
 
 from .clients import Clients, Json
-from .names import PARAMETER, VERSION
+from .names import PARAMETER
 
 ROOM = 3500  # of a parameter's 4,096 characters
 
@@ -18,7 +19,7 @@ class PublishedStack:
     account_id: str
     table: str
     settings: Json
-    version: int
+    release: str | None
 
 
 def parameters_for(table: str, settings: Json) -> dict[str, str]:
@@ -28,9 +29,9 @@ def parameters_for(table: str, settings: Json) -> dict[str, str]:
     if len(text) > ROOM or "{{" in text or "}}" in text:  # SSM gives double braces a meaning
         packed = b64encode(zlib.compress(text.encode())).decode()
         parts = [packed[start : start + ROOM] for start in range(0, len(packed), ROOM)]
-        settings = {"in_parts": len(parts)}  # an older command does not know this key, and asks to be upgraded
+        settings = {"in_parts": len(parts)}
     return {
-        PARAMETER: _as_json({"table": table, "version": VERSION, "settings": settings}),
+        PARAMETER: _as_json({"table": table, "release": __version__, "settings": settings}),
         **{f"{PARAMETER}-{number}": _as_json({"part": part}) for number, part in enumerate(parts, start=1)},
     }
 
@@ -43,7 +44,7 @@ def read_published(clients: Clients) -> PublishedStack:
         account_id=parameter["ARN"].split(":")[4],
         table=found["table"],
         settings=_unpacked(clients, settings["in_parts"]) if "in_parts" in settings else settings,
-        version=found.get("version", 1),
+        release=found.get("release"),
     )
 
 

@@ -34,13 +34,13 @@ class SageMaker:
             raise
 
     def listing(self, operation: str, key: str, **request: Any) -> Iterator[Json]:
-        """A page may be empty and still have a successor."""
-        token: Json | None = {}
-        while token is not None:
-            self._listings[operation].wait()
-            page = getattr(self._clients.sagemaker, operation)(MaxResults=100, **request, **token)
+        pace = self._listings[operation]
+        paginator: Any = self._clients.sagemaker.get_paginator(operation)  # type: ignore[call-overload]
+        pace.wait()
+        for page in paginator.paginate(**request, PaginationConfig={"PageSize": 100}):
             yield from page.get(key, [])
-            token = {"NextToken": page["NextToken"]} if page.get("NextToken") else None
+            if page.get("NextToken"):
+                pace.wait()
 
     def tags(self, arn: str) -> dict[str, str]:
         return tag_map(self.listing("list_tags", "Tags", ResourceArn=arn))

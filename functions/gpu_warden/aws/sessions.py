@@ -53,5 +53,5 @@ def active_accounts(clients: Clients) -> Iterator[tuple[str, str]]:
     """The id and name of each in the caller's organisation."""
     for page in clients.make("organizations").get_paginator("list_accounts").paginate():
         for account in page["Accounts"]:
-            if account.get("State", account.get("Status")) == "ACTIVE":  # an older botocore knows only Status
+            if account["State"] == "ACTIVE":
                 yield account["Id"], account.get("Name", "")

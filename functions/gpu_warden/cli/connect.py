@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import boto3
 
+from gpu_warden import __version__
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Clients, code_of, log
 from gpu_warden.aws.names import SECRET
@@ -86,14 +87,15 @@ def find_deployment(aws: boto3.Session, *, by_environment: bool = True) -> Deplo
     try:
         settings = checked_settings(found.settings, public_holidays)
     except Unreadable as cause:
-        raise Refused(f"The stack is newer than this command; upgrade it. {' '.join(str(cause).split())}") from None
+        versions = f"This command's version is {__version__}, and the stack's is {found.release or 'unknown'}"
+        raise Refused(f"{versions}; upgrade the older one. {' '.join(str(cause).split())}") from None
     return Deployment(
         settings=settings,
         session=aws,
         account_id=found.account_id,
         table=found.table,
         secret=SECRET,
-        version=found.version,
+        release=found.release,
     )
 
 

@@ -18,7 +18,6 @@ from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.find import NotFound, find, find_host
 from gpu_warden.operations.kept_snapshots import delete_snapshots
 from gpu_warden.operations.pause import LONGEST_PAUSE, pause, resume
-from gpu_warden.operations.refused import Refused
 from gpu_warden.operations.requests import LONGEST_SNOOZE, confirmation, snooze
 from gpu_warden.operations.restore import restore
 
@@ -49,8 +48,6 @@ def begin_pause(selection: Selection, duration: str, only: Sequence[str]) -> int
         raise Unreadable(f'"{duration}" is not valid: {cause}.') from None
 
     def change(deployment: Deployment) -> list[str]:
-        if (until or only) and deployment.version < 2:  # it would ignore them, and go on stopping hosts
-            raise Refused("This stack is too old for a duration or --only. Pause without them, or deploy it again.")
         return pause(deployment, only=only, until=until, by=caller(deployment))
 
     has_endpoints = not only or "endpoint" in {word.removesuffix("s") for word in only}

@@ -7,6 +7,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
+from gpu_warden import __version__
 from gpu_warden.core.formatting import iso, plural
 from gpu_warden.engine.run import now
 from gpu_warden.operations.check import Check
@@ -89,7 +90,7 @@ def _data(row: Row) -> dict[str, Any]:
 
 def _print_heading(rows: Sequence[Row]) -> None:
     regions = sorted({row.where["region"] for row in rows if row.where})
-    versions = [f"{name} {version(name)}" for name in ("gpu-warden", "boto3")]
+    versions = [f"gpu-warden {__version__}", f"boto3 {version('boto3')}"]
     say(", ".join([*versions, f"Python {platform.python_version()}", *regions, iso(now())]), "bold")
     say("People, URLs and most of each account id are hidden. Names of resources are not.")
     say()
@@ -104,7 +105,7 @@ def _print(rows: Sequence[Row], *, with_passed: bool) -> None:
         say(f"      Fix: {check.fix}")
     for title, check, _ in notes:
         say(f"note  {title}: {check.found}", "yellow")
-    for title, check, _ in passed if with_passed else ():
+    for title, check, _ in (row for row in passed if with_passed or row.check.name == "version"):
         say(f"ok    {title}: {check.found}")
     counts = f"{plural(len(failed), 'check')} failed, and {len(passed):,} passed."
     counts += f" See {plural(len(notes), 'note')} above." if notes else ""

@@ -7,6 +7,8 @@ from typer import Exit, Option, Typer
 from typer.core import TyperGroup
 from typer.main import get_group
 
+from gpu_warden import __version__
+
 from .commands import find_waste, on_a_host, report, set_up, take_control
 
 TASKS = {
@@ -52,9 +54,7 @@ def main() -> None:
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(version("gpu-warden"))
+        print(__version__)
         raise Exit
 
 

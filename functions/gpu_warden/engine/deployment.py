@@ -9,7 +9,6 @@ import boto3
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, ODD_REPLY
-from gpu_warden.aws.names import VERSION
 from gpu_warden.chat.service import Chat, NoChat, Undelivered
 from gpu_warden.chat.slack.credentials import parse_credentials, without_signing_secret
 from gpu_warden.core.formatting import format_location
@@ -35,11 +34,11 @@ class Deployment(Account):
         account_id: str,
         table: str,
         secret: str,
-        version: int = VERSION,
+        release: str | None = None,
     ) -> None:
         super().__init__(settings.for_target(account_id, session.region_name), session)
         self.account_id = account_id
-        self.version = version  # a command may be newer than its stack
+        self.release = release  # the stack's version of gpu-warden, if a command has read it from the stack's parameter
         self.target = settings.stack.target_at(account_id, session.region_name)
         # A spoke is a stack that has a hub, and is not that hub.
         self.is_spoke = bool(self.target) and settings.stack.hub_target not in (None, self.target)

@@ -63,8 +63,8 @@ def _respond(run: Run, request: Request) -> list[str]:
 def _click(run: Run, request: Request) -> list[str]:
     deployment = run.deployment
     by = f"Slack user {request.user}"
-    resource_id, sent, location = click_in(request)
-    if location not in ((), (deployment.account_id, deployment.clients.region)):
+    resource_id, sent, account, region = click_in(request)
+    if (account, region) != (deployment.account_id, deployment.clients.region):
         raise Refused("That message is from another stack. To use one Slack app for several, set stack.hub.")
     resource = find(run, resource_id)
     if request.verb in (Button.SNOOZE, Button.SNOOZE_MORNING):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from gpu_warden import __version__
 from gpu_warden.aws.clients import FAILURES, describe, fails_every_call
 from gpu_warden.aws.metrics import Query
 from gpu_warden.aws.names import NAMESPACE, SERVICE
@@ -78,6 +79,7 @@ def _stack(deployment: Deployment) -> Iterator[Check]:
         yield Check("stack", text, "gpu-warden resume")
     if not pauses:
         yield Check("stack", found, is_note=deployment.settings.dry_run)
+    yield Check("version", f"This command's is {__version__}, and the stack's is {deployment.release or 'unknown'}.")
 
 
 def _own_metric(name: str) -> Query:

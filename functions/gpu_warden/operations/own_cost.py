@@ -21,6 +21,8 @@ from gpu_warden.store.checkpoints import INSTALLED, USAGE_BEGAN, read_checkpoint
 from gpu_warden.store.uptimes import Uptimes
 from gpu_warden.store.usage import read_days
 
+from .refused import Refused
+
 
 def own_cost_between(deployment: Deployment, start: datetime, end: datetime, copies: CopyCosts) -> float:
     """`copies` has been shown the history up to the period's end."""
@@ -37,12 +39,12 @@ def _running_cost(deployment: Deployment, start: datetime, end: datetime) -> flo
     """Days before the usage record began are taken to be like its first."""
     start = max(start, read_checkpoint(deployment.table, INSTALLED) or start)
     began = read_checkpoint(deployment.table, USAGE_BEGAN)
-    if not began:
-        return _hourly_of_an_older_stack(deployment) * max(0, (end - start) / HOUR)
+    if not began and any(kind_named(deployment, name).records.all() for name in ("host", "endpoint")):
+        raise Refused("Our own cost is unknown without a usage record. Run `make deploy`, and wait for a sweep.")
     hourly = {day: recorded.own_hourly for day, recorded in read_days(deployment.table).items()}
     cost = 0.0
     for day, hours in hours_by_day(start, end):
-        like = max(day, began.date())
+        like = max(day, (began or now()).date())
         if like not in hourly:
             hourly[like] = own_hourly_on(deployment, like)
         cost += hourly[like] * hours
@@ -79,14 +81,3 @@ def _monthly_of_clusters(deployment: Deployment, day: date, hours: float) -> flo
         idle_gpus=sum(one.idle_gpu_hours for one in read) / hours,
     )
     return sum(items.values())
-
-
-def _hourly_of_an_older_stack(deployment: Deployment) -> float:
-    """It keeps no usage record, so today's fleet stands for every day's."""
-    hosts = kind_named(deployment, "host").records.all()
-    endpoints = kind_named(deployment, "endpoint").records.all()
-    items = monthly_cost(
-        hosts=sum(record.state.gpu_seen for record in hosts),
-        endpoints=sum(bool(record.state.units) for record in endpoints),
-    )
-    return sum(items.values()) / MONTH_HOURS

@@ -1,6 +1,7 @@
 """What people ask for, from the terminal or Slack. Who asked goes in the history."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -21,7 +22,7 @@ from gpu_warden.kinds.host.power import HostPower
 from gpu_warden.kinds.host.rules.state import HostState
 from gpu_warden.kinds.workload.rules.state import Park, WorkloadState
 from gpu_warden.store.control import read_control
-from gpu_warden.store.table import Conflict
+from gpu_warden.store.table import Conflict, retry_on_conflict
 
 from .refused import Refused
 
@@ -145,9 +146,6 @@ def change_record(
     deployment: Deployment, resource: Resource, change: Callable[[Record[Any]], Record[Any]]
 ) -> Record[Any]:
     records = kind_of(deployment, resource.id).records
-    for _ in range(5):
-        try:
-            return records.save(change(records.get(resource.id) or records.new(resource)), now())
-        except Conflict:
-            continue
+    with suppress(Conflict):
+        return retry_on_conflict(lambda: records.save(change(records.get(resource.id) or records.new(resource)), now()))
     raise Refused(_BUSY)

@@ -23,7 +23,8 @@ USAGE = ["/gpu-warden status", "/gpu-warden explain NAME", "/gpu-warden snooze N
 class Click(NamedTuple):
     resource_id: str
     sent: datetime
-    location: tuple[str, ...]  # account and region; an earlier release's buttons have neither
+    account: str
+    region: str
 
 
 def checked(deployment: Deployment, signed: Signed, *, once_as: str | None, from_hub: bool = False) -> Request | None:
@@ -43,10 +44,10 @@ def checked(deployment: Deployment, signed: Signed, *, once_as: str | None, from
 
 
 def click_in(request: Request) -> Click:
-    words = request.words
-    if request.verb not in tuple(Button) or len(words) not in (2, 4) or not words[1].isdecimal():
-        raise Refused("That button is not one of gpu-warden's.")
-    return Click(resource_id=words[0], sent=datetime.fromtimestamp(int(words[1][:10]), UTC), location=words[2:])
+    match request.words:
+        case (resource_id, seconds, account, region) if request.verb in tuple(Button) and seconds.isdecimal():
+            return Click(resource_id, datetime.fromtimestamp(int(seconds[:10]), UTC), account, region)
+    raise Refused("That button is out of date, or not one of gpu-warden's. Use /gpu-warden snooze NAME 2h instead.")
 
 
 def name_in(request: Request, stack: Stack) -> tuple[str, list[Target]]:

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from gpu_warden.core.control import Control
 
 from .format import Codec, StoredControl
-from .table import Conflict, Foreign, Item, Table
+from .table import Foreign, Item, Table, retry_on_conflict
 
 CODEC = Codec(Control, StoredControl)
-MOST_CONFLICTS = 10
 
 
 def read_control(table: Table) -> Control:
@@ -21,17 +20,15 @@ def write_control(table: Table, control: Control) -> None:
 
 def change_control(table: Table, change: Callable[[Control], Control]) -> Control:
     """Returns it as it was before. Of two people who pause different kinds at once, neither undoes the other."""
-    for _ in range(MOST_CONFLICTS):
+
+    def update() -> Control:
         item = table.get("control", "stack")
         before = _open(item)
-        changed = change(before)
-        try:
-            if changed != before:  # a damaged item has no revision, and any write may replace it
-                table.put("control", "stack", CODEC.encode(changed), after=(item.revision or None) if item else 0)
-        except Conflict:
-            continue
+        if (changed := change(before)) != before:  # a damaged item has no revision, and any write may replace it
+            table.put("control", "stack", CODEC.encode(changed), after=(item.revision or None) if item else 0)
         return before
-    raise Conflict("stack")
+
+    return retry_on_conflict(update)
 
 
 def _open(item: Item | None) -> Control:

@@ -10,6 +10,7 @@ from typing import Any
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import parse_settings
+from gpu_warden.core.settings.stack import Target
 
 from .calendars import public_holidays, read_calendars
 
@@ -38,12 +39,8 @@ class SettingsFile:
             raise Unreadable("\n".join(f"{path}: {line}" for line in str(error).splitlines())) from None
 
     def for_commands(self) -> dict[str, Any]:
-        """Of the `stack` section they need only the hub and what a target changes, so older ones can read the rest."""
-        values = {key: value for key, value in tomllib.loads(self.text).items() if key != "stack"}
-        targets = [one.model_dump(exclude={"profile"}, exclude_defaults=True) for one in self.settings.stack.targets]
-        changing = [one for one in targets if one.keys() > {"account", "region"}]
-        if hub := self.settings.stack.hub:
-            return values | {"stack": {"hub": hub, "targets": targets}}
-        if any(one.target for one in self.settings.cluster):  # each must still name one of them
-            changing = targets
-        return values | ({"stack": {"targets": changing}} if changing else {})
+        """Researchers can read these settings, so of the `stack` section they hold only what commands need."""
+        needed: Any = {"hub": True, "targets": {"__all__": Target.model_fields.keys() - {"profile"}}}
+        return tomllib.loads(self.text) | {
+            "stack": self.settings.stack.model_dump(include=needed, exclude_defaults=True)
+        }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -17,11 +17,20 @@ if TYPE_CHECKING:
     from types_boto3_dynamodb import DynamoDBClient
 
 FORMAT = 1
+MOST_TRIES = 10
 Value = TypeVar("Value")
 
 
 class Conflict(Exception):
     """Another run changed the item first. It is theirs now."""
+
+
+def retry_on_conflict(update: Callable[[], Value]) -> Value:
+    """Repeats an update, which reads an item afresh and writes it conditionally. The last `Conflict` is raised."""
+    for _ in range(MOST_TRIES - 1):
+        with suppress(Conflict):
+            return update()
+    return update()
 
 
 def damaged(sk: str) -> str:

@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import Annotated
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from gpu_warden.core.parsing import Unreadable, parse_zone
 from gpu_warden.core.units import DAY, HOUR, MINUTE
@@ -46,15 +46,8 @@ class Endpoints(Section):
     warm_up: Annotated[timedelta, duration(timedelta(0), 4 * HOUR)] = 20 * MINUTE
 
 
-def _one_list_or_more(value: object) -> object:
-    return [value] if isinstance(value, list | tuple) and all(isinstance(one, str) for one in value) else value
-
-
 class Jobs(Section):
-    task_tags: Annotated[tuple[tuple[Name, ...], ...], BeforeValidator(_one_list_or_more)] = (
-        ("dag_id", "task_id"),
-        ("metaflow.flow_name", "metaflow.step_name"),
-    )
+    task_tags: tuple[tuple[Name, ...], ...] = (("dag_id", "task_id"), ("metaflow.flow_name", "metaflow.step_name"))
 
 
 class Workloads(Section):

@@ -27,7 +27,7 @@ def checked_settings(values: dict[str, Any], calendars: Calendars = no_calendars
     try:
         return Settings.model_validate(values, context=calendars)
     except ValidationError as error:
-        raise Unreadable("\n".join(_describe(one, values) for one in error.errors())) from None
+        raise Unreadable("\n".join(dict.fromkeys(_describe(each, values) for each in error.errors()))) from None
 
 
 def setting_names(section: type[BaseModel] = Settings, prefix: str = "") -> list[str]:
@@ -48,6 +48,8 @@ def _describe(error: ErrorDetails, values: dict[str, Any]) -> str:
         return cause
     if error["type"] == "tuple_type" and key in (*_REPEATED, "stack.targets") and isinstance(error["input"], dict):
         return f"{key}: write [[{key}]], with two brackets, since there can be several"
+    if error["type"] == "tuple_type" and key == "jobs.task_tags":
+        return f'{key}: write a list for each scheduler, such as [["dag_id", "task_id"]]'
     if error["type"] == "dict_type":
         cause = 'write it as { name = "value" }'
     if error["type"] == "extra_forbidden":

@@ -46,8 +46,8 @@ def _addressed(run: Run, request: Request, signed: Signed) -> tuple[Sequence[Tar
     """Whom to ask, and a line for each target that could not be searched."""
     stack = run.deployment.settings.stack
     if request.is_click:
-        location = click_in(request).location
-        target = stack.target_at(*location) if location else None
+        click = click_in(request)
+        target = stack.target_at(click.account, click.region)
         if not target:
             raise Refused(
                 "That message does not name one of the hub's targets. Use /gpu-warden snooze NAME 2h instead."

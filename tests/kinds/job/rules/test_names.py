@@ -4,6 +4,7 @@ from uuid import UUID
 
 import pytest
 
+from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings.checking import parse_settings
 from gpu_warden.kinds.job.rules.facts import Job
 from gpu_warden.kinds.job.rules.names import base_names
@@ -103,7 +104,7 @@ def test_a_name_that_is_only_an_id_is_kept():
     ("setting", "names"),
     [
         ("", ["etl/fit", "Flow/train", ""]),
-        ('task_tags = ["project"]', ["", "", "churn"]),
+        ('task_tags = [["project"]]', ["", "", "churn"]),
         ('task_tags = [["project"], ["dag_id", "task_id"]]', ["etl/fit", "", "churn"]),
         ("task_tags = []", ["", "", ""]),
     ],
@@ -116,3 +117,8 @@ def test_the_tags_of_several_schedulers_serve_at_once(setting, names):
     ]
     task_tags = parse_settings(f"[jobs]\n{setting}").jobs.task_tags
     assert [Job("batch", "job", attempts=(), tags=tags).name_from_tags(task_tags) for tags in tagged] == names
+
+
+def test_a_flat_list_of_task_tags_is_refused_once():
+    with pytest.raises(Unreadable, match=r"\Ajobs.task_tags: write a list for each scheduler.*\Z"):
+        parse_settings('jobs.task_tags = ["dag_id", "task_id"]')
