@@ -7,7 +7,12 @@ import pytest
 from tests.infra.conftest import listed
 
 HANDLERS = ["sweep", "react", "endpoints", "jobs", "clusters", "digest", "slack", "cleanup"]
-IAM_NAMES = {"resourcegroupstaggingapi": "tag", "Invoke": "InvokeFunction", "ListObjectsV2": "ListBucket"}
+IAM_NAMES = {
+    "resourcegroupstaggingapi": "tag",
+    "Invoke": "InvokeFunction",
+    "ListObjectsV2": "ListBucket",
+    "TransactWriteItems": "PutItem",
+}
 READS = ("Describe", "Get", "List", "Query", "Search")
 # AWS needs these for the call or feature named, though our code never makes them itself.
 INDIRECT = {

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from string import ascii_lowercase
 from typing import TYPE_CHECKING
 
 from gpu_warden.core.ec2 import CAPACITY_BLOCK, Host, Power, Volume
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 # Filters are case-sensitive. These patterns are wide enough to find misspelt keys too.
 _OUR_KEYS = ["gpu*", "Gpu*", "GPU*", "*arden*", "*ARDEN*"]
 _ACCELERATED = ["p*", "g*", "inf*", "trn*", "dl*"]
+_OTHER_TYPES = [f"{letter}*" for letter in ascii_lowercase if f"{letter}*" not in _ACCELERATED]
 _LIVE: FilterTypeDef = {"Name": "instance-state-name", "Values": ["pending", "running", "stopping", "stopped"]}
 _DELIBERATE = ("Client.UserInitiatedShutdown", "Client.InstanceInitiatedShutdown", "Client.UserInitiatedHibernate")
 
@@ -28,9 +31,16 @@ class Instances:
         self.reads = Pace(per_second=20, burst=100)  # EC2 counts all Describe calls together
         self._tags = Pace(per_second=10, burst=100)
 
-    def tagged(self) -> list[Host]:
-        """Every live host with a tag key that looks like ours."""
-        return self.live({"Name": "tag-key", "Values": _OUR_KEYS})
+    def tagged(self, accelerated: list[Host] | None = None) -> list[Host]:
+        """Every live host with a tag key that looks like ours. Given `accelerated()`, it lists only the other types."""
+        ours: FilterTypeDef = {"Name": "tag-key", "Values": _OUR_KEYS}
+        if accelerated is None:
+            return self.live(ours)
+        hosts = [
+            *filter(_is_live_and_tagged, accelerated),
+            *self.live(ours, {"Name": "instance-type", "Values": _OTHER_TYPES}),
+        ]
+        return list({host.id: host for host in hosts}.values())
 
     def live(self, *filters: FilterTypeDef) -> list[Host]:
         return self.matching([*filters, _LIVE])
@@ -68,6 +78,10 @@ class Instances:
         """For commands only: no function may tag an instance."""
         self._tags.wait()
         self._clients.ec2.create_tags(Resources=[host_id], Tags=as_tags(tags))
+
+
+def _is_live_and_tagged(host: Host) -> bool:
+    return host.power is not Power.GONE and any(fnmatchcase(key, ours) for ours in _OUR_KEYS for key in host.tags)
 
 
 def _host(instance: InstanceTypeDef) -> Host:

@@ -1,17 +1,20 @@
 """One resource during one run: its stored record, and the decision that is still to be written into it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Generic
 
-from gpu_warden.aws.clients import log
+from gpu_warden.aws.clients import chunks, describe, log
 from gpu_warden.core.decision import Decided
 from gpu_warden.core.notice import Notice
 from gpu_warden.core.record import Record
 from gpu_warden.store.records import Records
-from gpu_warden.store.table import Conflict
+from gpu_warden.store.table import LARGEST_TRANSACTION, Conflict
 
 from .run import Run, now
+
+SMALLEST_TRANSACTION = 5  # records; its writes cost twice as much, so it must save some calls
 
 
 @dataclass(eq=False)
@@ -23,6 +26,8 @@ class ClaimedRecord(Generic[Decided]):
     record: Record[Any]
     decision: Decided
     shares_messages: bool = False
+    in_transactions: bool = False
+    sent: tuple[Notice, ...] = ()  # delivered, but still in the stored queue
     lost: bool = False  # a write failed, so what is stored is no longer known
 
     @property
@@ -32,6 +37,14 @@ class ClaimedRecord(Generic[Decided]):
     @property
     def is_writable(self) -> bool:
         return not (self.lost or self.decision.provisional)
+
+    @property
+    def is_held(self) -> bool:
+        return self.record.claimed_until is not None
+
+    @property
+    def has_changed(self) -> bool:
+        return bool(self.decision.state != self.record.state or self.decision.entries or self.unsent())
 
     def unsent(self) -> list[Notice]:
         if not self.is_writable:
@@ -43,10 +56,11 @@ class ClaimedRecord(Generic[Decided]):
         """Write the decision so far, and keep other runs off until this one ends."""
         self._write(replace(self.record.after(self.decision), claimed_until=self.run.ends))
 
-    def release(self, sent: tuple[Notice, ...] = ()) -> None:
+    def release(self) -> None:
         record = self.record.after(self.decision)
-        unsent = tuple(notice for notice in record.unsent if notice not in sent)
+        unsent = tuple(notice for notice in record.unsent if notice not in self.sent)
         self._write(replace(record, claimed_until=None, unsent=unsent))
+        self.sent = ()
 
     def _write(self, record: Record[Any]) -> None:
         if self.lost:
@@ -62,9 +76,41 @@ class ClaimedRecord(Generic[Decided]):
         self.lost = False
 
 
-def release_all(run: Run, claims: Sequence[ClaimedRecord[Any]]) -> None:
+def hold_all(run: Run, claims: Iterable[ClaimedRecord[Any]]) -> None:
+    """Those that could not be claimed are `lost` afterwards."""
+    for claim in _write_together(run, claims, ClaimedRecord.hold):
+        with run.isolated(claim.id):
+            claim.hold()
+
+
+def release_all(run: Run, claims: Iterable[ClaimedRecord[Any]]) -> None:
     """Write whatever changed. Claims are given up even when time is short."""
-    for claim in sorted(claims, key=lambda claim: claim.record.claimed_until is None):
-        if claim.is_writable and (claim.record.claimed_until or run.has_time()):
+    writable = sorted((claim for claim in claims if claim.is_writable), key=lambda claim: not claim.is_held)
+    for claim in _write_together(run, writable, ClaimedRecord.release):
+        if claim.is_held or run.has_time():
             with run.isolated(claim.id):
                 claim.release()
+
+
+def _write_together(
+    run: Run, claims: Iterable[ClaimedRecord[Any]], write: Callable[[ClaimedRecord[Any]], None]
+) -> list[ClaimedRecord[Any]]:
+    """Writes a crowd's changes in transactions. Returns the claims that are left to be written one by one."""
+    left = dict.fromkeys(claims)
+    crowd = [claim for claim in left if claim.in_transactions and (claim.is_held or claim.has_changed)]
+    most_writes = 1 + max((len(claim.decision.entries) for claim in crowd), default=0)
+    for batch in chunks(crowd, size=max(1, LARGEST_TRANSACTION // most_writes)):
+        if len(batch) < SMALLEST_TRANSACTION or not run.has_time():
+            break
+        drafts = [copy(claim) for claim in batch]
+        try:
+            with run.deployment.table.transaction():
+                for draft in drafts:
+                    write(draft)
+        except Exception as error:  # alone, only the one that caused it fails
+            log.info("Writing %d records one by one: %s", len(batch), describe(error))
+            continue
+        for claim, draft in zip(batch, drafts, strict=True):
+            vars(claim).update(vars(draft))
+            del left[claim]
+    return list(left)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import Report
@@ -23,6 +23,11 @@ LONG_BREAK = 3 * HOUR  # in a shorter one, little can come and go unseen
 PAST_LIMIT = "past a limit"  # as the subject of a report: asking again would not help
 
 ReadUptimes = Callable[[], Sequence[Uptime]]
+
+
+class Listing(NamedTuple):
+    at: datetime  # when it began
+    by_id: Mapping[str, ReadUptimes]
 
 
 class Meter:
@@ -68,15 +73,16 @@ class Looks:
         self._noted[meter] = last
 
 
-def note_uptimes(run: Run, meter: Meter, only: Collection[str] | None = None, time_share: float = 0.8) -> bool:
-    """Whether it got a complete listing, and nothing failed."""
+def note_uptimes(
+    run: Run, meter: Meter, only: Collection[str] | None = None, time_share: float = 0.8, listing: Listing | None = None
+) -> bool:
+    """Whether it got a complete listing, and nothing failed. `listing` is one that this run has made already."""
     if not run.has_time():
         return False
     until = run.share(fraction=time_share)
     with run.isolated(f"the usage of each {meter.name}"):
-        listed_at = now()
         problems = len(run.problems)
-        listed = meter.look(run.fail, only)
+        listed_at, listed = listing or Listing(now(), meter.look(run.fail, only))
         is_complete = only is None and len(run.problems) == problems
         uptimes = Uptimes(run.deployment.table, meter.name)
         latest = _latest(uptimes.read() if only is None else (one for name in listed for one in uptimes.read(name)))
@@ -84,7 +90,7 @@ def note_uptimes(run: Run, meter: Meter, only: Collection[str] | None = None, ti
         changes = _ended(gone, listed_at) if is_complete else []
         looks = run.deployment.service(Looks)
         for name in in_turn(sorted(listed)):
-            if run.has_time(until):
+            if run.has_time(until) and not _was_noted_since(latest[name].values(), listed_at):
                 with run.isolated(name):
                     changes += _followed(latest[name], listed[name](), looks.missed_nothing.get(meter.name))
         uptimes.write(changes)
@@ -103,6 +109,11 @@ def _latest(stored: Iterable[Uptime]) -> dict[str, dict[str, Uptime]]:
     for uptime in stored:
         latest[uptime.resource.id][uptime.part] = uptime
     return latest
+
+
+def _was_noted_since(latest: Iterable[Uptime], listed_at: datetime) -> bool:
+    """Uptimes are written with no condition, so an older listing must not undo what another run has seen since."""
+    return any(listed_at < (uptime.end or uptime.start) <= now() for uptime in latest)
 
 
 def _followed(latest: Mapping[str, Uptime], seen: Sequence[Uptime], last_look: datetime | None) -> list[Uptime]:

@@ -9,7 +9,7 @@ from gpu_warden.aws.clients import log
 from gpu_warden.chat.service import Chat, Item, Undelivered
 from gpu_warden.core.notice import Notice, Tone
 
-from .claim import ClaimedRecord
+from .claim import ClaimedRecord, hold_all, release_all
 from .run import Run, now
 
 CROWD = 10  # above this many notices in a run, they share messages
@@ -44,7 +44,8 @@ def notify(
     for channel, group in _messages(batch, chat, crowded=run.counts["Notices"] + len(batch) + more_to_come > CROWD):
         if run.chat_is_down or not run.has_time(until):
             break
-        delivered += _send(run, chat, channel, [pending for pending in group if _claimed(run, pending.claim)])
+        hold_all(run, [pending.claim for pending in group])
+        delivered += _send(run, chat, channel, [pending for pending in group if not pending.claim.lost])
     return [item for item in delivered if item.notice.is_for_owner]
 
 
@@ -95,12 +96,6 @@ def _by_finding(batch: list[PendingNotice]) -> Iterable[list[PendingNotice]]:
     return groups.values()
 
 
-def _claimed(run: Run, claim: ClaimedRecord[Any]) -> bool:
-    with run.isolated(claim.id):
-        claim.hold()
-    return not claim.lost
-
-
 def _send(run: Run, chat: Chat, channel: str, batch: list[PendingNotice]) -> list[Item]:
     items = [pending.item() for pending in batch]
     try:
@@ -118,5 +113,6 @@ def _send(run: Run, chat: Chat, channel: str, batch: list[PendingNotice]) -> lis
             if notice is claim.decision.warning:
                 # A shared message is never rewritten, since it also speaks of other resources.
                 claim.decision = claim.decision.delivered(delivered_at, posted if len(batch) == 1 else None)
-            claim.release(sent=(notice,))
+            claim.sent += (notice,)
+    release_all(run, [pending.claim for pending in batch])
     return items

@@ -23,7 +23,12 @@ def reconcile(
     for decision in evaluation.decisions:
         record = evaluation.records.get(decision.resource.id) or kind.records.new(decision.resource)
         claim = ClaimedRecord(
-            run=run, records=kind.records, record=record, decision=decision, shares_messages=kind.shares_messages
+            run=run,
+            records=kind.records,
+            record=record,
+            decision=decision,
+            shares_messages=kind.shares_messages,
+            in_transactions=kind.writes_in_transactions,
         )
         claims.append(claim)
     steps = kind.steps() if isinstance(kind, ActingKind) else {}

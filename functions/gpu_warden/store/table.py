@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 MOST_TRIES = 10
+LARGEST_TRANSACTION = 100
 Value = TypeVar("Value")
 
 
@@ -67,6 +68,7 @@ class Table:
     def __init__(self, client: DynamoDBClient, name: str) -> None:
         self._client = client
         self.name = name
+        self._transaction: list[Any] | None = None
 
     def get(self, pk: str, sk: str) -> Item | None:
         item = self._client.get_item(TableName=self.name, Key=_key(pk, sk), ConsistentRead=True).get("Item")
@@ -84,10 +86,7 @@ class Table:
     def put(self, pk: str, sk: str, data: str, *, after: int | None = None, expires: datetime | None = None) -> int:
         """With `after`, only if the stored revision is still that one (0: there is no item). Returns the new one."""
         item = _new_item(pk, sk, data, after=after, expires=expires)
-        try:
-            self._client.put_item(TableName=self.name, Item=item, **_condition(after))
-        except self._client.exceptions.ConditionalCheckFailedException:
-            raise Conflict(sk) from None
+        self._write("Put", sk, Item=item, **_condition(after))
         return int(item["revision"]["N"])
 
     def put_many(self, pk: str, data_by_sk: Mapping[str, str]) -> None:
@@ -101,9 +100,28 @@ class Table:
                 batch.delete_item(_key(pk, sk))
 
     def delete(self, pk: str, sk: str, *, after: int | None = None) -> None:
+        self._write("Delete", sk, Key=_key(pk, sk), **_condition(after))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Each `put` and `delete` within it is made at its end, in one call and with its condition: all, or none."""
+        writes = self._transaction = []
         try:
-            self._client.delete_item(TableName=self.name, Key=_key(pk, sk), **_condition(after))
-        except self._client.exceptions.ConditionalCheckFailedException:
+            yield
+        finally:
+            self._transaction = None
+        if writes:
+            self._client.transact_write_items(TransactItems=writes)
+
+    def _write(self, operation: str, sk: str, **request: Any) -> None:
+        request["TableName"] = self.name
+        if self._transaction is not None:
+            self._transaction.append({operation: request})
+            return
+        errors = self._client.exceptions
+        try:
+            (self._client.put_item if operation == "Put" else self._client.delete_item)(**request)
+        except (errors.ConditionalCheckFailedException, errors.TransactionConflictException):
             raise Conflict(sk) from None
 
 

@@ -21,6 +21,7 @@ from gpu_warden.engine.run import Run, now
 
 from .alarms import IdleAlarms
 from .diagnosis import diagnose
+from .meter import HostMeter
 from .readings import HostReadings
 from .rules.decision import HostDecision
 from .rules.groups import hold_for_group
@@ -57,6 +58,7 @@ class HostKind(
         "local_data",
         "terminate",
     )
+    writes_in_transactions = True
     stored = StoredHost
     blank = HostState()
 
@@ -71,8 +73,9 @@ class HostKind(
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Host]:
         if only is not None:
             return self._with_peers(self._instances.by_id(only))
-        hosts = self._instances.tagged()  # with every host that has a job tag, but not every node of a cluster
-        if any(clusters_of(host.tags) for host in hosts):
+        accelerated = self.deployment.service(HostMeter).list_ahead() if run.acting else None
+        hosts = self._instances.tagged(accelerated)
+        if any(clusters_of(host.tags) for host in hosts):  # it has every host with a job tag, but not every node
             return self._with_peers(hosts)
         return {host.id: host for host in hosts}
 

@@ -11,7 +11,7 @@ from gpu_warden.core.ec2 import CAPACITY_BLOCK, Host, Power
 from gpu_warden.core.money.uptime import Key, Readings, Uptime
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.signals import EC2_PERIOD
-from gpu_warden.engine.meter import Meter, ReadUptimes
+from gpu_warden.engine.meter import Listing, Meter, ReadUptimes
 from gpu_warden.engine.run import now
 
 from .metrics import Gpus, HostMetrics, with_rollups
@@ -24,6 +24,19 @@ class HostMeter(Meter):
         super().__init__(account)
         # One listing serves all the batches of a day.
         self._published_for = lru_cache(maxsize=1)(lambda end: account.service(HostMetrics).published())
+        self._listed_ahead: tuple[datetime, list[Host]] | None = None
+
+    def list_ahead(self) -> list[Host]:
+        """Lists the GPU hosts for a sweep, which notes their uptimes only after it has done what is urgent."""
+        self._listed_ahead = now(), self.account.instances.accelerated()
+        return self._listed_ahead[1]
+
+    def listing_after(self, changed: Collection[str]) -> Listing:
+        """What `list_ahead` found. Only the hosts whose power we have changed since are read again."""
+        assert self._listed_ahead
+        at, hosts = self._listed_ahead
+        fresh = {host.id: host for host in self.account.instances.by_id(changed)}
+        return Listing(at, {host.id: partial(self._uptimes, fresh.get(host.id, host)) for host in hosts})
 
     def look(self, report: Report, only: Collection[str] | None = None) -> dict[str, ReadUptimes]:
         return {host.id: partial(self._uptimes, host) for host in self.account.instances.accelerated(only)}

@@ -28,7 +28,8 @@ HostEvaluation = Evaluation[Host, HostDecision]
 def sweep(run: Run) -> None:
     evaluation = reconcile(run, run.deployment.service(HostKind))
     _warn_terminals(run, evaluation)
-    note_uptimes(run, run.deployment.service(HostMeter))
+    with run.isolated("uptimes"):
+        _note_uptimes(run, evaluation)
     with run.isolated("snapshots"):
         expire_snapshots(run, evaluation)
     with run.isolated("alarms"):
@@ -52,6 +53,14 @@ def reconcile_hosts(
     if ours := {*evaluation.records, *opted_in}:
         with run.isolated("alarms"):
             _keep_alarms(run, evaluation, only=ours)
+
+
+def _note_uptimes(run: Run, evaluation: HostEvaluation) -> None:
+    meter = run.deployment.service(HostMeter)
+    changes_power = (Action.STOP, Action.START, Action.TERMINATE)
+    changed = [decision.host.id for decision in evaluation.decisions if decision.action in changes_power]
+    if run.has_time():
+        note_uptimes(run, meter, listing=meter.listing_after(changed))
 
 
 def _just_warned(evaluation: HostEvaluation) -> Iterator[tuple[HostDecision, datetime]]:

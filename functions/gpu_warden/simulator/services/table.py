@@ -52,12 +52,23 @@ class MemoryTable:
                 self.delete_item(write["DeleteRequest"])
         return {"UnprocessedItems": {}}
 
+    def transact_write_items(self, request: Json) -> Json:
+        writes = [write for each in request["TransactItems"] for write in each.values()]
+        keys = [write.get("Item") or write["Key"] for write in writes]
+        if len(writes) > min(100, len({(key["pk"]["S"], key["sk"]["S"]) for key in keys})):
+            raise Refused("ValidationException", "At most 100 writes, and each to a different item")
+        for key, write in zip(keys, writes, strict=True):
+            self._check(key, write, code="TransactionCanceledException")
+        for write in writes:
+            (self.put_item if "Item" in write else self.delete_item)(write)
+        return {}
+
     def _stored(self, key: Json) -> Json:
         return self._partitions[key["pk"]["S"]].get(key["sk"]["S"], {})
 
-    def _check(self, key: Json, request: Json) -> None:
+    def _check(self, key: Json, request: Json, code: str = "ConditionalCheckFailedException") -> None:
         stored = self._stored(key)
         expected = request.get("ExpressionAttributeValues", {}).get(":after")
         holds = stored.get("revision") == expected if expected else not stored
         if "ConditionExpression" in request and not holds:
-            raise Refused("ConditionalCheckFailedException")
+            raise Refused(code)
