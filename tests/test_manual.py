@@ -12,7 +12,7 @@ def anchors(page):
 
 def test_every_link_leads_somewhere():
     broken = []
-    for page in (*PAGES, ROOT / "CHANGELOG.md"):
+    for page in {*PAGES, *ROOT.glob("*.md")}:
         for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):

@@ -1,6 +1,6 @@
 """What the engine needs from a kind of resource, and the capabilities that it uses where a kind has them.
 
-Those that commands use are in capabilities.py. docs/architecture.md has the steps to add a kind.
+Those that commands use are in capabilities.py. CONTRIBUTING.md has the steps to add a kind.
 """
 
 from abc import ABC, abstractmethod
