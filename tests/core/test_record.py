@@ -10,17 +10,18 @@ from tests.core.builders import at, blank_decision
 WELL = blank_decision()
 BLIND = WELL.with_finding("blind", "cannot be judged", "No metrics.")
 EMPTY = Record(resource=WELL.resource, state=WELL.state)
-TOLD = replace(EMPTY, findings=BLIND.findings)
+NOTICES = tuple(Notice.of(finding, BLIND.now) for finding in BLIND.findings)
+TOLD = replace(EMPTY, findings=NOTICES)
 
 
 def test_a_finding_is_sent_once_and_again_only_after_it_has_cleared():
-    assert EMPTY.after(BLIND).unsent == BLIND.findings
+    assert EMPTY.after(BLIND).unsent == NOTICES
     assert TOLD.after(BLIND).unsent == ()
-    assert TOLD.after(WELL).after(BLIND).unsent == BLIND.findings
+    assert TOLD.after(WELL).after(BLIND).unsent == NOTICES
 
 
 def test_a_finding_waits_in_the_queue_only_for_as_long_as_it_is_open():
-    assert EMPTY.after(BLIND).after(BLIND).unsent == BLIND.findings
+    assert EMPTY.after(BLIND).after(BLIND).unsent == NOTICES
     assert EMPTY.after(BLIND).after(WELL).unsent == ()
 
 

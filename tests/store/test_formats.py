@@ -32,6 +32,7 @@ KINDS_IN = {
     "format-1-copies.jsonl": {"host", "notebook"},  # copies that wait or came back, and a reverted stop
     "format-1-snapshots.jsonl": {"host"},  # edited to have the later fields of a termination
     "format-1-last-boot.jsonl": {"host"},  # edited to have the boot that expires, and UEFI variables
+    "format-1-codes.jsonl": {"host", "workload", "cluster"},  # edited to have the codes of causes
     "format-1-rare.jsonl": {"host", "notebook", "task", "workload"},  # edited to have the fields that no story reached
 }
 OTHER_CODECS = {

@@ -47,7 +47,7 @@ def _wait(deployment: Deployment, awaited: Sequence[AwaitedFiles]) -> list[str]:
         for files, result in wait_for_files(deployment, awaited, on_progress=show):
             files.percent = 100
             if result.failure:
-                fix = how_to_get_them(result.failure)
+                fix = how_to_get_them(result.failure_code)
                 problems.append(f"The files of {files.host.label} are not back: {result.failure}. {fix}")
             else:
                 say(f"{files.host.label}: {describe_return(files.copies, result, when)}")

@@ -11,7 +11,7 @@ from botocore.exceptions import NoCredentialsError
 
 from gpu_warden.aws.clients import Clients
 from gpu_warden.on_host.copy_notes import Note, all_notes, notes_locked
-from gpu_warden.on_host.names import COPY_ENDING, NOT_MOUNTED, NOTE_ENDING
+from gpu_warden.on_host.names import COPY_ENDING, NOTE_ENDING, Failure, Fault
 from gpu_warden.on_host.restore import Restore, describe_kept_both, tell_logins
 from gpu_warden.on_host.s3 import S3Access, S3Object, S3Refused
 from gpu_warden.on_host.sizes import format_bytes
@@ -59,7 +59,7 @@ def _in_place(place: Place, address: str | None) -> None:
     for note in restore.back:
         _say_back(note)
     if restore.missing:
-        lines = [f"{note.address} is not back: {why}." for note, why in restore.missing]
+        lines = [f"{note.address} is not back: {why.message}." for note, why in restore.missing]
         raise Refused("\n".join([*lines, _advice(*restore.missing[0])]))
     if old := next((note for note in restore.gone if note.done_at), None):
         raise Refused(f"{old.address} is not back: it has expired since it was last put back, or S3 refuses it.")
@@ -67,8 +67,8 @@ def _in_place(place: Place, address: str | None) -> None:
         say(f"No copy waits to be put back on this disk. To fetch one all the same, give its address.{_own_copies()}")
 
 
-def _advice(note: Note, why: str) -> str:
-    if why.startswith(NOT_MOUNTED):
+def _advice(note: Note, failure: Failure) -> str:
+    if failure.code == Fault.NOT_MOUNTED:
         return "Format the local disk if it is blank, mount it there, and run this again."
     if all(other.address != note.address for other in all_notes()):
         return f"Check the address.{_own_copies()}"

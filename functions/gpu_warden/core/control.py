@@ -9,7 +9,6 @@ from zoneinfo import ZoneInfo
 from .formatting import format_time
 
 EVERYTHING = ""
-DELETION = "stack deletion"  # who pauses a stack for the last time
 
 
 @dataclass(frozen=True)
@@ -19,11 +18,12 @@ class Control:
     at: datetime | None = None  # of the latest pause or resume
     until: datetime | None = None
     untold: bool = False  # Slack has still to hear of it
+    for_deletion: bool = False  # the stack is being deleted
     only: Mapping[str, "Control"] = field(default_factory=dict)  # by kind; each is a switch of its own
 
     @property
     def is_uninstalling(self) -> bool:
-        return self.paused and self.by == DELETION
+        return self.paused and self.for_deletion
 
     def switches(self, now: datetime) -> dict[str, "Control"]:
         """By kind, or `EVERYTHING`. A pause whose time is over has ended."""

@@ -62,6 +62,7 @@ class Refusal:
     action: str
     message: str
     denied_at: datetime | None = None  # only if asking again is unlikely to help
+    code: str = ""  # that of the error, if AWS gave one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,10 +167,14 @@ class Decision(Generic[State]):
     def do(self, action: Action, verdict: Verdict, reason: str) -> Self:
         return replace(self, action=action, verdict=verdict, reason=reason)
 
-    def hands_off(self, problem: str) -> Self:
+    def hands_off(self) -> Self:
         advice = "gpu-warden leaves it alone until the tag is corrected."
-        decision = self.keep(Verdict.HANDS_OFF, problem)
-        return decision.with_finding(UNREADABLE_TAG, "has an unreadable tag", problem, advice, about=problem)
+        return self.with_bad_tags("has an unreadable tag", self.policy.problem, advice)
+
+    def with_bad_tags(self, headline: str, reason: str, advice: str) -> Self:
+        """Another mistake is another finding."""
+        about = ", ".join(f"{tag.key}={tag.value}" for tag in self.policy.bad_tags)
+        return self.keep(Verdict.HANDS_OFF, reason).with_finding(UNREADABLE_TAG, headline, reason, advice, about=about)
 
     def with_state(self, **fields: Any) -> Self:
         return replace(self, state=replace(self.state, **fields))  # type: ignore[type-var]

@@ -10,7 +10,7 @@ from .control import Control
 from .hours import Hours, parse_hours
 from .settings import Dev, Endpoints, Idle, Settings, Training, Workloads
 from .settings.policies import NamedPolicy, first_match
-from .tags import NEVER, Limits, LocalData, Marker, Outcome, Role, Tags, read_tags
+from .tags import NEVER, BadTag, Limits, LocalData, Marker, Outcome, Role, Tags, read_tags
 from .units import MINUTE
 
 SHORTEST_LEAD = 5 * MINUTE
@@ -22,7 +22,7 @@ class Policy:
     """With no role and no problem, the resource has not opted in."""
 
     role: Role | None = None
-    problem: str = ""  # what is unreadable in its tags
+    bad_tags: tuple[BadTag, ...] = ()
     named: NamedPolicy  # the one that matched; if none did, one with no name that sets nothing
     from_tags: frozenset[str]  # the fields that its own tags set
     control: Control
@@ -57,6 +57,11 @@ class Policy:
     scaling: Endpoints
     capacity: Limits | None = None
     closed_after_hours: bool = False
+
+    @property
+    def problem(self) -> str:
+        """What is unreadable in its tags."""
+        return " ".join(tag.why for tag in self.bad_tags)
 
     @property
     def is_on_trial(self) -> bool:
@@ -112,7 +117,7 @@ def resolve_policy(
     `needs_own_hours` is for what the clock cuts off even while it is wanted: neither a policy's hours nor holidays
     apply to it. The role `inference` implies it.
     """
-    values, problem = read_tags(tags, roles, settings.timezone, now) if roles else ({}, "")
+    values, bad_tags = read_tags(tags, roles, settings.timezone, now) if roles else ({}, [])
     from_tags = frozenset(values)
     named = first_match(settings.policy, tags, instance_type.split(", ")) or _no_policy()
     if (marker := values.get("marker")) and marker.outcome is Outcome.RUNNING:
@@ -132,7 +137,7 @@ def resolve_policy(
     local_data = values.pop("local_data", None) or named.local_data or settings.host_check.local_data
     return Policy(
         **values,
-        problem=problem,
+        bad_tags=tuple(bad_tags),
         named=named,
         from_tags=from_tags,
         control=control or Control(),

@@ -1,5 +1,6 @@
 """What is remembered about a resource between runs, and how a decision changes that."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Generic
@@ -42,14 +43,14 @@ class Record(Generic[State]):
         present = {finding.key for finding in decision.findings}
         still_open = [
             with_cost(decision, notice)
-            for notice in self.findings
+            for notice in _with_full_keys(self.findings, decision)
             if notice.key in present or decision.kept_open is None or notice.key in decision.kept_open
         ]
         known = {notice.key for notice in still_open}
         opened = [Notice.of(finding, decision.now) for finding in decision.findings if finding.key not in known]
         waiting = [
             notice
-            for notice in self.unsent
+            for notice in _with_full_keys(self.unsent, decision)
             if (notice.key in known if notice.key else decision.now - notice.at < STALE_NEWS)
         ]
         for number, notice in enumerate(still_open):
@@ -59,3 +60,9 @@ class Record(Generic[State]):
         findings = (*still_open, *(with_cost(decision, notice) for notice in opened))
         unsent = (*waiting, *decision.news, *opened)
         return replace(self, state=decision.state, would_stop=decision.would_stop, findings=findings, unsent=unsent)
+
+
+def _with_full_keys(notices: Iterable[Notice], decision: Decision[State]) -> list[Notice]:
+    """A stored finding that does not say what it is about is taken for the present one with its code."""
+    keys = {f"{finding.code}: ?": finding.key for finding in decision.findings}
+    return [replace(notice, key=keys[notice.key]) if notice.key in keys else notice for notice in notices]

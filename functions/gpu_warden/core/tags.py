@@ -82,13 +82,21 @@ class Marker:
         return f"{self.outcome} {iso(self.at)}"
 
 
-def read_tags(tags: Tags, roles: Collection[Role], zone: ZoneInfo, now: datetime) -> tuple[dict[str, Any], str]:
+class BadTag(NamedTuple):
+    key: str
+    value: str  # empty if the key is what is wrong
+    why: str
+
+
+def read_tags(
+    tags: Tags, roles: Collection[Role], zone: ZoneInfo, now: datetime
+) -> tuple[dict[str, Any], list[BadTag]]:
     """The values by their names in `Policy`, and what is unreadable. If anything is, there are no values."""
     if is_silenced(tags):
-        return {}, ""
-    problems = [problem for key in sorted(tags) if (problem := _key_problem(key))]
+        return {}, []
+    problems = [BadTag(key, "", why) for key in sorted(tags) if (why := _key_problem(key))]
     if ROLE not in tags:
-        return {}, " ".join(problems)
+        return {}, problems
     readers: dict[str, tuple[str, Callable[[str], Any], str]] = {
         ROLE: ("role", partial(_role, roles=roles), " or ".join(roles)),
         IDLE_AFTER: ("idle_after", parse_idle_after, "90m"),
@@ -106,10 +114,9 @@ def read_tags(tags: Tags, roles: Collection[Role], zone: ZoneInfo, now: datetime
             if key in tags:
                 values[field] = read(tags[key])
         except Unreadable as cause:
-            problems.append(f'The tag {key} = "{tags[key]}" is unreadable: {cause}. A valid example: {example}.')
-    if problems:
-        return {}, " ".join(problems)
-    return values, ""
+            why = f'The tag {key} = "{tags[key]}" is unreadable: {cause}. A valid example: {example}.'
+            problems.append(BadTag(key, tags[key], why))
+    return {} if problems else values, problems
 
 
 def owner_of(tags: Tags) -> str:

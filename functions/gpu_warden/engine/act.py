@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from gpu_warden.aws.clients import FAILURES, describe, is_lasting, log, was_refused
+from gpu_warden.aws.clients import FAILURES, code_of, describe, is_lasting, log, was_refused
 from gpu_warden.core.decision import Action, Decision, Refusal
 from gpu_warden.core.dry_run import apply_dry_run
 from gpu_warden.core.history import Event
@@ -83,4 +83,5 @@ def _refusal(decision: Decision[Any], error: Exception) -> Refusal:
         action=decision.action.name.lower(),
         message=" ".join([describe(error), *getattr(error, "__notes__", [])]),
         denied_at=decision.now if is_lasting(error) else None,
+        code=code_of(error),
     )

@@ -126,7 +126,7 @@ class Check:
             notes = readable_notes()
             self._waiting = [note for note in notes if note.waits and note.secret]
             self._local = measure(find_local_disk(), self._skip, notes[0] if notes and notes[0].waits else None)
-            self._local_unknown = ""
+            self._local_unknown = self._local.error
         except (Unseen, OSError) as why:
             self._local_unknown = str(why)
 

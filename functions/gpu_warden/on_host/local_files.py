@@ -25,6 +25,7 @@ class Measured(NamedTuple):
     bytes: int | None = None
     cache_bytes: int = 0  # of those
     fingerprint: str | None = None  # of what a save would copy, if there was time to see every file
+    error: str = ""  # why its files could not be listed, unless time ran out
 
 
 class Inventory:
@@ -126,10 +127,10 @@ def measure(disk: LocalDisk, skip: Sequence[str], note: Note | None) -> Measured
     try:
         files = Inventory(walk.files(), note)
         cache_bytes = Inventory(walk.caches()).bytes
-    except OSError:
+    except OSError as error:
         used = sum(shutil.disk_usage(mount).used for mount in disk.mounts)
         if not files:
-            return Measured(bytes=used)
+            return Measured(bytes=used, error="" if isinstance(error, TimeoutError) else str(error))
         cache_bytes = max(0, used - files.bytes)
     return Measured(bytes=files.bytes + cache_bytes, cache_bytes=cache_bytes, fingerprint=files.fingerprint)
 

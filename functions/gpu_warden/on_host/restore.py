@@ -15,10 +15,10 @@ from .instance_store import find_local_disk
 from .login_notice import NOT_BACK, announce_after_the_stop, remove_login_notice, set_login_notice
 from .merging import store_mark_in
 from .metadata import read_metadata
-from .names import BY_HAND, number_of
+from .names import BY_HAND, Failure, number_of
 from .s3 import HostRole, S3Access, S3Object, S3Refused
 from .sizes import format_bytes
-from .system import CopyFailed, Unseen, all_processes, printable, seconds_since_boot, text_of
+from .system import CopyFailed, Unseen, all_processes, failure_of, printable, seconds_since_boot, text_of
 from .terminals import write_to_terminals
 from .transfers import download
 from .unpacking import put_on_disk
@@ -42,7 +42,7 @@ class Restore:
         self._shown_at = 0.0
         self.fetched_bytes = 0
         self.back: list[Note] = []
-        self.missing: list[tuple[Note, str]] = []  # each with its cause
+        self.missing: list[tuple[Note, Failure]] = []
         self.gone: list[Note] = []
 
     def run(self, only: Sequence[Note] = (), numbers: Collection[str] = ()) -> None:
@@ -56,12 +56,17 @@ class Restore:
                 if not only and self._can_be_done_without(note, why, numbers):
                     self.gone.append(note)
                 else:
-                    self.missing.append((note, printable(why)))
+                    self.missing.append((note, failure_of(why)))
         with suppress(FileNotFoundError):
             PROGRESS.unlink()
         settled = {note.address for note in (*self.back, *self.gone)}
         is_missing = any(note.address not in settled for note in wanted)
-        tell_logins(self._booted_at, is_missing=is_missing, failure=self.missing[0][1] if self.missing else "")
+        tell_logins(self._booted_at, is_missing=is_missing, failure=self.failure.message)
+
+    @property
+    def failure(self) -> Failure:
+        """That of the newest copy which is not back. It is empty if all are."""
+        return self.missing[0][1] if self.missing else Failure("", "")
 
     def _can_be_done_without(self, note: Note, why: Exception, numbers: Collection[str]) -> bool:
         """To a host, what is not there is forbidden. So a copy that no longer waits may simply have expired.
@@ -144,7 +149,8 @@ def _outcome(restore: Restore, numbers: Collection[str]) -> dict[str, Any]:
         "given_up": [note.address for note in done if note.is_given_up],
         "kept_both": describe_kept_both([note for note in done if note.done_at > booted]),
         "fetched_bytes": restore.fetched_bytes,
-        "error": restore.missing[0][1] if restore.missing else "",
+        "error": restore.failure.message,
+        "error_code": restore.failure.code,
     }
 
 
@@ -163,7 +169,7 @@ def main() -> None:
         restore.run(numbers=numbers)
         print(json.dumps(_outcome(restore, numbers)))
     if restore.missing:
-        write_to_terminals(all_processes(), [NOT_BACK, f"The last try failed: {restore.missing[0][1]}."])
+        write_to_terminals(all_processes(), [NOT_BACK, f"The last try failed: {restore.failure.message}."])
         sys.exit(1)
     if restore.back:
         lines = ["gpu-warden: the files of this host's local disk are back.", describe_kept_both(restore.back)]

@@ -16,6 +16,7 @@ from urllib.parse import quote, urlsplit
 from urllib.request import Request, urlopen
 
 from .metadata import read_metadata
+from .names import Fault
 from .system import CopyFailed
 
 S3_TRIES = 5
@@ -25,7 +26,7 @@ _PASSING_ERRORS = ("RequestTimeout", "ExpiredToken", "InternalError", "SlowDown"
 
 class S3Refused(CopyFailed):
     def __init__(self, code: str, status: int) -> None:
-        super().__init__(f"S3 answered {code}")
+        super().__init__(f"S3 answered {code}", Fault.S3)
         self.status = status
 
 
@@ -64,7 +65,7 @@ class HostRole:
             roles = "meta-data/iam/security-credentials/"
             role = read_metadata(roles)
             if not role:
-                raise OSError("this host has no IAM role")
+                raise CopyFailed("this host has no IAM role", Fault.NO_ROLE)
             self._keys = json.loads(_required_metadata(roles + role))
             self._keys_last_until = time.time() + 60
         return self._keys
@@ -104,7 +105,9 @@ class S3Object:
                 if error.code < 500 and code not in _PASSING_ERRORS:
                     break
             except (OSError, HTTPException) as error:
-                failure = CopyFailed(f"S3 could not be reached: {error}")
+                failure = CopyFailed(f"S3 could not be reached: {error}", Fault.S3)
+            except CopyFailed as error:  # its keys could not be read, which may pass
+                failure = error
         raise failure
 
     def _signed(self, method: str, query: dict[str, str], body: Sequence[bytes], more: dict[str, str]) -> Request:
@@ -157,5 +160,5 @@ def _send(request: Request) -> S3Answer:
 def _required_metadata(path: str) -> str:
     text = read_metadata(path)
     if not text:
-        raise OSError("instance metadata does not answer")
+        raise CopyFailed("instance metadata does not answer", Fault.METADATA)
     return text

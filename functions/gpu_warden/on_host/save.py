@@ -14,10 +14,10 @@ from .growing_logs import possible_logs
 from .instance_store import find_local_disk
 from .local_files import Inventory, Walk
 from .login_notice import announce_after_the_stop
-from .names import COPY_ENDING, COPY_KEY_ALIAS, NOTE_ENDING
+from .names import COPY_ENDING, COPY_KEY_ALIAS, NOTE_ENDING, Fault
 from .other_work import OtherWork
 from .s3 import HostRole, S3Object
-from .system import CopyFailed, Unseen, printable
+from .system import CopyFailed, Unseen, failure_of
 from .transfers import ONLY_IF_NEW, MultipartUpload, is_stored
 from .wanted_copies import boot_name
 
@@ -106,7 +106,7 @@ def _check_unchanged(walk: Walk, note: Note) -> None:
     if after.fingerprint != note.fingerprint:
         changed_ns, path = after.last_changed
         which = f", most recently {path}" if changed_ns > note.on_disk_ns else ""
-        raise CopyFailed(f"its files changed while they were copied{which}")
+        raise CopyFailed(f"its files changed while they were copied{which}", Fault.FILES_CHANGED)
 
 
 def _remove_old_notes(keep_seconds: int) -> None:
@@ -135,7 +135,8 @@ def main() -> None:
             _remove_old_notes(options.keep_seconds)
         answer: dict[str, Any] = {"address": note.address, "bytes": note.size, "fingerprint": note.fingerprint}
     except (CopyFailed, Unseen, OSError) as why:
-        answer = {"error": printable(why)}
+        failure = failure_of(why)
+        answer = {"error": failure.message, "error_code": failure.code}
     other_work.sample()
     ending = {"sent_bytes": save.sent_bytes, "ended": int(time.time()), "others_worked_at": other_work.last_seen}
     print(json.dumps({**answer, **ending}))

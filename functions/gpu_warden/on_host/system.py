@@ -6,6 +6,8 @@ import os
 import pwd
 from pathlib import Path
 
+from .names import Failure, Fault
+
 ROOT = Path(os.environ.get("GPU_WARDEN_ROOT") or "/")  # tests lay out a machine of their own
 LONGEST_TEXT = 200
 
@@ -16,6 +18,15 @@ class Unseen(Exception):
 
 class CopyFailed(Exception):
     """A save or a restore did not work. The message says why, for the host's owner."""
+
+    def __init__(self, message: str, code: Fault = Fault.OTHER) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def failure_of(error: Exception) -> Failure:
+    code = error.code if isinstance(error, CopyFailed) else Fault.OTHER
+    return Failure(Fault.UNREADABLE_DISK if isinstance(error, Unseen) else code, printable(error))
 
 
 def text_of(path: Path) -> str:

@@ -11,6 +11,7 @@ from itertools import accumulate, islice
 from typing import IO, Any, Callable, Iterable, Iterator, TypeVar
 
 from .copy_notes import Note, plain_copies_listed_at
+from .names import Fault
 from .s3 import BLOCK_BYTES, S3Object, S3Refused, sha256_of, xml_value
 from .system import CopyFailed
 
@@ -62,7 +63,7 @@ class MultipartUpload:
         except S3Refused as error:  # so is the repetition of a call that had worked
             refusal = error
         if not is_stored(self._target, self.etag):
-            raise refusal or CopyFailed("S3 does not show the copy as it was sent")
+            raise refusal or CopyFailed("S3 does not show the copy as it was sent", Fault.S3)
 
     def abort(self) -> None:
         with suppress(CopyFailed):  # the bucket removes what is left after a day

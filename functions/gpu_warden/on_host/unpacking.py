@@ -16,7 +16,7 @@ from .copy_notes import Note
 from .growing_logs import GrowingLogs
 from .instance_store import STAGING
 from .merging import Merge, held_open, remove_acls
-from .names import NOT_MOUNTED
+from .names import Fault
 from .sizes import format_bytes
 from .system import CopyFailed
 
@@ -25,7 +25,7 @@ def put_on_disk(note: Note, blocks: Iterable[bytes], mounts: Sequence[str]) -> N
     """Each of its files goes to where it was."""
     absent = [mount for mount in note.mounts if mount not in mounts]
     if absent or not mounts:
-        raise CopyFailed(f"{NOT_MOUNTED} at {absent[0]}" if absent else NOT_MOUNTED)
+        raise CopyFailed("no local disk is mounted" + (f" at {absent[0]}" if absent else ""), Fault.NOT_MOUNTED)
     mounts = sorted(note.mounts or mounts, key=len, reverse=True)  # tar gives a file to the first name that fits
     with ExitStack() as stack:
         staging = {mount: stack.enter_context(_staging_in(Path(mount))) for mount in mounts}

@@ -63,7 +63,7 @@ def _advance(deployment: Deployment, files: AwaitedFiles) -> RestoreResult | Non
     commands = deployment.service(RunCommand)
     host = files.host
     if why := why_never_asked(host, host_check=deployment.settings.host_check.enabled):
-        return RestoreResult(failure=why)
+        return RestoreResult(failure=why.message, failure_code=why.code)
     if files.command:
         ended = commands.ended_on(host.id, files.command)
         if not ended:

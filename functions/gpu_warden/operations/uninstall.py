@@ -1,6 +1,6 @@
 """Undoing everything of ours when the stack is deleted. The table and the snapshots stay."""
 
-from gpu_warden.core.control import DELETION, Control
+from gpu_warden.core.control import Control
 from gpu_warden.engine.capabilities import Uninstalling
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds import kinds_with
@@ -9,7 +9,7 @@ from gpu_warden.store.control import write_control
 
 def uninstall(run: Run) -> None:
     # A run that is still in flight sees the pause, and makes nothing new.
-    write_control(run.deployment.table, Control(paused=True, by=DELETION, at=now()))
+    write_control(run.deployment.table, Control(paused=True, by="stack deletion", at=now(), for_deletion=True))
     for kind in kinds_with(run.deployment, Uninstalling):
         with run.isolated(kind.name):
             kind.uninstall(run)

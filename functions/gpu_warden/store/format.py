@@ -79,6 +79,8 @@ class StoredNotice(Stored):
     @model_validator(mode="after")
     def _with_code(self) -> Self:
         """A finding that was stored without a code has one at the start of its key."""
+        if not self.code and self.key.startswith("tag: "):  # the rest was a sentence
+            self.key = "tag: ?"
         self.code = self.code or self.key.partition(":")[0]
         return self
 
@@ -116,6 +118,14 @@ class StoredRefusal(Stored):
     action: str
     message: str
     denied_at: Time | None = None
+    code: str = ""
+
+    @model_validator(mode="after")
+    def _with_code(self) -> Self:
+        """Earlier releases stored only the message. This is the one code that a rule asks for."""
+        if self.message.startswith("UnauthorizedOperation"):
+            self.code = "UnauthorizedOperation"
+        return self
 
 
 class StoredScheduledStop(Stored):
@@ -165,7 +175,14 @@ class StoredControl(Stored):
     at: Time | None = None
     until: Time | None = None
     untold: bool = False
+    for_deletion: bool = False
     only: dict[str, "StoredControl"] = {}
+
+    @model_validator(mode="after")
+    def _with_code(self) -> Self:
+        """Earlier releases stored only who paused it."""
+        self.for_deletion |= self.by == "stack deletion"
+        return self
 
 
 class StoredCheckpoint(Stored):

@@ -196,3 +196,8 @@ def test_it_reports_cpu_work_that_went_on_behind_it(machine, disk, on_ec2):
     during_the_upload(on_ec2, lambda: machine.write("proc/stat", "cpu  99999 0 0"))
     answer = machine.save()
     assert answer["others_worked_at"] == pytest.approx(answer["ended"], abs=60)
+
+
+def test_a_save_without_instance_metadata_reports_that_code(machine, disk, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    assert machine.save()["error_code"] == "metadata"

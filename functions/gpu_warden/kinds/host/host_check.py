@@ -73,6 +73,7 @@ class _Saved(_Printed):
     ended: UnixTime
     others_worked_at: UnixTime | None = None
     error: Text = ""
+    error_code: Text = ""
     address: Address = ""
     bytes: Count = 0
     sent_bytes: Count | None = None
@@ -92,6 +93,7 @@ class _Restored(_Printed):
     fetched_bytes: Count = 0
     percent: Annotated[int, Field(ge=0, le=100)] | None = None
     error: Text = ""
+    error_code: Text = ""
 
 
 class HostCheck:
@@ -156,7 +158,7 @@ class HostCheck:
             sent_bytes=saved.bytes if saved.sent_bytes is None else saved.sent_bytes,
         )
         if saved.error or not (saved.address and saved.fingerprint):
-            return result._replace(failure=saved.error or _unreadable(ended))
+            return result._replace(failure=saved.error or _unreadable(ended), failure_code=saved.error_code)
         return result._replace(address=saved.address, size=saved.bytes, fingerprint=saved.fingerprint)
 
     def begin_restore(self, host: Host, copies: Sequence[SavedCopy]) -> str:
@@ -184,6 +186,7 @@ def restore_result(ended: Ended) -> RestoreResult:
     return RestoreResult(
         ended=now(),
         failure=restored.error or ("" if is_whole else _unreadable(ended)),
+        failure_code=restored.error_code,
         done=None if restored.done is None else tuple(done),
         given_up=tuple(restored.given_up),
         kept_both=restored.kept_both,

@@ -1,12 +1,18 @@
 """A host's state as it is stored. `store.format` has the rules for changing it."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from gpu_warden.store.format import Stored, StoredEvidence, StoredPosted, StoredRefusal, StoredRole, Time
 
 StoredCause = Literal["dev-idle", "never-trained", "abandoned", "failed", "succeeded", "stop-only", "stuck"]
+_OLD_FAILURES = {
+    "S3 ": "s3",
+    "instance metadata": "metadata",
+    "its files changed": "files-changed",
+    "no local disk is mounted": "not-mounted",
+}
 
 
 class StoredHostWarned(Stored):
@@ -125,13 +131,24 @@ class StoredUpload(Stored):
     ended: Time | None = None
 
 
-class StoredLocalCopy(Stored):
+class StoredTry(Stored):
+    failure: str = ""
+    failure_code: str = ""
+
+    @model_validator(mode="after")
+    def _with_code(self) -> Self:
+        """Earlier releases stored only the sentence."""
+        found = (code for words, code in _OLD_FAILURES.items() if self.failure.startswith(words))
+        self.failure_code = self.failure_code or next(found, "")
+        return self
+
+
+class StoredLocalCopy(StoredTry):
     boot: Time
     uploads: tuple[StoredUpload, ...] = Field(min_length=1)
     tries: int
     command: str = ""
     others_worked_at: Time | None = None
-    failure: str = ""
     address: str = ""
     size: int = 0
     fingerprint: str = ""
@@ -139,13 +156,12 @@ class StoredLocalCopy(Stored):
     dollars: float = 0
 
 
-class StoredPutBack(Stored):
+class StoredPutBack(StoredTry):
     boot: Time
     tries: int
     began: Time
     command: str = ""
     ended: Time | None = None
-    failure: str = ""
     dollars: float = 0
 
 

@@ -112,7 +112,7 @@ def _follow_app(decision: ScheduledStop) -> ScheduledStop:
 def _unscheduled(decision: ScheduledStop, notebook: Notebook) -> ScheduledStop:
     policy = decision.policy
     if policy.problem:
-        return decision.leave_alone(Verdict.HANDS_OFF, policy.problem).hands_off(policy.problem)
+        return decision.leave_alone(Verdict.HANDS_OFF, policy.problem).hands_off()
     if not policy.role:
         return decision.leave_alone(Verdict.NOT_OPTED_IN, "It has not opted in.")
     if policy.ignores_its_hours:

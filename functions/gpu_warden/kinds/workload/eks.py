@@ -11,7 +11,7 @@ from gpu_warden.aws.clients import FAILURES, Clients, Json, code_of, describe
 from gpu_warden.core.settings.clusters import Cluster
 
 from .api import KubeApi, client_for
-from .rules.facts import NO_SUCH_CLUSTER, Broken, Link, rbac_fix
+from .rules.facts import Broken, Link, NoSuchCluster, rbac_fix
 from .signing import credentials_of, host_of
 
 
@@ -46,7 +46,9 @@ def _describe(clients: Clients, name: str) -> Json:
     except FAILURES as error:
         if code_of(error) == "ResourceNotFoundException":
             fix = "Correct its name in [[cluster]], then run `make deploy`."
-            raise Broken(Link.EKS, f"{NO_SUCH_CLUSTER} {name} in {clients.region}.", fix) from None
+            raise Broken(
+                Link.EKS, f"EKS has no cluster called {name} in {clients.region}.", fix, NoSuchCluster
+            ) from None
         fix = "Allow eks:DescribeCluster. A function in subnets also needs a NAT gateway to reach AWS."
         raise Broken(Link.EKS, f"EKS did not describe it: {describe(error)}", fix) from None
     if not (described.get("endpoint") and described.get("certificateAuthority", {}).get("data")):

@@ -9,7 +9,7 @@ from gpu_warden.store.records import Records
 
 from .prompt import LONGEST_LOOK, invoke_clusters
 from .rules.cluster import ClusterState
-from .rules.facts import NO_SUCH_CLUSTER, Problem, cluster_of
+from .rules.facts import cluster_of
 from .rules.state import WorkloadState
 
 WAITS = (0 * MINUTE, MINUTE, 3 * MINUTE)  # the last try comes after any other run's claim has ended
@@ -34,14 +34,10 @@ def still_parked(
     records: Records[WorkloadState], clusters: Mapping[str, ClusterState], staying: Collection[str] = ()
 ) -> dict[str, str]:
     """What to say of each, by its id. Those in a cluster that is `staying`, or that has been deleted, are left out."""
-    deleted = {name for name, state in clusters.items() if any(map(_says_deleted, state.problems))}
+    deleted = {name for name, state in clusters.items() if state.is_deleted}
     loaded = records.load()
     left = {key: f"{key} may be parked: {why}." for key, why in loaded.foreign.items()}
     for key, record in loaded.records.items():
         if (park := record.state.park) and park.for_hours:
             left[key] = f"{key} was still parked when it was last seen. To wake it: {park.command}"
     return {key: why for key, why in left.items() if cluster_of(key) not in {*deleted, *staying}}
-
-
-def _says_deleted(problem: Problem) -> bool:
-    return problem.found.startswith(NO_SUCH_CLUSTER)

@@ -1,5 +1,9 @@
 """What is stored about workloads and clusters. `store.format` has the rules for changing it."""
 
+from typing import Self
+
+from pydantic import model_validator
+
 from gpu_warden.store.format import Stored, StoredRefusal, StoredWarned, Time
 from gpu_warden.store.usage import StoredDailyUsage
 
@@ -31,7 +35,14 @@ class StoredPark(Stored):
     credited: float = 0
     asked_by: str = ""
     waking: str = ""
+    waking_for_hours: bool = False
     unused_mornings: int = 0
+
+    @model_validator(mode="after")
+    def _with_code(self) -> Self:
+        """Earlier releases stored only the sentence."""
+        self.waking_for_hours |= self.waking == "Its working hours are beginning."
+        return self
 
 
 class StoredWake(Stored):
@@ -84,6 +95,13 @@ class StoredWorkload(Stored):
     park: StoredPark | None = None
     wake: StoredWake | None = None
     reverted: str = ""
+    reverted_by: str = ""
+
+    @model_validator(mode="after")
+    def _with_code(self) -> Self:
+        """Earlier releases stored only the sentence, which began with the tool's name."""
+        self.reverted_by = self.reverted_by or {"Argo": "argo", "Flux": "flux"}.get(self.reverted[:4], "")
+        return self
 
 
 class StoredCluster(Stored):
@@ -95,6 +113,13 @@ class StoredCluster(Stored):
     empty_since: dict[str, Time] = {}
     summary: str = ""
     unread: str = ""
+    is_deleted: bool = False
+
+    @model_validator(mode="after")
+    def _with_code(self) -> Self:
+        """Earlier releases stored only the sentence."""
+        self.is_deleted |= any(found.startswith("EKS has no cluster called") for _, found, _ in self.problems)
+        return self
 
 
 class StoredHolding(Stored):

@@ -88,7 +88,7 @@ class Documents:
         ]
         given_up = [copy.address for copy in inside.copies if copy.is_given_up]
         details = {"given_up": given_up, "kept_both": inside.kept_both, "fetched_bytes": fetched, "error": error}
-        return {"done": done, **details}
+        return {"done": done, "error_code": inside.error_code, **details}
 
 
 def wanted_copies(machine: Machine, inside: Inside, numbers: str) -> list[Copy]:

@@ -68,6 +68,7 @@ class Inside:
     save_error: str = ""
     restore_minutes: int = 8
     restore_error: str = ""
+    error_code: str = ""  # of either error
     kept_both: str = ""
     rollout_error: str = ""
 

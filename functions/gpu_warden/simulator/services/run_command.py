@@ -134,7 +134,7 @@ class RunCommand:
             if not error:
                 self._documents.end_save(inside, copy, boot, at=ends)
             ending = {"sent_bytes": copy.size * is_new, "ended": int(ends.timestamp()), "others_worked_at": worked_at}
-            return ({"error": error} if error else saved) | ending
+            return ({"error": error, "error_code": inside.error_code} if error else saved) | ending
 
         invocation.finish = finish
 

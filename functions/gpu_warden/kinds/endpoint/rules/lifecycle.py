@@ -38,7 +38,7 @@ def _not_managed(decision: EndpointDecision, why: str) -> EndpointDecision:
     policy = decision.policy
     decision = _released(count_savings(_release_all(decision), managed=False), why)
     if policy.problem:
-        decision = decision.hands_off(policy.problem)
+        decision = decision.hands_off()
     if policy.is_on_trial and not (decision.state.units or policy.snoozed_after(decision.now)):
         return reports.on_watching(_imagined(decision))
     if policy.role:

@@ -52,6 +52,7 @@ class SaveResult(NamedTuple):
     ended: datetime | None = None
     others_worked_at: datetime | None = None  # behind our upload
     failure: str = ""
+    failure_code: str = ""  # a `Fault`
     address: str = ""
     size: int = 0
     fingerprint: str = ""
@@ -69,6 +70,7 @@ class RestoreResult(NamedTuple):
 
     ended: datetime | None = None
     failure: str = ""
+    failure_code: str = ""  # a `Fault`
     has_run: bool = True  # if not, the command never reached the host
     done: tuple[DoneCopy, ...] | None = None  # the latest that the host is done with. None: it did not say.
     given_up: tuple[str, ...] = ()  # the addresses of those of them that a person chose to do without

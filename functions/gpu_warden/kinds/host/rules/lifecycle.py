@@ -85,8 +85,8 @@ def _gone(decision: HostDecision) -> HostDecision:
 
 
 def _hands_off(decision: HostDecision) -> HostDecision:
-    if problem := decision.policy.problem:
-        return decision.hands_off(problem)
+    if decision.policy.problem:
+        return decision.hands_off()
     # Our stop is followed a little longer, so that a restart still ends its savings.
     stop = decision.state.stop
     followed = stop if stop and decision.now < stop.at + FOLLOWED_FOR else None

@@ -48,14 +48,14 @@ def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
     back = [copy for copy in news if copy.address not in result.given_up]
     fetched = max(sum(copy.size for copy in back), result.fetched_bytes)  # `start` or a person may have done it for us
     cost = transfer_cost(fetched, wanted[-1].route_price if wanted else 0)
-    failure = result.why_missing if len(done) < len(wanted) else ""
+    code, failure = (result.failure_code, result.why_missing) if len(done) < len(wanted) else ("", "")
     may_return = [copy for copy in back if _may_return_again(decision, copy)]
     ended = {
         one: replace(one, done_at=decision.now, on_disk_in=latest.boot if one in may_return else None) for one in done
     }
     decision = decision.with_state(
         copies=(*(ended.get(one, one) for one in decision.state.copies), *_unknown_to_us(decision, result.done or ())),
-        put_back=replace(latest, ended=decision.now, failure=failure, dollars=0 if done else cost),
+        put_back=replace(latest, ended=decision.now, failure=failure, failure_code=code, dollars=0 if done else cost),
     )
     evidence = {"bytes": fetched, "dollars": cost}
     if not news:

@@ -14,7 +14,7 @@ from gpu_warden.core.observation import require
 from gpu_warden.core.tags import ROLE, Role
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
-from gpu_warden.on_host.names import BY_HAND, NOT_MOUNTED
+from gpu_warden.on_host.names import BY_HAND, Failure, Fault
 
 from .copies import without_lost_copies
 from .decision import HostDecision, Readiness
@@ -24,7 +24,10 @@ from .state import PutBack, SavedCopy
 
 NOT_BACK = "not-back"
 PAUSES = (5 * MINUTE, 10 * MINUTE, 20 * MINUTE, 40 * MINUTE, HOUR, HOUR, HOUR, HOUR, DAY)  # after each failed try
-_NOT_OURS = "gpu-warden runs commands only on hosts that are tagged dev or training"
+ADVICE: dict[str, str] = {
+    Fault.NOT_MOUNTED: "Format the local disk if it is blank, and mount it there.",
+    Fault.NOT_OPTED_IN: "They come back once it has one of those tags.",
+}
 
 
 def put_back_first(decision: HostDecision) -> HostDecision | None:
@@ -59,17 +62,15 @@ def report_missing_files(decision: HostDecision) -> HostDecision:
     decision = without_lost_copies(decision)
     if not (missing := _missing(decision)):
         return decision
-    reason = f"{files_in(missing)} are not back: {why}."
+    reason = f"{files_in(missing)} are not back: {why.message}."
     monthly = dollars(monthly_storage_cost(sum(copy.size for copy in missing)))
-    advice = f"{how_to_get_them(why)}\nNo timer deletes the copy, which costs {monthly} a month: {missing[-1].address}"
+    kept = f"No timer deletes the copy, which costs {monthly} a month: {missing[-1].address}"
+    advice = f"{how_to_get_them(why.code)}\n{kept}"
     return decision.with_finding(NOT_BACK, "does not have its files back", reason, advice)
 
 
-def how_to_get_them(why_missing: str) -> str:
-    by_hand = f"To fetch them yourself, install gpu-warden on the host and run: {BY_HAND}"
-    if why_missing.startswith(NOT_MOUNTED):
-        return f"Format the local disk if it is blank, and mount it there. {by_hand}"
-    return f"They come back once it has one of those tags. {by_hand}" if why_missing == _NOT_OURS else by_hand
+def how_to_get_them(code: str) -> str:
+    return f"{ADVICE.get(code, '')} To fetch them yourself, install gpu-warden on the host and run: {BY_HAND}".lstrip()
 
 
 def _missing(decision: HostDecision) -> tuple[SavedCopy, ...]:
@@ -94,28 +95,29 @@ def _restoring(decision: HostDecision, reason: str) -> HostDecision:
     return replace(decision, readiness=Readiness.NOT_DUE, remedy="Wait. A login shows how far it has come.")
 
 
-def why_never_asked(host: Host, *, host_check: bool) -> str:
+def why_never_asked(host: Host, *, host_check: bool) -> Failure | None:
     """IAM goes by this tag alone, so another that is unreadable is no obstacle."""
     if host.tags.get(ROLE, "").lower() not in (Role.DEV, Role.TRAINING):
-        return _NOT_OURS
-    return "" if host_check else "the host check is turned off"
+        return Failure(Fault.NOT_OPTED_IN, "gpu-warden runs commands only on hosts that are tagged dev or training")
+    return None if host_check else Failure(Fault.OTHER, "the host check is turned off")
 
 
-def _why_never(decision: HostDecision) -> str:
+def _why_never(decision: HostDecision) -> Failure | None:
     return why_never_asked(decision.host, host_check=decision.policy.host_check)
 
 
-def _why_missing(decision: HostDecision) -> str:
-    """Empty if it is too early to tell."""
+def _why_missing(decision: HostDecision) -> Failure | None:
+    """None if it is too early to tell."""
     latest = _latest_try(decision)
     if why := _why_never(decision):
         return why
     if latest and latest.failure:
         retry = max(decision.now, _next_try(decision, latest))
-        return f"{latest.failure}. It is tried again, next at {decision.when(retry)}"
+        return Failure(latest.failure_code, f"{latest.failure}. It is tried again, next at {decision.when(retry)}")
     is_late = decision.verdict is not Verdict.RESTORING and decision.now >= decision.host.booted + AGENT_STARTS_WITHIN
-    is_late = is_late and decision.observation.is_reachable is False
-    return "Systems Manager cannot reach it. They are put back as soon as it can" if is_late else ""
+    if is_late and decision.observation.is_reachable is False:
+        return Failure(Fault.OTHER, "Systems Manager cannot reach it. They are put back as soon as it can")
+    return None
 
 
 def intend_put_back(decision: HostDecision) -> HostDecision:

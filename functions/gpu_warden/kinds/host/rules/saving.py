@@ -19,6 +19,7 @@ from gpu_warden.core.observation import require
 from gpu_warden.core.tags import LOCAL_DISK
 from gpu_warden.core.units import DAY, HOUR
 from gpu_warden.core.verdict import Verdict
+from gpu_warden.on_host.names import Failure, Fault
 from gpu_warden.on_host.sizes import format_bytes
 
 from .answers import SaveResult
@@ -34,6 +35,16 @@ VERIFIED_FOR = 2 * DAY  # after that, the host checks again that S3 has the copy
 MOST_UPLOADS = 10
 _OR_ERASE = f"Or, if nothing on it matters, tag the host {LOCAL_DISK} = erase."
 _FEWER_FILES = "Move or delete files that you do not need, or mark their folder with a CACHEDIR.TAG."
+_ROLE = "Its role needs the policy in the stack's output GpuWardenHostPolicyArn, and a way to reach S3."
+ADVICE: dict[str, str] = {
+    Fault.S3: _ROLE,
+    Fault.NO_ROLE: _ROLE,
+    Fault.METADATA: "Turn on its instance metadata service, and check that no firewall on the host blocks it.",
+    Fault.FILES_CHANGED: "End the program that writes there, or have it write elsewhere.",
+    Fault.TOO_MANY_FILES: _FEWER_FILES,
+    Fault.UNREADABLE_DISK: "Check that its local disk is mounted whole, and that `dmesg` shows no errors from it.",
+    Fault.OTHER: "A copy needs python3, GNU tar and openssl on the host.",
+}
 
 
 def held_until_saved(decision: HostDecision, presence: Presence) -> HostDecision | None:
@@ -44,12 +55,13 @@ def held_until_saved(decision: HostDecision, presence: Presence) -> HostDecision
     if copy and decision.state.current_copy and decision.now < copy.began + VERIFIED_FOR:
         return None
     if not presence.local_fingerprint:
-        return _failed(decision, "it has too many files to compare them with a copy in time", _FEWER_FILES)
+        return _failed(decision, _why_unlisted(presence))
     if copy and copy.ended and not decision.state.current_copy:
-        failure = "its files changed after the copy" if copy.address else copy.failure
+        changed = Failure(Fault.FILES_CHANGED, "its files changed after the copy")
+        code, why = changed if copy.address else Failure(copy.failure_code, copy.failure)
         retry = copy.ended + _pause_after(copy, decision.resource.hourly)
-        if failure and decision.now < retry:
-            return _failed(decision, f"{failure}. The next try is at {decision.when(retry)}", _fix_for(failure))
+        if why and decision.now < retry:
+            return _failed(decision, Failure(code, f"{why}. The next try is at {decision.when(retry)}"))
     return _too_costly(decision, size=(presence.local_bytes or 0) - presence.local_cache_bytes) or _begin(decision)
 
 
@@ -82,16 +94,15 @@ def _over_the_limit(decision: HostDecision, size: int, route_price: float) -> st
     return f"{why}, which is more than a day of the host ({dollars(day)})"
 
 
-def _failed(decision: HostDecision, why: str, fix: str) -> HostDecision:
-    return decision.report_only(f"its local disk could not be saved: {why}", SAVE_FAILED, f"{fix}\n{_OR_ERASE}")
+def _why_unlisted(presence: Presence) -> Failure:
+    if presence.local_unknown:
+        return Failure(Fault.UNREADABLE_DISK, f"its files could not be listed ({presence.local_unknown})")
+    return Failure(Fault.TOO_MANY_FILES, "it has too many files to compare them with a copy in time")
 
 
-def _fix_for(failure: str) -> str:
-    if "S3" in failure or "role" in failure:
-        return "Its role needs the policy in the stack's output GpuWardenHostPolicyArn, and a way to reach S3."
-    if "changed" in failure:
-        return "End the program that writes there, or have it write elsewhere."
-    return "A copy needs python3, GNU tar and openssl on the host."
+def _failed(decision: HostDecision, failure: Failure) -> HostDecision:
+    advice = f"{ADVICE.get(failure.code, ADVICE[Fault.OTHER])}\n{_OR_ERASE}"
+    return decision.report_only(f"its local disk could not be saved: {failure.message}", SAVE_FAILED, advice)
 
 
 def _pause_after(copy: LocalCopy, hourly: float | None) -> timedelta:
@@ -161,6 +172,7 @@ def _with_result(decision: HostDecision, copy: LocalCopy, result: SaveResult) ->
         uploads=(*copy.uploads[:-1], Upload(began=copy.began, ended=ended)),
         others_worked_at=min(result.others_worked_at, decision.now) if result.others_worked_at else None,
         failure=result.failure,
+        failure_code=result.failure_code,
         address=result.address,
         size=result.size,
         fingerprint=result.fingerprint,

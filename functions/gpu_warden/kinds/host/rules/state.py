@@ -155,7 +155,7 @@ class Presence:
     local_bytes: int | None = None
     local_cache_bytes: int = 0  # of those
     local_fingerprint: str = ""
-    local_unknown: str = ""  # why `local_bytes` is
+    local_unknown: str = ""  # why `local_bytes` or `local_fingerprint` is
 
 
 @dataclass(frozen=True)
@@ -174,6 +174,7 @@ class LocalCopy:
     command: str = ""
     others_worked_at: datetime | None = None  # during the upload, when metrics cannot show it
     failure: str = ""
+    failure_code: str = ""  # a `Fault`
     address: str = ""  # only once it is verified
     size: int = 0
     fingerprint: str = ""
@@ -199,6 +200,7 @@ class PutBack:
     command: str = ""
     ended: datetime | None = None
     failure: str = ""
+    failure_code: str = ""  # a `Fault`
     dollars: float = 0  # what its transfer cost
 
 

@@ -148,7 +148,7 @@ def _denial(decision: HostDecision, protection: Protection) -> str:
     if still := _still_refused(decision, protection):
         return still
     refusal = decision.state.refusal
-    if refusal and refusal.action == protection.ending and refusal.message.startswith("UnauthorizedOperation"):
+    if refusal and refusal.action == protection.ending and refusal.code == "UnauthorizedOperation":
         return ""
     return decision.recent_denial()
 

@@ -32,7 +32,7 @@ def decide(observation: JobObservation) -> ScheduledStop:
     if decision.state.stopped_at:
         return decision.leave_alone(Verdict.STOPPED, f"It was stopped at {decision.when(decision.state.stopped_at)}.")
     if policy.problem:
-        return decision.leave_alone(Verdict.HANDS_OFF, policy.problem).hands_off(policy.problem)
+        return decision.leave_alone(Verdict.HANDS_OFF, policy.problem).hands_off()
     if not policy.max_runtime:
         return decision.leave_alone(Verdict.NOT_OPTED_IN, "It has no maximum runtime.")
     if not attempt:

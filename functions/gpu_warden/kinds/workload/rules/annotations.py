@@ -5,6 +5,7 @@ from math import inf
 from zoneinfo import ZoneInfo
 
 from gpu_warden.core.parsing import Unreadable, parse_time, suggest
+from gpu_warden.core.policy import Policy
 from gpu_warden.core.tags import (
     HOURS,
     IDLE_AFTER,
@@ -70,17 +71,16 @@ def for_policy(tags: Tags) -> Tags:
     return {key: text for key, text in tags.items() if key not in TAG_OF}
 
 
-def describe_problem(problem: str, tags: Tags, of_namespace: Tags) -> str:
-    """`problem` is in the words for a host's tags, some of which mean nothing here."""
+def describe_problem(policy: Policy, tags: Tags, of_namespace: Tags) -> str:
+    """The policy's problem is in the words for a host's tags, some of which mean nothing here."""
     unknown = [key for key in sorted(tags) if key.startswith(f"{ROLE}/") and key not in TAG_OF]
-    inherited = (key for key, text in of_namespace.items() if tags.get(key) == text)
-    is_inherited = any(f'"{key}"' in problem or f"{key} = " in problem for key in inherited)
+    is_inherited = any((tag.key, tags.get(tag.key)) in of_namespace.items() for tag in policy.bad_tags)
     where = " Its namespace sets that." if is_inherited else ""
     if _MISPLACED in tags:
         return f"{ROLE} must be a label, not an annotation. Use `kubectl label`.{where}"
     if unknown:
         return f'"{unknown[0]}" is not an annotation that gpu-warden knows{suggest(unknown[0], TAG_OF)}.{where}'
-    return in_kubernetes_words(problem) + where
+    return in_kubernetes_words(policy.problem) + where
 
 
 def in_kubernetes_words(text: str) -> str:

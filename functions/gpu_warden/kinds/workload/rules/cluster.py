@@ -14,7 +14,7 @@ from gpu_warden.core.verdict import Verdict
 
 from .activity import is_shared
 from .capacity import empty_node, group_of, spare_gpus, unknown_nodes, useless_quotas
-from .facts import Link, Pod, Problem, Snapshot
+from .facts import Link, NoSuchCluster, Pod, Problem, Snapshot
 from .workloads import Workload, daily_cost
 
 OVERDUE = 20 * MINUTE  # since the last look at a cluster
@@ -37,6 +37,7 @@ class ClusterState:
     empty_since: Mapping[str, datetime] = field(default_factory=dict)  # by node
     summary: str = ""
     unread: str = ""  # which GPUs lack readings
+    is_deleted: bool = False
 
     def is_current(self, now: datetime) -> bool:
         return self.read_at is not None and now - self.read_at <= OVERDUE
@@ -100,6 +101,7 @@ def summary_of(look: Look) -> str:
 def _with_problems(decision: Decision[ClusterState], problems: Sequence[Problem]) -> Decision[ClusterState]:
     since = (decision.state.failing_since or decision.now) if problems else None
     decision = decision.with_state(tried_at=decision.now, problems=tuple(problems), failing_since=since)
+    decision = decision.with_state(is_deleted=any(isinstance(problem, NoSuchCluster) for problem in problems))
     if since and decision.now - since >= PATIENCE:
         last = f" When it was last read: {decision.state.summary}" if decision.state.summary else ""
         for problem in problems:

@@ -18,7 +18,6 @@ from gpu_warden.core.tags import ROLE, Tags, is_silenced
 from .switch import Switch
 
 CLUSTER = "cluster/"
-NO_SUCH_CLUSTER = "EKS has no cluster called"
 WHOLE_POD = ""  # in place of a container's name
 
 
@@ -187,12 +186,16 @@ class Problem(NamedTuple):
     fix: str
 
 
+class NoSuchCluster(Problem):
+    """EKS says that it has been deleted, so nothing in it is left to wake."""
+
+
 class Broken(Exception):
     """A link does not work."""
 
-    def __init__(self, link: Link, found: str, fix: str) -> None:
+    def __init__(self, link: Link, found: str, fix: str, sort: type[Problem] = Problem) -> None:
         super().__init__(f"{found} {fix}")
-        self.problem = Problem(link=link, found=found, fix=fix)
+        self.problem = sort(link=link, found=found, fix=fix)
 
 
 @dataclass(frozen=True, kw_only=True)

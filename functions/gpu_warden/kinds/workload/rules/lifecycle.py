@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from gpu_warden.core.countdown import FOLLOWED_FOR
-from gpu_warden.core.finding import UNREADABLE_TAG
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.tags import Role, is_silenced
 from gpu_warden.core.verdict import Verdict
@@ -45,14 +44,11 @@ def _with_unreadable_tags(decision: WorkloadDecision) -> WorkloadDecision:
     if not decision.policy.problem:
         return decision
     look = decision.look
-    problem = describe_problem(
-        decision.policy.problem, decision.resource.tags, look.snapshot.namespace_tags(look.owner.namespace)
+    reason = describe_problem(
+        decision.policy, decision.resource.tags, look.snapshot.namespace_tags(look.owner.namespace)
     )
     advice = "gpu-warden leaves it alone until that is corrected."
-    decision = decision.keep(Verdict.HANDS_OFF, problem)
-    return decision.with_finding(
-        UNREADABLE_TAG, "has an unreadable label or annotation", problem, advice, about=problem
-    )
+    return decision.with_bad_tags("has an unreadable label or annotation", reason, advice)
 
 
 def _running(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision:

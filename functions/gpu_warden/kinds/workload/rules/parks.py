@@ -13,7 +13,7 @@ from gpu_warden.core.verdict import Verdict
 from .decision import WorkloadDecision
 from .left_nodes import follow_nodes, nodes_left
 from .recipes import KEDA, REPLICAS, plural_of
-from .reverts import QUICK, why_reverted
+from .reverts import QUICK, gitops_tool, why_reverted
 from .state import Park, Wake
 from .switch import Note, Switch
 from .waking import CALL_TAKES, confirm_wake, with_overdue_wake
@@ -235,7 +235,8 @@ def _undone(decision: WorkloadDecision, park: Park, switch: Switch) -> WorkloadD
     last = decision.state.wake
     quick_in_a_row = (last.quick_in_a_row if last else 0) + 1 if is_quick else 0
     if reason := why_reverted(switch, quick_in_a_row):
-        return _end(decision, park, Event.STARTED, reason, at=park.at).with_state(reverted=reason)
+        decision = _end(decision, park, Event.STARTED, reason, at=park.at)
+        return decision.with_state(reverted=reason, reverted_by=gitops_tool(switch))
     decision = _end(decision, park, Event.STARTED, "Someone woke it.")
     wake = Wake(at=decision.now, parked_at=park.at, quick_in_a_row=quick_in_a_row, is_awaited=not decision.look.holders)
     return decision.with_state(wake=wake)

@@ -8,8 +8,9 @@ from .switch import Switch
 QUICK = 15 * MINUTE
 MOST_QUICK = 3
 REVERTED = "reverted"
-ARGO = "Argo CD"
-FLUX = "Flux"
+ARGO = "argo"
+FLUX = "flux"
+_NAMES = {ARGO: "Argo CD", FLUX: "Flux"}
 # By how the name of the field's manager begins.
 _GITOPS = {"argocd": ARGO, "kustomize-controller": FLUX, "helm-controller": FLUX}
 _PEOPLES_TOOLS = ("kubectl", "k9s", "mozilla", "dashboard", "headlamp", "lens", "node-fetch")
@@ -21,10 +22,14 @@ _FIXES = {
 _ANY_FIX = "If a program did that, make it ignore {field}. If it must keep running, snooze it."
 
 
+def gitops_tool(switch: Switch) -> str:
+    return next((tool for prefix, tool in _GITOPS.items() if switch.set_by.startswith(prefix)), "")
+
+
 def why_reverted(switch: Switch, quick_in_a_row: int) -> str:
     """Empty if it was a person. Nobody's name stays on a field that was removed, and a script may use kubectl."""
-    if tool := next((name for prefix, name in _GITOPS.items() if switch.set_by.startswith(prefix)), ""):
-        return f"{tool} started it again after it was parked."
+    if tool := gitops_tool(switch):
+        return f"{_NAMES[tool]} started it again after it was parked."
     if quick_in_a_row and switch.set_by and not switch.set_by.lower().startswith((*_PEOPLES_TOOLS, *_NEVER_FROM_ZERO)):
         return f'The program "{switch.set_by}" started it again after it was parked.'
     is_habit = quick_in_a_row >= MOST_QUICK
@@ -36,8 +41,8 @@ def with_revert_finding(decision: WorkloadDecision) -> WorkloadDecision:
     reverted = decision.state.reverted
     switch = decision.look.switch
     if not (reverted and switch and (decision.may_be_changed or decision.policy.problem)):
-        return decision.with_state(reverted="") if reverted else decision
-    fix = next((fix for tool, fix in _FIXES.items() if reverted.startswith(tool)), _ANY_FIX)
+        return decision.with_state(reverted="", reverted_by="") if reverted else decision
+    fix = _FIXES.get(decision.state.reverted_by, _ANY_FIX)
     field = switch.recipe.pointer
     advice = f"{fix.format(field=field)} To allow parking again, set its label to watch for ten minutes, and then back."
     reason = f"{reverted} No saving is counted for that time."

@@ -59,6 +59,7 @@ class Park:
     credited: float = 0  # the share of nodes in the latest history entry
     asked_by: str = ""  # who wants it woken
     waking: str = ""  # the reason, stored before the call
+    waking_for_hours: bool = False  # its hours are that reason
     unused_mornings: int = 0  # in a row, before it
 
     @property
@@ -131,3 +132,4 @@ class WorkloadState:
     park: Park | None = None
     wake: Wake | None = None
     reverted: str = ""  # what undid a park. It is not parked again.
+    reverted_by: str = ""  # the code of that tool, if it is a known one

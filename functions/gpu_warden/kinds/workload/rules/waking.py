@@ -20,7 +20,6 @@ from .workloads import CRASH_LOOP
 CALL_TAKES = MINUTE  # a look that began this soon after a call may be from before it
 PENDING_FOR = 15 * MINUTE  # longer than a new node takes
 STEADY_AFTER = 10 * MINUTE  # since its last crash
-_FOR_HOURS = "Its working hours are beginning."
 _WHY_NO_PODS = {
     KEDA: "KEDA starts them only for an active trigger, or for its minReplicaCount while no trigger fails.",
     KUEUE: "It may be waiting in its Kueue queue.",
@@ -41,7 +40,7 @@ def judge_parked(decision: WorkloadDecision) -> WorkloadDecision:
         decision = decision.with_state(park=park)
     if hours and _have_opened(decision, park):
         action = Action.RELEASE if decision.role is Role.INFERENCE else Action.START
-        return decision.still_refused().do(action, Verdict.STARTING, _FOR_HOURS)
+        return decision.still_refused().do(action, Verdict.STARTING, "Its working hours are beginning.")
     reason = f"It was parked at {decision.when(park.at)}. {park.reason}".strip()
     decision = decision.without_refusal().keep(Verdict.PARKED, reason, decision.restart_time() if hours else None)
     if decision.observation.is_uninstalling and not is_silenced(decision.resource.tags):
@@ -90,8 +89,10 @@ def tidy_up(decision: WorkloadDecision) -> WorkloadDecision | None:
 
 def intend_wake(decision: WorkloadDecision) -> WorkloadDecision:
     park = decision.state.park
-    is_wake = decision.verdict is Verdict.STARTING
-    return decision.with_state(park=replace(park, waking=decision.reason)) if park and is_wake else decision
+    if not (park and decision.verdict is Verdict.STARTING):
+        return decision
+    for_hours = not _why_released(decision, park)
+    return decision.with_state(park=replace(park, waking=decision.reason, waking_for_hours=for_hours))
 
 
 def confirm_wake(decision: WorkloadDecision, at: datetime) -> WorkloadDecision:
@@ -100,7 +101,7 @@ def confirm_wake(decision: WorkloadDecision, at: datetime) -> WorkloadDecision:
     wake = Wake(
         at=decision.now,
         parked_at=park.at,
-        for_hours=park.waking == _FOR_HOURS,
+        for_hours=park.waking_for_hours,
         is_awaited=True,
         unused_mornings=park.unused_mornings,
     )
