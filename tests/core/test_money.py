@@ -6,7 +6,7 @@ from pytest import approx
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.hours import parse_hours
 from gpu_warden.core.money.arithmetic import break_even, effective_gpu_hour, wasted_share
-from gpu_warden.core.money.ledger import credits_between
+from gpu_warden.core.money.ledger import CreditRules, Ledger
 from gpu_warden.core.money.usage import Usage
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.signals import Point
@@ -55,7 +55,7 @@ def test_break_even_for_reserved_time():
 )
 def test_credit_is_the_part_of_each_unbilled_interval_inside_the_period(story, period, hours):
     entries = [Entry(TUESDAY + at * HOUR, Event(event), Resource("i-1", hourly=2), "") for at, event in story.items()]
-    credits = credits_between(entries, *(TUESDAY + at * HOUR for at in period))
+    credits = Ledger(entries, CreditRules()).credits(*(TUESDAY + at * HOUR for at in period))
     assert sum(credit.dollars for credit in credits) == 2 * hours
 
 

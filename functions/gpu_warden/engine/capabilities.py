@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from datetime import datetime
 from enum import Enum, auto
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.signals import Signal
@@ -13,11 +13,23 @@ from gpu_warden.core.tags import Role
 from .kind import Capability
 from .run import Run
 
+if TYPE_CHECKING:  # a sweep needs no ledger
+    from gpu_warden.core.money.ledger import CreditRules
+
 
 class ShownSignals(NamedTuple):
     signals: list[Signal]
     until: datetime
     event: str = ""  # what happened then, if anything
+
+
+class KeptCopy(NamedTuple):
+    """A copy of files that a stop would have erased."""
+
+    address: str
+    size: int
+    made: datetime
+    done_at: datetime | None  # None: it waits to be put back
 
 
 class Scope(Enum):
@@ -44,6 +56,9 @@ class Explaining(Capability):
         """The readings that `explain` shows."""
         return ShownSignals([], until=decision.now)
 
+    def copies(self, state: Any) -> list[KeptCopy]:
+        return []
+
     def settings_for(self, role: Role) -> tuple[str, ...]:
         return self.settings_shown
 
@@ -54,6 +69,14 @@ class Explaining(Capability):
     def diagnose(self, decision: Any) -> Iterable[tuple[str, str]]:
         """For `doctor`: what keeps it from being judged, each with its fix. One without a fix is a note."""
         return []
+
+
+class Crediting(Capability):
+    """Its stops earn something other than its price for as long as it stays down."""
+
+    @abstractmethod
+    def credit_rules(self) -> "CreditRules":
+        """They serve one report, so they may keep what they read."""
 
 
 class Uninstalling(Capability):

@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.util import find_spec
 from pkgutil import resolve_name
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from gpu_warden.aws.account import Account
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import AnyKind
 from gpu_warden.engine.meter import Meter
+
+if TYPE_CHECKING:  # only commands and reports need these
+    from gpu_warden.engine.survey import AuditPart, Survey
 
 # Each folder, with the handler that runs it on a schedule.
 FOLDERS = {
@@ -36,6 +39,10 @@ def all_meters(account: Account, handler: str = "") -> Iterator[Meter]:
     return map(account.service, _parts("meter:METERS", handler))
 
 
+def audit_parts(survey: "Survey") -> "list[AuditPart]":
+    return [part(survey) for part in _parts("audit:AUDITS")]
+
+
 def kinds_with(deployment: Deployment, capability: Callable[..., Capable]) -> Iterator[Capable]:
     """The kinds that mix that class in."""
     return (kind for kind in all_kinds(deployment) if isinstance(kind, cast(type[Capable], capability)))
@@ -46,10 +53,14 @@ def kind_named(deployment: Deployment, name: str) -> AnyKind:
 
 
 def kind_of(deployment: Deployment, resource_id: str) -> AnyKind:
-    for kind in all_kinds(deployment):
-        if resource_id.startswith(kind.prefixes):
-            return kind
+    if kind := class_of(resource_id):
+        return deployment.service(kind)
     raise Unreadable(f"{resource_id} is not the id of anything that gpu-warden knows.")
+
+
+def class_of(resource_id: str) -> type[AnyKind] | None:
+    """It needs no stack. What is only ever counted, such as a HyperPod cluster, has a meter but no kind."""
+    return next((kind for kind in _parts("kind:KINDS") if resource_id.startswith(kind.prefixes)), None)
 
 
 def _parts(name: str, handler: str = "") -> Iterator[Any]:

@@ -6,13 +6,12 @@ from datetime import datetime
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.fleets import Fleets
+from gpu_warden.aws.gpu_hosts import gpu_hosts
 from gpu_warden.core.signals import Point, Series
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.metrics import Gpus, HostMetrics
 from gpu_warden.kinds.host.rules.backtest import HostHistory
-
-from .gpu_hosts import gpu_hosts
 
 BACKTEST_SPAN = 14 * DAY
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, describe
+from gpu_warden.aws.gpu_hosts import gpu_hosts
 from gpu_warden.core.ec2 import FLEET_ID, manager_in
 from gpu_warden.core.hours import DAY_MINUTES
 from gpu_warden.core.parsing import DASHES, Unreadable, suggest
@@ -34,7 +35,6 @@ from gpu_warden.kinds.host.scheduler_table import SchedulerTable
 from gpu_warden.kinds.notebook.notebooks import Notebooks
 from gpu_warden.kinds.notebook.rules import APP, INSTANCE, NOTEBOOK_ROLES
 
-from .gpu_hosts import gpu_hosts
 from .refused import Refused
 
 

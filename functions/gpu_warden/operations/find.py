@@ -9,8 +9,7 @@ from gpu_warden.core.resource import INSTANCE_ID, Resource
 from gpu_warden.engine.capabilities import Explaining, Scope
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run
-from gpu_warden.kinds import kinds_with
-from gpu_warden.kinds.host.kind import HostKind
+from gpu_warden.kinds import kind_of, kinds_with
 
 from .refused import Refused
 
@@ -61,7 +60,7 @@ def _the_one(known: list[Resource], text: str, account: Account) -> Resource:
 def _by_instance_id(deployment: Deployment, host_id: str) -> list[Resource]:
     if hosts := deployment.instances.by_id([host_id]):
         return [host.resource(None) for host in hosts]
-    return [record.resource for record in deployment.service(HostKind).records.load([host_id]).records.values()]
+    return [record.resource for record in kind_of(deployment, host_id).records.load([host_id]).records.values()]
 
 
 def _search(run: Run, wanted: str, scopes: Iterable[Scope]) -> list[Resource]:

@@ -73,5 +73,5 @@ def report_jobs(auditor: Auditor, since: datetime) -> JobReport:
     tasks = (summarise(task, since) for task in (*tasks_of(jobs, account.settings.jobs.task_tags).values(), *of_pods))
     return JobReport(
         tasks=[replace(task, resource=auditor.located(task.resource)) for task in tasks],
-        workloads=[auditor.located(one) for one in workloads],
+        workloads=[replace(pods, account=auditor.account_id, region=account.clients.region) for pods in workloads],
     )

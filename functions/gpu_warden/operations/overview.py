@@ -1,23 +1,23 @@
 """What `status` and `explain` show: the same decisions as a run would make now, with nothing done about them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.history import Entry
-from gpu_warden.core.money.ledger import LOOK_BACK, Savings, would_be_between
+from gpu_warden.core.money.ledger import LOOK_BACK, Savings, WouldBe
 from gpu_warden.core.policy_sources import Setting, settings_in_force
 from gpu_warden.core.resource import Resource, by_price
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
-from gpu_warden.engine.capabilities import Explaining, ShownSignals
+from gpu_warden.engine.capabilities import Explaining, KeptCopy, ShownSignals
 from gpu_warden.engine.evaluate import evaluate
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds import all_kinds, kind_of
-from gpu_warden.kinds.host.rules.state import HostState, SavedCopy
-from gpu_warden.kinds.workload.last_seen import LastSeen
 
 from .refused import Refused
+from .savings import ledgers_of
 
 HISTORY_SHOWN = 14 * DAY
 
@@ -28,7 +28,7 @@ class Explanation:
     readings: ShownSignals
     settings: list[Setting]
     history: list[Entry]
-    copies: tuple[SavedCopy, ...]  # of a host's local disk
+    copies: Sequence[KeptCopy]
     savings: Savings  # only its would-be part is filled in
 
 
@@ -54,7 +54,7 @@ def explain(run: Run, resource: Resource) -> Explanation:
     end = now()
     start = end - HISTORY_SHOWN
     entries = run.deployment.history.between(start - LOOK_BACK, end, resource.id)
-    would_be = would_be_between(LastSeen(run.deployment).ending(entries), start, end)
+    would_be = WouldBe.combined([ledger.would_be(start, end) for ledger in ledgers_of(run.deployment, [entries])])
     role = decision.policy.role
     names = ("role", *kind.settings_for(role), "channel", "dry_run") if role else ()
     settings = settings_in_force(decision.policy, run.deployment.settings, names)
@@ -63,6 +63,6 @@ def explain(run: Run, resource: Resource) -> Explanation:
         readings=kind.signals(decision),
         settings=[one._replace(source=kind.reword_tags(one.source)) for one in settings],
         history=[entry for entry in entries if entry.at >= start][-10:],
-        copies=decision.state.copies if isinstance(decision.state, HostState) else (),
+        copies=kind.copies(decision.state),
         savings=Savings(start=start, end=end, credits=(), own_cost=0, would_be=would_be),
     )

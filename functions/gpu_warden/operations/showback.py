@@ -2,33 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import date, datetime
-from itertools import chain
 
 from gpu_warden.aws.metrics import floor
-from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.money.commitments import AvoidedCost, Bills, Range
 from gpu_warden.core.money.daily import DailyUsage, RecordedDay, days_between, midnight
-from gpu_warden.core.money.ledger import credits_between
 from gpu_warden.core.money.showback import Charged, Charges, Showback
-from gpu_warden.core.resource import HOST_PREFIX, Resource
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.meter import LONG_BREAK
 from gpu_warden.engine.run import now
 from gpu_warden.kinds import all_meters
-from gpu_warden.kinds.host.meter import HostMeter
 from gpu_warden.kinds.workload.holdings import read_holdings
 from gpu_warden.kinds.workload.rules.holdings import split_nodes
 from gpu_warden.store.checkpoints import USAGE_BEGAN, read_checkpoint
 from gpu_warden.store.history import KEPT_FOR
 from gpu_warden.store.looks import read_breaks
-from gpu_warden.store.uptimes import Uptimes
 from gpu_warden.store.usage import read_days, read_usage
 
 from .day_reader import DayReader
-from .savings import bills_for, ledger_entries
+from .savings import bills_for, ledgers_between
 
 
 def showback_between(deployment: Deployment, start: datetime, end: datetime, by: str | None) -> Showback:
@@ -90,19 +83,9 @@ def _avoided(
     deployment: Deployment, start: datetime, end: datetime, by: str | None, bills: Bills
 ) -> dict[Charged, Range]:
     avoided = AvoidedCost[Charged](bills)
-    for entries in ledger_entries(deployment, start, end):
+    for ledger in ledgers_between(deployment, start, end):
         alike: dict[Charged, Charged] = {}  # one copy of each, not one for each stop
-        for credit in credits_between(entries, start, end):
+        for credit in ledger.credits(start, end):
             charged = Charged.of(credit.resource, by)
             avoided.add(alike.setdefault(charged, charged), credit)
     return avoided.by_group()
-
-
-def hosts_recorded(deployment: Deployment, start: datetime, end: datetime) -> dict[str, Resource]:
-    """For the audit, since EC2 forgets a terminated host's type, price and tags."""
-    recorded = (usage for day in days_between(start, end) for usage in read_usage(deployment.table, day, gaps=[]))
-    resources = chain(
-        (replace(usage.resource, hourly=times(usage.list_cost, 1 / usage.hours)) for usage in recorded),
-        (uptime.resource for uptime in Uptimes(deployment.table, HostMeter.name).read()),
-    )
-    return {resource.id: resource for resource in resources if resource.id.startswith(HOST_PREFIX)}

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from zoneinfo import ZoneInfo
 
 from gpu_warden.core.formatting import dollars, plural
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.parsing import Unreadable, parse_time
-from gpu_warden.core.resource import JOB_PREFIX, WORKLOAD_PREFIX, Resource
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import DAY, HOUR
 
@@ -17,9 +18,7 @@ from .arithmetic import times, total
 
 LONGEST_CREDIT = 72 * HOUR  # by then somebody would have noticed it anyway
 LOOK_BACK = 7 * DAY  # an interval that reaches into a period began at most this long before it
-# Nobody knows how much longer a stopped job would have run. A park only frees GPUs, until a node goes.
-_NO_CREDIT = (JOB_PREFIX, WORKLOAD_PREFIX)
-_PARK_ENDINGS = (Event.STARTED, Event.GONE, Event.STOPPED)
+PARK_ENDINGS = (Event.STARTED, Event.GONE, Event.STOPPED)  # the last is a later park
 _ENDINGS = (Event.STARTED, Event.GONE, Event.RESTORED, Event.STOPPED, Event.SCALED)
 _WOULD_BE_ENDINGS = (Event.WOULD_RUN, Event.STOPPED, Event.GONE)
 EVENTS = frozenset({*_ENDINGS, *_WOULD_BE_ENDINGS, Event.TERMINATED, Event.WOULD_STOP})  # no other matters here
@@ -40,6 +39,9 @@ class Credit:
     @property
     def dollars(self) -> float | None:
         return times(self.hourly, (self.end - self.start) / HOUR)
+
+
+Rule = Callable[[Entry], Credit | None]
 
 
 @dataclass(frozen=True)
@@ -141,21 +143,69 @@ def describe_freed(gpu_hours: float) -> str:
     return f"Parking freed {gpu_hours:,.1f} GPU-hours. Only a removed node saves money."
 
 
-def credits_between(entries: Iterable[Entry], start: datetime, end: datetime) -> tuple[Credit, ...]:
-    """`entries` are oldest first, and go back `LOOK_BACK` before the start."""
-    return _within(_intervals(_without_void_nodes(entries), _opened_by, _ENDINGS), start, end)
+class CreditRules:
+    """What a stop earns. A kind that differs from these has a subclass, and is `Crediting`."""
+
+    def complete(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        """One resource's history, corrected by whatever else the kind knows."""
+        return entries
+
+    def saved_by(self, stop: Entry) -> Credit | None:
+        return Credit(resource=stop.resource, start=stop.at, end=stop.at + LONGEST_CREDIT, hourly=stop.resource.hourly)
+
+    def freed_by(self, stop: Entry) -> Credit | None:
+        """The GPUs that it frees for others, which have no price."""
+        return None
 
 
-def freed_between(entries: Iterable[Entry], start: datetime, end: datetime) -> tuple[Credit, ...]:
-    return _within(_intervals(entries, _freed_by, _PARK_ENDINGS), start, end)
+@dataclass(frozen=True)
+class Ledger:
+    """One resource's history, and the rules of its kind."""
 
+    entries: Sequence[Entry]  # oldest first, from `LOOK_BACK` before any period that is asked for
+    rules: CreditRules
 
-def would_be_between(entries: Sequence[Entry], start: datetime, end: datetime) -> WouldBe:
-    return WouldBe(
-        stops=tuple(one for one in entries if one.event is Event.WOULD_STOP and start <= one.at <= end),
-        credits=_within(_intervals(entries, _would_open, _WOULD_BE_ENDINGS), start, end),
-        freed=_within(_intervals(entries, _would_free, _WOULD_BE_ENDINGS), start, end),
-    )
+    def credits(self, start: datetime, end: datetime) -> tuple[Credit, ...]:
+        return _within(self._intervals(self._saved, _ENDINGS), start, end)
+
+    def freed(self, start: datetime, end: datetime) -> tuple[Credit, ...]:
+        return _within(self._intervals(self._freed, PARK_ENDINGS), start, end)
+
+    def would_be(self, start: datetime, end: datetime) -> WouldBe:
+        def imagined(rule: Rule) -> tuple[Credit, ...]:
+            return _within(self._intervals(partial(_would_open, rule), _WOULD_BE_ENDINGS), start, end)
+
+        return WouldBe(
+            stops=tuple(
+                entry for entry in self.entries if entry.event is Event.WOULD_STOP and start <= entry.at <= end
+            ),
+            credits=imagined(self.rules.saved_by),
+            freed=imagined(self.rules.freed_by),
+        )
+
+    def _saved(self, entry: Entry) -> Credit | None:
+        evidence = entry.evidence
+        if entry.event is Event.SCALED and isinstance(spared := evidence.get("spared"), int | float) and spared:
+            price = evidence.get("spared_hourly")
+            hourly = float(price) if isinstance(price, int | float) else None
+            return Credit(resource=entry.resource, start=entry.at, end=_until(entry), hourly=hourly, instances=spared)
+        was_running = entry.event is Event.TERMINATED and evidence.get("was") == "running"
+        went_down = entry.event is Event.STOPPED or was_running
+        return self.rules.saved_by(entry) if went_down and not entry.is_unseen else None
+
+    def _freed(self, entry: Entry) -> Credit | None:
+        return self.rules.freed_by(entry) if entry.event is Event.STOPPED and not entry.is_unseen else None
+
+    def _intervals(self, opened_by: Rule, endings: Sequence[Event]) -> Iterator[Credit]:
+        running = None
+        for entry in self.entries:
+            opened = opened_by(entry)
+            if opened or entry.event in endings:
+                if running:
+                    yield replace(running, end=min(running.end, entry.at))
+                running = opened
+        if running:
+            yield running
 
 
 def _within(credits: Iterable[Credit], start: datetime, end: datetime) -> tuple[Credit, ...]:
@@ -163,70 +213,9 @@ def _within(credits: Iterable[Credit], start: datetime, end: datetime) -> tuple[
     return tuple(sorted((one for one in clipped if one.start < one.end), key=lambda one: one.start))
 
 
-def _intervals(
-    entries: Iterable[Entry], opened_by: Callable[[Entry], Credit | None], endings: Sequence[Event]
-) -> Iterator[Credit]:
-    running: dict[str, Credit] = {}
-    for entry in entries:
-        opened = opened_by(entry)
-        resource_id = entry.resource.id
-        if (opened or entry.event in endings) and (credit := running.pop(resource_id, None)):
-            yield replace(credit, end=min(credit.end, entry.at))
-        if opened:
-            running[resource_id] = opened
-    yield from running.values()
-
-
-def _without_void_nodes(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """A node counts only during a park. One that was undone is ended at its own start, and so earns nothing."""
-    parked = set()
-    for entry in entries:
-        resource_id = entry.resource.id
-        if entry.event is Event.STOPPED:
-            parked.add(resource_id)
-        elif entry.event in _PARK_ENDINGS:
-            parked.discard(resource_id)
-        if entry.event is not Event.SCALED or resource_id in parked or not resource_id.startswith(WORKLOAD_PREFIX):
-            yield entry
-
-
-def _opened_by(entry: Entry) -> Credit | None:
-    evidence = entry.evidence
-    if entry.event is Event.SCALED and isinstance(instances := evidence.get("spared"), int | float) and instances:
-        price = evidence.get("spared_hourly")
-        hourly = float(price) if isinstance(price, int | float) else None
-        return Credit(resource=entry.resource, start=entry.at, end=_until(entry), hourly=hourly, instances=instances)
-    went_down = entry.event is Event.STOPPED or (entry.event is Event.TERMINATED and evidence.get("was") == "running")
-    return _for_stop(entry) if went_down and not entry.is_unseen else None
-
-
-def _would_open(entry: Entry) -> Credit | None:
-    return _until_restart(_for_stop(entry), entry) if entry.event is Event.WOULD_STOP else None
-
-
-def _freed_by(entry: Entry) -> Credit | None:
-    return _for_park(entry) if entry.event is Event.STOPPED and not entry.is_unseen else None
-
-
-def _would_free(entry: Entry) -> Credit | None:
-    return _until_restart(_for_park(entry), entry) if entry.event is Event.WOULD_STOP else None
-
-
-def _until_restart(credit: Credit | None, entry: Entry) -> Credit | None:
+def _would_open(rule: Rule, entry: Entry) -> Credit | None:
+    credit = rule(entry) if entry.event is Event.WOULD_STOP else None
     return replace(credit, end=min(credit.end, _until(entry))) if credit and entry.evidence.get("until") else credit
-
-
-def _for_park(entry: Entry) -> Credit | None:
-    gpus = entry.evidence.get("gpus")
-    if not (entry.resource.id.startswith(WORKLOAD_PREFIX) and isinstance(gpus, int | float) and gpus):
-        return None
-    return Credit(resource=entry.resource, start=entry.at, end=entry.at + LONGEST_CREDIT, hourly=None, instances=gpus)
-
-
-def _for_stop(entry: Entry) -> Credit | None:
-    if entry.resource.id.startswith(_NO_CREDIT):
-        return None
-    return Credit(resource=entry.resource, start=entry.at, end=entry.at + LONGEST_CREDIT, hourly=entry.resource.hourly)
 
 
 def _until(entry: Entry) -> datetime:

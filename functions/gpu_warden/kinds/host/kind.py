@@ -14,7 +14,7 @@ from gpu_warden.core.record import Record
 from gpu_warden.core.resource import HOST_PREFIX, Resource
 from gpu_warden.core.settings import Idle
 from gpu_warden.core.tags import HOST_ROLES
-from gpu_warden.engine.capabilities import Explaining, Scope, ShownSignals, Uninstalling
+from gpu_warden.engine.capabilities import Explaining, KeptCopy, Scope, ShownSignals, Uninstalling
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ActingKind, Fetching, Grouping, Reusing, Step
 from gpu_warden.engine.run import Run, now
@@ -164,6 +164,9 @@ class HostKind(
         was_stuck = was_stuck or any(finding.key == HUNG for finding in decision.findings)
         signals = self.deployment.service(HostReadings).signals(observation, was_stuck=was_stuck)
         return ShownSignals(signals, until=observation.now, event="its stop" if stop else "")
+
+    def copies(self, state: HostState) -> list[KeptCopy]:
+        return [KeptCopy(copy.address, copy.size, copy.made, copy.done_at) for copy in state.copies]
 
     def diagnose(self, decision: HostDecision) -> Iterable[tuple[str, str]]:
         return diagnose(self.deployment, decision)

@@ -6,11 +6,13 @@ from datetime import datetime
 from gpu_warden.aws.clients import Json
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action
+from gpu_warden.core.history import Entry
+from gpu_warden.core.money.ledger import CreditRules
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import JOB_PREFIX, Resource
 from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState
 from gpu_warden.core.tags import MAX_RUNTIME, is_near
-from gpu_warden.engine.capabilities import Explaining, Scope
+from gpu_warden.engine.capabilities import Crediting, Explaining, Scope
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import RereadingKind, Step
 from gpu_warden.engine.run import Run, now
@@ -22,7 +24,12 @@ from .training import TrainingJobs
 from .watchdog import PodsKind, TaskKind
 
 
-class JobKind(RereadingKind[Json | None, JobObservation, ScheduledStop, ScheduledStopState], Explaining):
+class _NoCredit(CreditRules):
+    def saved_by(self, stop: Entry) -> None:
+        """Nobody knows how much longer a stopped job would have run."""
+
+
+class JobKind(RereadingKind[Json | None, JobObservation, ScheduledStop, ScheduledStopState], Explaining, Crediting):
     name = "job"
     prefixes = (JOB_PREFIX,)
     roles = JOB_ROLES
@@ -72,6 +79,9 @@ class JobKind(RereadingKind[Json | None, JobObservation, ScheduledStop, Schedule
     def _stop(self, decision: ScheduledStop) -> ScheduledStop:
         self._training.stop(decision.resource.id.removeprefix(JOB_PREFIX))
         return decision.confirm_stop()
+
+    def credit_rules(self) -> CreditRules:
+        return _NoCredit()
 
     def _observation(
         self, run: Run, job: Job | None, record: Record[ScheduledStopState], now: datetime

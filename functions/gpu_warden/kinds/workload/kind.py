@@ -13,12 +13,13 @@ from gpu_warden.core.policy import Policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import WORKLOAD_PREFIX, Resource
 from gpu_warden.core.tags import ROLE, Role, value_of
-from gpu_warden.engine.capabilities import Explaining, Scope, ShownSignals, Uninstalling
+from gpu_warden.engine.capabilities import Crediting, Explaining, Scope, ShownSignals, Uninstalling
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ActingKind, Fetching, Step
 from gpu_warden.engine.run import Run
 
 from .cluster_kind import ClusterKind, page_of
+from .credits import ParkCredits
 from .leaving import wake_everything
 from .prices import ended_instances
 from .rules.annotations import for_policy, in_kubernetes_words
@@ -67,6 +68,7 @@ class WorkloadKind(
     Fetching[WorkloadObservation],
     Explaining,
     Uninstalling,
+    Crediting,
 ):
     name = "workload"
     prefixes = (WORKLOAD_PREFIX,)
@@ -204,6 +206,9 @@ class WorkloadKind(
 
     def reword_tags(self, text: str) -> str:
         return in_kubernetes_words(text)
+
+    def credit_rules(self) -> ParkCredits:
+        return ParkCredits(self.deployment, self.records)
 
     def uninstall(self, run: Run) -> None:
         if self.deployment.settings.cluster:

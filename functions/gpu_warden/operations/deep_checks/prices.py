@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpu_warden.aws.costs import CostExplorer
+from gpu_warden.aws.gpu_hosts import gpu_hosts
 from gpu_warden.aws.purchases import savings_plan_rate
 from gpu_warden.core.ec2 import Power
 from gpu_warden.core.formatting import dollars, plural, some_of
@@ -13,7 +14,6 @@ from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.meter import usage_type_of
 
 from ..check import Check
-from ..gpu_hosts import gpu_hosts
 
 COMMON_TYPES = ("g5.xlarge", "g4dn.xlarge", "g6.xlarge")  # a region that has GPUs has one of these
 SAGEMAKER_USES = (

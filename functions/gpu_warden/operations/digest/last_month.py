@@ -1,23 +1,17 @@
 """All that the digest takes from the history. It is read once, and only sums are kept."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from gpu_warden.core.history import Entry, Event
+from gpu_warden.core.history import Event
 from gpu_warden.core.money.commitments import LeastSaved
 from gpu_warden.core.money.copies import COPY_EVENTS, CopyCosts
-from gpu_warden.core.money.ledger import (
-    Credit,
-    credits_between,
-    freed_between,
-    minutes_to_stop,
-    would_be_between,
-)
+from gpu_warden.core.money.ledger import Credit, Ledger, minutes_to_stop
 from gpu_warden.core.money.usage import WEEK
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.operations.savings import bills_for, ledger_entries
+from gpu_warden.operations.savings import bills_for, ledgers_between
 
 MONTH = 30 * DAY
 
@@ -45,16 +39,16 @@ class LastMonth:
     minutes_to_stop: list[float] = field(default_factory=list)  # in the last week
     interruptions: list[tuple[str, datetime]] = field(default_factory=list)  # likewise, with their types
 
-    def add(self, entries: Sequence[Entry], end: datetime) -> None:
-        credits = {span: credits_between(entries, end - span, end) for span in (DAY, MONTH)}
+    def add(self, ledger: Ledger, end: datetime) -> None:
+        credits = {span: ledger.credits(end - span, end) for span in (DAY, MONTH)}
         self.least_saved.add(credits[MONTH])
         for span in (DAY, MONTH):
-            self.copies[span].add_entries(entries)
-            imagined = would_be_between(entries, end - span, end)
-            self.saved[span].add(credits[span], freed_between(entries, end - span, end))
+            self.copies[span].add_entries(ledger.entries)
+            imagined = ledger.would_be(end - span, end)
+            self.saved[span].add(credits[span], ledger.freed(end - span, end))
             self.would_be[span].add(imagined.credits, imagined.freed)
             self.would_be[span].stops += len(imagined.stops)
-        week = [entry for entry in entries if entry.at >= end - WEEK]
+        week = [entry for entry in ledger.entries if entry.at >= end - WEEK]
         once_each = {entry.evidence["boot"]: entry for entry in week if entry.event is Event.INTERRUPTED}
         self.interruptions += ((entry.resource.type, entry.at) for entry in once_each.values())
         self.minutes_to_stop += minutes_to_stop(week)
@@ -65,6 +59,6 @@ def read_last_month(deployment: Deployment, end: datetime) -> LastMonth:
         least_saved=LeastSaved(bills_for(deployment, end - MONTH, end)),
         copies={span: CopyCosts(end - span, end) for span in (DAY, MONTH)},
     )
-    for entries in ledger_entries(deployment, end - MONTH, end, also={*COPY_EVENTS, Event.INTERRUPTED}):
-        month.add(entries, end)
+    for ledger in ledgers_between(deployment, end - MONTH, end, also={*COPY_EVENTS, Event.INTERRUPTED}):
+        month.add(ledger, end)
     return month

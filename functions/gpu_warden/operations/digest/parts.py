@@ -8,6 +8,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+from gpu_warden.aws.gpu_hosts import gpu_hosts
 from gpu_warden.core.ec2 import Hardware, Host, Power
 from gpu_warden.core.formatting import dollars, format_time, plural, some_of
 from gpu_warden.core.money.audit import Audit
@@ -18,6 +19,7 @@ from gpu_warden.core.tags import ROLE, Role, is_silenced, value_of
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds import all_kinds, all_meters, kind_of
+from gpu_warden.kinds.host.audit import HostAudit
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.job.rules.findings import RECENT, problems
 from gpu_warden.kinds.job.rules.problem import paragraphs
@@ -25,7 +27,6 @@ from gpu_warden.kinds.job.watchdog import TaskKind
 from gpu_warden.kinds.workload.cluster_kind import ClusterKind
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.bills import fetch_bills
-from gpu_warden.operations.gpu_hosts import gpu_hosts
 from gpu_warden.operations.kept_snapshots import kept_snapshots
 from gpu_warden.operations.own_cost import own_cost_between
 from gpu_warden.store.bills import write_bills
@@ -85,7 +86,8 @@ class Digest:
 
     @cached_property
     def _audit(self) -> Audit:
-        return Auditor(self.run.deployment).only_hosts(self._running[:MOST_AUDITED], self.bills)
+        auditor = Auditor(self.run.deployment)
+        return auditor.only(lambda: HostAudit(auditor).usage_of(self._running[:MOST_AUDITED]), self.bills)
 
     @cached_property
     def _records(self) -> list[Record[Any]]:

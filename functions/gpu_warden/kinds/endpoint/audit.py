@@ -1,23 +1,52 @@
 """A week of one endpoint. Each instance sends its own readings, so their number shows how many ran."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from statistics import fmean
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.metrics import Query, floor
+from gpu_warden.core.money.audit import Audit
 from gpu_warden.core.money.usage import PERIOD, WEEK, Usage, combined, instances_from, steady_count, usage_of_instances
 from gpu_warden.core.signals import Point
 from gpu_warden.core.units import HOUR, SECOND
-from gpu_warden.kinds.endpoint.endpoints import METRICS, gpu_query
-from gpu_warden.kinds.endpoint.rules.facts import Endpoint, Fleet, Unit, UnitType
+from gpu_warden.engine.survey import AuditPart
+
+from .endpoints import METRICS, Endpoints, gpu_query
+from .rules.facts import Endpoint, Fleet, Unit, UnitType
 
 UNCOUNTED = "No readings show how many instances it ran, so today's count stands for the whole week."
 
 
-def read_endpoint(account: Account, endpoint: Endpoint, end: datetime) -> Usage:
+class EndpointAudit(AuditPart):
+    what = "endpoints"
+    _deleted: Sequence[str] = ()
+
+    def usage(self) -> Iterator[Usage]:
+        survey = self.survey
+        endpoints = survey.account.service(Endpoints)
+        listed = endpoints.listed()
+        self._deleted = sorted((survey.attempt("deleted endpoints", self._with_readings) or set()) - {*listed})
+        survey.progress(0, len(listed))
+        for name, tags in listed.items():
+            endpoint = survey.attempt(f"the endpoint {name}", partial(endpoints.describe, name, tags))
+            if endpoint and any(fleet.may_have_gpus for fleet in endpoint.fleets):
+                yield _read_endpoint(survey.account, endpoint, survey.end)
+            survey.progress(1, 0)
+
+    def amend(self, audit: Audit) -> Audit:
+        return replace(audit, deleted_endpoints=self._deleted)
+
+    def _with_readings(self) -> set[str]:
+        """The endpoints that had GPU readings in the last two weeks."""
+        found = self.survey.account.metrics.series({"EndpointName": None}, METRICS, "GPUUtilization")
+        return {dict(series.dimensions)["EndpointName"] for series in found}
+
+
+def _read_endpoint(account: Account, endpoint: Endpoint, end: datetime) -> Usage:
     start = end - WEEK
     fleets = [fleet for fleet in endpoint.fleets if fleet.may_have_gpus]
     queries = {
@@ -43,12 +72,6 @@ def read_endpoint(account: Account, endpoint: Endpoint, end: datetime) -> Usage:
         removable=_removable(endpoint, counts),
         caveat=UNCOUNTED if is_assumed else "",
     )
-
-
-def deleted_endpoints(account: Account, listed: Iterable[str]) -> list[str]:
-    """Those that had GPU readings in the last two weeks."""
-    series = account.metrics.series({"EndpointName": None}, METRICS, "GPUUtilization")
-    return sorted({dict(one.dimensions)["EndpointName"] for one in series} - {*listed})
 
 
 def _counts(fleet: Fleet, samples: Sequence[Point]) -> list[Point]:
@@ -100,3 +123,6 @@ def _requests(unit: Unit) -> Query:
         dimensions=(("EndpointName", unit.endpoint), ("VariantName", unit.name)),
         stat=stat,
     )
+
+
+AUDITS = (EndpointAudit,)

@@ -5,23 +5,35 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpu_warden.core.money.arithmetic import total
-from gpu_warden.core.money.audit import Held
+from gpu_warden.core.money.audit import Audit, Held
 from gpu_warden.core.money.daily import days_between
 from gpu_warden.core.money.usage import WEEK
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.evaluate import evaluate
 from gpu_warden.engine.run import Run, now
-from gpu_warden.kinds.workload.holdings import read_holdings
-from gpu_warden.kinds.workload.kind import WorkloadKind
-from gpu_warden.kinds.workload.rules.holdings import holder_of
+from gpu_warden.engine.survey import AuditPart, Survey
+
+from .holdings import read_holdings
+from .kind import WorkloadKind
+from .rules.holdings import holder_of
 
 
-def read_workloads(stack: Deployment, gaps: list[str]) -> Iterator[Held]:
+class WorkloadAudit(AuditPart):
+    what = "Kubernetes workloads"
+
+    def amend(self, audit: Audit) -> Audit:
+        stack = self.survey.stack
+        if not (stack and stack.settings.cluster):
+            return audit
+        return replace(audit, workloads=self.survey.attempt(self.what, lambda: list(_held(self.survey, stack))) or [])
+
+
+def _held(survey: Survey, stack: Deployment) -> Iterator[Held]:
     """Holdings are kept by the day, so their week is today and the six days before it."""
     week = defaultdict(list)
     for day in days_between(now() - WEEK + DAY, now()):
-        for holding in read_holdings(stack.table, day, gaps):
+        for holding in read_holdings(stack.table, day, survey.gaps):
             week[holding.usage.resource.id].append(holding.usage)
     decisions = evaluate(Run.for_command(stack), stack.service(WorkloadKind)).decisions
     present = defaultdict(list)
@@ -31,10 +43,13 @@ def read_workloads(stack: Deployment, gaps: list[str]) -> Iterator[Held]:
         living = present[key]
         resource = week[key][-1].resource if week[key] else living[0].resource
         yield Held(
-            resource=replace(resource, hourly=total(one.resource.hourly for one in living)),
+            resource=replace(survey.located(resource), hourly=total(one.resource.hourly for one in living)),
             verdict=living[0].verdict if living else "",
             findings=sorted({finding.headline for one in living for finding in one.findings}),
             gpu_hours=sum(one.gpu_hours for one in week[key]),
             idle_gpu_hours=sum(one.idle_gpu_hours for one in week[key]),
             cost=total(one.list_cost for one in week[key]),
         )
+
+
+AUDITS = (WorkloadAudit,)

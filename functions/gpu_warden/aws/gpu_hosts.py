@@ -1,7 +1,8 @@
 """The hosts that have GPUs, opted in or not."""
 
-from gpu_warden.aws.account import Account
 from gpu_warden.core.ec2 import Hardware, Host, Power
+
+from .account import Account
 
 GpuHost = tuple[Host, Hardware]
 

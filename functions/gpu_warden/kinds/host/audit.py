@@ -3,24 +3,88 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
+from itertools import chain
 from math import ceil
 from statistics import fmean
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import Report, chunks
+from gpu_warden.aws.clients import FAILURES, Report, chunks
 from gpu_warden.aws.fleets import Fleets
+from gpu_warden.aws.gpu_hosts import GpuHost, gpu_hosts
 from gpu_warden.aws.metrics import Query, Readings
 from gpu_warden.core.ec2 import Hardware, Host, Power
+from gpu_warden.core.money.arithmetic import times, total
+from gpu_warden.core.money.audit import Audit, Disks
+from gpu_warden.core.money.daily import days_between
 from gpu_warden.core.money.usage import PERIOD, WEEK, Usage, combined, host_spans
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.resource import HOST_PREFIX, Resource
 from gpu_warden.core.signals import Activity, Dimensions, Point
-from gpu_warden.kinds.host.meter import usage_type_of
-from gpu_warden.kinds.host.metrics import MEMORY_USED, UTILIZATION, HostMetrics, with_rollups
+from gpu_warden.core.units import DAY
+from gpu_warden.engine.run import now
+from gpu_warden.engine.survey import AuditPart
+from gpu_warden.store.uptimes import Uptimes
+from gpu_warden.store.usage import read_usage
 
-from ..gpu_hosts import GpuHost
+from .meter import HostMeter, usage_type_of
+from .metrics import MEMORY_USED, UTILIZATION, HostMetrics, with_rollups
 
+LONG_STOPPED = 30 * DAY
 HOSTS_AT_ONCE = 5  # a week of one host can be 100,000 points
 _STATS = {UTILIZATION: ("Average", "Maximum"), MEMORY_USED: ("Average", "Maximum", "Minimum")}
+
+
+class HostAudit(AuditPart):
+    what = "the metrics of instances"
+
+    @cached_property
+    def _hosts(self) -> list[GpuHost]:
+        return self.survey.attempt("instances", lambda: gpu_hosts(self.survey.account, with_terminated=True)) or []
+
+    def usage(self) -> Iterator[Usage]:
+        return self.usage_of(self._hosts, with_gone=True)
+
+    def usage_of(self, hosts: Sequence[GpuHost], *, with_gone: bool = False) -> Iterator[Usage]:
+        """Those that run now, or ran in the week."""
+        survey = self.survey
+        reader = HostReader(survey.account, survey.end, survey.report)
+        candidates = [(host, hardware) for host, hardware in hosts if reader.may_have_run(host)]
+        candidates += reader.forgotten_by_ec2(hosts, self._recorded()) if with_gone else []
+        survey.progress(0, len(candidates))
+        for (host, _), usage in zip(candidates, reader.read(candidates), strict=True):
+            survey.progress(1, 0)
+            if usage.uptime or host.power is Power.RUNNING:
+                yield usage
+
+    def amend(self, audit: Audit) -> Audit:
+        return replace(audit, disks=self.survey.attempt("disks", lambda: list(self._disks())) or [])
+
+    def _recorded(self) -> dict[str, Resource]:
+        """EC2 forgets a terminated host's type, price and tags, but a stack does not."""
+        if not (stack := self.survey.stack):
+            return {}
+        days = days_between(now() - WEEK, now())
+        recorded = (usage for day in days for usage in read_usage(stack.table, day, gaps=[]))
+        try:
+            resources = chain(
+                (replace(usage.resource, hourly=times(usage.list_cost, 1 / usage.hours)) for usage in recorded),
+                (uptime.resource for uptime in Uptimes(stack.table, HostMeter.name).read()),
+            )
+            return {resource.id: resource for resource in resources if resource.id.startswith(HOST_PREFIX)}
+        except FAILURES:
+            return {}
+
+    def _disks(self) -> Iterator[Disks]:
+        account = self.survey.account
+        for host, _ in self._hosts:
+            if host.power is Power.STOPPED and host.stopped_at and host.stopped_at < now() - LONG_STOPPED:
+                volumes = account.instances.volume_sizes(host)
+                yield Disks(
+                    resource=self.survey.located(host.resource(None)),
+                    stopped_at=host.stopped_at,
+                    gigabytes=sum(size for _, size in volumes),
+                    cost=total(times(account.prices.storage(kind), size) for kind, size in volumes),
+                )
 
 
 class HostReader:
@@ -126,3 +190,6 @@ class HostReader:
         mean = series(UTILIZATION, "Average", fmean)
         peak = series(UTILIZATION, "Maximum", max)
         return replace(usage, mean=mean, peak=peak, peak_memory_mb=fullest, gpus_used=used)
+
+
+AUDITS = (HostAudit,)

@@ -1,0 +1,13 @@
+"""A week of HyperPod clusters, from their uptimes."""
+
+from gpu_warden.engine.survey import MeteredAudit
+
+from .meter import HyperPodMeter
+
+
+class HyperPodAudit(MeteredAudit):
+    what = "HyperPod clusters"
+    meter = HyperPodMeter
+
+
+AUDITS = (HyperPodAudit,)

@@ -1,0 +1,13 @@
+"""A week of notebooks, from their uptimes."""
+
+from gpu_warden.engine.survey import MeteredAudit
+
+from .meter import NotebookMeter
+
+
+class NotebookAudit(MeteredAudit):
+    what = "notebooks"
+    meter = NotebookMeter
+
+
+AUDITS = (NotebookAudit,)
