@@ -32,7 +32,7 @@ def test_the_minute_of_tolerance_does_not_bring_a_date_forward(now, phase):
 
 
 def test_the_wait_runs_from_when_slack_accepted_the_warning():
-    decision = replace(blank_decision("09:50"), started=STARTED).warn("stops", "", (), deadline=at("10:00"))
+    decision = replace(blank_decision("09:50"), started=STARTED).warn("stops", "")
     assert decision.state.warned is None
     assert decision.delivered(at("09:53"), None).state.warned.deadline == at("10:03")
 

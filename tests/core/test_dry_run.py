@@ -4,7 +4,7 @@ from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action
 from gpu_warden.core.dry_run import apply_dry_run
 from gpu_warden.core.verdict import Verdict
-from tests.core.builders import at, blank_decision
+from tests.core.builders import blank_decision
 
 WATCHED = {"tags": {"gpu-warden": "watch"}}
 DRY_RUN = {"settings": "dry_run = true"}
@@ -51,7 +51,7 @@ def test_a_cap_of_zero_holds_back_all_that_leads_to_a_stop_and_nothing_else():
 
 @pytest.mark.parametrize(("mode", "why"), [(WATCHED, "its role is watch"), (DRY_RUN, "this is a dry run")])
 def test_a_warning_becomes_a_finding_that_says_why(mode, why):
-    decision = blank_decision(**mode).because("It is idle.").warn("stops", "", (), deadline=at("10:10"))
+    decision = blank_decision(**mode).because("It is idle.").warn("stops", "")
     decision = apply_dry_run(decision)
     assert decision.warning is None
     assert [finding.reason for finding in decision.findings] == [f"It is idle. It would be stopped, but {why}."]

@@ -8,15 +8,20 @@ from typing import get_args
 import pytest
 
 from gpu_warden.core.notice import Notice
+from gpu_warden.core.own_stop import OwnStop
+from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
 from gpu_warden.kinds import all_kinds
+from gpu_warden.kinds.host.rules.state import Stop, StopCause
+from gpu_warden.kinds.host.stored import StoredHost
 from gpu_warden.kinds.workload import holdings
+from gpu_warden.kinds.workload.rules.state import Park
 from gpu_warden.simulator.account import TABLE
 from gpu_warden.store import actions, bills, history, looks, uptimes, usage
 from gpu_warden.store.checkpoints import read_checkpoint
 from gpu_warden.store.control import read_control, write_control
-from gpu_warden.store.format import Stored, StoredControl, StoredNotice
+from gpu_warden.store.format import Stored, StoredControl, StoredNotice, StoredScheduledStop
 from gpu_warden.store.table import Conflict
 from tests.stories import stops, store
 
@@ -160,9 +165,40 @@ def fields_of(annotation):
     return next(filter(None, map(fields_of, get_args(annotation))), {})
 
 
+def as_the_rules_see(stored):
+    """Two models store our own stop in another shape."""
+    names = fields_of(stored)
+    if stored is StoredHost:
+        names["stop"]["seen_down"] = names["stop"].pop("unseen")
+    if stored is StoredScheduledStop:
+        flat = {"at": "stopped_at", "reason": "unseen_stop", "confirmed": "confirmed"}
+        names["stop"] = {name: names.pop(stored_name) for name, stored_name in flat.items()} | {"seen_down": {}}
+    return names
+
+
+@pytest.mark.parametrize(("confirmed", "seen_down"), [(False, False), (True, False), (True, True)])
+def test_a_stop_opens_at_the_stage_at_which_it_was_stored(aws, confirmed, seen_down):
+    stage = {"at": aws.start, "reason": "It reached its stop time.", "confirmed": confirmed, "seen_down": seen_down}
+    states = {
+        "host": {"stop": Stop(boot=aws.start, cause=StopCause.DEV_IDLE, **stage)},
+        "notebook": {"stop": OwnStop(**stage)},
+        "job": {"stop": OwnStop(**stage)},
+        "workload": {"park": Park(switch_kind="Pod", uid="1", **stage)},
+    }
+    for kind, state in states.items():
+        records = aws.records(kind)
+        record = Record(Resource("a"), replace(records.blank, **state))
+        assert records.codec.decode(records.codec.encode(record)) == record
+
+
+def test_a_notebooks_intent_that_was_stored_without_a_reason_opens_as_an_intent(aws):
+    store(aws, "notebook", "a", json.dumps({"subject": {"id": "a"}, "state": {"stopped_at": aws.start.isoformat()}}))
+    assert aws.records("notebook").get("a").state.stop == OwnStop(at=aws.start, reason="It reached its stop time.")
+
+
 def test_every_field_of_every_state_is_stored(aws):
     for kind in all_kinds(aws.deployment):
-        assert fields_of(type(kind.blank)) == fields_of(kind.stored), kind.name
+        assert fields_of(type(kind.blank)) == as_the_rules_see(kind.stored), kind.name
     assert fields_of(Notice) == fields_of(StoredNotice)
     for codec in OTHER_CODECS.values():
         assert fields_of(codec.domain).keys() - {"revision"} == fields_of(codec.stored).keys()

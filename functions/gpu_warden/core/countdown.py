@@ -135,16 +135,24 @@ class CountdownDecision(Decision[Counted]):
             return decision.cancel_warning(f"Its warning named another time, so it needs a new one. {reason}")
         return decision
 
-    def warn(self, verb: str, advice: str, buttons: tuple[Button, ...], deadline: datetime) -> Self:
+    def phase(self, due: datetime | None = None) -> Phase:
+        return countdown(due=due, warned=self.state.warned, wait=self.policy.warn_before, now=self.now)
+
+    def warn(
+        self, verb: str, costs: str, *, due: datetime | None = None, other_ways: str = "", has_stop_button: bool = False
+    ) -> Self:
+        """Every warning says what the stop costs, and offers a snooze. `other_ways` also keep it running."""
+        deadline = max(due or self.now, self.now + self.policy.warn_before)
+        snoozes = (Button.SNOOZE, Button.SNOOZE_MORNING)
         notice = Notice(
             tone=Tone.WARNING,
             code="stop-warning",
             headline=f"{verb} in {format_duration(deadline - self.now)}",
             reason=self.reason,
             at=self.now,
-            advice=advice,
+            advice=f"{costs}\nTo keep it running: gpu-warden snooze {self.resource.id} 4h{other_ways}",
             deadline=deadline,
-            buttons=buttons,
+            buttons=(*snoozes, Button.STOP) if has_stop_button else snoozes,
         )
         decision = self.cancel_warning("Its warning is too old, so it needs a new one.")
         return replace(decision, action=Action.WARN, verdict=Verdict.DUE, warning=notice, deadline=deadline)

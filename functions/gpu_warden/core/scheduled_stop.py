@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Self
 
-from .countdown import FOLLOWED_FOR, CountdownDecision, Phase, Warned, countdown
+from .countdown import FOLLOWED_FOR, CountdownDecision, Phase, Warned
 from .decision import Action, Refusal
-from .history import NOT_YET_SEEN, Event
-from .notice import Button
+from .own_stop import STARTED_BY_HAND, STARTED_OR_NOT_STOPPED, OwnStop, Restart, StopRules
 from .units import MINUTE
 from .verdict import Verdict
 
@@ -17,9 +15,7 @@ TAKES_EFFECT = 10 * MINUTE
 @dataclass(frozen=True)
 class ScheduledStopState:
     warned: Warned | None = None
-    stopped_at: datetime | None = None  # written before the call
-    confirmed: bool = False
-    unseen_stop: str = ""  # its reason, from when AWS accepts it until a look finds the resource stopped
+    stop: OwnStop | None = None
     refusal: Refusal | None = None
 
     # Only where AWS does not say when it last started:
@@ -28,7 +24,7 @@ class ScheduledStopState:
 
     @property
     def is_stopping(self) -> bool:
-        return self.stopped_at is not None and not self.confirmed
+        return self.stop is not None and not self.stop.confirmed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,75 +33,50 @@ class ScheduledStop(CountdownDecision[ScheduledStopState]):
 
     how_to_restart: str = ""
 
-    def intend_stop(self) -> Self:
-        return self.with_state(stopped_at=self.now, confirmed=False)
 
-    def confirm_stop(self) -> Self:
-        at = self.state.stopped_at
-        assert at
-        reason = self.reason or "It reached its stop time."
-        decision = self.with_news(
-            "stopped",
-            "was stopped",
-            reason,
-            f"{self.advice}\n{self.how_to_restart}",
-            at=at,
-            replaces=self.state.warned.posted if self.state.warned else None,
-        )
-        decision = decision.without_refusal().with_state(warned=None, confirmed=True, seen_running_since=None)
-        return decision.with_stop_entry(reason)
+def _restart(decision: ScheduledStop, stop: OwnStop) -> Restart | None:
+    """If the time of its restart is not known, its savings end when it was last seen stopped."""
+    state = decision.state
+    if not decision.started or decision.started <= stop.at:
+        return None
+    ended = (state.seen_stopped_at or stop.at) if state.seen_running_since else decision.started
+    return Restart(ended, STARTED_BY_HAND if stop.confirmed else STARTED_OR_NOT_STOPPED)
 
-    @property
-    def was_seen_down(self) -> bool:
-        """A start after our stop shows it too."""
-        return not self.started or self.started > (self.state.stopped_at or self.now)
 
-    def with_stop_entry(self, reason: str) -> Self:
-        is_seen = self.was_seen_down
-        decision = self.with_state(unseen_stop="" if is_seen else reason)
-        return decision.with_history(Event.STOPPED, reason, {} if is_seen else NOT_YET_SEEN, at=self.state.stopped_at)
+SCHEDULED_STOPS = StopRules[ScheduledStop, OwnStop](
+    new_stop=lambda decision: OwnStop(at=decision.now, reason=decision.reason),
+    took_effect=lambda decision, stop: not decision.started,
+    was_down=lambda decision, stop: not decision.started or decision.started > stop.at,
+    restart=_restart,
+    after_stop=lambda decision, stop: decision.with_state(seen_running_since=None),
+    advice=lambda decision, stop: f"{decision.advice}\n{decision.how_to_restart}",
+    has_start_button=lambda stop: False,
+)
 
 
 def settle(decision: ScheduledStop) -> ScheduledStop:
-    """What became of our last stop, and of a warning that something has overtaken."""
-    decision = _follow_unseen_stop(decision)
-    state = decision.state
-    started = decision.started
-    if state.stopped_at and started and started > state.stopped_at:
-        # Savings end at the restart. If its time is not known, they end when it was last seen stopped.
-        # This holds for an unconfirmed stop too: history is written before the record, and may already show it.
-        ended = (state.seen_stopped_at or state.stopped_at) if state.seen_running_since else started
-        reason = "Someone started it." if state.confirmed else "Someone started it, or our stop had no effect."
-        decision = _forget_stop(decision).with_history(Event.STARTED, reason, at=ended)
-    elif state.is_stopping:
-        decision = decision.with_state(stopped_at=None) if started else decision.confirm_stop()
-    elif state.stopped_at and decision.now > state.stopped_at + FOLLOWED_FOR:
-        decision = _forget_stop(decision)
-    return decision.check_warning()
+    """Works out what became of our last stop, and of a warning that something has overtaken."""
+    decision = SCHEDULED_STOPS.note_if_down(SCHEDULED_STOPS.settle_intent(decision))
+    if stop := decision.state.stop:
+        decision = SCHEDULED_STOPS.end_if_restarted(decision, stop) or _unless_over(decision, stop)
+    return (decision if decision.state.stop else decision.with_state(seen_stopped_at=None)).check_warning()
 
 
-def _follow_unseen_stop(decision: ScheduledStop) -> ScheduledStop:
+def _unless_over(decision: ScheduledStop, stop: OwnStop) -> ScheduledStop:
     """If it runs on, our stop had no effect, and a later stop is someone else's."""
-    state = decision.state
-    if not (state.unseen_stop and state.stopped_at):
-        return decision
-    if decision.was_seen_down:
-        return decision.with_stop_entry(state.unseen_stop)
-    return decision.with_state(unseen_stop="") if decision.now > state.stopped_at + TAKES_EFFECT else decision
-
-
-def _forget_stop(decision: ScheduledStop) -> ScheduledStop:
-    return decision.with_state(stopped_at=None, confirmed=False, unseen_stop="", seen_stopped_at=None)
+    if stop.unseen and decision.now > stop.at + TAKES_EFFECT:
+        refusal = Refusal(action="stop", message="It accepted the call, which had no effect.", denied_at=stop.at)
+        return decision.with_state(stop=None).refused(refusal)
+    return decision.with_state(stop=None) if decision.now > stop.at + FOLLOWED_FOR else decision
 
 
 def stop_at(decision: ScheduledStop, due: datetime, reason: str) -> ScheduledStop:
     """It is running and has opted in, and its time is up at `due`."""
-    policy = decision.policy
-    if until := policy.snoozed_after(decision.now):
+    if until := decision.policy.snoozed_after(decision.now):
         return decision.snoozed(until, max(until, due))
     decision = decision.falling_due(reason, due=due)
     warned = decision.state.warned
-    phase = countdown(due=due, warned=warned, wait=policy.warn_before, now=decision.now)
+    phase = decision.phase(due)
     if phase is Phase.KEEP:
         return decision.leave_alone(Verdict.KEPT, reason, due)
     decision = decision.still_refused()
@@ -115,10 +86,4 @@ def stop_at(decision: ScheduledStop, due: datetime, reason: str) -> ScheduledSto
         return replace(decision.do(Action.STOP, Verdict.DUE, reason), deadline=due)
     if denial := decision.recent_denial():
         return decision.keep(Verdict.BLOCKED, f"{reason} {denial}")
-    snooze = f"To keep it running: gpu-warden snooze {decision.resource.id} 4h"
-    return decision.warn(
-        verb="stops",
-        advice=f"It stops even if it is working. {decision.advice}\n{snooze}",
-        buttons=(Button.SNOOZE, Button.SNOOZE_MORNING),
-        deadline=max(due, decision.now + policy.warn_before),
-    )
+    return decision.warn("stops", f"It stops even if it is working. {decision.advice}", due=due)

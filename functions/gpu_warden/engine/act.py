@@ -10,6 +10,7 @@ from gpu_warden.core.decision import Action, Decision, Refusal
 from gpu_warden.core.dry_run import apply_dry_run
 from gpu_warden.core.history import Event
 
+from .calls import CallFailed, Overtaken
 from .cap import ActionCap
 from .claim import ClaimedRecord
 from .evaluate import decide_again
@@ -59,29 +60,33 @@ def _perform(
         claim.hold()  # fails if a snooze has been stored since the decision
         before = replace(before, news=(), entries=())
         control = run.read_control().for_kind(kind.name, now())
-        if control == before.policy.control and kind.is_unchanged(run, before, record, listed):
-            may_have_worked = True
-            claim.decision = apply_dry_run(step.call(claim.decision))
-            run.counts.update(_COUNTED[entry.event] for entry in claim.decision.entries if entry.event in _COUNTED)
-        else:
-            log.info("Not acting: something changed after the decision.", extra={"resource": claim.id})
-            claim.decision = before
-    except FAILURES as error:
+        if control != before.policy.control or not kind.is_unchanged(run, before, record, listed):
+            raise Overtaken
+        may_have_worked = True
+        claim.decision = apply_dry_run(step.call(claim.decision))
+        run.counts.update(_COUNTED[entry.event] for entry in claim.decision.entries if entry.event in _COUNTED)
+    except Overtaken:
+        log.info("Not acting: something changed after the decision.", extra={"resource": claim.id})
+        may_have_worked = False
+        claim.decision = before
+    except (CallFailed, *FAILURES) as error:
         if claim.lost:
             raise
-        may_have_worked = may_have_worked and not was_refused(error)
+        failure = error if isinstance(error, CallFailed) else _failed_at_aws(before, error)
+        may_have_worked = may_have_worked and failure.may_have_worked
         # If the intent stays, the next run sees whether the call worked.
-        claim.decision = (claim.decision if may_have_worked else before).refused(_refusal(before, error))
+        claim.decision = (claim.decision if may_have_worked else before).refused(failure.refusal)
     finally:
         if may_have_worked and before.action.is_capped:
             cap.count_call()
     claim.hold()
 
 
-def _refusal(decision: Decision[Any], error: Exception) -> Refusal:
-    return Refusal(
+def _failed_at_aws(decision: Decision[Any], error: Exception) -> CallFailed:
+    refusal = Refusal(
         action=decision.action.name.lower(),
         message=" ".join([describe(error), *getattr(error, "__notes__", [])]),
         denied_at=decision.now if is_lasting(error) else None,
         code=code_of(error),
     )
+    return CallFailed(refusal, may_have_worked=not was_refused(error))

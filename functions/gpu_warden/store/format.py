@@ -2,6 +2,7 @@
 
 These models mirror domain types and share nothing with them, so changing a domain type cannot change what is stored.
 Add fields with defaults freely. Never change a stored name (the alias, if there is one), a value or a default.
+Where the domain type has another shape, a computed field, which is never stored, gives it what it needs.
 """
 
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, model_validator
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, computed_field, model_validator
 
 Value = TypeVar("Value")
 KindState = TypeVar("KindState", bound="Stored")
@@ -36,7 +37,7 @@ class Codec(Generic[Value]):
 
     def encode(self, value: Value) -> str:
         model = self.stored.model_validate(value, from_attributes=True, by_alias=False, by_name=True)
-        return model.model_dump_json(by_alias=True, exclude_defaults=True)
+        return model.model_dump_json(by_alias=True, exclude_defaults=True, round_trip=True)  # no computed fields
 
     def decode(self, text: str) -> Value:
         adapter: TypeAdapter[Value] = _adapter_for(self.domain)
@@ -132,10 +133,25 @@ class StoredScheduledStop(Stored):
     warned: StoredWarned | None = None
     stopped_at: Time | None = None
     confirmed: bool = False
-    unseen_stop: str = ""
+    unseen_stop: str = ""  # the stop's reason, until it is seen down
     refusal: StoredRefusal | None = None
     seen_running_since: Time | None = None
     seen_stopped_at: Time | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_flat_stop(cls, state: Any) -> Any:
+        if not (stop := getattr(state, "stop", None)):
+            return state
+        reason = "" if stop.seen_down else stop.reason
+        return vars(state) | {"stopped_at": stop.at, "confirmed": stop.confirmed, "unseen_stop": reason}
+
+    @computed_field
+    def stop(self) -> dict[str, Any] | None:
+        reason = self.unseen_stop or "It reached its stop time."  # earlier releases stored none before the call
+        seen_down = self.confirmed and not self.unseen_stop
+        stop = {"at": self.stopped_at, "reason": reason, "confirmed": self.confirmed, "seen_down": seen_down}
+        return stop if self.stopped_at else None
 
 
 class StoredEntry(Stored):

@@ -9,6 +9,7 @@ from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, PARTLY_DONE, Pace, code_of, describe
 from gpu_warden.core.ec2 import Host, Protection
 from gpu_warden.core.tags import ROLE
+from gpu_warden.engine.calls import AlreadyStopped
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import FilterTypeDef
@@ -33,12 +34,12 @@ class HostPower:
             return Protection(failure=describe(error))
         return replace(protection, denied=self._denied(host, refused)) if refused == protection.ending else protection
 
-    def stop(self, host: Host) -> bool:
-        """False if somebody else had just stopped it."""
+    def stop(self, host: Host) -> None:
         self._stops.wait()
         answer = self._clients.ec2.stop_instances(InstanceIds=[host.id])
         retried = bool(answer["ResponseMetadata"].get("RetryAttempts"))  # our own first try may have worked
-        return retried or answer["StoppingInstances"][0]["PreviousState"]["Name"] == "running"
+        if not retried and answer["StoppingInstances"][0]["PreviousState"]["Name"] != "running":
+            raise AlreadyStopped
 
     def start(self, host: Host) -> None:
         self._starts.wait()

@@ -3,6 +3,7 @@
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, code_of, describe
 from gpu_warden.core.decision import Action
+from gpu_warden.engine.calls import stop_step
 from gpu_warden.engine.kind import Step
 
 from .lazy import copy_bucket, host_check
@@ -16,7 +17,7 @@ from .rules.retirement import confirm_snapshot, confirm_termination, final_snaps
 from .rules.saving import confirm_save, intend_save
 from .rules.scheduled_start import intend_start
 from .rules.state import SavedCopy, Termination
-from .rules.stops import confirm_stop, intend_stop
+from .rules.stops import HOST_STOPS
 from .snapshots import Snapshots
 
 
@@ -31,7 +32,7 @@ class HostSteps:
             Action.SAVE: Step(intend=intend_save, call=self._save),
             Action.PUT_BACK: Step(intend=intend_put_back, call=self._put_back),
             Action.DELETE_COPY: Step(call=self._delete_copies),
-            Action.STOP: Step(intend=intend_stop, call=self._stop),
+            Action.STOP: stop_step(HOST_STOPS, lambda decision: self._power.stop(decision.host)),
             Action.START: Step(intend=intend_start, call=self._start),
             Action.SNAPSHOT: Step(intend=intend_snapshot, call=self._snapshot),
             Action.TERMINATE: Step(intend=self._intend_termination, call=self._terminate),
@@ -62,11 +63,6 @@ class HostSteps:
             except FAILURES as error:
                 decision = deletion_refused(decision, describe(error))
         return decision
-
-    def _stop(self, decision: HostDecision) -> HostDecision:
-        if self._power.stop(decision.host):
-            return confirm_stop(decision)
-        return decision.with_state(stop=None).cancel_warning("Someone else stopped it.")
 
     def _start(self, decision: HostDecision) -> HostDecision:
         self._power.start(decision.host)

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, computed_field, model_validator
 
 from gpu_warden.store.format import Stored, StoredEvidence, StoredPosted, StoredRefusal, StoredRole, Time
 
@@ -35,6 +35,10 @@ class StoredStop(Stored):
     confirmed: bool = False
     unseen: bool = False
     was_public: bool = False
+
+    @computed_field
+    def seen_down(self) -> bool:
+        return self.confirmed and not self.unseen
 
 
 class StoredRetirement(Stored):

@@ -10,8 +10,9 @@ from gpu_warden.core.history import Entry
 from gpu_warden.core.money.ledger import CreditRules
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import JOB_PREFIX, Resource
-from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState
+from gpu_warden.core.scheduled_stop import SCHEDULED_STOPS, ScheduledStop, ScheduledStopState
 from gpu_warden.core.tags import MAX_RUNTIME, is_near
+from gpu_warden.engine.calls import stop_step
 from gpu_warden.engine.capabilities import Crediting, Explaining, Scope
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import RereadingKind, Step
@@ -60,7 +61,7 @@ class JobKind(RereadingKind[Json | None, JobObservation, ScheduledStop, Schedule
         return decide(observation)
 
     def steps(self) -> dict[Action, Step[ScheduledStop]]:
-        return {Action.STOP: Step(intend=ScheduledStop.intend_stop, call=self._stop)}
+        return {Action.STOP: stop_step(SCHEDULED_STOPS, self._stop)}
 
     def observe_again(self, run: Run, record: Record[ScheduledStopState]) -> JobObservation:
         moment = now()
@@ -76,9 +77,8 @@ class JobKind(RereadingKind[Json | None, JobObservation, ScheduledStop, Schedule
             return [Resource(JOB_PREFIX + job.name, job.name, tags=job.tags) for job in jobs]
         return super().search(run, scope, name)
 
-    def _stop(self, decision: ScheduledStop) -> ScheduledStop:
+    def _stop(self, decision: ScheduledStop) -> None:
         self._training.stop(decision.resource.id.removeprefix(JOB_PREFIX))
-        return decision.confirm_stop()
 
     def credit_rules(self) -> CreditRules:
         return _NoCredit()

@@ -8,7 +8,8 @@ from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState
+from gpu_warden.core.scheduled_stop import SCHEDULED_STOPS, ScheduledStop, ScheduledStopState
+from gpu_warden.engine.calls import stop_step
 from gpu_warden.engine.capabilities import Explaining, Scope
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import RereadingKind, Step
@@ -65,7 +66,7 @@ class NotebookKind(RereadingKind[ReadNotebook, NotebookObservation, ScheduledSto
         return decide(observation)
 
     def steps(self) -> dict[Action, Step[ScheduledStop]]:
-        return {Action.STOP: Step(intend=ScheduledStop.intend_stop, call=self._stop)}
+        return {Action.STOP: stop_step(SCHEDULED_STOPS, self._stop)}
 
     def observe_again(self, run: Run, record: Record[ScheduledStopState]) -> NotebookObservation:
         return self.observe(run, partial(self._notebooks.fresh, record.resource.id), record, now())
@@ -78,9 +79,8 @@ class NotebookKind(RereadingKind[ReadNotebook, NotebookObservation, ScheduledSto
             return [read().resource() for one, read in self._notebooks.running(run.fail) if name in one.lower()]
         return super().search(run, scope, name)
 
-    def _stop(self, decision: ScheduledStop) -> ScheduledStop:
+    def _stop(self, decision: ScheduledStop) -> None:
         self._notebooks.stop(decision.resource.id)
-        return decision.confirm_stop()
 
 
 def _at_rest(resource: Resource) -> Notebook:

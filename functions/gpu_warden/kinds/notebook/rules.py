@@ -69,8 +69,8 @@ def decide(observation: NotebookObservation) -> ScheduledStop:
         how_to_restart=notebook.how_to_restart(observation.resource.region),
     )
     decision = settle(_follow_app(decision) if notebook.app_type else decision)
-    if stopped_at := decision.state.stopped_at:
-        reason = f"It was stopped at {decision.when(stopped_at)}."
+    if stop := decision.state.stop:
+        reason = f"It was stopped at {decision.when(stop.at)}."
         return decision.keep_finding_open(IDLE_SHUTDOWN).keep(Verdict.STOPPED, reason)
     started = decision.started
     if not started:
@@ -95,12 +95,12 @@ def _follow_app(decision: ScheduledStop) -> ScheduledStop:
     state = decision.state
     created = decision.started
     if not created:
-        is_earning = state.stopped_at and decision.now < state.stopped_at + LONGEST_CREDIT
+        is_earning = state.stop and decision.now < state.stop.at + LONGEST_CREDIT
         return decision.with_state(
             seen_running_since=None, seen_stopped_at=decision.now if is_earning else state.seen_stopped_at
         )
-    just_stopped = state.stopped_at and state.confirmed and decision.now < state.stopped_at + SETTLING
-    if just_stopped or not (decision.policy.hours or state.stopped_at):
+    just_stopped = state.stop and state.stop.confirmed and decision.now < state.stop.at + SETTLING
+    if just_stopped or not (decision.policy.hours or state.stop):
         return decision.with_state(seen_running_since=None)
     known = state.seen_running_since or (state.warned.started if state.warned else None)
     if state.is_stopping:  # our call may have worked, and its owner started it again

@@ -1,11 +1,13 @@
 """The calls behind each action on a workload, and the last read before them."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from gpu_warden.aws.clients import log
 from gpu_warden.core.decision import Action, Refusal
 from gpu_warden.core.verdict import Verdict
+from gpu_warden.engine.calls import CallFailed, Overtaken, stop_step
 from gpu_warden.engine.kind import Step
 from gpu_warden.engine.run import now
 
@@ -16,7 +18,7 @@ from .rules.annotations import tags_on
 from .rules.decision import WorkloadDecision
 from .rules.facts import Broken, Pod, rbac_fix
 from .rules.observation import ThisLook
-from .rules.parks import confirm_park, intend_park, note_for
+from .rules.parks import PARKS, note_for
 from .rules.recipes import plural_of
 from .rules.switch import Note, Patch, Switch
 from .rules.waking import confirm_wake, intend_wake
@@ -36,7 +38,7 @@ class WorkloadSteps:
 
     def by_action(self) -> dict[Action, Step[WorkloadDecision]]:
         wake = Step(intend=intend_wake, call=self._wake)
-        return {Action.STOP: Step(intend=intend_park, call=self._park), Action.START: wake, Action.RELEASE: wake}
+        return {Action.STOP: stop_step(PARKS, self._park), Action.START: wake, Action.RELEASE: wake}
 
     def objection(self, switch: Switch, note: Note) -> str:
         """The cluster checks the park as if it were real: our rights, its policies and, for a pod, its budgets."""
@@ -83,16 +85,11 @@ class WorkloadSteps:
         self._versions[fresh.uid] = fresh.version
         return replace(fresh, workload=switch.workload) == switch
 
-    def _park(self, decision: WorkloadDecision) -> WorkloadDecision:
+    def _park(self, decision: WorkloadDecision) -> None:
         switch = decision.look.switch
         assert switch
-        return self._attempt(
-            "evict" if switch.recipe.is_eviction else "park",
-            lambda: self._send_park(switch, note_for(decision, switch), dry_run=False),
-            intended=decision,
-            undone=decision.with_state(park=None),
-            done=confirm_park(decision),
-        )
+        with self._trying_to("evict" if switch.recipe.is_eviction else "park", decision):
+            self._send_park(switch, note_for(decision, switch), dry_run=False)
 
     def _wake(self, decision: WorkloadDecision) -> WorkloadDecision:
         switch = decision.look.switch
@@ -100,13 +97,9 @@ class WorkloadSteps:
         assert switch
         if not (park and park.waking):
             return self._correct_note(decision, switch)
-        return self._attempt(
-            "wake",
-            lambda: self._patch(switch, switch.wake_patch(park.was)),
-            intended=decision,
-            undone=decision.with_state(park=replace(park, waking="")),
-            done=confirm_wake(decision, at=decision.now).keep(Verdict.STARTING, decision.reason),
-        )
+        with self._trying_to("wake", decision):
+            self._patch(switch, switch.wake_patch(park.was))
+        return confirm_wake(decision, at=decision.now).keep(Verdict.STARTING, decision.reason).remembered()
 
     def _correct_note(self, decision: WorkloadDecision, switch: Switch) -> WorkloadDecision:
         """It is written again if a park has lost it, and otherwise removed."""
@@ -115,36 +108,23 @@ class WorkloadSteps:
         if park:
             note = Note(of=switch.full_name, at=park.at, was=park.was, replicas=park.replicas, for_hours=park.for_hours)
             patch = switch.park_patch(note)
-        return self._attempt(
-            "correct our note on",
-            lambda: self._patch(switch, patch),
-            intended=decision,
-            undone=decision,
-            done=decision.without_refusal().keep(decision.verdict, decision.reason),
-        )
+        with self._trying_to("correct our note on", decision):
+            self._patch(switch, patch)
+        return decision.without_refusal().keep(decision.verdict, decision.reason).remembered()
 
-    def _attempt(
-        self,
-        verb: str,
-        call: Callable[[], None],
-        *,
-        intended: WorkloadDecision,
-        undone: WorkloadDecision,
-        done: WorkloadDecision,
-    ) -> WorkloadDecision:
-        """Unlike a stop that AWS refuses, a park that the cluster refuses still counts towards the cap."""
+    @contextmanager
+    def _trying_to(self, verb: str, decision: WorkloadDecision) -> Iterator[None]:
+        """Turns the cluster's errors into those that the engine knows."""
         try:
-            call()
-        except Broken as broken:  # the intent stays, and the next look shows whether the call worked
-            return intended.refused(Refusal(action=verb, message=broken.problem.found))
+            yield
+        except Broken as broken:
+            raise CallFailed(Refusal(action=verb, message=broken.problem.found), may_have_worked=True) from None
         except Denied as denied:
             if denied.status in _CHANGED:
-                log.info("Not acting: it has just been changed.", extra={"resource": intended.resource.id})
-                return undone
-            is_lasting = intended.action is Action.STOP and denied.status not in _PASSING
-            denied_at = intended.now if is_lasting else None
-            return undone.refused(Refusal(action=verb, message=self._explained(denied), denied_at=denied_at))
-        return done.remembered()
+                raise Overtaken from None
+            is_lasting = decision.action is Action.STOP and denied.status not in _PASSING
+            refusal = Refusal(verb, self._explained(denied), denied_at=decision.now if is_lasting else None)
+            raise CallFailed(refusal, may_have_worked=False) from None
 
     def _send_park(self, switch: Switch, note: Note, *, dry_run: bool) -> None:
         if not switch.recipe.is_eviction:

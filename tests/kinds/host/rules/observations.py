@@ -9,7 +9,7 @@ from gpu_warden.kinds.host.rules.answers import Answer, Load
 from gpu_warden.kinds.host.rules.lifecycle import decide
 from gpu_warden.kinds.host.rules.observation import HostObservation
 from gpu_warden.kinds.host.rules.state import HostState
-from gpu_warden.kinds.host.rules.stops import confirm_stop, intend_stop
+from gpu_warden.kinds.host.rules.stops import HOST_STOPS
 from tests.core.builders import DEV, at, delivered, points, policy
 
 TRAINING = {"gpu-warden": "training"}
@@ -75,7 +75,7 @@ def warned(**options):
 def stopped(**options):
     """Its state after a warning at 09:50 and our stop at 10:00."""
     decision = look("10:00", state=warned(**options), **options)
-    return confirm_stop(intend_stop(decision)).state
+    return HOST_STOPS.confirm(HOST_STOPS.intend(decision)).state
 
 
 def snapshot(status="completed", *, began="10:01", volume="vol-root"):

@@ -11,7 +11,7 @@ from gpu_warden.core.signals import Activity
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.kinds.host.rules.observation import Need
 from gpu_warden.kinds.host.rules.state import HostState
-from gpu_warden.kinds.host.rules.stops import intend_stop
+from gpu_warden.kinds.host.rules.stops import HOST_STOPS
 from tests.core.builders import DEV, at, findings
 from tests.kinds.host.rules.observations import NO_METRICS, TRAINING, look, warned
 
@@ -117,13 +117,13 @@ def test_a_gap_in_the_window_makes_a_host_unknown_and_not_merely_quiet():
 
 @pytest.mark.parametrize(("stopped_at", "events"), [("10:00", [Event.STOPPED]), ("10:20", [Event.CANCELLED])])
 def test_after_a_crash_a_stop_is_ours_only_if_it_happened_just_then(stopped_at, events):
-    intended = intend_stop(look("10:00", state=warned()))
+    intended = HOST_STOPS.intend(look("10:00", state=warned()))
     host = replace(intended.host, power=Power.STOPPED, stopped_at=at(stopped_at))
     assert [entry.event for entry in look("10:25", state=intended.state, host=host).entries] == events
 
 
 @pytest.mark.parametrize(("booted", "starts"), [("09:00", []), ("10:10", ["10:10"])])
 def test_a_restart_ends_the_savings_of_a_stop_that_was_never_confirmed(booted, starts):
-    intended = intend_stop(look("10:00", state=warned()))
+    intended = HOST_STOPS.intend(look("10:00", state=warned()))
     entries = look("10:25", state=intended.state, booted=booted).entries
     assert [entry.at for entry in entries if entry.event is Event.STARTED] == [at(time) for time in starts]

@@ -1,7 +1,7 @@
 import pytest
 
 from gpu_warden.core.decision import Action, Refusal
-from gpu_warden.core.scheduled_stop import ScheduledStopState
+from gpu_warden.core.scheduled_stop import SCHEDULED_STOPS, ScheduledStopState
 from gpu_warden.core.verdict import Verdict
 from tests.core.builders import at, delivered, findings
 from tests.kinds.job.rules.observations import SIX_HOURS, look_at_job
@@ -34,7 +34,8 @@ def test_a_spot_wait_a_snooze_or_new_tags_void_the_warning(change, verdict, dead
 
 def test_a_job_that_is_still_saving_its_model_is_not_warned_again():
     stop = look_at_job("10:00", state=delivered(look_at_job("09:50")))
-    assert look_at_job("10:01", state=stop.intend_stop().confirm_stop().state).verdict is Verdict.STOPPED
+    stopped = SCHEDULED_STOPS.confirm(SCHEDULED_STOPS.intend(stop))
+    assert look_at_job("10:01", state=stopped.state).verdict is Verdict.STOPPED
 
 
 @pytest.mark.parametrize(("denied_at", "action"), [(at("10:00"), Action.KEEP), (None, Action.WARN)])

@@ -1,6 +1,6 @@
 """A notebook with office hours that started at 09:00."""
 
-from gpu_warden.core.scheduled_stop import ScheduledStopState
+from gpu_warden.core.scheduled_stop import SCHEDULED_STOPS, ScheduledStopState
 from gpu_warden.kinds.notebook.rules import NOTEBOOK_ROLES, Notebook, NotebookObservation, decide
 from tests.core.builders import DEV, OFFICE_HOURS, at, delivered, policy
 
@@ -34,4 +34,4 @@ def warned(**options):
 
 def stopping(**options):
     """The decision to stop it at 20:00, just before the call."""
-    return look("20:00", state=warned(**options), **options).intend_stop()
+    return SCHEDULED_STOPS.intend(look("20:00", state=warned(**options), **options))

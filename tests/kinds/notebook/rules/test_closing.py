@@ -3,7 +3,7 @@ import pytest
 from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action, Refusal
 from gpu_warden.core.history import Event
-from gpu_warden.core.scheduled_stop import ScheduledStopState
+from gpu_warden.core.scheduled_stop import SCHEDULED_STOPS, ScheduledStopState
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 from tests.core.builders import DEV, OFFICE_HOURS, at, delivered, findings
@@ -57,7 +57,7 @@ def test_after_a_crash_a_stop_is_recorded_only_if_it_happened(started, events):
 
 
 def test_an_app_that_is_restarted_with_its_old_creation_time_is_left_until_the_next_closing():
-    state = stopping(id=APP).confirm_stop().state
+    state = SCHEDULED_STOPS.confirm(stopping(id=APP)).state
     state = look("21:00", id=APP, state=state, started=None).state
     decision = look("21:30", id=APP, state=state, started="09:00")
     assert (decision.verdict, decision.deadline) == (Verdict.KEPT, at("Wed 20:00"))
@@ -77,7 +77,7 @@ def test_an_app_without_a_prompt_idle_shutdown_is_reported_unless_silenced(tags,
 
 
 def test_a_listing_from_just_before_our_stop_is_no_restart():
-    assert look("20:00:30", id=APP, state=stopping(id=APP).confirm_stop().state).verdict is Verdict.STOPPED
+    assert look("20:00:30", id=APP, state=SCHEDULED_STOPS.confirm(stopping(id=APP)).state).verdict is Verdict.STOPPED
 
 
 def test_a_snooze_clears_no_finding():
@@ -92,7 +92,7 @@ def test_it_is_not_warned_of_a_stop_that_would_fall_after_the_next_opening(now, 
 def test_an_app_that_runs_after_a_stop_whose_answer_was_lost_may_have_been_restarted():
     evening = look("19:00", id=APP).state
     told = delivered(look("19:50", id=APP, state=evening))
-    lost = look("20:00", id=APP, state=told).intend_stop().state
+    lost = SCHEDULED_STOPS.intend(look("20:00", id=APP, state=told)).state
     assert look("20:00", id=APP, state=told).action is Action.STOP
     decision = look("20:10", id=APP, state=lost)
     assert (decision.action, decision.deadline, decision.entries[-1].event) == (

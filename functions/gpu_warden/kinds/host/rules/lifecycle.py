@@ -79,7 +79,7 @@ def _gone(decision: HostDecision) -> HostDecision:
         is_over = is_due and not require(decision.observation.has_snapshots, Need.HAS_SNAPSHOTS)
         return replace(decision, state=state.with_only_its_copies()) if is_over else decision
     reason = "It was terminated."
-    if state.stop and state.stop.confirmed:
+    if state.stop:  # also if it is unconfirmed, since history may already credit it
         decision = decision.with_history(Event.GONE, reason)
     return replace(decision.cancel_warning(reason), state=state.with_only_its_copies()).keep(Verdict.TERMINATED, reason)
 

@@ -7,6 +7,7 @@ from enum import StrEnum
 from gpu_warden.core.countdown import Warned
 from gpu_warden.core.decision import Refusal
 from gpu_warden.core.history import Evidence
+from gpu_warden.core.own_stop import OwnStop
 
 WORKED_ON = "worked_after_marker"  # a key of the evidence
 
@@ -27,18 +28,15 @@ class StopCause(StrEnum):
         return self in (StopCause.ABANDONED, StopCause.FAILED, StopCause.SUCCEEDED)
 
 
-@dataclass(frozen=True)
-class Stop:
-    """Written before the call and confirmed after it, so that a run that dies in between loses nothing."""
-
-    at: datetime
+@dataclass(frozen=True, kw_only=True)
+class Stop(OwnStop):
     boot: datetime
     cause: StopCause
-    reason: str
     evidence: Evidence = field(default_factory=dict)
-    confirmed: bool = False
-    unseen: bool = False  # EC2 accepted it, but has not yet shown the host as stopped
     was_public: bool = False  # it had a public address that goes with the stop
+
+    def shown_in_history(self) -> Evidence:
+        return self.evidence
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from gpu_warden.core.countdown import Warned
-from gpu_warden.core.ec2 import Host, Power
-from gpu_warden.core.history import NOT_YET_SEEN, Event
-from gpu_warden.core.notice import Button
+from gpu_warden.core.ec2 import Power
+from gpu_warden.core.history import Event
+from gpu_warden.core.own_stop import STARTED_BY_HAND, Restart, StopRules
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
 
@@ -19,8 +19,8 @@ LATE_START = 30 * MINUTE
 _SCARCE = "If AWS is short of this GPU type, the start may have to wait."
 
 
-def intend_stop(decision: HostDecision) -> HostDecision:
-    stop = Stop(
+def _new_stop(decision: HostDecision) -> Stop:
+    return Stop(
         at=decision.now,
         boot=decision.host.booted,
         cause=StopCause(decision.cause),
@@ -28,47 +28,43 @@ def intend_stop(decision: HostDecision) -> HostDecision:
         evidence=decision.evidence,
         was_public=bool(decision.host.temporary_address),
     )
-    return decision.with_state(stop=stop)
 
 
-def confirm_stop(decision: HostDecision) -> HostDecision:
+def _took_effect(decision: HostDecision, stop: Stop) -> bool:
+    """The stop was ours only if it happened just then."""
+    host = decision.host
+    just_then = host.stopped_at is None or stop.at - MINUTE <= host.stopped_at <= stop.at + SETTLING
+    return host.is_down and host.booted == stop.boot and just_then
+
+
+def _restart(decision: HostDecision, stop: Stop) -> Restart | None:
+    return Restart(decision.host.booted, STARTED_BY_HAND) if decision.host.booted > stop.at else None
+
+
+def _after_stop(decision: HostDecision, stop: Stop) -> HostDecision:
     state = decision.state
-    stop = state.stop
-    assert stop
     idle_morning = state.our_boot == stop.boot and stop.evidence.get("used") == "no"
-    decision = decision.without_refusal().with_state(
-        warned=None,
+    return decision.with_state(
         copies=state.copies_off_the_disk(stop.boot),
         retirement=_retirement_after(stop, state.warned, decision.observation.stored_type or decision.host.type),
         unused_mornings=state.unused_mornings + 1 if idle_morning else 0,
     )
-    lines = (
-        describe_data_after_stop(decision),
-        _what_follows(decision, stop),
-        f"To start it again: gpu-warden start {decision.host.id}",
-        _SCARCE,
-    )
-    decision = decision.with_news(
-        "stopped",
-        "was stopped",
-        stop.reason,
-        "\n".join(filter(None, lines)),
-        at=stop.at,
-        buttons=(Button.START,),
-        replaces=state.warned.posted if state.warned else None,
-    )
-    return _with_entry(decision, replace(stop, confirmed=True))
 
 
-def _with_entry(decision: HostDecision, stop: Stop) -> HostDecision:
-    is_seen = _was_seen_down(decision.host, stop)
-    evidence = stop.evidence if is_seen else {**stop.evidence, **NOT_YET_SEEN}
-    decision = decision.with_state(stop=replace(stop, unseen=not is_seen))
-    return decision.with_history(Event.STOPPED, stop.reason, evidence, stop.at)
+def _advice(decision: HostDecision, stop: Stop) -> str:
+    start = f"To start it again: gpu-warden start {decision.host.id}"
+    return "\n".join(filter(None, (describe_data_after_stop(decision), _what_follows(decision, stop), start, _SCARCE)))
 
 
-def _was_seen_down(host: Host, stop: Stop) -> bool:
-    return host.power is Power.STOPPED or host.booted > stop.at
+HOST_STOPS = StopRules[HostDecision, Stop](
+    new_stop=_new_stop,
+    took_effect=_took_effect,
+    was_down=lambda decision, stop: decision.host.power is Power.STOPPED or decision.host.booted > stop.at,
+    restart=_restart,
+    after_stop=_after_stop,
+    advice=_advice,
+    has_start_button=lambda stop: True,
+)
 
 
 def _retirement_after(stop: Stop, warned: Warned | None, host_type: str) -> Retirement | None:
@@ -96,20 +92,12 @@ def _what_follows(decision: HostDecision, stop: Stop) -> str:
 
 
 def settle_stop(decision: HostDecision) -> HostDecision:
+    decision = HOST_STOPS.note_if_down(HOST_STOPS.settle_intent(decision))
     host = decision.host
     stop = decision.state.stop
     if not stop:
         return decision
     down = host.is_down
-    if not stop.confirmed:
-        # The run died, or its call timed out. The stop was ours only if it happened just then.
-        just_then = host.stopped_at is None or stop.at - MINUTE <= host.stopped_at <= stop.at + SETTLING
-        ours = down and host.booted == stop.boot and just_then
-        if host.booted > stop.at:  # history is written before the record, so it may already show the stop
-            decision = decision.with_history(Event.STARTED, "Someone started it.", at=host.booted)
-        return confirm_stop(decision) if ours else decision.with_state(stop=None)
-    if stop.unseen and _was_seen_down(host, stop):
-        return settle_stop(_with_entry(decision, stop))
     if host.booted == stop.boot and (down or decision.now < stop.at + SETTLING):
         return decision
     if host.power is Power.PENDING:  # it may yet fail to start, and may not have its new address
@@ -124,7 +112,7 @@ def _restarted(decision: HostDecision, stop: Stop) -> HostDecision:
     state = decision.state
     morning = state.morning
     ours = morning is not None and morning.tries > 0 and abs(booted - morning.asked_at) <= SETTLING
-    reason = "It was started for its working hours." if ours else "Someone started it."
+    reason = "It was started for its working hours." if ours else STARTED_BY_HAND
     was_late = (
         ours and morning and (morning.tries > 1 or state.refusal or morning.asked_at - morning.opening > LATE_START)
     )

@@ -3,11 +3,10 @@
 from collections import Counter
 from dataclasses import replace
 
-from gpu_warden.core.countdown import Phase, countdown
+from gpu_warden.core.countdown import Phase
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Protection
 from gpu_warden.core.formatting import format_duration, iso
-from gpu_warden.core.notice import Button
 from gpu_warden.core.observation import require
 from gpu_warden.core.tags import SNOOZE_UNTIL
 from gpu_warden.core.units import DAY, HOUR, MINUTE
@@ -35,7 +34,7 @@ def stop_when_warned(decision: HostDecision, delay: str = "") -> HostDecision:
     if decision.state.is_reverted:
         return _left_running(decision, WHY_REVERTED, REVERTED, REVERT_FIX)
     warned = decision.state.warned
-    phase = countdown(due=None, warned=warned, wait=decision.policy.warn_before, now=decision.now)
+    phase = decision.phase()
     if warned and delay:
         return _delayed(decision, phase)
     if warned and phase is Phase.WAIT:
@@ -129,17 +128,11 @@ def _warn(decision: HostDecision, protection: Protection) -> HostDecision:
         _what_follows(decision),
         _address_at_risk(decision),
     )
-    advice = (
-        f"{' '.join(filter(None, costs))}\n"
-        f"To keep it running: gpu-warden snooze {decision.host.id} 4h\n"
-        f"Or tag it {SNOOZE_UNTIL} = {snooze_until}{typing}"
-    )
-    snoozes = (Button.SNOOZE, Button.SNOOZE_MORNING)
     return decision.warn(
         verb="will be terminated" if protection.one_time_spot else "stops",
-        advice=advice,
-        buttons=snoozes if protection.one_time_spot else (*snoozes, Button.STOP),
-        deadline=decision.now + decision.policy.warn_before,
+        costs=" ".join(filter(None, costs)),
+        other_ways=f"\nOr tag it {SNOOZE_UNTIL} = {snooze_until}{typing}",
+        has_stop_button=not protection.one_time_spot,
     )
 
 

@@ -29,8 +29,8 @@ def decide(observation: JobObservation) -> ScheduledStop:
     decision = settle(
         replace(ScheduledStop.about(observation), started=started, advice=CONSEQUENCE, how_to_restart=HOW_TO_RESTART)
     )
-    if decision.state.stopped_at:
-        return decision.leave_alone(Verdict.STOPPED, f"It was stopped at {decision.when(decision.state.stopped_at)}.")
+    if stop := decision.state.stop:
+        return decision.leave_alone(Verdict.STOPPED, f"It was stopped at {decision.when(stop.at)}.")
     if policy.problem:
         return decision.leave_alone(Verdict.HANDS_OFF, policy.problem).hands_off()
     if not policy.max_runtime:

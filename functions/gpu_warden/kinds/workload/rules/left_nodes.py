@@ -32,7 +32,9 @@ def nodes_left(look: ThisLook) -> tuple[LeftNode, ...]:
     )
 
 
-def follow_nodes(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
+def follow_nodes(decision: WorkloadDecision) -> WorkloadDecision:
+    park = decision.state.park
+    assert park
     snapshot = decision.look.snapshot
     until = park.at + LONGEST_CREDIT
     if snapshot.at >= until:

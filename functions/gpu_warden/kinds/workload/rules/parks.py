@@ -4,8 +4,8 @@ from dataclasses import replace
 from datetime import datetime
 
 from gpu_warden.core.countdown import FOLLOWED_FOR
-from gpu_warden.core.history import NOT_YET_SEEN, Event
-from gpu_warden.core.notice import Button
+from gpu_warden.core.history import Event
+from gpu_warden.core.own_stop import STARTED_BY_HAND, STARTED_OR_NOT_STOPPED, Restart, StopRules
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
@@ -36,41 +36,54 @@ def note_for(decision: WorkloadDecision, switch: Switch) -> Note:
     )
 
 
-def intend_park(decision: WorkloadDecision) -> WorkloadDecision:
+def _new_park(decision: WorkloadDecision) -> Park:
     switch = decision.look.switch
     assert switch
     gpus = float(decision.evidence["gpus"] or 0)
-    park = replace(
+    return replace(
         _as_noted(decision, switch, note_for(decision, switch)),
         reason=decision.reason,
         gpus=gpus,
         nodes=nodes_left(decision.look) if gpus else (),
         unused_mornings=decision.unused_mornings,
     )
-    return decision.with_state(park=park)
 
 
-def confirm_park(decision: WorkloadDecision) -> WorkloadDecision:
-    park = decision.state.park
+def _took_effect(decision: WorkloadDecision, park: Park) -> bool:
     switch = decision.look.switch
-    warned = decision.state.warned
-    assert park
+    is_still_there = switch and switch.uid == park.uid and not switch.is_being_deleted
+    return not is_still_there if park.is_eviction else decision.look.shows(park)
+
+
+def _restart(decision: WorkloadDecision, park: Park) -> Restart | None:
+    """This is for a park that no longer shows. Only a pod from before it proves that it was never down."""
+    ran_on = any(pod.started and pod.started <= park.at for pod in decision.look.holders)
+    return None if ran_on else Restart(park.at, STARTED_OR_NOT_STOPPED)
+
+
+def _after_park(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
+    verdict = Verdict.STOPPED if park.is_eviction else Verdict.PARKED
+    return decision.with_state(seen=None).keep(verdict, park.reason).remembered()
+
+
+def _advice(decision: WorkloadDecision, park: Park) -> str:
+    switch = decision.look.switch
     follows = what_follows(decision, switch) if switch else ""
     advice = f"Its pods are ended. Their memory is lost, and only files on network volumes are safe. {follows}".strip()
-    if not park.is_eviction:
-        advice += f"\nTo wake it now: gpu-warden start {decision.resource.id}\nOr: {park.command}"
-    decision = decision.with_news(
-        "stopped",
-        f"was {decision.stopped_as}",
-        park.reason,
-        advice,
-        at=park.at,
-        buttons=() if park.is_eviction else (Button.START,),
-        replaces=warned.posted if warned else None,
-    )
-    decision = decision.without_refusal().with_state(park=replace(park, confirmed=True), warned=None, seen=None)
-    decision = decision.with_history(Event.STOPPED, park.reason, {"gpus": park.gpus, **NOT_YET_SEEN}, park.at)
-    return decision.keep(Verdict.STOPPED if park.is_eviction else Verdict.PARKED, park.reason)
+    wake = f"\nTo wake it now: gpu-warden start {decision.resource.id}\nOr: {park.command}"
+    return advice if park.is_eviction else advice + wake
+
+
+PARKS = StopRules[WorkloadDecision, Park](
+    new_stop=_new_park,
+    took_effect=_took_effect,
+    was_down=lambda decision, park: not decision.look.holders,
+    restart=_restart,
+    after_stop=_after_park,
+    advice=_advice,
+    has_start_button=lambda park: not park.is_eviction,
+    state_field="park",
+)
 
 
 def wait_if_park_unknown(decision: WorkloadDecision) -> WorkloadDecision | None:
@@ -93,10 +106,7 @@ def wait_if_park_unknown(decision: WorkloadDecision) -> WorkloadDecision | None:
 def follow_park(decision: WorkloadDecision) -> WorkloadDecision:
     """Afterwards its state has a park only if that still holds."""
     switch = decision.look.switch
-    park = decision.state.park
-    if park and not park.confirmed:  # the run died, or its call timed out
-        has_worked = not _is_still_there(switch, park) if park.is_eviction else decision.look.shows(park)
-        decision = confirm_park(decision) if has_worked else decision.with_state(park=None)
+    decision = PARKS.settle_intent(decision)
     if not decision.state.park and switch:
         decision = _adopt(decision, switch)
     park = decision.state.park
@@ -121,12 +131,12 @@ def follow_park(decision: WorkloadDecision) -> WorkloadDecision:
 def abandon_park(decision: WorkloadDecision) -> WorkloadDecision:
     """We have lost our way into its cluster."""
     park = decision.state.park
-    if not (park and park.confirmed):
+    if not park:
         return decision
     reason = "Its cluster is no longer in gpu-warden's settings."
     last_seen = _last_look_at(park, cluster_read_at=decision.observation.last_read)
     decision = decision.with_history(Event.GONE, reason, at=last_seen)
-    return decision if park.is_eviction else _stays_parked(decision, park, reason)
+    return _stays_parked(decision, park, reason) if park.confirmed and not park.is_eviction else decision
 
 
 def _seen_again(decision: WorkloadDecision, park: Park, switch: Switch) -> tuple[WorkloadDecision, Park]:
@@ -163,10 +173,6 @@ def _as_noted(decision: WorkloadDecision, switch: Switch, note: Note) -> Park:
     )
 
 
-def _is_still_there(switch: Switch | None, park: Park) -> bool:
-    return bool(switch and switch.uid == park.uid and not switch.is_being_deleted)
-
-
 def _adopt(decision: WorkloadDecision, switch: Switch) -> WorkloadDecision:
     """Our record is lost, and the note is enough. Since anyone can write one, it earns no credit."""
     note = switch.note
@@ -192,7 +198,7 @@ def _without_keda(decision: WorkloadDecision, park: Park, switch: Switch) -> Par
 def _follow_eviction(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
     switch = decision.look.switch
     if switch and switch.uid != park.uid:
-        return _end(decision, park, Event.STARTED, "Someone started it.")
+        return _end(decision, park, Event.STARTED, STARTED_BY_HAND)
     if not switch and decision.now > park.at + FOLLOWED_FOR:
         return decision.with_state(park=None)
     return _follow_pods(decision, park)
@@ -208,15 +214,11 @@ def _follow_pods(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
         advice = "Check that its operator runs, and is new enough. `kubectl describe pod` shows what holds a pod."
         decision = decision.with_finding("still-running", "has not stopped", reason, advice).costing("still-running")
         return _without_credit(decision, park) if park.gpus else decision
-    if not park.seen_down:
-        park = replace(park, seen_down=True)
-        decision = decision.with_state(park=park).with_history(Event.STOPPED, park.reason, {"gpus": park.gpus}, park.at)
-    return follow_nodes(decision, park)
+    return follow_nodes(PARKS.note_if_down(decision))
 
 
 def _without_credit(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
-    decision = decision.with_history(Event.STOPPED, park.reason, {"gpus": 0, **NOT_YET_SEEN}, park.at)
-    return follow_nodes(decision, replace(park, gpus=0, nodes=()))
+    return follow_nodes(PARKS.record(decision, replace(park, gpus=0, nodes=(), seen_down=False)))
 
 
 def _taken_over(decision: WorkloadDecision, park: Park) -> WorkloadDecision:

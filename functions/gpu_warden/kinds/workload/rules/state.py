@@ -6,6 +6,8 @@ from enum import StrEnum
 
 from gpu_warden.core.countdown import Warned
 from gpu_warden.core.decision import Refusal
+from gpu_warden.core.history import Evidence
+from gpu_warden.core.own_stop import OwnStop
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
 
@@ -38,21 +40,17 @@ class LeftNode:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Park:
-    """It is stored before the call. An eviction counts as one too."""
+class Park(OwnStop):
+    """An eviction counts as one too. It is seen down once its pods have gone."""
 
-    at: datetime
     switch_kind: str
     uid: str  # of that switch
     was: Value = None
     revision: str = ""  # of a Deployment, when it last had our note
     version: str = ""  # the resourceVersion of its object, at the last look that saw it
     replicas: int = 0  # of the workload itself, if KEDA parked it
-    reason: str = ""
     for_hours: bool = False  # its hours will wake it
     command: str = ""  # that wakes it. An eviction has none.
-    confirmed: bool = False
-    seen_down: bool = False  # its pods have gone
     unseen_since: datetime | None = None  # the last look that saw it, if later ones could not list its kind
     gpus: float = 0  # that it earns credit for
     nodes: tuple[LeftNode, ...] = ()
@@ -65,6 +63,9 @@ class Park:
     @property
     def is_eviction(self) -> bool:
         return not self.command
+
+    def shown_in_history(self) -> Evidence:
+        return {"gpus": self.gpus}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,10 +4,9 @@ from collections import Counter
 from dataclasses import replace
 from datetime import datetime
 
-from gpu_warden.core.countdown import Phase, countdown
+from gpu_warden.core.countdown import Phase
 from gpu_warden.core.decision import Action
 from gpu_warden.core.formatting import plural
-from gpu_warden.core.notice import Button
 from gpu_warden.core.observation import require
 from gpu_warden.core.tags import ROLE, Role, is_silenced
 from gpu_warden.core.verdict import Verdict
@@ -45,7 +44,7 @@ def park_when_warned(decision: WorkloadDecision, not_before: datetime | None = N
     evidence = {"gpus": 0 if Cause(decision.cause).ends_work else gpus}
     decision = replace(decision, evidence=evidence, advice=_consequences(decision, switch)).still_refused()
     warned = decision.state.warned
-    phase = countdown(due=not_before, warned=warned, wait=policy.warn_before, now=decision.now)
+    phase = decision.phase(not_before)
     if warned and phase in (Phase.KEEP, Phase.WAIT):
         return decision.keep(Verdict.WARNED, decision.reason, warned.deadline)
     if denial := decision.recent_denial():
@@ -57,12 +56,7 @@ def park_when_warned(decision: WorkloadDecision, not_before: datetime | None = N
         return _left_running(decision, why, Verdict.BLOCKED)
     if phase is Phase.ACT:
         return decision.do(Action.STOP, Verdict.DUE, decision.reason)
-    return decision.warn(
-        verb=f"will be {decision.stopped_as}",
-        advice=f"{decision.advice}\nTo keep it running: gpu-warden snooze {decision.resource.id} 4h",
-        buttons=(Button.SNOOZE, Button.SNOOZE_MORNING),
-        deadline=max(not_before or decision.now, decision.now + policy.warn_before),
-    )
+    return decision.warn(f"will be {decision.stopped_as}", decision.advice, due=not_before)
 
 
 def why_too_old(decision: WorkloadDecision, now: datetime) -> str:
