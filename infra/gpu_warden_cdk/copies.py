@@ -8,12 +8,12 @@ from aws_cdk import aws_s3 as s3
 from aws_cdk.aws_iam import AnyPrincipal, Effect, PolicyStatement
 from constructs import Construct
 
+from gpu_warden.aws.access import Rights, allow, arn
 from gpu_warden.aws.names import RESTORED_AS
 from gpu_warden.core.settings.host_check import HostCheck
 from gpu_warden.on_host.names import COPY_KEY_ALIAS, NOTE_ENDING
 
 from .left_bucket import UNFINISHED_UPLOAD_DAYS
-from .permissions import Statements, allow, arn
 
 _CALLER = "${ec2:SourceInstanceARN}"
 _FROM_A_HOST = {"ec2:SourceInstanceARN": "false"}  # under Null: whatever signs with an instance's role
@@ -59,14 +59,14 @@ class Copies:
             removal_policy=RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
         )
 
-    def rights_of_hosts(self) -> Statements:
+    def rights_of_hosts(self) -> Rights:
         through_s3 = {"kms:ViaService": f"s3.{Aws.REGION}.amazonaws.com"}
         return [
             allow("s3", "PutObject GetObject AbortMultipartUpload", self._own),
             allow("kms", "GenerateDataKey", arn("kms", f"key/{self._key.key_id}"), StringEquals=through_s3),
         ]
 
-    def _limits_on_hosts(self) -> Statements:
+    def _limits_on_hosts(self) -> list[PolicyStatement]:
         """They hold whatever else a host's role may do."""
         everything = [self._bucket, f"{self._bucket}/*"]
         may_replace = {
@@ -85,7 +85,7 @@ class Copies:
             ),
         ]
 
-    def _reading_by_hosts(self) -> Statements:
+    def _reading_by_hosts(self) -> list[PolicyStatement]:
         """The bucket grants this itself, so that files can be put back once the stack and its policies are gone."""
         return [
             PolicyStatement(

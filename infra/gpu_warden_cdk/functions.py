@@ -1,6 +1,6 @@
 """One Lambda function, with its own role and log group."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,10 +11,12 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
+from gpu_warden.aws.access import Rights, allow
 from gpu_warden.store.calendars import calendars_as_json
 from gpu_warden.store.settings_file import SettingsFile
 
 from .bundle import Platform, built
+from .permissions import granted
 
 USUAL_SECONDS = 240  # so that a run ends before the next begins
 DIGEST_SECONDS = 780  # for weeks of history and readings of a large fleet
@@ -28,6 +30,7 @@ class Shared:
     environment: Mapping[str, str]
     dead_letters: sqs.Queue
     log_days: int
+    table_arn: str
 
 
 def code_for(scope: Construct, file: SettingsFile, platform: Platform) -> lambda_.Code:
@@ -43,7 +46,7 @@ class Handler(Construct):
         scope: Construct,
         name: str,
         shared: Shared,
-        statements: Iterable[iam.PolicyStatement],
+        rights: Rights,
         *,
         seconds: int = USUAL_SECONDS,
         queued: bool = True,
@@ -56,11 +59,8 @@ class Handler(Construct):
         log_group.apply_removal_policy(RemovalPolicy.DESTROY)
         self.log_group = log_group.ref
         self.role = iam.Role(self, "Role", role_name=role_name, assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
-        writing = iam.PolicyStatement(
-            actions=["logs:CreateLogStream", "logs:PutLogEvents"], resources=[log_group.attr_arn]
-        )
-        for statement in (writing, *statements):
-            self.role.add_to_policy(statement)
+        self._table_arn = shared.table_arn
+        self.grant([allow("logs", "CreateLogStream PutLogEvents", log_group.attr_arn), *rights])
         on_arm = shared.platform.machine == "aarch64"
         self.function = lambda_.Function(
             self,
@@ -80,3 +80,17 @@ class Handler(Construct):
             max_event_age=EVENT_AGE if queued else None,
             retry_attempts=1 if queued else None,
         )
+
+    def grant(self, rights: Rights) -> None:
+        for statement in granted(rights, self._table_arn):
+            self.role.add_to_policy(statement)
+
+    def may_invoke(self, other: "Handler", variable: str) -> None:
+        """The environment variable gets the other function's name."""
+        self.role.add_to_policy(invoking(other))
+        self.function.add_environment(variable, other.function.function_name)
+
+
+def invoking(*handlers: Handler) -> iam.PolicyStatement:
+    functions = [handler.function.function_arn for handler in handlers]
+    return iam.PolicyStatement(actions=["lambda:InvokeFunction"], resources=functions)

@@ -13,9 +13,9 @@ from gpu_warden.aws.names import AGENT_CONFIG, ROLLOUT, ROLLOUT_GUARD
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import HOST_ROLES, ROLE
 
-from . import permissions as may
 from .copies import Copies
 from .host_scripts import shell_lines
+from .permissions import forbid_changing_owners, granted, reach_own_hosts, report_from_host
 
 
 class Hosts(Construct):
@@ -31,13 +31,13 @@ class Hosts(Construct):
             self,
             "Policy",
             description="Lets a GPU host publish its metrics and mark its own job finished",
-            statements=may.report_from_host(settings.metrics.namespace) + copies.rights_of_hosts(),
+            statements=granted([*report_from_host(settings.metrics.namespace), *copies.rights_of_hosts()], table_arn),
         )
         self.researcher_policy = iam.ManagedPolicy(
             self,
             "ResearcherPolicy",
             description="Lets a person start, and connect to, the GPU hosts that they own",
-            statements=may.reach_own_hosts(settings.stack.kms_keys, table_arn),
+            statements=[*granted(reach_own_hosts(settings.stack.kms_keys), table_arn), forbid_changing_owners()],
         )
         if settings.rolls_out_agent:
             self._roll_out(config).node.add_dependency(parameter)

@@ -7,14 +7,14 @@ from aws_cdk import Aws, Stack
 from aws_cdk import aws_iam as iam
 from constructs import Construct
 
+from gpu_warden.aws.access import READ_SECRET, USE_TABLE, allow
 from gpu_warden.aws.clients import chunks
-from gpu_warden.aws.names import HUB_ROLE, SECRET, SPOKE_ROLE
+from gpu_warden.aws.names import HUB_ROLE, SPOKE_ROLE
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.stack import Target
 
-from . import permissions as may
-from .functions import DIGEST_SECONDS, Handler, Shared
+from .functions import DIGEST_SECONDS, Handler, Shared, invoking
 
 ASKED = ("react", "digest")  # the hub knows these by name
 
@@ -44,18 +44,18 @@ def admit_hub(scope: Construct, membership: Membership, handlers: Mapping[str, H
         role_name=SPOKE_ROLE.format(region=membership.own.region),
         assumed_by=iam.AccountPrincipal(membership.hub.account).with_conditions(only_its_function),
     )
-    role.add_to_policy(may.allow("lambda", "InvokeFunction", *(handlers[name].function.function_arn for name in ASKED)))
+    role.add_to_policy(invoking(*(handlers[name] for name in ASKED)))
 
 
-def add_hub(scope: Construct, shared: Shared, table_arn: str, settings: Settings, hub: Target) -> Handler:
-    rights = may.table(table_arn) + may.secret(SECRET)
+def add_hub(scope: Construct, shared: Shared, settings: Settings, hub: Target) -> Handler:
+    rights = [USE_TABLE, READ_SECRET]
     for targets in chunks(settings.stack.targets, size=50):  # the CDK can split a large policy only between statements
-        rights.append(may.allow("sts", "AssumeRole", *(_role_arn(SPOKE_ROLE, target) for target in targets)))
+        rights.append(allow("sts", "AssumeRole", *(_role_arn(SPOKE_ROLE, target) for target in targets)))
     return Handler(
         scope,
         "hub",
         shared=shared,
-        statements=rights,
+        rights=rights,
         seconds=DIGEST_SECONDS + 60,  # it waits for digests
         role_name=HUB_ROLE.format(region=hub.region),
     )

@@ -13,6 +13,7 @@ from constructs import Construct
 from gpu_warden import __version__
 from gpu_warden.aws.names import SECRET
 from gpu_warden.aws.parameters import parameters_for
+from gpu_warden.kinds import all_access
 from gpu_warden.store.settings_file import SettingsFile
 
 from .bundle import SETTINGS_NAME, Platform
@@ -38,17 +39,19 @@ class GpuWarden(Construct):
         file = SettingsFile.read(settings_file)
         check_instance_types(file.settings)
         stack = Stack.of(self)
+        settings = file.settings.for_target(stack.account, stack.region)
         self.table = self._table()
         copies = HostDocuments(self, file.settings.host_check).copies
-        hosts = Hosts(self, file.settings.for_target(stack.account, stack.region), copies, self.table.table_arn)
+        hosts = Hosts(self, settings, copies, self.table.table_arn)
         self.host_policy = hosts.policy
         self.researcher_policy = hosts.researcher_policy
         self.slack_secret = secretsmanager.Secret(
             self, "SlackSecret", secret_name=SECRET, description="Set it with `gpu-warden connect-slack`"
         )
         shared = self._shared(file)
-        handlers = add_handlers(self, shared, self.table.table_arn, file.settings)
-        clusters = sorted(one.name for one in file.settings.for_target(stack.account, stack.region).cluster)
+        access = all_access(settings)
+        handlers = add_handlers(self, shared, access, settings)
+        clusters = sorted(one.name for one in settings.cluster)
         cleanup = CustomResource(
             self,
             "CleanUp",
@@ -59,13 +62,11 @@ class GpuWarden(Construct):
         if "clusters" in handlers:  # so that its access entries are still there to wake workloads with
             cleanup.node.add_dependency(handlers["clusters"])
         # So that on deletion the triggers go first, and nothing remakes what the cleanup removes.
-        triggers = Triggers(self, handlers=handlers, dead_letters=shared.dead_letters, settings=file.settings)
+        triggers = Triggers(self, handlers, shared.dead_letters, access, settings)
         triggers.node.add_dependency(cleanup)
-        health = Health(
-            self, handlers=handlers, dead_letters=shared.dead_letters, email=file.settings.stack.alarm_email
-        )
+        health = Health(self, handlers=handlers, dead_letters=shared.dead_letters, email=settings.stack.alarm_email)
         self.health_topic = health.topic
-        add_dashboard(self, handlers, health, file.settings.for_target(stack.account, stack.region))
+        add_dashboard(self, handlers, health, settings)
         self._announce(file, handlers.get("slack"), copies.bucket_name)
 
     def _table(self) -> dynamodb.Table:
@@ -96,6 +97,7 @@ class GpuWarden(Construct):
             environment=environment,
             dead_letters=dead_letters,
             log_days=file.settings.stack.log_days,
+            table_arn=self.table.table_arn,
         )
 
     def _announce(self, file: SettingsFile, slack: Handler | None, bucket_name: str) -> None:

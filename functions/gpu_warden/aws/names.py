@@ -8,6 +8,7 @@ ROLLOUT = "gpu-warden-agent"  # the State Manager association
 AGENT_CONFIG = "AmazonCloudWatch-gpu-warden"  # the agent's own policy reads only parameters that begin so
 SPOT_INTERRUPTION = "EC2 Spot Instance Interruption Warning"  # the detail type of its event
 FOR_USAGE = "gpu-warden.usage"  # the source of the event that asks only for the usage record
+FOLLOW_UPS = "gpu-warden"  # the group of their schedules
 CHECK_DOCUMENT = "gpu-warden-check"
 SAVE_DOCUMENT = "gpu-warden-save"
 RESTORE_DOCUMENT = "gpu-warden-restore"

@@ -1,6 +1,6 @@
 """The registry of the kinds of resource. A part is imported on first use, so a function loads only its own.
 
-A folder offers a part by having its file: `KINDS` in kind.py, and `METERS` in meter.py.
+A folder offers a part by having its file: `KINDS` in kind.py, `METERS` in meter.py, and `access` in access.py.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,8 +9,10 @@ from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from gpu_warden.aws.access import Access, combine
 from gpu_warden.aws.account import Account
 from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.settings import Settings
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import AnyKind
 from gpu_warden.engine.meter import Meter
@@ -41,6 +43,12 @@ def all_meters(account: Account, handler: str = "") -> Iterator[Meter]:
 
 def audit_parts(survey: "Survey") -> "list[AuditPart]":
     return [part(survey) for part in _parts("audit:AUDITS")]
+
+
+def all_access(settings: Settings) -> Access:
+    """Returns the rights and triggers of the stack that has these settings."""
+    parts = (_imported(f"{__name__}.{folder}.access:access") for folder in FOLDERS)
+    return combine([access(settings) for access in parts if access], settings)
 
 
 def kinds_with(deployment: Deployment, capability: Callable[..., Capable]) -> Iterator[Capable]:

@@ -1,159 +1,114 @@
-"""What each role must be able to do, and what it must not. The resources need not exist."""
+"""The requests that each role must be allowed, and those that it must be refused. The resources need not exist.
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+The allowed ones are examples of what this release grants. They are tried on the deployed roles, which may be older,
+edited, or under an SCP. The refused ones are written by hand, so they also catch a grant that is too wide.
+"""
 
-from gpu_warden.aws.names import HOST_DOCUMENTS, SPOKE_ROLE
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
+from typing import Any, NamedTuple
+
+from gpu_warden.aws.access import (
+    ACCOUNT,
+    PARTITION,
+    READ_SECRET,
+    REGION,
+    TABLE,
+    USE_TABLE,
+    Never,
+    Rights,
+    Statement,
+    allow,
+    arn,
+)
+from gpu_warden.aws.names import FOLLOW_UPS, SECRET, SPOKE_ROLE
 from gpu_warden.core.ec2 import Host
 from gpu_warden.core.tags import FINISHED, ROLE, Role, value_of
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.kinds.endpoint.autoscaling import WAKE_ALARM
-from gpu_warden.kinds.endpoint.rules.facts import WAKE
-from gpu_warden.kinds.host.alarms import PREFIX as IDLE_ALARM
-from gpu_warden.kinds.host.snapshots import SNAPSHOT_OF
+from gpu_warden.kinds import all_access
 
-Context = Mapping[str, str | list[str]]
-_GLOBAL = {"aws:RequestedRegion": "us-east-1"}
 FOLLOW_UP = "follow-up"  # the role with which EventBridge Scheduler invokes `react`
+_GLOBAL = ("pricing:", "ce:")  # these are asked in us-east-1
+_NO_STOPS = Never("stop a host", "ec2:StopInstances", arn("ec2", "instance/*"), {f"aws:ResourceTag/{ROLE}": Role.DEV})
 
 
-@dataclass(frozen=True)
-class Right:
-    what: str  # follows "It can"
-    actions: str  # with spaces between them
-    resource: str = "*"
-    context: Context = field(default_factory=dict)
-    is_wanted: bool = True
+class Request(NamedTuple):
+    purpose: str  # follows "It can"
+    action: str
+    resource: str
+    context: Mapping[str, str | list[str]]
+    is_wanted: bool
 
 
-class Rights:
-    def __init__(self, deployment: Deployment, functions: Mapping[str, str]) -> None:
-        """`functions` has the ARN of each handler's function."""
-        self._deployment = deployment
-        self._settings = deployment.settings
-        self._functions = functions
-        self._partition = deployment.clients.session.get_partition_for_region(deployment.clients.region)
-        self._host = self._arn("ec2", "instance/i-0123456789abcdef0")
-        self._snapshot = f"arn:{self._partition}:ec2:{deployment.clients.region}::snapshot/snap-0123456789abcdef0"
+def rights_by_role(deployment: Deployment, functions: Mapping[str, str]) -> dict[str, Rights]:
+    """`functions` has the ARN of each handler's function."""
 
-    def by_role(self) -> dict[str, list[Right]]:
-        basics = [*self._table_and_secret(), Right("read prices", "pricing:GetProducts", context=_GLOBAL)]
-        no_stops = Right("stop a host", "ec2:StopInstances", self._host, _tagged(Role.DEV), is_wanted=False)
-        return {
-            "sweep": [*basics, *self._hosts(), *self._expiry()],
-            "react": [*basics, *self._hosts(), self._follow_ups()],
-            "endpoints": [*basics, *self._release(), *self._manage(), *self._notebooks(), no_stops],
-            "jobs": [*basics, *self._jobs(), no_stops],
-            "clusters": [*basics, *self._clusters(), no_stops],
-            "digest": [*basics, *self._digest(), no_stops],
-            "cleanup": [*basics, *self._release(), no_stops],
-            "slack": [self._secret(), *self._invoke("hub" if "hub" in self._functions else "react"), no_stops],
-            "hub": [*self._table_and_secret(), *self._spokes(), no_stops],
-            FOLLOW_UP: [*self._invoke("react"), no_stops],
+    def invoke(handler: str) -> Rights:
+        function = functions.get(handler)
+        return [allow("lambda", "InvokeFunction", function, to=f"invoke {handler}")] if function else []
+
+    rights = dict(all_access(deployment.settings).rights)
+    schedules = arn("scheduler", f"schedule/{FOLLOW_UPS}/*")
+    rights["react"] = [*rights["react"], allow("scheduler", "CreateSchedule", schedules, to="book a follow-up")]
+    rights["slack"] = [READ_SECRET, *invoke("hub" if "hub" in functions else "react")]
+    rights["hub"] = [USE_TABLE, READ_SECRET, *_ask_spokes(deployment)]
+    rights[FOLLOW_UP] = invoke("react")
+    return {role: its if role in ("sweep", "react") else [*its, _NO_STOPS] for role, its in rights.items()}
+
+
+def rights_of_host(host: Host, namespace: str) -> Iterator[Statement]:
+    """A host's role is its owner's, and may rightly allow more."""
+    yield allow(
+        "cloudwatch", "PutMetricData", to="publish GPU metrics", StringEquals={"cloudwatch:namespace": namespace}
+    )
+    if value_of(host.tags, ROLE) == Role.TRAINING:
+        itself = arn("ec2", f"instance/{host.id}")
+        conditions: dict[str, Any] = {
+            "ForAllValues:StringEquals": {"aws:TagKeys": [FINISHED]},
+            "StringEquals": {"ec2:SourceInstanceARN": itself, "ec2:InstanceID": host.id},
         }
-
-    def of_host(self, host: Host) -> Iterator[Right]:
-        """Its role is its owner's, and may rightly allow more."""
-        yield Right(
-            "publish GPU metrics",
-            "cloudwatch:PutMetricData",
-            context={"cloudwatch:namespace": self._settings.metrics.namespace},
-        )
-        if value_of(host.tags, ROLE) == Role.TRAINING:
-            itself = self._arn("ec2", f"instance/{host.id}")
-            context: Context = {"aws:TagKeys": [FINISHED], "ec2:SourceInstanceARN": itself, "ec2:InstanceID": host.id}
-            yield Right("mark its own job finished", "ec2:CreateTags", itself, context)
-
-    def _arn(self, service: str, resource: str) -> str:
-        where = f"{self._deployment.clients.region}:{self._deployment.account_id}"
-        return f"arn:{self._partition}:{service}:{where}:{resource}"
-
-    def _secret(self) -> Right:
-        secret = self._arn("secretsmanager", f"secret:{self._deployment.secret}-AbCdEf")
-        return Right("read the Slack secret", "secretsmanager:GetSecretValue", secret)
-
-    def _table_and_secret(self) -> Iterator[Right]:
-        table = self._arn("dynamodb", f"table/{self._deployment.table.name}")
-        yield Right("use the table", "dynamodb:GetItem dynamodb:Query dynamodb:PutItem dynamodb:DeleteItem", table)
-        yield self._secret()
-
-    def _invoke(self, handler: str) -> Iterator[Right]:
-        if function := self._functions.get(handler):
-            yield Right(f"invoke {handler}", "lambda:InvokeFunction", function)
-
-    def _hosts(self) -> Iterator[Right]:
-        host = self._host
-        training = _tagged(Role.TRAINING)
-        yield Right("read hosts and metrics", "ec2:DescribeInstances cloudwatch:GetMetricData cloudwatch:ListMetrics")
-        yield Right("stop and start a dev host", "ec2:StopInstances ec2:StartInstances", host, _tagged(Role.DEV))
-        yield Right("stop an untagged host", "ec2:StopInstances", host, is_wanted=False)
-        yield Right("stop a watched host", "ec2:StopInstances", host, _tagged(Role.WATCH), is_wanted=False)
-        yield Right("terminate a training host", "ec2:CreateSnapshots ec2:TerminateInstances", host, training)
-        yield Right("terminate a dev host", "ec2:TerminateInstances", host, _tagged(Role.DEV), is_wanted=False)
-        yield Right("snapshot a volume", "ec2:CreateSnapshots", self._arn("ec2", "volume/vol-0123456789abcdef0"))
-        yield Right("tag a new snapshot", "ec2:CreateTags", self._snapshot, {"ec2:CreateAction": "CreateSnapshots"})
-        yield Right("tag a host", "ec2:CreateTags", host, is_wanted=False)
-        alarm = self._arn("cloudwatch", f"alarm:{IDLE_ALARM}example")
-        yield Right("manage idle alarms", "cloudwatch:PutMetricAlarm cloudwatch:DeleteAlarms", alarm)
-        if self._settings.host_check.enabled:
-            for document in HOST_DOCUMENTS:
-                yield Right(f"run {document}", "ssm:SendCommand", self._arn("ssm", f"document/{document}"))
-            yield Right("ask a dev host", "ssm:SendCommand", host, {f"ssm:resourceTag/{ROLE}": Role.DEV})
-            yield Right("send a command to an untagged host", "ssm:SendCommand", host, is_wanted=False)
-
-    def _expiry(self) -> Iterator[Right]:
-        ours = {f"aws:ResourceTag/{SNAPSHOT_OF}": "i-0123456789abcdef0"}
-        yield Right("delete its own snapshots", "ec2:DeleteSnapshot", self._snapshot, ours)
-        yield Right("delete other snapshots", "ec2:DeleteSnapshot", self._snapshot, is_wanted=False)
-
-    def _follow_ups(self) -> Right:
-        return Right("book a follow-up", "scheduler:CreateSchedule", self._arn("scheduler", "schedule/gpu-warden/one"))
-
-    def _scaling(self, what: str, *operations: str) -> Right:
-        actions = " ".join(f"application-autoscaling:{operation}" for operation in operations)
-        target = self._arn("application-autoscaling", "scalable-target/example")
-        return Right(what, actions, target, {"application-autoscaling:service-namespace": "sagemaker"})
-
-    def _release(self) -> Iterator[Right]:
-        yield Right("find endpoints", "sagemaker:ListEndpoints tag:GetResources")
-        yield self._scaling("restore autoscaling", "RegisterScalableTarget", "DeleteScalingPolicy")
-        endpoint = self._arn("sagemaker", "endpoint/example")
-        yield Right("resize an endpoint", "sagemaker:UpdateEndpointWeightsAndCapacities", endpoint)
-        yield Right("delete an endpoint", "sagemaker:DeleteEndpoint", endpoint, is_wanted=False)
-
-    def _manage(self) -> Iterator[Right]:
-        yield self._scaling("set autoscaling", "PutScalingPolicy", "PutScheduledAction")
-        policy = self._arn("autoscaling", f"scalingPolicy:0a:resource/sagemaker/endpoint/example:policyName/{WAKE}")
-        alarm = self._arn("cloudwatch", f"alarm:{WAKE_ALARM}example")
-        yield Right("make a wake alarm", "cloudwatch:PutMetricAlarm", alarm, {"cloudwatch:AlarmActions": [policy]})
-
-    def _notebooks(self) -> Iterator[Right]:
-        notebook = self._arn("sagemaker", "notebook-instance/example")
-        yield Right("stop a dev notebook", "sagemaker:StopNotebookInstance", notebook, _tagged(Role.DEV))
-        yield Right("stop an untagged notebook", "sagemaker:StopNotebookInstance", notebook, is_wanted=False)
-
-    def _jobs(self) -> Iterator[Right]:
-        job = self._arn("sagemaker", "training-job/example")
-        yield Right("find jobs", "sagemaker:Search batch:ListJobs")
-        yield Right("stop a tagged training job", "sagemaker:StopTrainingJob", job, _tagged(Role.TRAINING))
-        yield Right("stop an untagged training job", "sagemaker:StopTrainingJob", job, is_wanted=False)
-
-    def _clusters(self) -> Iterator[Right]:
-        for cluster in self._settings.cluster:
-            yield Right(f"describe {cluster.name}", "eks:DescribeCluster", self._arn("eks", f"cluster/{cluster.name}"))
-
-    def _digest(self) -> Iterator[Right]:
-        yield Right("read usage", "ec2:DescribeInstances cloudwatch:GetMetricData sagemaker:Search")
-        if self._settings.digest.cost_explorer:
-            yield Right("read the bill", "ce:GetCostAndUsage", context=_GLOBAL)
-
-    def _spokes(self) -> Iterator[Right]:
-        """The simulator cannot read another account's trust policy, so only this account's stacks are tried."""
-        for target in self._settings.stack.targets:
-            if target.account == self._deployment.account_id:
-                role = f"arn:{self._partition}:iam::{target.account}:role/{SPOKE_ROLE.format(region=target.region)}"
-                yield Right(f"ask {target.label}", "sts:AssumeRole", role)
+        yield allow("ec2", "CreateTags", itself, to="mark its own job finished", **conditions)
 
 
-def _tagged(role: Role) -> Context:
-    return {f"aws:ResourceTag/{ROLE}": role}
+def requests_for(deployment: Deployment, rights: Iterable[Statement | Never]) -> Iterator[Request]:
+    """Each has one action, since IAM's simulator refuses some mixtures."""
+    for right in rights:
+        if isinstance(right, Never):
+            yield Request(right.purpose, right.action, _example(deployment, right.resource), right.context, False)
+        elif right.purpose:
+            for action, resource in product(right.actions, right.resources):
+                purpose = right.purpose.replace("{name}", resource.rpartition("/")[2])
+                context = {"aws:RequestedRegion": "us-east-1"} if action.startswith(_GLOBAL) else {}
+                met = context | dict(_meeting(deployment, right.conditions))
+                yield Request(purpose, action, _example(deployment, resource), met, is_wanted=True)
+
+
+def _meeting(deployment: Deployment, conditions: Mapping[str, Any]) -> Iterator[tuple[str, str | list[str]]]:
+    """Yields a context that meets the conditions. Under `Null`, any value makes the key present."""
+    for operator, terms in conditions.items():
+        for key, allowed in terms.items():
+            value = _example(deployment, allowed if isinstance(allowed, str) else allowed[0])
+            yield key, [value] if operator.startswith("ForAllValues:") else value
+
+
+def _example(deployment: Deployment, pattern: str) -> str:
+    """Returns a name in this stack that fits the pattern. A lone star stays, for actions that take no resource."""
+    region = deployment.clients.region
+    values = {
+        TABLE: arn("dynamodb", f"table/{deployment.table.name}"),
+        f"secret:{SECRET}-??????": f"secret:{deployment.secret}-AbCdEf",
+        PARTITION: deployment.clients.session.get_partition_for_region(region),
+        REGION: region,
+        ACCOUNT: deployment.account_id,
+    }
+    for placeholder, value in values.items():
+        pattern = pattern.replace(placeholder, value)
+    return pattern if pattern == "*" else pattern.replace("*", "example")
+
+
+def _ask_spokes(deployment: Deployment) -> Iterator[Statement]:
+    """The simulator cannot read another account's trust policy, so only this account's stacks are tried."""
+    for target in deployment.settings.stack.targets:
+        if target.account == deployment.account_id:
+            role = f"arn:{PARTITION}:iam::{target.account}:role/{SPOKE_ROLE.format(region=target.region)}"
+            yield allow("sts", "AssumeRole", role, to=f"ask {target.label}")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from gpu_warden.aws.access import Never, Statement
 from gpu_warden.aws.clients import Json, Pace
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.tags import HOST_ROLES, ROLE, value_of
@@ -10,7 +11,7 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run
 
 from ..check import Check
-from .rights import FOLLOW_UP, Right, Rights
+from .rights import FOLLOW_UP, Request, requests_for, rights_by_role, rights_of_host
 
 _HANDLERS = "gpu_warden.handlers."
 _REDEPLOY = "Deploy this release with `make deploy`. If that does not help, report it as a bug."
@@ -26,12 +27,12 @@ def check_roles(run: Run) -> Iterator[Check]:
     roles = {handler: function["Role"] for handler, function in functions.items()}
     variables = functions.get("react", {}).get("Environment", {}).get("Variables", {})
     roles[FOLLOW_UP] = variables.get("GPU_WARDEN_SCHEDULE_ROLE")
-    rights = Rights(deployment, {handler: function["FunctionArn"] for handler, function in functions.items()})
+    arns = {handler: function["FunctionArn"] for handler, function in functions.items()}
     simulator = PolicySimulator(deployment)
-    for name, wanted in rights.by_role().items():
+    for name, rights in rights_by_role(deployment, arns).items():
         if role := roles.get(name):
-            yield from simulator.check(f"role of {name}", role, wanted, fix=_REDEPLOY)
-    yield from _roles_of_hosts(deployment, rights, simulator)
+            yield from simulator.check(f"role of {name}", role, rights, fix=_REDEPLOY)
+    yield from _roles_of_hosts(deployment, simulator)
 
 
 def _functions(deployment: Deployment) -> dict[str, Json]:
@@ -41,21 +42,23 @@ def _functions(deployment: Deployment) -> dict[str, Json]:
     return {one["Handler"].split(".")[2]: dict(one) for one in ours}
 
 
-def _roles_of_hosts(deployment: Deployment, rights: Rights, simulator: "PolicySimulator") -> Iterator[Check]:
+def _roles_of_hosts(deployment: Deployment, simulator: "PolicySimulator") -> Iterator[Check]:
     """One host stands for all that have its instance profile and its gpu-warden tag."""
     hosts = {(host.instance_profile, value_of(host.tags, ROLE)): host for host in deployment.instances.tagged()}
+    namespace = deployment.settings.metrics.namespace
     for (profile, opted_in_as), host in hosts.items():
         if profile and opted_in_as in HOST_ROLES:
             name = profile.rpartition("/")[2]
             title = f"role of {opted_in_as} hosts with the profile {name}"
             if role := simulator.role_in(name):
-                yield from simulator.check(title, role, rights.of_host(host), fix=_ATTACH)
+                yield from simulator.check(title, role, rights_of_host(host, namespace), fix=_ATTACH)
             else:
                 yield Check(title, "That instance profile is deleted, or has no role.", "Give these hosts a role.")
 
 
 class PolicySimulator:
     def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
         self._iam = deployment.clients.make("iam")  # the shared client gives up too soon
         self._pace = Pace(per_second=5, burst=5)
         self._always = {"aws:RequestedRegion": deployment.clients.region}  # many SCPs ask for it
@@ -67,32 +70,31 @@ class PolicySimulator:
             return ""
         return next((role["Arn"] for role in roles), "")
 
-    def check(self, name: str, role: str, rights: Iterable[Right], *, fix: str) -> Iterator[Check]:
-        results = [(right, result) for right in rights for result in self._simulate(role, right)]
-        wrong = [(right, one) for right, one in results if (one["EvalDecision"] == "allowed") != right.is_wanted]
-        for right, result in wrong:
-            action = result["EvalActionName"]
-            if not right.is_wanted:
-                yield Check(name, f"It can {right.what} ({action}), but must not.", "Remove the policy that allows it.")
+    def check(self, name: str, role: str, rights: Iterable[Statement | Never], *, fix: str) -> Iterator[Check]:
+        requests = requests_for(self._deployment, rights)
+        results = [(request, result) for request in requests for result in self._simulate(role, request)]
+        wrong = [(request, one) for request, one in results if (one["EvalDecision"] == "allowed") != request.is_wanted]
+        for request, result in wrong:
+            purpose, action = request.purpose, request.action
+            if not request.is_wanted:
+                yield Check(name, f"It can {purpose} ({action}), but must not.", "Remove the policy that allows it.")
             elif blocker := _blocker(result):
-                found = f"It cannot {right.what}, because {blocker} denies {action}."
+                found = f"It cannot {purpose}, because {blocker} denies {action}."
                 yield Check(name, found, f"Ask your administrator to allow {action} for this role.")
             else:
-                yield Check(name, f"It cannot {right.what} ({action}: {result['EvalDecision']}).", fix)
+                yield Check(name, f"It cannot {purpose} ({action}: {result['EvalDecision']}).", fix)
         if not wrong:
             yield Check(name, f"IAM's simulator gave the expected answer to {plural(len(results), 'request')}.")
 
-    def _simulate(self, role: str, right: Right) -> Iterator[Json]:
-        """One action a call, since IAM refuses some mixtures."""
-        for action in right.actions.split():
-            self._pace.wait()
-            pages = self._iam.get_paginator("simulate_principal_policy").paginate(
-                PolicySourceArn=role,
-                ActionNames=[action],
-                ResourceArns=[right.resource],
-                ContextEntries=[_entry(key, value) for key, value in {**self._always, **right.context}.items()],
-            )
-            yield from (result for page in pages for result in page["EvaluationResults"])
+    def _simulate(self, role: str, request: Request) -> Iterator[Json]:
+        self._pace.wait()
+        pages = self._iam.get_paginator("simulate_principal_policy").paginate(
+            PolicySourceArn=role,
+            ActionNames=[request.action],
+            ResourceArns=[request.resource],
+            ContextEntries=[_entry(key, value) for key, value in {**self._always, **request.context}.items()],
+        )
+        return (result for page in pages for result in page["EvaluationResults"])
 
 
 def _entry(key: str, value: str | list[str]) -> dict[str, Any]:

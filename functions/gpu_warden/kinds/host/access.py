@@ -1,0 +1,128 @@
+"""The rights and triggers that hosts need."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpu_warden.aws.access import (
+    ACCOUNT,
+    KEEP_UPTIMES,
+    PARTITION,
+    REGION,
+    Access,
+    EventRule,
+    Never,
+    Rights,
+    Statement,
+    allow,
+    arn,
+    describe,
+    put_alarms,
+    tag_changes,
+    tagged,
+)
+from gpu_warden.aws.names import HOST_DOCUMENTS, RESTORED_AS, SPOT_INTERRUPTION
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.tags import ROLE, Role
+
+from .alarms import PREFIX as IDLE_ALARM
+from .snapshots import SNAPSHOT_OF
+
+INSTANCES = arn("ec2", "instance/*")
+_SNAPSHOTS = f"arn:{PARTITION}:ec2:{REGION}::snapshot/*"  # their ARNs have no account
+_ROLE_TAG = f"aws:ResourceTag/{ROLE}"
+
+_READ = [
+    allow("ec2", "DescribeInstances", to="read hosts and metrics"),
+    allow("cloudwatch", "GetMetricData ListMetrics", to="read hosts and metrics"),
+    describe("ec2", "InstanceAttribute SpotInstanceRequests Fleets Snapshots Volumes RouteTables VpcEndpoints"),
+    describe("ssm", "InstanceInformation"),
+    describe("cloudwatch", "Alarms"),
+]
+_REMOVE_ALARMS = allow("cloudwatch", "DeleteAlarms", arn("cloudwatch", f"alarm:{IDLE_ALARM}*"), to="manage idle alarms")
+_ACT: Rights = [
+    allow(
+        "ec2",
+        "StopInstances StartInstances",
+        INSTANCES,
+        to="stop and start a dev host",
+        **tagged(Role.DEV, Role.TRAINING),
+    ),
+    Never("stop an untagged host", "ec2:StopInstances", INSTANCES),
+    Never("stop a watched host", "ec2:StopInstances", INSTANCES, {_ROLE_TAG: Role.WATCH}),
+    allow(
+        "ec2", "TerminateInstances CreateSnapshots", INSTANCES, to="terminate a training host", **tagged(Role.TRAINING)
+    ),
+    Never("terminate a dev host", "ec2:TerminateInstances", INSTANCES, {_ROLE_TAG: Role.DEV}),
+    allow("ec2", "GetInstanceUefiData", INSTANCES, **tagged(Role.TRAINING)),
+    allow("ec2", "CancelSpotInstanceRequests", arn("ec2", "spot-instances-request/*"), **tagged(Role.TRAINING)),
+    allow("ec2", "CreateSnapshots", arn("ec2", "volume/*"), _SNAPSHOTS, to="snapshot a volume"),
+    # Only while making a snapshot. No function can tag an instance, and so none can opt one in.
+    allow(
+        "ec2", "CreateTags", _SNAPSHOTS, to="tag a new snapshot", StringEquals={"ec2:CreateAction": "CreateSnapshots"}
+    ),
+    Never("tag a host", "ec2:CreateTags", INSTANCES),
+    put_alarms(IDLE_ALARM, only_action="none", to="manage idle alarms"),  # which no action matches
+    _REMOVE_ALARMS,
+]
+_OPTED_IN = {f"ssm:resourceTag/{ROLE}": [str(Role.DEV), str(Role.TRAINING)]}
+_ASK: Rights = [
+    allow("ssm", "SendCommand", *(arn("ssm", f"document/{name}") for name in HOST_DOCUMENTS), to="run {name}"),
+    allow("ssm", "SendCommand", INSTANCES, to="ask a dev host", StringEqualsIgnoreCase=_OPTED_IN),
+    Never("send a command to an untagged host", "ssm:SendCommand", INSTANCES),
+    allow("ssm", "ListCommandInvocations GetCommandInvocation"),
+]
+_OURS = {f"aws:ResourceTag/{SNAPSHOT_OF}": "false"}
+_EXPIRE: Rights = [
+    allow("ec2", "DeleteSnapshot", _SNAPSHOTS, to="delete its own snapshots", Null=_OURS),
+    Never("delete other snapshots", "ec2:DeleteSnapshot", _SNAPSHOTS),
+]
+
+_NAMES_A_HOST = {"InstanceId": [{"exists": True}]}
+_ALARM_ABOUT_A_HOST = {
+    "state": {"value": ["ALARM"]},
+    "$or": [
+        {"alarmName": [{"prefix": IDLE_ALARM}]},
+        {"alarmContributor": {"attributes": _NAMES_A_HOST}},
+        {"configuration": {"metrics": {"metricStat": {"metric": {"dimensions": _NAMES_A_HOST}}}}},
+    ],
+}
+_ALARM_CHANGES = ["CloudWatch Alarm State Change", "CloudWatch Alarm Contributor State Change"]
+_SETTLED = {"state": ["running", "stopped", "terminated"]}
+_EVENTS = {
+    "Alarms": EventRule("react", "aws.cloudwatch", _ALARM_CHANGES, _ALARM_ABOUT_A_HOST),
+    "HostStates": EventRule("react", "aws.ec2", ["EC2 Instance State-change Notification"], _SETTLED),
+    "SpotInterruptions": EventRule("react", "aws.ec2", [SPOT_INTERRUPTION]),
+    "HostTags": tag_changes("react", "ec2", "instance"),
+}
+
+
+def access(settings: Settings) -> Access:
+    manage = [*_READ, *_ACT, *also_needed_to_start(settings.stack.kms_keys), *_look_after_copies(), KEEP_UPTIMES]
+    if settings.host_check.enabled:
+        manage += _ASK
+    return Access(
+        rights={"sweep": [*manage, *_EXPIRE], "react": manage, "digest": _READ, "cleanup": [_REMOVE_ALARMS]},
+        every_minutes={"sweep": 5},
+        events=_EVENTS,
+    )
+
+
+def also_needed_to_start(kms_keys: Sequence[str]) -> list[Statement]:
+    licences = f"arn:{PARTITION}:license-manager:{REGION}:*:license-configuration:*"  # they can be shared
+    statements = [allow("ec2", "StartInstances", licences)]
+    if kms_keys:
+        statements.append(allow("kms", "CreateGrant", *kms_keys, Bool={"kms:GrantIsForAWSResource": "true"}))
+    return statements
+
+
+def _look_after_copies() -> list[Statement]:
+    """These hold in any of the account's buckets, since an earlier `save_bucket` may have copies. None can be read."""
+    buckets = f"arn:{PARTITION}:s3:::*"
+    copies = f"{buckets}/{INSTANCES}.tar*"
+    in_this_account = {"s3:ResourceAccount": ACCOUNT}
+    only_that_tag: dict[str, Any] = {"ForAllValues:StringEquals": {"s3:RequestObjectTagKeys": [RESTORED_AS]}}
+    return [
+        allow("s3", "DeleteObject", copies, StringEquals=in_this_account),
+        allow("s3", "PutObjectTagging", copies, StringEquals=in_this_account, **only_that_tag),
+        allow("s3", "ListBucket", buckets, StringEquals=in_this_account, StringLike={"s3:prefix": INSTANCES}),
+    ]
