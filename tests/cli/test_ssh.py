@@ -14,9 +14,9 @@ import pytest
 
 from gpu_warden.cli import ssh_names
 from gpu_warden.cli.ssh_proxy import wake
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.engine.run import now
-from gpu_warden.operations.refused import Refused
 from tests.infra.loopback_ec2 import LoopbackEc2
 from tests.programs import BIN, free_port, is_listening, needed, running
 

@@ -4,10 +4,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from gpu_warden.core import refused
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import HOUR, MINUTE, SECOND
 from gpu_warden.engine.run import now
-from gpu_warden.operations import requests
+from gpu_warden.kinds.workload.start import WorkloadWaker
 from gpu_warden.simulator.services.base import Refused, minute_of
 from gpu_warden.simulator.services.kubernetes import HOME, NVME, SHARED_MEMORY, Kubernetes, Running
 from tests.kinds.workload.stories import seen_labelled
@@ -118,8 +119,8 @@ class Workloads:
         elif what == "snooze":
             self.world.snooze(one.id)
         elif what == "ask":
-            with self.world.without_faults(), suppress(requests.Refused):
-                requests.wake(aws.deployment, Resource(one.id), now(), "A test")
+            with self.world.without_faults(), suppress(refused.Refused):
+                aws.deployment.service(WorkloadWaker).wake(Resource(one.id), now(), "A test")
         elif what == "lose its record" and self._is_at_rest(one):
             with self.world.without_faults():
                 lose_record(aws, "workload", one.id)

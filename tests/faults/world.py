@@ -11,6 +11,7 @@ from unittest.mock import patch
 from botocore.exceptions import ClientError
 
 from gpu_warden.aws.clients import as_tags
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.demo.nightly import training_job
@@ -242,7 +243,7 @@ class World:
                     one.described.update(NotebookInstanceStatus="InService", LastModifiedTime=now())
 
     def snooze(self, resource_id):
-        with self.without_faults(), suppress(requests.Refused):
+        with self.without_faults(), suppress(Refused):
             if resource_id not in self.damaged:
                 until = now() + 40 * MINUTE
                 self.snoozes[resource_id] = requests.snooze(self.aws.deployment, Resource(resource_id), until, "A test")

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, TextIO
 
 from gpu_warden.core.formatting import format_duration, plural
 from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import LONGEST_WINDOW, SHORTEST_WINDOW
 from gpu_warden.core.units import MINUTE
 from gpu_warden.kinds.host.rules.backtest import TOLERABLE_PERCENT, HostHistory, Tally, recommend, replay
 from gpu_warden.kinds.host.rules.smi_log import read_log
 from gpu_warden.operations.backtest import read_pasts
-from gpu_warden.operations.refused import Refused
 
 from .connect import account, local_settings
 from .options import Place

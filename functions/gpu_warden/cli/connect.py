@@ -16,10 +16,10 @@ from gpu_warden.aws.names import SECRET
 from gpu_warden.aws.parameters import read_published
 from gpu_warden.aws.sessions import new_session
 from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import checked_settings
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.operations.refused import Refused
 from gpu_warden.store.calendars import public_holidays
 from gpu_warden.store.settings_file import SettingsFile
 

@@ -10,9 +10,9 @@ import boto3
 from gpu_warden.aws.clients import FAILURES, Clients
 from gpu_warden.aws.sessions import active_accounts, assume_role, new_session
 from gpu_warden.core.formatting import format_label
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings.stack import Target
 from gpu_warden.operations.audit.auditor import READ_ACTIONS
-from gpu_warden.operations.refused import Refused
 
 from .connect import local_settings, session
 from .options import Place, Selection

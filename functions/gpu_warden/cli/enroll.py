@@ -9,12 +9,11 @@ import typer
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES
 from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import FINISHED, SNOOZE_UNTIL, is_ours
-from gpu_warden.kinds.host.diagnosis import rollout_command
-from gpu_warden.kinds.host.scheduler_table import SchedulerTable
-from gpu_warden.operations.enroll import EnrollOptions, Enrolment, apply, candidates, enrolment
-from gpu_warden.operations.refused import Refused
+from gpu_warden.engine.enroller import EnrollOptions
+from gpu_warden.operations.enroll import Enrolment, enrolments, next_steps
 
 from .connect import find_deployment, local_settings, session
 from .options import Place
@@ -30,8 +29,7 @@ def opt_in(
         raise Refused(f'--print takes terraform, not "{print_as}".')
     aws = session(place)
     account = Account(_settings(aws), aws)
-    schedules = SchedulerTable(account.clients, terms.schedule_table)
-    plans = [enrolment(one, terms, account.settings, schedules) for one in candidates(account, ids, filters)]
+    plans = enrolments(account, ids, filters, terms)
     if print_as:
         _print_terraform(plans)
         return
@@ -42,11 +40,10 @@ def opt_in(
         return
     if not yes and not typer.confirm("Write these tags?"):
         raise Refused("Nothing was written.")
-    refusals = [refusal for plan in changes if (refusal := apply(account, plan))]
+    refusals = [refusal for plan in changes if (refusal := plan.apply())]
     say(f"Tagged {len(changes) - len(refusals)} of {len(changes)}. `gpu-warden doctor` checks their metrics.")
-    if account.settings.rolls_out_agent and any(plan.is_new_host for plan in changes):
-        say("A running host that needs the CloudWatch agent gets it within a day. To install it now:")
-        say(rollout_command(account.clients))
+    for line in next_steps(changes):
+        say(line)
     if refusals:
         raise Refused("\n".join(refusals))
 

@@ -7,7 +7,7 @@ from s3transfer.exceptions import RetriesExceededError
 from gpu_warden.aws.clients import FAILURES, describe, fails_every_call
 from gpu_warden.chat.service import Undelivered
 from gpu_warden.core.parsing import Unreadable
-from gpu_warden.operations.refused import Refused
+from gpu_warden.core.refused import Refused
 from gpu_warden.store.table import Foreign
 
 from .output import warn

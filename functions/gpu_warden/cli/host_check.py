@@ -4,12 +4,12 @@ import os
 import sys
 
 from gpu_warden.core.formatting import format_duration
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.units import SECOND
 from gpu_warden.on_host.check import Check
 from gpu_warden.on_host.sizes import format_bytes
 from gpu_warden.on_host.system import all_processes
-from gpu_warden.operations.refused import Refused
 
 from .output import print_json, say
 

@@ -12,9 +12,9 @@ from gpu_warden.core.money.cards import CARDS
 from gpu_warden.core.plan.purchases import Option, Purchase
 from gpu_warden.core.plan.run import KEPT_BY_DOUBLING, Setup, Work
 from gpu_warden.core.plan.serving import BATCH_START_HOURS, Serving, Traffic
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings import Settings
 from gpu_warden.operations.plan import Planner
-from gpu_warden.operations.refused import Refused
 
 from .connect import account
 from .errors import explained

@@ -10,6 +10,7 @@ from pathlib import Path
 from botocore.exceptions import NoCredentialsError
 
 from gpu_warden.aws.clients import Clients
+from gpu_warden.core.refused import Refused
 from gpu_warden.on_host.copy_notes import Note, all_notes, notes_locked
 from gpu_warden.on_host.names import COPY_ENDING, NOTE_ENDING, Failure, Fault
 from gpu_warden.on_host.restore import Restore, describe_kept_both, tell_logins
@@ -19,7 +20,6 @@ from gpu_warden.on_host.system import CopyFailed
 from gpu_warden.on_host.transfers import download
 from gpu_warden.on_host.unpacking import put_under
 from gpu_warden.on_host.wanted_copies import wanted_notes
-from gpu_warden.operations.refused import Refused
 
 from .connect import session
 from .options import Place

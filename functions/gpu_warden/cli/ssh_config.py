@@ -11,11 +11,11 @@ from pathlib import Path
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import flags_for
 from gpu_warden.core.ec2 import Host
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import INSTANCE_ID
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import ROLE, Role, owner_of, value_of
 from gpu_warden.operations.find import Ambiguous, find_host
-from gpu_warden.operations.refused import Refused
 
 from .connect import caller, session
 from .options import Place, Via

@@ -17,12 +17,12 @@ from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import flags_for
 from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.formatting import format_duration
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.run import now
+from gpu_warden.kinds.host.starting import check_opted_in
 from gpu_warden.operations.find import find_host
-from gpu_warden.operations.refused import Refused
-from gpu_warden.operations.start import check_opted_in
 
 from .connect import session
 from .options import Place, Via

@@ -1,27 +1,25 @@
 """`start`."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import typer
 
 from gpu_warden.aws.account import Account
 from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.formatting import dollars, format_time, plural
-from gpu_warden.core.resource import Resource
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import ROLE, Role, value_of
 from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.requests import OurStop, Waker
 from gpu_warden.engine.run import Run, now
-from gpu_warden.kinds.host.kind import HostKind
-from gpu_warden.kinds.workload.rules.state import Park
+from gpu_warden.kinds.host.start import HostStarter
+from gpu_warden.kinds.host.starting import StoppedHost, check_opted_in, start_and_wait, stops_since
 from gpu_warden.operations.find import NotFound, find_host
-from gpu_warden.operations.refused import Refused
-from gpu_warden.operations.requests import AFTER_EVICTION, prepare_start
-from gpu_warden.operations.start import OurStop, check_opted_in, start_and_wait, stops_since
-from gpu_warden.operations.wake import parks_since
 
 from .connect import caller, find_deployment
 from .errors import EXPECTED, explained
@@ -30,13 +28,13 @@ from .output import say, table, warn
 from .put_back import CANNOT_TELL, wait_for_local_disks
 from .targets import each_account, each_stack, mention_other_targets, refuse_namesakes
 from .times import duration_of, start_of
-from .wake import undo_parks, wake_if_workload
+from .wake import stops_to_wake, wake_by_name, wake_each
 
 
 class _Stopped(NamedTuple):
     deployment: Deployment
-    stops: Sequence[OurStop]
-    parks: Sequence[tuple[Resource, Park]]
+    stops: Sequence[StoppedHost]
+    others: Sequence[tuple[Waker[Any], OurStop]]
 
 
 def start_one(selection: Selection, name: str, wait: str) -> None:
@@ -44,7 +42,7 @@ def start_one(selection: Selection, name: str, wait: str) -> None:
     try:
         answers = each_account(selection, Settings(), lambda account, *_: (account, find_host(account, name)))
     except NotFound as missing:
-        if wake_if_workload(selection, name, patience):
+        if wake_by_name(selection, name, patience):
             return
         raise NotFound(f"{missing} If gpu-warden terminated it, use `gpu-warden restore`.") from None
     refuse_namesakes(name, answers.by_location)
@@ -77,9 +75,10 @@ def _call_termination_off(account: Account, host: Host) -> None:
         return
     try:
         deployment = find_deployment(account.clients.session)
-        record = deployment.service(HostKind).records.get(host.id)
+        starter = deployment.service(HostStarter)
+        record = starter.records.get(host.id)
         if record and record.state.retirement:
-            prepare_start(deployment, host, asked_about=now(), by=caller(deployment))
+            starter.prepare_start(host, asked_about=now(), by=caller(deployment))
     except EXPECTED:
         warn("If it is due to be terminated, that is cancelled only when it runs. To be sure, snooze it too.")
 
@@ -93,10 +92,7 @@ def undo_stops(selection: Selection, since: str, wait: str, *, yes: bool) -> int
         stops, terminated = stops_since(deployment, start)
         for record in terminated:
             warn(f"{record.resource.label} was terminated. To get it back: gpu-warden restore {record.resource.id}")
-        parks = parks_since(deployment, start)
-        for evicted in (workload for workload, park in parks if park.is_eviction):
-            warn(f"{evicted.label} was evicted. {AFTER_EVICTION}")
-        return _Stopped(deployment, stops, parks=[(workload, park) for workload, park in parks if not park.is_eviction])
+        return _Stopped(deployment, stops, others=list(stops_to_wake(deployment, start)))
 
     with each_stack(selection, look) as answers:
         found = answers.by_location
@@ -106,15 +102,15 @@ def undo_stops(selection: Selection, since: str, wait: str, *, yes: bool) -> int
             say("Nothing that gpu-warden stopped in that time is still stopped.")
             return answers.finish()
         table([*answers.columns(), "Name", "Id", "Type", ">Per hour", "Stopped", "Why"], rows)
-        workloads = sum(len(stopped.parks) for stopped in found.values())
-        counts = {"host": len(rows) - workloads, "workload": workloads}
+        counts = Counter(host=sum(len(stopped.stops) for stopped in found.values()))
+        counts.update(waker.kind.name for stopped in found.values() for waker, _ in stopped.others)
         what = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
         if not yes and not typer.confirm(f"Start {what}?"):
             raise Refused("Nothing was started.")
         problems = []
-        for deployment, stops, parks in found.values():
+        for deployment, stops, others in found.values():
             by = caller(deployment)
-            problems += undo_parks(deployment, parks, by)
+            problems += wake_each(others, by)
             problems += _undo(deployment, stops, patience, by)
     say("Each is stopped again when it has been idle for its idle_after time. `gpu-warden pause 2h` prevents that.")
     return answers.finish(problems)
@@ -122,21 +118,22 @@ def undo_stops(selection: Selection, since: str, wait: str, *, yes: bool) -> int
 
 def _rows(stopped: _Stopped) -> Iterator[list[str]]:
     deployment = stopped.deployment
-    hosts = [(host.resource(deployment.prices.of_host(host)), stop) for host, stop in stopped.stops]
-    for some in (hosts, stopped.parks):
-        for resource, stop in some:
-            when = format_time(stop.at, deployment.settings.timezone, now=now())
-            yield [resource.name, resource.id, resource.type, dollars(resource.hourly), when, stop.reason]
+    hosts = [
+        OurStop(host.resource(deployment.prices.of_host(host)), stop.at, stop.reason) for host, stop in stopped.stops
+    ]
+    for resource, at, reason, _ in (*hosts, *(stop for _, stop in stopped.others)):
+        when = format_time(at, deployment.settings.timezone, now=now())
+        yield [resource.name, resource.id, resource.type, dollars(resource.hourly), when, reason]
 
 
-def _undo(deployment: Deployment, stops: Sequence[OurStop], patience: timedelta, by: str) -> list[str]:
+def _undo(deployment: Deployment, stops: Sequence[StoppedHost], patience: timedelta, by: str) -> list[str]:
     """It works during a pause too, since whoever undoes our stops has often paused first."""
     ready = []
     running = []
     problems = []
     for host, stop in stops:
         try:
-            prepare_start(deployment, host, asked_about=stop.at, by=by)
+            deployment.service(HostStarter).prepare_start(host, asked_about=stop.at, by=by)
             ready.append(host)
         except EXPECTED as error:
             problems.append(f"{host.label} was not started. {explained(error)}")

@@ -10,12 +10,12 @@ from botocore.exceptions import NoRegionError
 from gpu_warden.aws.account import Account
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Settings
 from gpu_warden.engine.run import Run
 from gpu_warden.operations.fan_out import side_by_side
 from gpu_warden.operations.find import Ambiguous, NotFound, find
-from gpu_warden.operations.refused import Refused
 
 from .connect import find_deployment, local_settings, simulated
 from .destinations import Destination, Location, accounts_of_organisation, destinations_of, names_targets

@@ -1,16 +1,14 @@
-"""`start`, for workloads."""
+"""`start`, for the kinds that are started by way of the stack."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import Any
 
-from gpu_warden.core.resource import WORKLOAD_PREFIX, Resource
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.run import now
-from gpu_warden.kinds.workload.rules.state import Park
+from gpu_warden.engine.requests import OurStop, Waker
+from gpu_warden.kinds import all_starters, starter_of
 from gpu_warden.operations.find import Ambiguous
-from gpu_warden.operations.requests import park_of, wake
-from gpu_warden.operations.wake import wait_until_woken
 
 from .connect import caller
 from .errors import EXPECTED, explained
@@ -19,8 +17,8 @@ from .output import say, warn
 from .targets import the_one_called
 
 
-def wake_if_workload(selection: Selection, name: str, patience: timedelta) -> bool:
-    """Unlike a host, a workload needs the stack and rights to its table. Without a slash, the name may be a typo."""
+def wake_by_name(selection: Selection, name: str, patience: timedelta) -> bool:
+    """Returns whether it found one, which needs rights to the table. A name with no slash may be a typo."""
     with ExitStack() as stack:
         try:
             ((run, resource),) = stack.enter_context(the_one_called(selection, name)).by_location.values()
@@ -28,24 +26,27 @@ def wake_if_workload(selection: Selection, name: str, patience: timedelta) -> bo
             if "/" in name or isinstance(error, Ambiguous):
                 raise
             return False
-        if not resource.id.startswith(WORKLOAD_PREFIX):
+        if not isinstance(waker := starter_of(run.deployment, resource.id), Waker):
             return False
-        if not (park := park_of(run.deployment, resource)):
-            say(f"{resource.label} is not parked. `gpu-warden explain {resource.id}` shows its state.")
-            return True
-        wake(run.deployment, resource, asked_about=now(), by=caller(run.deployment))
-        warn(f"Waking {resource.label}. This takes up to five minutes. To do it at once: {park.command}")
-        wait_until_woken(run.deployment, resource, patience)
-    say(f"{resource.label} is awake. Its pods start once there are GPUs for them.")
+        outcome = waker.wake_and_wait(resource, patience, by=caller(run.deployment), tell=warn)
+    say(outcome)
     return True
 
 
-def undo_parks(deployment: Deployment, parks: Sequence[tuple[Resource, Park]], by: str) -> list[str]:
+def stops_to_wake(deployment: Deployment, since: datetime) -> Iterator[tuple[Waker[Any], OurStop]]:
+    for waker in (starter for starter in all_starters(deployment) if isinstance(starter, Waker)):
+        for stop in waker.stops_since(since):
+            if stop.why_final:
+                warn(f"{stop.resource.label} {stop.why_final}")
+            else:
+                yield waker, stop
+
+
+def wake_each(stops: Sequence[tuple[Waker[Any], OurStop]], by: str) -> list[str]:
     problems = []
-    for workload, park in parks:
+    for waker, stop in stops:
         try:
-            wake(deployment, workload, asked_about=park.at, by=by)
-            say(f"{workload.label} will be woken within five minutes.")
+            say(waker.wake(stop.resource, asked_about=stop.at, by=by))
         except EXPECTED as error:
-            problems.append(f"{workload.label} was not woken. {explained(error)}")
+            problems.append(f"{stop.resource.label} was not woken. {explained(error)}")
     return problems

@@ -9,11 +9,11 @@ from botocore.exceptions import NoRegionError
 from gpu_warden.aws.account import Account
 from gpu_warden.core.money.list_prices import FALLBACK_DATE, FALLBACK_REGION
 from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings.clusters import Cluster, parse_prometheus, workspace_of
 from gpu_warden.demo.cluster import demo_look
 from gpu_warden.kinds.workload.rules.cluster import Look
 from gpu_warden.kinds.workload.rules.facts import Broken
-from gpu_warden.operations.refused import Refused
 
 from .connect import local_settings, session
 from .options import Place

@@ -49,6 +49,8 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
     roles: ClassVar[tuple[Role, ...]] = ()  # without any, it is only ever reported
     shares_messages: ClassVar[bool] = False  # whether resources with the same finding are named in one
     writes_in_transactions: ClassVar[bool] = False  # fewer calls at twice the price, for records that seldom change
+    how_to_opt_in: ClassVar[str] = ""  # if `enroll` cannot do that
+    runs_on_ec2: ClassVar[bool] = False  # and is billed there, not by SageMaker
     stored: ClassVar[type[Stored]]
     blank: State
     idle_section: IdleSection | None = None  # where its idle window comes from, if that does not depend on its role

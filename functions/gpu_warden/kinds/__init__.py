@@ -1,7 +1,10 @@
 """The registry of the kinds of resource. A part is imported on first use, so a function loads only its own.
 
-A folder offers a part by having its file: `KINDS` in kind.py, `METERS` in meter.py, and `access` in access.py.
+A folder offers a part by having its file: `KINDS` in kind.py, `METERS` in meter.py, `STARTERS` in start.py,
+`ENROLLERS` in enroll.py, `AUDITS` in audit.py, `REPORTERS` in report.py, and `access` in access.py.
 """
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -18,6 +21,8 @@ from gpu_warden.engine.kind import AnyKind
 from gpu_warden.engine.meter import Meter
 
 if TYPE_CHECKING:  # only commands and reports need these
+    from gpu_warden.engine.enroller import Enroller, EnrollOptions
+    from gpu_warden.engine.requests import Starter
     from gpu_warden.engine.survey import AuditPart, Survey
 
 # Each folder, with the handler that runs it on a schedule.
@@ -41,7 +46,19 @@ def all_meters(account: Account, handler: str = "") -> Iterator[Meter]:
     return map(account.service, _parts("meter:METERS", handler))
 
 
-def audit_parts(survey: "Survey") -> "list[AuditPart]":
+def all_starters(deployment: Deployment) -> Iterator[Starter[Any]]:
+    return map(deployment.service, _parts("start:STARTERS"))
+
+
+def starter_of(deployment: Deployment, resource_id: str) -> Starter[Any] | None:
+    return next((starter for starter in all_starters(deployment) if starter.kind is class_of(resource_id)), None)
+
+
+def all_enrollers(account: Account, options: EnrollOptions) -> list[Enroller]:
+    return [enroller(account, options) for enroller in _parts("enroll:ENROLLERS")]
+
+
+def audit_parts(survey: Survey) -> list[AuditPart]:
     return [part(survey) for part in _parts("audit:AUDITS")]
 
 

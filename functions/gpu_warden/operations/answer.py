@@ -1,30 +1,26 @@
 """Answering a click or a command from Slack. A signature proves only its origin, so each right is checked here."""
 
-from contextlib import suppress
 from datetime import datetime, time
 
 from gpu_warden.aws.clients import FAILURES, Json, describe
 from gpu_warden.chat.slack.requests import Request, Signed
-from gpu_warden.core.ec2 import Host
 from gpu_warden.core.formatting import dollars
 from gpu_warden.core.notice import Button
 from gpu_warden.core.parsing import Unreadable, parse_duration
 from gpu_warden.core.record import Record
-from gpu_warden.core.resource import HOST_PREFIX, WORKLOAD_PREFIX, Resource
+from gpu_warden.core.refused import Refused
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.requests import Hastener
 from gpu_warden.engine.run import Run, now
-from gpu_warden.kinds import kind_of
-from gpu_warden.kinds.host.kind import HostKind
-from gpu_warden.kinds.host.sweep import reconcile_hosts
-from gpu_warden.kinds.workload.prompt import invoke_clusters
+from gpu_warden.kinds import kind_of, starter_of
 from gpu_warden.store.table import Foreign
 
 from . import requests
 from .find import NotFound, find
 from .overview import explain, status
-from .refused import Refused
 from .requests import LONGEST_SNOOZE
 from .slack_requests import USAGE, checked, click_in, name_in, reply
 
@@ -71,27 +67,16 @@ def _click(run: Run, request: Request) -> list[str]:
         return _snooze(
             run, resource, now() + 2 * HOUR if request.verb == Button.SNOOZE else _morning(run, resource), by
         )
-    if resource.id.startswith(WORKLOAD_PREFIX) and request.verb == Button.START:
-        return _wake(deployment, resource, request.user, sent, by)
-    host = _owned(deployment, resource, request.user)
-    if request.verb == Button.START:
-        requests.start(deployment, host, sent, by)
-        return [f"{resource.label} is starting. If AWS is short of this GPU type, the start may have to wait."]
-    requests.hasten_stop(deployment, host, sent, by)
-    reconcile_hosts(run, [host.id])
-    record = deployment.service(HostKind).records.get(host.id)
-    if record and record.state.stop:
+    _check_owner(deployment, resource, request.user)
+    starter = starter_of(deployment, resource.id)
+    if starter and request.verb == Button.START:
+        requests.check_not_paused(deployment, resource)
+        return [starter.start(resource, sent, by)]
+    if not isinstance(starter, Hastener):
+        raise Refused(f"That button does nothing for {resource.label}.")
+    if starter.stop_now(run, resource, sent, by):
         return [f"{resource.label} is stopping."]
     return [f"{resource.label} was not stopped. {explain(run, resource).decision.reason}"]
-
-
-def _wake(deployment: Deployment, workload: Resource, user: str, sent: datetime, by: str) -> list[str]:
-    _check_owner(deployment, workload, user)
-    requests.check_not_paused(deployment, workload)
-    requests.wake(deployment, workload, sent, by)
-    with suppress(*FAILURES):  # the next look on the schedule does it too
-        invoke_clusters(deployment.clients, wait=False)
-    return [f"{workload.label} will be woken within five minutes. Its pods start once there are GPUs for them."]
 
 
 def _command(run: Run, request: Request) -> list[str]:
@@ -128,8 +113,8 @@ def _command(run: Run, request: Request) -> list[str]:
 
 def _snooze(run: Run, resource: Resource, until: datetime, by: str) -> list[str]:
     held = requests.snooze(run.deployment, resource, until, by)
-    if resource.id.startswith(HOST_PREFIX):
-        reconcile_hosts(run, [resource.id])  # which rewrites its warning at once
+    if isinstance(starter := starter_of(run.deployment, resource.id), Hastener):
+        starter.look_now(run, resource)  # which rewrites its warning at once
     return [requests.confirmation(run.deployment, resource, held)]
 
 
@@ -142,13 +127,6 @@ def _morning(run: Run, resource: Resource) -> datetime:
         return opening
     nine = datetime.combine(now().astimezone(zone).date(), MORNING, zone)
     return nine if nine > now() else nine + DAY
-
-
-def _owned(deployment: Deployment, resource: Resource, user: str) -> Host:
-    for host in deployment.instances.by_id([resource.id]):
-        _check_owner(deployment, host.resource(None), user)
-        return host
-    raise Refused(f"{resource.label} no longer exists.")
 
 
 def _check_owner(deployment: Deployment, resource: Resource, user: str) -> None:

@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from gpu_warden.aws.account import Account
 from gpu_warden.core.ec2 import Host
 from gpu_warden.core.parsing import suggest
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import INSTANCE_ID, Resource
 from gpu_warden.engine.capabilities import Explaining, Scope
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run
 from gpu_warden.kinds import kind_of, kinds_with
-
-from .refused import Refused
 
 
 class NotFound(Refused):
@@ -36,14 +35,14 @@ def find_host(account: Account, text: str) -> Host:
     """It needs no stack, and no right but to describe instances."""
     wanted = text.strip().lower()
     hosts = account.instances.by_id([wanted]) if INSTANCE_ID.fullmatch(wanted) else account.instances.tagged()
-    if not any(_is_called(host.resource(None), wanted) for host in hosts):
+    if not any(is_called(host.resource(None), wanted) for host in hosts):
         hosts = account.instances.live()
     found = _the_one([host.resource(None) for host in hosts], text, account)
     return next(host for host in hosts if host.id == found.id)
 
 
 def _the_one(known: list[Resource], text: str, account: Account) -> Resource:
-    found = {one.id: one for one in known if _is_called(one, text.strip().lower())}
+    found = {one.id: one for one in known if is_called(one, text.strip().lower())}
     if len(found) > 1:
         raise Ambiguous(
             f"{text} could mean {' or '.join(sorted(found))}. Give one of those; `explain` shows details of each."
@@ -68,10 +67,10 @@ def _search(run: Run, wanted: str, scopes: Iterable[Scope]) -> list[Resource]:
     known: list[Resource] = []
     for scope in scopes:
         known += [one for kind in kinds_with(run.deployment, Explaining) for one in kind.search(run, scope, wanted)]
-        if any(_is_called(one, wanted) for one in known):
+        if any(is_called(one, wanted) for one in known):
             break
     return known
 
 
-def _is_called(resource: Resource, wanted: str) -> bool:
+def is_called(resource: Resource, wanted: str) -> bool:
     return wanted in (resource.id.lower(), resource.name.lower())

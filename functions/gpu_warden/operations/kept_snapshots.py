@@ -8,6 +8,7 @@ from gpu_warden.core.ec2 import Snapshot, billed
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.money.own_cost import SNAPSHOT_GIGABYTE
 from gpu_warden.core.record import Record
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.deployment import Deployment
@@ -16,8 +17,6 @@ from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.rules.retirement import expiry_of
 from gpu_warden.kinds.host.rules.state import HostState
 from gpu_warden.kinds.host.snapshots import SNAPSHOT_OF, Snapshots
-
-from .refused import Refused
 
 
 def kept_snapshots(deployment: Deployment, loaded: Iterable[Record[Any]]) -> list[tuple[Resource, float]]:

@@ -8,6 +8,7 @@ from gpu_warden.core.decision import Decision
 from gpu_warden.core.history import Entry
 from gpu_warden.core.money.ledger import LOOK_BACK, Savings, WouldBe
 from gpu_warden.core.policy_sources import Setting, settings_in_force
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import Resource, by_price
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
@@ -16,7 +17,6 @@ from gpu_warden.engine.evaluate import evaluate
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds import all_kinds, kind_of
 
-from .refused import Refused
 from .savings import ledgers_of
 
 HISTORY_SHOWN = 14 * DAY

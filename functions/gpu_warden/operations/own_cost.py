@@ -9,6 +9,7 @@ from gpu_warden.core.money.copies import CopyCosts
 from gpu_warden.core.money.daily import hours_by_day, midnight
 from gpu_warden.core.money.own_cost import COST_EXPLORER, SNAPSHOT_GIGABYTE, monthly_cluster_cost, monthly_cost
 from gpu_warden.core.record import LONGEST_RUN
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import WORKLOAD_PREFIX
 from gpu_warden.core.tags import ROLE, Role, value_of
 from gpu_warden.core.units import DAY, HOUR, SECOND
@@ -20,8 +21,6 @@ from gpu_warden.kinds.workload.holdings import read_holdings
 from gpu_warden.store.checkpoints import INSTALLED, USAGE_BEGAN, read_checkpoint
 from gpu_warden.store.uptimes import Uptimes
 from gpu_warden.store.usage import read_days
-
-from .refused import Refused
 
 
 def own_cost_between(deployment: Deployment, start: datetime, end: datetime, copies: CopyCosts) -> float:

@@ -5,13 +5,12 @@ from datetime import datetime
 
 from gpu_warden.core.control import EVERYTHING, Control, describe_switch
 from gpu_warden.core.parsing import suggest
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
 from gpu_warden.kinds import all_kinds
 from gpu_warden.store.control import change_control
-
-from .refused import Refused
 
 LONGEST_PAUSE = 30 * DAY
 

@@ -15,10 +15,9 @@ from gpu_warden.core.plan.memory import Method, Model
 from gpu_warden.core.plan.purchases import Block, Option, Quotes, block_hours, options_for
 from gpu_warden.core.plan.run import FULL_HOST, MOST_HOSTS, Setup, Work, fullest, setups_for, usable_types
 from gpu_warden.core.plan.serving import Serving, Traffic, compare
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.run import now
-
-from .refused import Refused
 
 Quoted = TypeVar("Quoted")
 

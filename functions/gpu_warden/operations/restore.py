@@ -10,18 +10,17 @@ from typing import NamedTuple
 from gpu_warden.core.ec2 import Host, Power, Snapshot
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.record import Record
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import FINISHED
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.requests import change_record
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.relaunch import relaunch
 from gpu_warden.kinds.host.rules.state import Blueprint, HostState, SavedCopy, Termination
 from gpu_warden.kinds.host.snapshots import Snapshots
-
-from .refused import Refused
-from .requests import change_record
 
 
 class Relaunched(NamedTuple):
@@ -42,7 +41,7 @@ def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
         raise Refused(f"gpu-warden did not terminate {host_id}, or its snapshots are gone.")
     if termination.kept_until:  # first, since whatever follows can fail or be interrupted
         until = now() + deployment.settings.training.keep_snapshots
-        change_record(deployment, record.resource, partial(_kept_until, until))
+        change_record(deployment.service(HostKind).records, record.resource, partial(_kept_until, until))
     earlier = [one for one in deployment.history.between(termination.at, now(), host_id) if one.event is Event.RESTORED]
     earlier_ids = [str(entry.evidence["as"]) for entry in earlier]
     for host in deployment.instances.by_id(earlier_ids):
@@ -101,9 +100,9 @@ def _hand_over(deployment: Deployment, copies: Sequence[SavedCopy], heir: Resour
         return replace(record, state=replace(record.state, copies=(*others, *wanted)))
 
     if copies:
-        change_record(deployment, heir, partial(having, copies))
+        change_record(deployment.service(HostKind).records, heir, partial(having, copies))
         for holder in holders:
-            change_record(deployment, Resource(holder), partial(having, ()))
+            change_record(deployment.service(HostKind).records, Resource(holder), partial(having, ()))
 
 
 def _copied_by_release_0_1(deployment: Deployment, host_id: str, termination: Termination) -> list[SavedCopy]:

@@ -10,12 +10,11 @@ from gpu_warden.chat.slack.blocks import report
 from gpu_warden.chat.slack.requests import Request, Signed, parse_request
 from gpu_warden.core.notice import Button
 from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings.stack import Stack, Target
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
 from gpu_warden.store.checkpoints import first_time
-
-from .refused import Refused
 
 USAGE = ["/gpu-warden status", "/gpu-warden explain NAME", "/gpu-warden snooze NAME 4h (seven days at most)"]
 

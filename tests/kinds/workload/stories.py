@@ -5,10 +5,11 @@ from dataclasses import replace
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import DAY
+from gpu_warden.engine.requests import change_record
 from gpu_warden.engine.run import now
 from gpu_warden.handlers import runtime
+from gpu_warden.kinds import kind_of
 from gpu_warden.kinds.workload.rules.state import Labelled
-from gpu_warden.operations.requests import change_record
 from gpu_warden.simulator.account import ACCOUNT, REGION
 from tests.stories import history, minutes
 
@@ -33,7 +34,9 @@ def seen_labelled(resource_id, role, since):
         labelled = Labelled(role=Role(role), at=since)
         deployment = runtime.deployment(ACCOUNT, REGION)
         change_record(
-            deployment, Resource(resource_id), lambda one: replace(one, state=replace(one.state, labelled=labelled))
+            kind_of(deployment, resource_id).records,
+            Resource(resource_id),
+            lambda one: replace(one, state=replace(one.state, labelled=labelled)),
         )
 
 

@@ -69,7 +69,7 @@ def enroll(
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
     """Opt hosts, endpoints or notebooks in, by tagging them."""
-    from gpu_warden.operations.enroll import EnrollOptions
+    from gpu_warden.engine.enroller import EnrollOptions
 
     from ..enroll import opt_in
 

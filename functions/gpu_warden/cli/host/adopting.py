@@ -3,7 +3,7 @@
 import stat
 from urllib.parse import unquote
 
-from gpu_warden.operations.refused import Refused
+from gpu_warden.core.refused import Refused
 
 from .folder import HIDDEN, File
 from .rounds import Round, Rounds, Saved, in_parallel

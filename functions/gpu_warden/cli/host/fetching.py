@@ -11,7 +11,7 @@ from pathlib import Path
 from boto3.s3.transfer import TransferConfig
 
 from gpu_warden.core.formatting import plural, some_of
-from gpu_warden.operations.refused import Refused
+from gpu_warden.core.refused import Refused
 
 from ..output import warn
 from .folder import HIDDEN, File, open_for_writing, scan

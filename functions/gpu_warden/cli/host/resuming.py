@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from gpu_warden.core.formatting import plural
-from gpu_warden.operations.refused import Refused
+from gpu_warden.core.refused import Refused
 
 from ..output import warn
 from .adopting import adopt_plain_files

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from gpu_warden.aws.clients import Clients
 from gpu_warden.aws.instances import Instances
 from gpu_warden.core.formatting import plural
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.tags import FINISHED, Marker, Outcome
 from gpu_warden.core.units import DAY, MINUTE, SECOND
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.this_host import ThisHost, has_interruption_notice, is_on_instance_store, this_host
 from gpu_warden.on_host.metadata import metadata_is_disabled
-from gpu_warden.operations.refused import Refused
 
 from ..connect import session
 from ..errors import EXPECTED, explained

@@ -46,6 +46,7 @@ class HostKind(
     name = "host"
     prefixes = (HOST_PREFIX,)
     roles = HOST_ROLES
+    runs_on_ec2 = True
     settings_shown = (
         "idle_after",
         "hours",

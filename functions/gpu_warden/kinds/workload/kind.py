@@ -73,6 +73,8 @@ class WorkloadKind(
     name = "workload"
     prefixes = (WORKLOAD_PREFIX,)
     roles = tuple(Role)
+    how_to_opt_in = f"A workload opts in with: kubectl label KIND NAME {ROLE}=dev"
+    runs_on_ec2 = True
     shares_messages = True
     is_always_shown = True
     stored = StoredWorkload

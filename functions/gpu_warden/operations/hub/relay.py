@@ -7,9 +7,9 @@ from itertools import zip_longest
 from gpu_warden.chat.lines import shorten
 from gpu_warden.chat.slack.requests import Request, Signed
 from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings.stack import Target
 from gpu_warden.engine.run import Run
-from gpu_warden.operations.refused import Refused
 from gpu_warden.operations.slack_requests import USAGE, checked, click_in, name_in, reply
 
 from .answers import LONGEST_SHOWN, Found, Lines

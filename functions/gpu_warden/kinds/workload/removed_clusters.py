@@ -1,28 +1,22 @@
-"""Waking parked workloads from the command line, and before a deployment takes their cluster away."""
+"""Waking parked workloads before a deployment takes their cluster away."""
 
 import json
 import shlex
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from gpu_warden.core.formatting import format_duration
-from gpu_warden.core.resource import Resource
-from gpu_warden.core.units import MINUTE, SECOND
+from gpu_warden.core.refused import Refused
+from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
-from gpu_warden.kinds.workload.cluster_kind import ClusterKind
-from gpu_warden.kinds.workload.kind import WorkloadKind
-from gpu_warden.kinds.workload.leaving import still_parked
-from gpu_warden.kinds.workload.rules.facts import cluster_of
-from gpu_warden.kinds.workload.rules.state import Park
 
-from .refused import Refused
-from .requests import park_of, wake
+from .cluster_kind import ClusterKind
+from .leaving import still_parked
+from .rules.facts import cluster_of
+from .start import LOOK_EVERY, WorkloadWaker
 
-LOOK_EVERY = 10 * SECOND
 TWO_LOOKS = 11 * MINUTE
 
 
@@ -34,31 +28,16 @@ class Leaving(NamedTuple):
     can_be_woken: bool = True
 
 
-def parks_since(deployment: Deployment, since: datetime) -> list[tuple[Resource, Park]]:
-    """Those that still hold, evictions too, the oldest first."""
-    records = deployment.service(WorkloadKind).records.all() if deployment.settings.cluster else []
-    parks = [(one.resource, park) for one in records if (park := one.state.park) and park.at >= since]
-    return sorted(parks, key=lambda pair: pair[1].at)
-
-
-def wait_until_woken(deployment: Deployment, workload: Resource, patience: timedelta) -> None:
-    ends = now() + patience
-    while park := park_of(deployment, workload):
-        if now() >= ends:
-            late = f"{workload.label} was not woken in {format_duration(patience)}. gpu-warden will keep trying."
-            raise Refused(f"{late} `gpu-warden explain` shows why. To wake it yourself: {park.command}")
-        time.sleep(LOOK_EVERY.total_seconds())
-
-
 def wake_leaving(deployment: Deployment, staying: Collection[str]) -> Leaving:
     """Asks to wake what its hours would, in every other cluster."""
-    records = deployment.service(WorkloadKind).records
+    waker = deployment.service(WorkloadWaker)
+    records = waker.records
     clusters = deployment.service(ClusterKind).states()
     left = still_parked(records, clusters, staying)
     for record in records.load(left).records.values():
         if record.state.park and not record.state.park.asked_by:
             with suppress(Refused):  # a run has it, and it is asked again
-                wake(deployment, record.resource, now(), by="A deployment that removes its cluster")
+                waker.wake(record.resource, now(), by="A deployment that removes its cluster")
     failing = {name for name, state in clusters.items() if state.tried_at and not state.is_current(state.tried_at)}
     unread = [key for key in left if cluster_of(key) in failing]
     if not unread:

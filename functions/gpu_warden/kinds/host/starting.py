@@ -11,22 +11,22 @@ from gpu_warden.aws.clients import FAILURES, describe, fails_every_call, is_last
 from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.record import Record
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.tags import HOST_ROLES, ROLE, value_of
 from gpu_warden.core.units import MINUTE, SECOND
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
-from gpu_warden.kinds.host.kind import HostKind
-from gpu_warden.kinds.host.power import HostPower
-from gpu_warden.kinds.host.rules.state import HostState, Stop
 
-from .refused import Refused
+from .kind import HostKind
+from .power import HostPower
+from .rules.state import HostState, Stop
 
 LOOK_EVERY = 2 * SECOND
 ASK_EVERY = 20 * SECOND
 SHOWS_WITHIN = MINUTE  # until then, EC2 may still describe a host that is starting as stopped
 
 
-class OurStop(NamedTuple):
+class StoppedHost(NamedTuple):
     host: Host
     stop: Stop
 
@@ -43,12 +43,12 @@ def check_opted_in(host: Host) -> None:
         )
 
 
-def stops_since(deployment: Deployment, since: datetime) -> tuple[list[OurStop], list[Record[HostState]]]:
+def stops_since(deployment: Deployment, since: datetime) -> tuple[list[StoppedHost], list[Record[HostState]]]:
     """Those that still hold, the oldest first, and the records of the hosts that we have terminated since then."""
     records = deployment.service(HostKind).records.all()
     stops = {one.resource.id: stop for one in records if (stop := one.state.stop) and stop.at >= since}
     still_down = [
-        OurStop(host, stops[host.id])
+        StoppedHost(host, stops[host.id])
         for host in deployment.instances.by_id(stops)
         if host.is_down and (host.booted == stops[host.id].boot or host.failed_to_start)
     ]

@@ -1,0 +1,23 @@
+"""Opting endpoints in."""
+
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.tags import ENDPOINT_ROLES
+from gpu_warden.engine.enroller import Enroller
+
+from .endpoints import Endpoints
+from .rules.facts import PREFIX
+
+
+class EndpointEnroller(Enroller):
+    noun = "endpoint"
+    roles = ENDPOINT_ROLES
+
+    def candidates(self) -> list[Resource]:
+        listed = self.account.service(Endpoints).listed()
+        return [Resource(PREFIX + name, name, tags=tags) for name, tags in listed.items()]
+
+    def tag(self, resource: Resource, tags: dict[str, str]) -> None:
+        self.account.service(Endpoints).tag(resource.name, tags)
+
+
+ENROLLERS = (EndpointEnroller,)

@@ -1,0 +1,81 @@
+"""Waking a parked workload. Only the `clusters` function can reach it, so a request is stored for its next look."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from gpu_warden.aws.clients import FAILURES
+from gpu_warden.core.formatting import format_duration
+from gpu_warden.core.record import Record
+from gpu_warden.core.refused import Refused
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.units import MINUTE, SECOND
+from gpu_warden.engine.requests import BUSY, OurStop, Waker
+from gpu_warden.engine.run import now
+
+from .kind import WorkloadKind
+from .prompt import invoke_clusters
+from .rules.state import Park, WorkloadState
+
+LOOK_EVERY = 10 * SECOND
+_PODS_FOLLOW = "Its pods start once there are GPUs for them."
+_EVICTED = "was evicted. Start a JupyterHub server again in JupyterHub. Any other pod has to be created again."
+
+
+class WorkloadWaker(Waker[WorkloadState]):
+    kind = WorkloadKind
+
+    def is_down(self, resource: Resource) -> bool:
+        return bool(self._park_of(resource))
+
+    def start(self, resource: Resource, asked_about: datetime, by: str) -> str:
+        reply = self.wake(resource, asked_about, by)
+        with suppress(*FAILURES):  # the next look on the schedule does it too
+            invoke_clusters(self.deployment.clients, wait=False)
+        return f"{reply} {_PODS_FOLLOW}"
+
+    def stops_since(self, since: datetime) -> list[OurStop]:
+        stops = (
+            OurStop(record.resource, park.at, park.reason, why_final=_EVICTED if park.is_eviction else "")
+            for record in (self.records.all() if self.deployment.settings.cluster else [])
+            if (park := record.state.park) and park.at >= since
+        )
+        return sorted(stops, key=lambda stop: stop.at)
+
+    def wake(self, resource: Resource, asked_about: datetime, by: str) -> str:
+        def change(record: Record[WorkloadState]) -> Record[WorkloadState]:
+            park = record.state.park
+            if not park:
+                raise Refused(f"{resource.label} is not parked.")
+            if park.is_eviction:
+                raise Refused(f"{resource.label} {_EVICTED}")
+            if park.at > asked_about + MINUTE:
+                raise Refused(f"That message is out of date: {resource.label} has been parked again since.")
+            if record.claimed(now()):
+                raise Refused(BUSY)
+            return replace(record, state=replace(record.state, park=replace(park, asked_by=by)))
+
+        self.ask(resource, change, reason=f"{by} asked to wake it.", by=by)
+        return f"{resource.label} will be woken within five minutes."
+
+    def wake_and_wait(self, resource: Resource, patience: timedelta, by: str, tell: Callable[[str], None]) -> str:
+        if not (park := self._park_of(resource)):
+            return f"{resource.label} is not parked. `gpu-warden explain {resource.id}` shows its state."
+        self.wake(resource, now(), by)
+        tell(f"Waking {resource.label}. This takes up to five minutes. To do it at once: {park.command}")
+        ends = now() + patience
+        while park := self._park_of(resource):
+            if now() >= ends:
+                late = f"{resource.label} was not woken in {format_duration(patience)}. gpu-warden will keep trying."
+                raise Refused(f"{late} `gpu-warden explain` shows why. To wake it yourself: {park.command}")
+            time.sleep(LOOK_EVERY.total_seconds())
+        return f"{resource.label} is awake. {_PODS_FOLLOW}"
+
+    def _park_of(self, resource: Resource) -> Park | None:
+        record = self.records.get(resource.id)
+        return record.state.park if record else None
+
+
+STARTERS = (WorkloadWaker,)
