@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from threading import Lock
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import boto3
 from botocore.config import Config
@@ -55,7 +55,32 @@ Json = dict[str, Any]
 Report = Callable[[str, str], None]  # takes what failed, and why
 
 
+def _on_first_use(service: str, **config: Any) -> cached_property[Any]:
+    return cached_property(lambda clients: clients.make(service, **config))
+
+
 class Clients:
+    batch: cached_property[BatchClient] = _on_first_use("batch")
+    cloudwatch: cached_property[CloudWatchClient] = _on_first_use("cloudwatch")
+    costs: cached_property[CostExplorerClient] = _on_first_use("ce")
+    dynamodb: cached_property[DynamoDBClient] = _on_first_use("dynamodb")
+    ec2: cached_property[EC2Client] = _on_first_use("ec2")
+    eks = _on_first_use("eks")
+    functions: cached_property[LambdaClient] = _on_first_use("lambda")
+    # Only the account's alias comes from it, and no message should wait long for that.
+    iam: cached_property[IAMClient] = _on_first_use("iam", read_timeout=3, retries=ONE_TRY)
+    identity: cached_property[STSClient] = _on_first_use("sts")
+    # Only three regions serve prices, and each serves those of every region.
+    pricing: cached_property[PricingClient] = _on_first_use("pricing", region_name="us-east-1")
+    s3: cached_property[S3Client] = _on_first_use("s3")
+    sagemaker: cached_property[SageMakerClient] = _on_first_use("sagemaker")
+    savings_plans = _on_first_use("savingsplans")
+    scaling: cached_property[ApplicationAutoScalingClient] = _on_first_use("application-autoscaling")
+    scheduler: cached_property[EventBridgeSchedulerClient] = _on_first_use("scheduler")
+    secrets: cached_property[SecretsManagerClient] = _on_first_use("secretsmanager")
+    ssm: cached_property[SSMClient] = _on_first_use("ssm")
+    tagging: cached_property[ResourceGroupsTaggingAPIClient] = _on_first_use("resourcegroupstaggingapi")
+
     def __init__(self, session: boto3.Session) -> None:
         self.session = session
         self.region = session.region_name
@@ -67,80 +92,6 @@ class Clients:
 
     def account_id(self) -> str:
         return self.identity.get_caller_identity()["Account"]
-
-    @cached_property
-    def ec2(self) -> EC2Client:
-        return cast("EC2Client", self.make("ec2"))
-
-    @cached_property
-    def cloudwatch(self) -> CloudWatchClient:
-        return cast("CloudWatchClient", self.make("cloudwatch"))
-
-    @cached_property
-    def dynamodb(self) -> DynamoDBClient:
-        return cast("DynamoDBClient", self.make("dynamodb"))
-
-    @cached_property
-    def secrets(self) -> SecretsManagerClient:
-        return cast("SecretsManagerClient", self.make("secretsmanager"))
-
-    @cached_property
-    def scheduler(self) -> EventBridgeSchedulerClient:
-        return cast("EventBridgeSchedulerClient", self.make("scheduler"))
-
-    @cached_property
-    def sagemaker(self) -> SageMakerClient:
-        return cast("SageMakerClient", self.make("sagemaker"))
-
-    @cached_property
-    def scaling(self) -> ApplicationAutoScalingClient:
-        return cast("ApplicationAutoScalingClient", self.make("application-autoscaling"))
-
-    @cached_property
-    def tagging(self) -> ResourceGroupsTaggingAPIClient:
-        return cast("ResourceGroupsTaggingAPIClient", self.make("resourcegroupstaggingapi"))
-
-    @cached_property
-    def batch(self) -> BatchClient:
-        return cast("BatchClient", self.make("batch"))
-
-    @cached_property
-    def ssm(self) -> SSMClient:
-        return cast("SSMClient", self.make("ssm"))
-
-    @cached_property
-    def functions(self) -> LambdaClient:
-        return cast("LambdaClient", self.make("lambda"))
-
-    @cached_property
-    def s3(self) -> S3Client:
-        return cast("S3Client", self.make("s3"))
-
-    @cached_property
-    def identity(self) -> STSClient:
-        return cast("STSClient", self.make("sts"))
-
-    @cached_property
-    def iam(self) -> IAMClient:
-        # Only the account's alias comes from it, and no message should wait long for that.
-        return cast("IAMClient", self.make("iam", read_timeout=3, retries=ONE_TRY))
-
-    @cached_property
-    def costs(self) -> CostExplorerClient:
-        return cast("CostExplorerClient", self.make("ce"))
-
-    @cached_property
-    def savings_plans(self) -> Any:
-        return self.make("savingsplans")
-
-    @cached_property
-    def eks(self) -> Any:
-        return self.make("eks")
-
-    @cached_property
-    def pricing(self) -> PricingClient:
-        # Only three regions serve prices, and each serves those of every region.
-        return cast("PricingClient", self.make("pricing", region_name="us-east-1"))
 
 
 class Pace:
