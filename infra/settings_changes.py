@@ -6,8 +6,7 @@ from datetime import timedelta
 from operator import gt, lt
 from typing import Any, NamedTuple
 
-from gpu_warden.aws.clients import FAILURES, Clients, code_of
-from gpu_warden.aws.names import PARAMETER
+from gpu_warden.aws.clients import Clients
 from gpu_warden.aws.parameters import read_published
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.settings import Settings
@@ -40,9 +39,8 @@ class Change(NamedTuple):
 
 def changes_in(clients: Clients, settings: Settings) -> list[Change]:
     """Empty for a first deployment. Raises if the deployed settings are not known."""
-    if not _has_a_stack(clients):
+    if not (found := read_published(clients)):
         return []
-    found = read_published(clients)
     deployed = checked_settings(found.settings, public_holidays)
     place = (found.account_id, clients.region)
     return changes(deployed.for_target(*place), settings.for_target(*place))
@@ -68,17 +66,6 @@ def _in_hub(old: Target | None, new: Target | None) -> Iterator[Change]:
         yield Change(f"stack.hub: {old.location} -> not set", True)
     elif old and new and (old.account, old.region) != (new.account, new.region):
         yield Change(f"stack.hub: {old.location} -> {new.location}. The old hub erases Slack's signing secret", True)
-
-
-def _has_a_stack(clients: Clients) -> bool:
-    """Asked apart, so that a missing part of large settings is not taken for a missing stack."""
-    try:
-        clients.ssm.get_parameter(Name=PARAMETER)
-    except FAILURES as error:
-        if code_of(error) != "ParameterNotFound":
-            raise
-        return False
-    return True
 
 
 def _in_policies(old: Sequence[NamedPolicy], new: Sequence[NamedPolicy]) -> Iterator[Change]:

@@ -43,3 +43,8 @@ def test_doctor_shows_its_own_version_and_the_stacks(publish, cli, value, shown)
 def test_a_stack_whose_settings_cannot_be_read_is_refused_with_both_versions(publish, cli):
     publish(json.dumps({"table": TABLE, "release": "9.8.7", "settings": {"from_the_future": 1}}))
     assert cli("status").refused(f"version is {__version__}, and the stack's is 9.8.7")
+
+
+def test_a_stack_with_a_part_of_its_settings_missing_is_not_taken_for_no_stack(publish, cli):
+    publish(json.dumps({"table": TABLE, "settings": {"in_parts": 1}}))
+    assert cli("status").refused("ParameterNotFound")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gpu_warden import __version__
 from gpu_warden.core.parsing import Unreadable
 
-from .clients import Clients, Json
+from .clients import FAILURES, Clients, Json, code_of
 from .names import PARAMETER
 
 ROOM = 3500  # of a parameter's 4,096 characters
@@ -36,8 +36,14 @@ def parameters_for(table: str, settings: Json) -> dict[str, str]:
     }
 
 
-def read_published(clients: Clients) -> PublishedStack:
-    parameter = clients.ssm.get_parameter(Name=PARAMETER)["Parameter"]
+def read_published(clients: Clients) -> PublishedStack | None:
+    """Returns None if there is no stack. A missing part of large settings is an error."""
+    try:
+        parameter = clients.ssm.get_parameter(Name=PARAMETER)["Parameter"]
+    except FAILURES as error:
+        if code_of(error) != "ParameterNotFound":
+            raise
+        return None
     found = json.loads(parameter["Value"])
     settings = found["settings"]
     return PublishedStack(

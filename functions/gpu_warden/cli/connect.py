@@ -11,7 +11,7 @@ import boto3
 
 from gpu_warden import __version__
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, Clients, code_of, log
+from gpu_warden.aws.clients import FAILURES, Clients, log
 from gpu_warden.aws.names import SECRET
 from gpu_warden.aws.parameters import read_published
 from gpu_warden.aws.sessions import new_session
@@ -78,12 +78,8 @@ def find_deployment(aws: boto3.Session, *, by_environment: bool = True) -> Deplo
             table=table,
             secret=os.environ.get("GPU_WARDEN_SLACK_SECRET", SECRET),
         )
-    try:
-        found = read_published(Clients(aws))
-    except FAILURES as error:
-        if code_of(error) != "ParameterNotFound":
-            raise
-        raise Refused(f"There is no stack in {aws.region_name}. Run `make deploy`, or give another --region.") from None
+    if not (found := read_published(Clients(aws))):
+        raise Refused(f"There is no stack in {aws.region_name}. Run `make deploy`, or give another --region.")
     try:
         settings = checked_settings(found.settings, public_holidays)
     except Unreadable as cause:

@@ -3,18 +3,18 @@
 import secrets
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 
 from gpu_warden.core.record import LONGEST_RUN
 from gpu_warden.core.units import MINUTE, SECOND
 from gpu_warden.store.actions import Actions, read_actions, write_actions
-from gpu_warden.store.table import Conflict
+from gpu_warden.store.table import Conflict, retry_on_conflict
 
 from .run import Run, now
 
 WINDOW = 5 * MINUTE
 LONGEST_WAIT = 30 * SECOND  # runs are five minutes apart, so the last one's places come free at about this time
-MOST_CONFLICTS = 10
 
 
 class ActionCap:
@@ -31,14 +31,8 @@ class ActionCap:
     def reserve(self, until: datetime) -> bool:
         """False if there is no place, and none comes free soon."""
         key = secrets.token_hex(6)
-        for _ in range(MOST_CONFLICTS):
-            free_at = self._free_at()
-            if free_at is None or free_at > min(now() + LONGEST_WAIT, until):
-                return False
-            time.sleep(max(0, (free_at - now()).total_seconds()))
-            if self._write({key: self._run.ends}):
-                self._own[key] = None
-                return True
+        with suppress(Conflict):
+            return retry_on_conflict(lambda: self._take_place(key, until))
         return False
 
     def count_call(self) -> None:
@@ -46,9 +40,18 @@ class ActionCap:
         self._own[next(reversed(self._own))] = now()
 
     def close(self) -> None:
-        for _ in range(MOST_CONFLICTS):
-            if not self._own or self._write({}):
-                return
+        if self._own:
+            with suppress(Conflict):
+                retry_on_conflict(lambda: self._write({}))
+
+    def _take_place(self, key: str, until: datetime) -> bool:
+        free_at = self._free_at()
+        if free_at is None or free_at > min(now() + LONGEST_WAIT, until):
+            return False
+        time.sleep(max(0, (free_at - now()).total_seconds()))
+        self._write({key: self._run.ends})
+        self._own[key] = None
+        return True
 
     def _free_at(self) -> datetime | None:
         limit = self._run.deployment.settings.max_actions_per_sweep
@@ -66,11 +69,7 @@ class ActionCap:
         moment = now()
         return {key: at for key, at in times.items() if at and moment - WINDOW < at <= moment + LONGEST_RUN}
 
-    def _write(self, more: Mapping[str, datetime]) -> bool:
+    def _write(self, more: Mapping[str, datetime]) -> None:
         actions = Actions(times={**self._recent(), **more}, revision=self._read().revision)
-        self._stored = None
-        try:
-            self._stored = write_actions(self._run.deployment.table, actions)
-        except Conflict:
-            return False
-        return True
+        self._stored = None  # after a conflict, it is read afresh
+        self._stored = write_actions(self._run.deployment.table, actions)
