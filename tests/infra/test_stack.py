@@ -220,7 +220,7 @@ def test_the_shipped_settings_file_shows_every_key_with_its_true_default():
 
 
 def test_the_bundle_pins_what_the_lock_pins():
-    locked = {one["name"]: one["version"] for one in tomllib.loads((ROOT / "uv.lock").read_text())["package"]}
+    locked = {one["name"]: one.get("version") for one in tomllib.loads((ROOT / "uv.lock").read_text())["package"]}
     pinned = dict(
         re.findall(r"^([\w-]+)==(\S+)", (ROOT / "infra/gpu_warden_cdk/requirements.txt").read_text(), re.MULTILINE)
     )

@@ -12,7 +12,7 @@ def command(url):
 
 
 def click(url):
-    action = {"action_id": "snooze", "value": "i-0123456789abcdef0 1799748000"}
+    action = {"action_id": "snooze", "value": "i-0123456789abcdef0 1799748000 123456789012 us-east-1"}
     return urlencode({"payload": json.dumps({"user": {"id": "U012AB3CDE"}, "actions": [action], "response_url": url})})
 
 
