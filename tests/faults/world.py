@@ -15,9 +15,9 @@ from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.demo.nightly import training_job
+from gpu_warden.engine.fan_out import as_they_end
 from gpu_warden.engine.run import now
 from gpu_warden.operations import requests
-from gpu_warden.operations.fan_out import as_they_end
 from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.machine import TRAINING, Inside, Load
 from tests.conftest import TUESDAY

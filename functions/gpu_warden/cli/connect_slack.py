@@ -11,8 +11,8 @@ from gpu_warden.chat.slack.client import Slack
 from gpu_warden.chat.slack.credentials import parse_credentials, without_signing_secret
 from gpu_warden.core.refused import Refused
 from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.fan_out import side_by_side
 from gpu_warden.operations.doctor import send_test_message
-from gpu_warden.operations.fan_out import side_by_side
 
 from .connect import local_settings
 from .errors import explained

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from gpu_warden import __version__
 from gpu_warden.core.formatting import iso, plural
 from gpu_warden.core.refused import Refused
+from gpu_warden.engine.reporter import Check
 from gpu_warden.engine.run import now
-from gpu_warden.operations.check import Check
 from gpu_warden.operations.doctor import doctor
 
 from .errors import EXPECTED, explained

@@ -7,8 +7,7 @@ from gpu_warden.core.control import EVERYTHING, Control, describe_switch
 from gpu_warden.core.decision import Decision
 from gpu_warden.core.resource import by_price
 from gpu_warden.engine.run import Run, now
-from gpu_warden.operations.cluster_checks import unread_clusters
-from gpu_warden.operations.overview import status
+from gpu_warden.operations.overview import status, status_gaps
 
 from .destinations import Location
 from .options import Selection
@@ -58,7 +57,7 @@ def _read(run: Run) -> StackStatus:
         pauses=run.control.pauses(now()),
         zone=run.deployment.settings.timezone,
         dry_run=run.deployment.settings.dry_run,
-        problems=[*run.problems, *unread_clusters(run.deployment)],
+        problems=status_gaps(run),
     )
 
 

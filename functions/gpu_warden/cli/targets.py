@@ -13,8 +13,8 @@ from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Settings
+from gpu_warden.engine.fan_out import side_by_side
 from gpu_warden.engine.run import Run
-from gpu_warden.operations.fan_out import side_by_side
 from gpu_warden.operations.find import Ambiguous, NotFound, find
 
 from .connect import find_deployment, local_settings, simulated

@@ -22,6 +22,7 @@ from gpu_warden.engine.meter import Meter
 
 if TYPE_CHECKING:  # only commands and reports need these
     from gpu_warden.engine.enroller import Enroller, EnrollOptions
+    from gpu_warden.engine.reporter import Reporter
     from gpu_warden.engine.requests import Starter
     from gpu_warden.engine.survey import AuditPart, Survey
 
@@ -60,6 +61,10 @@ def all_enrollers(account: Account, options: EnrollOptions) -> list[Enroller]:
 
 def audit_parts(survey: Survey) -> list[AuditPart]:
     return [part(survey) for part in _parts("audit:AUDITS")]
+
+
+def all_reporters(deployment: Deployment) -> Iterator[Reporter]:
+    return map(deployment.service, _parts("report:REPORTERS"))
 
 
 def all_access(settings: Settings) -> Access:

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 from gpu_warden.aws.clients import describe, log
 from gpu_warden.core.settings.clusters import Cluster
 from gpu_warden.core.units import HOUR
+from gpu_warden.engine.fan_out import as_they_end
 from gpu_warden.engine.reconcile import reconcile
+from gpu_warden.engine.reporter import LOGS
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.job.rules.sightings import POD_TASK, pod_tasks
 from gpu_warden.kinds.job.watchdog import TaskKind
@@ -17,9 +19,6 @@ from gpu_warden.kinds.workload.kind import WorkloadKind
 from gpu_warden.kinds.workload.leaving import still_parked
 from gpu_warden.kinds.workload.rules.cluster import ClusterState, Look
 from gpu_warden.kinds.workload.rules.facts import CLUSTER, Broken, Link, Problem, Snapshot
-
-from .check import LOGS
-from .fan_out import as_they_end
 
 if TYPE_CHECKING:
     from gpu_warden.kinds.workload.steps import WorkloadSteps

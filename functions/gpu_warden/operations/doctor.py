@@ -1,6 +1,6 @@
 """What `doctor` checks. Each failure comes with its fix."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,13 +16,12 @@ from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.engine.capabilities import Explaining
 from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.reporter import LOGS, Check
 from gpu_warden.engine.run import Run, now
-from gpu_warden.kinds import kinds_with
+from gpu_warden.kinds import all_reporters, kinds_with
 from gpu_warden.store.checkpoints import INSTALLED, read_checkpoint
 from gpu_warden.store.control import read_control
 
-from .check import LOGS, Check
-from .cluster_checks import check_clusters
 from .deep_checks import DEEP_CHECKS
 from .overview import status
 
@@ -43,11 +42,11 @@ _FAULTS = (
 
 
 def doctor(run: Run, test_message: bool, *, deep: bool = False) -> Iterator[Check]:
-    parts: dict[str, Callable[[], Iterator[Check]]] = {
+    parts: dict[str, Callable[[], Iterable[Check]]] = {
         "stack": lambda: _stack(run.deployment),
         "sweeps": lambda: _sweeps(run.deployment),
         "Slack": lambda: _slack(run.deployment, test_message),
-        "clusters": lambda: check_clusters(run.deployment),
+        **{reporter.name: reporter.checks for reporter in all_reporters(run.deployment)},
         "resources": lambda: _resources(run),
     }
     if deep:

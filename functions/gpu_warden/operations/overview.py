@@ -15,7 +15,7 @@ from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.capabilities import Explaining, KeptCopy, ShownSignals
 from gpu_warden.engine.evaluate import evaluate
 from gpu_warden.engine.run import Run, now
-from gpu_warden.kinds import all_kinds, kind_of
+from gpu_warden.kinds import all_kinds, all_reporters, kind_of
 
 from .savings import ledgers_of
 
@@ -41,6 +41,11 @@ def status(run: Run) -> list[Decision[Any]]:
             decisions += evaluate(run, kind).decisions
     shown = [one for one in decisions if one.verdict is not Verdict.NOT_OPTED_IN or one.findings]
     return sorted(shown, key=lambda one: by_price(one.resource))
+
+
+def status_gaps(run: Run) -> list[str]:
+    """What `status` could not show."""
+    return [*run.problems, *(gap for reporter in all_reporters(run.deployment) for gap in reporter.gaps())]
 
 
 def explain(run: Run, resource: Resource) -> Explanation:

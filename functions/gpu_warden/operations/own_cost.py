@@ -7,17 +7,15 @@ from gpu_warden.core.history import Event
 from gpu_warden.core.money.arithmetic import MONTH_HOURS
 from gpu_warden.core.money.copies import CopyCosts
 from gpu_warden.core.money.daily import hours_by_day, midnight
-from gpu_warden.core.money.own_cost import COST_EXPLORER, SNAPSHOT_GIGABYTE, monthly_cluster_cost, monthly_cost
+from gpu_warden.core.money.own_cost import COST_EXPLORER, SNAPSHOT_GIGABYTE, monthly_cost
 from gpu_warden.core.record import LONGEST_RUN
 from gpu_warden.core.refused import Refused
-from gpu_warden.core.resource import WORKLOAD_PREFIX
 from gpu_warden.core.tags import ROLE, Role, value_of
-from gpu_warden.core.units import DAY, HOUR, SECOND
+from gpu_warden.core.units import DAY, SECOND
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
-from gpu_warden.kinds import kind_named
+from gpu_warden.kinds import all_reporters, kind_named
 from gpu_warden.kinds.host.snapshots import Snapshots
-from gpu_warden.kinds.workload.holdings import read_holdings
 from gpu_warden.store.checkpoints import INSTALLED, USAGE_BEGAN, read_checkpoint
 from gpu_warden.store.uptimes import Uptimes
 from gpu_warden.store.usage import read_days
@@ -64,19 +62,5 @@ def own_hourly_on(deployment: Deployment, day: date) -> float:
     monthly = sum(monthly_cost(hosts=mean_count("host"), endpoints=mean_count("endpoint")).values())
     monthly += gigabytes * SNAPSHOT_GIGABYTE
     monthly += COST_EXPLORER if deployment.settings.digest.cost_explorer else 0
-    monthly += _monthly_of_clusters(deployment, day, hours=(end - start) / HOUR)
+    monthly += sum(reporter.own_monthly_cost(start, end) for reporter in all_reporters(deployment))
     return monthly / MONTH_HOURS
-
-
-def _monthly_of_clusters(deployment: Deployment, day: date, hours: float) -> float:
-    if not deployment.settings.cluster:
-        return 0
-    held = [one.usage for one in read_holdings(deployment.table, day, gaps=[])]
-    with_insights = tuple(f"{WORKLOAD_PREFIX}{one.name}/" for one in deployment.settings.cluster if not one.prometheus)
-    read = [one for one in held if one.resource.id.startswith(with_insights)]
-    items = monthly_cluster_cost(
-        workloads=len(held),
-        insights_gpus=sum(one.gpu_hours for one in read) / hours,
-        idle_gpus=sum(one.idle_gpu_hours for one in read) / hours,
-    )
-    return sum(items.values())

@@ -1,7 +1,7 @@
 """One stack's showback. It holds one page of the record at a time, and one line for each resource."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime
 
 from gpu_warden.aws.metrics import floor
@@ -12,9 +12,7 @@ from gpu_warden.core.units import HOUR
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.meter import LONG_BREAK
 from gpu_warden.engine.run import now
-from gpu_warden.kinds import all_meters
-from gpu_warden.kinds.workload.holdings import read_holdings
-from gpu_warden.kinds.workload.rules.holdings import split_nodes
+from gpu_warden.kinds import all_meters, all_reporters
 from gpu_warden.store.checkpoints import USAGE_BEGAN, read_checkpoint
 from gpu_warden.store.history import KEPT_FOR
 from gpu_warden.store.looks import read_breaks
@@ -36,8 +34,10 @@ def showback_between(deployment: Deployment, start: datetime, end: datetime, by:
     gaps: list[str] = []
     charges: dict[Charged, Charges] = defaultdict(Charges)
     for day in days_between(start, end):
-        by_resource = usage_on(deployment, day, recorded.get(day), gaps)
-        for usage in split_nodes(by_resource, read_holdings(deployment.table, day, gaps)):
+        by_resource: Iterable[DailyUsage] = usage_on(deployment, day, recorded.get(day), gaps)
+        for reporter in all_reporters(deployment):
+            by_resource = reporter.share_out(by_resource, day, gaps)
+        for usage in by_resource:
             charges[Charged.of(usage.resource, by)] += Charges.of(usage, bills.rate(day, usage.usage_type))
     for charged, avoided in _avoided(deployment, start, end, by, bills).items():
         charges[charged] += Charges(avoided_low=avoided.low, avoided_high=avoided.high)

@@ -10,11 +10,10 @@ from gpu_warden.core.policy import Policy
 from gpu_warden.core.signals import EC2_PERIOD, GPU_PERIOD, Signal, activity_signals, gpu_signal
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.evaluate import evaluate
+from gpu_warden.engine.reporter import Check
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.metrics import HostMetrics
-
-from ..check import Check
 
 MOST_HOSTS = 200  # the most expensive
 FIRST_METRICS_WITHIN = 20 * MINUTE

@@ -10,10 +10,9 @@ from gpu_warden.core.formatting import dollars, plural, some_of
 from gpu_warden.core.money.commitments import Billed
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.reporter import Check
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.meter import usage_type_of
-
-from ..check import Check
 
 COMMON_TYPES = ("g5.xlarge", "g4dn.xlarge", "g6.xlarge")  # a region that has GPUs has one of these
 SAGEMAKER_USES = (

@@ -8,9 +8,9 @@ from gpu_warden.aws.clients import Json, Pace
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.tags import HOST_ROLES, ROLE, value_of
 from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.reporter import Check
 from gpu_warden.engine.run import Run
 
-from ..check import Check
 from .rights import FOLLOW_UP, Request, requests_for, rights_by_role, rights_of_host
 
 _HANDLERS = "gpu_warden.handlers."

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from gpu_warden.core.formatting import format_duration, plural
 from gpu_warden.core.units import DAY
+from gpu_warden.engine.reporter import Check
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.job.training import TrainingJobs
 from gpu_warden.kinds.job.watch import OVERLAP
-
-from ..check import Check
 
 NAME = "SageMaker Search"
 LOOK_BACK = 30 * DAY

@@ -10,9 +10,8 @@ from gpu_warden.core.money.spend import TRAILING_DAYS, Spend, spend_up_to
 from gpu_warden.core.tags import Tags
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.reporter import Line
 from gpu_warden.engine.run import now
-
-from .message import Line
 
 MOST_SPELLINGS = 4  # each costs a question
 WORTH_SAYING = 1  # dollars a week

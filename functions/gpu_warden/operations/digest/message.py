@@ -1,7 +1,6 @@
 """Posting a digest once a day. The day is used up only when it is delivered, so a run that dies is made up for."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from gpu_warden.aws.clients import log
 from gpu_warden.aws.metrics import floor
@@ -9,20 +8,15 @@ from gpu_warden.chat.lines import crowded_out
 from gpu_warden.core.formatting import dollars
 from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.notify import post_report
+from gpu_warden.engine.reporter import Line
 from gpu_warden.engine.run import Run, now
 from gpu_warden.store.checkpoints import allow_again, first_time, was_done
 
 MOST_LINES = 10
-FIRST = 1e12  # a weight above any amount of money
 SAVED = "Saved"
 BILLED = "Billed"
 SILENT = "Did not answer"
 TURN = 10 * MINUTE  # of runs that get this far together, only one posts
-
-
-class Line(NamedTuple):
-    text: str
-    weight: float = 0  # under one heading, the heaviest come first. The hub ranks all accounts' lines by it.
 
 
 def post_once_a_day(run: Run, title: str, write: Callable[[], dict[str, list[Line]]]) -> None:

@@ -1,30 +1,27 @@
 """One stack's digest. A part that fails is named, and hides no other."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 from typing import Any
 
 from gpu_warden.aws.gpu_hosts import gpu_hosts
 from gpu_warden.core.ec2 import Hardware, Host, Power
-from gpu_warden.core.formatting import dollars, format_time, plural, some_of
+from gpu_warden.core.formatting import dollars, format_time, plural
 from gpu_warden.core.money.audit import Audit
 from gpu_warden.core.money.commitments import Bills
-from gpu_warden.core.money.ledger import describe_freed, describe_would_be
+from gpu_warden.core.money.ledger import describe_would_be
 from gpu_warden.core.record import Record
 from gpu_warden.core.tags import ROLE, Role, is_silenced, value_of
 from gpu_warden.core.units import DAY
+from gpu_warden.engine.reporter import FIRST, Line
 from gpu_warden.engine.run import Run, now
-from gpu_warden.kinds import all_kinds, all_meters, kind_of
+from gpu_warden.kinds import all_kinds, all_meters, all_reporters, class_of, kind_of
 from gpu_warden.kinds.host.audit import HostAudit
 from gpu_warden.kinds.host.kind import HostKind
-from gpu_warden.kinds.job.rules.findings import RECENT, problems
-from gpu_warden.kinds.job.rules.problem import paragraphs
-from gpu_warden.kinds.job.watchdog import TaskKind
-from gpu_warden.kinds.workload.cluster_kind import ClusterKind
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.bills import fetch_bills
 from gpu_warden.operations.kept_snapshots import kept_snapshots
@@ -34,7 +31,7 @@ from gpu_warden.store.uptimes import Uptimes
 
 from .billing import commitment_lines, read_spend, spend_lines
 from .last_month import MONTH, LastMonth, read_last_month
-from .message import BILLED, FIRST, SAVED, Line, describe_least, describe_savings
+from .message import BILLED, SAVED, describe_least, describe_savings
 
 COMMITMENTS = "Commitments"
 MOST_AUDITED = 200
@@ -56,8 +53,9 @@ class Digest:
         return {heading: written[heading] for heading in writers}
 
     @property
-    def writers(self) -> dict[str, Callable[[], Iterator[Line]]]:
+    def writers(self) -> dict[str, Callable[[], Iterable[Line]]]:
         """By heading, in the order shown."""
+        reporters = all_reporters(self.run.deployment)
         return {
             "Paused": self._paused,
             SAVED: self._saved,
@@ -67,14 +65,13 @@ class Digest:
             COMMITMENTS: self._commitments,
             "Largest waste among resources that have not opted in": self._waste,
             "Spot interruptions": self._interruptions,
-            "Jobs": self._jobs,
-            "Kubernetes": self._clusters,
+            **{reporter.heading: partial(reporter.digest, self._freed) for reporter in reporters if reporter.heading},
             "Open findings": self._findings,
             "Snapshots that stay until somebody deletes them": self._kept_snapshots,
             "Long snoozes": self._snoozes,
         }
 
-    def _written(self, heading: str, write: Callable[[], Iterator[Line]]) -> list[Line]:
+    def _written(self, heading: str, write: Callable[[], Iterable[Line]]) -> list[Line]:
         with self.run.isolated(heading):
             return list(write())
         return [Line("This could not be read. The log has the cause.", weight=FIRST)]
@@ -100,6 +97,9 @@ class Digest:
     @cached_property
     def _end(self) -> datetime:
         return now()
+
+    def _freed(self) -> float:
+        return self._month.saved[MONTH].freed_gpu_hours
 
     def _paused(self) -> Iterator[Line]:
         for text in self.run.read_control().describe_pauses(now(), self.run.deployment.settings.timezone):
@@ -191,28 +191,6 @@ class Digest:
         for instance_type, count in week.items():
             yield Line(f"{instance_type}: {day[instance_type]} in the last day, {count} in the last 7 days.", count)
 
-    def _jobs(self) -> Iterator[Line]:
-        found = [
-            (task.resource.label, one)
-            for task in self.run.deployment.service(TaskKind).histories()
-            if not is_silenced(task.resource.tags)
-            for one in problems(task, now() - RECENT)
-        ]
-        for paragraph in paragraphs(found)[:3]:
-            (name, worst), *others = paragraph.found
-            also = f" The same is true of {some_of([name for name, _ in others])}." if others else ""
-            yield Line(f"{name} {worst.headline}. {worst.reason}{also}", weight=paragraph.dollars or 0)
-
-    def _clusters(self) -> Iterator[Line]:
-        deployment = self.run.deployment
-        for name, state in deployment.service(ClusterKind).states().items():
-            if state.is_current(now()):
-                yield Line(f"{name}: {state.summary} This is already included in the cost of its nodes.")
-            else:
-                yield Line(f"{name} cannot be read. `gpu-warden doctor` shows why.", weight=FIRST)
-        if deployment.settings.cluster and (freed := self._month.saved[MONTH].freed_gpu_hours):
-            yield Line(f"In the last 30 days: {describe_freed(freed)}")
-
     def _findings(self) -> Iterator[Line]:
         for record in self._records:
             resource = record.resource
@@ -233,11 +211,8 @@ class Digest:
 
     def _snoozes(self) -> Iterator[Line]:
         deployment = self.run.deployment
-        hosts = deployment.service(HostKind)
         stored = {record.resource.id: record.snooze_until for record in self._records}
-        resources = [
-            record.resource for record in self._records if kind_of(deployment, record.resource.id) is not hosts
-        ]
+        resources = [record.resource for record in self._records if class_of(record.resource.id) is not HostKind]
         resources += [host.resource(deployment.prices.of_host(host)) for host, _ in self._running]
         for resource in resources:
             kind = kind_of(deployment, resource.id)

@@ -13,8 +13,8 @@ from gpu_warden.aws.names import ASKED_FUNCTION, FROM_HUB, SPOKE_ROLE
 from gpu_warden.aws.sessions import assume_role, new_session
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings.stack import Target
+from gpu_warden.engine.fan_out import side_by_side
 from gpu_warden.engine.run import Run
-from gpu_warden.operations.fan_out import side_by_side
 
 from .answers import Answer, Declined
 

@@ -1,0 +1,32 @@
+"""The worst of the recurring tasks, for the digest."""
+
+from collections.abc import Callable, Iterator
+
+from gpu_warden.core.formatting import some_of
+from gpu_warden.core.tags import is_silenced
+from gpu_warden.engine.reporter import Line, Reporter
+from gpu_warden.engine.run import now
+
+from .rules.findings import RECENT, problems
+from .rules.problem import paragraphs
+from .watchdog import TaskKind
+
+
+class JobReporter(Reporter):
+    name = "jobs"
+    heading = "Jobs"
+
+    def digest(self, freed_gpu_hours: Callable[[], float]) -> Iterator[Line]:
+        found = [
+            (task.resource.label, one)
+            for task in self.deployment.service(TaskKind).histories()
+            if not is_silenced(task.resource.tags)
+            for one in problems(task, now() - RECENT)
+        ]
+        for paragraph in paragraphs(found)[:3]:
+            (name, worst), *others = paragraph.found
+            also = f" The same is true of {some_of([name for name, _ in others])}." if others else ""
+            yield Line(f"{name} {worst.headline}. {worst.reason}{also}", weight=paragraph.dollars or 0)
+
+
+REPORTERS = (JobReporter,)
