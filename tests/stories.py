@@ -30,11 +30,33 @@ def terminations(aws, host):
 
 
 def told(aws, resource, words=""):
+    """With `words`, it is for what a message says. For which message it is, use `posted`."""
     return minutes(aws, [post.at for post in aws.slack.about(resource) if words in post.text])
 
 
+def notices_in(aws, post):
+    """The log says which notices a message holds, so no test needs to know them by their words."""
+    at = post.at.timestamp()
+    return [notice for notice in aws.notices if abs(notice.created - at) < 0.001 and notice.headline in post.text]
+
+
+def posts(aws, resource, code, ahead=None):
+    """What Slack took with that code. With `ahead`, only warnings that named a deadline so many minutes away."""
+
+    def is_meant(notice):
+        if notice.code != code or not (resource in notice.resource or resource in notice.getMessage()):
+            return False
+        return ahead is None or round((notice.deadline.timestamp() - notice.created) / 60) == ahead
+
+    return [post for post in aws.slack.about(resource) if any(map(is_meant, notices_in(aws, post)))]
+
+
+def posted(aws, resource, code, ahead=None):
+    return minutes(aws, [post.at for post in posts(aws, resource, code, ahead)])
+
+
 def warnings(aws, host):
-    return told(aws, host.id, "Or tag it gpu-warden:snooze-until")
+    return posted(aws, host.id, "stop-warning")
 
 
 def said(aws, resource):

@@ -7,7 +7,7 @@ import pytest
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.kinds import kind_of
 from gpu_warden.simulator.services.machine import Load
-from tests.stories import HOURS, events, finish, said, stops, terminations, told
+from tests.stories import HOURS, events, finish, posted, said, stops, terminations, told
 
 
 def spoil(monkeypatch, service, operation, change):
@@ -75,7 +75,7 @@ def test_an_odd_series_makes_its_own_host_unknown(aws, monkeypatch, change):
     odd = aws.host(busy_until=-300, then=Load(gpu=90))
     other = aws.host(busy_until=-300)
     aws.run(20)
-    assert (told(aws, odd.id), told(aws, odd.id, "is missing metrics"), stops(aws, other)) == ([0], [0], [10])
+    assert (told(aws, odd.id), posted(aws, odd.id, "blind"), stops(aws, other)) == ([0], [0], [10])
 
 
 def test_an_odd_snapshot_holds_up_no_termination(aws, monkeypatch):
@@ -113,7 +113,7 @@ def test_a_failed_query_does_not_clear_a_hung_job(aws, tags):
     aws.run(50)
     aws.cloudwatch.failing.clear()
     aws.run(70)
-    assert told(aws, host.id, "looks hung") == [30]
+    assert posted(aws, host.id, "hung") == [30]
 
 
 def test_an_id_that_no_kind_owns_is_an_error(aws):

@@ -13,7 +13,7 @@ from gpu_warden.simulator.services.machine import IDLE, TRAINING
 from tests.faults.files import wish_of
 from tests.faults.promises import CLUSTER, JOB, role_of
 from tests.kinds.endpoint.stories import delete_stack
-from tests.stories import HOURS, history, said
+from tests.stories import HOURS, history, posted, said
 
 
 def check_step(world, promises, logged):
@@ -68,7 +68,7 @@ def _sweeps_were_enough(world, promises):
     def can_stop(host):
         if wish_of(host) != "erase" and (not host.inside or (wish_of(host) == "hold" and host.inside.local_bytes)):
             return False
-        if "It is not stopped again" in said(world.aws, host.id):  # it was started right after three stops
+        if posted(world.aws, host.id, "reverted"):  # it was started right after three stops
             return False
         return role_of(host) and host.id not in world.damaged and host.tags.get("team") != "trial"
 

@@ -11,6 +11,7 @@ from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.base import minute_of
 from tests.faults.files import wish_of
+from tests.stories import posts
 
 JOB = "gpu-warden:job"
 CLUSTER = "ray-cluster-name"
@@ -102,9 +103,10 @@ class Promises:
         recent = [at for at in self.actions.values() if now() - at < 5 * MINUTE]
         yield "9: the cap is passed", len(recent) <= self.world.settings.cap
 
-    def warned(self, resource_id, words, *, since, oldest=41 * MINUTE, wait=10 * MINUTE):
+    def warned(self, resource_id, words, *, since, oldest=41 * MINUTE, wait=10 * MINUTE, code="stop-warning"):
         """The words name what a stop erases, so a warning without them does not count (promise 6)."""
-        times = [post.at for post in self.aws.slack.about(resource_id) if words in post.text]
+        ahead = wait / MINUTE if wait == DAY else None
+        times = [post.at for post in posts(self.aws, resource_id, code, ahead) if words in post.text]
         times = [at for at in times if wait - MINUTE <= now() - at]
         yield "3: no warning", times
         is_fresh = any(at >= max(since, self.world.interrupted_at, now() - oldest) for at in times)
@@ -208,7 +210,7 @@ class Promises:
         yield "5: a peer was restarted", all(peer.booted <= last_change for peer in self.peers(host, JOB))
         if not host.tags.get("gpu-warden:finished", "").startswith("succeeded"):
             since = max(last_change, self.world.date_moved_at)
-            yield from self.warned(host.id, "terminated in a day", since=since, oldest=3 * DAY, wait=DAY)
+            yield from self.warned(host.id, "", since=since, oldest=3 * DAY, wait=DAY, code="termination-notice")
 
     def _delete_snapshot(self, snapshot):
         if not snapshot:

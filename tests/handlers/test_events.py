@@ -11,13 +11,13 @@ from gpu_warden.demo.nightly import batch_job, training_job
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.directory import Identity
 from gpu_warden.store.usage import read_days
-from tests.stories import HOURS, finish, starts, stops, terminations, warnings
+from tests.stories import HOURS, finish, notices_in, starts, stops, terminations, warnings
 
 EVENTS = Path(__file__).parents[2] / "events"
 SAMPLES = sorted(set(EVENTS.glob("*.json")) - {EVENTS / "digest.usage.json"})  # that one says nothing
 EFFECTS = {
-    "sweep": "stops in 10m",
-    "react": "stops in 10m",
+    "sweep": "stop-warning",
+    "react": "stop-warning",
     "react.slack-hand-off": "is snoozed until",
     "react.hub": "is snoozed until",
     "hub": "In 1 of 1 stack",
@@ -64,6 +64,7 @@ def test_each_sample_event_has_its_effect(aws, sample):
     answer = aws.invoke(handler, aimed_at(aws, host, sample))
     aws.deliver()
     heard = [post.body for post in aws.slack.posts + aws.slack.replies]
+    heard += [notice.code for post in aws.slack.posts for notice in notices_in(aws, post)]
     assert EFFECTS.get(sample.stem, EFFECTS[handler]) in repr(answer if sample.stem.endswith(".hub") else heard)
 
 

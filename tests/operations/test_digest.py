@@ -34,11 +34,12 @@ def test_one_message_a_day_holds_savings_spend_waste_jobs_findings_and_snoozes(a
     aws.invoke("jobs")
     aws.run(70)
     text, sent = digest(aws), len(aws.slack.posts)
+    (blind,) = (notice for notice in aws.notices if notice.code == "blind")
     for part in (
         "$54.90 in the last day",
         "4 GPU hosts running",
         "forgotten run, $1,244.",
-        "blind is missing metrics",
+        f"blind {blind.headline}",
         "sleeper, at $1.01/h",
     ):
         assert part in text

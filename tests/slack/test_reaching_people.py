@@ -5,7 +5,7 @@ from slack_sdk import WebClient
 
 from gpu_warden.chat.slack.client import member_id
 from gpu_warden.simulator.services.machine import Load
-from tests.stories import stops, told
+from tests.stories import posted, stops, told
 
 OWNER = "U0000000OWN1"
 VISION = {"team": "vision", "owner": "vision@example.com"}
@@ -75,7 +75,7 @@ def test_a_hung_p5_is_repeated_to_its_owner_at_500_dollars_and_at_each_doubling(
     aws.schedules["sweep"] = 60
     aws.run(45 * 60)
     # It costs $55.04 an hour, and is found after the first.
-    assert [minute // 60 for minute in told(aws, host.id, "looks hung")] == [1, 11, 20, 38]
+    assert [minute // 60 for minute in posted(aws, host.id, "hung")] == [1, 11, 20, 38]
     assert [post.lines[0].partition(": ")[2] for post in app.direct] == [
         "$550 so far",
         "$1,046 so far",

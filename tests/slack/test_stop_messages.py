@@ -7,7 +7,7 @@ import pytest
 from gpu_warden.core.tags import HOURS
 from gpu_warden.operations.overview import status
 from gpu_warden.simulator.services.machine import Inside
-from tests.stories import DISPOSABLE, finish, once_before, pause
+from tests.stories import DISPOSABLE, finish, once_before, pause, posts
 
 CLOSING_SOON = {"gpu-warden": "dev", HOURS: "daily 08:00-10:10"}
 
@@ -15,7 +15,7 @@ CLOSING_SOON = {"gpu-warden": "dev", HOURS: "daily 08:00-10:10"}
 def about_the_stop(aws):
     aws.schedules = {"sweep": 5, "endpoints": 5}
     aws.run(12)
-    (message,) = (post.text for post in aws.slack.posts if "was stopped" in post.text)
+    (message,) = (post.text for post in posts(aws, "", "stopped"))
     return message
 
 

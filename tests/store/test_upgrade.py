@@ -13,7 +13,7 @@ from botocore import xform_name
 
 from gpu_warden.simulator.services.machine import TRAINING
 from tests.kinds.endpoint.stories import CHAT, ours, owner_sets
-from tests.stories import HOURS, events, finish, minutes, stops, terminations, told, warnings
+from tests.stories import HOURS, events, finish, minutes, posted, stops, terminations, told, warnings
 
 RECORDING = Path(__file__).with_name("format-1-story.jsonl")
 DAY = 1440
@@ -56,7 +56,7 @@ def test_pending_warnings_keep_their_times_and_are_not_sent_again(aws, minute):
     for host in (story.idle, story.succeeded, story.failed):
         assert (warnings(aws, host), stops(aws, host)) == ([], [10])
     assert minutes(aws, [story.notebook["LastModifiedTime"]]) == [10]
-    assert told(aws, "lab", "stops in") == []
+    assert posted(aws, "lab", "stop-warning") == []
 
 
 @pytest.mark.parametrize(("minute", "notices", "end"), [(3, [], 25), (13, [15], 35), (18, [20], 30)])

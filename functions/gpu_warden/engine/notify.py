@@ -14,6 +14,7 @@ from .run import Run, now
 
 CROWD = 10  # above this many notices in a run, they share messages
 SAME_FINDING = 3  # and so do this many with one code, if their kind allows it
+LOGGED = ("tone", "code", "headline", "deadline")  # of each notice that was delivered
 
 
 class PendingNotice(NamedTuple):
@@ -106,7 +107,7 @@ def _send(run: Run, chat: Chat, channel: str, batch: list[PendingNotice]) -> lis
     delivered_at = now()
     for claim, notice in batch:
         run.counts["Notices"] += 1
-        about = {"resource": claim.id, "tone": notice.tone, "code": notice.code, "headline": notice.headline}
+        about = {"resource": claim.id} | {name: getattr(notice, name) for name in LOGGED}
         log.info("%s %s. %s", claim.decision.resource.label, notice.headline, notice.reason, extra=about)
     for claim, notice in batch:
         with run.isolated(claim.id):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache, partial
 from importlib import import_module
+from logging import LogRecord
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -20,6 +21,7 @@ import botocore.loaders
 import time_machine
 from moto import mock_aws
 
+from gpu_warden.aws.clients import log
 from gpu_warden.aws.names import NAMESPACE, SECRET, SERVICE
 from gpu_warden.chat.slack.requests import REPLY_PREFIXES
 from gpu_warden.core.tags import ROLE
@@ -132,6 +134,7 @@ class SimulatedAccount:
         self.schedules = {"sweep": 5}  # minutes between each handler's runs
         self.alarms_ring = False
         self.logs = io.StringIO()
+        self.notices: list[LogRecord] = []  # the log's record of each that was delivered
         self.metrics = Counter[str]()
         self._ticked = minute_of(start) - 1
         self._following: list[AutoScaling | Kubernetes | RunCommand] = [self.scaling, self.run_command]
@@ -146,6 +149,7 @@ class SimulatedAccount:
         enter(mock_aws())
         enter(self.calls.answering())
         enter(patch.object(runtime.logger.registered_handler, "stream", self.logs))
+        enter(patch.object(log, "filters", [*log.filters, self._keep_notice]))
         self.slack = enter(SlackStandIn())
         self._folder = Path(enter(TemporaryDirectory()))
         enter(patch("gpu_warden.chat.slack.client.API", f"{self.slack.url}/api/"))
@@ -161,7 +165,13 @@ class SimulatedAccount:
         self._folder = entered._folder
         self.slack = entered.slack
         self.logs = entered.logs
+        self.notices = entered.notices
         self._create_stack()
+
+    def _keep_notice(self, record: LogRecord) -> bool:
+        if hasattr(record, "tone"):
+            self.notices.append(record)
+        return True
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()

@@ -5,7 +5,7 @@ import pytest
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
-from tests.stories import finish, minutes, pause, react, stops, terminations, told, warnings
+from tests.stories import finish, minutes, pause, posted, react, stops, terminations, told, warnings
 
 DAY = 1440
 
@@ -105,7 +105,7 @@ def test_a_days_notice_is_given_again_after(aws, what):
     )
     interrupt(aws, host, what, until=6 * DAY)
     aws.run(8 * DAY)
-    _, second = told(aws, host.id, "terminated in a day")
+    _, second = posted(aws, host.id, "termination-notice", ahead=24 * 60)
     assert DAY <= terminations(aws, host)[0] - second <= DAY + 240
 
 
@@ -125,7 +125,7 @@ def test_a_delivered_warning_stands_if_slack_fails_afterwards(aws):
     aws.run(55)
     interrupt(aws, host, "outage", until=70)
     aws.run(75)
-    assert (stops(aws, host), told(aws, host.id, "was stopped")) == ([60], [70])
+    assert (stops(aws, host), posted(aws, host.id, "stopped")) == ([60], [70])
 
 
 def test_a_gap_in_the_readings_does_not_hide_writes_after_the_snapshot(aws):

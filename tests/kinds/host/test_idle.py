@@ -4,7 +4,7 @@ from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.cloudwatch import Series
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
-from tests.stories import events, history, once_before, said, stops, told, warnings
+from tests.stories import events, history, once_before, posted, said, stops, told, warnings
 
 
 @pytest.mark.parametrize("layout", ["rollup", "per-gpu"])
@@ -21,7 +21,7 @@ def test_the_warning_and_the_history_hold_the_evidence_and_the_price(aws):
     warning = aws.slack.posts[0].text
     for part in (
         host.id,
-        "notebook stops in 10m",
+        "notebook",
         "vision@example.com",
         "$21.96/h",
         "GPU use peaked at 0%",
@@ -88,7 +88,7 @@ def test_a_finding_comes_again_only_after_it_cleared(aws):
     host.work(TRAINING, aws.at(30))
     host.work(Load(gpu=None), aws.at(60))
     aws.run(120)
-    assert told(aws, host.id, "is missing metrics") == [0, 70]
+    assert posted(aws, host.id, "blind") == [0, 70]
 
 
 def test_a_fresh_host_gets_its_whole_window_and_time_to_start_its_agent(aws):
@@ -159,7 +159,7 @@ def test_without_slack_a_logged_warning_counts(aws):
     host = aws.host()
     aws.run(65)
     assert (stops(aws, host), aws.slack.posts) == ([60], [])
-    assert "stops in 10m" in aws.logs.getvalue()
+    assert [notice.code for notice in aws.notices] == ["stop-warning", "stopped"]
 
 
 @pytest.mark.parametrize(("role", "settings"), [("watch", ""), ("dev", "dry_run = true")])
@@ -253,7 +253,7 @@ def test_a_crash_after_any_write_of_a_stop_loses_nothing(aws, writes):
     aws.run(90)
     assert len(stops(aws, host)) == 1
     assert events(aws, host.id).count("stopped") == 1
-    assert told(aws, host.id, "was stopped")
+    assert posted(aws, host.id, "stopped")
 
 
 def test_overlapping_sweeps_warn_once(aws):

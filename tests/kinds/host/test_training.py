@@ -6,7 +6,7 @@ from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
 from gpu_warden.simulator.switchboard import Crash
 from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
-from tests.stories import events, finish, said, stops, terminations, told, warnings
+from tests.stories import events, finish, posted, said, stops, terminations, told, warnings
 
 DAY = 1440
 
@@ -63,7 +63,11 @@ def test_a_failed_or_abandoned_run_is_kept_for_four_days_with_a_day_of_notice(aw
         finish(host, marker)
     aws.run(35)
     run_for_days(aws, 5 * DAY)
-    (stop,), (notice,), (end,) = stops(aws, host), told(aws, host.id, "terminated in a day"), terminations(aws, host)
+    (stop,), (notice,), (end,) = (
+        stops(aws, host),
+        posted(aws, host.id, "termination-notice", ahead=24 * 60),
+        terminations(aws, host),
+    )
     assert 3 * DAY <= notice - stop <= 3 * DAY + 30
     assert DAY <= end - notice <= DAY + 60
 

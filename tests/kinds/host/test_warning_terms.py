@@ -4,7 +4,7 @@ import pytest
 
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.machine import IDLE, TRAINING
-from tests.stories import HOURS, finish, said, stops, terminations, told, warnings
+from tests.stories import HOURS, finish, posted, said, stops, terminations, told, warnings
 
 
 def public(owner):
@@ -40,7 +40,7 @@ def test_so_does_one_that_promised_four_days_but_not_a_notice_that_promised_no_e
     aws.deploy('training = { keep_stopped = "1h", keep_snapshots = "1h" }')
     aws.run(40)
     assert warnings(aws, host) == [0, 5]
-    assert told(aws, host.id, "terminated in a day") == [20]
+    assert posted(aws, host.id, "termination-notice", ahead=24 * 60) == [20]
     assert terminations(aws, host) == []
 
 
@@ -51,7 +51,7 @@ def test_and_a_notebooks(aws):
     aws.run(22)
     aws.deploy('warn_before = "30m"')
     aws.run(50)
-    assert told(aws, "analysis", "stops in") == [20, 25]
+    assert posted(aws, "analysis", "stop-warning") == [20, 25]
     assert notebook["NotebookInstanceStatus"] == "InService"
 
 

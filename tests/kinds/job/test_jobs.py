@@ -13,7 +13,7 @@ from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.base import minute_of
 from gpu_warden.simulator.services.cloudwatch import Series
 from tests.conftest import TUESDAY
-from tests.stories import minutes, pause, said, store, told
+from tests.stories import minutes, pause, posted, said, store, told
 
 
 @pytest.fixture
@@ -144,7 +144,7 @@ def test_only_a_job_that_asked_for_it_is_warned_and_stopped_at_its_maximum_runti
     job = training_job(aws, "long", (aws.at(0), aws.at(500), True), Tags=tags)
     aws.run(90)
     assert job["TrainingJobStatus"] == ends
-    assert told(aws, "job/long", "stops in 10m") == ([50] if ends == "Stopped" else [])
+    assert posted(aws, "job/long", "stop-warning", ahead=10) == ([50] if ends == "Stopped" else [])
     assert job["TrainingEndTime"] == aws.at(60 if ends == "Stopped" else 500)
 
 
@@ -152,7 +152,7 @@ def test_a_warned_job_that_ends_in_time_is_not_stopped_and_leaves_no_record(aws)
     tags = as_tags({"gpu-warden": "training", "gpu-warden:max-runtime": "1h"})
     job = training_job(aws, "close", (aws.at(0), aws.at(55), True), Tags=tags)
     aws.run(70)
-    assert (told(aws, "job/close", "stops in 10m"), job["TrainingJobStatus"]) == ([50], "Completed")
+    assert (posted(aws, "job/close", "stop-warning", ahead=10), job["TrainingJobStatus"]) == ([50], "Completed")
     assert aws.records("job").get("job/close") is None
 
 
@@ -227,7 +227,7 @@ def test_a_denied_stop_is_warned_again_only_after_a_day(aws):
     aws.calls.before.clear()
     aws.run(1600)
     assert told(aws, "job/long", "AccessDeniedException") == [60]
-    first, second = told(aws, "job/long", "stops in 10m")
+    first, second = posted(aws, "job/long", "stop-warning", ahead=10)
     assert (first, second > 1440, minutes(aws, [job["TrainingEndTime"]])) == (50, True, [second + 10])
 
 
@@ -237,7 +237,7 @@ def test_a_job_that_waits_for_spot_is_warned_only_once_it_runs_again(aws):
     aws.run(100)
     wait["EndTime"] = now()
     aws.run(130)
-    assert (told(aws, "job/spot", "stops in"), told(aws, "job/spot", "was stopped")) == ([100], [110])
+    assert (posted(aws, "job/spot", "stop-warning"), posted(aws, "job/spot", "stopped")) == ([100], [110])
 
 
 def test_a_failed_query_clears_no_finding_about_a_pod(aws):

@@ -5,7 +5,7 @@ from gpu_warden.engine.run import now
 from gpu_warden.operations.find import find
 from gpu_warden.operations.requests import snooze
 from gpu_warden.operations.savings import savings_between
-from tests.stories import HOURS, history, minutes, once_before, pause, said, told
+from tests.stories import HOURS, history, minutes, once_before, pause, posted, said, told
 
 DEV = {"gpu-warden": "dev", HOURS: "daily 08:00-11:00"}  # it closes at minute 60
 
@@ -29,7 +29,7 @@ def stopped(aws):
 def test_it_is_warned_and_stopped_at_closing(aws, add):
     notebook = add("lab", "ml.g5.xlarge", dict(DEV), aws.at(-60))
     aws.run(90)
-    assert (told(aws, "lab", "stops in 10m"), stopped(aws)) == ([50], [60])
+    assert (posted(aws, "lab", "stop-warning", ahead=10), stopped(aws)) == ([50], [60])
     assert "InService" not in notebook.values()
 
 
@@ -47,7 +47,7 @@ def test_a_snooze_keeps_it_and_its_end_brings_a_new_warning(aws, add):
     aws.run(55)
     snooze(aws.deployment, find(aws.as_a_person(), "Lab"), now() + HOUR, "A test")
     aws.run(130)
-    assert (told(aws, "lab", "stops in"), stopped(aws)) == ([50, 115], [125])
+    assert (posted(aws, "lab", "stop-warning"), stopped(aws)) == ([50, 115], [125])
 
 
 def test_a_tag_removed_after_the_decision_saves_it(aws):
@@ -168,7 +168,7 @@ def test_a_warning_is_void_once_its_closing_has_moved(aws, add, closing, warned,
     aws.run(52)
     tags[HOURS] = f"daily 08:00-{closing}"
     aws.run(80)
-    assert (told(aws, "lab", "stops in"), stopped(aws)) == ([50, warned], [stop])
+    assert (posted(aws, "lab", "stop-warning"), stopped(aws)) == ([50, warned], [stop])
 
 
 @pytest.mark.with_failures

@@ -6,7 +6,7 @@ from gpu_warden.core.units import DAY, SECOND
 from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.kubernetes import HOME, NVME
 from tests.kinds.workload.stories import CHAT, add, parks, pod_of
-from tests.stories import once_before, said, told
+from tests.stories import once_before, posted, said, told
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_without_any_one_series_it_is_reported(aws, cluster, metric):
     aws.cloudwatch.series = {key: one for key, one in aws.cloudwatch.series.items() if metric not in key}
     aws.run(30)
     assert parks(aws) == []
-    assert told(aws, CHAT, "is missing metrics") == [0]
+    assert posted(aws, CHAT, "blind") == [0]
 
 
 def test_a_pod_that_works_costs_only_its_two_series(aws, cluster):

@@ -14,7 +14,7 @@ from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.services.kubernetes import Running
 from infra import leaving_clusters
 from tests.kinds.workload.stories import CHAT, CLUSTER, OPENING, UNTIL_11, add, look_at, times_of
-from tests.stories import lose_record, pause, said, told
+from tests.stories import lose_record, pause, posted, said, told
 
 MORNING = "daily 09:00-17:00"
 
@@ -89,7 +89,7 @@ def test_an_init_container_that_failed_before_it_succeeded_is_no_failed_wake(aws
         ],
     }
     aws.run(60)
-    assert told(aws, CHAT, "cannot start") == []
+    assert posted(aws, CHAT, "start-failed") == []
 
 
 @pytest.mark.parametrize("is_still_listed", [False, True])
@@ -113,7 +113,7 @@ def test_a_run_whose_operator_removes_its_pods_soon_after_its_wake_is_no_failed_
     aws.run(31)
     job.pods.clear()
     aws.run(60)
-    assert told(aws, "ml/chat", "cannot start") == []
+    assert posted(aws, "ml/chat", "start-failed") == []
 
 
 def test_the_command_for_a_notebook_that_was_stopped_again_asks_for_its_new_value(aws, cluster):
@@ -130,7 +130,7 @@ def test_a_run_that_ends_between_two_looks_after_its_wake_is_no_failed_wake(aws,
     cli("start", "ml/chat")
     job.pods[0]["status"]["phase"] = "Succeeded"
     aws.run(60)
-    assert told(aws, "ml/chat", "cannot start") == []
+    assert posted(aws, "ml/chat", "start-failed") == []
 
 
 @pytest.mark.parametrize(("role", "minute"), [("inference", OPENING - 20), ("dev", OPENING)])
@@ -168,7 +168,7 @@ def test_what_would_not_have_been_woken_is_not_overdue(aws, cluster, case):
     pause(aws, case == "a pause")
     cut_off(aws)
     look_at(aws, OPENING + 30)
-    assert told(aws, CHAT, "cannot be woken") == []
+    assert posted(aws, CHAT, "unchecked") == []
 
 
 @pytest.mark.parametrize(("is_read", "hours"), [(False, 0.25), (True, 72)])

@@ -7,7 +7,7 @@ import pytest
 from gpu_warden.core.units import HOUR
 from tests.kinds.endpoint.stories import delete_stack
 from tests.kinds.workload.stories import CHAT, CLUSTER, OPENING, UNTIL_11, add, look_at, parks, times_of
-from tests.stories import pause, said, told
+from tests.stories import pause, posted, said, told
 
 
 def test_a_morning_wake_gets_its_grace_and_stop_only_hours_wake_nothing(aws, cluster):
@@ -151,7 +151,7 @@ def test_a_list_that_fails_once_is_no_news_at_night_and_forgets_no_revert(aws, c
     aws.calls.before.clear()
     reverted.pods = pods
     aws.run(200)
-    assert (parks(aws), told(aws, "ml/asleep", "cannot be woken")) == ([10], [])
+    assert (parks(aws), posted(aws, "ml/asleep", "unchecked")) == ([10], [])
 
 
 def test_a_holiday_keeps_a_dev_workload_parked_but_not_a_server(aws, cluster):
@@ -168,7 +168,7 @@ def test_a_broken_operator_hides_only_its_own_kind(aws, cluster):
     aws.run(20)
     aws.calls.refuse("GetObjects", "its webhook is down", naming="notebooks", status=500)
     look_at(aws, OPENING)
-    assert (chat.wanted, notebook.wanted, told(aws, "ml/notebook", "cannot be woken")) == (1, 0, [OPENING])
+    assert (chat.wanted, notebook.wanted, posted(aws, "ml/notebook", "unchecked")) == (1, 0, [OPENING])
 
 
 def test_hours_that_never_close_wake_nothing(aws, cluster):

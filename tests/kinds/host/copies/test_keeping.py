@@ -11,6 +11,7 @@ from tests.stories import (
     events,
     finish,
     pause,
+    posted,
     react,
     said,
     starts,
@@ -128,7 +129,7 @@ def test_the_copy_of_a_failed_job_outlasts_even_its_snapshots(aws):
     aws.run(4 * DAY + 120)
     for day in (20, 21, 400, 401):
         sweep_on(aws, day)
-    assert len(stored(aws)) == len(told(aws, host.id, "left a copy behind")) == 1
+    assert len(stored(aws)) == len(posted(aws, host.id, "copy-left")) == 1
 
 
 def test_a_later_success_does_not_expire_a_copy_that_never_came_back(aws):
@@ -143,7 +144,7 @@ def test_a_later_success_does_not_expire_a_copy_that_never_came_back(aws):
     for day in (15, 16, 17):
         sweep_on(aws, day)
     assert (host.state, aws.ec2.snapshots) == ("terminated", {})
-    assert len(stored(aws)) == len(told(aws, host.id, "left a copy behind")) == 1
+    assert len(stored(aws)) == len(posted(aws, host.id, "copy-left")) == 1
 
 
 def test_savings_subtracts_each_transfer_and_every_hour_of_storage(aws):

@@ -8,6 +8,7 @@ from gpu_warden.aws.names import RESTORE_DOCUMENT
 from gpu_warden.core.formatting import iso
 from gpu_warden.core.resource import Resource
 from gpu_warden.engine.run import now
+from gpu_warden.on_host.names import Fault
 from gpu_warden.operations.overview import explain
 from gpu_warden.operations.restore import restore
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Copy, Inside
@@ -17,6 +18,7 @@ from tests.stories import (
     finish,
     lose_record,
     pause,
+    posted,
     react,
     said,
     stops,
@@ -88,7 +90,7 @@ def test_a_failed_restore_is_one_finding_and_is_tried_again_until_it_works(aws, 
     host.inside.restore_error = ""
     aws.run(240)
     assert tries(aws, host) == [45, 55, 70, 95, 140]
-    assert told(aws, host.id, NOT_BACK) == told(aws, host.id, "no local disk is mounted") == [50]
+    assert posted(aws, host.id, "not-back") == told(aws, host.id, "no local disk is mounted") == [50]
     assert host.inside.local_bytes == DATA
     assert aws.records("host").get(host.id).findings == ()
 
@@ -124,7 +126,7 @@ def test_a_second_stop_does_not_forget_a_copy_that_is_not_back(aws, host):
     start(host)
     aws.run(100 * DAY + 30)
     assert host.inside.local_bytes == DATA + 7
-    assert len(told(aws, host.id, NOT_BACK)) == 1
+    assert len(posted(aws, host.id, "not-back")) == 1
     assert told(aws, host.id, "as copied at Tue 12 Jan 10:20 UTC and Tue 12 Jan 1")
 
 
@@ -175,7 +177,7 @@ def test_after_its_owners_stop_the_copy_is_the_only_one_again_and_comes_back_wit
     start(host)
     aws.run((30 * DAY if is_seen_stopped else 60) + 30)
     assert host.inside.local_bytes == DATA
-    assert len(told(aws, host.id, "has its files back")) == 2
+    assert len(posted(aws, host.id, "files-back")) == 2
     assert len(told(aws, host.id, "as copied at Tue 12 Jan 10:20 UTC. Any later changes were erased")) == 1
 
 
@@ -195,6 +197,7 @@ def test_but_not_if_its_files_are_no_longer_wanted(aws, host, why):
 
 def test_a_restore_that_fails_is_no_success_for_having_worked_in_an_earlier_boot(aws, host):
     host.inside.restore_error = "no local disk is mounted at /nvme"
+    host.inside.error_code = Fault.NOT_MOUNTED
     start(host)
     aws.run(52)
     host.inside.copies[0].done_at, host.inside.copies[0].was_put_back = now(), True  # by hand
@@ -203,7 +206,7 @@ def test_a_restore_that_fails_is_no_success_for_having_worked_in_an_earlier_boot
     start(host)
     aws.run(90)
     sweep_on(aws, 20)
-    assert (told(aws, host.id, "has its files back"), len(stored(aws))) == ([], 1)
+    assert (posted(aws, host.id, "files-back"), len(stored(aws))) == ([], 1)
     assert "mount it there" in said(aws, host.id)
 
 
@@ -211,7 +214,7 @@ def test_a_copy_that_was_given_up_is_not_said_to_be_back(aws, host):
     host.inside.copies[0].done_at, host.inside.copies[0].is_given_up = now(), True
     start(host)
     aws.run(60)
-    assert (told(aws, host.id, "has its files back"), told(aws, host.id, "gave a copy up")) == ([], [50])
+    assert (posted(aws, host.id, "files-back"), told(aws, host.id, "gave a copy up")) == ([], [50])
     sweep_on(aws, 15)
     assert stored(aws) == []
 
@@ -220,7 +223,7 @@ def test_a_new_stack_learns_of_a_waiting_copy_from_the_host(aws, host):
     lose_record(aws, "host", host.id)
     start(host, IDLE)
     aws.run(130)
-    assert (host.inside.local_bytes, stops(aws, host), told(aws, host.id, NOT_BACK)) == (DATA, [35], [])
+    assert (host.inside.local_bytes, stops(aws, host), posted(aws, host.id, "not-back")) == (DATA, [35], [])
 
 
 def test_it_prices_and_dates_that_copy_and_makes_no_other_before_it_is_back(aws, host):
@@ -241,7 +244,7 @@ def test_a_copy_is_not_done_with_while_the_later_one_that_has_its_files_may_be_m
     start(host)
     aws.run(60)
     sweep_on(aws, 20)
-    assert (told(aws, host.id, NOT_BACK), len(stored(aws))) == ([50], 1)
+    assert (posted(aws, host.id, "not-back"), len(stored(aws))) == ([50], 1)
 
 
 def test_a_later_copy_does_not_stand_in_for_one_that_an_owners_stop_erased_and_that_is_not_back(aws, host):
