@@ -99,6 +99,12 @@ def test_tags_stay_text_in_csv_and_html(aws, cli, tmp_path):
     assert not any(sign in page for sign in ("http://", "https://", "src="))
 
 
+def test_the_csv_has_the_columns_of_the_json_and_then_the_tag(aws, cli):
+    aws.host(None)
+    (resource,) = cli("audit", "--json").data["resources"]
+    assert cli("audit", "--csv").out.splitlines()[0].split(",") == [*resource, "team"]
+
+
 def test_a_refused_part_is_named_and_hides_no_other(aws, cli):
     aws.host(None)
     aws.calls.refuse("ListEndpoints", "AccessDeniedException")

@@ -24,7 +24,7 @@ def log(stamp="{:%Y/%m/%d %H:%M:%S}.000", skip=()):
 
 
 def figures(cli, *arguments):
-    data = cli("backtest", "--json", *arguments).data
+    (data,) = cli("backtest", "--json", *arguments).data["windows"]
     return data["stops"], data["recovered_percent"], data["regretted_percent"]
 
 
@@ -120,7 +120,10 @@ def test_from_cloudwatch_a_busy_cpu_vetoes_as_it_does_in_a_sweep(aws, cli):
     loader = aws.host(None, busy_until=-200, then=Load(cores=3))
     loader.work(IDLE, aws.at(-30))
     data = cli("backtest", "--idle-after", "1h", "--json").data
-    assert (data["hosts"], data["stops"], data["dollars"]) == (2, 1, pytest.approx(140 / 60 * 1.006))
+    assert data["hosts"] == 2
+    assert data["windows"][0]["stops"] == 1
+    assert data["dollars"] == pytest.approx(140 / 60 * 1.006)
+    assert "stops" not in data
 
 
 @pytest.mark.parametrize(
@@ -199,7 +202,7 @@ def test_a_damaged_line_costs_only_itself(cli, tmp_path, line, cause):
 
 def test_recovery_is_given_against_idle_hosts_and_against_all_idle_cards(cli, tmp_path):
     (tmp_path / "a.csv").write_text(log())
-    data = cli("backtest", "a.csv", "--idle-after", "1h", "--json").data
+    (data,) = cli("backtest", "a.csv", "--idle-after", "1h", "--json").data["windows"]
     assert (data["idle_gpu_hours"], data["all_idle_gpu_hours"]) == (round(670 / 60, 2), round(710 / 60, 2))
     assert data["recovered_percent_of_all"] == round(100 * 390 / 710, 2)
 
@@ -207,7 +210,7 @@ def test_recovery_is_given_against_idle_hosts_and_against_all_idle_cards(cli, tm
 @pytest.mark.parametrize(("layout", "hours", "unseen"), [("per-gpu", 3 * 4 + 4 * 4, 0), ("rollup", 4 * 4, 1)])
 def test_from_cloudwatch_idle_cards_beside_a_busy_one_count_where_they_can_be_seen(aws, cli, layout, hours, unseen):
     aws.host(None, "g5.12xlarge", busy=Load(gpu=(90, 0, 0, 0)), busy_until=-240, layout=layout)
-    data = cli("backtest", "--idle-after", "1h", "--json").data
+    (data,) = cli("backtest", "--idle-after", "1h", "--json").data["windows"]
     assert (data["all_idle_gpu_hours"], data["rollup_hosts"]) == (hours, unseen)
 
 

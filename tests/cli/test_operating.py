@@ -224,7 +224,7 @@ def test_explain_knows_terminated_and_untagged_hosts_by_name_and_promises_no_sto
 
 
 def test_a_narrow_terminal_drops_columns_rather_than_break_words(aws, cli, monkeypatch):
-    monkeypatch.setattr("gpu_warden.cli.output.PIPED_WIDTH", 80)
+    monkeypatch.setattr("gpu_warden.cli.render.terminal.PIPED_WIDTH", 80)
     host = aws.host("dev", "p4d.24xlarge", tags={"Name": "long-host-name"})
     assert f"long-host-name  {host.id}" in cli("status").out
     assert "long-host-name  p4d.24xlarge" in cli("audit").out

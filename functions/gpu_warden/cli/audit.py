@@ -1,22 +1,27 @@
 """`audit`: reading each account and region, and the terminal's view of the result."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from gpu_warden.aws.account import Account
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.money.audit import Audit, Line
+from gpu_warden.core.money.commitments import LIST_PRICE
 from gpu_warden.core.units import DAY
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.job_report import JobReport, report_jobs
 
-from . import audit_data
 from . import audit_page as page
+from . import audit_sections as sections
 from .connect import local_settings, stack_in
-from .destinations import Location, is_one_place, names_targets
+from .destinations import Location, is_one_place
 from .options import Formats, Selection
-from .output import UNTAGGED, heading, money, number, print_json, say, table
 from .progress import Progress
+from .render import render
+from .render.columns import (
+    whole_dollars,
+)
+from .render.report import Part, Report, Section, Sentence, record
 from .targets import Answers, each_account
 
 JOBS_SPAN = 30 * DAY
@@ -29,23 +34,20 @@ class AuditOptions(NamedTuple):
 
 
 def show_audit(selection: Selection, role: str | None, wanted: AuditOptions) -> int:
-    formats = wanted.formats
+    by, _, formats = wanted
     answers = _read(selection, role, with_jobs=bool(formats.html))
-    audit = Audit.combined([audit for audit, _ in answers.by_location.values()], answers.failures)
+    audits = answers.map(lambda answer: answer[0])
+    audit = Audit.combined(list(audits.by_location.values()), answers.failures)
     required = list(dict.fromkeys(tag.strip().lower() for tag in ",".join(wanted.required).split(",")))
-    if formats.html:
-        page.write_audit(formats.html, audit, answers, by=wanted.by, required=required, simulated=selection.demo)
-    if formats.as_json:
-        print_json(audit_data.as_json(audit, wanted.by, required) | {"unseen": list(page.unseen(audit))})
-    elif formats.as_csv:
-        audit_data.print_as_csv(audit, wanted.by, with_account=_has_accounts(selection, role))
-    elif not formats.html and (audit.lines or audit.disks or audit.workloads or not audit.gaps):
-        _print(audit, answers, wanted.by, required)
+    could_read = audit.lines or audit.disks or audit.workloads or not audit.gaps
+    report = Report(
+        parts=_parts(audit, audits, by, required) if could_read else (),
+        data=_data(audit, audits, by, required),
+        sheet=sections.sheet(audit, by),
+        page=lambda: page.audit_page(audit, answers, by=by, required=required, simulated=selection.demo),
+    )
+    render(report, formats)
     return answers.finish(audit.gaps)
-
-
-def _has_accounts(selection: Selection, role: str | None) -> bool:
-    return bool(role) or names_targets(selection) or len(selection.profiles) > 1
 
 
 def _read(selection: Selection, role: str | None, *, with_jobs: bool) -> Answers[tuple[Audit, JobReport]]:
@@ -58,51 +60,48 @@ def _read(selection: Selection, role: str | None, *, with_jobs: bool) -> Answers
     return each_account(selection, local_settings(selection.config), read, role=role, with_jobs=with_jobs)
 
 
-def _print(audit: Audit, answers: Answers[Any], by: str, required: Sequence[str]) -> None:
-    say(page.headline(audit), "bold")
-    heading("The last seven days")
-    table(
-        [*answers.columns(), "Resource", "Type", *(f">{name}" for name in page.LINE_FIGURES)],
-        ([*answers.cells(line.resource), *page.line_row(line)] for line in audit.ranked()),
-        optional=[*answers.optional_columns(), ">Peak GB", ">p95", ">Per hour", "Type"],
-    )
-    say(page.METHOD, "dim")
+def _data(audit: Audit, answers: Answers[Audit], by: str, required: Sequence[str]) -> dict[str, object]:
+    return record(sections.SUMS, audit) | {
+        "end": audit.end,
+        "basis": LIST_PRICE,
+        "resources": sections.lines(audit, answers),
+        "groups": sections.groups(audit, by),
+        "missing_tags": {tag: [line.resource.id for line in audit.lacking(tag).lines] for tag in required},
+        "stopped_disks": sections.disks(audit, answers),
+        "workloads": sections.workloads(audit, answers),
+        "unread": audit.gaps,
+        "unseen": list(page.unseen(audit)),
+    }
+
+
+def _parts(audit: Audit, answers: Answers[Audit], by: str, required: Sequence[str]) -> Iterator[Part]:
+    yield Sentence(page.headline(audit), "bold")
+    yield sections.lines(audit, answers)
     advised = [line for line in audit.ranked() if line.remedy.action]
-    heading("What to do" if advised else page.no_remedy(audit))
+    yield Section("What to do" if advised else _no_remedy(audit))
     for line in advised:
-        _print_remedy(line, where=", ".join(filter(None, answers.cells(line.resource))) or line.resource.region)
-    if answers.is_many:
-        heading("By account")
-        table([*answers.columns(), *(f">{name}" for name in page.ACCOUNT_FIGURES)], page.account_rows(answers))
-    heading(f"By {by}")
-    rows = (
-        (name or UNTAGGED, len(one.lines), money(one.cost, places=0), number(one.percent, "%"))
-        for name, one in audit.by(by).items()
-    )
-    table([by, ">Resources", ">Cost", ">GPU use"], rows)
+        yield from _remedy(line, where=", ".join(filter(None, answers.cells(line.resource))) or line.resource.region)
+    yield sections.accounts(answers)
+    yield sections.groups(audit, by)
     for tag in required:
         if (part := audit.lacking(tag)).lines:
             names = ", ".join(line.resource.label for line in part.lines)
-            cost = money(part.cost, places=0)
-            say(f"No {tag} tag on {plural(len(part.lines), 'resource')}, {cost} a month: {names}.")
-    if audit.disks:
-        heading("Disks of GPU hosts stopped for over 30 days")
-        disks = ([*answers.cells(one.resource), *page.disks_row(one)] for one in audit.disks)
-        table([*answers.columns(), "Host", "Id", "Stopped", ">GB", ">Per month"], disks)
-    if audit.workloads:
-        heading("Kubernetes workloads")
-        held = ([*answers.cells(one.resource), *page.held_row(one)] for one in audit.workloads[: page.MOST_WORKLOADS])
-        table([*answers.columns(), "Workload", "Now", *(f">{name}" for name in page.HELD_FIGURES)], held)
-        say(page.about_workloads(audit), "dim")
-    heading("What it could not see")
-    for sentence in (*audit.gaps, *page.unseen(audit)):
-        say(f"- {sentence}")
+            yield f"No {tag} tag on {plural(len(part.lines), 'resource')}, {whole_dollars(part.cost)} a month: {names}."
+    yield sections.disks(audit, answers)
+    yield sections.workloads(audit, answers)
+    yield Section("What it could not see")
+    yield from (f"- {sentence}" for sentence in (*audit.gaps, *page.unseen(audit)))
 
 
-def _print_remedy(line: Line, where: str) -> None:
+def _remedy(line: Line, where: str) -> Iterator[Part]:
     resource = line.resource
     remedy = line.remedy
-    saving = "" if remedy.monthly is None else f", could save {money(remedy.monthly, places=0)} a month"
-    say(f"{resource.label} ({resource.id}, {where}): {remedy.pattern}{saving}", "yellow")
-    say(f"  {page.evidence(line)}")
-    say(f"  {remedy.action}")
+    saving = "" if remedy.monthly is None else f", could save {whole_dollars(remedy.monthly)} a month"
+    yield Sentence(f"{resource.label} ({resource.id}, {where}): {remedy.pattern}{saving}", "yellow")
+    yield f"  {page.evidence(line)}"
+    yield f"  {remedy.action}"
+
+
+def _no_remedy(audit: Audit) -> str:
+    has_findings = any(held.findings for held in audit.workloads)
+    return "Only the Kubernetes workloads below have findings." if has_findings else "There is nothing to change."

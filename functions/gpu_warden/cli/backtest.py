@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -19,9 +20,15 @@ from gpu_warden.kinds.host.rules.smi_log import read_log
 from gpu_warden.operations.backtest import read_pasts
 
 from .connect import account, local_settings
-from .options import Place
-from .output import money, number, print_json, say, table, warn
+from .options import Formats, Place
+from .output import warn
 from .progress import Progress
+from .render import render
+from .render.columns import (
+    money,
+    tenths,
+)
+from .render.report import Column, Part, Report, Section, Sentence, within
 from .times import duration_of
 
 WINDOWS = ("15m", "30m", "1h", "2h")
@@ -32,6 +39,43 @@ class Source(NamedTuple):
     place: Place
     logs: Sequence[Path]
     hourly: float | None
+
+
+class _Outcome(NamedTuple):
+    window: timedelta
+    tally: Tally
+    dollars: float | None
+
+
+def _rounded(key: str, heading: str = "", unit: str = "") -> Column[Tally]:
+    read = attrgetter(key)
+    return Column(
+        key, heading, tenths, lambda tally: round(read(tally), 2), text=lambda tally: tenths(read(tally), unit)
+    )
+
+
+def _regretted(tally: Tally) -> str:
+    return f"{tally.regretted} ({tally.regretted_percent:.1f}%)"
+
+
+_TALLY: list[Column[Tally]] = [
+    Column("stops", "Stops", str),
+    Column("regretted", "Needed again within 30m", str, text=_regretted, after="dollars"),
+    Column("unpriced_hosts"),
+    _rounded("idle_gpu_hours"),
+    _rounded("recovered_gpu_hours", "GPU-hours saved"),
+    _rounded("recovered_percent", "Of fully idle time", "%"),
+    _rounded("all_idle_gpu_hours"),
+    _rounded("recovered_percent_of_all", "Of all idle time", "%"),
+    Column("rollup_hosts"),
+    _rounded("regretted_percent"),
+]
+_OUTCOMES: list[Column[_Outcome]] = [
+    Column("idle_after_minutes", value=lambda outcome: round(outcome.window / MINUTE)),
+    Column("", "Idle after", value=lambda outcome: outcome.window, text=lambda row: format_duration(row.window)),
+    *within("tally", _TALLY),
+    Column("dollars", "Saved at list price", money),
+]
 
 
 def show_backtest(source: Source, windows: Sequence[str], config: Path | None, as_json: bool) -> None:
@@ -51,48 +95,29 @@ def show_backtest(source: Source, windows: Sequence[str], config: Path | None, a
         raise Refused(
             "No host that could be stopped has GPU metrics in CloudWatch. Try --log with nvidia-smi's output."
         )
-    signals = ["gpu"] if source.logs else ["gpu", "cpu", "network", "disk"]
-    if as_json:
-        rows = [_data(window, tally, hosts) for window, tally in tallies.items()]
-        best = recommend(tallies)
-        only_window = rows[0] if len(rows) == 1 else {}
-        common = {
-            "hosts": hosts,
-            "left_out": left_out,
-            "signals": signals,
-            "recommended": format_duration(best) if best else None,
-            "windows": rows,
-        }
-        print_json(only_window | common)
-    else:
-        _print(tallies, hosts, left_out, bool(source.logs))
+    render(_report(tallies, hosts, left_out, bool(source.logs)), Formats(as_json))
 
 
-def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], from_logs: bool) -> None:
-    say(f"With the tag gpu-warden = dev on {plural(hosts, 'host')}:", "bold")
-    table(
-        [
-            "Idle after",
-            ">Stops",
-            ">GPU-hours saved",
-            ">Of fully idle time",
-            ">Of all idle time",
-            ">Saved at list price",
-            ">Needed again within 30m",
-        ],
-        (
-            (
-                format_duration(window),
-                tally.stops,
-                number(tally.recovered_gpu_hours, places=1),
-                number(tally.recovered_percent, "%", places=1),
-                number(tally.recovered_percent_of_all, "%", places=1),
-                money(_dollars(tally, hosts)),
-                f"{tally.regretted} ({tally.regretted_percent:.1f}%)",
-            )
-            for window, tally in tallies.items()
-        ),
-    )
+def _report(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], from_logs: bool) -> Report:
+    outcomes = [
+        _Outcome(window, tally, dollars=None if tally.unpriced_hosts == hosts else tally.dollars)
+        for window, tally in tallies.items()
+    ]
+    windows = Section("", _OUTCOMES, outcomes)
+    best = recommend(tallies)
+    data: dict[str, object] = {"dollars": outcomes[0].dollars} if len(outcomes) == 1 else {}
+    data |= {
+        "hosts": hosts,
+        "left_out": left_out,
+        "signals": ["gpu"] if from_logs else ["gpu", "cpu", "network", "disk"],
+        "recommended": format_duration(best) if best else None,
+        "windows": windows,
+    }
+    headline = Sentence(f"With the tag gpu-warden = dev on {plural(hosts, 'host')}:", "bold")
+    return Report([headline, windows, *_notes(tallies, left_out, from_logs)], data)
+
+
+def _notes(tallies: dict[timedelta, Tally], left_out: list[str], from_logs: bool) -> Iterator[Part]:
     if len(tallies) > 1 and (best := recommend(tallies)):
         good = tallies[best].regretted_percent <= TOLERABLE_PERCENT
         why = (
@@ -100,26 +125,26 @@ def _print(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], fro
             if good
             else "with which the fewest stopped hosts were needed again soon"
         )
-        say(f'Recommended: idle_after = "{format_duration(best)}", {why}.', "bold")
-    _print_denominators(next(iter(tallies.values())))
+        yield Sentence(f'Recommended: idle_after = "{format_duration(best)}", {why}.', "bold")
+    yield from _denominators(next(iter(tallies.values())))
     if from_logs:
-        say("Logs show only GPU use. On AWS, busy CPU, network or disk would prevent some of these stops.")
+        yield "Logs show only GPU use. On AWS, busy CPU, network or disk would prevent some of these stops."
     if unpriced := next(iter(tallies.values())).unpriced_hosts:
         advice = " Give one with --hourly." if from_logs else ""
-        say(f"No price is known for {plural(unpriced, 'host')}.{advice}")
+        yield f"No price is known for {plural(unpriced, 'host')}.{advice}"
     if left_out:
-        say(f"Left out, for lack of metrics or because they are never stopped: {', '.join(left_out)}.")
+        yield f"Left out, for lack of metrics or because they are never stopped: {', '.join(left_out)}."
 
 
-def _print_denominators(tally: Tally) -> None:
+def _denominators(tally: Tally) -> Iterator[str]:
     rest = tally.all_idle_gpu_hours - tally.idle_gpu_hours
-    say(f"Of {tally.all_idle_gpu_hours:,.1f} idle GPU-hours, {tally.idle_gpu_hours:,.1f} were on a fully idle host.")
+    yield f"Of {tally.all_idle_gpu_hours:,.1f} idle GPU-hours, {tally.idle_gpu_hours:,.1f} were on a fully idle host."
     if rest >= 0.1:
-        say(
+        yield (
             f"The other {rest:,.1f} were on a host with other work. A stop cannot save those, but a smaller host could."
         )
     if tally.rollup_hosts:
-        say(
+        yield (
             f"For {plural(tally.rollup_hosts, 'host')} only the busiest card is known, "
             "so more GPU-hours may have been idle, and the share of all idle may be lower."
         )
@@ -167,24 +192,3 @@ def _lines(file: TextIO) -> Iterator[str]:
         yield line
         while line and not line.endswith("\n"):
             line = file.readline(LONGEST_LINE)
-
-
-def _dollars(tally: Tally, hosts: int) -> float | None:
-    return None if tally.unpriced_hosts == hosts else tally.dollars
-
-
-def _data(window: timedelta, tally: Tally, hosts: int) -> dict[str, Any]:
-    return {
-        "idle_after_minutes": round(window / MINUTE),
-        "stops": tally.stops,
-        "regretted": tally.regretted,
-        "unpriced_hosts": tally.unpriced_hosts,
-        "idle_gpu_hours": round(tally.idle_gpu_hours, 2),
-        "recovered_gpu_hours": round(tally.recovered_gpu_hours, 2),
-        "recovered_percent": round(tally.recovered_percent, 2),
-        "all_idle_gpu_hours": round(tally.all_idle_gpu_hours, 2),
-        "recovered_percent_of_all": round(tally.recovered_percent_of_all, 2),
-        "rollup_hosts": tally.rollup_hosts,
-        "regretted_percent": round(tally.regretted_percent, 2),
-        "dollars": _dollars(tally, hosts),
-    }

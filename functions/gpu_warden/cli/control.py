@@ -23,7 +23,8 @@ from gpu_warden.operations.restore import restore
 
 from .connect import caller, find_deployment, session
 from .options import Place, Selection
-from .output import print_json, say, warn
+from .output import say, warn
+from .render.json import print_json
 from .targets import each_stack, mention_other_targets, the_one_called
 
 

@@ -18,8 +18,13 @@ from gpu_warden.operations.savings import savings_between
 
 from .connect import simulated
 from .destinations import Location
-from .output import heading, money, say, show, table, text
-from .savings import WHOLE_DEMO, print_savings
+from .output import say, text
+from .render.columns import (
+    money,
+)
+from .render.report import Column, Section
+from .render.terminal import console, print_parts, print_section
+from .savings import WHOLE_DEMO, savings_report
 from .targets import Answers
 
 if TYPE_CHECKING:
@@ -39,21 +44,39 @@ class Moment(NamedTuple):
     why: str
 
 
+class LeftAlone(NamedTuple):
+    host: str
+    hourly: float | None
+    why: str
+
+
+_MOMENTS: list[Column[Moment]] = [
+    Column("at", "When", text=lambda moment: f"{moment.at:%a %H:%M}"),
+    Column("resource", "Resource"),
+    Column("what", "What"),
+    Column("why", "Why"),
+]
+_LEFT_ALONE: list[Column[LeftAlone]] = [
+    Column("host", "Host"),
+    Column("hourly", "Per hour", money),
+    Column("why", "Why"),
+]
+
+
 def show_demo(*, full: bool) -> None:
     with simulated(WHOLE_DEMO) as aws:
         say("This is gpu-warden at work for one night, in a simulated AWS account.")
-        heading("What happened (UTC)")
         timeline = sorted(_timeline(aws, full=full), key=lambda moment: moment.at)
-        table(["When", "Resource", "What", "Why"], ((f"{at:%a %H:%M}", *rest) for at, *rest in timeline))
+        print_section(Section("What happened (UTC)", _MOMENTS, timeline))
         posts = aws.slack.posts if full else aws.slack.about(FEATURED)
-        heading("The messages in Slack" if full else f"{len(posts)} of the {len(aws.slack.posts)} messages in Slack")
+        count = "The" if full else f"{len(posts)} of the {len(aws.slack.posts)}"
+        print_section(Section(f"{count} messages in Slack"))
         for post in posts:
             _print_message(post)
-        heading("Hosts that it left alone")
-        table(["Host", ">Per hour", "Why"], _left_alone(aws))
-        heading("What it saved")
+        print_section(Section("Hosts that it left alone", _LEFT_ALONE, list(_left_alone(aws))))
         savings = {Location(aws.account_id, aws.region): savings_between(aws.deployment, aws.start, now())}
-        print_savings(Answers(savings), by=None if full else "team", zone=aws.deployment.settings.timezone)
+        report = savings_report(Answers(savings), by=None if full else "team", zone=aws.deployment.settings.timezone)
+        print_parts([Section("What it saved"), *report.parts])
     say()
     more = "Other reports take --demo too." if full else "For every step: gpu-warden demo --full"
     say(f"Next: gpu-warden audit --demo. {more}", "bold")
@@ -62,7 +85,7 @@ def show_demo(*, full: bool) -> None:
 def _print_message(post: "Post") -> None:
     title, *lines = _LINK_OR_DATE.sub(r"\1", post.text).splitlines()
     body = Group(text(title, "bold"), *map(text, lines))
-    show(Panel(body, title=f"{post.at:%a %H:%M}", title_align="left", width=80))
+    console().print(Panel(body, title=f"{post.at:%a %H:%M}", title_align="left", width=80))
 
 
 def _timeline(aws: "SimulatedAccount", *, full: bool) -> Iterator[Moment]:
@@ -87,7 +110,7 @@ def _verb(entry: Entry) -> str:
     )
 
 
-def _left_alone(aws: "SimulatedAccount") -> Iterator[tuple[str, str, str]]:
+def _left_alone(aws: "SimulatedAccount") -> Iterator[LeftAlone]:
     decisions = {one.resource.id: one for one in status(aws.as_a_person())}
     untagged = []
     for host in aws.deployment.instances.matching([{"Name": "instance-state-name", "Values": ["running"]}]):
@@ -95,5 +118,5 @@ def _left_alone(aws: "SimulatedAccount") -> Iterator[tuple[str, str, str]]:
         if host.id not in decisions:
             untagged.append(price)
         elif host.booted < aws.start:
-            yield host.label, money(price), decisions[host.id].reason
-    yield plural(len(untagged), "other"), money(total(untagged)), "They have no gpu-warden tag."
+            yield LeftAlone(host.label, price, decisions[host.id].reason)
+    yield LeftAlone(plural(len(untagged), "other"), total(untagged), "They have no gpu-warden tag.")

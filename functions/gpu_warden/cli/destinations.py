@@ -16,6 +16,7 @@ from gpu_warden.operations.audit.auditor import READ_ACTIONS
 
 from .connect import local_settings, session
 from .options import Place, Selection
+from .render.report import Column, record
 
 
 class Location(NamedTuple):
@@ -29,7 +30,10 @@ class Location(NamedTuple):
 
     @property
     def data(self) -> dict[str, str]:
-        return {"account": self.account, "region": self.region, "target": self.name}
+        return record(LOCATION, self)
+
+
+LOCATION: list[Column[Location]] = [Column("account"), Column("region"), Column("target", value=lambda at: at.name)]
 
 
 @dataclass(frozen=True)

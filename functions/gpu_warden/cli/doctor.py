@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -15,8 +15,9 @@ from gpu_warden.engine.run import now
 from gpu_warden.operations.doctor import doctor
 
 from .errors import EXPECTED, explained
-from .options import Selection
-from .output import print_json, say
+from .options import Formats, Selection
+from .render import render
+from .render.report import Column, Part, Report, Sentence, fields, record
 from .targets import each_stack
 
 _NO_ANSWER = "Correct that, and run doctor again."
@@ -28,6 +29,11 @@ _PRIVATE = {
     r"--profile \S+": "--profile NAME",
     r"profile \(.*?\)": "profile (NAME)",
 }
+_CHECK: list[Column[Check]] = [
+    *fields("name", "found", "fix"),
+    Column("ok", value=lambda check: not check.fix),
+    Column("note", value=lambda check: check.is_note),
+]
 
 
 class Row(NamedTuple):
@@ -41,12 +47,9 @@ def show_doctor(selection: Selection, *, test_message: bool, deep: bool, verbose
     if deep:
         rows = [_fit_to_share(row, selection.profiles) for row in rows]
     failed = any(row.check.fix for row in rows)
-    if as_json:
-        print_json({"ok": not failed, "checks": list(map(_data, rows))})
-        return int(failed)
-    if deep:
-        _print_heading(rows)
-    _print(rows, with_passed=verbose or deep)
+    parts = [*(_heading(rows) if deep else ()), *_parts(rows, with_passed=verbose or deep)]
+    checks = [record(_CHECK, row.check) | row.where for row in rows]
+    render(Report(parts, {"ok": not failed, "checks": checks}), Formats(as_json))
     return int(failed)
 
 
@@ -82,32 +85,26 @@ def _fit_to_share(row: Row, profiles: Sequence[str]) -> Row:
     )
 
 
-def _data(row: Row) -> dict[str, Any]:
-    check = row.check
-    data = {"name": check.name, "found": check.found, "fix": check.fix, "ok": not check.fix, "note": check.is_note}
-    return data | row.where
-
-
-def _print_heading(rows: Sequence[Row]) -> None:
+def _heading(rows: Sequence[Row]) -> Iterator[Part]:
     regions = sorted({row.where["region"] for row in rows if row.where})
     versions = [f"gpu-warden {__version__}", f"boto3 {version('boto3')}"]
-    say(", ".join([*versions, f"Python {platform.python_version()}", *regions, iso(now())]), "bold")
-    say("People, URLs and most of each account id are hidden. Names of resources are not.")
-    say()
+    yield Sentence(", ".join([*versions, f"Python {platform.python_version()}", *regions, iso(now())]), "bold")
+    yield "People, URLs and most of each account id are hidden. Names of resources are not."
+    yield ""
 
 
-def _print(rows: Sequence[Row], *, with_passed: bool) -> None:
+def _parts(rows: Sequence[Row], *, with_passed: bool) -> Iterator[Part]:
     failed = [row for row in rows if row.check.fix]
     notes = [row for row in rows if row.check.is_note]
     passed = [row for row in rows if not (row.check.fix or row.check.is_note)]
     for title, check, _ in failed:
-        say(f"FAIL  {title}: {check.found}", "red")
-        say(f"      Fix: {check.fix}")
+        yield Sentence(f"FAIL  {title}: {check.found}", "red")
+        yield f"      Fix: {check.fix}"
     for title, check, _ in notes:
-        say(f"note  {title}: {check.found}", "yellow")
+        yield Sentence(f"note  {title}: {check.found}", "yellow")
     for title, check, _ in (row for row in passed if with_passed or row.check.name == "version"):
-        say(f"ok    {title}: {check.found}")
+        yield f"ok    {title}: {check.found}"
     counts = f"{plural(len(failed), 'check')} failed, and {len(passed):,} passed."
     counts += f" See {plural(len(notes), 'note')} above." if notes else ""
     counts += " To list those that passed, add --verbose." if passed and not with_passed else ""
-    say(counts, "bold")
+    yield Sentence(counts, "bold")

@@ -17,9 +17,16 @@ from gpu_warden.operations.enroll import Enrolment, enrolments, next_steps
 
 from .connect import find_deployment, local_settings, session
 from .options import Place
-from .output import say, table, text
+from .output import printable, say
+from .render.report import Column, Section, within
+from .render.terminal import print_section
 
 _SET_WHILE_RUNNING = (FINISHED, SNOOZE_UNTIL)
+_COLUMNS: list[Column[Enrolment]] = [
+    *within("resource", [Column("name", "Name"), Column("id", "Id"), Column("type", "Type")]),
+    Column("tags", "Tags to write", text=lambda plan: "; ".join(map(" = ".join, plan.tags.items())) or "none"),
+    Column("note", "Note"),
+]
 
 
 def opt_in(
@@ -33,7 +40,7 @@ def opt_in(
     if print_as:
         _print_terraform(plans)
         return
-    table(["Name", "Id", "Type", "Tags to write", "Note"], map(_row, plans))
+    print_section(Section("", _COLUMNS, plans, show_empty=True))
     changes = [plan for plan in plans if plan.tags]
     if not changes:
         say("There is nothing to write.")
@@ -56,11 +63,6 @@ def _settings(aws: boto3.Session) -> Settings:
         return local_settings(None)
 
 
-def _row(plan: Enrolment) -> tuple[str, ...]:
-    tags = "; ".join(f"{key} = {value}" for key, value in plan.tags.items())
-    return plan.resource.name, plan.resource.id, plan.resource.type, tags or "none", plan.note
-
-
 def _print_terraform(plans: Sequence[Enrolment]) -> None:
     """With the tags that it has already, since Terraform would strip those too."""
     for plan in plans:
@@ -76,4 +78,4 @@ def _print_terraform(plans: Sequence[Enrolment]) -> None:
 
 
 def _hcl(words: str) -> str:
-    return json.dumps(text(words).plain, ensure_ascii=False).replace("${", "$${").replace("%{", "%%{")
+    return json.dumps(printable(words), ensure_ascii=False).replace("${", "$${").replace("%{", "%%{")

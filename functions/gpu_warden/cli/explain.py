@@ -1,86 +1,105 @@
 """`explain`."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from gpu_warden.core.formatting import dollars, format_duration, format_location
+from gpu_warden.core.policy_sources import Setting
 from gpu_warden.core.signals import Signal
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.on_host.sizes import format_bytes
 from gpu_warden.operations.overview import Explanation, explain
 
-from .options import Selection
-from .output import heading, print_json, say, table
+from .options import Formats, Selection
+from .render import render
+from .render.report import Column, Part, Report, Section, Sentence, fields, record, records
 from .savings import would_be_data
-from .status import decision_data
+from .status import DECISION
 from .targets import the_one_called
 
 BARS = "▁▂▃▄▅▆▇█"
 COLUMNS = 26
+_LEGEND = f"{BARS[0]}{BARS[1]} under the threshold   {BARS[3]}{BARS[5]}{BARS[7]} at or over it   · no reading"
+_SETTINGS: list[Column[Setting]] = [Column("name", "Setting"), Column("value", "Value"), Column("source", "From")]
 
 
 def show_explanation(selection: Selection, name: str, as_json: bool) -> int:
     with the_one_called(selection, name) as answers:
         ((location, (run, resource)),) = answers.by_location.items()
         why = explain(run, resource)
-    if as_json:
-        print_json(_explanation_data(why) | location.data)
-    else:
-        if answers.is_many:
-            say(format_location(location.name, location.account, location.region), "dim")
-        _print(why)
+    where = format_location(location.name, location.account, location.region)
+    parts = _parts(why, where if answers.is_many else "")
+    render(Report(parts, _data(why) | location.data), Formats(as_json))
     return answers.finish()
 
 
-def _print(why: Explanation) -> None:
+def _parts(why: Explanation, where: str) -> Iterator[Part]:
+    if where:
+        yield Sentence(where, "dim")
+    yield from _verdict(why)
+    yield _signals(why)
+    yield Section("Settings", _SETTINGS, why.settings)
+    name = why.decision.policy.named.name
+    yield f'It matches the policy "{name}".' if name else "No policy matches it."
+    yield Section("What happens next, and how to change it")
+    yield why.decision.next_steps()
+    yield from _past(why)
+
+
+def _verdict(why: Explanation) -> Iterator[Part]:
     decision = why.decision
     resource = decision.resource
     was_priced = resource.hourly is not None or decision.verdict is not Verdict.NOT_OPTED_IN
     price = f", {dollars(resource.hourly, ' an hour')}" if was_priced else ""
-    say(f"{resource.label} ({resource.id}, {resource.type}{price}): {decision.summary}", "bold")
-    say(decision.reason + (f" Next: {decision.what_is_next}." if decision.deadline else ""))
+    yield Sentence(f"{resource.label} ({resource.id}, {resource.type}{price}): {decision.summary}", "bold")
+    yield (decision.reason + (f" Next: {decision.what_is_next}." if decision.deadline else ""))
     for finding in decision.findings:
         reason = "" if finding.reason in decision.reason else finding.reason
-        say(" ".join(filter(None, (f"Finding: it {finding.headline}.", reason, finding.advice))), "yellow")
-    if why.readings.signals:
-        _print_signals(why)
-    if why.settings:
-        heading("Settings")
-        table(["Setting", "Value", "From"], why.settings)
-    name = decision.policy.named.name
-    say(f'It matches the policy "{name}".' if name else "No policy matches it.")
-    heading("What happens next, and how to change it")
-    say(why.decision.next_steps())
+        yield Sentence(" ".join(filter(None, (f"Finding: it {finding.headline}.", reason, finding.advice))), "yellow")
+
+
+def _past(why: Explanation) -> Iterator[Part]:
+    decision = why.decision
     if why.copies:
-        heading("Copies of its local disk")
+        yield Section("Copies of its local disk")
     for copy in why.copies:
         kept = "waits to be put back"
         if copy.done_at:
             kept = f"kept until {decision.when(copy.done_at + decision.policy.keep_saved)}"
-        say(f"{decision.when(copy.made)}  {format_bytes(copy.size)}, {kept}: {copy.address}")
-    heading("History")
+        yield f"{decision.when(copy.made)}  {format_bytes(copy.size)}, {kept}: {copy.address}"
+    yield Section("History")
     for entry in why.history:
-        say(f"{decision.when(entry.at)}  {entry.event}: {entry.reason}")
+        yield f"{decision.when(entry.at)}  {entry.event}: {entry.reason}"
     if not why.history:
-        say("None in 14 days.")
+        yield "None in 14 days."
     if words := why.savings.would_be_in_words():
-        say(f"In the last 14 days, {words}", "bold")
+        yield Sentence(f"In the last 14 days, {words}", "bold")
 
 
-def _print_signals(why: Explanation) -> None:
-    since = min(signal.series.since for signal in why.readings.signals)
+def _signals(why: Explanation) -> Section:
+    signals = why.readings.signals
     until = why.readings.until
+    since = min((signal.series.since for signal in signals), default=until)
     span = format_duration(until - since)
     when = f"the last {span}"
     if until < why.decision.now:
         event = f"{why.readings.event} at " if why.readings.event else ""
         when = f"the {span} before {event}{why.decision.when(until)}"
-    heading(f"Evidence: {when}")
-    rows = (_signal_row(one, since, until) for one in why.readings.signals)
-    table(["Signal", "Readings", ">Peak", ">Latest", "Idle below"], rows, optional=[">Latest"])
-    say(f"{BARS[0]}{BARS[1]} under the threshold   {BARS[3]}{BARS[5]}{BARS[7]} at or over it   · no reading", "dim")
+    readings = partial(sparkline, since=since, now=until)
+    columns: list[Column[Signal]] = [
+        Column("name", "Signal"),
+        Column("unit", value=lambda signal: signal.unit.strip()),
+        Column("threshold"),
+        Column("points", "Readings", value=lambda signal: signal.series.points, text=readings),
+        _reading("Peak", max),
+        _reading("Latest", lambda values: values[-1], drop=1),
+        Column("", "Idle below", value=lambda signal: f"{signal.threshold:g}{signal.unit}"),
+    ]
+    return Section(f"Evidence: {when}", columns, signals, note=_LEGEND)
 
 
 def sparkline(signal: Signal, since: datetime, now: datetime) -> str:
@@ -100,25 +119,24 @@ def sparkline(signal: Signal, since: datetime, now: datetime) -> str:
     return "".join(bar(peaks[n]) if n in peaks else "·" for n in range(-((since - now) // width)))
 
 
-def _signal_row(signal: Signal, since: datetime, now: datetime) -> list[str]:
-    values = [point.value for point in signal.series.points]
-    figures = [f"{round(value, 2):g}{signal.unit}" for value in (max(values), values[-1])] if values else ["", ""]
-    return [signal.name, sparkline(signal, since, now), *figures, f"{signal.threshold:g}{signal.unit}"]
+def _reading(heading: str, choose: Callable[[list[float]], float], drop: int = 0) -> Column[Signal]:
+    def value(signal: Signal) -> float | None:
+        return round(choose([point.value for point in signal.series.points]), 2) if signal.series.points else None
+
+    def text(signal: Signal) -> str:
+        return f"{value(signal):g}{signal.unit}" if signal.series.points else ""
+
+    return Column("", heading, str, value, text=text, drop=drop)
 
 
-def _explanation_data(why: Explanation) -> dict[str, Any]:
-    return decision_data(why.decision) | {
+def _data(why: Explanation) -> dict[str, Any]:
+    return record(DECISION, why.decision) | {
         "would_change": why.decision.next_steps(),
-        "signals": [
-            {"name": one.name, "unit": one.unit.strip(), "threshold": one.threshold, "points": one.series.points}
-            for one in why.readings.signals
-        ],
+        "signals": _signals(why),
         "signals_until": why.readings.until,
         "policy": why.decision.policy.named.name or None,
-        "settings": [one._asdict() for one in why.settings],
-        "history": [
-            {"at": one.at, "event": one.event, "reason": one.reason, "evidence": one.evidence} for one in why.history
-        ],
+        "settings": records(_SETTINGS, why.settings),
+        "history": records(fields("at", "event", "reason", "evidence"), why.history),
         "copies": [
             {"address": one.address, "bytes": one.size, "made": one.made, "is_waiting": not one.done_at}
             for one in why.copies

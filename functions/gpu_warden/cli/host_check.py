@@ -11,7 +11,8 @@ from gpu_warden.on_host.check import Check
 from gpu_warden.on_host.sizes import format_bytes
 from gpu_warden.on_host.system import all_processes
 
-from .output import print_json, say
+from .output import say
+from .render.json import print_json
 
 
 def show_host_check(settings: Settings, as_json: bool) -> None:

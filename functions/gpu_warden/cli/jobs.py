@@ -1,9 +1,9 @@
 """`jobs`: cost first, then billed against useful hours, then durations, then GPU use in the long runs."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 from gpu_warden.aws.account import Account
 from gpu_warden.core.formatting import plural
@@ -17,13 +17,66 @@ from gpu_warden.operations.job_report import JobReport, report_jobs
 
 from .connect import local_settings, stack_in
 from .destinations import Location, is_one_place
-from .options import Selection
-from .output import UNTAGGED, heading, money, number, print_json, say, table
+from .options import Formats, Selection
 from .progress import Progress
+from .render import render
+from .render.columns import (
+    FINDING,
+    OWNER_AND_TEAM,
+    PLACE,
+    group_name,
+    money,
+    number,
+    percent,
+    tenths,
+)
+from .render.report import Column, Part, Report, Section, Sentence, fields, records
 from .targets import Answers, each_account
 from .times import start_of
 
 MOST_ROWS = 12
+
+
+class _Group(NamedTuple):
+    name: str
+    tasks: int
+    dollars: float | None
+
+
+def _cost(task: Summary) -> str:
+    return money(task.dollars) + (" or more" if task.dollars and task.unpriced_attempts else "")
+
+
+_minutes = partial(number, unit="m")
+_PROBLEM = [Column("key"), *FINDING, *fields("dollars", "gpu_hours_a_run")]
+TASKS: list[Column[Summary]] = [
+    Column("task", "Task", value=lambda task: task.resource.name, text=lambda task: task.resource.label),
+    *OWNER_AND_TEAM,
+    Column("service", "Service", drop=4),
+    Column("type").within("resource"),
+    Column("runs", "Runs", str, after="dollars", drop=2),
+    Column("attempts"),
+    Column("dollars", "Cost", money, text=_cost),
+    Column("unpriced_attempts"),
+    Column("billed_gpu_hours", "GPU-hours billed", tenths),
+    Column("useful_gpu_hours", "GPU-hours useful", tenths),
+    Column("p50_minutes", "Median time", _minutes),
+    Column("p95_minutes", "p95 time", _minutes),
+    Column("max_minutes", "Longest", _minutes, drop=3),
+    Column("long_run_percent", "GPU use in long runs", percent),
+    Column("problems", value=lambda task: records(_PROBLEM, task.problems)),
+    *PLACE,
+]
+_PODS: list[Column[Workload]] = [
+    Column("cluster", "Cluster"),
+    Column("namespace", "Namespace"),
+    Column("name", "Workload"),
+    Column("gpu_hours", "GPU-hours", tenths),
+    Column("percent", "GPU use", percent),
+    Column("idle_gpus", "Idle GPUs", str, after="dollars"),
+    *fields("idle_pods", "gpu_hourly", "account", "region"),
+    Column("dollars", "Cost", money),
+]
 
 
 def show_jobs(selection: Selection, since: str, by: str | None, as_json: bool) -> int:
@@ -35,55 +88,48 @@ def show_jobs(selection: Selection, since: str, by: str | None, as_json: bool) -
     answers = each_account(selection, local_settings(selection.config), read, with_jobs=True)
     report = JobReport.combined([report for report, _ in answers.by_location.values()])
     gaps = [gap for _, gaps in answers.by_location.values() for gap in gaps]
-    if as_json:
-        data: dict[str, Any] = {
-            "tasks": [task_data(task) for task in report.most_expensive_first],
-            "pods": [asdict(one) | {"dollars": one.dollars} for one in report.workloads],
-            "unread": [*answers.failures, *gaps],
-        }
-        if by:
-            data["groups"] = _groups(report, by)
-        print_json(data)
-    elif report.tasks or report.workloads:
-        _print(report, by, answers)
-    elif not (gaps or answers.failures):
-        say("No GPU job or pod ran in that time.")
+    data: dict[str, object] = {
+        "tasks": tasks_section(report, answers),
+        "pods": pods_section(report, answers),
+        "unread": [*answers.failures, *gaps],
+    }
+    if by:
+        data["groups"] = _groups_section(report, by)
+    nothing = [] if gaps or answers.failures else ["No GPU job or pod ran in that time."]
+    render(Report(_parts(report, by, answers) if report.tasks or report.workloads else nothing, data), Formats(as_json))
     return answers.finish(gaps)
 
 
-def _print(report: JobReport, by: str | None, answers: Answers[Any]) -> None:
+def _parts(report: JobReport, by: str | None, answers: Answers[Any]) -> Iterator[Part]:
     if by:
-        heading(f"Cost by {by}")
-        rows = ((one["name"] or UNTAGGED, one["tasks"], money(one["dollars"])) for one in _groups(report, by))
-        table([by, ">Tasks", ">Cost"], rows)
-    if report.tasks:
-        heading("Tasks, most expensive first")
-        columns = [
-            "Task",
-            "Service",
-            ">Cost",
-            ">Runs",
-            ">GPU-hours billed",
-            ">GPU-hours useful",
-            ">Median time",
-            ">p95 time",
-            ">Longest",
-        ]
-        table(
-            [*answers.columns(), *columns, ">GPU use in long runs"],
-            ([*answers.cells(task.resource), *task_row(task)] for task in report.most_expensive_first[:MOST_ROWS]),
-            optional=[*answers.optional_columns(), ">Runs", ">Longest", "Service"],
-        )
-    if rest := report.most_expensive_first[MOST_ROWS:]:
-        say(f"And {plural(len(rest), 'more task')} at {money(total(one.dollars for one in rest))}; --json lists all.")
-    if report.workloads:
-        heading("GPU pods")
-        table(
-            [*answers.columns(), "Cluster", "Namespace", "Workload", ">GPU-hours", ">GPU use", ">Cost", ">Idle GPUs"],
-            ([*answers.cells(one), *pod_row(one)] for one in report.workloads),
-        )
-    heading("Findings" if report.findings else "No findings")
-    print_paragraphs(problems_of(report, answers))
+        yield _groups_section(report, by)
+    tasks = tasks_section(report, answers)
+    yield tasks
+    if rest := tasks.left_out:
+        cost = money(total(task.dollars for task in rest))
+        yield f"And {plural(len(rest), 'more task')} at {cost}; --json lists all."
+    yield pods_section(report, answers)
+    yield Section("Findings" if report.findings else "No findings")
+    yield from paragraph_parts(problems_of(report, answers))
+
+
+def tasks_section(report: JobReport, answers: Answers[Any]) -> Section:
+    columns = [*answers.columns("resource", drop=1), *TASKS]
+    return Section("Tasks, most expensive first", columns, report.most_expensive_first, most=MOST_ROWS)
+
+
+def pods_section(report: JobReport, answers: Answers[Any]) -> Section:
+    return Section("GPU pods", [*answers.columns(), *_PODS], report.workloads)
+
+
+def _groups_section(report: JobReport, tag: str) -> Section:
+    costs = defaultdict(list)
+    for task in report.most_expensive_first:
+        costs[value_of(task.resource.tags, tag)].append(task.dollars)
+    groups = [_Group(name, tasks=len(amounts), dollars=total(amounts)) for name, amounts in costs.items()]
+    groups.sort(key=lambda group: -(group.dollars or 0))
+    columns = [group_name(tag), Column("tasks", "Tasks", str), Column("dollars", "Cost", money)]
+    return Section(f"Cost by {tag}", columns, groups, show_empty=True)
 
 
 def problems_of(report: JobReport, answers: Answers[Any]) -> list[Paragraph]:
@@ -94,52 +140,8 @@ def problems_of(report: JobReport, answers: Answers[Any]) -> list[Paragraph]:
     return paragraphs((located(task), problem) for task, problem in report.findings)
 
 
-def print_paragraphs(found: Iterable[Paragraph]) -> None:
+def paragraph_parts(found: Iterable[Paragraph]) -> Iterator[Part]:
     for paragraph in found:
-        say(paragraph.title, "yellow")
+        yield Sentence(paragraph.title, "yellow")
         for line in paragraph.lines:
-            say(f"  {line}")
-
-
-def task_row(task: Summary) -> list[str]:
-    cost = money(task.dollars)
-    if task.dollars and task.unpriced_attempts:
-        cost += " or more"
-    hours = [number(one, places=1) for one in (task.billed_gpu_hours, task.useful_gpu_hours)]
-    minutes = [number(one, "m") for one in (task.p50_minutes, task.p95_minutes, task.max_minutes)]
-    return [
-        task.resource.label,
-        task.service,
-        cost,
-        str(task.runs),
-        *hours,
-        *minutes,
-        number(task.long_run_percent, "%"),
-    ]
-
-
-def pod_row(one: Workload) -> list[str]:
-    return [
-        one.cluster,
-        one.namespace,
-        one.name,
-        number(one.gpu_hours, places=1),
-        number(one.percent, "%"),
-        money(one.dollars),
-        str(one.idle_gpus),
-    ]
-
-
-def _groups(report: JobReport, tag: str) -> list[dict[str, Any]]:
-    groups = defaultdict(list)
-    for task in report.most_expensive_first:
-        groups[value_of(task.resource.tags, tag)].append(task.dollars)
-    most_expensive_first = sorted(groups.items(), key=lambda group: -sum(filter(None, group[1])))
-    return [{"name": name, "tasks": len(costs), "dollars": total(costs)} for name, costs in most_expensive_first]
-
-
-def task_data(task: Summary) -> dict[str, Any]:
-    figures = {key: value for key, value in asdict(task).items() if key != "resource"}
-    resource = task.resource
-    where = {"account": resource.account, "region": resource.region}
-    return {"task": resource.name, "service": task.service, "type": resource.type} | figures | where
+            yield f"  {line}"

@@ -1,9 +1,8 @@
 """`plan`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import groupby
-from typing import Any
 
 from gpu_warden.aws.clients import fails_every_call
 from gpu_warden.core.formatting import plural
@@ -18,12 +17,41 @@ from gpu_warden.operations.plan import Planner
 
 from .connect import account
 from .errors import explained
-from .options import Place
-from .output import heading, money, number, print_json, say, table
+from .options import Formats, Place
 from .plan_input import PlanOptions, read_model, read_traffic, read_work
 from .progress import Progress
+from .render import render
+from .render.columns import (
+    money,
+    number,
+    whole_dollars,
+)
+from .render.report import Column, Part, Report, Section, Sentence, fields, records, within
 
 HIGH_UTILISATION = 0.9
+_BREAK_EVEN = (
+    "Break-even: it is cheaper than on demand if more than this share of the paid time is useful work.",
+    "On Spot, work that an interruption loses is not useful. In a block or a plan, idle hours are not.",
+)
+_OPTIONS: list[Column[Option]] = [
+    *within("setup", fields("type", "hosts", "gpus")),
+    Column("card", value=lambda option: option.setup.hardware.model),
+    Column("gpu_memory_gb").within("setup"),
+    Column("purchase", "Purchase"),
+    Column("hours"),
+    Column("dollars", "Cost", whole_dollars),
+    Column("break_even", "Break-even", lambda share: f"{share:.0%}" if share else ""),
+    Column("terms", "Terms"),
+]
+_SERVING: list[Column[Serving]] = [
+    Column("mode", "How"),
+    Column("type", "Type"),
+    Column("card"),
+    Column("instances", "Instances", str),
+    Column("monthly_hours", "Hours per month", number),
+    Column("monthly_dollars", "Per month", whole_dollars),
+    Column("per_thousand_requests", "Per 1,000 requests", money),
+]
 
 
 def show_plan(place: Place, typed: PlanOptions, as_json: bool) -> None:
@@ -43,21 +71,30 @@ def show_plan(place: Place, typed: PlanOptions, as_json: bool) -> None:
     assumptions = [f"{prices}, for Linux, without disks or traffic.", *_assumptions(work, options, traffic, typed)]
     assumptions += _sources(work, options, serving)
     caveats = list(dict.fromkeys([*planner.caveats, *_not_offered(options)]))
-    if as_json:
-        memory = {"state_gb": model.state_gb, "needed_gb": model.needed_gb}
-        print_json(memory | _data(work, options, serving) | {"assumptions": assumptions, "caveats": caveats})
-        return
+    served = Section("Serving it on SageMaker, at list price", _SERVING, serving)
+    data = {
+        "state_gb": model.state_gb,
+        "needed_gb": model.needed_gb,
+        "options": records(_OPTIONS, options),
+        "raised_utilisation": _raised(work, options[0]) if options else None,
+        "serving": served,
+        "assumptions": assumptions,
+        "caveats": caveats,
+    }
+    parts = _parts(work, model.arithmetic(), options, served, [*assumptions, *caveats])
+    render(Report(parts, data), Formats(as_json))
+
+
+def _parts(work: Work, memory: str, options: Sequence[Option], served: Section, notes: list[str]) -> Iterator[Part]:
     if options:
-        say(_advice(options[0]), "bold")
-    heading("Memory")
-    say(model.arithmetic())
+        yield Sentence(_advice(options[0]), "bold")
+    yield Section("Memory")
+    yield memory
     if options:
-        _print_options(work, options)
-    if serving:
-        _print_serving(serving)
-    heading("Assumptions")
-    for sentence in (*assumptions, *caveats):
-        say(f"- {sentence}")
+        yield from _option_parts(work, options)
+    yield served
+    yield Section("Assumptions")
+    yield from (f"- {note}" for note in notes)
 
 
 def _advice(best: Option) -> str:
@@ -69,21 +106,15 @@ def _hosts(setup: Setup) -> str:
     return setup.type if setup.hosts == 1 else f"{setup.hosts} x {setup.type}"
 
 
-def _print_options(work: Work, options: Sequence[Option]) -> None:
+def _option_parts(work: Work, options: Sequence[Option]) -> Iterator[Part]:
     for (setup, hours), purchases in groupby(options, key=lambda one: (one.setup, one.hours)):
         cards = f"{setup.gpus} {setup.hardware.model} with {setup.gpu_memory_gb:,.0f} GB"
-        heading(f"{_hosts(setup)}: {cards}, for {hours:,.1f} hours")
-        rows = (
-            [one.purchase, money(one.dollars, places=0), f"{one.break_even:.0%}" if one.break_even else "", one.terms]
-            for one in purchases
-        )
-        table(["Purchase", ">Cost", ">Break-even", "Terms"], rows)
-    say()
-    say("Break-even: it is cheaper than on demand if more than this share of the paid time is useful work.", "dim")
-    say("On Spot, work that an interruption loses is not useful. In a block or a plan, idle hours are not.", "dim")
+        yield Section(f"{_hosts(setup)}: {cards}, for {hours:,.1f} hours", _OPTIONS, list(purchases))
+    yield ""
+    yield from (Sentence(note, "dim") for note in _BREAK_EVEN)
     if raised := _raised(work, options[0]):
         saving = f"{money(raised['saves'], places=0)} and {raised['saves_hours']:,.1f} hours"
-        say(f"Raising utilisation from {work.utilisation:.0%} to {raised['utilisation']:.0%} would save {saving}.")
+        yield f"Raising utilisation from {work.utilisation:.0%} to {raised['utilisation']:.0%} would save {saving}."
 
 
 def _raised(work: Work, best: Option) -> dict[str, float] | None:
@@ -93,22 +124,6 @@ def _raised(work: Work, best: Option) -> dict[str, float] | None:
         return None
     hours = best.hours - best.setup.hours(replace(work, utilisation=goal))
     return {"utilisation": goal, "saves": best.dollars * hours / best.hours, "saves_hours": hours}
-
-
-def _print_serving(serving: Sequence[Serving]) -> None:
-    heading("Serving it on SageMaker, at list price")
-    rows = (
-        [
-            one.mode,
-            one.type,
-            one.instances,
-            number(one.monthly_hours),
-            money(one.monthly_dollars, places=0),
-            money(one.per_thousand_requests),
-        ]
-        for one in serving
-    )
-    table(["How", "Type", ">Instances", ">Hours per month", ">Per month", ">Per 1,000 requests"], rows)
 
 
 def _assumptions(work: Work, options: Sequence[Option], traffic: Traffic | None, typed: PlanOptions) -> Iterator[str]:
@@ -143,25 +158,3 @@ def _not_offered(options: Sequence[Option]) -> Iterator[str]:
         priced = {one.setup.type for one in options if one.purchase is purchase}
         if lacking := [name for name in dict.fromkeys(one.setup.type for one in options) if name not in priced]:
             yield f"No {purchase} offer was found for this run on {', '.join(lacking)}."
-
-
-def _data(work: Work, options: Sequence[Option], serving: Sequence[Serving]) -> dict[str, Any]:
-    return {
-        "options": [
-            {
-                "type": one.setup.type,
-                "hosts": one.setup.hosts,
-                "gpus": one.setup.gpus,
-                "card": one.setup.hardware.model,
-                "gpu_memory_gb": one.setup.gpu_memory_gb,
-                "purchase": one.purchase,
-                "hours": one.hours,
-                "dollars": one.dollars,
-                "break_even": one.break_even,
-                "terms": one.terms,
-            }
-            for one in options
-        ],
-        "raised_utilisation": _raised(work, options[0]) if options else None,
-        "serving": list(map(asdict, serving)),
-    }

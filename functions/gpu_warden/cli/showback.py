@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import date
+from typing import NamedTuple
 
 from gpu_warden.core.formatting import format_location, plural
 from gpu_warden.core.money.daily import midnight
@@ -10,19 +11,32 @@ from gpu_warden.core.parsing import Unreadable, next_month, parse_month
 from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.showback import showback_between
 
-from . import showback_data
-from .html import write_page
+from . import showback_sections as sections
 from .options import Formats, Selection
-from .output import UNTAGGED, heading, money, number, print_json, say, table, warn
+from .output import warn
+from .render import render
+from .render.columns import (
+    money,
+)
+from .render.report import Page, Part, Report, Section, Sentence, record
 from .savings import WHOLE_DEMO
-from .targets import Answers, each_stack, mention_other_targets
+from .targets import Answers, each_stack, other_targets
 
-FIGURES = ["GPU-hours", "Idle GPU-hours", "Unmeasured GPU-hours", "List cost", "Effective cost", "Avoided"]
 LEFT_OUT = (
     "Days are in UTC. Only instance time counts: no disks, traffic, tax, warm pools, transform jobs, or unused "
     "reservations and commitments. Batch jobs count as the hosts that they ran on. So do pods, unless their "
     "cluster is in the settings: then each workload has its share of a node, and the node has the rest."
 )
+
+
+class _Overall(NamedTuple):
+    """The month over all the stacks."""
+
+    month: date
+    by: str | None
+    total: Charges
+    groups: dict[str, Charges]
+    warnings: list[str]
 
 
 def show_showback(selection: Selection, month: str | None, by: str | None, formats: Formats) -> int:
@@ -35,20 +49,28 @@ def show_showback(selection: Selection, month: str | None, by: str | None, forma
         first, _ = next(iter(read_from.by_location.values()))
         answers = read_from.map(lambda answer: answer[1])
     gaps = [answers.about(where, gap) for where, one in answers.by_location.items() for gap in one.gaps]
-    warnings = [*_missing(answers), *_unknown_tag(answers, by)]
-    if formats.html:
-        context = {"warnings": [*warnings, *answers.failures, *gaps], "simulated": selection.demo}
-        write_page(formats.html, "showback", _page(answers, first, by) | context)
-    if formats.as_json:
-        print_json(showback_data.as_json(answers, first, by, notes=[*warnings, *_notes(answers)], gaps=gaps))
-    elif formats.as_csv:
-        showback_data.print_as_csv(answers, by)
-        for sentence in warnings:
-            warn(sentence)
-    elif not formats.html:
-        _print(answers, first, by, warnings)
-        mention_other_targets(selection, answers)
+    overall = _overall(answers, first, by)
+    rows = sections.groups(answers, by, subtotals={}) if by else sections.resources(answers, "By resource")
+    report = Report(
+        parts=_parts(selection, answers, overall, rows),
+        data=_data(answers, overall, rows) | {"unread": [*answers.failures, *gaps]},
+        sheet=rows,
+        page=lambda: _page(answers, overall, gaps, simulated=selection.demo),
+    )
+    render(report, formats)
+    for sentence in overall.warnings if formats.as_csv else ():
+        warn(sentence)
     return answers.finish(gaps)
+
+
+def _overall(answers: Answers[Showback], month: date, by: str | None) -> _Overall:
+    stacks = answers.by_location.values()
+    total = sum((showback.total for showback in stacks), Charges())
+    groups = by_group(pair for showback in stacks for pair in showback.charges.items()) if by else {}
+    warnings = list(_missing(answers))
+    if groups.keys() == {""}:
+        warnings.append(f'No resource has the tag "{by}". Check its spelling, and give only one key.')
+    return _Overall(month, by, total, groups, warnings)
 
 
 def _month(text: str | None) -> date:
@@ -62,40 +84,44 @@ def _month(text: str | None) -> date:
     return first
 
 
-def _print(answers: Answers[Showback], month: date, by: str | None, warnings: list[str]) -> None:
-    say(_headline(answers, month), "bold")
-    for sentence in warnings:
-        say(sentence, "yellow")
-    if any(one.charges for one in answers.by_location.values()):
-        heading(f"By {by or 'resource'}")
-        names = [by] if by else ["Resource", "Owner", "Team"]
-        table(
-            [*answers.columns(), *names, *(f">{name}" for name in FIGURES)],
-            _group_rows(answers) if by else _resource_rows(answers, with_id=False),
-            optional=[*answers.optional_columns(), ">Unmeasured GPU-hours", *names[1:]],
-        )
-    for note in _notes(answers):
-        say(note, "dim")
+def _parts(selection: Selection, answers: Answers[Showback], overall: _Overall, rows: Section) -> Iterator[Part]:
+    yield Sentence(_headline(answers, overall.month, overall.total), "bold")
+    yield from (Sentence(warning, "yellow") for warning in overall.warnings)
+    yield sections.groups(answers, overall.by, overall.groups) if overall.by and answers.is_many else rows
+    yield from (Sentence(note, "dim") for note in _notes(answers, overall.total))
+    yield from other_targets(selection, answers)
 
 
-def _page(answers: Answers[Showback], month: date, by: str | None) -> dict[str, object]:
+def _data(answers: Answers[Showback], overall: _Overall, rows: Section) -> dict[str, object]:
     return {
-        "month": month,
-        "headline": _headline(answers, month),
-        "covers": [format_location(where.name, where.account, where.region) for where in answers.by_location],
-        "total": showback_data.total_of(answers),
-        "avoided": _avoided(showback_data.total_of(answers)),
-        "places": answers.columns(),
-        "by": by,
-        "figures": FIGURES,
-        "groups": _group_rows(answers),
-        "resources": _resource_rows(answers, with_id=True),
-        "notes": _notes(answers),
+        "month": f"{overall.month:%Y-%m}",
+        "total": record(sections.FIGURES, overall.total),
+        "groups": [{"name": name} | record(sections.FIGURES, charges) for name, charges in overall.groups.items()],
+        "rows": rows,
+        "missing_days": sorted({day for showback in answers.by_location.values() for day in showback.missing_days}),
+        "notes": [*overall.warnings, *_notes(answers, overall.total)],
     }
 
 
-def _headline(answers: Answers[Showback], month: date) -> str:
-    total = showback_data.total_of(answers)
+def _page(answers: Answers[Showback], overall: _Overall, gaps: list[str], *, simulated: bool) -> Page:
+    month, by, total, groups, warnings = overall
+    values = {
+        "month": month,
+        "simulated": simulated,
+        "headline": _headline(answers, month, total),
+        "warnings": [*warnings, *answers.failures, *gaps],
+        "covers": [format_location(where.name, where.account, where.region) for where in answers.by_location],
+        "total": total,
+        "avoided": sections.avoided(total),
+        "by": by,
+        "groups": by and sections.groups(answers, by, subtotals=groups if answers.is_many else {}),
+        "resources": sections.resources(answers, "Every resource", with_id=True),
+        "notes": _notes(answers, total),
+    }
+    return Page("showback", values)
+
+
+def _headline(answers: Answers[Showback], month: date, total: Charges) -> str:
     if all(one.start == one.end for one in answers.by_location.values()):
         return f"{month:%B %Y}: the usage record has none of it."
     end = max(one.end for one in answers.by_location.values())
@@ -120,13 +146,7 @@ def _missing(answers: Answers[Showback]) -> Iterator[str]:
             yield answers.about(where, f"The stack did not read any {' or '.join(meters)} {when}. {effect}")
 
 
-def _unknown_tag(answers: Answers[Showback], by: str | None) -> Iterator[str]:
-    if by and showback_data.groups_of(answers).keys() == {""}:
-        yield f'No resource has the tag "{by}". Check its spelling, and give only one key.'
-
-
-def _notes(answers: Answers[Showback]) -> Iterator[str]:
-    total = showback_data.total_of(answers)
+def _notes(answers: Answers[Showback], total: Charges) -> Iterator[str]:
     if total.unpriced_hours:
         yield f"{total.unpriced_hours:,.1f} instance-hours have no known list price, and add nothing to the list cost."
     if total.unmeasured_gpu_hours:
@@ -142,35 +162,3 @@ def _notes(answers: Answers[Showback]) -> Iterator[str]:
         yield "Avoided cost is a range, since a stop saves nothing while the commitment that it frees goes unused."
     yield "Avoided cost is what gpu-warden's stops and scaling saved. Its own cost is not subtracted."
     yield LEFT_OUT
-
-
-def _group_rows(answers: Answers[Showback]) -> Iterator[list[str]]:
-    for where, one in answers.by_location.items():
-        for name, charges in by_group(one.charges.items()).items():
-            yield [*answers.cells(where), name or UNTAGGED, *_figures(charges)]
-    if answers.is_many:
-        for name, charges in showback_data.groups_of(answers).items():
-            yield [*("all" for _ in answers.columns()), name or UNTAGGED, *_figures(charges)]
-
-
-def _resource_rows(answers: Answers[Showback], *, with_id: bool) -> Iterator[list[str]]:
-    for where, one in answers.by_location.items():
-        for charged, charges in showback_data.most_expensive_first(one):
-            name = charged.name or charged.id
-            names = [name if name in charged.id else f"{name} {charged.id}", charged.type] if with_id else [name]
-            yield [*answers.cells(where), *names, charged.owner, charged.team, *_figures(charges)]
-
-
-def _figures(charges: Charges) -> list[str]:
-    return [
-        number(charges.gpu_hours, places=1),
-        number(charges.idle_gpu_hours, places=1),
-        number(charges.unmeasured_gpu_hours, places=1),
-        money(charges.known_list_cost),
-        money(charges.known_effective_cost),
-        _avoided(charges),
-    ]
-
-
-def _avoided(charges: Charges) -> str:
-    return " to ".join(dict.fromkeys([money(charges.avoided_low), money(charges.avoided_high)]))

@@ -11,6 +11,7 @@ from gpu_warden.aws.account import Account
 from gpu_warden.core.ec2 import Host, Power
 from gpu_warden.core.formatting import dollars, format_time, plural
 from gpu_warden.core.refused import Refused
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import ROLE, Role, value_of
 from gpu_warden.core.units import DAY, MINUTE
@@ -22,10 +23,13 @@ from gpu_warden.kinds.host.starting import StoppedHost, check_opted_in, start_an
 from gpu_warden.operations.find import NotFound, find_host
 
 from .connect import caller, find_deployment
+from .destinations import Location
 from .errors import EXPECTED, explained
 from .options import Selection
-from .output import say, table, warn
+from .output import say, warn
 from .put_back import CANNOT_TELL, wait_for_local_disks
+from .render.report import Column, Section, within
+from .render.terminal import print_section
 from .targets import each_account, each_stack, mention_other_targets, refuse_namesakes
 from .times import duration_of, start_of
 from .wake import stops_to_wake, wake_by_name, wake_each
@@ -35,6 +39,21 @@ class _Stopped(NamedTuple):
     deployment: Deployment
     stops: Sequence[StoppedHost]
     others: Sequence[tuple[Waker[Any], OurStop]]
+
+
+class _Row(NamedTuple):
+    where: Location
+    resource: Resource
+    stopped: str
+    reason: str
+
+
+_COLUMNS = [
+    *within("resource", [Column("name", "Name"), Column("id", "Id"), Column("type", "Type")]),
+    Column("hourly", "Per hour", dollars).within("resource"),
+    Column("stopped", "Stopped"),
+    Column("reason", "Why"),
+]
 
 
 def start_one(selection: Selection, name: str, wait: str) -> None:
@@ -96,12 +115,12 @@ def undo_stops(selection: Selection, since: str, wait: str, *, yes: bool) -> int
 
     with each_stack(selection, look) as answers:
         found = answers.by_location
-        rows = [[*answers.cells(where), *row] for where, stopped in found.items() for row in _rows(stopped)]
+        rows = [row for where, stopped in found.items() for row in _rows(where, stopped)]
         mention_other_targets(selection, answers)
         if not rows:
             say("Nothing that gpu-warden stopped in that time is still stopped.")
             return answers.finish()
-        table([*answers.columns(), "Name", "Id", "Type", ">Per hour", "Stopped", "Why"], rows)
+        print_section(Section("", [*answers.columns("where"), *_COLUMNS], rows))
         counts = Counter(host=sum(len(stopped.stops) for stopped in found.values()))
         counts.update(waker.kind.name for stopped in found.values() for waker, _ in stopped.others)
         what = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
@@ -116,14 +135,14 @@ def undo_stops(selection: Selection, since: str, wait: str, *, yes: bool) -> int
     return answers.finish(problems)
 
 
-def _rows(stopped: _Stopped) -> Iterator[list[str]]:
+def _rows(where: Location, stopped: _Stopped) -> Iterator[_Row]:
     deployment = stopped.deployment
     hosts = [
         OurStop(host.resource(deployment.prices.of_host(host)), stop.at, stop.reason) for host, stop in stopped.stops
     ]
     for resource, at, reason, _ in (*hosts, *(stop for _, stop in stopped.others)):
         when = format_time(at, deployment.settings.timezone, now=now())
-        yield [resource.name, resource.id, resource.type, dollars(resource.hourly), when, reason]
+        yield _Row(where, resource, when, reason)
 
 
 def _undo(deployment: Deployment, stops: Sequence[StoppedHost], patience: timedelta, by: str) -> list[str]:

@@ -1,5 +1,6 @@
 """`status`."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -9,10 +10,15 @@ from gpu_warden.core.resource import by_price
 from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.overview import status, status_gaps
 
-from .destinations import Location
-from .options import Selection
-from .output import about, money, print_json, say, table
-from .targets import Answers, each_stack, mention_other_targets
+from .destinations import LOCATION, Location
+from .options import Formats, Selection
+from .render import render
+from .render.columns import (
+    FINDING,
+    money,
+)
+from .render.report import Column, Part, Report, Section, Sentence, records, within
+from .targets import Answers, each_stack, other_targets
 
 
 class StackStatus(NamedTuple):
@@ -23,31 +29,47 @@ class StackStatus(NamedTuple):
     problems: list[str]
 
 
+class _Row(NamedTuple):
+    where: Location
+    decision: Decision[Any]
+
+
+DECISION: list[Column[Decision[Any]]] = [
+    Column("id", "Id", after="name", drop=4).within("resource"),
+    Column("name", "Name", text=lambda resource: resource.label).within("resource"),
+    Column("type", "Type", after="deadline", drop=3).within("resource"),
+    Column("hourly", "Per hour", money).within("resource"),
+    Column("owner").within("resource"),
+    Column("verdict", "Verdict", text=lambda decision: decision.summary),
+    Column("reason", "Why", after="type", drop=2),
+    Column("deadline", "Next", text=lambda decision: decision.what_is_next),
+    Column("findings", value=lambda decision: records(FINDING, decision.findings)),
+]
+
+
 def show_status(selection: Selection, as_json: bool) -> int:
     with each_stack(selection, _read) as answers:
         stacks = answers.by_location.items()
-    rows = [(where, decision) for where, stack in stacks for decision in stack.decisions]
-    rows.sort(key=lambda row: by_price(row[1].resource))
+    rows = [_Row(where, decision) for where, stack in stacks for decision in stack.decisions]
+    rows.sort(key=lambda row: by_price(row.decision.resource))
+    columns = [*answers.columns("where", drop=1), *within("decision", DECISION), *within("where", LOCATION)]
+    resources = Section("", columns, rows)
     problems = [answers.about(where, problem) for where, stack in stacks for problem in stack.problems]
-    if as_json:
-        print_json(_data(answers, rows, problems))
-        return answers.finish(problems)
-    for where, stack in stacks:
-        for scope, pause in stack.pauses.items():
-            say(answers.about(where, describe_switch(scope, pause, stack.zone, now())), "yellow")
-        if stack.dry_run:
-            say(answers.about(where, "This stack is on a dry run."), "yellow")
-    if rows:
-        columns = [*answers.columns(), "Name", "Id", ">Per hour", "Verdict", "Next", "Type", "Why"]
-        table(
-            columns,
-            ([*answers.cells(where), *_row(one)] for where, one in rows),
-            optional=[*answers.optional_columns(), "Why", "Type", "Id"],
-        )
-    elif not (problems or answers.failures):
-        say("Nothing has opted in. `gpu-warden audit` finds candidates, and `gpu-warden enroll` tags them.")
-    mention_other_targets(selection, answers)
+    parts = _parts(selection, answers, resources, is_whole=not (problems or answers.failures))
+    render(Report(parts, _data(answers, resources, problems)), Formats(as_json))
     return answers.finish(problems)
+
+
+def _parts(selection: Selection, answers: Answers[StackStatus], resources: Section, is_whole: bool) -> Iterator[Part]:
+    for where, stack in answers.by_location.items():
+        for scope, pause in stack.pauses.items():
+            yield Sentence(answers.about(where, describe_switch(scope, pause, stack.zone, now())), "yellow")
+        if stack.dry_run:
+            yield Sentence(answers.about(where, "This stack is on a dry run."), "yellow")
+    yield resources
+    if is_whole and not resources.rows:
+        yield "Nothing has opted in. `gpu-warden audit` finds candidates, and `gpu-warden enroll` tags them."
+    yield from other_targets(selection, answers)
 
 
 def _read(run: Run) -> StackStatus:
@@ -61,9 +83,7 @@ def _read(run: Run) -> StackStatus:
     )
 
 
-def _data(
-    answers: Answers[StackStatus], rows: list[tuple[Location, Decision[Any]]], problems: list[str]
-) -> dict[str, Any]:
+def _data(answers: Answers[StackStatus], resources: Section, problems: list[str]) -> dict[str, Any]:
     targets: list[dict[str, Any]] = [
         {**where.data, "paused": EVERYTHING in stack.pauses, "pauses": _pauses(stack), "dry_run": stack.dry_run}
         for where, stack in answers.by_location.items()
@@ -71,7 +91,7 @@ def _data(
     return {
         "paused": all(one["paused"] for one in targets),
         "dry_run": all(one["dry_run"] for one in targets),
-        "resources": [decision_data(decision) | where.data for where, decision in rows],
+        "resources": resources,
         "targets": targets,
         "unread": [*answers.failures, *problems],
     }
@@ -82,26 +102,3 @@ def _pauses(stack: StackStatus) -> list[dict[str, Any]]:
         {"only": f"{scope}s" if scope else None, "by": one.by, "since": one.at, "until": one.until}
         for scope, one in stack.pauses.items()
     ]
-
-
-def _row(decision: Decision[Any]) -> list[str]:
-    resource = decision.resource
-    return [
-        resource.label,
-        resource.id,
-        money(resource.hourly),
-        decision.summary,
-        decision.what_is_next,
-        resource.type,
-        decision.reason,
-    ]
-
-
-def decision_data(decision: Decision[Any]) -> dict[str, Any]:
-    findings = [{"headline": one.headline, "reason": one.reason, "advice": one.advice} for one in decision.findings]
-    return about(decision.resource) | {
-        "verdict": decision.verdict,
-        "reason": decision.reason,
-        "deadline": decision.deadline,
-        "findings": findings,
-    }

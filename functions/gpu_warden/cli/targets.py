@@ -21,11 +21,14 @@ from .connect import find_deployment, local_settings, simulated
 from .destinations import Destination, Location, accounts_of_organisation, destinations_of, names_targets
 from .errors import explained
 from .options import Selection
-from .output import say, warn
+from .output import warn
 from .progress import Progress
+from .render.report import Column, Sentence
+from .render.terminal import print_parts
 
 Value = TypeVar("Value")
 Changed = TypeVar("Changed")
+ALL = Location(account="all", region="all", name="all")  # where a subtotal over all accounts is
 
 
 class Located(Protocol):
@@ -46,25 +49,23 @@ class Answers(Generic[Value]):
         changed = {where: change(value) for where, value in self.by_location.items()}
         return Answers(by_location=changed, failures=self.failures, is_many=self.is_many)
 
-    def columns(self) -> list[str]:
+    def columns(self, attribute: str = "", *, drop: int = 0) -> list[Column[Any]]:
+        """Returns the columns that tell people where a row is, going by that attribute of it, or by the row itself."""
         if not self.is_many:
             return []
-        return ["Target", "Account", "Region"] if self._has_names else ["Account", "Region"]
-
-    def optional_columns(self) -> list[str]:
-        """Those that a narrow terminal can do without."""
-        names = {one.name for one in self.by_location} - {""}
-        return ["Account", "Region"] if self.is_many and len(names) == len(self.by_location) else []
-
-    @property
-    def _has_names(self) -> bool:
-        return any(one.name for one in self.by_location)
+        names = {(where.account, where.region): where.name for where in (*self.by_location, ALL)}
+        given = {where.name for where in self.by_location} - {""}
+        drop = drop if len(given) == len(self.by_location) else 0  # only if the names tell all the places apart
+        target = Column[Located]("", "Target", value=lambda where: names[where.account, where.region])
+        columns: list[Column[Located]] = [
+            *([target] if given else []),
+            Column("", "Account", value=lambda where: where.account, drop=drop),
+            Column("", "Region", value=lambda where: where.region, drop=drop),
+        ]
+        return [column.within(attribute) for column in columns] if attribute else columns
 
     def cells(self, thing: Located) -> list[str]:
-        if not self.is_many:
-            return []
-        where = next(one for one in self.by_location if (one.account, one.region) == (thing.account, thing.region))
-        return [*([where.name] if self._has_names else []), where.account, where.region]
+        return [column.read(thing) for column in self.columns()]
 
     def about(self, location: Location, words: str) -> str:
         return f"{location.label}: {words}" if self.is_many else words
@@ -147,6 +148,10 @@ def refuse_namesakes(name: str, found_in: Collection[Location]) -> None:
 
 
 def mention_other_targets(selection: Selection, answers: Answers[Any]) -> None:
+    print_parts(other_targets(selection, answers))
+
+
+def other_targets(selection: Selection, answers: Answers[Any]) -> Iterator[Sentence]:
     """Whoever forgets --all must not think that the whole company is meant."""
     if answers.is_many or selection.demo:
         return
@@ -154,7 +159,8 @@ def mention_other_targets(selection: Selection, answers: Answers[Any]) -> None:
     with suppress(Unreadable):  # the command itself did not need that file
         targets = local_settings(selection.config).stack.targets
         if others := sum((one.account, one.region) != (here.account, here.region) for one in targets):
-            say(f"This is {here.label} only. For the other {plural(others, 'target')} too, add --all.", "yellow")
+            words = f"This is {here.label} only. For the other {plural(others, 'target')} too, add --all."
+            yield Sentence(words, "yellow")
 
 
 def _gather(

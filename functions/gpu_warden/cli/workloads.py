@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
 
 from gpu_warden.core.finding import Finding
 from gpu_warden.core.formatting import plural, some_of
@@ -25,56 +23,109 @@ from gpu_warden.kinds.workload.rules.capacity import (
     useless_quotas,
 )
 from gpu_warden.kinds.workload.rules.cluster import Look, summary_of, unread_gpus
-from gpu_warden.kinds.workload.rules.facts import Snapshot
+from gpu_warden.kinds.workload.rules.facts import Quota, Snapshot
 from gpu_warden.kinds.workload.rules.workloads import Workload
 
-from .jobs import print_paragraphs, task_data
-from .output import heading, money, number, print_json, say, table, warn
+from .jobs import TASKS, paragraph_parts
+from .options import Formats
+from .output import warn
+from .render import render
+from .render.columns import (
+    FINDING,
+    group_name,
+    money,
+    tenths,
+)
+from .render.report import Column, Part, Report, Section, Sentence, records, within
 from .workloads_input import Source, read_cluster
 
 MOST_ROWS = 30
 
 
-@dataclass(frozen=True, kw_only=True)
-class Report:
-    look: Look
-    by: str
-    groups: Sequence[Group]
-    spare: Sequence[Spare]
-    cluster_findings: Sequence[Finding]
-    tasks: Sequence[Summary]
-    notes: Sequence[str]
+def _daily(hourly: float | None) -> str:
+    return money(times(hourly, 24))
+
+
+def _used(group: Group) -> str:
+    return tenths(group.used_gpus) + (" or more" if 0 < group.measured_gpus < group.gpus else "")
+
+
+def _cost(group: Group) -> str:
+    return _daily(group.hourly) + (" or more" if 0 < group.unpriced_gpus < group.gpus else "")
+
+
+_WORKLOADS: list[Column[Workload]] = [
+    *within("owner", [Column("namespace", "Namespace"), Column("kind", "Kind"), Column("name", "Name")]),
+    Column("gpus", "GPUs", str),
+    Column("verdict", "Verdict", after="hourly").within("activity"),
+    Column("reason", "Why", after="verdict", drop=1).within("activity"),
+    Column("used_gpus", "GPUs used", tenths),
+    Column("hourly", "Per day", _daily).within("resource"),
+    Column("pods", value=lambda workload: [pod.name.name for pod in workload.pods]),
+    Column("findings", value=lambda workload: records(FINDING, workload.findings)),
+]
+_GROUPS: list[Column[Group]] = [
+    Column("workloads", "Workloads", str),
+    Column("gpus", "GPUs", str),
+    Column("measured_gpus"),
+    Column("used_gpus", "GPUs used", tenths, text=_used),
+    Column("idle_gpus", "Idle GPUs", str),
+    Column("hourly", "Per day", _daily, text=_cost),
+    Column("unpriced_gpus"),
+]
+_SPARE: list[Column[Spare]] = [
+    Column("node", "Node", value=lambda spare: spare.node.name),
+    Column("type", "Type").within("node"),
+    Column("gpus", "GPUs", str, text=lambda spare: f"{spare.gpus} of {spare.node.gpus}"),
+    Column("hourly", "Per day", _daily),
+]
 
 
 def show_workloads(source: Source, by: str, as_json: bool) -> int:
-    look, notes = read_cluster(source)
+    look, source_notes = read_cluster(source)
     snapshot = look.snapshot
     groups = groups_by(by, look.workloads)
     spare = spare_gpus(snapshot)
-    tasks = pod_tasks(snapshot.cluster, snapshot.sightings, failed_jobs=snapshot.failed_jobs).values()
-    unread = unread_gpus(look) if snapshot.readings else None
-    report = Report(
-        look=look,
-        by=by.strip(),
-        groups=groups,
-        spare=spare,
-        cluster_findings=[
-            *(empty_node(one) for one in spare if one.kept_by),
-            *unknown_nodes(snapshot),
-            *useless_quotas(snapshot.quotas),
-            *filter(None, [unread]),
-        ],
-        tasks=[summarise(task, snapshot.at - RECENT) for task in tasks if not is_silenced(task.resource.tags)],
-        notes=[*_notes(snapshot, groups, by), *notes],
-    )
+    sections = _sections(look, by.strip(), groups, spare)
+    findings = [*(empty_node(node) for node in spare if node.kept_by), *unknown_nodes(snapshot)]
+    findings += useless_quotas(snapshot.quotas)
+    if snapshot.readings and (unread := unread_gpus(look)):
+        findings.append(unread)
+    seen = pod_tasks(snapshot.cluster, snapshot.sightings, failed_jobs=snapshot.failed_jobs).values()
+    tasks = [summarise(task, snapshot.at - RECENT) for task in seen if not is_silenced(task.resource.tags)]
+    notes = [*_notes(snapshot, groups, by), *source_notes]
     problems = [f"{one.found} {one.fix}" for one in snapshot.problems]
-    if as_json:
-        print_json(_data(report) | {"unread": problems})
-    else:
-        _print(report)
+    data = {
+        "cluster": snapshot.cluster,
+        "at": snapshot.at,
+        "basis": LIST_PRICE,
+        **sections,
+        "findings": records(FINDING, findings),
+        "tasks": records(TASKS, tasks),
+        "notes": notes,
+        "unread": problems,
+    }
+    render(Report(_parts(look, sections.values(), findings, tasks, notes), data), Formats(as_json))
     for problem in problems:
         warn(problem)
     return int(bool(problems))
+
+
+def _sections(look: Look, by: str, groups: Sequence[Group], spare: Sequence[Spare]) -> dict[str, Section]:
+    quotas: list[Column[Quota]] = [
+        Column("namespace", "Namespace"),
+        Column("name", "Quota"),
+        Column("key", "Resource"),
+        Column("gpus", "Limit", str),
+        Column("used", "Requested", str, look.snapshot.requested_under),
+        Column("binds"),
+    ]
+    return {
+        "workloads": Section("Workloads, most expensive first", _WORKLOADS, look.workloads, most=MOST_ROWS),
+        "groups": Section(f"By {by}", [group_name(by, unnamed="(no label)"), *_GROUPS], groups, most=MOST_ROWS),
+        "unrequested": Section("GPUs that no pod asked for", _SPARE, spare, most=MOST_ROWS),
+        "quotas": Section("Quotas", quotas, look.snapshot.quotas, most=MOST_ROWS),
+    }
 
 
 def _notes(snapshot: Snapshot, groups: Sequence[Group], by: str) -> Iterator[str]:
@@ -86,68 +137,28 @@ def _notes(snapshot: Snapshot, groups: Sequence[Group], by: str) -> Iterator[str
     yield "Each node's list price is split over its GPUs. GPUs used are those requested, times their mean use."
 
 
-def _print(report: Report) -> None:
-    look = report.look
-    snapshot = look.snapshot
-    say(f"{snapshot.cluster}: {summary_of(look)}", "bold")
-    _table(
-        "Workloads, most expensive first",
-        ["Namespace", "Kind", "Name", ">GPUs", ">GPUs used", ">Per day", "Verdict", "Why"],
-        [_workload_row(one) for one in look.workloads],
-        optional=["Why"],
-    )
-    _table(
-        f"By {report.by}",
-        [report.by, ">Workloads", ">GPUs", ">GPUs used", ">Idle GPUs", ">Per day"],
-        [_group_row(one) for one in report.groups],
-    )
-    _table(
-        "GPUs that no pod asked for",
-        ["Node", "Type", ">GPUs", ">Per day"],
-        [[one.node.name, one.node.type, f"{one.gpus} of {one.node.gpus}", _daily(one.hourly)] for one in report.spare],
-    )
-    _table(
-        "Quotas",
-        ["Namespace", "Quota", "Resource", ">Limit", ">Requested"],
-        [[one.namespace, one.name, one.key, one.gpus, snapshot.requested_under(one)] for one in snapshot.quotas],
-    )
-    findings = [(one.resource.name, finding) for one in look.workloads for finding in one.findings]
-    findings += ((f"The cluster {snapshot.cluster}", finding) for finding in report.cluster_findings)
+def _parts(
+    look: Look, sections: Iterable[Section], of_cluster: Sequence[Finding], tasks: Sequence[Summary], notes: list[str]
+) -> Iterator[Part]:
+    cluster = look.snapshot.cluster
+    yield Sentence(f"{cluster}: {summary_of(look)}", "bold")
+    for section in sections:
+        yield section
+        if section.left_out:
+            yield f"And {len(section.left_out):,} more; --json lists all."
+    findings = [(workload.resource.name, finding) for workload in look.workloads for finding in workload.findings]
+    findings += ((f"The cluster {cluster}", finding) for finding in of_cluster)
     of_tasks = paragraphs(
-        (f"{task.resource.label} ({task.namespace})", problem) for task in report.tasks for problem in task.problems
+        (f"{task.resource.label} ({task.namespace})", problem) for task in tasks for problem in task.problems
     )
-    heading("Findings" if findings or of_tasks else "No findings")
-    print_paragraphs(of_tasks)
-    _print_findings(findings)
-    say()
-    for note in report.notes:
-        say(note, "dim")
+    yield Section("Findings" if findings or of_tasks else "No findings")
+    yield from paragraph_parts(of_tasks)
+    yield from _finding_parts(findings)
+    yield ""
+    yield from (Sentence(note, "dim") for note in notes)
 
 
-def _table(title: str, columns: list[str], rows: Sequence[Sequence[object]], optional: Sequence[str] = ()) -> None:
-    if rows:
-        heading(title)
-        table(columns, rows[:MOST_ROWS], optional)
-    if rest := rows[MOST_ROWS:]:
-        say(f"And {len(rest):,} more; --json lists all.")
-
-
-def _workload_row(one: Workload) -> list[object]:
-    used = number(one.used_gpus, places=1)
-    return [*one.owner, one.gpus, used, _daily(one.resource.hourly), one.activity.verdict, one.activity.reason]
-
-
-def _group_row(one: Group) -> list[object]:
-    used = number(one.used_gpus, places=1) + (" or more" if 0 < one.measured_gpus < one.gpus else "")
-    cost = _daily(one.hourly) + (" or more" if 0 < one.unpriced_gpus < one.gpus else "")
-    return [one.name or "(no label)", one.workloads, one.gpus, used, one.idle_gpus, cost]
-
-
-def _daily(hourly: float | None) -> str:
-    return money(times(hourly, 24))
-
-
-def _print_findings(found: Iterable[tuple[str, Finding]]) -> None:
+def _finding_parts(found: Iterable[tuple[str, Finding]]) -> Iterator[Part]:
     """Those with the same problem share a paragraph. The most expensive come first."""
     by_code = defaultdict(list)
     for name, finding in sorted(found, key=lambda pair: -(pair[1].hourly or 0)):
@@ -156,47 +167,12 @@ def _print_findings(found: Iterable[tuple[str, Finding]]) -> None:
         headline = alike[0][1].headline
         first, *others = dict.fromkeys(name for name, _ in alike)
         subject = f"{len(others) + 1:,} workloads have the same problem: each" if others else first
-        say(f"{subject} {headline}.", "yellow")
+        yield Sentence(f"{subject} {headline}.", "yellow")
         for name, finding in alike[:MOST_DETAILED]:
-            say(f"  {name}: {finding.reason}" if others else f"  {finding.reason}")
+            yield f"  {name}: {finding.reason}" if others else f"  {finding.reason}"
         if rest := alike[MOST_DETAILED:]:
-            say(f"  Also {some_of([name for name, _ in rest])}." if others else f"  And {len(rest):,} more like this.")
+            yield (
+                f"  Also {some_of([name for name, _ in rest])}." if others else f"  And {len(rest):,} more like this."
+            )
         for advice in dict.fromkeys(finding.advice for _, finding in alike):
-            say(f"  {advice}")
-
-
-def _data(report: Report) -> dict[str, Any]:
-    snapshot = report.look.snapshot
-    return {
-        "cluster": snapshot.cluster,
-        "at": snapshot.at,
-        "basis": LIST_PRICE,
-        "workloads": [_workload_data(one) for one in report.look.workloads],
-        "groups": [asdict(one) for one in report.groups],
-        "unrequested": [
-            {"node": one.node.name, "type": one.node.type, "gpus": one.gpus, "hourly": one.hourly}
-            for one in report.spare
-        ],
-        "quotas": [
-            asdict(one) | {"used": snapshot.requested_under(one), "binds": one.binds} for one in snapshot.quotas
-        ],
-        "findings": [_finding_data(one) for one in report.cluster_findings],
-        "tasks": [task_data(task) for task in report.tasks],
-        "notes": report.notes,
-    }
-
-
-def _workload_data(one: Workload) -> dict[str, Any]:
-    return one.owner._asdict() | {
-        "gpus": one.gpus,
-        "verdict": one.activity.verdict,
-        "reason": one.activity.reason,
-        "used_gpus": one.used_gpus,
-        "hourly": one.resource.hourly,
-        "pods": [pod.name.name for pod in one.pods],
-        "findings": [_finding_data(finding) for finding in one.findings],
-    }
-
-
-def _finding_data(finding: Finding) -> dict[str, Any]:
-    return {"headline": finding.headline, "reason": finding.reason, "advice": finding.advice}
+            yield f"  {advice}"

@@ -1,7 +1,6 @@
 """Writing a report as one page that needs nothing else. Users' text is escaped, and only our own script may run."""
 
 from base64 import b64encode
-from collections.abc import Mapping
 from hashlib import sha256
 from pathlib import Path
 
@@ -9,16 +8,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gpu_warden.core.formatting import plural
 
-from .output import money, number, warn
+from ..output import warn
+from .columns import money, number
+from .report import Page
 
 
-def write_page(path: Path, name: str, values: Mapping[str, object]) -> None:
+def write_page(path: Path, page: Page) -> None:
     templates = Environment(
         loader=PackageLoader("gpu_warden.cli"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     templates.filters.update(money=money, number=number, plural=plural)
     script = templates.get_template("sorting.js").render()
     digest = b64encode(sha256(script.encode()).digest()).decode()
-    page = templates.get_template(f"{name}.html.j2").stream(values, script=script, script_digest=digest)
-    page.dump(str(path), encoding="utf-8")
+    stream = templates.get_template(f"{page.template}.html.j2").stream(page.values, script=script, script_digest=digest)
+    stream.dump(str(path), encoding="utf-8")
     warn(f"Wrote {path}")

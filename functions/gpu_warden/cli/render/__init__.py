@@ -1,0 +1,20 @@
+"""Writing a report in the formats that were asked for."""
+
+from ..options import Formats
+from .csv import print_csv
+from .json import print_json
+from .report import Report
+from .terminal import print_parts
+
+
+def render(report: Report, formats: Formats) -> None:
+    if formats.html and report.page:
+        from .html import write_page  # only pages need jinja2
+
+        write_page(formats.html, report.page())
+    if formats.as_json:
+        print_json(report.data)
+    elif formats.as_csv and report.sheet:
+        print_csv(report.sheet)
+    elif not formats.html:
+        print_parts(report.parts)
