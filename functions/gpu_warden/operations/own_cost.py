@@ -21,6 +21,13 @@ from gpu_warden.store.uptimes import Uptimes
 from gpu_warden.store.usage import read_days
 
 
+def require_usage_record(deployment: Deployment) -> None:
+    """Refuses a stack that watches a fleet and records no usage, since its cost would come out too low."""
+    began = read_checkpoint(deployment.table, USAGE_BEGAN)
+    if not began and any(kind_named(deployment, name).records.all() for name in ("host", "endpoint")):
+        raise Refused("Our own cost is unknown without a usage record. Run `make deploy`, and wait for a sweep.")
+
+
 def own_cost_between(deployment: Deployment, start: datetime, end: datetime, copies: CopyCosts) -> float:
     """`copies` has been shown the history up to the period's end."""
     if end < now() - LONGEST_RUN:
@@ -35,13 +42,11 @@ def own_cost_between(deployment: Deployment, start: datetime, end: datetime, cop
 def _running_cost(deployment: Deployment, start: datetime, end: datetime) -> float:
     """Days before the usage record began are taken to be like its first."""
     start = max(start, read_checkpoint(deployment.table, INSTALLED) or start)
-    began = read_checkpoint(deployment.table, USAGE_BEGAN)
-    if not began and any(kind_named(deployment, name).records.all() for name in ("host", "endpoint")):
-        raise Refused("Our own cost is unknown without a usage record. Run `make deploy`, and wait for a sweep.")
+    began = read_checkpoint(deployment.table, USAGE_BEGAN) or now()
     hourly = {day: recorded.own_hourly for day, recorded in read_days(deployment.table).items()}
     cost = 0.0
     for day, hours in hours_by_day(start, end):
-        like = max(day, (began or now()).date())
+        like = max(day, began.date())
         if like not in hourly:
             hourly[like] = own_hourly_on(deployment, like)
         cost += hourly[like] * hours

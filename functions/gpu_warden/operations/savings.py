@@ -13,10 +13,11 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.kinds import class_of, kinds_with
 from gpu_warden.store.bills import read_bills
 
-from .own_cost import own_cost_between
+from .own_cost import own_cost_between, require_usage_record
 
 
 def savings_between(deployment: Deployment, start: datetime, end: datetime) -> Savings:
+    require_usage_record(deployment)
     credits: list[Credit] = []
     freed: list[Credit] = []
     would_be = []
