@@ -170,6 +170,37 @@ def test_a_restart_ends_the_credit_of_a_stop_that_was_never_confirmed(aws, kind)
     assert stop_of(aws, due) is None
 
 
+def test_a_termination_ends_the_credit_of_a_stop_that_was_never_confirmed(aws):
+    due = host(aws)
+    die_after_the_stop(aws, due)
+    aws.run(11)
+    aws.session.client("ec2").terminate_instances(InstanceIds=[due.id])
+    aws.run(40)
+    assert len(entries(aws, due, Event.GONE)) == 1
+
+
+def test_losing_its_cluster_ends_the_credit_of_a_park_that_was_never_confirmed(aws):
+    due = deployment(aws)
+    aws.run(10)
+    die_after_the_stop(aws, due)
+    aws.run(11)
+    assert not stop_of(aws, due).confirmed
+    aws.deploy(CLUSTER.replace("research", "other"))
+    aws.cluster("other")
+    aws.run(40)
+    assert len(entries(aws, due, Event.GONE)) == 1
+
+
+def test_a_park_that_was_never_made_leaves_no_start_in_its_history(aws):
+    due = deployment(aws)
+    fail_the_stop(aws, due, status=500)
+    aws.run(11)
+    aws.calls.before.clear()
+    aws.run(25)
+    assert entries(aws, due, Event.STARTED) == []
+    assert stop_of(aws, due).confirmed
+
+
 @pytest.mark.parametrize("kind", [notebook, job])
 def test_a_stop_that_had_no_effect_is_a_finding_and_earns_nothing(aws, kind):
     due = kind(aws)

@@ -17,6 +17,7 @@ from .verdict import Verdict
 DEADLINE_TOLERANCE = MINUTE  # so that a run which fires a little early does not cost five more minutes
 WARNING_LIFE = 30 * MINUTE  # after its deadline
 AFTER_DENIAL = DAY  # until an action that AWS denied gets another warning
+LONGEST_BREAK = 35 * MINUTE  # between two looks that follow each other
 FOLLOWED_FOR = 4 * DAY  # after a stop; its savings have ended by then
 
 

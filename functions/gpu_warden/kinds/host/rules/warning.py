@@ -3,13 +3,13 @@
 from collections import Counter
 from dataclasses import replace
 
-from gpu_warden.core.countdown import Phase
+from gpu_warden.core.countdown import LONGEST_BREAK, Phase
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Protection
 from gpu_warden.core.formatting import format_duration, iso
 from gpu_warden.core.observation import require
 from gpu_warden.core.tags import SNOOZE_UNTIL
-from gpu_warden.core.units import DAY, HOUR, MINUTE
+from gpu_warden.core.units import DAY, HOUR
 from gpu_warden.core.verdict import Verdict
 
 from .decision import HostDecision, Readiness
@@ -22,7 +22,6 @@ from .retirement import SAVED_FIRST, SNAPSHOT_FAILED, snapshot_then_terminate
 from .reverts import REVERT_FIX, REVERTED, WHY_REVERTED
 from .state import Retirement, StopCause
 
-LONGEST_BREAK = 35 * MINUTE  # in watching a host that runs while its snapshots are made
 MOST_SNAPSHOTS_A_DAY = 4  # of each volume, while AWS refuses
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 
-from gpu_warden.core.countdown import FOLLOWED_FOR
+from gpu_warden.core.countdown import FOLLOWED_FOR, LONGEST_BREAK
 from gpu_warden.core.history import Event
 from gpu_warden.core.own_stop import STARTED_BY_HAND, STARTED_OR_NOT_STOPPED, Restart, StopRules
 from gpu_warden.core.tags import Role
@@ -21,7 +21,6 @@ from .warning import what_follows
 
 NEVER_NOTED = "none"  # no object has this revision, so the park holds until the note is written
 PODS_END_WITHIN = 15 * MINUTE
-LONGEST_BREAK = 35 * MINUTE  # between two looks that follow each other
 
 
 def note_for(decision: WorkloadDecision, switch: Switch) -> Note:
