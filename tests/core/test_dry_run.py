@@ -10,7 +10,7 @@ WATCHED = {"tags": {"gpu-warden": "watch"}}
 DRY_RUN = {"settings": "dry_run = true"}
 PAUSED = {"control": Control(paused=True)}
 UNDOING = {Action.RELEASE, Action.PUT_BACK}
-EXPIRING = [Action.DELETE_COPY]
+EXPIRING = [Action.DELETE_COPY, Action.DELETE_SNAPSHOT]
 NO_ACTIONS = {"settings": "max_actions_per_sweep = 0"}
 
 

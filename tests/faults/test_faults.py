@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import pytest
 
+from gpu_warden.aws.snapshots import Snapshots
 from gpu_warden.core.decision import Action, Decision
 from gpu_warden.core.signals import activity_signals
 from gpu_warden.core.units import DAY
 from gpu_warden.kinds.endpoint.rules.state import UnitState
 from gpu_warden.kinds.host.rules.load import SampledWork
-from gpu_warden.kinds.host.snapshots import Snapshots
 from gpu_warden.kinds.workload.steps import WorkloadSteps
 from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
 from tests.faults.choices import ERASED, UPLOADING
@@ -125,7 +125,7 @@ def test_the_promises_hold_through_random_faults():
         ("4: the warning has expired", PAUSE, "core.policy.Policy.interruption_since", lambda *_: ""),
         ("5: a peer is busy", PROTECTED_PEER, "kinds.host.kind.HostKind.hold_for_group", no_member_holds_another),
         ("5: a peer works", UNTAGGED_WORKER, "kinds.host.rules.membership._MANAGERS", {}),
-        ("6: a volume is not in", FAILURE, "kinds.host.snapshots.Snapshots.ours", all_completed),
+        ("6: a volume is not in", FAILURE, "aws.snapshots.Snapshots.ours", all_completed),
         ("6: its local data is lost", WRITES_AFTER_COPY, "kinds.host.rules.state.HostState.current_copy", any_copy),
         ("6: .* never came back", RESTORE_FAILS, "kinds.host.rules.answers.RestoreResult.has", lambda *_: True),
         ("6: .* has lost", RESTORE_FAILS, "kinds.host.rules.lifecycle.expire_copies", delete_every_copy),

@@ -3,7 +3,7 @@
 import json
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import get_args, get_origin
 
 import pytest
 
@@ -15,13 +15,15 @@ from gpu_warden.core.units import DAY
 from gpu_warden.kinds import all_kinds
 from gpu_warden.kinds.host.rules.state import Stop, StopCause
 from gpu_warden.kinds.host.stored import StoredHost
+from gpu_warden.kinds.snapshot.kind import SnapshotKind
+from gpu_warden.kinds.snapshot.rules import SnapshotState
 from gpu_warden.kinds.workload import holdings
 from gpu_warden.kinds.workload.rules.state import Park
 from gpu_warden.simulator.account import TABLE
 from gpu_warden.store import actions, bills, history, looks, uptimes, usage
 from gpu_warden.store.checkpoints import read_checkpoint
 from gpu_warden.store.control import read_control, write_control
-from gpu_warden.store.format import Stored, StoredControl, StoredNotice, StoredScheduledStop
+from gpu_warden.store.format import Codec, Stored, StoredControl, StoredNotice, StoredRecord, StoredScheduledStop
 from gpu_warden.store.table import Conflict
 from tests.stories import stops, store
 
@@ -38,6 +40,7 @@ KINDS_IN = {
     "format-1-snapshots.jsonl": {"host"},  # edited to have the later fields of a termination
     "format-1-last-boot.jsonl": {"host"},  # edited to have the boot that expires, and UEFI variables
     "format-1-codes.jsonl": {"host", "workload", "cluster"},  # edited to have the codes of causes
+    "format-1-expiry.jsonl": set(),  # a snapshot that is about to be deleted
     "format-1-rare.jsonl": {"host", "notebook", "task", "workload"},  # edited to have the fields that no story reached
 }
 OTHER_CODECS = {
@@ -48,6 +51,7 @@ OTHER_CODECS = {
     "break": looks.CODEC,
     "holdings": holdings.PAGE,
     "cap": actions.CODEC,
+    "snapshot": Codec(Record[SnapshotState], StoredRecord[SnapshotKind.stored]),
 }
 
 
@@ -199,9 +203,12 @@ def test_a_notebooks_intent_that_was_stored_without_a_reason_opens_as_an_intent(
 def test_every_field_of_every_state_is_stored(aws):
     for kind in all_kinds(aws.deployment):
         assert fields_of(type(kind.blank)) == as_the_rules_see(kind.stored), kind.name
+    assert fields_of(SnapshotState).keys() == fields_of(SnapshotKind.stored).keys()
     assert fields_of(Notice) == fields_of(StoredNotice)
     for codec in OTHER_CODECS.values():
-        assert fields_of(codec.domain).keys() - {"revision"} == fields_of(codec.stored).keys()
+        assert (
+            fields_of(get_origin(codec.domain) or codec.domain).keys() - {"revision"} == fields_of(codec.stored).keys()
+        )
 
 
 def models_in(value):

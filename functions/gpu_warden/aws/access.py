@@ -17,6 +17,7 @@ PARTITION = "${AWS::Partition}"
 REGION = "${AWS::Region}"
 ACCOUNT = "${AWS::AccountId}"
 TABLE = "${Table.Arn}"
+SNAPSHOTS = f"arn:{PARTITION}:ec2:{REGION}::snapshot/*"  # their ARNs have no account
 
 
 class Statement(NamedTuple):

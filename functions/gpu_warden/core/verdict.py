@@ -27,6 +27,7 @@ class Verdict(StrEnum):
     STARTING = "starting"
     RETIRING = "retiring"
     TERMINATED = "terminated"
+    DELETED = "deleted"
     MANAGED = "managed"
     AFTER_HOURS = "after hours"
     RESTORING = "restoring"

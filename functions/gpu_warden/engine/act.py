@@ -59,7 +59,7 @@ def _perform(
         claim.decision = step.intend(before)
         claim.hold()  # fails if a snooze has been stored since the decision
         before = replace(before, news=(), entries=())
-        control = run.read_control().for_kind(kind.name, now())
+        control = kind.pause_in(run.read_control(), now())
         if control != before.policy.control or not kind.is_unchanged(run, before, record, listed):
             raise Overtaken
         may_have_worked = True

@@ -11,6 +11,7 @@ from enum import Enum
 from typing import Any, ClassVar, Generic, TypeVar
 
 from gpu_warden.aws.console import ConsolePage
+from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action, Decided
 from gpu_warden.core.observation import Observation, State
 from gpu_warden.core.policy import IdleSection, Policy, resolve_policy
@@ -66,6 +67,10 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
         """Whether the clock would cut it off even while it is wanted, so that only its own hours tag may."""
         return False
 
+    def pause_in(self, control: Control, now: datetime) -> Control:
+        """The part of the stack's pauses that holds this kind."""
+        return control.for_kind(self.name, now)
+
     def policy(
         self, run: Run, resource: Resource, record: Record[State], now: datetime, *, may_opt_in: bool = True
     ) -> Policy:
@@ -78,7 +83,7 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
             needs_own_hours=self.needs_own_hours(resource),
             idle_section=self.idle_section,
             stored_snooze=record.snooze_until,
-            control=run.control.for_kind(self.name, now),
+            control=self.pause_in(run.control, now),
         )
 
     @abstractmethod

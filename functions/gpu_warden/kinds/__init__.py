@@ -29,6 +29,7 @@ if TYPE_CHECKING:  # only commands and reports need these
 # Each folder, with the handler that runs it on a schedule.
 FOLDERS = {
     "host": "sweep",
+    "snapshot": "sweep",
     "endpoint": "endpoints",
     "notebook": "endpoints",
     "hyperpod": "endpoints",

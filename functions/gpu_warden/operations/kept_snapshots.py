@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from gpu_warden.aws.snapshots import SNAPSHOT_OF, Snapshots
 from gpu_warden.core.ec2 import Snapshot, billed
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.money.own_cost import SNAPSHOT_GIGABYTE
@@ -14,9 +15,7 @@ from gpu_warden.core.units import DAY
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.kind import HostKind
-from gpu_warden.kinds.host.rules.retirement import expiry_of
 from gpu_warden.kinds.host.rules.state import HostState
-from gpu_warden.kinds.host.snapshots import SNAPSHOT_OF, Snapshots
 
 
 def kept_snapshots(deployment: Deployment, loaded: Iterable[Record[Any]]) -> list[tuple[Resource, float]]:
@@ -24,10 +23,12 @@ def kept_snapshots(deployment: Deployment, loaded: Iterable[Record[Any]]) -> lis
     snapshots = [snapshot for snapshot in deployment.service(Snapshots).ours() if snapshot.status == "completed"]
     records = deployment.service(HostKind).records
     stored = {record.resource.id: record for record in loaded}
+    keep = deployment.settings.training.keep_snapshots
     kept: dict[str, list[Snapshot]] = defaultdict(list)
     for snapshot in snapshots:
         state = stored.setdefault(snapshot.host_id, records.new(Resource(snapshot.host_id))).state
-        expiry = expiry_of(snapshot, state, deployment.settings.training.keep_snapshots)
+        retention = state.retention
+        expiry = retention.ends(keep) if retention and retention.covers(snapshot) else None
         if not _is_being_terminated(state) and not (expiry and now() < expiry + DAY):
             kept[snapshot.host_id].append(snapshot)
     gigabytes = {host_id: sum(one.gigabytes for one in billed(its)) for host_id, its in kept.items()}

@@ -2,6 +2,7 @@
 
 from datetime import date, datetime, timedelta
 
+from gpu_warden.aws.snapshots import Snapshots
 from gpu_warden.core.ec2 import billed
 from gpu_warden.core.history import Event
 from gpu_warden.core.money.arithmetic import MONTH_HOURS
@@ -15,7 +16,6 @@ from gpu_warden.core.units import DAY, SECOND
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import now
 from gpu_warden.kinds import all_reporters, kind_named
-from gpu_warden.kinds.host.snapshots import Snapshots
 from gpu_warden.store.checkpoints import INSTALLED, USAGE_BEGAN, read_checkpoint
 from gpu_warden.store.uptimes import Uptimes
 from gpu_warden.store.usage import read_days

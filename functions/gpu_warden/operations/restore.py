@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
+from gpu_warden.aws.snapshots import Snapshots
 from gpu_warden.core.ec2 import Host, Power, Snapshot
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.record import Record
@@ -20,7 +21,6 @@ from gpu_warden.engine.run import now
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.relaunch import relaunch
 from gpu_warden.kinds.host.rules.state import Blueprint, HostState, SavedCopy, Termination
-from gpu_warden.kinds.host.snapshots import Snapshots
 
 
 class Relaunched(NamedTuple):

@@ -27,7 +27,7 @@ def test_a_sweep_with_nothing_to_do_only_reads(aws):
         aws.host(busy_until=999)
     calls = calls_of_a_sweep(aws, 10)
     del calls["GetMetricData"]
-    assert calls == {"DescribeInstances": 2, "Query": 2, "GetItem": 2, "DescribeSnapshots": 1, "DescribeAlarms": 1}
+    assert calls == {"DescribeInstances": 2, "Query": 2, "GetItem": 2, "DescribeAlarms": 1}
 
 
 def test_a_sweep_is_told_of_each_host_once(aws, monkeypatch):

@@ -8,6 +8,7 @@ from gpu_warden.aws.access import (
     KEEP_UPTIMES,
     PARTITION,
     REGION,
+    SNAPSHOTS,
     Access,
     EventRule,
     Never,
@@ -25,10 +26,8 @@ from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import ROLE, Role
 
 from .alarms import PREFIX as IDLE_ALARM
-from .snapshots import SNAPSHOT_OF
 
 INSTANCES = arn("ec2", "instance/*")
-_SNAPSHOTS = f"arn:{PARTITION}:ec2:{REGION}::snapshot/*"  # their ARNs have no account
 _ROLE_TAG = f"aws:ResourceTag/{ROLE}"
 
 _READ = [
@@ -55,10 +54,10 @@ _ACT: Rights = [
     Never("terminate a dev host", "ec2:TerminateInstances", INSTANCES, {_ROLE_TAG: Role.DEV}),
     allow("ec2", "GetInstanceUefiData", INSTANCES, **tagged(Role.TRAINING)),
     allow("ec2", "CancelSpotInstanceRequests", arn("ec2", "spot-instances-request/*"), **tagged(Role.TRAINING)),
-    allow("ec2", "CreateSnapshots", arn("ec2", "volume/*"), _SNAPSHOTS, to="snapshot a volume"),
+    allow("ec2", "CreateSnapshots", arn("ec2", "volume/*"), SNAPSHOTS, to="snapshot a volume"),
     # Only while making a snapshot. No function can tag an instance, and so none can opt one in.
     allow(
-        "ec2", "CreateTags", _SNAPSHOTS, to="tag a new snapshot", StringEquals={"ec2:CreateAction": "CreateSnapshots"}
+        "ec2", "CreateTags", SNAPSHOTS, to="tag a new snapshot", StringEquals={"ec2:CreateAction": "CreateSnapshots"}
     ),
     Never("tag a host", "ec2:CreateTags", INSTANCES),
     put_alarms(IDLE_ALARM, only_action="none", to="manage idle alarms"),  # which no action matches
@@ -70,11 +69,6 @@ _ASK: Rights = [
     allow("ssm", "SendCommand", INSTANCES, to="ask a dev host", StringEqualsIgnoreCase=_OPTED_IN),
     Never("send a command to an untagged host", "ssm:SendCommand", INSTANCES),
     allow("ssm", "ListCommandInvocations GetCommandInvocation"),
-]
-_OURS = {f"aws:ResourceTag/{SNAPSHOT_OF}": "false"}
-_EXPIRE: Rights = [
-    allow("ec2", "DeleteSnapshot", _SNAPSHOTS, to="delete its own snapshots", Null=_OURS),
-    Never("delete other snapshots", "ec2:DeleteSnapshot", _SNAPSHOTS),
 ]
 
 _NAMES_A_HOST = {"InstanceId": [{"exists": True}]}
@@ -101,7 +95,7 @@ def access(settings: Settings) -> Access:
     if settings.host_check.enabled:
         manage += _ASK
     return Access(
-        rights={"sweep": [*manage, *_EXPIRE], "react": manage, "digest": _READ, "cleanup": [_REMOVE_ALARMS]},
+        rights={"sweep": manage, "react": manage, "digest": _READ, "cleanup": [_REMOVE_ALARMS]},
         every_minutes={"sweep": 5},
         events=_EVENTS,
     )

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import log
 from gpu_warden.aws.metrics import floor
+from gpu_warden.aws.snapshots import Snapshots
 from gpu_warden.core.ec2 import Protection, Snapshot
 from gpu_warden.core.observation import Reading
 from gpu_warden.core.resource import by_price
@@ -40,7 +41,6 @@ from .rules.observation import (
     StuckReadings,
 )
 from .rules.stuck_stop import memory_traffic_signal
-from .snapshots import Snapshots
 
 FIVE_MINUTE_READINGS_LAST = 62 * DAY
 Observations = Sequence[HostObservation]

@@ -2,10 +2,12 @@
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, code_of, describe
+from gpu_warden.aws.snapshots import Snapshots
 from gpu_warden.core.decision import Action
 from gpu_warden.engine.calls import stop_step
 from gpu_warden.engine.kind import Step
 
+from .blueprint import read_blueprint
 from .lazy import copy_bucket, host_check
 from .power import HostPower
 from .rules.answers import RestoreResult
@@ -18,7 +20,6 @@ from .rules.saving import confirm_save, intend_save
 from .rules.scheduled_start import intend_start
 from .rules.state import SavedCopy, Termination
 from .rules.stops import HOST_STOPS
-from .snapshots import Snapshots
 
 
 class HostSteps:
@@ -78,7 +79,7 @@ class HostSteps:
             volume: next(one.id for one in tries if one.status == "completed") for volume, tries in by_volume.items()
         }
         stop = decision.state.stop
-        blueprint = self._snapshots.blueprint(decision.host, completed, was_public=bool(stop and stop.was_public))
+        blueprint = read_blueprint(self._account.clients, decision.host, completed, bool(stop and stop.was_public))
         kept_until = decision.now + decision.snapshot_life if decision.snapshot_life else None
         termination = Termination(
             at=decision.now,

@@ -1,4 +1,4 @@
-"""A run over hosts, and what follows it: warnings on terminals, uptimes, old snapshots, and idle alarms."""
+"""A run over hosts, and what follows it: warnings on terminals, uptimes, and idle alarms."""
 
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
@@ -14,7 +14,6 @@ from gpu_warden.engine.reconcile import reconcile
 from gpu_warden.engine.run import Run, now
 
 from .alarms import IdleAlarms
-from .expiry import expire_snapshots
 from .kind import HostKind
 from .lazy import host_check
 from .meter import HostMeter
@@ -25,17 +24,16 @@ from .rules.put_back_result import AGENT_STARTS_WITHIN
 HostEvaluation = Evaluation[Host, HostDecision]
 
 
-def sweep(run: Run) -> None:
+def sweep(run: Run) -> HostEvaluation:
     evaluation = reconcile(run, run.deployment.service(HostKind))
     _warn_terminals(run, evaluation)
     with run.isolated("uptimes"):
         _note_uptimes(run, evaluation)
-    with run.isolated("snapshots"):
-        expire_snapshots(run, evaluation)
     with run.isolated("alarms"):
         _keep_alarms(run, evaluation, only=None)
     run.counts["Sweeps"] = 1
     run.counts["IdleHosts"] = sum(map(_is_long_idle, evaluation.decisions))
+    return evaluation
 
 
 def reconcile_hosts(
@@ -93,7 +91,7 @@ def _is_long_idle(decision: HostDecision) -> bool:
 
 
 def _keep_alarms(run: Run, evaluation: HostEvaluation, only: Collection[str] | None) -> None:
-    """Last of all, since CloudWatch takes three a second and sweeps work without them."""
+    """Alarms come last, since CloudWatch takes three a second and sweeps work without them."""
     if not run.has_time():
         return
     until = run.share(fraction=0.5)

@@ -8,7 +8,7 @@ from gpu_warden.core.ec2 import Protection, Volume
 from gpu_warden.core.observation import Missing
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
-from gpu_warden.kinds.host.rules.retirement import confirm_snapshot, has_expired, intend_snapshot
+from gpu_warden.kinds.host.rules.retirement import confirm_snapshot, intend_snapshot
 from gpu_warden.kinds.host.rules.state import Blueprint, HostState, Termination
 from tests.core.builders import DEV, at, delivered, findings
 from tests.kinds.host.rules.observations import ROOT, TRAINING, look, look_stopped, marked, snapshot, stopped, warned
@@ -174,8 +174,8 @@ def test_a_spot_host_with_nothing_to_snapshot_is_only_reported():
 
 
 def test_a_snapshot_does_not_expire_while_its_termination_is_pending():
-    assert not has_expired(snapshot(), HostState(), keep=DAY, now=at("Wed 10:01"))
-    assert not has_expired(snapshot(), stopped(tags=SUCCEEDED), keep=DAY, now=at("Wed 10:01"))
+    assert HostState().retention is None
+    assert stopped(tags=SUCCEEDED).retention is None
 
 
 @pytest.mark.parametrize(
@@ -192,7 +192,8 @@ def test_a_snapshot_expires_no_sooner_than_its_stored_date(kept_until, days, con
     termination = Termination(
         at("Tue 10:00"), "", Blueprint((), "x86_64"), confirmed, kept_until=kept_until, boot=at("Tue 08:00")
     )
-    assert has_expired(snapshot(), HostState(termination=termination), days * DAY, at("Thu 10:00")) is expired
+    retention = HostState(termination=termination).retention
+    assert bool(retention and retention.covers(snapshot()) and retention.ends(days * DAY) <= at("Thu 10:00")) is expired
 
 
 @pytest.mark.parametrize(("manager", "action"), [("", Action.TERMINATE), ("an Auto Scaling group", Action.KEEP)])

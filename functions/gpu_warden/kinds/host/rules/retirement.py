@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from gpu_warden.core.countdown import Phase, Warned, countdown, has_moved
 from gpu_warden.core.decision import Action, Refusal
@@ -18,7 +18,7 @@ from gpu_warden.core.verdict import Verdict
 from .decision import HostDecision
 from .local_data import describe_data_after_stop
 from .observation import Need
-from .state import WORKED_ON, HostState, Retirement, StopCause
+from .state import WORKED_ON, Retirement, StopCause
 
 NOTICE = DAY
 NOTICE_LIFE = DAY  # after its date; snapshots can take hours
@@ -219,19 +219,3 @@ def confirm_termination(decision: HostDecision, last_snapshots: Sequence[str] = 
     ended = replace(decision.state.with_only_its_copies(), termination=confirmed)
     decision = replace(decision, state=ended, findings=(), kept_open=frozenset())
     return decision.with_history(Event.TERMINATED, termination.reason, evidence, termination.at)
-
-
-def expiry_of(snapshot: Snapshot, state: HostState, keep: timedelta) -> datetime | None:
-    """A longer `keep` puts the promised date off. A shorter one never brings it forward."""
-    termination = state.termination
-    if not (termination and termination.confirmed and termination.kept_until):
-        return None
-    is_of_last_boot = termination.boot and snapshot.began >= termination.boot
-    if not (is_of_last_boot or snapshot.id in termination.blueprint.snapshots):
-        return None
-    return max(termination.kept_until, termination.at + keep)
-
-
-def has_expired(snapshot: Snapshot, state: HostState, keep: timedelta, now: datetime) -> bool:
-    expiry = expiry_of(snapshot, state, keep)
-    return expiry is not None and now >= expiry and snapshot.status != "pending"

@@ -8,6 +8,7 @@ from gpu_warden.core.countdown import Warned
 from gpu_warden.core.decision import Refusal
 from gpu_warden.core.history import Evidence
 from gpu_warden.core.own_stop import OwnStop
+from gpu_warden.core.retention import Retention
 
 WORKED_ON = "worked_after_marker"  # a key of the evidence
 
@@ -224,6 +225,14 @@ class HostState:
     @property
     def waiting_copies(self) -> tuple[SavedCopy, ...]:
         return tuple(copy for copy in self.copies if not copy.done_at)
+
+    @property
+    def retention(self) -> Retention | None:
+        ended = self.termination
+        if not (ended and ended.confirmed and ended.kept_until):
+            return None
+        saved = ended.blueprint.snapshots
+        return Retention(terminated_at=ended.at, promised=ended.kept_until, last_boot=ended.boot, saved=saved)
 
     @property
     def expiring_copies(self) -> tuple[SavedCopy, ...]:
