@@ -6,6 +6,7 @@ from importlib.resources import files
 
 _OWN_IMPORT = re.compile(r"^from \.(\w+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
 _LIBRARY_IMPORT = re.compile(r"^(?:from [\w.]+ )?import [\w., ]+\n", re.MULTILINE)
+_MODULE_DOCSTRING = re.compile(r'\A""".*?"""', re.DOTALL)  # left out, for room
 _FUTURE = "from __future__ import annotations\n"
 _END = "END_OF_GPU_WARDEN_SCRIPT"
 
@@ -25,4 +26,4 @@ def _sources(module: str, done: set[str]) -> list[str]:
     done.add(module)
     source = files("gpu_warden.on_host").joinpath(f"{module}.py").read_text(encoding="utf-8")
     imported = [text for name in _OWN_IMPORT.findall(source) for text in _sources(name, done)]
-    return [*imported, _OWN_IMPORT.sub("", source)]
+    return [*imported, _OWN_IMPORT.sub("", _MODULE_DOCSTRING.sub("", source))]

@@ -8,16 +8,16 @@ from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from gpu_warden import __version__
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.formatting import iso, plural
 from gpu_warden.core.refused import Refused
-from gpu_warden.engine.reporter import Check
 from gpu_warden.engine.run import now
 from gpu_warden.operations.doctor import doctor
 
 from .errors import EXPECTED, explained
 from .options import Formats, Selection
 from .render import render
-from .render.report import Column, Part, Report, Sentence, fields, record
+from .render.report import Column, Part, Report, Sentence, record
 from .targets import each_stack
 
 _NO_ANSWER = "Correct that, and run doctor again."
@@ -29,16 +29,18 @@ _PRIVATE = {
     r"--profile \S+": "--profile NAME",
     r"profile \(.*?\)": "profile (NAME)",
 }
-_CHECK: list[Column[Check]] = [
-    *fields("name", "found", "fix"),
-    Column("ok", value=lambda check: not check.fix),
+_CHECK: list[Column[Finding]] = [
+    Column("name", value=lambda check: check.headline),
+    Column("found", value=lambda check: check.reason),
+    Column("fix", value=lambda check: check.advice),
+    Column("ok", value=lambda check: not check.advice),
     Column("note", value=lambda check: check.is_note),
 ]
 
 
 class Row(NamedTuple):
     title: str  # the check's name, and its account if there are several
-    check: Check
+    check: Finding
     where: dict[str, Any]
 
 
@@ -46,7 +48,7 @@ def show_doctor(selection: Selection, *, test_message: bool, deep: bool, verbose
     rows = _run_checks(selection, test_message=test_message, deep=deep)
     if deep:
         rows = [_fit_to_share(row, selection.profiles) for row in rows]
-    failed = any(row.check.fix for row in rows)
+    failed = any(row.check.advice for row in rows)
     parts = [*(_heading(rows) if deep else ()), *_parts(rows, with_passed=verbose or deep)]
     checks = [record(_CHECK, row.check) | row.where for row in rows]
     render(Report(parts, {"ok": not failed, "checks": checks}), Formats(as_json))
@@ -58,14 +60,14 @@ def _run_checks(selection: Selection, *, test_message: bool, deep: bool) -> list
     try:
         with each_stack(selection, lambda run: list(doctor(run, test_message, deep=deep))) as answers:
             for where, checks in answers.by_location.items():
-                rows += [Row(answers.about(where, check.name), check, where.data) for check in checks]
-            rows += [Row("stack", Check("stack", failure, _NO_ANSWER), {}) for failure in answers.failures]
+                rows += [Row(answers.about(where, check.headline), check, where.data) for check in checks]
+            rows += [Row("stack", Finding("stack", "stack", failure, _NO_ANSWER), {}) for failure in answers.failures]
     except EXPECTED as error:
         if not (deep or isinstance(error, Refused)):
             raise
         for line in explained(error).splitlines():
             found, _, fix = line.partition(". ")
-            rows.append(Row("stack", Check("stack", f"{found.rstrip('.')}.", fix or _NO_ANSWER), {}))
+            rows.append(Row("stack", Finding("stack", "stack", f"{found.rstrip('.')}.", fix or _NO_ANSWER), {}))
     return rows
 
 
@@ -80,7 +82,7 @@ def _fit_to_share(row: Row, profiles: Sequence[str]) -> Row:
     check = row.check
     return Row(
         title=masked(row.title),
-        check=replace(check, name=masked(check.name), found=masked(check.found), fix=masked(check.fix)),
+        check=replace(check, headline=masked(check.headline), reason=masked(check.reason), advice=masked(check.advice)),
         where={key: value and masked(value) for key, value in row.where.items()},
     )
 
@@ -94,16 +96,16 @@ def _heading(rows: Sequence[Row]) -> Iterator[Part]:
 
 
 def _parts(rows: Sequence[Row], *, with_passed: bool) -> Iterator[Part]:
-    failed = [row for row in rows if row.check.fix]
+    failed = [row for row in rows if row.check.advice]
     notes = [row for row in rows if row.check.is_note]
-    passed = [row for row in rows if not (row.check.fix or row.check.is_note)]
+    passed = [row for row in rows if not (row.check.advice or row.check.is_note)]
     for title, check, _ in failed:
-        yield Sentence(f"FAIL  {title}: {check.found}", "red")
-        yield f"      Fix: {check.fix}"
+        yield Sentence(f"FAIL  {title}: {check.reason}", "red")
+        yield f"      Fix: {check.advice}"
     for title, check, _ in notes:
-        yield Sentence(f"note  {title}: {check.found}", "yellow")
-    for title, check, _ in (row for row in passed if with_passed or row.check.name == "version"):
-        yield f"ok    {title}: {check.found}"
+        yield Sentence(f"note  {title}: {check.reason}", "yellow")
+    for title, check, _ in (row for row in passed if with_passed or row.check.code == "version"):
+        yield f"ok    {title}: {check.reason}"
     counts = f"{plural(len(failed), 'check')} failed, and {len(passed):,} passed."
     counts += f" See {plural(len(notes), 'note')} above." if notes else ""
     counts += " To list those that passed, add --verbose." if passed and not with_passed else ""

@@ -8,7 +8,7 @@ UNREADABLE_TAG = "tag"
 @dataclass(frozen=True)
 class Finding:
     code: str  # its cause. Codes are stored, so they never change.
-    headline: str  # follows the resource's name: "holds idle GPUs"
+    headline: str  # follows the resource's name: "holds idle GPUs". For `doctor`, it is what was checked.
     reason: str
     advice: str = ""
     _: KW_ONLY

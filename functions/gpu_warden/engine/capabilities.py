@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.signals import Signal
 from gpu_warden.core.tags import Role
@@ -66,8 +67,8 @@ class Explaining(Capability):
         """Rewords a message about tags for a kind that uses labels."""
         return text
 
-    def diagnose(self, decision: Any) -> Iterable[tuple[str, str]]:
-        """For `doctor`: what keeps it from being judged, each with its fix. One without a fix is a note."""
+    def diagnose(self, decision: Any) -> Iterable[Finding]:
+        """For `doctor`: what keeps it from being judged."""
         return []
 
 

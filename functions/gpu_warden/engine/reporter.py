@@ -1,26 +1,16 @@
 """What a kind adds to the reports beyond its own resources' lines. Its folder has that in report.py."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from datetime import date, datetime
 from typing import ClassVar, NamedTuple
 
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.money.daily import DailyUsage
 
 from .deployment import Deployment
 
 FIRST = 1e12  # a weight above any amount of money
 LOGS = "Read the functions' logs: the stack's CloudWatch dashboard lists their latest errors."
-
-
-@dataclass(frozen=True)
-class Check:
-    """One line of `doctor`."""
-
-    name: str
-    found: str
-    fix: str = ""  # empty if it passed
-    is_note: bool = False  # it did not fail, but should be read
 
 
 class Line(NamedTuple):
@@ -43,7 +33,8 @@ class Reporter:
         """What `status` cannot show just now."""
         return ()
 
-    def checks(self) -> Iterable[Check]:
+    def checks(self) -> Iterable[Finding]:
+        """For `doctor`. A finding with advice is a check that has failed."""
         return ()
 
     def digest(self, freed_gpu_hours: Callable[[], float]) -> Iterable[Line]:

@@ -49,16 +49,16 @@ def checks_under(aws, policies):
 
 def test_every_role_of_the_stack_passes(account, full):
     checks = checks_under(account, policies_of(full))
-    assert [(one.name, one.found) for one in checks if one.fix] == []
+    assert [(one.headline, one.reason) for one in checks if one.advice] == []
     roles = {*FUNCTIONS, "follow-up", "training hosts with the profile gpu"}
-    assert {one.name.removeprefix("role of ") for one in checks} == roles
+    assert {one.headline.removeprefix("role of ") for one in checks} == roles
 
 
 def test_a_right_too_few_and_a_right_too_many_are_named(account, full):
     policies = policies_of(full)
     policies["jobs"]["Statement"].append({"Effect": "Deny", "Action": "sagemaker:Search", "Resource": "*"})
     policies["sweep"]["Statement"].append({"Effect": "Allow", "Action": "ec2:TerminateInstances", "Resource": "*"})
-    assert [(one.name, one.found) for one in checks_under(account, policies) if one.fix] == [
+    assert [(one.headline, one.reason) for one in checks_under(account, policies) if one.advice] == [
         ("role of sweep", "It can terminate a dev host (ec2:TerminateInstances), but must not."),
         ("role of jobs", "It cannot find jobs (sagemaker:Search: implicitDeny)."),
     ]
@@ -74,11 +74,11 @@ def test_a_right_too_few_and_a_right_too_many_are_named(account, full):
 def test_a_denial_from_outside_the_stack_is_named_as_that(account, detail, words):
     account.iam.judge = lambda *_: {"EvalDecision": "explicitDeny", **detail}
     first = next(check_roles(account.as_a_person()))
-    assert (words in first.found, "administrator" in first.fix) == (True, True)
+    assert (words in first.reason, "administrator" in first.advice) == (True, True)
 
 
 def test_a_deleted_instance_profile_is_named(account):
     account.iam.judge = lambda *_: {"EvalDecision": "allowed"}
     account.iam.profiles.clear()
     *_, last = check_roles(account.as_a_person())
-    assert (last.found, bool(last.fix)) == ("That instance profile is deleted, or has no role.", True)
+    assert (last.reason, bool(last.advice)) == ("That instance profile is deleted, or has no role.", True)

@@ -142,9 +142,9 @@ def test_a_member_in_use_keeps_its_whole_job_up(aws, is_protected):
 
 def test_a_host_outside_systems_manager_is_judged_by_its_metrics_and_doctor_says_what_it_lacks(aws):
     host = aws.host(inside=None, tags=DISPOSABLE)
-    (fault,) = (one for one in doctor(aws.as_a_person(), test_message=False) if one.name == host.id)
-    assert ("does not manage it" in fault.found, "AmazonSSMManagedInstanceCore" in fault.found) == (True, True)
-    assert (fault.fix, fault.is_note) == ("", True)  # its owner chose `erase`
+    (fault,) = (one for one in doctor(aws.as_a_person(), test_message=False) if one.headline == host.id)
+    assert ("does not manage it" in fault.reason, "AmazonSSMManagedInstanceCore" in fault.reason) == (True, True)
+    assert (fault.advice, fault.is_note) == ("", True)  # its owner chose `erase`
     aws.run(80)
     assert stops(aws, host) == [65]
     assert "its local NVMe disk" in said(aws, host.id)
@@ -178,8 +178,8 @@ def test_a_host_that_falls_silent_after_its_warning_needs_a_new_one_and_fails_do
     aws.run(55)
     host.inside.prints = "----------ERROR-------\nsh: python3: not found"
     aws.run(95)
-    (fault,) = (one for one in doctor(aws.as_a_person(), test_message=False) if one.name == host.id)
-    assert ("python3: not found" in fault.found, "python3 is 3.7" in fault.fix) == (True, True)
+    (fault,) = (one for one in doctor(aws.as_a_person(), test_message=False) if one.headline == host.id)
+    assert ("python3: not found" in fault.reason, "python3 is 3.7" in fault.advice) == (True, True)
     aws.run(110)
     assert (warnings(aws, host), stops(aws, host)) == ([50, 90], [105])
 

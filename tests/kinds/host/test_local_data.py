@@ -7,6 +7,7 @@ import pytest
 from gpu_warden.aws.names import SAVE_DOCUMENT
 from gpu_warden.core.resource import Resource
 from gpu_warden.engine.run import now
+from gpu_warden.on_host.names import Fault
 from gpu_warden.operations.overview import explain
 from gpu_warden.simulator.services.machine import IDLE, Inside, Load
 from tests.stories import (
@@ -349,7 +350,7 @@ def test_a_copy_may_cost_a_day_of_its_host(aws, instance_type, gigabytes, has_en
 
 def test_tries_that_keep_failing_through_a_nat_gateway_add_a_tenth_at_most_to_the_hosts_price(aws):
     aws.ec2.has_s3_endpoint = False
-    host = aws.host(inside=Inside(local_bytes=220 * 10**9, save_error="its files changed while they were copied"))
+    host = aws.host(inside=Inside(local_bytes=220 * 10**9, save_error="it changed", error_code=Fault.FILES_CHANGED))
     aws.run(120)
     aws.schedules["sweep"] = 30
     aws.run(5 * 1440)

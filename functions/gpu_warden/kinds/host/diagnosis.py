@@ -7,6 +7,7 @@ from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Clients, flags_for
 from gpu_warden.aws.names import AGENT_CONFIG, ROLLOUT, ROLLOUT_GUARD
 from gpu_warden.core.ec2 import Power
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.idleness import Unknown
 from gpu_warden.core.tags import HOST_ROLES, LOCAL_DISK, LocalData, Role
 from gpu_warden.core.verdict import Verdict
@@ -16,9 +17,10 @@ from gpu_warden.on_host.system import printable
 from .lazy import host_check
 from .metrics import UTILIZATION
 from .rules.decision import HostDecision
+from .rules.idleness import BLIND
 from .rules.local_data import UNKNOWN_DATA, has_local_disk
 from .rules.observation import HostObservation
-from .rules.presence import SILENCE_FIX
+from .rules.presence import SILENCE_FIX, SILENT
 
 PLACEHOLDER = "${aws:InstanceId}"
 _AGENT = "It also needs Linux, a running SSM Agent, and a way to reach Systems Manager."
@@ -34,23 +36,25 @@ def rollout_command(clients: Clients) -> str:
     return f"aws ssm start-associations-once {where} --association-ids $({find})"
 
 
-def diagnose(account: Account, decision: HostDecision) -> Iterator[tuple[str, str]]:
+def diagnose(account: Account, decision: HostDecision) -> Iterator[Finding]:
     observation = decision.observation
     if decision.host.power is not Power.RUNNING:
         return
     yield from _why_unasked(account, decision)
     gpu = observation.gpu_quiet(observation.recent_gpu) if observation.recent_gpu else None
     if isinstance(gpu, Unknown):
-        yield f"gpu-warden cannot tell whether it is idle: {gpu.cause}.", _metrics_fix(account, observation)
+        reason = f"gpu-warden cannot tell whether it is idle: {gpu.cause}."
+        yield Finding(BLIND, "cannot be judged", reason, _metrics_fix(account, observation))
     elif decision.verdict is Verdict.UNKNOWN and not decision.cause:  # with a cause, its metrics are not at fault
-        yield decision.reason, "Wait. It is checked again when it has metrics for its whole idle_after time."
+        advice = "Wait. It is checked again when it has metrics for its whole idle_after time."
+        yield Finding(BLIND, "cannot be judged", decision.reason, advice)
 
 
-def _why_unasked(account: Account, decision: HostDecision) -> Iterator[tuple[str, str]]:
+def _why_unasked(account: Account, decision: HostDecision) -> Iterator[Finding]:
     host = decision.host
     presence = decision.state.presence
     if not decision.policy.host_check:
-        yield from ((one.reason, one.advice) for one in decision.findings if one.key == UNKNOWN_DATA)
+        yield from (finding for finding in decision.findings if finding.code == UNKNOWN_DATA)
     if not (decision.policy.host_check and decision.policy.role in HOST_ROLES):
         return
     if problem := host_check(account).unreachable([host.id]).get(host.id):
@@ -62,11 +66,12 @@ def _why_unasked(account: Account, decision: HostDecision) -> Iterator[tuple[str
             found += " So its local disk is unknown, and no stop can follow."
             fix += f" Or, if nothing on that disk matters, tag it {LOCAL_DISK} = erase."
         is_by_choice = not problem.is_managed and (is_disposable or decision.policy.role is Role.WATCH)
-        yield (f"{found} {fix}", "") if is_by_choice else (found, fix)
+        reason, advice = (f"{found} {fix}", "") if is_by_choice else (found, fix)
+        yield Finding(SILENT, "cannot be asked", reason, advice, is_note=is_by_choice)
     elif presence and presence.silent_since:
-        yield f"Its latest check failed: {presence.silence}.", SILENCE_FIX
+        yield Finding(SILENT, "cannot be asked", f"Its latest check failed: {presence.silence}.", SILENCE_FIX)
     else:
-        yield from ((one.reason, one.advice) for one in decision.findings if one.key == UNKNOWN_DATA)
+        yield from (finding for finding in decision.findings if finding.code == UNKNOWN_DATA)
 
 
 def _metrics_fix(account: Account, observation: HostObservation) -> str:

@@ -9,6 +9,7 @@ from gpu_warden.aws.console import ConsolePage
 from gpu_warden.aws.fleets import Fleets
 from gpu_warden.core.decision import Action
 from gpu_warden.core.ec2 import Host, Power, manager_of
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import HOST_PREFIX, Resource
@@ -169,7 +170,7 @@ class HostKind(
     def copies(self, state: HostState) -> list[KeptCopy]:
         return [KeptCopy(copy.address, copy.size, copy.made, copy.done_at) for copy in state.copies]
 
-    def diagnose(self, decision: HostDecision) -> Iterable[tuple[str, str]]:
+    def diagnose(self, decision: HostDecision) -> Iterable[Finding]:
         return diagnose(self.deployment, decision)
 
     def uninstall(self, run: Run) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.policy import Policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import WORKLOAD_PREFIX, Resource
@@ -202,9 +203,9 @@ class WorkloadKind(
             return super().signals(decision)
         return ShownSignals(signals_of(peaks, decision.policy.thresholds), until=peaks.until)
 
-    def diagnose(self, decision: WorkloadDecision) -> Iterable[tuple[str, str]]:
+    def diagnose(self, decision: WorkloadDecision) -> Iterable[Finding]:
         found = (one for one in decision.findings if one.key in (LEFT_RUNNING, REVERTED, BLIND))
-        return [(one.reason, one.advice or "Correct that, or label it gpu-warden=off.") for one in found]
+        return [replace(one, advice=one.advice or "Correct that, or label it gpu-warden=off.") for one in found]
 
     def reword_tags(self, text: str) -> str:
         return in_kubernetes_words(text)

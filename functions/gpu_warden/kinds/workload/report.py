@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime
 from importlib.util import find_spec
 
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.money.daily import DailyUsage
 from gpu_warden.core.money.ledger import describe_freed
@@ -12,7 +13,7 @@ from gpu_warden.core.settings.clusters import Cluster
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.fan_out import side_by_side
-from gpu_warden.engine.reporter import FIRST, LOGS, Check, Line, Reporter
+from gpu_warden.engine.reporter import FIRST, LOGS, Line, Reporter
 from gpu_warden.engine.run import now
 
 from .cluster_kind import ClusterKind
@@ -43,19 +44,19 @@ class ClusterReporter(Reporter):
             if not (cluster.name in states and states[cluster.name].is_current(now())):
                 yield f"The cluster {cluster.name} has not been read lately. `gpu-warden doctor` shows why."
 
-    def checks(self) -> Iterator[Check]:
+    def checks(self) -> Iterator[Finding]:
         """Each link on the way to each cluster, as the stack's own function last found it."""
         unseen = []
         for cluster in self.deployment.settings.cluster:
             name = f"cluster {cluster.name}"
             record = self.deployment.service(ClusterKind).records.get(CLUSTER + cluster.name)
             if record and record.state.tried_at and (age := now() - record.state.tried_at) <= OVERDUE:
-                yield Check(name, f"The clusters function checked it {format_duration(age)} ago.")
+                yield Finding("cluster", name, f"The clusters function checked it {format_duration(age)} ago.")
                 unread = [Problem(Link.READINGS, record.state.unread, UNREAD_FIX)] if record.state.unread else []
                 yield from _links(name, [*record.state.problems, *unread], was_read=record.state.is_current(now()))
             else:
                 found = f"The clusters function has not tried it in the last {format_duration(OVERDUE)}."
-                yield Check(name, found, _NOT_TRIED_FIX)
+                yield Finding("cluster", name, found, _NOT_TRIED_FIX)
                 unseen.append(cluster)
         if unseen and find_spec("lightkube"):
             yield from _probe(self.deployment, unseen)
@@ -88,7 +89,7 @@ class ClusterReporter(Reporter):
         return split_nodes(usage, read_holdings(self.deployment.table, day, gaps))
 
 
-def _probe(deployment: Deployment, clusters: Sequence[Cluster]) -> Iterator[Check]:
+def _probe(deployment: Deployment, clusters: Sequence[Cluster]) -> Iterator[Finding]:
     from .look import look_at_eks
 
     looks = side_by_side(clusters, lambda one: look_at_eks(deployment, one), PROBE_SECONDS)
@@ -99,18 +100,23 @@ def _probe(deployment: Deployment, clusters: Sequence[Cluster]) -> Iterator[Chec
         elif isinstance(look, Problem):
             yield from _links(name, [look], was_read=False)
         else:
-            yield Check(name, f"It could not be checked: {look!r}.", "Check that `kubectl get nodes` works from here.")
+            yield Finding(
+                "cluster",
+                name,
+                f"It could not be checked: {look!r}.",
+                "Check that `kubectl get nodes` works from here.",
+            )
 
 
-def _links(name: str, problems: Sequence[Problem], *, was_read: bool) -> Iterator[Check]:
+def _links(name: str, problems: Sequence[Problem], *, was_read: bool) -> Iterator[Finding]:
     """Nothing is known of the links after one that ended the look."""
     for link in Link:
-        failed = [Check(f"{name}, {link}", one.found, one.fix) for one in problems if one.link == link]
+        failed = [Finding("cluster", f"{name}, {link}", one.found, one.fix) for one in problems if one.link == link]
         yield from failed
         if failed and not (link is Link.RBAC and was_read):
             return
         if not failed and link in _WORKS:
-            yield Check(f"{name}, {link}", _WORKS[link])
+            yield Finding("cluster", f"{name}, {link}", _WORKS[link])
 
 
 REPORTERS = (ClusterReporter,)

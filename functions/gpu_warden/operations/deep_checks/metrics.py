@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from statistics import median
 
 from gpu_warden.core.ec2 import Power
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.formatting import format_duration, plural
 from gpu_warden.core.policy import Policy
 from gpu_warden.core.signals import EC2_PERIOD, GPU_PERIOD, Signal, activity_signals, gpu_signal
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.evaluate import evaluate
-from gpu_warden.engine.reporter import Check
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.metrics import HostMetrics
@@ -20,9 +21,10 @@ FIRST_METRICS_WITHIN = 20 * MINUTE
 LONGEST_WINDOW = 12 * HOUR  # only a day is read
 LASTING = 2 * HOUR  # with idle GPUs for less than this, the rest may be a step of a job
 _SETTINGS = {"CPU": "cpu_cores", "network": "network_mb_per_s", "disk": "disk_mb_per_s"}
+_check = partial(Finding, "metrics")
 
 
-def check_metrics(run: Run) -> Iterator[Check]:
+def check_metrics(run: Run) -> Iterator[Finding]:
     deployment = run.deployment
     end = now()
     running = [
@@ -32,10 +34,10 @@ def check_metrics(run: Run) -> Iterator[Check]:
     ]
     hosts = [(one, one.hardware) for one in running if one.hardware and one.hardware.gpus]
     if not hosts:
-        yield Check("metrics", "Not checked: no opted-in GPU host has run for 20 minutes.", is_note=True)
+        yield _check("metrics", "Not checked: no opted-in GPU host has run for 20 minutes.", is_note=True)
         return
     if len(hosts) > MOST_HOSTS:
-        yield Check("metrics", f"Only the {MOST_HOSTS} most expensive hosts were checked.", is_note=True)
+        yield _check("metrics", f"Only the {MOST_HOSTS} most expensive hosts were checked.", is_note=True)
         hosts = hosts[:MOST_HOSTS]
     metrics = deployment.service(HostMetrics)
     gpus = metrics.find_gpu({one.host.id: hardware.gpus for one, hardware in hosts}, end - DAY, end)
@@ -56,24 +58,24 @@ def check_metrics(run: Run) -> Iterator[Check]:
         yield from _at_rest(f"idle load of {one.host.label}", one.policy, gpu, rest)
 
 
-def _lateness(signal_name: str, signals: Sequence[Signal], end: datetime) -> Check:
+def _lateness(signal_name: str, signals: Sequence[Signal], end: datetime) -> Finding:
     name = f"delay of {signal_name} metrics"
     ages = [one.age(one.series.points[-1], end) for one in signals if one.series.points]
     if not ages:
-        return Check(name, "None arrived in the last day.", "Correct what doctor says about each host.")
+        return _check(name, "None arrived in the last day.", "Correct what doctor says about each host.")
     limit = signals[0].max_age
     usual = format_duration(median(age / MINUTE for age in ages) * MINUTE)
     found = f"On {plural(len(ages), 'host')}, the newest reading is usually {usual} old, and at most "
     found += f"{format_duration(max(ages))}. The limit is {format_duration(limit)}."
     if max(ages) <= limit:
-        return Check(name, found)
-    return Check(name, found, "A host with older metrics is never stopped. If most are late, report it as a bug.")
+        return _check(name, found)
+    return _check(name, found, "A host with older metrics is never stopped. If most are late, report it as a bug.")
 
 
-def _at_rest(name: str, policy: Policy, gpu: Signal, others: Sequence[Signal]) -> Iterator[Check]:
+def _at_rest(name: str, policy: Policy, gpu: Signal, others: Sequence[Signal]) -> Iterator[Finding]:
     """A host is stopped only after a window in which every signal is low, so its quietest window must be one."""
     if policy.idle_after > LONGEST_WINDOW:
-        yield Check(name, f"Not checked: its idle_after is over {format_duration(LONGEST_WINDOW)}.", is_note=True)
+        yield _check(name, f"Not checked: its idle_after is over {format_duration(LONGEST_WINDOW)}.", is_note=True)
         return
     window = format_duration(policy.idle_after)
     periods = policy.idle_after // EC2_PERIOD
@@ -81,7 +83,7 @@ def _at_rest(name: str, policy: Policy, gpu: Signal, others: Sequence[Signal]) -
     floors = {one.name: floor for one in others if (floor := _lowest_peak(one, idle, periods)) is not None}
     if "CPU" not in floors:
         why = f"its GPUs had no idle {window} in the last day" if gpu.series.points else "it has no GPU metrics"
-        yield Check(name, f"Not checked: {why}.", is_note=True)
+        yield _check(name, f"Not checked: {why}.", is_note=True)
         return
     for signal in others:
         floor = floors.get(signal.name, 0)
@@ -91,9 +93,9 @@ def _at_rest(name: str, policy: Policy, gpu: Signal, others: Sequence[Signal]) -
             fix = f"If that was not real work, end what runs in the background, or raise {_setting(signal, policy)}."
             found += " So it does not count as idle."
             is_lasting = len(idle) * GPU_PERIOD >= LASTING
-            yield Check(name, found, fix) if is_lasting else Check(name, f"{found} {fix}", is_note=True)
+            yield (_check(name, found, fix) if is_lasting else _check(name, f"{found} {fix}", is_note=True))
         elif signal.name == "CPU":
-            yield Check(name, found)
+            yield _check(name, found)
 
 
 def _setting(signal: Signal, policy: Policy) -> str:

@@ -1,14 +1,15 @@
 """Asks IAM's policy simulator about each role. It also knows the account's SCPs and permissions boundaries."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from gpu_warden.aws.access import Never, Statement
 from gpu_warden.aws.clients import Json, Pace
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.tags import HOST_ROLES, ROLE, value_of
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.reporter import Check
 from gpu_warden.engine.run import Run
 
 from .rights import FOLLOW_UP, Request, requests_for, rights_by_role, rights_of_host
@@ -16,13 +17,14 @@ from .rights import FOLLOW_UP, Request, requests_for, rights_by_role, rights_of_
 _HANDLERS = "gpu_warden.handlers."
 _REDEPLOY = "Deploy this release with `make deploy`. If that does not help, report it as a bug."
 _ATTACH = "Attach the stack's GpuWardenHostPolicyArn output to this role."
+_check = partial(Finding, "iam")
 
 
-def check_roles(run: Run) -> Iterator[Check]:
+def check_roles(run: Run) -> Iterator[Finding]:
     deployment = run.deployment
     functions = _functions(deployment)
     if not functions:
-        yield Check("IAM roles", "Not checked: no Lambda function of gpu-warden was found.", is_note=True)
+        yield _check("IAM roles", "Not checked: no Lambda function of gpu-warden was found.", is_note=True)
         return
     roles = {handler: function["Role"] for handler, function in functions.items()}
     variables = functions.get("react", {}).get("Environment", {}).get("Variables", {})
@@ -42,7 +44,7 @@ def _functions(deployment: Deployment) -> dict[str, Json]:
     return {one["Handler"].split(".")[2]: dict(one) for one in ours}
 
 
-def _roles_of_hosts(deployment: Deployment, simulator: "PolicySimulator") -> Iterator[Check]:
+def _roles_of_hosts(deployment: Deployment, simulator: "PolicySimulator") -> Iterator[Finding]:
     """One host stands for all that have its instance profile and its gpu-warden tag."""
     hosts = {(host.instance_profile, value_of(host.tags, ROLE)): host for host in deployment.instances.tagged()}
     namespace = deployment.settings.metrics.namespace
@@ -53,7 +55,7 @@ def _roles_of_hosts(deployment: Deployment, simulator: "PolicySimulator") -> Ite
             if role := simulator.role_in(name):
                 yield from simulator.check(title, role, rights_of_host(host, namespace), fix=_ATTACH)
             else:
-                yield Check(title, "That instance profile is deleted, or has no role.", "Give these hosts a role.")
+                yield _check(title, "That instance profile is deleted, or has no role.", "Give these hosts a role.")
 
 
 class PolicySimulator:
@@ -70,21 +72,21 @@ class PolicySimulator:
             return ""
         return next((role["Arn"] for role in roles), "")
 
-    def check(self, name: str, role: str, rights: Iterable[Statement | Never], *, fix: str) -> Iterator[Check]:
+    def check(self, name: str, role: str, rights: Iterable[Statement | Never], *, fix: str) -> Iterator[Finding]:
         requests = requests_for(self._deployment, rights)
         results = [(request, result) for request in requests for result in self._simulate(role, request)]
         wrong = [(request, one) for request, one in results if (one["EvalDecision"] == "allowed") != request.is_wanted]
         for request, result in wrong:
             purpose, action = request.purpose, request.action
             if not request.is_wanted:
-                yield Check(name, f"It can {purpose} ({action}), but must not.", "Remove the policy that allows it.")
+                yield _check(name, f"It can {purpose} ({action}), but must not.", "Remove the policy that allows it.")
             elif blocker := _blocker(result):
                 found = f"It cannot {purpose}, because {blocker} denies {action}."
-                yield Check(name, found, f"Ask your administrator to allow {action} for this role.")
+                yield _check(name, found, f"Ask your administrator to allow {action} for this role.")
             else:
-                yield Check(name, f"It cannot {purpose} ({action}: {result['EvalDecision']}).", fix)
+                yield _check(name, f"It cannot {purpose} ({action}: {result['EvalDecision']}).", fix)
         if not wrong:
-            yield Check(name, f"IAM's simulator gave the expected answer to {plural(len(results), 'request')}.")
+            yield _check(name, f"IAM's simulator gave the expected answer to {plural(len(results), 'request')}.")
 
     def _simulate(self, role: str, request: Request) -> Iterator[Json]:
         self._pace.wait()

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.formatting import format_duration, plural
 from gpu_warden.core.units import DAY
-from gpu_warden.engine.reporter import Check
 from gpu_warden.engine.run import Run, now
 from gpu_warden.kinds.job.training import TrainingJobs
 from gpu_warden.kinds.job.watch import OVERLAP
@@ -13,7 +13,7 @@ NAME = "SageMaker Search"
 LOOK_BACK = 30 * DAY
 
 
-def check_search(run: Run) -> Iterator[Check]:
+def check_search(run: Run) -> Iterator[Finding]:
     deployment = run.deployment
     newest = deployment.sagemaker.read(
         "list_training_jobs", SortBy="CreationTime", SortOrder="Descending", MaxResults=100
@@ -28,8 +28,10 @@ def check_search(run: Run) -> Iterator[Check]:
     if missed := [at for name, at in changed.items() if name not in found]:
         oldest = format_duration(now() - min(missed))
         fault = f"It lacks {len(missed)} of {plural(len(changed), 'recent training job')}. One changed {oldest} ago."
-        yield Check(NAME, fault, "Findings about jobs may be incomplete. Please report this as a bug.")
+        yield Finding("search", NAME, fault, "Findings about jobs may be incomplete. Please report this as a bug.")
     elif changed:
-        yield Check(NAME, f"It found {len(changed)} of {plural(len(changed), 'recent training job')}.")
+        yield Finding("search", NAME, f"It found {len(changed)} of {plural(len(changed), 'recent training job')}.")
     else:
-        yield Check(NAME, "It accepted the request, but there is no recent training job to find.", is_note=True)
+        yield Finding(
+            "search", NAME, "It accepted the request, but there is no recent training job to find.", is_note=True
+        )
