@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.money.audit import Audit, Disks, Held, Line
-from gpu_warden.core.resource import WORKLOAD_PREFIX
 from gpu_warden.core.tags import value_of
 
 from .destinations import Location
@@ -91,7 +90,7 @@ _DISKS: list[Column[Disks]] = [
     *PLACE,
 ]
 _HELD: list[Column[Held]] = [
-    Column("id", "Workload", text=lambda resource: resource.id.removeprefix(WORKLOAD_PREFIX)).within("resource"),
+    Column("id", "Workload", text=lambda resource: resource.id.partition("/")[2]).within("resource"),
     *within("resource", fields("name", "type", "hourly", "owner")),
     *OWNER_AND_TEAM,
     Column("verdict", value=lambda held: held.verdict or None),

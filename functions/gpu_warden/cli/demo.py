@@ -11,8 +11,8 @@ from rich.panel import Panel
 from gpu_warden.core.formatting import plural
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.money.arithmetic import total
-from gpu_warden.core.resource import WORKLOAD_PREFIX
 from gpu_warden.engine.run import now
+from gpu_warden.kinds import class_of
 from gpu_warden.operations.overview import status
 from gpu_warden.operations.savings import savings_between
 
@@ -90,7 +90,7 @@ def _print_message(post: "Post") -> None:
 
 def _timeline(aws: "SimulatedAccount", *, full: bool) -> Iterator[Moment]:
     for entry in aws.deployment.history.between(aws.start, now()):
-        if entry.event is Event.SCALED and not entry.resource.id.startswith(WORKLOAD_PREFIX):
+        if entry.event is Event.SCALED and not _is_of_a_workload(entry):
             continue  # an endpoint's real counts follow below
         if full:
             yield Moment(at=entry.at, resource=entry.resource.label, what=_verb(entry), why=entry.reason)
@@ -104,10 +104,13 @@ def _timeline(aws: "SimulatedAccount", *, full: bool) -> Iterator[Moment]:
             )
 
 
+def _is_of_a_workload(entry: Entry) -> bool:
+    kind = class_of(entry.resource.id)
+    return kind is not None and kind.name == "workload"
+
+
 def _verb(entry: Entry) -> str:
-    return (
-        _FOR_WORKLOADS.get(entry.event, entry.event) if entry.resource.id.startswith(WORKLOAD_PREFIX) else entry.event
-    )
+    return _FOR_WORKLOADS.get(entry.event, entry.event) if _is_of_a_workload(entry) else entry.event
 
 
 def _left_alone(aws: "SimulatedAccount") -> Iterator[LeftAlone]:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from gpu_warden.core.formatting import iso
 from gpu_warden.core.money.showback import Charged, Charges, Showback, by_group, date_ranges
-from gpu_warden.core.resource import HOST_PREFIX, WORKLOAD_PREFIX
+from gpu_warden.kinds import class_of
 
 from .destinations import Location
 from .render.columns import group_name, money, tenths
@@ -44,8 +44,8 @@ def avoided(charges: Charges) -> str:
 
 
 def _service(charged: Charged) -> str:
-    is_ec2 = charged.id.startswith((HOST_PREFIX, WORKLOAD_PREFIX))
-    return "Amazon Elastic Compute Cloud" if is_ec2 else "Amazon SageMaker"
+    kind = class_of(charged.id)
+    return "Amazon Elastic Compute Cloud" if kind and kind.runs_on_ec2 else "Amazon SageMaker"
 
 
 def _name_and_id(charged: Charged) -> str:

@@ -11,7 +11,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from gpu_warden.aws.clients import describe
 from gpu_warden.engine.run import now
-from gpu_warden.kinds.workload.removed_clusters import wake_leaving
+from gpu_warden.kinds.workload.start import wake_leaving
 from gpu_warden.operations.uninstall import uninstall
 from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
 

@@ -4,7 +4,11 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
+from gpu_warden.engine.meter import note_uptimes
 from gpu_warden.engine.pauses import announce_pauses
+from gpu_warden.engine.reconcile import reconcile
+from gpu_warden.engine.run import Run
+from gpu_warden.kinds import all_kinds, all_meters
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.sweep import sweep
 from gpu_warden.kinds.snapshot.sweep import expire_snapshots
@@ -22,3 +26,14 @@ def handler(event: Any, context: LambdaContext) -> None:
         hosts = sweep(run)
         with run.isolated("snapshots"):
             expire_snapshots(run, run.deployment.service(HostKind).records, hosts)
+        _run_other_kinds(run)
+
+
+def _run_other_kinds(run: Run) -> None:
+    for kind in all_kinds(run.deployment, handler="sweep"):
+        if not isinstance(kind, HostKind):
+            with run.isolated(f"{kind.name}s"):
+                reconcile(run, kind)
+    for meter in all_meters(run.deployment, handler="sweep"):
+        if meter.name != HostKind.name:
+            note_uptimes(run, meter)

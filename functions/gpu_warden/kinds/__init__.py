@@ -26,7 +26,7 @@ if TYPE_CHECKING:  # only commands and reports need these
     from gpu_warden.engine.requests import Starter
     from gpu_warden.engine.survey import AuditPart, Survey
 
-# Each folder, with the handler that runs it on a schedule.
+# Each folder, with the handler that runs it on a schedule. `sweep` and `endpoints` run whatever is listed for them.
 FOLDERS = {
     "host": "sweep",
     "snapshot": "sweep",

@@ -8,8 +8,8 @@ import pytest
 from gpu_warden.core.settings.checking import parse_settings
 from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.engine.run import now
-from gpu_warden.kinds.workload.removed_clusters import wait_for_leaving
 from gpu_warden.kinds.workload.rules.recipes import PATCHED
+from gpu_warden.kinds.workload.start import wait_for_leaving
 from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.services.kubernetes import Running
 from infra import leaving_clusters

@@ -1,0 +1,1 @@
+"""A kind that the product knows nothing of."""
