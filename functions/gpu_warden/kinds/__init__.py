@@ -12,7 +12,6 @@ from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from gpu_warden.aws.access import Access, combine
 from gpu_warden.aws.account import Account
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
@@ -21,6 +20,7 @@ from gpu_warden.engine.kind import AnyKind
 from gpu_warden.engine.meter import Meter
 
 if TYPE_CHECKING:  # only commands and reports need these
+    from gpu_warden.aws.access import Access
     from gpu_warden.engine.enroller import Enroller, EnrollOptions
     from gpu_warden.engine.reporter import Reporter
     from gpu_warden.engine.requests import Starter
@@ -70,6 +70,8 @@ def all_reporters(deployment: Deployment) -> Iterator[Reporter]:
 
 def all_access(settings: Settings) -> Access:
     """Returns the rights and triggers of the stack that has these settings."""
+    from gpu_warden.aws.access import combine
+
     parts = (_imported(f"{__name__}.{folder}.access:access") for folder in FOLDERS)
     return combine([access(settings) for access in parts if access], settings)
 

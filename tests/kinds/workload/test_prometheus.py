@@ -83,7 +83,8 @@ def test_an_odd_or_partial_answer_is_a_broken_link(aws, answer_with, answer, wor
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [
-        ("handlers.sweep", "lightkube|httpx2|kinds.workload"),
+        ("handlers.sweep", "lightkube|httpx2|kinds.workload|aws.access|money.ledger"),
+        ("handlers.endpoints", "kinds.host|kinds.job|kinds.workload"),
         *((one, "lightkube|httpx2|yaml") for one in ("handlers.digest", "cli.workloads", "cli.doctor", "cli.audit")),
     ],
 )
