@@ -1,5 +1,7 @@
 """The names that the stack, its functions and the command line agree on."""
 
+import re
+
 PARAMETER = "/gpu-warden/deployment"
 SECRET = "gpu-warden/slack"
 SERVICE = "gpu-warden"
@@ -9,6 +11,7 @@ AGENT_CONFIG = "AmazonCloudWatch-gpu-warden"  # the agent's own policy reads onl
 SPOT_INTERRUPTION = "EC2 Spot Instance Interruption Warning"  # the detail type of its event
 FOR_USAGE = "gpu-warden.usage"  # the source of the event that asks only for the usage record
 FOLLOW_UPS = "gpu-warden"  # the group of their schedules
+IDLE_ALARM = "gpu-warden-idle-"  # and its host's id
 CHECK_DOCUMENT = "gpu-warden-check"
 SAVE_DOCUMENT = "gpu-warden-save"
 RESTORE_DOCUMENT = "gpu-warden-restore"
@@ -21,3 +24,8 @@ HUB_ROLE = "gpu-warden-hub-{region}"  # of the hub's function
 SPOKE_ROLE = "gpu-warden-spoke-{region}"  # which that function assumes, to ask a stack
 ASKED_FUNCTION = "gpu-warden-{handler}"
 FROM_HUB = "gpu-warden.hub"  # the source of its events
+
+
+def host_of_alarm(alarm_name: str) -> str | None:
+    match = re.fullmatch(rf"{IDLE_ALARM}(i-[0-9a-f]+)", alarm_name)
+    return match[1] if match else None

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gpu_warden.aws.names import FOR_USAGE, FROM_HUB, SPOT_INTERRUPTION
+from gpu_warden.aws.names import FOR_USAGE, FROM_HUB, SPOT_INTERRUPTION, host_of_alarm
 from gpu_warden.chat.slack.requests import Signed
 from gpu_warden.core.resource import INSTANCE_ID
-from gpu_warden.kinds.host.alarms import host_of
 
 FROM_SLACK = "gpu-warden.slack"
 MOST_NAMES = 20
@@ -79,7 +78,7 @@ def _named_hosts(event: dict[str, Any]) -> Iterator[Any]:
         yield from (arn.partition(":instance/")[2] for arn in event["resources"] if ":ec2:" in arn)
     elif source == "aws.cloudwatch":
         alarm = event.get("alarmData") or event["detail"]  # sent straight by an alarm action, or through EventBridge
-        yield host_of(alarm["alarmName"])
+        yield host_of_alarm(alarm["alarmName"])
         yield alarm.get("alarmContributor", {}).get("attributes", {}).get("InstanceId")
         for query in alarm.get("configuration", {}).get("metrics", []):
             yield query.get("metricStat", {}).get("metric", {}).get("dimensions", {}).get("InstanceId")

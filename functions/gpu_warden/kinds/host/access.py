@@ -21,11 +21,9 @@ from gpu_warden.aws.access import (
     tag_changes,
     tagged,
 )
-from gpu_warden.aws.names import HOST_DOCUMENTS, RESTORED_AS, SPOT_INTERRUPTION
+from gpu_warden.aws.names import HOST_DOCUMENTS, IDLE_ALARM, RESTORED_AS, SPOT_INTERRUPTION
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import ROLE, Role
-
-from .alarms import PREFIX as IDLE_ALARM
 
 INSTANCES = arn("ec2", "instance/*")
 _ROLE_TAG = f"aws:ResourceTag/{ROLE}"

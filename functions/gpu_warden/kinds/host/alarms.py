@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import Pace, chunks
 from gpu_warden.aws.metrics import Query, dimensions_of, metric_stat
+from gpu_warden.aws.names import IDLE_ALARM, host_of_alarm
 
 from .metrics import UTILIZATION
 from .rules.alarm import IdleAlarm
 
 if TYPE_CHECKING:
     from types_boto3_cloudwatch.type_defs import MetricAlarmTypeDef
-
-PREFIX = "gpu-warden-idle-"
-
-
-def host_of(alarm_name: str) -> str | None:
-    match = re.fullmatch(rf"{PREFIX}(i-[0-9a-f]+)", alarm_name)
-    return match[1] if match else None
 
 
 class IdleAlarms:
@@ -32,16 +25,20 @@ class IdleAlarms:
 
     def existing(self, only: Collection[str] | None = None) -> dict[str, IdleAlarm]:
         """By host: all of them, or those of `only`."""
-        requests: list[dict[str, Any]] = [{"AlarmNamePrefix": PREFIX}]
+        requests: list[dict[str, Any]] = [{"AlarmNamePrefix": IDLE_ALARM}]
         if only is not None:
-            requests = [{"AlarmNames": [PREFIX + host for host in batch]} for batch in chunks(sorted(only), size=100)]
+            requests = [
+                {"AlarmNames": [IDLE_ALARM + host for host in batch]} for batch in chunks(sorted(only), size=100)
+            ]
         found: dict[str, IdleAlarm] = {}
         for request in requests:
             self._reads.wait()
             for page in self._clients.cloudwatch.get_paginator("describe_alarms").paginate(
                 **request, PaginationConfig={"PageSize": 100}
             ):
-                found |= {host: _read(alarm) for alarm in page["MetricAlarms"] if (host := host_of(alarm["AlarmName"]))}
+                found |= {
+                    host: _read(alarm) for alarm in page["MetricAlarms"] if (host := host_of_alarm(alarm["AlarmName"]))
+                }
                 self._reads.wait()
         return found
 
@@ -60,7 +57,7 @@ class IdleAlarms:
             watched = {"Metrics": [*cards, {"Id": "busiest", "Expression": "MAX(METRICS())", "ReturnData": True}]}
         self._writes.wait()
         self._clients.cloudwatch.put_metric_alarm(
-            AlarmName=PREFIX + host,
+            AlarmName=IDLE_ALARM + host,
             AlarmDescription="Asks gpu-warden to look at this host. It stops nothing by itself.",
             ComparisonOperator="LessThanThreshold",
             Threshold=alarm.threshold,
@@ -72,7 +69,7 @@ class IdleAlarms:
     def delete(self, hosts: Sequence[str]) -> None:
         for batch in chunks(hosts, size=100):
             self._writes.wait()
-            self._clients.cloudwatch.delete_alarms(AlarmNames=[PREFIX + host for host in batch])
+            self._clients.cloudwatch.delete_alarms(AlarmNames=[IDLE_ALARM + host for host in batch])
 
 
 def _read(alarm: MetricAlarmTypeDef) -> IdleAlarm:
