@@ -18,9 +18,7 @@ from .destinations import Location, is_one_place
 from .options import Formats, Selection
 from .progress import Progress
 from .render import render
-from .render.columns import (
-    whole_dollars,
-)
+from .render.columns import whole_dollars
 from .render.report import Part, Report, Section, Sentence, record
 from .targets import Answers, each_account
 

@@ -10,9 +10,7 @@ from gpu_warden.operations.job_report import JobReport
 
 from . import audit_sections as sections
 from .jobs import pods_section, problems_of, tasks_section
-from .render.columns import (
-    money,
-)
+from .render.columns import money
 from .render.report import Page
 from .targets import Answers
 

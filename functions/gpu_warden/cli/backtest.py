@@ -24,10 +24,7 @@ from .options import Formats, Place
 from .output import warn
 from .progress import Progress
 from .render import render
-from .render.columns import (
-    money,
-    tenths,
-)
+from .render.columns import money, tenths
 from .render.report import Column, Part, Report, Section, Sentence, within
 from .times import duration_of
 

@@ -8,7 +8,7 @@ import typer
 
 from gpu_warden.core.ec2 import Snapshot
 from gpu_warden.core.formatting import plural
-from gpu_warden.core.parsing import Unreadable, parse_duration
+from gpu_warden.core.parsing import parse_duration, validating
 from gpu_warden.core.resource import INSTANCE_ID
 from gpu_warden.core.tags import SNOOZE_UNTIL
 from gpu_warden.core.units import MINUTE
@@ -29,11 +29,9 @@ from .targets import each_stack, mention_other_targets, the_one_called
 
 
 def set_snooze(selection: Selection, name: str, duration: str) -> int:
-    try:
+    advice = f"For a date, use the tag {SNOOZE_UNTIL}, or in Kubernetes the annotation gpu-warden/snooze-until."
+    with validating(f'"{duration}"', advice):
         span = parse_duration(duration, timedelta(0), LONGEST_SNOOZE)
-    except Unreadable as cause:
-        advice = f"For a date, use the tag {SNOOZE_UNTIL}, or in Kubernetes the annotation gpu-warden/snooze-until."
-        raise Unreadable(f'"{duration}" is not valid: {cause}. {advice}') from None
     with the_one_called(selection, name) as answers:
         ((location, (run, resource)),) = answers.by_location.items()
         until = snooze(run.deployment, resource, now() + span, caller(run.deployment), may_shorten=True)
@@ -43,10 +41,8 @@ def set_snooze(selection: Selection, name: str, duration: str) -> int:
 
 
 def begin_pause(selection: Selection, duration: str, only: Sequence[str]) -> int:
-    try:
+    with validating(f'"{duration}"'):
         until = now() + parse_duration(duration, MINUTE, LONGEST_PAUSE) if duration else None
-    except Unreadable as cause:
-        raise Unreadable(f'"{duration}" is not valid: {cause}.') from None
 
     def change(deployment: Deployment) -> list[str]:
         return pause(deployment, only=only, until=until, by=caller(deployment))

@@ -19,9 +19,7 @@ from gpu_warden.operations.savings import savings_between
 from .connect import simulated
 from .destinations import Location
 from .output import say, text
-from .render.columns import (
-    money,
-)
+from .render.columns import money
 from .render.report import Column, Section
 from .render.terminal import console, print_parts, print_section
 from .savings import WHOLE_DEMO, savings_report

@@ -20,16 +20,7 @@ from .destinations import Location, is_one_place
 from .options import Formats, Selection
 from .progress import Progress
 from .render import render
-from .render.columns import (
-    FINDING,
-    OWNER_AND_TEAM,
-    PLACE,
-    group_name,
-    money,
-    number,
-    percent,
-    tenths,
-)
+from .render.columns import FINDING, OWNER_AND_TEAM, PLACE, group_name, money, number, percent, tenths
 from .render.report import Column, Part, Report, Section, Sentence, fields, records
 from .targets import Answers, each_account
 from .times import start_of

@@ -61,6 +61,30 @@ class Selection(NamedTuple):
     demo: bool = False
 
 
+class PlanOptions(NamedTuple):
+    params: Annotated[str | None, Option(metavar="COUNT", help="The model's parameters, such as 7B.")] = None
+    gpu_hours: Annotated[
+        str | None, Option(metavar="HOURS", help="How much work the run is, on the --reference GPU.")
+    ] = None
+    reference: Annotated[str, Option(metavar="CARD", help="The GPU model that --gpu-hours is for.")] = "A100"
+    precision: Annotated[str, Option(metavar="WORD", help="fp32, bf16, fp16, fp8, int8 or int4.")] = "bf16"
+    method: Annotated[str, Option(metavar="WORD", help="full, lora or inference.")] = "full"
+    utilisation: Annotated[
+        str, Option("--utilisation", "--utilization", metavar="SHARE", help="How busy the GPUs are.")
+    ] = "70%"
+    scaling_efficiency: Annotated[
+        str,
+        Option(metavar="SHARE", help="The speed-up, divided by the number of GPUs."),
+    ] = "80%"
+    deadline: Annotated[str | None, Option(metavar="WHEN", help="A duration such as 3d, or a date in UTC.")] = None
+    requests_per_day: Annotated[str | None, Option(metavar="COUNT", help="Compare ways of serving it too.")] = None
+    seconds_per_request: Annotated[
+        str, Option(metavar="SECONDS", help="How long one request keeps one --reference GPU busy.")
+    ] = "1"
+    hours: Annotated[str, Option(metavar="TEXT", help="When the requests come.")] = "daily 08:00-20:00"
+    as_json: AsJson = False
+
+
 class Formats(NamedTuple):
     as_json: bool = False
     as_csv: bool = False
@@ -119,13 +143,13 @@ def narrowed_to(values: Repeated, flag: str) -> list[str]:
 
 
 def with_options(build: Callable[..., object], *, demo: bool = False) -> Callable[[Command], Command]:
-    """Gives a command the options of `build`. The command's first parameter receives what that returns."""
+    """Gives a command the options of `build`. The command's first free parameter receives what that returns."""
     shared = [one for one in signature(build).parameters.values() if demo or one.name != "demo"]
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def run(**given: Any) -> None:
-            command(build(**{one.name: given.pop(one.name) for one in shared}), **given)
+        def run(*built: object, **given: Any) -> None:
+            command(build(**{one.name: given.pop(one.name) for one in shared}), *built, **given)
 
         _, *own = signature(command).parameters.values()
         parameters = [one.replace(kind=Parameter.KEYWORD_ONLY) for one in (*own, *shared)]

@@ -17,15 +17,11 @@ from gpu_warden.operations.plan import Planner
 
 from .connect import account
 from .errors import explained
-from .options import Formats, Place
-from .plan_input import PlanOptions, read_model, read_traffic, read_work
+from .options import Formats, Place, PlanOptions
+from .plan_input import read_model, read_traffic, read_work
 from .progress import Progress
 from .render import render
-from .render.columns import (
-    money,
-    number,
-    whole_dollars,
-)
+from .render.columns import money, number, whole_dollars
 from .render.report import Column, Part, Report, Section, Sentence, fields, records, within
 
 HIGH_UTILISATION = 0.9
@@ -54,7 +50,7 @@ _SERVING: list[Column[Serving]] = [
 ]
 
 
-def show_plan(place: Place, typed: PlanOptions, as_json: bool) -> None:
+def show_plan(place: Place, typed: PlanOptions) -> None:
     model = read_model(typed)
     work = read_work(typed)
     traffic = read_traffic(typed)
@@ -82,7 +78,7 @@ def show_plan(place: Place, typed: PlanOptions, as_json: bool) -> None:
         "caveats": caveats,
     }
     parts = _parts(work, model.arithmetic(), options, served, [*assumptions, *caveats])
-    render(Report(parts, data), Formats(as_json))
+    render(Report(parts, data), Formats(typed.as_json))
 
 
 def _parts(work: Work, memory: str, options: Sequence[Option], served: Section, notes: list[str]) -> Iterator[Part]:

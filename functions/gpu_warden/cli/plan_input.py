@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Collection
 from datetime import timedelta
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 from gpu_warden.core.hours import parse_hours
 from gpu_warden.core.money.cards import CARDS
-from gpu_warden.core.parsing import Unreadable, parse_time_or_duration, suggest
+from gpu_warden.core.parsing import Unreadable, parse_time_or_duration, suggest, validating
 from gpu_warden.core.plan.amounts import parse_amount, parse_share
 from gpu_warden.core.plan.memory import BYTES, Method, Model
 from gpu_warden.core.plan.run import Work
@@ -17,24 +17,12 @@ from gpu_warden.core.plan.serving import Traffic
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.engine.run import now
 
+from .options import PlanOptions
+
 EXAMPLE = "gpu-warden plan --params 7B --gpu-hours 320"
 UTC = ZoneInfo("UTC")
 _ALSO_CALLED = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16", "8bit": "int8", "4bit": "int4"}
 Value = TypeVar("Value")
-
-
-class PlanOptions(NamedTuple):
-    params: str | None
-    gpu_hours: str | None
-    reference: str
-    precision: str
-    method: str
-    utilisation: str
-    scaling_efficiency: str
-    deadline: str | None
-    requests_per_day: str | None
-    seconds_per_request: str
-    hours: str
 
 
 def read_model(typed: PlanOptions) -> Model:
@@ -77,10 +65,8 @@ def read_traffic(typed: PlanOptions) -> Traffic | None:
 
 
 def _read(flag: str, text: str, parse: Callable[[str], Value], example: str) -> Value:
-    try:
+    with validating(f'{flag} "{text[:60]}"', f"For example: {flag} {example}"):
         return parse(text)
-    except Unreadable as cause:
-        raise Unreadable(f'{flag} "{text[:60]}" is not valid: {cause}. For example: {flag} {example}') from None
 
 
 def _one_of(text: str, known: Collection[str]) -> str:

@@ -14,12 +14,7 @@ from gpu_warden.operations.savings import savings_between
 from .destinations import Location
 from .options import Formats, Selection
 from .render import render
-from .render.columns import (
-    PLACE,
-    group_name,
-    money,
-    tenths,
-)
+from .render.columns import PLACE, group_name, money, tenths
 from .render.report import Column, Part, Report, Section, Sentence, fields, record, records, within
 from .targets import ALL, Answers, each_stack
 from .times import end_of, start_of

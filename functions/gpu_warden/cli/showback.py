@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpu_warden.core.formatting import format_location, plural
 from gpu_warden.core.money.daily import midnight
 from gpu_warden.core.money.showback import Charges, Showback, by_group, date_ranges
-from gpu_warden.core.parsing import Unreadable, next_month, parse_month
+from gpu_warden.core.parsing import Unreadable, next_month, parse_month, validating
 from gpu_warden.engine.run import Run, now
 from gpu_warden.operations.showback import showback_between
 
@@ -15,9 +15,7 @@ from . import showback_sections as sections
 from .options import Formats, Selection
 from .output import warn
 from .render import render
-from .render.columns import (
-    money,
-)
+from .render.columns import money
 from .render.report import Page, Part, Report, Section, Sentence, record
 from .savings import WHOLE_DEMO
 from .targets import Answers, each_stack, other_targets
@@ -75,12 +73,10 @@ def _overall(answers: Answers[Showback], month: date, by: str | None) -> _Overal
 
 def _month(text: str | None) -> date:
     today = now().date()
-    try:
+    with validating(f'--month "{text}"', f"For example: --month {today:%Y-%m}"):
         first = parse_month("this" if text is None else text, today)
         if first > today:
             raise Unreadable("that month has not begun")
-    except Unreadable as cause:
-        raise Unreadable(f'--month "{text}" is not valid: {cause}. For example: --month {today:%Y-%m}') from None
     return first
 
 

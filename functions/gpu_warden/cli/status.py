@@ -13,10 +13,7 @@ from gpu_warden.operations.overview import status, status_gaps
 from .destinations import LOCATION, Location
 from .options import Formats, Selection
 from .render import render
-from .render.columns import (
-    FINDING,
-    money,
-)
+from .render.columns import FINDING, money
 from .render.report import Column, Part, Report, Section, Sentence, records, within
 from .targets import Answers, each_stack, other_targets
 

@@ -4,38 +4,32 @@ from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from gpu_warden.core.formatting import format_time
-from gpu_warden.core.parsing import Unreadable, parse_duration, parse_time_or_duration
+from gpu_warden.core.parsing import Unreadable, parse_duration, parse_time_or_duration, validating
 from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.run import now
 from gpu_warden.store.history import KEPT_FOR
 
 
 def duration_of(flag: str, text: str, least: timedelta, most: timedelta) -> timedelta:
-    try:
+    with validating(f'{flag} "{text}"'):
         return parse_duration(text, least, most)
-    except Unreadable as cause:
-        raise Unreadable(f'{flag} "{text}" is not valid: {cause}.') from None
 
 
 def start_of(since: str, zone: ZoneInfo, flag: str = "--since") -> datetime:
-    try:
+    with validating(f'{flag} "{since}"'):
         start = _moment(since, zone, ends_day=False)
         if not now() - KEPT_FOR - MINUTE <= start < now():
             raise Unreadable(f"it must be in the last {KEPT_FOR.days} days")
-    except Unreadable as cause:
-        raise Unreadable(f'{flag} "{since}" is not valid: {cause}.') from None
     return start
 
 
 def end_of(until: str | None, start: datetime, zone: ZoneInfo) -> datetime:
     """Nothing is counted beyond now."""
-    try:
+    with validating(f'--until "{until}"'):
         end = now() if until is None else _moment(until, zone, ends_day=True)
         if end <= start:
             since = format_time(start, zone, now=now())
             raise Unreadable(f"it is not after --since, which is {since}. Give an earlier --since")
-    except Unreadable as cause:
-        raise Unreadable(f'--until "{until}" is not valid: {cause}.') from None
     return min(end, now())
 
 

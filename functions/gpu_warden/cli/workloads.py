@@ -30,12 +30,7 @@ from .jobs import TASKS, paragraph_parts
 from .options import Formats
 from .output import warn
 from .render import render
-from .render.columns import (
-    FINDING,
-    group_name,
-    money,
-    tenths,
-)
+from .render.columns import FINDING, group_name, money, tenths
 from .render.report import Column, Part, Report, Section, Sentence, records, within
 from .workloads_input import Source, read_cluster
 

@@ -8,7 +8,7 @@ from botocore.exceptions import NoRegionError
 
 from gpu_warden.aws.account import Account
 from gpu_warden.core.money.list_prices import FALLBACK_DATE, FALLBACK_REGION
-from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.parsing import Unreadable, validating
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings.clusters import Cluster, parse_prometheus, workspace_of
 from gpu_warden.demo.cluster import demo_look
@@ -46,7 +46,8 @@ def read_cluster(source: Source) -> tuple[Look, list[str]]:
     from gpu_warden.kinds.workload.kubeconfig import from_kubeconfig
     from gpu_warden.kinds.workload.look import look_at
 
-    address = _address(source.prometheus)
+    with validating("--prometheus"):
+        address = "" if source.prometheus is None else parse_prometheus(source.prometheus)
     name, api = from_kubeconfig(source.kubeconfig, source.context)
     cluster = next(
         (one for one in settings.cluster if one.name.lower() == name.lower()), Cluster.model_construct(name=name)
@@ -65,10 +66,3 @@ def read_cluster(source: Source) -> tuple[Look, list[str]]:
     if account:
         return look, []
     return look, [_BUILT_IN_PRICES] if cluster.prometheus else [_NO_READINGS, _BUILT_IN_PRICES]
-
-
-def _address(typed: str | None) -> str:
-    try:
-        return "" if typed is None else parse_prometheus(typed)
-    except Unreadable as cause:
-        raise Unreadable(f"--prometheus is not valid: {cause}.") from None

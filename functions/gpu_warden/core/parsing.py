@@ -1,8 +1,8 @@
 """Durations, times and zones as people type them."""
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime, time, timedelta
 from difflib import get_close_matches
 from functools import cache
@@ -26,6 +26,15 @@ _AMOUNT = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?|\.[0-9]{1,6})\s*([a-z]+)\s*"
 
 class Unreadable(ValueError):
     """Text that has no single meaning. The message is the cause, worded for whoever typed it."""
+
+
+@contextmanager
+def validating(what: str, advice: str = "") -> Iterator[None]:
+    """Turns the cause of an `Unreadable` into a whole sentence about what was typed."""
+    try:
+        yield
+    except Unreadable as cause:
+        raise Unreadable(f"{what} is not valid: {cause}. {advice}".rstrip()) from None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

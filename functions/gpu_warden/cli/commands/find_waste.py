@@ -12,6 +12,7 @@ from ..options import (
     By,
     Html,
     Place,
+    PlanOptions,
     Repeated,
     Selection,
     SettingsPath,
@@ -116,44 +117,9 @@ def backtest(
 
 @commands.command()
 @with_options(one_place, demo=True)
-def plan(
-    place: Place,
-    params: Annotated[str | None, Option(metavar="COUNT", help="The model's parameters, such as 7B.")] = None,
-    gpu_hours: Annotated[
-        str | None, Option(metavar="HOURS", help="How much work the run is, on the --reference GPU.")
-    ] = None,
-    reference: Annotated[str, Option(metavar="CARD", help="The GPU model that --gpu-hours is for.")] = "A100",
-    precision: Annotated[str, Option(metavar="WORD", help="fp32, bf16, fp16, fp8, int8 or int4.")] = "bf16",
-    method: Annotated[str, Option(metavar="WORD", help="full, lora or inference.")] = "full",
-    utilisation: Annotated[
-        str, Option("--utilisation", "--utilization", metavar="SHARE", help="How busy the GPUs are.")
-    ] = "70%",
-    scaling_efficiency: Annotated[
-        str, Option(metavar="SHARE", help="The speed-up, divided by the number of GPUs.")
-    ] = "80%",
-    deadline: Annotated[str | None, Option(metavar="WHEN", help="A duration such as 3d, or a date in UTC.")] = None,
-    requests_per_day: Annotated[str | None, Option(metavar="COUNT", help="Compare ways of serving it too.")] = None,
-    seconds_per_request: Annotated[
-        str, Option(metavar="SECONDS", help="How long one request keeps one --reference GPU busy.")
-    ] = "1",
-    hours: Annotated[str, Option(metavar="TEXT", help="When the requests come.")] = "daily 08:00-20:00",
-    as_json: AsJson = False,
-) -> None:
+@with_options(PlanOptions)
+def plan(typed: PlanOptions, place: Place) -> None:
     """Compare instance types and prices for a training run."""
     from ..plan import show_plan
-    from ..plan_input import PlanOptions
 
-    typed = PlanOptions(
-        params=params,
-        gpu_hours=gpu_hours,
-        reference=reference,
-        precision=precision,
-        method=method,
-        utilisation=utilisation,
-        scaling_efficiency=scaling_efficiency,
-        deadline=deadline,
-        requests_per_day=requests_per_day,
-        seconds_per_request=seconds_per_request,
-        hours=hours,
-    )
-    show_plan(place, typed, as_json)
+    show_plan(place, typed)

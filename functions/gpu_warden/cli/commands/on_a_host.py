@@ -6,14 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from ..options import (
-    AsJson,
-    Place,
-    Repeated,
-    SettingsPath,
-    one_place,
-    with_options,
-)
+from ..options import AsJson, Place, Repeated, SettingsPath, one_place, with_options
 
 commands = Typer()
 

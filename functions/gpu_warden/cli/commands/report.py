@@ -5,18 +5,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from ..options import (
-    AsCsv,
-    AsJson,
-    By,
-    Html,
-    ResourceName,
-    Selection,
-    Since,
-    formats,
-    many_places,
-    with_options,
-)
+from ..options import AsCsv, AsJson, By, Html, ResourceName, Selection, Since, formats, many_places, with_options
 
 commands = Typer()
 

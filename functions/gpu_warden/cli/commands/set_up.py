@@ -5,14 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from ..options import (
-    AsJson,
-    Place,
-    Selection,
-    many_places,
-    one_place,
-    with_options,
-)
+from ..options import AsJson, Place, Selection, many_places, one_place, with_options
 
 commands = Typer()
 
@@ -35,14 +28,12 @@ def connect_cluster(
     read_only: Annotated[bool, Option("--read-only", help="Only for reports: nothing can be parked.")] = False,
 ) -> None:
     """Print the RBAC and admission policy for an EKS cluster."""
-    from gpu_warden.core.parsing import Unreadable
+    from gpu_warden.core.parsing import validating
     from gpu_warden.core.settings.clusters import parse_cluster_name
     from gpu_warden.kinds.workload.rbac import manifest
 
-    try:
+    with validating(f'"{name}"'):
         print(manifest(parse_cluster_name(name), read_only=read_only), end="")
-    except Unreadable as cause:
-        raise Unreadable(f'"{name}" is not valid: {cause}.') from None
 
 
 @commands.command()
