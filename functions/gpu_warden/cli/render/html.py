@@ -12,6 +12,8 @@ from ..output import warn
 from .columns import money, number
 from .report import Page
 
+PIECES_A_WRITE = 1000
+
 
 def write_page(path: Path, page: Page) -> None:
     templates = Environment(
@@ -21,5 +23,6 @@ def write_page(path: Path, page: Page) -> None:
     script = templates.get_template("sorting.js").render()
     digest = b64encode(sha256(script.encode()).digest()).decode()
     stream = templates.get_template(f"{page.template}.html.j2").stream(page.values, script=script, script_digest=digest)
+    stream.enable_buffering(PIECES_A_WRITE)
     stream.dump(str(path), encoding="utf-8")
     warn(f"Wrote {path}")
