@@ -24,8 +24,8 @@ from gpu_warden.core.money.own_cost import (
 )
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.units import HOUR, MINUTE
-from gpu_warden.kinds.host.rules.backtest import HostHistory, replay
-from gpu_warden.kinds.host.rules.smi_log import read_log
+from gpu_warden.operations.backtest.model.replay import HostHistory, replay
+from gpu_warden.operations.backtest.model.smi_log import read_log
 
 from . import checkpoints, copies, year
 from .fleet import START, Figures, slow_calls, watching

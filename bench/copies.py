@@ -11,9 +11,9 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from gpu_warden.aws.names import RESTORE_DOCUMENT
+from gpu_warden.clock import now
 from gpu_warden.core.units import MINUTE
-from gpu_warden.engine.run import now
-from gpu_warden.simulator.services.machine import TRAINING, Inside
+from gpu_warden.simulator.services.hosts.machine import TRAINING, Inside
 from gpu_warden.simulator.switchboard import Call
 
 from .fleet import Figures, account

@@ -6,10 +6,10 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from statistics import median
 
+from gpu_warden.clock import now
 from gpu_warden.core.units import MINUTE
-from gpu_warden.engine.run import now
 from gpu_warden.simulator.account import SimulatedAccount
-from gpu_warden.simulator.services.machine import Machine
+from gpu_warden.simulator.services.hosts.machine import Machine
 from gpu_warden.simulator.switchboard import Call
 
 Figures = dict[str, object]

@@ -8,8 +8,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from threading import Event
 
-from gpu_warden.cli.options import Selection
-from gpu_warden.cli.status import show_status
+from gpu_warden.cli.input.options import Selection
+from gpu_warden.cli.reports.status import show_status
 from gpu_warden.simulator.organisation import SimulatedOrganisation
 from gpu_warden.simulator.switchboard import Call
 

@@ -11,15 +11,15 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gpu_warden.cli.options import Formats, Selection
-from gpu_warden.cli.showback import show_showback
+from gpu_warden.cli.input.options import Formats, Selection
+from gpu_warden.cli.reports.showback import show_showback
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.money.daily import DailyUsage, RecordedDay, days_between, midnight
 from gpu_warden.core.money.uptime import Uptime
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
-from gpu_warden.kinds.host.rules.state import HostState
+from gpu_warden.kinds.host.model.state import HostState
 from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.base import Json, paged
 from gpu_warden.simulator.services.catalog import MODELS

@@ -16,10 +16,10 @@ from botocore.exceptions import ProfileNotFound
 from gpu_warden.aws.clients import FAILURES, ODD_REPLY, Clients, describe
 from gpu_warden.aws.names import PARAMETER
 from gpu_warden.aws.parameters import parameters_for
-from gpu_warden.core.formatting import format_location
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings.host_check import HostCheck
 from gpu_warden.core.settings.stack import Target
+from gpu_warden.core.units import format_location
 from gpu_warden.store.settings_file import SettingsFile
 from settings_changes import Change, changes_in
 

@@ -5,10 +5,10 @@ import sys
 import boto3
 
 from gpu_warden.aws.clients import FAILURES, describe
-from gpu_warden.cli.connect import find_deployment
+from gpu_warden.cli.accounts.connect import find_deployment
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings import Settings
-from gpu_warden.kinds.workload.start import wait_for_leaving
+from gpu_warden.kinds.workload.starter import wait_for_leaving
 
 
 def wake_first(session: boto3.Session, settings: Settings) -> bool:

@@ -1,9 +1,8 @@
 """Ways of asking what happened in a simulated account. Times are minutes from its start."""
 
+from gpu_warden.clock import now
 from gpu_warden.core.control import Control
-from gpu_warden.core.formatting import iso
-from gpu_warden.core.units import DAY
-from gpu_warden.engine.run import now
+from gpu_warden.core.units import DAY, iso
 from gpu_warden.handlers import runtime
 from gpu_warden.simulator.account import TABLE
 from gpu_warden.store.control import write_control

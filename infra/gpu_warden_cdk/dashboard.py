@@ -7,7 +7,7 @@ from aws_cdk import aws_cloudwatch as cloudwatch
 from constructs import Construct
 
 from gpu_warden.core.settings import Settings
-from gpu_warden.kinds.host.metrics import UTILIZATION
+from gpu_warden.kinds.host.idle.metrics import UTILIZATION
 
 from .functions import Handler
 from .health import Health, published

@@ -9,7 +9,7 @@ from constructs import Construct
 from gpu_warden.aws.names import CHECK_DOCUMENT, RESTORE_DOCUMENT, SAVE_DOCUMENT
 from gpu_warden.core.settings.host_check import HostCheck
 from gpu_warden.core.units import SECOND
-from gpu_warden.kinds.host.rules.saving import LONGEST_TRANSFER
+from gpu_warden.kinds.host.disk.rules.saving import LONGEST_TRANSFER
 
 from .copies import Copies
 from .host_scripts import shell_lines

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 from importlib.resources import files
+from importlib.util import resolve_name
 
-_OWN_IMPORT = re.compile(r"^from \.(\w+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
+_OWN_IMPORT = re.compile(r"^from (\.[\w.]+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
 _LIBRARY_IMPORT = re.compile(r"^(?:from [\w.]+ )?import [\w., ]+\n", re.MULTILINE)
 _MODULE_DOCSTRING = re.compile(r'\A""".*?"""', re.DOTALL)  # left out, for room
 _FUTURE = "from __future__ import annotations\n"
@@ -13,7 +14,7 @@ _END = "END_OF_GPU_WARDEN_SCRIPT"
 
 def shell_lines(module: str, arguments: Sequence[str]) -> list[str]:
     """`arguments` are quoted for the shell already. The script is packed into one item, for a limit of 64 KB."""
-    source = "".join(_sources(module, done=set()))
+    source = "".join(_sources(f"gpu_warden.on_host.{module}", done=set()))
     imports = dict.fromkeys([_FUTURE, *_LIBRARY_IMPORT.findall(source)])  # each only once
     script = "".join([*imports, _LIBRARY_IMPORT.sub("", source), "main()\n"])
     return [f"python3 -I -B -X utf8 - {' '.join(arguments)} <<'{_END}'", re.sub(r"\n+", "\n", script), _END]
@@ -24,6 +25,7 @@ def _sources(module: str, done: set[str]) -> list[str]:
     if module in done:
         return []
     done.add(module)
-    source = files("gpu_warden.on_host").joinpath(f"{module}.py").read_text(encoding="utf-8")
-    imported = [text for name in _OWN_IMPORT.findall(source) for text in _sources(name, done)]
+    package, _, name = module.rpartition(".")
+    source = files(package).joinpath(f"{name}.py").read_text(encoding="utf-8")
+    imported = [text for other in _OWN_IMPORT.findall(source) for text in _sources(resolve_name(other, package), done)]
     return [*imported, _OWN_IMPORT.sub("", _MODULE_DOCSTRING.sub("", source))]

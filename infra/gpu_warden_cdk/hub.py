@@ -8,8 +8,8 @@ from aws_cdk import aws_iam as iam
 from constructs import Construct
 
 from gpu_warden.aws.access import READ_SECRET, USE_TABLE, allow
-from gpu_warden.aws.clients import chunks
 from gpu_warden.aws.names import HUB_ROLE, SPOKE_ROLE
+from gpu_warden.core.chunks import chunks
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.stack import Target

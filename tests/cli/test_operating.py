@@ -11,7 +11,7 @@ from gpu_warden.aws.names import PARAMETER
 from gpu_warden.cli.main import app
 from gpu_warden.core.units import DAY
 from gpu_warden.simulator.account import TABLE
-from gpu_warden.simulator.services.machine import TRAINING
+from gpu_warden.simulator.services.hosts.machine import TRAINING
 from tests.stories import events, finish, history, stops, store, terminations, warnings
 
 

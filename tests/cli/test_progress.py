@@ -2,7 +2,7 @@ import io
 import sys
 from contextlib import suppress
 
-from gpu_warden.cli.progress import Progress
+from gpu_warden.cli.render.progress import Progress
 
 
 class Terminal(io.StringIO):

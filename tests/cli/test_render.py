@@ -3,7 +3,7 @@ from typing import NamedTuple
 
 import pytest
 
-from gpu_warden.cli.options import Formats
+from gpu_warden.cli.input.options import Formats
 from gpu_warden.cli.render import render
 from gpu_warden.cli.render.columns import money
 from gpu_warden.cli.render.report import Cell, Column, Report, Section, Sentence

@@ -2,13 +2,13 @@
 
 from datetime import UTC, datetime, time
 
-from gpu_warden.core.countdown import CountdownDecision
+from gpu_warden.core.facts.signals import Point
 from gpu_warden.core.observation import Observation
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.scheduled_stop import ScheduledStopState
 from gpu_warden.core.settings.checking import parse_settings
-from gpu_warden.core.signals import Point
+from gpu_warden.core.stopping.countdown import CountdownDecision
+from gpu_warden.core.stopping.scheduled_stop import ScheduledStopState
 
 DAYS = {"Mon": 11, "Tue": 12, "Wed": 13, "Thu": 14, "Fri": 15, "Sat": 16, "Sun": 17}
 DEV = {"gpu-warden": "dev"}

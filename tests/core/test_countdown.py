@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from gpu_warden.core.control import Control
-from gpu_warden.core.countdown import Phase, Warned, countdown, why_void
 from gpu_warden.core.notice import Posted, Tone
+from gpu_warden.core.stopping.countdown import Phase, Warned, countdown, why_void
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import MINUTE
 from tests.core.builders import at, blank_decision, policy

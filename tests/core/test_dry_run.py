@@ -2,7 +2,7 @@ import pytest
 
 from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action
-from gpu_warden.core.dry_run import apply_dry_run
+from gpu_warden.core.stopping.dry_run import apply_dry_run
 from gpu_warden.core.verdict import Verdict
 from tests.core.builders import blank_decision
 

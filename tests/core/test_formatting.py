@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gpu_warden.core.formatting import format_time
+from gpu_warden.core.units import format_time
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import pytest
 
-from gpu_warden.core.idleness import Edge, Quiet, Unknown, idle_since
+from gpu_warden.core.facts.signals import Activity, Series, activity_signals, gpu_signal
 from gpu_warden.core.settings import Idle
-from gpu_warden.core.signals import Activity, Series, activity_signals, gpu_signal
+from gpu_warden.core.stopping.idleness import Edge, Quiet, Unknown, idle_since
 from gpu_warden.core.units import MINUTE
 from tests.core.builders import at, points
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpu_warden.core.ec2 import manager_in
+from gpu_warden.core.facts.ec2 import manager_in
 
 WORKER = {"ray-cluster-name": "tune", "ray-node-type": "worker"}
 

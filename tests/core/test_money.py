@@ -3,13 +3,13 @@ from zoneinfo import ZoneInfo
 import pytest
 from pytest import approx
 
+from gpu_warden.core.facts.signals import Point
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.hours import parse_hours
 from gpu_warden.core.money.arithmetic import break_even, effective_gpu_hour, wasted_share
 from gpu_warden.core.money.ledger import CreditRules, Ledger
 from gpu_warden.core.money.usage import Usage
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.signals import Point
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import HOUR
 from tests.conftest import TUESDAY

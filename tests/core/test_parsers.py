@@ -6,16 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.hours import parse_hours
 from gpu_warden.core.parsing import Unreadable, parse_duration, parse_time
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import parse_settings
 from gpu_warden.core.tags import HOST_ROLES
-from gpu_warden.core.units import DAY, HOUR, MINUTE
-from gpu_warden.kinds.host.rules.custodian import translate
-from gpu_warden.kinds.host.rules.smi_log import read_log
+from gpu_warden.core.units import DAY, HOUR, MINUTE, format_duration
+from gpu_warden.kinds.host.other_schedulers.rules.custodian import translate
+from gpu_warden.operations.backtest.model.smi_log import read_log
 from tests.conftest import TUESDAY
 
 UTC, BERLIN = ZoneInfo("UTC"), ZoneInfo("Europe/Berlin")

@@ -6,7 +6,7 @@ import pytest
 
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.kinds import kind_of
-from gpu_warden.simulator.services.machine import Load
+from gpu_warden.simulator.services.hosts.machine import Load
 from tests.stories import HOURS, events, finish, posted, said, stops, terminations, told
 
 

@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
+from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from tests.faults.promises import CLUSTER, JOB
 from tests.faults.workloads import CLUSTERS, LOADS, ROLES, VOLUMES
 from tests.faults.world import QUEUE

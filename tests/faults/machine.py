@@ -15,9 +15,8 @@ from hypothesis.stateful import (
 )
 
 from gpu_warden.aws.names import RESTORE_DOCUMENT
-from gpu_warden.core.formatting import iso
-from gpu_warden.core.units import MINUTE
-from gpu_warden.engine.run import now
+from gpu_warden.clock import now
+from gpu_warden.core.units import MINUTE, iso
 from gpu_warden.simulator.services.base import Refused
 from tests.faults import scenes
 from tests.faults.choices import (

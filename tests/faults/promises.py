@@ -7,8 +7,8 @@ import re
 from datetime import datetime
 
 from gpu_warden.aws.names import RESTORE_DOCUMENT, SAVE_DOCUMENT
+from gpu_warden.clock import now
 from gpu_warden.core.units import DAY, HOUR, MINUTE
-from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.base import minute_of
 from tests.faults.files import wish_of
 from tests.stories import posts

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
+from gpu_warden.clock import now
 from gpu_warden.core.units import HOUR, MINUTE
-from gpu_warden.engine.run import now
-from gpu_warden.simulator.services.machine import IDLE, Load
+from gpu_warden.simulator.services.hosts.machine import IDLE, Load
 from tests.faults.choices import (
     DATA,
     ERASED,

@@ -4,12 +4,12 @@ import pytest
 
 from gpu_warden.aws.snapshots import Snapshots
 from gpu_warden.core.decision import Action, Decision
-from gpu_warden.core.signals import activity_signals
+from gpu_warden.core.facts.signals import activity_signals
 from gpu_warden.core.units import DAY
 from gpu_warden.kinds.endpoint.rules.state import UnitState
-from gpu_warden.kinds.host.rules.load import SampledWork
-from gpu_warden.kinds.workload.steps import WorkloadSteps
-from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
+from gpu_warden.kinds.host.idle.rules.load import SampledWork
+from gpu_warden.kinds.workload.parking.steps import WorkloadSteps
+from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from tests.faults.choices import ERASED, UPLOADING
 from tests.faults.machine import explore, play_alone, totals
 from tests.faults.promises import CLUSTER, JOB
@@ -117,33 +117,38 @@ def test_the_promises_hold_through_random_faults():
     ("promise", "scene", "target", "replacement"),
     [
         ("1: it has not opted in", IS_UNTAGGED, "kinds.host.kind.HostKind.is_unchanged", lambda *_: True),
-        ("2: its GPU was unknown", GOES_BLIND, "core.signals.GPU_MAX_AGE", DAY),
+        ("2: its GPU was unknown", GOES_BLIND, "core.facts.signals.GPU_MAX_AGE", DAY),
         ("3: no warning", CLOSING, "chat.slack.service.SlackChat.deliver", lambda *_: None),
         ("3: it is snoozed", IS_SNOOZED, "core.policy.Policy.snoozed_after", lambda *_: False),
-        ("3: somebody is typing", TYPES, "kinds.host.rules.warning.held_by_host", lambda _: None),
-        ("4: its snapshots have expired", BREAK, "kinds.host.rules.warning.LONGEST_BREAK", 9 * DAY),
+        ("3: somebody is typing", TYPES, "kinds.host.stop.rules.warning.held_by_host", lambda _: None),
+        ("4: its snapshots have expired", BREAK, "kinds.host.stop.rules.warning.LONGEST_BREAK", 9 * DAY),
         ("4: the warning has expired", PAUSE, "core.policy.Policy.interruption_since", lambda *_: ""),
         ("5: a peer is busy", PROTECTED_PEER, "kinds.host.kind.HostKind.hold_for_group", no_member_holds_another),
-        ("5: a peer works", UNTAGGED_WORKER, "kinds.host.rules.membership._MANAGERS", {}),
+        ("5: a peer works", UNTAGGED_WORKER, "kinds.host.model.membership._MANAGERS", {}),
         ("6: a volume is not in", FAILURE, "aws.snapshots.Snapshots.ours", all_completed),
-        ("6: its local data is lost", WRITES_AFTER_COPY, "kinds.host.rules.state.HostState.current_copy", any_copy),
-        ("6: .* never came back", RESTORE_FAILS, "kinds.host.rules.answers.RestoreResult.has", lambda *_: True),
-        ("6: .* has lost", RESTORE_FAILS, "kinds.host.rules.lifecycle.expire_copies", delete_every_copy),
-        ("6: nobody called", WEEKS_PASS, "kinds.host.rules.decision.HostDecision.snapshot_life", all_expire),
+        ("6: its local data is lost", WRITES_AFTER_COPY, "kinds.host.model.state.HostState.current_copy", any_copy),
+        ("6: .* never came back", RESTORE_FAILS, "kinds.host.model.answers.RestoreResult.has", lambda *_: True),
+        ("6: .* has lost", RESTORE_FAILS, "kinds.host.decide.lifecycle.expire_copies", delete_every_copy),
+        ("6: nobody called", WEEKS_PASS, "kinds.host.model.decision.HostDecision.snapshot_life", all_expire),
         ("6: Slack promised", WEEKS_PASS, "core.decision.Decision.when", two_days_later),
-        ("3: it is at work", STARTS_WORK, "kinds.host.rules.presence.sampled_work", lambda *_: SampledWork()),
+        ("3: it is at work", STARTS_WORK, "kinds.host.check.rules.sampled_work", lambda *_: SampledWork()),
         ("7: Slack never heard", BURST, "core.decision.Decision.with_news", lambda decision, *_, **__: decision),
         ("8 and 9: .* never stopped", BURST, "handlers.sweep.handler", lambda *_: None),
         ("9: the cap is passed", BURST, "engine.cap.ActionCap._recent", only_this_run),
         ("10: .* was billed", CLOSING, "core.money.ledger._ENDINGS", ()),
-        ("1: it has not opted in", IS_UNLABELLED, "kinds.workload.steps.WorkloadSteps._is_same", whatever_it_is_now),
-        ("3: its GPU worked", WORKS_AGAIN, "core.idleness._last_work", lambda *_: None),
-        ("3: it moved data", UPLOADS, "kinds.workload.rules.signals.activity_signals", only_the_cpu),
-        ("3: it had callers", SERVES, "kinds.workload.rules.signals._is_server", lambda _: False),
-        ("6: its only copy", HAS_LOCAL_VOLUME, "kinds.workload.volumes._is_on_one_node", lambda _: False),
-        ("3: it was reverted", IS_REVERTED, "kinds.workload.rules.parks.why_reverted", lambda *_: ""),
-        ("10: .* was billed", IS_WOKEN, "kinds.workload.rules.parks._last_seen_parked", this_look),
-        ("11: .* left at zero", OPTS_OUT, "kinds.workload.rules.waking._why_released", lambda *_: ""),
+        (
+            "1: it has not opted in",
+            IS_UNLABELLED,
+            "kinds.workload.parking.steps.WorkloadSteps._is_same",
+            whatever_it_is_now,
+        ),
+        ("3: its GPU worked", WORKS_AGAIN, "core.stopping.idleness._last_work", lambda *_: None),
+        ("3: it moved data", UPLOADS, "kinds.workload.readings.rules.signals.activity_signals", only_the_cpu),
+        ("3: it had callers", SERVES, "kinds.workload.readings.rules.signals._is_server", lambda _: False),
+        ("6: its only copy", HAS_LOCAL_VOLUME, "kinds.workload.cluster_api.volumes._is_on_one_node", lambda _: False),
+        ("3: it was reverted", IS_REVERTED, "kinds.workload.parking.rules.parks.why_reverted", lambda *_: ""),
+        ("10: .* was billed", IS_WOKEN, "kinds.workload.parking.rules.parks._last_seen_parked", this_look),
+        ("11: .* left at zero", OPTS_OUT, "kinds.workload.parking.rules.waking._why_released", lambda *_: ""),
         ("11: .* our minimum of 0", NEW_TABLE, "kinds.endpoint.rules.lifecycle.as_found", whatever_is_there),
         ("11: .* our minimum of 0", NEW_MAXIMUM, "kinds.endpoint.rules.lifecycle.note_others", all_of_it_is_theirs),
     ],

@@ -4,11 +4,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from gpu_warden.clock import now
 from gpu_warden.core import refused
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import HOUR, MINUTE, SECOND
-from gpu_warden.engine.run import now
-from gpu_warden.kinds.workload.start import WorkloadWaker
+from gpu_warden.kinds.workload.starter import WorkloadWaker
 from gpu_warden.simulator.services.base import Refused, minute_of
 from gpu_warden.simulator.services.kubernetes import HOME, NVME, SHARED_MEMORY, Kubernetes, Running
 from tests.kinds.workload.stories import seen_labelled

@@ -11,15 +11,15 @@ from unittest.mock import patch
 from botocore.exceptions import ClientError
 
 from gpu_warden.aws.clients import as_tags
+from gpu_warden.clock import now
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.demo.nightly import training_job
 from gpu_warden.engine.fan_out import as_they_end
-from gpu_warden.engine.run import now
-from gpu_warden.operations import requests
+from gpu_warden.operations.control.snooze import snooze
 from gpu_warden.simulator.account import SimulatedAccount
-from gpu_warden.simulator.services.machine import TRAINING, Inside, Load
+from gpu_warden.simulator.services.hosts.machine import TRAINING, Inside, Load
 from tests.conftest import TUESDAY
 from tests.faults.files import Files
 from tests.faults.workloads import Workloads
@@ -246,7 +246,7 @@ class World:
         with self.without_faults(), suppress(Refused):
             if resource_id not in self.damaged:
                 until = now() + 40 * MINUTE
-                self.snoozes[resource_id] = requests.snooze(self.aws.deployment, Resource(resource_id), until, "A test")
+                self.snoozes[resource_id] = snooze(self.aws.deployment, Resource(resource_id), until, "A test")
 
     def pause(self, paused):
         if paused or self.paused:

@@ -6,7 +6,7 @@ import json
 from base64 import b64encode
 from urllib.parse import urlencode
 
-from gpu_warden.engine.run import now
+from gpu_warden.clock import now
 
 SIGNING, OWNER, ADMIN, OTHER = "signing-key", "U0000000OWN1", "U0000000ADM1", "U0000000OTH1"
 

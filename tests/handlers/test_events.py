@@ -7,8 +7,8 @@ from urllib.parse import quote_plus
 import pytest
 from slack_sdk.signature import SignatureVerifier
 
+from gpu_warden.clock import now
 from gpu_warden.demo.nightly import batch_job, training_job
-from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.directory import Identity
 from gpu_warden.store.usage import read_days
 from tests.stories import HOURS, finish, notices_in, starts, stops, terminations, warnings

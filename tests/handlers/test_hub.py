@@ -6,7 +6,7 @@ from threading import Event
 import pytest
 
 from gpu_warden.operations.hub import relay
-from gpu_warden.simulator.services.machine import Load
+from gpu_warden.simulator.services.hosts.machine import Load
 from tests.company import refuse_everything
 from tests.handlers.slack_requests import ADMIN, OTHER, OWNER, SIGNING, click, command, signed
 from tests.stories import events, pause, stops

@@ -3,9 +3,9 @@ from base64 import b64encode
 
 import pytest
 
+from gpu_warden.clock import now
 from gpu_warden.demo.nightly import training_job
-from gpu_warden.engine.run import now
-from gpu_warden.simulator.services.machine import TRAINING
+from gpu_warden.simulator.services.hosts.machine import TRAINING
 from tests.handlers.slack_requests import ADMIN, OTHER, OWNER, SIGNING, click, command, signed
 from tests.stories import events, history, starts, stops
 

@@ -9,8 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from urllib.parse import parse_qsl
 
-from gpu_warden.core.formatting import iso
-from gpu_warden.core.units import DAY
+from gpu_warden.core.units import DAY, iso
 
 EMPTY = {key: [] for key in ("PriceList", "Endpoints", "ScalableTargets", "ScalingPolicies", "ScheduledActions")}
 G5 = """<instanceTypeSet><item><instanceType>g5.xlarge</instanceType><vCpuInfo><defaultVCpus>4</defaultVCpus></vCpuInfo>

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import pytest
 
 from gpu_warden.aws.clients import as_tags
+from gpu_warden.clock import now
 from gpu_warden.core.history import Event
 from gpu_warden.core.units import HOUR
 from gpu_warden.demo.nightly import training_job
-from gpu_warden.engine.run import now
 from gpu_warden.simulator.switchboard import Crash, Refused
 from gpu_warden.store.actions import read_actions
 from tests.kinds.workload.stories import CHAT, CLUSTER, add

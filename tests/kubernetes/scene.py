@@ -5,9 +5,9 @@ from tempfile import TemporaryDirectory
 
 import yaml
 
-from gpu_warden.core.formatting import iso
-from gpu_warden.kinds.workload.rbac import manifest
-from gpu_warden.kinds.workload.rules.recipes import PATCHED, REPLICAS, plural_of
+from gpu_warden.core.units import iso
+from gpu_warden.kinds.workload.cluster_api.rbac import manifest
+from gpu_warden.kinds.workload.model.recipes import PATCHED, REPLICAS, plural_of
 from tests.kubernetes.control_plane import program, soon
 
 GPU = "nvidia.com/gpu"

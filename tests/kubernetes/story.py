@@ -2,9 +2,8 @@
 
 import json
 
-from gpu_warden.core.formatting import iso
-from gpu_warden.core.units import HOUR
-from gpu_warden.engine.run import now
+from gpu_warden.clock import now
+from gpu_warden.core.units import HOUR, iso
 from gpu_warden.simulator.services.base import minute_of
 from gpu_warden.simulator.services.cloudwatch import Series
 from tests.kinds.workload.stories import seen_labelled

@@ -6,8 +6,7 @@ import sys
 
 import pytest
 
-from gpu_warden.core.formatting import iso
-from gpu_warden.core.units import DAY, HOUR, MINUTE
+from gpu_warden.core.units import DAY, HOUR, MINUTE, iso
 from tests.conftest import TUESDAY as NOW
 from tests.kubernetes.control_plane import soon
 from tests.kubernetes.scene import GPU, container, owned_by, path_of, pod_spec, terminated
@@ -235,7 +234,7 @@ def test_a_container_that_never_started_did_not_run_since_1970(scene, workloads)
 
 
 def test_pages_are_followed(scene, workloads, monkeypatch):
-    monkeypatch.setattr("gpu_warden.kinds.workload.api.PAGE_SIZE", 2)
+    monkeypatch.setattr("gpu_warden.kinds.workload.cluster_api.api.PAGE_SIZE", 2)
     scene.node()
     for number in range(5):
         scene.pod(f"pod-{number}", LONG_AGO)

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from gpu_warden.core.units import DAY, MINUTE
-from gpu_warden.kinds.workload.api import KubeApi
+from gpu_warden.kinds.workload.cluster_api.api import KubeApi
 from tests.kinds.endpoint.stories import delete_stack
 from tests.kubernetes.control_plane import soon
 from tests.kubernetes.scene import RBAC, path_of, pod_spec

@@ -1,8 +1,8 @@
 import pytest
 
+from gpu_warden.clock import now
 from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.demo.nightly import training_job
-from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.costs import Charge
 from gpu_warden.simulator.switchboard import Crash
 from tests.stories import once_before

@@ -5,16 +5,16 @@ import pytest
 from botocore.exceptions import ClientError
 from pytest import approx
 
+from gpu_warden.clock import now
 from gpu_warden.core.money.daily import midnight
 from gpu_warden.core.money.list_prices import FALLBACK
-from gpu_warden.core.money.showback import by_group
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.demo.nightly import training_job
-from gpu_warden.engine.run import now
-from gpu_warden.operations import day_reader
-from gpu_warden.operations.showback import showback_between
+from gpu_warden.operations.showback import day_reader
+from gpu_warden.operations.showback.model import by_group
+from gpu_warden.operations.showback.report import showback_between
 from gpu_warden.simulator.services.catalog import MODELS
-from gpu_warden.simulator.services.machine import Load
+from gpu_warden.simulator.services.hosts.machine import Load
 from gpu_warden.store.uptimes import Uptimes
 from gpu_warden.store.usage import read_days
 from tests.stories import once_before, react, store

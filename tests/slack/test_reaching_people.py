@@ -4,7 +4,7 @@ import pytest
 from slack_sdk import WebClient
 
 from gpu_warden.chat.slack.client import member_id
-from gpu_warden.simulator.services.machine import Load
+from gpu_warden.simulator.services.hosts.machine import Load
 from tests.stories import posted, stops, told
 
 OWNER = "U0000000OWN1"

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from gpu_warden.core.tags import HOURS
-from gpu_warden.operations.overview import status
-from gpu_warden.simulator.services.machine import Inside
+from gpu_warden.operations.status.overview import status
+from gpu_warden.simulator.services.hosts.machine import Inside
 from tests.stories import DISPOSABLE, finish, once_before, pause, posts
 
 CLOSING_SOON = {"gpu-warden": "dev", HOURS: "daily 08:00-10:10"}

@@ -1,6 +1,6 @@
 """The words of the commonest messages. Other tests know these messages by their codes."""
 
-from gpu_warden.simulator.services.machine import Load
+from gpu_warden.simulator.services.hosts.machine import Load
 from tests.stories import HOURS, finish, posts
 
 

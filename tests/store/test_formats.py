@@ -8,17 +8,17 @@ from typing import get_args, get_origin
 import pytest
 
 from gpu_warden.core.notice import Notice
-from gpu_warden.core.own_stop import OwnStop
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
+from gpu_warden.core.stopping.own_stop import OwnStop
 from gpu_warden.core.units import DAY
 from gpu_warden.kinds import all_kinds
-from gpu_warden.kinds.host.rules.state import Stop, StopCause
+from gpu_warden.kinds.host.model.state import Stop, StopCause
 from gpu_warden.kinds.host.stored import StoredHost
 from gpu_warden.kinds.snapshot.kind import SnapshotKind
 from gpu_warden.kinds.snapshot.rules import SnapshotState
-from gpu_warden.kinds.workload import holdings
-from gpu_warden.kinds.workload.rules.state import Park
+from gpu_warden.kinds.workload.costs import holdings
+from gpu_warden.kinds.workload.model.state import Park
 from gpu_warden.simulator.account import TABLE
 from gpu_warden.store import actions, bills, history, looks, uptimes, usage
 from gpu_warden.store.checkpoints import read_checkpoint

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from botocore import xform_name
 
-from gpu_warden.simulator.services.machine import TRAINING
+from gpu_warden.simulator.services.hosts.machine import TRAINING
 from tests.kinds.endpoint.stories import CHAT, ours, owner_sets
 from tests.stories import HOURS, events, finish, minutes, posted, stops, terminations, told, warnings
 

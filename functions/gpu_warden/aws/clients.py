@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -44,12 +43,10 @@ ODD_REPLY = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 _NOT_SET_UP = (CredentialRetrievalError, NoCredentialsError, NoRegionError, SSOError, TokenRetrievalError)
 _PASSING = ("Throttl", "RequestLimit", "TooManyRequests", "RateExceeded", "IncorrectInstanceState", "Insufficient")
 PARTLY_DONE = "An earlier step had worked."  # a note for the error of an action that takes several calls
-log = logging.getLogger("gpu-warden")
 
 _CONFIG = Config(connect_timeout=3, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 4})
 ONE_TRY = {"mode": "standard", "total_max_attempts": 1}
 _ONE_AT_A_TIME = Lock()
-Item = TypeVar("Item")
 Parsed = TypeVar("Parsed")
 Json = dict[str, Any]
 Report = Callable[[str, str], None]  # takes what failed, and why
@@ -132,10 +129,6 @@ def describe(error: BaseException) -> str:
         return str(error)[:300]
     message = error.response.get("Error", {}).get("Message", "").partition(" Encoded authorization")[0]
     return f"{code_of(error)} ({message[:400].rstrip('.')})."
-
-
-def chunks(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def paged_items(call: Callable[..., Any], key: str, request: Json) -> Iterator[Json]:

@@ -3,10 +3,11 @@
 import time
 from dataclasses import replace
 
-from gpu_warden.core.ec2 import FLEET_ID, Host, manager_of
+from gpu_warden.core.facts.ec2 import FLEET_ID, Host, manager_of
+from gpu_warden.log import log
 
 from .account import Account
-from .clients import FAILURES, ODD_REPLY, describe, log
+from .clients import FAILURES, ODD_REPLY, describe
 
 RETRY_SECONDS = 600
 

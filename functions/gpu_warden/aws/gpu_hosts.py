@@ -1,6 +1,6 @@
 """The hosts that have GPUs, opted in or not."""
 
-from gpu_warden.core.ec2 import Hardware, Host, Power
+from gpu_warden.core.facts.ec2 import Hardware, Host, Power
 
 from .account import Account
 

@@ -8,9 +8,10 @@ import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from gpu_warden.core.ec2 import Hardware
+from gpu_warden.core.facts.ec2 import Hardware
+from gpu_warden.log import log
 
-from .clients import FAILURES, ODD_REPLY, Clients, code_of, describe, log
+from .clients import FAILURES, ODD_REPLY, Clients, code_of, describe
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import InstanceTypeInfoTypeDef

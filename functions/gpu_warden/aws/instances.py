@@ -9,10 +9,11 @@ from fnmatch import fnmatchcase
 from string import ascii_lowercase
 from typing import TYPE_CHECKING
 
-from gpu_warden.core.ec2 import CAPACITY_BLOCK, Host, Power, Volume
+from gpu_warden.core.chunks import chunks
+from gpu_warden.core.facts.ec2 import CAPACITY_BLOCK, Host, Power, Volume
 from gpu_warden.core.tags import Tags
 
-from .clients import ODD_REPLY, Clients, Pace, as_tags, chunks, tag_map
+from .clients import ODD_REPLY, Clients, Pace, as_tags, tag_map
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import FilterTypeDef, InstanceTypeDef

@@ -7,9 +7,11 @@ from datetime import UTC, datetime, timedelta
 from math import isfinite
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from gpu_warden.core.signals import Dimensions, Point, Series
+from gpu_warden.core.chunks import chunks
+from gpu_warden.core.facts.signals import Dimensions, Point, Series
+from gpu_warden.log import log
 
-from .clients import FAILURES, ODD_REPLY, Clients, Pace, chunks, describe, log
+from .clients import FAILURES, ODD_REPLY, Clients, Pace, describe
 
 if TYPE_CHECKING:
     from types_boto3_cloudwatch.type_defs import MetricStatTypeDef

@@ -3,14 +3,15 @@
 import json
 import time
 from collections.abc import Callable, Hashable, Iterator
-from datetime import UTC, datetime
 from math import isfinite
 from typing import Any
 
-from gpu_warden.core.ec2 import Host
+from gpu_warden.clock import now
+from gpu_warden.core.facts.ec2 import Host
 from gpu_warden.core.money.list_prices import FALLBACK, FALLBACK_REGION
+from gpu_warden.log import log
 
-from .clients import FAILURES, ODD_REPLY, Clients, Json, describe, is_lasting, log
+from .clients import FAILURES, ODD_REPLY, Clients, Json, describe, is_lasting
 
 LINUX = "RunInstances"
 _ONE_YEAR = {"LeaseContractLength": "1yr", "OfferingClass": "standard", "PurchaseOption": "No Upfront"}
@@ -67,7 +68,7 @@ class Prices:
         def ask() -> float | None:
             request: dict[str, Any] = {"InstanceTypes": [instance_type], **({"AvailabilityZone": zone} if zone else {})}
             pages = self._clients.ec2.get_paginator("describe_spot_price_history").paginate(
-                ProductDescriptions=["Linux/UNIX"], StartTime=datetime.now(UTC), **request
+                ProductDescriptions=["Linux/UNIX"], StartTime=now(), **request
             )
             prices = (_price(one["SpotPrice"]) for page in pages for one in page["SpotPriceHistory"])
             return max(filter(None, prices), default=None)

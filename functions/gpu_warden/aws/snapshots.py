@@ -6,10 +6,12 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC
 from typing import TYPE_CHECKING
 
-from gpu_warden.core.ec2 import Host, Snapshot
+from gpu_warden.core.chunks import chunks
+from gpu_warden.core.facts.ec2 import Host, Snapshot
+from gpu_warden.log import log
 
 from .account import Account
-from .clients import FAILURES, Json, Pace, chunks, code_of, log, parse_each, tag_map
+from .clients import FAILURES, Json, Pace, code_of, parse_each, tag_map
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import InstanceSpecificationTypeDef, TagTypeDef

@@ -9,14 +9,18 @@ from typer.main import get_group
 
 from gpu_warden import __version__
 
-from .commands import find_waste, on_a_host, report, set_up, take_control
+from .control.commands import commands as control
+from .find_waste.commands import commands as find_waste
+from .host.commands import commands as host
+from .reports.commands import commands as reports
+from .set_up.commands import commands as set_up
 
 TASKS = {
-    "Find waste (read-only, nothing to deploy)": find_waste.commands,
-    "Set it up": set_up.commands,
-    "See what it does and saves": report.commands,
-    "Prevent a stop, or undo one": take_control.commands,
-    "On a GPU host": on_a_host.commands,
+    "Find waste (read-only, nothing to deploy)": find_waste,
+    "Set it up": set_up,
+    "See what it does and saves": reports,
+    "Prevent a stop, or undo one": control,
+    "On a GPU host": host,
 }
 LONGEST_SUMMARY = 80
 
@@ -47,7 +51,7 @@ def main() -> None:
     try:
         app()
     except Exception as error:
-        from .errors import complain
+        from .render.errors import complain
 
         sys.exit(complain(error))
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Self
 from zoneinfo import ZoneInfo
 
-from .formatting import format_time
+from .units import format_time
 
 EVERYTHING = ""
 

@@ -6,12 +6,12 @@ from enum import Enum, auto
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from .finding import UNREADABLE_TAG, Finding
-from .formatting import format_time
 from .history import Entry, Event, Evidence
 from .notice import Button, Notice, Posted, Tone
 from .observation import Observation, State
 from .policy import Policy
 from .resource import Resource
+from .units import format_time
 from .verdict import IN_FULL, NEXT_ACTION, NEXT_STEPS, Verdict
 
 REFUSED = "refused"

@@ -9,8 +9,7 @@ from functools import cache
 from importlib.resources import files
 from zoneinfo import ZoneInfo, available_timezones
 
-from .formatting import format_duration
-from .units import DAY, HOUR, MINUTE, SECOND
+from .units import DAY, HOUR, MINUTE, SECOND, format_duration
 
 DASHES = str.maketrans(dict.fromkeys("\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}\N{NON-BREAKING HYPHEN}", "-"))
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Generic
+from math import log2
+from typing import Any, Generic
 
 from .decision import Decision, WouldStop
-from .notice import Notice
+from .notice import Notice, RunningCost
 from .observation import State
-from .reminders import reminder, with_cost
 from .resource import Resource
-from .units import DAY, MINUTE
+from .units import DAY, HOUR, MINUTE, dollars
 
 LONGEST_RUN = 16 * MINUTE  # just over Lambda's limit
 STALE_NEWS = 7 * DAY  # bounds the queue of a stack whose Slack was never connected
@@ -66,3 +66,38 @@ def _with_full_keys(notices: Iterable[Notice], decision: Decision[State]) -> lis
     """A stored finding that does not say what it is about is taken for the present one with its code."""
     keys = {f"{finding.code}: ?": finding.key for finding in decision.findings}
     return [replace(notice, key=keys[notice.key]) if notice.key in keys else notice for notice in notices]
+
+
+FIRST_REMINDER = 500  # dollars
+
+
+def with_cost(decision: Decision[Any], finding: Notice) -> Notice:
+    """Money counts only while the finding is seen, not while it is just kept open by a snooze or missing readings."""
+    waste = decision.waste
+    is_seen = any(one.key == finding.key for one in decision.findings)
+    hourly = waste.hourly if waste and waste.key == finding.key and is_seen else 0
+    if hourly == (finding.cost.hourly if finding.cost else 0):
+        return finding
+    return replace(finding, cost=RunningCost(earlier=_total(decision, finding), since=decision.now, hourly=hourly))
+
+
+def reminder(decision: Decision[Any], finding: Notice) -> Notice | None:
+    """`finding` is an open one, from `with_cost`."""
+    total = _total(decision, finding)
+    if not (finding.cost and finding.cost.hourly) or total < max(FIRST_REMINDER, 2 * finding.repeated_at):
+        return None
+    current = next(one for one in decision.findings if one.key == finding.key)
+    return replace(
+        Notice.of(current, decision.now),
+        headline=f"{current.headline}: ${total:,.0f} so far",
+        reason=f"{current.reason} It has cost {dollars(total)} since {decision.when(finding.at)}, at list price.",
+        repeated_at=FIRST_REMINDER * 2 ** int(log2(total / FIRST_REMINDER)),
+    )
+
+
+def _total(decision: Decision[Any], finding: Notice) -> float:
+    cost = finding.cost
+    if not cost:
+        return 0
+    since = max(cost.since, decision.started or cost.since)  # it may have been stopped and started between two looks
+    return cost.earlier + cost.hourly * max(0, (decision.now - since) / HOUR)

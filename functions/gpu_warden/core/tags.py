@@ -10,10 +10,9 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from .formatting import iso
 from .hours import parse_hours
 from .parsing import DASHES, Unreadable, is_date, parse_duration, parse_time, suggest
-from .units import DAY, MINUTE
+from .units import DAY, MINUTE, iso
 
 ROLE = "gpu-warden"
 OWNER = "gpu-warden:owner"

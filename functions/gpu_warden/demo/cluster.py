@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from random import Random
 
+from gpu_warden.core.facts.sighting import Phase, Sighting
+from gpu_warden.core.facts.signals import Point, Series
 from gpu_warden.core.money.list_prices import FALLBACK
 from gpu_warden.core.settings import Settings
-from gpu_warden.core.sighting import Phase, Sighting
-from gpu_warden.core.signals import Point, Series
 from gpu_warden.core.units import DAY, HOUR, MINUTE
-from gpu_warden.kinds.workload.rules.cluster import Look
-from gpu_warden.kinds.workload.rules.facts import Node, Owner, Pod, PodName, PodReadings, Quota, Snapshot
-from gpu_warden.kinds.workload.rules.workloads import workloads_of
+from gpu_warden.kinds.workload.findings.cluster import Look
+from gpu_warden.kinds.workload.findings.workloads import workloads_of
+from gpu_warden.kinds.workload.model.facts import ClusterState, Node, Owner, Pod, PodName, PodReadings, Quota
 
 from .regions import FAILURES_A_NIGHT, FRIDAY, OUTGROWN, REGIONS, tries_from
 
@@ -39,7 +39,7 @@ def demo_look(settings: Settings) -> Look:
         _pod("tools/Pod/debug-shell", "gpu-d", gpus=0),
         blocks_removal="has no controller, so cluster-autoscaler will not evict it",
     )
-    snapshot = Snapshot(
+    snapshot = ClusterState(
         cluster=NAME,
         at=FRIDAY,
         pods=[*(pod for pod, _ in percents), shell],

@@ -5,17 +5,16 @@ from contextlib import contextmanager
 from datetime import datetime
 from random import Random
 
-from gpu_warden.core.formatting import iso
+from gpu_warden.clock import now
 from gpu_warden.core.tags import CAPACITY, FINISHED, HOURS, OWNER, ROLE
-from gpu_warden.core.units import DAY, HOUR, MINUTE
-from gpu_warden.engine.run import now
+from gpu_warden.core.units import DAY, HOUR, MINUTE, iso
 from gpu_warden.operations.clusters import reconcile_cluster
-from gpu_warden.operations.find import find
-from gpu_warden.operations.requests import snooze
+from gpu_warden.operations.control.snooze import snooze
+from gpu_warden.operations.shared.find import find
 from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.base import moment_of
 from gpu_warden.simulator.services.cloudwatch import Series
-from gpu_warden.simulator.services.machine import IDLE, Inside, Load, Machine
+from gpu_warden.simulator.services.hosts.machine import IDLE, Inside, Load, Machine
 from gpu_warden.simulator.services.serving import Served
 
 from .cluster import NAME, demo_look

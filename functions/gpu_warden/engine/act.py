@@ -5,17 +5,19 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from gpu_warden.aws.clients import FAILURES, code_of, describe, is_lasting, log, was_refused
+from gpu_warden.aws.clients import FAILURES, code_of, describe, is_lasting, was_refused
+from gpu_warden.clock import now
 from gpu_warden.core.decision import Action, Decision, Refusal
-from gpu_warden.core.dry_run import apply_dry_run
 from gpu_warden.core.history import Event
+from gpu_warden.core.stopping.dry_run import apply_dry_run
+from gpu_warden.log import log
 
 from .calls import CallFailed, Overtaken
 from .cap import ActionCap
 from .claim import ClaimedRecord
 from .evaluate import decide_again
 from .kind import AnyActingKind, RereadingKind
-from .run import Run, now
+from .run import Run
 
 _COUNTED = {Event.STOPPED: "Stops", Event.TERMINATED: "Terminations"}
 

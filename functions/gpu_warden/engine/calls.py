@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpu_warden.core.decision import Refusal
-from gpu_warden.core.own_stop import Stopping, StopRules
+from gpu_warden.core.stopping.own_stop import Stopping, StopRules
 
 from .kind import Step
 

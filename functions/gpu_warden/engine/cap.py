@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 
+from gpu_warden.clock import now
 from gpu_warden.core.record import LONGEST_RUN
 from gpu_warden.core.units import MINUTE, SECOND
 from gpu_warden.store.actions import Actions, read_actions, write_actions
 from gpu_warden.store.table import Conflict, retry_on_conflict
 
-from .run import Run, now
+from .run import Run
 
 WINDOW = 5 * MINUTE
 LONGEST_WAIT = 30 * SECOND  # runs are five minutes apart, so the last one's places come free at about this time

@@ -5,14 +5,17 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Generic
 
-from gpu_warden.aws.clients import chunks, describe, log
+from gpu_warden.aws.clients import describe
+from gpu_warden.clock import now
+from gpu_warden.core.chunks import chunks
 from gpu_warden.core.decision import Decided
 from gpu_warden.core.notice import Notice
 from gpu_warden.core.record import Record
+from gpu_warden.log import log
 from gpu_warden.store.records import Records
 from gpu_warden.store.table import LARGEST_TRANSACTION, Conflict
 
-from .run import Run, now
+from .run import Run
 
 SMALLEST_TRANSACTION = 5  # records; its writes cost twice as much, so it must save some calls
 

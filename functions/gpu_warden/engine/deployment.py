@@ -11,9 +11,9 @@ from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, ODD_REPLY
 from gpu_warden.chat.service import Chat, NoChat, Undelivered
 from gpu_warden.chat.slack.credentials import parse_credentials, without_signing_secret
-from gpu_warden.core.formatting import format_location
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
+from gpu_warden.core.units import format_location
 from gpu_warden.store.history import History
 from gpu_warden.store.table import Table
 

@@ -7,16 +7,16 @@ from datetime import datetime
 from enum import Enum
 from typing import Any, Generic
 
-from gpu_warden.aws.clients import log
+from gpu_warden.clock import now
 from gpu_warden.core.decision import Decided, Decision
-from gpu_warden.core.dry_run import apply_dry_run
 from gpu_warden.core.observation import Missing
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource, by_price
-from gpu_warden.core.would_stop import follow_would_stop
+from gpu_warden.core.stopping.dry_run import apply_dry_run, follow_would_stop
+from gpu_warden.log import log
 
 from .kind import AnyKind, Fetching, Grouping, Listed, RereadingKind, ResourceKind, Reusing, Seen
-from .run import Run, now
+from .run import Run
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import Report
+from gpu_warden.clock import now
 from gpu_warden.core.money.uptime import Key, Readings, Uptime, follow
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.store.checkpoints import USAGE_BEGAN, write_checkpoint_once
@@ -15,7 +16,7 @@ from gpu_warden.store.uptimes import Uptimes
 
 from .deployment import Deployment
 from .evaluate import in_turn
-from .run import Run, now
+from .run import Run
 
 SETTLING = 5 * MINUTE  # a listing may lack what has only just started
 REMEMBERED = DAY  # an uptime is stored for at least this long after its end, so that it is not taken for a new one

@@ -2,15 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from gpu_warden.aws.clients import log
 from gpu_warden.chat.service import Chat, Item, Undelivered
+from gpu_warden.clock import now
+from gpu_warden.core.control import Control, describe_switch
 from gpu_warden.core.notice import Notice, Tone
+from gpu_warden.log import log
+from gpu_warden.store.control import change_control
 
 from .claim import ClaimedRecord, hold_all, release_all
-from .run import Run, now
+from .run import Run
 
 CROWD = 10  # above this many notices in a run, they share messages
 SAME_FINDING = 3  # and so do this many with one code, if their kind allows it
@@ -117,3 +121,23 @@ def _send(run: Run, chat: Chat, channel: str, batch: list[PendingNotice]) -> lis
             claim.sent += (notice,)
     release_all(run, [pending.claim for pending in batch])
     return items
+
+
+def announce_pauses(run: Run) -> bool:
+    """Returns whether the chat has now heard everything."""
+    deployment = run.deployment
+    untold = {scope: one for scope, one in run.read_control().switches(now()).items() if one.untold}
+    if not untold:
+        return True
+    lines = [describe_switch(scope, one, deployment.settings.timezone, now()) for scope, one in untold.items()]
+    log.info(" ".join(lines))
+    if not post_report(run, f"gpu-warden: {deployment.location}", {"": lines}):
+        return False
+
+    def as_told(control: Control) -> Control:
+        switches = control.switches(now())
+        told = {scope: replace(one, untold=False) for scope, one in untold.items() if switches.get(scope) == one}
+        return Control.of(switches | told)
+
+    change_control(deployment.table, as_told)
+    return True

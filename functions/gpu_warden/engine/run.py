@@ -4,21 +4,19 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Self
 
-from gpu_warden.aws.clients import describe, log
+from gpu_warden.aws.clients import describe
+from gpu_warden.clock import now
 from gpu_warden.core.control import Control
+from gpu_warden.log import log
 from gpu_warden.store.control import read_control
 from gpu_warden.store.table import Conflict
 
 from .deployment import Deployment
 
 WINDING_UP = timedelta(seconds=25)
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
 
 
 @dataclass

@@ -10,9 +10,9 @@ from urllib.request import Request, urlopen
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from gpu_warden.aws.clients import describe
-from gpu_warden.engine.run import now
-from gpu_warden.kinds.workload.start import wake_leaving
-from gpu_warden.operations.uninstall import uninstall
+from gpu_warden.clock import now
+from gpu_warden.kinds.workload.starter import wake_leaving
+from gpu_warden.operations.control.uninstall import uninstall
 from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
 
 from .runtime import invocation, logger

@@ -10,7 +10,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from gpu_warden.operations.clusters import forget_removed_clusters
 from gpu_warden.operations.digest.message import post_once_a_day
 from gpu_warden.operations.digest.parts import Digest
-from gpu_warden.operations.usage_record import record_days
+from gpu_warden.operations.showback.usage_record import record_days
 
 from .events import is_for_usage, is_from_hub
 from .runtime import invocation, publish

@@ -12,8 +12,9 @@ from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from gpu_warden.aws.names import NAMESPACE, SERVICE
+from gpu_warden.clock import now
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import Run
 from gpu_warden.store.settings_file import SettingsFile
 
 PUBLISHED = ("Sweeps", "Failures", "SlackUndelivered", "OutOfTime", "Stops", "Terminations", "IdleHosts")

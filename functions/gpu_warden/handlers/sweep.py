@@ -5,7 +5,7 @@ from typing import Any
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from gpu_warden.engine.meter import note_uptimes
-from gpu_warden.engine.pauses import announce_pauses
+from gpu_warden.engine.notify import announce_pauses
 from gpu_warden.engine.reconcile import reconcile
 from gpu_warden.engine.run import Run
 from gpu_warden.kinds import all_kinds, all_meters

@@ -1,6 +1,6 @@
 """The registry of the kinds of resource. A part is imported on first use, so a function loads only its own.
 
-A folder offers a part by having its file: `KINDS` in kind.py, `METERS` in meter.py, `STARTERS` in start.py,
+A folder offers a part by having its file: `KINDS` in kind.py, `METERS` in meter.py, `STARTERS` in starter.py,
 `ENROLLERS` in enroll.py, `AUDITS` in audit.py, `REPORTERS` in report.py, and `access` in access.py.
 """
 
@@ -21,10 +21,10 @@ from gpu_warden.engine.meter import Meter
 
 if TYPE_CHECKING:  # only commands and reports need these
     from gpu_warden.aws.access import Access
-    from gpu_warden.engine.enroller import Enroller, EnrollOptions
-    from gpu_warden.engine.reporter import Reporter
-    from gpu_warden.engine.requests import Starter
-    from gpu_warden.engine.survey import AuditPart, Survey
+    from gpu_warden.engine.capabilities.enroller import Enroller, EnrollOptions
+    from gpu_warden.engine.capabilities.reporter import Reporter
+    from gpu_warden.engine.capabilities.starter import Starter
+    from gpu_warden.engine.capabilities.survey import AuditPart, Survey
 
 # Each folder, with the handler that runs it on a schedule. `sweep` and `endpoints` run whatever is listed for them.
 FOLDERS = {
@@ -49,7 +49,7 @@ def all_meters(account: Account, handler: str = "") -> Iterator[Meter]:
 
 
 def all_starters(deployment: Deployment) -> Iterator[Starter[Any]]:
-    return map(deployment.service, _parts("start:STARTERS"))
+    return map(deployment.service, _parts("starter:STARTERS"))
 
 
 def starter_of(deployment: Deployment, resource_id: str) -> Starter[Any] | None:

@@ -9,17 +9,16 @@ from functools import partial
 from threading import Thread
 from typing import Any, Callable, Sequence
 
-from .copy_notes import Note, readable_notes
-from .gpu import gpu_work
+from .activity.jupyter import JupyterServer, is_a_kernel_computing, jupyter_servers, last_used
+from .activity.load import gpu_work, sample_load
+from .activity.locks import inhibitor_locks, live_runs
+from .activity.remote import count_connections, editor_saves
+from .activity.terminals import keystrokes, logouts, write_warning
+from .copies.copy_notes import Note, readable_notes
+from .copies.local_files import Measured, measure
 from .instance_store import find_local_disk
-from .jupyter import JupyterServer, is_a_kernel_computing, jupyter_servers, last_used
-from .load import sample_load
-from .local_files import Measured, measure
-from .locks import inhibitor_locks, live_runs
-from .remote import count_connections, editor_saves
 from .sizes import format_bytes
 from .system import Process, Unseen, all_processes, printable, seconds_since_boot
-from .terminals import keystrokes, logouts, write_warning
 
 CHECK_SECONDS = 22
 RECENT_BOOT_SECONDS = 7 * 24 * 3600  # the longest idle window

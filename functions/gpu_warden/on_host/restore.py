@@ -10,19 +10,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable, Collection, Iterator, Sequence
 
-from .copy_notes import NOTES, Note, all_notes, notes_locked
+from .activity.terminals import write_to_terminals
+from .copies.copy_notes import NOTES, Note, all_notes, notes_locked
+from .copies.login_notice import NOT_BACK, announce_after_the_stop, remove_login_notice, set_login_notice
+from .copies.merging import store_mark_in
+from .copies.s3 import HostRole, S3Access, S3Object, S3Refused
+from .copies.transfers import download
+from .copies.unpacking import put_on_disk
+from .copies.wanted_copies import is_on_disk, wanted_notes
 from .instance_store import find_local_disk
-from .login_notice import NOT_BACK, announce_after_the_stop, remove_login_notice, set_login_notice
-from .merging import store_mark_in
 from .metadata import read_metadata
 from .names import BY_HAND, Failure, number_of
-from .s3 import HostRole, S3Access, S3Object, S3Refused
 from .sizes import format_bytes
 from .system import CopyFailed, Unseen, all_processes, failure_of, printable, seconds_since_boot, text_of
-from .terminals import write_to_terminals
-from .transfers import download
-from .unpacking import put_on_disk
-from .wanted_copies import is_on_disk, wanted_notes
 
 MOUNTED_WITHIN_SECONDS = 300  # of the boot
 PROGRESS_SECONDS = 5

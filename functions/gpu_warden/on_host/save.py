@@ -8,18 +8,18 @@ import secrets
 import time
 from typing import Any, Sequence
 
-from .archive import packed
-from .copy_notes import Note, all_notes, notes_locked
-from .growing_logs import possible_logs
+from .activity.other_work import OtherWork
+from .copies.archive import packed
+from .copies.copy_notes import Note, all_notes, notes_locked
+from .copies.growing_logs import possible_logs
+from .copies.local_files import Inventory, Walk
+from .copies.login_notice import announce_after_the_stop
+from .copies.s3 import HostRole, S3Object
+from .copies.transfers import ONLY_IF_NEW, MultipartUpload, is_stored
+from .copies.wanted_copies import boot_name
 from .instance_store import find_local_disk
-from .local_files import Inventory, Walk
-from .login_notice import announce_after_the_stop
 from .names import COPY_ENDING, COPY_KEY_ALIAS, NOTE_ENDING, Fault
-from .other_work import OtherWork
-from .s3 import HostRole, S3Object
 from .system import CopyFailed, Unseen, failure_of
-from .transfers import ONLY_IF_NEW, MultipartUpload, is_stored
-from .wanted_copies import boot_name
 
 HEADER_BYTES = 3072  # for each file in a tar
 _FOR_ADMINISTRATORS = {

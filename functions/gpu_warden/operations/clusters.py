@@ -4,33 +4,35 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gpu_warden.aws.clients import describe, log
+from gpu_warden.aws.clients import describe
+from gpu_warden.clock import now
 from gpu_warden.core.settings.clusters import Cluster
 from gpu_warden.core.units import HOUR
+from gpu_warden.engine.capabilities.reporter import LOGS
 from gpu_warden.engine.fan_out import as_they_end
 from gpu_warden.engine.reconcile import reconcile
-from gpu_warden.engine.reporter import LOGS
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import Run
 from gpu_warden.kinds.job.rules.sightings import POD_TASK, pod_tasks
 from gpu_warden.kinds.job.watchdog import TaskKind
 from gpu_warden.kinds.workload.cluster_kind import ClusterKind
-from gpu_warden.kinds.workload.holdings import add_look
+from gpu_warden.kinds.workload.costs.holdings import add_look
+from gpu_warden.kinds.workload.findings.cluster import ClusterHealth, Look
 from gpu_warden.kinds.workload.kind import WorkloadKind
-from gpu_warden.kinds.workload.leaving import still_parked
-from gpu_warden.kinds.workload.rules.cluster import ClusterState, Look
-from gpu_warden.kinds.workload.rules.facts import CLUSTER, Broken, Link, Problem, Snapshot
+from gpu_warden.kinds.workload.model.facts import CLUSTER, Broken, ClusterState, Link, Problem
+from gpu_warden.kinds.workload.parking.leaving import still_parked
+from gpu_warden.log import log
 
 if TYPE_CHECKING:
-    from gpu_warden.kinds.workload.steps import WorkloadSteps
+    from gpu_warden.kinds.workload.parking.steps import WorkloadSteps
 
 LONGEST_DEPLOYMENT = 3 * HOUR
 
 
 def watch_clusters(run: Run) -> None:
     # Only this function needs the Kubernetes client.
-    from gpu_warden.kinds.workload.eks import from_eks
-    from gpu_warden.kinds.workload.look import look_at
-    from gpu_warden.kinds.workload.steps import WorkloadSteps
+    from gpu_warden.kinds.workload.cluster_api.eks import from_eks
+    from gpu_warden.kinds.workload.parking.steps import WorkloadSteps
+    from gpu_warden.kinds.workload.read_cluster import look_at
 
     deployment = run.deployment
     clusters = deployment.settings.cluster
@@ -39,7 +41,7 @@ def watch_clusters(run: Run) -> None:
     calls: dict[str, WorkloadSteps] = {}
 
     def look(cluster: Cluster) -> Look:
-        state = states.get(cluster.name, ClusterState())
+        state = states.get(cluster.name, ClusterHealth())
         api = connections.enter_context(from_eks(deployment.clients, cluster))
         calls[cluster.name] = WorkloadSteps(api, cluster.name)
         found = look_at(api, cluster, deployment.settings, deployment, state.remembered_until, readings_end)
@@ -50,7 +52,7 @@ def watch_clusters(run: Run) -> None:
             name = clusters[number].name
             found = _as_problem(run, name, result) if isinstance(result, BaseException) else result
             if isinstance(found, Problem):
-                _name_overdue_wakes(run, name, states.get(name, ClusterState()))
+                _name_overdue_wakes(run, name, states.get(name, ClusterHealth()))
             reconcile_cluster(run, name, found, calls.get(name))
     forget_removed_clusters(run)
 
@@ -67,7 +69,7 @@ def forget_removed_clusters(run: Run) -> None:
             ):
                 continue  # the deployment fails over these, and is rolled back
             reconcile(run, workloads)
-            _update_tasks(run, Snapshot(cluster=name, at=now()))
+            _update_tasks(run, ClusterState(cluster=name, at=now()))
             reconcile(run, ClusterKind(deployment), only=[CLUSTER + name])
 
 
@@ -86,7 +88,7 @@ def reconcile_cluster(run: Run, name: str, look: Look | Problem, calls: "Workloa
         reconcile(run, ClusterKind(deployment, {name: look}), only=[CLUSTER + name])
 
 
-def _name_overdue_wakes(run: Run, name: str, state: ClusterState) -> None:
+def _name_overdue_wakes(run: Run, name: str, state: ClusterHealth) -> None:
     with run.isolated(f"workloads of {name}"):
         reconcile(run, WorkloadKind(run.deployment, name, last_read=state.read_at))
 
@@ -101,7 +103,7 @@ def _with_tasks_stored(run: Run, look: Look) -> Look:
     return replace(look, snapshot=snapshot.with_problem(problem))
 
 
-def _update_tasks(run: Run, snapshot: Snapshot) -> bool:
+def _update_tasks(run: Run, snapshot: ClusterState) -> bool:
     """Whether all are stored."""
     prefix = f"{POD_TASK}{snapshot.cluster}/"
     stored = TaskKind(run.deployment, prefix=prefix).histories()

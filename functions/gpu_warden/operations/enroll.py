@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, describe
+from gpu_warden.clock import now
 from gpu_warden.core.hours import DAY_MINUTES
 from gpu_warden.core.parsing import DASHES, suggest
 from gpu_warden.core.policy import Policy, resolve_policy
@@ -19,11 +20,9 @@ from gpu_warden.core.tags import (
     is_silenced,
     value_of,
 )
-from gpu_warden.engine.enroller import Enroller, EnrollOptions
-from gpu_warden.engine.run import now
+from gpu_warden.engine.capabilities.enroller import Enroller, EnrollOptions
 from gpu_warden.kinds import all_enrollers, class_of
-
-from .find import is_called
+from gpu_warden.operations.shared.find import is_called
 
 
 @dataclass(frozen=True)

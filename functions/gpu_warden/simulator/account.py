@@ -21,31 +21,31 @@ import botocore.loaders
 import time_machine
 from moto import mock_aws
 
-from gpu_warden.aws.clients import log
 from gpu_warden.aws.names import NAMESPACE, SECRET, SERVICE
 from gpu_warden.chat.slack.requests import REPLY_PREFIXES
+from gpu_warden.clock import now
 from gpu_warden.core.tags import ROLE
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import Run
 from gpu_warden.handlers import runtime
 from gpu_warden.kinds import kind_named
+from gpu_warden.log import log
 from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
 from gpu_warden.store.records import Records
 
-from .services.api_servers import ApiServers
 from .services.base import ACCOUNT, REGION, minute_of
 from .services.batch import Batch
 from .services.catalog import Pricing
 from .services.cloudwatch import CloudWatch
 from .services.costs import Costs, SavingsPlans
-from .services.ec2 import Ec2
-from .services.eks import Eks
-from .services.iam import Iam
+from .services.directory import Iam
+from .services.eks import ApiServers, Eks
+from .services.hosts.ec2 import Ec2
+from .services.hosts.machine import IDLE, TRAINING, Load, Machine
+from .services.hosts.run_command import RunCommand
+from .services.hosts.s3 import S3
 from .services.kubernetes import Kubernetes
-from .services.machine import IDLE, TRAINING, Load, Machine
-from .services.run_command import RunCommand
-from .services.s3 import S3
 from .services.sagemaker import SageMaker
 from .services.scaling import AutoScaling
 from .services.serving import Capacity, Served, Shape
@@ -256,7 +256,7 @@ class SimulatedAccount:
         servers = self.calls.stand_ins.setdefault("kubernetes", ApiServers(partial(self.calls.connect, "kubernetes")))
         cluster = servers.clusters[name] = Kubernetes(name, self.cloudwatch, launch_node)
         self.eks.add(name, endpoint=f"https://127.0.0.1/{name}", certificate="simulated")
-        self._stack.enter_context(patch("gpu_warden.kinds.workload.eks.client_for", servers.client_for))
+        self._stack.enter_context(patch("gpu_warden.kinds.workload.cluster_api.eks.client_for", servers.client_for))
         self._following.append(cluster)
         return cluster
 

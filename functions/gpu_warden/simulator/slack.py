@@ -10,7 +10,7 @@ from threading import Thread
 from typing import Any
 from urllib.parse import parse_qsl
 
-from gpu_warden.engine.run import now
+from gpu_warden.clock import now
 
 from .services.base import Json
 

@@ -3,10 +3,11 @@
 import json
 import warnings
 from collections.abc import Mapping, Sequence
-from datetime import UTC, date, datetime
+from datetime import date
 from functools import cache
 from pathlib import Path
 
+from gpu_warden.clock import now
 from gpu_warden.core.parsing import Unreadable, suggest
 
 BUNDLED = "gpu-warden.holidays.json"  # beside the settings
@@ -24,7 +25,7 @@ def calendars_as_json(calendars: Mapping[str, Sequence[date]]) -> str:
 
 
 def public_holidays(code: str) -> Sequence[date]:
-    return _public_holidays(code, datetime.now(UTC).year)
+    return _public_holidays(code, now().year)
 
 
 @cache

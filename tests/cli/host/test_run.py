@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from gpu_warden.kinds.host import this_host
+from gpu_warden.cli.host import this_host
 
 COMMAND, HOST = Path(sys.executable).with_name("gpu-warden"), "i-0123456789abcdef0"
 METADATA = {"/latest/meta-data/instance-id": HOST, "/latest/meta-data/placement/region": "eu-west-1"}

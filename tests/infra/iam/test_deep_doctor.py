@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpu_warden.operations.deep_checks.roles import check_roles
+from gpu_warden.operations.doctor.deep.roles import check_roles
 from gpu_warden.simulator.account import SimulatedAccount
 from tests.conftest import TUESDAY
 from tests.infra.conftest import EVERYTHING

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpu_warden.on_host.copy_notes import Note
+from gpu_warden.on_host.copies.copy_notes import Note
+from gpu_warden.on_host.copies.unpacking import put_on_disk, put_under
 from gpu_warden.on_host.names import number_of
 from gpu_warden.on_host.system import CopyFailed
-from gpu_warden.on_host.unpacking import put_on_disk, put_under
 from tests.infra.on_host.machine import BOOT, NEXT_BOOT, erase, stored
 from tests.infra.on_host.trees import contents, described, grow_tree
 from tests.loopback_host import ARN, HOST

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpu_warden.clock import now
 from gpu_warden.core.control import Control
 from gpu_warden.core.units import HOUR
-from gpu_warden.engine.run import now
-from gpu_warden.operations.find import find
-from gpu_warden.operations.requests import snooze
-from gpu_warden.operations.savings import savings_between
+from gpu_warden.operations.control.snooze import snooze
+from gpu_warden.operations.savings.report import savings_between
+from gpu_warden.operations.shared.find import find
 from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.base import Refused
 from gpu_warden.store.control import write_control

@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from gpu_warden.core.formatting import iso
-from gpu_warden.core.units import MINUTE
-from gpu_warden.engine.run import now
+from gpu_warden.clock import now
+from gpu_warden.core.units import MINUTE, iso
 from tests.kinds.endpoint.stories import CHAT, MAIN, UNTIL_NOON, delete_stack, ours, owner_sets
 from tests.stories import lose_record, store, told
 

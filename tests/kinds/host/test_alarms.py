@@ -1,6 +1,6 @@
 import pytest
 
-from gpu_warden.engine.run import now
+from gpu_warden.clock import now
 from tests.stories import stops, warnings
 
 

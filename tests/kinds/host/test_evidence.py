@@ -2,9 +2,9 @@
 
 import pytest
 
+from gpu_warden.clock import now
 from gpu_warden.core.units import HOUR, MINUTE
-from gpu_warden.engine.run import now
-from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
+from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from tests.stories import finish, minutes, pause, posted, react, stops, terminations, told, warnings
 
 DAY = 1440

@@ -1,6 +1,6 @@
 import pytest
 
-from gpu_warden.simulator.services.machine import IDLE, Load
+from gpu_warden.simulator.services.hosts.machine import IDLE, Load
 from tests.stories import stops, told
 
 

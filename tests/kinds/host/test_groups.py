@@ -1,7 +1,7 @@
 import pytest
 
-from gpu_warden.engine.run import now
-from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
+from gpu_warden.clock import now
+from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from tests.stories import finish, lose_record, once_before, react, stops, told, warnings
 
 JOB = {"gpu-warden:job": "llm"}

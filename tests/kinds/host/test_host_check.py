@@ -5,11 +5,11 @@ import json
 import pytest
 
 from gpu_warden.aws.names import CHECK_DOCUMENT
+from gpu_warden.clock import now
 from gpu_warden.core.resource import Resource
-from gpu_warden.engine.run import now
-from gpu_warden.operations.doctor import doctor
-from gpu_warden.operations.overview import explain, status
-from gpu_warden.simulator.services.machine import IDLE, TRAINING, Inside, Load
+from gpu_warden.operations.doctor.checks import doctor
+from gpu_warden.operations.status.overview import explain, status
+from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Inside, Load
 from tests.stories import DISPOSABLE, HOURS, finish, minutes, once_before, pause, react, said, stops, told, warnings
 
 NOBODY = {"input_seconds_ago": None, "busy": [], "connections": 0, "local_bytes": 0}

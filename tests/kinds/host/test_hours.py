@@ -1,7 +1,7 @@
 import pytest
 
-from gpu_warden.engine.run import now
-from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
+from gpu_warden.clock import now
+from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from tests.stories import HOURS, said, starts, stops, told, warnings
 
 DAY = 1440

@@ -1,9 +1,9 @@
 import pytest
 
+from gpu_warden.clock import now
 from gpu_warden.core.units import MINUTE
-from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.cloudwatch import Series
-from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
+from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from tests.stories import events, history, once_before, posted, said, stops, told, warnings
 
 

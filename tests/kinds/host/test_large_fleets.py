@@ -2,8 +2,8 @@ import time
 
 import pytest
 
+from gpu_warden.clock import now
 from gpu_warden.core.units import MINUTE
-from gpu_warden.engine.run import now
 from gpu_warden.simulator.account import SimulatedAccount
 from tests.conftest import TUESDAY
 from tests.stories import stops, warnings

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpu_warden.simulator.services.machine import IDLE, Inside, Load
+from gpu_warden.simulator.services.hosts.machine import IDLE, Inside, Load
 from tests.stories import DISPOSABLE, finish, stops, warnings
 
 WITHOUT_A_SAMPLE = json.dumps({"input_seconds_ago": None, "busy": [], "connections": 0, "local_bytes": 0})

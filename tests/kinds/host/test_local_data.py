@@ -5,11 +5,11 @@ import json
 import pytest
 
 from gpu_warden.aws.names import SAVE_DOCUMENT
+from gpu_warden.clock import now
 from gpu_warden.core.resource import Resource
-from gpu_warden.engine.run import now
 from gpu_warden.on_host.names import Fault
-from gpu_warden.operations.overview import explain
-from gpu_warden.simulator.services.machine import IDLE, Inside, Load
+from gpu_warden.operations.status.overview import explain
+from gpu_warden.simulator.services.hosts.machine import IDLE, Inside, Load
 from tests.stories import (
     DISPOSABLE,
     events,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
+from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from tests.stories import finish, said, stops, terminations, warnings
 
 HUNG = Load(gpu=100, cores=3, memory_traffic=0)

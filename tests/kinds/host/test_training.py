@@ -1,9 +1,8 @@
 import pytest
 
-from gpu_warden.core.formatting import iso
-from gpu_warden.core.units import HOUR
-from gpu_warden.engine.run import now
-from gpu_warden.simulator.services.machine import IDLE, TRAINING, Load
+from gpu_warden.clock import now
+from gpu_warden.core.units import HOUR, iso
+from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from gpu_warden.simulator.switchboard import Crash
 from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
 from tests.stories import events, finish, posted, said, stops, terminations, told, warnings

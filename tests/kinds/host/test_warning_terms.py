@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpu_warden.engine.run import now
-from gpu_warden.simulator.services.machine import IDLE, TRAINING
+from gpu_warden.clock import now
+from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING
 from tests.stories import HOURS, finish, posted, said, stops, terminations, told, warnings
 
 

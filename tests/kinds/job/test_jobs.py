@@ -4,10 +4,10 @@ import time
 import pytest
 
 from gpu_warden.aws.clients import as_tags
+from gpu_warden.clock import now
 from gpu_warden.core.money.list_prices import FALLBACK
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.demo.nightly import OUTGROWN, batch_job, retrain, training_job
-from gpu_warden.engine.run import now
 from gpu_warden.kinds.job.pods import Pods
 from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.base import minute_of

@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 from gpu_warden import kinds
+from gpu_warden.clock import now
 from gpu_warden.core.units import HOUR
 from gpu_warden.core.verdict import Verdict
-from gpu_warden.engine.run import now
-from gpu_warden.operations.find import find
-from gpu_warden.operations.overview import explain, status
-from gpu_warden.operations.pause import pause
-from gpu_warden.operations.requests import snooze
-from gpu_warden.operations.savings import savings_between
+from gpu_warden.operations.control.pause import pause
+from gpu_warden.operations.control.snooze import snooze
+from gpu_warden.operations.savings.report import savings_between
+from gpu_warden.operations.shared.find import find
+from gpu_warden.operations.status.overview import explain, status
 
 LAMP = "lamp/desk"
 

@@ -1,10 +1,10 @@
 import pytest
 
+from gpu_warden.clock import now
 from gpu_warden.core.units import HOUR
-from gpu_warden.engine.run import now
-from gpu_warden.operations.find import find
-from gpu_warden.operations.requests import snooze
-from gpu_warden.operations.savings import savings_between
+from gpu_warden.operations.control.snooze import snooze
+from gpu_warden.operations.savings.report import savings_between
+from gpu_warden.operations.shared.find import find
 from tests.stories import HOURS, history, minutes, once_before, pause, posted, said, told
 
 DEV = {"gpu-warden": "dev", HOURS: "daily 08:00-11:00"}  # it closes at minute 60

@@ -1,7 +1,7 @@
 import pytest
 
+from gpu_warden.clock import now
 from gpu_warden.core.control import Control
-from gpu_warden.engine.run import now
 from gpu_warden.store.control import write_control
 from tests.stories import events, finish, once_before, store
 

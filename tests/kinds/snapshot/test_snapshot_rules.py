@@ -4,11 +4,11 @@ import pytest
 
 from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action
-from gpu_warden.core.dry_run import apply_dry_run
-from gpu_warden.core.ec2 import Snapshot
+from gpu_warden.core.facts.ec2 import Snapshot
+from gpu_warden.core.facts.retention import Retention
 from gpu_warden.core.history import Event
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.retention import Retention
+from gpu_warden.core.stopping.dry_run import apply_dry_run
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.kinds.snapshot.rules import SnapshotObservation, SnapshotState, decide, intend_deletion
 from tests.core.builders import at, policy

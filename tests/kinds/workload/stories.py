@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from gpu_warden.clock import now
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import DAY
-from gpu_warden.engine.requests import change_record
-from gpu_warden.engine.run import now
+from gpu_warden.engine.capabilities.starter import change_record
 from gpu_warden.handlers import runtime
 from gpu_warden.kinds import kind_of
-from gpu_warden.kinds.workload.rules.state import Labelled
+from gpu_warden.kinds.workload.model.state import Labelled
 from gpu_warden.simulator.account import ACCOUNT, REGION
 from tests.stories import history, minutes
 

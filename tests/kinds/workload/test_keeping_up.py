@@ -2,8 +2,8 @@
 
 import pytest
 
+from gpu_warden.clock import now
 from gpu_warden.core.units import DAY, SECOND
-from gpu_warden.engine.run import now
 from gpu_warden.simulator.services.kubernetes import HOME, NVME
 from tests.kinds.workload.stories import CHAT, add, parks, pod_of
 from tests.stories import once_before, posted, said, told

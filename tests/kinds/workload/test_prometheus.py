@@ -8,8 +8,8 @@ from hashlib import sha256
 import httpx2
 import pytest
 
-from gpu_warden.kinds.workload.prometheus import Prometheus
-from gpu_warden.kinds.workload.rules.facts import Broken
+from gpu_warden.kinds.workload.model.facts import Broken
+from gpu_warden.kinds.workload.readings.prometheus import Prometheus
 from tests.kubernetes.authenticator import signature
 
 HINT = 'PromQL info: metric might not be a counter: "nv_inference_request_success"'

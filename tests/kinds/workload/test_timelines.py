@@ -2,9 +2,8 @@
 
 import pytest
 
-from gpu_warden.core.formatting import iso
-from gpu_warden.core.units import HOUR, MINUTE
-from gpu_warden.engine.run import now
+from gpu_warden.clock import now
+from gpu_warden.core.units import HOUR, MINUTE, iso
 from tests.kinds.workload.stories import CHAT, CLUSTER, UNTIL_11, add, parks, seen_labelled, times_of
 from tests.stories import said, told
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from gpu_warden.chat.lines import crowded_out, shorten
 from gpu_warden.chat.service import Item
-from gpu_warden.core.formatting import dollars, format_time, plural
 from gpu_warden.core.notice import Button, Notice, Tone
 from gpu_warden.core.resource import Resource
+from gpu_warden.core.units import dollars, format_time, plural
 
 Block = dict[str, Any]
 

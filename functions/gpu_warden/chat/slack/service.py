@@ -1,17 +1,15 @@
 """Slack as the chat service: mentions, rewrites, channels and direct messages."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpu_warden.chat.service import Chat, Item, Undelivered
 from gpu_warden.core.notice import Posted, Tone
+from gpu_warden.log import log
 
 from .blocks import Entry, Message, context, pack, render, report
 from .client import Refusal, Slack
-
-log = logging.getLogger("gpu-warden")
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from boto3.s3.transfer import TransferConfig
 
-from gpu_warden.core.formatting import plural, some_of
 from gpu_warden.core.refused import Refused
+from gpu_warden.core.units import plural, some_of
 
-from ..output import warn
+from ..render.output import warn
 from .folder import HIDDEN, File, open_for_writing, scan
 from .rounds import Round, Saved, in_parallel
 from .saving import Saver

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from boto3.s3.transfer import TransferConfig
 
-from gpu_warden.aws.clients import ODD_REPLY, chunks
+from gpu_warden.aws.clients import ODD_REPLY
+from gpu_warden.core.chunks import chunks
 from gpu_warden.core.parsing import Unreadable
 
 from .folder import HIDDEN, File, Upload

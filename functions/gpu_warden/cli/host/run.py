@@ -10,24 +10,23 @@ from typing import NamedTuple
 
 from gpu_warden.aws.clients import Clients
 from gpu_warden.aws.instances import Instances
-from gpu_warden.core.formatting import plural
+from gpu_warden.clock import now
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.tags import FINISHED, Marker, Outcome
-from gpu_warden.core.units import DAY, MINUTE, SECOND
-from gpu_warden.engine.run import now
-from gpu_warden.kinds.host.this_host import ThisHost, has_interruption_notice, is_on_instance_store, this_host
+from gpu_warden.core.units import DAY, MINUTE, SECOND, plural
 from gpu_warden.on_host.metadata import metadata_is_disabled
 
-from ..connect import session
-from ..errors import EXPECTED, explained
-from ..options import Place
-from ..output import warn
-from ..times import duration_of
+from ..accounts.connect import session
+from ..input.options import Place
+from ..input.times import duration_of
+from ..render.errors import EXPECTED, explained
+from ..render.output import warn
 from .child import run_child
 from .folder import Upload, parse_upload
 from .left_whole import note_left_whole
 from .resuming import resume
 from .saving import Moment, Saver, save
+from .this_host import ThisHost, has_interruption_notice, is_on_instance_store, this_host
 from .while_running import WhileRunning
 
 FAILURES_SHOWN = 10

@@ -12,7 +12,7 @@ from s3transfer.manager import TransferManager
 from gpu_warden.aws.clients import Clients, code_of
 from gpu_warden.core.parsing import Unreadable
 
-from ..errors import EXPECTED
+from ..render.errors import EXPECTED
 from .folder import HIDDEN, Failures, File, Upload
 from .rounds import MODIFIED, Round, Rounds, Saved, in_parallel, number_of
 from .watching import SMALL, Watch

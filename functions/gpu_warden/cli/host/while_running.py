@@ -10,12 +10,12 @@ from math import inf
 from threading import Event, Thread
 
 from gpu_warden.aws.clients import Clients
-from gpu_warden.kinds.host.this_host import has_interruption_notice
 
-from ..errors import explained
-from ..output import warn
+from ..render.errors import explained
+from ..render.output import warn
 from .cut_short import looks_cut_short
 from .saving import Moment, Saver, save
+from .this_host import has_interruption_notice
 
 POLL_SECONDS = 5
 HOOK_SECONDS = 30  # of the two minutes. It may run on, but the upload then begins.

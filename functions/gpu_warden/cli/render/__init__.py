@@ -1,6 +1,6 @@
 """Writing a report in the formats that were asked for."""
 
-from ..options import Formats
+from ..input.options import Formats
 from .csv import print_csv
 from .json import print_json
 from .report import Report

@@ -3,7 +3,7 @@
 import csv
 import sys
 
-from ..output import printable
+from .output import printable
 from .report import Section
 
 

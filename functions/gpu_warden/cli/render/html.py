@@ -6,10 +6,10 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gpu_warden.core.formatting import plural
+from gpu_warden.core.units import plural
 
-from ..output import warn
 from .columns import money, number
+from .output import warn
 from .report import Page
 
 PIECES_A_WRITE = 1000
@@ -17,7 +17,7 @@ PIECES_A_WRITE = 1000
 
 def write_page(path: Path, page: Page) -> None:
     templates = Environment(
-        loader=PackageLoader("gpu_warden.cli"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader("gpu_warden.cli.render"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     templates.filters.update(money=money, number=number, plural=plural)
     script = templates.get_template("sorting.js").render()

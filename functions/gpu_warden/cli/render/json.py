@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from itertools import islice
 
-from gpu_warden.core.formatting import iso
+from gpu_warden.core.units import iso
 
 from .report import Section, records
 

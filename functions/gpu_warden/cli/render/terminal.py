@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..output import say, text
+from .output import say, text
 from .report import Part, Section, Sentence
 
 PIPED_WIDTH = 300

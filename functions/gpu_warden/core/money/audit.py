@@ -4,17 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from zoneinfo import ZoneInfo
 
-from gpu_warden.core.resource import Resource
-from gpu_warden.core.tags import value_of
-from gpu_warden.core.units import HOUR
-
+from ..resource import Resource
+from ..tags import value_of
+from ..units import HOUR
 from .arithmetic import effective_gpu_hour
 from .commitments import Bills
-from .remedies import hours_tag
 from .remedy import COMMITMENT, SPOT, Remedy
-from .usage import WEEK, Usage, by_hour
+from .usage import WEEK
 
 MOSTLY = 0.9
 
@@ -135,29 +132,6 @@ class Audit:
 
     def lacking(self, tag: str) -> "Audit":
         return self.by(tag).get("", Audit(self.end))
-
-
-def line_for(usage: Usage, remedy: Remedy, end: datetime, zone: ZoneInfo) -> Line:
-    return Line(
-        resource=usage.resource,
-        kind=usage.kind,
-        usage_type=usage.usage_type,
-        gpus=usage.gpus,
-        percent=usage.percent,
-        p95=usage.p95,
-        peak_memory_mb=usage.peak_memory_mb,
-        cost=usage.monthly_cost,
-        waste=usage.monthly_waste,
-        effective_gpu_hour=usage.effective_gpu_hour,
-        per_thousand_requests=usage.per_thousand_requests,
-        hours_tag=hours_tag(usage, zone),
-        uptime=usage.uptime,
-        has_short_history=usage.has_short_history,
-        is_assumed=bool(usage.caveat),
-        unused_hours=usage.unused_hours,
-        remedy=remedy,
-        hourly_percent=by_hour(usage.mean, end - WEEK, WEEK // HOUR),
-    )
 
 
 def without_covered(lines: Sequence[Line], bills: Bills | None) -> list[Line]:

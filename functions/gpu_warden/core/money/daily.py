@@ -6,9 +6,9 @@ from datetime import UTC, date, datetime, time
 from statistics import fmean
 
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.signals import EC2_PERIOD, Series
 from gpu_warden.core.units import DAY, HOUR
 
+from ..facts.signals import EC2_PERIOD, Series
 from .arithmetic import times, total
 from .uptime import Readings, Uptime
 

@@ -7,13 +7,13 @@ from datetime import datetime
 from functools import partial
 from zoneinfo import ZoneInfo
 
-from gpu_warden.core.formatting import dollars, plural
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.parsing import Unreadable, parse_time
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import DAY, HOUR
 
+from ..units import dollars, plural
 from .arithmetic import times, total
 
 LONGEST_CREDIT = 72 * HOUR  # by then somebody would have noticed it anyway

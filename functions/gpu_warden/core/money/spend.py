@@ -8,8 +8,9 @@ from datetime import date
 from itertools import pairwise
 from statistics import fmean, pstdev
 
-from gpu_warden.core.formatting import dollars
 from gpu_warden.core.units import DAY
+
+from ..units import dollars
 
 TRAILING_DAYS = 30
 WORTH_SAYING = 10  # dollars a day

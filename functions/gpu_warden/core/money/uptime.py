@@ -6,8 +6,9 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.signals import Series
 from gpu_warden.core.tags import JOB, OWNER, ROLE, Tags, is_ours
+
+from ..facts.signals import Series
 
 Key = tuple[str, str]  # a resource, and its part
 

@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 from statistics import fmean
 from typing import NamedTuple
 
-from gpu_warden.core.ec2 import Hardware, Host, Power
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.signals import Activity, Point
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 
+from ..facts.ec2 import Hardware, Host, Power
+from ..facts.signals import Activity, Point
 from .arithmetic import MONTH_HOURS, effective_gpu_hour, percentile, times, total, wasted_share
 
 WEEK = 7 * DAY

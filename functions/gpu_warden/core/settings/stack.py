@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
-from gpu_warden.core.formatting import format_label, format_location
 from gpu_warden.core.parsing import Unreadable, suggest
 
+from ..units import format_label, format_location
 from .values import Name, Positive, Section
 
 

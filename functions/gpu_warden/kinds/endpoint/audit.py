@@ -9,11 +9,11 @@ from statistics import fmean
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.metrics import Query, floor
+from gpu_warden.core.facts.signals import Point
 from gpu_warden.core.money.audit import Audit
 from gpu_warden.core.money.usage import PERIOD, WEEK, Usage, combined, instances_from, steady_count, usage_of_instances
-from gpu_warden.core.signals import Point
 from gpu_warden.core.units import HOUR, SECOND
-from gpu_warden.engine.survey import AuditPart
+from gpu_warden.engine.capabilities.survey import AuditPart
 
 from .endpoints import METRICS, Endpoints, gpu_query
 from .rules.facts import Endpoint, Fleet, Unit, UnitType

@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, Json, Pace, chunks, code_of, describe
+from gpu_warden.aws.clients import FAILURES, Json, Pace, code_of, describe
 from gpu_warden.aws.metrics import dimensions_of
+from gpu_warden.core.chunks import chunks
 from gpu_warden.core.tags import Limits
 
 from .endpoints import COMPONENT

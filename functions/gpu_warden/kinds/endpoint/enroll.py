@@ -2,7 +2,7 @@
 
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import ENDPOINT_ROLES
-from gpu_warden.engine.enroller import Enroller
+from gpu_warden.engine.capabilities.enroller import Enroller
 
 from .endpoints import Endpoints
 from .rules.facts import PREFIX

@@ -6,15 +6,16 @@ from datetime import datetime
 
 from gpu_warden.aws.clients import FAILURES, code_of, describe
 from gpu_warden.aws.console import ConsolePage
+from gpu_warden.clock import now
 from gpu_warden.core.decision import Action
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import ENDPOINT_ROLES, Tags
-from gpu_warden.engine.capabilities import Explaining, Scope, Uninstalling
+from gpu_warden.engine.capabilities.mixins import Explaining, Scope, Uninstalling
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import RereadingKind, Step
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import Run
 
 from .autoscaling import AutoScaling
 from .endpoints import Endpoints

@@ -3,10 +3,11 @@
 import time
 from typing import Any
 
-from gpu_warden.aws.clients import FAILURES, is_lasting, log
+from gpu_warden.aws.clients import FAILURES, is_lasting
 from gpu_warden.engine.kind import ResourceKind
 from gpu_warden.engine.reconcile import reconcile
 from gpu_warden.engine.run import Run
+from gpu_warden.log import log
 
 from .rules.decision import EndpointDecision, EndpointObservation
 from .rules.state import EndpointState

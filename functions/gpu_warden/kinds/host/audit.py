@@ -9,25 +9,26 @@ from math import ceil
 from statistics import fmean
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, Report, chunks
+from gpu_warden.aws.clients import FAILURES, Report
 from gpu_warden.aws.fleets import Fleets
 from gpu_warden.aws.gpu_hosts import GpuHost, gpu_hosts
 from gpu_warden.aws.metrics import Query, Readings
-from gpu_warden.core.ec2 import Hardware, Host, Power
+from gpu_warden.clock import now
+from gpu_warden.core.chunks import chunks
+from gpu_warden.core.facts.ec2 import Hardware, Host, Power
+from gpu_warden.core.facts.signals import Activity, Dimensions, Point
 from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.money.audit import Audit, Disks
 from gpu_warden.core.money.daily import days_between
 from gpu_warden.core.money.usage import PERIOD, WEEK, Usage, combined, host_spans
 from gpu_warden.core.resource import HOST_PREFIX, Resource
-from gpu_warden.core.signals import Activity, Dimensions, Point
 from gpu_warden.core.units import DAY
-from gpu_warden.engine.run import now
-from gpu_warden.engine.survey import AuditPart
+from gpu_warden.engine.capabilities.survey import AuditPart
 from gpu_warden.store.uptimes import Uptimes
 from gpu_warden.store.usage import read_usage
 
+from .idle.metrics import MEMORY_USED, UTILIZATION, HostMetrics, with_rollups
 from .meter import HostMeter, usage_type_of
-from .metrics import MEMORY_USED, UTILIZATION, HostMetrics, with_rollups
 
 LONG_STOPPED = 30 * DAY
 HOSTS_AT_ONCE = 5  # a week of one host can be 100,000 points

@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from gpu_warden.aws.gpu_hosts import gpu_hosts
-from gpu_warden.core.ec2 import FLEET_ID, manager_in
+from gpu_warden.core.facts.ec2 import FLEET_ID, manager_in
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.policy import Policy
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import HOST_ROLES, JOB, Role, value_of
-from gpu_warden.engine.enroller import Enroller
+from gpu_warden.engine.capabilities.enroller import Enroller
 
-from .diagnosis import rollout_command
-from .rules.custodian import OFFHOURS, translate
-from .rules.instance_scheduler import SCHEDULE
-from .rules.membership import clusters_of
-from .scheduler_table import SchedulerTable
+from .check.diagnosis import rollout_command
+from .model.membership import clusters_of
+from .other_schedulers.rules.custodian import OFFHOURS, translate
+from .other_schedulers.rules.instance_scheduler import SCHEDULE
+from .other_schedulers.table import SchedulerTable
 
 
 class HostEnroller(Enroller):

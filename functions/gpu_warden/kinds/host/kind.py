@@ -7,31 +7,32 @@ from enum import Enum
 
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.aws.fleets import Fleets
+from gpu_warden.clock import now
 from gpu_warden.core.decision import Action
-from gpu_warden.core.ec2 import Host, Power, manager_of
+from gpu_warden.core.facts.ec2 import Host, Power, manager_of
 from gpu_warden.core.finding import Finding
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import HOST_PREFIX, Resource
 from gpu_warden.core.settings import Idle
 from gpu_warden.core.tags import HOST_ROLES
-from gpu_warden.engine.capabilities import Explaining, KeptCopy, Scope, ShownSignals, Uninstalling
+from gpu_warden.engine.capabilities.mixins import Explaining, KeptCopy, Scope, ShownSignals, Uninstalling
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ActingKind, Fetching, Grouping, Reusing, Step
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import Run
 
-from .alarms import IdleAlarms
-from .diagnosis import diagnose
+from .alarms.idle_alarms import IdleAlarms
+from .check.diagnosis import diagnose
+from .decide.groups import hold_for_group
+from .decide.lifecycle import decide
+from .idle.rules.stuck import HUNG
+from .idle.settled import SettledHosts
 from .meter import HostMeter
+from .model.decision import HostDecision
+from .model.membership import GROUP_TAGS, clusters_of, groups_among, memberships
+from .model.observation import HostObservation, Need
+from .model.state import HostState, StopCause
 from .readings import HostReadings
-from .rules.decision import HostDecision
-from .rules.groups import hold_for_group
-from .rules.lifecycle import decide
-from .rules.membership import GROUP_TAGS, clusters_of, groups_among, memberships
-from .rules.observation import HostObservation, Need
-from .rules.state import HostState, StopCause
-from .rules.stuck import HUNG
-from .settled import SettledHosts
 from .steps import HostSteps
 from .stored import StoredHost
 

@@ -7,14 +7,14 @@ from functools import lru_cache, partial
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import Report
-from gpu_warden.core.ec2 import CAPACITY_BLOCK, Host, Power
+from gpu_warden.clock import now
+from gpu_warden.core.facts.ec2 import CAPACITY_BLOCK, Host, Power
+from gpu_warden.core.facts.signals import EC2_PERIOD
 from gpu_warden.core.money.uptime import Key, Readings, Uptime
 from gpu_warden.core.parsing import Unreadable
-from gpu_warden.core.signals import EC2_PERIOD
 from gpu_warden.engine.meter import Listing, Meter, ReadUptimes
-from gpu_warden.engine.run import now
 
-from .metrics import Gpus, HostMetrics, with_rollups
+from .idle.metrics import Gpus, HostMetrics, with_rollups
 
 
 class HostMeter(Meter):

@@ -7,13 +7,10 @@ from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import log
 from gpu_warden.aws.metrics import floor
 from gpu_warden.aws.snapshots import Snapshots
-from gpu_warden.core.ec2 import Protection, Snapshot
-from gpu_warden.core.observation import Reading
-from gpu_warden.core.resource import by_price
-from gpu_warden.core.signals import (
+from gpu_warden.core.facts.ec2 import Protection, Snapshot
+from gpu_warden.core.facts.signals import (
     EC2_PERIOD,
     Activity,
     Series,
@@ -22,15 +19,18 @@ from gpu_warden.core.signals import (
     gpu_signal,
     memory_change_signal,
 )
+from gpu_warden.core.observation import Reading
+from gpu_warden.core.resource import by_price
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.run import Run
+from gpu_warden.log import log
 
-from .lazy import copy_bucket, host_check
-from .metrics import MEMORY_TRAFFIC, MEMORY_USED, Gpus, HostMetrics, rollup
-from .power import HostPower
-from .rules.answers import NotAsked, RestoreResult, SaveResult
-from .rules.observation import (
+from .check.lazy import copy_bucket, host_check
+from .idle.metrics import MEMORY_TRAFFIC, MEMORY_USED, Gpus, HostMetrics, rollup
+from .idle.rules.stuck_stop import memory_traffic_signal
+from .model.answers import NotAsked, RestoreResult, SaveResult
+from .model.observation import (
     EMPTY_AFTER,
     EMPTY_BELOW_MB,
     HUNG_AFTER,
@@ -40,7 +40,7 @@ from .rules.observation import (
     Need,
     StuckReadings,
 )
-from .rules.stuck_stop import memory_traffic_signal
+from .stop.power import HostPower
 
 FIVE_MINUTE_READINGS_LAST = 62 * DAY
 Observations = Sequence[HostObservation]

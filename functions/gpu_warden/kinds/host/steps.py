@@ -7,19 +7,19 @@ from gpu_warden.core.decision import Action
 from gpu_warden.engine.calls import stop_step
 from gpu_warden.engine.kind import Step
 
-from .blueprint import read_blueprint
-from .lazy import copy_bucket, host_check
-from .power import HostPower
-from .rules.answers import RestoreResult
-from .rules.copies import confirm_deletion, deletion_refused
-from .rules.decision import HostDecision
-from .rules.put_back_result import end_put_back
-from .rules.putting_back import confirm_put_back, intend_put_back
-from .rules.retirement import confirm_snapshot, confirm_termination, final_snapshots, intend_snapshot
-from .rules.saving import confirm_save, intend_save
-from .rules.scheduled_start import intend_start
-from .rules.state import SavedCopy, Termination
-from .rules.stops import HOST_STOPS
+from .check.lazy import copy_bucket, host_check
+from .disk.rules.copies import confirm_deletion, deletion_refused
+from .disk.rules.put_back_result import end_put_back
+from .disk.rules.putting_back import confirm_put_back, intend_put_back
+from .disk.rules.saving import confirm_save, intend_save
+from .model.answers import RestoreResult
+from .model.decision import HostDecision
+from .model.state import SavedCopy, Termination
+from .start.rules import intend_start
+from .stop.power import HostPower
+from .stop.rules.stops import HOST_STOPS
+from .training.blueprint import read_blueprint
+from .training.rules.retirement import confirm_snapshot, confirm_termination, final_snapshots, intend_snapshot
 
 
 class HostSteps:

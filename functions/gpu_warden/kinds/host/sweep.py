@@ -3,23 +3,24 @@
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 
-from gpu_warden.aws.clients import log
 from gpu_warden.aws.metrics import floor
+from gpu_warden.clock import now
 from gpu_warden.core.decision import Action
-from gpu_warden.core.ec2 import Host, Power
+from gpu_warden.core.facts.ec2 import Host, Power
 from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.evaluate import Evaluation
 from gpu_warden.engine.meter import note_uptimes
 from gpu_warden.engine.reconcile import reconcile
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import Run
+from gpu_warden.log import log
 
-from .alarms import IdleAlarms
+from .alarms.idle_alarms import IdleAlarms
+from .alarms.rules import IdleAlarm, NoNewAlarm, wanted_alarm
+from .check.lazy import host_check
+from .disk.rules.put_back_result import AGENT_STARTS_WITHIN
 from .kind import HostKind
-from .lazy import host_check
 from .meter import HostMeter
-from .rules.alarm import IdleAlarm, NoNewAlarm, wanted_alarm
-from .rules.decision import HostDecision
-from .rules.put_back_result import AGENT_STARTS_WITHIN
+from .model.decision import HostDecision
 
 HostEvaluation = Evaluation[Host, HostDecision]
 

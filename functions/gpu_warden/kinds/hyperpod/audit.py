@@ -1,6 +1,6 @@
 """A week of HyperPod clusters, from their uptimes."""
 
-from gpu_warden.engine.survey import MeteredAudit
+from gpu_warden.engine.capabilities.survey import MeteredAudit
 
 from .meter import HyperPodMeter
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
 
+from gpu_warden.core.facts.signals import Point
 from gpu_warden.core.money.usage import PERIOD, WEEK, Usage, combined
-from gpu_warden.core.signals import Point
-from gpu_warden.engine.survey import AuditPart, usage_of_uptimes
+from gpu_warden.engine.capabilities.survey import AuditPart, usage_of_uptimes
 
 from .meter import PROCESSING, ProcessingMeter
 from .rules.names import base_names

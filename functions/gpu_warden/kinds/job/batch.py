@@ -5,8 +5,10 @@ from datetime import UTC, datetime
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
+from gpu_warden import clock
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import Json, Pace, Report, chunks, parse_each
+from gpu_warden.aws.clients import Json, Pace, Report, parse_each
+from gpu_warden.core.chunks import chunks
 from gpu_warden.core.money.arithmetic import times
 
 from .rules.facts import BATCH, Attempt, End, Job, cause_of
@@ -38,7 +40,7 @@ class BatchJobs:
         self, created: datetime, since: datetime, report: Report, has_time: Callable[[], bool] = lambda: True
     ) -> Reading:
         """The jobs made after `created` that had not ended by `since`. Those that ended are read oldest first."""
-        now = datetime.now(UTC)
+        now = clock.now()
         listed = parse_each(self._summaries(created), partial(_summary, now=now), report, name="jobId")
         unread = sorted((one for one in listed if one.ended >= since), key=lambda one: one.ended)
         pending = [one for one in unread if not one.is_finished]

@@ -7,13 +7,13 @@ from typing import ClassVar
 
 from gpu_warden.aws.clients import Json, Report, parse_each
 from gpu_warden.aws.metrics import Query
+from gpu_warden.clock import now
 from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.money.daily import PERIOD
 from gpu_warden.core.money.uptime import Key, Readings, Uptime
 from gpu_warden.core.resource import JOB_PREFIX, Resource
 from gpu_warden.core.units import SECOND
 from gpu_warden.engine.meter import PAST_LIMIT, Meter
-from gpu_warden.engine.run import now
 
 from .rules.facts import End, Job
 from .training import TRAINING_METRICS, TrainingJobs, gpu_queries, type_and_count

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from gpu_warden.core.formatting import some_of
+from gpu_warden.clock import now
 from gpu_warden.core.tags import is_silenced
-from gpu_warden.engine.reporter import Line, Reporter
-from gpu_warden.engine.run import now
+from gpu_warden.core.units import some_of
+from gpu_warden.engine.capabilities.reporter import Line, Reporter
 
 from .rules.findings import RECENT, problems
 from .rules.problem import paragraphs

@@ -7,11 +7,11 @@ from functools import partial
 from statistics import fmean
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import Json, Pace, Report, chunks, parse_each, tag_map
+from gpu_warden.aws.clients import Json, Pace, Report, parse_each, tag_map
 from gpu_warden.aws.metrics import Query, floor
-from gpu_warden.core.formatting import iso
+from gpu_warden.core.chunks import chunks
 from gpu_warden.core.money.arithmetic import times, total
-from gpu_warden.core.units import MINUTE
+from gpu_warden.core.units import MINUTE, iso
 
 from .rules.facts import SAGEMAKER, Attempt, End, Job, cause_of
 

@@ -4,9 +4,10 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from functools import partial
 
+from gpu_warden.clock import now
 from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.engine.reconcile import reconcile
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import Run
 from gpu_warden.store.checkpoints import (
     BATCH_OLDEST,
     BATCH_READ,

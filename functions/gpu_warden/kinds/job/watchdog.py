@@ -4,13 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
 from gpu_warden.aws.console import ConsolePage
+from gpu_warden.clock import now
 from gpu_warden.core.decision import Decision
-from gpu_warden.core.idleness import Unknown
 from gpu_warden.core.record import Record
+from gpu_warden.core.stopping.idleness import Unknown
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ResourceKind
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import Run
 
 from .pods import Pods
 from .rules import findings, pods

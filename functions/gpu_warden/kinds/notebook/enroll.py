@@ -6,7 +6,7 @@ from gpu_warden.core.policy import Policy
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import Role
-from gpu_warden.engine.enroller import Enroller
+from gpu_warden.engine.capabilities.enroller import Enroller
 
 from .notebooks import Notebooks
 from .rules import NOTEBOOK_ROLES

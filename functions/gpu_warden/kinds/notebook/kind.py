@@ -5,15 +5,16 @@ from datetime import datetime
 from functools import partial
 
 from gpu_warden.aws.console import ConsolePage
+from gpu_warden.clock import now
 from gpu_warden.core.decision import Action
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.scheduled_stop import SCHEDULED_STOPS, ScheduledStop, ScheduledStopState
+from gpu_warden.core.stopping.scheduled_stop import SCHEDULED_STOPS, ScheduledStop, ScheduledStopState
 from gpu_warden.engine.calls import stop_step
-from gpu_warden.engine.capabilities import Explaining, Scope
+from gpu_warden.engine.capabilities.mixins import Explaining, Scope
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import RereadingKind, Step
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import Run
 from gpu_warden.store.format import StoredScheduledStop
 
 from .notebooks import Notebooks, ReadNotebook

@@ -3,13 +3,12 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.money.ledger import LONGEST_CREDIT
 from gpu_warden.core.observation import Observation
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState, settle, stop_at
+from gpu_warden.core.stopping.scheduled_stop import ScheduledStop, ScheduledStopState, settle, stop_at
 from gpu_warden.core.tags import HOURS, Role, Tags, is_silenced
-from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.core.units import HOUR, MINUTE, format_duration
 from gpu_warden.core.verdict import Verdict
 
 NOTEBOOK_ROLES = (Role.DEV, Role.WATCH)

@@ -7,15 +7,16 @@ from functools import cache
 
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.aws.snapshots import Snapshots
+from gpu_warden.clock import now
 from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action
-from gpu_warden.core.ec2 import Snapshot
+from gpu_warden.core.facts.ec2 import Snapshot
+from gpu_warden.core.facts.retention import Retaining
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.retention import Retaining
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ActingKind, Step
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import Run
 from gpu_warden.store.checkpoints import INSTALLED, read_checkpoint
 from gpu_warden.store.format import Stored, StoredResource, Time
 from gpu_warden.store.records import Records

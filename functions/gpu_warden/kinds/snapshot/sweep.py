@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from gpu_warden.clock import now
+from gpu_warden.core.facts.retention import Retaining
 from gpu_warden.core.record import Record
-from gpu_warden.core.retention import Retaining
 from gpu_warden.engine.evaluate import Evaluation
 from gpu_warden.engine.reconcile import reconcile
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import Run
 from gpu_warden.store.records import Records
 
 

@@ -4,19 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpu_warden.clock import now
 from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.money.audit import Audit, Held
 from gpu_warden.core.money.daily import days_between
 from gpu_warden.core.money.usage import WEEK
 from gpu_warden.core.units import DAY
+from gpu_warden.engine.capabilities.survey import AuditPart, Survey
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.evaluate import evaluate
-from gpu_warden.engine.run import Run, now
-from gpu_warden.engine.survey import AuditPart, Survey
+from gpu_warden.engine.run import Run
 
-from .holdings import read_holdings
+from .costs.holdings import read_holdings
+from .costs.rules.holdings import holder_of
 from .kind import WorkloadKind
-from .rules.holdings import holder_of
 
 
 class WorkloadAudit(AuditPart):

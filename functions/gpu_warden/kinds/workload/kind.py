@@ -14,32 +14,32 @@ from gpu_warden.core.policy import Policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import WORKLOAD_PREFIX, Resource
 from gpu_warden.core.tags import ROLE, Role, value_of
-from gpu_warden.engine.capabilities import Crediting, Explaining, Scope, ShownSignals, Uninstalling
+from gpu_warden.engine.capabilities.mixins import Crediting, Explaining, Scope, ShownSignals, Uninstalling
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ActingKind, Fetching, Step
 from gpu_warden.engine.run import Run
 
 from .cluster_kind import ClusterKind, page_of
-from .credits import ParkCredits
-from .leaving import wake_everything
-from .prices import ended_instances
-from .rules.annotations import for_policy, in_kubernetes_words
-from .rules.cluster import ClusterState, Look
-from .rules.decision import WorkloadDecision
-from .rules.facts import Owner, cluster_of
-from .rules.lifecycle import decide_workload
-from .rules.observation import LastLook, Need, ThisLook, WorkloadObservation
-from .rules.parks import note_for
-from .rules.peaks import signals_of
-from .rules.recipes import WATCHED_AS_INFERENCE
-from .rules.reverts import REVERTED
-from .rules.state import WorkloadState
-from .rules.warning import BLIND, LEFT_RUNNING
-from .rules.workloads import Workload
+from .costs.credits import ParkCredits
+from .costs.prices import ended_instances
+from .decide.lifecycle import decide_workload
+from .findings.cluster import ClusterHealth, Look
+from .findings.workloads import Workload
+from .model.annotations import for_policy, in_kubernetes_words
+from .model.decision import WorkloadDecision
+from .model.facts import Owner, cluster_of
+from .model.observation import LastLook, Need, ThisLook, WorkloadObservation
+from .model.recipes import WATCHED_AS_INFERENCE
+from .model.state import WorkloadState
+from .parking.leaving import wake_everything
+from .parking.rules.parks import note_for
+from .parking.rules.reverts import REVERTED
+from .parking.rules.warning import BLIND, LEFT_RUNNING
+from .readings.rules.peaks import signals_of
 from .stored import StoredWorkload
 
 if TYPE_CHECKING:  # it needs the Kubernetes client
-    from .steps import WorkloadSteps
+    from .parking.steps import WorkloadSteps
 
 _OWN_SETTINGS = {
     Role.DEV: ("hours", "holidays", "after_hours_idle", "morning_grace"),
@@ -127,13 +127,13 @@ class WorkloadKind(
         if self._look:
             return {one: self._part(self._look, Owner(*one.split("/")[2:])) for one in ids}
         if self._cluster in {one.name for one in self.deployment.settings.cluster}:
-            unread = ClusterState(read_at=self._last_read)
+            unread = ClusterHealth(read_at=self._last_read)
             parked = (one for one in records if one.state.park)
             return {one.resource.id: LastLook(findings=one.findings, cluster=unread, has_failed=True) for one in parked}
         if self._cluster or not records:
             return dict.fromkeys(ids)
         states = self.deployment.service(ClusterKind).states()
-        watched = {one.name: states.get(one.name, ClusterState()) for one in self.deployment.settings.cluster}
+        watched = {one.name: states.get(one.name, ClusterHealth()) for one in self.deployment.settings.cluster}
         return {
             record.resource.id: LastLook(findings=record.findings, cluster=watched[cluster])
             for record in records

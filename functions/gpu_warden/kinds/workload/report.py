@@ -4,23 +4,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime
 from importlib.util import find_spec
 
+from gpu_warden.clock import now
 from gpu_warden.core.finding import Finding
-from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.money.daily import DailyUsage
 from gpu_warden.core.money.ledger import describe_freed
 from gpu_warden.core.money.own_cost import monthly_cluster_cost
 from gpu_warden.core.settings.clusters import Cluster
-from gpu_warden.core.units import HOUR
+from gpu_warden.core.units import HOUR, format_duration
+from gpu_warden.engine.capabilities.reporter import FIRST, LOGS, Line, Reporter
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.fan_out import side_by_side
-from gpu_warden.engine.reporter import FIRST, LOGS, Line, Reporter
-from gpu_warden.engine.run import now
 
 from .cluster_kind import ClusterKind
-from .holdings import read_holdings
-from .rules.cluster import OVERDUE, UNREAD_FIX, Look
-from .rules.facts import CLUSTER, Link, Problem, cluster_of
-from .rules.holdings import split_nodes
+from .costs.holdings import read_holdings
+from .costs.rules.holdings import split_nodes
+from .findings.cluster import OVERDUE, UNREAD_FIX, Look
+from .model.facts import CLUSTER, Link, Problem, cluster_of
 
 PROBE_SECONDS = 120
 _NOT_TRIED_FIX = f"If it was just added, wait five minutes. In subnets, the function needs a NAT gateway. {LOGS}"
@@ -90,7 +89,7 @@ class ClusterReporter(Reporter):
 
 
 def _probe(deployment: Deployment, clusters: Sequence[Cluster]) -> Iterator[Finding]:
-    from .look import look_at_eks
+    from .read_cluster import look_at_eks
 
     looks = side_by_side(clusters, lambda one: look_at_eks(deployment, one), PROBE_SECONDS)
     for cluster, look in zip(clusters, looks, strict=True):

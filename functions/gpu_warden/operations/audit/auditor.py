@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
-from gpu_warden.core.money.audit import Audit, Line, line_for, without_covered
+from gpu_warden.core.money.audit import Audit, Line, without_covered
 from gpu_warden.core.money.commitments import Bills
-from gpu_warden.core.money.remedies import remedy_for
 from gpu_warden.core.money.remedy import Market
 from gpu_warden.core.money.usage import Offer, Usage
-from gpu_warden.engine.survey import Survey
+from gpu_warden.engine.capabilities.survey import Survey
 from gpu_warden.kinds import audit_parts
-from gpu_warden.operations.bills import fetch_bills
+from gpu_warden.operations.shared.bills import fetch_bills
 
+from .model.lines import line_for
+from .model.remedies import remedy_for
 from .reservations import read_reservations
 
 READ_ACTIONS = (

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import Json, tag_map
 from gpu_warden.aws.metrics import Query, floor
-from gpu_warden.core.ec2 import CAPACITY_BLOCK
+from gpu_warden.core.facts.ec2 import CAPACITY_BLOCK
+from gpu_warden.core.facts.signals import Point
 from gpu_warden.core.money.usage import PERIOD, WEEK, Usage, instances_from, steady_count, usage_of_instances
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.signals import Point
 from gpu_warden.core.units import HOUR
 
 UNCOUNTED = "No readings show how much of it was used, so today's count stands for the whole week."

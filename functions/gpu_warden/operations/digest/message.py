@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 
-from gpu_warden.aws.clients import log
 from gpu_warden.aws.metrics import floor
 from gpu_warden.chat.lines import crowded_out
-from gpu_warden.core.formatting import dollars
-from gpu_warden.core.units import MINUTE
+from gpu_warden.clock import now
+from gpu_warden.core.units import MINUTE, dollars
+from gpu_warden.engine.capabilities.reporter import Line
 from gpu_warden.engine.notify import post_report
-from gpu_warden.engine.reporter import Line
-from gpu_warden.engine.run import Run, now
+from gpu_warden.engine.run import Run
+from gpu_warden.log import log
 from gpu_warden.store.checkpoints import allow_again, first_time, was_done
 
 MOST_LINES = 10

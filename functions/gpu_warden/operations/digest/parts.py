@@ -9,23 +9,23 @@ from statistics import fmean
 from typing import Any
 
 from gpu_warden.aws.gpu_hosts import gpu_hosts
-from gpu_warden.core.ec2 import Hardware, Host, Power
-from gpu_warden.core.formatting import dollars, format_time, plural
+from gpu_warden.clock import now
+from gpu_warden.core.facts.ec2 import Hardware, Host, Power
 from gpu_warden.core.money.audit import Audit
 from gpu_warden.core.money.commitments import Bills
 from gpu_warden.core.money.ledger import describe_would_be
 from gpu_warden.core.record import Record
 from gpu_warden.core.tags import ROLE, Role, is_silenced, value_of
-from gpu_warden.core.units import DAY
-from gpu_warden.engine.reporter import FIRST, Line
-from gpu_warden.engine.run import Run, now
+from gpu_warden.core.units import DAY, dollars, format_time, plural
+from gpu_warden.engine.capabilities.reporter import FIRST, Line
+from gpu_warden.engine.run import Run
 from gpu_warden.kinds import all_kinds, all_meters, all_reporters, class_of, kind_of
 from gpu_warden.kinds.host.audit import HostAudit
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.operations.audit.auditor import Auditor
-from gpu_warden.operations.bills import fetch_bills
-from gpu_warden.operations.kept_snapshots import kept_snapshots
-from gpu_warden.operations.own_cost import own_cost_between
+from gpu_warden.operations.control.kept_snapshots import kept_snapshots
+from gpu_warden.operations.savings.own_cost import own_cost_between
+from gpu_warden.operations.shared.bills import fetch_bills
 from gpu_warden.store.bills import write_bills
 from gpu_warden.store.uptimes import Uptimes
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from gpu_warden.engine.reporter import FIRST
+from gpu_warden.engine.capabilities.reporter import FIRST
 
 LONGEST_SHOWN = 600  # characters of one line
 

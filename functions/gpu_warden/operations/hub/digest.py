@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from gpu_warden.chat.lines import Lead, shorten
-from gpu_warden.core.formatting import dollars, plural
+from gpu_warden.clock import now
 from gpu_warden.core.settings.stack import Target
-from gpu_warden.engine.reporter import Line
-from gpu_warden.engine.run import WINDING_UP, Run, now
+from gpu_warden.core.units import dollars, plural
+from gpu_warden.engine.capabilities.reporter import Line
+from gpu_warden.engine.run import WINDING_UP, Run
 from gpu_warden.operations.digest.message import SAVED, SILENT, describe_least, describe_savings, post_once_a_day
 from gpu_warden.operations.digest.parts import Digest
 

@@ -10,7 +10,7 @@ from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings.stack import Target
 from gpu_warden.engine.run import Run
-from gpu_warden.operations.slack_requests import USAGE, checked, click_in, name_in, reply
+from gpu_warden.operations.slack_app.requests import USAGE, checked, click_in, name_in, reply
 
 from .answers import LONGEST_SHOWN, Found, Lines
 from .spokes import ask

@@ -2,8 +2,8 @@
 
 from uuid import NAMESPACE_OID, uuid5
 
-from gpu_warden.aws.clients import log
 from gpu_warden.engine.deployment import Deployment
+from gpu_warden.log import log
 
 STAGED = "gpu-warden-staged"  # the label of a version that is not current yet
 

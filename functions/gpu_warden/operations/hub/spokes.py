@@ -8,13 +8,14 @@ from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
-from gpu_warden.aws.clients import ONE_TRY, Clients, Json, code_of, describe, log
+from gpu_warden.aws.clients import ONE_TRY, Clients, Json, code_of, describe
 from gpu_warden.aws.names import ASKED_FUNCTION, FROM_HUB, SPOKE_ROLE
 from gpu_warden.aws.sessions import assume_role, new_session
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings.stack import Target
 from gpu_warden.engine.fan_out import side_by_side
 from gpu_warden.engine.run import Run
+from gpu_warden.log import log
 
 from .answers import Answer, Declined
 

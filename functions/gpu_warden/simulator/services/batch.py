@@ -1,6 +1,6 @@
 """AWS Batch with one GPU queue. moto runs jobs in Docker, and knows neither retries nor running out of memory."""
 
-from gpu_warden.engine.run import now
+from gpu_warden.clock import now
 
 from .base import Json, Refused, arn, paged
 

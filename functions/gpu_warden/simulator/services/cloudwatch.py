@@ -7,13 +7,13 @@ from statistics import fmean
 from typing import NamedTuple
 
 from gpu_warden.aws.metrics import dimensions_of
-from gpu_warden.core.signals import Dimensions
-from gpu_warden.engine.run import now
-from gpu_warden.kinds.host.metrics import MEMORY_TRAFFIC, MEMORY_USED, UTILIZATION
+from gpu_warden.clock import now
+from gpu_warden.core.facts.signals import Dimensions
+from gpu_warden.kinds.host.idle.metrics import MEMORY_TRAFFIC, MEMORY_USED, UTILIZATION
 
 from .base import Json, Refused, minute_of, moment_of, paged
 from .catalog import MODELS
-from .machine import Load, Machine
+from .hosts.machine import Load, Machine
 
 Samples = Callable[[int], Sequence[float]]  # those taken in one minute, counted from the epoch
 Key = tuple[str, str, Dimensions]

@@ -1,14 +1,14 @@
 """Secrets, parameters, roles and the list of accounts, for an organisation. A single account leaves these to moto."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from uuid import uuid4
 
+from gpu_warden.clock import now
 from gpu_warden.core.units import HOUR
-from gpu_warden.engine.run import now
 
 from .base import Json, Refused, paged
-from .run_command import RunCommand
+from .hosts.run_command import RunCommand
 
 
 class Secrets:
@@ -84,3 +84,24 @@ class Organizations:
 
     def list_accounts(self, request: Json) -> Json:
         return paged("Accounts", self.accounts, request, most=2)
+
+
+class Iam:
+    def __init__(self) -> None:
+        self.aliases: list[str] = []
+        self.profiles: dict[str, str] = {}  # the ARN of each one's role
+        self.judge: Callable[[Json, str], Json] | None = None  # takes the request, and one of its actions
+
+    def list_account_aliases(self, request: Json) -> Json:
+        return {"AccountAliases": self.aliases}
+
+    def get_instance_profile(self, request: Json) -> Json:
+        if request["InstanceProfileName"] not in self.profiles:
+            raise Refused("NoSuchEntity", status=404)
+        return {"InstanceProfile": {"Roles": [{"Arn": self.profiles[request["InstanceProfileName"]]}]}}
+
+    def simulate_principal_policy(self, request: Json) -> Json:
+        if not self.judge:
+            raise Refused("NoSuchEntity", status=404)
+        results = [{"EvalActionName": action, **self.judge(request, action)} for action in request["ActionNames"]]
+        return {"EvaluationResults": results, "IsTruncated": False}

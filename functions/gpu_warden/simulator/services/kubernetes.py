@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count, product
 
-from gpu_warden.core.formatting import iso
-from gpu_warden.core.units import MINUTE
-from gpu_warden.engine.run import now
-from gpu_warden.kinds.workload.rules.recipes import PATCHED, REPLICAS, field_of, plural_of
+from gpu_warden.clock import now
+from gpu_warden.core.units import MINUTE, iso
+from gpu_warden.kinds.workload.model.recipes import PATCHED, REPLICAS, field_of, plural_of
 
 from .base import Json, Refused, minute_of, moment_of
 from .cloudwatch import CloudWatch, Series
-from .machine import Load, Machine
+from .hosts.machine import Load, Machine
 
 GPU = "nvidia.com/gpu"
 EMPTY_FOR = 10 * MINUTE  # until a node is removed

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from gpu_warden.aws.clients import as_tags
-from gpu_warden.engine.run import now
+from gpu_warden.clock import now
 
 from .base import Json, Refused, arn, minute_of, paged
 from .serving import Capacity, Served

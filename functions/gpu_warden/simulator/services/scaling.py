@@ -5,7 +5,7 @@ from collections import defaultdict
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from gpu_warden.engine.run import now
+from gpu_warden.clock import now
 
 from .base import Json, Refused, arn, minute_of, moment_of, paged
 from .sagemaker import SageMaker

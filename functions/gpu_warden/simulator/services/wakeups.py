@@ -6,7 +6,7 @@ from datetime import datetime
 from io import BytesIO
 from typing import Any
 
-from gpu_warden.engine.run import now
+from gpu_warden.clock import now
 
 from .base import Json, Refused
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpu_warden.simulator.services.machine import Inside
+from gpu_warden.simulator.services.hosts.machine import Inside
 from tests.kinds.host.copies.stories import DATA
 from tests.stories import finish, stops
 

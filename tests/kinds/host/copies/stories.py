@@ -1,8 +1,8 @@
 """What the tests of a copied host do and look at."""
 
 from gpu_warden.aws.names import RESTORE_DOCUMENT
-from gpu_warden.engine.run import now
-from gpu_warden.simulator.services.machine import TRAINING
+from gpu_warden.clock import now
+from gpu_warden.simulator.services.hosts.machine import TRAINING
 from tests.stories import minutes
 
 DATA = 40 * 10**9

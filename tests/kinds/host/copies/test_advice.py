@@ -6,11 +6,11 @@ import os
 
 import pytest
 
-from gpu_warden.kinds.host.rules.putting_back import how_to_get_them
+from gpu_warden.kinds.host.disk.rules.putting_back import how_to_get_them
+from gpu_warden.on_host.copies.local_files import measure
 from gpu_warden.on_host.instance_store import LocalDisk
-from gpu_warden.on_host.local_files import measure
 from gpu_warden.on_host.names import Fault
-from gpu_warden.simulator.services.machine import Inside
+from gpu_warden.simulator.services.hosts.machine import Inside
 from tests.stories import said, stops
 
 DELETE = "delete files"

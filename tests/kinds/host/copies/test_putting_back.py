@@ -5,13 +5,13 @@ import json
 import pytest
 
 from gpu_warden.aws.names import RESTORE_DOCUMENT
-from gpu_warden.core.formatting import iso
+from gpu_warden.clock import now
 from gpu_warden.core.resource import Resource
-from gpu_warden.engine.run import now
+from gpu_warden.core.units import iso
 from gpu_warden.on_host.names import Fault
-from gpu_warden.operations.overview import explain
-from gpu_warden.operations.restore import restore
-from gpu_warden.simulator.services.machine import IDLE, TRAINING, Copy, Inside
+from gpu_warden.operations.control.restore import restore
+from gpu_warden.operations.status.overview import explain
+from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Copy, Inside
 from tests.kinds.host.copies.stories import DATA, DAY, start, stored, sweep_on, tries
 from tests.stories import (
     DISPOSABLE,

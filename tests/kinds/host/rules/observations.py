@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from gpu_warden.core.ec2 import Hardware, Host, Power, Protection, Snapshot, Volume
-from gpu_warden.core.signals import Activity, Series
+from gpu_warden.core.facts.ec2 import Hardware, Host, Power, Protection, Snapshot, Volume
+from gpu_warden.core.facts.signals import Activity, Series
 from gpu_warden.core.units import HOUR, MINUTE
-from gpu_warden.kinds.host.rules.answers import Answer, Load
-from gpu_warden.kinds.host.rules.lifecycle import decide
-from gpu_warden.kinds.host.rules.observation import HostObservation
-from gpu_warden.kinds.host.rules.state import HostState
-from gpu_warden.kinds.host.rules.stops import HOST_STOPS
+from gpu_warden.kinds.host.decide.lifecycle import decide
+from gpu_warden.kinds.host.model.answers import Answer, Load
+from gpu_warden.kinds.host.model.observation import HostObservation
+from gpu_warden.kinds.host.model.state import HostState
+from gpu_warden.kinds.host.stop.rules.stops import HOST_STOPS
 from tests.core.builders import DEV, at, delivered, points, policy
 
 TRAINING = {"gpu-warden": "training"}

@@ -1,9 +1,9 @@
 import pytest
 
 from gpu_warden.core.decision import Action
-from gpu_warden.core.ec2 import Protection
+from gpu_warden.core.facts.ec2 import Protection
 from gpu_warden.core.verdict import Verdict
-from gpu_warden.kinds.host.rules.groups import hold_for_group
+from gpu_warden.kinds.host.decide.groups import hold_for_group
 from tests.core.builders import DEV, findings
 from tests.kinds.host.rules.observations import NO_METRICS, look, look_stopped, marked, snapshot, stopped, warned
 

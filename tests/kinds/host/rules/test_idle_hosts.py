@@ -4,14 +4,14 @@ import pytest
 
 from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action, Refusal
-from gpu_warden.core.ec2 import Hardware, Power, Protection
+from gpu_warden.core.facts.ec2 import Hardware, Power, Protection
+from gpu_warden.core.facts.signals import Activity
 from gpu_warden.core.history import Event
 from gpu_warden.core.observation import Missing
-from gpu_warden.core.signals import Activity
 from gpu_warden.core.verdict import Verdict
-from gpu_warden.kinds.host.rules.observation import Need
-from gpu_warden.kinds.host.rules.state import HostState
-from gpu_warden.kinds.host.rules.stops import HOST_STOPS
+from gpu_warden.kinds.host.model.observation import Need
+from gpu_warden.kinds.host.model.state import HostState
+from gpu_warden.kinds.host.stop.rules.stops import HOST_STOPS
 from tests.core.builders import DEV, at, findings
 from tests.kinds.host.rules.observations import NO_METRICS, TRAINING, look, warned
 

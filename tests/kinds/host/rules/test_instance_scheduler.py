@@ -1,7 +1,7 @@
 import pytest
 
 from gpu_warden.core.parsing import Unreadable
-from gpu_warden.kinds.host.rules.instance_scheduler import translate_schedule
+from gpu_warden.kinds.host.other_schedulers.rules.instance_scheduler import translate_schedule
 
 OFFICE = {"begintime": "09:00", "endtime": "17:00", "weekdays": {"mon-fri"}}
 

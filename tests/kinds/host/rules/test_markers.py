@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from gpu_warden.core.decision import Action
-from gpu_warden.core.signals import Activity, Series
+from gpu_warden.core.facts.signals import Activity, Series
 from gpu_warden.core.verdict import Verdict
 from tests.core.builders import DEV, at, delivered
 from tests.kinds.host.rules.observations import NO_METRICS, look, marked, warned

@@ -4,12 +4,12 @@ import pytest
 
 from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action
-from gpu_warden.core.ec2 import Protection, Volume
+from gpu_warden.core.facts.ec2 import Protection, Volume
 from gpu_warden.core.observation import Missing
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
-from gpu_warden.kinds.host.rules.retirement import confirm_snapshot, intend_snapshot
-from gpu_warden.kinds.host.rules.state import Blueprint, HostState, Termination
+from gpu_warden.kinds.host.model.state import Blueprint, HostState, Termination
+from gpu_warden.kinds.host.training.rules.retirement import confirm_snapshot, intend_snapshot
 from tests.core.builders import DEV, at, delivered, findings
 from tests.kinds.host.rules.observations import ROOT, TRAINING, look, look_stopped, marked, snapshot, stopped, warned
 

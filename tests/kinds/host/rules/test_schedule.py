@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from gpu_warden.core.decision import Action
-from gpu_warden.core.ec2 import Hardware
+from gpu_warden.core.facts.ec2 import Hardware
 from gpu_warden.core.verdict import Verdict
-from gpu_warden.kinds.host.rules.scheduled_start import intend_start
-from gpu_warden.kinds.host.rules.state import HostState
+from gpu_warden.kinds.host.model.state import HostState
+from gpu_warden.kinds.host.start.rules import intend_start
 from tests.core.builders import DEV, OFFICE_HOURS, at, findings
 from tests.kinds.host.rules.observations import NO_METRICS, TRAINING, look, look_stopped, stopped
 

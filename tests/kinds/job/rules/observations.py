@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.scheduled_stop import ScheduledStopState
+from gpu_warden.core.stopping.scheduled_stop import ScheduledStopState
 from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.kinds.job.rules import findings, overrun
 from gpu_warden.kinds.job.rules.facts import Attempt, End

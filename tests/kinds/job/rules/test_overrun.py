@@ -1,7 +1,7 @@
 import pytest
 
 from gpu_warden.core.decision import Action, Refusal
-from gpu_warden.core.scheduled_stop import SCHEDULED_STOPS, ScheduledStopState
+from gpu_warden.core.stopping.scheduled_stop import SCHEDULED_STOPS, ScheduledStopState
 from gpu_warden.core.verdict import Verdict
 from tests.core.builders import at, delivered, findings
 from tests.kinds.job.rules.observations import SIX_HOURS, look_at_job

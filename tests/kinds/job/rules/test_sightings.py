@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_warden.core.sighting import Phase, Sighting
+from gpu_warden.core.facts.sighting import Phase, Sighting
 from gpu_warden.kinds.job.rules.facts import End
 from gpu_warden.kinds.job.rules.findings import problems
 from gpu_warden.kinds.job.rules.sightings import pod_tasks

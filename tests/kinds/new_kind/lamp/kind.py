@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from gpu_warden.aws.console import ConsolePage
+from gpu_warden.clock import now
 from gpu_warden.core.decision import Action
 from gpu_warden.core.observation import Observation
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.scheduled_stop import SCHEDULED_STOPS, ScheduledStop, ScheduledStopState, settle, stop_at
+from gpu_warden.core.stopping.scheduled_stop import SCHEDULED_STOPS, ScheduledStop, ScheduledStopState, settle, stop_at
 from gpu_warden.core.tags import ROLE, Role
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.engine.calls import stop_step
-from gpu_warden.engine.capabilities import Explaining
+from gpu_warden.engine.capabilities.mixins import Explaining
 from gpu_warden.engine.kind import RereadingKind
-from gpu_warden.engine.run import now
 from gpu_warden.store.format import StoredScheduledStop
 
 LIT: dict[str, datetime] = {}  # it stands in for the service

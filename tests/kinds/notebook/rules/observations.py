@@ -1,6 +1,6 @@
 """A notebook with office hours that started at 09:00."""
 
-from gpu_warden.core.scheduled_stop import SCHEDULED_STOPS, ScheduledStopState
+from gpu_warden.core.stopping.scheduled_stop import SCHEDULED_STOPS, ScheduledStopState
 from gpu_warden.kinds.notebook.rules import NOTEBOOK_ROLES, Notebook, NotebookObservation, decide
 from tests.core.builders import DEV, OFFICE_HOURS, at, delivered, policy
 

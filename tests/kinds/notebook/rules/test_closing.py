@@ -3,7 +3,7 @@ import pytest
 from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action, Refusal
 from gpu_warden.core.history import Event
-from gpu_warden.core.scheduled_stop import SCHEDULED_STOPS, ScheduledStopState
+from gpu_warden.core.stopping.scheduled_stop import SCHEDULED_STOPS, ScheduledStopState
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 from tests.core.builders import DEV, OFFICE_HOURS, at, delivered, findings

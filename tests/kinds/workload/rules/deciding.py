@@ -6,14 +6,14 @@ from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.settings.checking import parse_settings
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import DAY
-from gpu_warden.kinds.workload.rules.annotations import own_tags, protections_in
-from gpu_warden.kinds.workload.rules.facts import Owner, Storage, Volume
-from gpu_warden.kinds.workload.rules.lifecycle import decide_workload
-from gpu_warden.kinds.workload.rules.observation import ThisLook, WorkloadObservation
-from gpu_warden.kinds.workload.rules.recipes import BARE_POD, JUPYTERHUB, PATCHED
-from gpu_warden.kinds.workload.rules.state import Labelled, WorkloadState
-from gpu_warden.kinds.workload.rules.switch import Switch
-from gpu_warden.kinds.workload.rules.workloads import workloads_of
+from gpu_warden.kinds.workload.decide.lifecycle import decide_workload
+from gpu_warden.kinds.workload.findings.workloads import workloads_of
+from gpu_warden.kinds.workload.model.annotations import own_tags, protections_in
+from gpu_warden.kinds.workload.model.facts import Owner, Storage, Volume
+from gpu_warden.kinds.workload.model.observation import ThisLook, WorkloadObservation
+from gpu_warden.kinds.workload.model.recipes import BARE_POD, JUPYTERHUB, PATCHED
+from gpu_warden.kinds.workload.model.state import Labelled, WorkloadState
+from gpu_warden.kinds.workload.model.switch import Switch
 from tests.kinds.workload.rules.snapshots import NOON, measured, pod, snapshot
 
 RECIPES = {one.kind: one for one in PATCHED} | {"Pod": BARE_POD, "JupyterHub": JUPYTERHUB}

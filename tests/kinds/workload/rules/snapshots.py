@@ -1,9 +1,9 @@
 from dataclasses import replace
 
-from gpu_warden.core.signals import CPU, DISK, GPU, NETWORK, Point, Series
+from gpu_warden.core.facts.signals import CPU, DISK, GPU, NETWORK, Point, Series
 from gpu_warden.core.units import DAY, MINUTE, SECOND
-from gpu_warden.kinds.workload.rules.facts import Node, Owner, Pod, PodName, PodReadings, Snapshot
-from gpu_warden.kinds.workload.rules.signals import REQUESTS
+from gpu_warden.kinds.workload.model.facts import ClusterState, Node, Owner, Pod, PodName, PodReadings
+from gpu_warden.kinds.workload.readings.rules.signals import REQUESTS
 from tests.core.builders import at
 
 STEP = 5 * MINUTE
@@ -29,7 +29,7 @@ def readings(percent=0, now=NOON, **by_steps_ago):
 def snapshot(*pods, read=None, nodes=None, now=NOON, **more):
     """`read` is by the pod's name. By default every pod is quiet."""
     read = {one.name.name: readings(now=now) for one in pods} | (read or {})
-    return Snapshot(
+    return ClusterState(
         cluster="prod",
         at=now,
         pods=pods,

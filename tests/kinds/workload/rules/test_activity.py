@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpu_warden.core.facts.signals import Point
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import parse_settings
-from gpu_warden.core.signals import Point
 from gpu_warden.core.units import HOUR, MINUTE
-from gpu_warden.kinds.workload.rules.workloads import workloads_of
+from gpu_warden.kinds.workload.findings.workloads import workloads_of
 from tests.kinds.workload.rules.snapshots import NOON, STEP, node, pod, readings, snapshot
 
 

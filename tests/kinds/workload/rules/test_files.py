@@ -3,7 +3,7 @@
 import pytest
 
 from gpu_warden.core.decision import Action
-from gpu_warden.kinds.workload.rules.facts import Storage, Volume
+from gpu_warden.kinds.workload.model.facts import Storage, Volume
 from tests.core.builders import findings
 from tests.kinds.workload.rules.deciding import HOME, decide
 

@@ -6,7 +6,7 @@ from gpu_warden.core.money.daily import DailyUsage, midnight
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.units import DAY, MINUTE
-from gpu_warden.kinds.workload.rules.holdings import split_nodes, with_look
+from gpu_warden.kinds.workload.costs.rules.holdings import split_nodes, with_look
 from tests.kinds.workload.rules.snapshots import NOON, node, pod, snapshot
 
 TODAY = NOON.date()

@@ -5,11 +5,11 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from gpu_warden.core.decision import Action
-from gpu_warden.core.signals import Point
+from gpu_warden.core.facts.signals import Point
 from gpu_warden.core.tags import IDLE_AFTER, LOCAL_DISK, SNOOZE_UNTIL, owner_of
 from gpu_warden.core.units import DAY, HOUR, MINUTE
-from gpu_warden.kinds.workload.rules.annotations import most_careful, own_tags
-from gpu_warden.kinds.workload.rules.state import Wake, WorkloadState
+from gpu_warden.kinds.workload.model.annotations import most_careful, own_tags
+from gpu_warden.kinds.workload.model.state import Wake, WorkloadState
 from tests.kinds.workload.rules.deciding import decide, labelled
 from tests.kinds.workload.rules.snapshots import NOON, measured, steady
 

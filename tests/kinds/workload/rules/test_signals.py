@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import pytest
 
 from gpu_warden.core.decision import Action
-from gpu_warden.core.signals import CPU, DISK, GPU, NETWORK, Point
+from gpu_warden.core.facts.signals import CPU, DISK, GPU, NETWORK, Point
 from gpu_warden.core.units import HOUR, MINUTE
-from gpu_warden.kinds.workload.rules.signals import REQUESTS
+from gpu_warden.kinds.workload.readings.rules.signals import REQUESTS
 from tests.core.builders import delivered, findings
 from tests.kinds.workload.rules.deciding import decide
 from tests.kinds.workload.rules.snapshots import NOON, measured, steady

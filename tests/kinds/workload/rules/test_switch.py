@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_warden.kinds.workload.rules.recipes import KEDA, PATCHED
-from gpu_warden.kinds.workload.rules.reverts import why_reverted
-from gpu_warden.kinds.workload.rules.switch import Note, Switch, parse_note
+from gpu_warden.kinds.workload.model.recipes import KEDA, PATCHED
+from gpu_warden.kinds.workload.model.switch import Note, Switch, parse_note
+from gpu_warden.kinds.workload.parking.rules.reverts import why_reverted
 from tests.kinds.workload.rules.snapshots import NOON
 
 DEPLOYMENT = Switch(recipe=PATCHED[0], api_version="apps/v1", namespace="ml", name="chat")

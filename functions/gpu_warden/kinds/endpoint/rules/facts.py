@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from gpu_warden.core.facts.signals import Dimensions
 from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.signals import Dimensions
 from gpu_warden.core.tags import Limits, Tags
 
 PREFIX = "endpoint/"

@@ -9,10 +9,10 @@ from gpu_warden.core.verdict import Verdict
 
 from . import reports
 from .decision import GONE, EndpointDecision, EndpointObservation
-from .endpoint_savings import count_savings
 from .facts import Unit
 from .ownership import as_found, note_others, standing_conflict
 from .plan import plan, unmanageable
+from .savings import count_savings
 from .state import EndpointState, Seen, UnitState, Yielded
 from .writes import Verb, Write, to_forget, to_manage, to_release, to_yield, waits_for_repair
 

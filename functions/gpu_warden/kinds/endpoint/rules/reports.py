@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 from gpu_warden.core.decision import Action
-from gpu_warden.core.formatting import dollars, plural
 from gpu_warden.core.history import Event
 from gpu_warden.core.money.arithmetic import MONTH_HOURS, times, total
-from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.core.units import HOUR, MINUTE, dollars, plural
 from gpu_warden.core.verdict import Verdict
 
 from .decision import EndpointDecision, EndpointObservation

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import takewhile
 
-from gpu_warden.core.formatting import dollars, plural
 from gpu_warden.core.money.arithmetic import times, total
+from gpu_warden.core.units import dollars, plural
 
 from .facts import FAILURES, FINISHED, NEVER_SEEN, Attempt, End
 from .problem import TaskFinding

@@ -7,11 +7,10 @@ from math import ceil
 from statistics import fmean
 
 from gpu_warden.core.decision import Decision
-from gpu_warden.core.formatting import dollars, format_duration, plural
 from gpu_warden.core.money.arithmetic import times, total, wasted_share
 from gpu_warden.core.observation import Observation
 from gpu_warden.core.tags import is_silenced
-from gpu_warden.core.units import DAY, MINUTE, SECOND
+from gpu_warden.core.units import DAY, MINUTE, SECOND, dollars, format_duration, plural
 from gpu_warden.core.verdict import Verdict
 
 from .facts import BATCH, FAILURES, KUBERNETES, TASK, Attempt, End

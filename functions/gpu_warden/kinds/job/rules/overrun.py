@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from gpu_warden.core.formatting import format_duration
 from gpu_warden.core.observation import Observation
-from gpu_warden.core.scheduled_stop import ScheduledStop, ScheduledStopState, settle, stop_at
+from gpu_warden.core.stopping.scheduled_stop import ScheduledStop, ScheduledStopState, settle, stop_at
 from gpu_warden.core.tags import Role
-from gpu_warden.core.units import SECOND
+from gpu_warden.core.units import SECOND, format_duration
 from gpu_warden.core.verdict import Verdict
 
 from .facts import Attempt

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 from gpu_warden.core.decision import Decision
-from gpu_warden.core.formatting import dollars, format_duration, plural
-from gpu_warden.core.idleness import Unknown
 from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.observation import Observation
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.units import HOUR
+from gpu_warden.core.stopping.idleness import Unknown
+from gpu_warden.core.units import HOUR, dollars, format_duration, plural
 from gpu_warden.core.verdict import Verdict
 
 PODS = "pods/"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpu_warden.core.finding import Finding
-from gpu_warden.core.formatting import dollars, some_of
+from gpu_warden.core.units import dollars, some_of
 
 MOST_DETAILED = 6
 

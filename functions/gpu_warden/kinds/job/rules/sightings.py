@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from gpu_warden.core.facts.sighting import Phase, Sighting, airflow_try
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.sighting import Phase, Sighting, airflow_try
 
 from .facts import KUBERNETES, TASK, Attempt, End, cause_of
 from .names import base_names

@@ -1,0 +1,1 @@
+"""The commands under "Prevent a stop, or undo one"."""

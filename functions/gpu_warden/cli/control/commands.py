@@ -1,0 +1,142 @@
+"""The commands that prevent a stop, or undo one."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option, Typer
+
+from ..input.options import (
+    AsJson,
+    Only,
+    Place,
+    Repeated,
+    ResourceName,
+    Selection,
+    Via,
+    many_places,
+    narrowed_to,
+    one_place,
+    with_options,
+)
+
+commands = Typer()
+
+ViaOption = Annotated[
+    Via,
+    Option(
+        case_sensitive=False,
+        help="ssm: through Session Manager. direct: to its public address, or else its private one.",
+    ),
+]
+
+
+@commands.command()
+@with_options(many_places)
+def snooze(
+    selection: Selection,
+    resource: ResourceName,
+    duration: Annotated[list[str], Argument(metavar="DURATION", help="Such as 4h, up to 7d. 0m ends a snooze.")],
+) -> None:
+    """Prevent stops of one resource for a while."""
+    from .requests import set_snooze
+
+    sys.exit(set_snooze(selection, resource, " ".join(duration)))
+
+
+@commands.command()
+@with_options(many_places)
+def start(
+    selection: Selection,
+    name: Annotated[str | None, Argument(metavar="NAME", help="The name or id of a host or a workload.")] = None,
+    stopped_since: Annotated[
+        str | None, Option(metavar="WHEN", help="Start all that gpu-warden stopped in this time, such as 2h.")
+    ] = None,
+    wait: Annotated[str, Option(metavar="DURATION", help="How long to keep trying.")] = "15m",
+    yes: Annotated[bool, Option("--yes", "-y", help="With --stopped-since: do not ask.")] = False,
+) -> None:
+    """Start a stopped host, or wake a parked Kubernetes workload."""
+    from .start import start_one, undo_stops
+
+    if name is not None and stopped_since is None:
+        start_one(selection, name, wait)
+    elif name is None and stopped_since is not None:
+        sys.exit(undo_stops(selection, stopped_since, wait, yes=yes))
+    else:
+        raise BadParameter("give either a name or --stopped-since.")
+
+
+@commands.command()
+@with_options(one_place)
+def restore(
+    place: Place,
+    resource: Annotated[str, Argument(metavar="ID", help="The terminated host's id or name.")],
+    as_json: AsJson = False,
+) -> None:
+    """Launch a terminated training host from its snapshots."""
+    from .requests import relaunch
+
+    relaunch(place, resource, as_json)
+
+
+@commands.command("delete-snapshots")
+@with_options(one_place)
+def delete_snapshots(
+    place: Place,
+    resource: Annotated[str, Argument(metavar="ID", help="The host's id, or a terminated host's name.")],
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
+) -> None:
+    """Delete the snapshots that gpu-warden made of a host."""
+    from .requests import discard_snapshots
+
+    discard_snapshots(place, resource, yes=yes)
+
+
+@commands.command("ssh-config")
+@with_options(one_place)
+def ssh_config(
+    place: Place,
+    names: Annotated[Repeated, Argument(metavar="NAME", help="Default: your own dev hosts.")] = None,
+    owner: Annotated[
+        str | None, Option(metavar="WHO", help="Only hosts with this owner tag. Default: your name in AWS.")
+    ] = None,
+    user: Annotated[str | None, Option(metavar="NAME", help="Log in as this user, such as ubuntu.")] = None,
+    via: ViaOption = Via.SSM,
+) -> None:
+    """Print ssh settings that start a host when you connect."""
+    from .ssh_config import print_ssh_config
+
+    print_ssh_config(place, names or [], owner=owner, user=user, via=via)
+
+
+@commands.command("ssh-proxy", hidden=True)
+@with_options(one_place)
+def ssh_proxy(place: Place, host: str, port: int, via: ViaOption = Via.SSM) -> None:
+    """The ProxyCommand of the block that ssh-config prints."""
+    from .ssh_proxy import connect
+
+    connect(place, host, port, via)
+
+
+@commands.command()
+@with_options(many_places)
+def pause(
+    selection: Selection,
+    duration: Annotated[Repeated, Argument(metavar="DURATION", help="Such as 2h. Default: until resume.")] = None,
+    only: Only = None,
+) -> None:
+    """Pause all actions of gpu-warden.
+
+    Endpoints return to their own autoscaling.
+    """
+    from .requests import begin_pause
+
+    sys.exit(begin_pause(selection, " ".join(duration or ()), narrowed_to(only, "--only")))
+
+
+@commands.command()
+@with_options(many_places)
+def resume(selection: Selection, only: Only = None) -> None:
+    """End a pause. Every stop then needs a new warning."""
+    from .requests import end_pause
+
+    sys.exit(end_pause(selection, narrowed_to(only, "--only")))

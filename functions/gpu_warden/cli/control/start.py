@@ -1,0 +1,180 @@
+"""`start`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import typer
+
+from gpu_warden.aws.account import Account
+from gpu_warden.clock import now
+from gpu_warden.core.facts.ec2 import Host, Power
+from gpu_warden.core.refused import Refused
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.tags import ROLE, Role, value_of
+from gpu_warden.core.units import DAY, MINUTE, dollars, format_time, plural
+from gpu_warden.engine.capabilities.starter import OurStop, Waker
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.run import Run
+from gpu_warden.kinds.host.start.on_request import StoppedHost, check_opted_in, start_and_wait, stops_since
+from gpu_warden.kinds.host.starter import HostStarter
+from gpu_warden.operations.shared.find import NotFound, find_host
+
+from ..accounts.connect import caller, find_deployment
+from ..accounts.destinations import Location
+from ..accounts.targets import each_account, each_stack, mention_other_targets, refuse_namesakes
+from ..input.options import Selection
+from ..input.times import duration_of, start_of
+from ..render.errors import EXPECTED, explained
+from ..render.output import say, warn
+from ..render.report import Column, Section, within
+from ..render.terminal import print_section
+from .put_back import CANNOT_TELL, wait_for_local_disks
+from .wake import stops_to_wake, wake_by_name, wake_each
+
+
+class _Stopped(NamedTuple):
+    deployment: Deployment
+    stops: Sequence[StoppedHost]
+    others: Sequence[tuple[Waker[Any], OurStop]]
+
+
+class _Row(NamedTuple):
+    where: Location
+    resource: Resource
+    stopped: str
+    reason: str
+
+
+_COLUMNS = [
+    *within("resource", [Column("name", "Name"), Column("id", "Id"), Column("type", "Type")]),
+    Column("hourly", "Per hour", dollars).within("resource"),
+    Column("stopped", "Stopped"),
+    Column("reason", "Why"),
+]
+
+
+def start_one(selection: Selection, name: str, wait: str) -> None:
+    patience = duration_of("--wait", wait, MINUTE, DAY)
+    try:
+        answers = each_account(selection, Settings(), lambda account, *_: (account, find_host(account, name)))
+    except NotFound as missing:
+        if wake_by_name(selection, name, patience):
+            return
+        raise NotFound(f"{missing} If gpu-warden terminated it, use `gpu-warden restore`.") from None
+    refuse_namesakes(name, answers.by_location)
+    ((account, host),) = answers.by_location.values()
+    check_opted_in(host)
+    running = start_or_refuse(account, host, patience)
+    _say_running(running)
+    try:
+        deployment = find_deployment(account.clients.session)
+    except EXPECTED:
+        warn(CANNOT_TELL)
+        return
+    if problems := wait_for_local_disks(deployment, [running]):
+        raise Refused("\n".join(problems))
+
+
+def start_or_refuse(account: Account, host: Host, patience: timedelta) -> Host:
+    if host.power is not Power.RUNNING:
+        warn(f"Starting {host.label}. This can take a few minutes.")
+        _call_termination_off(account, host)
+    ((latest, problem),) = start_and_wait(account, [host], patience, on_wait=_print_wait)
+    if problem:
+        raise Refused(_not_running(latest, problem))
+    return latest
+
+
+def _call_termination_off(account: Account, host: Host) -> None:
+    """A start that works does that by itself, but one may wait for capacity. It needs rights that not everyone has."""
+    if value_of(host.tags, ROLE) != Role.TRAINING:
+        return
+    try:
+        deployment = find_deployment(account.clients.session)
+        starter = deployment.service(HostStarter)
+        record = starter.records.get(host.id)
+        if record and record.state.retirement:
+            starter.prepare_start(host, asked_about=now(), by=caller(deployment))
+    except EXPECTED:
+        warn("If it is due to be terminated, that is cancelled only when it runs. To be sure, snooze it too.")
+
+
+def undo_stops(selection: Selection, since: str, wait: str, *, yes: bool) -> int:
+    patience = duration_of("--wait", wait, MINUTE, DAY)
+
+    def look(run: Run) -> _Stopped:
+        deployment = run.deployment
+        start = start_of(since, deployment.settings.timezone, "--stopped-since")
+        stops, terminated = stops_since(deployment, start)
+        for record in terminated:
+            warn(f"{record.resource.label} was terminated. To get it back: gpu-warden restore {record.resource.id}")
+        return _Stopped(deployment, stops, others=list(stops_to_wake(deployment, start)))
+
+    with each_stack(selection, look) as answers:
+        found = answers.by_location
+        rows = [row for where, stopped in found.items() for row in _rows(where, stopped)]
+        mention_other_targets(selection, answers)
+        if not rows:
+            say("Nothing that gpu-warden stopped in that time is still stopped.")
+            return answers.finish()
+        print_section(Section("", [*answers.columns("where"), *_COLUMNS], rows))
+        counts = Counter(host=sum(len(stopped.stops) for stopped in found.values()))
+        counts.update(waker.kind.name for stopped in found.values() for waker, _ in stopped.others)
+        what = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+        if not yes and not typer.confirm(f"Start {what}?"):
+            raise Refused("Nothing was started.")
+        problems = []
+        for deployment, stops, others in found.values():
+            by = caller(deployment)
+            problems += wake_each(others, by)
+            problems += _undo(deployment, stops, patience, by)
+    say("Each is stopped again when it has been idle for its idle_after time. `gpu-warden pause 2h` prevents that.")
+    return answers.finish(problems)
+
+
+def _rows(where: Location, stopped: _Stopped) -> Iterator[_Row]:
+    deployment = stopped.deployment
+    hosts = [
+        OurStop(host.resource(deployment.prices.of_host(host)), stop.at, stop.reason) for host, stop in stopped.stops
+    ]
+    for resource, at, reason, _ in (*hosts, *(stop for _, stop in stopped.others)):
+        when = format_time(at, deployment.settings.timezone, now=now())
+        yield _Row(where, resource, when, reason)
+
+
+def _undo(deployment: Deployment, stops: Sequence[StoppedHost], patience: timedelta, by: str) -> list[str]:
+    """It works during a pause too, since whoever undoes our stops has often paused first."""
+    ready = []
+    running = []
+    problems = []
+    for host, stop in stops:
+        try:
+            deployment.service(HostStarter).prepare_start(host, asked_about=stop.at, by=by)
+            ready.append(host)
+        except EXPECTED as error:
+            problems.append(f"{host.label} was not started. {explained(error)}")
+    for host, problem in start_and_wait(deployment, ready, patience, on_wait=_print_wait):
+        if problem:
+            problems.append(_not_running(host, problem))
+        else:
+            _say_running(host)
+            running.append(host)
+    return problems + wait_for_local_disks(deployment, running)
+
+
+def _print_wait(host: Host, why: str) -> None:
+    warn(f"{host.label}: {why} Trying again.")
+
+
+def _not_running(host: Host, problem: str) -> str:
+    return f"{host.label} is not running. {problem}"
+
+
+def _say_running(host: Host) -> None:
+    known = {"public": host.public_address, "private": host.private_address}
+    listed = " and ".join(f"{address} ({kind})" for kind, address in known.items() if address)
+    where = f"at {listed}" if listed else f"as {host.id}"
+    say(f"{host.label} is running {where}.")

@@ -1,0 +1,1 @@
+"""The commands under "Find waste"."""

@@ -1,0 +1,138 @@
+"""The audit's tables."""
+
+from typing import Any, NamedTuple
+
+from gpu_warden.core.money.arithmetic import times
+from gpu_warden.core.money.audit import Audit, Disks, Held, Line
+from gpu_warden.core.tags import value_of
+
+from ..accounts.destinations import Location
+from ..accounts.targets import Answers
+from ..render.columns import OWNER_AND_TEAM, PLACE, UNKNOWN, group_name, money, number, percent, tenths, whole_dollars
+from ..render.report import Column, Section, fields, within
+
+MOST_WORKLOADS = 30
+METHOD = "Monthly figures are the last seven days, scaled to 730 hours, at list prices."
+
+
+class _Group(NamedTuple):
+    name: str
+    audit: Audit
+
+
+class _Account(NamedTuple):
+    where: Location
+    audit: Audit
+
+
+def _count(mean: float) -> float:
+    return round(mean) if round(mean, 2) == round(mean) else round(mean, 2)
+
+
+def _gigabytes(megabytes: float | None) -> str:
+    return tenths(times(megabytes, 1 / 1024))
+
+
+def _used_hour(line: Line) -> str:
+    return "no work" if line.percent == 0 else money(line.effective_gpu_hour)
+
+
+def _saving(line: Line) -> str:
+    return whole_dollars(line.remedy.monthly) if line.remedy.action else ""
+
+
+_LINES: list[Column[Line]] = [
+    Column("id").within("resource"),
+    Column("name", "Resource", text=lambda resource: resource.label).within("resource"),
+    *OWNER_AND_TEAM,
+    Column("kind"),
+    Column("region").within("resource"),
+    Column("type", "Type", text=lambda resource: resource.type or UNKNOWN, drop=5).within("resource"),
+    Column("gpus", value=lambda line: _count(line.gpus)),
+    Column("hourly", "Per hour", money, drop=4).within("resource"),
+    Column("mean_percent", "Mean use", percent, lambda line: line.percent),
+    Column("p95_percent", "p95", percent, lambda line: line.p95, drop=3),
+    Column("peak_memory_mb", "Peak GB", _gigabytes, drop=2),
+    Column("effective_gpu_hour", "Per used GPU-hour", money, text=_used_hour),
+    Column("monthly_cost", "Per month", whole_dollars, lambda line: line.cost),
+    Column("monthly_waste", value=lambda line: line.waste),
+    *fields("per_thousand_requests", "hours_tag"),
+    *within("remedy", fields("pattern", "evidence")),
+    Column("remedy", value=lambda line: line.remedy.action),
+    Column("monthly_saving", "Would save", whole_dollars, lambda line: line.remedy.monthly, text=_saving),
+    Column("account").within("resource"),
+    Column("week_hours", "Hours", tenths, lambda line: line.hours, after="type"),
+    Column("week_cost", value=lambda line: times(line.resource.hourly, line.hours)),
+    Column("short_history", value=lambda line: line.has_short_history),
+    Column("unused_hours"),
+]
+SUMS: list[Column[Audit]] = [
+    Column("", "Resources", str, lambda audit: len(audit.lines)),
+    Column("monthly_cost", "Cost", whole_dollars, lambda audit: audit.cost),
+    Column("monthly_waste", value=lambda audit: audit.waste),
+    Column("monthly_saving", value=lambda audit: audit.saving),
+    Column("unmeasured_cost"),
+    Column("mean_percent", "GPU use", percent, lambda audit: audit.percent),
+    Column("effective_gpu_hour"),
+]
+_ACCOUNTS: list[Column[_Account]] = [
+    Column("", "Resources", str, lambda account: len(account.audit.lines)),
+    Column("", "Per month", whole_dollars, lambda account: account.audit.cost),
+    Column("", "Would save", whole_dollars, lambda account: account.audit.saving),
+]
+_DISKS: list[Column[Disks]] = [
+    *within("resource", [Column("id", "Id", after="owner"), Column("name", "Host")]),
+    *OWNER_AND_TEAM,
+    *within("resource", fields("type", "hourly", "owner")),
+    Column("stopped_at", "Stopped", text=lambda disks: f"{disks.stopped_at:%Y-%m-%d}"),
+    Column("gigabytes", "GB", number),
+    Column("monthly_cost", "Per month", money, lambda disks: disks.cost),
+    *PLACE,
+]
+_HELD: list[Column[Held]] = [
+    Column("id", "Workload", text=lambda resource: resource.id.partition("/")[2]).within("resource"),
+    *within("resource", fields("name", "type", "hourly", "owner")),
+    *OWNER_AND_TEAM,
+    Column("verdict", value=lambda held: held.verdict or None),
+    Column("findings", "Now", text=lambda held: "; ".join([held.verdict or "gone", *held.findings])),
+    Column("week_cost", "Cost", money, lambda held: held.cost, after="week_idle_gpu_hours"),
+    Column("week_gpu_hours", "GPU-hours", tenths, lambda held: held.gpu_hours),
+    Column("week_idle_gpu_hours", "Idle GPU-hours", tenths, lambda held: held.idle_gpu_hours),
+    *PLACE,
+]
+
+
+def lines(audit: Audit, answers: Answers[Any]) -> Section:
+    columns = [*answers.columns("resource", drop=1), *_LINES]
+    return Section("The last seven days", columns, audit.ranked(), note=METHOD, show_empty=True)
+
+
+def sheet(audit: Audit, by: str) -> Section:
+    return Section("", [*_LINES, Column(by, value=lambda line: value_of(line.resource.tags, by))], audit.ranked())
+
+
+def accounts(answers: Answers[Audit]) -> Section:
+    """The largest saving comes first."""
+    rows = sorted(map(_Account._make, answers.by_location.items()), key=lambda account: -account.audit.saving)
+    return Section("By account", [*answers.columns("where"), *_ACCOUNTS], rows if answers.is_many else [])
+
+
+def groups(audit: Audit, by: str) -> Section:
+    rows = list(map(_Group._make, audit.by(by).items()))
+    return Section(f"By {by}", [group_name(by), *within("audit", SUMS)], rows, show_empty=True)
+
+
+def disks(audit: Audit, answers: Answers[Any]) -> Section:
+    return Section("Disks of GPU hosts stopped for over 30 days", [*answers.columns("resource"), *_DISKS], audit.disks)
+
+
+def workloads(audit: Audit, answers: Answers[Any]) -> Section:
+    more = len(audit.workloads) - MOST_WORKLOADS
+    rest = f" --json lists {more:,} more." if more > 0 else ""
+    note = (
+        f"Today and the six days before, at list prices.{rest} "
+        "This is already in the cost of their nodes, so it is not added to the totals. "
+        "`gpu-warden workloads` shows what to do about them. That saves money only when a node is removed."
+    )
+    columns = [*answers.columns("resource"), *_HELD]
+    return Section("Kubernetes workloads", columns, audit.workloads, note=note, most=MOST_WORKLOADS)

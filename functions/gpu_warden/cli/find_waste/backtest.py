@@ -1,0 +1,190 @@
+"""`backtest`."""
+
+import gzip
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+from gpu_warden.core.parsing import Unreadable
+from gpu_warden.core.refused import Refused
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.tags import LONGEST_WINDOW, SHORTEST_WINDOW
+from gpu_warden.core.units import MINUTE, format_duration, plural
+from gpu_warden.operations.backtest.history import read_pasts
+from gpu_warden.operations.backtest.model.replay import TOLERABLE_PERCENT, HostHistory, Tally, recommend, replay
+from gpu_warden.operations.backtest.model.smi_log import read_log
+
+from ..accounts.connect import account, local_settings
+from ..input.options import Formats, Place
+from ..input.times import duration_of
+from ..render import render
+from ..render.columns import money, tenths
+from ..render.output import warn
+from ..render.progress import Progress
+from ..render.report import Column, Part, Report, Section, Sentence, within
+
+WINDOWS = ("15m", "30m", "1h", "2h")
+LONGEST_LINE = 100_000
+
+
+class Source(NamedTuple):
+    place: Place
+    logs: Sequence[Path]
+    hourly: float | None
+
+
+class _Outcome(NamedTuple):
+    window: timedelta
+    tally: Tally
+    dollars: float | None
+
+
+def _rounded(key: str, heading: str = "", unit: str = "") -> Column[Tally]:
+    read = attrgetter(key)
+    return Column(
+        key, heading, tenths, lambda tally: round(read(tally), 2), text=lambda tally: tenths(read(tally), unit)
+    )
+
+
+def _regretted(tally: Tally) -> str:
+    return f"{tally.regretted} ({tally.regretted_percent:.1f}%)"
+
+
+_TALLY: list[Column[Tally]] = [
+    Column("stops", "Stops", str),
+    Column("regretted", "Needed again within 30m", str, text=_regretted, after="dollars"),
+    Column("unpriced_hosts"),
+    _rounded("idle_gpu_hours"),
+    _rounded("recovered_gpu_hours", "GPU-hours saved"),
+    _rounded("recovered_percent", "Of fully idle time", "%"),
+    _rounded("all_idle_gpu_hours"),
+    _rounded("recovered_percent_of_all", "Of all idle time", "%"),
+    Column("rollup_hosts"),
+    _rounded("regretted_percent"),
+]
+_OUTCOMES: list[Column[_Outcome]] = [
+    Column("idle_after_minutes", value=lambda outcome: round(outcome.window / MINUTE)),
+    Column("", "Idle after", value=lambda outcome: outcome.window, text=lambda row: format_duration(row.window)),
+    *within("tally", _TALLY),
+    Column("dollars", "Saved at list price", money),
+]
+
+
+def show_backtest(source: Source, windows: Sequence[str], config: Path | None, as_json: bool) -> None:
+    settings = local_settings(config)
+    tallies = dict.fromkeys(sorted(map(_window, windows or WINDOWS)), Tally())
+    hosts = 0
+    left_out = []
+    with _pasts(source, settings) as pasts, Progress("Replaying hosts") as progress:
+        for past in pasts:  # one host in memory at a time
+            if past.series.points:
+                hosts += 1
+                tallies = {window: one + replay(past, window, settings) for window, one in tallies.items()}
+            else:
+                left_out.append(past.name)
+            progress.advance(1)
+    if not hosts:
+        raise Refused(
+            "No host that could be stopped has GPU metrics in CloudWatch. Try --log with nvidia-smi's output."
+        )
+    render(_report(tallies, hosts, left_out, bool(source.logs)), Formats(as_json))
+
+
+def _report(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], from_logs: bool) -> Report:
+    outcomes = [
+        _Outcome(window, tally, dollars=None if tally.unpriced_hosts == hosts else tally.dollars)
+        for window, tally in tallies.items()
+    ]
+    windows = Section("", _OUTCOMES, outcomes)
+    best = recommend(tallies)
+    data: dict[str, object] = {"dollars": outcomes[0].dollars} if len(outcomes) == 1 else {}
+    data |= {
+        "hosts": hosts,
+        "left_out": left_out,
+        "signals": ["gpu"] if from_logs else ["gpu", "cpu", "network", "disk"],
+        "recommended": format_duration(best) if best else None,
+        "windows": windows,
+    }
+    headline = Sentence(f"With the tag gpu-warden = dev on {plural(hosts, 'host')}:", "bold")
+    return Report([headline, windows, *_notes(tallies, left_out, from_logs)], data)
+
+
+def _notes(tallies: dict[timedelta, Tally], left_out: list[str], from_logs: bool) -> Iterator[Part]:
+    if len(tallies) > 1 and (best := recommend(tallies)):
+        good = tallies[best].regretted_percent <= TOLERABLE_PERCENT
+        why = (
+            f"the shortest with which at most {TOLERABLE_PERCENT}% of stopped hosts were needed again soon"
+            if good
+            else "with which the fewest stopped hosts were needed again soon"
+        )
+        yield Sentence(f'Recommended: idle_after = "{format_duration(best)}", {why}.', "bold")
+    yield from _denominators(next(iter(tallies.values())))
+    if from_logs:
+        yield "Logs show only GPU use. On AWS, busy CPU, network or disk would prevent some of these stops."
+    if unpriced := next(iter(tallies.values())).unpriced_hosts:
+        advice = " Give one with --hourly." if from_logs else ""
+        yield f"No price is known for {plural(unpriced, 'host')}.{advice}"
+    if left_out:
+        yield f"Left out, for lack of metrics or because they are never stopped: {', '.join(left_out)}."
+
+
+def _denominators(tally: Tally) -> Iterator[str]:
+    rest = tally.all_idle_gpu_hours - tally.idle_gpu_hours
+    yield f"Of {tally.all_idle_gpu_hours:,.1f} idle GPU-hours, {tally.idle_gpu_hours:,.1f} were on a fully idle host."
+    if rest >= 0.1:
+        yield (
+            f"The other {rest:,.1f} were on a host with other work. A stop cannot save those, but a smaller host could."
+        )
+    if tally.rollup_hosts:
+        yield (
+            f"For {plural(tally.rollup_hosts, 'host')} only the busiest card is known, "
+            "so more GPU-hours may have been idle, and the share of all idle may be lower."
+        )
+
+
+def _window(text: str) -> timedelta:
+    return duration_of("--idle-after", text, SHORTEST_WINDOW, LONGEST_WINDOW)
+
+
+@contextmanager
+def _pasts(source: Source, settings: Settings) -> Iterator[Iterator[HostHistory]]:
+    if source.logs:
+        yield (_logged(path, source.hourly, settings) for path in dict.fromkeys(source.logs))
+    else:
+        with account(source.place, settings) as aws:
+            yield read_pasts(aws)
+
+
+def _logged(path: Path, hourly: float | None, settings: Settings) -> HostHistory:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            log = read_log(_lines(file), idle_percent=settings.idle.gpu_percent)
+    except UnicodeDecodeError:
+        raise Unreadable(
+            f"{path}: it is not UTF-8 text. Save it as UTF-8, or name it .gz if it is compressed."
+        ) from None
+    except (Unreadable, gzip.BadGzipFile, EOFError, zlib.error) as cause:
+        raise Unreadable(f"{path}: {cause}") from None
+    for caveat in log.caveats:
+        warn(f"{path}: {caveat}.")
+    return HostHistory(
+        name=path.name,
+        gpus=log.gpus,
+        series=log.series,
+        hourly=hourly,
+        memory_total=log.memory_total,
+        idle_cards=log.idle_cards,
+    )
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    """Only the start of a very long one, such as the block of NUL bytes that a crash leaves."""
+    while line := file.readline(LONGEST_LINE):
+        yield line
+        while line and not line.endswith("\n"):
+            line = file.readline(LONGEST_LINE)

@@ -1,0 +1,156 @@
+"""`plan`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from gpu_warden.aws.clients import fails_every_call
+from gpu_warden.core.money.arithmetic import TARGET_PERCENT
+from gpu_warden.core.money.cards import CARDS
+from gpu_warden.core.refused import Refused
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.units import plural
+from gpu_warden.operations.plan.model.purchases import Option, Purchase
+from gpu_warden.operations.plan.model.run import KEPT_BY_DOUBLING, Setup, Work
+from gpu_warden.operations.plan.model.serving import BATCH_START_HOURS, Serving, Traffic
+from gpu_warden.operations.plan.planner import Planner
+
+from ..accounts.connect import account
+from ..input.options import Formats, Place, PlanOptions
+from ..render import render
+from ..render.columns import money, number, whole_dollars
+from ..render.errors import explained
+from ..render.progress import Progress
+from ..render.report import Column, Part, Report, Section, Sentence, fields, records, within
+from .plan_input import read_model, read_traffic, read_work
+
+HIGH_UTILISATION = 0.9
+_BREAK_EVEN = (
+    "Break-even: it is cheaper than on demand if more than this share of the paid time is useful work.",
+    "On Spot, work that an interruption loses is not useful. In a block or a plan, idle hours are not.",
+)
+_OPTIONS: list[Column[Option]] = [
+    *within("setup", fields("type", "hosts", "gpus")),
+    Column("card", value=lambda option: option.setup.hardware.model),
+    Column("gpu_memory_gb").within("setup"),
+    Column("purchase", "Purchase"),
+    Column("hours"),
+    Column("dollars", "Cost", whole_dollars),
+    Column("break_even", "Break-even", lambda share: f"{share:.0%}" if share else ""),
+    Column("terms", "Terms"),
+]
+_SERVING: list[Column[Serving]] = [
+    Column("mode", "How"),
+    Column("type", "Type"),
+    Column("card"),
+    Column("instances", "Instances", str),
+    Column("monthly_hours", "Hours per month", number),
+    Column("monthly_dollars", "Per month", whole_dollars),
+    Column("per_thousand_requests", "Per 1,000 requests", money),
+]
+
+
+def show_plan(place: Place, typed: PlanOptions) -> None:
+    model = read_model(typed)
+    work = read_work(typed)
+    traffic = read_traffic(typed)
+    try:
+        with account(place, Settings()) as aws, Progress("Reading prices"):
+            planner = Planner(aws, model, work)
+            options = planner.options() if work.gpu_hours else []
+            serving = planner.serving(traffic) if traffic else []
+    except Exception as error:
+        if fails_every_call(error):
+            raise Refused(f"{explained(error)} With --demo it needs neither, and uses sample prices.") from None
+        raise
+    prices = "Prices are samples" if place.demo else f"Prices are today's list prices in {aws.clients.region}"
+    assumptions = [f"{prices}, for Linux, without disks or traffic.", *_assumptions(work, options, traffic, typed)]
+    assumptions += _sources(work, options, serving)
+    caveats = list(dict.fromkeys([*planner.caveats, *_not_offered(options)]))
+    served = Section("Serving it on SageMaker, at list price", _SERVING, serving)
+    data = {
+        "state_gb": model.state_gb,
+        "needed_gb": model.needed_gb,
+        "options": records(_OPTIONS, options),
+        "raised_utilisation": _raised(work, options[0]) if options else None,
+        "serving": served,
+        "assumptions": assumptions,
+        "caveats": caveats,
+    }
+    parts = _parts(work, model.arithmetic(), options, served, [*assumptions, *caveats])
+    render(Report(parts, data), Formats(typed.as_json))
+
+
+def _parts(work: Work, memory: str, options: Sequence[Option], served: Section, notes: list[str]) -> Iterator[Part]:
+    if options:
+        yield Sentence(_advice(options[0]), "bold")
+    yield Section("Memory")
+    yield memory
+    if options:
+        yield from _option_parts(work, options)
+    yield served
+    yield Section("Assumptions")
+    yield from (f"- {note}" for note in notes)
+
+
+def _advice(best: Option) -> str:
+    cost = f"{best.hours:,.1f} hours and {money(best.dollars, places=0)}"
+    return f"The cheapest on demand is {_hosts(best.setup)}: about {cost}, at list price."
+
+
+def _hosts(setup: Setup) -> str:
+    return setup.type if setup.hosts == 1 else f"{setup.hosts} x {setup.type}"
+
+
+def _option_parts(work: Work, options: Sequence[Option]) -> Iterator[Part]:
+    for (setup, hours), purchases in groupby(options, key=lambda one: (one.setup, one.hours)):
+        cards = f"{setup.gpus} {setup.hardware.model} with {setup.gpu_memory_gb:,.0f} GB"
+        yield Section(f"{_hosts(setup)}: {cards}, for {hours:,.1f} hours", _OPTIONS, list(purchases))
+    yield ""
+    yield from (Sentence(note, "dim") for note in _BREAK_EVEN)
+    if raised := _raised(work, options[0]):
+        saving = f"{money(raised['saves'], places=0)} and {raised['saves_hours']:,.1f} hours"
+        yield f"Raising utilisation from {work.utilisation:.0%} to {raised['utilisation']:.0%} would save {saving}."
+
+
+def _raised(work: Work, best: Option) -> dict[str, float] | None:
+    """On the cheapest type, on demand."""
+    goal = next((one for one in (TARGET_PERCENT / 100, HIGH_UTILISATION, 1) if one > work.utilisation + 0.001), None)
+    if not goal:
+        return None
+    hours = best.hours - best.setup.hours(replace(work, utilisation=goal))
+    return {"utilisation": goal, "saves": best.dollars * hours / best.hours, "saves_hours": hours}
+
+
+def _assumptions(work: Work, options: Sequence[Option], traffic: Traffic | None, typed: PlanOptions) -> Iterator[str]:
+    if options:
+        yield f"The run is {work.gpu_hours:,g} GPU-hours of useful work on one {work.reference}."
+        yield "The model is spread evenly over all the GPUs. A second host is used only if one is not enough."
+        yield "Spot is today's price in the most expensive zone. The plan is a one-year Compute plan, nothing up front."
+    if options and work.deadline_hours:
+        yield f"It must end within {work.deadline_hours:,.1f} hours, with no time for start-up or interruptions."
+    yield f"The GPUs are {work.utilisation:.0%} utilised."
+    yield f"Several GPUs together reach {work.scaling_efficiency:.0%} of their combined speed."
+    if any(one.setup.hosts > 1 for one in options):
+        yield f"Each doubling of the hosts loses another {1 - KEPT_BY_DOUBLING:.0%}, or far more on a slow network."
+    if traffic:
+        each = f"{traffic.seconds_a_request:g} s of one {work.reference}"
+        yield f"{plural(round(traffic.requests_a_day), 'request')} a day come evenly, and each takes {each}."
+        yield f"With hours, all come within {typed.hours.strip()}, and the endpoint is of a kind that can reach zero."
+        yield f"A batch runs daily at the endpoint's price, and takes {BATCH_START_HOURS * 60:.0f} minutes to start."
+
+
+def _sources(work: Work, options: Sequence[Option], serving: Sequence[Serving]) -> list[str]:
+    shown = {work.reference, *(one.setup.hardware.model for one in options), *(one.card for one in serving)}
+    speeds = (f"{name} {card.tflops:,g} ({card.source})" for name, card in CARDS.items() if name in shown)
+    return [
+        f"Speed follows 16-bit TFLOPS, whatever the precision: {'; '.join(speeds)}.",
+        "Real work seldom gains as much from a faster card. Time a short run before you commit.",
+    ]
+
+
+def _not_offered(options: Sequence[Option]) -> Iterator[str]:
+    for purchase in Purchase:
+        priced = {one.setup.type for one in options if one.purchase is purchase}
+        if lacking := [name for name in dict.fromkeys(one.setup.type for one in options) if name not in priced]:
+            yield f"No {purchase} offer was found for this run on {', '.join(lacking)}."

@@ -1,0 +1,173 @@
+"""`workloads`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from gpu_warden.core.finding import Finding
+from gpu_warden.core.money.arithmetic import times
+from gpu_warden.core.money.commitments import LIST_PRICE
+from gpu_warden.core.parsing import suggest
+from gpu_warden.core.tags import is_silenced
+from gpu_warden.core.units import plural, some_of
+from gpu_warden.kinds.job.rules.findings import RECENT
+from gpu_warden.kinds.job.rules.problem import MOST_DETAILED, paragraphs
+from gpu_warden.kinds.job.rules.sightings import pod_tasks
+from gpu_warden.kinds.job.rules.summary import Summary, summarise
+from gpu_warden.kinds.workload.findings.capacity import (
+    Group,
+    Spare,
+    empty_node,
+    groups_by,
+    spare_gpus,
+    unknown_nodes,
+    useless_quotas,
+)
+from gpu_warden.kinds.workload.findings.cluster import Look, summary_of, unread_gpus
+from gpu_warden.kinds.workload.findings.workloads import Workload
+from gpu_warden.kinds.workload.model.facts import ClusterState, Quota
+
+from ..input.options import Formats
+from ..render import render
+from ..render.columns import FINDING, group_name, money, tenths
+from ..render.output import warn
+from ..render.report import Column, Part, Report, Section, Sentence, records, within
+from .jobs import TASKS, paragraph_parts
+from .workloads_input import Source, read_cluster
+
+MOST_ROWS = 30
+
+
+def _daily(hourly: float | None) -> str:
+    return money(times(hourly, 24))
+
+
+def _used(group: Group) -> str:
+    return tenths(group.used_gpus) + (" or more" if 0 < group.measured_gpus < group.gpus else "")
+
+
+def _cost(group: Group) -> str:
+    return _daily(group.hourly) + (" or more" if 0 < group.unpriced_gpus < group.gpus else "")
+
+
+_WORKLOADS: list[Column[Workload]] = [
+    *within("owner", [Column("namespace", "Namespace"), Column("kind", "Kind"), Column("name", "Name")]),
+    Column("gpus", "GPUs", str),
+    Column("verdict", "Verdict", after="hourly").within("activity"),
+    Column("reason", "Why", after="verdict", drop=1).within("activity"),
+    Column("used_gpus", "GPUs used", tenths),
+    Column("hourly", "Per day", _daily).within("resource"),
+    Column("pods", value=lambda workload: [pod.name.name for pod in workload.pods]),
+    Column("findings", value=lambda workload: records(FINDING, workload.findings)),
+]
+_GROUPS: list[Column[Group]] = [
+    Column("workloads", "Workloads", str),
+    Column("gpus", "GPUs", str),
+    Column("measured_gpus"),
+    Column("used_gpus", "GPUs used", tenths, text=_used),
+    Column("idle_gpus", "Idle GPUs", str),
+    Column("hourly", "Per day", _daily, text=_cost),
+    Column("unpriced_gpus"),
+]
+_SPARE: list[Column[Spare]] = [
+    Column("node", "Node", value=lambda spare: spare.node.name),
+    Column("type", "Type").within("node"),
+    Column("gpus", "GPUs", str, text=lambda spare: f"{spare.gpus} of {spare.node.gpus}"),
+    Column("hourly", "Per day", _daily),
+]
+
+
+def show_workloads(source: Source, by: str, as_json: bool) -> int:
+    look, source_notes = read_cluster(source)
+    snapshot = look.snapshot
+    groups = groups_by(by, look.workloads)
+    spare = spare_gpus(snapshot)
+    sections = _sections(look, by.strip(), groups, spare)
+    findings = [*(empty_node(node) for node in spare if node.kept_by), *unknown_nodes(snapshot)]
+    findings += useless_quotas(snapshot.quotas)
+    if snapshot.readings and (unread := unread_gpus(look)):
+        findings.append(unread)
+    seen = pod_tasks(snapshot.cluster, snapshot.sightings, failed_jobs=snapshot.failed_jobs).values()
+    tasks = [summarise(task, snapshot.at - RECENT) for task in seen if not is_silenced(task.resource.tags)]
+    notes = [*_notes(snapshot, groups, by), *source_notes]
+    problems = [f"{one.found} {one.fix}" for one in snapshot.problems]
+    data = {
+        "cluster": snapshot.cluster,
+        "at": snapshot.at,
+        "basis": LIST_PRICE,
+        **sections,
+        "findings": records(FINDING, findings),
+        "tasks": records(TASKS, tasks),
+        "notes": notes,
+        "unread": problems,
+    }
+    render(Report(_parts(look, sections.values(), findings, tasks, notes), data), Formats(as_json))
+    for problem in problems:
+        warn(problem)
+    return int(bool(problems))
+
+
+def _sections(look: Look, by: str, groups: Sequence[Group], spare: Sequence[Spare]) -> dict[str, Section]:
+    quotas: list[Column[Quota]] = [
+        Column("namespace", "Namespace"),
+        Column("name", "Quota"),
+        Column("key", "Resource"),
+        Column("gpus", "Limit", str),
+        Column("used", "Requested", str, look.snapshot.requested_under),
+        Column("binds"),
+    ]
+    return {
+        "workloads": Section("Workloads, most expensive first", _WORKLOADS, look.workloads, most=MOST_ROWS),
+        "groups": Section(f"By {by}", [group_name(by, unnamed="(no label)"), *_GROUPS], groups, most=MOST_ROWS),
+        "unrequested": Section("GPUs that no pod asked for", _SPARE, spare, most=MOST_ROWS),
+        "quotas": Section("Quotas", quotas, look.snapshot.quotas, most=MOST_ROWS),
+    }
+
+
+def _notes(snapshot: ClusterState, groups: Sequence[Group], by: str) -> Iterator[str]:
+    if [group.name for group in groups] == [""]:
+        known = {key for pod in snapshot.holders for key in pod.labels} | {"namespace"}
+        yield f'No workload has the label "{by}"{suggest(by, known)}.'
+    if waiting := sum(pod.gpus for pod in snapshot.pods if not pod.node):
+        yield f"Pods that wait for a node ask for {plural(waiting, 'more GPU')}. They cost nothing yet."
+    yield "Each node's list price is split over its GPUs. GPUs used are those requested, times their mean use."
+
+
+def _parts(
+    look: Look, sections: Iterable[Section], of_cluster: Sequence[Finding], tasks: Sequence[Summary], notes: list[str]
+) -> Iterator[Part]:
+    cluster = look.snapshot.cluster
+    yield Sentence(f"{cluster}: {summary_of(look)}", "bold")
+    for section in sections:
+        yield section
+        if section.left_out:
+            yield f"And {len(section.left_out):,} more; --json lists all."
+    findings = [(workload.resource.name, finding) for workload in look.workloads for finding in workload.findings]
+    findings += ((f"The cluster {cluster}", finding) for finding in of_cluster)
+    of_tasks = paragraphs(
+        (f"{task.resource.label} ({task.namespace})", problem) for task in tasks for problem in task.problems
+    )
+    yield Section("Findings" if findings or of_tasks else "No findings")
+    yield from paragraph_parts(of_tasks)
+    yield from _finding_parts(findings)
+    yield ""
+    yield from (Sentence(note, "dim") for note in notes)
+
+
+def _finding_parts(found: Iterable[tuple[str, Finding]]) -> Iterator[Part]:
+    """Those with the same problem share a paragraph. The most expensive come first."""
+    by_code = defaultdict(list)
+    for name, finding in sorted(found, key=lambda pair: -(pair[1].hourly or 0)):
+        by_code[finding.code].append((name, finding))
+    for alike in by_code.values():
+        headline = alike[0][1].headline
+        first, *others = dict.fromkeys(name for name, _ in alike)
+        subject = f"{len(others) + 1:,} workloads have the same problem: each" if others else first
+        yield Sentence(f"{subject} {headline}.", "yellow")
+        for name, finding in alike[:MOST_DETAILED]:
+            yield f"  {name}: {finding.reason}" if others else f"  {finding.reason}"
+        if rest := alike[MOST_DETAILED:]:
+            yield (
+                f"  Also {some_of([name for name, _ in rest])}." if others else f"  And {len(rest):,} more like this."
+            )
+        for advice in dict.fromkeys(finding.advice for _, finding in alike):
+            yield f"  {advice}"

@@ -1,0 +1,1 @@
+"""The commands under "See what it does and saves"."""

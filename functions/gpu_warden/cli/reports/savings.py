@@ -1,0 +1,153 @@
+"""`savings`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from gpu_warden.clock import now
+from gpu_warden.core.money.commitments import LIST_PRICE
+from gpu_warden.core.money.ledger import Savings, describe_freed
+from gpu_warden.core.units import format_time, iso
+from gpu_warden.engine.run import Run
+from gpu_warden.operations.savings.report import savings_between
+
+from ..accounts.destinations import Location
+from ..accounts.targets import ALL, Answers, each_stack
+from ..input.options import Formats, Selection
+from ..input.times import end_of, start_of
+from ..render import render
+from ..render.columns import PLACE, group_name, money, tenths
+from ..render.report import Column, Part, Report, Section, Sentence, fields, record, records, within
+
+WHOLE_DEMO = 15 * 60 + 30
+
+
+class _Group(NamedTuple):
+    where: Location
+    name: str
+    savings: Savings
+    item: str = "saved"
+
+    @property
+    def dollars(self) -> float | None:
+        """Those of all the groups and of our own cost add up to the net saving."""
+        savings = self.savings
+        if self.item == _OWN_COST:
+            return -savings.own_cost
+        return None if savings.unpriced_hours == savings.hours else savings.gross
+
+
+_OWN_COST = "own cost"
+_HOURS = Column("hours", "Instance-hours off", tenths).within("savings")
+_UNPRICED = Column("unpriced_hours").within("savings")
+_GROUPS: list[Column[_Group]] = [
+    Column("name"),
+    _HOURS,
+    Column("dollars", value=lambda group: group.savings.gross),
+    _UNPRICED,
+]
+_SHEET: list[Column[_Group]] = [
+    *within("where", fields("account", "region")),
+    Column("start", value=lambda group: iso(group.savings.start)),
+    Column("end", value=lambda group: iso(group.savings.end)),
+    *fields("item", "name"),
+    _HOURS,
+    _UNPRICED,
+    Column("dollars"),
+    Column("basis", value=lambda group: LIST_PRICE),
+]
+_TOTALS: list[Column[Savings]] = [
+    Column("gross"),
+    Column("gross_at_least", value=lambda savings: savings.at_least),
+    Column("basis", value=lambda savings: LIST_PRICE),
+    *fields("own_cost", "net", "unpriced_hours", "freed_gpu_hours"),
+]
+_INTERVALS = [Column("id").within("resource"), *fields("start", "end", "hourly", "dollars"), *PLACE]
+
+
+def show_savings(selection: Selection, since: str, until: str | None, by: str | None, formats: Formats) -> int:
+    def read(run: Run) -> tuple[Savings, ZoneInfo]:
+        zone = run.deployment.settings.timezone
+        start = start_of(since, zone)
+        return savings_between(run.deployment, start, end_of(until, start, zone)), zone
+
+    with each_stack(selection, read, demo_minute=WHOLE_DEMO) as read_from:
+        answers = read_from.map(lambda answer: answer[0])
+        _, zone = next(iter(read_from.by_location.values()))
+        render(savings_report(answers, by, zone), formats)
+    return answers.finish()
+
+
+def savings_report(answers: Answers[Savings], by: str | None, zone: ZoneInfo) -> Report:
+    total = Savings.combined(list(answers.by_location.values()))
+    rows = []
+    targets = []
+    for where, savings in answers.by_location.items():
+        groups = _groups(savings, by, where)
+        rows += [*groups, _Group(where, "gpu-warden", replace(savings, credits=()), _OWN_COST)]
+        targets.append(where.data | record(_TOTALS, savings) | {"groups": records(_GROUPS, groups)})
+    data = {
+        "start": total.start,
+        "end": total.end,
+        **record(_TOTALS, total),
+        "groups": Section("", _GROUPS, _groups(total, by)),
+        "intervals": Section("", _INTERVALS, total.credits),
+        "would_be": would_be_data(total) | {"groups": records(_GROUPS, _groups(total.if_acted_on(), by))},
+        "targets": targets,
+        "unread": answers.failures,
+    }
+    return Report(_parts(answers, total, by, zone), data, sheet=Section("", _SHEET, rows))
+
+
+def _groups(savings: Savings, by: str | None, where: Location = ALL) -> list[_Group]:
+    return [_Group(where, name, part) for name, part in savings.by(by).items()]
+
+
+def _parts(answers: Answers[Savings], total: Savings, by: str | None, zone: ZoneInfo) -> Iterator[Part]:
+    yield _table(answers, total, by, "Saved")
+    yield from _totals(total, zone)
+    if words := total.would_be_in_words():
+        yield Section("What it would have saved on watched resources and in dry runs")
+        yield _table(answers.map(Savings.if_acted_on), total.if_acted_on(), by, "Would have saved")
+        yield words
+
+
+def _table(answers: Answers[Savings], total: Savings, by: str | None, saved: str) -> Section:
+    rows = [group for where, savings in answers.by_location.items() for group in _groups(savings, by, where)]
+    if answers.is_many and by:
+        rows += _groups(total, by)
+    columns = [*answers.columns("where", drop=1), group_name(by or "Resource"), _HOURS, Column("dollars", saved, money)]
+    return Section("", columns, rows)
+
+
+def _totals(savings: Savings, zone: ZoneInfo) -> Iterator[Part]:
+    period = " to ".join(format_time(moment, zone, now=now()) for moment in (savings.start, savings.end))
+    own = money(savings.own_cost)
+    yield Sentence(
+        f"{money(savings.net)} net saving: {money(savings.gross)} minus {own} for gpu-warden itself.", "bold"
+    )
+    yield f"From {period}, at list prices."
+    if savings.unpriced_hours:
+        yield f"Another {savings.unpriced_hours:,.1f} hours have no known price, and are left out."
+    if savings.freed:
+        yield (describe_freed(savings.freed_gpu_hours))
+    if savings.at_least is not None:
+        least = money(savings.at_least - savings.own_cost)
+        yield f"With commitments and discounts, the bill fell by at least {least}, net."
+    else:
+        yield Sentence("If a Savings Plan or a reservation covers these hours, you saved less.", "dim")
+    yield Sentence("A stop counts until the next start, and for 72 hours at most.", "dim")
+    yield Sentence("gpu-warden's own cost includes its snapshots and its copies of local disks.", "dim")
+
+
+def would_be_data(savings: Savings) -> dict[str, Any]:
+    imagined = savings.if_acted_on()
+    return {
+        "stops": len(savings.would_be.stops),
+        "hours": imagined.hours,
+        "dollars": imagined.gross,
+        "unpriced_hours": imagined.unpriced_hours,
+        "freed_gpu_hours": imagined.freed_gpu_hours,
+        "intervals": records(_INTERVALS, imagined.credits),
+    }

@@ -1,0 +1,161 @@
+"""`showback`: reading each stack, and the terminal's and the browser's view of the result."""
+
+from collections.abc import Iterator
+from datetime import date
+from typing import NamedTuple
+
+from gpu_warden.clock import now
+from gpu_warden.core.money.daily import midnight
+from gpu_warden.core.parsing import Unreadable, next_month, parse_month, validating
+from gpu_warden.core.units import format_location, plural
+from gpu_warden.engine.run import Run
+from gpu_warden.operations.showback.model import Charges, Showback, by_group, date_ranges
+from gpu_warden.operations.showback.report import showback_between
+
+from ..accounts.targets import Answers, each_stack, other_targets
+from ..input.options import Formats, Selection
+from ..render import render
+from ..render.columns import money
+from ..render.output import warn
+from ..render.report import Page, Part, Report, Section, Sentence, record
+from . import showback_sections as sections
+from .savings import WHOLE_DEMO
+
+LEFT_OUT = (
+    "Days are in UTC. Only instance time counts: no disks, traffic, tax, warm pools, transform jobs, or unused "
+    "reservations and commitments. Batch jobs count as the hosts that they ran on. So do pods, unless their "
+    "cluster is in the settings: then each workload has its share of a node, and the node has the rest."
+)
+
+
+class _Overall(NamedTuple):
+    """The month over all the stacks."""
+
+    month: date
+    by: str | None
+    total: Charges
+    groups: dict[str, Charges]
+    warnings: list[str]
+
+
+def show_showback(selection: Selection, month: str | None, by: str | None, formats: Formats) -> int:
+    def read(run: Run) -> tuple[date, Showback]:
+        first = _month(month)
+        return first, showback_between(run.deployment, midnight(first), midnight(next_month(first)), by)
+
+    by = by.strip().lower() if by else None
+    with each_stack(selection, read, demo_minute=WHOLE_DEMO) as read_from:
+        first, _ = next(iter(read_from.by_location.values()))
+        answers = read_from.map(lambda answer: answer[1])
+    gaps = [answers.about(where, gap) for where, one in answers.by_location.items() for gap in one.gaps]
+    overall = _overall(answers, first, by)
+    rows = sections.groups(answers, by, subtotals={}) if by else sections.resources(answers, "By resource")
+    report = Report(
+        parts=_parts(selection, answers, overall, rows),
+        data=_data(answers, overall, rows) | {"unread": [*answers.failures, *gaps]},
+        sheet=rows,
+        page=lambda: _page(answers, overall, gaps, simulated=selection.demo),
+    )
+    render(report, formats)
+    for sentence in overall.warnings if formats.as_csv else ():
+        warn(sentence)
+    return answers.finish(gaps)
+
+
+def _overall(answers: Answers[Showback], month: date, by: str | None) -> _Overall:
+    stacks = answers.by_location.values()
+    total = sum((showback.total for showback in stacks), Charges())
+    groups = by_group(pair for showback in stacks for pair in showback.charges.items()) if by else {}
+    warnings = list(_missing(answers))
+    if groups.keys() == {""}:
+        warnings.append(f'No resource has the tag "{by}". Check its spelling, and give only one key.')
+    return _Overall(month, by, total, groups, warnings)
+
+
+def _month(text: str | None) -> date:
+    today = now().date()
+    with validating(f'--month "{text}"', f"For example: --month {today:%Y-%m}"):
+        first = parse_month("this" if text is None else text, today)
+        if first > today:
+            raise Unreadable("that month has not begun")
+    return first
+
+
+def _parts(selection: Selection, answers: Answers[Showback], overall: _Overall, rows: Section) -> Iterator[Part]:
+    yield Sentence(_headline(answers, overall.month, overall.total), "bold")
+    yield from (Sentence(warning, "yellow") for warning in overall.warnings)
+    yield sections.groups(answers, overall.by, overall.groups) if overall.by and answers.is_many else rows
+    yield from (Sentence(note, "dim") for note in _notes(answers, overall.total))
+    yield from other_targets(selection, answers)
+
+
+def _data(answers: Answers[Showback], overall: _Overall, rows: Section) -> dict[str, object]:
+    return {
+        "month": f"{overall.month:%Y-%m}",
+        "total": record(sections.FIGURES, overall.total),
+        "groups": [{"name": name} | record(sections.FIGURES, charges) for name, charges in overall.groups.items()],
+        "rows": rows,
+        "missing_days": sorted({day for showback in answers.by_location.values() for day in showback.missing_days}),
+        "notes": [*overall.warnings, *_notes(answers, overall.total)],
+    }
+
+
+def _page(answers: Answers[Showback], overall: _Overall, gaps: list[str], *, simulated: bool) -> Page:
+    month, by, total, groups, warnings = overall
+    values = {
+        "month": month,
+        "simulated": simulated,
+        "headline": _headline(answers, month, total),
+        "warnings": [*warnings, *answers.failures, *gaps],
+        "covers": [format_location(where.name, where.account, where.region) for where in answers.by_location],
+        "total": total,
+        "avoided": sections.avoided(total),
+        "by": by,
+        "groups": by and sections.groups(answers, by, subtotals=groups if answers.is_many else {}),
+        "resources": sections.resources(answers, "Every resource", with_id=True),
+        "notes": _notes(answers, total),
+    }
+    return Page("showback", values)
+
+
+def _headline(answers: Answers[Showback], month: date, total: Charges) -> str:
+    if all(one.start == one.end for one in answers.by_location.values()):
+        return f"{month:%B %Y}: the usage record has none of it."
+    end = max(one.end for one in answers.by_location.values())
+    so_far = f", up to {end:%d %B %H:%M} UTC" if end < midnight(next_month(month)) else ""
+    hours = f"{total.gpu_hours:,.0f} GPU-hours, of which {total.idle_gpu_hours:,.0f} were idle"
+    return f"{month:%B %Y}{so_far}: {money(total.known_effective_cost)} ({total.basis}) for {hours}."
+
+
+def _missing(answers: Answers[Showback]) -> Iterator[str]:
+    for where, one in answers.by_location.items():
+        if one.missing_days:
+            days = f"{plural(len(one.missing_days), 'day')}, {', '.join(date_ranges(one.missing_days))}"
+            yield answers.about(where, f"Missing: {days}. The usage record had not begun.")
+        if one.began:
+            began = f"The record began on {one.began:%Y-%m-%d at %H:%M} UTC."
+            yield answers.about(where, f"{began} That day may lack what had ended before.")
+        for (start, end), meters in one.breaks.items():
+            when = f"from about {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC"
+            effect = (
+                "Anything that both started and ended in that time is missing, and the rest may count as unchanged."
+            )
+            yield answers.about(where, f"The stack did not read any {' or '.join(meters)} {when}. {effect}")
+
+
+def _notes(answers: Answers[Showback], total: Charges) -> Iterator[str]:
+    if total.unpriced_hours:
+        yield f"{total.unpriced_hours:,.1f} instance-hours have no known list price, and add nothing to the list cost."
+    if total.unmeasured_gpu_hours:
+        yield f"{total.unmeasured_gpu_hours:,.0f} GPU-hours have no readings, so they are neither idle nor busy."
+    yield "On a busy host, an idle GPU counts as idle only if the host sends metrics for each GPU."
+    for where, one in answers.by_location.items():
+        if not one.has_bills:
+            advice = "To include commitments and discounts, set digest.cost_explorer = true."
+            why = "Cost Explorer has given no bill for these days." if one.reads_bills else advice
+            yield answers.about(where, f"All costs are list prices. {why}")
+    if any(one.has_bills for one in answers.by_location.values()):
+        yield "Effective cost is amortised, after discounts. The last two days stay at list price until AWS has them."
+        yield "Avoided cost is a range, since a stop saves nothing while the commitment that it frees goes unused."
+    yield "Avoided cost is what gpu-warden's stops and scaling saved. Its own cost is not subtracted."
+    yield LEFT_OUT

@@ -1,0 +1,1 @@
+"""What AWS and clusters show, in the forms that several kinds share."""

@@ -1,0 +1,184 @@
+"""An EC2 host as AWS describes it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from ..resource import Resource
+from ..tags import Tags
+
+CAPACITY_BLOCK = "a Capacity Block"
+
+
+class Power(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    GONE = "gone"
+
+
+@dataclass(frozen=True)
+class Hardware:
+    gpus: int  # a fraction of a card counts as one; 0 without any accelerator
+    vcpus: int
+    maker: str = ""
+    model: str = ""
+    gpu_memory_mb: int = 0  # of one card
+    architecture: str = "x86_64"
+    has_local_disk: bool = True
+
+
+@dataclass(frozen=True)
+class Volume:
+    id: str
+    device: str
+    dies_with_host: bool
+    is_root: bool
+    attached_at: datetime | None = None
+
+    @property
+    def needs_snapshot(self) -> bool:
+        return self.dies_with_host or self.is_root  # `restore` boots from the root's snapshot either way
+
+
+@dataclass(frozen=True)
+class Host:
+    id: str
+    type: str
+    power: Power
+    booted: datetime  # the latest start, not the first launch
+    tags: Tags = field(default_factory=dict)
+    vcpus: int | None = None
+    zone: str = ""
+    private_address: str = ""
+    public_address: str = ""
+    has_elastic_address: bool = False
+    subnet: str = ""
+    vpc: str = ""
+    instance_profile: str = ""  # its ARN
+    spot_request: str = ""
+    is_spot: bool = False
+    prepaid: str = ""  # what is billed whether or not the host runs, such as "a Capacity Block"
+    operator_managed: bool = False
+    operation: str = "RunInstances"  # the billing code of its operating system
+    dedicated: bool = False
+    stopped_at: datetime | None = None
+    failed_to_start: str = ""  # EC2's reason, if it was not a person or the host itself that stopped it
+    volumes: tuple[Volume, ...] = ()
+    problem: str = ""  # if there is one, only its id and tags are known
+
+    @property
+    def label(self) -> str:
+        return self.resource(None).label
+
+    @property
+    def is_down(self) -> bool:
+        return self.power in (Power.STOPPING, Power.STOPPED)
+
+    @property
+    def temporary_address(self) -> str:
+        """The public address, if a stop gives it up."""
+        return "" if self.has_elastic_address else self.public_address
+
+    @property
+    def has_root_volume(self) -> bool:
+        return any(volume.is_root for volume in self.volumes)
+
+    def resource(self, hourly: float | None) -> Resource:
+        return Resource(
+            id=self.id,
+            name=self.tags.get("Name", "").strip(),
+            type=self.type,
+            hourly=hourly,
+            tags=self.tags,
+        )
+
+
+@dataclass(frozen=True)
+class Protection:
+    """What would make EC2 refuse. It takes calls of its own, so it is read only for hosts that are due."""
+
+    stop_protected: bool = False
+    termination_protected: bool = False
+    one_time_spot: bool = False
+    denied: str = ""  # why EC2's dry run of that ending failed
+    failure: str = ""  # the above could not be read
+
+    @property
+    def ending(self) -> str:
+        return "terminate" if self.one_time_spot else "stop"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    id: str
+    host_id: str
+    volume_id: str
+    began: datetime
+    status: str  # pending, completed or error
+    gigabytes: float = 0
+    is_tagged: bool = True  # whoever removes our tag from one wants to keep its host, and `restore` needs them all
+
+
+def billed(snapshots: Iterable[Snapshot]) -> list[Snapshot]:
+    """A volume's snapshots share their blocks, so its largest stands for all."""
+    in_order = sorted(snapshots, key=lambda one: (-one.gigabytes, one.began))
+    return list({one.volume_id: one for one in reversed(in_order)}.values())
+
+
+FLEET_ID = "aws:ec2:fleet-id"
+# By the start of a tag's key.
+_MANAGERS = {
+    "aws:autoscaling:groupName": "an Auto Scaling group",
+    FLEET_ID: "an EC2 Fleet",
+    "aws:ec2spot:fleet-request-id": "a Spot Fleet",
+    "aws:eks:cluster-name": "EKS",
+    "eks:": "EKS",
+    "kubernetes.io/cluster/": "a Kubernetes cluster",
+    "karpenter.sh/": "Karpenter",
+    "AmazonECSManaged": "ECS",
+    "AWSBatchServiceTag": "AWS Batch",
+    "AWSPCSManaged": "AWS Parallel Computing Service",
+    "aws:elasticmapreduce:job-flow-id": "EMR",
+    "parallelcluster:cluster-name": "ParallelCluster",
+    "dstack_project": "dstack",
+    "determined-resource-pool": "Determined",
+    "determined-master-address": "Determined",
+    "anyscale-session-id": "Anyscale",
+    "DatabricksInstancePoolId": "Databricks",
+    "jenkins_slave_type": "Jenkins",
+    "spotinst:": "Spot.io",
+    "sigs.k8s.io/cluster-api-provider-aws/": "Cluster API",
+    "ghr:": "a pool of GitHub runners",
+    "runs-on-stack-name": "RunsOn",
+    "cast:cluster-id": "CAST AI",
+    "DeadlineTrackedAWSResource": "Deadline",
+}
+_MANAGERS_BY_VALUE = {
+    ("Vendor", "databricks"): "Databricks",
+    ("owner", "coiled"): "Coiled",
+    ("createdBy", "dask-cloudprovider"): "Dask",
+}
+# A controller, or what one launched: NAME-NUMBER-USER. A plain cluster is NAME-USER, and survives a stop.
+# The USER of a service account begins with "sa-".
+_SKYPILOT_MANAGED = re.compile(r"^sky-(jobs|serve)-controller-|-\d+-(sa-)?\w+$")
+
+
+def manager_of(host: Host) -> str:
+    """Whatever may destroy or replace this host if it were stopped."""
+    return manager_in(host.tags) or ("an AWS service" if host.operator_managed else "")
+
+
+def manager_in(tags: Tags) -> str:
+    for prefix, name in _MANAGERS.items():
+        if any(key.startswith(prefix) for key in tags):
+            return name
+    for (key, value), name in _MANAGERS_BY_VALUE.items():
+        if tags.get(key, "").strip().lower() == value:
+            return name
+    if cluster := tags.get("skypilot-cluster-name"):  # it sets Ray's tags too, but runs no Ray autoscaler
+        return "SkyPilot" if _SKYPILOT_MANAGED.search(cluster) else ""
+    return "Ray" if tags.get("ray-node-type") == "worker" else ""

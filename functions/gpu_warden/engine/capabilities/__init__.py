@@ -1,0 +1,1 @@
+"""What a kind can offer to commands and reports. Each is optional."""

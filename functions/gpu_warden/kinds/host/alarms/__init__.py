@@ -1,0 +1,1 @@
+"""What wakes `react` between two sweeps."""

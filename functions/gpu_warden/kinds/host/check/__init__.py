@@ -1,0 +1,1 @@
+"""Asking a host, through Systems Manager, whether it is in use."""

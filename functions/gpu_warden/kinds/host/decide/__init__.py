@@ -1,0 +1,1 @@
+"""The rules that join all others into one decision for each host."""

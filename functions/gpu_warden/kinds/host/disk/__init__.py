@@ -1,0 +1,1 @@
+"""Copying a host's local disk before a stop, and putting it back."""

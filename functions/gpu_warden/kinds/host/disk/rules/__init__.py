@@ -1,0 +1,1 @@
+"""The rules for making, keeping and putting back copies."""

@@ -1,0 +1,1 @@
+"""Whether a host works, is idle or is stuck."""

@@ -1,0 +1,1 @@
+"""What is known, stored and decided about a host. Nothing here does I/O."""

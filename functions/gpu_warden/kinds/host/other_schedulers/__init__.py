@@ -1,0 +1,1 @@
+"""Taking over a host's hours from another tool, for `enroll`."""

@@ -1,0 +1,1 @@
+"""Each tool's schedule, read as our hours."""

@@ -1,1 +1,0 @@
-"""Decisions about EC2 hosts. `lifecycle.decide` is the way in."""

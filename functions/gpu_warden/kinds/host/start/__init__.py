@@ -1,0 +1,1 @@
+"""Starting a host, for its hours or for a person."""

@@ -1,0 +1,1 @@
+"""Warning of a host's stop, and making it."""

@@ -1,0 +1,1 @@
+"""The rules from a due stop to a settled one."""

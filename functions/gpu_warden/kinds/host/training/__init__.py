@@ -1,0 +1,1 @@
+"""Terminating a finished training host, and launching it again."""

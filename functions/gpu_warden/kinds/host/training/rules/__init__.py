@@ -1,0 +1,1 @@
+"""The rules from a finished job to a termination."""

@@ -1,0 +1,1 @@
+"""The way into a cluster, our rights there, and reading its objects."""

@@ -1,0 +1,235 @@
+"""Nodes, pods and quotas, from the API server's JSON."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import lru_cache
+
+from lightkube.utils.quantity import parse_quantity
+
+from gpu_warden.aws.clients import Json
+from gpu_warden.core.tags import ROLE, SNOOZE_UNTIL, is_silenced
+
+from ..model.annotations import protections_in, tags_on
+from ..model.facts import WHOLE_POD, Node, Owner, Pod, PodName, Quota
+from .budgets import Budgets
+from .owners import Chain, Metadata
+from .switches import controller_of
+from .volumes import volumes_of
+
+WHOLE_GPU = "nvidia.com/gpu"
+_GPU = re.compile(r"nvidia\.com/(gpu|mig-(?:\d+c\.)?(?P<sevenths>\d)g\..+?)(\.shared)?")
+_SPOT_LABELS = ("karpenter.sh/capacity-type", "eks.amazonaws.com/capacityType", "node.kubernetes.io/lifecycle")
+_NOISE = ("-hash", "controller-uid", "kubernetes.io/metadata.name")  # the ends of labels that nobody groups by
+_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+_SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+Gpus = Mapping[str, int]  # by the resource's name
+
+
+@lru_cache(maxsize=1024)
+def quantity(text: str | None) -> float:
+    return float(parse_quantity(text) or 0)
+
+
+def moment(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+def parse_node(item: Json) -> Node | None:
+    """None unless it has GPUs."""
+    status = item.get("status", {})
+    capacity = status.get("allocatable", {}) | status.get("capacity", {})
+    if not (gpus := _gpus_in(capacity)):
+        return None
+    labels = item["metadata"].get("labels", {})
+    annotations = item["metadata"].get("annotations", {})
+    instance = re.fullmatch(r"aws:///[\w-]+/(i-[0-9a-f]+)", item.get("spec", {}).get("providerID", ""))
+    replicas = max(1, int(text)) if (text := labels.get(f"{WHOLE_GPU}.replicas", "")).isdecimal() else 1
+    is_sliced = re.search("-(MIG|SHARED)", labels.get(f"{WHOLE_GPU}.product", ""))
+    is_time_sliced = replicas > 1 or labels.get(f"{WHOLE_GPU}.sharing-strategy", "none") != "none"
+    blocker = next((key for key in (_DO_NOT_DISRUPT, _SCALE_DOWN_DISABLED) if annotations.get(key) == "true"), "")
+    return Node(
+        name=item["metadata"]["name"],
+        gpus=sum(gpus.values()),
+        cards=_cards(gpus) / replicas,
+        cpus=quantity(capacity.get("cpu")),
+        type=labels.get("node.kubernetes.io/instance-type", labels.get("beta.kubernetes.io/instance-type", "")),
+        instance_id=instance[1] if instance else "",
+        zone=labels.get("topology.kubernetes.io/zone", ""),
+        is_spot=any(labels.get(key, "").lower() == "spot" for key in _SPOT_LABELS),
+        is_shared=bool(is_sliced or is_time_sliced),
+        replicas=replicas,
+        is_silenced=is_silenced(labels),
+        blocks_removal=blocker and f"has the annotation {blocker}",
+    )
+
+
+def parse_quotas(item: Json) -> Iterator[Quota]:
+    used = item.get("status", {}).get("used", {})
+    for key, amount in item["spec"].get("hard", {}).items():
+        if _GPU.fullmatch(re.sub(r"^(requests|limits)\.", "", key)):
+            yield Quota(
+                namespace=item["metadata"]["namespace"],
+                name=item["metadata"]["name"],
+                key=key,
+                gpus=round(quantity(amount)),
+                used=round(quantity(used.get(key))),
+            )
+
+
+def gpus_of(pod: Json) -> Gpus:
+    """As the scheduler counts: init containers run one at a time, except those that stay as sidecars."""
+    first = pod["spec"].get("initContainers", ())
+    lasting = [*pod["spec"]["containers"], *(one for one in first if one.get("restartPolicy") == "Always")]
+    gpus: dict[str, int] = {}
+    for key, count in (pair for one in lasting for pair in _asked_by(one).items()):
+        gpus[key] = gpus.get(key, 0) + count
+    for key, count in (pair for one in first for pair in _asked_by(one).items()):
+        gpus[key] = max(gpus.get(key, 0), count)
+    return gpus
+
+
+def has_ended(pod: Json) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def main_containers(pod: Json) -> list[Json]:
+    """Those with GPUs. If only an init container has any, all of them."""
+    containers: list[Json] = pod["spec"]["containers"]
+    return [one for one in containers if _asked_by(one)] or containers
+
+
+def statuses_of(pod: Json, containers: Sequence[Json]) -> list[Json]:
+    statuses = {one["name"]: one for one in pod.get("status", {}).get("containerStatuses", ())}
+    return [statuses.get(one["name"], {}) for one in containers]
+
+
+def final_states(pod: Json) -> list[Json]:
+    """How its main containers ended, if all have and none will be restarted."""
+    states = [one.get("state", {}).get("terminated") for one in statuses_of(pod, main_containers(pod))]
+    policy = pod["spec"].get("restartPolicy", "Always")
+    final = [
+        one for one in states if one and (policy == "Never" or (policy == "OnFailure" and not one.get("exitCode")))
+    ]
+    return final if len(final) == len(states) else []
+
+
+def parse_pod(pod: Json, budgets: Budgets) -> Pod:
+    """What any pod has. It is its own owner until `with_owner`."""
+    name = _name_of(pod)
+    status = pod.get("status", {})
+    main = main_containers(pod)
+    ports = (port for one in pod["spec"]["containers"] for port in one.get("ports") or ())
+    scheduling = (one.get("message", "") for one in status.get("conditions", ()) if one["type"] == "PodScheduled")
+    return Pod(
+        name=name,
+        owner=Owner(namespace=name.namespace, kind="Pod", name=name.name),
+        node=pod["spec"].get("nodeName", ""),
+        why_pending=next(scheduling, "")[:400],
+        started=moment(status.get("startTime")),
+        is_being_deleted="deletionTimestamp" in pod["metadata"],
+        has_claim=bool(pod["spec"].get("resourceClaims")),
+        cpu_limits=_cpu_limits(pod, main),
+        ports=tuple(str(port.get("name") or port.get("containerPort")) for port in ports),
+        addresses=tuple(filter(None, map(status.get, ("podIP", "hostIP")))),
+        volumes=volumes_of(pod, main),
+        budgets=budgets.covering(pod),
+    )
+
+
+def with_owner(pod: Pod, chain: Chain, namespace: Metadata) -> Pod:
+    """An owner's labels and annotations win over the pod's, and the pod's over the namespace's."""
+    (_, own), (top, _) = chain[0], chain[-1]
+    labels = {**namespace.labels, **{key: text for _, one in chain for key, text in one.labels.items()}}
+    if any(is_silenced(one.labels) for _, one in chain):  # even where its owner has opted in
+        labels[ROLE] = "off"
+    # A ReplicaSet keeps the annotations that its Deployment once had.
+    annotated = [one.annotations for above, one in chain if above.kind != "ReplicaSet"]
+    snooze_of_all = {key: text for key, text in namespace.annotations.items() if key == SNOOZE_UNTIL}
+    return replace(
+        pod,
+        owner=Owner(namespace=pod.name.namespace, kind=top.kind, name=top.name),
+        owner_group=top.group,
+        labels={key: text for key, text in labels.items() if not key.endswith(_NOISE)},
+        annotations={key: text for one in (namespace.annotations, *annotated) for key, text in one.items()},
+        protections=protections_in([snooze_of_all, *annotated]),
+        own_tags=tags_on(own.labels, own.annotations),
+        knative_minimum=max(one.knative_minimum for _, one in chain),
+    )
+
+
+def with_gpus(parsed: Pod, pod: Json, gpus: Gpus, node: Node | None) -> Pod:
+    running = [one["name"] for one in statuses_of(pod, pod["spec"]["containers"]) if "running" in one.get("state", {})]
+    ends = [moment(one.get("finishedAt")) for one in final_states(pod)] if running else []
+    statuses = statuses_of(pod, main_containers(pod))
+    first = () if running else pod.get("status", {}).get("initContainerStatuses", ())
+    statuses += [one for one in first if one.get("state", {}).get("terminated", {}).get("exitCode") != 0]
+    waiting = (one.get("state", {}).get("waiting", {}).get("reason", "") for one in statuses)
+    restarted = (one for one in statuses if one.get("restartCount", 0) > 1)
+    crashes = (moment(one.get("lastState", {}).get("terminated", {}).get("finishedAt")) for one in restarted)
+    return replace(
+        parsed,
+        gpus=sum(gpus.values()),
+        cards=_cards(gpus) / (node.replicas if node else 1),
+        is_shared=gpus.keys() != {WHOLE_GPU},
+        work_ended=max(filter(None, ends), default=None),
+        waits_for=next((one for one in waiting if one.endswith(("BackOff", "Error", "ImagePull", "ImageName"))), ""),
+        crashed_again=max(filter(None, crashes), default=None),
+        sidecars=tuple(running) if ends else (),
+    )
+
+
+def on_gpu_node(parsed: Pod, pod: Json) -> Pod:
+    """One without GPUs, which may keep its node from being removed."""
+    controller = controller_of(pod)
+    annotations = pod["metadata"].get("annotations", {})
+    budget = next((one.name for one in parsed.budgets if not one.allows), "")
+    blocks_removal = ""
+    if annotations.get(_DO_NOT_DISRUPT, "false") != "false":
+        blocks_removal = f"has the annotation {_DO_NOT_DISRUPT}"
+    elif annotations.get(_SAFE_TO_EVICT) == "false":
+        blocks_removal = f'has the annotation {_SAFE_TO_EVICT}: "false"'
+    elif budget:
+        blocks_removal = f"is protected by the disruption budget {budget}"
+    elif not controller and annotations.get(_SAFE_TO_EVICT) != "true":
+        blocks_removal = "has no controller, so cluster-autoscaler will not evict it"
+    return replace(
+        parsed,
+        goes_with_node=bool(controller and controller.kind in ("DaemonSet", "Node")),
+        blocks_removal=blocks_removal,
+    )
+
+
+def _name_of(pod: Json) -> PodName:
+    return PodName(namespace=pod["metadata"]["namespace"], name=pod["metadata"]["name"])
+
+
+def _cpu_limits(pod: Json, main: Sequence[Json]) -> dict[str, float]:
+    """Where only the whole pod is measured, it is held to the limit of its main containers."""
+
+    def limit(holder: Json) -> float:
+        return quantity(holder.get("resources", {}).get("limits", {}).get("cpu"))
+
+    containers = (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ()))
+    of_main = list(map(limit, main))
+    whole = min(filter(None, (limit(pod["spec"]), all(of_main) * sum(of_main))), default=0)
+    limits = {one["name"]: limit(one) for one in containers} | {WHOLE_POD: whole}
+    return {name: cores for name, cores in limits.items() if cores}
+
+
+def _asked_by(container: Json) -> Gpus:
+    resources = container.get("resources", {})
+    return _gpus_in(resources.get("limits", {}) | resources.get("requests", {}))
+
+
+def _gpus_in(amounts: Mapping[str, str]) -> Gpus:
+    counts = {key: round(quantity(amount)) for key, amount in amounts.items() if _GPU.fullmatch(key)}
+    return {key: count for key, count in counts.items() if count}
+
+
+def _cards(gpus: Gpus) -> float:
+    """MIG cuts a card into sevenths."""
+    sevenths = {key: int(found["sevenths"] or 7) for key in gpus if (found := _GPU.fullmatch(key))}
+    return sum(count * sevenths[key] / 7 for key, count in gpus.items())

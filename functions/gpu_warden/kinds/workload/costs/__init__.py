@@ -1,0 +1,1 @@
+"""What workloads cost, and what parks save."""

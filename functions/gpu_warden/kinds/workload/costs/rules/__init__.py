@@ -1,0 +1,1 @@
+"""The rules that share a node's price among its workloads."""

@@ -1,0 +1,79 @@
+"""What a park saves in dollars: its share of each node that it left, from when that node has gone."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from gpu_warden.core.history import Event
+from gpu_warden.core.money.arithmetic import total
+from gpu_warden.core.money.ledger import LONGEST_CREDIT
+from gpu_warden.core.observation import require
+from gpu_warden.core.units import iso
+
+from ...model.decision import WorkloadDecision
+from ...model.facts import ClusterState
+from ...model.observation import Need, ThisLook
+from ...model.state import LeftNode, Park
+
+
+def nodes_left(look: ThisLook) -> tuple[LeftNode, ...]:
+    snapshot = look.snapshot
+    cards = defaultdict[str, float](float)
+    for pod in look.holders:
+        cards[pod.node] += pod.cards
+    return tuple(
+        LeftNode(
+            instance_id=node.instance_id,
+            type=node.type,
+            share=snapshot.share_of(name, count),
+            hourly=snapshot.hourly_of(name, count),
+        )
+        for name, count in sorted(cards.items())
+        if (node := snapshot.nodes.get(name)) and node.is_billed_by_use
+    )
+
+
+def follow_nodes(decision: WorkloadDecision) -> WorkloadDecision:
+    park = decision.state.park
+    assert park
+    snapshot = decision.look.snapshot
+    until = park.at + LONGEST_CREDIT
+    if snapshot.at >= until:
+        return decision
+    nodes = [_as_now(decision, one) for one in park.nodes if not _is_used_again(one, park, snapshot)]
+    unbilled = [one for one in nodes if one.has_gone and not _is_replaced(one, park, snapshot)]
+    share = sum(one.share for one in unbilled)
+    decision = decision.with_state(park=replace(park, nodes=tuple(nodes), credited=share))
+    if share == park.credited:
+        return decision
+    evidence = {"spared": share, "spared_hourly": total(one.hourly for one in unbilled), "until": iso(until)}
+    reason = (
+        "A node that it used has been removed."
+        if share > park.credited
+        else "Another node has replaced the one that it used."
+    )
+    return decision.with_history(Event.SCALED, reason, evidence, at=snapshot.at)
+
+
+def _is_used_again(left: LeftNode, park: Park, snapshot: ClusterState) -> bool:
+    """A pod that came later has its GPUs, and may earn the same credit when it is parked."""
+    node = snapshot.by_instance.get(left.instance_id)
+    pods = snapshot.by_node.get(node.name, ()) if node else ()
+    return any(pod.wants_gpus and (not pod.started or pod.started >= park.at) for pod in pods)
+
+
+def _is_replaced(left: LeftNode, park: Park, snapshot: ClusterState) -> bool:
+    """Then its GPUs are still billed, only on a newer node."""
+    newer = (
+        one for one in snapshot.nodes.values() if one.type == left.type and one.launched and one.launched >= park.at
+    )
+    return any(snapshot.share_of(one.name, snapshot.unrequested_cards(one)) >= left.share for one in newer)
+
+
+def _as_now(decision: WorkloadDecision, left: LeftNode) -> LeftNode:
+    """A node may leave the cluster while its instance runs on, so EC2 is asked."""
+    if left.instance_id in decision.look.snapshot.by_instance:
+        return replace(left, has_gone=False)
+    if left.has_gone:
+        return left
+    ended = require(decision.observation.ended_instances, Need.ENDED_INSTANCES)
+    return replace(left, has_gone=left.instance_id in ended)

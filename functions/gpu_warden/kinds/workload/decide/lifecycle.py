@@ -1,0 +1,129 @@
+"""The decision for one workload, whatever its state."""
+
+from dataclasses import replace
+
+from gpu_warden.core.stopping.countdown import FOLLOWED_FOR
+from gpu_warden.core.tags import Role, is_silenced
+from gpu_warden.core.units import plural
+from gpu_warden.core.verdict import Verdict
+
+from ..findings.workloads import IDLE, SUPERSEDED, Workload
+from ..model.annotations import describe_problem
+from ..model.decision import WorkloadDecision
+from ..model.observation import LastLook, WorkloadObservation
+from ..model.state import WorkloadState
+from ..parking.rules.parks import abandon_park, follow_park, wait_if_park_unknown
+from ..parking.rules.reverts import with_revert_finding
+from ..parking.rules.waking import follow_wake, judge_parked, tidy_up, with_overdue_wake
+from .carried_over import track_pods
+from .idleness import judge_idleness
+from .runs import end_of_runtime, judge_bare_pod, judge_overrun
+
+
+def decide_workload(observation: WorkloadObservation) -> WorkloadDecision:
+    """Raises `Missing` if it needs an answer that the observation lacks."""
+    decision = WorkloadDecision.about(observation)
+    if isinstance(observation.look, LastLook):
+        return _as_last_seen(decision, observation.look)
+    if not observation.look:
+        return _forget(abandon_park(decision), "Its cluster is no longer in the settings.")
+    if unclear := wait_if_park_unknown(decision):
+        return unclear
+    decision = track_pods(follow_wake(follow_park(decision))).check_warning()
+    decision = with_revert_finding(_with_unreadable_tags(decision))
+    if decision.state.park:
+        return judge_parked(decision).remembered()
+    if tidying := tidy_up(decision):
+        return tidying.remembered()
+    if workload := decision.look.workload:
+        return _running(decision, workload).remembered()
+    return _without_gpus(decision)
+
+
+def _with_unreadable_tags(decision: WorkloadDecision) -> WorkloadDecision:
+    if not decision.policy.problem:
+        return decision
+    look = decision.look
+    reason = describe_problem(
+        decision.policy, decision.resource.tags, look.snapshot.namespace_tags(look.owner.namespace)
+    )
+    advice = "gpu-warden leaves it alone until that is corrected."
+    return decision.with_bad_tags("has an unreadable label or annotation", reason, advice)
+
+
+def _running(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision:
+    policy = decision.policy
+    if policy.problem:
+        return _reported(decision, workload)
+    if not policy.role:
+        return _reported(decision.leave_alone(workload.activity.verdict, workload.activity.reason), workload)
+    if until := policy.snoozed_after(decision.now):
+        return decision.snoozed(until)
+    if decision.state.reverted:
+        return decision.leave_alone(Verdict.REPORT_ONLY, f"{decision.state.reverted} It will not be parked again.")
+    return judge_overrun(decision) or _within_its_time(decision, workload)
+
+
+def _within_its_time(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision:
+    switch = decision.look.switch
+    is_bare = bool(decision.role is Role.TRAINING and switch and switch.recipe.is_eviction)
+    decision = judge_bare_pod(decision, workload) if is_bare else judge_idleness(decision, workload)
+    if decision.cause:  # its warning, or what stands in the way, says enough
+        return decision
+    decision = replace(
+        decision, deadline=min(filter(None, (decision.deadline, end_of_runtime(decision))), default=None)
+    )
+    if decision.role is Role.INFERENCE and not decision.policy.hours and decision.verdict is Verdict.IDLE:
+        advice = 'To have it parked at night, annotate it: gpu-warden/hours="Mon-Fri 08:00-20:00"'
+        decision = decision.with_finding(IDLE, "holds idle GPUs", decision.reason, advice).costing(IDLE)
+    return _reported(decision, workload, is_idleness_news=is_bare or workload.activity.may_have_callers)
+
+
+def _reported(decision: WorkloadDecision, workload: Workload, *, is_idleness_news: bool = True) -> WorkloadDecision:
+    if is_silenced(workload.resource.tags):
+        return decision
+    if decision.policy.snoozed_after(decision.now):
+        return decision.keep_all_findings_open()
+    decision = decision.keep_finding_open(SUPERSEDED)  # the later try may have ended and gone
+    if workload.activity.verdict in (Verdict.UNKNOWN, Verdict.IDLE):
+        decision = decision.keep_finding_open(IDLE)
+    return decision.with_findings(*(one for one in workload.findings if is_idleness_news or one.key != IDLE))
+
+
+def _without_gpus(decision: WorkloadDecision) -> WorkloadDecision:
+    """It is remembered only while its last park still matters."""
+    switch = decision.look.switch
+    wake = decision.state.wake
+    is_recent = wake and (wake.is_awaited or decision.policy.role) and decision.now < wake.at + FOLLOWED_FOR
+    if not (switch and (switch.note or is_recent or decision.state.reverted)):
+        return _forget(decision, "It holds no GPU any more.")
+    if wake and ((wake.is_awaited and not wake.had_pods) or decision.look.pods):
+        return decision.leave_alone(Verdict.STARTING, "It was woken, and its pods have no nodes yet.").remembered()
+    return decision.leave_alone(Verdict.STOPPED, "It holds no GPU, though it is not parked.").remembered()
+
+
+def _forget(decision: WorkloadDecision, reason: str) -> WorkloadDecision:
+    decision = replace(decision.cancel_warning(reason), state=WorkloadState(), findings=())
+    return decision.keep(Verdict.REPORT_ONLY, reason)
+
+
+def _as_last_seen(decision: WorkloadDecision, last: LastLook) -> WorkloadDecision:
+    decision = replace(decision, findings=tuple(notice.finding for notice in last.findings))
+    state = decision.state
+    if last.has_failed or not (last.cluster.read_at and last.cluster.is_current(decision.now)):
+        since = f" since {decision.when(last.cluster.read_at)}" if last.cluster.read_at else ""
+        parked = f"It was parked at {decision.when(state.park.at)}. " if state.park else ""
+        reason = f"{parked}Its cluster has not been read{since}. `gpu-warden doctor` shows why."
+        return with_overdue_wake(decision.keep_all_findings_open().keep(Verdict.UNKNOWN, reason), advice="")
+    verdict = Verdict(state.verdict)
+    reason = state.reason
+    until = decision.policy.snoozed_after(decision.now)
+    if until and decision.policy.role and not state.park:
+        return decision.keep(Verdict.SNOOZED, f"It is snoozed until {decision.when(until)}.")
+    if state.park and state.park.asked_by:
+        reason += f" {state.park.asked_by} has asked to wake it."
+    if state.gpus:
+        reason += f" It held {plural(state.gpus, 'GPU')} at {decision.when(last.cluster.read_at)}."
+    if until and not decision.policy.role:
+        reason += f" Its findings are snoozed until {decision.when(until)}."
+    return decision.keep(verdict, reason, state.deadline)

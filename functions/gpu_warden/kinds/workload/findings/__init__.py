@@ -1,0 +1,1 @@
+"""The rules for what is reported about a cluster and its workloads."""

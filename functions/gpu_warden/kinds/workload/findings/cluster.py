@@ -1,0 +1,139 @@
+"""What is remembered and said about a cluster."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from gpu_warden.core.decision import Decision
+from gpu_warden.core.finding import Finding
+from gpu_warden.core.observation import Observation
+from gpu_warden.core.tags import is_silenced
+from gpu_warden.core.units import MINUTE, plural, some_of
+from gpu_warden.core.verdict import Verdict
+
+from ..model.facts import ClusterState, Link, NoSuchCluster, Pod, Problem
+from ..readings.rules.activity import is_shared
+from .capacity import empty_node, group_of, spare_gpus, unknown_nodes, useless_quotas
+from .workloads import Workload, daily_cost
+
+OVERDUE = 20 * MINUTE  # since the last look at a cluster
+PATIENCE = 15 * MINUTE  # with a link that fails, and with a new pod that has no readings
+EMPTY_FOR = 30 * MINUTE  # longer than any autoscaler waits by default
+UNREAD_FIX = (
+    "Check that dcgm-exporter, or the CloudWatch agent, runs on their nodes. "
+    "In Prometheus, its Hostname label must be the node's name. Check the address and prometheus_labels too."
+)
+_UNREAD = ("unread", "no readings")  # the keys for some GPUs, and for all
+
+
+@dataclass(frozen=True)
+class ClusterHealth:
+    tried_at: datetime | None = None
+    read_at: datetime | None = None
+    remembered_until: datetime | None = None  # how far pods that have gone are read
+    problems: tuple[Problem, ...] = ()
+    failing_since: datetime | None = None
+    empty_since: Mapping[str, datetime] = field(default_factory=dict)  # by node
+    summary: str = ""
+    unread: str = ""  # which GPUs lack readings
+    is_deleted: bool = False
+
+    def is_current(self, now: datetime) -> bool:
+        return self.read_at is not None and now - self.read_at <= OVERDUE
+
+
+@dataclass(frozen=True)
+class Look:
+    snapshot: ClusterState
+    workloads: Sequence[Workload]
+    last_read: datetime | None = None  # before this look
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterObservation(Observation[ClusterHealth]):
+    look: Look | Problem | None  # None: it is no longer in the settings
+
+
+def decide_cluster(observation: ClusterObservation) -> Decision[ClusterHealth]:
+    decision = replace(Decision.about(observation), verdict=Verdict.REPORT_ONLY)
+    look = observation.look
+    if look is None:
+        return replace(decision, state=ClusterHealth()).because("It is no longer in the settings.")
+    if isinstance(look, Problem):
+        return _with_problems(decision, [look]).keep_all_findings_open().keep(Verdict.UNKNOWN, look.found)
+    snapshot = look.snapshot
+    empty = [spare for spare in spare_gpus(snapshot) if spare.kept_by]
+    since = {one.node.name: decision.state.empty_since.get(one.node.name, snapshot.at) for one in empty}
+    findings = [empty_node(one) for one in empty if snapshot.at - since[one.node.name] >= EMPTY_FOR]
+    findings += [*unknown_nodes(snapshot), *useless_quotas(snapshot.quotas)]
+    broken = {problem.link for problem in snapshot.problems}
+    if Link.READINGS in broken:
+        decision = decision.keep_finding_open(*_UNREAD)
+    else:
+        unread = unread_gpus(look)
+        findings += filter(None, [unread])
+        decision = decision.with_state(unread=unread.reason if unread else "")
+    if broken.isdisjoint({Link.READINGS, Link.PAST_PODS}):
+        decision = decision.with_state(remembered_until=snapshot.at)
+    decision = decision.with_state(read_at=snapshot.at, empty_since=since, summary=summary_of(look))
+    return _with_problems(decision.with_findings(*findings), snapshot.problems).because(decision.state.summary)
+
+
+def summary_of(look: Look) -> str:
+    whole = group_of("", look.workloads)
+    gpus = sum(node.gpus for node in look.snapshot.nodes.values())
+    cost = daily_cost(whole.hourly)
+    unpriced = (
+        f", without {plural(whole.unpriced_gpus, 'GPU')} of unknown price"
+        if whole.hourly and whole.unpriced_gpus
+        else ""
+    )
+    requested = f"{whole.gpus:,} of {plural(gpus, 'GPU')} requested, by {plural(whole.workloads, 'workload')}"
+    count = sum(one.is_off for one in look.snapshot.switches.values() if one.note)
+    parked = f" Parked: {plural(count, 'workload')}." if count else ""
+    if whole.used_gpus is None:
+        return f"{requested}: {cost}{unpriced}.{parked}"
+    used = f"Of {plural(whole.measured_gpus, 'GPU')} with readings, {whole.used_gpus:,.1f} were in use on average."
+    return f"{requested}: {cost}{unpriced}. {used} Idle workloads hold {plural(whole.idle_gpus, 'GPU')}.{parked}"
+
+
+def _with_problems(decision: Decision[ClusterHealth], problems: Sequence[Problem]) -> Decision[ClusterHealth]:
+    since = (decision.state.failing_since or decision.now) if problems else None
+    decision = decision.with_state(tried_at=decision.now, problems=tuple(problems), failing_since=since)
+    decision = decision.with_state(is_deleted=any(isinstance(problem, NoSuchCluster) for problem in problems))
+    if since and decision.now - since >= PATIENCE:
+        last = f" When it was last read: {decision.state.summary}" if decision.state.summary else ""
+        for problem in problems:
+            decision = decision.with_finding(
+                "link", "cannot be read in full", problem.found + last, problem.fix, about=problem.link
+            )
+    return decision
+
+
+def unread_gpus(look: Look) -> Finding | None:
+    """One finding for them all, since one broken exporter hides many."""
+    snapshot = look.snapshot
+
+    def should_report(pod: Pod) -> bool:
+        is_settled = pod.started is not None and snapshot.at - pod.started >= PATIENCE
+        return is_settled and not (pod.waits_for or is_shared(pod, snapshot))
+
+    unknown = [
+        one
+        for one in look.workloads
+        if one.activity.verdict is Verdict.UNKNOWN and not is_silenced(one.resource.tags)
+        if all(map(should_report, one.pods)) and not one.activity.may_have_callers
+    ]
+    if not unknown:
+        return None
+    group = group_of("", unknown)
+    cost = daily_cost(group.hourly)
+    names = some_of([one.resource.name for one in unknown])
+    for_some, for_all = _UNREAD
+    has_any = any(one.gpu.points for one in snapshot.readings.values())
+    return Finding(
+        code=for_some if has_any else for_all,
+        headline="has GPUs whose use is unknown" if has_any else "has no GPU readings at all",
+        reason=f"Readings are missing for {plural(group.gpus, 'GPU')}, {cost}: {names}.",
+        advice=UNREAD_FIX,
+    )

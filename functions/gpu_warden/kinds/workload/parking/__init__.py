@@ -1,0 +1,1 @@
+"""Parking, evicting and waking workloads."""

@@ -1,0 +1,1 @@
+"""The rules from a due park to its wake."""

@@ -1,0 +1,1 @@
+"""The readings of pods, from Prometheus or Container Insights."""

@@ -1,0 +1,108 @@
+"""Pods' readings from CloudWatch Container Insights, for a cluster without Prometheus."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from statistics import fmean
+
+from gpu_warden.aws.clients import FAILURES, describe
+from gpu_warden.aws.metrics import Metrics, Query, floor, most_detailed
+from gpu_warden.clock import now
+from gpu_warden.core.facts.signals import CPU, DISK, GPU, NETWORK, Point, Series
+from gpu_warden.core.settings import Settings
+from gpu_warden.core.units import MINUTE
+
+from ..model.facts import WHOLE_POD, Broken, ClusterState, Link, Pod, PodName, PodReadings, highest
+from .rules.activity import lookback
+
+NAMESPACE = "ContainerInsights"
+_FIX = "Allow cloudwatch:ListMetrics and cloudwatch:GetMetricData."
+Read = Mapping[Query, Sequence[Point]]
+
+
+def with_insights(metrics: Metrics, snapshot: ClusterState, settings: Settings) -> ClusterState:
+    """Each series costs money, so network and disk are read only for pods whose GPUs are quiet now."""
+    cards = _cards(metrics, snapshot)
+    pods = [pod for pod in snapshot.holders if pod.name in cards]
+    end = now()
+    start = floor(end - lookback(settings), MINUTE) - 5 * MINUTE
+    cpus = {name: _beside(some[0], "pod_cpu_utilization") for name, some in cards.items()}
+    read = _read(metrics, [*(one for some in cards.values() for one in some), *cpus.values()], start, end)
+    readings = {
+        pod.name: _gpus_and_cpu(pod, [read[one] for one in cards[pod.name]], read[cpus[pod.name]], snapshot, start)
+        for pod in pods
+    }
+    busy = max(settings.values_of("gpu_percent"))
+    quiet = [pod for pod in pods if any(percent < busy for _, percent in readings[pod.name].gpu.points[-1:])]
+    others = {pod.name: _network_and_disk(pod, cards[pod.name][0], snapshot) for pod in quiet}
+    read = _read(metrics, (one for some in others.values() for one in some), start, end)
+    together = Counter((pod.owner, pod.node) for pod in quiet)
+    for pod in quiet:
+        received, sent, disk = (read[one] for one in others[pod.name])
+        sent_at = dict(sent)
+        readings[pod.name] = replace(
+            readings[pod.name],
+            network=[Point(at, (value + sent_at[at]) / 1e6) for at, value in received if at in sent_at],
+            disk=[Point(at, value / 1e6 / together[pod.owner, pod.node]) for at, value in disk],
+        )
+    return replace(snapshot, readings={name: _with_times(one, end) for name, one in readings.items()})
+
+
+def _read(metrics: Metrics, queries: Iterable[Query], start: datetime, end: datetime) -> Read:
+    read = metrics.read(queries, start, end, MINUTE)
+    if None in read.values():
+        raise Broken(Link.READINGS, "CloudWatch did not give all of its Container Insights metrics.", _FIX)
+    return {query: points or () for query, points in read.items()}
+
+
+def _cards(metrics: Metrics, snapshot: ClusterState) -> dict[PodName, list[Query]]:
+    """One series for each GPU."""
+    having = {"ClusterName": snapshot.cluster, "Namespace": None, "FullPodName": None}
+    try:
+        listed = metrics.series(having, NAMESPACE, "pod_gpu_utilization")
+    except FAILURES as error:
+        raise Broken(Link.READINGS, f"CloudWatch did not list its metrics: {describe(error)}", _FIX) from None
+    found = defaultdict(list)
+    for series in listed:
+        dimensions = dict(series.dimensions)
+        found[PodName(dimensions["Namespace"], dimensions["FullPodName"])].append(series._replace(stat="Maximum"))
+    return {pod.name: most_detailed(found[pod.name]) for pod in snapshot.holders if pod.name in found}
+
+
+def _beside(card: Query, metric: str) -> Query:
+    """Another metric of the same pod."""
+    dimensions = tuple(pair for pair in card.dimensions if pair[0] != "GpuDevice")
+    return card._replace(name=metric, dimensions=dimensions, stat="Average")
+
+
+def _network_and_disk(pod: Pod, card: Query, snapshot: ClusterState) -> tuple[Query, Query, Query]:
+    """There is no disk metric for a pod, so all that its node's disks do counts as its workload's."""
+    node = snapshot.nodes.get(pod.node)
+    where = {"ClusterName": snapshot.cluster, "InstanceId": (node and node.instance_id) or "none", "NodeName": pod.node}
+    disks = Query(NAMESPACE, "node_diskio_io_service_bytes_total", tuple(where.items()), stat="Sum")
+    return _beside(card, "pod_network_rx_bytes"), _beside(card, "pod_network_tx_bytes"), disks
+
+
+def _gpus_and_cpu(
+    pod: Pod, cards: Sequence[Sequence[Point]], cpu: Sequence[Point], snapshot: ClusterState, start: datetime
+) -> PodReadings:
+    """`cpu` is a percentage of the whole node."""
+    reporting = Counter(point.at for points in cards for point in points)
+    values = [point.value for points in cards for point in points]
+    node_cpus = snapshot.nodes[pod.node].cpus if pod.node in snapshot.nodes else 0
+    cores = [Point(at, percent / 100 * node_cpus) for at, percent in cpu if node_cpus]
+    return PodReadings(
+        gpu=Series(start, highest(cards), partial={at for at, count in reporting.items() if count < pod.gpus}),
+        period=MINUTE,
+        cpu=cores,
+        percent_of_limit=pod.percent_of_cpu_limit({WHOLE_POD: cores}),
+        mean_percent=fmean(values) if values else None,
+    )
+
+
+def _with_times(readings: PodReadings, end: datetime) -> PodReadings:
+    """CloudWatch gives only the minute of a sample, so it counts as taken at the end of that."""
+    whole = [point for point in readings.gpu.points if point.at not in readings.gpu.partial]
+    series = {GPU: whole, CPU: readings.cpu, NETWORK: readings.network, DISK: readings.disk}
+    return replace(readings, sampled={name: min(end, some[-1].at + MINUTE) for name, some in series.items() if some})

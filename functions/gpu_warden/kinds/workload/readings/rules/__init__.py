@@ -1,0 +1,1 @@
+"""The rules that find signs of work in those readings."""

@@ -1,0 +1,51 @@
+"""The readings that `explain` shows. They are stored, since a command may have no way to the cluster's metrics."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from gpu_warden.core.facts.signals import CPU, DISK, GPU, NETWORK, Point, Series, Signal
+from gpu_warden.core.settings import Idle
+from gpu_warden.core.units import MINUTE
+
+from ...model.observation import ThisLook
+from ...model.state import Peaks
+from .signals import summed
+
+STEP = 5 * MINUTE
+STEPS = 24
+
+
+def peaks_of(look: ThisLook) -> Peaks:
+    until = look.snapshot.at
+    readings = [one for pod in look.pods if (one := look.snapshot.readings.get(pod.name))]
+    return Peaks(
+        until=until,
+        gpu=_by_step((point for one in readings for point in one.gpu.points), until),
+        cpu=_by_step(summed(one.cpu for one in readings), until),
+        network=_by_step(summed(one.network for one in readings), until),
+        disk=_by_step(summed(one.disk for one in readings), until),
+    )
+
+
+def signals_of(peaks: Peaks, thresholds: Idle) -> list[Signal]:
+    since = peaks.until - len(peaks.gpu) * STEP
+
+    def signal(name: str, unit: str, values: Sequence[float | None], threshold: float) -> Signal:
+        points = [Point(since + step * STEP, value) for step, value in enumerate(values) if value is not None]
+        series = Series(since, points)
+        return Signal(
+            name=name, unit=unit, series=series, threshold=threshold, period=STEP, max_age=STEP, required=True
+        )
+
+    return [
+        signal(GPU, "%", peaks.gpu, thresholds.gpu_percent),
+        signal(CPU, " cores", peaks.cpu, thresholds.cpu_cores),
+        signal(NETWORK, " MB/s", peaks.network, thresholds.network_mb_per_s),
+        signal(DISK, " MB/s", peaks.disk, thresholds.disk_mb_per_s),
+    ]
+
+
+def _by_step(points: Iterable[Point], until: datetime) -> tuple[float | None, ...]:
+    since = until - STEPS * STEP
+    highest = {(at - since) // STEP: round(value, 2) for at, value in sorted(points, key=lambda point: point.value)}
+    return tuple(map(highest.get, range(STEPS)))

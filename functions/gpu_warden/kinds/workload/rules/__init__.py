@@ -1,1 +1,0 @@
-"""What is decided about workloads, without any I/O."""

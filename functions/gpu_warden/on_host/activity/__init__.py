@@ -1,0 +1,1 @@
+"""Signs that somebody, or some program, uses the host."""

@@ -1,0 +1,1 @@
+"""Making a copy of the local disk, and putting one back."""

@@ -1,0 +1,1 @@
+"""The audit's sums and its advice. Nothing here does I/O."""

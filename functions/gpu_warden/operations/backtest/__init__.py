@@ -1,0 +1,1 @@
+"""What gpu-warden would have stopped in the past."""

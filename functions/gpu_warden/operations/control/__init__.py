@@ -1,0 +1,1 @@
+"""Preventing or undoing what gpu-warden does, when a person asks."""

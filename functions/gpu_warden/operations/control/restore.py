@@ -1,0 +1,123 @@
+"""Launching a terminated training host again from its snapshots."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+from gpu_warden.aws.snapshots import Snapshots
+from gpu_warden.clock import now
+from gpu_warden.core.facts.ec2 import Host, Power, Snapshot
+from gpu_warden.core.history import Entry, Event
+from gpu_warden.core.record import Record
+from gpu_warden.core.refused import Refused
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.tags import FINISHED
+from gpu_warden.core.units import DAY
+from gpu_warden.engine.capabilities.starter import change_record
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.kinds.host.kind import HostKind
+from gpu_warden.kinds.host.model.state import Blueprint, HostState, SavedCopy, Termination
+from gpu_warden.kinds.host.training.relaunch import relaunch
+
+
+class Relaunched(NamedTuple):
+    id: str
+    blueprint: Blueprint
+    has_local_files: bool
+    label: str  # of the old host
+    failed_snapshots: Sequence[str]  # later ones than those that it was made from
+
+
+def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
+    record = deployment.service(HostKind).records.get(host_id)
+    for host in () if record and record.state.was_terminated else deployment.instances.by_id([host_id]):
+        _refuse_if_alive(host)
+    if not record or not (termination := record.state.termination):
+        if left := ", ".join(snapshot.id for snapshot in deployment.service(Snapshots).of(host_id)):
+            raise Refused(f"This stack has no record of terminating {host_id}. Make volumes from its snapshots: {left}")
+        raise Refused(f"gpu-warden did not terminate {host_id}, or its snapshots are gone.")
+    if termination.kept_until:  # first, since whatever follows can fail or be interrupted
+        until = now() + deployment.settings.training.keep_snapshots
+        change_record(deployment.service(HostKind).records, record.resource, partial(_kept_until, until))
+    earlier = [one for one in deployment.history.between(termination.at, now(), host_id) if one.event is Event.RESTORED]
+    earlier_ids = [str(entry.evidence["as"]) for entry in earlier]
+    for host in deployment.instances.by_id(earlier_ids):
+        if host.power is not Power.GONE:
+            raise Refused(f"{host_id} has been restored already, as {host.id}.")
+    blueprint, failed = _with_newest_snapshots(
+        termination.blueprint, host_id, deployment.service(Snapshots).of(host_id)
+    )
+    tags = {key: value for key, value in record.resource.tags.items() if key != FINISHED and not key.startswith("aws:")}
+    new_id = relaunch(deployment.clients, host_id, record.resource.type, blueprint, tags)
+    copies = termination.copies or _copied_by_release_0_1(deployment, host_id, termination)
+    _hand_over(deployment, copies, Resource(new_id, tags=tags), [host_id, *earlier_ids])
+    deployment.history.add(
+        Entry(
+            at=now(),
+            event=Event.RESTORED,
+            resource=record.resource,
+            reason=f"{by} restored it as {new_id}.",
+            evidence={"as": new_id, "by": by},
+        )
+    )
+    return Relaunched(new_id, blueprint, bool(copies), record.resource.label, failed)
+
+
+def _with_newest_snapshots(
+    blueprint: Blueprint, host_id: str, snapshots: Sequence[Snapshot]
+) -> tuple[Blueprint, list[str]]:
+    """A host that ran to its end has later ones than its blueprint names. Also returns those of them that failed."""
+    by_id = {snapshot.id: snapshot for snapshot in snapshots}
+    if lost := [one for one in blueprint.snapshots if one not in by_id]:
+        raise Refused(f"{host_id} cannot be restored: {', '.join(lost)} no longer exists.")
+    by_volume = {snapshot.volume_id: snapshot for snapshot in snapshots}
+    newest = {old: by_volume[by_id[old].volume_id] for old in blueprint.snapshots}
+    if failed := [one.id for one in newest.values() if one.status == "error"]:
+        return blueprint, failed  # all from one moment, since a file system may span several volumes
+    for one in (one for one in newest.values() if one.status == "pending"):
+        raise Refused(f"{one.id}, which has the last writes of {host_id}, is not complete yet. Try again soon.")
+    volumes = tuple(replace(volume, snapshot=newest[volume.snapshot].id) for volume in blueprint.volumes)
+    return replace(blueprint, volumes=volumes), []
+
+
+def _kept_until(until: datetime, record: Record[HostState]) -> Record[HostState]:
+    termination = record.state.termination
+    if not (termination and termination.kept_until):
+        return record
+    termination = replace(termination, kept_until=max(termination.kept_until, until))
+    return replace(record, state=replace(record.state, termination=termination))
+
+
+def _hand_over(deployment: Deployment, copies: Sequence[SavedCopy], heir: Resource, holders: Sequence[str]) -> None:
+    """The new host has them before the old ones give them up, so that a failure loses none."""
+    addresses = {copy.address for copy in copies}
+
+    def having(wanted: Sequence[SavedCopy], record: Record[HostState]) -> Record[HostState]:
+        others = (copy for copy in record.state.copies if copy.address not in addresses)
+        return replace(record, state=replace(record.state, copies=(*others, *wanted)))
+
+    if copies:
+        change_record(deployment.service(HostKind).records, heir, partial(having, copies))
+        for holder in holders:
+            change_record(deployment.service(HostKind).records, Resource(holder), partial(having, ()))
+
+
+def _copied_by_release_0_1(deployment: Deployment, host_id: str, termination: Termination) -> list[SavedCopy]:
+    """That release kept the address nowhere but in the reason for the stop, and the size not at all."""
+    keep_stopped = deployment.settings.training.keep_stopped
+    entries = deployment.history.between(termination.at - keep_stopped - 7 * DAY, termination.at, host_id)
+    last_stop = [entry for entry in entries if entry.event is Event.STOPPED][-1:]
+    found = ((entry.at, re.search(r"s3://\S+Z\.tar(?=\.$)", entry.reason)) for entry in last_stop)
+    return [SavedCopy(address=address[0], size=0, made=at, boot=at) for at, address in found if address]
+
+
+def _refuse_if_alive(host: Host) -> None:
+    if host.is_down:
+        raise Refused(
+            f"{host.label} is only stopped, so it needs no restoring. To start it: gpu-warden start {host.id}"
+        )
+    if host.power is not Power.GONE:
+        raise Refused(f"gpu-warden did not terminate {host.label}: it is running.")

@@ -1,0 +1,1 @@
+"""What a training run, or serving a model, would cost."""

@@ -1,0 +1,1 @@
+"""The arithmetic of a plan. Nothing here does I/O."""

@@ -1,0 +1,81 @@
+"""The hosts that could do a run, and how long each would take."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import ceil, log2
+
+from gpu_warden.core.facts.ec2 import Hardware
+from gpu_warden.core.money.cards import CARDS
+
+from .memory import Model
+
+MOST_HOSTS = 64
+FULL_HOST = 8  # GPUs
+KEPT_BY_DOUBLING = 0.95  # of the efficiency, each time that the hosts double
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    gpu_hours: float  # of useful work, on the reference card
+    reference: str
+    utilisation: float  # this and the efficiency are shares
+    scaling_efficiency: float
+    deadline_hours: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    type: str
+    hardware: Hardware
+    hosts: int = 1
+
+    @property
+    def gpus(self) -> int:
+        return self.hosts * self.hardware.gpus
+
+    @property
+    def gpu_memory_gb(self) -> float:
+        return self.gpus * self.hardware.gpu_memory_mb / 1024
+
+    def speed(self, reference: str, scaling_efficiency: float) -> float:
+        """In reference cards."""
+        efficiency = scaling_efficiency * KEPT_BY_DOUBLING ** log2(self.hosts)
+        speed_up: float = max(1, self.gpus * efficiency)
+        return speed_up * CARDS[self.hardware.model].tflops / CARDS[reference].tflops
+
+    def hours(self, work: Work) -> float:
+        return work.gpu_hours / self.speed(work.reference, work.scaling_efficiency) / work.utilisation
+
+
+def usable_types(catalogue: Mapping[str, Hardware], precision: str) -> list[Setup]:
+    """Of the sizes that have the same GPUs, only the smallest, which is the cheapest."""
+    smallest: dict[object, Setup] = {}
+    for name, hardware in sorted(catalogue.items(), key=lambda pair: pair[1].vcpus):
+        card = CARDS.get(hardware.model)
+        if card and hardware.architecture == "x86_64" and (card.has_bf16 or precision != "bf16"):
+            smallest.setdefault((name.partition(".")[0], hardware.gpus), Setup(type=name, hardware=hardware))
+    return list(smallest.values())
+
+
+def setups_for(model: Model, work: Work, types: Sequence[Setup]) -> list[Setup]:
+    """Several hosts only if no single one will do, and then only full ones."""
+    if single := [one for one in types if _will_do(one, model, work)]:
+        return single
+    return [setup for one in fullest(types) if (setup := _fewest_hosts(one, model, work))]
+
+
+def fullest(types: Sequence[Setup]) -> list[Setup]:
+    """A region may have none with eight GPUs."""
+    most = min(FULL_HOST, max(one.gpus for one in types))
+    return [one for one in types if one.gpus >= most]
+
+
+def _fewest_hosts(one: Setup, model: Model, work: Work) -> Setup | None:
+    counts = range(ceil(model.needed_gb / one.gpu_memory_gb), MOST_HOSTS + 1)
+    setups = (Setup(type=one.type, hardware=one.hardware, hosts=count) for count in counts)
+    return next((setup for setup in setups if _will_do(setup, model, work)), None)
+
+
+def _will_do(setup: Setup, model: Model, work: Work) -> bool:
+    is_in_time = work.deadline_hours is None or setup.hours(work) <= work.deadline_hours
+    return is_in_time and setup.gpu_memory_gb >= model.needed_gb

@@ -1,0 +1,111 @@
+"""Pricing a run, and serving a model, in one region. It only reads."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeVar
+
+from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import describe
+from gpu_warden.clock import now
+from gpu_warden.core.facts.ec2 import Hardware
+from gpu_warden.core.money.cards import CARDS
+from gpu_warden.core.money.list_prices import FALLBACK_DATE
+from gpu_warden.core.refused import Refused
+from gpu_warden.core.units import HOUR
+
+from .model.memory import Method, Model
+from .model.purchases import Block, Option, Quotes, block_hours, options_for
+from .model.run import FULL_HOST, MOST_HOSTS, Setup, Work, fullest, setups_for, usable_types
+from .model.serving import Serving, Traffic, compare
+from .prices import cheapest_block, savings_plan_rate
+
+Quoted = TypeVar("Quoted")
+
+
+@dataclass
+class Planner:
+    account: Account
+    model: Model
+    work: Work
+    caveats: list[str] = field(default_factory=list)
+
+    def options(self) -> list[Option]:
+        """By type, with the cheapest on demand first."""
+        types = usable_types(self._catalogue, self.model.precision)
+        prices = {one.type: usd for one in types if (usd := self._on_demand(one))}
+        if not prices:
+            raise Refused(f"No price could be read in {self.account.clients.region}. That takes pricing:GetProducts.")
+        priced = [one for one in types if one.type in prices]
+        setups = setups_for(self.model, self.work, priced)
+        if not setups:
+            raise Refused(self._why_nothing_will_do(priced))
+        setups.sort(key=lambda one: prices[one.type] * one.hosts * one.hours(self.work))
+        return [option for one in setups for option in self._options(one, prices[one.type])]
+
+    def serving(self, traffic: Traffic) -> list[Serving]:
+        needed = replace(self.model, method=Method.INFERENCE).needed_gb
+        fitting = (one for one in usable_types(self._catalogue, self.model.precision) if one.gpu_memory_gb >= needed)
+        prices = {one: usd for one in fitting if (usd := self.account.prices.sagemaker(f"ml.{one.type}", "Host:"))}
+        if not prices:
+            self.caveats.append(f"No SageMaker type with a known price has the {needed:,.0f} GB to serve it.")
+        return compare(traffic, self.work, prices)
+
+    @cached_property
+    def _catalogue(self) -> dict[str, Hardware]:
+        catalogue = self.account.instance_types.nvidia_types()
+        if unknown := sorted({hardware.model for hardware in catalogue.values()} - CARDS.keys()):
+            self.caveats.append(f"Left out, since their speed is not known here: {', '.join(unknown)}.")
+        if self.model.precision == "bf16":
+            older = (name for name, card in CARDS.items() if not card.has_bf16)
+            self.caveats.append(f"Left out, since they have no bf16: {', '.join(older)}. Try --precision fp16.")
+        return catalogue
+
+    def _on_demand(self, setup: Setup) -> float | None:
+        prices = self.account.prices
+        usd = prices.on_demand(setup.type)
+        could_be_chosen = setup.gpu_memory_gb >= self.model.needed_gb or setup.gpus >= FULL_HOST
+        if could_be_chosen:
+            if not usd:
+                self.caveats.append(f"{setup.type} is left out, since it has no known on-demand price.")
+            elif not prices.listed_on_demand(setup.type):
+                self.caveats.append(f"The on-demand price of {setup.type} is not live, but that of {FALLBACK_DATE}.")
+        return usd
+
+    def _options(self, setup: Setup, on_demand: float) -> list[Option]:
+        hours = setup.hours(self.work)
+        clients = self.account.clients
+        quotes = Quotes(
+            on_demand=on_demand,
+            spot=self.account.prices.spot(setup.type),
+            savings_plan=self._quote("Savings Plan", lambda: savings_plan_rate(clients, setup.type)),
+            block=self._quote("Capacity Block", lambda: self._block(setup, hours)),
+        )
+        return list(options_for(setup, hours, quotes))
+
+    def _block(self, setup: Setup, hours: float) -> Block | None:
+        length = block_hours(hours)
+        if not (length and setup.type.startswith("p")):  # no G type is sold that way
+            return None
+        deadline = self.work.deadline_hours
+        # The run may end well before its block does.
+        ends_by = now() + (deadline + length - hours) * HOUR if deadline else None
+        return cheapest_block(
+            self.account.clients, setup.type, hosts=setup.hosts, hours=length, at_least=hours, ends_by=ends_by
+        )
+
+    def _quote(self, what: str, read: Callable[[], Quoted]) -> Quoted | None:
+        """One way of buying that cannot be priced costs only its own rows."""
+        try:
+            return read()
+        except Exception as error:
+            self.caveats.append(f"A {what} price could not be read: {describe(error)}")
+            return None
+
+    def _why_nothing_will_do(self, types: Sequence[Setup]) -> str:
+        fleets = [replace(one, hosts=MOST_HOSTS) for one in fullest(types)]
+        fitting = [one for one in fleets if one.gpu_memory_gb >= self.model.needed_gb]
+        if not fitting:
+            return f"Not even {MOST_HOSTS} hosts have {self.model.needed_gb:,.0f} GB. Try --method lora."
+        hours = min(one.hours(self.work) for one in fitting)
+        return f"Even {MOST_HOSTS} hosts need {hours:,.1f} hours. Try --deadline {hours + 1:.0f}h, or a later one."

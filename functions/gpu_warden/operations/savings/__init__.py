@@ -1,0 +1,1 @@
+"""What gpu-warden saved, and what it cost."""

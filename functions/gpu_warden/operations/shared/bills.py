@@ -1,0 +1,75 @@
+"""The daily bills, and how much of Savings Plans and Reserved Instances was used, from Cost Explorer."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import UTC, date, datetime
+from typing import Any, NamedTuple
+
+from gpu_warden.aws.clients import FAILURES, Clients, Json, code_of, paged_items
+from gpu_warden.aws.costs import CostExplorer
+from gpu_warden.clock import now
+from gpu_warden.core.money.commitments import Bill, Bills, Commitment
+from gpu_warden.core.units import DAY, dollars
+
+_FOR_COMPUTE = ["Compute", "EC2Instance", "SageMaker"]
+
+
+class Use(NamedTuple):
+    """Dollars on one day."""
+
+    day: date
+    committed: float
+    unused: float
+
+
+def daily_use(clients: Clients, start: date, end: date) -> Iterator[Use]:
+    """Of the plans, and then of this region's reservations. The end is exclusive."""
+    request: Json = {"TimePeriod": {"Start": str(start), "End": str(end)}, "Granularity": "DAILY"}
+    for one in _if_any(clients.costs.get_savings_plans_utilization, "SavingsPlansUtilizationsByTime", request):
+        use = one["Utilization"]
+        yield Use(day=_day(one), committed=float(use["TotalCommitment"]), unused=float(use["UnusedCommitment"]))
+    request["Filter"] = {"Dimensions": {"Key": "REGION", "Values": [clients.region]}}
+    for one in _if_any(clients.costs.get_reservation_utilization, "UtilizationsByTime", request):
+        use = one.get("Total", {})
+        committed = float(use.get("TotalAmortizedFee", 0))
+        yield Use(day=_day(one), committed=committed, unused=float(use.get("RICostForUnusedHours", 0)))
+
+
+def active_commitments(clients: Clients) -> Iterator[Commitment]:
+    """This account's own."""
+    for plan in paged_items(clients.savings_plans.describe_savings_plans, "savingsPlans", {"states": ["active"]}):
+        if plan["savingsPlanType"] in _FOR_COMPUTE:
+            hourly = dollars(float(plan["commitment"]), " an hour")
+            name = f"The {plan['savingsPlanType']} Savings Plan of {hourly} ({plan['savingsPlanId']})"
+            yield Commitment(name=name, ends=datetime.fromisoformat(plan["end"]).astimezone(UTC))
+    active = clients.ec2.describe_reserved_instances(Filters=[{"Name": "state", "Values": ["active"]}])
+    for one in active["ReservedInstances"]:
+        name = f"The reservation of {one['InstanceCount']} {one['InstanceType']} ({one['ReservedInstancesId']})"
+        yield Commitment(name=name, ends=one["End"].astimezone(UTC))
+
+
+def _if_any(call: Callable[..., Any], key: str, request: Json) -> Iterator[Json]:
+    try:
+        yield from paged_items(call, key, request)
+    except FAILURES as error:
+        if code_of(error) != "DataUnavailableException":  # the answer to an account that has none
+            raise
+
+
+def _day(result: Json) -> date:
+    return date.fromisoformat(result["TimePeriod"]["Start"])
+
+
+DAYS_READ = 45  # a month, and the days in which its invoice becomes final
+
+
+def fetch_bills(clients: Clients, account_id: str) -> Bills:
+    """Yesterday is left out, because AWS has only a part of it so far. So is any day that it says nothing of."""
+    end = now().date() - DAY
+    start = end - DAYS_READ * DAY
+    usage = CostExplorer(clients, account_id).daily_usage(start, end)
+    bills = {day: Bill(usage=billed) for day, billed in usage.items()}
+    for use in daily_use(clients, start, end):
+        bill = bills.get(use.day, Bill())
+        bills[use.day] = replace(bill, committed=bill.committed + use.committed, unused=bill.unused + use.unused)
+    return Bills(bills)

@@ -1,0 +1,76 @@
+"""Which resource a person means by an id or a name."""
+
+from collections.abc import Iterable
+
+from gpu_warden.aws.account import Account
+from gpu_warden.core.facts.ec2 import Host
+from gpu_warden.core.parsing import suggest
+from gpu_warden.core.refused import Refused
+from gpu_warden.core.resource import INSTANCE_ID, Resource
+from gpu_warden.engine.capabilities.mixins import Explaining, Scope
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.run import Run
+from gpu_warden.kinds import kind_of, kinds_with
+
+
+class NotFound(Refused):
+    """Another stack may have it."""
+
+
+class Ambiguous(Refused):
+    """Several resources have that name."""
+
+
+def find(run: Run, text: str, *, terminated: bool = False) -> Resource:
+    """With `terminated`, a name is that of a host which we terminated."""
+    wanted = text.strip().lower()
+    if INSTANCE_ID.fullmatch(wanted):
+        known = _by_instance_id(run.deployment, wanted)
+    else:
+        known = _search(run, wanted, scopes=[Scope.TERMINATED] if terminated else Scope)
+    return _the_one(known, text, run.deployment)
+
+
+def find_host(account: Account, text: str) -> Host:
+    """It needs no stack, and no right but to describe instances."""
+    wanted = text.strip().lower()
+    hosts = account.instances.by_id([wanted]) if INSTANCE_ID.fullmatch(wanted) else account.instances.tagged()
+    if not any(is_called(host.resource(None), wanted) for host in hosts):
+        hosts = account.instances.live()
+    found = _the_one([host.resource(None) for host in hosts], text, account)
+    return next(host for host in hosts if host.id == found.id)
+
+
+def _the_one(known: list[Resource], text: str, account: Account) -> Resource:
+    found = {one.id: one for one in known if is_called(one, text.strip().lower())}
+    if len(found) > 1:
+        raise Ambiguous(
+            f"{text} could mean {' or '.join(sorted(found))}. Give one of those; `explain` shows details of each."
+        )
+    if not found:
+        hint = suggest(text, (one.label for one in known))
+        workloads = (
+            " For a workload, give NAMESPACE/NAME as `gpu-warden status` lists it." if account.settings.cluster else ""
+        )
+        raise NotFound(f"Nothing called {text} is in {account.clients.region}{hint}.{workloads}")
+    return next(iter(found.values()))
+
+
+def _by_instance_id(deployment: Deployment, host_id: str) -> list[Resource]:
+    if hosts := deployment.instances.by_id([host_id]):
+        return [host.resource(None) for host in hosts]
+    return [record.resource for record in kind_of(deployment, host_id).records.load([host_id]).records.values()]
+
+
+def _search(run: Run, wanted: str, scopes: Iterable[Scope]) -> list[Resource]:
+    """The likeliest places are searched first, and the rest only if nothing there matches."""
+    known: list[Resource] = []
+    for scope in scopes:
+        known += [one for kind in kinds_with(run.deployment, Explaining) for one in kind.search(run, scope, wanted)]
+        if any(is_called(one, wanted) for one in known):
+            break
+    return known
+
+
+def is_called(resource: Resource, wanted: str) -> bool:
+    return wanted in (resource.id.lower(), resource.name.lower())

@@ -1,0 +1,120 @@
+"""A month's GPU cost by who ran it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from datetime import date, datetime
+from itertools import groupby
+from typing import NamedTuple
+
+from gpu_warden.core.money.commitments import AMORTISED, LIST_PRICE
+from gpu_warden.core.money.daily import DailyUsage
+from gpu_warden.core.resource import Resource
+from gpu_warden.core.tags import value_of
+from gpu_warden.core.units import DAY
+
+
+class Charged(NamedTuple):
+    """A resource, under the tags that it had at the time."""
+
+    id: str
+    name: str
+    type: str
+    owner: str
+    team: str
+    group: str  # the value of the tag that was asked for
+
+    @classmethod
+    def of(cls, resource: Resource, by: str | None) -> "Charged":
+        return cls(
+            id=resource.id,
+            name=resource.name,
+            type=resource.type,
+            owner=resource.owner,
+            team=value_of(resource.tags, "team"),
+            group=value_of(resource.tags, by) if by else "",
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Charges:
+    """Hours are those of instances, unless they say GPU. Dollars leave out the hours that have no price."""
+
+    hours: float = 0
+    gpu_hours: float = 0
+    idle_gpu_hours: float = 0
+    unmeasured_gpu_hours: float = 0
+    unpriced_hours: float = 0
+    amortised_hours: float = 0
+    list_cost: float = 0
+    effective_cost: float = 0
+    avoided_low: float = 0
+    avoided_high: float = 0
+
+    @classmethod
+    def of(cls, usage: DailyUsage, amortised_rate: float | None) -> "Charges":
+        list_cost = usage.list_cost or 0
+        return cls(
+            hours=usage.hours,
+            gpu_hours=usage.gpu_hours,
+            idle_gpu_hours=usage.idle_gpu_hours,
+            unmeasured_gpu_hours=usage.unmeasured_gpu_hours,
+            unpriced_hours=usage.hours if usage.list_cost is None else 0,
+            amortised_hours=0 if amortised_rate is None else usage.hours,
+            list_cost=list_cost,
+            effective_cost=list_cost if amortised_rate is None else amortised_rate * usage.hours,
+        )
+
+    def __add__(self, other: "Charges") -> "Charges":
+        return Charges(**{name: getattr(self, name) + getattr(other, name) for name in _AMOUNTS})
+
+    @property
+    def known_list_cost(self) -> float | None:
+        return None if self.unpriced_hours and not self.list_cost else self.list_cost
+
+    @property
+    def known_effective_cost(self) -> float | None:
+        return self.effective_cost if self.amortised_hours else self.known_list_cost
+
+    @property
+    def basis(self) -> str:
+        """Of the effective cost."""
+        if not self.amortised_hours:
+            return LIST_PRICE
+        return AMORTISED if self.amortised_hours == self.hours else f"{AMORTISED}, and partly {LIST_PRICE}"
+
+
+_AMOUNTS = [one.name for one in fields(Charges)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Showback:
+    """Of one stack."""
+
+    start: datetime  # of the part of the month that is covered
+    end: datetime
+    charges: dict[Charged, Charges]
+    missing_days: Sequence[date] = ()  # from before the record began
+    began: datetime | None = None  # if the record began in this month
+    breaks: Mapping[tuple[datetime, datetime], Sequence[str]]  # in which those sorts of resource were not looked at
+    reads_bills: bool = False
+    has_bills: bool = False
+    gaps: Sequence[str] = ()
+
+    @property
+    def total(self) -> Charges:
+        return sum(self.charges.values(), Charges())
+
+
+def by_group(charges: Iterable[tuple[Charged, Charges]]) -> dict[str, Charges]:
+    """The most expensive first."""
+    groups: dict[str, Charges] = defaultdict(Charges)
+    for charged, one in charges:
+        groups[charged.group] += one
+    return dict(sorted(groups.items(), key=lambda group: (-group[1].effective_cost, group[0])))
+
+
+def date_ranges(days: Sequence[date]) -> Iterator[str]:
+    for _, numbered in groupby(enumerate(days), key=lambda pair: pair[1] - pair[0] * DAY):
+        first, *rest = (day for _, day in numbered)
+        yield f"{first} to {rest[-1]}" if rest else str(first)

@@ -1,0 +1,91 @@
+"""One stack's showback. It holds one page of the record at a time, and one line for each resource."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import date, datetime
+
+from gpu_warden.aws.metrics import floor
+from gpu_warden.clock import now
+from gpu_warden.core.money.commitments import AvoidedCost, Bills, Range
+from gpu_warden.core.money.daily import DailyUsage, RecordedDay, days_between, midnight
+from gpu_warden.core.units import HOUR
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.meter import LONG_BREAK
+from gpu_warden.kinds import all_meters, all_reporters
+from gpu_warden.operations.savings.report import bills_for, ledgers_between
+from gpu_warden.store.checkpoints import USAGE_BEGAN, read_checkpoint
+from gpu_warden.store.history import KEPT_FOR
+from gpu_warden.store.looks import read_breaks
+from gpu_warden.store.usage import read_days, read_usage
+
+from .day_reader import DayReader
+from .model import Charged, Charges, Showback
+
+
+def showback_between(deployment: Deployment, start: datetime, end: datetime, by: str | None) -> Showback:
+    """`start` is a midnight in UTC."""
+    end = min(end, now())
+    began = read_checkpoint(deployment.table, USAGE_BEGAN)
+    first = max(began.date(), (now() - KEPT_FOR).date()) if began else date.max
+    days = days_between(start, end)
+    start = min(end, max(start, midnight(first)))
+    recorded = read_days(deployment.table)
+    bills = bills_for(deployment, start, end)
+    gaps: list[str] = []
+    charges: dict[Charged, Charges] = defaultdict(Charges)
+    for day in days_between(start, end):
+        by_resource: Iterable[DailyUsage] = usage_on(deployment, day, recorded.get(day), gaps)
+        for reporter in all_reporters(deployment):
+            by_resource = reporter.share_out(by_resource, day, gaps)
+        for usage in by_resource:
+            charges[Charged.of(usage.resource, by)] += Charges.of(usage, bills.rate(day, usage.usage_type))
+    for charged, avoided in _avoided(deployment, start, end, by, bills).items():
+        charges[charged] += Charges(avoided_low=avoided.low, avoided_high=avoided.high)
+    return Showback(
+        start=start,
+        end=end,
+        charges=dict(charges),
+        missing_days=[day for day in days if day < first],
+        began=began if began and began.date() in days else None,
+        breaks=_breaks(deployment, start, end),
+        reads_bills=deployment.settings.digest.cost_explorer,
+        has_bills=bool(bills.by_day),
+        gaps=gaps,
+    )
+
+
+def usage_on(deployment: Deployment, day: date, recorded: RecordedDay | None, gaps: list[str]) -> Iterator[DailyUsage]:
+    """What the stack has not recorded yet is measured now, in the same way."""
+    known = set()
+    for usage in read_usage(deployment.table, day, gaps):
+        known.add(usage.resource.id)
+        yield usage
+    if recorded:
+        gaps += recorded.gaps
+        return
+    reader = DayReader(deployment, day, gaps=gaps)
+    for meter in all_meters(deployment):
+        for batch in reader.measure(meter, known):
+            yield from batch
+
+
+def _breaks(deployment: Deployment, start: datetime, end: datetime) -> dict[tuple[datetime, datetime], list[str]]:
+    """The meters that made no look, by the hours in which they did not."""
+    breaks = defaultdict(list)
+    for one in read_breaks(deployment.table):
+        until = one.end or now()
+        if until - one.start > LONG_BREAK and one.start < end and until > start:
+            breaks[floor(one.start, HOUR), floor(until, HOUR)].append(one.meter)
+    return dict(sorted(breaks.items()))
+
+
+def _avoided(
+    deployment: Deployment, start: datetime, end: datetime, by: str | None, bills: Bills
+) -> dict[Charged, Range]:
+    avoided = AvoidedCost[Charged](bills)
+    for ledger in ledgers_between(deployment, start, end):
+        alike: dict[Charged, Charged] = {}  # one copy of each, not one for each stop
+        for credit in ledger.credits(start, end):
+            charged = Charged.of(credit.resource, by)
+            avoided.add(alike.setdefault(charged, charged), credit)
+    return avoided.by_group()

@@ -1,0 +1,66 @@
+"""Storing each day that is over in the usage record. A run that is cut short is carried on by the next."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from gpu_warden.clock import now
+from gpu_warden.core.money.daily import RecordedDay, days_between, midnight
+from gpu_warden.core.units import DAY, MINUTE
+from gpu_warden.engine.deployment import Deployment
+from gpu_warden.engine.meter import REMEMBERED, note_uptimes
+from gpu_warden.engine.run import Run
+from gpu_warden.kinds import all_meters
+from gpu_warden.operations.savings.own_cost import own_hourly_on
+from gpu_warden.store.checkpoints import USAGE_BEGAN, USAGE_RECORDED, first_time, read_checkpoint, write_checkpoint
+from gpu_warden.store.uptimes import Uptimes
+from gpu_warden.store.usage import add_usage, close_day, read_usage
+
+from .day_reader import DayReader
+
+SETTLING = 30 * MINUTE  # after midnight, for the last readings to arrive
+PATIENCE = 2 * DAY  # then a day is recorded without what still cannot be read
+MOST_GAPS = 20
+
+
+def record_days(run: Run) -> None:
+    deployment = run.deployment
+    days = [day for day in _open_days(deployment) if midnight(day) + DAY + SETTLING <= now()]
+    looking = (meter for meter in all_meters(deployment) if days and not meter.looks_back)
+    unlisted = [meter.name for meter in looking if not note_uptimes(run, meter, time_share=0.2)]
+    for day in days:
+        if not _record(run, day, unlisted):
+            return
+        write_checkpoint(deployment.table, USAGE_RECORDED, midnight(day) + DAY)
+        for meter in all_meters(deployment):
+            uptimes = Uptimes(deployment.table, meter.name)
+            uptimes.delete([one for one in uptimes.read() if one.end and one.end < midnight(day) + DAY - REMEMBERED])
+
+
+def _open_days(deployment: Deployment) -> list[date]:
+    """There are none until the stack has looked for the first time."""
+    since = read_checkpoint(deployment.table, USAGE_RECORDED) or read_checkpoint(deployment.table, USAGE_BEGAN)
+    return days_between(since, now()) if since else []
+
+
+def _record(run: Run, day: date, unlisted: Sequence[str]) -> bool:
+    """Whether the day is now complete. However old it is, it gets a second try."""
+    table = run.deployment.table
+    can_wait = first_time(table, f"usage {day}", now()) or now() < midnight(day) + DAY + PATIENCE
+    reader = DayReader(run.deployment, day, skips_unreadable=can_wait)
+    known = {one.resource.id for one in read_usage(table, day, gaps=[])}
+    for meter in all_meters(run.deployment):
+        if meter.name in unlisted:
+            reader.report(meter.name, f"Not every {meter.name} could be listed, so some may have ended sooner.")
+            if can_wait:
+                continue
+        for usage in reader.measure(meter, known):
+            add_usage(table, day, usage)
+            if not run.has_time():
+                return False
+    for failure in reader.failures:
+        run.fail("the usage record", failure)
+    if reader.failures and can_wait:
+        return False
+    gaps = tuple(reader.gaps[:MOST_GAPS])
+    close_day(table, day, RecordedDay(own_hourly=own_hourly_on(run.deployment, day), gaps=gaps))
+    return True

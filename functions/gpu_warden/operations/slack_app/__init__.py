@@ -1,0 +1,1 @@
+"""Clicks and commands from Slack."""

@@ -1,0 +1,74 @@
+"""What `status` and `explain` show: the same decisions as a run would make now, with nothing done about them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpu_warden.clock import now
+from gpu_warden.core.decision import Decision
+from gpu_warden.core.history import Entry
+from gpu_warden.core.money.ledger import LOOK_BACK, Savings, WouldBe
+from gpu_warden.core.refused import Refused
+from gpu_warden.core.resource import Resource, by_price
+from gpu_warden.core.units import DAY
+from gpu_warden.core.verdict import Verdict
+from gpu_warden.engine.capabilities.mixins import Explaining, KeptCopy, ShownSignals
+from gpu_warden.engine.evaluate import evaluate
+from gpu_warden.engine.run import Run
+from gpu_warden.kinds import all_kinds, all_reporters, kind_of
+from gpu_warden.operations.savings.report import ledgers_of
+
+from .model import Setting, settings_in_force
+
+HISTORY_SHOWN = 14 * DAY
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    decision: Decision[Any]
+    readings: ShownSignals
+    settings: list[Setting]
+    history: list[Entry]
+    copies: Sequence[KeptCopy]
+    savings: Savings  # only its would-be part is filled in
+
+
+def status(run: Run) -> list[Decision[Any]]:
+    """The most expensive first."""
+    hosts, *others = (kind for kind in all_kinds(run.deployment) if isinstance(kind, Explaining))
+    decisions = list(evaluate(run, hosts).decisions)  # if even these cannot be listed, there is nothing to show
+    for kind in others:
+        with run.isolated(kind.name):
+            decisions += evaluate(run, kind).decisions
+    shown = [one for one in decisions if one.verdict is not Verdict.NOT_OPTED_IN or one.findings]
+    return sorted(shown, key=lambda one: by_price(one.resource))
+
+
+def status_gaps(run: Run) -> list[str]:
+    """What `status` could not show."""
+    return [*run.problems, *(gap for reporter in all_reporters(run.deployment) for gap in reporter.gaps())]
+
+
+def explain(run: Run, resource: Resource) -> Explanation:
+    kind = kind_of(run.deployment, resource.id)
+    decisions = evaluate(run, kind, only=[resource.id]).decisions
+    decision = next((one for one in decisions if one.resource.id == resource.id), None)
+    if decision is None and run.problems:
+        raise Refused(f"{resource.label} could not be checked: {run.problems[-1]}")
+    if decision is None or not isinstance(kind, Explaining):
+        raise Refused(f"{resource.label} has not opted in.")
+    end = now()
+    start = end - HISTORY_SHOWN
+    entries = run.deployment.history.between(start - LOOK_BACK, end, resource.id)
+    would_be = WouldBe.combined([ledger.would_be(start, end) for ledger in ledgers_of(run.deployment, [entries])])
+    role = decision.policy.role
+    names = ("role", *kind.settings_for(role), "channel", "dry_run") if role else ()
+    settings = settings_in_force(decision.policy, run.deployment.settings, names)
+    return Explanation(
+        decision=decision,
+        readings=kind.signals(decision),
+        settings=[one._replace(source=kind.reword_tags(one.source)) for one in settings],
+        history=[entry for entry in entries if entry.at >= start][-10:],
+        copies=kind.copies(decision.state),
+        savings=Savings(start=start, end=end, credits=(), own_cost=0, would_be=would_be),
+    )

@@ -1,0 +1,1 @@
+"""Simulated hosts, and the services that stop them, ask them and keep their copies."""

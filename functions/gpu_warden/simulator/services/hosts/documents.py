@@ -1,0 +1,101 @@
+"""What our three documents do on a simulated host, and what they print."""
+
+from datetime import datetime
+from itertools import count
+
+from gpu_warden.aws.names import RESTORED_AS
+from gpu_warden.clock import now
+from gpu_warden.core.units import SECOND
+from gpu_warden.on_host.names import COPY_ENDING, NOTE_ENDING, number_of
+
+from ..base import Json, arn, minute_of
+from .machine import Copy, Inside, Machine
+from .s3 import S3
+
+BOOT_NAME = "%Y%m%dT%H%M%SZ"
+
+
+class Documents:
+    def __init__(self, s3: S3) -> None:
+        self._s3 = s3
+        self._numbers = count(1)
+
+    def check(self, machine: Machine, inside: Inside) -> Json:
+        load = machine.load(minute_of(now()))
+        assert load
+        waiting = [one for one in inside.copies if not one.done_at and one.address.endswith(COPY_ENDING)]
+        return {
+            "input_seconds_ago": (now() - inside.typed_at) // SECOND if inside.typed_at else None,
+            "busy": [*inside.locks, *inside.busy],
+            "computing": inside.busy,
+            "connections": inside.connections,
+            "cpu_cores": load.cores,
+            "network_mb_per_s": load.network,
+            "disk_mb_per_s": load.disk,
+            "local_bytes": inside.local_bytes,
+            "local_cache_bytes": inside.cache_bytes,
+            "local_fingerprint": None if inside.has_too_many_files else inside.fingerprint,
+            "copies": [
+                {"address": one.address, "bytes": one.size, "made": int(one.made.timestamp()), "boot": one.boot}
+                for one in waiting[-3:]
+            ],
+            "unseen": inside.unseen,
+        }
+
+    def copy_of(self, machine: Machine, inside: Inside, boot: str) -> Copy:
+        """The latest, if the disk has not changed since."""
+        size = inside.local_bytes - inside.cache_bytes
+        for latest in inside.copies[-1:]:
+            is_same = (latest.size, latest.files, latest.edits) == (size, inside.files, inside.local_edits)
+            if is_same and latest.address in self._s3.objects:
+                return latest
+        address = f"s3://saved/{_arn_of(machine)}/{boot}-{next(self._numbers):08x}{COPY_ENDING}"
+        return Copy(address=address, boot=boot, size=size, files=inside.files, edits=inside.local_edits)
+
+    def end_save(self, inside: Inside, copy: Copy, boot: str, at: datetime) -> None:
+        for earlier in (one for one in inside.copies if one.boot == boot):
+            earlier.done_at = earlier.done_at or at
+        for earlier in (one for one in inside.copies if one.done_at and f"{one.done_at:{BOOT_NAME}}" >= boot):
+            earlier.was_put_back = False
+        copy.was_put_back = False
+        copy.boot = boot
+        copy.done_at = None
+        if copy not in inside.copies:
+            inside.copies.append(copy)
+            self._s3.objects |= {copy.address: {}, copy.address + NOTE_ENDING: {}}
+
+    def end_restore(self, machine: Machine, inside: Inside, numbers: str, at: datetime) -> Json:
+        error = inside.restore_error
+        fetched = 0
+        wanted = wanted_copies(machine, inside, numbers)
+        for copy in wanted:
+            copy.done_at = None
+        for copy in () if error else wanted:
+            tags = self._s3.objects.get(copy.address)
+            if tags is None or not (machine.id in copy.address or tags.get(RESTORED_AS) == _arn_of(machine)):
+                error = "S3 answered AccessDenied"
+                continue
+            inside.local_bytes += copy.size
+            inside.local_edits += copy.edits
+            inside.files |= copy.files
+            copy.done_at = at
+            copy.was_put_back = True
+            fetched += copy.size
+        done = [
+            {"address": copy.address, "bytes": copy.size, "at": int(copy.done_at.timestamp())}
+            for copy in inside.copies[-12:]
+            if copy.done_at
+        ]
+        given_up = [copy.address for copy in inside.copies if copy.is_given_up]
+        details = {"given_up": given_up, "kept_both": inside.kept_both, "fetched_bytes": fetched, "error": error}
+        return {"done": done, "error_code": inside.error_code, **details}
+
+
+def wanted_copies(machine: Machine, inside: Inside, numbers: str) -> list[Copy]:
+    named = [one for one in inside.copies if one.was_put_back and number_of(one.address) in numbers.split(",")]
+    earlier = (one for one in inside.copies if one.boot != f"{machine.booted:{BOOT_NAME}}")
+    return [one for one in earlier if not one.done_at or (one in named and one.done_at < machine.booted)]
+
+
+def _arn_of(machine: Machine) -> str:
+    return arn("ec2", f"instance/{machine.id}")

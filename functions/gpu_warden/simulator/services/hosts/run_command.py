@@ -1,0 +1,175 @@
+"""Run Command, with answers that come late, short listings, and one bad host failing a whole call."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpu_warden.aws.names import RESTORE_DOCUMENT, ROLLOUT_GUARD, SAVE_DOCUMENT
+from gpu_warden.clock import now
+from gpu_warden.core.units import MINUTE, SECOND
+
+from ..base import Json, Refused, minute_of, paged
+from .documents import Documents, wanted_copies
+from .machine import Inside, Machine
+from .s3 import S3
+
+CHECK_TAKES = 7 * SECOND
+AGENT_STARTS = 40 * SECOND  # after its host
+
+
+@dataclass(eq=False)
+class Invocation:
+    command: str
+    document: str
+    parameters: Json
+    machine: Machine
+    sent: datetime
+    ends: datetime | None = None
+    finish: Callable[[], Json] = dict  # does what is done at its end, and returns its answer
+    status: str = "InProgress"
+    output: str = ""
+
+
+class RunCommand:
+    leaves_the_rest_to_moto = True
+
+    def __init__(self, machines: dict[str, Machine], s3: S3) -> None:
+        self._machines = machines
+        self._documents = Documents(s3)
+        self.invocations: list[Invocation] = []
+        self._by_command: dict[str, list[Invocation]] = defaultdict(list)
+        self._under_way: list[Invocation] = []
+
+    def on(self, machine: Machine, document: str) -> list[Invocation]:
+        return [one for one in self.invocations if one.machine is machine and one.document == document]
+
+    def catch_up(self) -> None:
+        moment = now()
+        ended = [one for one in self._under_way if one.ends and one.ends <= moment]
+        self._under_way = [one for one in self._under_way if not one.ends or one.ends > moment]
+        for one in sorted(ended, key=lambda one: one.ends or one.sent):
+            if any(one.sent <= at < (one.ends or at) for at, _, _ in one.machine.changes):
+                one.status = "Failed"
+                continue
+            answer = one.finish()
+            one.output = one.output or json.dumps(answer)
+            one.status = "Failed" if one.document == RESTORE_DOCUMENT and answer.get("error") else "Success"
+
+    def describe_instance_information(self, request: Json) -> Json:
+        machines = (self._machines[one] for one in request["Filters"][0]["Values"])
+        listed = [
+            {"InstanceId": one.id, "PingStatus": one.inside.ping, "PlatformType": "Linux"}
+            for one in machines
+            if one.inside and _has_agent(one)
+        ]
+        return paged("InstanceInformationList", listed, request, most=50)
+
+    def send_command(self, request: Json) -> Json:
+        if len(request["InstanceIds"]) > 50:
+            raise Refused("ValidationException")
+        machines = [self._machines[one] for one in request["InstanceIds"]]
+        if not all(map(_has_agent, machines)):
+            raise Refused("InvalidInstanceId")
+        self.catch_up()
+        command = f"00000000-0000-0000-0000-{len(self.invocations):012}"
+        for machine in machines:
+            assert machine.inside
+            invocation = Invocation(command, request["DocumentName"], request["Parameters"], machine, sent=now())
+            self._begin(invocation, machine.inside)
+            for known in (self.invocations, self._under_way, self._by_command[command]):
+                known.append(invocation)
+        return {"Command": {"CommandId": command}}
+
+    def list_command_invocations(self, request: Json) -> Json:
+        if "InstanceId" in request:
+            return {"CommandInvocations": _rollouts_on(self._machines[request["InstanceId"]])}
+        listed = [
+            {
+                "InstanceId": one.machine.id,
+                "Status": one.status,
+                "CommandPlugins": [{"Output": "" if one.status == "InProgress" else one.output[:2400]}],
+            }
+            for one in self._readable(request["CommandId"])
+        ]
+        return paged("CommandInvocations", listed, request, most=50)
+
+    def get_command_invocation(self, request: Json) -> Json:
+        for one in self._readable(request["CommandId"]):
+            if one.machine.id == request["InstanceId"]:
+                return {"Status": one.status, "StandardOutputContent": one.output[:24_000], "StandardErrorContent": ""}
+        raise Refused("InvocationDoesNotExist")
+
+    def _readable(self, command: str) -> list[Invocation]:
+        self.catch_up()
+        return [one for one in self._by_command[command] if now() > one.sent + 3 * SECOND]
+
+    def _begin(self, invocation: Invocation, inside: Inside) -> None:
+        invocation.ends = now() + CHECK_TAKES
+        if invocation.document == SAVE_DOCUMENT:
+            self._begin_save(invocation, inside)
+        elif invocation.document == RESTORE_DOCUMENT:
+            self._begin_restore(invocation, inside)
+        else:
+            invocation.finish = self._documents.check(invocation.machine, inside).copy
+        if inside.prints is not None:
+            invocation.output = inside.prints or " "
+        if inside.hangs:
+            invocation.ends = None
+
+    def _begin_save(self, invocation: Invocation, inside: Inside) -> None:
+        machine = invocation.machine
+        (boot,) = invocation.parameters["name"]
+        copy = self._documents.copy_of(machine, inside, boot)
+        is_new = copy not in inside.copies
+        ends = invocation.ends = now() + (inside.save_minutes * MINUTE if is_new else CHECK_TAKES)
+        minutes = range(minute_of(now()), minute_of(ends))
+        machine.uploads.append(minutes)
+        worked_at = _last_work(machine, minutes, cores=int(invocation.parameters["cpuPercent"][0]) / 100)
+        error = inside.save_error
+        saved = {"address": copy.address, "bytes": copy.size, "fingerprint": inside.fingerprint}
+
+        def finish() -> Json:
+            if not error:
+                self._documents.end_save(inside, copy, boot, at=ends)
+            ending = {"sent_bytes": copy.size * is_new, "ended": int(ends.timestamp()), "others_worked_at": worked_at}
+            return ({"error": error, "error_code": inside.error_code} if error else saved) | ending
+
+        invocation.finish = finish
+
+    def _begin_restore(self, invocation: Invocation, inside: Inside) -> None:
+        """One that meets another waits for it, and then finds nothing to do."""
+        machine = invocation.machine
+        others = (one for one in self._under_way if one.machine is machine and one.document == RESTORE_DOCUMENT)
+        first = next(
+            (one for one in others if "bootedAt" in one.parameters and one.ends and one.sent >= machine.booted), None
+        )
+        if "onlyProgress" in invocation.parameters:
+            share = (now() - first.sent) / (first.ends - first.sent) if first and first.ends else 0
+            invocation.finish = {"percent": int(100 * share)}.copy
+            return
+        (numbers,) = invocation.parameters["wanted"]
+        if first and first.ends:
+            invocation.ends = first.ends + SECOND
+        elif not inside.restore_error and wanted_copies(machine, inside, numbers):
+            invocation.ends = now() + inside.restore_minutes * MINUTE
+            machine.uploads.append(range(minute_of(now()), minute_of(invocation.ends)))
+        ends = invocation.ends or now()
+        invocation.finish = lambda: self._documents.end_restore(machine, inside, numbers, at=ends)
+
+
+def _has_agent(machine: Machine) -> bool:
+    return bool(machine.inside) and machine.state == "running" and now() >= machine.booted + AGENT_STARTS
+
+
+def _rollouts_on(machine: Machine) -> list[Json]:
+    error = machine.inside.rollout_error if machine.inside else ""
+    step = {"Name": ROLLOUT_GUARD, "Status": "Failed", "Output": f"\n----------ERROR-------\n{error}\nfailed to run"}
+    return [{"RequestedDateTime": machine.booted, "CommandPlugins": [step]}] if error else []
+
+
+def _last_work(machine: Machine, minutes: range, cores: float) -> int | None:
+    """As far as its work is known when the copy begins."""
+    busy = (minute for minute in reversed(minutes) if (machine.own_load(minute).cores or 0) >= cores)
+    return next((60 * (minute + 1) for minute in busy), None)
