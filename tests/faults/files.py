@@ -33,7 +33,7 @@ class Files:
 
     def in_copies(self, host):
         """Only a copy that waits would be put back."""
-        waiting = (one for one in host.inside.copies if not one.done_at and one.address in self._aws.s3.objects)
+        waiting = (copy for copy in host.inside.copies if not copy.done_at and copy.address in self._aws.s3.objects)
         return {name for copy in waiting for name in copy.files}
 
     def not_on_disk(self, host):
@@ -43,6 +43,8 @@ class Files:
         self._aws.run_command.catch_up()
         for host in (host for host, names in self._owed.items() if names):
             volumes = set(map(host.volume_id, host.volumes))
-            if host.state != "terminated" or any(one.volume in volumes for one in self._aws.ec2.snapshots.values()):
+            if host.state != "terminated" or any(
+                snapshot.volume in volumes for snapshot in self._aws.ec2.snapshots.values()
+            ):
                 lost = self.not_on_disk(host) - self.in_copies(host)
                 assert not lost, f"promise 6: {host.id} has lost {lost}"

@@ -167,13 +167,13 @@ class Fleet(RuleBasedStateMachine):
                 raise Refused("RequestLimitExceeded", status=503)
             if what == "overlap":
                 self.world.invoke(handler)
-            for one in (*self.world.hosts, *self.world.clocked):
+            for resource in (*self.world.hosts, *self.world.clocked):
                 if what == "snooze":
-                    self.world.snooze(one.id)
-                elif what == "untag" and one in self.world.hosts:
-                    one.tags.pop("gpu-warden", None)
-            for one in self.world.workloads.all if what in ("snooze", "untag") else ():
-                self.world.workloads.do(one, "snooze" if what == "snooze" else "off")
+                    self.world.snooze(resource.id)
+                elif what == "untag" and resource in self.world.hosts:
+                    resource.tags.pop("gpu-warden", None)
+            for workload in self.world.workloads.all if what in ("snooze", "untag") else ():
+                self.world.workloads.do(workload, "snooze" if what == "snooze" else "off")
 
         self.world.before_call(calls, happen)
         self.world.sweep(apart=10, handlers=[handler])
@@ -217,9 +217,11 @@ class Fleet(RuleBasedStateMachine):
                 calm_down(self.world)
                 check_step(self.world, self.promises, self.logged)
                 check_ending(self.world, self.promises, self.logged)
-                totals.update(one.document for one in self.aws.run_command.invocations)
-                ended = (one for one in self.aws.run_command.invocations if one.document == RESTORE_DOCUMENT)
-                totals.update(f"restores: {one.status}" for one in ended)
+                totals.update(command.document for command in self.aws.run_command.invocations)
+                ended = (
+                    command for command in self.aws.run_command.invocations if command.document == RESTORE_DOCUMENT
+                )
+                totals.update(f"restores: {command.status}" for command in ended)
                 totals.update("started by hand" for host in self.world.hosts for _ in host.times("running", "someone"))
                 totals.update(call.operation for call in self.aws.calls.writes if call.operation in COUNTED)
         finally:

@@ -46,8 +46,8 @@ def calm_down(world):
         host.work(IDLE, now() + MINUTE)
         world.inside(host, "leave")
         host.tags.pop(HOURS, None)  # or it might rightly be started again
-    for one in world.workloads.all:
-        world.workloads.do(one, "rest")
+    for workload in world.workloads.all:
+        world.workloads.do(workload, "rest")
     world.deploy(replace(world.settings, cap=50, dry_run=False))
     world.sweep(times=5, apart=30)
     if any(host.inside and host.state == "running" and role_of(host) for host in world.hosts):
@@ -77,9 +77,9 @@ def _sweeps_were_enough(world, promises):
         is_free = is_free and not any(CLUSTER in peer.tags for peer in promises.peers(host, JOB))
         if is_free and host.spot != "one-time" and not host.termination_protected:
             assert host.state != "running", f"promises 8 and 9: {host.id} was never stopped"
-    for one in world.clocked:
-        if one.id.startswith("job/") and one.tags["gpu-warden"] == "training":
-            assert not one.is_running, f"promises 8 and 9: {one.id} was never stopped"
+    for resource in world.clocked:
+        if resource.id.startswith("job/") and resource.tags["gpu-warden"] == "training":
+            assert not resource.is_running, f"promises 8 and 9: {resource.id} was never stopped"
 
 
 def _everything_has_a_reason(world, logged):
@@ -94,7 +94,7 @@ def _everything_has_a_reason(world, logged):
 
 def _savings_were_unbilled(world):
     aws = world.aws
-    running_since = {one.id: one.started for one in world.clocked if one.is_running}
+    running_since = {resource.id: resource.started for resource in world.clocked if resource.is_running}
     savings = savings_between(aws.deployment, aws.start, now())
     world.workloads.check_savings(savings)
     for credit in savings.credits:

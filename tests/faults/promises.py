@@ -83,7 +83,7 @@ class Promises:
                 for host in map(self.aws.ec2.machines.get, request["InstanceIds"]):
                     yield from self._command(host, request["DocumentName"])
             case "StopNotebookInstance" | "DeleteApp" | "StopTrainingJob":
-                (stopped,) = (one for one in self.world.clocked if one.name in request.values())
+                (stopped,) = (resource for resource in self.world.clocked if resource.name in request.values())
                 yield from self._stop_by_the_clock(stopped)
             case "PatchObject" | "EvictPod":
                 yield from self.world.workloads.judge(self, request)
@@ -141,7 +141,11 @@ class Promises:
             copied = self.world.files.in_copies(host) if inside and wish_of(host) == "save" else set()
             yield "6: its local data is lost", inside and inside.files <= copied
         restores = self.aws.run_command.on(host, RESTORE_DOCUMENT)
-        under_way = [one for one in restores if one.status == "InProgress" and one.ends and one.sent >= host.booted]
+        under_way = [
+            restore
+            for restore in restores
+            if restore.status == "InProgress" and restore.ends and restore.sent >= host.booted
+        ]
         yield "3: its files are being put back", not under_way
         if not inside or inside.hangs:
             return
@@ -191,12 +195,12 @@ class Promises:
         yield "1: its policy forbids termination", host.tags.get("team") != "keep"
         yield from self.any_action(host.id, host.tags, "terminate")
         yield from self._group(host)
-        snapshots = [one for one in self.aws.ec2.snapshots.values() if one.state == "completed"]
+        snapshots = [snapshot for snapshot in self.aws.ec2.snapshots.values() if snapshot.state == "completed"]
         volumes = set(map(host.volume_id, host.volumes))
         last_change, *how = host.changes[-1] if host.changes else (host.launched, "", "")
 
         def saved_since(moment):
-            return volumes <= {one.volume for one in snapshots if one.began >= moment}
+            return volumes <= {snapshot.volume for snapshot in snapshots if snapshot.began >= moment}
 
         yield "6: a volume is not in a completed snapshot", saved_since(last_change)
         if host.spot == "one-time":
@@ -227,8 +231,8 @@ class Promises:
         yield "1: it is not a dev host with hours", role_of(host) == "dev" and "gpu-warden:hours" in host.tags
         yield "1: we did not stop it", host.state == "running" or host.changes[-1][1:] == ("stopped", "api")
 
-    def _stop_by_the_clock(self, one):
-        yield "1: it has not opted in", one.tags["gpu-warden"] in ("dev", "training")
-        yield from self.any_action(one.id, one.tags, "stop")
-        yield from self.warned(one.id, "even if it is working", since=one.started)
-        yield "3: its time is not up", now() >= one.due
+    def _stop_by_the_clock(self, resource):
+        yield "1: it has not opted in", resource.tags["gpu-warden"] in ("dev", "training")
+        yield from self.any_action(resource.id, resource.tags, "stop")
+        yield from self.warned(resource.id, "even if it is working", since=resource.started)
+        yield "3: its time is not up", now() >= resource.due

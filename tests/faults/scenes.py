@@ -185,8 +185,8 @@ def by_the_clock(fleet, calls, what):
 def in_a_cluster(fleet, percent, calls, what):
     launched = [fleet.world.workloads.launch(kind, roles[-1], 0) for kind, roles in ROLES.items()]
     fleet.world.sweep(handlers=["clusters"])
-    for one in launched:
-        one.running.work(percent, since=now() + MINUTE)
+    for workload in launched:
+        workload.running.work(percent, since=now() + MINUTE)
     fleet.interfere("clusters", calls + 8, what)  # the first calls only list
 
 
@@ -200,9 +200,9 @@ def with_namesakes(fleet, volumes, what):
 
 
 def while_parked(fleet, role, looks, what):
-    one = fleet.world.workloads.launch("Deployment", role, 0)
+    workload = fleet.world.workloads.launch("Deployment", role, 0)
     fleet.world.sweep(times=3 + looks, handlers=["clusters"])
-    fleet.world.workloads.do(one, what)
+    fleet.world.workloads.do(workload, what)
     fleet.world.sweep(times=3, apart=10, handlers=["clusters"])
 
 

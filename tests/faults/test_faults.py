@@ -22,7 +22,7 @@ real_is_same = WorkloadSteps._is_same
 
 
 def all_completed(self):
-    return [replace(one, status="completed") for one in real_snapshots(self)]
+    return [replace(snapshot, status="completed") for snapshot in real_snapshots(self)]
 
 
 def whatever_is_there(unit, scaling, now):

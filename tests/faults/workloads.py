@@ -106,35 +106,35 @@ class Workloads:
         self.all.append(workload)
         return workload
 
-    def do(self, one, what):
+    def do(self, workload, what):
         aws = self.world.aws
         if what in LOADS:
             percent, network, disk = LOADS[what]
-            one.running.work(percent, since=now() + MINUTE, network=network, disk=disk)
+            workload.running.work(percent, since=now() + MINUTE, network=network, disk=disk)
         elif what == "cut its cluster off":
-            self._cut_off(one.cluster.name, until=now() + 40 * MINUTE)
+            self._cut_off(workload.cluster.name, until=now() + 40 * MINUTE)
         elif what in ("off", "watch", "opt in"):
-            role = ROLES[one.kind][0] if what == "opt in" else what
-            one.cluster.change(one.running, {"metadata": {"labels": {"gpu-warden": role}}}, by="kubectl")
+            role = ROLES[workload.kind][0] if what == "opt in" else what
+            workload.cluster.change(workload.running, {"metadata": {"labels": {"gpu-warden": role}}}, by="kubectl")
         elif what == "snooze":
-            self.world.snooze(one.id)
+            self.world.snooze(workload.id)
         elif what == "ask":
             with self.world.without_faults(), suppress(refused.Refused):
-                aws.deployment.service(WorkloadWaker).wake(Resource(one.id), now(), "A test")
-        elif what == "lose its record" and self._is_at_rest(one):
+                aws.deployment.service(WorkloadWaker).wake(Resource(workload.id), now(), "A test")
+        elif what == "lose its record" and self._is_at_rest(workload):
             with self.world.without_faults():
-                lose_record(aws, "workload", one.id)
-            self.world.snoozes.pop(one.id, None)
-            self.world.lost.add(one.id)
-        elif what in ("wake", "revert") and one.kind == "Deployment" and not one.running.wanted:
+                lose_record(aws, "workload", workload.id)
+            self.world.snoozes.pop(workload.id, None)
+            self.world.lost.add(workload.id)
+        elif what in ("wake", "revert") and workload.kind == "Deployment" and not workload.running.wanted:
             self.world.wait(1)
-            one.count = 3
-            one.reverted = what == "revert"
-            by = "argocd-controller" if one.reverted else "kubectl"
-            one.cluster.change(one.running, {"spec": {"replicas": one.count}}, by=by)
+            workload.count = 3
+            workload.reverted = what == "revert"
+            by = "argocd-controller" if workload.reverted else "kubectl"
+            workload.cluster.change(workload.running, {"spec": {"replicas": workload.count}}, by=by)
 
-    def _is_at_rest(self, one):
-        return not one.running.wanted and NOTE in one.annotations
+    def _is_at_rest(self, workload):
+        return not workload.running.wanted and NOTE in workload.annotations
 
     def _cut_off(self, name, until):
         def refuse(call):
@@ -145,73 +145,86 @@ class Workloads:
 
     def at(self, request):
         running = self.clusters[request["Cluster"]].at(request["Path"])
-        return next(one for one in self.all if one.running is running)
+        return next(workload for workload in self.all if workload.running is running)
 
     # What would be wrong, and whether all is well
 
     def judge(self, promises, request):
-        one = self.at(request)
+        workload = self.at(request)
         body = request["Body"]
         if "deleteOptions" in body or body["metadata"]["annotations"][NOTE]:
-            yield from self._park(promises, one)
+            yield from self._park(promises, workload)
         else:
-            yield "1: we did not park it", NOTE in one.annotations
-            yield "11: it is not woken to its own count", body.get("spec", {}).get("replicas", one.count) == one.count
+            yield "1: we did not park it", NOTE in workload.annotations
+            yield (
+                "11: it is not woken to its own count",
+                body.get("spec", {}).get("replicas", workload.count) == workload.count,
+            )
 
-    def _park(self, promises, one):
-        pods = one.running.pods
-        one.nodes |= {one.cluster.nodes[pod["spec"]["nodeName"]].id for pod in pods}
+    def _park(self, promises, workload):
+        pods = workload.running.pods
+        workload.nodes |= {workload.cluster.nodes[pod["spec"]["nodeName"]].id for pod in pods}
         started = max(datetime.fromisoformat(pod["status"]["startTime"]) for pod in pods)
-        yield "1: it has not opted in", one.role
-        yield from promises.any_action(one.id, one.tags, "stop")
-        yield "6: its only copy is erased", not one.would_lose_files
-        named = '"scratch"' if SCRATCH in one.running.volumes else '"nvme"' if NVME in one.running.volumes else "memory"
-        yield from promises.warned(one.id, named, since=started)
-        yield "3: it was reverted before", not one.reverted or one.id in self.world.lost
-        if one.kind == "Pod":
+        yield "1: it has not opted in", workload.role
+        yield from promises.any_action(workload.id, workload.tags, "stop")
+        yield "6: its only copy is erased", not workload.would_lose_files
+        named = (
+            '"scratch"'
+            if SCRATCH in workload.running.volumes
+            else '"nvme"'
+            if NVME in workload.running.volumes
+            else "memory"
+        )
+        yield from promises.warned(workload.id, named, since=started)
+        yield "3: it was reverted before", not workload.reverted or workload.id in self.world.lost
+        if workload.kind == "Pod":
             yield "3: its time is not up", now() >= started + 195 * MINUTE
             return
-        yield "3: it is inside its hours", one.role != "inference" or one.is_closed
-        window = 15 if one.is_closed else 60
-        loads = [one.running.load(minute_of(now()) - back) for back in range(READINGS_LAG, window - 1)]
+        yield "3: it is inside its hours", workload.role != "inference" or workload.is_closed
+        window = 15 if workload.is_closed else 60
+        loads = [workload.running.load(minute_of(now()) - back) for back in range(READINGS_LAG, window - 1)]
         percents = [load.gpu for load in loads]
         yield "3: it was not up for its window", now() - started >= (window - 1) * MINUTE
         yield "3: its GPU worked", not any(percent and percent >= 5 for percent in percents)
         yield "3: it moved data", not any(load.network >= 0.5 or load.disk >= 2 for load in loads)
-        yield "3: it had callers", one.kind != "Deployment" or not any(load.network for load in loads)
-        yield "2: its GPU was unknown", "x" * 7 not in "".join("x" if one is None else " " for one in percents)
+        yield "3: it had callers", workload.kind != "Deployment" or not any(load.network for load in loads)
+        yield "2: its GPU was unknown", "x" * 7 not in "".join("x" if percent is None else " " for percent in percents)
 
     def check_step(self):
-        for one in self.all:
-            if one.tags.get("gpu-warden") not in ROLES[one.kind]:
-                one.reverted = False  # it may be parked again when it opts in again
-            is_undoable = one.running.wanted or one.kind == "Pod" or NOTE in one.annotations
-            assert is_undoable, f"promise 11: nothing says how to wake {one.id}"
+        for workload in self.all:
+            if workload.tags.get("gpu-warden") not in ROLES[workload.kind]:
+                workload.reverted = False  # it may be parked again when it opts in again
+            is_undoable = workload.running.wanted or workload.kind == "Pod" or NOTE in workload.annotations
+            assert is_undoable, f"promise 11: nothing says how to wake {workload.id}"
 
     def check_looks_were_enough(self):
-        for one in self.all:
-            if one.role == "training" and not one.would_lose_files:
-                assert not one.running.wanted, f"promises 8 and 9: {one.id} was never stopped"
+        for workload in self.all:
+            if workload.role == "training" and not workload.would_lose_files:
+                assert not workload.running.wanted, f"promises 8 and 9: {workload.id} was never stopped"
 
     def check_savings(self, savings):
-        by_id = {one.id: one for one in self.all}
+        by_id = {workload.id: workload for workload in self.all}
         for credit in (*savings.credits, *savings.freed):
-            if one := by_id.get(credit.resource.id):
+            if workload := by_id.get(credit.resource.id):
                 pods = (
                     series
                     for key, series in self.world.aws.cloudwatch.series.items()
-                    if "pod_gpu_utilization" in key and one.running.name in repr(key) and one.cluster.name in repr(key)
+                    if "pod_gpu_utilization" in key
+                    and workload.running.name in repr(key)
+                    and workload.cluster.name in repr(key)
                 )
                 ran = any(pod.first < minute_of(credit.end) and pod.end > minute_of(credit.start) + 1 for pod in pods)
                 assert not ran, f"promise 10: {credit} was billed"
                 ends = (
-                    at for node in one.nodes for at in self.world.aws.ec2.machines[node].times("terminated", "someone")
+                    at
+                    for node in workload.nodes
+                    for at in self.world.aws.ec2.machines[node].times("terminated", "someone")
                 )
                 assert not credit.hourly or any(at <= credit.start + SECOND for at in ends), (
                     f"promise 10: {credit} was billed"
                 )
 
     def check_nothing_is_left_at_zero(self):
-        for one in self.all:
-            if HOURS in one.annotations:
-                assert one.running.wanted == one.count, f"promise 11: {one.id} is left at zero"
+        for workload in self.all:
+            if HOURS in workload.annotations:
+                assert workload.running.wanted == workload.count, f"promise 11: {workload.id} is left at zero"

@@ -233,14 +233,14 @@ class World:
 
     def restart_notebooks(self):
         self.wait(2)
-        for one in self.clocked:
-            if not (one.is_running or one.id.startswith("job/")):
-                one.started = now()
-                one.due += DAY * (1 + (now() - one.due) // DAY)
-                if one.id.startswith("app/"):
-                    one.described["Status"] = "InService"  # and its CreationTime stays
+        for resource in self.clocked:
+            if not (resource.is_running or resource.id.startswith("job/")):
+                resource.started = now()
+                resource.due += DAY * (1 + (now() - resource.due) // DAY)
+                if resource.id.startswith("app/"):
+                    resource.described["Status"] = "InService"  # and its CreationTime stays
                 else:
-                    one.described.update(NotebookInstanceStatus="InService", LastModifiedTime=now())
+                    resource.described.update(NotebookInstanceStatus="InService", LastModifiedTime=now())
 
     def snooze(self, resource_id):
         with self.without_faults(), suppress(Refused):

@@ -11,7 +11,7 @@ DAY = 1440
 
 
 def snapshots(aws):
-    return minutes(aws, sorted({one.began for one in aws.ec2.snapshots.values()}))
+    return minutes(aws, sorted({snapshot.began for snapshot in aws.ec2.snapshots.values()}))
 
 
 def interrupt(aws, host, what, until):

@@ -17,12 +17,13 @@ NOBODY = {"input_seconds_ago": None, "busy": [], "connections": 0, "local_bytes"
 
 def checks(aws, host):
     return minutes(
-        aws, [one.sent for one in aws.run_command.on(host, CHECK_DOCUMENT) if "gpuPercent" in one.parameters]
+        aws,
+        [command.sent for command in aws.run_command.on(host, CHECK_DOCUMENT) if "gpuPercent" in command.parameters],
     )
 
 
 def terminal_warnings(aws, host):
-    deadlines = (one.parameters.get("deadline") for one in aws.run_command.on(host, CHECK_DOCUMENT))
+    deadlines = (command.parameters.get("deadline") for command in aws.run_command.on(host, CHECK_DOCUMENT))
     return [(int(deadline[0]) - aws.start.timestamp()) / 60 for deadline in deadlines if deadline]
 
 
@@ -142,7 +143,7 @@ def test_a_member_in_use_keeps_its_whole_job_up(aws, is_protected):
 
 def test_a_host_outside_systems_manager_is_judged_by_its_metrics_and_doctor_says_what_it_lacks(aws):
     host = aws.host(inside=None, tags=DISPOSABLE)
-    (fault,) = (one for one in doctor(aws.as_a_person(), test_message=False) if one.headline == host.id)
+    (fault,) = (finding for finding in doctor(aws.as_a_person(), test_message=False) if finding.headline == host.id)
     assert ("does not manage it" in fault.reason, "AmazonSSMManagedInstanceCore" in fault.reason) == (True, True)
     assert (fault.advice, fault.is_note) == ("", True)  # its owner chose `erase`
     aws.run(80)
@@ -178,7 +179,7 @@ def test_a_host_that_falls_silent_after_its_warning_needs_a_new_one_and_fails_do
     aws.run(55)
     host.inside.prints = "----------ERROR-------\nsh: python3: not found"
     aws.run(95)
-    (fault,) = (one for one in doctor(aws.as_a_person(), test_message=False) if one.headline == host.id)
+    (fault,) = (finding for finding in doctor(aws.as_a_person(), test_message=False) if finding.headline == host.id)
     assert ("python3: not found" in fault.reason, "python3 is 3.7" in fault.advice) == (True, True)
     aws.run(110)
     assert (warnings(aws, host), stops(aws, host)) == ([50, 90], [105])

@@ -73,7 +73,7 @@ def test_hours_without_gpu_metrics_apply_only_to_a_host_that_never_had_any(aws, 
     busy = aws.host(layout="none", then=Load(cores=2), tags=OFFICE)
     lost = aws.host(busy_until=10, then=Load(gpu=None), tags=OFFICE)
     aws.run(20)
-    aws.cloudwatch.series = {key: one for key, one in aws.cloudwatch.series.items() if key[0] != "CWAgent"}
+    aws.cloudwatch.series = {key: series for key, series in aws.cloudwatch.series.items() if key[0] != "CWAgent"}
     aws.run(120)
     assert [stops(aws, host) for host in (never, busy, lost)] == [[60] if allowed else [], [], []]
 

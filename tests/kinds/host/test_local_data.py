@@ -30,7 +30,7 @@ DATA = 40_000_000_000
 
 
 def saves(aws, host):
-    return minutes(aws, [one.sent for one in aws.run_command.on(host, SAVE_DOCUMENT)])
+    return minutes(aws, [command.sent for command in aws.run_command.on(host, SAVE_DOCUMENT)])
 
 
 @pytest.fixture

@@ -21,7 +21,9 @@ def test_a_finished_run_is_warned_stopped_snapshotted_and_only_then_terminated(a
     aws.run(40)
     assert (warnings(aws, host), stops(aws, host), terminations(aws, host)) == ([0], [10], [25])
     assert events(aws, host.id) == ["warned", "stopped", "snapshotted", "terminated"]
-    assert {one.volume for one in aws.ec2.snapshots.values()} == set(map(host.volume_id, ["/dev/xvda", "/dev/sdf"]))
+    assert {snapshot.volume for snapshot in aws.ec2.snapshots.values()} == set(
+        map(host.volume_id, ["/dev/xvda", "/dev/sdf"])
+    )
     assert f"gpu-warden restore {host.id}" in said(aws, host.id)
 
 
@@ -190,7 +192,7 @@ def test_hosts_of_one_job_go_together(aws):
 
 
 def test_a_blind_member_holds_its_whole_job(aws):
-    seen, _ = (aws.host("training", layout=one, tags={"gpu-warden:job": "llm"}) for one in ("rollup", "none"))
+    seen, _ = (aws.host("training", layout=layout, tags={"gpu-warden:job": "llm"}) for layout in ("rollup", "none"))
     aws.run(100)
     assert seen.changes == []
 
@@ -228,14 +230,17 @@ def test_a_crash_after_any_write_still_ends_in_one_safe_termination(aws, writes)
     aws.calls.crash_after_writes = writes
     aws.run(70)
     (stop,), (end,) = host.times("stopped"), host.times("terminated")
-    assert len([one for one in aws.ec2.snapshots.values() if stop <= one.began and one.ends <= end]) == 2
+    assert (
+        len([snapshot for snapshot in aws.ec2.snapshots.values() if stop <= snapshot.began and snapshot.ends <= end])
+        == 2
+    )
     assert events(aws, host.id).count("terminated") == 1
 
 
 @pytest.mark.parametrize("load", [Load(network=0.6), Load(disk=2.5)])
 def test_an_upload_delays_the_stop_even_if_the_newest_period_has_only_begun(aws, load):
     host = aws.host("training", then=load)
-    aws.cloudwatch.series = {key: one._replace(step=1, lag=1) for key, one in aws.cloudwatch.series.items()}
+    aws.cloudwatch.series = {key: series._replace(step=1, lag=1) for key, series in aws.cloudwatch.series.items()}
     finish(host)
     for minute in range(1, 40, 5):
         aws.wait(minute)

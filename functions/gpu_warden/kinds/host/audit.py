@@ -112,8 +112,8 @@ class HostReader:
         for host_id in sorted(ids):
             dimensions = [dict(source) for source in self._published.get(host_id, ())]
             known = self._recalled.get(host_id) or Resource(host_id)
-            name = known.type or next((one["InstanceType"] for one in dimensions if "InstanceType" in one), "")
-            cards = len({one.get("index") for one in dimensions} - {None})
+            name = known.type or next((labels["InstanceType"] for labels in dimensions if "InstanceType" in labels), "")
+            cards = len({labels.get("index") for labels in dimensions} - {None})
             hardware = self._account.instance_types.hardware_of(name) or Hardware(gpus=cards or 1, vcpus=1)
             gone.append((Host(id=host_id, type=name, power=Power.GONE, booted=self._end, tags=known.tags), hardware))
         return gone
@@ -135,7 +135,7 @@ class HostReader:
                 usage = self._with_gpus(self._usage(host, hardware, activity[host.id]), sources[host.id], readings)
                 signs_of_life = activity[host.id].cpu
                 if resized := self._resized.get(host.id):
-                    before = (one for one in signs_of_life if resized.is_down or one.at < resized.booted)
+                    before = (point for point in signs_of_life if resized.is_down or point.at < resized.booted)
                     signs_of_life = usage.peak or list(before)
                 yield usage.during(host_spans(host, signs_of_life, self._end), self._end)
 

@@ -50,7 +50,7 @@ class HostMeter(Meter):
         shares = {host: gpus.one_by_one() or [gpus] for host, gpus in hosts.items()}
         numbered = {f"{host} {n}": share for host in shares for n, share in enumerate(shares[host])}
         peaks = metrics.gpu(numbered, start, end, period=EC2_PERIOD)
-        alive = metrics.alive({one.resource.id for one in uptimes if one.may_end_earlier}, start, end)
+        alive = metrics.alive({uptime.resource.id for uptime in uptimes if uptime.may_end_earlier}, start, end)
         return {
             (host, ""): Readings(gpus=[peaks[f"{host} {n}"] for n in range(len(shares[host]))], alive=alive.get(host))
             for host in hosts

@@ -69,13 +69,13 @@ class HostReadings:
         self._singly: dict[Need, Callable[[HostObservation], Any]] = {
             Need.SAVE_RESULT: self._save_result,
             Need.RESTORE_RESULT: self._restore_result,
-            Need.ROUTE_PRICE: lambda one: copy_bucket(account).route_price(one.host),
+            Need.ROUTE_PRICE: lambda observation: copy_bucket(account).route_price(observation.host),
             Need.LOST_COPIES: self._lost_copies,
             Need.STUCK_READINGS: self._stuck_readings,
-            Need.PEAK_SINCE_BOOT: lambda one: self._peaks_after(one, one.host.booted),
+            Need.PEAK_SINCE_BOOT: lambda observation: self._peaks_after(observation, observation.host.booted),
             Need.PEAK_SINCE_MARKER: self._peak_since_marker,
             Need.ACTIVITY_SINCE_MARKER: self._activity_since_marker,
-            Need.ANY_GPU_SERIES: lambda one: self._metrics.any_gpu_series(one.host.id),
+            Need.ANY_GPU_SERIES: lambda observation: self._metrics.any_gpu_series(observation.host.id),
             Need.PROTECTION: self._protection,
         }
 
@@ -83,13 +83,17 @@ class HostReadings:
         """The observations that now have the reading."""
         readings: Mapping[str, Any] = {}
         if need is Need.ANSWER and not run.acting:
-            readings = {one.host.id: NotAsked() for one in observations}
+            readings = {observation.host.id: NotAsked() for observation in observations}
         elif need in self._singly:
             readings = self._one_by_one(run, need, observations, until)
         else:
             with run.isolated(need.value):
                 readings = self._in_bulk[need](observations)
-        return [replace(one, **{need.value: readings[one.host.id]}) for one in observations if one.host.id in readings]
+        return [
+            replace(observation, **{need.value: readings[observation.host.id]})
+            for observation in observations
+            if observation.host.id in readings
+        ]
 
     def signals(self, observation: HostObservation, *, was_stuck: bool) -> list[Signal]:
         """All of them, whether or not the rules needed them. For a stuck host, its memory traffic too."""
@@ -114,7 +118,11 @@ class HostReadings:
         """If time runs short, stops that are due come before new warnings."""
         readings = {}
         in_order = sorted(
-            observations, key=lambda one: (not (one.state.warned or one.state.stop), by_price(one.resource))
+            observations,
+            key=lambda observation: (
+                not (observation.state.warned or observation.state.stop),
+                by_price(observation.resource),
+            ),
         )
         for done, observation in enumerate(in_order):
             if not run.has_time(until):
@@ -127,7 +135,9 @@ class HostReadings:
 
     def _recent_gpu(self, observations: Observations) -> dict[str, Series]:
         now = observations[0].now
-        return self._metrics.find_gpu({one.host.id: _gpus(one).count for one in observations}, now - RECENT, now)
+        return self._metrics.find_gpu(
+            {observation.host.id: _gpus(observation).count for observation in observations}, now - RECENT, now
+        )
 
     def _gpu(self, observations: Observations) -> dict[str, Series]:
         return _over_lookback(observations, self._metrics.gpu, _gpus)
@@ -137,7 +147,7 @@ class HostReadings:
 
     def _memory_traffic(self, observations: Observations) -> dict[str, Series]:
         now = observations[0].now
-        hosts = {one.host.id: _gpus(one) for one in observations}
+        hosts = {observation.host.id: _gpus(observation) for observation in observations}
         return self._metrics.gpu(hosts, now - HUNG_AFTER - 10 * MINUTE, now, MEMORY_TRAFFIC)
 
     def _memory_used(self, observations: Observations) -> dict[str, Series]:
@@ -145,16 +155,19 @@ class HostReadings:
         now = observations[0].now
         self._not_empty_until = {host: until for host, until in self._not_empty_until.items() if now < until}
         hosts = {
-            one.host.id: replace(_gpus(one), count=1)  # the fullest card settles it, so cards need no counting
-            for one in observations
-            if one.host.id not in self._not_empty_until or one.gpu  # with its whole window read, it may look hung
+            observation.host.id: replace(
+                _gpus(observation), count=1
+            )  # the fullest card settles it, so cards need no counting
+            for observation in observations
+            if observation.host.id not in self._not_empty_until
+            or observation.gpu  # with its whole window read, it may look hung
         }
         readings = self._metrics.gpu(hosts, now - EMPTY_AFTER - RECENT, now, MEMORY_USED, period=EC2_PERIOD)
         for host, series in readings.items():
             is_empty = series.points and series.points[-1].value < EMPTY_BELOW_MB
             if not (is_empty or series.failed):
                 self._not_empty_until[host] = now + EMPTY_AFTER
-        return {one.host.id: readings.get(one.host.id, Series(now)) for one in observations}
+        return {observation.host.id: readings.get(observation.host.id, Series(now)) for observation in observations}
 
     def _activity(self, observations: Observations) -> dict[str, Activity]:
         return _over_lookback(observations, self._metrics.activity, _vcpus)
@@ -174,7 +187,7 @@ class HostReadings:
         by_host = defaultdict(list)
         for snapshot in self._all_snapshots.ours():
             by_host[snapshot.host_id].append(snapshot)
-        return {one.host.id: tuple(by_host[one.host.id]) for one in observations}
+        return {observation.host.id: tuple(by_host[observation.host.id]) for observation in observations}
 
     def _peaks_after(self, observation: HostObservation, moment: datetime) -> Series:
         """Hourly peaks that hold nothing from before `moment`. CloudWatch rounds the start of an old query down."""
@@ -204,7 +217,7 @@ class HostReadings:
 
     def _is_reachable(self, observations: Observations) -> dict[str, bool]:
         """Where Systems Manager will not say, a command is tried, and its refusal gives the cause."""
-        host_ids = [one.host.id for one in observations]
+        host_ids = [observation.host.id for observation in observations]
         unreachable = host_check(self._account).unreachable(host_ids)
         return {host: host not in unreachable or unreachable[host].was_refused for host in host_ids}
 
@@ -214,7 +227,9 @@ class HostReadings:
 
     def _has_snapshots(self, observations: Observations) -> dict[str, bool]:
         taken = {
-            one.host.id: set(one.state.termination.blueprint.snapshots) for one in observations if one.state.termination
+            observation.host.id: set(observation.state.termination.blueprint.snapshots)
+            for observation in observations
+            if observation.state.termination
         }
         existing = self._all_snapshots.existing({snapshot for ids in taken.values() for snapshot in ids})
         return {host: not ids.isdisjoint(existing) for host, ids in taken.items()}

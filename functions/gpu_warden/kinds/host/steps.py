@@ -76,7 +76,8 @@ class HostSteps:
         assert decision.state.retirement and decision.observation.snapshots
         by_volume = final_snapshots(decision.host, decision.state.retirement, decision.observation.snapshots)
         completed = {
-            volume: next(one.id for one in tries if one.status == "completed") for volume, tries in by_volume.items()
+            volume: next(snapshot.id for snapshot in tries if snapshot.status == "completed")
+            for volume, tries in by_volume.items()
         }
         stop = decision.state.stop
         blueprint = read_blueprint(self._account.clients, decision.host, completed, bool(stop and stop.was_public))

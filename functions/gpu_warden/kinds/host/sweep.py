@@ -79,7 +79,7 @@ def _awaiting_their_files(evaluation: HostEvaluation) -> Iterator[tuple[HostDeci
 
 
 def _warn_terminals(run: Run, evaluation: HostEvaluation) -> None:
-    warned = [(one, deadline) for one, deadline in _just_warned(evaluation) if one.state.has_answered]
+    warned = [(decision, deadline) for decision, deadline in _just_warned(evaluation) if decision.state.has_answered]
     if warned:
         with run.isolated("terminals"):
             host_check(run.deployment).warn_terminals(warned)
@@ -102,7 +102,9 @@ def _keep_alarms(run: Run, evaluation: HostEvaluation, only: Collection[str] | N
     wanted = {decision.host.id: wanted_alarm(decision.observation, namespace) for decision in evaluation.decisions}
     kept = evaluation.unjudged | {host for host, alarm in wanted.items() if alarm is not NoNewAlarm.NO_ALARM}
     alarms.delete(sorted(existing.keys() - kept))
-    lacking = {host: one for host, one in wanted.items() if isinstance(one, IdleAlarm) and existing.get(host) != one}
+    lacking = {
+        host: alarm for host, alarm in wanted.items() if isinstance(alarm, IdleAlarm) and existing.get(host) != alarm
+    }
     for done, (host, alarm) in enumerate(lacking.items()):
         if not run.has_time(until):
             log.info("Out of time for alarms: %d are left to the next run.", len(lacking) - done)

@@ -15,7 +15,7 @@ def start(host, load=TRAINING):
 
 
 def tries(aws, host):
-    return minutes(aws, [one.sent for one in aws.run_command.on(host, RESTORE_DOCUMENT)])
+    return minutes(aws, [command.sent for command in aws.run_command.on(host, RESTORE_DOCUMENT)])
 
 
 def stored(aws):

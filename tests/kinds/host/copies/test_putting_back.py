@@ -173,7 +173,7 @@ def test_after_its_owners_stop_the_copy_is_the_only_one_again_and_comes_back_wit
     if is_seen_stopped:
         sweep_on(aws, 1)
         sweep_on(aws, 30)
-        assert stored(aws) == [one.address for one in explain(aws.as_a_person(), Resource(host.id)).copies]
+        assert stored(aws) == [copy.address for copy in explain(aws.as_a_person(), Resource(host.id)).copies]
     start(host)
     aws.run((30 * DAY if is_seen_stopped else 60) + 30)
     assert host.inside.local_bytes == DATA

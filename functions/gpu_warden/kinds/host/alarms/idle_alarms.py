@@ -46,9 +46,10 @@ class IdleAlarms:
     def put(self, host: str, alarm: IdleAlarm) -> None:
         stats = [
             metric_stat(
-                Query(namespace=alarm.namespace, name=UTILIZATION, dimensions=one, stat="Maximum"), alarm.period_seconds
+                Query(namespace=alarm.namespace, name=UTILIZATION, dimensions=source, stat="Maximum"),
+                alarm.period_seconds,
             )
-            for one in alarm.sources
+            for source in alarm.sources
         ]
         watched: dict[str, Any] = {**stats[0]["Metric"], "Period": alarm.period_seconds, "Statistic": "Maximum"}
         if len(stats) > 1:

@@ -103,9 +103,11 @@ class HostCheck:
 
     def ask(self, observations: Sequence[HostObservation]) -> dict[str, Answer | NoAnswer]:
         """All at once, so that the silent ones share one short wait."""
-        answers: dict[str, Answer | NoAnswer] = dict(self.unreachable([one.host.id for one in observations]))
+        answers: dict[str, Answer | NoAnswer] = dict(
+            self.unreachable([observation.host.id for observation in observations])
+        )
         by_threshold = defaultdict(list)
-        for observation in (one for one in observations if one.host.id not in answers):
+        for observation in (observation for observation in observations if observation.host.id not in answers):
             by_threshold[ceil(observation.policy.thresholds.gpu_percent)].append(observation.host.id)
         asked_at = now()
         commands: dict[str, str] = {}
@@ -183,7 +185,7 @@ def restore_result(ended: Ended) -> RestoreResult:
     except ValidationError:
         has_run = ended.status in ("Success", "Failed") or bool(ended.output)
         return RestoreResult(ended=now(), failure=_unreadable(ended), has_run=has_run)
-    done = (DoneCopy(one.address, one.bytes, datetime.fromtimestamp(one.at, UTC)) for one in restored.done or ())
+    done = (DoneCopy(copy.address, copy.bytes, datetime.fromtimestamp(copy.at, UTC)) for copy in restored.done or ())
     return RestoreResult(
         ended=now(),
         failure=restored.error or ("" if is_whole else _unreadable(ended)),
@@ -222,8 +224,10 @@ def _answer(ended: Ended | None, asked_at: datetime) -> Answer | NoAnswer:
         local_fingerprint=checked.local_fingerprint or "",
         local_unknown=checked.local_unknown,
         copies=tuple(
-            WaitingCopy(one.address, one.bytes, datetime.fromtimestamp(one.made, UTC), datetime.fromisoformat(one.boot))
-            for one in checked.copies
+            WaitingCopy(
+                copy.address, copy.bytes, datetime.fromtimestamp(copy.made, UTC), datetime.fromisoformat(copy.boot)
+            )
+            for copy in checked.copies
         ),
         unseen=tuple(checked.unseen[:MOST_REASONS]),
     )

@@ -37,8 +37,10 @@ class RunCommand:
             pages = self._clients.ssm.get_paginator("describe_instance_information").paginate(
                 Filters=[{"Key": "InstanceIds", "Values": batch}], PaginationConfig={"PageSize": BATCH}
             )
-            listed = (one for page in pages for one in page["InstanceInformationList"])
-            statuses |= {one["InstanceId"]: one["PingStatus"] for one in listed if one.get("PlatformType") != "Windows"}
+            listed = (node for page in pages for node in page["InstanceInformationList"])
+            statuses |= {
+                node["InstanceId"]: node["PingStatus"] for node in listed if node.get("PlatformType") != "Windows"
+            }
         return statuses
 
     def send(self, document: str, host_ids: Sequence[str], parameters: Mapping[str, str]) -> str:
@@ -94,21 +96,29 @@ class RunCommand:
         """Unlike a listing, this needs no right to see other people's commands."""
         self._reads.wait()
         try:
-            one = self._clients.ssm.get_command_invocation(CommandId=command, InstanceId=host_id)
+            invocation = self._clients.ssm.get_command_invocation(CommandId=command, InstanceId=host_id)
         except FAILURES as error:
             if code_of(error) != "InvocationDoesNotExist":
                 raise
             return None
-        if one["Status"] in _UNDER_WAY:
+        if invocation["Status"] in _UNDER_WAY:
             return None
-        return Ended(status=one["Status"], output=one["StandardOutputContent"], errors=one["StandardErrorContent"])
+        return Ended(
+            status=invocation["Status"],
+            output=invocation["StandardOutputContent"],
+            errors=invocation["StandardErrorContent"],
+        )
 
     def failed_step(self, host_id: str, step: str) -> str:
         """What that step printed, if it failed the last time that it ran on the host."""
         self._reads.wait()
         latest = self._clients.ssm.list_command_invocations(InstanceId=host_id, Details=True, MaxResults=BATCH)
-        newest_first = sorted(latest["CommandInvocations"], key=lambda one: one["RequestedDateTime"], reverse=True)
-        runs = (ran for one in newest_first for ran in one.get("CommandPlugins", []) if ran["Name"] == step)
+        newest_first = sorted(
+            latest["CommandInvocations"], key=lambda invocation: invocation["RequestedDateTime"], reverse=True
+        )
+        runs = (
+            ran for invocation in newest_first for ran in invocation.get("CommandPlugins", []) if ran["Name"] == step
+        )
         ran = next(runs, None)
         return ran.get("Output", "").replace(_STANDARD_ERROR, "").strip() if ran and ran["Status"] == "Failed" else ""
 
@@ -118,14 +128,19 @@ class RunCommand:
         pages = ssm.get_paginator("list_command_invocations").paginate(
             CommandId=command, Details=True, PaginationConfig={"PageSize": BATCH}
         )
-        for one in (one for page in pages for one in page["CommandInvocations"] if one["Status"] not in _UNDER_WAY):
-            host_id = one["InstanceId"]
-            output = "".join(step.get("Output", "") for step in one.get("CommandPlugins", []))
+        for invocation in (
+            invocation
+            for page in pages
+            for invocation in page["CommandInvocations"]
+            if invocation["Status"] not in _UNDER_WAY
+        ):
+            host_id = invocation["InstanceId"]
+            output = "".join(step.get("Output", "") for step in invocation.get("CommandPlugins", []))
             if len(output) >= LISTED_OUTPUT:
                 self._reads.wait()
                 output = ssm.get_command_invocation(CommandId=command, InstanceId=host_id)["StandardOutputContent"]
             output, _, errors = output.partition(_STANDARD_ERROR)
-            yield host_id, Ended(status=one["Status"], output=output, errors=errors)
+            yield host_id, Ended(status=invocation["Status"], output=output, errors=errors)
 
 
 def _may_be_about_one_host(error: Exception) -> bool:

@@ -51,7 +51,7 @@ def _hold(group: list[Host], members: list[HostDecision], unseen: list[Host]) ->
     stopped = [member for member in members if member.host.power is Power.STOPPED]
     return [
         *_report_if_stuck(running, _in_step(held)),
-        *(_hold_termination(one, newest, slowest, unseen) for one in stopped),
+        *(_hold_termination(member, newest, slowest, unseen) for member in stopped),
     ]
 
 
@@ -93,7 +93,7 @@ def _with_managed_nodes(running: list[HostDecision]) -> dict[Cluster, str]:
 
 
 def _leave_to_tool(member: HostDecision, obstacles: dict[Cluster, str]) -> HostDecision:
-    cluster = next((one for one in clusters_of(member.host.tags) if one in obstacles), None)
+    cluster = next((cluster for cluster in clusters_of(member.host.tags) if cluster in obstacles), None)
     if not cluster or member.obstacle or not member.policy.role:
         return member
     obstacle = f"{obstacles[cluster]}. To shut the cluster down once it is done: {cluster.command}"
@@ -128,7 +128,9 @@ def _in_step(members: list[HostDecision]) -> list[HostDecision]:
     warnings = (member.state.warned for member in members)
     if all(warned.deadline + WARNING_LIFE >= needed_until for warned in warnings if warned):
         return members
-    return [_start_again(one) if one.action is Action.WARN or one.state.warned else one for one in members]
+    return [
+        _start_again(member) if member.action is Action.WARN or member.state.warned else member for member in members
+    ]
 
 
 def _start_again(member: HostDecision) -> HostDecision:

@@ -23,7 +23,7 @@ class CopyBucket:
         bucket, key = _split(address)
         try:
             pages = self._clients.s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key)
-            return not any(one["Key"] == key for page in pages for one in page.get("Contents", []))
+            return not any(item["Key"] == key for page in pages for item in page.get("Contents", []))
         except FAILURES as error:
             log.warning("Could not look for %s: %s", address, describe(error))
             return code_of(error) == "NoSuchBucket"
@@ -64,20 +64,23 @@ class CopyBucket:
         own = [table for link, table in links if link.get("SubnetId") == subnet]
         table = next(iter(own or [table for link, table in links if link.get("Main")]), {})
         endpoints = [
-            one
-            for one in self._in_vpc("describe_vpc_endpoints", "VpcEndpoints", vpc)
-            if one["ServiceName"].endswith(f".{self._clients.region}.s3") and one["State"].lower() == "available"
+            endpoint
+            for endpoint in self._in_vpc("describe_vpc_endpoints", "VpcEndpoints", vpc)
+            if endpoint["ServiceName"].endswith(f".{self._clients.region}.s3")
+            and endpoint["State"].lower() == "available"
         ]
-        if any(table.get("RouteTableId") in one.get("RouteTableIds", []) for one in endpoints):
+        if any(table.get("RouteTableId") in endpoint.get("RouteTableIds", []) for endpoint in endpoints):
             return DIRECTLY
-        if any(one["VpcEndpointType"] == "Interface" and one.get("PrivateDnsEnabled") for one in endpoints):
+        if any(
+            endpoint["VpcEndpointType"] == "Interface" and endpoint.get("PrivateDnsEnabled") for endpoint in endpoints
+        ):
             return THROUGH_INTERFACE_ENDPOINT
         defaults = (route for route in table.get("Routes", []) if route.get("DestinationCidrBlock") == "0.0.0.0/0")
         return DIRECTLY if any(route.get("GatewayId", "").startswith("igw-") for route in defaults) else THROUGH_NAT
 
     def _in_vpc(self, operation: str, key: str, vpc: str) -> list[Json]:
         pages = self._clients.ec2.get_paginator(operation).paginate(Filters=[{"Name": "vpc-id", "Values": [vpc]}])  # type: ignore[call-overload]
-        return [one for page in pages for one in page[key]]
+        return [item for page in pages for item in page[key]]
 
 
 def _split(address: str) -> tuple[str, str]:

@@ -127,7 +127,7 @@ class HostMetrics:
         megabytes = 1e6 * EC2_PERIOD.total_seconds()
         names = ("CPUUtilization", *_NETWORK, *_DISK)
         counts = {host: _ec2_query(host, "CPUUtilization")._replace(stat="SampleCount") for host in vcpus}
-        queries = (one for host in vcpus for one in (counts[host], *(_ec2_query(host, name) for name in names)))
+        queries = (query for host in vcpus for query in (counts[host], *(_ec2_query(host, name) for name in names)))
         readings = self._metrics.read(queries, since, now, EC2_PERIOD)
 
         def total(host: str, parts: Sequence[str], scale: float) -> list[Point]:

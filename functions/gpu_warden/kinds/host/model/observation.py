@@ -140,7 +140,7 @@ class HostObservation(Observation[HostState]):
             return activity
 
         def is_ours(point: Point) -> bool:
-            return any(one.began - EC2_PERIOD < point.at < (one.ended or self.now) for one in copy.uploads)
+            return any(upload.began - EC2_PERIOD < point.at < (upload.ended or self.now) for upload in copy.uploads)
 
         def own(points: Sequence[Point]) -> list[Point]:
             return [point._replace(value=0) if is_ours(point) else point for point in points]

@@ -242,7 +242,7 @@ class HostState:
 
     def copies_to_put_back(self, boot: datetime) -> tuple[SavedCopy, ...]:
         """Also those that were back in an earlier boot, which somebody else's stop ended."""
-        lacking = (one for one in self.copies if not one.done_at or one.on_disk_in not in (None, boot))
+        lacking = (copy for copy in self.copies if not copy.done_at or copy.on_disk_in not in (None, boot))
         return tuple(copy for copy in lacking if copy.boot != boot)
 
     def copies_off_the_disk(self, boot: datetime) -> tuple[SavedCopy, ...]:

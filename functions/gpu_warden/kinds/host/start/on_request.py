@@ -45,14 +45,14 @@ def check_opted_in(host: Host) -> None:
 def stops_since(deployment: Deployment, since: datetime) -> tuple[list[StoppedHost], list[Record[HostState]]]:
     """Those that still hold, the oldest first, and the records of the hosts that we have terminated since then."""
     records = deployment.service(HostKind).records.all()
-    stops = {one.resource.id: stop for one in records if (stop := one.state.stop) and stop.at >= since}
+    stops = {record.resource.id: stop for record in records if (stop := record.state.stop) and stop.at >= since}
     still_down = [
         StoppedHost(host, stops[host.id])
         for host in deployment.instances.by_id(stops)
         if host.is_down and (host.booted == stops[host.id].boot or host.failed_to_start)
     ]
-    terminated = [one for one in records if one.state.termination and one.state.termination.at >= since]
-    return sorted(still_down, key=lambda one: one.stop.at), terminated
+    terminated = [record for record in records if record.state.termination and record.state.termination.at >= since]
+    return sorted(still_down, key=lambda stopped: stopped.stop.at), terminated
 
 
 @dataclass

@@ -76,7 +76,9 @@ class HostPower:
             return False
         filters: list[FilterTypeDef] = [{"Name": "spot-instance-request-id", "Values": [host.spot_request]}]
         requests = self._clients.ec2.describe_spot_instance_requests(Filters=filters)["SpotInstanceRequests"]
-        return any(one["Type"] == "persistent" and one["State"] not in ("cancelled", "closed") for one in requests)
+        return any(
+            request["Type"] == "persistent" and request["State"] not in ("cancelled", "closed") for request in requests
+        )
 
     def _denied(self, host: Host, action: str) -> str:
         ec2 = self._clients.ec2

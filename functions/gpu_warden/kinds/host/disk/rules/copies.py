@@ -45,7 +45,9 @@ def with_erased_copies_waiting(decision: HostDecision) -> HostDecision:
     boot = None if host.power is Power.STOPPED else host.booted
     if decision.state.stop or all(copy.on_disk_in in (None, boot) for copy in decision.state.copies):
         return decision
-    copies = (one if one.on_disk_in in (None, boot) else replace(one, done_at=None) for one in decision.state.copies)
+    copies = (
+        copy if copy.on_disk_in in (None, boot) else replace(copy, done_at=None) for copy in decision.state.copies
+    )
     return decision.with_state(copies=tuple(copies))
 
 
@@ -54,16 +56,16 @@ def with_copies_that_it_named(decision: HostDecision, named: Sequence[WaitingCop
     known = {copy.address for copy in decision.state.copies}
     found = [
         SavedCopy(
-            address=one.address,
-            size=one.size,
-            made=min(one.made, decision.now),
-            boot=one.boot,
+            address=copy.address,
+            size=copy.size,
+            made=min(copy.made, decision.now),
+            boot=copy.boot,
             route_price=require(decision.observation.route_price, Need.ROUTE_PRICE),
         )
-        for one in (() if decision.state.put_back else named)
-        if one.address not in known
-        and one.boot < decision.host.booted - MINUTE
-        and SavedCopy.is_address_of(decision.host.id, one.address)
+        for copy in (() if decision.state.put_back else named)
+        if copy.address not in known
+        and copy.boot < decision.host.booted - MINUTE
+        and SavedCopy.is_address_of(decision.host.id, copy.address)
     ]
     return decision.with_state(copies=(*found, *decision.state.copies)) if found else decision
 
@@ -83,7 +85,7 @@ def deletion_refused(decision: HostDecision, why: str) -> HostDecision:
 
 def without_lost_copies(decision: HostDecision) -> HostDecision:
     lost = require(decision.observation.lost_copies, Need.LOST_COPIES)
-    for copy in (one for one in decision.state.waiting_copies if one.address in lost):
+    for copy in (copy for copy in decision.state.waiting_copies if copy.address in lost):
         reason = f"Somebody deleted {copy.address}, so it cannot be put back."
         decision = _without(decision, copy, reason)
         if decision.host.power is not Power.GONE:
@@ -95,7 +97,7 @@ def _without(decision: HostDecision, copy: SavedCopy, reason: str) -> HostDecisi
     """The entry has what `savings` needs to price it. Its time is part of its key, so each gets its own."""
     at = decision.now + len(decision.entries) * decision.now.resolution
     decision = decision.with_history(Event.COPY_DELETED, reason, {"bytes": copy.size, "made": iso(copy.made)}, at)
-    return decision.with_state(copies=tuple(one for one in decision.state.copies if one != copy))
+    return decision.with_state(copies=tuple(other for other in decision.state.copies if other != copy))
 
 
 def _has_outlived_its_snapshots(decision: HostDecision) -> bool:

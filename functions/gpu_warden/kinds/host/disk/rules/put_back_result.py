@@ -41,7 +41,7 @@ def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
         return decision.with_state(put_back=replace(latest, tries=latest.tries - 1, ended=decision.now))
     wanted = decision.state.copies_to_put_back(latest.boot)
     # A later copy has the files of these. If anything failed, it may be that one.
-    covered = {one.address for one in result.done or () if one.at < latest.boot} - set(result.given_up)
+    covered = {copy.address for copy in result.done or () if copy.at < latest.boot} - set(result.given_up)
     done = [copy for copy in wanted if result.has(copy.address) and not (result.failure and copy.address in covered)]
     news = [copy for copy in done if copy.address not in covered]
     back = [copy for copy in news if copy.address not in result.given_up]
@@ -50,10 +50,14 @@ def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
     code, failure = (result.failure_code, result.why_missing) if len(done) < len(wanted) else ("", "")
     may_return = [copy for copy in back if _may_return_again(decision, copy)]
     ended = {
-        one: replace(one, done_at=decision.now, on_disk_in=latest.boot if one in may_return else None) for one in done
+        copy: replace(copy, done_at=decision.now, on_disk_in=latest.boot if copy in may_return else None)
+        for copy in done
     }
     decision = decision.with_state(
-        copies=(*(ended.get(one, one) for one in decision.state.copies), *_unknown_to_us(decision, result.done or ())),
+        copies=(
+            *(ended.get(copy, copy) for copy in decision.state.copies),
+            *_unknown_to_us(decision, result.done or ()),
+        ),
         put_back=replace(latest, ended=decision.now, failure=failure, failure_code=code, dollars=0 if done else cost),
     )
     evidence = {"bytes": fetched, "dollars": cost}
@@ -107,9 +111,11 @@ def _unknown_to_us(decision: HostDecision, done: tuple[DoneCopy, ...]) -> list[S
     """Those of an earlier release or an earlier stack, which would otherwise be billed for ever."""
     known = {copy.address for copy in decision.state.copies}
     return [
-        SavedCopy(address=one.address, size=one.size, made=decision.now, boot=one.at, done_at=min(one.at, decision.now))
-        for one in done
-        if one.address not in known
-        and SavedCopy.is_address_of(decision.host.id, one.address)
-        and decision.now < one.at + decision.policy.keep_saved
+        SavedCopy(
+            address=copy.address, size=copy.size, made=decision.now, boot=copy.at, done_at=min(copy.at, decision.now)
+        )
+        for copy in done
+        if copy.address not in known
+        and SavedCopy.is_address_of(decision.host.id, copy.address)
+        and decision.now < copy.at + decision.policy.keep_saved
     ]

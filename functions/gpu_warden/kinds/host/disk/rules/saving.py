@@ -157,7 +157,7 @@ def _result_of(decision: HostDecision, copy: LocalCopy) -> SaveResult:
     if not result.ended and decision.now > copy.began + LONGEST_TRANSFER + HOUR:
         return SaveResult(ended=decision.now, failure="the copy never ended")
     # We delete what is at that address one day, so it must not be another host's.
-    is_known = any(one.address == result.address for one in decision.state.copies)
+    is_known = any(kept.address == result.address for kept in decision.state.copies)
     if result.address and not (is_known or SavedCopy.is_address_of(decision.host.id, result.address)):
         return SaveResult(ended=result.ended, failure="it named a copy that is not its own")
     return result
@@ -192,7 +192,7 @@ def _with_saved_copy(decision: HostDecision) -> HostDecision:
     copy = decision.state.local_copy
     if not (copy and copy.address and copy.ended):
         return decision
-    known = {one.address: one for one in decision.state.copies_off_the_disk(copy.boot)}
+    known = {kept.address: kept for kept in decision.state.copies_off_the_disk(copy.boot)}
     same = known.pop(copy.address, None)
     if same and same.boot == copy.boot:
         return decision
@@ -205,6 +205,6 @@ def _with_saved_copy(decision: HostDecision) -> HostDecision:
         on_disk_in=None if decision.state.stop else copy.boot,
     )
     others = (
-        replace(one, done_at=one.done_at or copy.ended) if one.boot == copy.boot else one for one in known.values()
+        replace(kept, done_at=kept.done_at or copy.ended) if kept.boot == copy.boot else kept for kept in known.values()
     )
     return decision.with_state(copies=(*others, saved))

@@ -59,7 +59,7 @@ def held_for_readings(decision: HostDecision, warned: Warned) -> HostDecision | 
 def is_read_past_snapshots(decision: HostDecision) -> bool:
     """Whether its readings reach over ten minutes past the start of its newest snapshot. Work in them voids it."""
     observation = decision.observation
-    began = max(one.began for one in require(observation.snapshots, Need.SNAPSHOTS))
+    began = max(snapshot.began for snapshot in require(observation.snapshots, Need.SNAPSHOTS))
     return covers(observation.activity_signals(), began + EC2_PERIOD + SECOND, decision.now)
 
 

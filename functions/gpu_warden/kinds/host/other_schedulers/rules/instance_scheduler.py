@@ -40,7 +40,7 @@ def translate_schedule(name: str, items: Items) -> str:
 def _set_of(item: Item, key: str) -> set[str]:
     """The table may hold it as a set, or as one string with commas."""
     values = item.get(key) or ()
-    return {one.strip() for one in (values.split(",") if isinstance(values, str) else values)} - {""}
+    return {value.strip() for value in (values.split(",") if isinstance(values, str) else values)} - {""}
 
 
 def _period(name: str, items: Items) -> Item:

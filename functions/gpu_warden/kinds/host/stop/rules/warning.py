@@ -151,7 +151,7 @@ def _still_refused(decision: HostDecision, protection: Protection) -> str:
     if not (protection.one_time_spot and (refusal := decision.state.refusal)):
         return ""
     snapshots = require(decision.observation.snapshots, Need.SNAPSHOTS)
-    taken = Counter(one.volume_id for one in snapshots if one.began > decision.now - DAY)
+    taken = Counter(snapshot.volume_id for snapshot in snapshots if snapshot.began > decision.now - DAY)
     is_enough = max(taken.values(), default=0) >= MOST_SNAPSHOTS_A_DAY
     return f"AWS keeps refusing: {refusal.message} It is tried again within a day." if is_enough else ""
 

@@ -148,24 +148,26 @@ def final_snapshots(host: Host, retirement: Retirement, snapshots: Sequence[Snap
         if volume.needs_snapshot:
             # One that was attached since may have been written to on another host.
             since = max(retirement.since, volume.attached_at or retirement.since) - CLOCK_DRIFT
-            found[volume.id] = [one for one in snapshots if one.volume_id == volume.id and one.began >= since]
+            found[volume.id] = [
+                snapshot for snapshot in snapshots if snapshot.volume_id == volume.id and snapshot.began >= since
+            ]
     return found
 
 
 def snapshot_then_terminate(decision: HostDecision, retirement: Retirement) -> HostDecision:
     assert decision.host.has_root_volume
     by_volume = final_snapshots(decision.host, retirement, require(decision.observation.snapshots, Need.SNAPSHOTS))
-    unsaved = [tries for tries in by_volume.values() if not any(one.status == "completed" for one in tries)]
+    unsaved = [tries for tries in by_volume.values() if not any(snapshot.status == "completed" for snapshot in tries)]
     if not unsaved:
         return decision.do(Action.TERMINATE, Verdict.RETIRING, f"{decision.reason} Its snapshots have completed.")
-    if failed := [one.id for tries in unsaved for one in tries if one.status == "error"]:
+    if failed := [snapshot.id for tries in unsaved for snapshot in tries if snapshot.status == "error"]:
         reason = f"The snapshot {failed[0]} failed, so it is not terminated."
         advice = f"The snapshot is tried {QUICK_TRIES} times, then once a day. Check the volume and its KMS key."
         decision = decision.with_finding(SNAPSHOT_FAILED, "could not be snapshotted", reason, advice)
-    if any(one.status == "pending" for tries in unsaved for one in tries):
+    if any(snapshot.status == "pending" for tries in unsaved for snapshot in tries):
         return decision.keep(Verdict.RETIRING, f"{decision.reason} Its snapshots have not completed yet.")
     for tries in unsaved:
-        if len(tries) >= QUICK_TRIES and decision.now < (retry := max(one.began for one in tries) + DAY):
+        if len(tries) >= QUICK_TRIES and decision.now < (retry := max(snapshot.began for snapshot in tries) + DAY):
             return decision.keep(Verdict.BLOCKED, f"{decision.reason} Its snapshots keep failing.", retry)
     return decision.do(Action.SNAPSHOT, Verdict.RETIRING, f"{decision.reason} {SAVED_FIRST}")
 
