@@ -30,7 +30,7 @@ def test_a_host(aws, role):
 def test_a_host_with_hours_says_when_it_starts_by_itself_and_status_agrees(aws):
     aws.host(busy_until=-100, tags={HOURS: "daily 08:00-10:10"})
     assert "It will be started again at Wed 13 Jan 08:00 UTC." in about_the_stop(aws)
-    assert [one.what_is_next for one in status(aws.as_a_person())] == ["start at Wed 13 Jan 08:00 UTC"]
+    assert [row.what_is_next for row in status(aws.as_a_person())] == ["start at Wed 13 Jan 08:00 UTC"]
 
 
 def test_a_stop_that_is_told_after_the_opening_promises_no_later_start(aws):
@@ -44,7 +44,7 @@ def test_status_names_no_action_that_a_pause_would_prevent(aws):
     aws.host(busy_until=-100, tags={HOURS: "daily 08:00-10:10"})
     aws.run(20)
     pause(aws, True)
-    assert [one.what_is_next for one in status(aws.as_a_person())] == ["Wed 13 Jan 08:00 UTC"]
+    assert [row.what_is_next for row in status(aws.as_a_person())] == ["Wed 13 Jan 08:00 UTC"]
 
 
 def test_a_finished_host_also_says_that_it_will_be_terminated(aws):

@@ -5,6 +5,7 @@ from typing import Any, Self, TypeVar
 
 import boto3
 
+from gpu_warden.core.facts.ec2 import Hardware, Host, Power
 from gpu_warden.core.settings import Settings
 
 from .clients import Clients
@@ -34,3 +35,12 @@ class Account:
             self._services[make] = make(self)
         service: Service = self._services[make]
         return service
+
+
+GpuHost = tuple[Host, Hardware]
+
+
+def gpu_hosts(account: Account, *, with_terminated: bool = False) -> list[GpuHost]:
+    hosts = [host for host in account.instances.accelerated() if with_terminated or host.power is not Power.GONE]
+    known = account.instance_types.hardware({host.type for host in hosts})
+    return [(host, known[host.type]) for host in hosts if host.type in known and known[host.type].gpus]

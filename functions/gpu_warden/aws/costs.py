@@ -72,10 +72,10 @@ class CostExplorer:
         }
         for result in paged_items(self._clients.costs.get_cost_and_usage, "ResultsByTime", request):
             day = date.fromisoformat(result["TimePeriod"]["Start"])
-            for one in result.get("Groups", []):
-                usage_type, value = one["Keys"]
+            for row in result.get("Groups", []):
+                usage_type, value = row["Keys"]
                 if _ACCELERATED.search(usage_type):
-                    yield day, _REGION.sub("", usage_type), value, one["Metrics"]
+                    yield day, _REGION.sub("", usage_type), value, row["Metrics"]
 
 
 def _only(dimension: str, values: Sequence[str]) -> Json:

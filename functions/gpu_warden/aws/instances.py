@@ -135,7 +135,7 @@ def _has_elastic_address(instance: InstanceTypeDef) -> bool:
     """An address that comes with a start belongs to "amazon", and an Elastic IP to an account."""
     associations = (card.get("Association", {}) for card in instance.get("NetworkInterfaces", []))
     public = instance.get("PublicIpAddress", "")
-    return any(one.get("PublicIp") == public and one.get("IpOwnerId", "").isdigit() for one in associations)
+    return any(address.get("PublicIp") == public and address.get("IpOwnerId", "").isdigit() for address in associations)
 
 
 def _failure(instance: InstanceTypeDef) -> str:

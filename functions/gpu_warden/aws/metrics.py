@@ -45,8 +45,8 @@ def dimensions_of(listed: Iterable[Any]) -> Dimensions:
 
 def most_detailed(series: Sequence[Query]) -> list[Query]:
     """For a metric whose samples appear under several sets of dimensions: the series with the largest set."""
-    most = max(len(one.dimensions) for one in series)
-    return [one for one in series if len(one.dimensions) == most]
+    most = max(len(query.dimensions) for query in series)
+    return [query for query in series if len(query.dimensions) == most]
 
 
 class Metrics:
@@ -62,7 +62,7 @@ class Metrics:
                 if start < end:
                     readings |= self._read_batch(batch, start, end, period)
                 else:
-                    readings |= {one: [] for one in batch}
+                    readings |= {query: [] for query in batch}
             except FAILURES as error:
                 log.warning("Could not read %d series: %s", len(batch), describe(error))
                 readings |= dict.fromkeys(batch)
@@ -89,12 +89,12 @@ class Metrics:
         for page in self._clients.cloudwatch.get_paginator("list_metrics").paginate(**request):
             found |= {
                 Query(
-                    namespace=one["Namespace"],
-                    name=one["MetricName"],
-                    dimensions=dimensions_of(one.get("Dimensions", [])),
+                    namespace=metric["Namespace"],
+                    name=metric["MetricName"],
+                    dimensions=dimensions_of(metric.get("Dimensions", [])),
                     stat="",
                 )
-                for one in page["Metrics"]
+                for metric in page["Metrics"]
             }
             self._listing.wait()
         return sorted(found)

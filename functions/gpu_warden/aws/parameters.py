@@ -56,7 +56,7 @@ def read_published(clients: Clients) -> PublishedStack | None:
 
 def _unpacked(clients: Clients, count: int) -> Json:
     parameters = (clients.ssm.get_parameter(Name=f"{PARAMETER}-{number + 1}") for number in range(count))
-    packed = "".join(json.loads(one["Parameter"]["Value"])["part"] for one in parameters)
+    packed = "".join(json.loads(answer["Parameter"]["Value"])["part"] for answer in parameters)
     try:
         settings: Json = json.loads(zlib.decompress(b64decode(packed)))
     except (ValueError, zlib.error):

@@ -70,7 +70,7 @@ class Prices:
             pages = self._clients.ec2.get_paginator("describe_spot_price_history").paginate(
                 ProductDescriptions=["Linux/UNIX"], StartTime=now(), **request
             )
-            prices = (_price(one["SpotPrice"]) for page in pages for one in page["SpotPriceHistory"])
+            prices = (_price(offer["SpotPrice"]) for page in pages for offer in page["SpotPriceHistory"])
             return max(filter(None, prices), default=None)
 
         return self._cached(("spot", instance_type, zone), ask)

@@ -15,7 +15,7 @@ from gpu_warden.core.resource import Resource, by_price
 from gpu_warden.core.stopping.dry_run import apply_dry_run, follow_would_stop
 from gpu_warden.log import log
 
-from .kind import AnyKind, Fetching, Grouping, Listed, RereadingKind, ResourceKind, Reusing, Seen
+from .kind import AnyKind, Fetching, Grouping, Listed, Observed, RereadingKind, ResourceKind, Reusing
 from .run import Run
 
 
@@ -45,12 +45,14 @@ def evaluate(
     listed |= kind.recall([record for resource_id, record in records.items() if resource_id not in listed])
     run.read_control()
     reading_ends = run.share(fraction=0.5)
-    free = {resource_id: one for resource_id, one in listed.items() if resource_id not in busy}
+    free = {resource_id: listing for resource_id, listing in listed.items() if resource_id not in busy}
     observations = list(_observe(run, kind, free, records, reading_ends))
 
     reusing = kind if acting and only is None and isinstance(kind, Reusing) else None
     reused = reusing.reusable(observations) if reusing else {}
-    decided = _decide(run, kind, [one for one in observations if one.resource.id not in reused], reading_ends)
+    decided = _decide(
+        run, kind, [observation for observation in observations if observation.resource.id not in reused], reading_ends
+    )
     if reusing:
         reusing.remember(decided)
     decisions: Sequence[Decided] = sorted(
@@ -60,7 +62,9 @@ def evaluate(
     unjudged = listed.keys() - {decision.resource.id for decision in decisions}
     if isinstance(kind, Grouping):
         decisions = kind.hold_for_group(decisions, [listed[resource_id] for resource_id in unjudged])
-    final = [apply_dry_run(_with_would_stop(run, one, records.get(one.resource.id))) for one in decisions]
+    final = [
+        apply_dry_run(_with_would_stop(run, decision, records.get(decision.resource.id))) for decision in decisions
+    ]
     for decision in final:
         if decision.resource.id not in reused:
             _log_decision(decision)
@@ -107,7 +111,7 @@ def _observe(
             yield _located(run, kind, kind.observe(run, listed[resource_id], record, moment))
 
 
-def _located(run: Run, kind: AnyKind, observation: Seen) -> Seen:
+def _located(run: Run, kind: AnyKind, observation: Observed) -> Observed:
     region = run.deployment.clients.region
     resource = replace(
         observation.resource,
@@ -126,10 +130,10 @@ def in_turn(ids: list[str]) -> list[str]:
 
 
 def _decide(
-    run: Run, kind: ResourceKind[Any, Seen, Decided, Any], observations: Sequence[Seen], until: datetime
+    run: Run, kind: ResourceKind[Any, Observed, Decided, Any], observations: Sequence[Observed], until: datetime
 ) -> list[Decided]:
     decisions = []
-    waiting: dict[Enum, list[Seen]] = defaultdict(list)
+    waiting: dict[Enum, list[Observed]] = defaultdict(list)
     while True:
         for observation in observations:
             with run.isolated(observation.resource.id):
@@ -143,5 +147,5 @@ def _decide(
             return decisions
         # In the enum's order, resources at different stages still share calls.
         needs = type(next(iter(waiting)))
-        need = next(one for one in needs if one in waiting)
+        need = next(member for member in needs if member in waiting)
         observations = kind.fetch(run, need, waiting.pop(need), until)

@@ -12,11 +12,12 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.control import Control
-from gpu_warden.core.decision import Action, Decided
+from gpu_warden.core.decision import Action, Decided, Refusal
 from gpu_warden.core.observation import Observation, State
 from gpu_warden.core.policy import IdleSection, Policy, resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
+from gpu_warden.core.stopping.own_stop import Stopping, StopRules
 from gpu_warden.core.tags import Role
 from gpu_warden.store.format import Stored
 from gpu_warden.store.records import Records
@@ -25,7 +26,7 @@ from .deployment import Deployment
 from .run import Run
 
 Listed = TypeVar("Listed")  # whatever its listing says of one resource
-Seen = TypeVar("Seen", bound=Observation[Any])
+Observed = TypeVar("Observed", bound=Observation[Any])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +45,7 @@ class Capability(ABC):
     records: Records[Any]
 
 
-class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
+class ResourceKind(ABC, Generic[Listed, Observed, Decided, State]):
     name: ClassVar[str]  # the table's partition key
     prefixes: ClassVar[tuple[str, ...]]  # of its ids
     roles: ClassVar[tuple[Role, ...]] = ()  # without any, it is only ever reported
@@ -99,15 +100,15 @@ class ResourceKind(ABC, Generic[Listed, Seen, Decided, State]):
         """The same for resources that have a record, but that the listing lacks."""
 
     @abstractmethod
-    def observe(self, run: Run, listed: Listed, record: Record[State], now: datetime) -> Seen:
+    def observe(self, run: Run, listed: Listed, record: Record[State], now: datetime) -> Observed:
         """Whatever this raises fails one resource only."""
 
     @abstractmethod
-    def decide(self, observation: Seen) -> Decided:
+    def decide(self, observation: Observed) -> Decided:
         """Calls its pure rules, which may raise `Missing` if the kind is `Fetching`."""
 
 
-class ActingKind(ResourceKind[Listed, Seen, Decided, State]):
+class ActingKind(ResourceKind[Listed, Observed, Decided, State]):
     """A kind that changes its resources. Any other only reports."""
 
     @abstractmethod
@@ -123,22 +124,22 @@ class ActingKind(ResourceKind[Listed, Seen, Decided, State]):
         return False
 
 
-class RereadingKind(ActingKind[Listed, Seen, Decided, State]):
+class RereadingKind(ActingKind[Listed, Observed, Decided, State]):
     """A kind that acts, and can read all of one resource afresh. Only its decisions may be provisional."""
 
     @abstractmethod
-    def observe_again(self, run: Run, record: Record[State]) -> Seen:
+    def observe_again(self, run: Run, record: Record[State]) -> Observed:
         """Reads one resource afresh, with no help from listings or caches."""
 
     def is_unchanged(self, run: Run, decision: Decided, record: Record[State], listed: Mapping[str, Listed]) -> bool:
         return self.decide(self.observe_again(run, record)).action is decision.action
 
 
-class Fetching(Capability, Generic[Seen]):
+class Fetching(Capability, Generic[Observed]):
     """Its rules raise `Missing` for readings that are made only when they are needed."""
 
     @abstractmethod
-    def fetch(self, run: Run, need: Enum, observations: Sequence[Seen], until: datetime) -> Sequence[Seen]:
+    def fetch(self, run: Run, need: Enum, observations: Sequence[Observed], until: datetime) -> Sequence[Observed]:
         """Those of the observations that now have the reading which the rules asked for."""
 
 
@@ -150,11 +151,11 @@ class Grouping(Capability, Generic[Listed, Decided]):
         """Holds back resources that work together with others."""
 
 
-class Reusing(Capability, Generic[Seen, Decided]):
+class Reusing(Capability, Generic[Observed, Decided]):
     """Its decisions can outlast a run."""
 
     @abstractmethod
-    def reusable(self, observations: Sequence[Seen]) -> Mapping[str, Decided]:
+    def reusable(self, observations: Sequence[Observed]) -> Mapping[str, Decided]:
         """Decisions of the last full run that no new reading could have changed yet."""
 
     @abstractmethod
@@ -164,3 +165,31 @@ class Reusing(Capability, Generic[Seen, Decided]):
 
 AnyKind = ResourceKind[Any, Any, Any, Any]
 AnyActingKind = ActingKind[Any, Any, Any, Any]
+
+
+class CallFailed(Exception):
+    """A service other than AWS failed a call. The engine reads the same facts from AWS's own errors."""
+
+    def __init__(self, refusal: Refusal, *, may_have_worked: bool) -> None:
+        super().__init__(refusal.message)
+        self.refusal = refusal
+        self.may_have_worked = may_have_worked
+
+
+class Overtaken(Exception):
+    """Something changed after the decision, so nothing was done."""
+
+
+class AlreadyStopped(Exception):
+    """Somebody else had just stopped it, so the stop is not ours."""
+
+
+def stop_step(rules: StopRules[Stopping, Any], call: Callable[[Stopping], None]) -> Step[Stopping]:
+    def stop(decision: Stopping) -> Stopping:
+        try:
+            call(decision)
+        except AlreadyStopped:
+            return rules.store(decision, None).cancel_warning("Someone else stopped it.")
+        return rules.confirm(decision)
+
+    return Step(intend=rules.intend, call=stop)

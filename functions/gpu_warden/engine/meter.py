@@ -32,19 +32,19 @@ class Listing(NamedTuple):
 
 
 class Meter:
-    """How the hours of one sort of resource are found. Each overrides either `look` or `look_back`."""
+    """How the hours of one sort of resource are found. Each overrides either `list_current` or `list_past`."""
 
     name: ClassVar[str]
-    looks_back: ClassVar[bool] = False
+    lists_past: ClassVar[bool] = False
 
     def __init__(self, account: Account) -> None:
         self.account = account
 
-    def look(self, report: Report, only: Collection[str] | None = None) -> Mapping[str, ReadUptimes]:
+    def list_current(self, report: Report, only: Collection[str] | None = None) -> Mapping[str, ReadUptimes]:
         """By id, what AWS shows now. After a `report`, the listing is taken to be incomplete."""
         return {}
 
-    def look_back(self, start: datetime, end: datetime, report: Report) -> Iterable[Uptime]:
+    def list_past(self, start: datetime, end: datetime, report: Report) -> Iterable[Uptime]:
         """For what AWS itself remembers: at least all that ran in that time."""
         return ()
 
@@ -52,7 +52,7 @@ class Meter:
         return {}
 
 
-class Looks:
+class MeterLog:
     """Notes about once an hour that a meter is at work, so that the showback can name the times when it was not."""
 
     def __init__(self, deployment: Deployment) -> None:
@@ -83,13 +83,15 @@ def note_uptimes(
     until = run.share(fraction=time_share)
     with run.isolated(f"the usage of each {meter.name}"):
         problems = len(run.problems)
-        listed_at, listed = listing or Listing(now(), meter.look(run.fail, only))
+        listed_at, listed = listing or Listing(now(), meter.list_current(run.fail, only))
         is_complete = only is None and len(run.problems) == problems
         uptimes = Uptimes(run.deployment.table, meter.name)
-        latest = _latest(uptimes.read() if only is None else (one for name in listed for one in uptimes.read(name)))
+        latest = _latest(
+            uptimes.read() if only is None else (uptime for name in listed for uptime in uptimes.read(name))
+        )
         gone = (part for name in latest.keys() - listed.keys() for part in latest[name].values())
         changes = _ended(gone, listed_at) if is_complete else []
-        looks = run.deployment.service(Looks)
+        looks = run.deployment.service(MeterLog)
         for name in in_turn(sorted(listed)):
             if run.has_time(until) and not _was_noted_since(latest[name].values(), listed_at):
                 with run.isolated(name):
@@ -119,11 +121,11 @@ def _was_noted_since(latest: Iterable[Uptime], listed_at: datetime) -> bool:
 
 def _followed(latest: Mapping[str, Uptime], seen: Sequence[Uptime], last_look: datetime | None) -> list[Uptime]:
     moment = now()
-    recent = [one for one in seen if one.part in latest or not one.end or one.end > moment - REMEMBERED]
-    recent = [_unless_resized(one, latest.get(one.part), last_look) for one in recent]
-    parts = {one.part for one in seen}
-    changes = [change for one in recent for change in follow(latest.get(one.part), one, moment)]
-    return changes + _ended((one for part, one in latest.items() if part not in parts), moment)
+    recent = [uptime for uptime in seen if uptime.part in latest or not uptime.end or uptime.end > moment - REMEMBERED]
+    recent = [_unless_resized(uptime, latest.get(uptime.part), last_look) for uptime in recent]
+    parts = {uptime.part for uptime in seen}
+    changes = [change for uptime in recent for change in follow(latest.get(uptime.part), uptime, moment)]
+    return changes + _ended((uptime for part, uptime in latest.items() if part not in parts), moment)
 
 
 def _unless_resized(seen: Uptime, latest: Uptime | None, last_look: datetime | None) -> Uptime:
@@ -134,4 +136,4 @@ def _unless_resized(seen: Uptime, latest: Uptime | None, last_look: datetime | N
 
 
 def _ended(missing: Iterable[Uptime], at: datetime) -> list[Uptime]:
-    return [one.ended(at, or_earlier=True) for one in missing if not one.end and one.start < at - SETTLING]
+    return [uptime.ended(at, or_earlier=True) for uptime in missing if not uptime.end and uptime.start < at - SETTLING]

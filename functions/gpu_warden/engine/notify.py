@@ -84,7 +84,7 @@ def _messages(batch: list[PendingNotice], chat: Chat, *, crowded: bool) -> Itera
     """Each message's channel, and what goes into it."""
     for tone in Tone:
         by_channel = defaultdict(list)
-        for pending in (one for one in batch if one.notice.tone is tone):
+        for pending in (pending for pending in batch if pending.notice.tone is tone):
             by_channel[chat.channel_for(pending.claim.decision.policy.channel)].append(pending)
         for channel, alike in by_channel.items():
             for together in [alike] if crowded and tone is not Tone.RETRACTION else _by_finding(alike):
@@ -93,7 +93,7 @@ def _messages(batch: list[PendingNotice], chat: Chat, *, crowded: bool) -> Itera
 
 
 def _by_finding(batch: list[PendingNotice]) -> Iterable[list[PendingNotice]]:
-    counts = Counter(one.notice.code for one in batch if one.claim.shares_messages)
+    counts = Counter(pending.notice.code for pending in batch if pending.claim.shares_messages)
     groups = defaultdict[object, list[PendingNotice]](list)
     for number, pending in enumerate(batch):
         code = pending.notice.code
@@ -126,17 +126,19 @@ def _send(run: Run, chat: Chat, channel: str, batch: list[PendingNotice]) -> lis
 def announce_pauses(run: Run) -> bool:
     """Returns whether the chat has now heard everything."""
     deployment = run.deployment
-    untold = {scope: one for scope, one in run.read_control().switches(now()).items() if one.untold}
+    untold = {scope: switch for scope, switch in run.read_control().switches(now()).items() if switch.untold}
     if not untold:
         return True
-    lines = [describe_switch(scope, one, deployment.settings.timezone, now()) for scope, one in untold.items()]
+    lines = [describe_switch(scope, switch, deployment.settings.timezone, now()) for scope, switch in untold.items()]
     log.info(" ".join(lines))
     if not post_report(run, f"gpu-warden: {deployment.location}", {"": lines}):
         return False
 
     def as_told(control: Control) -> Control:
         switches = control.switches(now())
-        told = {scope: replace(one, untold=False) for scope, one in untold.items() if switches.get(scope) == one}
+        told = {
+            scope: replace(switch, untold=False) for scope, switch in untold.items() if switches.get(scope) == switch
+        }
         return Control.of(switches | told)
 
     change_control(deployment.table, as_told)

@@ -26,8 +26,8 @@ class SimulatedOrganisation:
         self._targets = self._file.settings.stack.targets
         self._stack = ExitStack()
         self._one_at_a_time = Lock()  # handlers share this process's environment
-        self.organizations = Organizations(list(dict.fromkeys(one.account for one in self._targets)))
-        self.accounts = {one.label: self._account(start, one.account, one.region) for one in self._targets}
+        self.organizations = Organizations(list(dict.fromkeys(target.account for target in self._targets)))
+        self.accounts = {target.label: self._account(start, target.account, target.region) for target in self._targets}
 
     def __enter__(self) -> Self:
         first, *others = self.accounts.values()
@@ -37,7 +37,7 @@ class SimulatedOrganisation:
             account.join(first)
         self.slack = first.slack
         profiles = Path(self._stack.enter_context(TemporaryDirectory())) / "credentials"
-        keys = {one.profile: one.account for one in self._targets if one.profile}
+        keys = {target.profile: target.account for target in self._targets if target.profile}
         lines = (f"[{name}]\naws_access_key_id = {key}\naws_secret_access_key = x\n" for name, key in keys.items())
         profiles.write_text("".join(lines), encoding="utf-8")
         os.environ.update(AWS_SHARED_CREDENTIALS_FILE=str(profiles), AWS_ACCESS_KEY_ID=first.account_id)
@@ -78,5 +78,5 @@ class SimulatedOrganisation:
 
     def _route(self, access_key: str, region: str) -> Switchboard:
         """A call to a region that is not simulated, such as that of a global service, goes to the account's first."""
-        theirs = [one for one in self.accounts.values() if one.account_id in access_key]
-        return next((one for one in theirs if one.region == region), theirs[0]).calls
+        theirs = [account for account in self.accounts.values() if account.account_id in access_key]
+        return next((account for account in theirs if account.region == region), theirs[0]).calls

@@ -75,14 +75,15 @@ class MeteredAudit(AuditPart):
     meter: ClassVar[type[Meter]]
 
     def usage(self) -> Iterable[Usage]:
-        for resource_id, read in self.survey.account.service(self.meter).look(self.survey.report).items():
+        for resource_id, read in self.survey.account.service(self.meter).list_current(self.survey.report).items():
             if uptimes := self.survey.attempt(resource_id, read):
                 yield usage_of_uptimes(self.meter.name, uptimes, self.survey.end)
 
 
 def usage_of_uptimes(kind: str, uptimes: Sequence[Uptime], end: datetime) -> Usage:
-    types = ", ".join(dict.fromkeys(one.resource.type for one in uptimes))
+    types = ", ".join(dict.fromkeys(uptime.resource.type for uptime in uptimes))
     instances = [
-        Instances(start=one.start, end=one.end or end, hourly=one.resource.hourly, gpus=one.gpus) for one in uptimes
+        Instances(start=uptime.start, end=uptime.end or end, hourly=uptime.resource.hourly, gpus=uptime.gpus)
+        for uptime in uptimes
     ]
     return usage_of_instances(replace(uptimes[-1].resource, type=types), kind, instances, end)

@@ -19,7 +19,7 @@ from .rules.facts import PREFIX
 class EndpointMeter(Meter):
     name = "endpoint"
 
-    def look(self, report: Report, only: Collection[str] | None = None) -> dict[str, ReadUptimes]:
+    def list_current(self, report: Report, only: Collection[str] | None = None) -> dict[str, ReadUptimes]:
         listed = self.account.service(Endpoints).listed()
         return {PREFIX + name: partial(self._uptimes, name, tags) for name, tags in listed.items()}
 

@@ -8,10 +8,9 @@ from itertools import chain
 from math import ceil
 from statistics import fmean
 
-from gpu_warden.aws.account import Account
+from gpu_warden.aws.account import Account, GpuHost, gpu_hosts
 from gpu_warden.aws.clients import FAILURES, Report
 from gpu_warden.aws.fleets import Fleets
-from gpu_warden.aws.gpu_hosts import GpuHost, gpu_hosts
 from gpu_warden.aws.metrics import Query, Readings
 from gpu_warden.clock import now
 from gpu_warden.core.chunks import chunks

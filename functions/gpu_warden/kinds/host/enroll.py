@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-from gpu_warden.aws.gpu_hosts import gpu_hosts
+from gpu_warden.aws.account import gpu_hosts
 from gpu_warden.core.facts.ec2 import FLEET_ID, manager_in
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.policy import Policy

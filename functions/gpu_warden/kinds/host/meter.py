@@ -38,7 +38,7 @@ class HostMeter(Meter):
         fresh = {host.id: host for host in self.account.instances.by_id(changed)}
         return Listing(at, {host.id: partial(self._uptimes, fresh.get(host.id, host)) for host in hosts})
 
-    def look(self, report: Report, only: Collection[str] | None = None) -> dict[str, ReadUptimes]:
+    def list_current(self, report: Report, only: Collection[str] | None = None) -> dict[str, ReadUptimes]:
         return {host.id: partial(self._uptimes, host) for host in self.account.instances.accelerated(only)}
 
     def readings(self, uptimes: Sequence[Uptime], start: datetime, end: datetime) -> dict[Key, Readings]:

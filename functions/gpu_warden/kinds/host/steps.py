@@ -4,8 +4,7 @@ from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, code_of, describe
 from gpu_warden.aws.snapshots import Snapshots
 from gpu_warden.core.decision import Action
-from gpu_warden.engine.calls import stop_step
-from gpu_warden.engine.kind import Step
+from gpu_warden.engine.kind import Step, stop_step
 
 from .check.lazy import copy_bucket, host_check
 from .disk.rules.copies import confirm_deletion, deletion_refused

@@ -17,7 +17,7 @@ _NOT_BILLED = ("Pending", "ShuttingDown", "NotFound")
 class HyperPodMeter(Meter):
     name = "hyperpod"
 
-    def look(self, report: Report, only: Collection[str] | None = None) -> dict[str, ReadUptimes]:
+    def list_current(self, report: Report, only: Collection[str] | None = None) -> dict[str, ReadUptimes]:
         clusters = self.account.sagemaker.listing("list_clusters", "ClusterSummaries")
         return {PREFIX + cluster["ClusterName"]: partial(self._uptimes, cluster) for cluster in clusters}
 

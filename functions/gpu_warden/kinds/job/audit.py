@@ -20,7 +20,7 @@ class ProcessingAudit(AuditPart):
         end = self.survey.end
         meter = self.survey.account.service(ProcessingMeter)
         runs = defaultdict(list)
-        jobs = list(meter.look_back(end - WEEK, end, self.survey.report))
+        jobs = list(meter.list_past(end - WEEK, end, self.survey.report))
         bases = base_names([job.resource.name for job in jobs])
         for job in jobs:
             runs[bases[job.resource.name]].append(job)

@@ -24,7 +24,7 @@ MOST_PROCESSING_JOBS = 400  # SageMaker describes five a second
 
 class JobMeter(Meter):
     namespace: ClassVar[str]
-    looks_back = True
+    lists_past = True
 
     def readings(self, uptimes: Sequence[Uptime], start: datetime, end: datetime) -> dict[Key, Readings]:
         hosts = {one.key: self.queries(one, "Maximum") for one in uptimes}
@@ -40,7 +40,7 @@ class TrainingMeter(JobMeter):
     name = "training job"
     namespace = TRAINING_METRICS
 
-    def look_back(self, start: datetime, end: datetime, report: Report) -> Iterator[Uptime]:
+    def list_past(self, start: datetime, end: datetime, report: Report) -> Iterator[Uptime]:
         training = self.account.service(TrainingJobs)
         running = training.parse_all(training.running().values(), now(), report)
         changed = [job for _, job in training.changed_since(start, now(), report) if job]
@@ -68,7 +68,7 @@ class ProcessingMeter(JobMeter):
     name = "processing job"
     namespace = "/aws/sagemaker/ProcessingJobs"
 
-    def look_back(self, start: datetime, end: datetime, report: Report) -> Iterator[Uptime]:
+    def list_past(self, start: datetime, end: datetime, report: Report) -> Iterator[Uptime]:
         """A listing does not say what a job ran on, so each one is described, the longest first."""
         listing = partial(self.account.sagemaker.listing, "list_processing_jobs", "ProcessingJobSummaries")
         listed = {

@@ -13,7 +13,7 @@ from .notebooks import Notebooks, ReadNotebook, usage_of
 class NotebookMeter(Meter):
     name = "notebook"
 
-    def look(self, report: Report, only: Collection[str] | None = None) -> dict[str, ReadUptimes]:
+    def list_current(self, report: Report, only: Collection[str] | None = None) -> dict[str, ReadUptimes]:
         running = self.account.service(Notebooks).running(report)
         return {notebook_id: partial(self._uptimes, read) for notebook_id, read in running}
 

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 
-from gpu_warden.aws.account import Account
+from gpu_warden.aws.account import Account, gpu_hosts
 from gpu_warden.aws.fleets import Fleets
-from gpu_warden.aws.gpu_hosts import gpu_hosts
 from gpu_warden.clock import now
 from gpu_warden.core.facts.signals import Point, Series
 from gpu_warden.core.units import DAY

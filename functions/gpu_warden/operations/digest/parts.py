@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from statistics import fmean
 from typing import Any
 
-from gpu_warden.aws.gpu_hosts import gpu_hosts
+from gpu_warden.aws.account import gpu_hosts
 from gpu_warden.clock import now
 from gpu_warden.core.facts.ec2 import Hardware, Host, Power
 from gpu_warden.core.money.audit import Audit

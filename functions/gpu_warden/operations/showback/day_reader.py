@@ -49,7 +49,7 @@ class DayReader:
         start, end = self._span
         stored = Uptimes(self.deployment.table, meter.name)
         by_resource = defaultdict(list)
-        for uptime in meter.look_back(start, end, self.report) if meter.looks_back else stored.read():
+        for uptime in meter.list_past(start, end, self.report) if meter.lists_past else stored.read():
             if uptime.instances and uptime.time_within(start, end) and uptime.resource.id not in known:
                 by_resource[uptime.resource.id].append(uptime)
         return list(by_resource.values())
@@ -57,7 +57,7 @@ class DayReader:
     def _usage(self, meter: Meter, uptimes: list[Uptime]) -> list[DailyUsage]:
         readings = self._readings(meter, uptimes)
         unread = {resource_id for (resource_id, _), one in readings.items() if one.failed}
-        without_price = (one for one in uptimes if meter.looks_back and one.resource.hourly is None)
+        without_price = (one for one in uptimes if meter.lists_past and one.resource.hourly is None)
         unpriced = {one.resource.id for one in without_price if self.deployment.prices.may_come_later(one.usage_type)}
         for what, ids in (("readings", sorted(unread)), ("price", sorted(unpriced))):
             if ids:

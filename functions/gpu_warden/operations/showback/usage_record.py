@@ -25,7 +25,7 @@ MOST_GAPS = 20
 def record_days(run: Run) -> None:
     deployment = run.deployment
     days = [day for day in _open_days(deployment) if midnight(day) + DAY + SETTLING <= now()]
-    looking = (meter for meter in all_meters(deployment) if days and not meter.looks_back)
+    looking = (meter for meter in all_meters(deployment) if days and not meter.lists_past)
     unlisted = [meter.name for meter in looking if not note_uptimes(run, meter, time_share=0.2)]
     for day in days:
         if not _record(run, day, unlisted):

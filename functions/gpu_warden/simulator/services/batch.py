@@ -31,7 +31,7 @@ class Batch:
     def describe_jobs(self, request: Json) -> Json:
         if len(request["jobs"]) > 100:
             raise Refused("ClientException", "At most 100 jobs")
-        return {"jobs": [_as_of_now(self.jobs[one]) for one in request["jobs"] if one in self.jobs]}
+        return {"jobs": [_as_of_now(self.jobs[job_id]) for job_id in request["jobs"] if job_id in self.jobs]}
 
 
 def _as_of_now(job: Json) -> Json:

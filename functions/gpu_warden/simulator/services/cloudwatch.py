@@ -114,7 +114,9 @@ class CloudWatch:
         return {}
 
     def describe_alarms(self, request: Json) -> Json:
-        names = request.get("AlarmNames") or [one for one in self.alarms if one.startswith(request["AlarmNamePrefix"])]
+        names = request.get("AlarmNames") or [
+            alarm for alarm in self.alarms if alarm.startswith(request["AlarmNamePrefix"])
+        ]
         return paged("MetricAlarms", [self.alarms[name] for name in names if name in self.alarms], request, most=100)
 
     def delete_alarms(self, request: Json) -> Json:

@@ -69,14 +69,14 @@ def _groups(charges: Sequence[Charge], request: Json) -> list[Json]:
     key = request["GroupBy"][1]["Key"]
     return [
         {
-            "Keys": [one.usage_type, one.record if key == "RECORD_TYPE" else f"{key}${one.tags.get(key, '')}"],
+            "Keys": [charge.usage_type, charge.record if key == "RECORD_TYPE" else f"{key}${charge.tags.get(key, '')}"],
             "Metrics": {
-                name: {"Amount": str(one.hours if name == "UsageQuantity" else one.dollars)}
+                name: {"Amount": str(charge.hours if name == "UsageQuantity" else charge.dollars)}
                 for name in request["Metrics"]
             },
         }
-        for one in charges
-        if all(_passes(one, wanted) for wanted in request["Filter"]["And"])
+        for charge in charges
+        if all(_passes(charge, wanted) for wanted in request["Filter"]["And"])
     ]
 
 
@@ -94,7 +94,7 @@ class SavingsPlans:
         return paged("savingsPlans", self.plans, request, most=1, token="nextToken")
 
     def describe_savings_plans_offering_rates(self, request: Json) -> Json:
-        (name,) = next(one["values"] for one in request["filters"] if one["name"] == "instanceType")
+        (name,) = next(condition["values"] for condition in request["filters"] if condition["name"] == "instanceType")
         rates = [
             {
                 "savingsPlanOffering": {"durationSeconds": years * YEAR_SECONDS},

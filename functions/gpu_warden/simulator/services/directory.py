@@ -80,7 +80,9 @@ class Identity:
 
 class Organizations:
     def __init__(self, account_ids: Sequence[str]) -> None:
-        self.accounts = [{"Id": one, "Name": f"Account {one[:4]}", "State": "ACTIVE"} for one in account_ids]
+        self.accounts = [
+            {"Id": account_id, "Name": f"Account {account_id[:4]}", "State": "ACTIVE"} for account_id in account_ids
+        ]
 
     def list_accounts(self, request: Json) -> Json:
         return paged("Accounts", self.accounts, request, most=2)

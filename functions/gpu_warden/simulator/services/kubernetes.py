@@ -22,7 +22,7 @@ HOME = {"name": "home", "persistentVolumeClaim": {"claimName": "home"}}  # every
 NVME = {"name": "nvme", "persistentVolumeClaim": {"claimName": "nvme"}}
 SHARED_MEMORY = {"name": "shm", "emptyDir": {"medium": "Memory"}}
 _SOURCES = {"home": {"csi": {"driver": "ebs.csi.aws.com"}}, "nvme": {"local": {"path": "/mnt/nvme"}}}
-_RECIPES = {one.kind: one for one in PATCHED}
+_RECIPES = {recipe.kind: recipe for recipe in PATCHED}
 
 
 @dataclass(eq=False)
@@ -102,8 +102,10 @@ class Kubernetes:
     def get_objects(self, request: Json) -> Json:
         *_, parent, last = request["Path"].split("/")
         if last == "apis":
-            groups = {one.item["apiVersion"] for one in self.workloads} - {"v1"}
-            return {"groups": [{"name": one.split("/")[0], "versions": [{"groupVersion": one}]} for one in groups]}
+            groups = {workload.item["apiVersion"] for workload in self.workloads} - {"v1"}
+            return {
+                "groups": [{"name": group.split("/")[0], "versions": [{"groupVersion": group}]} for group in groups]
+            }
         if parent == "namespaces":
             return self.namespaces[last]
         if parent == "v1" or last == "poddisruptionbudgets":
@@ -132,9 +134,9 @@ class Kubernetes:
 
     def at(self, path: str) -> Running:
         namespace, _, name = path.removesuffix("/eviction").split("/")[-3:]
-        for one in self.workloads:
-            if (one.item["metadata"]["namespace"], one.name) == (namespace, name) and not one.evicted:
-                return one
+        for workload in self.workloads:
+            if (workload.item["metadata"]["namespace"], workload.name) == (namespace, name) and not workload.evicted:
+                return workload
         raise Refused("NotFound", status=404)
 
     def _all(self, plural: str) -> Iterator[Json]:
@@ -148,9 +150,13 @@ class Kubernetes:
             for namespace, (name, source) in product(self.namespaces, _SOURCES.items()):
                 yield {"spec": {"claimRef": {"namespace": namespace, "name": name}, **source}}
         elif plural == "pods":
-            yield from (pod for one in self.workloads for pod in (*one.pods, *(one.others if one.wanted else ())))
+            yield from (
+                pod
+                for workload in self.workloads
+                for pod in (*workload.pods, *(workload.others if workload.wanted else ()))
+            )
         else:
-            yield from (one.item for one in self.workloads if plural_of(one.item["kind"]) == plural)
+            yield from (workload.item for workload in self.workloads if plural_of(workload.item["kind"]) == plural)
 
     # Its controllers
 

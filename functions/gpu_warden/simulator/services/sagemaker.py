@@ -93,7 +93,10 @@ class SageMaker:
 
     def get_resources(self, request: Json) -> Json:
         """The tagging API's, which lower-cases ARNs."""
-        tagged = [{"ResourceARN": one.arn.lower(), "Tags": as_tags(one.tags)} for one in self.endpoints.values()]
+        tagged = [
+            {"ResourceARN": endpoint.arn.lower(), "Tags": as_tags(endpoint.tags)}
+            for endpoint in self.endpoints.values()
+        ]
         return paged("ResourceTagMappingList", tagged, request, most=100, token="PaginationToken")
 
     def list_tags(self, request: Json) -> Json:
@@ -115,7 +118,7 @@ class SageMaker:
         return {}
 
     def list_endpoints(self, request: Json) -> Json:
-        listed = [{"EndpointName": one.name, "EndpointArn": one.arn} for one in self.endpoints.values()]
+        listed = [{"EndpointName": endpoint.name, "EndpointArn": endpoint.arn} for endpoint in self.endpoints.values()]
         return paged("Endpoints", listed, request, most=100)
 
     def describe_endpoint(self, request: Json) -> Json:
@@ -155,7 +158,9 @@ class SageMaker:
 
     def list_notebook_instances(self, request: Json) -> Json:
         wanted = request.get("StatusEquals")
-        listed = [one for one in self.notebooks.values() if wanted in (None, one["NotebookInstanceStatus"])]
+        listed = [
+            notebook for notebook in self.notebooks.values() if wanted in (None, notebook["NotebookInstanceStatus"])
+        ]
         return paged("NotebookInstances", listed, request, most=100)
 
     def describe_notebook_instance(self, request: Json) -> Json:

@@ -28,7 +28,9 @@ class AutoScaling:
         return (target["MinCapacity"], target["MaxCapacity"]) if (target := self.targets.get(unit)) else None
 
     def can_wake(self, unit: str) -> bool:
-        steps = [one["PolicyARN"] for one in self.policies[unit].values() if one["PolicyType"] == "StepScaling"]
+        steps = [
+            policy["PolicyARN"] for policy in self.policies[unit].values() if policy["PolicyType"] == "StepScaling"
+        ]
         return any(action in steps for alarm in self._alarms.values() for action in alarm.get("AlarmActions", []))
 
     def catch_up(self) -> None:
@@ -99,7 +101,7 @@ class AutoScaling:
 
     def _scale(self, unit: str, part: Capacity, minute: int) -> None:
         if limits := self.limits(unit):
-            tracked = any(one["PolicyType"] == "TargetTrackingScaling" for one in self.policies[unit].values())
+            tracked = any(policy["PolicyType"] == "TargetTrackingScaling" for policy in self.policies[unit].values())
             follows = tracked and (part.desired or self.can_wake(unit))
             wanted = part.demand(minute) if part.demand and follows else part.desired
             part.ask(max(limits[0], min(limits[1], wanted)), minute)

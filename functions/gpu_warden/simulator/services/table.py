@@ -42,7 +42,9 @@ class MemoryTable:
 
     def batch_write_item(self, request: Json) -> Json:
         (writes,) = request["RequestItems"].values()
-        keys = {(key["pk"]["S"], key["sk"]["S"]) for one in writes for each in one.values() for key in each.values()}
+        keys = {
+            (key["pk"]["S"], key["sk"]["S"]) for write in writes for each in write.values() for key in each.values()
+        }
         if len(writes) > min(25, len(keys)):
             raise Refused("ValidationException", "At most 25 writes, and each to a different item")
         for write in writes:

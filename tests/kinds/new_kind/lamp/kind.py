@@ -12,9 +12,8 @@ from gpu_warden.core.stopping.scheduled_stop import SCHEDULED_STOPS, ScheduledSt
 from gpu_warden.core.tags import ROLE, Role
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
-from gpu_warden.engine.calls import stop_step
 from gpu_warden.engine.capabilities.mixins import Explaining
-from gpu_warden.engine.kind import RereadingKind
+from gpu_warden.engine.kind import RereadingKind, stop_step
 from gpu_warden.store.format import StoredScheduledStop
 
 LIT: dict[str, datetime] = {}  # it stands in for the service

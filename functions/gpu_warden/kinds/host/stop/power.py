@@ -9,7 +9,7 @@ from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, PARTLY_DONE, Pace, code_of, describe
 from gpu_warden.core.facts.ec2 import Host, Protection
 from gpu_warden.core.tags import ROLE
-from gpu_warden.engine.calls import AlreadyStopped
+from gpu_warden.engine.kind import AlreadyStopped
 
 if TYPE_CHECKING:
     from types_boto3_ec2.type_defs import FilterTypeDef

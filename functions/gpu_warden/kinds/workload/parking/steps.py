@@ -7,8 +7,7 @@ from dataclasses import replace
 from gpu_warden.clock import now
 from gpu_warden.core.decision import Action, Refusal
 from gpu_warden.core.verdict import Verdict
-from gpu_warden.engine.calls import CallFailed, Overtaken, stop_step
-from gpu_warden.engine.kind import Step
+from gpu_warden.engine.kind import CallFailed, Overtaken, Step, stop_step
 from gpu_warden.log import log
 
 from ..cluster_api.api import Denied, KubeApi, path_of

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
+from gpu_warden.aws.account import gpu_hosts
 from gpu_warden.aws.costs import CostExplorer
-from gpu_warden.aws.gpu_hosts import gpu_hosts
 from gpu_warden.clock import now
 from gpu_warden.core.facts.ec2 import Power
 from gpu_warden.core.finding import Finding

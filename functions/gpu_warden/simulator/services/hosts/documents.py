@@ -23,7 +23,7 @@ class Documents:
     def check(self, machine: Machine, inside: Inside) -> Json:
         load = machine.load(minute_of(now()))
         assert load
-        waiting = [one for one in inside.copies if not one.done_at and one.address.endswith(COPY_ENDING)]
+        waiting = [copy for copy in inside.copies if not copy.done_at and copy.address.endswith(COPY_ENDING)]
         return {
             "input_seconds_ago": (now() - inside.typed_at) // SECOND if inside.typed_at else None,
             "busy": [*inside.locks, *inside.busy],
@@ -36,8 +36,8 @@ class Documents:
             "local_cache_bytes": inside.cache_bytes,
             "local_fingerprint": None if inside.has_too_many_files else inside.fingerprint,
             "copies": [
-                {"address": one.address, "bytes": one.size, "made": int(one.made.timestamp()), "boot": one.boot}
-                for one in waiting[-3:]
+                {"address": copy.address, "bytes": copy.size, "made": int(copy.made.timestamp()), "boot": copy.boot}
+                for copy in waiting[-3:]
             ],
             "unseen": inside.unseen,
         }
@@ -53,9 +53,9 @@ class Documents:
         return Copy(address=address, boot=boot, size=size, files=inside.files, edits=inside.local_edits)
 
     def end_save(self, inside: Inside, copy: Copy, boot: str, at: datetime) -> None:
-        for earlier in (one for one in inside.copies if one.boot == boot):
+        for earlier in (copy for copy in inside.copies if copy.boot == boot):
             earlier.done_at = earlier.done_at or at
-        for earlier in (one for one in inside.copies if one.done_at and f"{one.done_at:{BOOT_NAME}}" >= boot):
+        for earlier in (copy for copy in inside.copies if copy.done_at and f"{copy.done_at:{BOOT_NAME}}" >= boot):
             earlier.was_put_back = False
         copy.was_put_back = False
         copy.boot = boot
@@ -92,9 +92,9 @@ class Documents:
 
 
 def wanted_copies(machine: Machine, inside: Inside, numbers: str) -> list[Copy]:
-    named = [one for one in inside.copies if one.was_put_back and number_of(one.address) in numbers.split(",")]
-    earlier = (one for one in inside.copies if one.boot != f"{machine.booted:{BOOT_NAME}}")
-    return [one for one in earlier if not one.done_at or (one in named and one.done_at < machine.booted)]
+    named = [copy for copy in inside.copies if copy.was_put_back and number_of(copy.address) in numbers.split(",")]
+    earlier = (copy for copy in inside.copies if copy.boot != f"{machine.booted:{BOOT_NAME}}")
+    return [copy for copy in earlier if not copy.done_at or (copy in named and copy.done_at < machine.booted)]
 
 
 def _arn_of(machine: Machine) -> str:

@@ -60,15 +60,19 @@ class Ec2:
         return machine
 
     def describe_instances(self, request: Json) -> Json:
-        filters = {one["Name"]: one["Values"] for one in request.get("Filters", [])}
+        filters = {condition["Name"]: condition["Values"] for condition in request.get("Filters", [])}
         if ids := filters.pop("instance-id", None):
-            machines = [self.machines[one] for one in ids if one in self.machines]
+            machines = [self.machines[host_id] for host_id in ids if host_id in self.machines]
         else:
-            machines = [self._machine(one) for one in request.get("InstanceIds", self.machines)]
-        listed = [one for one in machines if one.state != "terminated" or now() < one.changes[-1][0] + HOUR]
-        found = [one for one in listed if all(_passes(one, name, values) for name, values in filters.items())]
+            machines = [self._machine(host_id) for host_id in request.get("InstanceIds", self.machines)]
+        listed = [
+            machine for machine in machines if machine.state != "terminated" or now() < machine.changes[-1][0] + HOUR
+        ]
+        found = [
+            machine for machine in listed if all(_passes(machine, name, values) for name, values in filters.items())
+        ]
         page = paged("Reservations", found, request, most=1000)
-        return page | {"Reservations": [{"Instances": [one.describe()]} for one in page["Reservations"]]}
+        return page | {"Reservations": [{"Instances": [machine.describe()]} for machine in page["Reservations"]]}
 
     def describe_instance_types(self, request: Json) -> Json:
         names = request.get("InstanceTypes", list(MODELS))
@@ -79,7 +83,7 @@ class Ec2:
     def describe_fleets(self, request: Json) -> Json:
         if set(request["FleetIds"]) - self.fleets.keys():
             raise Refused("InvalidFleetId.NotFound")
-        return {"Fleets": [{"FleetId": one, "Type": self.fleets[one]} for one in request["FleetIds"]]}
+        return {"Fleets": [{"FleetId": fleet_id, "Type": self.fleets[fleet_id]} for fleet_id in request["FleetIds"]]}
 
     def describe_instance_attribute(self, request: Json) -> Json:
         machine = self._machine(request["InstanceId"])
@@ -171,7 +175,7 @@ class Ec2:
 
     def describe_volumes(self, request: Json) -> Json:
         ids = request.get("VolumeIds") or request["Filters"][0]["Values"]
-        return {"Volumes": [{"VolumeId": one, "VolumeType": "gp3", "Size": 500, "Iops": 3000} for one in ids]}
+        return {"Volumes": [{"VolumeId": host_id, "VolumeType": "gp3", "Size": 500, "Iops": 3000} for host_id in ids]}
 
     def create_snapshots(self, request: Json) -> Json:
         which = request["InstanceSpecification"]
@@ -198,16 +202,16 @@ class Ec2:
         wanted = set(request["Filters"][0]["Values"])  # ids, descriptions, or the keys of tags
         described = [
             {
-                "SnapshotId": one.id,
-                "VolumeId": one.volume,
-                "StartTime": one.began,
-                "State": one.state,
+                "SnapshotId": snapshot.id,
+                "VolumeId": snapshot.volume,
+                "StartTime": snapshot.began,
+                "State": snapshot.state,
                 "VolumeSize": 500,
-                "Description": one.description,
-                "Tags": as_tags(one.tags),
+                "Description": snapshot.description,
+                "Tags": as_tags(snapshot.tags),
             }
-            for one in self.snapshots.values()
-            if wanted & {one.id, one.description, *one.tags}
+            for snapshot in self.snapshots.values()
+            if wanted & {snapshot.id, snapshot.description, *snapshot.tags}
         ]
         return paged("Snapshots", described, request, most=1000)
 
@@ -222,16 +226,16 @@ class Ec2:
         return {"UefiData": f"variables of {self._machine(request['InstanceId']).id}"}
 
     def register_image(self, request: Json) -> Json:
-        if any(one["Ebs"]["SnapshotId"] not in self.snapshots for one in request["BlockDeviceMappings"]):
+        if any(mapping["Ebs"]["SnapshotId"] not in self.snapshots for mapping in request["BlockDeviceMappings"]):
             raise Refused("InvalidSnapshot.NotFound")
         self.images[image := self._new_id("ami")] = request
         self._listed_from[image] = now() + 5 * SECOND
         return {"ImageId": image}
 
     def describe_images(self, request: Json) -> Json:
-        if any(now() < self._listed_from[one] for one in request["ImageIds"]):
+        if any(now() < self._listed_from[image_id] for image_id in request["ImageIds"]):
             raise Refused("InvalidAMIID.NotFound")
-        return {"Images": [{"ImageId": one, "State": "available"} for one in request["ImageIds"]]}
+        return {"Images": [{"ImageId": image_id, "State": "available"} for image_id in request["ImageIds"]]}
 
     def deregister_image(self, request: Json) -> Json:
         del self.images[request["ImageId"]]

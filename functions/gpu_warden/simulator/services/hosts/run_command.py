@@ -43,33 +43,41 @@ class RunCommand:
         self._under_way: list[Invocation] = []
 
     def on(self, machine: Machine, document: str) -> list[Invocation]:
-        return [one for one in self.invocations if one.machine is machine and one.document == document]
+        return [
+            invocation
+            for invocation in self.invocations
+            if invocation.machine is machine and invocation.document == document
+        ]
 
     def catch_up(self) -> None:
         moment = now()
-        ended = [one for one in self._under_way if one.ends and one.ends <= moment]
-        self._under_way = [one for one in self._under_way if not one.ends or one.ends > moment]
-        for one in sorted(ended, key=lambda one: one.ends or one.sent):
-            if any(one.sent <= at < (one.ends or at) for at, _, _ in one.machine.changes):
-                one.status = "Failed"
+        ended = [invocation for invocation in self._under_way if invocation.ends and invocation.ends <= moment]
+        self._under_way = [
+            invocation for invocation in self._under_way if not invocation.ends or invocation.ends > moment
+        ]
+        for invocation in sorted(ended, key=lambda invocation: invocation.ends or invocation.sent):
+            if any(invocation.sent <= at < (invocation.ends or at) for at, _, _ in invocation.machine.changes):
+                invocation.status = "Failed"
                 continue
-            answer = one.finish()
-            one.output = one.output or json.dumps(answer)
-            one.status = "Failed" if one.document == RESTORE_DOCUMENT and answer.get("error") else "Success"
+            answer = invocation.finish()
+            invocation.output = invocation.output or json.dumps(answer)
+            invocation.status = (
+                "Failed" if invocation.document == RESTORE_DOCUMENT and answer.get("error") else "Success"
+            )
 
     def describe_instance_information(self, request: Json) -> Json:
-        machines = (self._machines[one] for one in request["Filters"][0]["Values"])
+        machines = (self._machines[host_id] for host_id in request["Filters"][0]["Values"])
         listed = [
-            {"InstanceId": one.id, "PingStatus": one.inside.ping, "PlatformType": "Linux"}
-            for one in machines
-            if one.inside and _has_agent(one)
+            {"InstanceId": machine.id, "PingStatus": machine.inside.ping, "PlatformType": "Linux"}
+            for machine in machines
+            if machine.inside and _has_agent(machine)
         ]
         return paged("InstanceInformationList", listed, request, most=50)
 
     def send_command(self, request: Json) -> Json:
         if len(request["InstanceIds"]) > 50:
             raise Refused("ValidationException")
-        machines = [self._machines[one] for one in request["InstanceIds"]]
+        machines = [self._machines[host_id] for host_id in request["InstanceIds"]]
         if not all(map(_has_agent, machines)):
             raise Refused("InvalidInstanceId")
         self.catch_up()
@@ -87,23 +95,27 @@ class RunCommand:
             return {"CommandInvocations": _rollouts_on(self._machines[request["InstanceId"]])}
         listed = [
             {
-                "InstanceId": one.machine.id,
-                "Status": one.status,
-                "CommandPlugins": [{"Output": "" if one.status == "InProgress" else one.output[:2400]}],
+                "InstanceId": invocation.machine.id,
+                "Status": invocation.status,
+                "CommandPlugins": [{"Output": "" if invocation.status == "InProgress" else invocation.output[:2400]}],
             }
-            for one in self._readable(request["CommandId"])
+            for invocation in self._readable(request["CommandId"])
         ]
         return paged("CommandInvocations", listed, request, most=50)
 
     def get_command_invocation(self, request: Json) -> Json:
-        for one in self._readable(request["CommandId"]):
-            if one.machine.id == request["InstanceId"]:
-                return {"Status": one.status, "StandardOutputContent": one.output[:24_000], "StandardErrorContent": ""}
+        for invocation in self._readable(request["CommandId"]):
+            if invocation.machine.id == request["InstanceId"]:
+                return {
+                    "Status": invocation.status,
+                    "StandardOutputContent": invocation.output[:24_000],
+                    "StandardErrorContent": "",
+                }
         raise Refused("InvocationDoesNotExist")
 
     def _readable(self, command: str) -> list[Invocation]:
         self.catch_up()
-        return [one for one in self._by_command[command] if now() > one.sent + 3 * SECOND]
+        return [invocation for invocation in self._by_command[command] if now() > invocation.sent + 3 * SECOND]
 
     def _begin(self, invocation: Invocation, inside: Inside) -> None:
         invocation.ends = now() + CHECK_TAKES
@@ -141,9 +153,14 @@ class RunCommand:
     def _begin_restore(self, invocation: Invocation, inside: Inside) -> None:
         """One that meets another waits for it, and then finds nothing to do."""
         machine = invocation.machine
-        others = (one for one in self._under_way if one.machine is machine and one.document == RESTORE_DOCUMENT)
+        others = (other for other in self._under_way if other.machine is machine and other.document == RESTORE_DOCUMENT)
         first = next(
-            (one for one in others if "bootedAt" in one.parameters and one.ends and one.sent >= machine.booted), None
+            (
+                other
+                for other in others
+                if "bootedAt" in other.parameters and other.ends and other.sent >= machine.booted
+            ),
+            None,
         )
         if "onlyProgress" in invocation.parameters:
             share = (now() - first.sent) / (first.ends - first.sent) if first and first.ends else 0
