@@ -13,12 +13,13 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from gpu_warden.core.money.arithmetic import MONTH_HOURS
-from gpu_warden.core.money.copies import S3_GIGABYTE, THROUGH_NAT
 from gpu_warden.core.money.own_cost import (
     COST_EXPLORER,
     LAMBDA_SECOND,
+    S3_GIGABYTE,
     SNAPSHOT_GIGABYTE,
     SWEEPS,
+    THROUGH_NAT,
     monthly_cluster_cost,
     monthly_cost,
 )

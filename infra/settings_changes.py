@@ -10,13 +10,12 @@ from gpu_warden.aws.clients import Clients
 from gpu_warden.aws.parameters import read_published
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import checked_settings
-from gpu_warden.core.settings.holidays import HolidayList
 from gpu_warden.core.settings.policies import NamedPolicy
 from gpu_warden.core.settings.stack import Target
-from gpu_warden.core.settings.values import Section
+from gpu_warden.core.settings.values import HolidayList, Section
 from gpu_warden.core.tags import NEVER, LocalData
 from gpu_warden.core.units import format_duration
-from gpu_warden.store.calendars import public_holidays
+from gpu_warden.store.settings_file import public_holidays
 
 _LONGER = ("warn_before", "idle_after", "after_hours_idle", "morning_grace", "stop_stuck_after", "scale_in_cooldown")
 _KEPT = ("keep_stopped", "keep_snapshots", "keep_saved")

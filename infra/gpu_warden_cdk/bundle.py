@@ -11,7 +11,7 @@ from typing import NamedTuple
 from uv import find_uv_bin
 
 import gpu_warden
-from gpu_warden.store.calendars import BUNDLED
+from gpu_warden.store.settings_file import BUNDLED
 
 SETTINGS_NAME = "gpu-warden.toml"
 

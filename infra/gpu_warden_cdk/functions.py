@@ -12,8 +12,7 @@ from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
 from gpu_warden.aws.access import Rights, allow
-from gpu_warden.store.calendars import calendars_as_json
-from gpu_warden.store.settings_file import SettingsFile
+from gpu_warden.store.settings_file import SettingsFile, calendars_as_json
 
 from .bundle import Platform, built
 from .permissions import granted

@@ -17,8 +17,7 @@ from gpu_warden.aws.parameters import read_published
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import checked_settings, parse_settings, setting_names
-from gpu_warden.store.calendars import public_holidays
-from gpu_warden.store.settings_file import SettingsFile
+from gpu_warden.store.settings_file import SettingsFile, public_holidays
 from tests.company import SETTINGS
 from tests.infra.conftest import EVERYTHING, ROOT, stacks_for, synthesized
 

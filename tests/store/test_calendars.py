@@ -5,8 +5,7 @@ from datetime import date
 import pytest
 
 from gpu_warden.core.parsing import Unreadable
-from gpu_warden.store.calendars import BUNDLED, calendars_as_json
-from gpu_warden.store.settings_file import SettingsFile
+from gpu_warden.store.settings_file import BUNDLED, SettingsFile, calendars_as_json
 
 EPIPHANY = date(2027, 1, 6)
 

@@ -20,7 +20,7 @@ from gpu_warden.kinds.snapshot.rules import SnapshotState
 from gpu_warden.kinds.workload.costs import holdings
 from gpu_warden.kinds.workload.model.state import Park
 from gpu_warden.simulator.account import TABLE
-from gpu_warden.store import actions, bills, history, looks, uptimes, usage
+from gpu_warden.store import actions, bills, history, uptimes, usage
 from gpu_warden.store.checkpoints import read_checkpoint
 from gpu_warden.store.control import read_control, write_control
 from gpu_warden.store.format import Codec, Stored, StoredControl, StoredNotice, StoredRecord, StoredScheduledStop
@@ -48,7 +48,7 @@ OTHER_CODECS = {
     "usage": usage.PAGE,
     "day": usage.DAY,
     "bill": bills.CODEC,
-    "break": looks.CODEC,
+    "break": uptimes.BREAK,
     "holdings": holdings.PAGE,
     "cap": actions.CODEC,
     "snapshot": Codec(Record[SnapshotState], StoredRecord[SnapshotKind.stored]),

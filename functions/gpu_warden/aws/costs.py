@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import date
 
 from gpu_warden.core.money.commitments import Billed
-from gpu_warden.core.money.spend import Daily
 
 from .clients import Clients, Json, paged_items
 
@@ -29,7 +28,7 @@ class CostExplorer:
             _only("LINKED_ACCOUNT", [account_id]),
         ]
 
-    def daily_spend(self, start: date, end: date, spellings: Sequence[str]) -> Daily:
+    def daily_spend(self, start: date, end: date, spellings: Sequence[str]) -> dict[date, dict[str, float]]:
         """By the value of one tag. To AWS, each spelling of its key is a different tag."""
         daily: dict[date, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         for number, key in enumerate(spellings):

@@ -17,7 +17,7 @@ class Control:
     by: str = ""  # empty if it ended by itself
     at: datetime | None = None  # of the latest pause or resume
     until: datetime | None = None
-    untold: bool = False  # Slack has still to hear of it
+    unannounced: bool = False  # Slack has still to hear of it
     for_deletion: bool = False  # the stack is being deleted
     only: Mapping[str, "Control"] = field(default_factory=dict)  # by kind; each is a switch of its own
 
@@ -29,7 +29,7 @@ class Control:
         """By kind, or `EVERYTHING`. A pause whose time is over has ended."""
         stored = {EVERYTHING: replace(self, only={}), **self.only}
         return {
-            scope: Control(at=one.until, untold=True) if one.until and one.until <= now else one
+            scope: Control(at=one.until, unannounced=True) if one.until and one.until <= now else one
             for scope, one in stored.items()
         }
 

@@ -11,8 +11,7 @@ from gpu_warden.clock import now
 from gpu_warden.core.money.uptime import Key, Readings, Uptime, follow
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.store.checkpoints import USAGE_BEGAN, write_checkpoint_once
-from gpu_warden.store.looks import last_look, write_break, write_look
-from gpu_warden.store.uptimes import Uptimes
+from gpu_warden.store.uptimes import Uptimes, read_last_check, write_break, write_last_check
 
 from .deployment import Deployment
 from .evaluate import in_turn
@@ -63,13 +62,13 @@ class MeterLog:
     def note(self, meter: str, at: datetime) -> None:
         if meter in self._noted and at - self._noted[meter] < HOUR:
             return
-        last = last_look(self._table, meter)
+        last = read_last_check(self._table, meter)
         if not last:
             write_checkpoint_once(self._table, USAGE_BEGAN, at)
         elif at - last > LONG_BREAK:
             write_break(self._table, meter, start=last, end=at)
         if not last or at - last >= HOUR:
-            write_look(self._table, meter, at)
+            write_last_check(self._table, meter, at)
             last = at
         self._noted[meter] = last
 

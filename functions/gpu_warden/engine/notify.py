@@ -126,10 +126,10 @@ def _send(run: Run, chat: Chat, channel: str, batch: list[PendingNotice]) -> lis
 def announce_pauses(run: Run) -> bool:
     """Returns whether the chat has now heard everything."""
     deployment = run.deployment
-    untold = {scope: switch for scope, switch in run.read_control().switches(now()).items() if switch.untold}
-    if not untold:
+    due = {scope: switch for scope, switch in run.read_control().switches(now()).items() if switch.unannounced}
+    if not due:
         return True
-    lines = [describe_switch(scope, switch, deployment.settings.timezone, now()) for scope, switch in untold.items()]
+    lines = [describe_switch(scope, switch, deployment.settings.timezone, now()) for scope, switch in due.items()]
     log.info(" ".join(lines))
     if not post_report(run, f"gpu-warden: {deployment.location}", {"": lines}):
         return False
@@ -137,7 +137,7 @@ def announce_pauses(run: Run) -> bool:
     def as_told(control: Control) -> Control:
         switches = control.switches(now())
         told = {
-            scope: replace(switch, untold=False) for scope, switch in untold.items() if switches.get(scope) == switch
+            scope: replace(switch, unannounced=False) for scope, switch in due.items() if switches.get(scope) == switch
         }
         return Control.of(switches | told)
 

@@ -190,7 +190,7 @@ class StoredControl(Stored):
     by: str = ""
     at: Time | None = None
     until: Time | None = None
-    untold: bool = False
+    unannounced: bool = Field(default=False, alias="untold")
     for_deletion: bool = False
     only: dict[str, "StoredControl"] = {}
 

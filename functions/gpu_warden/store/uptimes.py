@@ -1,12 +1,15 @@
 """One item for each uptime, until the days that it touches are in the usage record."""
 
 from collections.abc import Iterable, Iterator
-from datetime import UTC
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from gpu_warden.core.money.uptime import Uptime, without_overlaps
 
 from .format import Codec, Stored, StoredResource, Time
-from .table import Table, readable
+from .history import KEPT_FOR
+from .table import Foreign, Table, readable
 
 
 class StoredUptime(Stored):
@@ -44,3 +47,39 @@ class Uptimes:
 
 def _key(uptime: Uptime) -> str:
     return f"{uptime.resource.id}#{uptime.part}#{uptime.start.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Break:
+    meter: str
+    start: datetime  # the last check before it
+    end: datetime | None = None  # None: that check is still the latest
+
+
+class StoredBreak(Stored):
+    meter: str
+    start: Time
+    end: Time | None = None
+
+
+BREAK = Codec(Break, StoredBreak)
+
+
+def read_last_check(table: Table, meter: str) -> datetime | None:
+    item = table.get("break", meter)
+    with suppress(Foreign):
+        return item.open(BREAK).start if item else None
+    return None
+
+
+def write_last_check(table: Table, meter: str, at: datetime) -> None:
+    table.put("break", meter, BREAK.encode(Break(meter=meter, start=at)))
+
+
+def write_break(table: Table, meter: str, start: datetime, end: datetime) -> None:
+    data = BREAK.encode(Break(meter=meter, start=start, end=end))
+    table.put("break", f"{meter}#{start:%Y-%m-%dT%H:%M}", data, expires=end + KEPT_FOR)
+
+
+def read_breaks(table: Table) -> list[Break]:
+    return [one for _, one in readable(table.query("break"), BREAK)]

@@ -4,8 +4,7 @@ import pytest
 
 from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action
-from gpu_warden.core.facts.ec2 import Snapshot
-from gpu_warden.core.facts.retention import Retention
+from gpu_warden.core.facts.ec2 import Retention, Snapshot
 from gpu_warden.core.history import Event
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.stopping.dry_run import apply_dry_run

@@ -21,8 +21,7 @@ from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import checked_settings
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.log import log
-from gpu_warden.store.calendars import public_holidays
-from gpu_warden.store.settings_file import SettingsFile
+from gpu_warden.store.settings_file import SettingsFile, public_holidays
 
 from ..input.options import Place
 from ..render.progress import Progress

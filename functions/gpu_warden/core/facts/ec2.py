@@ -1,10 +1,11 @@
 """An EC2 host as AWS describes it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import Protocol
 
 from ..resource import Resource
 from ..tags import Tags
@@ -182,3 +183,27 @@ def manager_in(tags: Tags) -> str:
     if cluster := tags.get("skypilot-cluster-name"):  # it sets Ray's tags too, but runs no Ray autoscaler
         return "SkyPilot" if _SKYPILOT_MANAGED.search(cluster) else ""
     return "Ray" if tags.get("ray-node-type") == "worker" else ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retention:
+    terminated_at: datetime
+    promised: datetime
+    last_boot: datetime | None
+    saved: Collection[str]  # the snapshots that its termination waited for
+
+    def ends(self, keep: timedelta) -> datetime:
+        """A longer `keep` puts the promised date off. A shorter one never brings it forward."""
+        return max(self.promised, self.terminated_at + keep)
+
+    def covers(self, snapshot: Snapshot) -> bool:
+        """The date is not for the snapshots of an earlier boot, which nobody called finished."""
+        return snapshot.id in self.saved or (self.last_boot is not None and snapshot.began >= self.last_boot)
+
+
+class Retaining(Protocol):
+    """The state of a resource that leaves snapshots behind."""
+
+    @property
+    def retention(self) -> Retention | None:
+        """Without one, no timer deletes them."""

@@ -1,7 +1,7 @@
-"""The audit's result: one line for each resource, and the sums over them."""
+"""The audit's result: one line for each resource with its remedy, and the sums over them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -10,10 +10,28 @@ from ..tags import value_of
 from ..units import HOUR
 from .arithmetic import effective_gpu_hour
 from .commitments import Bills
-from .remedy import COMMITMENT, SPOT, Remedy
-from .usage import WEEK
+from .usage import WEEK, Offer
 
 MOSTLY = 0.9
+SPOT = "Spot candidate"
+COMMITMENT = "commitment candidate"
+
+
+@dataclass(frozen=True)
+class Remedy:
+    pattern: str
+    evidence: str
+    action: str = ""
+    monthly: float | None = None  # what it would have taken off this week's bill, for a month
+
+
+@dataclass(frozen=True)
+class Market:
+    """Prices in the resource's region, looked up only if a remedy needs them."""
+
+    offers: Callable[[], Sequence[Offer]]
+    spot: Callable[[str], float | None]
+    reserved: Callable[[str], float | None]
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,22 @@ from gpu_warden.core.parsing import Unreadable, parse_zone
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 
 from .clusters import Cluster
-from .holidays import HolidayList, Holidays
 from .host_check import HostCheck
 from .policies import Policies
 from .stack import Stack
-from .values import AfterHoursWindow, MorningGrace, Name, Percent, Positive, Section, WarningTime, Window, duration
+from .values import (
+    AfterHoursWindow,
+    HolidayList,
+    Holidays,
+    MorningGrace,
+    Name,
+    Percent,
+    Positive,
+    Section,
+    WarningTime,
+    Window,
+    duration,
+)
 
 
 class Idle(Section):

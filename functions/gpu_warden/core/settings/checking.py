@@ -9,8 +9,7 @@ from pydantic_core import ErrorDetails
 from gpu_warden.core.parsing import Unreadable, suggest
 
 from . import Settings
-from .holidays import Calendars, no_calendars
-from .values import Section
+from .values import Calendars, Section, no_calendars
 
 _REPEATED = ("policy", "cluster")
 

@@ -16,9 +16,19 @@ from gpu_warden.core.parsing import Unreadable, suggest
 from gpu_warden.core.tags import LONGEST_WINDOW, ROLE, Role, Tags, parse_idle_after
 from gpu_warden.core.units import MINUTE
 
-from .holidays import Holidays
 from .host_check import LocalDataSetting
-from .values import AfterHoursWindow, MorningGrace, Name, OneOrMore, Percent, Positive, Section, WarningTime, duration
+from .values import (
+    AfterHoursWindow,
+    Holidays,
+    MorningGrace,
+    Name,
+    OneOrMore,
+    Percent,
+    Positive,
+    Section,
+    WarningTime,
+    duration,
+)
 
 MOST_POLICIES = 1000
 SHORTEST_STUCK = 30 * MINUTE

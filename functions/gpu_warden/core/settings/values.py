@@ -1,13 +1,18 @@
 """The types of value that several sections share."""
 
-from datetime import timedelta
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import date, timedelta
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
 
 from gpu_warden.core.parsing import parse_duration
 from gpu_warden.core.tags import LONGEST_WINDOW, SHORTEST_WINDOW
 from gpu_warden.core.units import DAY, MINUTE
+
+from ..parsing import DASHES, Unreadable
 
 
 def duration(least: timedelta, most: timedelta) -> PlainValidator:
@@ -33,3 +38,39 @@ class Section(BaseModel):
         defer_build=True,  # all sections are then built once, together
         regex_engine="python-re",  # the default engine adds milliseconds to every cold start
     )
+
+
+Calendars = Callable[[str], Iterable[date]]  # the public holidays for a code such as DE-BY
+
+
+@dataclass(frozen=True)
+class HolidayList:
+    names: tuple[str, ...] = ()
+    days: frozenset[date] = frozenset()
+
+
+def no_calendars(code: str) -> Iterable[date]:
+    raise Unreadable(f"the holidays of {code} are not known here")
+
+
+def _read(value: object, info: ValidationInfo) -> HolidayList:
+    calendars: Calendars = info.context or no_calendars
+    listed = value if isinstance(value, list) else [value]
+    names = tuple(str(one).strip() for one in listed)
+    return HolidayList(names=names, days=frozenset(day for name in names for day in _days(name, calendars)))
+
+
+def _days(written: str, calendars: Calendars) -> Iterable[date]:
+    name = re.sub(r"\s*[-_/. ]\s*", "-", written.translate(DASHES)).upper()
+    if name[:1].isalpha():
+        return calendars(name)
+    parts = re.fullmatch(r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})", name)
+    if not parts:
+        raise Unreadable(f'"{written}" is neither a date such as 2027-12-24 (the year first) nor a code such as DE-BY')
+    try:
+        return [date(year=int(parts[1]), month=int(parts[2]), day=int(parts[3]))]
+    except ValueError:
+        raise Unreadable(f"there is no date {name}") from None
+
+
+Holidays = Annotated[HolidayList, PlainValidator(_read)]

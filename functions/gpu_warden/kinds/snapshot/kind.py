@@ -10,8 +10,7 @@ from gpu_warden.aws.snapshots import Snapshots
 from gpu_warden.clock import now
 from gpu_warden.core.control import Control
 from gpu_warden.core.decision import Action
-from gpu_warden.core.facts.ec2 import Snapshot
-from gpu_warden.core.facts.retention import Retaining
+from gpu_warden.core.facts.ec2 import Retaining, Snapshot
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.engine.deployment import Deployment

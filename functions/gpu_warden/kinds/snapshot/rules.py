@@ -5,8 +5,7 @@ from datetime import datetime
 from typing import Self
 
 from gpu_warden.core.decision import Action, Decision, Refusal
-from gpu_warden.core.facts.ec2 import Snapshot
-from gpu_warden.core.facts.retention import Retention
+from gpu_warden.core.facts.ec2 import Retention, Snapshot
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.observation import Observation
 from gpu_warden.core.resource import Resource

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpu_warden.clock import now
-from gpu_warden.core.facts.retention import Retaining
+from gpu_warden.core.facts.ec2 import Retaining
 from gpu_warden.core.record import Record
 from gpu_warden.engine.evaluate import Evaluation
 from gpu_warden.engine.reconcile import reconcile

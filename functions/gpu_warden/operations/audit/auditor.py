@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
-from gpu_warden.core.money.audit import Audit, Line, without_covered
+from gpu_warden.core.money.audit import Audit, Line, Market, without_covered
 from gpu_warden.core.money.commitments import Bills
-from gpu_warden.core.money.remedy import Market
 from gpu_warden.core.money.usage import Offer, Usage
 from gpu_warden.engine.capabilities.survey import Survey
 from gpu_warden.kinds import audit_parts

@@ -18,7 +18,7 @@ LONGEST_PAUSE = 30 * DAY
 def pause(deployment: Deployment, *, only: Collection[str], until: datetime | None, by: str) -> list[str]:
     """Returns what to tell whoever asked. A pause replaces an earlier one of the same things, and no other."""
     scopes = _scopes(deployment, only) or [EVERYTHING]
-    switch = Control(paused=True, by=by, at=now(), until=until, untold=True)
+    switch = Control(paused=True, by=by, at=now(), until=until, unannounced=True)
     before = change_control(
         deployment.table, lambda old: Control.of(old.switches(now()) | dict.fromkeys(scopes, switch))
     )
@@ -40,7 +40,7 @@ def resume(deployment: Deployment, *, only: Collection[str], by: str) -> list[st
         if scopes and EVERYTHING in pauses:
             raise Refused("The whole stack is paused. Run `gpu-warden resume` without --only.")
         # A needless resume would void every warning.
-        ended = {scope: Control(by=by, at=now(), untold=True) for scope in pauses if not scopes or scope in scopes}
+        ended = {scope: Control(by=by, at=now(), unannounced=True) for scope in pauses if not scopes or scope in scopes}
         return Control.of(control.switches(now()) | ended)
 
     pauses = change_control(deployment.table, change).pauses(now())

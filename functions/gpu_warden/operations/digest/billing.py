@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 from gpu_warden.aws.costs import CostExplorer
 from gpu_warden.clock import now
 from gpu_warden.core.money.commitments import Bills
-from gpu_warden.core.money.spend import TRAILING_DAYS, Spend, spend_up_to
 from gpu_warden.core.tags import Tags
 from gpu_warden.core.units import DAY, dollars
 from gpu_warden.engine.capabilities.reporter import Line
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.operations.shared.bills import active_commitments
+
+from .model import TRAILING_DAYS, Spend, spend_up_to
 
 MOST_SPELLINGS = 4  # each costs a question
 WORTH_SAYING = 1  # dollars a week

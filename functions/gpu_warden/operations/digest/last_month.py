@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 
 from gpu_warden.core.history import Event
 from gpu_warden.core.money.commitments import LeastSaved
-from gpu_warden.core.money.copies import COPY_EVENTS, CopyCosts
 from gpu_warden.core.money.ledger import Credit, Ledger, minutes_to_stop
+from gpu_warden.core.money.own_cost import COPY_EVENTS, CopyCosts
 from gpu_warden.core.money.usage import WEEK
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.deployment import Deployment

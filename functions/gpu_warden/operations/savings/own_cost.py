@@ -7,9 +7,8 @@ from gpu_warden.clock import now
 from gpu_warden.core.facts.ec2 import billed
 from gpu_warden.core.history import Event
 from gpu_warden.core.money.arithmetic import MONTH_HOURS
-from gpu_warden.core.money.copies import CopyCosts
 from gpu_warden.core.money.daily import hours_by_day, midnight
-from gpu_warden.core.money.own_cost import COST_EXPLORER, SNAPSHOT_GIGABYTE, monthly_cost
+from gpu_warden.core.money.own_cost import COST_EXPLORER, SNAPSHOT_GIGABYTE, CopyCosts, monthly_cost
 from gpu_warden.core.record import LONGEST_RUN
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.tags import ROLE, Role, value_of

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.money.commitments import RATE_HOLDS, Bills, LeastSaved
-from gpu_warden.core.money.copies import COPY_EVENTS, CopyCosts
 from gpu_warden.core.money.ledger import EVENTS, LOOK_BACK, Credit, CreditRules, Ledger, Savings, WouldBe
+from gpu_warden.core.money.own_cost import COPY_EVENTS, CopyCosts
 from gpu_warden.engine.capabilities.mixins import Crediting
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.kinds import class_of, kinds_with

@@ -15,7 +15,7 @@ from gpu_warden.kinds import all_meters, all_reporters
 from gpu_warden.operations.savings.report import bills_for, ledgers_between
 from gpu_warden.store.checkpoints import USAGE_BEGAN, read_checkpoint
 from gpu_warden.store.history import KEPT_FOR
-from gpu_warden.store.looks import read_breaks
+from gpu_warden.store.uptimes import read_breaks
 from gpu_warden.store.usage import read_days, read_usage
 
 from .day_reader import DayReader

@@ -6,7 +6,7 @@ from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, ODD_REPLY, Json, as_tags, code_of, describe
 from gpu_warden.aws.names import RESTORED_AS
 from gpu_warden.core.facts.ec2 import Host
-from gpu_warden.core.money.copies import DIRECTLY, THROUGH_INTERFACE_ENDPOINT, THROUGH_NAT
+from gpu_warden.core.money.own_cost import DIRECTLY, THROUGH_INTERFACE_ENDPOINT, THROUGH_NAT
 from gpu_warden.log import log
 from gpu_warden.on_host.names import NOTE_ENDING
 

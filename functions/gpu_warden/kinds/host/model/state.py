@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from gpu_warden.core.decision import Refusal
-from gpu_warden.core.facts.retention import Retention
+from gpu_warden.core.facts.ec2 import Retention
 from gpu_warden.core.history import Evidence
 from gpu_warden.core.stopping.countdown import Warned
 from gpu_warden.core.stopping.own_stop import OwnStop

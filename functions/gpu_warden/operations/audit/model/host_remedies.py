@@ -7,8 +7,8 @@ from statistics import fmean
 
 from gpu_warden.core.facts.signals import Point, activity_signals
 from gpu_warden.core.money.arithmetic import MONTH_HOURS, break_even, times
+from gpu_warden.core.money.audit import COMMITMENT, SPOT, Market, Remedy
 from gpu_warden.core.money.cards import CARDS
-from gpu_warden.core.money.remedy import COMMITMENT, SPOT, Market, Remedy
 from gpu_warden.core.money.usage import PERIOD, Offer, Usage
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import HOURS, ROLE, Role, value_of

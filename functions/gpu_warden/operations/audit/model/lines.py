@@ -3,8 +3,7 @@
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from gpu_warden.core.money.audit import Line
-from gpu_warden.core.money.remedy import Remedy
+from gpu_warden.core.money.audit import Line, Remedy
 from gpu_warden.core.money.usage import WEEK, Usage, by_hour
 from gpu_warden.core.units import HOUR
 

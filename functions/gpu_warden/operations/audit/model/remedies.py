@@ -6,7 +6,7 @@ from dataclasses import replace
 from zoneinfo import ZoneInfo
 
 from gpu_warden.core.facts.signals import Point
-from gpu_warden.core.money.remedy import Market, Remedy
+from gpu_warden.core.money.audit import Market, Remedy
 from gpu_warden.core.money.usage import WEEKS_A_MONTH, Usage
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import HOURS, ROLE, value_of

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.ec2 import Power
 from gpu_warden.core.history import Event
-from gpu_warden.core.money.copies import monthly_storage_cost
+from gpu_warden.core.money.own_cost import monthly_storage_cost
 from gpu_warden.core.observation import require
 from gpu_warden.core.units import MINUTE, dollars, format_duration, iso
 from gpu_warden.on_host.sizes import format_bytes

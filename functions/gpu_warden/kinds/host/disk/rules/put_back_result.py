@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from gpu_warden.core.history import Event
-from gpu_warden.core.money.copies import THROUGH_NAT, transfer_cost
+from gpu_warden.core.money.own_cost import THROUGH_NAT, transfer_cost
 from gpu_warden.core.observation import require
 from gpu_warden.core.tags import LocalData
 from gpu_warden.core.units import HOUR, MINUTE, dollars

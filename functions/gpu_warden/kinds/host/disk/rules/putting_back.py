@@ -8,7 +8,7 @@ from datetime import datetime
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.ec2 import Host, Power
-from gpu_warden.core.money.copies import monthly_storage_cost, pause_after_paying
+from gpu_warden.core.money.own_cost import monthly_storage_cost, pause_after_paying
 from gpu_warden.core.observation import require
 from gpu_warden.core.tags import ROLE, Role
 from gpu_warden.core.units import DAY, HOUR, MINUTE, dollars

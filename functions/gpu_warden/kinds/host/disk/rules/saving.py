@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.history import Event
-from gpu_warden.core.money.copies import (
+from gpu_warden.core.money.own_cost import (
     CHEAPEST_GPU_HOUR,
     GIGABYTE,
     THROUGH_NAT,

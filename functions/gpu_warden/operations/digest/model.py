@@ -8,9 +8,7 @@ from datetime import date
 from itertools import pairwise
 from statistics import fmean, pstdev
 
-from gpu_warden.core.units import DAY
-
-from ..units import dollars
+from gpu_warden.core.units import DAY, dollars
 
 TRAILING_DAYS = 30
 WORTH_SAYING = 10  # dollars a day
