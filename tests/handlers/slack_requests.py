@@ -20,7 +20,7 @@ def signed(body, key=SIGNING, age=0):
 
 def click(aws, action, user=OTHER, post=-1):
     (buttons,) = [block["elements"] for block in aws.slack.posts[post].body["blocks"] if block["type"] == "actions"]
-    (button,) = [one for one in buttons if one["action_id"] == action]
+    (button,) = [button for button in buttons if button["action_id"] == action]
     payload = {"user": {"id": user}, "actions": [button], "response_url": f"{aws.slack.url}/response"}
     return urlencode({"payload": json.dumps(payload)})
 

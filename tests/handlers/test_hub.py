@@ -51,7 +51,7 @@ def test_a_click_snoozes_that_host_and_no_namesake(company, boxes, post, name):
 )
 def test_the_owning_stack_checks_who_may_stop(company, boxes, user, post, is_allowed):
     assert ("is stopping" if is_allowed else "Only the owner") in send(company, click(company, "stop", user, post))
-    assert [box.state != "running" for box in boxes.values()] == [is_allowed and post == one for one in range(3)]
+    assert [box.state != "running" for box in boxes.values()] == [is_allowed and post == index for index in range(3)]
 
 
 def test_a_command_refuses_to_choose_between_namesakes(company, boxes):

@@ -49,7 +49,9 @@ def _handle(request: str, context: LambdaContext) -> tuple[list[str], str]:
             elif request == "Create":  # our own cost counts from now
                 write_checkpoint(run.deployment.table, INSTALLED, now())
             else:
-                leaving = wake_leaving(run.deployment, staying={one.name for one in run.deployment.settings.cluster})
+                leaving = wake_leaving(
+                    run.deployment, staying={cluster.name for cluster in run.deployment.settings.cluster}
+                )
                 return leaving.parked, f"Nothing could wake them without their cluster. {leaving.advice}"
     except Exception as error:  # CloudFormation waits an hour for an answer that never comes
         logger.exception("Could not attend to the request.")

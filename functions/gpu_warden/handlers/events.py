@@ -59,7 +59,7 @@ def _named_by(event: dict[str, Any], source: str, key: str) -> Iterator[Any]:
 
 def _checked(names: Iterator[Any], form: re.Pattern[str]) -> list[str]:
     try:
-        return sorted({one for one in names if isinstance(one, str) and form.fullmatch(one)})[:MOST_NAMES]
+        return sorted({name for name in names if isinstance(name, str) and form.fullmatch(name)})[:MOST_NAMES]
     except (AttributeError, LookupError, TypeError):
         return []
 

@@ -25,10 +25,10 @@ class JobReport:
 
     @classmethod
     def combined(cls, parts: Sequence["JobReport"]) -> "JobReport":
-        workloads = (one for part in parts for one in part.workloads)
+        workloads = (workload for part in parts for workload in part.workloads)
         return cls(
             tasks=[task for part in parts for task in part.tasks],
-            workloads=sorted(workloads, key=lambda one: -one.gpu_hours),
+            workloads=sorted(workloads, key=lambda workload: -workload.gpu_hours),
         )
 
     @property

@@ -55,7 +55,9 @@ class Auditor(Survey):
     def _lines(self, read: Callable[[], Iterable[Usage]]) -> list[Line]:
         settings = self.account.settings
         located = (replace(usage, resource=self.located(usage.resource)) for usage in read())
-        return [line_for(one, remedy_for(one, self._market, settings), self.end, settings.timezone) for one in located]
+        return [
+            line_for(usage, remedy_for(usage, self._market, settings), self.end, settings.timezone) for usage in located
+        ]
 
     @cached_property
     def _market(self) -> Market:

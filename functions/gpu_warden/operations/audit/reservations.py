@@ -18,10 +18,12 @@ UNCOUNTED = "No readings show how much of it was used, so today's count stands f
 
 def read_reservations(account: Account, account_id: str, end: datetime) -> Iterator[Usage]:
     for page in account.clients.ec2.get_paginator("describe_capacity_reservations").paginate():
-        for one in map(dict, page["CapacityReservations"]):
-            payer = one.get("UnusedReservationBillingOwnerId") or one["OwnerId"]  # of a shared one's unused hours
-            if payer == account_id and one["State"] in ("active", "expired", "cancelled"):
-                yield from _usage(account, one, end)
+        for reservation in map(dict, page["CapacityReservations"]):
+            payer = (
+                reservation.get("UnusedReservationBillingOwnerId") or reservation["OwnerId"]
+            )  # of a shared one's unused hours
+            if payer == account_id and reservation["State"] in ("active", "expired", "cancelled"):
+                yield from _usage(account, reservation, end)
 
 
 def _usage(account: Account, reservation: Json, end: datetime) -> Iterator[Usage]:

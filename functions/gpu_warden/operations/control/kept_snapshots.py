@@ -31,7 +31,7 @@ def kept_snapshots(deployment: Deployment, loaded: Iterable[Record[Any]]) -> lis
         expiry = retention.ends(keep) if retention and retention.covers(snapshot) else None
         if not _is_being_terminated(state) and not (expiry and now() < expiry + DAY):
             kept[snapshot.host_id].append(snapshot)
-    gigabytes = {host_id: sum(one.gigabytes for one in billed(its)) for host_id, its in kept.items()}
+    gigabytes = {host_id: sum(snapshot.gigabytes for snapshot in billed(its)) for host_id, its in kept.items()}
     return [(stored[host_id].resource, size * SNAPSHOT_GIGABYTE) for host_id, size in gigabytes.items()]
 
 

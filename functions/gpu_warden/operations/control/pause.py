@@ -44,8 +44,8 @@ def resume(deployment: Deployment, *, only: Collection[str], by: str) -> list[st
         return Control.of(control.switches(now()) | ended)
 
     pauses = change_control(deployment.table, change).pauses(now())
-    left = {scope: one for scope, one in pauses.items() if scopes and scope not in scopes}
-    others = [describe_switch(scope, one, deployment.settings.timezone, now()) for scope, one in left.items()]
+    left = {scope: switch for scope, switch in pauses.items() if scopes and scope not in scopes}
+    others = [describe_switch(scope, switch, deployment.settings.timezone, now()) for scope, switch in left.items()]
     done = f"Resumed for {' and '.join(f'{scope}s' for scope in scopes)}." if scopes else "Resumed."
     return [done if len(left) < len(pauses) else "There was no such pause to end.", *others]
 

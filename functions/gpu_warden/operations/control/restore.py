@@ -42,7 +42,9 @@ def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
     if termination.kept_until:  # first, since whatever follows can fail or be interrupted
         until = now() + deployment.settings.training.keep_snapshots
         change_record(deployment.service(HostKind).records, record.resource, partial(_kept_until, until))
-    earlier = [one for one in deployment.history.between(termination.at, now(), host_id) if one.event is Event.RESTORED]
+    earlier = [
+        entry for entry in deployment.history.between(termination.at, now(), host_id) if entry.event is Event.RESTORED
+    ]
     earlier_ids = [str(entry.evidence["as"]) for entry in earlier]
     for host in deployment.instances.by_id(earlier_ids):
         if host.power is not Power.GONE:
@@ -71,14 +73,14 @@ def _with_newest_snapshots(
 ) -> tuple[Blueprint, list[str]]:
     """A host that ran to its end has later ones than its blueprint names. Also returns those of them that failed."""
     by_id = {snapshot.id: snapshot for snapshot in snapshots}
-    if lost := [one for one in blueprint.snapshots if one not in by_id]:
+    if lost := [snapshot_id for snapshot_id in blueprint.snapshots if snapshot_id not in by_id]:
         raise Refused(f"{host_id} cannot be restored: {', '.join(lost)} no longer exists.")
     by_volume = {snapshot.volume_id: snapshot for snapshot in snapshots}
     newest = {old: by_volume[by_id[old].volume_id] for old in blueprint.snapshots}
-    if failed := [one.id for one in newest.values() if one.status == "error"]:
+    if failed := [snapshot.id for snapshot in newest.values() if snapshot.status == "error"]:
         return blueprint, failed  # all from one moment, since a file system may span several volumes
-    for one in (one for one in newest.values() if one.status == "pending"):
-        raise Refused(f"{one.id}, which has the last writes of {host_id}, is not complete yet. Try again soon.")
+    for pending in (snapshot for snapshot in newest.values() if snapshot.status == "pending"):
+        raise Refused(f"{pending.id}, which has the last writes of {host_id}, is not complete yet. Try again soon.")
     volumes = tuple(replace(volume, snapshot=newest[volume.snapshot].id) for volume in blueprint.volumes)
     return replace(blueprint, volumes=volumes), []
 

@@ -24,7 +24,7 @@ class Sum:
     freed_gpu_hours: float = 0
 
     def add(self, credits: Iterable[Credit], freed: Iterable[Credit]) -> None:
-        self.freed_gpu_hours += sum(one.hours for one in freed)
+        self.freed_gpu_hours += sum(credit.hours for credit in freed)
         for credit in credits:
             self.dollars += credit.dollars or 0
             self.unpriced_hours += credit.hours if credit.hourly is None else 0

@@ -125,7 +125,7 @@ def _slack(deployment: Deployment, test_message: bool) -> Iterator[Finding]:
         yield result("It refused a message in the last ten minutes.", "gpu-warden doctor --test-message")
     elif deployment.settings.slack.app and not (deployment.is_spoke or slack.credentials.signing_secret):
         yield result("There is no signing secret, so every click is refused.", "gpu-warden connect-slack")
-    elif not slack.is_bot and (policy := next((one for one in deployment.settings.policy if one.channel), None)):
+    elif not slack.is_bot and (policy := next((named for named in deployment.settings.policy if named.channel), None)):
         found = f'A webhook cannot reach {policy.channel}, which the policy "{policy.name}" names.'
         yield result(found, "Set up the app as docs/deploying.md describes, then: gpu-warden connect-slack")
     elif test_message:
@@ -141,7 +141,7 @@ def _resources(run: Run) -> Iterator[Finding]:
         has_opted_in = decision.policy.role or decision.policy.problem
         return kinds[decision.resource.kind].is_always_shown and not has_opted_in
 
-    decisions = [one for one in status(run) if not is_only_reported(one)]
+    decisions = [decision for decision in status(run) if not is_only_reported(decision)]
     for decision in decisions:
         name = " ".join(dict.fromkeys((decision.resource.label, decision.resource.id)))
         faults = [replace(fault, headline=name) for fault in _faults(kinds[decision.resource.kind], decision)]

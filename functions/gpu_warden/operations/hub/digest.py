@@ -51,15 +51,15 @@ def _lines_of(target: Target, digest: StackDigest, known: Collection[str]) -> di
 
 def _in_all(totals: Sequence[dict[str, float]], count: int) -> Iterator[str]:
     def total(key: str) -> float:
-        return float(sum(one.get(key, 0) for one in totals))
+        return float(sum(figures.get(key, 0) for figures in totals))
 
     def stacks_with(key: str) -> str:
         """A stack lacks a figure that it could not read."""
-        return f"In {sum(key in one for one in totals)} of {plural(count, 'stack')}"
+        return f"In {sum(key in figures for figures in totals)} of {plural(count, 'stack')}"
 
     saved = describe_savings(total("saved_day"), total("saved_month"), total("unpriced_hours"))
     yield f"{stacks_with('saved_day')}, saved {saved}"
-    if any("saved_month_at_least" in one for one in totals):
+    if any("saved_month_at_least" in figures for figures in totals):
         yield f"{stacks_with('saved_month_at_least')}: {describe_least(total('saved_month_at_least'))}"
     hosts = plural(round(total("hosts")), "GPU host")
     rate = dollars(total("daily_rate"), " a day")

@@ -33,20 +33,24 @@ class Planner:
     def options(self) -> list[Option]:
         """By type, with the cheapest on demand first."""
         types = usable_types(self._catalogue, self.model.precision)
-        prices = {one.type: usd for one in types if (usd := self._on_demand(one))}
+        prices = {setup.type: usd for setup in types if (usd := self._on_demand(setup))}
         if not prices:
             raise Refused(f"No price could be read in {self.account.clients.region}. That takes pricing:GetProducts.")
-        priced = [one for one in types if one.type in prices]
+        priced = [setup for setup in types if setup.type in prices]
         setups = setups_for(self.model, self.work, priced)
         if not setups:
             raise Refused(self._why_nothing_will_do(priced))
-        setups.sort(key=lambda one: prices[one.type] * one.hosts * one.hours(self.work))
-        return [option for one in setups for option in self._options(one, prices[one.type])]
+        setups.sort(key=lambda setup: prices[setup.type] * setup.hosts * setup.hours(self.work))
+        return [option for setup in setups for option in self._options(setup, prices[setup.type])]
 
     def serving(self, traffic: Traffic) -> list[Serving]:
         needed = replace(self.model, method=Method.INFERENCE).needed_gb
-        fitting = (one for one in usable_types(self._catalogue, self.model.precision) if one.gpu_memory_gb >= needed)
-        prices = {one: usd for one in fitting if (usd := self.account.prices.sagemaker(f"ml.{one.type}", "Host:"))}
+        fitting = (
+            setup for setup in usable_types(self._catalogue, self.model.precision) if setup.gpu_memory_gb >= needed
+        )
+        prices = {
+            setup: usd for setup in fitting if (usd := self.account.prices.sagemaker(f"ml.{setup.type}", "Host:"))
+        }
         if not prices:
             self.caveats.append(f"No SageMaker type with a known price has the {needed:,.0f} GB to serve it.")
         return compare(traffic, self.work, prices)
@@ -103,9 +107,9 @@ class Planner:
             return None
 
     def _why_nothing_will_do(self, types: Sequence[Setup]) -> str:
-        fleets = [replace(one, hosts=MOST_HOSTS) for one in fullest(types)]
-        fitting = [one for one in fleets if one.gpu_memory_gb >= self.model.needed_gb]
+        fleets = [replace(setup, hosts=MOST_HOSTS) for setup in fullest(types)]
+        fitting = [fleet for fleet in fleets if fleet.gpu_memory_gb >= self.model.needed_gb]
         if not fitting:
             return f"Not even {MOST_HOSTS} hosts have {self.model.needed_gb:,.0f} GB. Try --method lora."
-        hours = min(one.hours(self.work) for one in fitting)
+        hours = min(fleet.hours(self.work) for fleet in fitting)
         return f"Even {MOST_HOSTS} hosts need {hours:,.1f} hours. Try --deadline {hours + 1:.0f}h, or a later one."

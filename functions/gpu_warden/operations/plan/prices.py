@@ -26,9 +26,9 @@ def savings_plan_rate(clients: Clients, instance_type: str) -> float | None:
     }
     offered = paged_items(clients.savings_plans.describe_savings_plans_offering_rates, "searchResults", request)
     rates = (
-        float(one["rate"])
-        for one in offered
-        if "BoxUsage" in one["usageType"] and one["savingsPlanOffering"]["durationSeconds"] == ONE_YEAR
+        float(offering["rate"])
+        for offering in offered
+        if "BoxUsage" in offering["usageType"] and offering["savingsPlanOffering"]["durationSeconds"] == ONE_YEAR
     )
     return min(filter(None, rates), default=None)
 
@@ -43,11 +43,11 @@ def cheapest_block(
     pages = clients.ec2.get_paginator("describe_capacity_block_offerings").paginate(**request)
     blocks = (
         Block(
-            fee=float(one["UpfrontFee"]),
-            hours=one["CapacityBlockDurationHours"],
-            start=one["StartDate"].astimezone(UTC),
+            fee=float(offering["UpfrontFee"]),
+            hours=offering["CapacityBlockDurationHours"],
+            start=offering["StartDate"].astimezone(UTC),
         )
         for page in pages
-        for one in page["CapacityBlockOfferings"]
+        for offering in page["CapacityBlockOfferings"]
     )
     return min((block for block in blocks if block.hours >= at_least), default=None)

@@ -58,11 +58,17 @@ def own_hourly_on(deployment: Deployment, day: date) -> float:
 
     def mean_count(meter: str) -> float:
         uptimes = Uptimes(deployment.table, meter).read()
-        opted_in = (one for one in uptimes if value_of(one.resource.tags, ROLE) in tuple(Role))
-        return sum((one.time_within(start, end) for one in opted_in), timedelta(0)) / (end - start)
+        opted_in = (uptime for uptime in uptimes if value_of(uptime.resource.tags, ROLE) in tuple(Role))
+        return sum((uptime.time_within(start, end) for uptime in opted_in), timedelta(0)) / (end - start)
 
-    snapshots = (one for one in deployment.service(Snapshots).ours() if one.began < end and one.status != "error")
-    gigabytes = sum(one.gigabytes * ((end - max(start, one.began)) / (end - start)) for one in billed(snapshots))
+    snapshots = (
+        snapshot
+        for snapshot in deployment.service(Snapshots).ours()
+        if snapshot.began < end and snapshot.status != "error"
+    )
+    gigabytes = sum(
+        snapshot.gigabytes * ((end - max(start, snapshot.began)) / (end - start)) for snapshot in billed(snapshots)
+    )
     monthly = sum(monthly_cost(hosts=mean_count("host"), endpoints=mean_count("endpoint")).values())
     monthly += gigabytes * SNAPSHOT_GIGABYTE
     monthly += COST_EXPLORER if deployment.settings.digest.cost_explorer else 0

@@ -25,14 +25,14 @@ class Use(NamedTuple):
 def daily_use(clients: Clients, start: date, end: date) -> Iterator[Use]:
     """Of the plans, and then of this region's reservations. The end is exclusive."""
     request: Json = {"TimePeriod": {"Start": str(start), "End": str(end)}, "Granularity": "DAILY"}
-    for one in _if_any(clients.costs.get_savings_plans_utilization, "SavingsPlansUtilizationsByTime", request):
-        use = one["Utilization"]
-        yield Use(day=_day(one), committed=float(use["TotalCommitment"]), unused=float(use["UnusedCommitment"]))
+    for result in _if_any(clients.costs.get_savings_plans_utilization, "SavingsPlansUtilizationsByTime", request):
+        use = result["Utilization"]
+        yield Use(day=_day(result), committed=float(use["TotalCommitment"]), unused=float(use["UnusedCommitment"]))
     request["Filter"] = {"Dimensions": {"Key": "REGION", "Values": [clients.region]}}
-    for one in _if_any(clients.costs.get_reservation_utilization, "UtilizationsByTime", request):
-        use = one.get("Total", {})
+    for result in _if_any(clients.costs.get_reservation_utilization, "UtilizationsByTime", request):
+        use = result.get("Total", {})
         committed = float(use.get("TotalAmortizedFee", 0))
-        yield Use(day=_day(one), committed=committed, unused=float(use.get("RICostForUnusedHours", 0)))
+        yield Use(day=_day(result), committed=committed, unused=float(use.get("RICostForUnusedHours", 0)))
 
 
 def active_commitments(clients: Clients) -> Iterator[Commitment]:
@@ -43,9 +43,10 @@ def active_commitments(clients: Clients) -> Iterator[Commitment]:
             name = f"The {plan['savingsPlanType']} Savings Plan of {hourly} ({plan['savingsPlanId']})"
             yield Commitment(name=name, ends=datetime.fromisoformat(plan["end"]).astimezone(UTC))
     active = clients.ec2.describe_reserved_instances(Filters=[{"Name": "state", "Values": ["active"]}])
-    for one in active["ReservedInstances"]:
-        name = f"The reservation of {one['InstanceCount']} {one['InstanceType']} ({one['ReservedInstancesId']})"
-        yield Commitment(name=name, ends=one["End"].astimezone(UTC))
+    for reserved in active["ReservedInstances"]:
+        instances = f"{reserved['InstanceCount']} {reserved['InstanceType']}"
+        name = f"The reservation of {instances} ({reserved['ReservedInstancesId']})"
+        yield Commitment(name=name, ends=reserved["End"].astimezone(UTC))
 
 
 def _if_any(call: Callable[..., Any], key: str, request: Json) -> Iterator[Json]:

@@ -42,13 +42,13 @@ def find_host(account: Account, text: str) -> Host:
 
 
 def _the_one(known: list[Resource], text: str, account: Account) -> Resource:
-    found = {one.id: one for one in known if is_called(one, text.strip().lower())}
+    found = {resource.id: resource for resource in known if is_called(resource, text.strip().lower())}
     if len(found) > 1:
         raise Ambiguous(
             f"{text} could mean {' or '.join(sorted(found))}. Give one of those; `explain` shows details of each."
         )
     if not found:
-        hint = suggest(text, (one.label for one in known))
+        hint = suggest(text, (resource.label for resource in known))
         workloads = (
             " For a workload, give NAMESPACE/NAME as `gpu-warden status` lists it." if account.settings.cluster else ""
         )
@@ -66,8 +66,10 @@ def _search(run: Run, wanted: str, scopes: Iterable[Scope]) -> list[Resource]:
     """The likeliest places are searched first, and the rest only if nothing there matches."""
     known: list[Resource] = []
     for scope in scopes:
-        known += [one for kind in kinds_with(run.deployment, Explaining) for one in kind.search(run, scope, wanted)]
-        if any(is_called(one, wanted) for one in known):
+        known += [
+            resource for kind in kinds_with(run.deployment, Explaining) for resource in kind.search(run, scope, wanted)
+        ]
+        if any(is_called(resource, wanted) for resource in known):
             break
     return known
 

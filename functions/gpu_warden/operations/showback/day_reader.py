@@ -56,14 +56,17 @@ class DayReader:
 
     def _usage(self, meter: Meter, uptimes: list[Uptime]) -> list[DailyUsage]:
         readings = self._readings(meter, uptimes)
-        unread = {resource_id for (resource_id, _), one in readings.items() if one.failed}
-        without_price = (one for one in uptimes if meter.lists_past and one.resource.hourly is None)
-        unpriced = {one.resource.id for one in without_price if self.deployment.prices.may_come_later(one.usage_type)}
+        unread = {resource_id for (resource_id, _), reading in readings.items() if reading.failed}
+        without_price = (uptime for uptime in uptimes if meter.lists_past and uptime.resource.hourly is None)
+        prices = self.deployment.prices
+        unpriced = {uptime.resource.id for uptime in without_price if prices.may_come_later(uptime.usage_type)}
         for what, ids in (("readings", sorted(unread)), ("price", sorted(unpriced))):
             if ids:
                 self.report(ids[0], f"The {what} of {some_of(ids, most=1)} could not be read.")
         skipped = unread | unpriced if self.skips_unreadable else set()
-        measured = ((one, readings.get(one.key, Readings())) for one in uptimes if one.resource.id not in skipped)
+        measured = (
+            (uptime, readings.get(uptime.key, Readings())) for uptime in uptimes if uptime.resource.id not in skipped
+        )
         return usage_of(measured, *self._span, idle_percent=self.deployment.settings.idle.gpu_percent)
 
     def _readings(self, meter: Meter, uptimes: list[Uptime]) -> Mapping[Key, Readings]:
@@ -72,4 +75,4 @@ class DayReader:
         try:
             return meter.readings(uptimes, start, end)
         except FAILURES:
-            return {one.key: Readings(alive=Series(start, failed=True)) for one in uptimes}
+            return {uptime.key: Readings(alive=Series(start, failed=True)) for uptime in uptimes}

@@ -84,7 +84,7 @@ class Charges:
         return AMORTISED if self.amortised_hours == self.hours else f"{AMORTISED}, and partly {LIST_PRICE}"
 
 
-_AMOUNTS = [one.name for one in fields(Charges)]
+_AMOUNTS = [field.name for field in fields(Charges)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,8 +109,8 @@ class Showback:
 def by_group(charges: Iterable[tuple[Charged, Charges]]) -> dict[str, Charges]:
     """The most expensive first."""
     groups: dict[str, Charges] = defaultdict(Charges)
-    for charged, one in charges:
-        groups[charged.group] += one
+    for charged, amounts in charges:
+        groups[charged.group] += amounts
     return dict(sorted(groups.items(), key=lambda group: (-group[1].effective_cost, group[0])))
 
 

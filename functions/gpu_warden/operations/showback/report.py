@@ -72,10 +72,10 @@ def usage_on(deployment: Deployment, day: date, recorded: RecordedDay | None, ga
 def _breaks(deployment: Deployment, start: datetime, end: datetime) -> dict[tuple[datetime, datetime], list[str]]:
     """The meters that made no look, by the hours in which they did not."""
     breaks = defaultdict(list)
-    for one in read_breaks(deployment.table):
-        until = one.end or now()
-        if until - one.start > LONG_BREAK and one.start < end and until > start:
-            breaks[floor(one.start, HOUR), floor(until, HOUR)].append(one.meter)
+    for gap in read_breaks(deployment.table):
+        until = gap.end or now()
+        if until - gap.start > LONG_BREAK and gap.start < end and until > start:
+            breaks[floor(gap.start, HOUR), floor(until, HOUR)].append(gap.meter)
     return dict(sorted(breaks.items()))
 
 

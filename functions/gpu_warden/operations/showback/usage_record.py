@@ -33,7 +33,9 @@ def record_days(run: Run) -> None:
         write_checkpoint(deployment.table, USAGE_RECORDED, midnight(day) + DAY)
         for meter in all_meters(deployment):
             uptimes = Uptimes(deployment.table, meter.name)
-            uptimes.delete([one for one in uptimes.read() if one.end and one.end < midnight(day) + DAY - REMEMBERED])
+            uptimes.delete(
+                [uptime for uptime in uptimes.read() if uptime.end and uptime.end < midnight(day) + DAY - REMEMBERED]
+            )
 
 
 def _open_days(deployment: Deployment) -> list[date]:
@@ -47,7 +49,7 @@ def _record(run: Run, day: date, unlisted: Sequence[str]) -> bool:
     table = run.deployment.table
     can_wait = first_time(table, f"usage {day}", now()) or now() < midnight(day) + DAY + PATIENCE
     reader = DayReader(run.deployment, day, skips_unreadable=can_wait)
-    known = {one.resource.id for one in read_usage(table, day, gaps=[])}
+    known = {usage.resource.id for usage in read_usage(table, day, gaps=[])}
     for meter in all_meters(run.deployment):
         if meter.name in unlisted:
             reader.report(meter.name, f"Not every {meter.name} could be listed, so some may have ended sooner.")

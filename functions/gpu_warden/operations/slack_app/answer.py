@@ -84,9 +84,11 @@ def _command(run: Run, request: Request) -> list[str]:
     duration = " ".join(request.words[1:])
     if request.verb == "status":
         rows = [
-            f"{one.resource.label}: {one.summary}, {dollars(one.resource.hourly, '/h')}"
-            + (f", next: {one.what_is_next}" if one.deadline else "")
-            for one in sorted(status(run), key=lambda one: not (one.verdict is Verdict.WARNED or one.waste))
+            f"{decision.resource.label}: {decision.summary}, {dollars(decision.resource.hourly, '/h')}"
+            + (f", next: {decision.what_is_next}" if decision.deadline else "")
+            for decision in sorted(
+                status(run), key=lambda decision: not (decision.verdict is Verdict.WARNED or decision.waste)
+            )
         ]
         pauses = run.control.describe_pauses(now(), zone)
         if len(rows) > MOST_ROWS:

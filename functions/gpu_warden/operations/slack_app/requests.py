@@ -58,7 +58,7 @@ def name_in(request: Request, stack: Stack) -> tuple[str, list[Target]]:
     else:
         return "", []
     name, _, label = text.rpartition("@")
-    targets = [one for one in stack.targets if stack.hub and name and one.is_called(label)]
+    targets = [target for target in stack.targets if stack.hub and name and target.is_called(label)]
     return (name, targets) if targets else (text, [])
 
 

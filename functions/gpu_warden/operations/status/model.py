@@ -51,7 +51,7 @@ def settings_in_force(policy: Policy, settings: Settings, names: Sequence[str]) 
     unused = set() if policy.hours else {"holidays", "after_hours_idle", "morning_grace"}
     if policy.role is not Role.TRAINING:
         unused.add("terminate")
-    for name in (one for one in names if one not in unused):
+    for name in (name for name in names if name not in unused):
         value, section = known[name]
         yield Setting(name=name, value=_format_value(value), source=_source(name, policy, settings, section))
 

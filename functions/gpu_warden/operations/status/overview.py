@@ -40,8 +40,8 @@ def status(run: Run) -> list[Decision[Any]]:
     for kind in others:
         with run.isolated(kind.name):
             decisions += evaluate(run, kind).decisions
-    shown = [one for one in decisions if one.verdict is not Verdict.NOT_OPTED_IN or one.findings]
-    return sorted(shown, key=lambda one: by_price(one.resource))
+    shown = [decision for decision in decisions if decision.verdict is not Verdict.NOT_OPTED_IN or decision.findings]
+    return sorted(shown, key=lambda decision: by_price(decision.resource))
 
 
 def status_gaps(run: Run) -> list[str]:
@@ -52,7 +52,7 @@ def status_gaps(run: Run) -> list[str]:
 def explain(run: Run, resource: Resource) -> Explanation:
     kind = kind_of(run.deployment, resource.id)
     decisions = evaluate(run, kind, only=[resource.id]).decisions
-    decision = next((one for one in decisions if one.resource.id == resource.id), None)
+    decision = next((found for found in decisions if found.resource.id == resource.id), None)
     if decision is None and run.problems:
         raise Refused(f"{resource.label} could not be checked: {run.problems[-1]}")
     if decision is None or not isinstance(kind, Explaining):
@@ -67,7 +67,7 @@ def explain(run: Run, resource: Resource) -> Explanation:
     return Explanation(
         decision=decision,
         readings=kind.signals(decision),
-        settings=[one._replace(source=kind.reword_tags(one.source)) for one in settings],
+        settings=[setting._replace(source=kind.reword_tags(setting.source)) for setting in settings],
         history=[entry for entry in entries if entry.at >= start][-10:],
         copies=kind.copies(decision.state),
         savings=Savings(start=start, end=end, credits=(), own_cost=0, would_be=would_be),

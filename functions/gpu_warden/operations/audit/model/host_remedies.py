@@ -29,7 +29,9 @@ def host_remedy(usage: Usage, market: Market, settings: Settings) -> Remedy | No
         return remedy
     # These overlap, so only the one that saves most is counted.
     idle = _idle(usage, settings)
-    best = max(filter(None, [_stranded(usage, market), idle, smaller]), key=lambda one: one.monthly or 0, default=None)
+    best = max(
+        filter(None, [_stranded(usage, market), idle, smaller]), key=lambda remedy: remedy.monthly or 0, default=None
+    )
     if idle and best is idle:
         return _by_tagging(usage, idle)
     return best or _cheaper_terms(usage, market)

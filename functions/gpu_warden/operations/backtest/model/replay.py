@@ -47,7 +47,7 @@ class Tally:
     rollup_hosts: int = 0  # their idle cards beside a busy one cannot be seen
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(**{one.name: getattr(self, one.name) + getattr(other, one.name) for one in fields(self)})
+        return Tally(**{field.name: getattr(self, field.name) + getattr(other, field.name) for field in fields(self)})
 
     @property
     def recovered_percent(self) -> float:
@@ -149,7 +149,7 @@ def _with_readings(observation: HostObservation, past: HostHistory) -> HostObser
     now = observation.now
     since = max(observation.now - observation.lookback, observation.host.booted - EC2_PERIOD)
     if other := past.activity:
-        cpu, network, disk = (_between(one, since, now) for one in (other.cpu, other.network, other.disk))
+        cpu, network, disk = (_between(points, since, now) for points in (other.cpu, other.network, other.disk))
         activity = Activity(since=since, cpu=cpu, network=network, disk=disk)
     else:
         cpu = [Point(at=since + n * EC2_PERIOD, value=0) for n in range((now - since) // EC2_PERIOD + 1)]

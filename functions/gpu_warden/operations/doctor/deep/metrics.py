@@ -28,11 +28,17 @@ def check_metrics(run: Run) -> Iterator[Finding]:
     deployment = run.deployment
     end = now()
     running = [
-        one.observation
-        for one in evaluate(run, deployment.service(HostKind)).decisions
-        if one.policy.role and one.host.power is Power.RUNNING and one.host.booted < end - FIRST_METRICS_WITHIN
+        decision.observation
+        for decision in evaluate(run, deployment.service(HostKind)).decisions
+        if decision.policy.role
+        and decision.host.power is Power.RUNNING
+        and decision.host.booted < end - FIRST_METRICS_WITHIN
     ]
-    hosts = [(one, one.hardware) for one in running if one.hardware and one.hardware.gpus]
+    hosts = [
+        (observation, observation.hardware)
+        for observation in running
+        if observation.hardware and observation.hardware.gpus
+    ]
     if not hosts:
         yield _check("metrics", "Not checked: no opted-in GPU host has run for 20 minutes.", is_note=True)
         return
@@ -40,27 +46,31 @@ def check_metrics(run: Run) -> Iterator[Finding]:
         yield _check("metrics", f"Only the {MOST_HOSTS} most expensive hosts were checked.", is_note=True)
         hosts = hosts[:MOST_HOSTS]
     metrics = deployment.service(HostMetrics)
-    gpus = metrics.find_gpu({one.host.id: hardware.gpus for one, hardware in hosts}, end - DAY, end)
+    gpus = metrics.find_gpu({observation.host.id: hardware.gpus for observation, hardware in hosts}, end - DAY, end)
     others = metrics.activity(
-        {one.host.id: one.host.vcpus or hardware.vcpus for one, hardware in hosts}, end - DAY, end
+        {observation.host.id: observation.host.vcpus or hardware.vcpus for observation, hardware in hosts},
+        end - DAY,
+        end,
     )
     signals = {
-        one.host.id: [
-            gpu_signal(gpus[one.host.id], one.policy.thresholds),
-            *activity_signals(others[one.host.id], one.policy.thresholds),
+        observation.host.id: [
+            gpu_signal(gpus[observation.host.id], observation.policy.thresholds),
+            *activity_signals(others[observation.host.id], observation.policy.thresholds),
         ]
-        for one, _ in hosts
+        for observation, _ in hosts
     }
     for name in ("GPU", "CPU"):
-        yield _lateness(name, [one for of_host in signals.values() for one in of_host if one.name == name], end)
-    for one, _ in hosts:
-        gpu, *rest = signals[one.host.id]
-        yield from _at_rest(f"idle load of {one.host.label}", one.policy, gpu, rest)
+        yield _lateness(
+            name, [signal for of_host in signals.values() for signal in of_host if signal.name == name], end
+        )
+    for observation, _ in hosts:
+        gpu, *rest = signals[observation.host.id]
+        yield from _at_rest(f"idle load of {observation.host.label}", observation.policy, gpu, rest)
 
 
 def _lateness(signal_name: str, signals: Sequence[Signal], end: datetime) -> Finding:
     name = f"delay of {signal_name} metrics"
-    ages = [one.age(one.series.points[-1], end) for one in signals if one.series.points]
+    ages = [signal.age(signal.series.points[-1], end) for signal in signals if signal.series.points]
     if not ages:
         return _check(name, "None arrived in the last day.", "Correct what doctor says about each host.")
     limit = signals[0].max_age
@@ -80,7 +90,7 @@ def _at_rest(name: str, policy: Policy, gpu: Signal, others: Sequence[Signal]) -
     window = format_duration(policy.idle_after)
     periods = policy.idle_after // EC2_PERIOD
     idle = {at for at, percent in gpu.series.points if percent < gpu.threshold}
-    floors = {one.name: floor for one in others if (floor := _lowest_peak(one, idle, periods)) is not None}
+    floors = {signal.name: floor for signal in others if (floor := _lowest_peak(signal, idle, periods)) is not None}
     if "CPU" not in floors:
         why = f"its GPUs had no idle {window} in the last day" if gpu.series.points else "it has no GPU metrics"
         yield _check(name, f"Not checked: {why}.", is_note=True)
@@ -106,6 +116,6 @@ def _setting(signal: Signal, policy: Policy) -> str:
 def _lowest_peak(signal: Signal, gpu_is_idle: set[datetime], periods: int) -> float | None:
     """Of any that many periods in a row in which the GPUs were idle."""
     minutes = [step * GPU_PERIOD for step in range(EC2_PERIOD // GPU_PERIOD)]
-    values = {at: value for at, value in signal.series.points if all(at + one in gpu_is_idle for one in minutes)}
+    values = {at: value for at, value in signal.series.points if all(at + minute in gpu_is_idle for minute in minutes)}
     windows = ({start + step * EC2_PERIOD for step in range(periods)} for start in values)
     return min((max(values[at] for at in window) for window in windows if values.keys() >= window), default=None)

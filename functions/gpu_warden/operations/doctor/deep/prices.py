@@ -44,7 +44,7 @@ def check_prices(run: Run) -> Iterator[Finding]:
         else:  # some types are sold only in Capacity Blocks
             found = "AWS's price list has no on-demand price for it."
             yield _check(f"price of {name}", found, is_note=bool(sold), advice="" if sold else _NO_PRICE)
-    unpriced = [use for use in SAGEMAKER_USES if not any(prices.sagemaker(f"ml.{one}", use) for one in COMMON_TYPES)]
+    unpriced = [use for use in SAGEMAKER_USES if not any(prices.sagemaker(f"ml.{name}", use) for name in COMMON_TYPES)]
     if unpriced:
         yield _check("SageMaker prices", f"No price was found for the usage types {', '.join(unpriced)}", _NO_PRICE)
     else:

@@ -40,8 +40,13 @@ def check_roles(run: Run) -> Iterator[Finding]:
 def _functions(deployment: Deployment) -> dict[str, Json]:
     """By handler. An account has one stack in each region."""
     pages = deployment.clients.functions.get_paginator("list_functions").paginate()
-    ours = (one for page in pages for one in page["Functions"] if one.get("Handler", "").startswith(_HANDLERS))
-    return {one["Handler"].split(".")[2]: dict(one) for one in ours}
+    ours = (
+        function
+        for page in pages
+        for function in page["Functions"]
+        if function.get("Handler", "").startswith(_HANDLERS)
+    )
+    return {function["Handler"].split(".")[2]: dict(function) for function in ours}
 
 
 def _roles_of_hosts(deployment: Deployment, simulator: "PolicySimulator") -> Iterator[Finding]:
@@ -75,7 +80,11 @@ class PolicySimulator:
     def check(self, name: str, role: str, rights: Iterable[Statement | Never], *, fix: str) -> Iterator[Finding]:
         requests = requests_for(self._deployment, rights)
         results = [(request, result) for request in requests for result in self._simulate(role, request)]
-        wrong = [(request, one) for request, one in results if (one["EvalDecision"] == "allowed") != request.is_wanted]
+        wrong = [
+            (request, result)
+            for request, result in results
+            if (result["EvalDecision"] == "allowed") != request.is_wanted
+        ]
         for request, result in wrong:
             purpose, action = request.purpose, request.action
             if not request.is_wanted:

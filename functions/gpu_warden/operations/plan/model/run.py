@@ -59,20 +59,20 @@ def usable_types(catalogue: Mapping[str, Hardware], precision: str) -> list[Setu
 
 def setups_for(model: Model, work: Work, types: Sequence[Setup]) -> list[Setup]:
     """Several hosts only if no single one will do, and then only full ones."""
-    if single := [one for one in types if _will_do(one, model, work)]:
+    if single := [setup for setup in types if _will_do(setup, model, work)]:
         return single
-    return [setup for one in fullest(types) if (setup := _fewest_hosts(one, model, work))]
+    return [setup for host in fullest(types) if (setup := _fewest_hosts(host, model, work))]
 
 
 def fullest(types: Sequence[Setup]) -> list[Setup]:
     """A region may have none with eight GPUs."""
-    most = min(FULL_HOST, max(one.gpus for one in types))
-    return [one for one in types if one.gpus >= most]
+    most = min(FULL_HOST, max(setup.gpus for setup in types))
+    return [setup for setup in types if setup.gpus >= most]
 
 
-def _fewest_hosts(one: Setup, model: Model, work: Work) -> Setup | None:
-    counts = range(ceil(model.needed_gb / one.gpu_memory_gb), MOST_HOSTS + 1)
-    setups = (Setup(type=one.type, hardware=one.hardware, hosts=count) for count in counts)
+def _fewest_hosts(host: Setup, model: Model, work: Work) -> Setup | None:
+    counts = range(ceil(model.needed_gb / host.gpu_memory_gb), MOST_HOSTS + 1)
+    setups = (Setup(type=host.type, hardware=host.hardware, hosts=count) for count in counts)
     return next((setup for setup in setups if _will_do(setup, model, work)), None)
 
 

@@ -34,7 +34,7 @@ def compare(traffic: Traffic, work: Work, prices: Mapping[Setup, float]) -> list
     """The cheapest type for each mode."""
     by_type = [list(_modes(traffic, work, setup, hourly)) for setup, hourly in prices.items()]
     modes: Iterator[Sequence[Serving]] = zip(*by_type, strict=True)
-    return [min(choices, key=lambda one: one.monthly_dollars) for choices in modes]
+    return [min(choices, key=lambda choice: choice.monthly_dollars) for choices in modes]
 
 
 def _modes(traffic: Traffic, work: Work, setup: Setup, hourly: float) -> Iterator[Serving]:
