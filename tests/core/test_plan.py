@@ -6,9 +6,8 @@ from pytest import approx
 from gpu_warden.core.facts.ec2 import Hardware
 from gpu_warden.core.parsing import Unreadable, parse_month
 from gpu_warden.operations.plan.model.amounts import parse_amount, parse_share
-from gpu_warden.operations.plan.model.memory import Method, Model
-from gpu_warden.operations.plan.model.purchases import Block, Quotes, block_hours, options_for
-from gpu_warden.operations.plan.model.run import Setup, Work, setups_for
+from gpu_warden.operations.plan.model.costs import Block, Quotes, block_hours, options_for
+from gpu_warden.operations.plan.model.run import Method, Model, Setup, Work, setups_for
 from tests.conftest import TUESDAY
 
 ONE = Setup(type="p5.4xlarge", hardware=Hardware(gpus=1, vcpus=16, model="H100", gpu_memory_mb=81_920))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpu_warden.clock import now
 from gpu_warden.core.history import Event
 from gpu_warden.core.units import MINUTE
-from gpu_warden.operations.savings.report import savings_between
+from gpu_warden.operations.savings import savings_between
 from gpu_warden.operations.status.overview import status
 from gpu_warden.simulator.services.base import minute_of
 from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING

@@ -4,7 +4,7 @@ from gpu_warden.clock import now
 from gpu_warden.core.money.own_cost import monthly_cost
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.units import DAY
-from gpu_warden.operations.savings.report import savings_between
+from gpu_warden.operations.savings import savings_between
 from gpu_warden.store.checkpoints import USAGE_BEGAN
 from tests.stories import ASKING, HOURS, events, finish, stops
 

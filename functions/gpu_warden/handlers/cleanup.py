@@ -1,4 +1,4 @@
-"""The stack's custom resource. Its deletion removes what the other functions made.
+"""The stack's custom resource. Its deletion removes what the other functions made, but not the table or snapshots.
 
 Its update fails if the new settings would leave a parked server with nothing to wake it.
 """
@@ -11,9 +11,13 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from gpu_warden.aws.clients import describe
 from gpu_warden.clock import now
+from gpu_warden.core.control import Control
+from gpu_warden.engine.capabilities.mixins import Uninstalling
+from gpu_warden.engine.run import Run
+from gpu_warden.kinds import kinds_with
 from gpu_warden.kinds.workload.starter import wake_leaving
-from gpu_warden.operations.control.uninstall import uninstall
 from gpu_warden.store.checkpoints import INSTALLED, write_checkpoint
+from gpu_warden.store.control import write_control
 
 from .runtime import invocation, logger
 
@@ -59,3 +63,11 @@ def _handle(request: str, context: LambdaContext) -> tuple[list[str], str]:
     if run.counts["OutOfTime"]:
         run.problems.append("Time ran out.")
     return list(dict.fromkeys(run.problems)), advice
+
+
+def uninstall(run: Run) -> None:
+    # A run that is still in flight sees the pause, and makes nothing new.
+    write_control(run.deployment.table, Control(paused=True, by="stack deletion", at=now(), for_deletion=True))
+    for kind in kinds_with(run.deployment, Uninstalling):
+        with run.isolated(kind.name):
+            kind.uninstall(run)

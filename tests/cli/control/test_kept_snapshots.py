@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from gpu_warden.clock import now
-from gpu_warden.operations.savings.own_cost import own_hourly_on
+from gpu_warden.operations.savings import own_hourly_on
 from gpu_warden.simulator.services.base import Refused
 from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from tests.stories import events, finish, lose_record, once_before, terminations

@@ -6,7 +6,7 @@ from gpu_warden.clock import now
 from gpu_warden.core.control import Control
 from gpu_warden.core.units import HOUR
 from gpu_warden.operations.control.snooze import snooze
-from gpu_warden.operations.savings.report import savings_between
+from gpu_warden.operations.savings import savings_between
 from gpu_warden.operations.shared.find import find
 from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.base import Refused

@@ -11,7 +11,7 @@ from gpu_warden.core.units import HOUR
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.operations.control.pause import pause
 from gpu_warden.operations.control.snooze import snooze
-from gpu_warden.operations.savings.report import savings_between
+from gpu_warden.operations.savings import savings_between
 from gpu_warden.operations.shared.find import find
 from gpu_warden.operations.status.overview import explain, status
 

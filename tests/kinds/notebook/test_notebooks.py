@@ -3,7 +3,7 @@ import pytest
 from gpu_warden.clock import now
 from gpu_warden.core.units import HOUR
 from gpu_warden.operations.control.snooze import snooze
-from gpu_warden.operations.savings.report import savings_between
+from gpu_warden.operations.savings import savings_between
 from gpu_warden.operations.shared.find import find
 from tests.stories import HOURS, history, minutes, once_before, pause, posted, said, told
 

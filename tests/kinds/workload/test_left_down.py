@@ -10,7 +10,7 @@ from gpu_warden.core.settings.checking import parse_settings
 from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.kinds.workload.model.recipes import PATCHED
 from gpu_warden.kinds.workload.starter import wait_for_leaving
-from gpu_warden.operations.savings.report import savings_between
+from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.services.kubernetes import Running
 from infra import leaving_clusters
 from tests.kinds.workload.stories import CHAT, CLUSTER, OPENING, UNTIL_11, add, look_at, times_of

@@ -13,7 +13,7 @@ from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.units import plural
 from gpu_warden.kinds import class_of
-from gpu_warden.operations.savings.report import savings_between
+from gpu_warden.operations.savings import savings_between
 from gpu_warden.operations.status.overview import status
 
 from ..accounts.connect import simulated

@@ -10,9 +10,8 @@ from gpu_warden.core.money.cards import CARDS
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.units import plural
-from gpu_warden.operations.plan.model.purchases import Option, Purchase
+from gpu_warden.operations.plan.model.costs import BATCH_START_HOURS, Option, Purchase, Serving, Traffic
 from gpu_warden.operations.plan.model.run import KEPT_BY_DOUBLING, Setup, Work
-from gpu_warden.operations.plan.model.serving import BATCH_START_HOURS, Serving, Traffic
 from gpu_warden.operations.plan.planner import Planner
 
 from ..accounts.connect import account

@@ -13,9 +13,8 @@ from gpu_warden.core.money.cards import CARDS
 from gpu_warden.core.parsing import Unreadable, parse_time_or_duration, suggest, validating
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.operations.plan.model.amounts import parse_amount, parse_share
-from gpu_warden.operations.plan.model.memory import BYTES, Method, Model
-from gpu_warden.operations.plan.model.run import Work
-from gpu_warden.operations.plan.model.serving import Traffic
+from gpu_warden.operations.plan.model.costs import Traffic
+from gpu_warden.operations.plan.model.run import BYTES, Method, Model, Work
 
 from ..input.options import PlanOptions
 

@@ -10,7 +10,7 @@ from gpu_warden.core.money.commitments import LIST_PRICE
 from gpu_warden.core.money.ledger import Savings, describe_freed
 from gpu_warden.core.units import format_time, iso
 from gpu_warden.engine.run import Run
-from gpu_warden.operations.savings.report import savings_between
+from gpu_warden.operations.savings import savings_between
 
 from ..accounts.destinations import Location
 from ..accounts.targets import ALL, Answers, each_stack

@@ -11,8 +11,7 @@ from gpu_warden.engine.capabilities.survey import Survey
 from gpu_warden.kinds import audit_parts
 from gpu_warden.operations.shared.bills import fetch_bills
 
-from .model.lines import line_for
-from .model.remedies import remedy_for
+from .model.remedies import line_for, remedy_for
 from .reservations import read_reservations
 
 READ_ACTIONS = (

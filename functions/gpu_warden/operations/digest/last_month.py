@@ -11,7 +11,7 @@ from gpu_warden.core.money.own_cost import COPY_EVENTS, CopyCosts
 from gpu_warden.core.money.usage import WEEK
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.operations.savings.report import bills_for, ledgers_between
+from gpu_warden.operations.savings import bills_for, ledgers_between
 
 MONTH = 30 * DAY
 

@@ -9,33 +9,38 @@ from statistics import fmean
 from typing import Any
 
 from gpu_warden.aws.account import gpu_hosts
+from gpu_warden.aws.costs import CostExplorer
 from gpu_warden.clock import now
 from gpu_warden.core.facts.ec2 import Hardware, Host, Power
 from gpu_warden.core.money.audit import Audit
 from gpu_warden.core.money.commitments import Bills
 from gpu_warden.core.money.ledger import describe_would_be
 from gpu_warden.core.record import Record
-from gpu_warden.core.tags import ROLE, Role, is_silenced, value_of
+from gpu_warden.core.tags import ROLE, Role, Tags, is_silenced, value_of
 from gpu_warden.core.units import DAY, dollars, format_time, plural
 from gpu_warden.engine.capabilities.reporter import FIRST, Line
+from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run
 from gpu_warden.kinds import all_kinds, all_meters, all_reporters, class_of, kind_of
 from gpu_warden.kinds.host.audit import HostAudit
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.control.kept_snapshots import kept_snapshots
-from gpu_warden.operations.savings.own_cost import own_cost_between
-from gpu_warden.operations.shared.bills import fetch_bills
+from gpu_warden.operations.savings import own_cost_between
+from gpu_warden.operations.shared.bills import active_commitments, fetch_bills
 from gpu_warden.store.bills import write_bills
 from gpu_warden.store.uptimes import Uptimes
 
-from .billing import commitment_lines, read_spend, spend_lines
 from .last_month import MONTH, LastMonth, read_last_month
 from .message import BILLED, SAVED, describe_least, describe_savings
+from .model import TRAILING_DAYS, Spend, spend_up_to
 
 COMMITMENTS = "Commitments"
 MOST_AUDITED = 200
 LONG_SNOOZE = 2 * DAY
+MOST_SPELLINGS = 4  # each costs a question
+WORTH_SAYING = 1  # dollars a week
+ENDS_SOON = 30 * DAY
 
 
 @dataclass
@@ -222,3 +227,32 @@ class Digest:
                 price = dollars(resource.hourly, "/h")
                 text = f"{resource.label}, at {price}, until {format_time(until, policy.timezone, now=now())}."
                 yield Line(text, weight=resource.hourly or 0)
+
+
+def read_spend(deployment: Deployment, tags_in_use: Iterable[Tags]) -> Spend:
+    key = deployment.settings.digest.by
+    today = now().date()
+    others = {name for tags in tags_in_use for name in tags if name.lower() == key.lower() and name != key}
+    daily = CostExplorer(deployment.clients, deployment.account_id).daily_spend(
+        start=today - (TRAILING_DAYS + 1) * DAY, end=today, spellings=[key, *sorted(others)][:MOST_SPELLINGS]
+    )
+    return spend_up_to(daily, today, key)
+
+
+def spend_lines(spend: Spend, budget: float | None) -> Iterator[Line]:
+    against = f", which is {spend.forecast / budget:.0%} of the {dollars(budget)} budget" if budget else ""
+    so_far = f"Amortised: {dollars(spend.yesterday)} yesterday and {dollars(spend.month)} this month."
+    forecast = f"The forecast is {dollars(spend.forecast)}{against}."
+    return (Line(text, weight=spend.month) for text in (so_far, forecast, *spend.flags))
+
+
+def commitment_lines(deployment: Deployment, bills: Bills) -> Iterator[Line]:
+    week = sorted(bills.by_day)[-7:]
+    unused = sum(bills.by_day[day].unused for day in week)
+    committed = sum(bills.by_day[day].committed for day in week)
+    if unused >= WORTH_SAYING:
+        text = f"{dollars(unused)} of {dollars(committed)} went unused in the seven days to {week[-1]:%d %b %Y}."
+        yield Line(f"{text} That lowers what stops save.", weight=unused)
+    for commitment in active_commitments(deployment.clients):
+        if commitment.ends - now() <= ENDS_SOON:
+            yield Line(f"{commitment.name} ends on {commitment.ends:%d %b %Y}.")

@@ -12,8 +12,7 @@ from gpu_warden.engine.run import WINDING_UP, Run
 from gpu_warden.operations.digest.message import SAVED, SILENT, describe_least, describe_savings, post_once_a_day
 from gpu_warden.operations.digest.parts import Digest
 
-from .answers import LONGEST_SHOWN, StackDigest
-from .spokes import ask
+from .spokes import LONGEST_SHOWN, StackDigest, ask
 
 OTHER = "Other"  # for headings that the hub does not know, since Slack refuses a message with too many
 

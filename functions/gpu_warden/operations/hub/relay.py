@@ -12,8 +12,7 @@ from gpu_warden.core.settings.stack import Target
 from gpu_warden.engine.run import Run
 from gpu_warden.operations.slack_app.requests import USAGE, checked, click_in, name_in, reply
 
-from .answers import LONGEST_SHOWN, Found, Lines
-from .spokes import ask
+from .spokes import LONGEST_SHOWN, Found, Lines, ask
 
 FIND_SECONDS = 10
 ANSWER_SECONDS = 25

@@ -1,26 +1,25 @@
-"""Pricing a run, and serving a model, in one region. It only reads."""
+"""Pricing a run, and serving a model, in one region. Asking for a price buys nothing."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import TypeVar
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import describe
+from gpu_warden.aws.clients import Clients, Json, describe, paged_items
 from gpu_warden.clock import now
 from gpu_warden.core.facts.ec2 import Hardware
 from gpu_warden.core.money.cards import CARDS
 from gpu_warden.core.money.list_prices import FALLBACK_DATE
 from gpu_warden.core.refused import Refused
-from gpu_warden.core.units import HOUR
+from gpu_warden.core.units import DAY, HOUR, SECOND
 
-from .model.memory import Method, Model
-from .model.purchases import Block, Option, Quotes, block_hours, options_for
-from .model.run import FULL_HOST, MOST_HOSTS, Setup, Work, fullest, setups_for, usable_types
-from .model.serving import Serving, Traffic, compare
-from .prices import cheapest_block, savings_plan_rate
+from .model.costs import Block, Option, Quotes, Serving, Traffic, block_hours, compare, options_for
+from .model.run import FULL_HOST, MOST_HOSTS, Method, Model, Setup, Work, fullest, setups_for, usable_types
 
 Quoted = TypeVar("Quoted")
+ONE_YEAR = 365 * DAY // SECOND
 
 
 @dataclass
@@ -113,3 +112,46 @@ class Planner:
             return f"Not even {MOST_HOSTS} hosts have {self.model.needed_gb:,.0f} GB. Try --method lora."
         hours = min(fleet.hours(self.work) for fleet in fitting)
         return f"Even {MOST_HOSTS} hosts need {hours:,.1f} hours. Try --deadline {hours + 1:.0f}h, or a later one."
+
+
+def savings_plan_rate(clients: Clients, instance_type: str) -> float | None:
+    """Of a Compute plan for a year, with nothing paid up front."""
+    terms = {
+        "region": clients.region,
+        "instanceType": instance_type,
+        "productDescription": "Linux/UNIX",
+        "tenancy": "shared",
+    }
+    request = {
+        "savingsPlanTypes": ["Compute"],
+        "savingsPlanPaymentOptions": ["No Upfront"],
+        "products": ["EC2"],
+        "filters": [{"name": name, "values": [value]} for name, value in terms.items()],
+    }
+    offered = paged_items(clients.savings_plans.describe_savings_plans_offering_rates, "searchResults", request)
+    rates = (
+        float(offering["rate"])
+        for offering in offered
+        if "BoxUsage" in offering["usageType"] and offering["savingsPlanOffering"]["durationSeconds"] == ONE_YEAR
+    )
+    return min(filter(None, rates), default=None)
+
+
+def cheapest_block(
+    clients: Clients, instance_type: str, *, hosts: int, hours: int, at_least: float, ends_by: datetime | None
+) -> Block | None:
+    """A block that begins at once can be shorter than was asked for."""
+    request: Json = {"InstanceType": instance_type, "InstanceCount": hosts, "CapacityDurationHours": hours}
+    if ends_by:
+        request["EndDateRange"] = ends_by
+    pages = clients.ec2.get_paginator("describe_capacity_block_offerings").paginate(**request)
+    blocks = (
+        Block(
+            fee=float(offering["UpfrontFee"]),
+            hours=offering["CapacityBlockDurationHours"],
+            start=offering["StartDate"].astimezone(UTC),
+        )
+        for page in pages
+        for offering in page["CapacityBlockOfferings"]
+    )
+    return min((block for block in blocks if block.hours >= at_least), default=None)

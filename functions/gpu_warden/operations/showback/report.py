@@ -12,14 +12,14 @@ from gpu_warden.core.units import HOUR
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.meter import LONG_BREAK
 from gpu_warden.kinds import all_meters, all_reporters
-from gpu_warden.operations.savings.report import bills_for, ledgers_between
+from gpu_warden.operations.savings import bills_for, ledgers_between
 from gpu_warden.store.checkpoints import USAGE_BEGAN, read_checkpoint
 from gpu_warden.store.history import KEPT_FOR
 from gpu_warden.store.uptimes import read_breaks
 from gpu_warden.store.usage import read_days, read_usage
 
-from .day_reader import DayReader
 from .model import Charged, Charges, Showback
+from .usage_record import DayReader
 
 
 def showback_between(deployment: Deployment, start: datetime, end: datetime, by: str | None) -> Showback:

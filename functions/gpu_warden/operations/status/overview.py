@@ -16,7 +16,7 @@ from gpu_warden.engine.capabilities.mixins import Explaining, KeptCopy, ShownSig
 from gpu_warden.engine.evaluate import evaluate
 from gpu_warden.engine.run import Run
 from gpu_warden.kinds import all_kinds, all_reporters, kind_of
-from gpu_warden.operations.savings.report import ledgers_of
+from gpu_warden.operations.savings import ledgers_of
 
 from .model import Setting, settings_in_force
 

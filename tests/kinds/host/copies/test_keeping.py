@@ -3,7 +3,7 @@
 import pytest
 
 from gpu_warden.clock import now
-from gpu_warden.operations.savings.report import savings_between
+from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.services.hosts.machine import IDLE, Inside
 from tests.kinds.host.copies.stories import DATA, DAY, start, stored, sweep_on
 from tests.stories import (
@@ -153,7 +153,7 @@ def test_savings_subtracts_each_transfer_and_every_hour_of_storage(aws):
 
     def of_copies(first_day, last_day):
         with pytest.MonkeyPatch.context() as patched:
-            patched.setattr("gpu_warden.operations.savings.own_cost._running_cost", lambda *_: 0)
+            patched.setattr("gpu_warden.operations.savings._running_cost", lambda *_: 0)
             return own_cost(first_day, last_day)
 
     aws.ec2.has_s3_endpoint = False

@@ -1,16 +1,17 @@
-"""Each resource's waste pattern, and the one remedy that is counted for it."""
+"""Each resource's line of the audit: its waste pattern, and the one remedy that is counted for it."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from gpu_warden.core.facts.signals import Point
-from gpu_warden.core.money.audit import Market, Remedy
-from gpu_warden.core.money.usage import WEEKS_A_MONTH, Usage
+from gpu_warden.core.money.audit import Line, Market, Remedy
+from gpu_warden.core.money.usage import WEEK, WEEKS_A_MONTH, Usage, by_hour
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import HOURS, ROLE, value_of
-from gpu_warden.core.units import DAY, dollars, format_duration
+from gpu_warden.core.units import DAY, HOUR, dollars, format_duration
 
 from .host_remedies import host_remedy
 
@@ -21,6 +22,29 @@ _FOR_METRICS = {
     "host": "Publish its GPU metrics with the CloudWatch agent.",
     "hyperpod": "See its GPU use with HyperPod's observability, and shrink the groups that are idle.",
 }
+
+
+def line_for(usage: Usage, remedy: Remedy, end: datetime, zone: ZoneInfo) -> Line:
+    return Line(
+        resource=usage.resource,
+        kind=usage.kind,
+        usage_type=usage.usage_type,
+        gpus=usage.gpus,
+        percent=usage.percent,
+        p95=usage.p95,
+        peak_memory_mb=usage.peak_memory_mb,
+        cost=usage.monthly_cost,
+        waste=usage.monthly_waste,
+        effective_gpu_hour=usage.effective_gpu_hour,
+        per_thousand_requests=usage.per_thousand_requests,
+        hours_tag=hours_tag(usage, zone),
+        uptime=usage.uptime,
+        has_short_history=usage.has_short_history,
+        is_assumed=bool(usage.caveat),
+        unused_hours=usage.unused_hours,
+        remedy=remedy,
+        hourly_percent=by_hour(usage.mean, end - WEEK, WEEK // HOUR),
+    )
 
 
 def remedy_for(usage: Usage, market: Market, settings: Settings) -> Remedy:

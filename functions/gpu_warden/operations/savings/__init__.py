@@ -1,1 +1,0 @@
-"""What gpu-warden saved, and what it cost."""
