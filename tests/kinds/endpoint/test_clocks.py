@@ -22,7 +22,7 @@ windows = st.tuples(st.sampled_from(["daily", "Sat+Sun", "Sun", "Mon-Fri", "Fri-
 
 
 @settings(max_examples=15)
-@given(st.sampled_from(CHANGES), st.lists(windows.filter(lambda one: one[1] != one[2]), min_size=1, max_size=2))
+@given(st.sampled_from(CHANGES), st.lists(windows.filter(lambda span: span[1] != span[2]), min_size=1, max_size=2))
 @example(CHANGES[0], [("daily", "02:50", "20:00")])
 @example(CHANGES[1], [("daily", "08:00", "02:30")])
 @example(CHANGES[3], [("daily", "01:50", "01:15")])
@@ -30,7 +30,7 @@ def test_the_scheduled_actions_and_the_reconciler_agree_across_a_change_of_the_c
     """The stand-in fires the cron expressions by its own reading of them; a run that disagreed would write."""
     zone, day = change
     with SimulatedAccount(datetime.fromisoformat(day).replace(tzinfo=UTC) - DAY, memory_table=True) as aws:
-        aws.endpoint(shape="async", tags={HOURS: " / ".join("{} {}-{}".format(*one) for one in spans) + f" {zone}"})
+        aws.endpoint(shape="async", tags={HOURS: " / ".join("{} {}-{}".format(*span) for span in spans) + f" {zone}"})
         aws.schedules = {"endpoints": 20}
         aws.run(1)
         aws.calls.writes.clear()

@@ -281,7 +281,7 @@ def test_batch_tells_a_timeout_from_a_stop_by_hand(aws, reason, end):
     job = batch_job(aws, "fit", [(aws.at(-100), aws.at(-50), False)], isTerminated=True)
     job["attempts"][0] |= {"statusReason": reason, "container": {"exitCode": 137}}
     aws.run(1)
-    assert [one.end for one in attempts(aws)["task/batch/fit"]] == [end]
+    assert [attempt.end for attempt in attempts(aws)["task/batch/fit"]] == [end]
 
 
 def test_the_work_before_the_last_spot_interruption_is_priced_without_the_waits(aws):

@@ -59,7 +59,9 @@ def _read_endpoint(account: Account, endpoint: Endpoint, end: datetime) -> Usage
     first = floor(max(start, endpoint.created), PERIOD)
     counts = {fleet: counted[fleet] or steady_count(fleet.instances, first, end) for fleet in fleets}
     instances = (
-        one for fleet in fleets for one in instances_from(counts[fleet], hourly=fleet.hourly, gpus=fleet.gpus or 0)
+        instance
+        for fleet in fleets
+        for instance in instances_from(counts[fleet], hourly=fleet.hourly, gpus=fleet.gpus or 0)
     )
     usage = usage_of_instances(endpoint.resource(), "endpoint", list(instances), end)
     is_assumed = any(not counted[fleet] for fleet in fleets)
@@ -94,7 +96,9 @@ def _peak_memory_mb(account: Account, endpoint: Endpoint, end: datetime) -> floa
     fleets = (fleet for fleet in endpoint.fleets if fleet.gpu_memory_mb)
     queries = {fleet: gpu_query(endpoint.name, fleet.variant, "Maximum", "GPUMemoryUtilization") for fleet in fleets}
     peaks = account.metrics.read_series(queries, end - WEEK, end, HOUR)
-    held = (value / 100 / (one.gpus or 1) * one.gpu_memory_mb for one in peaks for _, value in peaks[one].points)
+    held = (
+        value / 100 / (fleet.gpus or 1) * fleet.gpu_memory_mb for fleet in peaks for _, value in peaks[fleet].points
+    )
     return max(held, default=None)
 
 

@@ -73,11 +73,11 @@ class AutoScaling:
         """By unit: all of them, or those of `only`."""
         found: dict[str, dict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
         for unit_id in [None] if only is None else only:
-            one = {"ResourceId": unit_id} if unit_id else {}
+            of_unit = {"ResourceId": unit_id} if unit_id else {}
             for operation, key, request in (
                 ("describe_scalable_targets", "ScalableTargets", {"ResourceIds": [unit_id]} if unit_id else {}),
-                ("describe_scaling_policies", "ScalingPolicies", one),
-                ("describe_scheduled_actions", "ScheduledActions", one),
+                ("describe_scaling_policies", "ScalingPolicies", of_unit),
+                ("describe_scheduled_actions", "ScheduledActions", of_unit),
             ):
                 for item in self._listing(operation, key, request):
                     if item["ScalableDimension"] == _target(item["ResourceId"])["ScalableDimension"]:
@@ -162,8 +162,12 @@ class AutoScaling:
                 {"AlarmNames": [WAKE_ALARM + unit for unit in batch]} for batch in chunks(sorted(only), size=100)
             ]
         paginator = self._clients.cloudwatch.get_paginator("describe_alarms")
-        pages = (page for one in requests for page in paginator.paginate(**one, PaginationConfig={"PageSize": 100}))
-        return {one["AlarmName"].removeprefix(WAKE_ALARM): dict(one) for page in pages for one in page["MetricAlarms"]}
+        pages = (
+            page for request in requests for page in paginator.paginate(**request, PaginationConfig={"PageSize": 100})
+        )
+        return {
+            alarm["AlarmName"].removeprefix(WAKE_ALARM): dict(alarm) for page in pages for alarm in page["MetricAlarms"]
+        }
 
     def _listing(self, operation: str, key: str, request: Json) -> list[Json]:
         items = []

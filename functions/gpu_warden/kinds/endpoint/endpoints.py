@@ -36,11 +36,11 @@ class Endpoints:
             return {}
         paginator = self._clients.tagging.get_paginator("get_resources")
         tags = {
-            one["ResourceARN"].lower(): tag_map(one.get("Tags", []))
+            mapping["ResourceARN"].lower(): tag_map(mapping.get("Tags", []))
             for page in paginator.paginate(ResourceTypeFilters=["sagemaker:endpoint"])
-            for one in page["ResourceTagMappingList"]
+            for mapping in page["ResourceTagMappingList"]
         }
-        return {one["EndpointName"]: tags.get(one["EndpointArn"].lower(), {}) for one in summaries}
+        return {summary["EndpointName"]: tags.get(summary["EndpointArn"].lower(), {}) for summary in summaries}
 
     def describe(self, name: str, tags: Tags | None = None) -> Endpoint | None:
         """None if there is none of that name. Without `tags`, they are read afresh."""
@@ -104,7 +104,9 @@ class Endpoints:
         for variant in _variants_in(described):
             setup = _setup_of(variant, config)
             fleet = self._fleet(variant, described, config)
-            own = [_component(one, fleet) for one in components if one["VariantName"] == fleet.variant]
+            own = [
+                _component(component, fleet) for component in components if component["VariantName"] == fleet.variant
+            ]
             if own or (setup and hosts_components and "ModelName" not in setup and "ServerlessConfig" not in setup):
                 yield fleet, own
                 continue
@@ -141,13 +143,13 @@ class Endpoints:
         )
 
     def _components(self, endpoint: str) -> Iterator[Json]:
-        for one in self._sagemaker.listing(
+        for summary in self._sagemaker.listing(
             "list_inference_components", "InferenceComponents", EndpointNameEquals=endpoint
         ):
             described = self._sagemaker.read(
-                "describe_inference_component", InferenceComponentName=one["InferenceComponentName"]
+                "describe_inference_component", InferenceComponentName=summary["InferenceComponentName"]
             )
-            self._homes[one["InferenceComponentName"]] = endpoint
+            self._homes[summary["InferenceComponentName"]] = endpoint
             if "BaseInferenceComponentName" not in described.get("Specification", {}):  # an adapter follows its base
                 yield described
 
@@ -176,7 +178,7 @@ def _variants_in(described: Json) -> list[Json]:
 
 
 def _setup_of(variant: Json, config: Json) -> Json:
-    return next((one for one in _variants_in(config) if one["VariantName"] == variant["VariantName"]), {})
+    return next((setup for setup in _variants_in(config) if setup["VariantName"] == variant["VariantName"]), {})
 
 
 def _kind(variant: Json, setup: Json, fleet: Fleet) -> UnitType:

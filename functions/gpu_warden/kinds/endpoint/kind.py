@@ -70,7 +70,7 @@ class EndpointKind(
 
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, ListedEndpoint]:
         if only is not None:
-            return {one: ListedEndpoint(one.removeprefix(PREFIX)) for one in only}
+            return {endpoint_id: ListedEndpoint(endpoint_id.removeprefix(PREFIX)) for endpoint_id in only}
         listed = self._endpoints.listed()
         if not listed:
             return {}
@@ -125,7 +125,7 @@ class EndpointKind(
 
     def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
         if scope is Scope.SAGEMAKER:
-            return [Resource(PREFIX + one, one, tags=tags) for one, tags in self._endpoints.listed().items()]
+            return [Resource(PREFIX + found, found, tags=tags) for found, tags in self._endpoints.listed().items()]
         return super().search(run, scope, name)
 
     def uninstall(self, run: Run) -> None:

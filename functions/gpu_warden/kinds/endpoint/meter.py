@@ -24,7 +24,7 @@ class EndpointMeter(Meter):
         return {PREFIX + name: partial(self._uptimes, name, tags) for name, tags in listed.items()}
 
     def readings(self, uptimes: Sequence[Uptime], start: datetime, end: datetime) -> dict[Key, Readings]:
-        queries = {one.key: gpu_query(one.resource.name, one.part, "Maximum") for one in uptimes}
+        queries = {uptime.key: gpu_query(uptime.resource.name, uptime.part, "Maximum") for uptime in uptimes}
         peaks = self.account.metrics.read_series(queries, start, end, PERIOD)
         return {key: Readings(gpus=[series]) for key, series in peaks.items()}
 

@@ -25,9 +25,15 @@ class ProcessingAudit(AuditPart):
         for job in jobs:
             runs[bases[job.resource.name]].append(job)
         for name, uptimes in runs.items():
-            cards = {query: one.gpus / one.instances for one in uptimes for query in meter.queries(one, "Average")}
+            cards = {
+                query: uptime.gpus / uptime.instances
+                for uptime in uptimes
+                for query in meter.queries(uptime, "Average")
+            }
             readings = self.survey.account.metrics.read(cards, end - WEEK, end, PERIOD)
-            shares = ([Point(at, load / cards[one]) for at, load in readings[one] or ()] for one in cards if cards[one])
+            shares = (
+                [Point(at, load / cards[card]) for at, load in readings[card] or ()] for card in cards if cards[card]
+            )
             usage = usage_of_uptimes("processing", uptimes, end)
             resource = replace(usage.resource, id=PROCESSING + name, name=name)
             yield replace(usage, resource=resource, mean=combined(shares, fmean))

@@ -42,17 +42,17 @@ class BatchJobs:
         """The jobs made after `created` that had not ended by `since`. Those that ended are read oldest first."""
         now = clock.now()
         listed = parse_each(self._summaries(created), partial(_summary, now=now), report, name="jobId")
-        unread = sorted((one for one in listed if one.ended >= since), key=lambda one: one.ended)
-        pending = [one for one in unread if not one.is_finished]
+        unread = sorted((job for job in listed if job.ended >= since), key=lambda job: job.ended)
+        pending = [job for job in unread if not job.is_finished]
         hardware = cache(self._hardware)
         jobs: list[Job] = []
         while unread and has_time():
-            jobs += self._jobs([one.id for one in unread[:100]], now, hardware, report)
+            jobs += self._jobs([job.id for job in unread[:100]], now, hardware, report)
             del unread[:100]
         return Reading(
             jobs=jobs,
             unread_from=unread[0].ended if unread else None,
-            oldest=min((one.created for one in pending + unread), default=now),
+            oldest=min((job.created for job in pending + unread), default=now),
         )
 
     def fresh(self, ids: Sequence[str], now: datetime, report: Report) -> list[Job]:
@@ -95,13 +95,13 @@ class BatchJobs:
         """A job does not say what it ran on, so it is priced at its queue's cheapest GPU."""
         offers = []
         queues = self._listing("describe_job_queues", "jobQueues", jobQueues=[queue]) if queue else []
-        names = [one["computeEnvironment"] for found in queues for one in found["computeEnvironmentOrder"]]
-        for one in (
+        names = [order["computeEnvironment"] for found in queues for order in found["computeEnvironmentOrder"]]
+        for environment in (
             self._listing("describe_compute_environments", "computeEnvironments", computeEnvironments=names)
             if names
             else []
         ):
-            resources = one.get("computeResources", {})
+            resources = environment.get("computeResources", {})
             listed = (name for name in resources.get("instanceTypes", []) if name[0] in "gp")
             types = [size for name in listed for size in self._sizes(name)]
             price = self._prices.spot if resources.get("type") == "SPOT" else self._prices.on_demand
@@ -115,7 +115,7 @@ class BatchJobs:
 
     def _sizes(self, name: str) -> list[str]:
         """An environment may list a whole family, such as `p4d`."""
-        return [name] if "." in name else [one for one in self._gpu_types if one.startswith(f"{name}.")]
+        return [name] if "." in name else [size for size in self._gpu_types if size.startswith(f"{name}.")]
 
     @cached_property
     def _gpu_types(self) -> list[str]:
@@ -147,9 +147,12 @@ def _gpus(job: Json) -> int:
     if ranges := nodes.get("nodeRangeProperties"):
         return max(map(_gpus, ranges)) * int(nodes.get("numNodes", 1))
     tasks = job.get("ecsProperties", {}).get("taskProperties", [])
-    containers = [job.get("container", {}), *(one for task in tasks for one in task.get("containers", []))]
+    containers = [job.get("container", {}), *(container for task in tasks for container in task.get("containers", []))]
     asked = [
-        need["value"] for one in containers for need in one.get("resourceRequirements", []) if need["type"] == "GPU"
+        need["value"]
+        for container in containers
+        for need in container.get("resourceRequirements", [])
+        if need["type"] == "GPU"
     ]
     for container in job.get("eksProperties", {}).get("podProperties", {}).get("containers", []):
         resources = container.get("resources", {})

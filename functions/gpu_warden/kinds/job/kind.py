@@ -87,7 +87,7 @@ class JobKind(RereadingKind[Json | None, JobObservation, ScheduledStop, Schedule
         self, run: Run, job: Job | None, record: Record[ScheduledStopState], now: datetime
     ) -> JobObservation:
         resource = record.resource
-        attempt = next((one for one in job.attempts if one.end is End.RUNNING), None) if job else None
+        attempt = next((attempt for attempt in job.attempts if attempt.end is End.RUNNING), None) if job else None
         if job:
             hourly = attempt.hourly if attempt else resource.hourly
             resource = Resource(id=resource.id, name=job.name, type=job.type, hourly=hourly, tags=job.tags)

@@ -27,7 +27,7 @@ class JobMeter(Meter):
     lists_past = True
 
     def readings(self, uptimes: Sequence[Uptime], start: datetime, end: datetime) -> dict[Key, Readings]:
-        hosts = {one.key: self.queries(one, "Maximum") for one in uptimes}
+        hosts = {uptime.key: self.queries(uptime, "Maximum") for uptime in uptimes}
         queries = {query: query for each in hosts.values() for query in each}
         peaks = self.account.metrics.read_series(queries, start, end, PERIOD)
         return {key: Readings(gpus=[peaks[query] for query in each]) for key, each in hosts.items()}

@@ -31,10 +31,10 @@ class Pods:
     ) -> tuple[list[Workload], list[Resource]]:
         """Those that were read, and those for which a query failed."""
         groups = {key: group for key, group in self._series().items() if key[0] not in but_not_in}
-        queries = (one._replace(stat=stat) for group in groups.values() for one in group for stat in _STATS)
+        queries = (series._replace(stat=stat) for group in groups.values() for series in group for stat in _STATS)
         readings = self._metrics.read(queries, floor(since, HOUR), now, HOUR)
-        cards = {one for group in groups.values() for one in group if "GpuDevice" in dict(one.dimensions)}
-        finer = (one._replace(stat="SampleCount") for one in sorted(cards))
+        cards = {series for group in groups.values() for series in group if "GpuDevice" in dict(series.dimensions)}
+        finer = (card._replace(stat="SampleCount") for card in sorted(cards))
         counts = self._metrics.read(finer, floor(max(since, now - 14 * DAY), _FINE), now, _FINE)
         price = cache(self._gpu_hourly)
 
@@ -52,15 +52,15 @@ class Pods:
         found = []
         unread = []
         for (cluster, namespace, name), group in groups.items():
-            if any(readings[one._replace(stat=stat)] is None for one in group for stat in _STATS):
+            if any(readings[series._replace(stat=stat)] is None for series in group for stat in _STATS):
                 unread.append(pods_resource(cluster, namespace, name))
                 continue
             hours = [
                 (mean.value, count.value / rate)
-                for one, rate in zip(group, map(samples_an_hour, group), strict=True)
-                for mean, count in zip(read(one, "Average"), read(one, "SampleCount"), strict=False)
+                for series, rate in zip(group, map(samples_an_hour, group), strict=True)
+                for mean, count in zip(read(series, "Average"), read(series, "SampleCount"), strict=False)
             ]
-            idle = [one for one in group if _is_idle(read(one, "Maximum"), now, idle_percent)]
+            idle = [series for series in group if _is_idle(read(series, "Maximum"), now, idle_percent)]
             if gpu_hours := sum(weight for _, weight in hours):
                 workload = Workload(
                     cluster=cluster,
@@ -69,7 +69,7 @@ class Pods:
                     gpu_hours=gpu_hours,
                     percent=sum(mean * weight for mean, weight in hours) / gpu_hours,
                     idle_gpus=len(idle),
-                    idle_pods=tuple(sorted({dict(one.dimensions).get("FullPodName", name) for one in idle})),
+                    idle_pods=tuple(sorted({dict(series.dimensions).get("FullPodName", name) for series in idle})),
                     gpu_hourly=price(cluster),
                 )
                 found.append(workload)

@@ -18,10 +18,10 @@ class JobReporter(Reporter):
 
     def digest(self, freed_gpu_hours: Callable[[], float]) -> Iterator[Line]:
         found = [
-            (task.resource.label, one)
+            (task.resource.label, finding)
             for task in self.deployment.service(TaskKind).histories()
             if not is_silenced(task.resource.tags)
-            for one in problems(task, now() - RECENT)
+            for finding in problems(task, now() - RECENT)
         ]
         for paragraph in paragraphs(found)[:3]:
             (name, worst), *others = paragraph.found

@@ -60,7 +60,7 @@ class TrainingJobs:
     def parse(self, described: Json, now: datetime) -> Job | None:
         """None if it has no GPU."""
         config = described.get("ResourceConfig", {})
-        groups = [type_and_count(one) for one in config.get("InstanceGroups") or [config]]
+        groups = [type_and_count(group) for group in config.get("InstanceGroups") or [config]]
         gpus = total(times(self._instance_types.gpus_of_ml(name), count) for name, count in groups)
         if gpus == 0:
             return None
@@ -70,7 +70,9 @@ class TrainingJobs:
         return Job(
             service=SAGEMAKER,
             name=described["TrainingJobName"],
-            attempts=tuple(replace(one, gpus=None if gpus is None else int(gpus), hourly=hourly) for one in attempts),
+            attempts=tuple(
+                replace(attempt, gpus=None if gpus is None else int(gpus), hourly=hourly) for attempt in attempts
+            ),
             type=", ".join(name for name, _ in groups),
             tags=tag_map(described.get("Tags", [])),
             instances=sum(count for _, count in groups),
@@ -90,7 +92,7 @@ class TrainingJobs:
         for batch in chunks(sorted(long, key=lambda job: job.attempts[0].started), size=500):
             start = floor(batch[0].attempts[0].started, PERIOD)
             end = max(job.attempts[0].until for job in batch)
-            readings = self._metrics.read((one for job in batch for one in _queries(job)), start, end, PERIOD)
+            readings = self._metrics.read((query for job in batch for query in _queries(job)), start, end, PERIOD)
             for job in batch:
                 attempt = job.attempts[0]
                 series = (readings[query] or () for query in _queries(job))
@@ -121,7 +123,9 @@ def _queries(job: Job) -> list[Query]:
 def gpu_queries(namespace: str, job: str, instances: int, stat: str) -> list[Query]:
     """Its first few hosts stand for all."""
     hosts = (f"{job}/algo-{number + 1}" for number in range(min(instances, MOST_HOSTS)))
-    return [Query(namespace=namespace, name="GPUUtilization", dimensions=(("Host", one),), stat=stat) for one in hosts]
+    return [
+        Query(namespace=namespace, name="GPUUtilization", dimensions=(("Host", host),), stat=stat) for host in hosts
+    ]
 
 
 def _attempt(described: Json, now: datetime) -> Attempt:

@@ -44,8 +44,10 @@ class NotebookKind(RereadingKind[ReadNotebook, NotebookObservation, ScheduledSto
         problems = len(run.problems)
         found = dict(self._notebooks.running(run.fail))
         if len(run.problems) > problems:  # what an incomplete listing lacks may still be running
-            found = {one: partial(self._notebooks.fresh, one) for one in self.records.load().records} | found
-        return {one: read for one, read in found.items() if only is None or one in only}
+            found = {
+                notebook_id: partial(self._notebooks.fresh, notebook_id) for notebook_id in self.records.load().records
+            } | found
+        return {notebook_id: read for notebook_id, read in found.items() if only is None or notebook_id in only}
 
     def recall(self, records: Sequence[Record[ScheduledStopState]]) -> dict[str, ReadNotebook]:
         return {record.resource.id: partial(_at_rest, record.resource) for record in records}
@@ -76,7 +78,11 @@ class NotebookKind(RereadingKind[ReadNotebook, NotebookObservation, ScheduledSto
 
     def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
         if scope is Scope.SAGEMAKER:
-            return [read().resource() for one, read in self._notebooks.running(run.fail) if name in one.lower()]
+            return [
+                read().resource()
+                for notebook_id, read in self._notebooks.running(run.fail)
+                if name in notebook_id.lower()
+            ]
         return super().search(run, scope, name)
 
     def _stop(self, decision: ScheduledStop) -> None:

@@ -69,9 +69,9 @@ class Notebooks:
 
     def _instances(self, status: str | None = "InService") -> Iterator[tuple[str, ReadNotebook]]:
         only = {"StatusEquals": status} if status else {}
-        for one in self._sagemaker.listing("list_notebook_instances", "NotebookInstances", **only):
-            if self._has_gpu(one.get("InstanceType", "")):
-                yield INSTANCE + one["NotebookInstanceName"], partial(self._instance, one)
+        for summary in self._sagemaker.listing("list_notebook_instances", "NotebookInstances", **only):
+            if self._has_gpu(summary.get("InstanceType", "")):
+                yield INSTANCE + summary["NotebookInstanceName"], partial(self._instance, summary)
 
     def _apps(self, report: Report) -> Iterator[tuple[str, ReadNotebook]]:
         shared = cache(self._sagemaker.read)  # many apps have one domain

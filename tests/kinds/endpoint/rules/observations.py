@@ -85,7 +85,9 @@ def _written(scaling, write):
         case Verb.SCHEDULE:
             return replace(scaling, actions={**scaling.actions, write.name: write.value})
         case Verb.UNSCHEDULE:
-            return replace(scaling, actions={name: one for name, one in scaling.actions.items() if name != write.name})
+            return replace(
+                scaling, actions={name: action for name, action in scaling.actions.items() if name != write.name}
+            )
         case Verb.DELETE_POLICY if write.name == WAKE:
             return replace(scaling, wake_policy=False, wakes=False)
         case Verb.DELETE_POLICY:

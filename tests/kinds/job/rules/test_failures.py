@@ -44,7 +44,7 @@ def test_a_timeout_has_its_own_name_and_advice():
 
 def test_a_run_with_two_causes_counts_each_attempt_once():
     decision = look_at_task([failed("02:00"), attempt("03:05", end=End.OUT_OF_MEMORY), failed("04:10")])
-    assert {one.key: one.reason[-13:] for one in decision.findings} == {
+    assert {finding.key: finding.reason[-13:] for finding in decision.findings} == {
         "memory": "$2.00 in all.",
         "failing": "$4.00 in all.",
     }

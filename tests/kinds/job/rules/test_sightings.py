@@ -76,7 +76,7 @@ def test_running_a_task_again_after_a_success_is_no_retry():
 
 def test_each_mapped_index_is_a_task_and_each_run_id_a_run():
     labels = [{"map_index": "0"}, {"map_index": "1"}, {"map_index": "1", "run_id": "tuesday"}, {"map_index": "-1"}]
-    tasks = after([airflow(1, "01:00", "02:00", Phase.FAILED, labels=one) for one in labels])
+    tasks = after([airflow(1, "01:00", "02:00", Phase.FAILED, labels=extra) for extra in labels])
     assert {task.resource.name: len(task.runs) for task in tasks} == {"etl/fit[0]": 1, "etl/fit[1]": 2, "etl/fit": 1}
 
 
@@ -117,8 +117,8 @@ def test_one_failure_of_a_jobs_four_workers_is_one_run():
     def job(name, start, until):
         indexes = ({"batch.kubernetes.io/job-completion-index": str(index)} for index in range(4))
         return [
-            pod(f"{name}-{n}", start, until, Phase.FAILED, job=name, cron_job="ddp", labels=one)
-            for n, one in enumerate(indexes)
+            pod(f"{name}-{n}", start, until, Phase.FAILED, job=name, cron_job="ddp", labels=index)
+            for n, index in enumerate(indexes)
         ]
 
     assert problems_after(job("ddp-1", "01:00", "02:00")) == []

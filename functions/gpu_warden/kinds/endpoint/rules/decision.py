@@ -35,5 +35,5 @@ class EndpointDecision(Decision[EndpointState]):
     plans: tuple[tuple[Unit, Plan], ...] = ()
 
     def storing(self, unit_id: str, state: UnitState | None, writes: Iterable[Write] = ()) -> Self:
-        units = {key: one for key, one in {**self.state.units, unit_id: state}.items() if one}
+        units = {key: unit for key, unit in {**self.state.units, unit_id: state}.items() if unit}
         return replace(self.with_state(units=units), writes=(*self.writes, *((unit_id, write) for write in writes)))

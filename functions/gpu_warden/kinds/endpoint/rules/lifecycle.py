@@ -107,7 +107,7 @@ def _manage(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
     if yielded := state.yielded:
         writes = to_yield(unit, state, scaling)
         if not (writes or waits_for_repair(unit, state, scaling)):
-            state = replace(state, written=tuple(one for one in state.written if one == scaling.limits))
+            state = replace(state, written=tuple(limits for limits in state.written if limits == scaling.limits))
         return reports.on_yielding(decision.storing(unit.id, state, writes), unit, yielded)
     return _follow_plan(decision, unit, state)
 
@@ -157,9 +157,9 @@ def _released(decision: EndpointDecision, why: str) -> EndpointDecision:
         return decision
     reason = decision.reason if gone else f"{decision.reason} Its autoscaling is as its owner left it."
     short = [
-        f"{one.name} runs {one.running} of {one.desired}"
-        for one in decision.observation.endpoint.units
-        if one.running < one.desired
+        f"{unit.name} runs {unit.running} of {unit.desired}"
+        for unit in decision.observation.endpoint.units
+        if unit.running < unit.desired
     ]
     advice = f"Its capacity is not back yet: {', '.join(short)}. Check that it comes." if short else ""
     return decision.with_history(Event.RELEASED, reason).with_news("released", "is no longer managed", reason, advice)

@@ -44,7 +44,7 @@ def note_others(state: UnitState, unit: Unit, scaling: Scaling, now: datetime) -
 
     if limits is None:
         return _without_autoscaling(state, unit, ours), "Someone removed its autoscaling."
-    if limits.low not in {one.low for one in ours}:
+    if limits.low not in {pair.low for pair in ours}:
         theirs = replace(state, original=limits, written=(), day=None, seen=None)
         return theirs, f"Someone else set its limits to {limits}."
 
@@ -59,9 +59,9 @@ def note_others(state: UnitState, unit: Unit, scaling: Scaling, now: datetime) -
 def _without_autoscaling(state: UnitState, unit: Unit, ours: tuple[Limits, ...]) -> UnitState:
     """The count that it has now is the owner's, unless our limits or our tracking put it there."""
     count = unit.desired
-    if not count or count in {one.low for one in ours}:
+    if not count or count in {pair.low for pair in ours}:
         count = state.count
-    elif any(one != state.day for one in ours):  # it was on its way down for the night
+    elif any(limits != state.day for limits in ours):  # it was on its way down for the night
         count = max(count, state.count)
     written = state.written
     if not unit.desired and state.original and not state.original.low:  # our tracking used their minimum of 0

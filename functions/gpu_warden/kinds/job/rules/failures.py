@@ -54,8 +54,8 @@ def failures(runs: Sequence[Run], since: datetime) -> Iterator[TaskFinding]:
     ]
     if failing:
         yield _wasted("newly-failing" if was_healthy else "failing", failing, _OTHER_CAUSES)
-    attempts = (one for run in recent for one in run if one.end not in FAILURES)
-    if interrupted := [one for one in attempts if one.interruptions > 1]:
+    attempts = (attempt for run in recent for attempt in run if attempt.end not in FAILURES)
+    if interrupted := [attempt for attempt in attempts if attempt.interruptions > 1]:
         yield _interrupted(interrupted)
 
 
@@ -70,15 +70,15 @@ def _failing_streak(runs: Sequence[Run]) -> tuple[set[str], bool]:
 
 def _wasted(code: str, runs: Sequence[Run], causes: Sequence[End]) -> TaskFinding:
     attempts = [attempt for run in runs for attempt in run]
-    lost = [one for one in attempts if one.end in causes]
-    seen = [one for one in lost if one.id != NEVER_SEEN]
-    ends = Counter(one.end for one in lost)
+    lost = [attempt for attempt in attempts if attempt.end in causes]
+    seen = [attempt for attempt in lost if attempt.id != NEVER_SEEN]
+    ends = Counter(attempt.end for attempt in lost)
     counted = ", ".join(f"{plural(count, 'attempt')} lost to {end}" for end, count in ends.items())
     sentences = [f"Of {plural(_launches(runs), 'affected run')}, {_outcomes(runs)}, with {counted}."]
-    cost = total(one.dollars for one in seen) if seen else None
+    cost = total(attempt.dollars for attempt in seen) if seen else None
     each = _gpu_hours(seen) / _launches(runs) if seen else None
     if seen:
-        useful = _gpu_hours(one for one in attempts if one.end in FINISHED)
+        useful = _gpu_hours(attempt for attempt in attempts if attempt.end in FINISHED)
         sentences.append(f"{_gpu_hours(attempts):.2f} GPU-hours were billed for {useful:.2f} useful ones.")
         sentences.append(f"That wastes {each:.1f} GPU-hours a run, {dollars(cost, ' in all')}.")
     if missed := len(lost) - len(seen):
@@ -108,15 +108,15 @@ def _outcomes(runs: Sequence[Run]) -> str:
 
 def _memory_seen(lost: Sequence[Attempt]) -> Iterator[str]:
     """Only pods have these figures."""
-    starved = [one for one in lost if one.end is End.OUT_OF_MEMORY]
-    last = next((one for one in reversed(starved) if one.memory_request or one.memory_peak), None)
+    starved = [attempt for attempt in lost if attempt.end is End.OUT_OF_MEMORY]
+    last = next((attempt for attempt in reversed(starved) if attempt.memory_request or attempt.memory_peak), None)
     if not last:
         return
     asked = (
         f"It requested {_gibibytes(last.memory_request)} of memory" if last.memory_request else "It requested no memory"
     )
     limit = f", with a limit of {_gibibytes(last.memory_limit)}" if last.memory_limit else ""
-    peak = max(one.memory_peak or 0 for one in starved)
+    peak = max(attempt.memory_peak or 0 for attempt in starved)
     yield f"{asked}{limit}."
     yield f"The highest reading was {_gibibytes(peak)}." if peak else "No reading of its peak was found."
     if last.memory_limit and 0 < peak < last.memory_limit / 2:
@@ -131,11 +131,11 @@ def _interrupted(attempts: Sequence[Attempt]) -> TaskFinding:
     """How much a checkpoint saved cannot be seen from outside, so that work is not counted as lost."""
 
     def cost_of(some: Iterable[Attempt]) -> float | None:
-        return total(times(one.dollars, one.interrupted_seconds / (one.seconds or 1)) for one in some)
+        return total(times(attempt.dollars, attempt.interrupted_seconds / (attempt.seconds or 1)) for attempt in some)
 
-    unsaved = [one for one in attempts if not one.has_checkpoints]
-    saved = [one for one in attempts if one.has_checkpoints]
-    count = sum(one.interruptions for one in attempts)
+    unsaved = [attempt for attempt in attempts if not attempt.has_checkpoints]
+    saved = [attempt for attempt in attempts if attempt.has_checkpoints]
+    count = sum(attempt.interruptions for attempt in attempts)
     reason = f"It had {plural(count, 'Spot interruption')} in {plural(len(attempts), 'job')}."
     if unsaved:
         reason += f" With no checkpoints set up, the work before them was done again: {dollars(cost_of(unsaved))}."

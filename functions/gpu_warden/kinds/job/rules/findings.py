@@ -70,17 +70,17 @@ def _keys(found: Iterable[TaskFinding]) -> set[str]:
 
 def _may_be_retried(run: Run, now: datetime) -> bool:
     """If so, the one message about it would not be complete yet."""
-    has_failed = any(one.end in FAILURES for one in run) and run[-1].end is not End.SUCCEEDED
+    has_failed = any(attempt.end in FAILURES for attempt in run) and run[-1].end is not End.SUCCEEDED
     return has_failed and len(run) < MOST_TRIES_AWAITED and now - run[-1].until < RETRY_EXPECTED
 
 
 def _slow(task: Task, attempts: list[Attempt]) -> TaskFinding | None:
-    slow = [one for one in attempts if task.is_slow(one) and one.end not in FAILURES]
+    slow = [attempt for attempt in attempts if task.is_slow(attempt) and attempt.end not in FAILURES]
     p95 = task.p95
     if not slow or not p95:
         return None
     last = slow[-1]
-    cost = total(times(one.hourly, max(0, one.seconds - p95) / 3600) for one in slow)
+    cost = total(times(attempt.hourly, max(0, attempt.seconds - p95) / 3600) for attempt in slow)
     took = "has been running for" if last.end is End.RUNNING else "ran for"
     reason = (
         f"{last.id} {took} {_format_seconds(last.seconds)}, over twice the usual p95 of {_format_seconds(p95)}. "
@@ -96,12 +96,16 @@ def _slow(task: Task, attempts: list[Attempt]) -> TaskFinding | None:
 
 
 def _starved(attempts: list[Attempt]) -> TaskFinding | None:
-    measured = [one for one in attempts if one.gpu_percent is not None and one.end in (End.SUCCEEDED, End.RUNNING)]
-    low = [one for one in measured if (one.gpu_percent or 0) < LOW_PERCENT]
+    measured = [
+        attempt
+        for attempt in attempts
+        if attempt.gpu_percent is not None and attempt.end in (End.SUCCEEDED, End.RUNNING)
+    ]
+    low = [attempt for attempt in measured if (attempt.gpu_percent or 0) < LOW_PERCENT]
     if 2 * len(low) <= len(measured):
         return None
-    cost = total(times(one.dollars, wasted_share(one.gpu_percent or 0)) for one in low)
-    percent = fmean(one.gpu_percent or 0 for one in low)
+    cost = total(times(attempt.dollars, wasted_share(attempt.gpu_percent or 0)) for attempt in low)
+    percent = fmean(attempt.gpu_percent or 0 for attempt in low)
     reason = (
         f"After warm-up its GPUs averaged {percent:.0f}% in {plural(len(low), 'run')}, which wasted {dollars(cost)}."
     )
@@ -135,10 +139,10 @@ def _timeout(task: Task, attempts: list[Attempt]) -> TaskFinding | None:
 
 
 def _warm_pools(attempts: list[Attempt]) -> TaskFinding | None:
-    unused = [one for one in attempts if one.unused_pool_seconds]
+    unused = [attempt for attempt in attempts if attempt.unused_pool_seconds]
     if 2 * len(unused) <= len(attempts):  # the last pool of a series is never reused
         return None
-    cost = total(times(one.hourly, one.unused_pool_seconds / 3600) for one in unused)
+    cost = total(times(attempt.hourly, attempt.unused_pool_seconds / 3600) for attempt in unused)
     reason = f"{plural(len(unused), 'warm pool')} expired without being reused, at a cost of {dollars(cost)}."
     return TaskFinding(
         code="warm-pool",

@@ -24,7 +24,7 @@ class Paragraph:
     @property
     def dollars(self) -> float | None:
         """Of the tasks that have a price."""
-        return None if all(one.dollars is None for _, one in self.found) else _known_dollars(self.found)
+        return None if all(finding.dollars is None for _, finding in self.found) else _known_dollars(self.found)
 
     @property
     def title(self) -> str:

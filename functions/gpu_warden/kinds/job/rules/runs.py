@@ -22,7 +22,7 @@ def runs_of(attempts: Sequence[Attempt]) -> list[Run]:
         if attempt.try_number:
             numbered[attempt.run].append(attempt)
     runs = [
-        *_by_time(one for one in attempts if not one.try_number),
+        *_by_time(attempt for attempt in attempts if not attempt.try_number),
         *(run for tries in numbered.values() for run in _by_number(tries)),
     ]
     return sorted(runs, key=lambda run: run[0].started)
@@ -35,7 +35,7 @@ def _by_time(attempts: Iterable[Attempt]) -> list[list[Attempt]]:
     for attempt in attempts:
         lane = attempt.run, attempt.lane
         waiting = failed[lane] = [run for run in failed[lane] if attempt.started - run[-1].until <= RETRY_WITHIN]
-        run = next((one for one in reversed(waiting) if one[-1].until <= attempt.started), None)
+        run = next((earlier for earlier in reversed(waiting) if earlier[-1].until <= attempt.started), None)
         if run is None:
             runs.append(run := [])
         else:
@@ -48,10 +48,10 @@ def _by_time(attempts: Iterable[Attempt]) -> list[list[Attempt]]:
 
 def _by_number(tries: Sequence[Attempt]) -> Iterator[Run]:
     """A later try shows that the earlier ones failed, unless one is known to have succeeded and was run again."""
-    last_number = max(one.try_number for one in tries)
+    last_number = max(attempt.try_number for attempt in tries)
     run: list[Attempt] = []
     previous = 0
-    for attempt in sorted(tries, key=lambda one: one.try_number):
+    for attempt in sorted(tries, key=lambda attempt: attempt.try_number):
         missed = range(previous + 1, attempt.try_number)[:MOST_NEVER_SEEN]
         run += [_never_seen(before=attempt) for _ in missed]
         is_superseded = attempt.try_number < last_number and attempt.end in (End.RUNNING, End.UNSEEN)

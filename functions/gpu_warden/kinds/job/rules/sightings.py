@@ -36,7 +36,9 @@ def pod_tasks(
             attempts[key][attempt.id] = _vanished(attempt, failed_jobs.get(job))
             by_pod[namespace, attempt.id.partition("#")[0]].append((key, attempt))
     earlier = (attempt.launch for some in attempts.values() for attempt in some.values())
-    bases = base_names(sorted({one.job for one in sightings}), earlier, tasks={one.name for one in resources.values()})
+    bases = base_names(
+        sorted({sighting.job for sighting in sightings}), earlier, tasks={task.name for task in resources.values()}
+    )
     for sighting in sightings:
         name = _task_name(sighting, bases)
         key = f"{POD_TASK}{cluster}/{sighting.namespace}/{name}"
@@ -44,7 +46,8 @@ def pod_tasks(
         if sighting.is_remembered or attempt_id == sighting.pod:  # its labels may not tell which task and try it was
             known = by_pod[sighting.namespace, sighting.pod]
             key, attempt_id = next(
-                ((task, one.id) for task, one in reversed(known) if _is_within(one, sighting)), (key, attempt_id)
+                ((task, attempt.id) for task, attempt in reversed(known) if _is_within(attempt, sighting)),
+                (key, attempt_id),
             )
         if old := attempts[key].get(attempt_id):
             attempts[key][attempt_id] = _updated(old, sighting)
@@ -135,5 +138,5 @@ def _cause(reason: str, *, is_spot: bool) -> End:
 
 def _priced(attempts: Sequence[Attempt]) -> list[Attempt]:
     """A pod whose node had gone before it was seen is priced like the task's latest with as many GPUs."""
-    prices = {one.gpus: one.hourly for one in attempts if one.hourly}
-    return [one if one.hourly else replace(one, hourly=prices.get(one.gpus)) for one in attempts]
+    prices = {attempt.gpus: attempt.hourly for attempt in attempts if attempt.hourly}
+    return [attempt if attempt.hourly else replace(attempt, hourly=prices.get(attempt.gpus)) for attempt in attempts]

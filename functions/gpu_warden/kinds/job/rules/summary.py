@@ -39,24 +39,24 @@ class Summary:
 
 
 def summarise(task: Task, since: datetime) -> Summary:
-    attempts = [one for run in task.runs for one in run]
-    minutes = [sum(one.seconds for one in run) / 60 for run in task.runs]
-    prices = [one.dollars for one in attempts if one.dollars is not None]
-    counted = all(one.gpus for one in attempts)
+    attempts = [attempt for run in task.runs for attempt in run]
+    minutes = [sum(attempt.seconds for attempt in run) / 60 for run in task.runs]
+    prices = [attempt.dollars for attempt in attempts if attempt.dollars is not None]
+    counted = all(attempt.gpus for attempt in attempts)
     p95 = percentile(minutes, rank=95)
-    long = [one for run, length in zip(task.runs, minutes, strict=True) if length >= p95 for one in run]
-    measured = [one for one in long if one.gpu_percent is not None and one.seconds]
-    percents = [one.gpu_percent or 0 for one in measured]
-    weights = [one.seconds for one in measured]
-    useful = [one for one in attempts if one.end in (*FINISHED, End.RUNNING)]
+    long = [attempt for run, length in zip(task.runs, minutes, strict=True) if length >= p95 for attempt in run]
+    measured = [attempt for attempt in long if attempt.gpu_percent is not None and attempt.seconds]
+    percents = [attempt.gpu_percent or 0 for attempt in measured]
+    weights = [attempt.seconds for attempt in measured]
+    useful = [attempt for attempt in attempts if attempt.end in (*FINISHED, End.RUNNING)]
     return Summary(
         resource=task.resource,
         runs=len(task.runs),
         attempts=len(attempts),
         dollars=sum(prices) if prices else None,
         unpriced_attempts=len(attempts) - len(prices),
-        billed_gpu_hours=sum(one.gpu_hours for one in attempts) if counted else None,
-        useful_gpu_hours=sum(one.gpu_hours for one in useful) if counted else None,
+        billed_gpu_hours=sum(attempt.gpu_hours for attempt in attempts) if counted else None,
+        useful_gpu_hours=sum(attempt.gpu_hours for attempt in useful) if counted else None,
         p50_minutes=percentile(minutes, rank=50),
         p95_minutes=p95,
         max_minutes=max(minutes),

@@ -40,7 +40,7 @@ class Task:
     def _judged(self) -> tuple[list[Attempt], set[str]]:
         usual: list[Attempt] = []
         slow = set()
-        for attempt in sorted((one for run in self.runs for one in run), key=lambda one: one.started):
+        for attempt in sorted((attempt for run in self.runs for attempt in run), key=lambda attempt: attempt.started):
             if len(usual) >= ENOUGH_RUNS and attempt.seconds > 2 * percentile(map(_at_most, usual), rank=95):
                 slow.add(attempt.id)
             elif attempt.end in FINISHED:
@@ -56,13 +56,13 @@ class Task:
     def p95(self) -> float | None:
         if len(self.baseline) < ENOUGH_RUNS:
             return None
-        return percentile((one.seconds for one in self.baseline), rank=95)
+        return percentile((attempt.seconds for attempt in self.baseline), rank=95)
 
     def since(self, moment: datetime) -> "Task":
         """With only the runs that ended after that."""
         runs = (run for run in self.runs if run[-1].until >= moment)
         recent = {attempt.id for run in runs for attempt in run}
-        return replace(self, attempts=[one for one in self.attempts if one.id in recent])
+        return replace(self, attempts=[attempt for attempt in self.attempts if attempt.id in recent])
 
     def is_slow(self, attempt: Attempt) -> bool:
         return attempt.id in self._judged[1]
