@@ -4,7 +4,7 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from gpu_warden.kinds.job.watch import look_at_jobs, watch_jobs
+from gpu_warden.kinds.job.watch import record_named_jobs, watch_jobs
 
 from .events import batch_jobs_in, is_scheduled, training_jobs_in
 from .runtime import ignore, invocation
@@ -18,6 +18,6 @@ def handler(event: Any, context: LambdaContext) -> None:
         return
     with invocation(context) as run:
         if training or batch:
-            look_at_jobs(run, training, batch)
+            record_named_jobs(run, training, batch)
         else:
             watch_jobs(run)

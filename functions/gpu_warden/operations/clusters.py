@@ -12,8 +12,8 @@ from gpu_warden.engine.capabilities.reporter import LOGS
 from gpu_warden.engine.fan_out import as_they_end
 from gpu_warden.engine.reconcile import reconcile
 from gpu_warden.engine.run import Run
+from gpu_warden.kinds.job.kind import TaskKind
 from gpu_warden.kinds.job.rules.sightings import POD_TASK, pod_tasks
-from gpu_warden.kinds.job.watchdog import TaskKind
 from gpu_warden.kinds.workload.cluster_kind import ClusterKind
 from gpu_warden.kinds.workload.costs.holdings import add_look
 from gpu_warden.kinds.workload.findings.cluster import ClusterHealth, Look

@@ -6,15 +6,14 @@ from datetime import datetime
 
 from gpu_warden.clock import now
 from gpu_warden.kinds.job.batch import BatchJobs
+from gpu_warden.kinds.job.kind import TaskKind
 from gpu_warden.kinds.job.pods import Pods
-from gpu_warden.kinds.job.rules.facts import Job
+from gpu_warden.kinds.job.rules.facts import Job, TaskFinding
 from gpu_warden.kinds.job.rules.pods import Workload
-from gpu_warden.kinds.job.rules.problem import TaskFinding
 from gpu_warden.kinds.job.rules.sightings import POD_TASK
 from gpu_warden.kinds.job.rules.summary import Summary, summarise
 from gpu_warden.kinds.job.rules.tasks import Task, tasks_of
 from gpu_warden.kinds.job.training import TrainingJobs
-from gpu_warden.kinds.job.watchdog import TaskKind
 from gpu_warden.operations.audit.auditor import Auditor
 
 
@@ -37,7 +36,7 @@ class JobReport:
 
     @property
     def findings(self) -> list[tuple[Summary, TaskFinding]]:
-        return [(task, problem) for task in self.most_expensive_first for problem in task.problems]
+        return [(task, problem) for task in self.most_expensive_first for problem in task.findings]
 
 
 def report_jobs(auditor: Auditor, since: datetime) -> JobReport:

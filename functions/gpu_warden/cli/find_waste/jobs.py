@@ -10,8 +10,7 @@ from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import plural
 from gpu_warden.kinds.job.rules.pods import Workload
-from gpu_warden.kinds.job.rules.problem import Paragraph, paragraphs
-from gpu_warden.kinds.job.rules.summary import Summary
+from gpu_warden.kinds.job.rules.summary import Paragraph, Summary, paragraphs
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.jobs import JobReport, report_jobs
 
@@ -55,7 +54,7 @@ TASKS: list[Column[Summary]] = [
     Column("p95_minutes", "p95 time", _minutes),
     Column("max_minutes", "Longest", _minutes, drop=3),
     Column("long_run_percent", "GPU use in long runs", percent),
-    Column("problems", value=lambda task: records(_PROBLEM, task.problems)),
+    Column("problems", value=lambda task: records(_PROBLEM, task.findings)),
     *PLACE,
 ]
 _PODS: list[Column[Workload]] = [

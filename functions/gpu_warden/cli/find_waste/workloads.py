@@ -10,9 +10,8 @@ from gpu_warden.core.parsing import suggest
 from gpu_warden.core.tags import is_silenced
 from gpu_warden.core.units import plural, some_of
 from gpu_warden.kinds.job.rules.findings import RECENT
-from gpu_warden.kinds.job.rules.problem import MOST_DETAILED, paragraphs
 from gpu_warden.kinds.job.rules.sightings import pod_tasks
-from gpu_warden.kinds.job.rules.summary import Summary, summarise
+from gpu_warden.kinds.job.rules.summary import MOST_DETAILED, Summary, paragraphs, summarise
 from gpu_warden.kinds.workload.findings.capacity import (
     Group,
     Spare,
@@ -144,7 +143,7 @@ def _parts(
     findings = [(workload.resource.name, finding) for workload in look.workloads for finding in workload.findings]
     findings += ((f"The cluster {cluster}", finding) for finding in of_cluster)
     of_tasks = paragraphs(
-        (f"{task.resource.label} ({task.namespace})", problem) for task in tasks for problem in task.problems
+        (f"{task.resource.label} ({task.namespace})", problem) for task in tasks for problem in task.findings
     )
     yield Section("Findings" if findings or of_tasks else "No findings")
     yield from paragraph_parts(of_tasks)

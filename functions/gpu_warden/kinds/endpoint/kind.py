@@ -1,10 +1,11 @@
 """Endpoints, as the engine runs them. They are read in bulk, and read again one by one before anything happens."""
 
+import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from gpu_warden.aws.clients import FAILURES, code_of, describe
+from gpu_warden.aws.clients import FAILURES, code_of, describe, is_lasting
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.clock import now
 from gpu_warden.core.decision import Action
@@ -15,7 +16,9 @@ from gpu_warden.core.tags import ENDPOINT_ROLES, Tags
 from gpu_warden.engine.capabilities.mixins import Explaining, Scope, Uninstalling
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import RereadingKind, Step
+from gpu_warden.engine.reconcile import reconcile
 from gpu_warden.engine.run import Run
+from gpu_warden.log import log
 
 from .autoscaling import AutoScaling
 from .endpoints import Endpoints
@@ -23,10 +26,11 @@ from .rules.decision import GONE, EndpointDecision, EndpointObservation
 from .rules.facts import PREFIX, Endpoint, Scaling
 from .rules.lifecycle import decide
 from .rules.state import EndpointState
-from .rules.writes import Verb
+from .rules.writes import Verb, waits_for_repair
 from .stored import StoredEndpoint
-from .uninstall import release_everything
 
+POLL_SECONDS = 20
+_BEYOND_WRITES = ("Failed", "Deleting", "OutOfService", "UpdateRollbackFailed")
 _TRY_LATER = ("in-progress", "inservice", "concurrentupdate", "objectnotfound")
 
 
@@ -129,7 +133,35 @@ class EndpointKind(
         return super().search(run, scope, name)
 
     def uninstall(self, run: Run) -> None:
-        release_everything(run, self)
+        """The stack has been paused, so an ordinary run restores them. Those in the middle of an update are waited for.
+
+        The stack's deletion fails, naming it, for an endpoint that may be left ours.
+        """
+        stored = self.records.load()
+        try:
+            while (waiting := self._release_all(run)) and run.has_time():
+                time.sleep(POLL_SECONDS)
+        except FAILURES as error:
+            if stored.records or stored.foreign or not is_lasting(error):
+                raise
+            return  # this account forbids SageMaker, so nothing there was ever ours
+        for endpoint_id in sorted(waiting):
+            run.fail(endpoint_id, f"{endpoint_id} could not be restored in time.")
+
+    def _release_all(self, run: Run) -> set[str]:
+        """Returns those that are still ours, and worth waiting for."""
+        evaluation = reconcile(run, self)
+        held = {endpoint_id for endpoint_id, record in self.records.load().records.items() if record.state.units}
+        for decision in evaluation.decisions:
+            observation = decision.observation
+            endpoint_id = decision.resource.id
+            if _needs_repair(decision):
+                held.discard(endpoint_id)
+                if decision.state.units:
+                    log.error("It is not InService, so our autoscaling stays on it.", extra={"resource": endpoint_id})
+            elif any(observation.scaling(unit.id).holds_ours for unit in observation.endpoint.units):
+                held.add(endpoint_id)
+        return held
 
     def _has_opted_in(self, tags: Tags) -> bool:
         policy = resolve_policy(tags, self.deployment.settings, now(), roles=self.roles)
@@ -193,6 +225,17 @@ def _resized(endpoint: Endpoint, decision: EndpointDecision, refusals: Collectio
     }
     units = tuple(replace(unit, desired=counts.get(unit.id, unit.desired)) for unit in endpoint.units)
     return replace(endpoint, units=units)
+
+
+def _needs_repair(decision: EndpointDecision) -> bool:
+    """Waiting cannot help: the endpoint has failed, or every component of it that is still ours has."""
+    observation = decision.observation
+    waiting = {
+        unit.id
+        for unit in observation.endpoint.units
+        if (state := decision.state.units.get(unit.id)) and waits_for_repair(unit, state, observation.scaling(unit.id))
+    }
+    return observation.endpoint.status in _BEYOND_WRITES or (bool(waiting) and waiting == decision.state.units.keys())
 
 
 KINDS = (EndpointKind,)

@@ -5,7 +5,7 @@ from gpu_warden.store.format import Stored, Time
 StoredLimits = tuple[int, int]
 
 
-class StoredSeen(Stored):
+class StoredConfirmedLimits(Stored):
     limits: StoredLimits
     until: Time | None
 
@@ -22,7 +22,7 @@ class StoredUnit(Stored):
     count: int
     written: tuple[StoredLimits, ...] = ()
     day: StoredLimits | None = None
-    seen: StoredSeen | None = None
+    seen: StoredConfirmedLimits | None = None
     yielded: StoredYielded | None = None
 
 

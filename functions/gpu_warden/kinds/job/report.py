@@ -7,9 +7,9 @@ from gpu_warden.core.tags import is_silenced
 from gpu_warden.core.units import some_of
 from gpu_warden.engine.capabilities.reporter import Line, Reporter
 
-from .rules.findings import RECENT, problems
-from .rules.problem import paragraphs
-from .watchdog import TaskKind
+from .kind import TaskKind
+from .rules.findings import RECENT, findings_of
+from .rules.summary import paragraphs
 
 
 class JobReporter(Reporter):
@@ -21,7 +21,7 @@ class JobReporter(Reporter):
             (task.resource.label, finding)
             for task in self.deployment.service(TaskKind).histories()
             if not is_silenced(task.resource.tags)
-            for finding in problems(task, now() - RECENT)
+            for finding in findings_of(task, now() - RECENT)
         ]
         for paragraph in paragraphs(found)[:3]:
             (name, worst), *others = paragraph.found

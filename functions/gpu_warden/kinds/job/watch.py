@@ -19,12 +19,11 @@ from gpu_warden.store.checkpoints import (
 from gpu_warden.store.table import Foreign
 
 from .batch import BatchJobs
-from .kind import JobKind
+from .kind import JobKind, PodsKind, TaskKind
 from .rules.facts import SAGEMAKER, Job
 from .rules.names import may_be_random
 from .rules.tasks import tasks_of
 from .training import TrainingJobs
-from .watchdog import PodsKind, TaskKind
 
 FIRST_LOOK_BACK = 30 * DAY
 OVERLAP = 15 * MINUTE  # Search lags behind, by an amount that AWS does not state
@@ -52,7 +51,8 @@ def watch_jobs(run: Run) -> None:
             reconcile(run, deployment.service(PodsKind))
 
 
-def look_at_jobs(run: Run, training: Collection[str], batch: Sequence[str]) -> None:
+def record_named_jobs(run: Run, training: Collection[str], batch: Sequence[str]) -> None:
+    """Adds the jobs that an event names to their tasks' histories."""
     jobs = [job for name in training if (job := run.deployment.service(TrainingJobs).fresh(name, now()))]
     jobs += run.deployment.service(BatchJobs).fresh(batch, now(), run.fail)
     _update_tasks(run, jobs, everyone=False)

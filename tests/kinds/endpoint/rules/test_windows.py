@@ -5,7 +5,7 @@ import pytest
 
 from gpu_warden.core.hours import parse_hours
 from gpu_warden.core.tags import Limits
-from gpu_warden.kinds.endpoint.rules.windows import scheduled_actions, serving_hours
+from gpu_warden.kinds.endpoint.rules.plan import scheduled_actions, serving_hours
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from gpu_warden.core.facts.sighting import Phase, Sighting
 from gpu_warden.kinds.job.rules.facts import End
-from gpu_warden.kinds.job.rules.findings import problems
+from gpu_warden.kinds.job.rules.findings import findings_of
 from gpu_warden.kinds.job.rules.sightings import pod_tasks
 from tests.core.builders import at
 
@@ -29,7 +29,7 @@ def after(*looks, failed_jobs=None):
 
 
 def problems_after(*looks, **options):
-    return [problem for task in after(*looks, **options) for problem in problems(task, at("00:00"))]
+    return [problem for task in after(*looks, **options) for problem in findings_of(task, at("00:00"))]
 
 
 def test_a_pod_that_vanishes_has_not_failed_unless_another_try_follows():

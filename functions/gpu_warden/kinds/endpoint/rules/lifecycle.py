@@ -13,7 +13,7 @@ from .facts import Unit
 from .ownership import as_found, note_others, standing_conflict
 from .plan import plan, unmanageable
 from .savings import count_savings
-from .state import EndpointState, Seen, UnitState, Yielded
+from .state import ConfirmedLimits, EndpointState, UnitState, Yielded
 from .writes import Verb, Write, to_forget, to_manage, to_release, to_yield, waits_for_repair
 
 
@@ -122,7 +122,9 @@ def _follow_plan(decision: EndpointDecision, unit: Unit, state: UnitState) -> En
         written = {*state.written, *planned, *(write.value for write in writes if isinstance(write.value, tuple))}
         state = replace(state, written=tuple(sorted(written)), day=wanted.day, seen=None)
     else:
-        state = replace(state, written=tuple(sorted(planned)), day=wanted.day, seen=Seen(wanted.due, wanted.until))
+        state = replace(
+            state, written=tuple(sorted(planned)), day=wanted.day, seen=ConfirmedLimits(wanted.due, wanted.until)
+        )
     return replace(decision.storing(unit.id, state, writes), plans=(*decision.plans, (unit, wanted)))
 
 

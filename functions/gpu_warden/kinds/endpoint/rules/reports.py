@@ -10,9 +10,8 @@ from gpu_warden.core.verdict import Verdict
 
 from .decision import EndpointDecision, EndpointObservation
 from .facts import Unit, UnitType
-from .plan import Plan
+from .plan import Plan, next_change, serving_hours
 from .state import Yielded
-from .windows import next_change, serving_hours
 
 MORNING = 3 * HOUR  # a shortfall that begins later is not about the morning
 MOST_NAMED = 8

@@ -8,7 +8,7 @@ from gpu_warden.core.tags import Limits
 
 
 @dataclass(frozen=True)
-class Seen:
+class ConfirmedLimits:
     """The due limits were in force, and nothing of ours changes them before `until`."""
 
     limits: Limits
@@ -29,7 +29,7 @@ class UnitState:
     count: int  # at opt-in, or when someone else last set its limits
     written: tuple[Limits, ...] = ()  # by us or by our scheduled actions; stored before the call
     day: Limits | None = None
-    seen: Seen | None = None
+    seen: ConfirmedLimits | None = None
     yielded: Yielded | None = None
 
     @property

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import Tags
@@ -102,6 +103,13 @@ class Job:
     def task(self, name: str) -> Resource:
         hourly = self.attempts[-1].hourly if self.attempts else None
         return Resource(id=f"{TASK}{self.service}/{name}", name=name, type=self.type, hourly=hourly, tags=self.tags)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskFinding(Finding):
+    dollars: float | None  # already spent on it
+    gpu_hours_a_run: float | None = None
+    advice_parts: Sequence[str] = ()  # if other tasks may share some of its advice, but not all
 
 
 def cause_of(*reasons: str) -> End:

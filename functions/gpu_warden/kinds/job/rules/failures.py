@@ -8,9 +8,8 @@ from itertools import takewhile
 from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.units import dollars, plural
 
-from .facts import FAILURES, FINISHED, NEVER_SEEN, Attempt, End
-from .problem import TaskFinding
-from .runs import Run
+from .facts import FAILURES, FINISHED, NEVER_SEEN, Attempt, End, TaskFinding
+from .tasks import Run
 
 HEALTHY_RUNS = 3
 _OTHER_CAUSES = (End.INTERRUPTED, End.TIMED_OUT, End.FAILED)

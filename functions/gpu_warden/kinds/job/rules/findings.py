@@ -1,4 +1,4 @@
-"""What is wrong with a recurring task. Each problem is one finding for as long as it keeps recurring."""
+"""What is wrong with a recurring task. Each finding stays open for as long as it keeps recurring."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,11 +13,9 @@ from gpu_warden.core.tags import is_silenced
 from gpu_warden.core.units import DAY, MINUTE, SECOND, dollars, format_duration, plural
 from gpu_warden.core.verdict import Verdict
 
-from .facts import BATCH, FAILURES, KUBERNETES, TASK, Attempt, End
+from .facts import BATCH, FAILURES, KUBERNETES, TASK, Attempt, End, TaskFinding
 from .failures import failures
-from .problem import TaskFinding
-from .runs import Run
-from .tasks import Task, TaskState, merged, worth_keeping
+from .tasks import Run, Task, TaskState, merged, worth_keeping
 
 RECENT = 8 * DAY  # so that a weekly task's finding stays open between its runs
 RETRY_EXPECTED = 30 * MINUTE
@@ -26,7 +24,7 @@ LOW_PERCENT = 30
 FAR_ABOVE = 10
 
 
-def problems(task: Task, since: datetime) -> list[TaskFinding]:
+def findings_of(task: Task, since: datetime) -> list[TaskFinding]:
     attempts = [attempt for run in task.runs if run[-1].until >= since for attempt in run]
     found = (
         *failures(task.runs, since),
@@ -49,15 +47,15 @@ def decide(observation: TaskObservation) -> Decision[TaskState]:
     decision = replace(Decision.about(observation), state=worth_keeping(task, now), verdict=Verdict.REPORT_ONLY)
     if is_silenced(task.resource.tags):
         return decision.because("Its gpu-warden tag silences it.")
-    found = problems(task, now - RECENT)
+    found = findings_of(task, now - RECENT)
     unsettled = _unsettled(task, now)
     decision = decision.keep_finding_open(*unsettled)
-    decision = decision.with_findings(*(problem for problem in found if problem.key not in unsettled))
+    decision = decision.with_findings(*(finding for finding in found if finding.key not in unsettled))
     return decision.because(f"Its recent runs show {plural(len(found), 'problem')}.")
 
 
 def _unsettled(task: Task, now: datetime) -> set[str]:
-    """The keys of the problems that only runs which may still be retried show."""
+    """The keys of the findings that only runs which may still be retried show."""
     settled = [run for run in task.runs if not _may_be_retried(run, now)]
     if len(settled) == len(task.runs):
         return set()
@@ -65,7 +63,7 @@ def _unsettled(task: Task, now: datetime) -> set[str]:
 
 
 def _keys(found: Iterable[TaskFinding]) -> set[str]:
-    return {problem.key for problem in found}
+    return {finding.key for finding in found}
 
 
 def _may_be_retried(run: Run, now: datetime) -> bool:

@@ -1,17 +1,20 @@
-"""A task's figures over a period, for `jobs` and the HTML audit."""
+"""What reports show: a task's figures over a period, and the paragraph that tasks with the same finding share."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from statistics import fmean
 
 from gpu_warden.core.money.arithmetic import percentile
 from gpu_warden.core.resource import Resource
+from gpu_warden.core.units import dollars, some_of
 
-from .facts import FINISHED, KUBERNETES, End
-from .findings import problems
-from .problem import TaskFinding
+from .facts import FINISHED, KUBERNETES, End, TaskFinding
+from .findings import findings_of
 from .tasks import Task
+
+MOST_DETAILED = 6
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Summary:
     p95_minutes: float
     max_minutes: float
     long_run_percent: float | None  # GPU use in the runs at or above p95
-    problems: Sequence[TaskFinding]
+    findings: Sequence[TaskFinding]
 
     @property
     def service(self) -> str:
@@ -61,5 +64,51 @@ def summarise(task: Task, since: datetime) -> Summary:
         p95_minutes=p95,
         max_minutes=max(minutes),
         long_run_percent=fmean(percents, weights) if measured else None,
-        problems=problems(task, since),
+        findings=findings_of(task, since),
     )
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    found: Sequence[tuple[str, TaskFinding]]  # by the task's name, the most expensive first
+
+    @property
+    def dollars(self) -> float | None:
+        """Of the tasks that have a price."""
+        return None if all(finding.dollars is None for _, finding in self.found) else _known_dollars(self.found)
+
+    @property
+    def title(self) -> str:
+        name, finding = self.found[0]
+        if self.found[1:]:
+            return f"{len(self.found):,} tasks have the same problem: each {finding.headline}."
+        return f"{name} {finding.headline}."
+
+    @property
+    def lines(self) -> list[str]:
+        """The sentences of advice that all have in common stand once, at the end."""
+        if len(self.found) == 1:
+            return [self.found[0][1].reason, self.found[0][1].advice]
+        detailed, rest = self.found[:MOST_DETAILED], self.found[MOST_DETAILED:]
+        advice = [finding.advice_parts or [finding.advice] for _, finding in detailed]
+        shared = [sentence for sentence in advice[0] if all(sentence in other for other in advice)]
+        lines = [
+            " ".join([f"{name}: {finding.reason}", *(sentence for sentence in own if sentence not in shared)])
+            for (name, finding), own in zip(detailed, advice, strict=True)
+        ]
+        if rest:
+            cost = f", which lost {dollars(lost)}" if (lost := _known_dollars(rest)) else ""
+            lines.append(f"Also {some_of([name for name, _ in rest])}{cost}.")
+        return [*lines, " ".join(shared)] if shared else lines
+
+
+def paragraphs(found: Iterable[tuple[str, TaskFinding]]) -> list[Paragraph]:
+    """The most expensive first."""
+    by_code = defaultdict(list)
+    for name, finding in sorted(found, key=lambda pair: -(pair[1].dollars or 0)):
+        by_code[finding.code].append((name, finding))
+    return sorted(map(Paragraph, by_code.values()), key=lambda paragraph: -(paragraph.dollars or 0))
+
+
+def _known_dollars(found: Iterable[tuple[str, TaskFinding]]) -> float:
+    return sum(finding.dollars or 0 for _, finding in found)
