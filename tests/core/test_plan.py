@@ -53,7 +53,7 @@ def test_scaling_efficiency_is_the_speed_up_divided_by_the_gpus(efficiency):
 )
 def test_one_host_is_filled_before_a_second(billions, deadline, chosen):
     setups = setups_for(model(billions), work(deadline_hours=deadline), [ONE, EIGHT])
-    assert [(one.type, one.hosts) for one in setups] == chosen
+    assert [(setup.type, setup.hosts) for setup in setups] == chosen
 
 
 def test_a_capacity_block_costs_its_whole_length():

@@ -81,7 +81,7 @@ def test_format_1_opens_whole(aws, dump):
     for entry in deployment.history.between(aws.start - DAY, aws.start + DAY):
         deployment.history.add(entry)
     write_control(deployment.table, read_control(deployment.table))
-    written = {(one["pk"]["S"], one["sk"]["S"]): one for one in (call.request["Item"] for call in aws.calls.writes)}
+    written = {(put["pk"]["S"], put["sk"]["S"]): put for put in (call.request["Item"] for call in aws.calls.writes)}
     for item in items:
         pk, sk, data = item["pk"]["S"], item["sk"]["S"], json.loads(item["data"]["S"])
         if pk == "mark":
@@ -163,9 +163,9 @@ def test_a_damaged_cap_or_an_endless_claim_blocks_nothing_for_good(aws, revision
 def fields_of(annotation):
     """The names in a type and in every type inside it, whether they are dataclasses or stored models."""
     if isinstance(annotation, type) and issubclass(annotation, Stored):
-        return {name: fields_of(one.annotation) for name, one in annotation.model_fields.items()}
+        return {name: fields_of(field.annotation) for name, field in annotation.model_fields.items()}
     if is_dataclass(annotation):
-        return {one.name: fields_of(one.type) for one in fields(annotation)}
+        return {field.name: fields_of(field.type) for field in fields(annotation)}
     return next(filter(None, map(fields_of, get_args(annotation))), {})
 
 
@@ -225,7 +225,7 @@ def test_every_stored_field_is_in_a_dump(aws):
     models = {kind.name: kind.records.codec.stored for kind in all_kinds(aws.deployment)}
     models |= {pk: codec.stored for pk, codec in OTHER_CODECS.items()}
     models |= {"history": history.CODEC.stored, "control": StoredControl}
-    items = [(one["pk"]["S"].partition("#")[0], one["data"]["S"]) for dump in KINDS_IN for one in items_in(dump)]
+    items = [(item["pk"]["S"].partition("#")[0], item["data"]["S"]) for dump in KINDS_IN for item in items_in(dump)]
     assert models.keys() <= {pk for pk, _ in items}
     declared = set()
     dumped = set()

@@ -29,29 +29,29 @@ class Control:
         """By kind, or `EVERYTHING`. A pause whose time is over has ended."""
         stored = {EVERYTHING: replace(self, only={}), **self.only}
         return {
-            scope: Control(at=one.until, unannounced=True) if one.until and one.until <= now else one
-            for scope, one in stored.items()
+            scope: Control(at=switch.until, unannounced=True) if switch.until and switch.until <= now else switch
+            for scope, switch in stored.items()
         }
 
     @classmethod
     def of(cls, switches: Mapping[str, Self]) -> Self:
-        only = {scope: one for scope, one in switches.items() if scope != EVERYTHING}
+        only = {scope: switch for scope, switch in switches.items() if scope != EVERYTHING}
         return replace(switches[EVERYTHING], only=only)
 
     def pauses(self, now: datetime) -> dict[str, "Control"]:
-        return {scope: one for scope, one in self.switches(now).items() if one.paused}
+        return {scope: switch for scope, switch in self.switches(now).items() if switch.paused}
 
     def describe_pauses(self, now: datetime, zone: ZoneInfo) -> list[str]:
-        return [describe_switch(scope, one, zone, now) for scope, one in self.pauses(now).items()]
+        return [describe_switch(scope, switch, zone, now) for scope, switch in self.pauses(now).items()]
 
     def for_kind(self, kind: str, now: datetime) -> "Control":
         """All that rules need: whether that kind is paused, and when that last changed."""
         if not (self.at or self.paused or self.only):
             return self
-        applying = [one for scope, one in self.switches(now).items() if scope in (EVERYTHING, kind)]
+        applying = [switch for scope, switch in self.switches(now).items() if scope in (EVERYTHING, kind)]
         return Control(
-            paused=any(one.paused for one in applying),
-            at=max((one.at for one in applying if one.at), default=None),
+            paused=any(switch.paused for switch in applying),
+            at=max((switch.at for switch in applying if switch.at), default=None),
         )
 
 

@@ -122,7 +122,7 @@ class Decision(Generic[State]):
     @property
     def summary(self) -> str:
         """Its verdict, and any finding that costs money: a hung host reads as working."""
-        costly = (one.headline for one in self.findings if self.waste and one.key == self.waste.key)
+        costly = (finding.headline for finding in self.findings if self.waste and finding.key == self.waste.key)
         if self.verdict is Verdict.WORKING:
             return ", but ".join([self.verdict, *costly])
         return IN_FULL.get(self.verdict, self.verdict)

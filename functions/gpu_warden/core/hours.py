@@ -79,7 +79,9 @@ def _instants(hours: Hours, monday: date) -> tuple[Opening, ...]:
         return (midnight + timedelta(weeks=week) + minute * MINUTE).astimezone(UTC)
 
     spans = ((instant(week, start), instant(week, end)) for week in range(-2, 3) for start, end in hours.spans)
-    openings = [one for one in spans if one[0] < one[1]] if hours.spans else [_ALWAYS]  # summer time can swallow one
+    openings = (
+        [span for span in spans if span[0] < span[1]] if hours.spans else [_ALWAYS]
+    )  # summer time can swallow one
     near = hours.holidays.intersection(monday + number * DAY for number in range(-14, 28))
     for day in sorted(near, reverse=True):  # so that each day still sees where a window really began
         start = instant(week=0, minute=(day - monday).days * DAY_MINUTES)

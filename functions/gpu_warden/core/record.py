@@ -56,7 +56,7 @@ class Record(Generic[State]):
         for number, notice in enumerate(still_open):
             if repeated := reminder(decision, notice):
                 still_open[number] = replace(notice, repeated_at=repeated.repeated_at)
-                waiting = [*(one for one in waiting if one.key != notice.key), repeated]
+                waiting = [*(queued for queued in waiting if queued.key != notice.key), repeated]
         findings = (*still_open, *(with_cost(decision, notice) for notice in opened))
         unsent = (*waiting, *decision.news, *opened)
         return replace(self, state=decision.state, would_stop=decision.would_stop, findings=findings, unsent=unsent)
@@ -74,7 +74,7 @@ FIRST_REMINDER = 500  # dollars
 def with_cost(decision: Decision[Any], finding: Notice) -> Notice:
     """Money counts only while the finding is seen, not while it is just kept open by a snooze or missing readings."""
     waste = decision.waste
-    is_seen = any(one.key == finding.key for one in decision.findings)
+    is_seen = any(seen.key == finding.key for seen in decision.findings)
     hourly = waste.hourly if waste and waste.key == finding.key and is_seen else 0
     if hourly == (finding.cost.hourly if finding.cost else 0):
         return finding
@@ -86,7 +86,7 @@ def reminder(decision: Decision[Any], finding: Notice) -> Notice | None:
     total = _total(decision, finding)
     if not (finding.cost and finding.cost.hourly) or total < max(FIRST_REMINDER, 2 * finding.repeated_at):
         return None
-    current = next(one for one in decision.findings if one.key == finding.key)
+    current = next(seen for seen in decision.findings if seen.key == finding.key)
     return replace(
         Notice.of(current, decision.now),
         headline=f"{current.headline}: ${total:,.0f} so far",

@@ -41,7 +41,7 @@ class Records(Generic[State]):
         items = (
             self._table.query(self.kind, self._prefix)
             if only is None
-            else (self._table.get(self.kind, one) for one in only)
+            else (self._table.get(self.kind, resource_id) for resource_id in only)
         )
         loaded: Loaded[State] = Loaded()
         for item in filter(None, items):

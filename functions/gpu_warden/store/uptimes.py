@@ -39,10 +39,10 @@ class Uptimes:
         return without_overlaps(uptime for _, uptime in readable(items, CODEC))
 
     def write(self, uptimes: Iterable[Uptime]) -> None:
-        self._table.put_many(self._partition, {_key(one): CODEC.encode(one) for one in uptimes})
+        self._table.put_many(self._partition, {_key(uptime): CODEC.encode(uptime) for uptime in uptimes})
 
     def delete(self, uptimes: Iterable[Uptime]) -> None:
-        self._table.delete_many(self._partition, {_key(one) for one in uptimes})
+        self._table.delete_many(self._partition, {_key(uptime) for uptime in uptimes})
 
 
 def _key(uptime: Uptime) -> str:
@@ -82,4 +82,4 @@ def write_break(table: Table, meter: str, start: datetime, end: datetime) -> Non
 
 
 def read_breaks(table: Table) -> list[Break]:
-    return [one for _, one in readable(table.query("break"), BREAK)]
+    return [gap for _, gap in readable(table.query("break"), BREAK)]

@@ -45,11 +45,11 @@ DAY = Codec(RecordedDay, StoredDay)
 def add_usage(table: Table, day: date, usage: Sequence[DailyUsage]) -> None:
     """Many resources share an item, and all of one resource's usage is in the same one."""
     data = PAGE.encode(UsagePage(tuple(usage)))
-    ids = sorted({one.resource.id for one in usage})
+    ids = sorted({row.resource.id for row in usage})
     if len(data.encode()) > LARGEST_ITEM and len(ids) > 1:
         middle = ids[len(ids) // 2]
-        add_usage(table, day, [one for one in usage if one.resource.id < middle])
-        add_usage(table, day, [one for one in usage if one.resource.id >= middle])
+        add_usage(table, day, [row for row in usage if row.resource.id < middle])
+        add_usage(table, day, [row for row in usage if row.resource.id >= middle])
     elif ids:
         table.put(f"usage#{day}", f"{ids[0]}#{ids[-1]}#{len(ids)}", data, expires=midnight(day) + KEPT_FOR)
 
@@ -59,11 +59,11 @@ def read_usage(table: Table, day: date, gaps: list[str]) -> Iterator[DailyUsage]
     counted: set[str] = set()
     for item in table.query(f"usage#{day}"):
         try:
-            usage = [one for one in item.open(PAGE).usage if one.resource.id not in counted]
+            usage = [row for row in item.open(PAGE).usage if row.resource.id not in counted]
         except Foreign as why:
             gaps.append(f"A part of {day} is left out: {why}.")
         else:
-            counted |= {one.resource.id for one in usage}
+            counted |= {row.resource.id for row in usage}
             yield from usage
 
 

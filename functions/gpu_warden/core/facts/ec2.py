@@ -126,8 +126,8 @@ class Snapshot:
 
 def billed(snapshots: Iterable[Snapshot]) -> list[Snapshot]:
     """A volume's snapshots share their blocks, so its largest stands for all."""
-    in_order = sorted(snapshots, key=lambda one: (-one.gigabytes, one.began))
-    return list({one.volume_id: one for one in reversed(in_order)}.values())
+    in_order = sorted(snapshots, key=lambda snapshot: (-snapshot.gigabytes, snapshot.began))
+    return list({snapshot.volume_id: snapshot for snapshot in reversed(in_order)}.values())
 
 
 FLEET_ID = "aws:ec2:fleet-id"

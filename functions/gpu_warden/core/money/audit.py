@@ -104,7 +104,7 @@ class Audit:
             gaps=[*failures, *(gap for part in parts for gap in part.gaps)],
             deleted_endpoints=[name for part in parts for name in part.deleted_endpoints],
             knows_commitments=all(part.knows_commitments for part in parts),
-            workloads=sorted((one for part in parts for one in part.workloads), key=lambda one: -(one.cost or 0)),
+            workloads=sorted((held for part in parts for held in part.workloads), key=lambda held: -(held.cost or 0)),
         )
 
     @property
@@ -135,7 +135,7 @@ class Audit:
         known = [line for line in self.lines if line.percent is not None and line.resource.hourly is not None]
         hourly = sum((line.resource.hourly or 0) * line.uptime for line in known)
         return effective_gpu_hour(
-            hourly, sum(one.gpus * one.uptime for one in known), Audit(self.end, known).percent or 0
+            hourly, sum(line.gpus * line.uptime for line in known), Audit(self.end, known).percent or 0
         )
 
     def ranked(self) -> list[Line]:

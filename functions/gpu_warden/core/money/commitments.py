@@ -142,4 +142,4 @@ class LeastSaved:
     @property
     def dollars(self) -> float | None:
         """None: there are no bills."""
-        return sum(one.low for one in self._avoided.by_group().values()) if self._avoided else None
+        return sum(saved.low for saved in self._avoided.by_group().values()) if self._avoided else None

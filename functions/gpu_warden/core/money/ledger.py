@@ -58,7 +58,7 @@ class WouldBe:
         return cls(
             stops=tuple(stop for part in parts for stop in part.stops),
             credits=tuple(sorted(credits, key=lambda credit: credit.start)),
-            freed=tuple(one for part in parts for one in part.freed),
+            freed=tuple(credit for part in parts for credit in part.freed),
         )
 
 
@@ -81,7 +81,7 @@ class Savings:
             own_cost=sum(part.own_cost for part in parts),
             would_be=WouldBe.combined([part.would_be for part in parts]),
             at_least=total(part.at_least for part in parts),
-            freed=tuple(one for part in parts for one in part.freed),
+            freed=tuple(credit for part in parts for credit in part.freed),
         )
 
     @property
@@ -102,7 +102,7 @@ class Savings:
 
     @property
     def freed_gpu_hours(self) -> float:
-        return sum(one.hours for one in self.freed)
+        return sum(credit.hours for credit in self.freed)
 
     def if_acted_on(self) -> "Savings":
         """The would-be credits, to be summed and grouped as real ones are."""
@@ -209,8 +209,8 @@ class Ledger:
 
 
 def _within(credits: Iterable[Credit], start: datetime, end: datetime) -> tuple[Credit, ...]:
-    clipped = (replace(one, start=max(one.start, start), end=min(one.end, end)) for one in credits)
-    return tuple(sorted((one for one in clipped if one.start < one.end), key=lambda one: one.start))
+    clipped = (replace(credit, start=max(credit.start, start), end=min(credit.end, end)) for credit in credits)
+    return tuple(sorted((credit for credit in clipped if credit.start < credit.end), key=lambda credit: credit.start))
 
 
 def _would_open(rule: Rule, entry: Entry) -> Credit | None:
@@ -228,7 +228,7 @@ def _until(entry: Entry) -> datetime:
 def minutes_to_stop(entries: Iterable[Entry]) -> list[float]:
     """For each training host that we stopped, the time since its job ended."""
     spans = []
-    for entry in (one for one in entries if one.event is Event.STOPPED):
+    for entry in (entry for entry in entries if entry.event is Event.STOPPED):
         if marker := entry.evidence.get("marker"):
             spans.append((entry.at - datetime.fromisoformat(str(marker).split()[1])) / HOUR * 60)
         elif value_of(entry.resource.tags, "gpu-warden") == "training" and "idle_minutes" in entry.evidence:

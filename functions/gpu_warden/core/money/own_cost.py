@@ -64,7 +64,7 @@ class CopyCosts:
 
     def add_entries(self, entries: Iterable[Entry]) -> None:
         """A deletion counts even if it came after the period."""
-        for entry in (one for one in entries if one.event in COPY_EVENTS):
+        for entry in (entry for entry in entries if entry.event in COPY_EVENTS):
             evidence = entry.evidence
             if entry.event is Event.COPY_DELETED:
                 self.add_kept(int(evidence["bytes"] or 0), datetime.fromisoformat(str(evidence["made"])), entry.at)

@@ -128,17 +128,18 @@ def host_spans(host: Host, cpu: Sequence[Point], end: datetime) -> list[Span]:
 
 
 def usage_of_instances(resource: Resource, kind: str, instances: Sequence[Instances], end: datetime) -> Usage:
-    usage = Usage(resource=resource, kind=kind, gpus=0).during(((one.start, one.end) for one in instances), end)
+    usage = Usage(resource=resource, kind=kind, gpus=0).during(((group.start, group.end) for group in instances), end)
     if not usage.hours:
         return usage
     weights = [
-        max(timedelta(0), min(one.end, end) - max(one.start, end - WEEK)) / HOUR / usage.hours for one in instances
+        max(timedelta(0), min(group.end, end) - max(group.start, end - WEEK)) / HOUR / usage.hours
+        for group in instances
     ]
     weighted = list(zip(instances, weights, strict=True))
     return replace(
         usage,
-        resource=replace(resource, hourly=total(times(one.hourly, weight) for one, weight in weighted)),
-        gpus=sum(one.gpus * weight for one, weight in weighted),
+        resource=replace(resource, hourly=total(times(group.hourly, weight) for group, weight in weighted)),
+        gpus=sum(group.gpus * weight for group, weight in weighted),
     )
 
 

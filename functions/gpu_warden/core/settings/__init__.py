@@ -131,7 +131,7 @@ class Settings(Section):
 
     def values_of(self, threshold: str) -> list[float]:
         """Each value that this key of `[idle]` has for anything, since a policy may set its own."""
-        return [value for one in (self.idle, *self.policy) if (value := getattr(one, threshold))]
+        return [value for section in (self.idle, *self.policy) if (value := getattr(section, threshold))]
 
     def for_target(self, account: str, region: str) -> "Settings":
         """As they hold in one stack. Like a policy's, a target's dry_run only adds caution."""
@@ -139,7 +139,7 @@ class Settings(Section):
         if not target:
             return self
         digest = self.digest.model_copy(update={"monthly_budget": target.monthly_budget or self.digest.monthly_budget})
-        clusters = tuple(one for one in self.cluster if not one.target or target.is_called(one.target))
+        clusters = tuple(cluster for cluster in self.cluster if not cluster.target or target.is_called(cluster.target))
         return self.model_copy(
             update={"dry_run": self.dry_run or target.dry_run, "digest": digest, "cluster": clusters}
         )

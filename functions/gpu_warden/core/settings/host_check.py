@@ -35,7 +35,7 @@ def _bucket(text: str) -> str:
 
 def _cache_name(text: str) -> str:
     name = text.rstrip("/")
-    if len(name) > 100 or not all(re.fullmatch(r"[A-Za-z0-9_.*+ -]+", one) for one in name.split("/")):
+    if len(name) > 100 or not all(re.fullmatch(r"[A-Za-z0-9_.*+ -]+", part) for part in name.split("/")):
         raise Unreadable("it must be a name, or the end of a path, such as *.tmp or .cache/pip")
     if not name.strip("*./"):
         raise Unreadable("it would skip everything")

@@ -134,7 +134,9 @@ def first_match(policies: Sequence[NamedPolicy], tags: Tags, instance_types: Seq
     lowered = defaultdict(list)
     for key, value in tags.items():
         lowered[key.strip().lower()].append(value.strip().lower())
-    return next((one for one in policies if one.has_tags(lowered) and any(map(one.has_type, instance_types))), None)
+    return next(
+        (policy for policy in policies if policy.has_tags(lowered) and any(map(policy.has_type, instance_types))), None
+    )
 
 
 def fits(pattern: str, text: str) -> bool:
@@ -151,9 +153,9 @@ def _each_can_match(policies: tuple[NamedPolicy, ...]) -> tuple[NamedPolicy, ...
     problems = []
     for number, policy in enumerate(policies):
         earlier = policies[:number]
-        if any(one.name.lower() == policy.name.lower() for one in earlier):
+        if any(other.name.lower() == policy.name.lower() for other in earlier):
             problems.append(f'two policies are named "{policy.name}"')
-        elif first := next((one for one in earlier if one.hides(policy)), None):
+        elif first := next((other for other in earlier if other.hides(policy)), None):
             problems.append(
                 f'"{policy.name}" can never match, because "{first.name}" comes first and matches all that it does. '
                 "Put the narrower one first"

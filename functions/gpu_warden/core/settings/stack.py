@@ -66,9 +66,9 @@ class Stack(Section):
 
     @model_validator(mode="after")
     def _targets_can_be_told_apart(self) -> "Stack":
-        if len({(one.account, one.region) for one in self.targets}) < len(self.targets):
+        if len({(target.account, target.region) for target in self.targets}) < len(self.targets):
             raise Unreadable("targets names one account and region twice")
-        labels = [one.label.lower() for one in self.targets]
+        labels = [target.label.lower() for target in self.targets]
         if twice := next((label for label in labels if labels.count(label) > 1), None):
             raise Unreadable(f'two targets are named "{twice}"; give each region of an account its own name')
         if self.hub and not self.hub_target:
@@ -77,15 +77,15 @@ class Stack(Section):
 
     @property
     def hub_target(self) -> Target | None:
-        return next((one for one in self.targets if self.hub and one.label.lower() == self.hub.lower()), None)
+        return next((target for target in self.targets if self.hub and target.label.lower() == self.hub.lower()), None)
 
     def target_at(self, account: str, region: str) -> Target | None:
-        return next((one for one in self.targets if (one.account, one.region) == (account, region)), None)
+        return next((target for target in self.targets if (target.account, target.region) == (account, region)), None)
 
     def targets_called(self, text: str) -> list[Target]:
-        found = [one for one in self.targets if one.is_called(text)]
+        found = [target for target in self.targets if target.is_called(text)]
         if not found:
-            labels = [one.label for one in self.targets]
+            labels = [target.label for target in self.targets]
             raise Unreadable(f'No target in stack.targets is called "{text}"{suggest(text, labels)}.')
         return found
 

@@ -56,7 +56,7 @@ def no_calendars(code: str) -> Iterable[date]:
 def _read(value: object, info: ValidationInfo) -> HolidayList:
     calendars: Calendars = info.context or no_calendars
     listed = value if isinstance(value, list) else [value]
-    names = tuple(str(one).strip() for one in listed)
+    names = tuple(str(item).strip() for item in listed)
     return HolidayList(names=names, days=frozenset(day for name in names for day in _days(name, calendars)))
 
 
