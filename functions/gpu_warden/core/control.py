@@ -26,7 +26,7 @@ class Control:
         return self.paused and self.for_deletion
 
     def switches(self, now: datetime) -> dict[str, "Control"]:
-        """By kind, or `EVERYTHING`. A pause whose time is over has ended."""
+        """The switch of each kind, and that of `EVERYTHING`. A pause whose time is over has ended."""
         stored = {EVERYTHING: replace(self, only={}), **self.only}
         return {
             scope: Control(at=switch.until, unannounced=True) if switch.until and switch.until <= now else switch

@@ -58,8 +58,6 @@ class Action(Enum):
 
 @dataclass(frozen=True)
 class Refusal:
-    """A call that was not accepted."""
-
     action: str
     message: str
     denied_at: datetime | None = None  # only if asking again is unlikely to help
@@ -138,7 +136,7 @@ class Decision(Generic[State]):
 
     @property
     def what_is_next(self) -> str:
-        """`stop at Fri 15 Jan 18:15 UTC`. Empty without a deadline."""
+        """Reads like `stop at Fri 15 Jan 18:15 UTC`, and is empty without a deadline."""
         if not self.deadline:
             return ""
         action = "" if self.policy.why_dry_run else self.next_action
@@ -146,7 +144,7 @@ class Decision(Generic[State]):
 
     @property
     def stopped_as(self) -> str:
-        """Its own word for that."""
+        """The word for what a stop does to this kind, such as "parked"."""
         return "stopped"
 
     def restart_time(self, unused_mornings: int) -> datetime | None:
@@ -173,7 +171,7 @@ class Decision(Generic[State]):
         return self.with_bad_tags("has an unreadable tag", self.policy.problem, advice)
 
     def with_bad_tags(self, headline: str, reason: str, advice: str) -> Self:
-        """Another mistake is another finding."""
+        """The finding names the tags and their values, so another mistake is another finding."""
         about = ", ".join(f"{tag.key}={tag.value}" for tag in self.policy.bad_tags)
         return self.keep(Verdict.HANDS_OFF, reason).with_finding(UNREADABLE_TAG, headline, reason, advice, about=about)
 
@@ -184,7 +182,7 @@ class Decision(Generic[State]):
         return self.with_findings(Finding(code, headline, reason, advice, about=about))
 
     def with_findings(self, *findings: Finding) -> Self:
-        """Each replaces any other with its key. Notes are left out, and the most wasteful finding is `costing`."""
+        """Each replaces any with its key. Notes are left out, and the most wasteful becomes the decision's `waste`."""
         posted = {finding.key: finding for finding in findings if not finding.is_note}
         others = (old for old in self.findings if old.key not in posted)
         decision = replace(self, findings=(*others, *posted.values()))

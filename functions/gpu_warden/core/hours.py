@@ -72,16 +72,15 @@ class Hours:
 
 @lru_cache(maxsize=1024)
 def _instants(hours: Hours, monday: date) -> tuple[Opening, ...]:
-    """From two weeks before that one to two weeks after it."""
+    """The openings from two weeks before that Monday's week to two weeks after it."""
     midnight = datetime.combine(monday, time(), hours.zone)
 
     def instant(week: int, minute: int) -> datetime:
         return (midnight + timedelta(weeks=week) + minute * MINUTE).astimezone(UTC)
 
     spans = ((instant(week, start), instant(week, end)) for week in range(-2, 3) for start, end in hours.spans)
-    openings = (
-        [span for span in spans if span[0] < span[1]] if hours.spans else [_ALWAYS]
-    )  # summer time can swallow one
+    real = [(opens, closes) for opens, closes in spans if opens < closes]  # summer time can swallow one
+    openings = real if hours.spans else [_ALWAYS]
     near = hours.holidays.intersection(monday + number * DAY for number in range(-14, 28))
     for day in sorted(near, reverse=True):  # so that each day still sees where a window really began
         start = instant(week=0, minute=(day - monday).days * DAY_MINUTES)

@@ -68,9 +68,9 @@ def parse_time(text: str, zone: ZoneInfo) -> datetime:
     """An ISO 8601 time. Without an offset it is in `zone`; a bare date means that day's end."""
     text = re.sub(r"\s*(UTC|GMT)$", "Z", " ".join(text.upper().split()))
     try:
-        moment = (
-            datetime.combine(date.fromisoformat(text) + DAY, time()) if is_date(text) else datetime.fromisoformat(text)
-        )
+        if is_date(text):
+            return datetime.combine(date.fromisoformat(text) + DAY, time(), zone).astimezone(UTC)
+        moment = datetime.fromisoformat(text)
         return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
     except (ValueError, OverflowError):
         raise Unreadable("it is not an ISO 8601 time (year-month-day first)") from None
@@ -90,7 +90,7 @@ def parse_time_or_duration(text: str, zone: ZoneInfo, *, ends_day: bool) -> date
 
 
 def parse_month(text: str, today: date) -> date:
-    """Its first day."""
+    """Returns the month's first day."""
     words = " ".join(re.split(r"[\s/.,-]+", text.translate(DASHES).strip().lower()))
     if words in ("this", "this month"):
         return today.replace(day=1)
@@ -129,7 +129,7 @@ def parse_zone(text: str) -> ZoneInfo:
 
 
 def canonical_name(zone: ZoneInfo) -> str:
-    """America/Los_Angeles for US/Pacific. Some AWS services know no other."""
+    """Gives America/Los_Angeles for US/Pacific, since some AWS services know no aliases."""
     return _aliases().get(zone.key, zone.key)
 
 

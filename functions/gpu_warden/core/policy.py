@@ -95,7 +95,7 @@ class Policy:
         return "gpu-warden was paused." if self.control.at and self.control.at > moment else ""
 
     def snoozed_after(self, moment: datetime) -> datetime | None:
-        """The end of its snooze, if that is later."""
+        """The end of its snooze, if that is later than `moment`."""
         return self.snooze_until if self.snooze_until and self.snooze_until > moment else None
 
 

@@ -14,6 +14,7 @@ from .units import DAY, HOUR, MINUTE, dollars
 
 LONGEST_RUN = 16 * MINUTE  # just over Lambda's limit
 STALE_NEWS = 7 * DAY  # bounds the queue of a stack whose Slack was never connected
+FIRST_REMINDER = 500  # dollars
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Record(Generic[State]):
             return self
         present = {finding.key for finding in decision.findings}
         still_open = [
-            with_cost(decision, notice)
+            _with_cost(decision, notice)
             for notice in _with_full_keys(self.findings, decision)
             if notice.key in present or decision.kept_open is None or notice.key in decision.kept_open
         ]
@@ -54,10 +55,10 @@ class Record(Generic[State]):
             if (notice.key in known if notice.key else decision.now - notice.at < STALE_NEWS)
         ]
         for number, notice in enumerate(still_open):
-            if repeated := reminder(decision, notice):
+            if repeated := _reminder(decision, notice):
                 still_open[number] = replace(notice, repeated_at=repeated.repeated_at)
                 waiting = [*(queued for queued in waiting if queued.key != notice.key), repeated]
-        findings = (*still_open, *(with_cost(decision, notice) for notice in opened))
+        findings = (*still_open, *(_with_cost(decision, notice) for notice in opened))
         unsent = (*waiting, *decision.news, *opened)
         return replace(self, state=decision.state, would_stop=decision.would_stop, findings=findings, unsent=unsent)
 
@@ -68,36 +69,32 @@ def _with_full_keys(notices: Iterable[Notice], decision: Decision[State]) -> lis
     return [replace(notice, key=keys[notice.key]) if notice.key in keys else notice for notice in notices]
 
 
-FIRST_REMINDER = 500  # dollars
-
-
-def with_cost(decision: Decision[Any], finding: Notice) -> Notice:
+def _with_cost(decision: Decision[Any], notice: Notice) -> Notice:
     """Money counts only while the finding is seen, not while it is just kept open by a snooze or missing readings."""
     waste = decision.waste
-    is_seen = any(seen.key == finding.key for seen in decision.findings)
-    hourly = waste.hourly if waste and waste.key == finding.key and is_seen else 0
-    if hourly == (finding.cost.hourly if finding.cost else 0):
-        return finding
-    return replace(finding, cost=RunningCost(earlier=_total(decision, finding), since=decision.now, hourly=hourly))
+    is_seen = any(finding.key == notice.key for finding in decision.findings)
+    hourly = waste.hourly if waste and waste.key == notice.key and is_seen else 0
+    if hourly == (notice.cost.hourly if notice.cost else 0):
+        return notice
+    return replace(notice, cost=RunningCost(earlier=_total(decision, notice), since=decision.now, hourly=hourly))
 
 
-def reminder(decision: Decision[Any], finding: Notice) -> Notice | None:
-    """`finding` is an open one, from `with_cost`."""
-    total = _total(decision, finding)
-    if not (finding.cost and finding.cost.hourly) or total < max(FIRST_REMINDER, 2 * finding.repeated_at):
+def _reminder(decision: Decision[Any], notice: Notice) -> Notice | None:
+    """An open finding is sent again each time that its cost doubles. `notice` comes from `_with_cost`."""
+    total = _total(decision, notice)
+    if not (notice.cost and notice.cost.hourly) or total < max(FIRST_REMINDER, 2 * notice.repeated_at):
         return None
-    current = next(seen for seen in decision.findings if seen.key == finding.key)
+    current = next(finding for finding in decision.findings if finding.key == notice.key)
     return replace(
         Notice.of(current, decision.now),
         headline=f"{current.headline}: ${total:,.0f} so far",
-        reason=f"{current.reason} It has cost {dollars(total)} since {decision.when(finding.at)}, at list price.",
+        reason=f"{current.reason} It has cost {dollars(total)} since {decision.when(notice.at)}, at list price.",
         repeated_at=FIRST_REMINDER * 2 ** int(log2(total / FIRST_REMINDER)),
     )
 
 
-def _total(decision: Decision[Any], finding: Notice) -> float:
-    cost = finding.cost
-    if not cost:
+def _total(decision: Decision[Any], notice: Notice) -> float:
+    if not (cost := notice.cost):
         return 0
     since = max(cost.since, decision.started or cost.since)  # it may have been stopped and started between two looks
     return cost.earlier + cost.hourly * max(0, (decision.now - since) / HOUR)

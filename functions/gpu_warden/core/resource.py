@@ -14,8 +14,6 @@ INSTANCE_ID = re.compile(r"i-[0-9a-f]{8,32}")
 
 @dataclass(frozen=True)
 class Resource:
-    """The resource that a notice or a history entry is about."""
-
     id: str
     name: str = ""
     type: str = ""

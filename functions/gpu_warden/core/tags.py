@@ -25,6 +25,7 @@ CAPACITY = "gpu-warden:capacity"
 AFTER_HOURS = "gpu-warden:after-hours"
 MAX_RUNTIME = "gpu-warden:max-runtime"
 LOCAL_DISK = "gpu-warden:local-disk"
+_KEYS = (ROLE, OWNER, IDLE_AFTER, SNOOZE_UNTIL, HOURS, JOB, FINISHED, CAPACITY, AFTER_HOURS, MAX_RUNTIME, LOCAL_DISK)
 
 SILENCE = ("off", "false", "no")
 SHORTEST_WINDOW = 15 * MINUTE
@@ -131,13 +132,13 @@ def is_silenced(tags: Tags) -> bool:
 
 
 def value_of(tags: Tags, key: str) -> str:
-    """For grouping, where `Team = Vision` and `team = vision` are one team."""
+    """A tag's value for grouping, where `Team = Vision` and `team = vision` are one team."""
     key = key.strip().lower()
     return (owner_of(tags) if key == "owner" else _text_of(tags, key)).lower()
 
 
 def _text_of(tags: Tags, key: str) -> str:
-    """Of a key in any case. If there are several, the one in small letters wins, unless it is empty."""
+    """The value of a key in any case. Of several spellings, the one in small letters wins, unless it is empty."""
     spellings = sorted((name for name in tags if name.strip().lower() == key), reverse=True)
     return next((text for name in spellings if (text := tags[name].strip())), "")
 
@@ -152,22 +153,17 @@ def is_ours(key: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def looks_like_ours(key: str) -> bool:
-    """Also if it is misspelt."""
+    """Whether the key is one of ours, even if it is misspelt."""
     return is_ours(key) or _letters(key) == _letters(OWNER) or bool(_key_problem(key))
-
-
-_KEYS = (ROLE, OWNER, IDLE_AFTER, SNOOZE_UNTIL, HOURS, JOB, FINISHED, CAPACITY, AFTER_HOURS, MAX_RUNTIME, LOCAL_DISK)
 
 
 @lru_cache(maxsize=4096)
 def _key_problem(key: str) -> str:
     """A misspelt key may be someone's attempt to protect their work, so it is never just ignored."""
-    if key in _KEYS:
-        return ""
     bare = _letters(key)
-    stem = _letters(re.split(r"[:/.]", key)[0])
-    if bare == _letters(OWNER):
+    if key in _KEYS or bare == _letters(OWNER):
         return ""
+    stem = _letters(re.split(r"[:/.]", key)[0])
     if bare.startswith(_letters(ROLE)) or SequenceMatcher(None, stem, _letters(ROLE)).ratio() >= 0.85:
         return f'The tag key "{key}" is not one that gpu-warden knows{suggest(key, _KEYS)}.'
     return ""

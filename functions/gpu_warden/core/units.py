@@ -10,7 +10,7 @@ DAY = timedelta(days=1)
 
 
 def format_duration(span: timedelta) -> str:
-    """`2h 5m`: the two largest units, in a form that `parse_duration` reads."""
+    """Shows the two largest units, as in `2h 5m`, in a form that `parse_duration` reads."""
     hours, minutes = divmod(max(0, round(span / MINUTE)), 60)
     days, hours = divmod(hours, 24)
     parts = [(days, "d"), (hours, "h")] if days else [(hours, "h"), (minutes, "m")]
@@ -18,7 +18,7 @@ def format_duration(span: timedelta) -> str:
 
 
 def format_time(moment: datetime, zone: tzinfo, *, now: datetime) -> str:
-    """With its year, unless that is this year."""
+    """It shows the year, unless that is this year."""
     if moment.year > 9000:  # "for ever"; converting it could overflow
         return f"the year {moment.year}"
     local = moment.astimezone(zone)
@@ -27,7 +27,7 @@ def format_time(moment: datetime, zone: tzinfo, *, now: datetime) -> str:
 
 
 def format_label(name: str, account: str, region: str) -> str:
-    """As `--target` takes it."""
+    """Names a stack in the form that `--target` takes."""
     return name or f"{account}/{region}"
 
 
@@ -52,6 +52,6 @@ def plural(count: int, noun: str) -> str:
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:
-    """`a, b and 7 more`."""
+    """Shortens a list to `a, b and 7 more`."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more

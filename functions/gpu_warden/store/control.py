@@ -19,7 +19,7 @@ def write_control(table: Table, control: Control) -> None:
 
 
 def change_control(table: Table, change: Callable[[Control], Control]) -> Control:
-    """Returns it as it was before. Of two people who pause different kinds at once, neither undoes the other."""
+    """Returns the pauses as they were. Of two people who pause different kinds at once, neither undoes the other."""
 
     def update() -> Control:
         item = table.get("control", "stack")

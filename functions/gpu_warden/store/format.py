@@ -20,7 +20,6 @@ Time = Annotated[AwareDatetime, Field(gt=datetime(1970, 1, 1, tzinfo=UTC), lt=da
 StoredEvidence = dict[str, int | float | str | None]
 StoredRole = Literal["dev", "training", "inference", "watch"]
 
-
 _adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)  # making one is slow
 
 
@@ -195,7 +194,7 @@ class StoredControl(Stored):
     only: dict[str, "StoredControl"] = {}
 
     @model_validator(mode="after")
-    def _with_code(self) -> Self:
+    def _with_cause(self) -> Self:
         """Earlier releases stored only who paused it."""
         self.for_deletion |= self.by == "stack deletion"
         return self

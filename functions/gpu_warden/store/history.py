@@ -23,7 +23,7 @@ class History:
 
     def add(self, entry: Entry) -> None:
         at = entry.at.astimezone(UTC)
-        key = f"{entry.resource.id}#{_time(at)}#{entry.event}"
+        key = f"{entry.resource.id}#{time_in_key(at)}#{entry.event}"
         partition = f"history#{at:%Y-%m}"
         if entry.event is Event.STOPPED and not entry.is_unseen and (first := self._table.get(partition, key)):
             with suppress(Foreign):  # it may have been resized or retagged since, but its saving is as it was then
@@ -33,7 +33,7 @@ class History:
         self._table.put(partition, key, CODEC.encode(entry), expires=at + KEPT_FOR)
 
     def between(self, start: datetime, end: datetime, resource_id: str = "") -> list[Entry]:
-        """Oldest first. For a whole fleet, `by_resource` needs far less memory."""
+        """The entries come oldest first. For a whole fleet, `by_resource` needs far less memory."""
         by_resource = self.by_resource(start, end, resource_id=resource_id)
         return sorted((entry for entries in by_resource for entry in entries), key=_order)
 
@@ -44,8 +44,8 @@ class History:
         prefix = f"{resource_id}#" if resource_id else ""
         months = _months(max(start, end - KEPT_FOR).astimezone(UTC), end.astimezone(UTC))
         items = merge(*(self._table.query(f"history#{month}", prefix) for month in months), key=lambda item: item.sk)
-        for _, of_one in groupby(items, key=lambda item: item.sk.rsplit("#", maxsplit=2)[0]):
-            wanted = _wanted(of_one, _time(start), _time(end), events)
+        for _, of_resource in groupby(items, key=lambda item: item.sk.rsplit("#", maxsplit=2)[0]):
+            wanted = _wanted(of_resource, time_in_key(start), time_in_key(end), events)
             yield sorted((entry for _, entry in readable(wanted, CODEC)), key=_order)
 
 
@@ -62,7 +62,7 @@ def _order(entry: Entry) -> tuple[datetime, bool]:
     return entry.at, entry.event is Event.STARTED
 
 
-def _time(moment: datetime) -> str:
+def time_in_key(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
 
 

@@ -52,7 +52,7 @@ class Records(Generic[State]):
         return loaded
 
     def all(self) -> list[Record[State]]:
-        """Without those that cannot be opened."""
+        """Records that cannot be opened are left out."""
         return list(self.load().records.values())
 
     def save(self, record: Record[State], now: datetime) -> Record[State]:

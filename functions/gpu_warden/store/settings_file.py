@@ -1,4 +1,4 @@
-"""The settings file, as synth, the functions and the commands all read it."""
+"""The settings file, as synth, the functions and the commands all read it, and the public holidays that it names."""
 
 import json
 import tomllib
@@ -15,6 +15,9 @@ from gpu_warden.core.parsing import Unreadable, suggest
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import parse_settings
 from gpu_warden.core.settings.stack import Target
+
+BUNDLED = "gpu-warden.holidays.json"  # synth writes it beside the settings, so no function needs the holidays library
+YEARS_AHEAD = 10
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,8 @@ class SettingsFile:
     def for_commands(self) -> dict[str, Any]:
         """Researchers can read these settings, so of the `stack` section they hold only what commands need."""
         needed: Any = {"hub": True, "targets": {"__all__": Target.model_fields.keys() - {"profile"}}}
-        return tomllib.loads(self.text) | {
-            "stack": self.settings.stack.model_dump(include=needed, exclude_defaults=True)
-        }
-
-
-BUNDLED = "gpu-warden.holidays.json"  # beside the settings
-YEARS_AHEAD = 10
+        stack = self.settings.stack.model_dump(include=needed, exclude_defaults=True)
+        return tomllib.loads(self.text) | {"stack": stack}
 
 
 def read_calendars(folder: Path) -> dict[str, Sequence[date]]:

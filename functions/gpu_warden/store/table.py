@@ -58,7 +58,7 @@ class Item(NamedTuple):
 
 
 def readable(items: Iterable[Item], codec: Codec[Value]) -> Iterator[tuple[str, Value]]:
-    """Each with its sort key. What is damaged, or of a newer format, is left out."""
+    """Yields each value with its sort key. What is damaged, or of a newer format, is left out."""
     for item in items:
         with suppress(Foreign):
             yield item.sk, item.open(codec)

@@ -1,14 +1,13 @@
-"""One item for each uptime, until the days that it touches are in the usage record."""
+"""What meters store: each uptime, until its days are in the usage record, and when each meter last checked."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 from gpu_warden.core.money.uptime import Uptime, without_overlaps
 
 from .format import Codec, Stored, StoredResource, Time
-from .history import KEPT_FOR
+from .history import KEPT_FOR, time_in_key
 from .table import Foreign, Table, readable
 
 
@@ -34,7 +33,7 @@ class Uptimes:
         self._partition = f"uptime#{meter}"
 
     def read(self, resource_id: str = "") -> Iterator[Uptime]:
-        """By resource, and oldest first. One that cannot be opened is left out, so the next look writes it anew."""
+        """They come by resource, oldest first. One that cannot be opened is left out, so the next check rewrites it."""
         items = self._table.query(self._partition, f"{resource_id}#" if resource_id else "")
         return without_overlaps(uptime for _, uptime in readable(items, CODEC))
 
@@ -46,11 +45,13 @@ class Uptimes:
 
 
 def _key(uptime: Uptime) -> str:
-    return f"{uptime.resource.id}#{uptime.part}#{uptime.start.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+    return f"{uptime.resource.id}#{uptime.part}#{time_in_key(uptime.start)}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Break:
+    """A long time between two checks of a meter."""
+
     meter: str
     start: datetime  # the last check before it
     end: datetime | None = None  # None: that check is still the latest
@@ -67,9 +68,10 @@ BREAK = Codec(Break, StoredBreak)
 
 def read_last_check(table: Table, meter: str) -> datetime | None:
     item = table.get("break", meter)
-    with suppress(Foreign):
+    try:
         return item.open(BREAK).start if item else None
-    return None
+    except Foreign:
+        return None
 
 
 def write_last_check(table: Table, meter: str, at: datetime) -> None:

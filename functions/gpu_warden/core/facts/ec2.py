@@ -1,4 +1,4 @@
-"""An EC2 host as AWS describes it."""
+"""An EC2 host as AWS describes it, what manages it, and the snapshots that it leaves."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -89,13 +89,8 @@ class Host:
         return any(volume.is_root for volume in self.volumes)
 
     def resource(self, hourly: float | None) -> Resource:
-        return Resource(
-            id=self.id,
-            name=self.tags.get("Name", "").strip(),
-            type=self.type,
-            hourly=hourly,
-            tags=self.tags,
-        )
+        name = self.tags.get("Name", "").strip()
+        return Resource(id=self.id, name=name, type=self.type, hourly=hourly, tags=self.tags)
 
 
 @dataclass(frozen=True)
@@ -128,6 +123,32 @@ def billed(snapshots: Iterable[Snapshot]) -> list[Snapshot]:
     """A volume's snapshots share their blocks, so its largest stands for all."""
     in_order = sorted(snapshots, key=lambda snapshot: (-snapshot.gigabytes, snapshot.began))
     return list({snapshot.volume_id: snapshot for snapshot in reversed(in_order)}.values())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retention:
+    """How long a terminated host's snapshots are kept. The host's rules promise it, and the snapshots' follow it."""
+
+    terminated_at: datetime
+    promised: datetime
+    last_boot: datetime | None
+    saved: Collection[str]  # the snapshots that its termination waited for
+
+    def ends(self, keep: timedelta) -> datetime:
+        """A longer `keep` puts the promised date off. A shorter one never brings it forward."""
+        return max(self.promised, self.terminated_at + keep)
+
+    def covers(self, snapshot: Snapshot) -> bool:
+        """The date is not for the snapshots of an earlier boot, which nobody called finished."""
+        return snapshot.id in self.saved or (self.last_boot is not None and snapshot.began >= self.last_boot)
+
+
+class Retaining(Protocol):
+    """The state of a resource that leaves snapshots behind."""
+
+    @property
+    def retention(self) -> Retention | None:
+        """Without one, no timer deletes them."""
 
 
 FLEET_ID = "aws:ec2:fleet-id"
@@ -183,27 +204,3 @@ def manager_in(tags: Tags) -> str:
     if cluster := tags.get("skypilot-cluster-name"):  # it sets Ray's tags too, but runs no Ray autoscaler
         return "SkyPilot" if _SKYPILOT_MANAGED.search(cluster) else ""
     return "Ray" if tags.get("ray-node-type") == "worker" else ""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Retention:
-    terminated_at: datetime
-    promised: datetime
-    last_boot: datetime | None
-    saved: Collection[str]  # the snapshots that its termination waited for
-
-    def ends(self, keep: timedelta) -> datetime:
-        """A longer `keep` puts the promised date off. A shorter one never brings it forward."""
-        return max(self.promised, self.terminated_at + keep)
-
-    def covers(self, snapshot: Snapshot) -> bool:
-        """The date is not for the snapshots of an earlier boot, which nobody called finished."""
-        return snapshot.id in self.saved or (self.last_boot is not None and snapshot.began >= self.last_boot)
-
-
-class Retaining(Protocol):
-    """The state of a resource that leaves snapshots behind."""
-
-    @property
-    def retention(self) -> Retention | None:
-        """Without one, no timer deletes them."""

@@ -1,6 +1,7 @@
 """The formulas behind every figure. Utilisation is a percentage throughout."""
 
 from collections.abc import Iterable
+from datetime import datetime, timedelta
 from math import ceil
 
 MONTH_HOURS = 730
@@ -22,16 +23,21 @@ def break_even(reserved: float, on_demand: float) -> float:
 
 
 def percentile(values: Iterable[float], rank: int) -> float:
-    """By nearest rank, so it is always a value that occurred."""
+    """It goes by nearest rank, so the result is always a value that occurred."""
     ordered = sorted(values)
     return ordered[max(0, ceil(len(ordered) * rank / 100) - 1)]
 
 
 def total(amounts: Iterable[float | None]) -> float | None:
-    """Unknown if any part is."""
+    """The sum is unknown if any part is."""
     parts = list(amounts)
     return None if None in parts else sum(filter(None, parts), 0.0)
 
 
 def times(price: float | None, quantity: float) -> float | None:
     return None if price is None else price * quantity
+
+
+def overlap(start: datetime, end: datetime, since: datetime, until: datetime) -> timedelta:
+    """The time that two periods share."""
+    return max(timedelta(0), min(end, until) - max(start, since))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from ..resource import Resource
@@ -59,13 +59,12 @@ class Line:
 
     @property
     def hours(self) -> float:
-        """That it ran in the week."""
         return WEEK / HOUR * self.uptime
 
 
 @dataclass(frozen=True)
 class Disks:
-    """Those of a GPU host that has long been stopped."""
+    """The disks of a GPU host that has long been stopped."""
 
     resource: Resource
     stopped_at: datetime
@@ -90,7 +89,7 @@ class Audit:
     end: datetime
     lines: Sequence[Line] = ()
     disks: Sequence[Disks] = ()
-    gaps: Sequence[str] = field(default_factory=tuple)  # what could not be read
+    gaps: Sequence[str] = ()  # what could not be read
     deleted_endpoints: Sequence[str] = ()
     knows_commitments: bool = False
     workloads: Sequence[Held] = ()  # in no sum, since their nodes are among the lines
@@ -125,7 +124,7 @@ class Audit:
 
     @property
     def percent(self) -> float | None:
-        """Weighted by GPU-hours."""
+        """The mean utilisation, weighted by GPU-hours."""
         measured = [(line.gpus * line.uptime, line.percent) for line in self.lines if line.percent is not None]
         weight = sum(gpus for gpus, _ in measured)
         return sum(gpus * percent for gpus, percent in measured) / weight if weight else None
@@ -134,9 +133,8 @@ class Audit:
     def effective_gpu_hour(self) -> float | None:
         known = [line for line in self.lines if line.percent is not None and line.resource.hourly is not None]
         hourly = sum((line.resource.hourly or 0) * line.uptime for line in known)
-        return effective_gpu_hour(
-            hourly, sum(line.gpus * line.uptime for line in known), Audit(self.end, known).percent or 0
-        )
+        gpus = sum(line.gpus * line.uptime for line in known)
+        return effective_gpu_hour(hourly, gpus, Audit(self.end, known).percent or 0)
 
     def ranked(self) -> list[Line]:
         return sorted(self.lines, key=lambda line: (-(line.remedy.monthly or 0), -(line.cost or 0)))

@@ -7,8 +7,7 @@ from datetime import date, datetime
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
-from gpu_warden.core.units import DAY
-
+from ..units import DAY
 from .daily import hours_by_day
 from .ledger import Credit
 
@@ -58,7 +57,7 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True)
 class Bills:
-    """Without any, every figure stays at list price."""
+    """Without any bills, every figure stays at list price."""
 
     by_day: Mapping[date, Bill] = field(default_factory=dict)
 
@@ -72,7 +71,7 @@ class Bills:
         return billed.dollars / billed.hours if billed else None
 
     def covered_share(self, usage_type: str) -> float:
-        """On the latest day on which that type ran."""
+        """The share of that type's hours that commitments paid for, on the latest day on which it ran."""
         newest_first = (self.by_day[day].usage.get(usage_type) for day in sorted(self.by_day, reverse=True))
         return next((billed.covered_hours / billed.hours for billed in newest_first if billed), 0)
 
@@ -141,5 +140,5 @@ class LeastSaved:
 
     @property
     def dollars(self) -> float | None:
-        """None: there are no bills."""
+        """It is None if there are no bills."""
         return sum(saved.low for saved in self._avoided.by_group().values()) if self._avoided else None

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time
 from statistics import fmean
 
-from gpu_warden.core.resource import Resource
-from gpu_warden.core.units import DAY, HOUR
-
 from ..facts.signals import EC2_PERIOD, Series
+from ..resource import Resource
+from ..units import DAY, HOUR
 from .arithmetic import times, total
 from .uptime import Readings, Uptime
 
@@ -39,7 +38,7 @@ class DailyUsage:
 
 @dataclass(frozen=True, kw_only=True)
 class RecordedDay:
-    """Written last, and then never again."""
+    """A day's summary is written after its usage, and then never again."""
 
     own_hourly: float  # what gpu-warden itself cost
     gaps: tuple[str, ...] = ()  # what could not be read
@@ -64,7 +63,7 @@ def hours_by_day(start: datetime, end: datetime) -> Iterator[tuple[date, float]]
 def usage_of(
     measured: Iterable[tuple[Uptime, Readings]], start: datetime, end: datetime, idle_percent: float
 ) -> list[DailyUsage]:
-    """One for each resource, unless its type or its tags changed, or only a part of it has a price."""
+    """Each resource gets one row, unless its type or its tags changed, or only a part of it has a price."""
     merged: dict[object, DailyUsage] = {}
     parts = ((part, readings) for uptime, readings in measured for part in _really_up(uptime, readings.alive))
     for uptime, readings in parts:
@@ -108,7 +107,7 @@ def _usage(uptime: Uptime, readings: Readings, start: datetime, end: datetime, i
 
 
 def _periods(uptime: Uptime, series: Series, end: datetime) -> Iterator[tuple[float, float]]:
-    """The hours and the peak of each. One in which some card did not report is unknown, not idle."""
+    """The hours and the peak of each period. A period in which some card did not report is unknown, not idle."""
     for at, peak in series.points:
         if at not in series.partial:
             yield uptime.time_within(at, min(end, at + PERIOD)) / HOUR, peak

@@ -7,13 +7,11 @@ from datetime import datetime
 from functools import partial
 from zoneinfo import ZoneInfo
 
-from gpu_warden.core.history import Entry, Event
-from gpu_warden.core.parsing import Unreadable, parse_time
-from gpu_warden.core.resource import Resource
-from gpu_warden.core.tags import value_of
-from gpu_warden.core.units import DAY, HOUR
-
-from ..units import dollars, plural
+from ..history import Entry, Event
+from ..parsing import Unreadable, parse_time
+from ..resource import Resource
+from ..tags import ROLE, Role, value_of
+from ..units import DAY, HOUR, dollars, plural
 from .arithmetic import times, total
 
 LONGEST_CREDIT = 72 * HOUR  # by then somebody would have noticed it anyway
@@ -106,15 +104,12 @@ class Savings:
 
     def if_acted_on(self) -> "Savings":
         """The would-be credits, to be summed and grouped as real ones are."""
-        return Savings(
-            start=self.start, end=self.end, credits=self.would_be.credits, own_cost=0, freed=self.would_be.freed
-        )
+        return Savings(self.start, self.end, self.would_be.credits, own_cost=0, freed=self.would_be.freed)
 
     def would_be_in_words(self) -> str:
         imagined = self.if_acted_on()
-        return describe_would_be(
-            len(self.would_be.stops), imagined.gross, imagined.unpriced_hours, imagined.freed_gpu_hours
-        )
+        stops = len(self.would_be.stops)
+        return describe_would_be(stops, imagined.gross, imagined.unpriced_hours, imagined.freed_gpu_hours)
 
     def by(self, tag: str | None) -> dict[str, "Savings"]:
         """By that tag's value, or by resource; the largest first. Our own cost is not shared out."""
@@ -133,10 +128,9 @@ def describe_would_be(stops: int, saved: float, unpriced_hours: float, freed_gpu
     if not (stops or saved or unpriced_hours or freed_gpu_hours):
         return ""
     unpriced = f", and {unpriced_hours:,.1f} hours of unknown price" if unpriced_hours else ""
-    freed = (
-        f" Parking would have freed {freed_gpu_hours:,.1f} GPU-hours, which have no price." if freed_gpu_hours else ""
-    )
-    return f"{plural(stops, 'stop')} would have been made, saving {dollars(saved)} at list prices{unpriced}.{freed}"
+    saving = f"{plural(stops, 'stop')} would have been made, saving {dollars(saved)} at list prices{unpriced}."
+    freed = f"Parking would have freed {freed_gpu_hours:,.1f} GPU-hours, which have no price."
+    return f"{saving} {freed}" if freed_gpu_hours else saving
 
 
 def describe_freed(gpu_hours: float) -> str:
@@ -175,13 +169,8 @@ class Ledger:
         def imagined(rule: Rule) -> tuple[Credit, ...]:
             return _within(self._intervals(partial(_would_open, rule), _WOULD_BE_ENDINGS), start, end)
 
-        return WouldBe(
-            stops=tuple(
-                entry for entry in self.entries if entry.event is Event.WOULD_STOP and start <= entry.at <= end
-            ),
-            credits=imagined(self.rules.saved_by),
-            freed=imagined(self.rules.freed_by),
-        )
+        stops = tuple(entry for entry in self.entries if entry.event is Event.WOULD_STOP and start <= entry.at <= end)
+        return WouldBe(stops=stops, credits=imagined(self.rules.saved_by), freed=imagined(self.rules.freed_by))
 
     def _saved(self, entry: Entry) -> Credit | None:
         evidence = entry.evidence
@@ -228,9 +217,10 @@ def _until(entry: Entry) -> datetime:
 def minutes_to_stop(entries: Iterable[Entry]) -> list[float]:
     """For each training host that we stopped, the time since its job ended."""
     spans = []
-    for entry in (entry for entry in entries if entry.event is Event.STOPPED):
+    stops = (entry for entry in entries if entry.event is Event.STOPPED)
+    for entry in stops:
         if marker := entry.evidence.get("marker"):
             spans.append((entry.at - datetime.fromisoformat(str(marker).split()[1])) / HOUR * 60)
-        elif value_of(entry.resource.tags, "gpu-warden") == "training" and "idle_minutes" in entry.evidence:
+        elif value_of(entry.resource.tags, ROLE) == Role.TRAINING and "idle_minutes" in entry.evidence:
             spans.append(float(entry.evidence["idle_minutes"] or 0))
     return spans

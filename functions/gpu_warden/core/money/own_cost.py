@@ -1,11 +1,11 @@
-"""What gpu-warden itself costs, at us-east-1 list prices, with no free tier."""
+"""What gpu-warden itself and its copies of local disks cost, at us-east-1 list prices, with no free tier."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from ..history import Entry, Event
 from ..units import HOUR
-from .arithmetic import MONTH_HOURS
+from .arithmetic import MONTH_HOURS, overlap
 
 SWEEPS = MONTH_HOURS * 12
 ALARM = 0.10
@@ -17,6 +17,16 @@ SNAPSHOT_GIGABYTE = 0.05
 COST_EXPLORER = 0.01 * 6 * MONTH_HOURS / 24  # about six pages a day
 SERIES_A_HOST = 3  # in the shipped agent configuration
 SMALL_FLEET = 100  # up to this many hosts, reading each at every sweep costs too little to be worth skipping
+
+GIGABYTE = 10**9
+S3_GIGABYTE = 0.023  # for a month
+# Dollars for each gigabyte that is sent or fetched, by the way that it takes:
+DIRECTLY = 0.0003  # only the requests
+THROUGH_INTERFACE_ENDPOINT = DIRECTLY + 0.01
+THROUGH_NAT = DIRECTLY + 0.045
+SLOWEST_GIGABYTES_AN_HOUR = 0.15 * 3600  # what the smallest GPU types are assumed to manage
+CHEAPEST_GPU_HOUR = 0.20  # of any type: a host of unknown price costs at least this for each GPU
+COPY_EVENTS = frozenset({Event.COPIED, Event.PUT_BACK, Event.COPY_FAILED, Event.COPY_DELETED})
 
 
 def monthly_cost(hosts: float, endpoints: float = 0) -> dict[str, float]:
@@ -43,17 +53,6 @@ def monthly_cluster_cost(workloads: float, insights_gpus: float = 0, idle_gpus: 
     }
 
 
-GIGABYTE = 10**9
-S3_GIGABYTE = 0.023  # for a month
-# Dollars for each gigabyte that is sent or fetched, by the way that it takes:
-DIRECTLY = 0.0003  # only the requests
-THROUGH_INTERFACE_ENDPOINT = DIRECTLY + 0.01
-THROUGH_NAT = DIRECTLY + 0.045
-SLOWEST_GIGABYTES_AN_HOUR = 0.15 * 3600  # what the smallest GPU types are assumed to manage
-CHEAPEST_GPU_HOUR = 0.20  # of any type: a host of unknown price costs at least this for each GPU
-COPY_EVENTS = frozenset({Event.COPIED, Event.PUT_BACK, Event.COPY_FAILED, Event.COPY_DELETED})
-
-
 class CopyCosts:
     """What copies cost in one period: each transfer on its day, and storage by the hour."""
 
@@ -64,15 +63,15 @@ class CopyCosts:
 
     def add_entries(self, entries: Iterable[Entry]) -> None:
         """A deletion counts even if it came after the period."""
-        for entry in (entry for entry in entries if entry.event in COPY_EVENTS):
+        for entry in entries:
             evidence = entry.evidence
             if entry.event is Event.COPY_DELETED:
                 self.add_kept(int(evidence["bytes"] or 0), datetime.fromisoformat(str(evidence["made"])), entry.at)
-            elif self._start <= entry.at <= self._end:
+            elif entry.event in COPY_EVENTS and self._start <= entry.at <= self._end:
                 self.dollars += float(evidence["dollars"] or 0)
 
     def add_kept(self, size: int, since: datetime, until: datetime) -> None:
-        kept_for = max(timedelta(0), min(until, self._end) - max(since, self._start))
+        kept_for = overlap(since, until, self._start, self._end)
         self.dollars += monthly_storage_cost(size) * (kept_for / HOUR) / MONTH_HOURS
 
 
@@ -85,11 +84,11 @@ def transfer_cost(size: int, route_price: float) -> float:
 
 
 def cost_of_a_copy(size: int, *, route_price: float, hourly: float) -> float:
-    """Making it, while the host runs on, and keeping it for a month."""
+    """The cost of making a copy while its host runs on, and of keeping it for a month."""
     host_time = size / GIGABYTE / SLOWEST_GIGABYTES_AN_HOUR * hourly
     return host_time + transfer_cost(size, route_price) + monthly_storage_cost(size)
 
 
 def pause_after_paying(dollars: float, hourly: float | None) -> timedelta:
-    """So that transfers that keep failing add a tenth at most to the host's price."""
+    """The pause is so long that transfers that keep failing add a tenth at most to the host's price."""
     return HOUR * (10 * dollars / (hourly or CHEAPEST_GPU_HOUR))

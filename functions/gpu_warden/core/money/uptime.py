@@ -1,14 +1,14 @@
-"""The stretches in which GPU resources ran, kept up to date from one look to the next."""
+"""The stretches in which GPU resources ran, kept up to date from one check to the next."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from gpu_warden.core.resource import Resource
-from gpu_warden.core.tags import JOB, OWNER, ROLE, Tags, is_ours
-
 from ..facts.signals import Series
+from ..resource import Resource
+from ..tags import JOB, OWNER, ROLE, Tags, is_ours
+from .arithmetic import overlap
 
 Key = tuple[str, str]  # a resource, and its part
 
@@ -33,7 +33,7 @@ class Uptime:
         return self.resource.id, self.part
 
     def time_within(self, start: datetime, end: datetime) -> timedelta:
-        return max(timedelta(0), min(end, self.end or end) - max(start, self.start))
+        return overlap(start, end, self.start, self.end or end)
 
     def ended(self, at: datetime, *, or_earlier: bool = False) -> "Uptime":
         return replace(self, end=max(self.start, at), may_end_earlier=or_earlier)
@@ -49,7 +49,7 @@ class Readings(NamedTuple):
 
 
 def follow(latest: Uptime | None, seen: Uptime, now: datetime) -> list[Uptime]:
-    """What must be stored after this look. Looks can be stale or doubled, and the next one puts that right."""
+    """What must be stored after this check. A check can be stale or doubled, and the next one puts that right."""
     seen = replace(seen, resource=replace(seen.resource, tags=_lasting(seen.resource.tags)))
     if not latest:
         return [seen]
@@ -80,7 +80,7 @@ def _at_price(uptime: Uptime, hourly: float | None) -> Uptime:
 
 
 def _lasting(tags: Tags) -> Tags:
-    """Without our own that change often, and that nobody groups by."""
+    """Leaves out those of our own tags that change often, and that nobody groups by."""
     return {key: value for key, value in tags.items() if key in (ROLE, OWNER, JOB) or not is_ours(key)}
 
 

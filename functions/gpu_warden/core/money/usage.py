@@ -7,12 +7,11 @@ from datetime import datetime, timedelta
 from statistics import fmean
 from typing import NamedTuple
 
-from gpu_warden.core.resource import Resource
-from gpu_warden.core.units import DAY, HOUR, MINUTE
-
 from ..facts.ec2 import Hardware, Host, Power
 from ..facts.signals import Activity, Point
-from .arithmetic import MONTH_HOURS, effective_gpu_hour, percentile, times, total, wasted_share
+from ..resource import Resource
+from ..units import DAY, HOUR, MINUTE
+from .arithmetic import MONTH_HOURS, effective_gpu_hour, overlap, percentile, times, total, wasted_share
 
 WEEK = 7 * DAY
 PERIOD = 5 * MINUTE
@@ -29,7 +28,7 @@ class Offer:
 
 
 class Instances(NamedTuple):
-    """Some that ran together. The price and the GPUs are for all of them."""
+    """Instances that ran together. The price and the GPUs are for all of them."""
 
     start: datetime
     end: datetime
@@ -99,7 +98,7 @@ class Usage:
         return times(self.resource.hourly, self.monthly_hours)
 
     def monthly_cost_of(self, periods: int) -> float | None:
-        """Of that many of the week's periods."""
+        """What that many five-minute periods a week cost in a month."""
         return times(self.resource.hourly, min(self.hours, periods * PERIOD / HOUR) * WEEKS_A_MONTH)
 
     @property
@@ -120,22 +119,20 @@ class Usage:
 def host_spans(host: Host, cpu: Sequence[Point], end: datetime) -> list[Span]:
     """EC2 gives the times of the latest boot at most. For the rest, it sends a CPU reading in each period."""
     read = [(at, at + PERIOD) for at, _ in cpu]
+    earlier = [(since, until) for since, until in read if until <= host.booted]
     if host.power in (Power.PENDING, Power.RUNNING):
-        return [*(span for span in read if span[1] <= host.booted), (host.booted, end)]
+        return [*earlier, (host.booted, end)]
     if host.is_down and host.stopped_at:
-        return [*(span for span in read if span[1] <= host.booted), (host.booted, host.stopped_at)]
+        return [*earlier, (host.booted, host.stopped_at)]
     return read
 
 
 def usage_of_instances(resource: Resource, kind: str, instances: Sequence[Instances], end: datetime) -> Usage:
-    usage = Usage(resource=resource, kind=kind, gpus=0).during(((group.start, group.end) for group in instances), end)
+    spans = [(group.start, group.end) for group in instances]
+    usage = Usage(resource=resource, kind=kind, gpus=0).during(spans, end)
     if not usage.hours:
         return usage
-    weights = [
-        max(timedelta(0), min(group.end, end) - max(group.start, end - WEEK)) / HOUR / usage.hours
-        for group in instances
-    ]
-    weighted = list(zip(instances, weights, strict=True))
+    weighted = [(group, overlap(group.start, group.end, end - WEEK, end) / HOUR / usage.hours) for group in instances]
     return replace(
         usage,
         resource=replace(resource, hourly=total(times(group.hourly, weight) for group, weight in weighted)),
@@ -149,7 +146,7 @@ def steady_count(count: float, start: datetime, end: datetime) -> list[Point]:
 
 
 def instances_from(counts: Iterable[Point], *, hourly: float | None, gpus: int) -> list[Instances]:
-    """From how many there were in each period. The price and the GPUs are those of one."""
+    """`counts` says how many ran in each period. The price and the GPUs are those of a single instance."""
     return [
         Instances(start=at, end=at + PERIOD, hourly=times(hourly, count), gpus=count * gpus)
         for at, count in counts

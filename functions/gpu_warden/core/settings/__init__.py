@@ -6,9 +6,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
-from gpu_warden.core.parsing import Unreadable, parse_zone
-from gpu_warden.core.units import DAY, HOUR, MINUTE
-
+from ..parsing import Unreadable, parse_zone
+from ..units import DAY, HOUR, MINUTE
 from .clusters import Cluster
 from .host_check import HostCheck
 from .policies import Policies
@@ -134,12 +133,11 @@ class Settings(Section):
         return [value for section in (self.idle, *self.policy) if (value := getattr(section, threshold))]
 
     def for_target(self, account: str, region: str) -> "Settings":
-        """As they hold in one stack. Like a policy's, a target's dry_run only adds caution."""
+        """The settings as they hold in one stack. Like a policy's, a target's dry_run only adds caution."""
         target = self.stack.target_at(account, region)
         if not target:
             return self
         digest = self.digest.model_copy(update={"monthly_budget": target.monthly_budget or self.digest.monthly_budget})
         clusters = tuple(cluster for cluster in self.cluster if not cluster.target or target.is_called(cluster.target))
-        return self.model_copy(
-            update={"dry_run": self.dry_run or target.dry_run, "digest": digest, "cluster": clusters}
-        )
+        dry_run = self.dry_run or target.dry_run
+        return self.model_copy(update={"dry_run": dry_run, "digest": digest, "cluster": clusters})

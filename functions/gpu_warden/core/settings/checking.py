@@ -6,8 +6,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from gpu_warden.core.parsing import Unreadable, suggest
-
+from ..parsing import Unreadable, suggest
 from . import Settings
 from .values import Calendars, Section, no_calendars
 
@@ -42,7 +41,7 @@ def setting_names(section: type[BaseModel] = Settings, prefix: str = "") -> list
 
 def _describe(error: ErrorDetails, values: dict[str, Any]) -> str:
     key = ".".join(part for part in error["loc"] if isinstance(part, str))
-    cause = error["msg"].removeprefix("Value error, ")
+    cause = str(error["ctx"]["error"]) if error["type"] == "value_error" else error["msg"]
     if not key:  # it is about several keys, and names them itself
         return cause
     if error["type"] == "tuple_type" and key in (*_REPEATED, "stack.targets") and isinstance(error["input"], dict):
@@ -51,15 +50,16 @@ def _describe(error: ErrorDetails, values: dict[str, Any]) -> str:
         return f'{key}: write a list for each scheduler, such as [["dag_id", "task_id"]]'
     if error["type"] == "dict_type":
         cause = 'write it as { name = "value" }'
+    shown = key.removeprefix("policy.")  # a policy's name is put in front instead
     if error["type"] == "extra_forbidden":
-        problem = f"{key}: no such setting{_hint(key)}"
+        problem = f"{shown}: no such setting{_hint(key)}"
     elif isinstance(error["input"], dict | list) or key == "cluster.prometheus":  # a URL may hold a password
-        problem = f"{key}: {cause}"
+        problem = f"{shown}: {cause}"
     else:
-        problem = f"{key} = {error['input']!r}: {cause}"
+        problem = f"{shown} = {error['input']!r}: {cause}"
     match error["loc"]:
         case ("policy", int(number), _, *_):
-            return f"policy {_which(values['policy'], number)}: {problem.removeprefix('policy.')}"
+            return f"policy {_which(values['policy'], number)}: {problem}"
         case ("cluster", int(number), _, *_):
             return f"{problem} (in cluster {_which(values['cluster'], number)})"
         case ("stack", "targets", int(number), _, *_):

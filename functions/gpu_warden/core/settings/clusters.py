@@ -5,8 +5,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, Field, model_validator
 
-from gpu_warden.core.parsing import Unreadable
-
+from ..parsing import Unreadable
 from .values import Name, OneOrMore, Section
 
 _WORKSPACE = r"ws-[0-9a-f-]{8,61}"
@@ -15,7 +14,7 @@ _MANAGED = rf"https://[^/]*aps-workspaces(?:-fips)?\.([a-z0-9-]+)\.{_AWS}/worksp
 
 
 class Workspace(NamedTuple):
-    """Of Amazon Managed Service for Prometheus."""
+    """A workspace of Amazon Managed Service for Prometheus."""
 
     id: str
     region: str  # empty: the caller's own
@@ -40,9 +39,8 @@ def parse_prometheus(text: str) -> str:
         return text.lower()
     if text.startswith("arn:"):
         raise Unreadable("it is an ARN. Give the workspace's id or its query URL")
-    url = re.sub(
-        r"(/api/v1(/\w+)?|/graph|/query)?/*(\?[^@]*)?$", "", text if "://" in text else f"http://{text}", count=1
-    )
+    url = text if "://" in text else f"http://{text}"
+    url = re.sub(r"(/api/v1(/\w+)?|/graph|/query)?/*(\?[^@]*)?$", "", url, count=1)
     if re.search(r"://.*[/?#].*@", url):
         raise Unreadable("in a password, write / as %2F, ? as %3F and # as %23")
     if not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", url, re.IGNORECASE):

@@ -6,10 +6,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from gpu_warden.core.parsing import Unreadable
-from gpu_warden.core.tags import LocalData
-from gpu_warden.core.units import DAY
-
+from ..parsing import Unreadable
+from ..tags import LocalData
+from ..units import DAY
 from .values import OneOrMore, Positive, Section, duration
 
 # Only what can surely be fetched again. Trainers keep checkpoints in other folders of .cache.
@@ -26,9 +25,8 @@ CACHES = (
 
 def _bucket(text: str) -> str:
     name = text.lower().removeprefix("s3://").rstrip("/")
-    if not re.fullmatch(
-        r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]", name.replace("{account}", "0" * 12).replace("{region}", "r" * 14)
-    ):
+    filled_in = name.replace("{account}", "0" * 12).replace("{region}", "r" * 14)
+    if not re.fullmatch(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]", filled_in):
         raise Unreadable("a bucket's name has 3 to 63 letters, digits and dashes, and may hold {account} and {region}")
     return name
 

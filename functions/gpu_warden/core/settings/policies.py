@@ -11,11 +11,10 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
-from gpu_warden.core.hours import parse_hours
-from gpu_warden.core.parsing import Unreadable, suggest
-from gpu_warden.core.tags import LONGEST_WINDOW, ROLE, Role, Tags, parse_idle_after
-from gpu_warden.core.units import MINUTE
-
+from ..hours import parse_hours
+from ..parsing import Unreadable, suggest
+from ..tags import LONGEST_WINDOW, ROLE, Role, Tags, parse_idle_after
+from ..units import MINUTE
 from .host_check import LocalDataSetting
 from .values import (
     AfterHoursWindow,

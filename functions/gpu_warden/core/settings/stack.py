@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
-from gpu_warden.core.parsing import Unreadable, suggest
-
+from ..parsing import Unreadable, suggest
 from ..units import format_label, format_location
 from .values import Name, Positive, Section
 
@@ -90,6 +89,6 @@ class Stack(Section):
         return found
 
     def select_targets(self, names: Iterable[str]) -> list[Target]:
-        """Those with any of these names, each once. No names means all."""
+        """The targets with any of these names, each once. No names means all."""
         named = [target for name in names for target in self.targets_called(name)]
         return list(dict.fromkeys(named or self.targets))

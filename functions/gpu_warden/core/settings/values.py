@@ -1,4 +1,4 @@
-"""The types of value that several sections share."""
+"""The types of value that several sections share. A list of holidays has dates, and codes such as DE-BY."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -8,11 +8,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
 
-from gpu_warden.core.parsing import parse_duration
-from gpu_warden.core.tags import LONGEST_WINDOW, SHORTEST_WINDOW
-from gpu_warden.core.units import DAY, MINUTE
-
-from ..parsing import DASHES, Unreadable
+from ..parsing import DASHES, Unreadable, parse_duration
+from ..tags import LONGEST_WINDOW, SHORTEST_WINDOW
+from ..units import DAY, MINUTE
 
 
 def duration(least: timedelta, most: timedelta) -> PlainValidator:

@@ -114,7 +114,7 @@ class CountdownDecision(Decision[Counted]):
         return self.cancel_warning(why) if why else self
 
     def cancel_warning(self, reason: str) -> Self:
-        """The next stop needs a new one."""
+        """After this, the next stop needs a new warning."""
         warned = self.state.warned
         if not warned:
             return self

@@ -9,6 +9,8 @@ from ..units import MINUTE, iso
 from ..verdict import Verdict
 from .countdown import DEADLINE_TOLERANCE
 
+LONGEST_UNSEEN = 30 * MINUTE  # so that one failed query does not turn one stop into two
+
 
 def apply_dry_run(decision: Decided) -> Decided:
     policy = decision.policy
@@ -31,11 +33,8 @@ def apply_dry_run(decision: Decided) -> Decided:
     return decision.with_finding("would", would_be, reason, decision.advice, about=outcome)
 
 
-LONGEST_UNSEEN = 30 * MINUTE  # so that one failed query does not turn one stop into two
-
-
 def follow_would_stop(decision: Decided, stored: WouldStop | None) -> Decided:
-    """Takes the decision from before `apply_dry_run`."""
+    """Records when a resource on trial would stop and run again. It takes the decision from before `apply_dry_run`."""
     policy = decision.policy
     if stored and stored.counted:
         if not stored.restart or decision.now < stored.restart:

@@ -18,7 +18,7 @@ STARTED_OR_NOT_STOPPED = "Someone started it, or our stop had no effect."
 
 @dataclass(frozen=True, kw_only=True)
 class OwnStop:
-    """It is stored before the call and confirmed after it, so that a run that dies in between loses nothing."""
+    """A stop is stored before the call and confirmed after it, so that a run that dies in between loses nothing."""
 
     at: datetime
     reason: str = ""

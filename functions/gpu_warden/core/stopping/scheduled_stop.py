@@ -71,7 +71,7 @@ def _unless_over(decision: ScheduledStop, stop: OwnStop) -> ScheduledStop:
 
 
 def stop_at(decision: ScheduledStop, due: datetime, reason: str) -> ScheduledStop:
-    """It is running and has opted in, and its time is up at `due`."""
+    """Warns and stops a running resource that has opted in, and whose time is up at `due`."""
     if until := decision.policy.snoozed_after(decision.now):
         return decision.snoozed(until, max(until, due))
     decision = decision.falling_due(reason, due=due)
