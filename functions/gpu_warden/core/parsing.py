@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime, time, timedelta
 from difflib import get_close_matches
 from functools import cache
-from importlib.resources import files
 from zoneinfo import ZoneInfo, available_timezones
 
 from .units import DAY, HOUR, MINUTE, SECOND, format_duration
@@ -126,20 +125,3 @@ def parse_zone(text: str) -> ZoneInfo:
     if re.fullmatch(r"[A-Za-z]{2,5}", text):
         raise Unreadable(f"the time zone {text} is ambiguous or unknown; use an IANA name such as Asia/Kolkata")
     raise Unreadable(f"{text} is not an IANA time zone{suggest(text, _zone_names().values())}")
-
-
-def canonical_name(zone: ZoneInfo) -> str:
-    """Gives America/Los_Angeles for US/Pacific, since some AWS services know no aliases."""
-    return _aliases().get(zone.key, zone.key)
-
-
-@cache
-def _aliases() -> dict[str, str]:
-    def rows(name: str) -> list[list[str]]:
-        text = files("tzdata.zoneinfo").joinpath(name).read_text(encoding="utf-8")
-        return [line.split() for line in text.splitlines() if not line.startswith("#")]
-
-    # A country's own zone is canonical, even where the database links it to a neighbour with the same rules.
-    canonical = {"UTC", *(row[2] for row in rows("zone.tab"))}
-    links = (row for row in rows("tzdata.zi") if row[0] == "L")
-    return {alias: target for _, target, alias in links if alias not in canonical}

@@ -2,17 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from ..resource import Resource
 from ..tags import value_of
 from ..units import HOUR
 from .arithmetic import effective_gpu_hour
-from .commitments import Bills
 from .usage import WEEK, Offer
 
-MOSTLY = 0.9
 SPOT = "Spot candidate"
 COMMITMENT = "commitment candidate"
 
@@ -148,22 +146,3 @@ class Audit:
 
     def lacking(self, tag: str) -> "Audit":
         return self.by(tag).get("", Audit(self.end))
-
-
-def without_covered(lines: Sequence[Line], bills: Bills | None) -> list[Line]:
-    """Cheaper terms are advised for no more hours of a type than commitments leave uncovered."""
-    uncovered: dict[str, float] = defaultdict(float)
-    for line in lines:
-        uncovered[line.usage_type] += line.hours * (1 - (bills or Bills()).covered_share(line.usage_type))
-    checked = []
-    for line in lines:
-        remedy = line.remedy
-        if remedy.pattern in (COMMITMENT, SPOT):
-            if not bills:
-                remedy = replace(remedy, action=f"{remedy.action} First check that no commitment covers it already.")
-            elif line.hours * MOSTLY <= uncovered[line.usage_type]:
-                uncovered[line.usage_type] -= line.hours
-            else:
-                remedy = Remedy("covered", f"{remedy.evidence} A Savings Plan or a reservation covers it already.")
-        checked.append(replace(line, remedy=remedy))
-    return checked

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
@@ -43,11 +43,6 @@ class Bill:
     @property
     def has_commitments(self) -> bool:
         return bool(self.committed) or any(billed.covered_hours for billed in self.usage.values())
-
-
-class Commitment(NamedTuple):
-    name: str
-    ends: datetime
 
 
 class Range(NamedTuple):

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from ..history import Entry, Event
 from ..parsing import Unreadable, parse_time
 from ..resource import Resource
-from ..tags import ROLE, Role, value_of
+from ..tags import value_of
 from ..units import DAY, HOUR, dollars, plural
 from .arithmetic import times, total
 
@@ -212,15 +212,3 @@ def _until(entry: Entry) -> datetime:
         return parse_time(str(entry.evidence.get("until")), ZoneInfo("UTC"))
     except Unreadable:  # a damaged entry earns nothing
         return entry.at
-
-
-def minutes_to_stop(entries: Iterable[Entry]) -> list[float]:
-    """For each training host that we stopped, the time since its job ended."""
-    spans = []
-    stops = (entry for entry in entries if entry.event is Event.STOPPED)
-    for entry in stops:
-        if marker := entry.evidence.get("marker"):
-            spans.append((entry.at - datetime.fromisoformat(str(marker).split()[1])) / HOUR * 60)
-        elif value_of(entry.resource.tags, ROLE) == Role.TRAINING and "idle_minutes" in entry.evidence:
-            spans.append(float(entry.evidence["idle_minutes"] or 0))
-    return spans

@@ -159,10 +159,3 @@ def combined(series: Iterable[Sequence[Point] | None], combine: Callable[[list[f
     for at, value in (point for points in series for point in points or ()):
         values[at].append(value)
     return [Point(at, combine(values[at])) for at in sorted(values)]
-
-
-def by_hour(points: Iterable[Point], start: datetime, hours: int) -> list[float | None]:
-    values = defaultdict(list)
-    for at, value in points:
-        values[(at - start) // HOUR].append(value)
-    return [fmean(values[hour]) if hour in values else None for hour in range(hours)]

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
-from gpu_warden.core.money.audit import Audit, Line, Market, without_covered
+from gpu_warden.core.money.audit import Audit, Line, Market
 from gpu_warden.core.money.commitments import Bills
 from gpu_warden.core.money.usage import Offer, Usage
 from gpu_warden.engine.capabilities.survey import Survey
 from gpu_warden.kinds import audit_parts
 from gpu_warden.operations.shared.bills import fetch_bills
 
-from .model.remedies import line_for, remedy_for
+from .model.remedies import line_for, remedy_for, without_covered
 from .reservations import read_reservations
 
 READ_ACTIONS = (

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from gpu_warden.core.history import Event
+from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.money.commitments import LeastSaved
-from gpu_warden.core.money.ledger import Credit, Ledger, minutes_to_stop
+from gpu_warden.core.money.ledger import Credit, Ledger
 from gpu_warden.core.money.own_cost import COPY_EVENTS, CopyCosts
 from gpu_warden.core.money.usage import WEEK
-from gpu_warden.core.units import DAY
+from gpu_warden.core.tags import ROLE, Role, value_of
+from gpu_warden.core.units import DAY, HOUR
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.operations.savings import bills_for, ledgers_between
 
@@ -51,7 +52,7 @@ class LastMonth:
         week = [entry for entry in ledger.entries if entry.at >= end - WEEK]
         once_each = {entry.evidence["boot"]: entry for entry in week if entry.event is Event.INTERRUPTED}
         self.interruptions += ((entry.resource.type, entry.at) for entry in once_each.values())
-        self.minutes_to_stop += minutes_to_stop(week)
+        self.minutes_to_stop += _minutes_to_stop(week)
 
 
 def read_last_month(deployment: Deployment, end: datetime) -> LastMonth:
@@ -62,3 +63,15 @@ def read_last_month(deployment: Deployment, end: datetime) -> LastMonth:
     for ledger in ledgers_between(deployment, end - MONTH, end, also={*COPY_EVENTS, Event.INTERRUPTED}):
         month.add(ledger, end)
     return month
+
+
+def _minutes_to_stop(entries: Iterable[Entry]) -> list[float]:
+    """For each training host that we stopped, the time since its job ended."""
+    spans = []
+    stops = (entry for entry in entries if entry.event is Event.STOPPED)
+    for entry in stops:
+        if marker := entry.evidence.get("marker"):
+            spans.append((entry.at - datetime.fromisoformat(str(marker).split()[1])) / HOUR * 60)
+        elif value_of(entry.resource.tags, ROLE) == Role.TRAINING and "idle_minutes" in entry.evidence:
+            spans.append(float(entry.evidence["idle_minutes"] or 0))
+    return spans

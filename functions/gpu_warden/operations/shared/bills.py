@@ -8,10 +8,15 @@ from typing import Any, NamedTuple
 from gpu_warden.aws.clients import FAILURES, Clients, Json, code_of, paged_items
 from gpu_warden.aws.costs import CostExplorer
 from gpu_warden.clock import now
-from gpu_warden.core.money.commitments import Bill, Bills, Commitment
+from gpu_warden.core.money.commitments import Bill, Bills
 from gpu_warden.core.units import DAY, dollars
 
 _FOR_COMPUTE = ["Compute", "EC2Instance", "SageMaker"]
+
+
+class Commitment(NamedTuple):
+    name: str
+    ends: datetime
 
 
 class Use(NamedTuple):

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import cache, partial
+from importlib.resources import files
 from zoneinfo import ZoneInfo
 
 from gpu_warden.core.hours import DAY_MINUTES, DAY_NAMES, WEEK_MINUTES, Hours, Span
-from gpu_warden.core.parsing import canonical_name
 from gpu_warden.core.policy import Policy
 from gpu_warden.core.settings import Endpoints
 from gpu_warden.core.tags import Limits
@@ -131,7 +131,7 @@ def scheduled_actions(hours: Hours, day: Limits, night: Limits) -> dict[str, Sch
         cron = f"cron({minute % 60} {minute // 60} ? * {names} *)"
         actions[f"{prefix}{minute // 60:02}{minute % 60:02}"] = Scheduled(
             cron=cron,
-            zone=canonical_name(hours.zone),
+            zone=_canonical_name(hours.zone),
             limits=day if prefix == OPEN else night,
         )
     return actions
@@ -157,3 +157,20 @@ def _clock_change(zone: ZoneInfo, now: datetime) -> Span | None:
     wall = late + min(before, after)
     first = wall.weekday() * DAY_MINUTES + wall.hour * 60 + wall.minute
     return first, first + abs(after - before) // MINUTE
+
+
+def _canonical_name(zone: ZoneInfo) -> str:
+    """Gives America/Los_Angeles for US/Pacific, since some AWS services know no aliases."""
+    return _aliases().get(zone.key, zone.key)
+
+
+@cache
+def _aliases() -> dict[str, str]:
+    def rows(name: str) -> list[list[str]]:
+        text = files("tzdata.zoneinfo").joinpath(name).read_text(encoding="utf-8")
+        return [line.split() for line in text.splitlines() if not line.startswith("#")]
+
+    # A country's own zone is canonical, even where the database links it to a neighbour with the same rules.
+    canonical = {"UTC", *(row[2] for row in rows("zone.tab"))}
+    links = (row for row in rows("tzdata.zi") if row[0] == "L")
+    return {alias: target for _, target, alias in links if alias not in canonical}
