@@ -6,8 +6,7 @@ from typing import Any
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from gpu_warden.kinds.host.alarms.follow_up import FollowUps
-from gpu_warden.kinds.host.stop.interruptions import note_interruptions
-from gpu_warden.kinds.host.sweep import reconcile_hosts
+from gpu_warden.kinds.host.sweep import note_interruptions, reconcile_hosts
 from gpu_warden.operations.slack_app.answer import answer, answer_hub
 
 from .events import hosts_in, is_from_hub, is_interruption, slack_request_in

@@ -7,8 +7,7 @@ from gpu_warden.clock import now
 from gpu_warden.core.facts.ec2 import Host
 from gpu_warden.core.units import format_time
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.kinds.host.disk.rules.put_back_result import describe_return
-from gpu_warden.kinds.host.disk.rules.putting_back import how_to_get_them
+from gpu_warden.kinds.host.disk.rules.putting_back import describe_return, how_to_get_them
 from gpu_warden.on_host.sizes import format_bytes
 from gpu_warden.operations.control.put_back import AwaitedFiles, awaited_files, wait_for_files
 

@@ -28,7 +28,7 @@ from gpu_warden.log import log
 
 from .check.lazy import copy_bucket, host_check
 from .idle.metrics import MEMORY_TRAFFIC, MEMORY_USED, Gpus, HostMetrics, rollup
-from .idle.rules.stuck_stop import memory_traffic_signal
+from .idle.rules.stuck import memory_traffic_signal
 from .model.answers import NotAsked, RestoreResult, SaveResult
 from .model.observation import (
     EMPTY_AFTER,

@@ -8,8 +8,7 @@ from gpu_warden.engine.kind import Step, stop_step
 
 from .check.lazy import copy_bucket, host_check
 from .disk.rules.copies import confirm_deletion, deletion_refused
-from .disk.rules.put_back_result import end_put_back
-from .disk.rules.putting_back import confirm_put_back, intend_put_back
+from .disk.rules.putting_back import confirm_put_back, end_put_back, intend_put_back
 from .disk.rules.saving import confirm_save, intend_save
 from .model.answers import RestoreResult
 from .model.decision import HostDecision

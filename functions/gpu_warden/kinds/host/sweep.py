@@ -1,4 +1,4 @@
-"""A run over hosts, and what follows it: warnings on terminals, uptimes, and idle alarms."""
+"""A run over hosts, and what goes with it: warnings on terminals, uptimes, idle alarms and Spot interruptions."""
 
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
@@ -7,7 +7,10 @@ from gpu_warden.aws.metrics import floor
 from gpu_warden.clock import now
 from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.ec2 import Host, Power
-from gpu_warden.core.units import MINUTE
+from gpu_warden.core.history import Entry, Event
+from gpu_warden.core.tags import is_silenced
+from gpu_warden.core.units import MINUTE, iso
+from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.evaluate import Evaluation
 from gpu_warden.engine.meter import note_uptimes
 from gpu_warden.engine.reconcile import reconcile
@@ -17,7 +20,7 @@ from gpu_warden.log import log
 from .alarms.idle_alarms import IdleAlarms
 from .alarms.rules import IdleAlarm, NoNewAlarm, wanted_alarm
 from .check.lazy import host_check
-from .disk.rules.put_back_result import AGENT_STARTS_WITHIN
+from .disk.rules.putting_back import AGENT_STARTS_WITHIN
 from .kind import HostKind
 from .meter import HostMeter
 from .model.decision import HostDecision
@@ -111,3 +114,18 @@ def _keep_alarms(run: Run, evaluation: HostEvaluation, only: Collection[str] | N
             return
         with run.isolated(host):
             alarms.put(host, alarm)
+
+
+def note_interruptions(deployment: Deployment, host_ids: Collection[str]) -> None:
+    """An event can come twice, and a boot ends only once, so the entry names the boot."""
+    for host in deployment.instances.by_id(host_ids):
+        hardware = deployment.instance_types.hardware_of(host.type) if host.is_spot else None
+        if hardware and hardware.gpus and not is_silenced(host.tags):
+            entry = Entry(
+                at=now(),
+                event=Event.INTERRUPTED,
+                resource=host.resource(None),
+                reason="AWS announced that it takes this Spot instance back.",
+                evidence={"boot": iso(host.booted)},
+            )
+            deployment.history.add(entry)

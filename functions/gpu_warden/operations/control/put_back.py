@@ -16,8 +16,7 @@ from gpu_warden.core.units import SECOND
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.kinds.host.check.host_check import percent_in, restore_parameters, restore_result
 from gpu_warden.kinds.host.check.run_command import POLL_SECONDS, RunCommand
-from gpu_warden.kinds.host.disk.rules.put_back_result import AGENT_STARTS_WITHIN
-from gpu_warden.kinds.host.disk.rules.putting_back import why_never_asked
+from gpu_warden.kinds.host.disk.rules.putting_back import AGENT_STARTS_WITHIN, why_never_asked
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.model.answers import RestoreResult
 from gpu_warden.kinds.host.model.state import SavedCopy

@@ -20,7 +20,7 @@ from gpu_warden.engine.capabilities.starter import change_record
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.model.state import Blueprint, HostState, SavedCopy, Termination
-from gpu_warden.kinds.host.training.relaunch import relaunch
+from gpu_warden.kinds.host.training.blueprint import relaunch
 
 
 class Relaunched(NamedTuple):

@@ -14,11 +14,10 @@ from gpu_warden.core.verdict import Verdict
 
 from ..check.rules import start_over
 from ..disk.rules.copies import expire_copies, with_erased_copies_waiting
-from ..disk.rules.put_back_result import follow_put_back
-from ..disk.rules.putting_back import put_back_first, report_missing_files
+from ..disk.rules.putting_back import follow_put_back, put_back_first, report_missing_files
 from ..disk.rules.saving import follow_save
 from ..idle.rules.idleness import BLIND, blind, judge_idleness
-from ..idle.rules.stuck_stop import judge_stuck
+from ..idle.rules.stuck import judge_stuck
 from ..model.decision import HostDecision, Readiness
 from ..model.observation import HostObservation, Need
 from ..start.rules import judge_scheduled_start, note_use, was_used

@@ -3,23 +3,27 @@
 That undoes our own stop, so it goes ahead during a snooze, a pause or a dry run.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.ec2 import Host, Power
-from gpu_warden.core.money.own_cost import monthly_storage_cost, pause_after_paying
+from gpu_warden.core.history import Event
+from gpu_warden.core.money.own_cost import THROUGH_NAT, monthly_storage_cost, pause_after_paying, transfer_cost
 from gpu_warden.core.observation import require
-from gpu_warden.core.tags import ROLE, Role
+from gpu_warden.core.tags import ROLE, LocalData, Role
 from gpu_warden.core.units import DAY, HOUR, MINUTE, dollars
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.on_host.names import BY_HAND, Failure, Fault
+from gpu_warden.on_host.sizes import format_bytes
 
+from ...model.answers import DoneCopy, RestoreResult
 from ...model.decision import HostDecision, Readiness
 from ...model.observation import Need
 from ...model.state import PutBack, SavedCopy
 from .copies import without_lost_copies
-from .put_back_result import AGENT_STARTS_WITHIN, files_in
+from .saving import LONGEST_TRANSFER
 
 NOT_BACK = "not-back"
 PAUSES = (5 * MINUTE, 10 * MINUTE, 20 * MINUTE, 40 * MINUTE, HOUR, HOUR, HOUR, HOUR, DAY)  # after each failed try
@@ -128,3 +132,106 @@ def intend_put_back(decision: HostDecision) -> HostDecision:
 def confirm_put_back(decision: HostDecision, command: str) -> HostDecision:
     assert decision.state.put_back
     return decision.with_state(put_back=replace(decision.state.put_back, command=command))
+
+
+AGENT_STARTS_WITHIN = 15 * MINUTE
+
+
+def follow_put_back(decision: HostDecision) -> HostDecision:
+    """What became of a try that was under way, whatever has become of the host."""
+    latest = decision.state.put_back
+    if not latest or latest.ended:
+        return decision
+    if not latest.command:  # the run died, or its call timed out. To send it again is harmless.
+        return decision.with_state(put_back=replace(latest, ended=decision.now))
+    result = require(decision.observation.restore_result, Need.RESTORE_RESULT)
+    if not result.ended and decision.now > latest.began + LONGEST_TRANSFER + HOUR:
+        result = RestoreResult(ended=decision.now, failure="the restore never ended")
+    return end_put_back(decision, result) if result.ended else decision
+
+
+def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
+    latest = decision.state.put_back
+    assert latest
+    if not result.has_run and decision.now < latest.boot + AGENT_STARTS_WITHIN:
+        return decision.with_state(put_back=replace(latest, tries=latest.tries - 1, ended=decision.now))
+    wanted = decision.state.copies_to_put_back(latest.boot)
+    # A later copy has the files of these. If anything failed, it may be that one.
+    covered = {copy.address for copy in result.done or () if copy.at < latest.boot} - set(result.given_up)
+    done = [copy for copy in wanted if result.has(copy.address) and not (result.failure and copy.address in covered)]
+    news = [copy for copy in done if copy.address not in covered]
+    back = [copy for copy in news if copy.address not in result.given_up]
+    fetched = max(sum(copy.size for copy in back), result.fetched_bytes)  # `start` or a person may have done it for us
+    cost = transfer_cost(fetched, wanted[-1].route_price if wanted else 0)
+    code, failure = (result.failure_code, result.why_missing) if len(done) < len(wanted) else ("", "")
+    may_return = [copy for copy in back if _may_return_again(decision, copy)]
+    ended = {
+        copy: replace(copy, done_at=decision.now, on_disk_in=latest.boot if copy in may_return else None)
+        for copy in done
+    }
+    decision = decision.with_state(
+        copies=(
+            *(ended.get(copy, copy) for copy in decision.state.copies),
+            *_unknown_to_us(decision, result.done or ()),
+        ),
+        put_back=replace(latest, ended=decision.now, failure=failure, failure_code=code, dollars=0 if done else cost),
+    )
+    evidence = {"bytes": fetched, "dollars": cost}
+    if not news:
+        reason = f"The files of its local disk could not be put back: {failure}."
+        return decision.with_history(Event.COPY_FAILED, reason, evidence) if fetched and failure else decision
+    reason = describe_return(news, result, decision.when)
+    decision = decision.with_history(Event.PUT_BACK if back else Event.COPY_FAILED, reason, evidence)
+    if failure or not any(copy.size for copy in news):
+        return decision
+    advice = f"The copy is kept until {decision.when(decision.now + decision.policy.keep_saved)}."
+    if any(copy.has_been_back for copy in back):
+        how_to_end = f"To end that, run on the host: {BY_HAND} {back[-1].address} --give-up"
+        advice += (
+            f" It comes back after such stops for now. {how_to_end}" if may_return else " It does not come back again."
+        )
+    if wanted[-1].route_price >= THROUGH_NAT and cost >= 1:
+        advice += f" Fetching it through a NAT gateway cost {dollars(cost)}, which an S3 gateway endpoint would save."
+    if not back:
+        return decision.with_news("copy-given-up", "does without the copy of its disk", reason, advice)
+    return decision.with_news("files-back", "has its files back", reason, advice)
+
+
+def describe_return(copies: Sequence[SavedCopy], result: RestoreResult, when: Callable[[datetime], str]) -> str:
+    """For those that the host is done with."""
+    back = [copy for copy in copies if copy.address not in result.given_up]
+    dates = " and ".join(map(when, sorted({copy.made for copy in back})))
+    was_erased = any(copy.on_disk_in for copy in back)
+    sentences = (
+        f"{files_in(back)} are back, as copied at {dates}." if back else "",
+        "Any later changes were erased by a stop that was not gpu-warden's." if was_erased else "",
+        "Somebody gave a copy up, so its files are not back." if len(back) < len(copies) else "",
+        result.kept_both,
+    )
+    return " ".join(filter(None, sentences))
+
+
+def files_in(copies: Sequence[SavedCopy]) -> str:
+    """The size is unknown for a host that release 0.1.0 terminated."""
+    size = sum(copy.size for copy in copies)
+    return "The files of its local disk" + (f" ({format_bytes(size)})" if size else "")
+
+
+def _may_return_again(decision: HostDecision, copy: SavedCopy) -> bool:
+    """After somebody else's stop. An owner who always stops the host must not get the same old files for ever."""
+    is_worn_out = copy.has_been_back and decision.now > copy.made + decision.policy.keep_saved
+    return decision.policy.local_data is not LocalData.ERASE and not is_worn_out
+
+
+def _unknown_to_us(decision: HostDecision, done: tuple[DoneCopy, ...]) -> list[SavedCopy]:
+    """Those of an earlier release or an earlier stack, which would otherwise be billed for ever."""
+    known = {copy.address for copy in decision.state.copies}
+    return [
+        SavedCopy(
+            address=copy.address, size=copy.size, made=decision.now, boot=copy.at, done_at=min(copy.at, decision.now)
+        )
+        for copy in done
+        if copy.address not in known
+        and SavedCopy.is_address_of(decision.host.id, copy.address)
+        and decision.now < copy.at + decision.policy.keep_saved
+    ]
