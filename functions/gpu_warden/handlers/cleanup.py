@@ -49,13 +49,12 @@ def _handle(request: str, context: LambdaContext) -> tuple[list[str], str]:
     try:
         with invocation(context) as run:
             if request == "Delete":
-                uninstall(run)
+                _uninstall(run)
             elif request == "Create":  # our own cost counts from now
                 write_checkpoint(run.deployment.table, INSTALLED, now())
             else:
-                leaving = wake_leaving(
-                    run.deployment, staying={cluster.name for cluster in run.deployment.settings.cluster}
-                )
+                staying = {cluster.name for cluster in run.deployment.settings.cluster}
+                leaving = wake_leaving(run.deployment, staying=staying)
                 return leaving.parked, f"Nothing could wake them without their cluster. {leaving.advice}"
     except Exception as error:  # CloudFormation waits an hour for an answer that never comes
         logger.exception("Could not attend to the request.")
@@ -65,7 +64,7 @@ def _handle(request: str, context: LambdaContext) -> tuple[list[str], str]:
     return list(dict.fromkeys(run.problems)), advice
 
 
-def uninstall(run: Run) -> None:
+def _uninstall(run: Run) -> None:
     # A run that is still in flight sees the pause, and makes nothing new.
     write_control(run.deployment.table, Control(paused=True, by="stack deletion", at=now(), for_deletion=True))
     for kind in kinds_with(run.deployment, Uninstalling):

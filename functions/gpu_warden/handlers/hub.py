@@ -12,12 +12,11 @@ from .runtime import ignore, invocation
 
 
 def handler(event: Any, context: LambdaContext) -> None:
-    signed = slack_request_in(event)
-    if not (signed or is_scheduled(event)):
-        ignore(event)
-        return
-    with invocation(context) as run:
-        if signed:
+    if signed := slack_request_in(event):
+        with invocation(context) as run:
             relay(run, signed)
-        else:
+    elif is_scheduled(event):
+        with invocation(context) as run:
             post_common_digest(run)
+    else:
+        ignore(event)

@@ -36,9 +36,6 @@ def _look(context: LambdaContext, host_ids: list[str], *, is_interrupted: bool) 
         book_follow_up = None
         if group and role:
             book_follow_up = FollowUps(
-                clients=run.deployment.clients,
-                group=group,
-                role_arn=role,
-                function_arn=context.invoked_function_arn,
+                clients=run.deployment.clients, group=group, role_arn=role, function_arn=context.invoked_function_arn
             ).book
         reconcile_hosts(run, host_ids, book_follow_up)

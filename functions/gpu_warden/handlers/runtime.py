@@ -40,10 +40,8 @@ def deployment(account_id: str, region: str | None) -> Deployment:
 @contextmanager
 def invocation(context: LambdaContext) -> Iterator[Run]:
     logger.append_keys(function_request_id=context.aws_request_id)
-    run = Run(
-        deployment=deployment_of(context),
-        ends=now() + timedelta(milliseconds=context.get_remaining_time_in_millis()),
-    )
+    deployed = deployment_of(context)
+    run = Run(deployment=deployed, ends=now() + timedelta(milliseconds=context.get_remaining_time_in_millis()))
     try:
         yield run
     finally:

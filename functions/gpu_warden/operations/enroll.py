@@ -12,14 +12,7 @@ from gpu_warden.core.parsing import DASHES, suggest
 from gpu_warden.core.policy import Policy, resolve_policy
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.tags import (
-    HOURS,
-    IDLE_AFTER,
-    OWNER,
-    ROLE,
-    is_silenced,
-    value_of,
-)
+from gpu_warden.core.tags import HOURS, IDLE_AFTER, OWNER, ROLE, is_silenced, value_of
 from gpu_warden.engine.capabilities.enroller import Enroller, EnrollOptions
 from gpu_warden.kinds import all_enrollers, class_of
 from gpu_warden.operations.shared.find import is_called
@@ -41,27 +34,26 @@ class Enrolment:
         return ""
 
 
-def enrolments(account: Account, names: Sequence[str], filters: Sequence[str], terms: EnrollOptions) -> list[Enrolment]:
+def enrolments(account: Account, names: Sequence[str], filters: Sequence[str], asked: EnrollOptions) -> list[Enrolment]:
     pairs = [text.partition("=") for text in filters]
     if not (names or pairs) or not all(key.strip() and value.strip() for key, _, value in pairs):
         raise Refused("Name what to enroll: ids, or a filter such as --tag team=vision.")
-    enrollers = all_enrollers(account, terms)
+    enrollers = all_enrollers(account, asked)
     *nouns, last = (enroller.noun for enroller in enrollers)
     nothing = f"No {', '.join(nouns)} or {last} in {account.clients.region}"
     known: list[Enrolment] = []
     for enroller in enrollers:  # each only if a name is still unknown
         if not names or not all(_called(known, name) for name in names):
             known += [Enrolment(enroller, resource, {}) for resource in enroller.candidates()]
+    wanted = " and ".join(filters)
     chosen = {}
     for plan in [_only(known, name, nothing) for name in names] or known:
         if all(value_of(plan.resource.tags, key) == value.strip().lower() for key, _, value in pairs):
             chosen[plan.resource.id] = plan
         elif names:
-            raise Refused(
-                f"{plan.resource.label} does not have {' and '.join(filters)}. Give names or a filter, not both."
-            )
+            raise Refused(f"{plan.resource.label} does not have {wanted}. Give names or a filter, not both.")
     if not chosen:
-        raise Refused(f"{nothing} has {' and '.join(filters)}.")
+        raise Refused(f"{nothing} has {wanted}.")
     return [_enrolment(plan.enroller, plan.resource) for plan in chosen.values()]
 
 
@@ -73,15 +65,11 @@ def next_steps(applied: Sequence[Enrolment]) -> Iterator[str]:
 
 def _enrolment(enroller: Enroller, resource: Resource) -> Enrolment:
     """A role that someone has chosen already, `off` included, changes only if another is asked for."""
-    terms = enroller.options
-    role = terms.role or resource.tags.get(ROLE) or enroller.roles[0]
+    options = enroller.options
+    role = options.role or resource.tags.get(ROLE) or enroller.roles[0]
     hours, note = _hours(enroller, resource)
-    asked = {
-        ROLE: role.lower(),
-        HOURS: hours,
-        IDLE_AFTER: terms.idle_after if enroller.sees_idleness else None,
-        OWNER: terms.owner,
-    }
+    idle_after = options.idle_after if enroller.sees_idleness else None
+    asked = {ROLE: role.lower(), HOURS: hours, IDLE_AFTER: idle_after, OWNER: options.owner}
     tags = {key: value.strip() for key, value in asked.items() if value and value.strip() != resource.tags.get(key)}
     policy = resolve_policy(
         {**resource.tags, **tags},
@@ -93,18 +81,18 @@ def _enrolment(enroller: Enroller, resource: Resource) -> Enrolment:
     )
     if policy.problem:
         raise Refused(f"Nothing was written. {resource.label}: {policy.problem}")
-    if not policy.role and not terms.role:
+    if not policy.role and not options.role:
         return Enrolment(enroller, resource, {}, "Someone opted it out; --role overrides that.")
     return Enrolment(enroller, resource, tags, " ".join(filter(None, (note, *_surprises(enroller, resource, policy)))))
 
 
 def _surprises(enroller: Enroller, resource: Resource, policy: Policy) -> Iterator[str]:
-    terms = enroller.options
+    options = enroller.options
     if is_silenced(resource.tags) and policy.role:
         yield "Someone had opted it out, and --role overrides that."
     elif (old := value_of(resource.tags, ROLE)) and policy.role and old != policy.role:
         yield f"Its role was {old}."
-    if terms.idle_after and not enroller.sees_idleness:
+    if options.idle_after and not enroller.sees_idleness:
         yield "--idle-after does not apply to endpoints or notebooks."
     yield from enroller.surprises(resource, policy)
     if policy.ignores_its_hours:
@@ -112,17 +100,17 @@ def _surprises(enroller: Enroller, resource: Resource, policy: Policy) -> Iterat
     if policy.named.name:
         hours = f", with the hours {policy.hours.text}" if policy.hours and "hours" not in policy.from_tags else ""
         yield f'The policy "{policy.named.name}" matches it{hours}.'
-    spans = policy.hours.spans if terms.hours and policy.hours else ()
+    spans = policy.hours.spans if options.hours and policy.hours else ()
     if any(opens % DAY_MINUTES + closes - opens > DAY_MINUTES for opens, closes in spans):
         yield "Its hours run past midnight; times are on the 24-hour clock."
 
 
 def _hours(enroller: Enroller, resource: Resource) -> tuple[str, str]:
-    terms = enroller.options
-    if terms.hours:  # in the only form that SageMaker's tags allow
-        windows = re.sub(r"\s*;\s*|(?<=:\d\d)\s*,\s*", " / ", terms.hours.translate(DASHES))
+    options = enroller.options
+    if options.hours:  # in the only form that SageMaker's tags allow
+        windows = re.sub(r"\s*;\s*|(?<=:\d\d)\s*,\s*", " / ", options.hours.translate(DASHES))
         return re.sub(r"\s*,\s*", "+", re.sub(r"(?i)\s*[,/]\s*(?=stop[-_ ]only)", " ", windows)), ""
-    if not terms.translate or HOURS in resource.tags:
+    if not options.translate or HOURS in resource.tags:
         return "", ""
     return enroller.translated_hours(resource)
 

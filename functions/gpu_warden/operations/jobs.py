@@ -24,11 +24,9 @@ class JobReport:
 
     @classmethod
     def combined(cls, parts: Sequence["JobReport"]) -> "JobReport":
+        tasks = [task for part in parts for task in part.tasks]
         workloads = (workload for part in parts for workload in part.workloads)
-        return cls(
-            tasks=[task for part in parts for task in part.tasks],
-            workloads=sorted(workloads, key=lambda workload: -workload.gpu_hours),
-        )
+        return cls(tasks, sorted(workloads, key=lambda workload: -workload.gpu_hours))
 
     @property
     def most_expensive_first(self) -> list[Summary]:
@@ -42,7 +40,6 @@ class JobReport:
 def report_jobs(auditor: Auditor, since: datetime) -> JobReport:
     account = auditor.account
     end = now()
-
     report = auditor.report
 
     def read_training() -> list[Job]:

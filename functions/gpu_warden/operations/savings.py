@@ -27,7 +27,7 @@ from gpu_warden.store.usage import read_days
 
 
 def savings_between(deployment: Deployment, start: datetime, end: datetime) -> Savings:
-    require_usage_record(deployment)
+    _require_usage_record(deployment)
     credits: list[Credit] = []
     freed: list[Credit] = []
     would_be = []
@@ -54,7 +54,7 @@ def savings_between(deployment: Deployment, start: datetime, end: datetime) -> S
 def ledgers_between(
     deployment: Deployment, start: datetime, end: datetime, also: Collection[Event] = ()
 ) -> Iterator[Ledger]:
-    """One resource's at a time, from far enough back to hold every stop that reaches into the period."""
+    """Yields one resource's ledger at a time, from far enough back to hold every stop that reaches the period."""
     return ledgers_of(deployment, deployment.history.by_resource(start - LOOK_BACK, end, events={*EVENTS, *also}))
 
 
@@ -84,7 +84,7 @@ def _located(deployment: Deployment, entries: Sequence[Entry]) -> list[Entry]:
     return located
 
 
-def require_usage_record(deployment: Deployment) -> None:
+def _require_usage_record(deployment: Deployment) -> None:
     """Refuses a stack that watches a fleet and records no usage, since its cost would come out too low."""
     began = read_checkpoint(deployment.table, USAGE_BEGAN)
     if not began and any(kind_named(deployment, name).records.all() for name in ("host", "endpoint")):
@@ -103,7 +103,7 @@ def own_cost_between(deployment: Deployment, start: datetime, end: datetime, cop
 
 
 def _running_cost(deployment: Deployment, start: datetime, end: datetime) -> float:
-    """Days before the usage record began are taken to be like its first."""
+    """Each day goes by what ran on it, not by today's fleet. Days before the usage record are like its first."""
     start = max(start, read_checkpoint(deployment.table, INSTALLED) or start)
     began = read_checkpoint(deployment.table, USAGE_BEGAN) or now()
     hourly = {day: recorded.own_hourly for day, recorded in read_days(deployment.table).items()}
@@ -125,14 +125,9 @@ def own_hourly_on(deployment: Deployment, day: date) -> float:
         opted_in = (uptime for uptime in uptimes if value_of(uptime.resource.tags, ROLE) in tuple(Role))
         return sum((uptime.time_within(start, end) for uptime in opted_in), timedelta(0)) / (end - start)
 
-    snapshots = (
-        snapshot
-        for snapshot in deployment.service(Snapshots).ours()
-        if snapshot.began < end and snapshot.status != "error"
-    )
-    gigabytes = sum(
-        snapshot.gigabytes * ((end - max(start, snapshot.began)) / (end - start)) for snapshot in billed(snapshots)
-    )
+    ours = deployment.service(Snapshots).ours()
+    snapshots = billed(snapshot for snapshot in ours if snapshot.began < end and snapshot.status != "error")
+    gigabytes = sum(snapshot.gigabytes * ((end - max(start, snapshot.began)) / (end - start)) for snapshot in snapshots)
     monthly = sum(monthly_cost(hosts=mean_count("host"), endpoints=mean_count("endpoint")).values())
     monthly += gigabytes * SNAPSHOT_GIGABYTE
     monthly += COST_EXPLORER if deployment.settings.digest.cost_explorer else 0

@@ -11,7 +11,7 @@ from gpu_warden.engine.capabilities.survey import Survey
 from gpu_warden.kinds import audit_parts
 from gpu_warden.operations.shared.bills import fetch_bills
 
-from .model.remedies import line_for, remedy_for, without_covered
+from .model.remedies import line_for, without_covered
 from .reservations import read_reservations
 
 READ_ACTIONS = (
@@ -37,9 +37,9 @@ class Auditor(Survey):
             **{part.what: part.usage for part in parts},
             "Capacity Reservations": lambda: read_reservations(account, self.account_id, self.end),
         }
-        lines = [
-            line for what, read in readers.items() for line in self.attempt(what, partial(self._lines, read)) or []
-        ]
+        lines: list[Line] = []
+        for what, read in readers.items():
+            lines += self.attempt(what, partial(self._lines, read)) or []
         bills = None
         if account.settings.digest.cost_explorer:
             bills = self.attempt("commitments", lambda: fetch_bills(account.clients, self.account_id))
@@ -52,11 +52,8 @@ class Auditor(Survey):
         return Audit(self.end, without_covered(self._lines(read), bills))
 
     def _lines(self, read: Callable[[], Iterable[Usage]]) -> list[Line]:
-        settings = self.account.settings
         located = (replace(usage, resource=self.located(usage.resource)) for usage in read())
-        return [
-            line_for(usage, remedy_for(usage, self._market, settings), self.end, settings.timezone) for usage in located
-        ]
+        return [line_for(usage, self._market, self.account.settings, self.end) for usage in located]
 
     @cached_property
     def _market(self) -> Market:

@@ -19,9 +19,8 @@ UNCOUNTED = "No readings show how much of it was used, so today's count stands f
 def read_reservations(account: Account, account_id: str, end: datetime) -> Iterator[Usage]:
     for page in account.clients.ec2.get_paginator("describe_capacity_reservations").paginate():
         for reservation in map(dict, page["CapacityReservations"]):
-            payer = (
-                reservation.get("UnusedReservationBillingOwnerId") or reservation["OwnerId"]
-            )  # of a shared one's unused hours
+            # The unused hours of a shared reservation may be billed to another account.
+            payer = reservation.get("UnusedReservationBillingOwnerId") or reservation["OwnerId"]
             if payer == account_id and reservation["State"] in ("active", "expired", "cancelled"):
                 yield from _usage(account, reservation, end)
 
@@ -35,7 +34,9 @@ def _usage(account: Account, reservation: Json, end: datetime) -> Iterator[Usage
     is_active = reservation["State"] == "active"
     price = None if is_block else account.prices.on_demand(name)  # EC2 does not say what was paid for a block
     start = max(end - WEEK, floor(reservation["StartDate"].astimezone(UTC), PERIOD))
-    counted = _read_unused(account, reservation, start, end)
+    dimensions = (("CapacityReservationId", reservation["CapacityReservationId"]),)
+    query = Query("AWS/EC2CapacityReservations", "AvailableInstanceCount", dimensions, stat="Average")
+    counted = account.metrics.read([query], start, end, PERIOD)[query]
     if not (counted or is_active):
         return
     counts = counted or steady_count(reservation["AvailableInstanceCount"], start, end)
@@ -55,13 +56,3 @@ def _usage(account: Account, reservation: Json, end: datetime) -> Iterator[Usage
         is_gone=not is_active,
         caveat="" if counted else UNCOUNTED,
     )
-
-
-def _read_unused(account: Account, reservation: Json, start: datetime, end: datetime) -> list[Point]:
-    query = Query(
-        namespace="AWS/EC2CapacityReservations",
-        name="AvailableInstanceCount",
-        dimensions=(("CapacityReservationId", reservation["CapacityReservationId"]),),
-        stat="Average",
-    )
-    return account.metrics.read([query], start, end, PERIOD)[query] or []

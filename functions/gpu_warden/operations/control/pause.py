@@ -1,4 +1,4 @@
-"""`pause` and `resume`."""
+"""Pausing and resuming the whole stack, or some kinds of resource."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime

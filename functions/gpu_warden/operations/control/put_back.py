@@ -87,7 +87,7 @@ def _may_be_read(deployment: Deployment, files: AwaitedFiles) -> bool:
 
 
 def _judged(files: AwaitedFiles, result: RestoreResult) -> RestoreResult:
-    """Its exit status also covers copies that the stack no longer has."""
+    """The command's exit status is not used, since it also covers copies that the stack no longer has."""
     missing = [copy for copy in files.copies if not result.has(copy.address)]
     return result._replace(failure=result.why_missing if missing else "")
 
@@ -102,7 +102,7 @@ def _ask_for_progress(commands: RunCommand, files: AwaitedFiles) -> None:
 
 
 def _sent(commands: RunCommand, host: Host, parameters: dict[str, str]) -> str:
-    """Empty while its SSM Agent is not up."""
+    """Returns the command's id, which is empty while the host's SSM Agent is not up."""
     try:
         return commands.send(RESTORE_DOCUMENT, [host.id], parameters)
     except FAILURES as error:

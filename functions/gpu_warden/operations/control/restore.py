@@ -32,7 +32,8 @@ class Relaunched(NamedTuple):
 
 
 def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
-    record = deployment.service(HostKind).records.get(host_id)
+    records = deployment.service(HostKind).records
+    record = records.get(host_id)
     for host in () if record and record.state.was_terminated else deployment.instances.by_id([host_id]):
         _refuse_if_alive(host)
     if not record or not (termination := record.state.termination):
@@ -41,30 +42,22 @@ def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
         raise Refused(f"gpu-warden did not terminate {host_id}, or its snapshots are gone.")
     if termination.kept_until:  # first, since whatever follows can fail or be interrupted
         until = now() + deployment.settings.training.keep_snapshots
-        change_record(deployment.service(HostKind).records, record.resource, partial(_kept_until, until))
-    earlier = [
-        entry for entry in deployment.history.between(termination.at, now(), host_id) if entry.event is Event.RESTORED
-    ]
-    earlier_ids = [str(entry.evidence["as"]) for entry in earlier]
+        change_record(records, record.resource, partial(_kept_until, until))
+    entries = deployment.history.between(termination.at, now(), host_id)
+    earlier_ids = [str(entry.evidence["as"]) for entry in entries if entry.event is Event.RESTORED]
     for host in deployment.instances.by_id(earlier_ids):
         if host.power is not Power.GONE:
             raise Refused(f"{host_id} has been restored already, as {host.id}.")
-    blueprint, failed = _with_newest_snapshots(
-        termination.blueprint, host_id, deployment.service(Snapshots).of(host_id)
-    )
+    snapshots = deployment.service(Snapshots).of(host_id)
+    blueprint, failed = _with_newest_snapshots(termination.blueprint, host_id, snapshots)
     tags = {key: value for key, value in record.resource.tags.items() if key != FINISHED and not key.startswith("aws:")}
     new_id = relaunch(deployment.clients, host_id, record.resource.type, blueprint, tags)
     copies = termination.copies or _copied_by_release_0_1(deployment, host_id, termination)
     _hand_over(deployment, copies, Resource(new_id, tags=tags), [host_id, *earlier_ids])
-    deployment.history.add(
-        Entry(
-            at=now(),
-            event=Event.RESTORED,
-            resource=record.resource,
-            reason=f"{by} restored it as {new_id}.",
-            evidence={"as": new_id, "by": by},
-        )
-    )
+    reason = f"{by} restored it as {new_id}."
+    evidence = {"as": new_id, "by": by}
+    entry = Entry(at=now(), event=Event.RESTORED, resource=record.resource, reason=reason, evidence=evidence)
+    deployment.history.add(entry)
     return Relaunched(new_id, blueprint, bool(copies), record.resource.label, failed)
 
 
@@ -79,8 +72,8 @@ def _with_newest_snapshots(
     newest = {old: by_volume[by_id[old].volume_id] for old in blueprint.snapshots}
     if failed := [snapshot.id for snapshot in newest.values() if snapshot.status == "error"]:
         return blueprint, failed  # all from one moment, since a file system may span several volumes
-    for pending in (snapshot for snapshot in newest.values() if snapshot.status == "pending"):
-        raise Refused(f"{pending.id}, which has the last writes of {host_id}, is not complete yet. Try again soon.")
+    if pending := [snapshot.id for snapshot in newest.values() if snapshot.status == "pending"]:
+        raise Refused(f"{pending[0]}, which has the last writes of {host_id}, is not complete yet. Try again soon.")
     volumes = tuple(replace(volume, snapshot=newest[volume.snapshot].id) for volume in blueprint.volumes)
     return replace(blueprint, volumes=volumes), []
 
@@ -118,8 +111,7 @@ def _copied_by_release_0_1(deployment: Deployment, host_id: str, termination: Te
 
 def _refuse_if_alive(host: Host) -> None:
     if host.is_down:
-        raise Refused(
-            f"{host.label} is only stopped, so it needs no restoring. To start it: gpu-warden start {host.id}"
-        )
+        advice = f"To start it: gpu-warden start {host.id}"
+        raise Refused(f"{host.label} is only stopped, so it needs no restoring. {advice}")
     if host.power is not Power.GONE:
         raise Refused(f"gpu-warden did not terminate {host.label}: it is running.")

@@ -1,4 +1,4 @@
-"""What people ask for, from the terminal or Slack. Who asked goes in the history."""
+"""Snoozing a resource, from the terminal or Slack. Who asked goes in the history."""
 
 from dataclasses import replace
 from datetime import datetime

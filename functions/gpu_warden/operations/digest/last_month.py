@@ -56,10 +56,8 @@ class LastMonth:
 
 
 def read_last_month(deployment: Deployment, end: datetime) -> LastMonth:
-    month = LastMonth(
-        least_saved=LeastSaved(bills_for(deployment, end - MONTH, end)),
-        copies={span: CopyCosts(end - span, end) for span in (DAY, MONTH)},
-    )
+    copies = {span: CopyCosts(end - span, end) for span in (DAY, MONTH)}
+    month = LastMonth(LeastSaved(bills_for(deployment, end - MONTH, end)), copies)
     for ledger in ledgers_between(deployment, end - MONTH, end, also={*COPY_EVENTS, Event.INTERRUPTED}):
         month.add(ledger, end)
     return month

@@ -1,6 +1,7 @@
 """Posting a digest once a day. The day is used up only when it is delivered, so a run that dies is made up for."""
 
 from collections.abc import Callable, Iterator
+from enum import StrEnum
 
 from gpu_warden.aws.metrics import floor
 from gpu_warden.chat.lines import crowded_out
@@ -13,10 +14,16 @@ from gpu_warden.log import log
 from gpu_warden.store.checkpoints import allow_again, first_time, was_done
 
 MOST_LINES = 10
-SAVED = "Saved"
-BILLED = "Billed"
-SILENT = "Did not answer"
 TURN = 10 * MINUTE  # of runs that get this far together, only one posts
+
+
+class Heading(StrEnum):
+    """The sections that get special treatment. Stacks send headings to their hub as keys, so never reword one."""
+
+    SAVED = "Saved"
+    BILLED = "Billed"
+    COMMITMENTS = "Commitments"
+    SILENT = "Did not answer"
 
 
 def post_once_a_day(run: Run, title: str, write: Callable[[], dict[str, list[Line]]]) -> None:
@@ -47,7 +54,7 @@ def describe_least(month: float) -> str:
 
 def _shown(heading: str, lines: list[Line]) -> Iterator[str]:
     """Every account keeps its line of money, as far as the message has room."""
-    most = len(lines) if heading in (SAVED, BILLED, SILENT) else MOST_LINES
+    most = len(lines) if heading in (Heading.SAVED, Heading.BILLED, Heading.SILENT) else MOST_LINES
     ranked = [line.text for line in sorted(lines, key=lambda line: -line.weight)]
     shown = ranked[:most] + crowded_out(ranked, most)[:most]
     yield from shown

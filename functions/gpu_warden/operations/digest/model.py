@@ -31,12 +31,8 @@ def spend_up_to(daily: Daily, today: date, tag: str) -> Spend:
     sums = [sum(day.values()) for day in days]
     month = sum(sums[len(sums) - today.day + 1 :])
     forecast = month + fmean(sums[-7:]) * (monthrange(today.year, today.month)[1] - today.day + 1)
-    return Spend(
-        yesterday=sums[-1],
-        month=month,
-        forecast=forecast,
-        flags=tuple(filter(None, (_jump(days, sums, tag), _creep(days, sums, tag)))),
-    )
+    flags = tuple(filter(None, (_jump(days, sums, tag), _creep(days, sums, tag))))
+    return Spend(yesterday=sums[-1], month=month, forecast=forecast, flags=flags)
 
 
 def _jump(days: list[Mapping[str, float]], sums: list[float], tag: str) -> str:

@@ -32,10 +32,9 @@ from gpu_warden.store.bills import write_bills
 from gpu_warden.store.uptimes import Uptimes
 
 from .last_month import MONTH, LastMonth, read_last_month
-from .message import BILLED, SAVED, describe_least, describe_savings
+from .message import Heading, describe_least, describe_savings
 from .model import TRAILING_DAYS, Spend, spend_up_to
 
-COMMITMENTS = "Commitments"
 MOST_AUDITED = 200
 LONG_SNOOZE = 2 * DAY
 MOST_SPELLINGS = 4  # each costs a question
@@ -51,23 +50,23 @@ class Digest:
     bills: Bills | None = None
 
     def write(self) -> dict[str, list[Line]]:
-        """Lines by heading. It fills in the figures and the totals too."""
+        """Returns the lines by heading, and fills in the figures and the totals too."""
         writers = self.writers
-        order = sorted(writers, key=lambda heading: heading != COMMITMENTS)  # savings depend on today's bills
+        order = sorted(writers, key=lambda heading: heading != Heading.COMMITMENTS)  # savings need today's bills
         written = {heading: self._written(heading, writers[heading]) for heading in order}
         return {heading: written[heading] for heading in writers}
 
     @property
     def writers(self) -> dict[str, Callable[[], Iterable[Line]]]:
-        """By heading, in the order shown."""
+        """What writes the lines of each heading, in the order shown."""
         reporters = all_reporters(self.run.deployment)
         return {
             "Paused": self._paused,
-            SAVED: self._saved,
+            Heading.SAVED: self._saved,
             "What it would have saved on watched resources and in dry runs": self._would_be,
             "Spent": self._spent,
-            BILLED: self._billed,
-            COMMITMENTS: self._commitments,
+            Heading.BILLED: self._billed,
+            Heading.COMMITMENTS: self._commitments,
             "Largest waste among resources that have not opted in": self._waste,
             "Spot interruptions": self._interruptions,
             **{reporter.heading: partial(reporter.digest, self._freed) for reporter in reporters if reporter.heading},
@@ -118,12 +117,8 @@ class Digest:
         }
         net = {span: saved[span].dollars - own[span] for span in saved}
         self.figures["SavedDollars"] = net[DAY]
-        self.totals |= {
-            "saved_day": net[DAY],
-            "saved_month": net[MONTH],
-            "unpriced_hours": saved[MONTH].unpriced_hours,
-            "would_be_month": self._month.would_be[MONTH].dollars,
-        }
+        self.totals |= {"saved_day": net[DAY], "saved_month": net[MONTH], "unpriced_hours": saved[MONTH].unpriced_hours}
+        self.totals["would_be_month"] = self._month.would_be[MONTH].dollars
         if self._month.minutes_to_stop:
             self.figures["MinutesToStop"] = fmean(self._month.minutes_to_stop)
         text = describe_savings(net[DAY], net[MONTH], saved[MONTH].unpriced_hours)
@@ -134,10 +129,8 @@ class Digest:
 
     def _would_be(self) -> Iterator[Line]:
         would_be = self._month.would_be
-        for period, imagined in (("the last day", would_be[DAY]), ("the last 30 days", would_be[MONTH])):
-            if words := describe_would_be(
-                imagined.stops, imagined.dollars, imagined.unpriced_hours, imagined.freed_gpu_hours
-            ):
+        for period, sums in (("the last day", would_be[DAY]), ("the last 30 days", would_be[MONTH])):
+            if words := describe_would_be(sums.stops, sums.dollars, sums.unpriced_hours, sums.freed_gpu_hours):
                 yield Line(f"In {period}: {words}", weight=would_be[MONTH].dollars)
 
     def _spent(self) -> Iterator[Line]:
@@ -164,16 +157,20 @@ class Digest:
     def _billed(self) -> Iterator[Line]:
         settings = self.run.deployment.settings.digest
         if settings.cost_explorer:
-            spend = read_spend(self.run.deployment, (host.tags for host, _ in self._running))
+            spend = _read_spend(self.run.deployment, (host.tags for host, _ in self._running))
             self.figures["MonthSpend"] = spend.month
-            yield from spend_lines(spend, settings.monthly_budget)
+            budget = settings.monthly_budget
+            against = f", which is {spend.forecast / budget:.0%} of the {dollars(budget)} budget" if budget else ""
+            so_far = f"Amortised: {dollars(spend.yesterday)} yesterday and {dollars(spend.month)} this month."
+            forecast = f"The forecast is {dollars(spend.forecast)}{against}."
+            yield from (Line(text, weight=spend.month) for text in (so_far, forecast, *spend.flags))
 
     def _commitments(self) -> Iterator[Line]:
         deployment = self.run.deployment
         if deployment.settings.digest.cost_explorer:
             self.bills = fetch_bills(deployment.clients, deployment.account_id)
             write_bills(deployment.table, self.bills)
-            yield from commitment_lines(deployment, self.bills)
+            yield from _commitment_lines(deployment, self.bills)
 
     def _waste(self) -> Iterator[Line]:
         outside = [
@@ -183,9 +180,8 @@ class Digest:
             if value_of(line.resource.tags, ROLE) not in (Role.DEV, Role.TRAINING)
         ]
         for line in outside[:3]:
-            resource = line.resource
-            remedy = line.remedy
-            saving = dollars(line.remedy.monthly, " a month")
+            resource, remedy = line.resource, line.remedy
+            saving = dollars(remedy.monthly, " a month")
             text = f"{resource.label} ({resource.id}): {remedy.pattern}, {saving}. {remedy.action}"
             yield Line(text, weight=remedy.monthly or 0)
 
@@ -229,7 +225,7 @@ class Digest:
                 yield Line(text, weight=resource.hourly or 0)
 
 
-def read_spend(deployment: Deployment, tags_in_use: Iterable[Tags]) -> Spend:
+def _read_spend(deployment: Deployment, tags_in_use: Iterable[Tags]) -> Spend:
     key = deployment.settings.digest.by
     today = now().date()
     others = {name for tags in tags_in_use for name in tags if name.lower() == key.lower() and name != key}
@@ -239,14 +235,7 @@ def read_spend(deployment: Deployment, tags_in_use: Iterable[Tags]) -> Spend:
     return spend_up_to(daily, today, key)
 
 
-def spend_lines(spend: Spend, budget: float | None) -> Iterator[Line]:
-    against = f", which is {spend.forecast / budget:.0%} of the {dollars(budget)} budget" if budget else ""
-    so_far = f"Amortised: {dollars(spend.yesterday)} yesterday and {dollars(spend.month)} this month."
-    forecast = f"The forecast is {dollars(spend.forecast)}{against}."
-    return (Line(text, weight=spend.month) for text in (so_far, forecast, *spend.flags))
-
-
-def commitment_lines(deployment: Deployment, bills: Bills) -> Iterator[Line]:
+def _commitment_lines(deployment: Deployment, bills: Bills) -> Iterator[Line]:
     week = sorted(bills.by_day)[-7:]
     unused = sum(bills.by_day[day].unused for day in week)
     committed = sum(bills.by_day[day].committed for day in week)

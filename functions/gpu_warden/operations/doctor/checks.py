@@ -25,9 +25,19 @@ from gpu_warden.operations.status.overview import status
 from gpu_warden.store.checkpoints import INSTALLED, read_checkpoint
 from gpu_warden.store.control import read_control
 
-from .deep import DEEP_CHECKS
+from .deep.metrics import check_metrics
+from .deep.prices import check_bill, check_prices
+from .deep.roles import check_roles
+from .deep.search import check_search
 
 SWEEP_OVERDUE = 15 * MINUTE
+DEEP_CHECKS = {
+    "IAM roles": check_roles,
+    "prices": check_prices,
+    "usage types on the bill": check_bill,
+    "SageMaker Search": check_search,
+    "metrics": check_metrics,
+}
 _FAULTS = (
     "refused",
     "unchecked",
@@ -79,9 +89,8 @@ def _stack(deployment: Deployment) -> Iterator[Finding]:
         yield Finding("stack", "stack", text, "gpu-warden resume")
     if not pauses:
         yield Finding("stack", "stack", found, is_note=deployment.settings.dry_run)
-    yield Finding(
-        "version", "version", f"This command's is {__version__}, and the stack's is {deployment.release or 'unknown'}."
-    )
+    release = deployment.release or "unknown"
+    yield Finding("version", "version", f"This command's is {__version__}, and the stack's is {release}.")
 
 
 def _own_metric(name: str) -> Query:
@@ -89,19 +98,18 @@ def _own_metric(name: str) -> Query:
 
 
 def _sweeps(deployment: Deployment) -> Iterator[Finding]:
+    result = partial(Finding, "sweeps", "sweeps")
     queries = [_own_metric("Sweeps"), _own_metric("Failures")]
     readings = deployment.metrics.read(queries, now() - HOUR, now() + MINUTE, MINUTE)
     sweeps, failures = (readings[query] for query in queries)
     if sweeps is None or failures is None:
         yield _unreadable("sweeps", "CloudWatch would not give the stack's metrics.")
     elif sweeps and now() - sweeps[-1].at <= SWEEP_OVERDUE:
-        yield Finding("sweeps", "sweeps", f"The last one finished {format_duration(now() - sweeps[-1].at)} ago.")
+        yield result(f"The last one finished {format_duration(now() - sweeps[-1].at)} ago.")
     elif (installed := read_checkpoint(deployment.table, INSTALLED)) and now() - installed < SWEEP_OVERDUE:
-        yield Finding("sweeps", "sweeps", "The stack is new, and its first sweep has not run yet.")
+        yield result("The stack is new, and its first sweep has not run yet.")
     else:
-        yield Finding(
-            "sweeps", "sweeps", "None has finished for 15 minutes.", f"Check that its schedule is enabled. {LOGS}"
-        )
+        yield result("None has finished for 15 minutes.", f"Check that its schedule is enabled. {LOGS}")
     if count := sum(point.value for point in failures or ()):
         yield Finding("errors", "errors", f"The functions counted {count:.0f} failures in the last hour.", LOGS)
 

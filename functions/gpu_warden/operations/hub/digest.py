@@ -9,7 +9,7 @@ from gpu_warden.core.settings.stack import Target
 from gpu_warden.core.units import dollars, plural
 from gpu_warden.engine.capabilities.reporter import Line
 from gpu_warden.engine.run import WINDING_UP, Run
-from gpu_warden.operations.digest.message import SAVED, SILENT, describe_least, describe_savings, post_once_a_day
+from gpu_warden.operations.digest.message import Heading, describe_least, describe_savings, post_once_a_day
 from gpu_warden.operations.digest.parts import Digest
 
 from .spokes import LONGEST_SHOWN, StackDigest, ask
@@ -32,14 +32,15 @@ def _parts(run: Run) -> dict[str, list[Line]]:
             first, *rest = sorted(lines, key=lambda line: -line.weight)
             parts[heading] += [Line(Lead(first.text), first.weight), *rest]
     totals = [digest.totals.model_dump(exclude_unset=True) for digest in replies.by_target.values()]
-    return {"In all": [*map(Line, _in_all(totals, len(targets)))], SILENT: [*map(Line, replies.silent)], **parts}
+    in_all = [*map(Line, _in_all(totals, len(targets)))]
+    return {"In all": in_all, Heading.SILENT: [*map(Line, replies.silent)], **parts}
 
 
 def _lines_of(target: Target, digest: StackDigest, known: Collection[str]) -> dict[str, list[Line]]:
-    """They are grouped by the heading that the hub shows them under."""
+    """Groups one stack's lines by the heading that the hub shows them under."""
     parts: dict[str, list[Line]] = defaultdict(list)
     for heading, lines in digest.parts.items():
-        source = target.location if heading == SAVED else target.label
+        source = target.location if heading == Heading.SAVED else target.label
         if heading not in known:
             source = f"{source}: {heading}"
         for text, weight in lines:

@@ -16,6 +16,7 @@ from .spokes import LONGEST_SHOWN, Found, Lines, ask
 
 FIND_SECONDS = 10
 ANSWER_SECONDS = 25
+UNSURE = "If you asked for a change, `/gpu-warden explain` shows whether it was made."
 WITH_TARGET = "To choose an account: /gpu-warden status TARGET, or NAME@TARGET in place of NAME"
 
 
@@ -27,14 +28,12 @@ def relay(run: Run, signed: Signed) -> None:
     try:
         targets, unsearched = _addressed(run, request, signed)
     except Refused as refusal:
-        reply(deployment, request, "all accounts", str(refusal).splitlines())
+        reply(deployment, request, "all accounts", refusal.args)  # each is one line
         return
     replies = ask(run, targets, handler="react", detail=asdict(signed), expected=Lines, seconds=ANSWER_SECONDS)
     lines = {target.label: answer.lines for target, answer in replies.by_target.items()}
     if len(targets) == 1:
-        unsure = (
-            ["If you asked for a change, `/gpu-warden explain` shows whether it was made."] if replies.silent else []
-        )
+        unsure = [UNSURE] if replies.silent else []
         theirs = lines.get(targets[0].label, ())
         reply(deployment, request, targets[0].location, [*unsearched, *theirs, *replies.silent, *unsure])
     else:
@@ -42,16 +41,13 @@ def relay(run: Run, signed: Signed) -> None:
 
 
 def _addressed(run: Run, request: Request, signed: Signed) -> tuple[Sequence[Target], list[str]]:
-    """Whom to ask, and a line for each target that could not be searched."""
+    """Returns whom to ask, and a line for each target that could not be searched."""
     stack = run.deployment.settings.stack
     if request.is_click:
         click = click_in(request)
-        target = stack.target_at(click.account, click.region)
-        if not target:
-            raise Refused(
-                "That message does not name one of the hub's targets. Use /gpu-warden snooze NAME 2h instead."
-            )
-        return [target], []
+        if target := stack.target_at(click.account, click.region):
+            return [target], []
+        raise Refused("That message does not name one of the hub's targets. Use /gpu-warden snooze NAME 2h instead.")
     if request.verb == "status":
         wanted = " ".join(request.words)
         try:
@@ -60,7 +56,7 @@ def _addressed(run: Run, request: Request, signed: Signed) -> tuple[Sequence[Tar
             raise Refused(str(cause)) from None
     name, named = name_in(request, stack)
     if not name:
-        raise Refused("\n".join([*USAGE, WITH_TARGET]))
+        raise Refused(*USAGE, WITH_TARGET)
     return (named, []) if len(named) == 1 else _owner(run, name, named or stack.targets, signed)
 
 
@@ -70,11 +66,9 @@ def _owner(run: Run, name: str, targets: Sequence[Target], signed: Signed) -> tu
     owners = [target for target, answer in replies.by_target.items() if answer.found]
     if len(owners) > 1:
         choices = " or ".join(f"{name}@{target.label}" for target in owners)
-        raise Refused(
-            "\n".join([f"The name {name} is in several accounts, so nothing was done. Say {choices}.", *replies.silent])
-        )
+        raise Refused(f"The name {name} is in several accounts, so nothing was done. Say {choices}.", *replies.silent)
     if not owners:
-        raise Refused("\n".join([f"Nothing called {name} was found.", *replies.silent]))
+        raise Refused(f"Nothing called {name} was found.", *replies.silent)
     return owners, [f"{line}\nAnything called {name} there is left as it is." for line in replies.silent]
 
 

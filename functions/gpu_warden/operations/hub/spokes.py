@@ -20,7 +20,7 @@ from gpu_warden.log import log
 
 LONGEST_SHOWN = 600  # characters of one line
 Text = Annotated[str, Field(max_length=10_000)]
-Heading = Annotated[str, Field(max_length=150)]
+Title = Annotated[str, Field(max_length=150)]
 Weight = Annotated[float, Field(gt=-2 * FIRST, lt=2 * FIRST)]
 Figure = Annotated[float, Field(gt=-1e9, lt=1e9)]
 Amount = Annotated[float, Field(ge=0, lt=1e9)]  # unlike a net saving, it cannot be negative
@@ -57,7 +57,7 @@ class Totals(Answer):
 
 
 class StackDigest(Answer):
-    parts: dict[Heading, Annotated[list[tuple[Text, Weight]], Field(max_length=5000)]] = Field(max_length=50)
+    parts: dict[Title, Annotated[list[tuple[Text, Weight]], Field(max_length=5000)]] = Field(max_length=50)
     totals: Totals
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC
 from functools import cached_property
 from typing import TypeVar
 
@@ -30,7 +30,7 @@ class Planner:
     caveats: list[str] = field(default_factory=list)
 
     def options(self) -> list[Option]:
-        """By type, with the cheapest on demand first."""
+        """Returns the options of each type, beginning with the type that is cheapest on demand."""
         types = usable_types(self._catalogue, self.model.precision)
         prices = {setup.type: usd for setup in types if (usd := self._on_demand(setup))}
         if not prices:
@@ -44,12 +44,10 @@ class Planner:
 
     def serving(self, traffic: Traffic) -> list[Serving]:
         needed = replace(self.model, method=Method.INFERENCE).needed_gb
-        fitting = (
-            setup for setup in usable_types(self._catalogue, self.model.precision) if setup.gpu_memory_gb >= needed
-        )
-        prices = {
-            setup: usd for setup in fitting if (usd := self.account.prices.sagemaker(f"ml.{setup.type}", "Host:"))
-        }
+        types = usable_types(self._catalogue, self.model.precision)
+        fitting = (setup for setup in types if setup.gpu_memory_gb >= needed)
+        price_of = self.account.prices.sagemaker
+        prices = {setup: usd for setup in fitting if (usd := price_of(f"ml.{setup.type}", "Host:"))}
         if not prices:
             self.caveats.append(f"No SageMaker type with a known price has the {needed:,.0f} GB to serve it.")
         return compare(traffic, self.work, prices)
@@ -82,20 +80,25 @@ class Planner:
             on_demand=on_demand,
             spot=self.account.prices.spot(setup.type),
             savings_plan=self._quote("Savings Plan", lambda: savings_plan_rate(clients, setup.type)),
-            block=self._quote("Capacity Block", lambda: self._block(setup, hours)),
+            block=self._quote("Capacity Block", lambda: self._cheapest_block(setup, hours)),
         )
         return list(options_for(setup, hours, quotes))
 
-    def _block(self, setup: Setup, hours: float) -> Block | None:
+    def _cheapest_block(self, setup: Setup, hours: float) -> Block | None:
         length = block_hours(hours)
         if not (length and setup.type.startswith("p")):  # no G type is sold that way
             return None
-        deadline = self.work.deadline_hours
-        # The run may end well before its block does.
-        ends_by = now() + (deadline + length - hours) * HOUR if deadline else None
-        return cheapest_block(
-            self.account.clients, setup.type, hosts=setup.hosts, hours=length, at_least=hours, ends_by=ends_by
+        request: Json = {"InstanceType": setup.type, "InstanceCount": setup.hosts, "CapacityDurationHours": length}
+        if deadline := self.work.deadline_hours:  # the run may end well before its block does
+            request["EndDateRange"] = now() + (deadline + length - hours) * HOUR
+        pages = self.account.clients.ec2.get_paginator("describe_capacity_block_offerings").paginate(**request)
+        blocks = (
+            Block(float(offer["UpfrontFee"]), offer["CapacityBlockDurationHours"], offer["StartDate"].astimezone(UTC))
+            for page in pages
+            for offer in page["CapacityBlockOfferings"]
         )
+        # A block that begins at once can be shorter than was asked for.
+        return min((block for block in blocks if block.hours >= hours), default=None)
 
     def _quote(self, what: str, read: Callable[[], Quoted]) -> Quoted | None:
         """One way of buying that cannot be priced costs only its own rows."""
@@ -115,7 +118,7 @@ class Planner:
 
 
 def savings_plan_rate(clients: Clients, instance_type: str) -> float | None:
-    """Of a Compute plan for a year, with nothing paid up front."""
+    """Returns the hourly rate of a Compute plan for a year, with nothing paid up front."""
     terms = {
         "region": clients.region,
         "instanceType": instance_type,
@@ -135,23 +138,3 @@ def savings_plan_rate(clients: Clients, instance_type: str) -> float | None:
         if "BoxUsage" in offering["usageType"] and offering["savingsPlanOffering"]["durationSeconds"] == ONE_YEAR
     )
     return min(filter(None, rates), default=None)
-
-
-def cheapest_block(
-    clients: Clients, instance_type: str, *, hosts: int, hours: int, at_least: float, ends_by: datetime | None
-) -> Block | None:
-    """A block that begins at once can be shorter than was asked for."""
-    request: Json = {"InstanceType": instance_type, "InstanceCount": hosts, "CapacityDurationHours": hours}
-    if ends_by:
-        request["EndDateRange"] = ends_by
-    pages = clients.ec2.get_paginator("describe_capacity_block_offerings").paginate(**request)
-    blocks = (
-        Block(
-            fee=float(offering["UpfrontFee"]),
-            hours=offering["CapacityBlockDurationHours"],
-            start=offering["StartDate"].astimezone(UTC),
-        )
-        for page in pages
-        for offering in page["CapacityBlockOfferings"]
-    )
-    return min((block for block in blocks if block.hours >= at_least), default=None)

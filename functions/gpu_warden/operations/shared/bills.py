@@ -11,6 +11,7 @@ from gpu_warden.clock import now
 from gpu_warden.core.money.commitments import Bill, Bills
 from gpu_warden.core.units import DAY, dollars
 
+DAYS_READ = 45  # a month, and the days in which its invoice becomes final
 _FOR_COMPUTE = ["Compute", "EC2Instance", "SageMaker"]
 
 
@@ -19,29 +20,33 @@ class Commitment(NamedTuple):
     ends: datetime
 
 
-class Use(NamedTuple):
-    """Dollars on one day."""
+def fetch_bills(clients: Clients, account_id: str) -> Bills:
+    """Yesterday is left out, because AWS has only a part of it so far. So is any day that it says nothing of."""
+    end = now().date() - DAY
+    start = end - DAYS_READ * DAY
+    usage = CostExplorer(clients, account_id).daily_usage(start, end)
+    bills = {day: Bill(usage=billed) for day, billed in usage.items()}
+    for result, committed, unused in _commitments_by_day(clients, start, end):
+        day = date.fromisoformat(result["TimePeriod"]["Start"])
+        bill = bills.get(day, Bill())
+        bills[day] = replace(bill, committed=bill.committed + committed, unused=bill.unused + unused)
+    return Bills(bills)
 
-    day: date
-    committed: float
-    unused: float
 
-
-def daily_use(clients: Clients, start: date, end: date) -> Iterator[Use]:
-    """Of the plans, and then of this region's reservations. The end is exclusive."""
+def _commitments_by_day(clients: Clients, start: date, end: date) -> Iterator[tuple[Json, float, float]]:
+    """Yields each day's result with its committed and unused dollars: of plans, then of this region's reservations."""
     request: Json = {"TimePeriod": {"Start": str(start), "End": str(end)}, "Granularity": "DAILY"}
     for result in _if_any(clients.costs.get_savings_plans_utilization, "SavingsPlansUtilizationsByTime", request):
         use = result["Utilization"]
-        yield Use(day=_day(result), committed=float(use["TotalCommitment"]), unused=float(use["UnusedCommitment"]))
+        yield result, float(use["TotalCommitment"]), float(use["UnusedCommitment"])
     request["Filter"] = {"Dimensions": {"Key": "REGION", "Values": [clients.region]}}
     for result in _if_any(clients.costs.get_reservation_utilization, "UtilizationsByTime", request):
         use = result.get("Total", {})
-        committed = float(use.get("TotalAmortizedFee", 0))
-        yield Use(day=_day(result), committed=committed, unused=float(use.get("RICostForUnusedHours", 0)))
+        yield result, float(use.get("TotalAmortizedFee", 0)), float(use.get("RICostForUnusedHours", 0))
 
 
 def active_commitments(clients: Clients) -> Iterator[Commitment]:
-    """This account's own."""
+    """Yields the Savings Plans and Reserved Instances that this account itself has bought."""
     for plan in paged_items(clients.savings_plans.describe_savings_plans, "savingsPlans", {"states": ["active"]}):
         if plan["savingsPlanType"] in _FOR_COMPUTE:
             hourly = dollars(float(plan["commitment"]), " an hour")
@@ -60,22 +65,3 @@ def _if_any(call: Callable[..., Any], key: str, request: Json) -> Iterator[Json]
     except FAILURES as error:
         if code_of(error) != "DataUnavailableException":  # the answer to an account that has none
             raise
-
-
-def _day(result: Json) -> date:
-    return date.fromisoformat(result["TimePeriod"]["Start"])
-
-
-DAYS_READ = 45  # a month, and the days in which its invoice becomes final
-
-
-def fetch_bills(clients: Clients, account_id: str) -> Bills:
-    """Yesterday is left out, because AWS has only a part of it so far. So is any day that it says nothing of."""
-    end = now().date() - DAY
-    start = end - DAYS_READ * DAY
-    usage = CostExplorer(clients, account_id).daily_usage(start, end)
-    bills = {day: Bill(usage=billed) for day, billed in usage.items()}
-    for use in daily_use(clients, start, end):
-        bill = bills.get(use.day, Bill())
-        bills[use.day] = replace(bill, committed=bill.committed + use.committed, unused=bill.unused + use.unused)
-    return Bills(bills)

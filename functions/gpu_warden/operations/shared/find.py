@@ -12,6 +12,8 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run
 from gpu_warden.kinds import kind_of, kinds_with
 
+FOR_WORKLOADS = " For a workload, give NAMESPACE/NAME as `gpu-warden status` lists it."
+
 
 class NotFound(Refused):
     """Another stack may have it."""
@@ -28,7 +30,7 @@ def find(run: Run, text: str, *, terminated: bool = False) -> Resource:
         known = _by_instance_id(run.deployment, wanted)
     else:
         known = _search(run, wanted, scopes=[Scope.TERMINATED] if terminated else Scope)
-    return _the_one(known, text, run.deployment)
+    return _find_by_name(known, text, run.deployment)
 
 
 def find_host(account: Account, text: str) -> Host:
@@ -37,22 +39,19 @@ def find_host(account: Account, text: str) -> Host:
     hosts = account.instances.by_id([wanted]) if INSTANCE_ID.fullmatch(wanted) else account.instances.tagged()
     if not any(is_called(host.resource(None), wanted) for host in hosts):
         hosts = account.instances.live()
-    found = _the_one([host.resource(None) for host in hosts], text, account)
+    found = _find_by_name([host.resource(None) for host in hosts], text, account)
     return next(host for host in hosts if host.id == found.id)
 
 
-def _the_one(known: list[Resource], text: str, account: Account) -> Resource:
+def _find_by_name(known: list[Resource], text: str, account: Account) -> Resource:
     found = {resource.id: resource for resource in known if is_called(resource, text.strip().lower())}
     if len(found) > 1:
-        raise Ambiguous(
-            f"{text} could mean {' or '.join(sorted(found))}. Give one of those; `explain` shows details of each."
-        )
+        choices = " or ".join(sorted(found))
+        raise Ambiguous(f"{text} could mean {choices}. Give one of those; `explain` shows details of each.")
     if not found:
         hint = suggest(text, (resource.label for resource in known))
-        workloads = (
-            " For a workload, give NAMESPACE/NAME as `gpu-warden status` lists it." if account.settings.cluster else ""
-        )
-        raise NotFound(f"Nothing called {text} is in {account.clients.region}{hint}.{workloads}")
+        how = FOR_WORKLOADS if account.settings.cluster else ""
+        raise NotFound(f"Nothing called {text} is in {account.clients.region}{hint}.{how}")
     return next(iter(found.values()))
 
 
@@ -66,9 +65,8 @@ def _search(run: Run, wanted: str, scopes: Iterable[Scope]) -> list[Resource]:
     """The likeliest places are searched first, and the rest only if nothing there matches."""
     known: list[Resource] = []
     for scope in scopes:
-        known += [
-            resource for kind in kinds_with(run.deployment, Explaining) for resource in kind.search(run, scope, wanted)
-        ]
+        for kind in kinds_with(run.deployment, Explaining):
+            known += kind.search(run, scope, wanted)
         if any(is_called(resource, wanted) for resource in known):
             break
     return known

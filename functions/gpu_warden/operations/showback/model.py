@@ -78,7 +78,7 @@ class Charges:
 
     @property
     def basis(self) -> str:
-        """Of the effective cost."""
+        """Says what the effective cost is based on."""
         if not self.amortised_hours:
             return LIST_PRICE
         return AMORTISED if self.amortised_hours == self.hours else f"{AMORTISED}, and partly {LIST_PRICE}"
@@ -89,7 +89,7 @@ _AMOUNTS = [field.name for field in fields(Charges)]
 
 @dataclass(frozen=True, kw_only=True)
 class Showback:
-    """Of one stack."""
+    """One stack's charges in one month."""
 
     start: datetime  # of the part of the month that is covered
     end: datetime
@@ -107,7 +107,7 @@ class Showback:
 
 
 def by_group(charges: Iterable[tuple[Charged, Charges]]) -> dict[str, Charges]:
-    """The most expensive first."""
+    """Adds up the charges of each group, the most expensive first."""
     groups: dict[str, Charges] = defaultdict(Charges)
     for charged, amounts in charges:
         groups[charged.group] += amounts

@@ -34,7 +34,7 @@ def showback_between(deployment: Deployment, start: datetime, end: datetime, by:
     gaps: list[str] = []
     charges: dict[Charged, Charges] = defaultdict(Charges)
     for day in days_between(start, end):
-        by_resource: Iterable[DailyUsage] = usage_on(deployment, day, recorded.get(day), gaps)
+        by_resource: Iterable[DailyUsage] = _usage_on(deployment, day, recorded.get(day), gaps)
         for reporter in all_reporters(deployment):
             by_resource = reporter.share_out(by_resource, day, gaps)
         for usage in by_resource:
@@ -54,7 +54,7 @@ def showback_between(deployment: Deployment, start: datetime, end: datetime, by:
     )
 
 
-def usage_on(deployment: Deployment, day: date, recorded: RecordedDay | None, gaps: list[str]) -> Iterator[DailyUsage]:
+def _usage_on(deployment: Deployment, day: date, recorded: RecordedDay | None, gaps: list[str]) -> Iterator[DailyUsage]:
     """What the stack has not recorded yet is measured now, in the same way."""
     known = set()
     for usage in read_usage(deployment.table, day, gaps):
@@ -70,7 +70,7 @@ def usage_on(deployment: Deployment, day: date, recorded: RecordedDay | None, ga
 
 
 def _breaks(deployment: Deployment, start: datetime, end: datetime) -> dict[tuple[datetime, datetime], list[str]]:
-    """The meters that made no look, by the hours in which they did not."""
+    """Returns the meters that did not run, by the hours in which they did not."""
     breaks = defaultdict(list)
     for gap in read_breaks(deployment.table):
         until = gap.end or now()

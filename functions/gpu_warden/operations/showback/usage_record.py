@@ -29,24 +29,20 @@ RESOURCES_AT_ONCE = 100
 
 def record_days(run: Run) -> None:
     deployment = run.deployment
-    days = [day for day in _open_days(deployment) if midnight(day) + DAY + SETTLING <= now()]
+    since = read_checkpoint(deployment.table, USAGE_RECORDED) or read_checkpoint(deployment.table, USAGE_BEGAN)
+    if not since:  # the stack has not looked at anything yet
+        return
+    days = [day for day in days_between(since, now()) if midnight(day) + DAY + SETTLING <= now()]
     looking = (meter for meter in all_meters(deployment) if days and not meter.lists_past)
     unlisted = [meter.name for meter in looking if not note_uptimes(run, meter, time_share=0.2)]
     for day in days:
         if not _record(run, day, unlisted):
             return
-        write_checkpoint(deployment.table, USAGE_RECORDED, midnight(day) + DAY)
+        end = midnight(day) + DAY
+        write_checkpoint(deployment.table, USAGE_RECORDED, end)
         for meter in all_meters(deployment):
             uptimes = Uptimes(deployment.table, meter.name)
-            uptimes.delete(
-                [uptime for uptime in uptimes.read() if uptime.end and uptime.end < midnight(day) + DAY - REMEMBERED]
-            )
-
-
-def _open_days(deployment: Deployment) -> list[date]:
-    """There are none until the stack has looked for the first time."""
-    since = read_checkpoint(deployment.table, USAGE_RECORDED) or read_checkpoint(deployment.table, USAGE_BEGAN)
-    return days_between(since, now()) if since else []
+            uptimes.delete([uptime for uptime in uptimes.read() if uptime.end and uptime.end < end - REMEMBERED])
 
 
 def _record(run: Run, day: date, unlisted: Sequence[str]) -> bool:
@@ -75,6 +71,8 @@ def _record(run: Run, day: date, unlisted: Sequence[str]) -> bool:
 
 @dataclass
 class DayReader:
+    """Measures one day from uptimes and readings. It only reads, so commands use it for days not yet recorded."""
+
     deployment: Deployment
     day: date
     skips_unreadable: bool = False  # if not, such a resource counts as unmeasured or unpriced
@@ -82,7 +80,7 @@ class DayReader:
     failures: list[str] = field(default_factory=list)  # those of the gaps that another try might close
 
     def measure(self, meter: Meter, known: Collection[str]) -> Iterator[list[DailyUsage]]:
-        """A few resources at a time, without those that are known."""
+        """Yields the usage of a few resources at a time, without those that are known."""
         try:
             for batch in chunks(self._uptimes(meter, known), size=RESOURCES_AT_ONCE):
                 yield self._usage(meter, [uptime for uptimes in batch for uptime in uptimes])
@@ -99,7 +97,7 @@ class DayReader:
         return midnight(self.day), min(midnight(self.day) + DAY, now())
 
     def _uptimes(self, meter: Meter, known: Collection[str]) -> list[list[Uptime]]:
-        """By resource."""
+        """Returns the day's uptimes, in one list for each resource."""
         start, end = self._span
         stored = Uptimes(self.deployment.table, meter.name)
         by_resource = defaultdict(list)
@@ -118,13 +116,12 @@ class DayReader:
             if ids:
                 self.report(ids[0], f"The {what} of {some_of(ids, most=1)} could not be read.")
         skipped = unread | unpriced if self.skips_unreadable else set()
-        measured = (
-            (uptime, readings.get(uptime.key, Readings())) for uptime in uptimes if uptime.resource.id not in skipped
-        )
+        kept = (uptime for uptime in uptimes if uptime.resource.id not in skipped)
+        measured = ((uptime, readings.get(uptime.key, Readings())) for uptime in kept)
         return usage_of(measured, *self._span, idle_percent=self.deployment.settings.idle.gpu_percent)
 
     def _readings(self, meter: Meter, uptimes: list[Uptime]) -> Mapping[Key, Readings]:
-        """Hours and cost need none, so a failure here does not lose them."""
+        """Hours and cost need no readings, so a failure here does not lose them."""
         start, end = self._span
         try:
             return meter.readings(uptimes, start, end)

@@ -63,9 +63,8 @@ def _click(run: Run, request: Request) -> list[str]:
         raise Refused("That message is from another stack. To use one Slack app for several, set stack.hub.")
     resource = find(run, resource_id)
     if request.verb in (Button.SNOOZE, Button.SNOOZE_MORNING):
-        return _snooze(
-            run, resource, now() + 2 * HOUR if request.verb == Button.SNOOZE else _morning(run, resource), by
-        )
+        until = now() + 2 * HOUR if request.verb == Button.SNOOZE else _morning(run, resource)
+        return _snooze(run, resource, until, by)
     _check_owner(deployment, resource, request.user)
     starter = starter_of(deployment, resource.id)
     if starter and request.verb == Button.START:
@@ -79,21 +78,10 @@ def _click(run: Run, request: Request) -> list[str]:
 
 
 def _command(run: Run, request: Request) -> list[str]:
-    zone = run.deployment.settings.timezone
     name, _ = name_in(request, run.deployment.settings.stack)
     duration = " ".join(request.words[1:])
     if request.verb == "status":
-        rows = [
-            f"{decision.resource.label}: {decision.summary}, {dollars(decision.resource.hourly, '/h')}"
-            + (f", next: {decision.what_is_next}" if decision.deadline else "")
-            for decision in sorted(
-                status(run), key=lambda decision: not (decision.verdict is Verdict.WARNED or decision.waste)
-            )
-        ]
-        pauses = run.control.describe_pauses(now(), zone)
-        if len(rows) > MOST_ROWS:
-            return [*pauses, *rows[:MOST_ROWS], f"And {len(rows) - MOST_ROWS:,} more: see `gpu-warden status`."]
-        return pauses + (rows or run.problems[:MOST_ROWS] or ["Nothing has opted in."])
+        return _status(run)
     if request.verb == "explain" and name:
         why = explain(run, find(run, name))
         past = [f"{why.decision.when(entry.at)} {entry.event}: {entry.reason}" for entry in why.history[-5:]]
@@ -112,6 +100,19 @@ def _command(run: Run, request: Request) -> list[str]:
     return USAGE
 
 
+def _status(run: Run) -> list[str]:
+    decisions = sorted(status(run), key=lambda decision: not (decision.verdict is Verdict.WARNED or decision.waste))
+    rows = [
+        f"{decision.resource.label}: {decision.summary}, {dollars(decision.resource.hourly, '/h')}"
+        + (f", next: {decision.what_is_next}" if decision.deadline else "")
+        for decision in decisions
+    ]
+    pauses = run.control.describe_pauses(now(), run.deployment.settings.timezone)
+    if len(rows) > MOST_ROWS:
+        return [*pauses, *rows[:MOST_ROWS], f"And {len(rows) - MOST_ROWS:,} more: see `gpu-warden status`."]
+    return pauses + (rows or run.problems[:MOST_ROWS] or ["Nothing has opted in."])
+
+
 def _snooze(run: Run, resource: Resource, until: datetime, by: str) -> list[str]:
     held = snooze(run.deployment, resource, until, by)
     if isinstance(starter := starter_of(run.deployment, resource.id), Hastener):
@@ -120,7 +121,7 @@ def _snooze(run: Run, resource: Resource, until: datetime, by: str) -> list[str]
 
 
 def _morning(run: Run, resource: Resource) -> datetime:
-    """Its next opening, or else nine o'clock."""
+    """Returns when its hours next open, or else the next nine o'clock."""
     zone = run.deployment.settings.timezone
     kind = kind_of(run.deployment, resource.id)
     hours = kind.policy(run, resource, Record(resource, kind.blank), now()).hours

@@ -34,7 +34,7 @@ class Explanation:
 
 
 def status(run: Run) -> list[Decision[Any]]:
-    """The most expensive first."""
+    """Returns the decisions worth showing, the most expensive first."""
     hosts, *others = (kind for kind in all_kinds(run.deployment) if isinstance(kind, Explaining))
     decisions = list(evaluate(run, hosts).decisions)  # if even these cannot be listed, there is nothing to show
     for kind in others:

@@ -29,24 +29,20 @@ def host_remedy(usage: Usage, market: Market, settings: Settings) -> Remedy | No
         return remedy
     # These overlap, so only the one that saves most is counted.
     idle = _idle(usage, settings)
-    best = max(
-        filter(None, [_stranded(usage, market), idle, smaller]), key=lambda remedy: remedy.monthly or 0, default=None
-    )
+    overlapping = filter(None, [_stranded(usage, market), idle, smaller])
+    best = max(overlapping, key=lambda remedy: remedy.monthly or 0, default=None)
     if idle and best is idle:
         return _by_tagging(usage, idle)
     return best or _cheaper_terms(usage, market)
 
 
 def _by_tagging(usage: Usage, remedy: Remedy) -> Remedy:
-    """Where its tag would change nothing, the advice is another."""
+    """Replaces the advice to tag a host wherever a tag would change nothing."""
     if usage.obstacle:
         return replace(remedy, action=f"Scale it down in {usage.obstacle}.")
     if value_of(usage.resource.tags, ROLE) in (Role.DEV, Role.TRAINING):
-        return replace(
-            remedy,
-            action=f"It has already opted in. To see why it still runs: gpu-warden explain {usage.resource.id}",
-            monthly=0,
-        )
+        action = f"It has already opted in. To see why it still runs: gpu-warden explain {usage.resource.id}"
+        return replace(remedy, action=action, monthly=0)
     return remedy
 
 
@@ -56,13 +52,10 @@ def _forgotten(usage: Usage, settings: Settings) -> Remedy | None:
     if not last or ran < 4 * HOUR or (idle := sum(point.at > last for point in usage.peak) * PERIOD) < DAY:
         return None
     since = [point for point in usage.peak if point.at > last]
-    remedy = Remedy(
-        pattern="forgotten run",
-        evidence=f"It worked for {format_duration(ran)}. Its GPUs have been idle for {format_duration(idle)} since.",
-        action=f"Tag it {ROLE} = training. It is then stopped, and later snapshotted and terminated.",
-        monthly=usage.monthly_cost_of(_periods_off(usage, since, settings, window=settings.training.idle_after)),
-    )
-    return _by_tagging(usage, remedy) if remedy.monthly != 0 else None
+    evidence = f"It worked for {format_duration(ran)}. Its GPUs have been idle for {format_duration(idle)} since."
+    action = f"Tag it {ROLE} = training. It is then stopped, and later snapshotted and terminated."
+    monthly = usage.monthly_cost_of(_periods_off(usage, since, settings, window=settings.training.idle_after))
+    return _by_tagging(usage, Remedy("forgotten run", evidence, action, monthly)) if monthly != 0 else None
 
 
 def _serving(usage: Usage, settings: Settings) -> Remedy | None:
@@ -76,19 +69,13 @@ def _serving(usage: Usage, settings: Settings) -> Remedy | None:
     is_bursty = len(_spells(usage.peak, is_working)) >= FEWEST_BURSTS and (usage.percent or 0) < 15
     if not (is_bursty and len(quarters) == 4):
         return None
-    remedy = Remedy(
-        pattern="may be serving",
-        evidence=f"Its GPUs average {usage.percent:.0f}%, in bursts and with network traffic around the clock.",
-        action=(
-            "It may be serving requests, and a stop would cut off its callers. "
-            f"If nobody calls it, tag it {ROLE} = dev."
-        ),
-    )
-    return _by_tagging(usage, remedy)
+    evidence = f"Its GPUs average {usage.percent:.0f}%, in bursts and with network traffic around the clock."
+    risk = "It may be serving requests, and a stop would cut off its callers."
+    return _by_tagging(usage, Remedy("may be serving", evidence, f"{risk} If nobody calls it, tag it {ROLE} = dev."))
 
 
 def _periods_off(usage: Usage, peaks: Sequence[Point], settings: Settings, window: timedelta) -> int:
-    """Those in which it would have been stopped."""
+    """Counts the periods in which it would have been stopped."""
     busy = _other_work(usage, settings)
     spells = _spells(peaks, lambda point: point.value < settings.idle.gpu_percent and point.at not in busy)
     return sum(max(0, length - window // PERIOD) for length in spells)
@@ -113,7 +100,7 @@ def _starved(usage: Usage, settings: Settings) -> Remedy | None:
         return None
     evidence = f"For {share:.0%} of the time its GPUs are under 30% while CPU, network or disk are busy."
     action = "Fix the data loader, or move that step to a CPU host (the saving ignores that host's price)."
-    return Remedy(pattern="starved GPU", evidence=evidence, action=action, monthly=times(usage.monthly_waste, share))
+    return Remedy("starved GPU", evidence, action, monthly=times(usage.monthly_waste, share))
 
 
 def _idle(usage: Usage, settings: Settings) -> Remedy | None:
@@ -121,13 +108,9 @@ def _idle(usage: Usage, settings: Settings) -> Remedy | None:
         return None
     off = _periods_off(usage, usage.peak, settings, window=settings.dev.idle_after)
     share = off / len(usage.peak)
-    remedy = Remedy(
-        pattern="idle dev host",
-        evidence=f"Its GPUs average {usage.percent:.0f}%, and idle stops would remove {share:.0%} of its hours.",
-        action=f"Tag it {ROLE} = dev, and add {HOURS} to have it started each morning.",
-        monthly=usage.monthly_cost_of(off),
-    )
-    return remedy if off else None
+    evidence = f"Its GPUs average {usage.percent:.0f}%, and idle stops would remove {share:.0%} of its hours."
+    action = f"Tag it {ROLE} = dev, and add {HOURS} to have it started each morning."
+    return Remedy("idle dev host", evidence, action, monthly=usage.monthly_cost_of(off)) if off else None
 
 
 def _stranded(usage: Usage, market: Market) -> Remedy | None:
@@ -137,37 +120,32 @@ def _stranded(usage: Usage, market: Market) -> Remedy | None:
     load = min(100.0, (usage.p95 or 0) * usage.gpus / usage.gpus_used)
     if remedy := _move("stranded GPUs", evidence, usage, _fitting(usage, market, usage.gpus_used, load)):
         return remedy
-    action = (
-        f"Let others use the spare {plural(round(usage.gpus) - usage.gpus_used, 'GPU')} (MIG can split a card further)."
-    )
-    return Remedy(pattern="stranded GPUs", evidence=evidence, action=action, monthly=0)  # this host bills the same
+    spare = plural(round(usage.gpus) - usage.gpus_used, "GPU")
+    action = f"Let others use the spare {spare} (MIG can split a card further)."
+    return Remedy("stranded GPUs", evidence, action, monthly=0)  # this host bills the same
 
 
 def _oversized(usage: Usage, market: Market) -> Remedy | None:
     if usage.percent is None or usage.percent > 50 or usage.peak_memory_mb is None:
         return None
-    gigabytes = usage.peak_memory_mb / 1024
-    evidence = (
-        f"Its GPUs average {usage.percent:.0f}% (p95 {usage.p95:.0f}%), and use at most {gigabytes:.1f} GB of memory."
-    )
+    memory = f"{usage.peak_memory_mb / 1024:.1f} GB of memory"
+    evidence = f"Its GPUs average {usage.percent:.0f}% (p95 {usage.p95:.0f}%), and use at most {memory}."
     return _move("oversized", evidence, usage, _fitting(usage, market, usage.gpus, usage.p95 or 0))
 
 
 def _fitting(usage: Usage, market: Market, gpus: float, percent: float) -> Iterable[Offer]:
     if not (own := usage.hardware) or usage.is_spot:
         return
-    memory = (
-        own.gpu_memory_mb if usage.peak_memory_mb is None else min(usage.peak_memory_mb * HEADROOM, own.gpu_memory_mb)
-    )
+    memory: float = own.gpu_memory_mb
+    if usage.peak_memory_mb is not None:
+        memory = min(usage.peak_memory_mb * HEADROOM, memory)
     cores = max((point.value for point in usage.activity.cpu), default=0) if usage.activity else own.vcpus
     for offer in market.offers():
         new = offer.hardware
         is_known = new.model in CARDS and own.model in CARDS
-        fast = new.model == own.model or (
-            is_known and CARDS[new.model].tflops > CARDS[own.model].tflops * percent / 100
-        )
-        big_enough = new.gpus >= gpus and new.gpu_memory_mb >= memory and new.vcpus >= cores
-        if fast and big_enough and new.architecture == own.architecture:
+        is_fast = is_known and CARDS[new.model].tflops > CARDS[own.model].tflops * percent / 100
+        is_big = new.gpus >= gpus and new.gpu_memory_mb >= memory and new.vcpus >= cores
+        if (is_fast or new.model == own.model) and is_big and new.architecture == own.architecture:
             yield offer
 
 
@@ -178,12 +156,7 @@ def _move(pattern: str, evidence: str, usage: Usage, offers: Iterable[Offer]) ->
         return None
     cards = f"{best.hardware.gpus} {best.hardware.model}, {best.hardware.gpu_memory_mb / 1024:.0f} GB a card"
     action = f"Move it to {best.type} ({cards}) at {dollars(best.hourly, '/h')}, if its RAM is enough."
-    return Remedy(
-        pattern=pattern,
-        evidence=evidence,
-        action=action,
-        monthly=(hourly - best.hourly) * usage.monthly_hours,
-    )
+    return Remedy(pattern, evidence, action, monthly=(hourly - best.hourly) * usage.monthly_hours)
 
 
 def _cheaper_terms(usage: Usage, market: Market) -> Remedy | None:
@@ -194,29 +167,20 @@ def _cheaper_terms(usage: Usage, market: Market) -> Remedy | None:
     runs = [length for length in _spells(usage.peak, lambda point: point.value >= 30) if length * PERIOD >= HOUR]
     if len(runs) >= 3 and (spot := market.spot(name)) and spot < hourly:
         action = f"Run it on Spot, now {dollars(spot, '/h')}. It must be able to save a checkpoint in two minutes."
-        return Remedy(
-            pattern=SPOT,
-            evidence=f"It ran {len(runs)} separate jobs on demand.",
-            action=action,
-            monthly=(hourly - spot) * usage.monthly_hours,
-        )
-    lasting = value_of(usage.resource.tags, ROLE) != "training"  # that role ends with its job
+        evidence = f"It ran {len(runs)} separate jobs on demand."
+        return Remedy(SPOT, evidence, action, monthly=(hourly - spot) * usage.monthly_hours)
+    lasting = value_of(usage.resource.tags, ROLE) != Role.TRAINING  # that role ends with its job
     reserved = market.reserved(name) if lasting and (usage.percent or 0) >= 50 else None
     if not reserved or usage.uptime <= break_even(reserved, hourly):
         return None
     action = f"Commit for a year at {dollars(reserved, '/h')}. "
     action += f"That is cheaper if it runs more than {break_even(reserved, hourly):.1%} of the time."
     evidence = f"It ran for {usage.uptime:.0%} of the week, at {usage.percent:.0f}% GPU use."
-    return Remedy(
-        pattern=COMMITMENT,
-        evidence=evidence,
-        action=action,
-        monthly=hourly * usage.monthly_hours - reserved * MONTH_HOURS,
-    )
+    return Remedy(COMMITMENT, evidence, action, monthly=hourly * usage.monthly_hours - reserved * MONTH_HOURS)
 
 
 def _spells(points: Iterable[Point], holds: Callable[[Point], bool]) -> list[int]:
-    """Their lengths, in periods. A gap in the readings ends one."""
+    """Returns for how many periods each spell lasts in which it holds. A gap in the readings ends a spell."""
     lengths: list[int] = []
     expected = None
     for point in filter(holds, points):

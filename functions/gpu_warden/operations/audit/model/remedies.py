@@ -27,7 +27,9 @@ _FOR_METRICS = {
 }
 
 
-def line_for(usage: Usage, remedy: Remedy, end: datetime, zone: ZoneInfo) -> Line:
+def line_for(usage: Usage, market: Market, settings: Settings, end: datetime) -> Line:
+    remedy = _remedy(usage, market, settings)
+    evidence = " ".join(filter(None, [remedy.evidence, _short_history(usage), usage.caveat]))
     return Line(
         resource=usage.resource,
         kind=usage.kind,
@@ -40,19 +42,14 @@ def line_for(usage: Usage, remedy: Remedy, end: datetime, zone: ZoneInfo) -> Lin
         waste=usage.monthly_waste,
         effective_gpu_hour=usage.effective_gpu_hour,
         per_thousand_requests=usage.per_thousand_requests,
-        hours_tag=hours_tag(usage, zone),
+        hours_tag=_hours_tag(usage, settings.timezone),
         uptime=usage.uptime,
         has_short_history=usage.has_short_history,
         is_assumed=bool(usage.caveat),
         unused_hours=usage.unused_hours,
-        remedy=remedy,
+        remedy=replace(remedy, evidence=evidence),
         hourly_percent=_by_hour(usage.mean, end - WEEK, WEEK // HOUR),
     )
-
-
-def remedy_for(usage: Usage, market: Market, settings: Settings) -> Remedy:
-    remedy = _remedy(usage, market, settings)
-    return replace(remedy, evidence=" ".join(filter(None, [remedy.evidence, _short_history(usage), usage.caveat])))
 
 
 def _remedy(usage: Usage, market: Market, settings: Settings) -> Remedy:
@@ -87,11 +84,8 @@ def _short_history(usage: Usage) -> str:
 
 
 def _unknown(usage: Usage) -> Remedy:
-    cost = (
-        "Its price is unknown."
-        if usage.monthly_cost is None
-        else f"It costs {dollars(usage.monthly_cost, ' a month')}."
-    )
+    monthly = usage.monthly_cost
+    cost = "Its price is unknown." if monthly is None else f"It costs {dollars(monthly, ' a month')}."
     if usage.kind == "notebook":
         action = f"Tag it {ROLE} = dev and {HOURS} = Mon-Fri 08:00-20:00, or turn on Studio's idle shutdown."
         return Remedy("unknown", f"A notebook's activity cannot be seen from outside. {cost}", action)
@@ -106,16 +100,13 @@ def _reservation(usage: Usage) -> Remedy:
         return Remedy("gone", f"{evidence} It has ended.")
     if usage.prepaid:
         return Remedy("unused block", evidence, "It is already paid and cannot be cancelled, so use it.")
-    return Remedy(
-        pattern="unused reservation",
-        evidence=evidence,
-        action="Shrink or cancel it, if you can do without that capacity. The saving is for instances that never ran.",
-        monthly=sum(point.value for point in usage.removable or ()) * WEEKS_A_MONTH,
-    )
+    action = "Shrink or cancel it, if you can do without that capacity. The saving is for instances that never ran."
+    monthly = sum(point.value for point in usage.removable or ()) * WEEKS_A_MONTH
+    return Remedy("unused reservation", evidence, action, monthly)
 
 
-def quietest_hours(requests: Sequence[Point], zone: ZoneInfo) -> tuple[int, int] | None:
-    """The first hour and the length of the longest daily stretch with hardly any requests."""
+def _quietest_hours(requests: Sequence[Point], zone: ZoneInfo) -> tuple[int, int] | None:
+    """Returns the first hour and the length of the longest daily stretch with hardly any requests."""
     counts: Counter[int] = Counter()
     for at, count in requests:
         counts[at.astimezone(zone).hour] += round(count)
@@ -126,33 +117,25 @@ def quietest_hours(requests: Sequence[Point], zone: ZoneInfo) -> tuple[int, int]
     return None
 
 
-def hours_tag(usage: Usage, zone: ZoneInfo) -> str:
-    if usage.history < ENOUGH_HISTORY or not (night := quietest_hours(usage.requests or (), zone)):
+def _hours_tag(usage: Usage, zone: ZoneInfo) -> str:
+    if usage.history < ENOUGH_HISTORY or not (night := _quietest_hours(usage.requests or (), zone)):
         return ""
     return f"daily {sum(night) % 24:02}:00-{night[0]:02}:00 {zone.key}"
 
 
 def _provisioned_for_peak(usage: Usage, zone: ZoneInfo) -> Remedy | None:
     if usage.requests is not None and usage.mean and not any(point.value for point in usage.requests):
-        return Remedy(
-            pattern="unused",
-            evidence="It had no request this week.",
-            action="Delete it, if nobody needs it.",
-            monthly=usage.monthly_cost,
-        )
-    if not (night := quietest_hours(usage.requests or (), zone)):
+        return Remedy("unused", "It had no request this week.", "Delete it, if nobody needs it.", usage.monthly_cost)
+    if not (night := _quietest_hours(usage.requests or (), zone)):
         return None
     first, length = night
     evidence = f"Under {QUIET_SHARE:.0%} of its requests come in the {length} hours from {first:02}:00."
     if value_of(usage.resource.tags, HOURS) and value_of(usage.resource.tags, ROLE) == "inference":
         return Remedy("managed", f"{evidence} It already has hours.")
     at_night = (cost for at, cost in usage.removable or () if (at.astimezone(zone).hour - first) % 24 < length)
-    return Remedy(
-        pattern="provisioned for peak",
-        evidence=evidence,
-        action=f"Tag it {ROLE} = inference and {HOURS} = {hours_tag(usage, zone)}",
-        monthly=None if usage.removable is None else sum(at_night) * WEEKS_A_MONTH,
-    )
+    action = f"Tag it {ROLE} = inference and {HOURS} = {_hours_tag(usage, zone)}"
+    monthly = None if usage.removable is None else sum(at_night) * WEEKS_A_MONTH
+    return Remedy("provisioned for peak", evidence, action, monthly)
 
 
 def without_covered(lines: Sequence[Line], bills: Bills | None) -> list[Line]:

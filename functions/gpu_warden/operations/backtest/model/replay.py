@@ -88,7 +88,7 @@ def replay(past: HostHistory, window: timedelta, settings: Settings) -> Tally:
 
 def recommend(tallies: dict[timedelta, Tally]) -> timedelta | None:
     """The shortest window that is seldom regretted, or failing that the least regretted."""
-    tried = sorted((window for window, tally in tallies.items() if tally.stops))
+    tried = sorted(window for window, tally in tallies.items() if tally.stops)
     tolerable = (window for window in tried if tallies[window].regretted_percent <= TOLERABLE_PERCENT)
     return next(tolerable, min(tried, key=lambda window: tallies[window].regretted_percent, default=None))
 
@@ -147,9 +147,9 @@ def _stop_within(past: HostHistory, start: datetime, end: datetime, policy: Poli
 
 def _with_readings(observation: HostObservation, past: HostHistory) -> HostObservation:
     now = observation.now
-    since = max(observation.now - observation.lookback, observation.host.booted - EC2_PERIOD)
-    if other := past.activity:
-        cpu, network, disk = (_between(points, since, now) for points in (other.cpu, other.network, other.disk))
+    since = max(now - observation.lookback, observation.host.booted - EC2_PERIOD)
+    if whole := past.activity:
+        cpu, network, disk = (_between(points, since, now) for points in (whole.cpu, whole.network, whole.disk))
         activity = Activity(since=since, cpu=cpu, network=network, disk=disk)
     else:
         cpu = [Point(at=since + n * EC2_PERIOD, value=0) for n in range((now - since) // EC2_PERIOD + 1)]

@@ -80,7 +80,7 @@ def samples(lines: Iterable[str], damage: Damage) -> Iterator[Sample]:
 
 
 def _from_header(lines: Iterator[str]) -> Iterator[tuple[int, str]]:
-    """Titles above it are passed over, but never a line that could be a sample."""
+    """Titles above the header are passed over, but never a line that could be a sample."""
     top = list(islice(lines, MOST_TITLE_LINES))
     filled = [number for number, line in enumerate(top) if line.strip(' \t\r\n,;"')]
     starts = (n for n in filled if "utilization.gpu" in top[n].lower() or _TIME.match(top[n].lstrip(' "')))
@@ -108,21 +108,15 @@ def _columns(header: list[str]) -> _Columns:
     if not header:
         raise Unreadable("it is empty")
     if "utilization.gpu" not in names:
-        cause = (
-            "no header, so the GPU's column cannot be told from the others"
-            if header[0].strip()[:1].isdigit()
-            else "no utilization.gpu column"
-        )
+        cause = "no utilization.gpu column"
+        if header[0].strip()[:1].isdigit():
+            cause = "no header, so the GPU's column cannot be told from the others"
         raise Unreadable(f"it has {cause}. Record it with: {EXAMPLE}")
     if "timestamp" not in names:
         raise Unreadable(f"it has no timestamp column, so it cannot be replayed. Record it with: {EXAMPLE}")
     card = next((names.index(name) for name in ("index", "uuid", "pci.bus_id") if name in names), None)
-    return _Columns(
-        time=names.index("timestamp"),
-        percent=names.index("utilization.gpu"),
-        card=card,
-        memory=names.index("memory.used") if "memory.used" in names else None,
-    )
+    memory = names.index("memory.used") if "memory.used" in names else None
+    return _Columns(time=names.index("timestamp"), percent=names.index("utilization.gpu"), card=card, memory=memory)
 
 
 def _sample(row: list[str], columns: _Columns) -> Sample:
@@ -135,7 +129,7 @@ def _sample(row: list[str], columns: _Columns) -> Sample:
 
 @lru_cache(maxsize=16)
 def _time(text: str) -> tuple[datetime, float]:
-    """Its minute, and the seconds since."""
+    """Returns the minute of a timestamp, and the seconds since it began."""
     if unix := _UNIX_TIME.fullmatch(text.strip()):
         seconds = float(f"{unix[1]}.{unix[2] or unix[3] or 0}")
         minute = datetime.fromtimestamp(seconds - seconds % 60, UTC)

@@ -81,11 +81,8 @@ def read_log(lines: Iterable[str], idle_percent: float) -> Log:
     times = sorted(minutes.peaks)
     gpus = len(minutes.cards)
     everyone = (1 << gpus) - 1
-    series = Series(
-        since=times[0],
-        points=[Point(at, minutes.peaks[at]) for at in times],
-        partial={at for at in times if minutes.sampled[at] != everyone or at in minutes.unread},
-    )
+    partial = {at for at in times if minutes.sampled[at] != everyone or at in minutes.unread}
+    series = Series(since=times[0], points=[Point(at, minutes.peaks[at]) for at in times], partial=partial)
     memory = sorted(minutes.memory.items())
     return Log(
         gpus=gpus,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from statistics import median
 
 from gpu_warden.clock import now
@@ -27,17 +28,11 @@ _check = partial(Finding, "metrics")
 def check_metrics(run: Run) -> Iterator[Finding]:
     deployment = run.deployment
     end = now()
-    running = [
-        decision.observation
-        for decision in evaluate(run, deployment.service(HostKind)).decisions
-        if decision.policy.role
-        and decision.host.power is Power.RUNNING
-        and decision.host.booted < end - FIRST_METRICS_WITHIN
-    ]
     hosts = [
-        (observation, observation.hardware)
-        for observation in running
-        if observation.hardware and observation.hardware.gpus
+        (decision.host, hardware, decision.policy)
+        for decision in evaluate(run, deployment.service(HostKind)).decisions
+        if decision.policy.role and (hardware := decision.observation.hardware) and hardware.gpus
+        if decision.host.power is Power.RUNNING and decision.host.booted < end - FIRST_METRICS_WITHIN
     ]
     if not hosts:
         yield _check("metrics", "Not checked: no opted-in GPU host has run for 20 minutes.", is_note=True)
@@ -46,26 +41,17 @@ def check_metrics(run: Run) -> Iterator[Finding]:
         yield _check("metrics", f"Only the {MOST_HOSTS} most expensive hosts were checked.", is_note=True)
         hosts = hosts[:MOST_HOSTS]
     metrics = deployment.service(HostMetrics)
-    gpus = metrics.find_gpu({observation.host.id: hardware.gpus for observation, hardware in hosts}, end - DAY, end)
-    others = metrics.activity(
-        {observation.host.id: observation.host.vcpus or hardware.vcpus for observation, hardware in hosts},
-        end - DAY,
-        end,
-    )
+    gpus = metrics.find_gpu({host.id: hardware.gpus for host, hardware, _ in hosts}, end - DAY, end)
+    others = metrics.activity({host.id: host.vcpus or hardware.vcpus for host, hardware, _ in hosts}, end - DAY, end)
     signals = {
-        observation.host.id: [
-            gpu_signal(gpus[observation.host.id], observation.policy.thresholds),
-            *activity_signals(others[observation.host.id], observation.policy.thresholds),
-        ]
-        for observation, _ in hosts
+        host.id: [gpu_signal(gpus[host.id], policy.thresholds), *activity_signals(others[host.id], policy.thresholds)]
+        for host, _, policy in hosts
     }
     for name in ("GPU", "CPU"):
-        yield _lateness(
-            name, [signal for of_host in signals.values() for signal in of_host if signal.name == name], end
-        )
-    for observation, _ in hosts:
-        gpu, *rest = signals[observation.host.id]
-        yield from _at_rest(f"idle load of {observation.host.label}", observation.policy, gpu, rest)
+        yield _lateness(name, [signal for signal in chain(*signals.values()) if signal.name == name], end)
+    for host, _, policy in hosts:
+        gpu, *rest = signals[host.id]
+        yield from _at_rest(f"idle load of {host.label}", policy, gpu, rest)
 
 
 def _lateness(signal_name: str, signals: Sequence[Signal], end: datetime) -> Finding:
@@ -114,7 +100,7 @@ def _setting(signal: Signal, policy: Policy) -> str:
 
 
 def _lowest_peak(signal: Signal, gpu_is_idle: set[datetime], periods: int) -> float | None:
-    """Of any that many periods in a row in which the GPUs were idle."""
+    """Returns the lowest peak of any window of that many periods in which the GPUs were idle."""
     minutes = [step * GPU_PERIOD for step in range(EC2_PERIOD // GPU_PERIOD)]
     values = {at: value for at, value in signal.series.points if all(at + minute in gpu_is_idle for minute in minutes)}
     windows = ({start + step * EC2_PERIOD for step in range(periods)} for start in values)

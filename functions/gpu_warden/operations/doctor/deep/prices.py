@@ -72,9 +72,8 @@ def check_bill(run: Run) -> Iterator[Finding]:
     if missing := sorted({usage_type_of(host) for host in ran if not host.prepaid} - billed.keys()):
         yield _check(name, f"Hosts ran on {day}, but its bill has no {some_of(missing)}.", _REPORT)
     elif billed:
-        yield _check(
-            name, f"The bill of {day} has {plural(len(billed), 'GPU usage type')}, and lacks none that is expected."
-        )
+        types = plural(len(billed), "GPU usage type")
+        yield _check(name, f"The bill of {day} has {types}, and lacks none that is expected.")
     else:
         yield _check(name, f"Not checked: the bill of {day} has no GPU usage.", is_note=True)
     yield from (_check(name, oddity, is_note=True) for oddity in _oddities(deployment, billed))

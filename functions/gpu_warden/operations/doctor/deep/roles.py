@@ -67,14 +67,10 @@ def check_roles(run: Run) -> Iterator[Finding]:
 
 
 def _functions(deployment: Deployment) -> dict[str, Json]:
-    """By handler. An account has one stack in each region."""
+    """Returns our functions by their handlers. An account has one stack in each region."""
     pages = deployment.clients.functions.get_paginator("list_functions").paginate()
-    ours = (
-        function
-        for page in pages
-        for function in page["Functions"]
-        if function.get("Handler", "").startswith(_HANDLERS)
-    )
+    functions = (function for page in pages for function in page["Functions"])
+    ours = (function for function in functions if function.get("Handler", "").startswith(_HANDLERS))
     return {function["Handler"].split(".")[2]: dict(function) for function in ours}
 
 
@@ -138,9 +134,8 @@ class PolicySimulator:
 
 
 def _entry(key: str, value: str | list[str]) -> dict[str, Any]:
-    if isinstance(value, str):
-        return {"ContextKeyName": key, "ContextKeyType": "string", "ContextKeyValues": [str(value)]}
-    return {"ContextKeyName": key, "ContextKeyType": "stringList", "ContextKeyValues": value}
+    sort, values = ("string", [str(value)]) if isinstance(value, str) else ("stringList", value)
+    return {"ContextKeyName": key, "ContextKeyType": sort, "ContextKeyValues": values}
 
 
 def _blocker(result: Json) -> str:
@@ -169,9 +164,8 @@ def rights_by_role(deployment: Deployment, functions: Mapping[str, str]) -> dict
 
 def rights_of_host(host: Host, namespace: str) -> Iterator[Statement]:
     """A host's role is its owner's, and may rightly allow more."""
-    yield allow(
-        "cloudwatch", "PutMetricData", to="publish GPU metrics", StringEquals={"cloudwatch:namespace": namespace}
-    )
+    only_ours = {"cloudwatch:namespace": namespace}
+    yield allow("cloudwatch", "PutMetricData", to="publish GPU metrics", StringEquals=only_ours)
     if value_of(host.tags, ROLE) == Role.TRAINING:
         itself = arn("ec2", f"instance/{host.id}")
         conditions: dict[str, Any] = {

@@ -1,6 +1,7 @@
 """Whether SageMaker's Search finds the training jobs that a plain listing shows."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from gpu_warden.clock import now
 from gpu_warden.core.finding import Finding
@@ -9,8 +10,8 @@ from gpu_warden.engine.run import Run
 from gpu_warden.kinds.job.training import TrainingJobs
 from gpu_warden.kinds.job.watch import OVERLAP
 
-NAME = "SageMaker Search"
 LOOK_BACK = 30 * DAY
+_check = partial(Finding, "search", "SageMaker Search")
 
 
 def check_search(run: Run) -> Iterator[Finding]:
@@ -28,10 +29,8 @@ def check_search(run: Run) -> Iterator[Finding]:
     if missed := [at for name, at in changed.items() if name not in found]:
         oldest = format_duration(now() - min(missed))
         fault = f"It lacks {len(missed)} of {plural(len(changed), 'recent training job')}. One changed {oldest} ago."
-        yield Finding("search", NAME, fault, "Findings about jobs may be incomplete. Please report this as a bug.")
+        yield _check(fault, "Findings about jobs may be incomplete. Please report this as a bug.")
     elif changed:
-        yield Finding("search", NAME, f"It found {len(changed)} of {plural(len(changed), 'recent training job')}.")
+        yield _check(f"It found {len(changed)} of {plural(len(changed), 'recent training job')}.")
     else:
-        yield Finding(
-            "search", NAME, "It accepted the request, but there is no recent training job to find.", is_note=True
-        )
+        yield _check("It accepted the request, but there is no recent training job to find.", is_note=True)

@@ -97,7 +97,7 @@ class Serving:
 
 
 def compare(traffic: Traffic, work: Work, prices: Mapping[Setup, float]) -> list[Serving]:
-    """The cheapest type for each mode."""
+    """Returns the cheapest type for each mode of serving."""
     by_type = [list(_modes(traffic, work, setup, hourly)) for setup, hourly in prices.items()]
     modes: Iterator[Sequence[Serving]] = zip(*by_type, strict=True)
     return [min(choices, key=lambda choice: choice.monthly_dollars) for choices in modes]

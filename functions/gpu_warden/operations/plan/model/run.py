@@ -1,7 +1,7 @@
 """How much GPU memory a model needs, which hosts could do its run, and how long each would take."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from math import ceil, log2
 
@@ -79,7 +79,7 @@ class Setup:
         return self.gpus * self.hardware.gpu_memory_mb / 1024
 
     def speed(self, reference: str, scaling_efficiency: float) -> float:
-        """In reference cards."""
+        """Returns how many reference cards it is worth."""
         efficiency = scaling_efficiency * KEPT_BY_DOUBLING ** log2(self.hosts)
         speed_up: float = max(1, self.gpus * efficiency)
         return speed_up * CARDS[self.hardware.model].tflops / CARDS[reference].tflops
@@ -106,14 +106,14 @@ def setups_for(model: Model, work: Work, types: Sequence[Setup]) -> list[Setup]:
 
 
 def fullest(types: Sequence[Setup]) -> list[Setup]:
-    """A region may have none with eight GPUs."""
+    """Returns the types with eight GPUs, or with the most that the region has."""
     most = min(FULL_HOST, max(setup.gpus for setup in types))
     return [setup for setup in types if setup.gpus >= most]
 
 
 def _fewest_hosts(host: Setup, model: Model, work: Work) -> Setup | None:
     counts = range(ceil(model.needed_gb / host.gpu_memory_gb), MOST_HOSTS + 1)
-    setups = (Setup(type=host.type, hardware=host.hardware, hosts=count) for count in counts)
+    setups = (replace(host, hosts=count) for count in counts)
     return next((setup for setup in setups if _will_do(setup, model, work)), None)
 
 
