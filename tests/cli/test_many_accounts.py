@@ -35,9 +35,9 @@ def paused(company):
     ],
 )
 def test_status_reads_each_account_that_is_asked_for(company, boxes, cli, options, accounts):
-    assert [one["account"] for one in cli("status", "--json", *options).data["resources"]] == accounts
+    assert [row["account"] for row in cli("status", "--json", *options).data["resources"]] == accounts
     printed = cli("status", *options).out
-    assert (printed.split()[0], [one for one in IDS if one in printed]) == ("Target", accounts)
+    assert (printed.split()[0], [account_id for account_id in IDS if account_id in printed]) == ("Target", accounts)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_explain_finds_the_account_that_has_it(company, cli):
 def test_savings_add_up_and_an_account_behind_two_profiles_counts_once(company, boxes, cli):
     company.run(120)
     data = cli("savings", "--all", "--by", "team", "--json").data
-    assert data["gross"] == pytest.approx(sum(one["gross"] for one in data["targets"]))
+    assert data["gross"] == pytest.approx(sum(target["gross"] for target in data["targets"]))
     assert data["groups"][0]["hours"] == pytest.approx(3, abs=0.02)
     with Path(os.environ["AWS_SHARED_CREDENTIALS_FILE"]).open("a") as profiles:
         profiles.write(f"[lab-admin]\naws_access_key_id = {IDS[1]}\naws_secret_access_key = x\n")
@@ -102,8 +102,10 @@ def test_connect_slack_asks_once_and_stores_everywhere(company, cli):
     secret = {"bot_token": "xoxb-new", "channel": "C0"}
     assert cli("connect-slack", "--all", stdin=json.dumps(secret)).status == 0
     (test_message,) = company.slack.posts
-    assert all(one in test_message.text for one in IDS)
-    assert [json.loads(one.calls.stand_ins["secretsmanager"].text) for one in company.accounts.values()] == [secret] * 3
+    assert all(account_id in test_message.text for account_id in IDS)
+    assert [json.loads(account.calls.stand_ins["secretsmanager"].text) for account in company.accounts.values()] == [
+        secret
+    ] * 3
 
 
 def test_audit_reads_every_active_account_of_an_organisation_through_the_role(company, boxes, cli, tmp_path):

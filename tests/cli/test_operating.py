@@ -38,7 +38,7 @@ def test_explain_gives_the_sentence_that_slack_got_the_evidence_and_the_history(
     assert out.splitlines()[1].partition(" Next")[0] in aws.slack.posts[0].text
     for part in ("█▁▁▁", "0.75 cores", "snooze it", "warned: Idle for 50m"):
         assert part in out
-    assert [one["threshold"] for one in cli("explain", "box", "--json").data["signals"]] == [5, 0.75, 0.5, 2, 201]
+    assert [signal["threshold"] for signal in cli("explain", "box", "--json").data["signals"]] == [5, 0.75, 0.5, 2, 201]
 
 
 def test_names_reach_the_terminal_as_text(aws, cli):
@@ -89,8 +89,8 @@ def test_a_terminated_host_is_restored_with_its_disks_network_role_and_tags_less
         role,
     )
     disks = {
-        one["DeviceName"]: aws.ec2.snapshots[one["Ebs"]["SnapshotId"]].volume
-        for one in launch["Image"]["BlockDeviceMappings"]
+        mapping["DeviceName"]: aws.ec2.snapshots[mapping["Ebs"]["SnapshotId"]].volume
+        for mapping in launch["Image"]["BlockDeviceMappings"]
     }
     assert disks == {device: host.volume_id(device) for device in host.volumes}
     assert (aws.ec2.images, events(aws, host.id)[-1]) == ({}, "restored")
@@ -251,7 +251,7 @@ def test_status_does_not_say_that_nothing_opted_in_when_a_record_is_damaged(aws,
 
 def test_help_lists_each_command_once_under_its_task_and_fits_a_terminal(cli):
     text = cli("--help").out
-    commands = {name for name, one in get_group(app).commands.items() if not one.hidden}
+    commands = {name for name, command in get_group(app).commands.items() if not command.hidden}
     assert sorted(re.findall(r"^  ([a-z][a-z-]+)  ", text, re.MULTILINE)) == sorted(commands)
     assert re.search(r"Set it up:\n  connect-slack", text)
     assert "..." not in text.partition("\n")[2]

@@ -28,9 +28,11 @@ LONGEST_SUMMARY = 80
 class ListedByTask(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for task, commands in TASKS.items():
-            shown = {name: one for name, one in get_group(commands).commands.items() if not one.hidden}
+            shown = {name: command for name, command in get_group(commands).commands.items() if not command.hidden}
             with formatter.section(task):
-                formatter.write_dl([(name, one.get_short_help_str(LONGEST_SUMMARY)) for name, one in shown.items()])
+                formatter.write_dl(
+                    [(name, command.get_short_help_str(LONGEST_SUMMARY)) for name, command in shown.items()]
+                )
 
 
 app = Typer(

@@ -45,7 +45,7 @@ def test_the_digest_prices_kept_snapshots_and_one_command_deletes_them(aws, cli)
     assert cli("delete-snapshots", "crashed", stdin="n\n").refused("Nothing was deleted")
     assert len(aws.ec2.snapshots) == 4
     assert "Deleted snap-" in cli("delete-snapshots", "crashed", "--yes").out
-    assert {one.volume for one in aws.ec2.snapshots.values()} == set(map(done.volume_id, done.volumes))
+    assert {snapshot.volume for snapshot in aws.ec2.snapshots.values()} == set(map(done.volume_id, done.volumes))
     assert events(aws, failed.id)[-1] == "snapshot-deleted"
     assert cli("delete-snapshots", failed.id, "--yes").refused("keeps no snapshots")
 
@@ -229,12 +229,12 @@ def test_one_time_spot_is_restored_from_the_moment_of_its_termination(aws, cli, 
     aws.run(25)
     first = list(aws.ec2.snapshots)
     aws.run(35)
-    last = [one for one in aws.ec2.snapshots if one not in first]
+    last = [snapshot_id for snapshot_id in aws.ec2.snapshots if snapshot_id not in first]
     assert (host.state, len(last)) == ("terminated", 2)
     assert cli("restore", host.id).refused("not complete yet")
     aws.ec2.snapshots[last[1]].fails = fails
     aws.run(50)
     assert ("may lack" in cli("restore", host.id).err) is fails
     mappings = aws.ec2.launches[0]["Image"]["BlockDeviceMappings"]
-    assert [one["Ebs"]["SnapshotId"] for one in mappings] == (first if fails else last)
+    assert [mapping["Ebs"]["SnapshotId"] for mapping in mappings] == (first if fails else last)
     assert left_on_day(aws, 15) == set()

@@ -29,7 +29,7 @@ def test_only_hosts_leaves_endpoints_alone_and_only_endpoints_leaves_hosts(aws, 
     aws.schedules["endpoints"] = 5
 
     def verdicts():
-        return {one["id"]: one["verdict"] for one in cli("status", "--json").data["resources"]}
+        return {row["id"]: row["verdict"] for row in cli("status", "--json").data["resources"]}
 
     cli("pause", "--only", "Hosts")
     aws.run(70)
@@ -57,7 +57,7 @@ def test_pausing_and_resuming_one_kind_voids_no_warning_of_another(aws, cli):
 def test_two_people_who_pause_at_once_undo_nothing(aws, cli):
     once_before(aws, "PutItem", lambda: pause(aws))
     cli("pause", "--only", "jobs")
-    assert [one["only"] for one in cli("status", "--json").data["targets"][0]["pauses"]] == [None, "jobs"]
+    assert [pause["only"] for pause in cli("status", "--json").data["targets"][0]["pauses"]] == [None, "jobs"]
 
 
 def test_without_the_right_to_read_the_secret_the_next_sweep_tells_slack(aws, cli):

@@ -69,7 +69,7 @@ def test_a_root_volume_that_outlived_its_host_does_so_again(aws, cli):
     aws.run(40)
     cli("restore", host.id)
     mappings = aws.ec2.launches[0]["Image"]["BlockDeviceMappings"]
-    assert [one["Ebs"]["DeleteOnTermination"] for one in mappings] == [False, True]
+    assert [mapping["Ebs"]["DeleteOnTermination"] for mapping in mappings] == [False, True]
 
 
 def test_an_open_host_keeps_what_it_had(aws, cli):

@@ -55,7 +55,7 @@ def ec2(tmp_path, monkeypatch):
     port = free_port()
     options = [f"ListenAddress=127.0.0.1:{port}", f"AuthorizedKeysFile={tmp_path}/user.pub", "StrictModes=no"]
     options += ["PidFile=none", "Subsystem=sftp internal-sftp"]
-    command = [sshd, "-D", "-f", os.devnull, "-h", tmp_path / "host", *(f"-o{one}" for one in options)]
+    command = [sshd, "-D", "-f", os.devnull, "-h", tmp_path / "host", *(f"-o{option}" for option in options)]
     with LoopbackEc2() as server, ExitStack() as started:
         server.port = port
         server.stop(at=datetime.now(UTC) - HOUR)
@@ -197,7 +197,7 @@ def test_an_address_that_begins_with_the_callers_name_is_only_offered(aws, cli):
 def test_some_names_are_always_taken(aws, cli, name):
     host = aws.host(tags={"Name": name})
     ((*aliases, _),) = host_lines(cli("ssh-config", host.id).out)
-    assert {one.lower() for one in aliases} == {f"{name.lower()}-{host.id[-4:]}"}
+    assert {alias.lower() for alias in aliases} == {f"{name.lower()}-{host.id[-4:]}"}
 
 
 @pytest.mark.parametrize(
@@ -288,7 +288,7 @@ def test_it_prints_the_same_once_its_output_is_installed(aws, cli, home, file):
 @pytest.mark.parametrize(("stand_in", "kept"), [("echo new", "new\n"), ("false", "old\n")])
 def test_the_manuals_command_replaces_the_file_only_if_it_worked(home, stand_in, kept):
     manual = (Path(__file__).parents[3] / "docs/starting.md").read_text().splitlines()
-    (line,) = (one for one in manual if one.startswith("gpu-warden ssh-config"))
+    (line,) = (block for block in manual if block.startswith("gpu-warden ssh-config"))
     (home / ".ssh/gpu-warden").write_text("old\n")
     subprocess.run(["sh", "-c", f"warden() {{ {stand_in}; }}; {line.removeprefix('gpu-')}"])
     assert (home / ".ssh/gpu-warden").read_text() == kept

@@ -109,7 +109,7 @@ def test_a_refused_part_is_named_and_hides_no_other(aws, cli):
     aws.host(None)
     aws.calls.refuse("ListEndpoints", "AccessDeniedException")
     result = cli("audit", "--json", "--region", "us-east-1, EU-WEST-1")
-    assert {one["region"] for one in result.data["resources"]} == {"us-east-1", "eu-west-1"}
+    assert {row["region"] for row in result.data["resources"]} == {"us-east-1", "eu-west-1"}
     assert (result.status, len(result.data["unread"])) == (1, 2)
 
 
@@ -214,7 +214,7 @@ def test_hyperpod_and_processing_jobs_count(aws, cli):
         start = aws.start - day * DAY
         aws.sagemaker.add_processing_job(f"embed-{start:%Y-%m-%d}", "ml.g5.xlarge", {}, start, start + 3 * HOUR)
     aws.calls.writes.clear()
-    costs = {one["id"]: one["week_cost"] for one in cli("audit", "--json").data["resources"]}
+    costs = {row["id"]: row["week_cost"] for row in cli("audit", "--json").data["resources"]}
     assert costs == pytest.approx({"hyperpod/pretrain": 77.056 * (168 + 24), "processing/embed": 1.408 * 6})
     assert aws.calls.writes == []
 
@@ -252,7 +252,7 @@ def test_a_shared_reservation_counts_where_its_unused_hours_are_billed(aws, cli)
     for name, owner, payer in (("ours", "999999999999", aws.account_id), ("theirs", aws.account_id, "999999999999")):
         shared = {"CapacityReservationId": f"cr-{name}", "OwnerId": owner, "UnusedReservationBillingOwnerId": payer}
         aws.ec2.reservations.append(reservation | shared | {"AvailableInstanceCount": 1})
-    assert [one["id"] for one in cli("audit", "--json").data["resources"]] == ["cr-ours"]
+    assert [row["id"] for row in cli("audit", "--json").data["resources"]] == ["cr-ours"]
 
 
 @pytest.mark.parametrize(("covered", "advised"), [(0, 3), (1, 2), (3, 0)])
@@ -264,7 +264,7 @@ def test_no_commitment_is_advised_on_what_is_covered(aws, cli, covered, advised)
         Charge(usage_type="BoxUsage:g5.xlarge", hours=24 * count, dollars=20 * count, record=record)
         for record, count in (("Usage", 3 - covered), ("SavingsPlanCoveredUsage", covered))
     ]
-    patterns = [one["pattern"] for one in cli("audit", "--json").data["resources"]]
+    patterns = [row["pattern"] for row in cli("audit", "--json").data["resources"]]
     assert patterns == ["commitment candidate"] * advised + ["covered"] * covered
 
 

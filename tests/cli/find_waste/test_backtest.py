@@ -73,7 +73,7 @@ def test_several_logs_and_windows_with_dollars_and_a_recommendation(cli, tmp_pat
     (tmp_path / "a.csv").write_text(log())
     (tmp_path / "b.csv.gz").write_bytes(gzip.compress(log().encode()))
     data = cli("backtest", "--log", "a.csv", "b.csv.gz", "--hourly", "6", "--json").data
-    assert [(one["stops"], one["regretted"]) for one in data["windows"]] == [(6, 2), (4, 0), (4, 2), (2, 0)]
+    assert [(window["stops"], window["regretted"]) for window in data["windows"]] == [(6, 2), (4, 0), (4, 2), (2, 0)]
     assert (data["recommended"], data["windows"][3]["dollars"]) == ("30m", 24)
     assert "only GPU use" in cli("backtest", "--log", "a.csv").out
 

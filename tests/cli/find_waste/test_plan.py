@@ -9,13 +9,13 @@ def test_each_type_that_fits_is_priced_in_each_way(aws, cli):
     aws.calls.writes.clear()
     data = cli(*RUN, *PLAIN, "--json").data
     assert (data["state_gb"], aws.calls.writes) == (112, [])
-    assert {one["type"] for one in data["options"]} == {"p5.48xlarge", "p4d.24xlarge", "g5.48xlarge"}
-    p4d = {one["purchase"]: one for one in data["options"] if one["type"] == "p4d.24xlarge"}
-    assert {(one["hours"], one["gpu_memory_gb"]) for one in p4d.values()} == {(100, 320)}
-    assert {purchase: one["dollars"] / 21.957642 for purchase, one in p4d.items()} == approx(
+    assert {option["type"] for option in data["options"]} == {"p5.48xlarge", "p4d.24xlarge", "g5.48xlarge"}
+    p4d = {option["purchase"]: option for option in data["options"] if option["type"] == "p4d.24xlarge"}
+    assert {(option["hours"], option["gpu_memory_gb"]) for option in p4d.values()} == {(100, 320)}
+    assert {purchase: option["dollars"] / 21.957642 for purchase, option in p4d.items()} == approx(
         {"on-demand": 100, "spot": 35, "capacity-block": 0.6 * 120, "savings-plan": 73}
     )
-    assert [one["break_even"] for one in p4d.values()] == [None, approx(0.35), approx(0.6), approx(0.73)]
+    assert [option["break_even"] for option in p4d.values()] == [None, approx(0.35), approx(0.6), approx(0.73)]
     assert data["raised_utilisation"]["saves"] == approx(data["options"][0]["dollars"] * 2 / 7)
 
 
@@ -36,7 +36,7 @@ def test_the_demo_needs_no_credentials_and_prints_every_assumption(cli, monkeypa
 
 def test_a_block_that_would_start_too_late_is_not_offered(aws, cli):
     def purchases(deadline):
-        return {one["purchase"] for one in cli(*RUN, "--deadline", deadline, "--json").data["options"]}
+        return {option["purchase"] for option in cli(*RUN, "--deadline", deadline, "--json").data["options"]}
 
     assert purchases("2027-01-14") - purchases("30h") == {"capacity-block"}
 
@@ -45,7 +45,7 @@ def test_a_price_that_is_refused_costs_only_its_rows_and_an_old_one_is_named(aws
     aws.calls.refuse("DescribeSavingsPlansOfferingRates", "AccessDeniedException")
     aws.calls.refuse("GetProducts", "AccessDeniedException")
     data = cli(*RUN, "--json").data
-    assert {one["purchase"] for one in data["options"]} == {"on-demand", "spot", "capacity-block"}
+    assert {option["purchase"] for option in data["options"]} == {"on-demand", "spot", "capacity-block"}
     assert "A Savings Plan price could not be read" in str(data["caveats"])
     assert "p5.48xlarge is not live" in str(data["caveats"])
 
@@ -54,7 +54,7 @@ def test_serving_compares_always_on_hours_and_batch(aws, cli):
     asked = ("--requests-per-day", "18k", "--reference", "a10g", "--utilisation", "100", "--json")
     data = cli("plan", "--params", "7B", *asked).data
     assert (data["state_gb"], data["options"]) == (14, [])
-    monthly = {one["mode"]: one["monthly_dollars"] for one in data["serving"]}
+    monthly = {way["mode"]: way["monthly_dollars"] for way in data["serving"]}
     on_l40s = (5 * 70 / 362 + 0.25) * 2.605
     assert monthly == approx({"always on": 1.408 * 730, "with hours": 1.408 * 365, "batch": on_l40s * 730 / 24})
 
@@ -98,5 +98,5 @@ def test_what_is_lacking_or_impossible_is_said(aws, cli):
 def test_a_large_model_gets_full_hosts_and_not_many_small_ones(aws, cli):
     typed = ("--params", "70 b", "--reference", "NVIDIA A100-80GB", "--precision", "bfloat16", "--json")
     options = cli(*RUN, *typed).data["options"]
-    assert {one["gpus"] / one["hosts"] for one in options} == {8}
+    assert {option["gpus"] / option["hosts"] for option in options} == {8}
     assert (options[0]["type"], options[0]["hosts"]) == ("p5.48xlarge", 3)

@@ -16,7 +16,7 @@ def test_it_shows_where_each_value_came_from(aws, cli):
     aws.deploy(SETTINGS)
     host = aws.host(tags={"team": "vision", "gpu-warden:idle-after": "3h"})
     data = cli("explain", host.id, "--json").data
-    found = {one["name"]: (one["value"], one["source"]) for one in data["settings"]}
+    found = {setting["name"]: (setting["value"], setting["source"]) for setting in data["settings"]}
     assert found["idle_after"] == found["stop_stuck_after"] == ("3h", "tag gpu-warden:idle-after")
     assert found["cpu_cores"] == ("4", 'policy "vision"')
     assert found["hours"] == ("Mon-Fri 08:00-20:00", 'policy "vision"')

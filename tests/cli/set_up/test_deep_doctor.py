@@ -13,7 +13,7 @@ from gpu_warden.simulator.services.hosts.machine import IDLE, Load
 @pytest.fixture
 def deep(cli):
     def checks(name):
-        return [one for one in cli("doctor", "--deep", "--json").data["checks"] if one["name"] == name]
+        return [check for check in cli("doctor", "--deep", "--json").data["checks"] if check["name"] == name]
 
     return checks
 
@@ -61,13 +61,13 @@ def test_an_hourly_background_job_matters_only_to_a_window_that_cannot_avoid_it(
     for minute in range(-420, 0, 60):
         host.work(Load(cores=1.5), aws.at(minute))
         host.work(IDLE, aws.at(minute + 5))
-    assert [one["ok"] for one in deep("idle load of box")] == [is_ok]
+    assert [check["ok"] for check in deep("idle load of box")] == [is_ok]
 
 
 @pytest.mark.parametrize(("idle_after", "busy_until"), [("30m", -45), ("never", -400)])
 def test_cpu_work_is_no_failure_if_it_is_short_or_the_host_is_never_stopped(aws, deep, idle_after, busy_until):
     aws.host(busy_until=busy_until, then=Load(cores=3), tags={"Name": "box", "gpu-warden:idle-after": idle_after})
-    assert [(one["ok"], one["note"]) for one in deep("idle load of box")] == [(True, True)]
+    assert [(check["ok"], check["note"]) for check in deep("idle load of box")] == [(True, True)]
 
 
 @pytest.mark.parametrize("more", [[], ["--profile", "other"]])
@@ -101,11 +101,11 @@ def test_a_job_that_search_lacks_fails(aws, deep, monkeypatch):
 def test_the_built_in_prices_do_not_hide_a_price_list_that_is_refused(aws, deep):
     aws.host(busy_until=999)
     aws.calls.refuse("GetProducts", "AccessDeniedException")
-    assert [one["ok"] for one in deep("price of g5.xlarge")] == [False]
+    assert [check["ok"] for check in deep("price of g5.xlarge")] == [False]
 
 
 def test_a_usage_type_that_the_price_list_spells_otherwise_is_named(aws, deep, monkeypatch):
-    monkeypatch.setattr(catalog, "SAGEMAKER_USES", [one for one in catalog.SAGEMAKER_USES if one != "Notebk:"])
+    monkeypatch.setattr(catalog, "SAGEMAKER_USES", [use for use in catalog.SAGEMAKER_USES if use != "Notebk:"])
     (check,) = deep("SageMaker prices")
     assert (check["ok"], check["found"].endswith("usage types Notebk:")) == (False, True)
 
@@ -136,7 +136,7 @@ def test_cost_explorer_is_not_paid_for_unless_it_is_turned_on(aws, deep):
 
 def test_one_refused_part_leaves_the_others(aws, cli):
     aws.calls.refuse("ListFunctions", "AccessDeniedException")
-    checks = {one["name"]: one["ok"] for one in cli("doctor", "--deep", "--json").data["checks"]}
+    checks = {check["name"]: check["ok"] for check in cli("doctor", "--deep", "--json").data["checks"]}
     assert (checks["IAM roles"], checks["SageMaker prices"]) == (False, True)
 
 

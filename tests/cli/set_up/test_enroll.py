@@ -44,7 +44,7 @@ def test_a_schedule_is_translated_from_the_table_that_is_found_or_named(aws, cli
     add_scheduler_table(aws, "old-ConfigTable-3C4D")
     assert cli("enroll", named.id, "--schedule-table", "missing", "-y").refused("ResourceNotFound")
     cli("enroll", named.id, "--schedule-table", "old-ConfigTable-3C4D", "-y")
-    assert [one.tags.get(HOURS) for one in (found, named, misspelt)] == [
+    assert [host.tags.get(HOURS) for host in (found, named, misspelt)] == [
         *["Mon-Fri 09:00-17:00 Europe/London"] * 2,
         None,
     ]

@@ -53,7 +53,7 @@ def handed_on(request, source):
 
 
 def test_connecting_stores_it_in_the_hub_alone(company, box):
-    assert [stored(one) for one in company.accounts.values()] == [WHOLE, BOT, BOT]
+    assert [stored(account) for account in company.accounts.values()] == [WHOLE, BOT, BOT]
 
 
 def test_connecting_one_spoke_leaves_it_out_and_says_so(company, cli):
@@ -101,7 +101,7 @@ def test_it_is_given_it_if_nothing_names_a_hub(company, cli, outdated):
 def test_nothing_is_stored_until_a_move_of_the_hub_is_deployed(company, cli, outdated, tmp_path):
     (tmp_path / "gpu-warden.toml").write_text(SETTINGS.replace('hub = "platform"', 'hub = "research"'))
     assert cli("connect-slack", "--all", stdin=json.dumps(WHOLE)).refused("different hubs: research, platform")
-    assert not any(SIGNING in one.calls.stand_ins["secretsmanager"].text for one in company.accounts.values())
+    assert not any(SIGNING in account.calls.stand_ins["secretsmanager"].text for account in company.accounts.values())
     assert cli("connect-slack", "--all", stdin=json.dumps(BOT)).status == 0
 
 
@@ -273,7 +273,7 @@ def test_it_stays_in_whichever_stack_is_the_hub_and_in_all_if_none_is(company, h
     for account in company.accounts.values():
         account.connect_slack(json.dumps(WHOLE))
     company.run(1)
-    assert [stored(one) for one in company.accounts.values()] == expected
+    assert [stored(account) for account in company.accounts.values()] == expected
 
 
 def test_a_spoke_that_was_never_connected_is_left_alone(company):

@@ -85,8 +85,8 @@ def _targets(selection: Selection) -> list[Target]:
     if not stack.targets:
         raise Refused("The settings list no stack.targets. Run this beside your gpu-warden.toml, or give --config.")
     named = stack.select_targets(selection.targets)
-    chosen = [one for one in named if not selection.regions or one.region in selection.regions]
-    if lacking := [region for region in selection.regions if region not in {one.region for one in chosen}]:
+    chosen = [target for target in named if not selection.regions or target.region in selection.regions]
+    if lacking := [region for region in selection.regions if region not in {target.region for target in chosen}]:
         raise Refused(f"None of those targets is in {lacking[0]}.")
     return chosen
 

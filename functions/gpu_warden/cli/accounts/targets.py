@@ -128,10 +128,10 @@ def the_one_called(selection: Selection, name: str) -> Iterator[Answers[tuple[Ru
 
     with each_stack(selection, look) as answers:
         looked = answers.by_location
-        for where, (_, one) in looked.items():
-            if isinstance(one, Refused) and not isinstance(one, NotFound):  # that stack has several
-                raise Ambiguous(answers.about(where, str(one)))
-        found = {where: (run, one) for where, (run, one) in looked.items() if isinstance(one, Resource)}
+        for where, (_, match) in looked.items():
+            if isinstance(match, Refused) and not isinstance(match, NotFound):  # that stack has several
+                raise Ambiguous(answers.about(where, str(match)))
+        found = {where: (run, match) for where, (run, match) in looked.items() if isinstance(match, Resource)}
         refuse_namesakes(name, found)
         if not found:
             lines = (answers.about(where, str(missing)) for where, (_, missing) in looked.items())
@@ -158,7 +158,7 @@ def other_targets(selection: Selection, answers: Answers[Any]) -> Iterator[Sente
     (here,) = answers.by_location
     with suppress(Unreadable):  # the command itself did not need that file
         targets = local_settings(selection.config).stack.targets
-        if others := sum((one.account, one.region) != (here.account, here.region) for one in targets):
+        if others := sum((target.account, target.region) != (here.account, here.region) for target in targets):
             words = f"This is {here.label} only. For the other {plural(others, 'target')} too, add --all."
             yield Sentence(words, "yellow")
 
@@ -171,8 +171,8 @@ def _gather(
 ) -> Answers[Value]:
     with Progress("Reading from AWS", sign_ins=len(destinations)) as progress:
         if not is_many:
-            return Answers(dict(visit(one, progress) for one in destinations))
-        results = side_by_side(destinations, lambda one: visit(one, progress))
+            return Answers(dict(visit(destination, progress) for destination in destinations))
+        results = side_by_side(destinations, lambda destination: visit(destination, progress))
     answers: dict[Any, tuple[Location, Value]] = {}
     failures = []
     for destination, result in zip(destinations, results, strict=True):

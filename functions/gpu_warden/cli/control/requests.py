@@ -109,8 +109,8 @@ def discard_snapshots(place: Place, name: str, *, yes: bool) -> None:
     host_id = _terminated(run, name)
 
     def agrees(snapshots: Sequence[Snapshot]) -> bool:
-        for one in snapshots:
-            say(f"{one.id}: {one.gigabytes:,.0f} GiB, from {one.began:%Y-%m-%d}")
+        for snapshot in snapshots:
+            say(f"{snapshot.id}: {snapshot.gigabytes:,.0f} GiB, from {snapshot.began:%Y-%m-%d}")
         what = f"{plural(len(snapshots), 'snapshot')} of {host_id}"
         return yes or typer.confirm(f"Delete {what}? It cannot be restored after that.")
 

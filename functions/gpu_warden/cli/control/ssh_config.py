@@ -69,7 +69,9 @@ def _dev_hosts(account: Account, owner: str | None) -> list[Host]:
         return own
     # Only offered, since alice@partner.example need not be the user alice.
     addresses = {owner_of(host.tags).lower() for host in hosts}
-    alike = " or ".join(f"--owner {shlex.quote(one)}" for one in sorted(addresses) if one.startswith(f"{who.lower()}@"))
+    alike = " or ".join(
+        f"--owner {shlex.quote(address)}" for address in sorted(addresses) if address.startswith(f"{who.lower()}@")
+    )
     advice = f"If an address is yours, give it: {alike}" if alike else "Name one, or give another --owner or --region."
     raise Refused(f'There is no dev host of "{who}" in {account.clients.region}. {advice}')
 

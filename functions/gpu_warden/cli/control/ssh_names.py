@@ -35,7 +35,7 @@ class KnownNames:
         self._blocks = _blocks(own / "config") + _blocks(shared / "ssh_config")
         self._ports = _values(self._blocks, "port")
         for_all = [block for block in self._blocks if "*" in block.patterns or not any(block.patterns)]
-        self._forms = {"%h", *(one for one in _values(for_all, "hostname") if "%h" in one)}
+        self._forms = {"%h", *(hostname for hostname in _values(for_all, "hostname") if "%h" in hostname)}
         self._forms |= {f"%h.{domain}" for domain in _values(for_all, "canonicaldomains")}
         self._hashes: list[str] = []
         self._patterns: set[str] = set()
@@ -45,7 +45,7 @@ class KnownNames:
         for block in self._blocks:
             self._add(_LONG_OPTION.sub("", " ".join(block.values.get("proxycommand", []))))
         files = [own / "known_hosts", own / "known_hosts2", shared / "ssh_known_hosts", shared / "ssh_known_hosts2"]
-        files += [_path(one) for one in _values(self._blocks, "userknownhostsfile", "globalknownhostsfile")]
+        files += [_path(file) for file in _values(self._blocks, "userknownhostsfile", "globalknownhostsfile")]
         for line in (line for file in files for line in _lines(file)):
             self._add(next((word for word in line.split() if not word.startswith("@")), ""))
 
@@ -74,7 +74,7 @@ class KnownNames:
 
 def _fits(name: str, patterns: Iterable[str]) -> bool:
     """A lone * says nothing about a name. An exception, as in `Host * !gate`, does."""
-    return any(fnmatchcase(name, one.removeprefix("!")) for one in patterns if one != "*")
+    return any(fnmatchcase(name, pattern.removeprefix("!")) for pattern in patterns if pattern != "*")
 
 
 def _values(blocks: Iterable[_Block], *keys: str) -> set[str]:

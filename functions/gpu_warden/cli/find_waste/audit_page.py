@@ -69,10 +69,10 @@ def unseen(audit: Audit) -> Iterator[str]:
     """Besides what was refused."""
     lines = audit.lines
     named = {
-        "The price of": [f"{one.resource.label} ({one.hours:,.1f} hours)" for one in lines if one.cost is None],
-        "The GPU use of": [one.resource.label for one in lines if one.percent is None and one.hours],
-        "A whole week of history for": [one.resource.label for one in lines if one.has_short_history],
-        "The past instance counts of": [one.resource.label for one in lines if one.is_assumed],
+        "The price of": [f"{line.resource.label} ({line.hours:,.1f} hours)" for line in lines if line.cost is None],
+        "The GPU use of": [line.resource.label for line in lines if line.percent is None and line.hours],
+        "A whole week of history for": [line.resource.label for line in lines if line.has_short_history],
+        "The past instance counts of": [line.resource.label for line in lines if line.is_assumed],
         "The cost of endpoints that were deleted in the last two weeks:": audit.deleted_endpoints,
     }
     for what, names in named.items():

@@ -83,7 +83,7 @@ def show_backtest(source: Source, windows: Sequence[str], config: Path | None, a
         for past in pasts:  # one host in memory at a time
             if past.series.points:
                 hosts += 1
-                tallies = {window: one + replay(past, window, settings) for window, one in tallies.items()}
+                tallies = {window: tally + replay(past, window, settings) for window, tally in tallies.items()}
             else:
                 left_out.append(past.name)
             progress.advance(1)

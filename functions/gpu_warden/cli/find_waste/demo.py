@@ -112,7 +112,7 @@ def _verb(entry: Entry) -> str:
 
 
 def _left_alone(aws: "SimulatedAccount") -> Iterator[LeftAlone]:
-    decisions = {one.resource.id: one for one in status(aws.as_a_person())}
+    decisions = {decision.resource.id: decision for decision in status(aws.as_a_person())}
     untagged = []
     for host in aws.deployment.instances.matching([{"Name": "instance-state-name", "Values": ["running"]}]):
         price = aws.deployment.prices.of_host(host)

@@ -102,7 +102,7 @@ def _hosts(setup: Setup) -> str:
 
 
 def _option_parts(work: Work, options: Sequence[Option]) -> Iterator[Part]:
-    for (setup, hours), purchases in groupby(options, key=lambda one: (one.setup, one.hours)):
+    for (setup, hours), purchases in groupby(options, key=lambda option: (option.setup, option.hours)):
         cards = f"{setup.gpus} {setup.hardware.model} with {setup.gpu_memory_gb:,.0f} GB"
         yield Section(f"{_hosts(setup)}: {cards}, for {hours:,.1f} hours", _OPTIONS, list(purchases))
     yield ""
@@ -114,7 +114,9 @@ def _option_parts(work: Work, options: Sequence[Option]) -> Iterator[Part]:
 
 def _raised(work: Work, best: Option) -> dict[str, float] | None:
     """On the cheapest type, on demand."""
-    goal = next((one for one in (TARGET_PERCENT / 100, HIGH_UTILISATION, 1) if one > work.utilisation + 0.001), None)
+    goal = next(
+        (share for share in (TARGET_PERCENT / 100, HIGH_UTILISATION, 1) if share > work.utilisation + 0.001), None
+    )
     if not goal:
         return None
     hours = best.hours - best.setup.hours(replace(work, utilisation=goal))
@@ -130,7 +132,7 @@ def _assumptions(work: Work, options: Sequence[Option], traffic: Traffic | None,
         yield f"It must end within {work.deadline_hours:,.1f} hours, with no time for start-up or interruptions."
     yield f"The GPUs are {work.utilisation:.0%} utilised."
     yield f"Several GPUs together reach {work.scaling_efficiency:.0%} of their combined speed."
-    if any(one.setup.hosts > 1 for one in options):
+    if any(option.setup.hosts > 1 for option in options):
         yield f"Each doubling of the hosts loses another {1 - KEPT_BY_DOUBLING:.0%}, or far more on a slow network."
     if traffic:
         each = f"{traffic.seconds_a_request:g} s of one {work.reference}"
@@ -140,7 +142,7 @@ def _assumptions(work: Work, options: Sequence[Option], traffic: Traffic | None,
 
 
 def _sources(work: Work, options: Sequence[Option], serving: Sequence[Serving]) -> list[str]:
-    shown = {work.reference, *(one.setup.hardware.model for one in options), *(one.card for one in serving)}
+    shown = {work.reference, *(option.setup.hardware.model for option in options), *(way.card for way in serving)}
     speeds = (f"{name} {card.tflops:,g} ({card.source})" for name, card in CARDS.items() if name in shown)
     return [
         f"Speed follows 16-bit TFLOPS, whatever the precision: {'; '.join(speeds)}.",
@@ -150,6 +152,6 @@ def _sources(work: Work, options: Sequence[Option], serving: Sequence[Serving]) 
 
 def _not_offered(options: Sequence[Option]) -> Iterator[str]:
     for purchase in Purchase:
-        priced = {one.setup.type for one in options if one.purchase is purchase}
-        if lacking := [name for name in dict.fromkeys(one.setup.type for one in options) if name not in priced]:
+        priced = {option.setup.type for option in options if option.purchase is purchase}
+        if lacking := [name for name in dict.fromkeys(option.setup.type for option in options) if name not in priced]:
             yield f"No {purchase} offer was found for this run on {', '.join(lacking)}."

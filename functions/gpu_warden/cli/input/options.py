@@ -144,17 +144,17 @@ def narrowed_to(values: Repeated, flag: str) -> list[str]:
 
 def with_options(build: Callable[..., object], *, demo: bool = False) -> Callable[[Command], Command]:
     """Gives a command the options of `build`. The command's first free parameter receives what that returns."""
-    shared = [one for one in signature(build).parameters.values() if demo or one.name != "demo"]
+    shared = [parameter for parameter in signature(build).parameters.values() if demo or parameter.name != "demo"]
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def run(*built: object, **given: Any) -> None:
-            command(build(**{one.name: given.pop(one.name) for one in shared}), *built, **given)
+            command(build(**{parameter.name: given.pop(parameter.name) for parameter in shared}), *built, **given)
 
         _, *own = signature(command).parameters.values()
-        parameters = [one.replace(kind=Parameter.KEYWORD_ONLY) for one in (*own, *shared)]
+        parameters = [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in (*own, *shared)]
         run.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {one.name: one.annotation for one in parameters}
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
 
     return decorate

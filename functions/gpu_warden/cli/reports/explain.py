@@ -137,8 +137,8 @@ def _data(why: Explanation) -> dict[str, Any]:
         "settings": records(_SETTINGS, why.settings),
         "history": records(fields("at", "event", "reason", "evidence"), why.history),
         "copies": [
-            {"address": one.address, "bytes": one.size, "made": one.made, "is_waiting": not one.done_at}
-            for one in why.copies
+            {"address": copy.address, "bytes": copy.size, "made": copy.made, "is_waiting": not copy.done_at}
+            for copy in why.copies
         ],
         "would_be": would_be_data(why.savings),
     }

@@ -47,7 +47,7 @@ def show_showback(selection: Selection, month: str | None, by: str | None, forma
     with each_stack(selection, read, demo_minute=WHOLE_DEMO) as read_from:
         first, _ = next(iter(read_from.by_location.values()))
         answers = read_from.map(lambda answer: answer[1])
-    gaps = [answers.about(where, gap) for where, one in answers.by_location.items() for gap in one.gaps]
+    gaps = [answers.about(where, gap) for where, showback in answers.by_location.items() for gap in showback.gaps]
     overall = _overall(answers, first, by)
     rows = sections.groups(answers, by, subtotals={}) if by else sections.resources(answers, "By resource")
     report = Report(
@@ -119,23 +119,23 @@ def _page(answers: Answers[Showback], overall: _Overall, gaps: list[str], *, sim
 
 
 def _headline(answers: Answers[Showback], month: date, total: Charges) -> str:
-    if all(one.start == one.end for one in answers.by_location.values()):
+    if all(showback.start == showback.end for showback in answers.by_location.values()):
         return f"{month:%B %Y}: the usage record has none of it."
-    end = max(one.end for one in answers.by_location.values())
+    end = max(showback.end for showback in answers.by_location.values())
     so_far = f", up to {end:%d %B %H:%M} UTC" if end < midnight(next_month(month)) else ""
     hours = f"{total.gpu_hours:,.0f} GPU-hours, of which {total.idle_gpu_hours:,.0f} were idle"
     return f"{month:%B %Y}{so_far}: {money(total.known_effective_cost)} ({total.basis}) for {hours}."
 
 
 def _missing(answers: Answers[Showback]) -> Iterator[str]:
-    for where, one in answers.by_location.items():
-        if one.missing_days:
-            days = f"{plural(len(one.missing_days), 'day')}, {', '.join(date_ranges(one.missing_days))}"
+    for where, showback in answers.by_location.items():
+        if showback.missing_days:
+            days = f"{plural(len(showback.missing_days), 'day')}, {', '.join(date_ranges(showback.missing_days))}"
             yield answers.about(where, f"Missing: {days}. The usage record had not begun.")
-        if one.began:
-            began = f"The record began on {one.began:%Y-%m-%d at %H:%M} UTC."
+        if showback.began:
+            began = f"The record began on {showback.began:%Y-%m-%d at %H:%M} UTC."
             yield answers.about(where, f"{began} That day may lack what had ended before.")
-        for (start, end), meters in one.breaks.items():
+        for (start, end), meters in showback.breaks.items():
             when = f"from about {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC"
             effect = (
                 "Anything that both started and ended in that time is missing, and the rest may count as unchanged."
@@ -149,12 +149,12 @@ def _notes(answers: Answers[Showback], total: Charges) -> Iterator[str]:
     if total.unmeasured_gpu_hours:
         yield f"{total.unmeasured_gpu_hours:,.0f} GPU-hours have no readings, so they are neither idle nor busy."
     yield "On a busy host, an idle GPU counts as idle only if the host sends metrics for each GPU."
-    for where, one in answers.by_location.items():
-        if not one.has_bills:
+    for where, showback in answers.by_location.items():
+        if not showback.has_bills:
             advice = "To include commitments and discounts, set digest.cost_explorer = true."
-            why = "Cost Explorer has given no bill for these days." if one.reads_bills else advice
+            why = "Cost Explorer has given no bill for these days." if showback.reads_bills else advice
             yield answers.about(where, f"All costs are list prices. {why}")
-    if any(one.has_bills for one in answers.by_location.values()):
+    if any(showback.has_bills for showback in answers.by_location.values()):
         yield "Effective cost is amortised, after discounts. The last two days stay at list price until AWS has them."
         yield "Avoided cost is a range, since a stop saves nothing while the commitment that it frees goes unused."
     yield "Avoided cost is what gpu-warden's stops and scaling saved. Its own cost is not subtracted."

@@ -87,8 +87,8 @@ def _data(answers: Answers[StackStatus], resources: Section, problems: list[str]
         for where, stack in answers.by_location.items()
     ]
     return {
-        "paused": all(one["paused"] for one in targets),
-        "dry_run": all(one["dry_run"] for one in targets),
+        "paused": all(target["paused"] for target in targets),
+        "dry_run": all(target["dry_run"] for target in targets),
         "resources": resources,
         "targets": targets,
         "unread": [*answers.failures, *problems],
@@ -97,6 +97,6 @@ def _data(answers: Answers[StackStatus], resources: Section, problems: list[str]
 
 def _pauses(stack: StackStatus) -> list[dict[str, Any]]:
     return [
-        {"only": f"{scope}s" if scope else None, "by": one.by, "since": one.at, "until": one.until}
-        for scope, one in stack.pauses.items()
+        {"only": f"{scope}s" if scope else None, "by": pause.by, "since": pause.at, "until": pause.until}
+        for scope, pause in stack.pauses.items()
     ]

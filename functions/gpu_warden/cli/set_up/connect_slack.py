@@ -29,7 +29,7 @@ def store_slack(selection: Selection) -> int:
     credentials = parse_credentials(_asked() if sys.stdin.isatty() else sys.stdin.read(LONGEST_SECRET))
     spokes = _spokes(selection, deployments.values()) if credentials.signing_secret else []
     # First, so that a typo cannot replace what works.
-    send_test_message(Slack(credentials), "; ".join(one.location for one in deployments.values()))
+    send_test_message(Slack(credentials), "; ".join(deployment.location for deployment in deployments.values()))
     given = json.dumps({key: value for key, value in asdict(credentials).items() if value})
 
     def store(deployment: Deployment) -> None:
@@ -48,7 +48,7 @@ def store_slack(selection: Selection) -> int:
             warn(f"{location.label} has no buttons until it is deployed again: make deploy TARGET={location.label}")
     if len(spokes) == len(deployments):
         warn("The signing secret was not stored, since only the hub keeps it. To connect the hub too, add --all.")
-    if credentials.signing_secret and not all(one.settings.slack.app for one in deployments.values()):
+    if credentials.signing_secret and not all(deployment.settings.slack.app for deployment in deployments.values()):
         warn("Buttons will not work until slack.app = true is deployed, and the app points at the stack's URL.")
     return answers.finish(refusals)
 
@@ -56,7 +56,7 @@ def store_slack(selection: Selection) -> int:
 def _spokes(selection: Selection, deployments: Collection[Deployment]) -> list[Deployment]:
     """Those that have a hub, and are not that hub. A stack that awaits a deployment may not know it yet."""
     local = [] if selection.demo else [local_settings(selection.config)]
-    stacks = [settings.stack for settings in (*local, *(one.settings for one in deployments))]
+    stacks = [settings.stack for settings in (*local, *(deployment.settings for deployment in deployments))]
     named = (stack.hub_target for stack in stacks)
     hubs = {(hub.account, hub.region): hub.label for hub in named if hub}
     if len(hubs) > 1:
@@ -64,8 +64,14 @@ def _spokes(selection: Selection, deployments: Collection[Deployment]) -> list[D
             f"Nothing was stored, since the settings and the stacks name different hubs: {', '.join(hubs.values())}."
             " Deploy every target first: make deploy"
         )
-    joined = {(one.account, one.region) for stack in stacks if stack.hub for one in stack.targets} - hubs.keys()
-    return [one for one in deployments if one.is_spoke or (one.account_id, one.clients.region) in joined]
+    joined = {
+        (target.account, target.region) for stack in stacks if stack.hub for target in stack.targets
+    } - hubs.keys()
+    return [
+        deployment
+        for deployment in deployments
+        if deployment.is_spoke or (deployment.account_id, deployment.clients.region) in joined
+    ]
 
 
 def _asked() -> str:

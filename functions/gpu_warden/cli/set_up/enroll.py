@@ -70,7 +70,7 @@ def _print_terraform(plans: Sequence[Enrolment]) -> None:
         tags = {key: value for key, value in {**resource.tags, **plan.tags}.items() if is_ours(key)}
         say(f"# {resource.label} ({resource.id}): add these to its tags. {plan.note}".strip())
         print("tags = {")
-        for key in (one for one in tags if one not in _SET_WHILE_RUNNING):
+        for key in (name for name in tags if name not in _SET_WHILE_RUNNING):
             print(f"  {_hcl(key)} = {_hcl(tags[key])}")
         print("}\n")
     print('# In provider "aws", so that Terraform leaves alone the tags that are set later:')
