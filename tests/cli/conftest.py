@@ -39,4 +39,4 @@ def cli(capsys, monkeypatch, tmp_path):
 @pytest.fixture
 def narrow(monkeypatch):
     """Output is laid out as for a terminal of 80 columns."""
-    monkeypatch.setattr("gpu_warden.cli.render.terminal.PIPED_WIDTH", 80)
+    monkeypatch.setattr("gpu_warden.cli.render.output.PIPED_WIDTH", 80)

@@ -68,6 +68,13 @@ def test_credentials_for_another_account_change_nothing(company, cli, tmp_path):
     assert (result.refused(f"are for account {IDS[0]}, not {IDS[1]}"), paused(company)) == (True, [])
 
 
+def test_doctor_keeps_the_cause_apart_from_the_fix_when_no_account_answers(company, cli, tmp_path):
+    (tmp_path / "wrong.toml").write_text(SETTINGS.replace('profile = "lab"', 'profile = "platform"'))
+    (check,) = cli("doctor", "--target", "research", "--config", "wrong.toml", "--json").data["checks"]
+    assert check["found"] == f"research: The credentials are for account {IDS[0]}, not {IDS[1]}."
+    assert check["fix"] == "Check its profile."
+
+
 def test_snooze_refuses_to_choose_between_namesakes(company, boxes, cli):
     assert cli("snooze", "box", "4h", "--all").refused("in platform and research and product")
     assert "research: box is snoozed" in cli("snooze", "box", "4h", "--target", "research").out

@@ -145,7 +145,8 @@ def test_savings_by_team_end_at_the_restart_or_after_72_hours(aws, cli):
     aws.wait(5 * DAY.total_seconds() / 60)
     data = cli("savings", "--since", "2027-01-12", "--by", "team", "--json").data
     dollars = {group["name"]: group["dollars"] for group in data["groups"]}
-    assert dollars == pytest.approx({"": 72 * 55.04, "vision": 2 * 1.006, "speech": 0}, abs=0.01)
+    assert dollars == pytest.approx({"": 72 * 55.04, "vision": 2 * 1.006, "speech": None}, abs=0.01)
+    assert data["targets"][0]["groups"] == data["groups"]
     assert data["unpriced_hours"] == pytest.approx(72)
     assert data["net"] == pytest.approx(data["gross"] - data["own_cost"])
     assert 1 < data["own_cost"] < 4
@@ -173,7 +174,9 @@ def test_a_mistake_is_one_line(aws, cli, arguments, why):
 def test_the_stack_is_found_by_its_parameter(aws, cli):
     del os.environ["GPU_WARDEN_TABLE"]
     assert cli("status").refused("There is no stack in us-east-1")
-    assert cli("doctor", "--json").data["checks"][0]["fix"].startswith("Run `make deploy`")
+    (check,) = cli("doctor", "--json").data["checks"]
+    assert check["found"] == "There is no stack in us-east-1."
+    assert check["fix"].startswith("Run `make deploy`")
     value = json.dumps({"table": TABLE, "settings": {"dry_run": True}})
     aws.session.client("ssm").put_parameter(Name=PARAMETER, Value=value, Type="String")
     assert cli("status", "--json").data["dry_run"]
@@ -224,7 +227,7 @@ def test_explain_knows_terminated_and_untagged_hosts_by_name_and_promises_no_sto
 
 
 def test_a_narrow_terminal_drops_columns_rather_than_break_words(aws, cli, monkeypatch):
-    monkeypatch.setattr("gpu_warden.cli.render.terminal.PIPED_WIDTH", 80)
+    monkeypatch.setattr("gpu_warden.cli.render.output.PIPED_WIDTH", 80)
     host = aws.host("dev", "p4d.24xlarge", tags={"Name": "long-host-name"})
     assert f"long-host-name  {host.id}" in cli("status").out
     assert "long-host-name  p4d.24xlarge" in cli("audit").out

@@ -105,6 +105,15 @@ def test_the_csv_has_the_columns_of_the_json_and_then_the_tag(aws, cli):
     assert cli("audit", "--csv").out.splitlines()[0].split(",") == [*resource, "team"]
 
 
+@pytest.mark.parametrize("tag", ["account", "name", "type"])
+def test_a_tag_named_like_a_column_of_the_csv_gets_a_heading_of_its_own(aws, cli, tag):
+    aws.host(None, tags={tag: "ours"})
+    headings, row = csv.reader(io.StringIO(cli("audit", "--csv", "--by", tag).out))
+    assert len(set(headings)) == len(headings)
+    assert headings[-1] == f"tag:{tag}"
+    assert row[-1] == "ours"
+
+
 def test_a_refused_part_is_named_and_hides_no_other(aws, cli):
     aws.host(None)
     aws.calls.refuse("ListEndpoints", "AccessDeniedException")

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from gpu_warden.cli.find_waste.demo import SHORT_REASONS
 from gpu_warden.demo.nightly import OUTGROWN
 
 
@@ -48,6 +49,8 @@ def test_the_full_demo_tells_an_evening_a_night_and_a_morning(cli):
     ):
         assert re.search(line, result.out), line
     assert "crashed-run was terminated" not in result.out
+    for (name, _), beginning in SHORT_REASONS.items():
+        assert re.search(rf"{name} +\w+ +{beginning}\b", result.out), beginning
 
 
 def test_the_jobs_story_names_exactly_two_regions_in_each_service(cli):

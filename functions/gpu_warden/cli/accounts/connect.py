@@ -11,7 +11,7 @@ import boto3
 
 from gpu_warden import __version__
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, Clients
+from gpu_warden.aws.clients import Clients
 from gpu_warden.aws.names import SECRET
 from gpu_warden.aws.parameters import read_published
 from gpu_warden.aws.sessions import new_session
@@ -24,6 +24,7 @@ from gpu_warden.log import log
 from gpu_warden.store.settings_file import SettingsFile, public_holidays
 
 from ..input.options import Place
+from ..render.errors import Failed, Failure
 from ..render.progress import Progress
 
 if TYPE_CHECKING:
@@ -71,20 +72,17 @@ def find_deployment(aws: boto3.Session, *, by_environment: bool = True) -> Deplo
     """The functions' own variables, where they are set, name one deployment without the stack's parameter."""
     if by_environment and (table := os.environ.get("GPU_WARDEN_TABLE")):
         settings = SettingsFile.read(os.environ.get("GPU_WARDEN_CONFIG")).settings
-        return Deployment(
-            settings=settings,
-            session=aws,
-            account_id=Clients(aws).account_id(),
-            table=table,
-            secret=os.environ.get("GPU_WARDEN_SLACK_SECRET", SECRET),
-        )
+        secret = os.environ.get("GPU_WARDEN_SLACK_SECRET", SECRET)
+        account_id = Clients(aws).account_id()
+        return Deployment(settings=settings, session=aws, account_id=account_id, table=table, secret=secret)
     if not (found := read_published(Clients(aws))):
-        raise Refused(f"There is no stack in {aws.region_name}. Run `make deploy`, or give another --region.")
+        advice = "Run `make deploy`, or give another --region."
+        raise Failed(Failure(f"There is no stack in {aws.region_name}.", advice))
     try:
         settings = checked_settings(found.settings, public_holidays)
     except Unreadable as cause:
         versions = f"This command's version is {__version__}, and the stack's is {found.release or 'unknown'}"
-        raise Refused(f"{versions}; upgrade the older one. {' '.join(str(cause).split())}") from None
+        raise Failed(Failure(f"{versions}; upgrade the older one.", " ".join(str(cause).split()))) from None
     return Deployment(
         settings=settings,
         session=aws,
@@ -93,11 +91,3 @@ def find_deployment(aws: boto3.Session, *, by_environment: bool = True) -> Deplo
         secret=SECRET,
         release=found.release,
     )
-
-
-def stack_in(account: Account, *, by_environment: bool) -> Deployment | None:
-    """For commands that need no stack, nor the right to read one, but know more where they have both."""
-    try:
-        return find_deployment(account.clients.session, by_environment=by_environment)
-    except (*FAILURES, Refused):
-        return None

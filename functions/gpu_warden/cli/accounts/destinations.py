@@ -15,6 +15,7 @@ from gpu_warden.core.units import format_label
 from gpu_warden.operations.audit.auditor import READ_ACTIONS
 
 from ..input.options import Place, Selection
+from ..render.errors import Failed, Failure
 from ..render.report import Column, record
 from .connect import local_settings, session
 
@@ -45,32 +46,17 @@ class Destination:
 
     def location(self, account_id: str, region: str) -> Location:
         if self.account and account_id != self.account:
-            raise Refused(f"The credentials are for account {account_id}, not {self.account}. Check its profile.")
+            cause = f"The credentials are for account {account_id}, not {self.account}."
+            raise Failed(Failure(cause, "Check its profile."))
         return Location(account=account_id, region=region, name=self.name)
-
-
-def is_one_place(selection: Selection) -> bool:
-    return not names_targets(selection) and len(selection.profiles) < 2 and len(selection.regions) < 2
-
-
-def names_targets(selection: Selection) -> bool:
-    return selection.all_targets or bool(selection.targets)
 
 
 def destinations_of(selection: Selection) -> list[Destination]:
     if selection.demo:
         return [Destination("demo", partial(session, Place()))]
-    if names_targets(selection):
+    if selection.names_targets:
         usual_profile = _only_profile(selection)
-        return [
-            Destination(
-                label=target.label,
-                sign_in=partial(session, Place(target.profile or usual_profile, target.region)),
-                account=target.account,
-                name=target.name,
-            )
-            for target in _targets(selection)
-        ]
+        return [_destination_of(target, usual_profile) for target in _targets(selection)]
     profiles: Sequence[str | None] = selection.profiles or [None]
     regions: Sequence[str | None] = selection.regions or [None]
     return [
@@ -80,10 +66,16 @@ def destinations_of(selection: Selection) -> list[Destination]:
     ]
 
 
+def _destination_of(target: Target, usual_profile: str | None) -> Destination:
+    place = Place(target.profile or usual_profile, target.region)
+    return Destination(target.label, partial(session, place), target.account, target.name)
+
+
 def _targets(selection: Selection) -> list[Target]:
     stack = local_settings(selection.config).stack
     if not stack.targets:
-        raise Refused("The settings list no stack.targets. Run this beside your gpu-warden.toml, or give --config.")
+        advice = "Run this beside your gpu-warden.toml, or give --config."
+        raise Failed(Failure("The settings list no stack.targets.", advice))
     named = stack.select_targets(selection.targets)
     chosen = [target for target in named if not selection.regions or target.region in selection.regions]
     if lacking := [region for region in selection.regions if region not in {target.region for target in chosen}]:
@@ -98,7 +90,7 @@ def _only_profile(selection: Selection) -> str | None:
 
 
 def accounts_of_organisation(selection: Selection, role: str) -> list[Destination]:
-    if selection.demo or names_targets(selection):
+    if selection.demo or selection.names_targets:
         raise Refused("--org finds the accounts itself, so it takes none of --all, --target and --demo.")
     profile = _only_profile(selection)
     home = Clients(session(Place(profile, next(iter(selection.regions), None))))
@@ -114,12 +106,7 @@ def accounts_of_organisation(selection: Selection, role: str) -> list[Destinatio
         return new_session(**credentials, region_name=region)
 
     return [
-        Destination(
-            label=f"{name} ({account_id}) in {region}",
-            sign_in=partial(sign_in, account_id, region),
-            account=account_id,
-            name=name,
-        )
+        Destination(f"{name} ({account_id}) in {region}", partial(sign_in, account_id, region), account_id, name)
         for account_id, name in active_accounts(home)
         for region in selection.regions or [home.region]
     ]

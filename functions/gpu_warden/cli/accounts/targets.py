@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from botocore.exceptions import NoRegionError
 
 from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import FAILURES
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import Resource
@@ -15,28 +16,20 @@ from gpu_warden.core.settings import Settings
 from gpu_warden.core.units import plural
 from gpu_warden.engine.fan_out import side_by_side
 from gpu_warden.engine.run import Run
+from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.shared.find import Ambiguous, NotFound, find
 
 from ..input.options import Selection
-from ..render.errors import explained
+from ..render.errors import Failed, Failure, failures_in
 from ..render.output import warn
 from ..render.progress import Progress
 from ..render.report import Column, Sentence
-from ..render.terminal import print_parts
 from .connect import find_deployment, local_settings, simulated
-from .destinations import Destination, Location, accounts_of_organisation, destinations_of, names_targets
+from .destinations import Destination, Location, accounts_of_organisation, destinations_of
 
 Value = TypeVar("Value")
 Changed = TypeVar("Changed")
 ALL = Location(account="all", region="all", name="all")  # where a subtotal over all accounts is
-
-
-class Located(Protocol):
-    @property
-    def account(self) -> str: ...
-
-    @property
-    def region(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -56,16 +49,16 @@ class Answers(Generic[Value]):
         names = {(where.account, where.region): where.name for where in (*self.by_location, ALL)}
         given = {where.name for where in self.by_location} - {""}
         drop = drop if len(given) == len(self.by_location) else 0  # only if the names tell all the places apart
-        target = Column[Located]("", "Target", value=lambda where: names[where.account, where.region])
-        columns: list[Column[Located]] = [
+        target = Column[Location]("", "Target", value=lambda where: names[where.account, where.region])
+        columns: list[Column[Any]] = [
             *([target] if given else []),
             Column("", "Account", value=lambda where: where.account, drop=drop),
             Column("", "Region", value=lambda where: where.region, drop=drop),
         ]
         return [column.within(attribute) for column in columns] if attribute else columns
 
-    def cells(self, thing: Located) -> list[str]:
-        return [column.read(thing) for column in self.columns()]
+    def cells(self, resource: Resource) -> list[str]:
+        return [column.read(resource) for column in self.columns()]
 
     def about(self, location: Location, words: str) -> str:
         return f"{location.label}: {words}" if self.is_many else words
@@ -81,26 +74,22 @@ class Answers(Generic[Value]):
 def each_stack(selection: Selection, work: Callable[[Run], Value], demo_minute: int = 60) -> Iterator[Answers[Value]]:
     def visit(destination: Destination, progress: Progress) -> tuple[Location, Value]:
         with progress.signing_in():
-            deployment = find_deployment(destination.sign_in(), by_environment=not is_many)
+            deployment = find_deployment(destination.sign_in(), by_environment=not selection.is_many)
         location = destination.location(deployment.account_id, deployment.clients.region)
         name = location.name or (deployment.target.name if deployment.target else "")
         return location._replace(name=name), work(Run.for_command(deployment))
 
     with simulated(demo_minute) if selection.demo else nullcontext():
-        destinations = destinations_of(selection)
-        is_many = names_targets(selection) or len(destinations) > 1
-        yield _gather(destinations, visit, is_many=is_many)
+        yield _gather(destinations_of(selection), visit, is_many=selection.is_many)
 
 
 def each_account(
     selection: Selection,
     settings: Settings,
     work: Callable[[Account, Location, Progress], Value],
-    *,
     role: str | None = None,
-    with_jobs: bool = False,
 ) -> Answers[Value]:
-    """For commands that need no stack. With `role`, the accounts are those of the caller's organisation."""
+    """Runs work that needs no stack. With `role`, the accounts are those of the caller's organisation."""
 
     def visit(destination: Destination, progress: Progress) -> tuple[Location, Value]:
         with progress.signing_in():
@@ -110,15 +99,29 @@ def each_account(
             location = destination.location(account.clients.account_id(), account.clients.region)
         return location, work(account, location, progress)
 
+    destinations = accounts_of_organisation(selection, role) if role else destinations_of(selection)
+    return _gather(destinations, visit, is_many=selection.is_many or bool(role))
+
+
+def each_auditor(
+    selection: Selection, work: Callable[[Auditor], Value], *, role: str | None = None, with_jobs: bool
+) -> Answers[Value]:
+    """An auditor needs no stack, nor the right to read one, but knows more where it has both."""
+
+    def audit(account: Account, location: Location, progress: Progress) -> Value:
+        stack = None
+        with suppress(*FAILURES, Refused):
+            stack = find_deployment(account.clients.session, by_environment=not (selection.is_many or role))
+        return work(Auditor(account, progress.advance, account_id=location.account, stack=stack))
+
+    settings = local_settings(selection.config)
     with simulated(with_jobs=with_jobs) if selection.demo else nullcontext():
-        destinations = accounts_of_organisation(selection, role) if role else destinations_of(selection)
-        is_many = bool(role) or names_targets(selection) or len(destinations) > 1
-        return _gather(destinations, visit, is_many=is_many)
+        return each_account(selection, settings, audit, role)
 
 
 @contextmanager
-def the_one_called(selection: Selection, name: str) -> Iterator[Answers[tuple[Run, Resource]]]:
-    """Its one answer is from the stack that has the resource. Namesakes are refused, not chosen between."""
+def find_by_name(selection: Selection, name: str) -> Iterator[Answers[tuple[Run, Resource]]]:
+    """Yields one answer, from the stack that has the resource. Namesakes are refused, not chosen between."""
 
     def look(run: Run) -> tuple[Run, Resource | Refused]:
         try:
@@ -147,10 +150,6 @@ def refuse_namesakes(name: str, found_in: Collection[Location]) -> None:
         raise Ambiguous(f"The name {name} is in {labels}. Give its id, or choose with --target or --profile.")
 
 
-def mention_other_targets(selection: Selection, answers: Answers[Any]) -> None:
-    print_parts(other_targets(selection, answers))
-
-
 def other_targets(selection: Selection, answers: Answers[Any]) -> Iterator[Sentence]:
     """Whoever forgets --all must not think that the whole company is meant."""
     if answers.is_many or selection.demo:
@@ -164,22 +163,19 @@ def other_targets(selection: Selection, answers: Answers[Any]) -> Iterator[Sente
 
 
 def _gather(
-    destinations: Sequence[Destination],
-    visit: Callable[[Destination, Progress], tuple[Location, Value]],
-    *,
-    is_many: bool,
+    destinations: Sequence[Destination], visit: Callable[[Destination, Progress], tuple[Location, Value]], is_many: bool
 ) -> Answers[Value]:
     with Progress("Reading from AWS", sign_ins=len(destinations)) as progress:
         if not is_many:
             return Answers(dict(visit(destination, progress) for destination in destinations))
         results = side_by_side(destinations, lambda destination: visit(destination, progress))
     answers: dict[Any, tuple[Location, Value]] = {}
-    failures = []
+    failures: list[Failure] = []
     for destination, result in zip(destinations, results, strict=True):
         if isinstance(result, BaseException):
-            failures.append(f"{destination.label}: {explained(result)}")
+            failures += [Failure(f"{destination.label}: {cause}", advice) for cause, advice in failures_in(result)]
         else:  # two profiles for one account must not count its money twice
             answers.setdefault((result[0].account, result[0].region), result)
     if not answers:
-        raise Refused("\n".join(failures))
-    return Answers(by_location=dict(answers.values()), failures=failures, is_many=True)
+        raise Failed(*failures)
+    return Answers(by_location=dict(answers.values()), failures=list(map(str, failures)), is_many=True)

@@ -7,7 +7,6 @@ from typer import Argument, BadParameter, Option, Typer
 
 from ..input.options import (
     AsJson,
-    Only,
     Place,
     Repeated,
     ResourceName,
@@ -21,13 +20,11 @@ from ..input.options import (
 
 commands = Typer()
 
-ViaOption = Annotated[
-    Via,
-    Option(
-        case_sensitive=False,
-        help="ssm: through Session Manager. direct: to its public address, or else its private one.",
-    ),
+Only = Annotated[
+    Repeated, Option(metavar="KIND", help="hosts, endpoints, notebooks, jobs or workloads. Repeat it for several.")
 ]
+_WAYS = "ssm: through Session Manager. direct: to its public address, or else its private one."
+ViaOption = Annotated[Via, Option(case_sensitive=False, help=_WAYS)]
 
 
 @commands.command()

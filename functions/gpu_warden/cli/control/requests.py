@@ -22,17 +22,17 @@ from gpu_warden.operations.control.snooze import LONGEST_SNOOZE, confirmation, s
 from gpu_warden.operations.shared.find import NotFound, find, find_host
 
 from ..accounts.connect import caller, find_deployment, session
-from ..accounts.targets import each_stack, mention_other_targets, the_one_called
+from ..accounts.targets import each_stack, find_by_name, other_targets
 from ..input.options import Place, Selection
-from ..render.json import print_json
-from ..render.output import say, warn
+from ..render.data import print_json
+from ..render.output import print_parts, say, warn
 
 
 def set_snooze(selection: Selection, name: str, duration: str) -> int:
     advice = f"For a date, use the tag {SNOOZE_UNTIL}, or in Kubernetes the annotation gpu-warden/snooze-until."
     with validating(f'"{duration}"', advice):
         span = parse_duration(duration, timedelta(0), LONGEST_SNOOZE)
-    with the_one_called(selection, name) as answers:
+    with find_by_name(selection, name) as answers:
         ((location, (run, resource)),) = answers.by_location.items()
         until = snooze(run.deployment, resource, now() + span, caller(run.deployment), may_shorten=True)
         done = confirmation(run.deployment, resource, until) if span else f"The snooze of {resource.label} has ended."
@@ -72,7 +72,7 @@ def _switch(selection: Selection, change: Callable[[Deployment], list[str]], not
     if answers.is_many:
         done = len(answers.by_location)
         say(f"Done in {done} of {plural(done + len(answers.failures), 'stack')}.", "bold")
-    mention_other_targets(selection, answers)
+    print_parts(other_targets(selection, answers))
     return answers.finish()
 
 
@@ -81,9 +81,8 @@ def relaunch(place: Place, name: str, as_json: bool) -> None:
     old_id = _terminated(run, name)
     new_id, blueprint, has_local_files, label, failed = restore(run.deployment, old_id, caller(run.deployment))
     if failed:
-        warn(
-            f"{', '.join(failed)} failed, so the earlier snapshots are used. They may lack the host's very last writes."
-        )
+        names = ", ".join(failed)
+        warn(f"{names} failed, so the earlier snapshots are used. They may lack the host's very last writes.")
     if as_json:
         print_json({"id": new_id, "restored_from": old_id, "volumes_to_attach": blueprint.surviving_volumes})
     tell = warn if as_json else say
@@ -119,7 +118,7 @@ def discard_snapshots(place: Place, name: str, *, yes: bool) -> None:
 
 
 def _terminated(run: Run, name: str) -> str:
-    """The id of a host that we terminated, or else of a live one by that name."""
+    """Returns the id of a host that we terminated, or else of a live one by that name."""
     if INSTANCE_ID.fullmatch(wanted := name.strip().lower()):
         return wanted
     try:

@@ -1,4 +1,4 @@
-"""`ssh-config`."""
+"""`ssh-config` prints a block for each host, whose ProxyCommand starts it."""
 
 import re
 import shlex
@@ -77,7 +77,7 @@ def _dev_hosts(account: Account, owner: str | None) -> list[Host]:
 
 
 def _own_name(account: Account) -> str:
-    """The name of the IAM user, or of the role's session."""
+    """Returns the name of the IAM user, or of the role's session."""
     return caller(account).rpartition("/")[2]
 
 
@@ -112,7 +112,7 @@ def _free_aliases(hosts: Sequence[Host]) -> list[str]:
 
 
 def _alias(host: Host) -> str:
-    """With no dot, so that a host which someone names github.com takes nothing over."""
+    """An alias has no dot, so that a host which someone names github.com takes nothing over."""
     return re.sub(r"[^A-Za-z0-9_]+", "-", host.tags.get("Name", "")).strip("-") or host.id
 
 

@@ -50,7 +50,7 @@ class KnownNames:
             self._add(next((word for word in line.split() if not word.startswith("@")), ""))
 
     def has(self, name: str, host_id: str) -> bool:
-        """Whether the name means anything but that host."""
+        """Returns whether the name means anything but that host."""
         name = name.lower()
         if _NUMBER.fullmatch(name) or INSTANCE_ID.fullmatch(name):
             return True
@@ -103,7 +103,7 @@ def _blocks(config: Path) -> list[_Block]:
 
 
 def _settings(file: Path, folder: Path, seen: set[str]) -> Iterator[tuple[str, list[str]]]:
-    """With those of the files that it includes, each file once."""
+    """Yields the settings of a file and of those that it includes, each file once."""
     if os.path.realpath(file) in seen:
         return
     seen.add(os.path.realpath(file))

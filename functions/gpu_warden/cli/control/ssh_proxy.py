@@ -30,6 +30,7 @@ from .start import start_or_refuse
 COOL_DOWN = 15 * MINUTE
 STARTING = 10 * MINUTE
 BOOTING = 10 * MINUTE
+SSM_TOOLS = {"aws": "the AWS CLI", "session-manager-plugin": "the Session Manager plugin of the AWS CLI"}
 Reached = TypeVar("Reached")
 
 
@@ -72,10 +73,7 @@ def _check_cool_down(account: Account, host: Host) -> None:
 
 
 def _check_tools() -> None:
-    for tool, name in {
-        "aws": "the AWS CLI",
-        "session-manager-plugin": "the Session Manager plugin of the AWS CLI",
-    }.items():
+    for tool, name in SSM_TOOLS.items():
         if not shutil.which(tool):
             raise Refused(f"`{tool}` is not in the PATH. Install {name}, or use `gpu-warden ssh-config --via direct`.")
 

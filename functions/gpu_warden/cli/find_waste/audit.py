@@ -1,60 +1,53 @@
-"""`audit`: reading each account and region, and the terminal's view of the result."""
+"""`audit` reads each account and region, and shows the result on the terminal or as one HTML page."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from gpu_warden.aws.account import Account
 from gpu_warden.core.money.audit import Audit, Line
 from gpu_warden.core.money.commitments import LIST_PRICE
-from gpu_warden.core.units import DAY, plural
+from gpu_warden.core.money.usage import WEEK
+from gpu_warden.core.units import DAY, HOUR, plural, some_of
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.jobs import JobReport, report_jobs
 
-from ..accounts.connect import local_settings, stack_in
-from ..accounts.destinations import Location, is_one_place
-from ..accounts.targets import Answers, each_account
+from ..accounts.targets import Answers, each_auditor
 from ..input.options import Formats, Selection
 from ..render import render
-from ..render.columns import whole_dollars
-from ..render.progress import Progress
-from ..render.report import Part, Report, Section, Sentence, record
-from . import audit_page as page
+from ..render.columns import money, whole_dollars
+from ..render.report import Page, Part, Report, Section, Sentence, record
 from . import audit_sections as sections
+from .jobs import pods_section, problems_of, tasks_section
 
 JOBS_SPAN = 30 * DAY
+MOST_HEAT_ROWS = 60
+MOST_NAMED = 10
+_NEVER_SEEN = (
+    "Hosts without GPU metrics that were terminated, unless a stack recorded them; and earlier types of resized hosts.",
+    "Notebooks and HyperPod nodes before their latest start, and what training plans or Capacity Blocks really cost.",
+    "SageMaker training jobs, which the jobs command covers; transform jobs; traffic; and the disks of running hosts.",
+)
 
 
-class AuditOptions(NamedTuple):
-    by: str
-    required: Sequence[str]
-    formats: Formats
+def show_audit(selection: Selection, role: str | None, by: str | None, require: Sequence[str], formats: Formats) -> int:
+    def read(auditor: Auditor) -> tuple[Audit, JobReport]:
+        audit = auditor.everything()
+        return audit, report_jobs(auditor, auditor.end - JOBS_SPAN) if formats.html else JobReport([], [])
 
-
-def show_audit(selection: Selection, role: str | None, wanted: AuditOptions) -> int:
-    by, _, formats = wanted
-    answers = _read(selection, role, with_jobs=bool(formats.html))
-    audits = answers.map(lambda answer: answer[0])
-    audit = Audit.combined(list(audits.by_location.values()), answers.failures)
-    required = list(dict.fromkeys(tag.strip().lower() for tag in ",".join(wanted.required).split(",")))
+    named = [by, *require] if by else require
+    required = list(dict.fromkeys(tag.strip().lower() for tag in ",".join(named or ["team"]).split(",")))
+    by = by or "team"
+    read_from = each_auditor(selection, read, role=role, with_jobs=bool(formats.html))
+    answers = read_from.map(lambda answer: answer[0])
+    audit = Audit.combined(list(answers.by_location.values()), answers.failures)
+    jobs = [report for _, report in read_from.by_location.values()]
     could_read = audit.lines or audit.disks or audit.workloads or not audit.gaps
     report = Report(
-        parts=_parts(audit, audits, by, required) if could_read else (),
-        data=_data(audit, audits, by, required),
+        parts=_parts(audit, answers, by, required) if could_read else (),
+        data=_data(audit, answers, by, required),
         sheet=sections.sheet(audit, by),
-        page=lambda: page.audit_page(audit, answers, by=by, required=required, simulated=selection.demo),
+        page=lambda: _page(audit, answers, by, required, JobReport.combined(jobs), selection.demo),
     )
     render(report, formats)
     return answers.finish(audit.gaps)
-
-
-def _read(selection: Selection, role: str | None, *, with_jobs: bool) -> Answers[tuple[Audit, JobReport]]:
-    def read(account: Account, location: Location, progress: Progress) -> tuple[Audit, JobReport]:
-        stack = stack_in(account, by_environment=is_one_place(selection) and not role)
-        auditor = Auditor(account, progress.advance, account_id=location.account, stack=stack)
-        audit = auditor.everything()
-        return audit, report_jobs(auditor, auditor.end - JOBS_SPAN) if with_jobs else JobReport([], [])
-
-    return each_account(selection, local_settings(selection.config), read, role=role, with_jobs=with_jobs)
 
 
 def _data(audit: Audit, answers: Answers[Audit], by: str, required: Sequence[str]) -> dict[str, object]:
@@ -67,12 +60,12 @@ def _data(audit: Audit, answers: Answers[Audit], by: str, required: Sequence[str
         "stopped_disks": sections.disks(audit, answers),
         "workloads": sections.workloads(audit, answers),
         "unread": audit.gaps,
-        "unseen": list(page.unseen(audit)),
+        "unseen": list(_unseen(audit)),
     }
 
 
 def _parts(audit: Audit, answers: Answers[Audit], by: str, required: Sequence[str]) -> Iterator[Part]:
-    yield Sentence(page.headline(audit), "bold")
+    yield Sentence(_headline(audit), "bold")
     yield sections.lines(audit, answers)
     advised = [line for line in audit.ranked() if line.remedy.action]
     yield Section("What to do" if advised else _no_remedy(audit))
@@ -87,18 +80,83 @@ def _parts(audit: Audit, answers: Answers[Audit], by: str, required: Sequence[st
     yield sections.disks(audit, answers)
     yield sections.workloads(audit, answers)
     yield Section("What it could not see")
-    yield from (f"- {sentence}" for sentence in (*audit.gaps, *page.unseen(audit)))
+    yield from (f"- {sentence}" for sentence in (*audit.gaps, *_unseen(audit)))
 
 
 def _remedy(line: Line, where: str) -> Iterator[Part]:
-    resource = line.resource
-    remedy = line.remedy
+    resource, remedy = line.resource, line.remedy
     saving = "" if remedy.monthly is None else f", could save {whole_dollars(remedy.monthly)} a month"
     yield Sentence(f"{resource.label} ({resource.id}, {where}): {remedy.pattern}{saving}", "yellow")
-    yield f"  {page.evidence(line)}"
+    yield f"  {_evidence(line)}"
     yield f"  {remedy.action}"
 
 
 def _no_remedy(audit: Audit) -> str:
     has_findings = any(held.findings for held in audit.workloads)
     return "Only the Kubernetes workloads below have findings." if has_findings else "There is nothing to change."
+
+
+def _page(
+    audit: Audit, answers: Answers[Audit], by: str, required: list[str], jobs: JobReport, simulated: bool
+) -> Page:
+    most_expensive_first = sorted(audit.lines, key=lambda line: -(line.cost or 0))
+    values = {
+        "audit": audit,
+        "jobs": jobs,
+        "by": by,
+        "required": required,
+        "simulated": simulated,
+        "headline": _headline(audit),
+        "method": sections.METHOD,
+        "unseen": list(_unseen(audit)),
+        "where": answers.cells,
+        "evidence": _evidence,
+        "accounts": sections.accounts(answers),
+        "lines": sections.lines(audit, answers),
+        "disks": sections.disks(audit, answers),
+        "held": sections.workloads(audit, answers),
+        "tasks": tasks_section(jobs, answers),
+        "problems": problems_of(jobs, answers),
+        "pods": pods_section(jobs, answers),
+        "heat": [line for line in most_expensive_first if line.percent is not None][:MOST_HEAT_ROWS],
+        "hours": [audit.end - WEEK + hour * HOUR for hour in range(WEEK // HOUR)],
+    }
+    return Page("audit", values)
+
+
+def _headline(audit: Audit) -> str:
+    unpriced = sum(line.cost is None for line in audit.lines)
+    used = "" if audit.percent is None else f", at {audit.percent:.0f}% GPU use"
+    sentences = [
+        f"You could save {whole_dollars(audit.saving)} a month at list prices.",
+        f"The cost of {plural(len(audit.lines), 'GPU resource')} is {whole_dollars(audit.cost)} a month{used}.",
+    ]
+    if audit.unmeasured_cost:
+        sentences.append(f"{whole_dollars(audit.unmeasured_cost)} of that is for resources without GPU metrics.")
+    if unpriced:
+        sentences.append(f"No price is known for {plural(unpriced, 'resource')}.")
+    return " ".join(sentences)
+
+
+def _unseen(audit: Audit) -> Iterator[str]:
+    """Yields what the audit could not see, besides what was refused."""
+    lines = audit.lines
+    named = {
+        "The price of": [f"{line.resource.label} ({line.hours:,.1f} hours)" for line in lines if line.cost is None],
+        "The GPU use of": [line.resource.label for line in lines if line.percent is None and line.hours],
+        "A whole week of history for": [line.resource.label for line in lines if line.has_short_history],
+        "The past instance counts of": [line.resource.label for line in lines if line.is_assumed],
+        "The cost of endpoints that were deleted in the last two weeks:": audit.deleted_endpoints,
+    }
+    for what, names in named.items():
+        if names:
+            yield f"{what} {some_of(names, most=MOST_NAMED)}."
+    if not audit.knows_commitments:
+        yield "Savings Plans and Reserved Instances. To include them, set digest.cost_explorer = true."
+    yield from _NEVER_SEEN
+
+
+def _evidence(line: Line) -> str:
+    if line.per_thousand_requests is None:
+        return line.remedy.evidence
+    return f"{line.remedy.evidence} 1,000 requests cost {money(line.per_thousand_requests)}."

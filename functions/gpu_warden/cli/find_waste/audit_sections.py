@@ -108,7 +108,8 @@ def lines(audit: Audit, answers: Answers[Any]) -> Section:
 
 
 def sheet(audit: Audit, by: str) -> Section:
-    return Section("", [*_LINES, Column(by, value=lambda line: value_of(line.resource.tags, by))], audit.ranked())
+    key = f"tag:{by}" if any(column.key == by for column in _LINES) else by
+    return Section("", [*_LINES, Column(key, value=lambda line: value_of(line.resource.tags, by))], audit.ranked())
 
 
 def accounts(answers: Answers[Audit]) -> Section:

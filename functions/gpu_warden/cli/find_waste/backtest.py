@@ -1,9 +1,9 @@
-"""`backtest`."""
+"""`backtest` replays each host's past, from CloudWatch or from nvidia-smi's logs, with several idle windows."""
 
 import gzip
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import nullcontext
 from datetime import timedelta
 from operator import attrgetter
 from pathlib import Path
@@ -31,12 +31,6 @@ WINDOWS = ("15m", "30m", "1h", "2h")
 LONGEST_LINE = 100_000
 
 
-class Source(NamedTuple):
-    place: Place
-    logs: Sequence[Path]
-    hourly: float | None
-
-
 class _Outcome(NamedTuple):
     window: timedelta
     tally: Tally
@@ -45,9 +39,7 @@ class _Outcome(NamedTuple):
 
 def _rounded(key: str, heading: str = "", unit: str = "") -> Column[Tally]:
     read = attrgetter(key)
-    return Column(
-        key, heading, tenths, lambda tally: round(read(tally), 2), text=lambda tally: tenths(read(tally), unit)
-    )
+    return Column(key, heading, tenths, lambda row: round(read(row), 2), text=lambda row: tenths(read(row), unit))
 
 
 def _regretted(tally: Tally) -> str:
@@ -74,12 +66,16 @@ _OUTCOMES: list[Column[_Outcome]] = [
 ]
 
 
-def show_backtest(source: Source, windows: Sequence[str], config: Path | None, as_json: bool) -> None:
+def show_backtest(
+    place: Place, logs: list[Path], windows: list[str], *, hourly: float | None, config: Path | None, as_json: bool
+) -> None:
     settings = local_settings(config)
-    tallies = dict.fromkeys(sorted(map(_window, windows or WINDOWS)), Tally())
+    spans = [duration_of("--idle-after", text, SHORTEST_WINDOW, LONGEST_WINDOW) for text in windows or WINDOWS]
+    tallies = dict.fromkeys(sorted(spans), Tally())
     hosts = 0
     left_out = []
-    with _pasts(source, settings) as pasts, Progress("Replaying hosts") as progress:
+    with nullcontext() if logs else account(place, settings) as aws, Progress("Replaying hosts") as progress:
+        pasts = read_pasts(aws) if aws else (_logged(path, hourly, settings) for path in dict.fromkeys(logs))
         for past in pasts:  # one host in memory at a time
             if past.series.points:
                 hosts += 1
@@ -88,10 +84,9 @@ def show_backtest(source: Source, windows: Sequence[str], config: Path | None, a
                 left_out.append(past.name)
             progress.advance(1)
     if not hosts:
-        raise Refused(
-            "No host that could be stopped has GPU metrics in CloudWatch. Try --log with nvidia-smi's output."
-        )
-    render(_report(tallies, hosts, left_out, bool(source.logs)), Formats(as_json))
+        advice = "Try --log with nvidia-smi's output."
+        raise Refused(f"No host that could be stopped has GPU metrics in CloudWatch. {advice}")
+    render(_report(tallies, hosts, left_out, bool(logs)), Formats(as_json))
 
 
 def _report(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], from_logs: bool) -> Report:
@@ -115,19 +110,17 @@ def _report(tallies: dict[timedelta, Tally], hosts: int, left_out: list[str], fr
 
 def _notes(tallies: dict[timedelta, Tally], left_out: list[str], from_logs: bool) -> Iterator[Part]:
     if len(tallies) > 1 and (best := recommend(tallies)):
-        good = tallies[best].regretted_percent <= TOLERABLE_PERCENT
-        why = (
-            f"the shortest with which at most {TOLERABLE_PERCENT}% of stopped hosts were needed again soon"
-            if good
-            else "with which the fewest stopped hosts were needed again soon"
-        )
+        why = "with which the fewest stopped hosts were needed again soon"
+        if tallies[best].regretted_percent <= TOLERABLE_PERCENT:
+            why = f"the shortest with which at most {TOLERABLE_PERCENT}% of stopped hosts were needed again soon"
         yield Sentence(f'Recommended: idle_after = "{format_duration(best)}", {why}.', "bold")
-    yield from _denominators(next(iter(tallies.values())))
+    tally = next(iter(tallies.values()))  # what follows is the same for every window
+    yield from _denominators(tally)
     if from_logs:
         yield "Logs show only GPU use. On AWS, busy CPU, network or disk would prevent some of these stops."
-    if unpriced := next(iter(tallies.values())).unpriced_hosts:
+    if tally.unpriced_hosts:
         advice = " Give one with --hourly." if from_logs else ""
-        yield f"No price is known for {plural(unpriced, 'host')}.{advice}"
+        yield f"No price is known for {plural(tally.unpriced_hosts, 'host')}.{advice}"
     if left_out:
         yield f"Left out, for lack of metrics or because they are never stopped: {', '.join(left_out)}."
 
@@ -136,27 +129,13 @@ def _denominators(tally: Tally) -> Iterator[str]:
     rest = tally.all_idle_gpu_hours - tally.idle_gpu_hours
     yield f"Of {tally.all_idle_gpu_hours:,.1f} idle GPU-hours, {tally.idle_gpu_hours:,.1f} were on a fully idle host."
     if rest >= 0.1:
-        yield (
-            f"The other {rest:,.1f} were on a host with other work. A stop cannot save those, but a smaller host could."
-        )
+        advice = "A stop cannot save those, but a smaller host could."
+        yield f"The other {rest:,.1f} were on a host with other work. {advice}"
     if tally.rollup_hosts:
         yield (
             f"For {plural(tally.rollup_hosts, 'host')} only the busiest card is known, "
             "so more GPU-hours may have been idle, and the share of all idle may be lower."
         )
-
-
-def _window(text: str) -> timedelta:
-    return duration_of("--idle-after", text, SHORTEST_WINDOW, LONGEST_WINDOW)
-
-
-@contextmanager
-def _pasts(source: Source, settings: Settings) -> Iterator[Iterator[HostHistory]]:
-    if source.logs:
-        yield (_logged(path, source.hourly, settings) for path in dict.fromkeys(source.logs))
-    else:
-        with account(source.place, settings) as aws:
-            yield read_pasts(aws)
 
 
 def _logged(path: Path, hourly: float | None, settings: Settings) -> HostHistory:
@@ -165,9 +144,8 @@ def _logged(path: Path, hourly: float | None, settings: Settings) -> HostHistory
         with opener(path, "rt", encoding="utf-8-sig") as file:
             log = read_log(_lines(file), idle_percent=settings.idle.gpu_percent)
     except UnicodeDecodeError:
-        raise Unreadable(
-            f"{path}: it is not UTF-8 text. Save it as UTF-8, or name it .gz if it is compressed."
-        ) from None
+        advice = "Save it as UTF-8, or name it .gz if it is compressed."
+        raise Unreadable(f"{path}: it is not UTF-8 text. {advice}") from None
     except (Unreadable, gzip.BadGzipFile, EOFError, zlib.error) as cause:
         raise Unreadable(f"{path}: {cause}") from None
     for caveat in log.caveats:
@@ -183,7 +161,7 @@ def _logged(path: Path, hourly: float | None, settings: Settings) -> HostHistory
 
 
 def _lines(file: TextIO) -> Iterator[str]:
-    """Only the start of a very long one, such as the block of NUL bytes that a crash leaves."""
+    """Yields only the start of a very long line, such as the block of NUL bytes that a crash leaves."""
     while line := file.readline(LONGEST_LINE):
         yield line
         while line and not line.endswith("\n"):

@@ -10,6 +10,7 @@ from ..input.options import (
     AsCsv,
     AsJson,
     By,
+    Formats,
     Html,
     Place,
     PlanOptions,
@@ -17,7 +18,6 @@ from ..input.options import (
     Selection,
     SettingsPath,
     Since,
-    formats,
     many_places,
     one_place,
     with_options,
@@ -50,11 +50,9 @@ def audit(
     ] = None,
 ) -> None:
     """Find last week's GPU waste, and what to do about it."""
-    from .audit import AuditOptions, show_audit
+    from .audit import show_audit
 
-    required = [*([by] if by else []), *(require or [])] or ["team"]
-    wanted = AuditOptions(by=by or "team", required=required, formats=formats(as_json, as_csv, html))
-    sys.exit(show_audit(selection, org, wanted))
+    sys.exit(show_audit(selection, org, by, require or [], Formats(as_json, as_csv, html)))
 
 
 @commands.command()
@@ -64,8 +62,7 @@ def workloads(
     kubeconfig: Annotated[Path | None, Option(metavar="FILE", help="Default: the one that kubectl uses.")] = None,
     context: Annotated[str | None, Option(metavar="NAME", help="Default: the current one.")] = None,
     prometheus: Annotated[
-        str | None,
-        Option(metavar="URL", help="One with dcgm-exporter's metrics, or an Amazon workspace's id."),
+        str | None, Option(metavar="URL", help="One with dcgm-exporter's metrics, or an Amazon workspace's id.")
     ] = None,
     by: Annotated[str, Option(metavar="namespace|LABEL", help="Group cost and use by this.")] = "namespace",
     as_json: AsJson = False,
@@ -81,12 +78,7 @@ def workloads(
 
 @commands.command()
 @with_options(many_places, demo=True)
-def jobs(
-    selection: Selection,
-    since: Since = "30d",
-    by: By = None,
-    as_json: AsJson = False,
-) -> None:
+def jobs(selection: Selection, since: Since = "30d", by: By = None, as_json: AsJson = False) -> None:
     """Find jobs that fail, run too long or hardly use their GPUs."""
     from .jobs import show_jobs
 
@@ -101,7 +93,7 @@ def backtest(
     log: Annotated[
         list[Path] | None, Option(metavar="FILE", help="CSV from nvidia-smi. One file for each host.")
     ] = None,
-    idle_after: Annotated[list[str] | None, Option(metavar="WINDOW", help="Default: 15m, 30m, 1h and 2h.")] = None,
+    idle_after: Annotated[Repeated, Option(metavar="WINDOW", help="Default: 15m, 30m, 1h and 2h.")] = None,
     hourly: Annotated[
         float | None, Option(min=0, max=100_000, metavar="USD", help="What each logged host costs per hour.")
     ] = None,
@@ -109,10 +101,10 @@ def backtest(
     config: SettingsPath = None,
 ) -> None:
     """Show what it would have stopped, from past metrics or logs."""
-    from .backtest import Source, show_backtest
+    from .backtest import show_backtest
 
-    source = Source(place, [*(log or []), *(more_logs or [])], hourly)
-    show_backtest(source, idle_after or [], config, as_json)
+    logs = [*(log or []), *(more_logs or [])]
+    show_backtest(place, logs, idle_after or [], hourly=hourly, config=config, as_json=as_json)
 
 
 @commands.command()

@@ -1,4 +1,4 @@
-"""`demo`: everything shown is read back from the simulated account after the real handlers have run in it."""
+"""`demo` runs the real handlers in a simulated account, and reads back from it what they did."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from rich.console import Group
 from rich.panel import Panel
 
 from gpu_warden.clock import now
-from gpu_warden.core.history import Entry, Event
+from gpu_warden.core.history import Event
 from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.units import plural
 from gpu_warden.kinds import class_of
@@ -20,9 +20,8 @@ from ..accounts.connect import simulated
 from ..accounts.destinations import Location
 from ..accounts.targets import Answers
 from ..render.columns import money
-from ..render.output import say, text
+from ..render.output import console, print_parts, print_section, say, text
 from ..render.report import Column, Section
-from ..render.terminal import console, print_parts, print_section
 from ..reports.savings import WHOLE_DEMO, savings_report
 
 if TYPE_CHECKING:
@@ -31,6 +30,18 @@ if TYPE_CHECKING:
 
 FEATURED = "vision-dev"  # the short demo shows the messages about this host
 MAIN_EVENTS = (Event.STOPPED, Event.TERMINATED, Event.SNOOZED, Event.STARTED)
+SHORT_REASONS = {  # for the short demo. Each is how the recorded reason begins, and a test checks that.
+    ("llm-finetune", Event.STOPPED): "Its job succeeded",
+    ("crashed-run", Event.STOPPED): "Idle for 30m",
+    ("demo-prep", Event.SNOOZED): "Its owner snoozed it",
+    ("llm-finetune", Event.TERMINATED): "Its job succeeded",
+    ("vision-dev", Event.STOPPED): "Idle for 1h 5m",
+    ("analysis", Event.STOPPED): "Its hours end",
+    ("vision/sketches", Event.STOPPED): "Idle since Fri 15 Jan 19:30 UTC",
+    ("office-box", Event.STOPPED): "Idle for 25m",
+    ("office-box", Event.STARTED): "It was started for its working hours",
+    ("vision/sketches", Event.STARTED): "Its working hours are beginning",
+}
 _FOR_WORKLOADS = {Event.STOPPED: "parked", Event.STARTED: "woken", Event.SCALED: "node gone"}
 _LINK_OR_DATE = re.compile(r"\*?<[^|>]*\|([^>]*)>\*?")
 
@@ -88,27 +99,18 @@ def _print_message(post: "Post") -> None:
 
 def _timeline(aws: "SimulatedAccount", *, full: bool) -> Iterator[Moment]:
     for entry in aws.deployment.history.between(aws.start, now()):
-        if entry.event is Event.SCALED and not _is_of_a_workload(entry):
+        name, kind = entry.resource.label, class_of(entry.resource.id)
+        is_workload = kind is not None and kind.name == "workload"
+        if entry.event is Event.SCALED and not is_workload:
             continue  # an endpoint's real counts follow below
+        verb = _FOR_WORKLOADS.get(entry.event, entry.event) if is_workload else entry.event
         if full:
-            yield Moment(at=entry.at, resource=entry.resource.label, what=_verb(entry), why=entry.reason)
+            yield Moment(entry.at, name, verb, entry.reason)
         elif entry.event in MAIN_EVENTS:
-            first_clause = re.split(r"[:.] |\.$| (?:until|at) \w{3} \d", entry.reason)[0]
-            yield Moment(at=entry.at, resource=entry.resource.label, what=_verb(entry), why=first_clause)
+            yield Moment(entry.at, name, verb, SHORT_REASONS.get((name, entry.event), entry.reason))
     for served, part in aws.sagemaker.units.values():
         for at, count in part.counts:
-            yield Moment(
-                at=at, resource=served.name, what="scaled", why=f"The endpoint runs {plural(count, 'instance')}"
-            )
-
-
-def _is_of_a_workload(entry: Entry) -> bool:
-    kind = class_of(entry.resource.id)
-    return kind is not None and kind.name == "workload"
-
-
-def _verb(entry: Entry) -> str:
-    return _FOR_WORKLOADS.get(entry.event, entry.event) if _is_of_a_workload(entry) else entry.event
+            yield Moment(at, served.name, "scaled", f"The endpoint runs {plural(count, 'instance')}")
 
 
 def _left_alone(aws: "SimulatedAccount") -> Iterator[LeftAlone]:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpu_warden.aws.account import Account
 from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.tags import value_of
 from gpu_warden.core.units import plural
@@ -14,14 +13,11 @@ from gpu_warden.kinds.job.rules.summary import Paragraph, Summary, paragraphs
 from gpu_warden.operations.audit.auditor import Auditor
 from gpu_warden.operations.jobs import JobReport, report_jobs
 
-from ..accounts.connect import local_settings, stack_in
-from ..accounts.destinations import Location, is_one_place
-from ..accounts.targets import Answers, each_account
+from ..accounts.targets import Answers, each_auditor
 from ..input.options import Formats, Selection
 from ..input.times import start_of
 from ..render import render
 from ..render.columns import FINDING, OWNER_AND_TEAM, PLACE, group_name, money, number, percent, tenths
-from ..render.progress import Progress
 from ..render.report import Column, Part, Report, Section, Sentence, fields, records
 
 MOST_ROWS = 12
@@ -70,12 +66,10 @@ _PODS: list[Column[Workload]] = [
 
 
 def show_jobs(selection: Selection, since: str, by: str | None, as_json: bool) -> int:
-    def read(account: Account, location: Location, progress: Progress) -> tuple[JobReport, list[str]]:
-        stack = stack_in(account, by_environment=is_one_place(selection))
-        auditor = Auditor(account, progress.advance, account_id=location.account, stack=stack)
-        return report_jobs(auditor, start_of(since, account.settings.timezone)), auditor.gaps
+    def read(auditor: Auditor) -> tuple[JobReport, list[str]]:
+        return report_jobs(auditor, start_of(since, auditor.account.settings.timezone)), auditor.gaps
 
-    answers = each_account(selection, local_settings(selection.config), read, with_jobs=True)
+    answers = each_auditor(selection, read, with_jobs=True)
     report = JobReport.combined([report for report, _ in answers.by_location.values()])
     gaps = [gap for _, gaps in answers.by_location.values() for gap in gaps]
     data: dict[str, object] = {

@@ -1,17 +1,26 @@
-"""`plan`."""
+"""`plan` compares ways to run a model. An option that makes no sense is refused with the cause and an example."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from datetime import timedelta
+from functools import partial
 from itertools import groupby
+from typing import TypeVar
+from zoneinfo import ZoneInfo
 
 from gpu_warden.aws.clients import fails_every_call
+from gpu_warden.clock import now
+from gpu_warden.core.hours import parse_hours
 from gpu_warden.core.money.arithmetic import TARGET_PERCENT
 from gpu_warden.core.money.cards import CARDS
+from gpu_warden.core.parsing import Unreadable, parse_time_or_duration, suggest, validating
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings import Settings
-from gpu_warden.core.units import plural
+from gpu_warden.core.units import HOUR, MINUTE, plural
+from gpu_warden.operations.plan.model.amounts import parse_amount, parse_share
 from gpu_warden.operations.plan.model.costs import BATCH_START_HOURS, Option, Purchase, Serving, Traffic
-from gpu_warden.operations.plan.model.run import KEPT_BY_DOUBLING, Setup, Work
+from gpu_warden.operations.plan.model.run import BYTES, KEPT_BY_DOUBLING, Method, Model, Setup, Work
 from gpu_warden.operations.plan.planner import Planner
 
 from ..accounts.connect import account
@@ -21,8 +30,11 @@ from ..render.columns import money, number, whole_dollars
 from ..render.errors import explained
 from ..render.progress import Progress
 from ..render.report import Column, Part, Report, Section, Sentence, fields, records, within
-from .plan_input import read_model, read_traffic, read_work
 
+EXAMPLE = "gpu-warden plan --params 7B --gpu-hours 320"
+UTC = ZoneInfo("UTC")
+_ALSO_CALLED = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16", "8bit": "int8", "4bit": "int4"}
+Value = TypeVar("Value")
 HIGH_UTILISATION = 0.9
 _BREAK_EVEN = (
     "Break-even: it is cheaper than on demand if more than this share of the paid time is useful work.",
@@ -50,9 +62,9 @@ _SERVING: list[Column[Serving]] = [
 
 
 def show_plan(place: Place, typed: PlanOptions) -> None:
-    model = read_model(typed)
-    work = read_work(typed)
-    traffic = read_traffic(typed)
+    model = _read_model(typed)
+    work = _read_work(typed)
+    traffic = _read_traffic(typed)
     try:
         with account(place, Settings()) as aws, Progress("Reading prices"):
             planner = Planner(aws, model, work)
@@ -82,7 +94,9 @@ def show_plan(place: Place, typed: PlanOptions) -> None:
 
 def _parts(work: Work, memory: str, options: Sequence[Option], served: Section, notes: list[str]) -> Iterator[Part]:
     if options:
-        yield Sentence(_advice(options[0]), "bold")
+        best = options[0]
+        cost = f"{best.hours:,.1f} hours and {whole_dollars(best.dollars)}"
+        yield Sentence(f"The cheapest on demand is {_hosts(best.setup)}: about {cost}, at list price.", "bold")
     yield Section("Memory")
     yield memory
     if options:
@@ -90,11 +104,6 @@ def _parts(work: Work, memory: str, options: Sequence[Option], served: Section, 
     yield served
     yield Section("Assumptions")
     yield from (f"- {note}" for note in notes)
-
-
-def _advice(best: Option) -> str:
-    cost = f"{best.hours:,.1f} hours and {money(best.dollars, places=0)}"
-    return f"The cheapest on demand is {_hosts(best.setup)}: about {cost}, at list price."
 
 
 def _hosts(setup: Setup) -> str:
@@ -108,12 +117,12 @@ def _option_parts(work: Work, options: Sequence[Option]) -> Iterator[Part]:
     yield ""
     yield from (Sentence(note, "dim") for note in _BREAK_EVEN)
     if raised := _raised(work, options[0]):
-        saving = f"{money(raised['saves'], places=0)} and {raised['saves_hours']:,.1f} hours"
+        saving = f"{whole_dollars(raised['saves'])} and {raised['saves_hours']:,.1f} hours"
         yield f"Raising utilisation from {work.utilisation:.0%} to {raised['utilisation']:.0%} would save {saving}."
 
 
 def _raised(work: Work, best: Option) -> dict[str, float] | None:
-    """On the cheapest type, on demand."""
+    """Returns what the next step up in utilisation would save on the cheapest type, on demand."""
     goal = next(
         (share for share in (TARGET_PERCENT / 100, HIGH_UTILISATION, 1) if share > work.utilisation + 0.001), None
     )
@@ -155,3 +164,74 @@ def _not_offered(options: Sequence[Option]) -> Iterator[str]:
         priced = {option.setup.type for option in options if option.purchase is purchase}
         if lacking := [name for name in dict.fromkeys(option.setup.type for option in options) if name not in priced]:
             yield f"No {purchase} offer was found for this run on {', '.join(lacking)}."
+
+
+def _read_model(typed: PlanOptions) -> Model:
+    if typed.params is None:
+        raise Unreadable(f"Give the model's size with --params. For example: {EXAMPLE}")
+    model = Model(
+        parameters=_read("--params", typed.params, partial(parse_amount, least=1e4, most=1e14), "7B"),
+        precision=_read("--precision", typed.precision, partial(_one_of, known=BYTES), "bf16"),
+        method=Method(_read("--method", typed.method, partial(_one_of, known=list(Method)), "lora")),
+    )
+    if typed.gpu_hours is None:  # it is only served
+        return replace(model, method=Method.INFERENCE)
+    if model.method is Method.FULL and BYTES[model.precision] < 2 and model.precision != "fp8":
+        raise Unreadable(f"Weights in {model.precision} cannot be trained in full. For example: --method lora")
+    return model
+
+
+def _read_work(typed: PlanOptions) -> Work:
+    if typed.gpu_hours is None and typed.requests_per_day is None:
+        raise Unreadable(f"Give --gpu-hours for a run, or --requests-per-day for serving. For example: {EXAMPLE}")
+    return Work(
+        gpu_hours=0 if typed.gpu_hours is None else _read("--gpu-hours", typed.gpu_hours, _gpu_hours, "320"),
+        reference=_read("--reference", typed.reference, partial(_one_of, known=CARDS), "A100"),
+        utilisation=_read("--utilisation", typed.utilisation, parse_share, "60%"),
+        scaling_efficiency=_read("--scaling-efficiency", typed.scaling_efficiency, parse_share, "80%"),
+        deadline_hours=None if typed.deadline is None else _read("--deadline", typed.deadline, _hours_until, "3d"),
+    )
+
+
+def _read_traffic(typed: PlanOptions) -> Traffic | None:
+    if typed.requests_per_day is None:
+        return None
+    requests = partial(parse_amount, least=1, most=1e12)
+    seconds = partial(parse_amount, least=0.0001, most=86_400, unit="(?<!m)s|secs?|seconds?")
+    return Traffic(
+        requests_a_day=_read("--requests-per-day", typed.requests_per_day, requests, "20k"),
+        seconds_a_request=_read("--seconds-per-request", typed.seconds_per_request, seconds, "0.5"),
+        open_share=_read("--hours", typed.hours, _open_share, "'Mon-Fri 08:00-20:00'"),
+    )
+
+
+def _read(flag: str, text: str, parse: Callable[[str], Value], example: str) -> Value:
+    with validating(f'{flag} "{text[:60]}"', f"For example: {flag} {example}"):
+        return parse(text)
+
+
+def _one_of(text: str, known: Collection[str]) -> str:
+    word = text.strip().lower().removeprefix("nvidia").strip()
+    word = _ALSO_CALLED.get(word.replace("-", ""), re.sub(r"[-\s]+(sxm|[0-9]+ ?gb).*", "", word))
+    if name := next((name for name in known if name.lower() == word), None):
+        return name
+    hint = " (QLoRA is lora with --precision int4)" if word == "qlora" else suggest(word, known)
+    raise Unreadable(f"it is none of {', '.join(known)}{hint}")
+
+
+def _gpu_hours(text: str) -> float:
+    if text.strip().lower().endswith("m"):
+        raise Unreadable("m could mean minutes or millions")
+    return parse_amount(text, least=0.01, most=1e9, unit="h|hrs?|hours?")
+
+
+def _hours_until(text: str) -> float:
+    when = parse_time_or_duration(text, UTC, ends_day=True)
+    left = when if isinstance(when, timedelta) else when - now()
+    if left < MINUTE:
+        raise Unreadable("it has passed")
+    return left / HOUR
+
+
+def _open_share(text: str) -> float:
+    return 1 - parse_hours(text, UTC).closed_share()

@@ -10,7 +10,7 @@ from gpu_warden.on_host.check import Check
 from gpu_warden.on_host.sizes import format_bytes
 from gpu_warden.on_host.system import all_processes
 
-from ..render.json import print_json
+from ..render.data import print_json
 from ..render.output import say
 
 

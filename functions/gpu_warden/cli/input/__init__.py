@@ -1,1 +1,1 @@
-"""The options that several commands share."""
+"""Reading what was typed: the shared options, and times."""

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import wraps
 from inspect import Parameter, signature
@@ -20,9 +21,6 @@ Html = Annotated[Path | None, Option(metavar="FILE", help="Write one self-contai
 Demo = Annotated[bool, Option("--demo", help="Use a simulated account instead of AWS.")]
 Since = Annotated[str, Option(metavar="WHEN", help="A duration such as 30d, or a date such as 2027-01-01.")]
 By = Annotated[str | None, Option(metavar="TAG", help="Group by this tag's value.")]
-Only = Annotated[
-    Repeated, Option(metavar="KIND", help="hosts, endpoints, notebooks, jobs or workloads. Repeat it for several.")
-]
 ResourceName = Annotated[
     str, Argument(metavar="ID", help="An instance id, or the name of a host, endpoint, notebook, job or workload.")
 ]
@@ -60,6 +58,14 @@ class Selection(NamedTuple):
     config: Path | None = None
     demo: bool = False
 
+    @property
+    def names_targets(self) -> bool:
+        return self.all_targets or bool(self.targets)
+
+    @property
+    def is_many(self) -> bool:
+        return not self.demo and (self.names_targets or len(self.profiles) > 1 or len(self.regions) > 1)
+
 
 class PlanOptions(NamedTuple):
     params: Annotated[str | None, Option(metavar="COUNT", help="The model's parameters, such as 7B.")] = None
@@ -72,10 +78,9 @@ class PlanOptions(NamedTuple):
     utilisation: Annotated[
         str, Option("--utilisation", "--utilization", metavar="SHARE", help="How busy the GPUs are.")
     ] = "70%"
-    scaling_efficiency: Annotated[
-        str,
-        Option(metavar="SHARE", help="The speed-up, divided by the number of GPUs."),
-    ] = "80%"
+    scaling_efficiency: Annotated[str, Option(metavar="SHARE", help="The speed-up, divided by the number of GPUs.")] = (
+        "80%"
+    )
     deadline: Annotated[str | None, Option(metavar="WHEN", help="A duration such as 3d, or a date in UTC.")] = None
     requests_per_day: Annotated[str | None, Option(metavar="COUNT", help="Compare ways of serving it too.")] = None
     seconds_per_request: Annotated[
@@ -85,16 +90,15 @@ class PlanOptions(NamedTuple):
     as_json: AsJson = False
 
 
-class Formats(NamedTuple):
+@dataclass(frozen=True)
+class Formats:
     as_json: bool = False
     as_csv: bool = False
     html: Path | None = None
 
-
-def formats(as_json: bool, as_csv: bool, html: Path | None = None) -> Formats:
-    if as_json and as_csv:
-        raise Unreadable("--json and --csv both print, so give only one.")
-    return Formats(as_json=as_json, as_csv=as_csv, html=html)
+    def __post_init__(self) -> None:
+        if self.as_json and self.as_csv:
+            raise Unreadable("--json and --csv both print, so give only one.")
 
 
 def one_place(
@@ -131,12 +135,12 @@ def many_places(
 
 
 def listed(values: Repeated) -> list[str]:
-    """The words of an option that may be repeated, or hold a list with commas."""
+    """Returns the words of an option that may be repeated, or hold a list with commas."""
     return list(dict.fromkeys(",".join(values or ()).lower().replace(",", " ").split()))
 
 
 def narrowed_to(values: Repeated, flag: str) -> list[str]:
-    """For an option whose absence means everything, which an empty shell variable must not come to mean."""
+    """Lists an option whose absence means everything, which an empty shell variable must not come to mean."""
     if values is not None and not listed(values):
         raise BadParameter("it is empty.", param_hint=flag)
     return listed(values)

@@ -1,10 +1,9 @@
 """Writing a report in the formats that were asked for."""
 
 from ..input.options import Formats
-from .csv import print_csv
-from .json import print_json
+from .data import print_csv, print_json
+from .output import print_parts
 from .report import Report
-from .terminal import print_parts
 
 
 def render(report: Report, formats: Formats) -> None:

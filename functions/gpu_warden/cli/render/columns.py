@@ -28,6 +28,7 @@ percent = partial(number, unit="%")
 
 # These are for rows that have a `resource`.
 PLACE = within("resource", fields("account", "region"))
+NAME_ID_AND_TYPE = within("resource", [Column("name", "Name"), Column("id", "Id"), Column("type", "Type")])
 OWNER_AND_TEAM: list[Column[Any]] = [
     Column("", "Owner", value=lambda row: row.resource.owner, page_only=True),
     Column("", "Team", value=lambda row: value_of(row.resource.tags, "team"), page_only=True),

@@ -1,4 +1,7 @@
-"""Any expected failure as one line."""
+"""Words any expected failure as one line."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from boto3.exceptions import Boto3Error
 from botocore.exceptions import NoRegionError
@@ -15,6 +18,22 @@ from .output import warn
 EXPECTED = (*FAILURES, Boto3Error, Foreign, OSError, Refused, RetriesExceededError, Undelivered, Unreadable)
 
 
+class Failure(NamedTuple):
+    cause: str
+    advice: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.advice}" if self.advice else self.cause
+
+
+class Failed(Refused):
+    """A refusal that keeps each cause apart from its advice, which `doctor` shows as the fix."""
+
+    def __init__(self, *failures: Failure) -> None:
+        super().__init__("\n".join(map(str, failures)))
+        self.failures = failures
+
+
 def complain(error: Exception) -> int:
     """Returns the exit status. Anything unexpected is a bug, and keeps its traceback."""
     if not isinstance(error, EXPECTED):
@@ -25,20 +44,27 @@ def complain(error: Exception) -> int:
 
 
 def explained(error: BaseException) -> str:
-    if not isinstance(error, EXPECTED):
-        return repr(error)
+    return "\n".join(map(str, failures_in(error)))
+
+
+def failures_in(error: BaseException) -> Sequence[Failure]:
+    if isinstance(error, Failed):
+        return error.failures
     if isinstance(error, NoRegionError):
-        return "No region is set. Give --region, or set AWS_REGION."
+        return [Failure("No region is set.", "Give --region, or set AWS_REGION.")]
+    if isinstance(error, EXPECTED) and fails_every_call(error):
+        cause = " ".join(describe(error).split()).rstrip(".")
+        return [Failure(f"No usable AWS credentials: {cause}.", "Sign in, or give --profile.")]
+    return [Failure(_cause(error))]
+
+
+def _cause(error: BaseException) -> str:
     if isinstance(error, RetriesExceededError):
         return f"A download from S3 kept breaking off: {error.last_exception}"
-    if fails_every_call(error):
-        return (
-            f"No usable AWS credentials: {' '.join(describe(error).split()).rstrip('.')}. Sign in, or give --profile."
-        )
     if isinstance(error, FAILURES):
         operation = getattr(error, "operation_name", "")
         cause = " ".join(describe(error).split())
         return f"AWS refused {operation}: {cause}" if operation else cause
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
-    return str(error)
+    return str(error) if isinstance(error, EXPECTED) else repr(error)

@@ -45,7 +45,7 @@ class Progress:
 
     @contextmanager
     def signing_in(self) -> Iterator[None]:
-        """One that fails counts too."""
+        """Counts one sign-in, even if it fails."""
         try:
             yield
         finally:

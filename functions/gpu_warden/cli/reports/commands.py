@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from ..input.options import AsCsv, AsJson, By, Html, ResourceName, Selection, Since, formats, many_places, with_options
+from ..input.options import AsCsv, AsJson, By, Formats, Html, ResourceName, Selection, Since, many_places, with_options
 
 commands = Typer()
 
@@ -44,7 +44,7 @@ def savings(
     """Show what it saved, minus its own cost."""
     from .savings import show_savings
 
-    sys.exit(show_savings(selection, since, until, by, formats(as_json, as_csv)))
+    sys.exit(show_savings(selection, since, until, by, Formats(as_json, as_csv)))
 
 
 @commands.command()
@@ -60,4 +60,4 @@ def showback(
     """Show what a month's GPUs cost, and who ran them."""
     from .showback import show_showback
 
-    sys.exit(show_showback(selection, month, by, formats(as_json, as_csv, html)))
+    sys.exit(show_showback(selection, month, by, Formats(as_json, as_csv, html)))

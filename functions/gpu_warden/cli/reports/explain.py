@@ -1,4 +1,4 @@
-"""`explain`."""
+"""`explain` shows one resource's verdict, its evidence, its settings and its history."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from gpu_warden.on_host.sizes import format_bytes
 from gpu_warden.operations.status.model import Setting
 from gpu_warden.operations.status.overview import Explanation, explain
 
-from ..accounts.targets import the_one_called
+from ..accounts.targets import find_by_name
 from ..input.options import Formats, Selection
 from ..render import render
 from ..render.report import Column, Part, Report, Section, Sentence, fields, record, records
@@ -27,7 +27,7 @@ _SETTINGS: list[Column[Setting]] = [Column("name", "Setting"), Column("value", "
 
 
 def show_explanation(selection: Selection, name: str, as_json: bool) -> int:
-    with the_one_called(selection, name) as answers:
+    with find_by_name(selection, name) as answers:
         ((location, (run, resource)),) = answers.by_location.items()
         why = explain(run, resource)
     where = format_location(location.name, location.account, location.region)
@@ -55,9 +55,9 @@ def _verdict(why: Explanation) -> Iterator[Part]:
     was_priced = resource.hourly is not None or decision.verdict is not Verdict.NOT_OPTED_IN
     price = f", {dollars(resource.hourly, ' an hour')}" if was_priced else ""
     yield Sentence(f"{resource.label} ({resource.id}, {resource.type}{price}): {decision.summary}", "bold")
-    yield (decision.reason + (f" Next: {decision.what_is_next}." if decision.deadline else ""))
+    yield f"{decision.reason} Next: {decision.what_is_next}." if decision.deadline else decision.reason
     for finding in decision.findings:
-        reason = "" if finding.reason in decision.reason else finding.reason
+        reason = "" if finding.reason in decision.reason else finding.reason  # it is not said twice
         yield Sentence(" ".join(filter(None, (f"Finding: it {finding.headline}.", reason, finding.advice))), "yellow")
 
 
@@ -88,7 +88,7 @@ def _signals(why: Explanation) -> Section:
     if until < why.decision.now:
         event = f"{why.readings.event} at " if why.readings.event else ""
         when = f"the {span} before {event}{why.decision.when(until)}"
-    readings = partial(sparkline, since=since, now=until)
+    readings = partial(_sparkline, since=since, now=until)
     columns: list[Column[Signal]] = [
         Column("name", "Signal"),
         Column("unit", value=lambda signal: signal.unit.strip()),
@@ -101,7 +101,7 @@ def _signals(why: Explanation) -> Section:
     return Section(f"Evidence: {when}", columns, signals, note=_LEGEND)
 
 
-def sparkline(signal: Signal, since: datetime, now: datetime) -> str:
+def _sparkline(signal: Signal, since: datetime, now: datetime) -> str:
     """The threshold lies between the second bar and the fourth, whatever the scale of the values."""
     width = max(5 * MINUTE, (now - since) / COLUMNS)
     peaks = defaultdict[int, float](float)

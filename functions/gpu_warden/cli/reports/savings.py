@@ -1,4 +1,4 @@
-"""`savings`."""
+"""`savings` shows what the stops saved, by resource or by tag, and what they would have saved where it only watches."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -31,7 +31,7 @@ class _Group(NamedTuple):
 
     @property
     def dollars(self) -> float | None:
-        """Those of all the groups and of our own cost add up to the net saving."""
+        """The dollars of all the groups and of our own cost add up to the net saving."""
         savings = self.savings
         if self.item == _OWN_COST:
             return -savings.own_cost
@@ -41,12 +41,7 @@ class _Group(NamedTuple):
 _OWN_COST = "own cost"
 _HOURS = Column("hours", "Instance-hours off", tenths).within("savings")
 _UNPRICED = Column("unpriced_hours").within("savings")
-_GROUPS: list[Column[_Group]] = [
-    Column("name"),
-    _HOURS,
-    Column("dollars", value=lambda group: group.savings.gross),
-    _UNPRICED,
-]
+_GROUPS: list[Column[_Group]] = [Column("name"), _HOURS, Column("dollars"), _UNPRICED]
 _SHEET: list[Column[_Group]] = [
     *within("where", fields("account", "region")),
     Column("start", value=lambda group: iso(group.savings.start)),
@@ -123,15 +118,13 @@ def _table(answers: Answers[Savings], total: Savings, by: str | None, saved: str
 
 def _totals(savings: Savings, zone: ZoneInfo) -> Iterator[Part]:
     period = " to ".join(format_time(moment, zone, now=now()) for moment in (savings.start, savings.end))
-    own = money(savings.own_cost)
-    yield Sentence(
-        f"{money(savings.net)} net saving: {money(savings.gross)} minus {own} for gpu-warden itself.", "bold"
-    )
+    sums = f"{money(savings.gross)} minus {money(savings.own_cost)} for gpu-warden itself"
+    yield Sentence(f"{money(savings.net)} net saving: {sums}.", "bold")
     yield f"From {period}, at list prices."
     if savings.unpriced_hours:
         yield f"Another {savings.unpriced_hours:,.1f} hours have no known price, and are left out."
     if savings.freed:
-        yield (describe_freed(savings.freed_gpu_hours))
+        yield describe_freed(savings.freed_gpu_hours)
     if savings.at_least is not None:
         least = money(savings.at_least - savings.own_cost)
         yield f"With commitments and discounts, the bill fell by at least {least}, net."

@@ -1,26 +1,28 @@
-"""`showback`: reading each stack, and the terminal's and the browser's view of the result."""
+"""`showback` reads each stack. The keys of its tables are FOCUS column names, or begin with x_ if they are our own."""
 
 from collections.abc import Iterator
 from datetime import date
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpu_warden.clock import now
 from gpu_warden.core.money.daily import midnight
 from gpu_warden.core.parsing import Unreadable, next_month, parse_month, validating
-from gpu_warden.core.units import format_location, plural
+from gpu_warden.core.units import format_location, iso, plural
 from gpu_warden.engine.run import Run
-from gpu_warden.operations.showback.model import Charges, Showback, by_group, date_ranges
+from gpu_warden.kinds import class_of
+from gpu_warden.operations.showback.model import Charged, Charges, Showback, by_group, date_ranges
 from gpu_warden.operations.showback.report import showback_between
 
-from ..accounts.targets import Answers, each_stack, other_targets
+from ..accounts.destinations import Location
+from ..accounts.targets import ALL, Answers, each_stack, other_targets
 from ..input.options import Formats, Selection
 from ..render import render
-from ..render.columns import money
+from ..render.columns import group_name, money, tenths
 from ..render.output import warn
-from ..render.report import Page, Part, Report, Section, Sentence, record
-from . import showback_sections as sections
+from ..render.report import Column, Page, Part, Report, Section, Sentence, record, within
 from .savings import WHOLE_DEMO
 
+_UNREAD = "Anything that both started and ended in that time is missing, and the rest may count as unchanged."
 LEFT_OUT = (
     "Days are in UTC. Only instance time counts: no disks, traffic, tax, warm pools, transform jobs, or unused "
     "reservations and commitments. Batch jobs count as the hosts that they ran on. So do pods, unless their "
@@ -38,6 +40,72 @@ class _Overall(NamedTuple):
     warnings: list[str]
 
 
+class _Stack(NamedTuple):
+    """What all the rows of one stack have in common, which is worked out only once."""
+
+    account: str
+    region: str
+    start: str = ""
+    end: str = ""
+    missing_days: str = ""
+
+    @classmethod
+    def of(cls, where: Location, showback: Showback) -> "_Stack":
+        missing_days = ", ".join(date_ranges(showback.missing_days))
+        return cls(where.account, where.region, iso(showback.start), iso(showback.end), missing_days)
+
+
+class _Resource(NamedTuple):
+    stack: _Stack
+    charged: Charged
+    charges: Charges
+
+
+class _Group(NamedTuple):
+    stack: _Stack
+    name: str
+    charges: Charges
+
+
+def _avoided(charges: Charges) -> str:
+    return " to ".join(dict.fromkeys([money(charges.avoided_low), money(charges.avoided_high)]))
+
+
+def _service(charged: Charged) -> str:
+    kind = class_of(charged.id)
+    return "Amazon Elastic Compute Cloud" if kind and kind.runs_on_ec2 else "Amazon SageMaker"
+
+
+def _name_and_id(charged: Charged) -> str:
+    name = charged.name or charged.id
+    return name if name in charged.id else f"{name} {charged.id}"
+
+
+_STACK: list[Column[Any]] = [
+    Column("ProviderName", value=lambda row: "AWS"),
+    Column("SubAccountId", value=lambda row: row.stack.account),
+    Column("RegionId", value=lambda row: row.stack.region),
+    Column("ChargePeriodStart", value=lambda row: row.stack.start),
+    Column("ChargePeriodEnd", value=lambda row: row.stack.end),
+    Column("x_MissingDays", value=lambda row: row.stack.missing_days),
+    Column("ChargeCategory", value=lambda row: "Usage"),
+    Column("BillingCurrency", value=lambda row: "USD"),
+]
+_FIGURES: list[Column[Charges]] = [
+    Column("ConsumedQuantity", value=lambda charges: charges.hours),
+    Column("ConsumedUnit", value=lambda charges: "Hours"),
+    Column("ListCost", "List cost", money, lambda charges: charges.known_list_cost, after="x_UnmeasuredGpuHours"),
+    Column("EffectiveCost", "Effective cost", money, lambda charges: charges.known_effective_cost, after="ListCost"),
+    Column("x_CostBasis", value=lambda charges: charges.basis),
+    Column("x_GpuHours", "GPU-hours", tenths, lambda charges: charges.gpu_hours),
+    Column("x_IdleGpuHours", "Idle GPU-hours", tenths, lambda charges: charges.idle_gpu_hours),
+    Column("x_UnmeasuredGpuHours", "Unmeasured GPU-hours", tenths, lambda used: used.unmeasured_gpu_hours, drop=2),
+    Column("x_UnpricedHours", value=lambda charges: charges.unpriced_hours),
+    Column("x_AvoidedCostLow", "Avoided", money, lambda charges: charges.avoided_low, text=_avoided),
+    Column("x_AvoidedCostHigh", value=lambda charges: charges.avoided_high),
+]
+
+
 def show_showback(selection: Selection, month: str | None, by: str | None, formats: Formats) -> int:
     def read(run: Run) -> tuple[date, Showback]:
         first = _month(month)
@@ -49,7 +117,7 @@ def show_showback(selection: Selection, month: str | None, by: str | None, forma
         answers = read_from.map(lambda answer: answer[1])
     gaps = [answers.about(where, gap) for where, showback in answers.by_location.items() for gap in showback.gaps]
     overall = _overall(answers, first, by)
-    rows = sections.groups(answers, by, subtotals={}) if by else sections.resources(answers, "By resource")
+    rows = _by_tag(answers, by, subtotals={}) if by else _by_resource(answers, "By resource")
     report = Report(
         parts=_parts(selection, answers, overall, rows),
         data=_data(answers, overall, rows) | {"unread": [*answers.failures, *gaps]},
@@ -84,7 +152,7 @@ def _month(text: str | None) -> date:
 def _parts(selection: Selection, answers: Answers[Showback], overall: _Overall, rows: Section) -> Iterator[Part]:
     yield Sentence(_headline(answers, overall.month, overall.total), "bold")
     yield from (Sentence(warning, "yellow") for warning in overall.warnings)
-    yield sections.groups(answers, overall.by, overall.groups) if overall.by and answers.is_many else rows
+    yield _by_tag(answers, overall.by, overall.groups) if overall.by and answers.is_many else rows
     yield from (Sentence(note, "dim") for note in _notes(answers, overall.total))
     yield from other_targets(selection, answers)
 
@@ -92,8 +160,8 @@ def _parts(selection: Selection, answers: Answers[Showback], overall: _Overall, 
 def _data(answers: Answers[Showback], overall: _Overall, rows: Section) -> dict[str, object]:
     return {
         "month": f"{overall.month:%Y-%m}",
-        "total": record(sections.FIGURES, overall.total),
-        "groups": [{"name": name} | record(sections.FIGURES, charges) for name, charges in overall.groups.items()],
+        "total": record(_FIGURES, overall.total),
+        "groups": [{"name": name} | record(_FIGURES, charges) for name, charges in overall.groups.items()],
         "rows": rows,
         "missing_days": sorted({day for showback in answers.by_location.values() for day in showback.missing_days}),
         "notes": [*overall.warnings, *_notes(answers, overall.total)],
@@ -109,10 +177,10 @@ def _page(answers: Answers[Showback], overall: _Overall, gaps: list[str], *, sim
         "warnings": [*warnings, *answers.failures, *gaps],
         "covers": [format_location(where.name, where.account, where.region) for where in answers.by_location],
         "total": total,
-        "avoided": sections.avoided(total),
+        "avoided": _avoided(total),
         "by": by,
-        "groups": by and sections.groups(answers, by, subtotals=groups if answers.is_many else {}),
-        "resources": sections.resources(answers, "Every resource", with_id=True),
+        "groups": by and _by_tag(answers, by, subtotals=groups if answers.is_many else {}),
+        "resources": _by_resource(answers, "Every resource", with_id=True),
         "notes": _notes(answers, total),
     }
     return Page("showback", values)
@@ -137,10 +205,7 @@ def _missing(answers: Answers[Showback]) -> Iterator[str]:
             yield answers.about(where, f"{began} That day may lack what had ended before.")
         for (start, end), meters in showback.breaks.items():
             when = f"from about {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC"
-            effect = (
-                "Anything that both started and ended in that time is missing, and the rest may count as unchanged."
-            )
-            yield answers.about(where, f"The stack did not read any {' or '.join(meters)} {when}. {effect}")
+            yield answers.about(where, f"The stack did not read any {' or '.join(meters)} {when}. {_UNREAD}")
 
 
 def _notes(answers: Answers[Showback], total: Charges) -> Iterator[str]:
@@ -159,3 +224,37 @@ def _notes(answers: Answers[Showback], total: Charges) -> Iterator[str]:
         yield "Avoided cost is a range, since a stop saves nothing while the commitment that it frees goes unused."
     yield "Avoided cost is what gpu-warden's stops and scaling saved. Its own cost is not subtracted."
     yield LEFT_OUT
+
+
+def _by_resource(answers: Answers[Showback], title: str, *, with_id: bool = False) -> Section:
+    """Within each stack, the most expensive come first."""
+    label = _name_and_id if with_id else lambda charged: charged.name or charged.id
+    about: list[Column[Charged]] = [
+        Column("ServiceName", value=_service),
+        Column("ResourceId", value=lambda charged: charged.id),
+        Column("ResourceName", "Resource", value=lambda charged: charged.name, text=label),
+        Column("x_InstanceType", "Type", value=lambda charged: charged.type, page_only=True),
+        Column("x_Owner", "Owner", value=lambda charged: charged.owner, drop=3),
+        Column("x_Team", "Team", value=lambda charged: charged.team, drop=4),
+    ]
+    rows = []
+    for where, showback in answers.by_location.items():
+        stack = _Stack.of(where, showback)
+        ranked = sorted(showback.charges.items(), key=lambda pair: (-pair[1].effective_cost, pair[0]))
+        rows += [_Resource(stack, charged, charges) for charged, charges in ranked]
+    return Section(title, _columns(answers, within("charged", about)), rows)
+
+
+def _by_tag(answers: Answers[Showback], by: str, subtotals: dict[str, Charges]) -> Section:
+    """Returns a row for each stack and value of the tag, and then the subtotals."""
+    rows = []
+    for where, showback in answers.by_location.items():
+        stack = _Stack.of(where, showback)
+        rows += [_Group(stack, name, charges) for name, charges in by_group(showback.charges.items()).items()]
+    rows += [_Group(_Stack(ALL.account, ALL.region), name, charges) for name, charges in subtotals.items()]
+    about = [Column("x_TagKey", value=lambda row: by), group_name(by, key="x_TagValue")]
+    return Section(f"By {by}", _columns(answers, about), rows)
+
+
+def _columns(answers: Answers[Showback], about: list[Column[Any]]) -> list[Column[Any]]:
+    return [*answers.columns("stack", drop=1), *_STACK, *about, *within("charges", _FIGURES)]

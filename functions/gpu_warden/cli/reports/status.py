@@ -1,4 +1,4 @@
-"""`status`."""
+"""`status` lists each resource that opted in, with its verdict."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -71,32 +71,24 @@ def _parts(selection: Selection, answers: Answers[StackStatus], resources: Secti
 
 
 def _read(run: Run) -> StackStatus:
-    decisions = status(run)
-    return StackStatus(
-        decisions=decisions,
-        pauses=run.control.pauses(now()),
-        zone=run.deployment.settings.timezone,
-        dry_run=run.deployment.settings.dry_run,
-        problems=status_gaps(run),
-    )
+    settings = run.deployment.settings
+    return StackStatus(status(run), run.control.pauses(now()), settings.timezone, settings.dry_run, status_gaps(run))
 
 
 def _data(answers: Answers[StackStatus], resources: Section, problems: list[str]) -> dict[str, Any]:
-    targets: list[dict[str, Any]] = [
-        {**where.data, "paused": EVERYTHING in stack.pauses, "pauses": _pauses(stack), "dry_run": stack.dry_run}
-        for where, stack in answers.by_location.items()
-    ]
+    stacks = answers.by_location.values()
     return {
-        "paused": all(target["paused"] for target in targets),
-        "dry_run": all(target["dry_run"] for target in targets),
+        "paused": all(EVERYTHING in stack.pauses for stack in stacks),
+        "dry_run": all(stack.dry_run for stack in stacks),
         "resources": resources,
-        "targets": targets,
+        "targets": [where.data | _switches(stack) for where, stack in answers.by_location.items()],
         "unread": [*answers.failures, *problems],
     }
 
 
-def _pauses(stack: StackStatus) -> list[dict[str, Any]]:
-    return [
+def _switches(stack: StackStatus) -> dict[str, Any]:
+    pauses = [
         {"only": f"{scope}s" if scope else None, "by": pause.by, "since": pause.at, "until": pause.until}
         for scope, pause in stack.pauses.items()
     ]
+    return {"paused": EVERYTHING in stack.pauses, "pauses": pauses, "dry_run": stack.dry_run}

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from ..input.options import AsJson, Place, Selection, many_places, one_place, with_options
+from ..input.options import AsJson, Place, Repeated, Selection, many_places, one_place, with_options
 
 commands = Typer()
 
@@ -41,11 +41,9 @@ def connect_cluster(
 def enroll(
     place: Place,
     ids: Annotated[
-        list[str] | None, Argument(metavar="ID", help="Instance ids, or names of hosts, endpoints or notebooks.")
+        Repeated, Argument(metavar="ID", help="Instance ids, or names of hosts, endpoints or notebooks.")
     ] = None,
-    tag: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="Enroll everything that has all of these tags.")
-    ] = None,
+    tag: Annotated[Repeated, Option(metavar="KEY=VALUE", help="Enroll everything that has all of these tags.")] = None,
     role: Annotated[str | None, Option(metavar="WORD", help="dev, training, inference or watch.")] = None,
     hours: Annotated[str | None, Option(metavar="TEXT", help="Such as 'Mon-Fri 08:00-20:00 Europe/Berlin'.")] = None,
     idle_after: Annotated[str | None, Option(metavar="WINDOW", help="Such as 90m.")] = None,

@@ -1,4 +1,4 @@
-"""`connect-slack`."""
+"""`connect-slack` tests Slack's credentials, and then stores them in each stack."""
 
 import json
 import sys
@@ -54,7 +54,7 @@ def store_slack(selection: Selection) -> int:
 
 
 def _spokes(selection: Selection, deployments: Collection[Deployment]) -> list[Deployment]:
-    """Those that have a hub, and are not that hub. A stack that awaits a deployment may not know it yet."""
+    """Returns the stacks that have a hub, and are not it. A stack that awaits a deployment may not know it yet."""
     local = [] if selection.demo else [local_settings(selection.config)]
     stacks = [settings.stack for settings in (*local, *(deployment.settings for deployment in deployments))]
     named = (stack.hub_target for stack in stacks)

@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""`doctor` lists the checks that fail, each with its fix. With --deep, it hides what is private."""
 
 import platform
 import re
@@ -17,10 +17,9 @@ from gpu_warden.operations.doctor.checks import doctor
 from ..accounts.targets import each_stack
 from ..input.options import Formats, Selection
 from ..render import render
-from ..render.errors import EXPECTED, explained
+from ..render.errors import EXPECTED, failures_in
 from ..render.report import Column, Part, Report, Sentence, record
 
-_NO_ANSWER = "Correct that, and run doctor again."
 _PRIVATE = {
     r"https?://[^\s\"]*[^\s\".,]": "URL",
     r"\b(user|assumed-role|federated-user)/[\w+=,.@/-]*\w": r"\1/NAME",
@@ -56,19 +55,22 @@ def show_doctor(selection: Selection, *, test_message: bool, deep: bool, verbose
 
 
 def _run_checks(selection: Selection, *, test_message: bool, deep: bool) -> list[Row]:
-    rows = []
+    rows: list[Row] = []
     try:
         with each_stack(selection, lambda run: list(doctor(run, test_message, deep=deep))) as answers:
             for where, checks in answers.by_location.items():
                 rows += [Row(answers.about(where, check.headline), check, where.data) for check in checks]
-            rows += [Row("stack", Finding("stack", "stack", failure, _NO_ANSWER), {}) for failure in answers.failures]
+            rows += map(_no_answer, answers.failures)
     except EXPECTED as error:
         if not (deep or isinstance(error, Refused)):
             raise
-        for line in explained(error).splitlines():
-            found, _, fix = line.partition(". ")
-            rows.append(Row("stack", Finding("stack", "stack", f"{found.rstrip('.')}.", fix or _NO_ANSWER), {}))
+        for cause, advice in failures_in(error):
+            rows += [_no_answer(f"{line.rstrip('.')}.", advice) for line in cause.splitlines()]
     return rows
+
+
+def _no_answer(cause: str, advice: str = "") -> Row:
+    return Row("stack", Finding("stack", "stack", cause, advice or "Correct that, and run doctor again."), {})
 
 
 def _fit_to_share(row: Row, profiles: Sequence[str]) -> Row:

@@ -1,4 +1,4 @@
-"""`enroll`."""
+"""`enroll` shows the tags that would opt resources in, and then writes them or prints them for Terraform."""
 
 import json
 from collections.abc import Sequence
@@ -17,13 +17,13 @@ from gpu_warden.operations.enroll import Enrolment, enrolments, next_steps
 
 from ..accounts.connect import find_deployment, local_settings, session
 from ..input.options import Place
-from ..render.output import printable, say
-from ..render.report import Column, Section, within
-from ..render.terminal import print_section
+from ..render.columns import NAME_ID_AND_TYPE
+from ..render.output import print_section, printable, say
+from ..render.report import Column, Section
 
 _SET_WHILE_RUNNING = (FINISHED, SNOOZE_UNTIL)
 _COLUMNS: list[Column[Enrolment]] = [
-    *within("resource", [Column("name", "Name"), Column("id", "Id"), Column("type", "Type")]),
+    *NAME_ID_AND_TYPE,
     Column("tags", "Tags to write", text=lambda plan: "; ".join(map(" = ".join, plan.tags.items())) or "none"),
     Column("note", "Note"),
 ]
@@ -56,7 +56,7 @@ def opt_in(
 
 
 def _settings(aws: boto3.Session) -> Settings:
-    """The stack's own if they can be read, since its policies say what the tags will lead to."""
+    """Returns the stack's own settings if they can be read, since its policies say what the tags will lead to."""
     try:
         return find_deployment(aws).settings
     except (*FAILURES, Refused, Unreadable):
@@ -64,14 +64,14 @@ def _settings(aws: boto3.Session) -> Settings:
 
 
 def _print_terraform(plans: Sequence[Enrolment]) -> None:
-    """With the tags that it has already, since Terraform would strip those too."""
+    """Includes the tags that a resource has already, since Terraform would strip those too."""
     for plan in plans:
         resource = plan.resource
-        tags = {key: value for key, value in {**resource.tags, **plan.tags}.items() if is_ours(key)}
         say(f"# {resource.label} ({resource.id}): add these to its tags. {plan.note}".strip())
         print("tags = {")
-        for key in (name for name in tags if name not in _SET_WHILE_RUNNING):
-            print(f"  {_hcl(key)} = {_hcl(tags[key])}")
+        for key, value in {**resource.tags, **plan.tags}.items():
+            if is_ours(key) and key not in _SET_WHILE_RUNNING:
+                print(f"  {_hcl(key)} = {_hcl(value)}")
         print("}\n")
     print('# In provider "aws", so that Terraform leaves alone the tags that are set later:')
     print(f"ignore_tags {{\n  keys = [{', '.join(map(_hcl, _SET_WHILE_RUNNING))}]\n}}")
