@@ -85,7 +85,10 @@ def test_an_odd_or_partial_answer_is_a_broken_link(aws, answer_with, answer, wor
     [
         ("handlers.sweep", "lightkube|httpx2|kinds.workload|aws.access|money.ledger"),
         ("handlers.endpoints", "kinds.host|kinds.job|kinds.workload"),
-        *((one, "lightkube|httpx2|yaml") for one in ("handlers.digest", "cli.workloads", "cli.doctor", "cli.audit")),
+        *(
+            (one, "lightkube|httpx2|yaml")
+            for one in ("handlers.digest", "cli.find_waste.workloads", "cli.set_up.doctor", "cli.find_waste.audit")
+        ),
     ],
 )
 def test_only_a_look_at_a_cluster_imports_its_client(module, unwanted):
