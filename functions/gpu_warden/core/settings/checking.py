@@ -50,7 +50,7 @@ def _describe(error: ErrorDetails, values: dict[str, Any]) -> str:
         return f'{key}: write a list for each scheduler, such as [["dag_id", "task_id"]]'
     if error["type"] == "dict_type":
         cause = 'write it as { name = "value" }'
-    shown = key.removeprefix("policy.")  # a policy's name is put in front instead
+    shown = key.removeprefix("policy.") if error["loc"][0] == "policy" else key  # its name is put in front instead
     if error["type"] == "extra_forbidden":
         problem = f"{shown}: no such setting{_hint(key)}"
     elif isinstance(error["input"], dict | list) or key == "cluster.prometheus":  # a URL may hold a password
