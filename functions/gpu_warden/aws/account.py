@@ -16,6 +16,7 @@ from .pricing import Prices
 from .sagemaker import SageMaker
 
 Service = TypeVar("Service")
+GpuHost = tuple[Host, Hardware]
 
 
 class Account:
@@ -30,17 +31,15 @@ class Account:
         self._services: dict[object, Any] = {}
 
     def service(self, make: Callable[[Self], Service]) -> Service:
-        """The one instance of that class, so that all its users share its caches and its rate limits."""
+        """Returns the one instance of that class, so that all its users share its caches and its rate limits."""
         if make not in self._services:
             self._services[make] = make(self)
         service: Service = self._services[make]
         return service
 
 
-GpuHost = tuple[Host, Hardware]
-
-
 def gpu_hosts(account: Account, *, with_terminated: bool = False) -> list[GpuHost]:
+    """Lists the hosts that have GPUs, opted in or not."""
     hosts = [host for host in account.instances.accelerated() if with_terminated or host.power is not Power.GONE]
     known = account.instance_types.hardware({host.type for host in hosts})
     return [(host, known[host.type]) for host in hosts if host.type in known and known[host.type].gpus]

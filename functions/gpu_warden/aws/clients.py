@@ -83,7 +83,7 @@ class Clients:
         self.region = session.region_name
 
     def make(self, service: str, **config: Any) -> Any:
-        """`config` changes botocore's."""
+        """Makes a client. `config` overrides our usual botocore settings."""
         with _ONE_AT_A_TIME:  # a session is not safe to use from two threads
             return self.session.client(service, config=_CONFIG.merge(Config(**config)))  # type: ignore[call-overload]
 
@@ -118,8 +118,13 @@ def was_refused(error: Exception) -> bool:
     return status < 500 or code_of(error) in ("InsufficientInstanceCapacity", "RequestLimitExceeded")
 
 
+def is_lasting(error: Exception) -> bool:
+    """Whether asking again is unlikely to help, until somebody changes something."""
+    return was_refused(error) and not any(word in code_of(error) for word in _PASSING)
+
+
 def fails_every_call(error: Exception) -> bool:
-    """For lack of credentials or a region."""
+    """Whether any other call would fail too, for lack of credentials or a region."""
     expired = ("AuthFailure", "ExpiredToken", "ExpiredTokenException", "InvalidClientTokenId", "RequestExpired")
     return code_of(error) in (*expired, "UnrecognizedClientException") or isinstance(error, _NOT_SET_UP)
 
@@ -132,7 +137,7 @@ def describe(error: BaseException) -> str:
 
 
 def paged_items(call: Callable[..., Any], key: str, request: Json) -> Iterator[Json]:
-    """For Cost Explorer and Savings Plans, where botocore has no paginator."""
+    """Pages through Cost Explorer and Savings Plans, where botocore has no paginator."""
     while True:
         page = call(**request)
         yield from page.get(key, [])
@@ -150,11 +155,6 @@ def as_tags(tags: Mapping[str, str]) -> list[Any]:
     return [{"Key": key, "Value": value} for key, value in tags.items()]
 
 
-def is_lasting(error: Exception) -> bool:
-    """Whether asking again is unlikely to help, until somebody changes something."""
-    return was_refused(error) and not any(word in code_of(error) for word in _PASSING)
-
-
 def parse_each(items: Iterable[Json], parse: Callable[[Json], Parsed], report: Report, name: str) -> Iterator[Parsed]:
     """An item that is not as AWS documents it is reported and left out. `name` is the key that identifies one."""
     for item in items:
@@ -166,6 +166,6 @@ def parse_each(items: Iterable[Json], parse: Callable[[Json], Parsed], report: R
 
 
 def flags_for(clients: Clients) -> list[str]:
-    """With which a command, ours or the AWS CLI, reaches the same account and region."""
+    """Returns the flags with which a command, ours or the AWS CLI, reaches the same account and region."""
     profile = clients.session.profile_name
     return ["--region", clients.region, *(["--profile", profile] if profile != "default" else [])]

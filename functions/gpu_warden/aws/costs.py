@@ -18,18 +18,15 @@ _COVERED = ["SavingsPlanCoveredUsage", "DiscountedUsage"]
 
 
 class CostExplorer:
-    """For one account and region."""
+    """Reads the costs of one account and region."""
 
     def __init__(self, clients: Clients, account_id: str) -> None:
         self._clients = clients
-        self._scope = [
-            _only("SERVICE", _SERVICES),
-            _only("REGION", [clients.region]),
-            _only("LINKED_ACCOUNT", [account_id]),
-        ]
+        scope = {"SERVICE": _SERVICES, "REGION": [clients.region], "LINKED_ACCOUNT": [account_id]}
+        self._scope = [_only(dimension, values) for dimension, values in scope.items()]
 
     def daily_spend(self, start: date, end: date, spellings: Sequence[str]) -> dict[date, dict[str, float]]:
-        """By the value of one tag. To AWS, each spelling of its key is a different tag."""
+        """Sums by the value of one tag. To AWS, each spelling of its key is a different tag."""
         daily: dict[date, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         for number, key in enumerate(spellings):
             untagged = [{"Tags": {"Key": earlier, "MatchOptions": ["ABSENT"]}} for earlier in spellings[:number]]
@@ -41,7 +38,7 @@ class CostExplorer:
         return daily
 
     def daily_usage(self, start: date, end: date) -> dict[date, dict[str, Billed]]:
-        """By usage type. Fees, refunds and tax are no usage, and are left out."""
+        """Sums by usage type. Fees, refunds and tax are no usage, and are left out."""
         daily: dict[date, dict[str, Billed]] = defaultdict(dict)
         by_record = {"Type": "DIMENSION", "Key": "RECORD_TYPE"}
         only_usage = [_only("RECORD_TYPE", ["Usage", *_COVERED])]
@@ -61,7 +58,7 @@ class CostExplorer:
     def _gpu_costs(
         self, start: date, end: date, group: Json, filters: Sequence[Json]
     ) -> Iterator[tuple[date, str, str, Json]]:
-        """Each day, usage type, value of the second group, and its metrics."""
+        """Yields each day, usage type, value of the second group, and its metrics."""
         request: Json = {
             "TimePeriod": {"Start": str(start), "End": str(end)},
             "Granularity": "DAILY",

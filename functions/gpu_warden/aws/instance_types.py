@@ -6,6 +6,7 @@ import math
 import re
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpu_warden.core.facts.ec2 import Hardware
@@ -77,21 +78,18 @@ class InstanceTypes:
 
 def _hardware(info: InstanceTypeInfoTypeDef) -> Hardware:
     vcpus = info["VCpuInfo"]["DefaultVCpus"]
-    has_local_disk = info.get("InstanceStorageSupported", True)
+    plain = Hardware(gpus=0, vcpus=vcpus, has_local_disk=info.get("InstanceStorageSupported", True))
     if cards := info.get("GpuInfo", {}).get("Gpus"):
-        return Hardware(
+        return replace(
+            plain,
             gpus=max(1, sum(card.get("Count", 0) for card in cards)),  # a fraction of a card reports a count of 0
-            vcpus=vcpus,
             maker=cards[0].get("Manufacturer", ""),
             model=cards[0].get("Name", ""),
             gpu_memory_mb=cards[0].get("MemoryInfo", {}).get("SizeInMiB", 0),
             architecture=info["ProcessorInfo"]["SupportedArchitectures"][-1],
-            has_local_disk=has_local_disk,
         )
     neuron = info.get("NeuronInfo", {}).get("NeuronDevices")
     if chips := neuron or info.get("InferenceAcceleratorInfo", {}).get("Accelerators"):
         count = sum(chip.get("Count", 1) for chip in chips)
-        return Hardware(
-            gpus=count, vcpus=vcpus, maker="AWS", model=chips[0].get("Name", ""), has_local_disk=has_local_disk
-        )
-    return Hardware(gpus=0, vcpus=vcpus, has_local_disk=has_local_disk)
+        return replace(plain, gpus=count, maker="AWS", model=chips[0].get("Name", ""))
+    return plain

@@ -37,26 +37,24 @@ class Instances:
         ours: FilterTypeDef = {"Name": "tag-key", "Values": _OUR_KEYS}
         if accelerated is None:
             return self.live(ours)
-        hosts = [
-            *filter(_is_live_and_tagged, accelerated),
-            *self.live(ours, {"Name": "instance-type", "Values": _OTHER_TYPES}),
-        ]
+        others = self.live(ours, {"Name": "instance-type", "Values": _OTHER_TYPES})
+        hosts = [*filter(_is_live_and_tagged, accelerated), *others]
         return list({host.id: host for host in hosts}.values())
 
     def live(self, *filters: FilterTypeDef) -> list[Host]:
         return self.matching([*filters, _LIVE])
 
     def with_tag(self, *keys: str) -> list[Host]:
-        """Those with any of the keys."""
+        """Lists the live hosts that have any of the keys."""
         return self.live({"Name": "tag-key", "Values": keys})
 
     def by_id(self, ids: Collection[str]) -> list[Host]:
-        """Those that still exist. A filter is used because one unknown id fails a call that names ids."""
+        """Lists those that still exist. A filter is used because one unknown id fails a call that names ids."""
         batches = chunks(sorted(ids), size=200)
         return [host for batch in batches for host in self.matching([{"Name": "instance-id", "Values": batch}])]
 
     def accelerated(self, ids: Collection[str] | None = None) -> list[Host]:
-        """Those whose type may have GPUs, also if they were terminated in the last hour or so."""
+        """Lists the hosts whose type may have GPUs, also if they were terminated in the last hour or so."""
         with_gpus: FilterTypeDef = {"Name": "instance-type", "Values": _ACCELERATED}
         return self.matching([with_gpus] if ids is None else [with_gpus, {"Name": "instance-id", "Values": list(ids)}])
 
@@ -68,7 +66,7 @@ class Instances:
         return [_host(instance) for reservation in reservations for instance in reservation.get("Instances", [])]
 
     def volume_sizes(self, host: Host) -> list[tuple[str, int]]:
-        """The type and gigabytes of each."""
+        """Returns the type and gigabytes of each of its volumes."""
         if not host.volumes:
             return []
         self.reads.wait()
@@ -86,7 +84,7 @@ def _is_live_and_tagged(host: Host) -> bool:
 
 
 def _host(instance: InstanceTypeDef) -> Host:
-    """One that is described oddly is taken to be running, so that it still holds its group."""
+    """A host that is described oddly is taken to be running, so that it still holds its group."""
     try:
         return _parse(instance)
     except ODD_REPLY as error:

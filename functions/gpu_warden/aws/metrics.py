@@ -56,13 +56,12 @@ class Metrics:
 
     def read(self, queries: Iterable[Query], start: datetime, end: datetime, period: timedelta) -> Readings:
         """Points are oldest first."""
+        if start >= end:
+            return {query: [] for query in queries}
         readings: Readings = {}
         for batch in chunks(list(dict.fromkeys(queries)), size=500):
             try:
-                if start < end:
-                    readings |= self._read_batch(batch, start, end, period)
-                else:
-                    readings |= {query: [] for query in batch}
+                readings |= self._read_batch(batch, start, end, period)
             except FAILURES as error:
                 log.warning("Could not read %d series: %s", len(batch), describe(error))
                 readings |= dict.fromkeys(batch)
@@ -87,27 +86,20 @@ class Metrics:
         found = set()
         self._listing.wait()
         for page in self._clients.cloudwatch.get_paginator("list_metrics").paginate(**request):
-            found |= {
-                Query(
-                    namespace=metric["Namespace"],
-                    name=metric["MetricName"],
-                    dimensions=dimensions_of(metric.get("Dimensions", [])),
-                    stat="",
-                )
-                for metric in page["Metrics"]
-            }
+            for metric in page["Metrics"]:
+                dimensions = dimensions_of(metric.get("Dimensions", []))
+                found.add(Query(metric["Namespace"], metric["MetricName"], dimensions, stat=""))
             self._listing.wait()
         return sorted(found)
 
     def _read_batch(self, batch: Sequence[Query], start: datetime, end: datetime, period: timedelta) -> Readings:
         seconds = int(period.total_seconds())
-        points: dict[str, list[Point]] = {f"q{number}": [] for number in range(len(batch))}
+        queries = {f"q{number}": query for number, query in enumerate(batch)}
+        points: dict[str, list[Point]] = {key: [] for key in queries}
         status: dict[str, str] = {}
         moments: dict[float, datetime] = {}  # shared between series: it halves the memory of a large sweep
         pages = self._clients.cloudwatch.get_paginator("get_metric_data").paginate(
-            MetricDataQueries=[
-                {"Id": key, "MetricStat": metric_stat(query, seconds)} for key, query in zip(points, batch, strict=True)
-            ],
+            MetricDataQueries=[{"Id": key, "MetricStat": metric_stat(queries[key], seconds)} for key in queries],
             StartTime=start,
             EndTime=end,
             ScanBy="TimestampAscending",
@@ -120,10 +112,7 @@ class Metrics:
                     status[key] = result["StatusCode"]
             except ODD_REPLY:
                 status[key] = "Unreadable"
-        return {
-            query: sorted(points[key]) if status.get(key) == "Complete" else None
-            for key, query in zip(points, batch, strict=True)
-        }
+        return {query: sorted(points[key]) if status.get(key) == "Complete" else None for key, query in queries.items()}
 
 
 def _points(result: Mapping[str, Any], moments: dict[float, datetime]) -> Iterator[Point]:

@@ -23,7 +23,7 @@ class PublishedStack:
 
 
 def parameters_for(table: str, settings: Json) -> dict[str, str]:
-    """Values by name. The first is `PARAMETER`."""
+    """Returns the parameters' values by name. The first is `PARAMETER`."""
     text = _as_json(settings)
     parts = []
     if len(text) > ROOM or "{{" in text or "}}" in text:  # SSM gives double braces a meaning

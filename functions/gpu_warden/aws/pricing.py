@@ -17,6 +17,7 @@ LINUX = "RunInstances"
 _ONE_YEAR = {"LeaseContractLength": "1yr", "OfferingClass": "standard", "PurchaseOption": "No Upfront"}
 KEEP_SECONDS = 6 * 3600
 RETRY_SECONDS = 900
+Offer = tuple[dict[str, str], float]  # a product's attributes, and its price
 
 
 class Prices:
@@ -40,15 +41,15 @@ class Prices:
         return price or (FALLBACK.get(instance_type) if in_table else None)
 
     def listed_on_demand(self, instance_type: str) -> float | None:
-        """Only from the Pricing API."""
+        """Asks only the Pricing API, and never falls back on our own table."""
         return self._ec2(_instance_terms(instance_type))
 
     def reserved(self, instance_type: str) -> float | None:
-        """Committed for a year, with nothing paid up front."""
+        """Returns the price when committed for a year, with nothing paid up front."""
         return self._ec2(_instance_terms(instance_type), "Reserved")
 
     def storage(self, volume_type: str) -> float | None:
-        """For a gigabyte-month."""
+        """Returns the price of a gigabyte-month."""
         return self._ec2({"productFamily": "Storage", "volumeApiName": volume_type})
 
     def sagemaker(self, ml_type: str, use: str) -> float | None:
@@ -56,9 +57,8 @@ class Prices:
 
         def ask() -> float | None:
             offers = self._products("AmazonSageMaker", {"instanceName": ml_type})
-            return min(
-                (usd for about, usd in offers if about.get("usagetype", "").endswith(use + ml_type)), default=None
-            )
+            prices = (usd for about, usd in offers if about.get("usagetype", "").endswith(use + ml_type))
+            return min(prices, default=None)
 
         return self._cached((use, ml_type), ask)
 
@@ -94,9 +94,7 @@ class Prices:
                     self._failing.add(key)
         return self._known[key][0]
 
-    def _products(
-        self, service: str, terms: dict[str, str], sale: str = "OnDemand"
-    ) -> Iterator[tuple[dict[str, str], float]]:
+    def _products(self, service: str, terms: dict[str, str], sale: str = "OnDemand") -> Iterator[Offer]:
         terms = {**terms, "regionCode": self._clients.region}
         pages = self._clients.pricing.get_paginator("get_products").paginate(
             ServiceCode=service,
@@ -109,7 +107,7 @@ class Prices:
                 log.warning("Left out a price document that is unreadable: %r", error)
 
 
-def _offers(product: Json, sale: str) -> Iterator[tuple[dict[str, str], float]]:
+def _offers(product: Json, sale: str) -> Iterator[Offer]:
     for term in product["terms"].get(sale, {}).values():
         if sale != "Reserved" or term.get("termAttributes") == _ONE_YEAR:
             for rate in term["priceDimensions"].values():

@@ -8,10 +8,9 @@ from .clients import FAILURES, Clients, Json, Pace, code_of, describe, tag_map
 
 
 def is_missing(error: Exception) -> bool:
-    return code_of(error) == "ResourceNotFound" or (
-        code_of(error) == "ValidationException"
-        and any(words in describe(error).lower() for words in ("could not find", "not found"))
-    )
+    if code_of(error) == "ValidationException":
+        return any(words in describe(error).lower() for words in ("could not find", "not found"))
+    return code_of(error) == "ResourceNotFound"
 
 
 class SageMaker:

@@ -50,7 +50,7 @@ def assume_role(clients: Clients, *, account_id: str, role: str, only: Sequence[
 
 
 def active_accounts(clients: Clients) -> Iterator[tuple[str, str]]:
-    """The id and name of each in the caller's organisation."""
+    """Yields the id and name of each account in the caller's organisation."""
     for page in clients.make("organizations").get_paginator("list_accounts").paginate():
         for account in page["Accounts"]:
             if account["State"] == "ACTIVE":

@@ -11,10 +11,10 @@ from gpu_warden.core.facts.ec2 import Host, Snapshot
 from gpu_warden.log import log
 
 from .account import Account
-from .clients import FAILURES, Json, Pace, code_of, parse_each, tag_map
+from .clients import FAILURES, Json, Pace, as_tags, code_of, parse_each, tag_map
 
 if TYPE_CHECKING:
-    from types_boto3_ec2.type_defs import InstanceSpecificationTypeDef, TagTypeDef
+    from types_boto3_ec2.type_defs import InstanceSpecificationTypeDef
 
 SNAPSHOT_OF = "gpu-warden:snapshot-of"
 
@@ -50,12 +50,12 @@ class Snapshots:
         return list(filter(None, parse_each(described, _snapshot, lambda _, why: log.warning(why), name="SnapshotId")))
 
     def of(self, host_id: str) -> list[Snapshot]:
-        """With our tag or without it, the oldest first."""
+        """Lists our snapshots of that host, with our tag or without it, the oldest first."""
         found = (_snapshot(described, host_id) for described in self._where("description", [_description(host_id)]))
         return sorted(filter(None, found), key=lambda snapshot: snapshot.began)
 
     def existing(self, ids: Collection[str]) -> set[str]:
-        """With our tag or without it."""
+        """Returns the ids of those that still exist, with our tag or without it."""
         batches = chunks(sorted(ids), size=200)
         return {described["SnapshotId"] for batch in batches for described in self._where("snapshot-id", batch)}
 
@@ -69,10 +69,7 @@ class Snapshots:
         which: InstanceSpecificationTypeDef = {"InstanceId": host.id}
         if survivors := [volume.id for volume in host.volumes if not volume.needs_snapshot]:
             which["ExcludeDataVolumeIds"] = survivors[:40]
-        tags: list[TagTypeDef] = [
-            {"Key": SNAPSHOT_OF, "Value": host.id},
-            {"Key": "Name", "Value": host.tags.get("Name", host.id)},
-        ]
+        tags = as_tags({SNAPSHOT_OF: host.id, "Name": host.tags.get("Name", host.id)})
         self._pace.wait()
         answer = self._clients.ec2.create_snapshots(
             InstanceSpecification=which,
@@ -82,7 +79,7 @@ class Snapshots:
         return [snapshot["SnapshotId"] for snapshot in answer["Snapshots"]]
 
     def delete(self, snapshot: Snapshot) -> bool:
-        """False if an image needs it, or it is gone already."""
+        """Returns False if an image needs it, or it is gone already."""
         self._pace.wait()
         try:
             self._clients.ec2.delete_snapshot(SnapshotId=snapshot.id)

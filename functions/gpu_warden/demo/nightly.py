@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import product
 from random import Random
 from uuid import NAMESPACE_URL, uuid5
 
@@ -27,7 +28,7 @@ def retrain(
 ) -> None:
     chance = Random(0)
     for night in range(nights):
-        for service, region in ((service, region) for service in services for region in REGIONS):
+        for service, region in product(services, REGIONS):
             failures = FAILURES_A_NIGHT if region in OUTGROWN and night >= healthy_nights else 0
             minutes = 25 if failures else 25 * (1 + GROWTH * night / nights) * chance.uniform(0.85, 1.15)
             tries = list(tries_from(first + night * DAY + chance.random() * HOUR, failures, minutes))

@@ -116,12 +116,9 @@ def _other_hosts(aws: SimulatedAccount) -> dict[str, Machine]:
             ("old-experiment", None, "g5.12xlarge", "vision", IDLE),
         )
     }
-    for name, load, minute in (
-        ("llm-finetune", IDLE, 32),
-        ("crashed-run", resident, 20),
-        ("untagged-host", resident, -5000),
-    ):
-        hosts[name].work(load, aws.at(minute))
+    hosts["llm-finetune"].work(IDLE, aws.at(32))
+    hosts["crashed-run"].work(resident, aws.at(20))
+    hosts["untagged-host"].work(resident, aws.at(-5000))
     hosts["old-experiment"].launched = FRIDAY - 90 * DAY
     hosts["old-experiment"].become("stopped", FRIDAY - 70 * DAY)
     return hosts
@@ -144,7 +141,6 @@ def _by_day(minute: int) -> int:
 
 
 def _traffic(aws: SimulatedAccount, served: Served, gpus: int) -> None:
-    part = served.parts[0].name
     publish = aws.cloudwatch.publish
     variant = {"EndpointName": served.name, "VariantName": "main"}
     of_each_instance = Series(lambda at: [gpus * (1 + 31 * _by_day(at))] * served.instances_in(at))
@@ -152,5 +148,5 @@ def _traffic(aws: SimulatedAccount, served: Served, gpus: int) -> None:
     if served.shape == "async":
         publish("AWS/SageMaker", "ModelLatency", variant, Series(lambda at: [9e5] * 3 * _by_day(at)))
     else:
-        where = {"InferenceComponentName": part} if served.shape == "component" else variant
+        where = {"InferenceComponentName": served.parts[0].name} if served.shape == "component" else variant
         publish("AWS/SageMaker", "Invocations", where, Series(lambda at: [45 * _by_day(at)]))

@@ -19,7 +19,7 @@ from gpu_warden.log import log
 from gpu_warden.store.actions import Actions, read_actions, write_actions
 from gpu_warden.store.table import Conflict, retry_on_conflict
 
-from .claim import ClaimedRecord
+from .claim import AnyClaim
 from .evaluate import decide_again
 from .kind import AnyActingKind, CallFailed, Overtaken, RereadingKind
 from .run import Run
@@ -42,7 +42,7 @@ class ActionCap:
         self._own: dict[str, datetime | None] = {}  # when each place's call ended; None: it made none
 
     def reserve(self, until: datetime) -> bool:
-        """False if there is no place, and none comes free soon."""
+        """Returns False if there is no place, and none comes free soon."""
         key = secrets.token_hex(6)
         with suppress(Conflict):
             return retry_on_conflict(lambda: self._take_place(key, until))
@@ -88,8 +88,8 @@ class ActionCap:
         self._stored = write_actions(self._run.deployment.table, actions)
 
 
-def act(run: Run, kind: AnyActingKind, due: Sequence[ClaimedRecord[Any]], listed: Mapping[str, Any]) -> None:
-    """`due` has the most expensive first. Undoing our own changes is more urgent still."""
+def act(run: Run, kind: AnyActingKind, due: Sequence[AnyClaim], listed: Mapping[str, Any]) -> None:
+    """Takes `due` in its order, the most expensive first, except that undoing our own changes is more urgent still."""
     until = run.share(fraction=0.7)
     cap = ActionCap(run)
     for claim in sorted(due, key=lambda claim: not claim.decision.action.undoes):
@@ -112,9 +112,7 @@ def _why_later(run: Run, action: Action, cap: ActionCap, until: datetime) -> str
     return ""
 
 
-def _perform(
-    run: Run, kind: AnyActingKind, claim: ClaimedRecord[Any], listed: Mapping[str, Any], cap: ActionCap
-) -> None:
+def _perform(run: Run, kind: AnyActingKind, claim: AnyClaim, listed: Mapping[str, Any], cap: ActionCap) -> None:
     if claim.decision.provisional and isinstance(kind, RereadingKind):
         claim.decision = decide_again(run, kind, claim.record)
     step = kind.steps().get(claim.decision.action)

@@ -12,9 +12,9 @@ from gpu_warden.core.decision import Decided
 from gpu_warden.core.notice import Notice
 from gpu_warden.core.record import Record
 from gpu_warden.log import log
-from gpu_warden.store.records import Records
 from gpu_warden.store.table import LARGEST_TRANSACTION, Conflict
 
+from .kind import AnyKind
 from .run import Run
 
 SMALLEST_TRANSACTION = 5  # records; its writes cost twice as much, so it must save some calls
@@ -25,11 +25,9 @@ class ClaimedRecord(Generic[Decided]):
     """A run claims a record before it does anything that others could see, so overlapping runs do nothing twice."""
 
     run: Run
-    records: Records[Any]
+    kind: AnyKind
     record: Record[Any]
     decision: Decided
-    shares_messages: bool = False
-    in_transactions: bool = False
     sent: tuple[Notice, ...] = ()  # delivered, but still in the stored queue
     lost: bool = False  # a write failed, so what is stored is no longer known
 
@@ -46,8 +44,8 @@ class ClaimedRecord(Generic[Decided]):
         return self.record.claimed_until is not None
 
     @property
-    def has_changed(self) -> bool:
-        return bool(self.decision.state != self.record.state or self.decision.entries or self.unsent())
+    def needs_write(self) -> bool:
+        return bool(self.is_held or self.decision.state != self.record.state or self.decision.entries or self.unsent())
 
     def unsent(self) -> list[Notice]:
         if not self.is_writable:
@@ -73,20 +71,23 @@ class ClaimedRecord(Generic[Decided]):
             self.run.deployment.history.add(entry)
             log.info(entry.reason, extra={"resource": self.id, "event": entry.event})
         if record != self.record:
-            self.record = self.records.save(replace(record, resource=self.decision.resource), now())
+            self.record = self.kind.records.save(replace(record, resource=self.decision.resource), now())
         if self.decision.news or self.decision.entries:
             self.decision = replace(self.decision, news=(), entries=())
         self.lost = False
 
 
-def hold_all(run: Run, claims: Iterable[ClaimedRecord[Any]]) -> None:
-    """Those that could not be claimed are `lost` afterwards."""
+AnyClaim = ClaimedRecord[Any]
+
+
+def hold_all(run: Run, claims: Iterable[AnyClaim]) -> None:
+    """Claims each record. Those that could not be claimed are `lost` afterwards."""
     for claim in _write_together(run, claims, ClaimedRecord.hold):
         with run.isolated(claim.id):
             claim.hold()
 
 
-def release_all(run: Run, claims: Iterable[ClaimedRecord[Any]]) -> None:
+def release_all(run: Run, claims: Iterable[AnyClaim]) -> None:
     """Write whatever changed. Claims are given up even when time is short."""
     writable = sorted((claim for claim in claims if claim.is_writable), key=lambda claim: not claim.is_held)
     for claim in _write_together(run, writable, ClaimedRecord.release):
@@ -95,12 +96,10 @@ def release_all(run: Run, claims: Iterable[ClaimedRecord[Any]]) -> None:
                 claim.release()
 
 
-def _write_together(
-    run: Run, claims: Iterable[ClaimedRecord[Any]], write: Callable[[ClaimedRecord[Any]], None]
-) -> list[ClaimedRecord[Any]]:
+def _write_together(run: Run, claims: Iterable[AnyClaim], write: Callable[[AnyClaim], None]) -> list[AnyClaim]:
     """Writes a crowd's changes in transactions. Returns the claims that are left to be written one by one."""
     left = dict.fromkeys(claims)
-    crowd = [claim for claim in left if claim.in_transactions and (claim.is_held or claim.has_changed)]
+    crowd = [claim for claim in left if claim.kind.writes_in_transactions and claim.needs_write]
     most_writes = 1 + max((len(claim.decision.entries) for claim in crowd), default=0)
     for batch in chunks(crowd, size=max(1, LARGEST_TRANSACTION // most_writes)):
         if len(batch) < SMALLEST_TRANSACTION or not run.has_time():

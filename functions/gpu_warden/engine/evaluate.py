@@ -1,4 +1,4 @@
-"""Looking at resources: list them, load their records, read what the rules ask for, and decide. It changes nothing."""
+"""Evaluating resources: list them, load their records, read what the rules ask for, and decide. It changes nothing."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -50,25 +50,20 @@ def evaluate(
 
     reusing = kind if acting and only is None and isinstance(kind, Reusing) else None
     reused = reusing.reusable(observations) if reusing else {}
-    decided = _decide(
-        run, kind, [observation for observation in observations if observation.resource.id not in reused], reading_ends
-    )
+    undecided = [observation for observation in observations if observation.resource.id not in reused]
+    decided = _decide(run, kind, undecided, reading_ends)
     if reusing:
         reusing.remember(decided)
-    decisions: Sequence[Decided] = sorted(
-        [*decided, *reused.values()], key=lambda decision: by_price(decision.resource)
-    )
+    decided = sorted([*decided, *reused.values()], key=lambda decision: by_price(decision.resource))
 
-    unjudged = listed.keys() - {decision.resource.id for decision in decisions}
+    unjudged = listed.keys() - {decision.resource.id for decision in decided}
     if isinstance(kind, Grouping):
-        decisions = kind.hold_for_group(decisions, [listed[resource_id] for resource_id in unjudged])
-    final = [
-        apply_dry_run(_with_would_stop(run, decision, records.get(decision.resource.id))) for decision in decisions
-    ]
-    for decision in final:
+        decided = list(kind.hold_for_group(decided, [listed[resource_id] for resource_id in unjudged]))
+    decisions = [apply_dry_run(_with_would_stop(run, decision, records)) for decision in decided]
+    for decision in decisions:
         if decision.resource.id not in reused:
             _log_decision(decision)
-    return Evaluation(listed=listed, records=records, decisions=final, unjudged=unjudged | busy)
+    return Evaluation(listed=listed, records=records, decisions=decisions, unjudged=unjudged | busy)
 
 
 def decide_again(run: Run, kind: RereadingKind[Any, Any, Decided, Any], record: Record[Any]) -> Decided:
@@ -82,7 +77,8 @@ def _log_decision(decision: Decision[Any]) -> None:
     log.info(decision.reason, extra={**where, "verdict": decision.verdict})
 
 
-def _with_would_stop(run: Run, decision: Decided, record: Record[Any] | None) -> Decided:
+def _with_would_stop(run: Run, decision: Decided, records: Mapping[str, Record[Any]]) -> Decided:
+    record = records.get(decision.resource.id)
     stored = record.would_stop if record else None
     if stored or decision.policy.is_on_trial:
         with run.isolated(decision.resource.id):
@@ -91,7 +87,7 @@ def _with_would_stop(run: Run, decision: Decided, record: Record[Any] | None) ->
 
 
 def _load(run: Run, kind: AnyKind, only: Iterable[str] | None) -> tuple[dict[str, Record[Any]], set[str]]:
-    """The stored records, and the resources to keep off."""
+    """Returns the stored records, and the resources to keep off."""
     loaded = kind.records.load(only)
     for resource_id, why in loaded.foreign.items():
         run.fail(resource_id, f"Hands-off: {why}.")
@@ -112,14 +108,9 @@ def _observe(
 
 
 def _located(run: Run, kind: AnyKind, observation: Observed) -> Observed:
-    region = run.deployment.clients.region
-    resource = replace(
-        observation.resource,
-        kind=kind.name,
-        account=run.deployment.account_id,
-        region=region,
-        link=kind.console_page(observation.resource.id).url(region),
-    )
+    account, region = run.deployment.account_id, run.deployment.clients.region
+    link = kind.console_page(observation.resource.id).url(region)
+    resource = replace(observation.resource, kind=kind.name, account=account, region=region, link=link)
     return replace(observation, resource=resource)
 
 

@@ -13,7 +13,7 @@ Value = TypeVar("Value")
 def side_by_side(
     items: Sequence[Item], work: Callable[[Item], Value], seconds: float | None = None
 ) -> list[Value | BaseException]:
-    """For each item, in order: what the work returned or raised, or a `TimeoutError` after that many seconds."""
+    """Returns, for each item in order, what the work returned or raised, or a `TimeoutError` after `seconds`."""
     results = dict(as_they_end(items, work, seconds))
     return [results[number] for number in range(len(items))]
 
@@ -21,7 +21,7 @@ def side_by_side(
 def as_they_end(
     items: Sequence[Item], work: Callable[[Item], Value], seconds: float | None = None
 ) -> Iterator[tuple[int, Value | BaseException]]:
-    """The same, the quickest first, each with its item's place in the list."""
+    """Yields the results of `side_by_side`, the quickest first, each with its item's place in the list."""
     began = time.monotonic()
     pool = ThreadPoolExecutor(max_workers=MOST_AT_ONCE)
     try:

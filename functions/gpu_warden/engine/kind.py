@@ -1,6 +1,6 @@
 """What the engine needs from a kind of resource, and the capabilities that it uses where a kind has them.
 
-Those that commands use are in capabilities.py. CONTRIBUTING.md has the steps to add a kind.
+Those that commands use are in capabilities/. CONTRIBUTING.md has the steps to add a kind.
 """
 
 from abc import ABC, abstractmethod
@@ -35,6 +35,34 @@ class Step(Generic[Decided]):
 
     intend: Callable[[Decided], Decided] = lambda decision: decision  # adds what must be stored before the call
     call: Callable[[Decided], Decided]  # makes the call, and records that it worked
+
+
+class CallFailed(Exception):
+    """A service other than AWS failed a call. The engine reads the same facts from AWS's own errors."""
+
+    def __init__(self, refusal: Refusal, *, may_have_worked: bool) -> None:
+        super().__init__(refusal.message)
+        self.refusal = refusal
+        self.may_have_worked = may_have_worked
+
+
+class Overtaken(Exception):
+    """Something changed after the decision, so nothing was done."""
+
+
+class AlreadyStopped(Exception):
+    """Somebody else had just stopped it, so the stop is not ours."""
+
+
+def stop_step(rules: StopRules[Stopping, Any], call: Callable[[Stopping], None]) -> Step[Stopping]:
+    def stop(decision: Stopping) -> Stopping:
+        try:
+            call(decision)
+        except AlreadyStopped:
+            return rules.store(decision, None).cancel_warning("Someone else stopped it.")
+        return rules.confirm(decision)
+
+    return Step(intend=rules.intend, call=stop)
 
 
 class Capability(ABC):
@@ -89,19 +117,19 @@ class ResourceKind(ABC, Generic[Listed, Observed, Decided, State]):
 
     @abstractmethod
     def console_page(self, resource_id: str) -> ConsolePage:
-        """Where its messages link to."""
+        """Returns the page that its messages link to."""
 
     @abstractmethod
     def discover(self, run: Run, only: Collection[str] | None) -> Mapping[str, Listed]:
-        """By id: everything worth a look, or just those named and whatever must be judged with them."""
+        """Lists, by id, all that may need a decision, or just those named and whatever must be judged with them."""
 
     @abstractmethod
     def recall(self, records: Sequence[Record[State]]) -> Mapping[str, Listed]:
-        """The same for resources that have a record, but that the listing lacks."""
+        """Lists, by id, the resources that have a record but that `discover` left out."""
 
     @abstractmethod
     def observe(self, run: Run, listed: Listed, record: Record[State], now: datetime) -> Observed:
-        """Whatever this raises fails one resource only."""
+        """Gathers what its rules need to know. Whatever this raises fails one resource only."""
 
     @abstractmethod
     def decide(self, observation: Observed) -> Decided:
@@ -113,11 +141,11 @@ class ActingKind(ResourceKind[Listed, Observed, Decided, State]):
 
     @abstractmethod
     def steps(self) -> Mapping[Action, Step[Decided]]:
-        """How each of its actions is carried out."""
+        """Returns how each of its actions is carried out."""
 
     @abstractmethod
     def is_unchanged(self, run: Run, decision: Decided, record: Record[State], listed: Mapping[str, Listed]) -> bool:
-        """The last read before a call. `record` is from before the intent was stored."""
+        """Makes the last read before a call. `record` is from before the intent was stored."""
 
     def is_being_stopped(self, state: State) -> bool:
         """Whether an intent to stop is stored, and its call may be under way."""
@@ -140,7 +168,7 @@ class Fetching(Capability, Generic[Observed]):
 
     @abstractmethod
     def fetch(self, run: Run, need: Enum, observations: Sequence[Observed], until: datetime) -> Sequence[Observed]:
-        """Those of the observations that now have the reading which the rules asked for."""
+        """Makes the reading that the rules asked for, and returns the observations that now have it."""
 
 
 class Grouping(Capability, Generic[Listed, Decided]):
@@ -156,7 +184,7 @@ class Reusing(Capability, Generic[Observed, Decided]):
 
     @abstractmethod
     def reusable(self, observations: Sequence[Observed]) -> Mapping[str, Decided]:
-        """Decisions of the last full run that no new reading could have changed yet."""
+        """Returns the decisions of the last full run that no new reading could have changed yet."""
 
     @abstractmethod
     def remember(self, decisions: Sequence[Decided]) -> None:
@@ -165,31 +193,3 @@ class Reusing(Capability, Generic[Observed, Decided]):
 
 AnyKind = ResourceKind[Any, Any, Any, Any]
 AnyActingKind = ActingKind[Any, Any, Any, Any]
-
-
-class CallFailed(Exception):
-    """A service other than AWS failed a call. The engine reads the same facts from AWS's own errors."""
-
-    def __init__(self, refusal: Refusal, *, may_have_worked: bool) -> None:
-        super().__init__(refusal.message)
-        self.refusal = refusal
-        self.may_have_worked = may_have_worked
-
-
-class Overtaken(Exception):
-    """Something changed after the decision, so nothing was done."""
-
-
-class AlreadyStopped(Exception):
-    """Somebody else had just stopped it, so the stop is not ours."""
-
-
-def stop_step(rules: StopRules[Stopping, Any], call: Callable[[Stopping], None]) -> Step[Stopping]:
-    def stop(decision: Stopping) -> Stopping:
-        try:
-            call(decision)
-        except AlreadyStopped:
-            return rules.store(decision, None).cancel_warning("Someone else stopped it.")
-        return rules.confirm(decision)
-
-    return Step(intend=rules.intend, call=stop)

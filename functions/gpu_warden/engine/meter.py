@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import chain
 from typing import ClassVar, NamedTuple
 
 from gpu_warden.aws.account import Account
@@ -40,11 +41,11 @@ class Meter:
         self.account = account
 
     def list_current(self, report: Report, only: Collection[str] | None = None) -> Mapping[str, ReadUptimes]:
-        """By id, what AWS shows now. After a `report`, the listing is taken to be incomplete."""
+        """Lists, by id, what AWS shows now. After a `report`, the listing is taken to be incomplete."""
         return {}
 
     def list_past(self, start: datetime, end: datetime, report: Report) -> Iterable[Uptime]:
-        """For what AWS itself remembers: at least all that ran in that time."""
+        """Lists at least all that ran in that time, for resources that AWS itself remembers."""
         return ()
 
     def readings(self, uptimes: Sequence[Uptime], start: datetime, end: datetime) -> Mapping[Key, Readings]:
@@ -57,7 +58,7 @@ class MeterLog:
     def __init__(self, deployment: Deployment) -> None:
         self._table = deployment.table
         self._noted: dict[str, datetime] = {}
-        self.missed_nothing: dict[str, datetime] = {}  # each meter's last such look, in this process
+        self.missed_nothing: dict[str, datetime] = {}  # each meter's last such listing, in this process
 
     def note(self, meter: str, at: datetime) -> None:
         if meter in self._noted and at - self._noted[meter] < HOUR:
@@ -85,28 +86,27 @@ def note_uptimes(
         listed_at, listed = listing or Listing(now(), meter.list_current(run.fail, only))
         is_complete = only is None and len(run.problems) == problems
         uptimes = Uptimes(run.deployment.table, meter.name)
-        latest = _latest(
-            uptimes.read() if only is None else (uptime for name in listed for uptime in uptimes.read(name))
-        )
+        stored = uptimes.read() if only is None else chain.from_iterable(map(uptimes.read, listed))
+        latest = _latest(stored)
         gone = (part for name in latest.keys() - listed.keys() for part in latest[name].values())
         changes = _ended(gone, listed_at) if is_complete else []
-        looks = run.deployment.service(MeterLog)
+        meter_log = run.deployment.service(MeterLog)
         for name in in_turn(sorted(listed)):
             if run.has_time(until) and not _was_noted_since(latest[name].values(), listed_at):
                 with run.isolated(name):
-                    changes += _followed(latest[name], listed[name](), looks.missed_nothing.get(meter.name))
+                    changes += _followed(latest[name], listed[name](), meter_log.missed_nothing.get(meter.name))
         uptimes.write(changes)
         has_worked = is_complete and len(run.problems) == problems
         if is_complete:
-            looks.note(meter.name, listed_at)
+            meter_log.note(meter.name, listed_at)
         if has_worked and run.has_time(until):
-            looks.missed_nothing[meter.name] = listed_at
+            meter_log.missed_nothing[meter.name] = listed_at
         return has_worked
     return False
 
 
 def _latest(stored: Iterable[Uptime]) -> dict[str, dict[str, Uptime]]:
-    """By resource and part."""
+    """Returns the latest of them, by resource and part."""
     latest: dict[str, dict[str, Uptime]] = defaultdict(dict)
     for uptime in stored:
         latest[uptime.resource.id][uptime.part] = uptime
@@ -118,19 +118,19 @@ def _was_noted_since(latest: Iterable[Uptime], listed_at: datetime) -> bool:
     return any(listed_at < (uptime.end or uptime.start) <= now() for uptime in latest)
 
 
-def _followed(latest: Mapping[str, Uptime], seen: Sequence[Uptime], last_look: datetime | None) -> list[Uptime]:
+def _followed(latest: Mapping[str, Uptime], seen: Sequence[Uptime], last_listed: datetime | None) -> list[Uptime]:
     moment = now()
     recent = [uptime for uptime in seen if uptime.part in latest or not uptime.end or uptime.end > moment - REMEMBERED]
-    recent = [_unless_resized(uptime, latest.get(uptime.part), last_look) for uptime in recent]
+    recent = [_unless_resized(uptime, latest.get(uptime.part), last_listed) for uptime in recent]
     parts = {uptime.part for uptime in seen}
     changes = [change for uptime in recent for change in follow(latest.get(uptime.part), uptime, moment)]
     return changes + _ended((uptime for part, uptime in latest.items() if part not in parts), moment)
 
 
-def _unless_resized(seen: Uptime, latest: Uptime | None, last_look: datetime | None) -> Uptime:
-    """If a boot that is over had had GPUs, the last look would have noted it. So it was given them since."""
+def _unless_resized(seen: Uptime, latest: Uptime | None, last_listed: datetime | None) -> Uptime:
+    """If a boot that is over had had GPUs, the last listing would have noted it. So it was given them since."""
     is_new = not latest or latest.start < seen.start
-    was_overlooked = seen.end and is_new and last_look and seen.start < last_look - SETTLING
+    was_overlooked = seen.end and is_new and last_listed and seen.start < last_listed - SETTLING
     return seen.ended(seen.start) if was_overlooked else seen
 
 

@@ -1,10 +1,10 @@
-"""Getting notices to the chat service, and recording that they arrived."""
+"""Getting notices, reports and news of pauses to the chat service, and recording that they arrived."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpu_warden.chat.service import Chat, Item, Undelivered
 from gpu_warden.clock import now
@@ -13,7 +13,7 @@ from gpu_warden.core.notice import Notice, Tone
 from gpu_warden.log import log
 from gpu_warden.store.control import change_control
 
-from .claim import ClaimedRecord, hold_all, release_all
+from .claim import AnyClaim, hold_all, release_all
 from .run import Run
 
 CROWD = 10  # above this many notices in a run, they share messages
@@ -22,16 +22,14 @@ LOGGED = ("tone", "code", "headline", "deadline")  # of each notice that was del
 
 
 class PendingNotice(NamedTuple):
-    claim: ClaimedRecord[Any]
+    claim: AnyClaim
     notice: Notice
 
     def item(self) -> Item:
         return Item(self.claim.decision.resource, self.notice)
 
 
-def notify(
-    run: Run, claims: Sequence[ClaimedRecord[Any]], until: datetime | None = None, more_to_come: int = 0
-) -> list[Item]:
+def notify(run: Run, claims: Sequence[AnyClaim], until: datetime | None = None, more_to_come: int = 0) -> list[Item]:
     """Sends warnings first, the most expensive first. What is not delivered stays for the next run.
 
     Returns what was delivered, and is also for its owner.
@@ -74,6 +72,26 @@ def post_report(run: Run, title: str, parts: Mapping[str, Sequence[str]]) -> boo
     return True
 
 
+def announce_pauses(run: Run) -> bool:
+    """Returns whether the chat has now heard everything."""
+    deployment = run.deployment
+    due = {scope: switch for scope, switch in run.read_control().switches(now()).items() if switch.unannounced}
+    if not due:
+        return True
+    lines = [describe_switch(scope, switch, deployment.settings.timezone, now()) for scope, switch in due.items()]
+    log.info(" ".join(lines))
+    if not post_report(run, f"gpu-warden: {deployment.location}", {"": lines}):
+        return False
+
+    def as_told(control: Control) -> Control:
+        switches = control.switches(now())
+        unchanged = (scope for scope in due if switches.get(scope) == due[scope])
+        return Control.of(switches | {scope: replace(due[scope], unannounced=False) for scope in unchanged})
+
+    change_control(deployment.table, as_told)
+    return True
+
+
 def _undelivered(run: Run, why: Undelivered) -> None:
     run.counts["SlackUndelivered"] += 1
     run.chat_is_down = why.is_outage
@@ -81,11 +99,12 @@ def _undelivered(run: Run, why: Undelivered) -> None:
 
 
 def _messages(batch: list[PendingNotice], chat: Chat, *, crowded: bool) -> Iterator[tuple[str, list[PendingNotice]]]:
-    """Each message's channel, and what goes into it."""
+    """Yields each message's channel, and what goes into it."""
     for tone in Tone:
         by_channel = defaultdict(list)
-        for pending in (pending for pending in batch if pending.notice.tone is tone):
-            by_channel[chat.channel_for(pending.claim.decision.policy.channel)].append(pending)
+        for pending in batch:
+            if pending.notice.tone is tone:
+                by_channel[chat.channel_for(pending.claim.decision.policy.channel)].append(pending)
         for channel, alike in by_channel.items():
             for together in [alike] if crowded and tone is not Tone.RETRACTION else _by_finding(alike):
                 for part in chat.pack([pending.item() for pending in together]):
@@ -93,7 +112,7 @@ def _messages(batch: list[PendingNotice], chat: Chat, *, crowded: bool) -> Itera
 
 
 def _by_finding(batch: list[PendingNotice]) -> Iterable[list[PendingNotice]]:
-    counts = Counter(pending.notice.code for pending in batch if pending.claim.shares_messages)
+    counts = Counter(pending.notice.code for pending in batch if pending.claim.kind.shares_messages)
     groups = defaultdict[object, list[PendingNotice]](list)
     for number, pending in enumerate(batch):
         code = pending.notice.code
@@ -121,25 +140,3 @@ def _send(run: Run, chat: Chat, channel: str, batch: list[PendingNotice]) -> lis
             claim.sent += (notice,)
     release_all(run, [pending.claim for pending in batch])
     return items
-
-
-def announce_pauses(run: Run) -> bool:
-    """Returns whether the chat has now heard everything."""
-    deployment = run.deployment
-    due = {scope: switch for scope, switch in run.read_control().switches(now()).items() if switch.unannounced}
-    if not due:
-        return True
-    lines = [describe_switch(scope, switch, deployment.settings.timezone, now()) for scope, switch in due.items()]
-    log.info(" ".join(lines))
-    if not post_report(run, f"gpu-warden: {deployment.location}", {"": lines}):
-        return False
-
-    def as_told(control: Control) -> Control:
-        switches = control.switches(now())
-        told = {
-            scope: replace(switch, unannounced=False) for scope, switch in due.items() if switches.get(scope) == switch
-        }
-        return Control.of(switches | told)
-
-    change_control(deployment.table, as_told)
-    return True

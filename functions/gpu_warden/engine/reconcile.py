@@ -22,27 +22,15 @@ def reconcile(
     claims = []
     for decision in evaluation.decisions:
         record = evaluation.records.get(decision.resource.id) or kind.records.new(decision.resource)
-        claim = ClaimedRecord(
-            run=run,
-            records=kind.records,
-            record=record,
-            decision=decision,
-            shares_messages=kind.shares_messages,
-            in_transactions=kind.writes_in_transactions,
-        )
-        claims.append(claim)
+        claims.append(ClaimedRecord(run, kind, record, decision))
     steps = kind.steps() if isinstance(kind, ActingKind) else {}
 
     def due() -> list[ClaimedRecord[Decided]]:
         return [claim for claim in claims if claim.decision.provisional or claim.decision.action in steps]
 
     # Warnings come first, but may take only part of the time if there is something to do.
-    for_owners = notify(
-        run,
-        claims,
-        until=run.share(fraction=0.2) if due() else None,
-        more_to_come=sum(claim.decision.action.is_capped for claim in due()),
-    )
+    until = run.share(fraction=0.2) if due() else None
+    for_owners = notify(run, claims, until, more_to_come=sum(claim.decision.action.is_capped for claim in due()))
     if isinstance(kind, ActingKind):
         act(run, kind, due(), evaluation.listed)
     for_owners += notify(run, claims)
@@ -51,8 +39,5 @@ def reconcile(
             claim.decision = claim.decision.after_chat_outage()
     release_all(run, claims)
     send_direct_messages(run, for_owners)
-    return replace(
-        evaluation,
-        decisions=[claim.decision for claim in claims],
-        unsaved={claim.id for claim in claims if claim.record.state != claim.decision.state},
-    )
+    unsaved = {claim.id for claim in claims if claim.record.state != claim.decision.state}
+    return replace(evaluation, decisions=[claim.decision for claim in claims], unsaved=unsaved)

@@ -41,10 +41,10 @@ from .services.cloudwatch import CloudWatch
 from .services.costs import Costs, SavingsPlans
 from .services.directory import Iam
 from .services.eks import ApiServers, Eks
+from .services.hosts.documents import S3
 from .services.hosts.ec2 import Ec2
 from .services.hosts.machine import IDLE, TRAINING, Load, Machine
 from .services.hosts.run_command import RunCommand
-from .services.hosts.s3 import S3
 from .services.kubernetes import Kubernetes
 from .services.sagemaker import SageMaker
 from .services.scaling import AutoScaling
@@ -113,24 +113,24 @@ class SimulatedAccount:
         self.savings_plans = SavingsPlans()
         self.iam = Iam()
         self.eks = Eks(self.account_id, self.region)
-        self.calls = Switchboard(
-            {
-                "ec2": self.ec2,
-                "cloudwatch": self.cloudwatch,
-                "pricing": Pricing(),
-                "batch": self.batch,
-                "ce": self.costs,
-                "savingsplans": self.savings_plans,
-                "iam": self.iam,
-                "eks": self.eks,
-                "ssm": self.run_command,
-                "s3": self.s3,
-            }
-            | {"sagemaker": self.sagemaker, "resourcegroupstaggingapi": self.sagemaker}
-            | {"application-autoscaling": self.scaling}
-            | {"scheduler": self.wakeups, "lambda": self.wakeups}
-            | ({"dynamodb": MemoryTable()} if memory_table else {})
-        )
+        stand_ins = {
+            "application-autoscaling": self.scaling,
+            "batch": self.batch,
+            "ce": self.costs,
+            "cloudwatch": self.cloudwatch,
+            "ec2": self.ec2,
+            "eks": self.eks,
+            "iam": self.iam,
+            "lambda": self.wakeups,
+            "pricing": Pricing(),
+            "resourcegroupstaggingapi": self.sagemaker,
+            "s3": self.s3,
+            "sagemaker": self.sagemaker,
+            "savingsplans": self.savings_plans,
+            "scheduler": self.wakeups,
+            "ssm": self.run_command,
+        }
+        self.calls = Switchboard(stand_ins | ({"dynamodb": MemoryTable()} if memory_table else {}))
         self.schedules = {"sweep": 5}  # minutes between each handler's runs
         self.alarms_ring = False
         self.logs = io.StringIO()
@@ -182,14 +182,14 @@ class SimulatedAccount:
             return runtime.deployment(self.account_id, self.region)
 
     def as_a_person(self) -> Run:
-        """For operations, as the command line runs them."""
+        """Returns a run for operations, as the command line makes one."""
         return Run.for_command(self.deployment)
 
     def records(self, kind: str) -> Records[Any]:
         return kind_named(self.deployment, kind).records
 
     def deploy(self, settings: str) -> None:
-        """The next invocation starts cold."""
+        """Changes the settings. The next invocation starts cold."""
         (self._folder / "gpu-warden.toml").write_text(settings, encoding="utf-8")
         os.environ["GPU_WARDEN_CONFIG"] = str(self._folder / "gpu-warden.toml")
         runtime.deployment.cache_clear()
@@ -211,8 +211,7 @@ class SimulatedAccount:
         **traits: Any,
     ) -> Machine:
         """A host that works until that minute of the story."""
-        tags = _with_role(role, tags)
-        machine = self.ec2.add(instance_type, tags, now() - age, **traits)
+        machine = self.ec2.add(instance_type, _with_role(role, tags), now() - age, **traits)
         machine.work(busy, machine.launched)
         machine.work(then, max(machine.launched, self.at(busy_until)))
         return machine
@@ -232,27 +231,15 @@ class SimulatedAccount:
     ) -> Served:
         """`parts` names its variants or components."""
         names = parts or [f"{name}-model" if shape == "component" else "main"]
-        tags = _with_role(role, tags)
         capacities = [Capacity(name=part, desired=count, running=count, demand=demand) for part in names]
-        self.sagemaker.endpoints[name] = Served(
-            name=name,
-            shape=shape,
-            type=ml_type,
-            tags=tags,
-            created=now() - 30 * DAY,
-            parts=capacities,
-            floor=floor,
-        )
-        return self.sagemaker.endpoints[name]
+        served = Served(name, shape, ml_type, _with_role(role, tags), now() - 30 * DAY, parts=capacities, floor=floor)
+        self.sagemaker.endpoints[name] = served
+        return served
 
     def cluster(self, name: str = "research", node_type: str = "g5.xlarge") -> Kubernetes:
         """A simulated cluster. It still has to be named in the settings."""
-
-        def launch_node() -> Machine:
-            return self.host(
-                None, node_type, tags={"Name": f"{name}-node", "aws:eks:cluster-name": name}, age=timedelta()
-            )
-
+        node_tags = {"Name": f"{name}-node", "aws:eks:cluster-name": name}
+        launch_node = partial(self.host, None, node_type, tags=node_tags, age=timedelta())
         servers = self.calls.stand_ins.setdefault("kubernetes", ApiServers(partial(self.calls.connect, "kubernetes")))
         cluster = servers.clusters[name] = Kubernetes(name, self.cloudwatch, launch_node)
         self.eks.add(name, endpoint=f"https://127.0.0.1/{name}", certificate="simulated")
@@ -265,10 +252,8 @@ class SimulatedAccount:
 
     def invoke(self, handler: str, event: Any = None, seconds: float = 240) -> Any:
         entry = import_module(f"gpu_warden.handlers.{handler}").handler
-        context = Context(
-            ends=now() + timedelta(seconds=seconds),
-            invoked_function_arn=f"arn:aws:lambda:{self.region}:{self.account_id}:function:gpu-warden",
-        )
+        function = f"arn:aws:lambda:{self.region}:{self.account_id}:function:gpu-warden"
+        context = Context(ends=now() + timedelta(seconds=seconds), invoked_function_arn=function)
         self._catch_up()
         outer = self.calls.caller
         self.calls.caller = handler
@@ -291,7 +276,7 @@ class SimulatedAccount:
         self.wait(until)
 
     def tick(self, minute: int) -> None:
-        """Whatever is due in that minute of the story, unless it has happened already."""
+        """Runs whatever is due in that minute of the story, unless it has happened already."""
         on_the_clock = minute_of(self.start) + minute
         if on_the_clock <= self._ticked:
             return

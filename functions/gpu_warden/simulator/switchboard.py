@@ -78,7 +78,7 @@ class Switchboard:
         return sum(count for (_, _, name), count in self.counts.items() if name == operation)
 
     def connect(self, service: str, operation: str, request: Json) -> Json:
-        """For a stand-in that is not called through boto3."""
+        """Passes a call on to a stand-in that is not called through boto3."""
         call = Call(caller=self.caller, service=service, operation=operation, request=request)
         for interfere in list(self.before):
             interfere(call)
@@ -102,7 +102,7 @@ class Switchboard:
         return answer
 
     def _from_stand_in(self, call: Call) -> Json | None:
-        """None if the call is moto's."""
+        """Returns None if the call is moto's."""
         began = time.perf_counter()
         self.counts[call[:3]] += 1
         try:
@@ -127,7 +127,7 @@ class Switchboard:
             self.count_write()
 
     def count_write(self) -> None:
-        """Also for writes that go to a real server."""
+        """Counts down to a planned crash. Writes that go to a real server call it too."""
         if self.crash_after_writes is not None:
             self.crash_after_writes -= 1
             if self.crash_after_writes <= 0:
@@ -145,13 +145,8 @@ class _SimulatedClient:
             raise RuntimeError(f"{operation} was called after the simulated account was closed.")
         access_key = getattr(self._request_signer._credentials, "access_key", "")
         board: Switchboard = self.switchboard.route(access_key, self.meta.region_name)
-        call = Call(
-            caller=access_key if ":role/" in access_key else board.caller,
-            service=self.meta.service_model.service_name,
-            operation=operation,
-            request=dict(request),
-        )
-        return board.answer(self, call)
+        caller = access_key if ":role/" in access_key else board.caller
+        return board.answer(self, Call(caller, self.meta.service_model.service_name, operation, dict(request)))
 
 
 def _simulate(base_classes: list[type], **_: Any) -> None:

@@ -67,6 +67,10 @@ def context(text: str) -> Block:
     return {"type": "context", "elements": [plain(text)]}
 
 
+def _markup(text: str) -> Block:
+    return {"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": True}}
+
+
 def render(items: Sequence[Entry], location: str, *, interactive: bool) -> Message:
     """One notice in full, or several of one tone in brief. `location` names their account and region."""
     if len(items) == 1:
@@ -90,9 +94,7 @@ def report(title: str, parts: Mapping[str, Sequence[str]]) -> Message:
     room = _shares({heading: len("\n".join(lines)) for heading, lines in parts.items()}, MOST_CHARACTERS - 1000)
     for heading, lines in parts.items():
         if heading:
-            blocks.append(
-                {"type": "section", "text": {"type": "mrkdwn", "text": f"*{escape(heading)}*", "verbatim": True}}
-            )
+            blocks.append(_markup(f"*{escape(heading)}*"))
         blocks.append(section(_first_lines(lines, room[heading])))
     first = next((line for lines in parts.values() for line in lines), "")
     return Message(escape(shorten(f"{title}: {first}", limit=300)), blocks)
@@ -144,11 +146,8 @@ def _fitting(lines: Sequence[str], room: int) -> tuple[str, int]:
 
 
 def _brief(item: Entry, interactive: bool) -> list[Block]:
-    lines = (
-        f"{_title(item)} · {_particulars(item.resource)}",
-        shorten(item.notice.reason, limit=1200),
-        item.notice.advice,
-    )
+    title = f"{_title(item)} · {_particulars(item.resource)}"
+    lines = (title, shorten(item.notice.reason, limit=1200), item.notice.advice)
     return [section("\n".join(filter(None, lines))), *_pointers(item), *_buttons(item, interactive)]
 
 
@@ -163,7 +162,7 @@ def _particulars(resource: Resource) -> str:
 
 
 def _pointers(item: Entry) -> list[Block]:
-    """Who, when and where."""
+    """Mentions the owner, shows the deadline, and links to the console."""
     parts = []
     if item.member:
         parts.append(f"<@{item.member}>")
@@ -171,11 +170,11 @@ def _pointers(item: Entry) -> list[Block]:
         parts.append(f"Deadline: *{_date(item.notice.deadline, now=item.notice.at)}*")
     if item.resource.link:
         parts.append(f"<{item.resource.link}|Open in the AWS console>")
-    return [{"type": "section", "text": {"type": "mrkdwn", "text": " ".join(parts), "verbatim": True}}] if parts else []
+    return [_markup(" ".join(parts))] if parts else []
 
 
 def _date(moment: datetime, now: datetime) -> str:
-    """Shown in each reader's own zone."""
+    """Slack shows it in each reader's own zone."""
     return f"<!date^{moment.timestamp():.0f}^{{date_short_pretty}} {{time}}|{format_time(moment, UTC, now=now)}>"
 
 

@@ -12,7 +12,7 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError, SlackClientError
-from slack_sdk.http_retry import HttpRequest, HttpResponse, RetryState
+from slack_sdk.http_retry import HttpResponse
 from slack_sdk.http_retry.builtin_handlers import RateLimitErrorRetryHandler
 
 from gpu_warden.chat.service import Undelivered
@@ -47,14 +47,7 @@ class Refusal(Undelivered):
 class _BriefRetries(RateLimitErrorRetryHandler):
     """Waits out a 429, unless the wait would eat the run's time. The next run sends the message instead."""
 
-    def _can_retry(
-        self,
-        *,
-        state: RetryState,
-        request: HttpRequest,
-        response: HttpResponse | None = None,
-        error: Exception | None = None,
-    ) -> bool:
+    def _can_retry(self, *, response: HttpResponse | None = None, **_: object) -> bool:
         if response is None or response.status_code != 429:
             return False
         return all(_is_brief(values[0]) for name, values in response.headers.items() if name.lower() == "retry-after")
@@ -132,9 +125,7 @@ class Slack:
 
     def rewrite(self, posted: Posted, message: Message) -> None:
         if bot := self._bot:
-            _attempt(
-                lambda: bot.chat_update(channel=posted.channel, ts=posted.ts, text=message.text, blocks=message.blocks)
-            )
+            _attempt(lambda: bot.chat_update(channel=posted.channel, ts=posted.ts, **message._asdict()))
 
     def member(self, owner: str, *, insist: bool = False) -> str:
         """The Slack id for an owner tag, if it is one or a bot can look it up.

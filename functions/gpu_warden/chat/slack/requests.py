@@ -1,7 +1,9 @@
 """Requests from Slack: proving where one came from, and reading it."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import parse_qsl
 
 from slack_sdk.signature import SignatureVerifier
@@ -22,12 +24,11 @@ class Signed:
     signature: str
 
     def is_genuine(self, signing_secret: str) -> bool:
-        """Signed with our secret, in the last five minutes."""
+        """Whether it was signed with our secret, in the last five minutes."""
         if not (signing_secret and self.timestamp.isascii() and self.timestamp.isdigit() and len(self.timestamp) < 12):
             return False
-        return self.signature.isascii() and SignatureVerifier(signing_secret).is_valid(
-            self.body, self.timestamp, self.signature
-        )
+        verifier = SignatureVerifier(signing_secret)
+        return self.signature.isascii() and verifier.is_valid(self.body, self.timestamp, self.signature)
 
 
 @dataclass(frozen=True)
@@ -41,28 +42,19 @@ class Request:
 
 def parse_request(body: str) -> Request:
     form = dict(parse_qsl(body))
-    try:
-        if "payload" in form:
-            click = json.loads(form["payload"])
-            action = click["actions"][0]
-            request = Request(
-                user=click["user"]["id"],
-                response_url=click["response_url"],
-                verb=action["action_id"],
-                words=tuple(action["value"].split()),
-                is_click=True,
-            )
-        else:
-            verb, *words = form.get("text", "").replace("`", " ").split() or ["help"]
-            request = Request(
-                user=form["user_id"],
-                response_url=form["response_url"],
-                verb=verb.lower(),
-                words=tuple(words),
-                is_click=False,
-            )
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
+        request = _click(json.loads(form["payload"])) if "payload" in form else _command(form)
         if member_id(request.user) and request.response_url.startswith(REPLY_PREFIXES):
             return request
-    except (AttributeError, LookupError, TypeError, ValueError):
-        pass
     raise Unreadable("it is neither a click nor a command, or its reply would not go to Slack")
+
+
+def _click(payload: dict[str, Any]) -> Request:
+    action = payload["actions"][0]
+    words = tuple(action["value"].split())
+    return Request(payload["user"]["id"], payload["response_url"], verb=action["action_id"], words=words, is_click=True)
+
+
+def _command(form: dict[str, str]) -> Request:
+    verb, *words = form.get("text", "").replace("`", " ").split() or ["help"]
+    return Request(form["user_id"], form["response_url"], verb=verb.lower(), words=tuple(words), is_click=False)

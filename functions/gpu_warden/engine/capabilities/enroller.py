@@ -22,7 +22,7 @@ class EnrollOptions:
 
 
 class Enroller(ABC):
-    """It needs no stack."""
+    """Finds and tags the resources of one kind. It needs no stack."""
 
     noun: ClassVar[str]
     roles: ClassVar[tuple[Role, ...]]  # the first is its usual one
@@ -34,7 +34,7 @@ class Enroller(ABC):
 
     @abstractmethod
     def candidates(self) -> list[Resource]:
-        """All that could opt in."""
+        """Lists all that could opt in."""
 
     @abstractmethod
     def tag(self, resource: Resource, tags: dict[str, str]) -> None:

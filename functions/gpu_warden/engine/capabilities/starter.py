@@ -61,11 +61,11 @@ class Waker(Starter[State]):
 
     @abstractmethod
     def stops_since(self, since: datetime) -> list[OurStop]:
-        """Those that still hold, the oldest first."""
+        """Lists our stops that still hold, the oldest first."""
 
     @abstractmethod
     def wake(self, resource: Resource, asked_about: datetime, by: str) -> str:
-        """As `start`, but with a person's own rights."""
+        """Does what `start` does, but with a person's own rights."""
 
     @abstractmethod
     def wake_and_wait(self, resource: Resource, patience: timedelta, by: str, tell: Callable[[str], None]) -> str:

@@ -32,16 +32,8 @@ MODELS = {
     "p5e.48xlarge": Model(gpus=8, card="H200", card_mib=144_384, vcpus=192, memory_gib=2048),  # it has no list price
     "m5.large": Model(gpus=0, card="", card_mib=0, vcpus=2, memory_gib=8),
 }
-SAGEMAKER_USES = (
-    "Host:",
-    "AsyncInf:",
-    "Train:",
-    "Processing:",
-    "Cluster:",
-    "Notebk:",
-    "Studio:JupyterLab-",
-    "Studio:CodeEditor-",
-)
+_STUDIO_USES = ("Studio:JupyterLab-", "Studio:CodeEditor-")
+SAGEMAKER_USES = ("Host:", "AsyncInf:", "Train:", "Processing:", "Cluster:", "Notebk:", *_STUDIO_USES)
 # Made up, but near what AWS charges.
 SAGEMAKER_MARKUP = 1.4
 SPOT_SHARE = 0.35
@@ -54,8 +46,8 @@ GIGABYTE_MONTH = 0.08
 
 def describe_type(name: str) -> Json:
     model = MODELS[name]
-    card = {"Name": model.card, "Manufacturer": "NVIDIA", "MemoryInfo": {"SizeInMiB": model.card_mib}}
-    card["Count"] = 0 if name.startswith("g6f") else model.gpus  # type: ignore[assignment]
+    count = 0 if name.startswith("g6f") else model.gpus
+    card = {"Name": model.card, "Manufacturer": "NVIDIA", "Count": count, "MemoryInfo": {"SizeInMiB": model.card_mib}}
     described: Json = {
         "InstanceType": name,
         "VCpuInfo": {"DefaultVCpus": model.vcpus},
@@ -72,18 +64,8 @@ class Pricing:
     def get_products(self, request: Json) -> Json:
         terms = {term["Field"]: term["Value"] for term in request["Filters"]}
         offers = self._sagemaker(terms) if request["ServiceCode"] == "AmazonSageMaker" else self._ec2(terms)
-        products = [
-            {
-                "product": {"attributes": attributes},
-                "terms": {
-                    "OnDemand": _term(usd),
-                    "Reserved": _term(usd * RESERVED_SHARE, "1yr") | _term(usd / 3, "3yr"),
-                },
-            }
-            for attributes, usd in offers
-            if terms["regionCode"] == REGION
-        ]
-        return paged("PriceList", [json.dumps(product) for product in products], request, most=100)
+        products = [_product(attributes, usd) for attributes, usd in offers if terms["regionCode"] == REGION]
+        return paged("PriceList", products, request, most=100)
 
     def _ec2(self, terms: dict[str, str]) -> list[tuple[Json, float]]:
         usd = FALLBACK.get(terms["instanceType"]) if "instanceType" in terms else GIGABYTE_MONTH
@@ -93,6 +75,11 @@ class Pricing:
         name = terms["instanceName"]
         usd = round(FALLBACK.get(name.removeprefix("ml."), 0) * SAGEMAKER_MARKUP, 3)
         return [({"usagetype": f"USE1-{use}{name}"}, usd) for use in SAGEMAKER_USES if usd]
+
+
+def _product(attributes: Json, usd: float) -> str:
+    terms = {"OnDemand": _term(usd), "Reserved": _term(usd * RESERVED_SHARE, "1yr") | _term(usd / 3, "3yr")}
+    return json.dumps({"product": {"attributes": attributes}, "terms": terms})
 
 
 def _term(usd: float, length: str = "") -> Json:

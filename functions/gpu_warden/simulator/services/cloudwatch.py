@@ -89,7 +89,7 @@ class CloudWatch:
             failed = any(value in self.failing for _, value in _key(query["MetricStat"]["Metric"])[2])
             points = {} if failed else self._points(query["MetricStat"], start, end + (request["EndTime"].second > 0))
             status = "InternalError" if failed else "Complete"
-            room = room - len(points)
+            room -= len(points)
             times = [moment_of(minute) for minute in points]
             results.append({"Id": query["Id"], "StatusCode": status, "Timestamps": times, "Values": [*points.values()]})
         return {"MetricDataResults": results}
@@ -114,9 +114,8 @@ class CloudWatch:
         return {}
 
     def describe_alarms(self, request: Json) -> Json:
-        names = request.get("AlarmNames") or [
-            alarm for alarm in self.alarms if alarm.startswith(request["AlarmNamePrefix"])
-        ]
+        with_prefix = (name for name in self.alarms if name.startswith(request["AlarmNamePrefix"]))
+        names = request.get("AlarmNames") or with_prefix
         return paged("MetricAlarms", [self.alarms[name] for name in names if name in self.alarms], request, most=100)
 
     def delete_alarms(self, request: Json) -> Json:

@@ -39,26 +39,20 @@ class Costs:
     def get_savings_plans_utilization(self, request: Json) -> Json:
         if not self.plans:
             raise Refused("DataUnavailableException")
-        results = [
-            {
-                "TimePeriod": {"Start": str(day)},
-                "Utilization": {"TotalCommitment": str(committed), "UnusedCommitment": str(unused)},
-            }
-            for day, (committed, unused) in self.plans.items()
-            if _is_within(day, request)
-        ]
+        results = _utilization(self.plans, request, "Utilization", ("TotalCommitment", "UnusedCommitment"))
         return {"SavingsPlansUtilizationsByTime": results}
 
     def get_reservation_utilization(self, request: Json) -> Json:
-        results = [
-            {
-                "TimePeriod": {"Start": str(day)},
-                "Total": {"TotalAmortizedFee": str(committed), "RICostForUnusedHours": str(unused)},
-            }
-            for day, (committed, unused) in self.reservations.items()
-            if _is_within(day, request)
-        ]
+        results = _utilization(self.reservations, request, "Total", ("TotalAmortizedFee", "RICostForUnusedHours"))
         return paged("UtilizationsByTime", results, request, most=10, token="NextPageToken")
+
+
+def _utilization(days: dict[date, tuple[float, float]], request: Json, key: str, names: tuple[str, str]) -> list[Json]:
+    return [
+        {"TimePeriod": {"Start": str(day)}, key: {names[0]: str(committed), names[1]: str(unused)}}
+        for day, (committed, unused) in days.items()
+        if _is_within(day, request)
+    ]
 
 
 def _is_within(day: date, request: Json) -> bool:

@@ -1,4 +1,4 @@
-"""Secrets, parameters, roles and the list of accounts, for an organisation. A single account leaves these to moto."""
+"""IAM, and for an organisation its secrets, parameters, roles and accounts, which one account leaves to moto."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +9,27 @@ from gpu_warden.core.units import HOUR
 
 from .base import Json, Refused, paged
 from .hosts.run_command import RunCommand
+
+
+class Iam:
+    def __init__(self) -> None:
+        self.aliases: list[str] = []
+        self.profiles: dict[str, str] = {}  # the ARN of each one's role
+        self.judge: Callable[[Json, str], Json] | None = None  # takes the request, and one of its actions
+
+    def list_account_aliases(self, request: Json) -> Json:
+        return {"AccountAliases": self.aliases}
+
+    def get_instance_profile(self, request: Json) -> Json:
+        if request["InstanceProfileName"] not in self.profiles:
+            raise Refused("NoSuchEntity", status=404)
+        return {"InstanceProfile": {"Roles": [{"Arn": self.profiles[request["InstanceProfileName"]]}]}}
+
+    def simulate_principal_policy(self, request: Json) -> Json:
+        if not self.judge:
+            raise Refused("NoSuchEntity", status=404)
+        results = [{"EvalActionName": action, **self.judge(request, action)} for action in request["ActionNames"]]
+        return {"EvaluationResults": results, "IsTruncated": False}
 
 
 class Secrets:
@@ -54,7 +75,7 @@ class Parameters:
         self.values: dict[str, str] = {}
 
     def __getattr__(self, operation: str) -> Any:
-        """The rest of Systems Manager."""
+        """Hands the rest of Systems Manager to Run Command."""
         return getattr(self._run_command, operation)
 
     def get_parameter(self, request: Json) -> Json:
@@ -80,30 +101,7 @@ class Identity:
 
 class Organizations:
     def __init__(self, account_ids: Sequence[str]) -> None:
-        self.accounts = [
-            {"Id": account_id, "Name": f"Account {account_id[:4]}", "State": "ACTIVE"} for account_id in account_ids
-        ]
+        self.accounts = [{"Id": number, "Name": f"Account {number[:4]}", "State": "ACTIVE"} for number in account_ids]
 
     def list_accounts(self, request: Json) -> Json:
         return paged("Accounts", self.accounts, request, most=2)
-
-
-class Iam:
-    def __init__(self) -> None:
-        self.aliases: list[str] = []
-        self.profiles: dict[str, str] = {}  # the ARN of each one's role
-        self.judge: Callable[[Json, str], Json] | None = None  # takes the request, and one of its actions
-
-    def list_account_aliases(self, request: Json) -> Json:
-        return {"AccountAliases": self.aliases}
-
-    def get_instance_profile(self, request: Json) -> Json:
-        if request["InstanceProfileName"] not in self.profiles:
-            raise Refused("NoSuchEntity", status=404)
-        return {"InstanceProfile": {"Roles": [{"Arn": self.profiles[request["InstanceProfileName"]]}]}}
-
-    def simulate_principal_policy(self, request: Json) -> Json:
-        if not self.judge:
-            raise Refused("NoSuchEntity", status=404)
-        results = [{"EvalActionName": action, **self.judge(request, action)} for action in request["ActionNames"]]
-        return {"EvaluationResults": results, "IsTruncated": False}

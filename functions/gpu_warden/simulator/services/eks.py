@@ -9,6 +9,8 @@ from lightkube import SingleConfig
 from .base import Json, Refused
 from .kubernetes import Kubernetes
 
+_OPERATIONS = {"GET": "GetObjects", "PATCH": "PatchObject", "POST": "EvictPod"}
+
 
 class Eks:
     def __init__(self, account_id: str, region: str) -> None:
@@ -16,22 +18,13 @@ class Eks:
         self.clusters: dict[str, Json] = {}
 
     def add(self, name: str, endpoint: str, certificate: str, **more: object) -> None:
-        authority = {"data": certificate}
-        self.clusters[name] = {
-            "name": name,
-            "arn": self._arn + name,
-            "endpoint": endpoint,
-            "certificateAuthority": authority,
-            **more,
-        }
+        cluster = {"name": name, "arn": self._arn + name, "endpoint": endpoint}
+        self.clusters[name] = {**cluster, "certificateAuthority": {"data": certificate}, **more}
 
     def describe_cluster(self, request: Json) -> Json:
         if request["name"] not in self.clusters:
             raise Refused("ResourceNotFoundException", f"No cluster found for name: {request['name']}.", status=404)
         return {"cluster": self.clusters[request["name"]]}
-
-
-_OPERATIONS = {"GET": "GetObjects", "PATCH": "PatchObject", "POST": "EvictPod"}
 
 
 class ApiServers:
@@ -57,11 +50,6 @@ class ApiServers:
 
         return httpx2.Client(base_url="https://127.0.0.1", transport=httpx2.MockTransport(answer), trust_env=False)
 
-    def get_objects(self, request: Json) -> Json:
-        return self.clusters[request["Cluster"]].get_objects(request)
-
-    def patch_object(self, request: Json) -> Json:
-        return self.clusters[request["Cluster"]].patch_object(request)
-
-    def evict_pod(self, request: Json) -> Json:
-        return self.clusters[request["Cluster"]].evict_pod(request)
+    def __getattr__(self, operation: str) -> Callable[[Json], Json]:
+        """Hands each request to the cluster that it names."""
+        return lambda request: getattr(self.clusters[request["Cluster"]], operation)(request)

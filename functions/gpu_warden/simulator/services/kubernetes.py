@@ -102,10 +102,9 @@ class Kubernetes:
     def get_objects(self, request: Json) -> Json:
         *_, parent, last = request["Path"].split("/")
         if last == "apis":
-            groups = {workload.item["apiVersion"] for workload in self.workloads} - {"v1"}
-            return {
-                "groups": [{"name": group.split("/")[0], "versions": [{"groupVersion": group}]} for group in groups]
-            }
+            versions = {workload.item["apiVersion"] for workload in self.workloads} - {"v1"}
+            groups = [{"name": version.split("/")[0], "versions": [{"groupVersion": version}]} for version in versions]
+            return {"groups": groups}
         if parent == "namespaces":
             return self.namespaces[last]
         if parent == "v1" or last == "poddisruptionbudgets":
@@ -150,11 +149,8 @@ class Kubernetes:
             for namespace, (name, source) in product(self.namespaces, _SOURCES.items()):
                 yield {"spec": {"claimRef": {"namespace": namespace, "name": name}, **source}}
         elif plural == "pods":
-            yield from (
-                pod
-                for workload in self.workloads
-                for pod in (*workload.pods, *(workload.others if workload.wanted else ()))
-            )
+            for workload in self.workloads:
+                yield from workload.pods + (workload.others if workload.wanted else [])
         else:
             yield from (workload.item for workload in self.workloads if plural_of(workload.item["kind"]) == plural)
 
@@ -216,9 +212,7 @@ class Kubernetes:
 
 
 def _check(preconditions: Json, item: Json) -> None:
-    if any(
-        preconditions.get(key, item["metadata"][key]) != item["metadata"][key] for key in ("uid", "resourceVersion")
-    ):
+    if any(preconditions[key] != item["metadata"][key] for key in ("uid", "resourceVersion") if key in preconditions):
         raise Refused("Conflict", status=409)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TypeVar
 
-from gpu_warden.aws.clients import as_tags
+from gpu_warden.aws.clients import as_tags, tag_map
 from gpu_warden.clock import now
 
 from .base import Json, Refused, arn, minute_of, paged
@@ -82,7 +82,7 @@ class SageMaker:
         return paged("ClusterNodeSummaries", _find(self.clusters, request["ClusterName"]), request, most=100)
 
     def list_processing_jobs(self, request: Json) -> Json:
-        """One shows only once it has ended."""
+        """A job shows only once it has ended."""
         after = request.get("LastModifiedTimeAfter", now())
         ended = (job for job in self.processing_jobs.values() if after < job["LastModifiedTime"] <= now())
         listed = [job for job in ended if job["CreationTime"] < request["CreationTimeBefore"]]
@@ -92,11 +92,9 @@ class SageMaker:
         return _find(self.processing_jobs, request["ProcessingJobName"])
 
     def get_resources(self, request: Json) -> Json:
-        """The tagging API's, which lower-cases ARNs."""
-        tagged = [
-            {"ResourceARN": endpoint.arn.lower(), "Tags": as_tags(endpoint.tags)}
-            for endpoint in self.endpoints.values()
-        ]
+        """This call is the tagging API's, which lower-cases ARNs."""
+        endpoints = self.endpoints.values()
+        tagged = [{"ResourceARN": endpoint.arn.lower(), "Tags": as_tags(endpoint.tags)} for endpoint in endpoints]
         return paged("ResourceTagMappingList", tagged, request, most=100, token="PaginationToken")
 
     def list_tags(self, request: Json) -> Json:
@@ -114,7 +112,7 @@ class SageMaker:
         address = request["ResourceArn"]
         endpoint = address.partition(":endpoint/")[2]
         tags = _find(self.endpoints, endpoint).tags if endpoint else _find(self.tags, address)
-        tags.update({tag["Key"]: tag["Value"] for tag in request["Tags"]})
+        tags.update(tag_map(request["Tags"]))
         return {}
 
     def list_endpoints(self, request: Json) -> Json:
@@ -133,9 +131,8 @@ class SageMaker:
 
     def list_inference_components(self, request: Json) -> Json:
         parts = _find(self.endpoints, request["EndpointNameEquals"]).parts
-        return paged(
-            "InferenceComponents", [{"InferenceComponentName": part.name} for part in parts], request, most=100
-        )
+        listed = [{"InferenceComponentName": part.name} for part in parts]
+        return paged("InferenceComponents", listed, request, most=100)
 
     def describe_inference_component(self, request: Json) -> Json:
         served, part = _find(self.units, f"inference-component/{request['InferenceComponentName']}")
@@ -158,9 +155,7 @@ class SageMaker:
 
     def list_notebook_instances(self, request: Json) -> Json:
         wanted = request.get("StatusEquals")
-        listed = [
-            notebook for notebook in self.notebooks.values() if wanted in (None, notebook["NotebookInstanceStatus"])
-        ]
+        listed = [item for item in self.notebooks.values() if wanted in (None, item["NotebookInstanceStatus"])]
         return paged("NotebookInstances", listed, request, most=100)
 
     def describe_notebook_instance(self, request: Json) -> Json:

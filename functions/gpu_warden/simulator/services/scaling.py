@@ -28,9 +28,7 @@ class AutoScaling:
         return (target["MinCapacity"], target["MaxCapacity"]) if (target := self.targets.get(unit)) else None
 
     def can_wake(self, unit: str) -> bool:
-        steps = [
-            policy["PolicyARN"] for policy in self.policies[unit].values() if policy["PolicyType"] == "StepScaling"
-        ]
+        steps = [policy["PolicyARN"] for policy in self._policies_of(unit, "StepScaling")]
         return any(action in steps for alarm in self._alarms.values() for action in alarm.get("AlarmActions", []))
 
     def catch_up(self) -> None:
@@ -85,9 +83,8 @@ class AutoScaling:
 
     def describe_scalable_targets(self, request: Json) -> Json:
         wanted = request.get("ResourceIds", self.targets)
-        return paged(
-            "ScalableTargets", [self.targets[unit] for unit in wanted if unit in self.targets], request, most=50
-        )
+        targets = [self.targets[unit] for unit in wanted if unit in self.targets]
+        return paged("ScalableTargets", targets, request, most=50)
 
     def describe_scaling_policies(self, request: Json) -> Json:
         return paged("ScalingPolicies", _of_unit(self.policies, request), request, most=10)
@@ -101,14 +98,16 @@ class AutoScaling:
 
     def _scale(self, unit: str, part: Capacity, minute: int) -> None:
         if limits := self.limits(unit):
-            tracked = any(policy["PolicyType"] == "TargetTrackingScaling" for policy in self.policies[unit].values())
-            follows = tracked and (part.desired or self.can_wake(unit))
+            follows = self._policies_of(unit, "TargetTrackingScaling") and (part.desired or self.can_wake(unit))
             wanted = part.demand(minute) if part.demand and follows else part.desired
             part.ask(max(limits[0], min(limits[1], wanted)), minute)
         short = self.sold_out and part.desired > part.running
         if part.running != part.desired and minute >= part.moved + SETTLING_MINUTES and not short:
             part.running = part.desired
             part.counts.append((moment_of(minute), part.running))
+
+    def _policies_of(self, unit: str, policy_type: str) -> list[Json]:
+        return [policy for policy in self.policies[unit].values() if policy["PolicyType"] == policy_type]
 
     def _check_floor(self, unit: str, low: int) -> None:
         if not low and self._sagemaker.units[unit][0].shape not in ("component", "async"):

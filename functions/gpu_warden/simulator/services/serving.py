@@ -57,8 +57,7 @@ class Served:
 
     @property
     def instances(self) -> int:
-        running = sum(part.running for part in self.parts)
-        return max(self.floor, running)
+        return max(self.floor, sum(part.running for part in self.parts))
 
     def instances_in(self, minute: int) -> int:
         return max(self.floor, sum(part.running_in(minute) for part in self.parts))

@@ -42,9 +42,8 @@ class MemoryTable:
 
     def batch_write_item(self, request: Json) -> Json:
         (writes,) = request["RequestItems"].values()
-        keys = {
-            (key["pk"]["S"], key["sk"]["S"]) for write in writes for each in write.values() for key in each.values()
-        }
+        items = (item for write in writes for part in write.values() for item in part.values())
+        keys = {(item["pk"]["S"], item["sk"]["S"]) for item in items}
         if len(writes) > min(25, len(keys)):
             raise Refused("ValidationException", "At most 25 writes, and each to a different item")
         for write in writes:

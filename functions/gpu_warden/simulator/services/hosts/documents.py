@@ -1,18 +1,40 @@
-"""What our three documents do on a simulated host, and what they print."""
+"""What our three documents do on a simulated host, what they print, and the bucket that they copy to."""
 
 from datetime import datetime
 from itertools import count
 
+from gpu_warden.aws.clients import tag_map
 from gpu_warden.aws.names import RESTORED_AS
 from gpu_warden.clock import now
 from gpu_warden.core.units import SECOND
 from gpu_warden.on_host.names import COPY_ENDING, NOTE_ENDING, number_of
 
-from ..base import Json, arn, minute_of
+from ..base import Json, Refused, arn, minute_of
 from .machine import Copy, Inside, Machine
-from .s3 import S3
 
 BOOT_NAME = "%Y%m%dT%H%M%SZ"
+
+
+class S3:
+    """Holds the copies of local disks. Only their addresses and tags are kept."""
+
+    def __init__(self) -> None:
+        self.objects: dict[str, dict[str, str]] = {}  # the tags at each address
+
+    def list_objects_v2(self, request: Json) -> Json:
+        bucket = f"s3://{request['Bucket']}/"
+        found = (address for address in self.objects if address.startswith(bucket + request["Prefix"]))
+        return {"Contents": [{"Key": address.removeprefix(bucket)} for address in found]}
+
+    def delete_object(self, request: Json) -> Json:
+        self.objects.pop(_address(request), None)
+        return {}
+
+    def put_object_tagging(self, request: Json) -> Json:
+        if _address(request) not in self.objects:
+            raise Refused("NoSuchKey", status=404)
+        self.objects[_address(request)] = tag_map(request["Tagging"]["TagSet"])
+        return {}
 
 
 class Documents:
@@ -43,7 +65,7 @@ class Documents:
         }
 
     def copy_of(self, machine: Machine, inside: Inside, boot: str) -> Copy:
-        """The latest, if the disk has not changed since."""
+        """Returns the latest copy if the disk has not changed since, or else a new one."""
         size = inside.local_bytes - inside.cache_bytes
         for latest in inside.copies[-1:]:
             is_same = (latest.size, latest.files, latest.edits) == (size, inside.files, inside.local_edits)
@@ -53,10 +75,11 @@ class Documents:
         return Copy(address=address, boot=boot, size=size, files=inside.files, edits=inside.local_edits)
 
     def end_save(self, inside: Inside, copy: Copy, boot: str, at: datetime) -> None:
-        for earlier in (copy for copy in inside.copies if copy.boot == boot):
-            earlier.done_at = earlier.done_at or at
-        for earlier in (copy for copy in inside.copies if copy.done_at and f"{copy.done_at:{BOOT_NAME}}" >= boot):
-            earlier.was_put_back = False
+        for earlier in inside.copies:
+            if earlier.boot == boot:
+                earlier.done_at = earlier.done_at or at
+            if earlier.done_at and f"{earlier.done_at:{BOOT_NAME}}" >= boot:
+                earlier.was_put_back = False
         copy.was_put_back = False
         copy.boot = boot
         copy.done_at = None
@@ -99,3 +122,7 @@ def wanted_copies(machine: Machine, inside: Inside, numbers: str) -> list[Copy]:
 
 def _arn_of(machine: Machine) -> str:
     return arn("ec2", f"instance/{machine.id}")
+
+
+def _address(request: Json) -> str:
+    return f"s3://{request['Bucket']}/{request['Key']}"

@@ -65,12 +65,7 @@ class Ec2:
             machines = [self.machines[host_id] for host_id in ids if host_id in self.machines]
         else:
             machines = [self._machine(host_id) for host_id in request.get("InstanceIds", self.machines)]
-        listed = [
-            machine for machine in machines if machine.state != "terminated" or now() < machine.changes[-1][0] + HOUR
-        ]
-        found = [
-            machine for machine in listed if all(_passes(machine, name, values) for name, values in filters.items())
-        ]
+        found = [machine for machine in machines if _is_listed(machine, filters)]
         page = paged("Reservations", found, request, most=1000)
         return page | {"Reservations": [{"Instances": [machine.describe()]} for machine in page["Reservations"]]}
 
@@ -175,26 +170,25 @@ class Ec2:
 
     def describe_volumes(self, request: Json) -> Json:
         ids = request.get("VolumeIds") or request["Filters"][0]["Values"]
-        return {"Volumes": [{"VolumeId": host_id, "VolumeType": "gp3", "Size": 500, "Iops": 3000} for host_id in ids]}
+        return {"Volumes": [{"VolumeId": volume, "VolumeType": "gp3", "Size": 500, "Iops": 3000} for volume in ids]}
 
     def create_snapshots(self, request: Json) -> Json:
         which = request["InstanceSpecification"]
-        made = []
         machine = self._machine(which["InstanceId"])
-        tags = tag_map(request["TagSpecifications"][0]["Tags"])
-        for volume in map(machine.volume_id, machine.volumes):
-            if volume not in which.get("ExcludeDataVolumeIds", []):
-                snapshot = Snapshot(
-                    id=self._new_id("snap"),
-                    volume=volume,
-                    began=now(),
-                    ends=now() + self.snapshot_time,
-                    fails=self.snapshots_fail,
-                    description=request["Description"],
-                    tags=dict(tags),
-                    copies=deepcopy(machine.inside.copies) if machine.inside else [],
-                )
-                made.append(snapshot)
+        made = [
+            Snapshot(
+                id=self._new_id("snap"),
+                volume=volume,
+                began=now(),
+                ends=now() + self.snapshot_time,
+                fails=self.snapshots_fail,
+                description=request["Description"],
+                tags=tag_map(request["TagSpecifications"][0]["Tags"]),
+                copies=deepcopy(machine.inside.copies) if machine.inside else [],
+            )
+            for volume in map(machine.volume_id, machine.volumes)
+            if volume not in which.get("ExcludeDataVolumeIds", [])
+        ]
         self.snapshots |= {snapshot.id: snapshot for snapshot in made}
         return {"Snapshots": [{"SnapshotId": snapshot.id} for snapshot in made]}
 
@@ -272,6 +266,11 @@ class Ec2:
         if machine.state == "terminated":
             raise Refused("IncorrectInstanceState")
         return machine
+
+
+def _is_listed(machine: Machine, filters: dict[str, list[str]]) -> bool:
+    is_forgotten = machine.state == "terminated" and now() >= machine.changes[-1][0] + HOUR
+    return not is_forgotten and all(_passes(machine, name, patterns) for name, patterns in filters.items())
 
 
 def _passes(machine: Machine, name: str, patterns: list[str]) -> bool:

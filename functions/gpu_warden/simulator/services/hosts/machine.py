@@ -106,7 +106,7 @@ class Machine:
         insort(self._loads, (minute_of(since), load), key=lambda step: step[0])
 
     def load(self, minute: int) -> Load | None:
-        """None while it is down."""
+        """Returns None while it is down."""
         state = "running" if minute >= minute_of(self.launched) else ""
         for at, new, _ in self.changes:
             state = new if minute_of(at) <= minute else state
@@ -118,7 +118,7 @@ class Machine:
         return load
 
     def own_load(self, minute: int) -> Load:
-        """Without the copying of its local disk."""
+        """Leaves out the copying of its local disk."""
         return self._loads[bisect_right(self._loads, minute, key=lambda step: step[0]) - 1][1]
 
     def become(self, state: str, at: datetime, by: str = "someone") -> None:

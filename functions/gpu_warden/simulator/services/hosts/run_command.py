@@ -11,9 +11,8 @@ from gpu_warden.clock import now
 from gpu_warden.core.units import MINUTE, SECOND
 
 from ..base import Json, Refused, minute_of, paged
-from .documents import Documents, wanted_copies
+from .documents import S3, Documents, wanted_copies
 from .machine import Inside, Machine
-from .s3 import S3
 
 CHECK_TAKES = 7 * SECOND
 AGENT_STARTS = 40 * SECOND  # after its host
@@ -43,27 +42,20 @@ class RunCommand:
         self._under_way: list[Invocation] = []
 
     def on(self, machine: Machine, document: str) -> list[Invocation]:
-        return [
-            invocation
-            for invocation in self.invocations
-            if invocation.machine is machine and invocation.document == document
-        ]
+        return [sent for sent in self.invocations if sent.machine is machine and sent.document == document]
 
     def catch_up(self) -> None:
         moment = now()
         ended = [invocation for invocation in self._under_way if invocation.ends and invocation.ends <= moment]
-        self._under_way = [
-            invocation for invocation in self._under_way if not invocation.ends or invocation.ends > moment
-        ]
+        self._under_way = [other for other in self._under_way if not other.ends or other.ends > moment]
         for invocation in sorted(ended, key=lambda invocation: invocation.ends or invocation.sent):
             if any(invocation.sent <= at < (invocation.ends or at) for at, _, _ in invocation.machine.changes):
                 invocation.status = "Failed"
                 continue
             answer = invocation.finish()
             invocation.output = invocation.output or json.dumps(answer)
-            invocation.status = (
-                "Failed" if invocation.document == RESTORE_DOCUMENT and answer.get("error") else "Success"
-            )
+            has_failed = invocation.document == RESTORE_DOCUMENT and answer.get("error")
+            invocation.status = "Failed" if has_failed else "Success"
 
     def describe_instance_information(self, request: Json) -> Json:
         machines = (self._machines[host_id] for host_id in request["Filters"][0]["Values"])
@@ -106,11 +98,8 @@ class RunCommand:
     def get_command_invocation(self, request: Json) -> Json:
         for invocation in self._readable(request["CommandId"]):
             if invocation.machine.id == request["InstanceId"]:
-                return {
-                    "Status": invocation.status,
-                    "StandardOutputContent": invocation.output[:24_000],
-                    "StandardErrorContent": "",
-                }
+                output = {"StandardOutputContent": invocation.output[:24_000], "StandardErrorContent": ""}
+                return {"Status": invocation.status, **output}
         raise Refused("InvocationDoesNotExist")
 
     def _readable(self, command: str) -> list[Invocation]:
@@ -151,17 +140,11 @@ class RunCommand:
         invocation.finish = finish
 
     def _begin_restore(self, invocation: Invocation, inside: Inside) -> None:
-        """One that meets another waits for it, and then finds nothing to do."""
+        """A restore that meets another waits for it, and then finds nothing to do."""
         machine = invocation.machine
         others = (other for other in self._under_way if other.machine is machine and other.document == RESTORE_DOCUMENT)
-        first = next(
-            (
-                other
-                for other in others
-                if "bootedAt" in other.parameters and other.ends and other.sent >= machine.booted
-            ),
-            None,
-        )
+        of_this_boot = (other for other in others if "bootedAt" in other.parameters and other.sent >= machine.booted)
+        first = next((other for other in of_this_boot if other.ends), None)
         if "onlyProgress" in invocation.parameters:
             share = (now() - first.sent) / (first.ends - first.sent) if first and first.ends else 0
             invocation.finish = {"percent": int(100 * share)}.copy
@@ -187,6 +170,6 @@ def _rollouts_on(machine: Machine) -> list[Json]:
 
 
 def _last_work(machine: Machine, minutes: range, cores: float) -> int | None:
-    """As far as its work is known when the copy begins."""
+    """Returns when it last worked in those minutes, as far as that is known when the copy begins."""
     busy = (minute for minute in reversed(minutes) if (machine.own_load(minute).cores or 0) >= cores)
     return next((60 * (minute + 1) for minute in busy), None)
