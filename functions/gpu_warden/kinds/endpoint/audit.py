@@ -15,8 +15,8 @@ from gpu_warden.core.money.usage import PERIOD, WEEK, Usage, combined, instances
 from gpu_warden.core.units import HOUR, SECOND
 from gpu_warden.engine.capabilities.survey import AuditPart
 
-from .endpoints import METRICS, Endpoints, gpu_query
-from .rules.facts import Endpoint, Fleet, Unit, UnitType
+from .endpoints import Endpoints, gpu_query
+from .rules.facts import GPU_METRICS, Endpoint, Fleet, Unit, UnitType
 
 UNCOUNTED = "No readings show how many instances it ran, so today's count stands for the whole week."
 
@@ -42,7 +42,7 @@ class EndpointAudit(AuditPart):
 
     def _with_readings(self) -> set[str]:
         """The endpoints that had GPU readings in the last two weeks."""
-        found = self.survey.account.metrics.series({"EndpointName": None}, METRICS, "GPUUtilization")
+        found = self.survey.account.metrics.series({"EndpointName": None}, GPU_METRICS, "GPUUtilization")
         return {dict(series.dimensions)["EndpointName"] for series in found}
 
 
@@ -58,12 +58,10 @@ def _read_endpoint(account: Account, endpoint: Endpoint, end: datetime) -> Usage
     counted = {fleet: _counts(fleet, series[fleet, "SampleCount"].points) for fleet in fleets}
     first = floor(max(start, endpoint.created), PERIOD)
     counts = {fleet: counted[fleet] or steady_count(fleet.instances, first, end) for fleet in fleets}
-    instances = (
-        instance
-        for fleet in fleets
-        for instance in instances_from(counts[fleet], hourly=fleet.hourly, gpus=fleet.gpus or 0)
-    )
-    usage = usage_of_instances(endpoint.resource(), "endpoint", list(instances), end)
+    instances = []
+    for fleet in fleets:
+        instances += instances_from(counts[fleet], hourly=fleet.hourly, gpus=fleet.gpus or 0)
+    usage = usage_of_instances(endpoint.resource(), "endpoint", instances, end)
     is_assumed = any(not counted[fleet] for fleet in fleets)
     shares = ([Point(at, load / f.gpus) for at, load in series[f, "Average"].points] for f in fleets if f.gpus)
     return replace(
@@ -96,9 +94,8 @@ def _peak_memory_mb(account: Account, endpoint: Endpoint, end: datetime) -> floa
     fleets = (fleet for fleet in endpoint.fleets if fleet.gpu_memory_mb)
     queries = {fleet: gpu_query(endpoint.name, fleet.variant, "Maximum", "GPUMemoryUtilization") for fleet in fleets}
     peaks = account.metrics.read_series(queries, end - WEEK, end, HOUR)
-    held = (
-        value / 100 / (fleet.gpus or 1) * fleet.gpu_memory_mb for fleet in peaks for _, value in peaks[fleet].points
-    )
+    fullest = ((fleet, percent) for fleet, series in peaks.items() for _, percent in series.points)
+    held = (percent / 100 / (fleet.gpus or 1) * fleet.gpu_memory_mb for fleet, percent in fullest)
     return max(held, default=None)
 
 
@@ -109,24 +106,11 @@ def _read_requests(account: Account, endpoint: Endpoint, end: datetime) -> list[
 
 def _requests(unit: Unit) -> Query:
     if unit.kind is UnitType.COMPONENT:
-        return Query(
-            namespace="AWS/SageMaker",
-            name="Invocations",
-            dimensions=(("InferenceComponentName", unit.name),),
-            stat="Sum",
-        )
+        return Query("AWS/SageMaker", "Invocations", (("InferenceComponentName", unit.name),), "Sum")
+    variant = (("EndpointName", unit.endpoint), ("VariantName", unit.name))
     if unit.kind is UnitType.ASYNC:  # it has no Invocations
-        name = "ModelLatency"
-        stat = "SampleCount"
-    else:
-        name = "Invocations"
-        stat = "Sum"
-    return Query(
-        namespace="AWS/SageMaker",
-        name=name,
-        dimensions=(("EndpointName", unit.endpoint), ("VariantName", unit.name)),
-        stat=stat,
-    )
+        return Query("AWS/SageMaker", "ModelLatency", variant, "SampleCount")
+    return Query("AWS/SageMaker", "Invocations", variant, "Sum")
 
 
 AUDITS = (EndpointAudit,)

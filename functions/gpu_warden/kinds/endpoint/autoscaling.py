@@ -1,7 +1,5 @@
 """Application Auto Scaling for SageMaker, and the alarms that wake a unit from zero."""
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -24,15 +22,17 @@ RETRY_SECONDS = (1, 2, 4)
 
 class _WakeSignal(NamedTuple):
     metric: str
-    dimension: str
-    value: str
     statistic: Literal["Average", "Maximum"]
     periods: int
     cooldown_seconds: int
 
 
+_REFUSED_REQUESTS = _WakeSignal("NoCapacityInvocationFailures", "Maximum", periods=1, cooldown_seconds=60)
+_QUEUED_REQUESTS = _WakeSignal("HasBacklogWithoutCapacity", "Average", periods=2, cooldown_seconds=300)
+
+
 class Scalings(Mapping[str, Scaling]):
-    """By unit. Each is parsed when it is asked for, so that an odd reply fails its own endpoint only."""
+    """Each unit's autoscaling is parsed when it is asked for, so that an odd reply fails its own endpoint only."""
 
     def __init__(self, items: Mapping[str, Mapping[str, list[Json]]], alarms: Mapping[str, Json]) -> None:
         self._items = items
@@ -70,7 +70,7 @@ class AutoScaling:
         self._alarm_writes = Pace(per_second=3, burst=3)
 
     def read(self, only: Collection[str] | None = None) -> Scalings:
-        """By unit: all of them, or those of `only`."""
+        """Reads the autoscaling of every unit, or of those in `only`."""
         found: dict[str, dict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
         for unit_id in [None] if only is None else only:
             of_unit = {"ResourceId": unit_id} if unit_id else {}
@@ -125,20 +125,18 @@ class AutoScaling:
                 raise
 
     def _put_wake(self, unit: Unit) -> None:
-        signal = _wake_signal(unit)
+        if unit.kind is UnitType.COMPONENT:
+            signal, dimension, value = _REFUSED_REQUESTS, "InferenceComponentName", unit.name
+        else:
+            signal, dimension, value = _QUEUED_REQUESTS, "EndpointName", unit.endpoint
         steps = {
             "AdjustmentType": "ChangeInCapacity",
             "MetricAggregationType": signal.statistic,
             "Cooldown": signal.cooldown_seconds,
             "StepAdjustments": [{"MetricIntervalLowerBound": 0, "ScalingAdjustment": 1}],
         }
-        policy = self._put(
-            "put_scaling_policy",
-            unit.id,
-            PolicyName=WAKE,
-            PolicyType="StepScaling",
-            StepScalingPolicyConfiguration=steps,
-        )
+        request = {"PolicyType": "StepScaling", "StepScalingPolicyConfiguration": steps}
+        policy = self._put("put_scaling_policy", unit.id, PolicyName=WAKE, **request)
         self._alarm_writes.wait()
         self._clients.cloudwatch.put_metric_alarm(
             AlarmName=WAKE_ALARM + unit.id,
@@ -146,7 +144,7 @@ class AutoScaling:
             AlarmActions=[policy["PolicyARN"]],
             Namespace="AWS/SageMaker",
             MetricName=signal.metric,
-            Dimensions=[{"Name": signal.dimension, "Value": signal.value}],
+            Dimensions=[{"Name": dimension, "Value": value}],
             Statistic=signal.statistic,
             Period=60,
             EvaluationPeriods=signal.periods,
@@ -158,16 +156,12 @@ class AutoScaling:
     def _alarms(self, only: Collection[str] | None) -> dict[str, Json]:
         requests: list[Json] = [{"AlarmNamePrefix": WAKE_ALARM}]
         if only is not None:
-            requests = [
-                {"AlarmNames": [WAKE_ALARM + unit for unit in batch]} for batch in chunks(sorted(only), size=100)
-            ]
-        paginator = self._clients.cloudwatch.get_paginator("describe_alarms")
-        pages = (
-            page for request in requests for page in paginator.paginate(**request, PaginationConfig={"PageSize": 100})
-        )
-        return {
-            alarm["AlarmName"].removeprefix(WAKE_ALARM): dict(alarm) for page in pages for alarm in page["MetricAlarms"]
-        }
+            names = [WAKE_ALARM + unit_id for unit_id in sorted(only)]
+            requests = [{"AlarmNames": list(batch)} for batch in chunks(names, size=100)]
+        paginate = self._clients.cloudwatch.get_paginator("describe_alarms").paginate
+        pages = (page for request in requests for page in paginate(**request, PaginationConfig={"PageSize": 100}))
+        alarms = (alarm for page in pages for alarm in page["MetricAlarms"])
+        return {alarm["AlarmName"].removeprefix(WAKE_ALARM): dict(alarm) for alarm in alarms}
 
     def _listing(self, operation: str, key: str, request: Json) -> list[Json]:
         items = []
@@ -195,34 +189,13 @@ class AutoScaling:
 
 
 def _target(unit_id: str) -> dict[str, str]:
-    counted = (
-        "inference-component:DesiredCopyCount" if unit_id.startswith(COMPONENT) else "variant:DesiredInstanceCount"
-    )
+    is_component = unit_id.startswith(COMPONENT)
+    counted = "inference-component:DesiredCopyCount" if is_component else "variant:DesiredInstanceCount"
     return {"ServiceNamespace": "sagemaker", "ResourceId": unit_id, "ScalableDimension": f"sagemaker:{counted}"}
 
 
 def _capacity(limits: Limits) -> Json:
     return {"MinCapacity": limits.low, "MaxCapacity": limits.high}
-
-
-def _wake_signal(unit: Unit) -> _WakeSignal:
-    if unit.kind is UnitType.COMPONENT:
-        return _WakeSignal(
-            metric="NoCapacityInvocationFailures",
-            dimension="InferenceComponentName",
-            value=unit.name,
-            statistic="Maximum",
-            periods=1,
-            cooldown_seconds=60,
-        )
-    return _WakeSignal(
-        metric="HasBacklogWithoutCapacity",
-        dimension="EndpointName",
-        value=unit.endpoint,
-        statistic="Average",
-        periods=2,
-        cooldown_seconds=300,
-    )
 
 
 def _limits(item: Json) -> Limits:
@@ -233,13 +206,8 @@ def _config(tracking: Tracking) -> Json:
     metric: Json = {"PredefinedMetricSpecification": {"PredefinedMetricType": tracking.metric}}
     if tracking.namespace:
         dimensions = [{"Name": name, "Value": value} for name, value in tracking.dimensions]
-        custom = {
-            "Namespace": tracking.namespace,
-            "MetricName": tracking.metric,
-            "Dimensions": dimensions,
-            "Statistic": "Average",
-        }
-        metric = {"CustomizedMetricSpecification": custom}
+        custom = {"Namespace": tracking.namespace, "MetricName": tracking.metric, "Dimensions": dimensions}
+        metric = {"CustomizedMetricSpecification": {**custom, "Statistic": "Average"}}
     cooldowns = {"ScaleOutCooldown": tracking.out_seconds, "ScaleInCooldown": tracking.in_seconds}
     return {"TargetValue": tracking.target, **cooldowns, **metric}
 

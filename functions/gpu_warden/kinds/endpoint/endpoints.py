@@ -1,22 +1,19 @@
 """SageMaker endpoints: finding them, telling their kinds apart, and the writes that are not autoscaling."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Json, Pace, as_tags, tag_map
 from gpu_warden.aws.metrics import Query
 from gpu_warden.aws.sagemaker import is_missing
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import Tags
 
-from .rules.facts import Endpoint, Fleet, Unit, UnitType
+from .rules.facts import GPU_METRICS, PREFIX, Endpoint, Fleet, Unit, UnitType
 
 COMPONENT = "inference-component/"
 ASYNC_USAGE = "AsyncInf:"
-METRICS = "/aws/sagemaker/Endpoints"
 
 
 class Endpoints:
@@ -42,6 +39,9 @@ class Endpoints:
         }
         return {summary["EndpointName"]: tags.get(summary["EndpointArn"].lower(), {}) for summary in summaries}
 
+    def resources(self) -> list[Resource]:
+        return [Resource(PREFIX + name, name, tags=tags) for name, tags in self.listed().items()]
+
     def describe(self, name: str, tags: Tags | None = None) -> Endpoint | None:
         """None if there is none of that name. Without `tags`, they are read afresh."""
         try:
@@ -61,7 +61,7 @@ class Endpoints:
         )
 
     def fleets(self, name: str) -> list[tuple[datetime, Fleet]]:
-        """Each with the time of the endpoint's last change. It takes fewer calls than `describe`."""
+        """Returns each fleet with the time of the endpoint's last change, in fewer calls than `describe`."""
         described = self._sagemaker.read_if_there("describe_endpoint", EndpointName=name)
         if not described:
             return []
@@ -70,7 +70,7 @@ class Endpoints:
         return [(changed, self._fleet(variant, described, config)) for variant in _variants_in(described)]
 
     def endpoint_of(self, unit_id: str) -> str:
-        """Its name, or nothing if the unit is a component that no longer exists."""
+        """Returns the endpoint's name, or nothing if the unit is a component that no longer exists."""
         name = unit_id.split("/")[1]
         if not unit_id.startswith(COMPONENT):
             return name
@@ -143,13 +143,11 @@ class Endpoints:
         )
 
     def _components(self, endpoint: str) -> Iterator[Json]:
-        for summary in self._sagemaker.listing(
-            "list_inference_components", "InferenceComponents", EndpointNameEquals=endpoint
-        ):
-            described = self._sagemaker.read(
-                "describe_inference_component", InferenceComponentName=summary["InferenceComponentName"]
-            )
-            self._homes[summary["InferenceComponentName"]] = endpoint
+        found = self._sagemaker.listing("list_inference_components", "InferenceComponents", EndpointNameEquals=endpoint)
+        for summary in found:
+            name = summary["InferenceComponentName"]
+            described = self._sagemaker.read("describe_inference_component", InferenceComponentName=name)
+            self._homes[name] = endpoint
             if "BaseInferenceComponentName" not in described.get("Specification", {}):  # an adapter follows its base
                 yield described
 
@@ -170,7 +168,7 @@ class Endpoints:
 def gpu_query(endpoint: str, variant: str, stat: str, name: str = "GPUUtilization") -> Query:
     """Each instance reports the sum over its cards."""
     dimensions = (("EndpointName", endpoint), ("VariantName", variant))
-    return Query(namespace=METRICS, name=name, dimensions=dimensions, stat=stat)
+    return Query(namespace=GPU_METRICS, name=name, dimensions=dimensions, stat=stat)
 
 
 def _variants_in(described: Json) -> list[Json]:
@@ -193,7 +191,7 @@ def _kind(variant: Json, setup: Json, fleet: Fleet) -> UnitType:
 
 def _component(described: Json, fleet: Fleet) -> Unit:
     name = described["InferenceComponentName"]
-    copies: dict[str, Any] = described.get("RuntimeConfig", {})
+    copies = described.get("RuntimeConfig", {})
     return Unit(
         id=COMPONENT + name,
         name=name,

@@ -5,7 +5,6 @@ from gpu_warden.core.tags import ENDPOINT_ROLES
 from gpu_warden.engine.capabilities.enroller import Enroller
 
 from .endpoints import Endpoints
-from .rules.facts import PREFIX
 
 
 class EndpointEnroller(Enroller):
@@ -13,8 +12,7 @@ class EndpointEnroller(Enroller):
     roles = ENDPOINT_ROLES
 
     def candidates(self) -> list[Resource]:
-        listed = self.account.service(Endpoints).listed()
-        return [Resource(PREFIX + name, name, tags=tags) for name, tags in listed.items()]
+        return self.account.service(Endpoints).resources()
 
     def tag(self, resource: Resource, tags: dict[str, str]) -> None:
         self.account.service(Endpoints).tag(resource.name, tags)

@@ -42,9 +42,7 @@ class ListedEndpoint:
 
 
 class EndpointKind(
-    RereadingKind[ListedEndpoint, EndpointObservation, EndpointDecision, EndpointState],
-    Explaining,
-    Uninstalling,
+    RereadingKind[ListedEndpoint, EndpointObservation, EndpointDecision, EndpointState], Explaining, Uninstalling
 ):
     name = "endpoint"
     prefixes = (PREFIX,)
@@ -129,7 +127,7 @@ class EndpointKind(
 
     def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
         if scope is Scope.SAGEMAKER:
-            return [Resource(PREFIX + found, found, tags=tags) for found, tags in self._endpoints.listed().items()]
+            return self._endpoints.resources()
         return super().search(run, scope, name)
 
     def uninstall(self, run: Run) -> None:
@@ -185,7 +183,7 @@ class EndpointKind(
         return result
 
     def _apply(self, decision: EndpointDecision) -> dict[str, str]:
-        """By unit, why its writes were broken off. The text is empty where waiting will be enough."""
+        """Returns, by unit, why its writes were broken off. The text is empty where waiting will be enough."""
         refusals: dict[str, str] = {}
         units = {unit.id: unit for unit in decision.observation.endpoint.units}
         for unit_id, write in decision.writes:
@@ -217,7 +215,7 @@ def _is_eventful(decision: EndpointDecision) -> bool:
 
 
 def _resized(endpoint: Endpoint, decision: EndpointDecision, refusals: Collection[str]) -> Endpoint:
-    """As it will be once the accepted writes take effect, which SageMaker takes minutes to show."""
+    """Returns it as it will be once the accepted writes take effect, which SageMaker takes minutes to show."""
     counts = {
         unit_id: write.value
         for unit_id, write in decision.writes

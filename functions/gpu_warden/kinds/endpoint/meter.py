@@ -32,13 +32,7 @@ class EndpointMeter(Meter):
         """A variant at zero has one too, since its return may not move the endpoint's time of last change."""
         return [
             Uptime(
-                resource=Resource(
-                    id=PREFIX + name,
-                    name=name,
-                    type=fleet.type,
-                    hourly=times(fleet.hourly, fleet.instances),
-                    tags=tags,
-                ),
+                resource=Resource(PREFIX + name, name, fleet.type, times(fleet.hourly, fleet.instances), tags),
                 part=fleet.variant,
                 usage_type=fleet.usage + fleet.type,
                 instances=fleet.instances,

@@ -25,23 +25,17 @@ class HyperPodMeter(Meter):
         name = cluster["ClusterName"]
         nodes = self.account.sagemaker.listing("list_cluster_nodes", "ClusterNodeSummaries", ClusterName=name)
         tags = self.account.sagemaker.tags(cluster["ClusterArn"])
+        billed = ((node, node["InstanceType"]) for node in nodes if node["InstanceStatus"]["Status"] not in _NOT_BILLED)
         return [
             Uptime(
-                resource=Resource(
-                    id=PREFIX + name,
-                    name=name,
-                    type=node["InstanceType"],
-                    hourly=self.account.prices.sagemaker(node["InstanceType"], USAGE),
-                    tags=tags,
-                ),
+                resource=Resource(PREFIX + name, name, ml_type, self.account.prices.sagemaker(ml_type, USAGE), tags),
                 part=node["InstanceId"],
-                usage_type=USAGE + node["InstanceType"],
+                usage_type=USAGE + ml_type,
                 gpus=gpus or 0,
                 start=node["LaunchTime"].astimezone(UTC),
             )
-            for node in nodes
-            if node["InstanceStatus"]["Status"] not in _NOT_BILLED
-            if (gpus := self.account.instance_types.gpus_of_ml(node["InstanceType"])) != 0
+            for node, ml_type in billed
+            if (gpus := self.account.instance_types.gpus_of_ml(ml_type)) != 0
         ]
 
 

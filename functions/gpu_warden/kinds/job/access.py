@@ -13,9 +13,9 @@ _WATCH: Rights = [
     allow("sagemaker", "StopTrainingJob", _JOBS, to="stop a tagged training job", **tagged(Role.TRAINING)),
     Never("stop an untagged training job", "sagemaker:StopTrainingJob", _JOBS),
 ]
-_TRAINING_ENDED = {"TrainingJobStatus": ["Completed", "Failed", "Stopped"]}
+_TRAINING_ENDS = {"TrainingJobStatus": ["Completed", "Failed", "Stopped"]}
 # GPUs that are asked for in any other way are found by the schedule.
-_BATCH_ENDED = {"status": ["SUCCEEDED", "FAILED"], "container": {"resourceRequirements": {"type": ["GPU"]}}}
+_BATCH_ENDS = {"status": ["SUCCEEDED", "FAILED"], "container": {"resourceRequirements": {"type": ["GPU"]}}}
 
 
 def access(settings: Settings) -> Access:
@@ -27,9 +27,7 @@ def access(settings: Settings) -> Access:
         },
         every_minutes={"jobs": 10},
         events={
-            "TrainingJobs": EventRule(
-                "jobs", "aws.sagemaker", ["SageMaker Training Job State Change"], _TRAINING_ENDED
-            ),
-            "BatchJobs": EventRule("jobs", "aws.batch", ["Batch Job State Change"], _BATCH_ENDED),
+            "TrainingJobs": EventRule("jobs", "aws.sagemaker", ["SageMaker Training Job State Change"], _TRAINING_ENDS),
+            "BatchJobs": EventRule("jobs", "aws.batch", ["Batch Job State Change"], _BATCH_ENDS),
         },
     )

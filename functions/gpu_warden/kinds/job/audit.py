@@ -25,15 +25,9 @@ class ProcessingAudit(AuditPart):
         for job in jobs:
             runs[bases[job.resource.name]].append(job)
         for name, uptimes in runs.items():
-            cards = {
-                query: uptime.gpus / uptime.instances
-                for uptime in uptimes
-                for query in meter.queries(uptime, "Average")
-            }
-            readings = self.survey.account.metrics.read(cards, end - WEEK, end, PERIOD)
-            shares = (
-                [Point(at, load / cards[card]) for at, load in readings[card] or ()] for card in cards if cards[card]
-            )
+            hosts = {query: job.gpus / job.instances for job in uptimes for query in meter.queries(job, "Average")}
+            read = self.survey.account.metrics.read(hosts, end - WEEK, end, PERIOD)
+            shares = ([Point(at, load / gpus) for at, load in read[host] or ()] for host, gpus in hosts.items() if gpus)
             usage = usage_of_uptimes("processing", uptimes, end)
             resource = replace(usage.resource, id=PROCESSING + name, name=name)
             yield replace(usage, resource=resource, mean=combined(shares, fmean))

@@ -49,11 +49,8 @@ class BatchJobs:
         while unread and has_time():
             jobs += self._jobs([job.id for job in unread[:100]], now, hardware, report)
             del unread[:100]
-        return Reading(
-            jobs=jobs,
-            unread_from=unread[0].ended if unread else None,
-            oldest=min((job.created for job in pending + unread), default=now),
-        )
+        oldest = min((job.created for job in pending + unread), default=now)
+        return Reading(jobs, unread_from=unread[0].ended if unread else None, oldest=oldest)
 
     def fresh(self, ids: Sequence[str], now: datetime, report: Report) -> list[Job]:
         return list(self._jobs(ids, now, cache(self._hardware), report))
@@ -61,7 +58,7 @@ class BatchJobs:
     def _jobs(
         self, ids: Sequence[str], now: datetime, hardware: Callable[[str], tuple[str, float | None]], report: Report
     ) -> Iterator[Job]:
-        """Those with GPUs. An array job stands for its children, which can number ten thousand."""
+        """Yields the jobs that have GPUs. An array job stands for its children, which can number ten thousand."""
 
         def parse(job: Json) -> list[Job]:
             gpus = _gpus(job)
@@ -70,14 +67,8 @@ class BatchJobs:
             if ":" not in job["jobId"] and (size := job.get("arrayProperties", {}).get("size")):
                 return list(self._jobs([f"{job['jobId']}:{index}" for index in range(size)], now, hardware, report))
             instance_type, gpu_hourly = hardware(job.get("jobQueue", ""))
-            parsed = Job(
-                service=BATCH,
-                name=job.get("jobName") or job["jobId"],
-                attempts=tuple(_attempts(job, gpus, times(gpu_hourly, gpus), now)),
-                type=instance_type,
-                tags=job.get("tags", {}),
-            )
-            return [parsed]
+            attempts = tuple(_attempts(job, gpus, times(gpu_hourly, gpus), now))
+            return [Job(BATCH, job.get("jobName") or job["jobId"], attempts, instance_type, tags=job.get("tags", {}))]
 
         for batch in chunks(ids, size=100):
             self._pace.wait()
@@ -94,13 +85,7 @@ class BatchJobs:
     def _hardware(self, queue: str) -> tuple[str, float | None]:
         """A job does not say what it ran on, so it is priced at its queue's cheapest GPU."""
         offers = []
-        queues = self._listing("describe_job_queues", "jobQueues", jobQueues=[queue]) if queue else []
-        names = [order["computeEnvironment"] for found in queues for order in found["computeEnvironmentOrder"]]
-        for environment in (
-            self._listing("describe_compute_environments", "computeEnvironments", computeEnvironments=names)
-            if names
-            else []
-        ):
+        for environment in self._environments(queue):
             resources = environment.get("computeResources", {})
             listed = (name for name in resources.get("instanceTypes", []) if name[0] in "gp")
             types = [size for name in listed for size in self._sizes(name)]
@@ -112,6 +97,11 @@ class BatchJobs:
                 if name in known and known[name].gpus and (usd := price(name))
             ]
         return min(offers)[::-1] if offers else ("", None)
+
+    def _environments(self, queue: str) -> Iterator[Json]:
+        queues = self._listing("describe_job_queues", "jobQueues", jobQueues=[queue]) if queue else []
+        if names := [order["computeEnvironment"] for found in queues for order in found["computeEnvironmentOrder"]]:
+            yield from self._listing("describe_compute_environments", "computeEnvironments", computeEnvironments=names)
 
     def _sizes(self, name: str) -> list[str]:
         """An environment may list a whole family, such as `p4d`."""
@@ -146,14 +136,9 @@ def _gpus(job: Json) -> int:
     nodes = job.get("nodeProperties", {})
     if ranges := nodes.get("nodeRangeProperties"):
         return max(map(_gpus, ranges)) * int(nodes.get("numNodes", 1))
-    tasks = job.get("ecsProperties", {}).get("taskProperties", [])
-    containers = [job.get("container", {}), *(container for task in tasks for container in task.get("containers", []))]
-    asked = [
-        need["value"]
-        for container in containers
-        for need in container.get("resourceRequirements", [])
-        if need["type"] == "GPU"
-    ]
+    containers = [job.get("container", {}), *_task_containers(job.get("ecsProperties", {}))]
+    needs = (need for container in containers for need in container.get("resourceRequirements", []))
+    asked = [need["value"] for need in needs if need["type"] == "GPU"]
     for container in job.get("eksProperties", {}).get("podProperties", {}).get("containers", []):
         resources = container.get("resources", {})
         asked.append((resources.get("requests", {}) | resources.get("limits", {})).get("nvidia.com/gpu", "0"))
@@ -198,10 +183,9 @@ def _attempts(job: Json, gpus: int, hourly: float | None, now: datetime) -> Iter
 
 
 def _reasons(attempt: Json) -> list[str]:
-    tasks = attempt.get("taskProperties", [])
-    containers = [
-        attempt.get("container", {}),
-        *attempt.get("containers", []),
-        *(c for t in tasks for c in t.get("containers", [])),
-    ]
+    containers = [attempt.get("container", {}), *attempt.get("containers", []), *_task_containers(attempt)]
     return [attempt.get("statusReason", ""), *(container.get("reason", "") for container in containers)]
+
+
+def _task_containers(ecs: Json) -> list[Json]:
+    return [container for task in ecs.get("taskProperties", []) for container in task.get("containers", [])]

@@ -52,9 +52,7 @@ def _training_uptimes(job: Job) -> Iterator[Uptime]:
     for attempt in job.attempts:
         seconds = (attempt.until - attempt.started) / SECOND
         yield Uptime(
-            resource=Resource(
-                id=JOB_PREFIX + job.name, name=job.name, type=job.type, hourly=attempt.hourly, tags=job.tags
-            ),
+            resource=Resource(JOB_PREFIX + job.name, job.name, job.type, attempt.hourly, job.tags),
             usage_type=f"Train:{job.type}",
             instances=job.instances,
             gpus=attempt.gpus or 0,
@@ -89,14 +87,10 @@ class ProcessingMeter(JobMeter):
         if gpus == 0 or "ProcessingStartTime" not in job:
             return None
         is_running = job["ProcessingJobStatus"] in ("InProgress", "Stopping")
+        hourly = times(self.account.prices.sagemaker(ml_type, "Processing:"), count)
+        tags = self.account.sagemaker.tags(job["ProcessingJobArn"])
         return Uptime(
-            resource=Resource(
-                id=PROCESSING + name,
-                name=name,
-                type=ml_type,
-                hourly=times(self.account.prices.sagemaker(ml_type, "Processing:"), count),
-                tags=self.account.sagemaker.tags(job["ProcessingJobArn"]),
-            ),
+            resource=Resource(PROCESSING + name, name, ml_type, hourly, tags),
             usage_type=f"Processing:{ml_type}",
             instances=count,
             gpus=(gpus or 0) * count,

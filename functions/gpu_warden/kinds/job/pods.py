@@ -29,7 +29,7 @@ class Pods:
     def workloads(
         self, since: datetime, now: datetime, idle_percent: float, but_not_in: Collection[str] = ()
     ) -> tuple[list[Workload], list[Resource]]:
-        """Those that were read, and those for which a query failed."""
+        """Returns the workloads that were read, and those for which a query failed."""
         groups = {key: group for key, group in self._series().items() if key[0] not in but_not_in}
         queries = (series._replace(stat=stat) for group in groups.values() for series in group for stat in _STATS)
         readings = self._metrics.read(queries, floor(since, HOUR), now, HOUR)
@@ -76,16 +76,15 @@ class Pods:
         return found, unread
 
     def _series(self) -> dict[tuple[str, ...], list[Query]]:
-        """By workload, one for each GPU."""
+        """Returns each workload's series, one for each GPU."""
         groups = defaultdict(list)
         for series in self._metrics.series(dict.fromkeys(_KEYS), "ContainerInsights", "pod_gpu_utilization"):
             groups[tuple(dict(series.dimensions)[key] for key in _KEYS)].append(series)
         return {key: most_detailed(group) for key, group in groups.items()}
 
     def _gpu_hourly(self, cluster: str) -> float | None:
-        nodes = [
-            host for host in self._instances.with_tag(f"kubernetes.io/cluster/{cluster}") if host.power is Power.RUNNING
-        ]
+        tagged = self._instances.with_tag(f"kubernetes.io/cluster/{cluster}")
+        nodes = [host for host in tagged if host.power is Power.RUNNING]
         nodes = nodes or self._instances.matching([{"Name": "tag:aws:eks:cluster-name", "Values": [cluster]}])
         known = self._instance_types.hardware({node.type for node in nodes})
         priced = [

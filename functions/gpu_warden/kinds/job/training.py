@@ -11,13 +11,14 @@ from gpu_warden.aws.clients import Json, Pace, Report, parse_each, tag_map
 from gpu_warden.aws.metrics import Query, floor
 from gpu_warden.core.chunks import chunks
 from gpu_warden.core.money.arithmetic import times, total
-from gpu_warden.core.units import MINUTE, iso
+from gpu_warden.core.units import MINUTE, SECOND, iso
 
 from .rules.facts import SAGEMAKER, Attempt, End, Job, cause_of
 
 WARM_UP = 10 * MINUTE
 PERIOD = 5 * MINUTE
 ENOUGH_POINTS = 2
+SHORTEST_MEASURED = WARM_UP + ENOUGH_POINTS * PERIOD
 MOST_HOSTS = 4
 TRAINING_METRICS = "/aws/sagemaker/TrainingJobs"
 _ENDS = {"InProgress": End.RUNNING, "Completed": End.SUCCEEDED, "Stopping": End.STOPPED, "Stopped": End.STOPPED}
@@ -34,7 +35,7 @@ class TrainingJobs:
         self._stops = Pace(per_second=1)
 
     def changed_since(self, since: datetime, now: datetime, report: Report) -> Iterator[tuple[datetime, Job | None]]:
-        """In the order of their last change, with its time. Jobs without a GPU come as None."""
+        """Yields jobs in the order of their last change, with its time. Jobs without a GPU come as None."""
 
         def parse(described: Json) -> tuple[datetime, Job | None]:
             return described.get("LastModifiedTime", since), self.parse(described, now)
@@ -45,7 +46,7 @@ class TrainingJobs:
         return self._search({"Name": "LastModifiedTime", "Operator": "GreaterThanOrEqualTo", "Value": iso(since)})
 
     def running(self) -> dict[str, Json]:
-        """By name, as SageMaker describes them."""
+        """Returns the running jobs by name, as SageMaker describes them."""
         found = self._search({"Name": "TrainingJobStatus", "Operator": "Equals", "Value": "InProgress"})
         return {described["TrainingJobName"]: described for described in found}
 
@@ -58,21 +59,19 @@ class TrainingJobs:
         return replace(job, tags=self._sagemaker.tags(described["TrainingJobArn"])) if job else None
 
     def parse(self, described: Json, now: datetime) -> Job | None:
-        """None if it has no GPU."""
+        """Returns None for a job that has no GPU."""
         config = described.get("ResourceConfig", {})
         groups = [type_and_count(group) for group in config.get("InstanceGroups") or [config]]
         gpus = total(times(self._instance_types.gpus_of_ml(name), count) for name, count in groups)
         if gpus == 0:
             return None
         hourly = total(times(self._prices.sagemaker(name, "Train:") if name else None, count) for name, count in groups)
-        attempts = [_attempt(described, now)] if described.get("TrainingStartTime") else []
+        attempts = [_attempt(described, now, gpus, hourly)] if described.get("TrainingStartTime") else []
         waits = list(_spot_waits(described))
         return Job(
             service=SAGEMAKER,
             name=described["TrainingJobName"],
-            attempts=tuple(
-                replace(attempt, gpus=None if gpus is None else int(gpus), hourly=hourly) for attempt in attempts
-            ),
+            attempts=tuple(attempts),
             type=", ".join(name for name, _ in groups),
             tags=tag_map(described.get("Tags", [])),
             instances=sum(count for _, count in groups),
@@ -85,9 +84,7 @@ class TrainingJobs:
 
     def with_utilisation(self, jobs: Sequence[Job]) -> list[Job]:
         """A series has points only while its job ran, so one call can span many jobs' times."""
-        long = [
-            job for job in jobs if job.attempts and job.attempts[0].seconds >= (WARM_UP + 2 * PERIOD).total_seconds()
-        ]
+        long = [job for job in jobs if job.attempts and job.attempts[0].seconds >= SHORTEST_MEASURED / SECOND]
         measured = {}
         for batch in chunks(sorted(long, key=lambda job: job.attempts[0].started), size=500):
             start = floor(batch[0].attempts[0].started, PERIOD)
@@ -123,12 +120,10 @@ def _queries(job: Job) -> list[Query]:
 def gpu_queries(namespace: str, job: str, instances: int, stat: str) -> list[Query]:
     """Its first few hosts stand for all."""
     hosts = (f"{job}/algo-{number + 1}" for number in range(min(instances, MOST_HOSTS)))
-    return [
-        Query(namespace=namespace, name="GPUUtilization", dimensions=(("Host", host),), stat=stat) for host in hosts
-    ]
+    return [Query(namespace, "GPUUtilization", (("Host", host),), stat) for host in hosts]
 
 
-def _attempt(described: Json, now: datetime) -> Attempt:
+def _attempt(described: Json, now: datetime, gpus: float | None, hourly: float | None) -> Attempt:
     end = _end(described)
     started = described["TrainingStartTime"].astimezone(UTC)
     ended = described.get("TrainingEndTime") or described.get("LastModifiedTime", started)
@@ -150,6 +145,8 @@ def _attempt(described: Json, now: datetime) -> Attempt:
         end=end,
         seconds=seconds,
         billed_seconds=described.get("BillableTimeInSeconds", seconds),  # Spot's discount is already inside it
+        gpus=None if gpus is None else int(gpus),
+        hourly=hourly,
         timeout=described.get("StoppingCondition", {}).get("MaxRuntimeInSeconds"),
         unused_pool_seconds=pool.get("ResourceRetainedBillableTimeInSeconds", 0) if pool_expired else 0,
         interruptions=len(interruptions),

@@ -44,9 +44,8 @@ class NotebookKind(RereadingKind[ReadNotebook, NotebookObservation, ScheduledSto
         problems = len(run.problems)
         found = dict(self._notebooks.running(run.fail))
         if len(run.problems) > problems:  # what an incomplete listing lacks may still be running
-            found = {
-                notebook_id: partial(self._notebooks.fresh, notebook_id) for notebook_id in self.records.load().records
-            } | found
+            stored = self.records.load().records
+            found = {notebook_id: partial(self._notebooks.fresh, notebook_id) for notebook_id in stored} | found
         return {notebook_id: read for notebook_id, read in found.items() if only is None or notebook_id in only}
 
     def recall(self, records: Sequence[Record[ScheduledStopState]]) -> dict[str, ReadNotebook]:
@@ -78,11 +77,8 @@ class NotebookKind(RereadingKind[ReadNotebook, NotebookObservation, ScheduledSto
 
     def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
         if scope is Scope.SAGEMAKER:
-            return [
-                read().resource()
-                for notebook_id, read in self._notebooks.running(run.fail)
-                if name in notebook_id.lower()
-            ]
+            running = self._notebooks.running(run.fail)
+            return [read().resource() for notebook_id, read in running if name in notebook_id.lower()]
         return super().search(run, scope, name)
 
     def _stop(self, decision: ScheduledStop) -> None:
@@ -90,14 +86,7 @@ class NotebookKind(RereadingKind[ReadNotebook, NotebookObservation, ScheduledSto
 
 
 def _at_rest(resource: Resource) -> Notebook:
-    return Notebook(
-        id=resource.id,
-        name=resource.name,
-        type=resource.type,
-        started=None,
-        tags=resource.tags,
-        hourly=resource.hourly,
-    )
+    return Notebook(resource.id, resource.name, resource.type, started=None, tags=resource.tags, hourly=resource.hourly)
 
 
 KINDS = (NotebookKind,)

@@ -12,7 +12,7 @@ from gpu_warden.core.units import MINUTE
 from .rules import APP, INSTANCE, STOPPABLE_APPS, Notebook
 
 ReadNotebook = Callable[[], Notebook]
-Reader = Callable[..., Json]
+
 _APP_KEY = ("DomainId", "SpaceName", "UserProfileName", "AppType", "AppName")
 
 
@@ -25,7 +25,7 @@ class Notebooks:
         self._stops = Pace(per_second=1)
 
     def running(self, report: Report) -> Iterator[tuple[str, ReadNotebook]]:
-        """Each one's id, and a function that reads the rest, so that one failure need not hide the others."""
+        """Yields each id with a function that reads the rest, so that one failure need not hide the others."""
         refused: list[tuple[str, str]] = []
         for what, listing in (("Notebook instances", self._instances()), ("Studio apps", self._apps(report))):
             try:
@@ -98,7 +98,7 @@ class Notebooks:
             hourly=self._prices.sagemaker(ml_type, usage_of(app_type="")),
         )
 
-    def _app(self, listed: Json, read: Reader) -> Notebook:
+    def _app(self, listed: Json, read: Callable[..., Json]) -> Notebook:
         key = {name: listed[name] for name in _APP_KEY if listed.get(name)}
         app_type = key["AppType"]
         app, tags = self._app_and_tags(key)
@@ -137,7 +137,7 @@ def usage_of(app_type: str) -> str:
     return f"Studio:{app_type}-" if app_type else "Notebk:"
 
 
-def _idle_shutdown(domain_id: str, space: Json, kind: str, read: Reader) -> timedelta | None:
+def _idle_shutdown(domain_id: str, space: Json, kind: str, read: Callable[..., Json]) -> timedelta | None:
     """A profile overrides its domain, and a space can change only the timeout."""
     domain = read("describe_domain", DomainId=domain_id)
     owner = space.get("OwnershipSettings", {})

@@ -36,11 +36,8 @@ class Notebook:
 
     @property
     def consequence(self) -> str:
-        return (
-            "Files outside its space's home folder are erased."
-            if self.app_type
-            else "Files outside /home/ec2-user/SageMaker are erased."
-        )
+        kept = "its space's home folder" if self.app_type else "/home/ec2-user/SageMaker"
+        return f"Files outside {kept} are erased."
 
     def how_to_restart(self, region: str) -> str:
         if self.app_type:
@@ -82,11 +79,8 @@ def decide(observation: NotebookObservation) -> ScheduledStop:
     closing = passed if passed and started < passed else hours.next_closing(decision.now)
     if not closing:
         return decision.leave_alone(Verdict.KEPT, "Its working hours do not end in the next two weeks.")
-    return stop_at(
-        decision,
-        closing,
-        f"Its hours end at {decision.when(closing)}. gpu-warden cannot see whether a notebook is in use.",
-    )
+    reason = f"Its hours end at {decision.when(closing)}. gpu-warden cannot see whether a notebook is in use."
+    return stop_at(decision, closing, reason)
 
 
 def _follow_app(decision: ScheduledStop) -> ScheduledStop:
@@ -95,9 +89,8 @@ def _follow_app(decision: ScheduledStop) -> ScheduledStop:
     created = decision.started
     if not created:
         is_earning = state.stop and decision.now < state.stop.at + LONGEST_CREDIT
-        return decision.with_state(
-            seen_running_since=None, seen_stopped_at=decision.now if is_earning else state.seen_stopped_at
-        )
+        stopped_at = decision.now if is_earning else state.seen_stopped_at
+        return decision.with_state(seen_running_since=None, seen_stopped_at=stopped_at)
     just_stopped = state.stop and state.stop.confirmed and decision.now < state.stop.at + SETTLING
     if just_stopped or not (decision.policy.hours or state.stop):
         return decision.with_state(seen_running_since=None)

@@ -11,6 +11,7 @@ from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import Limits, Tags
 
 PREFIX = "endpoint/"
+GPU_METRICS = "/aws/sagemaker/Endpoints"
 TRACKING = "gpu-warden-tracking"
 WAKE = "gpu-warden-wake"
 OPEN = "gpu-warden-open-"

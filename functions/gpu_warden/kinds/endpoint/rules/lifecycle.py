@@ -14,7 +14,7 @@ from .ownership import as_found, note_others, standing_conflict
 from .plan import plan, unmanageable
 from .savings import count_savings
 from .state import ConfirmedLimits, EndpointState, UnitState, Yielded
-from .writes import Verb, Write, to_forget, to_manage, to_release, to_yield, waits_for_repair
+from .writes import Verb, to_forget, to_manage, to_release, to_yield, waits_for_repair
 
 
 def decide(observation: EndpointObservation) -> EndpointDecision:
@@ -113,23 +113,18 @@ def _manage(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
 
 
 def _follow_plan(decision: EndpointDecision, unit: Unit, state: UnitState) -> EndpointDecision:
-    observation = decision.observation
     scaling = decision.observation.scaling(unit.id)
-    wanted = plan(unit, scaling, state, observation.policy, observation.now)
+    wanted = plan(unit, scaling, state, decision.policy, decision.now)
     writes = to_manage(wanted, scaling)
-    planned = {wanted.day, wanted.night}
-    if _moves_limits(writes):
-        written = {*state.written, *planned, *(write.value for write in writes if isinstance(write.value, tuple))}
-        state = replace(state, written=tuple(sorted(written)), day=wanted.day, seen=None)
+    written = {wanted.day, wanted.night}
+    moves_limits = any(write.verb in (Verb.SET_LIMITS, Verb.SCHEDULE, Verb.UNSCHEDULE) for write in writes)
+    if moves_limits:
+        written |= {*state.written, *(write.value for write in writes if isinstance(write.value, tuple))}
+        confirmed = None
     else:
-        state = replace(
-            state, written=tuple(sorted(planned)), day=wanted.day, seen=ConfirmedLimits(wanted.due, wanted.until)
-        )
+        confirmed = ConfirmedLimits(wanted.due, wanted.until)
+    state = replace(state, written=tuple(sorted(written)), day=wanted.day, seen=confirmed)
     return replace(decision.storing(unit.id, state, writes), plans=(*decision.plans, (unit, wanted)))
-
-
-def _moves_limits(writes: list[Write]) -> bool:
-    return any(write.verb in (Verb.SET_LIMITS, Verb.SCHEDULE, Verb.UNSCHEDULE) for write in writes)
 
 
 def _release_all(decision: EndpointDecision) -> EndpointDecision:
@@ -158,17 +153,14 @@ def _released(decision: EndpointDecision, why: str) -> EndpointDecision:
     if not was_managed:
         return decision
     reason = decision.reason if gone else f"{decision.reason} Its autoscaling is as its owner left it."
-    short = [
-        f"{unit.name} runs {unit.running} of {unit.desired}"
-        for unit in decision.observation.endpoint.units
-        if unit.running < unit.desired
-    ]
+    units = decision.observation.endpoint.units
+    short = [f"{unit.name} runs {unit.running} of {unit.desired}" for unit in units if unit.running < unit.desired]
     advice = f"Its capacity is not back yet: {', '.join(short)}. Check that it comes." if short else ""
     return decision.with_history(Event.RELEASED, reason).with_news("released", "is no longer managed", reason, advice)
 
 
 def _imagined(decision: EndpointDecision) -> EndpointDecision:
-    """With the plans that it would get if it were managed."""
+    """Adds the plans that it would get if it were managed."""
     for unit in decision.observation.endpoint.units:
         scaling = decision.observation.scaling(unit.id)
         state = as_found(unit, scaling, decision.now)

@@ -14,10 +14,15 @@ from gpu_warden.core.settings import Endpoints
 from gpu_warden.core.tags import Limits
 from gpu_warden.core.units import DAY, MINUTE
 
-from .facts import CLOSE, OPEN, Scaling, Scheduled, Tracking, Unit, UnitType
+from .facts import CLOSE, GPU_METRICS, OPEN, Scaling, Scheduled, Tracking, Unit, UnitType
 from .state import UnitState
 
 NEAR_CLOCK_CHANGE = 3 * DAY
+_NEVER_MANAGED = {
+    UnitType.SERVERLESS: "it scales by itself and has no GPU",
+    UnitType.SHADOW: "it belongs to a shadow test, and is billed until that ends",
+    UnitType.BURSTABLE: "SageMaker cannot autoscale burstable types",
+}
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,8 @@ class Plan:
 
 def unmanageable(unit: Unit, state: UnitState, policy: Policy) -> str:
     """Why the unit is only reported, if it is."""
-    if unit.kind is UnitType.SERVERLESS:
-        return "it scales by itself and has no GPU"
-    if unit.kind is UnitType.SHADOW:
-        return "it belongs to a shadow test, and is billed until that ends"
-    if unit.kind is UnitType.BURSTABLE:
-        return "SageMaker cannot autoscale burstable types"
+    if unit.kind in _NEVER_MANAGED:
+        return _NEVER_MANAGED[unit.kind]
     if unit.fleet.gpus == 0 and unit.kind in (UnitType.PLAIN, UnitType.MULTI_MODEL):
         return "it has no GPU whose use could be tracked"
     if not _asked_for(state, policy).high:
@@ -61,14 +62,8 @@ def plan(unit: Unit, scaling: Scaling, state: UnitState, policy: Policy, now: da
     if not hours or night == day:
         return Plan(day=day, night=day, due=day, until=None, tracking=tracking, actions={})
     due = day if hours.is_open(now) else night
-    return Plan(
-        day=day,
-        night=night,
-        due=due,
-        until=next_change(hours, now),
-        tracking=tracking,
-        actions=scheduled_actions(hours, day, night),
-    )
+    actions = scheduled_actions(hours, day, night)
+    return Plan(day=day, night=night, due=due, until=next_change(hours, now), tracking=tracking, actions=actions)
 
 
 def _asked_for(state: UnitState, policy: Policy) -> Limits:
@@ -83,26 +78,17 @@ def _tracking(unit: Unit, scaling: Scaling, settings: Endpoints) -> Tracking:
     )
     endpoint = ("EndpointName", unit.endpoint)
     if unit.kind is UnitType.COMPONENT:
-        return tracking(
-            metric="SageMakerInferenceComponentConcurrentRequestsPerCopyHighResolution", target=settings.concurrency
-        )
+        return tracking("SageMakerInferenceComponentConcurrentRequestsPerCopyHighResolution", settings.concurrency)
     if unit.kind is UnitType.ASYNC:
-        return tracking(
-            metric="ApproximateBacklogSizePerInstance",
-            target=settings.backlog,
-            namespace="AWS/SageMaker",
-            dimensions=(endpoint,),
-        )
+        metric = "ApproximateBacklogSizePerInstance"
+        return tracking(metric, settings.backlog, namespace="AWS/SageMaker", dimensions=(endpoint,))
     if unit.fleet.gpus:  # the metric is summed over an instance's GPUs
-        return tracking(
-            metric="GPUUtilization",
-            target=settings.gpu_percent * unit.fleet.gpus,
-            namespace="/aws/sagemaker/Endpoints",
-            dimensions=(endpoint, ("VariantName", unit.name)),
-        )
+        target = settings.gpu_percent * unit.fleet.gpus
+        dimensions = (endpoint, ("VariantName", unit.name))
+        return tracking("GPUUtilization", target, namespace=GPU_METRICS, dimensions=dimensions)
     if unit.fleet.type and scaling.tracking:  # the type could not be looked up just now
         return scaling.tracking
-    return tracking(metric="SageMakerVariantConcurrentRequestsPerModelHighResolution", target=settings.concurrency)
+    return tracking("SageMakerVariantConcurrentRequestsPerModelHighResolution", settings.concurrency)
 
 
 def serving_hours(hours: Hours, warm_up: timedelta, now: datetime) -> Hours:
@@ -129,11 +115,8 @@ def scheduled_actions(hours: Hours, day: Limits, night: Limits) -> dict[str, Sch
     for (prefix, minute), weekdays in days.items():
         names = ",".join(DAY_NAMES[weekday][:3].upper() for weekday in sorted(weekdays))
         cron = f"cron({minute % 60} {minute // 60} ? * {names} *)"
-        actions[f"{prefix}{minute // 60:02}{minute % 60:02}"] = Scheduled(
-            cron=cron,
-            zone=_canonical_name(hours.zone),
-            limits=day if prefix == OPEN else night,
-        )
+        limits = day if prefix == OPEN else night
+        actions[f"{prefix}{minute // 60:02}{minute % 60:02}"] = Scheduled(cron, _canonical_name(hours.zone), limits)
     return actions
 
 

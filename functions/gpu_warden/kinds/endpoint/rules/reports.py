@@ -1,4 +1,4 @@
-"""What Slack hears about an endpoint: that it was taken on, and what stands in the way. Never each night."""
+"""What its owner hears about an endpoint: that it was taken on, and what stands in the way. Never each night."""
 
 from dataclasses import replace
 
@@ -8,9 +8,9 @@ from gpu_warden.core.money.arithmetic import MONTH_HOURS, times, total
 from gpu_warden.core.units import HOUR, MINUTE, dollars, plural
 from gpu_warden.core.verdict import Verdict
 
-from .decision import EndpointDecision, EndpointObservation
+from .decision import EndpointDecision
 from .facts import Unit, UnitType
-from .plan import Plan, next_change, serving_hours
+from .plan import next_change, serving_hours
 from .state import Yielded
 
 MORNING = 3 * HOUR  # a shortfall that begins later is not about the morning
@@ -33,9 +33,8 @@ def on_managing(decision: EndpointDecision) -> EndpointDecision:
         return decision.keep(Verdict.REPORT_ONLY, reason)
     until = min(filter(None, (plan.until for _, plan in decision.plans)), default=None)
     after_hours = any(plan.due != plan.day for _, plan in decision.plans)
-    decision = _obstacles(
-        decision.keep(Verdict.AFTER_HOURS if after_hours else Verdict.MANAGED, _changes(decision), until)
-    )
+    verdict = Verdict.AFTER_HOURS if after_hours else Verdict.MANAGED
+    decision = _obstacles(decision.keep(verdict, _changes(decision), until))
     if decision.writes or decision.state.announced:
         return decision
     decision = decision.with_state(announced=True).with_history(Event.MANAGED, decision.reason)
@@ -93,14 +92,12 @@ def morning_check(decision: EndpointDecision) -> EndpointDecision:
 
 
 def _changes(decision: EndpointDecision) -> str:
-    def one(unit: Unit, plan: Plan) -> str:
+    lines = []
+    for unit, plan in decision.plans[:MOST_NAMED]:
         counted = "copies" if unit.kind is UnitType.COMPONENT else "instances"
         by_night = f" in working hours and {plan.night} outside them" if plan.actions else ""
-        return f"The {unit.kind} {unit.name} scales with its load: {plan.day} {counted}{by_night}."
-
-    more = len(decision.plans) - MOST_NAMED
-    lines = [one(*pair) for pair in decision.plans[:MOST_NAMED]]
-    if more > 0:
+        lines.append(f"The {unit.kind} {unit.name} scales with its load: {plan.day} {counted}{by_night}.")
+    if (more := len(decision.plans) - MOST_NAMED) > 0:
         lines.append(f"The same is true of {more} more.")
     return " ".join(lines)
 
@@ -115,9 +112,7 @@ def _consequences(decision: EndpointDecision) -> str:
         elif plan.wake:
             lines.append("At zero, requests queue for about ten minutes while it wakes.")
     if any(plan.actions for _, plan in decision.plans):
-        lines.append(
-            f"Expected saving, with no requests at night: {_monthly(decision.observation, _removable(decision))}."
-        )
+        lines.append(f"Expected saving, with no requests at night: {_monthly(decision, _removable(decision))}.")
     lines.append(f"Before a deploy that changes its type or variants: gpu-warden snooze {decision.resource.id} 2h")
     return "\n".join(dict.fromkeys(lines))
 
@@ -135,31 +130,31 @@ def _removable(decision: EndpointDecision) -> float | None:
     return total(times(fleet.hourly, count) for fleet, count in removable.items() if count)
 
 
-def _monthly(observation: EndpointObservation, hourly: float | None) -> str:
-    assert observation.policy.hours
-    share = serving_hours(observation.policy.hours, observation.policy.scaling.warm_up, observation.now).closed_share()
+def _monthly(decision: EndpointDecision, hourly: float | None) -> str:
+    policy = decision.policy
+    assert policy.hours
+    share = serving_hours(policy.hours, policy.scaling.warm_up, decision.now).closed_share()
     return dollars(times(hourly, share * MONTH_HOURS), " a month")
 
 
 def _obstacles(decision: EndpointDecision) -> EndpointDecision:
-    observation = decision.observation
-    hours = observation.policy.hours
+    policy = decision.policy
     for unit, _ in decision.plans:
         fleet = unit.fleet
-        if unit.kind is UnitType.ASYNC and observation.policy.closed_after_hours:
+        if unit.kind is UnitType.ASYNC and policy.closed_after_hours:
             reason = "Queued requests expire within six hours, so an asynchronous endpoint is never closed."
             advice = "It is run on demand instead. Remove its gpu-warden:after-hours tag."
             decision = decision.with_finding("closed", "cannot be closed", reason, advice)
-        if not unit.can_reach_zero and hours and hours.spans:
+        if not unit.can_reach_zero and policy.hours and policy.hours.spans:
             blocker, remedy = _UNBLOCKING[unit.kind]
             floor = fleet.instances if fleet.floor is None else fleet.floor
             kept = max(1, floor) if unit.kind is UnitType.COMPONENT else 1
-            saving = _monthly(observation, times(fleet.hourly, kept))
+            saving = _monthly(decision, times(fleet.hourly, kept))
             reason = f"{blocker}, so {fleet.variant} keeps {plural(kept, 'instance')} all night. "
             reason += f"Scaling to zero would save {saving}."
             advice = f"{remedy} Snooze it first, so that its autoscaling does not block the deploy."
             decision = decision.with_finding("zero", "cannot scale to zero", reason, advice, about=fleet.variant)
-        elif not unit.can_reach_zero and observation.policy.capacity and not observation.policy.capacity.low:
+        elif not unit.can_reach_zero and policy.capacity and not policy.capacity.low:
             blocker, remedy = _UNBLOCKING[unit.kind]
             reason = f"{blocker}, so its minimum is 1, not the 0 that its capacity tag asks for."
             decision = decision.with_finding("zero", "cannot scale to zero", reason, remedy, about=fleet.variant)

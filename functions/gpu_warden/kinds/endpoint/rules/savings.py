@@ -13,9 +13,8 @@ def count_savings(decision: EndpointDecision, managed: bool = True) -> EndpointD
     fleets = {unit.fleet: plan for unit, plan in decision.plans}
     if managed and fleets:
         found = {fleet.variant: fleet.instances for fleet in fleets}
-        by_day = {
-            fleet.variant: fleet.instances for fleet, plan in fleets.items() if plan.due == plan.day and plan.actions
-        }
+        open_now = [fleet for fleet, plan in fleets.items() if plan.due == plan.day and plan.actions]
+        by_day = {fleet.variant: fleet.instances for fleet in open_now}
         state = decision.state
         decision = decision.with_state(at_opt_in={**found, **state.at_opt_in}, by_day={**state.by_day, **by_day})
     closed = {fleet: plan.until for fleet, plan in fleets.items() if plan.due != plan.day and plan.until}
@@ -26,22 +25,19 @@ def count_savings(decision: EndpointDecision, managed: bool = True) -> EndpointD
     if off == before or (before and not off and decision.now >= before.until):
         return decision
     if not off:
-        return decision.with_history(
-            Event.SCALED, "It has its daytime instances again, or it is no longer managed.", {"spared": 0}
-        )
+        reason = "It has its daytime instances again, or it is no longer managed."
+        return decision.with_history(Event.SCALED, reason, {"spared": 0})
     hourly = total(times(fleet.hourly, count) for fleet, count in gone.items())
+    reason = f"It runs {plural(off.instances, 'instance')} fewer than in its working hours."
     evidence = {"spared": off.instances, "spared_hourly": hourly, "until": iso(off.until)}
-    return decision.with_history(
-        Event.SCALED, f"It runs {plural(off.instances, 'instance')} fewer than in its working hours.", evidence
-    )
+    return decision.with_history(Event.SCALED, reason, evidence)
 
 
 def _baseline(decision: EndpointDecision, fleet: Fleet) -> int:
     """What would be running without us, taken low: the least of opt-in, closing time and the owner's own floor."""
-    observation = decision.observation
     state = decision.state
     counts = [state.at_opt_in[fleet.variant], state.by_day.get(fleet.variant, state.at_opt_in[fleet.variant])]
     units = [unit.id for unit, _ in decision.plans if unit.fleet == fleet]
-    if all(observation.scaling(unit).their_policies for unit in units):
+    if all(decision.observation.scaling(unit).their_policies for unit in units):
         counts.append(sum(original.low for unit in units if (original := state.units[unit].original)))
     return min(counts)

@@ -95,7 +95,7 @@ class Job:
     is_waiting: bool = False  # for Spot capacity, after an interruption
 
     def name_from_tags(self, task_tags: TaskTags) -> str:
-        """By the first scheduler whose tags it has all of. Empty if there is none."""
+        """Returns the name given by the first scheduler whose tags it has all of, or nothing."""
         by_key = {key.lower(): value.strip() for key, value in self.tags.items()}
         by_scheduler = ([by_key.get(key.lower(), "") for key in keys] for keys in task_tags)
         return next(("/".join(values) for values in by_scheduler if values and all(values)), "")

@@ -22,7 +22,7 @@ _HEADLINES = {
 }
 _FILED_UNDER = {"retries-unseen": "retries", "newly-failing": "failing"}
 _ADVICE = {
-    End.OUT_OF_MEMORY: ("Each retry costs money. Give it more memory, or load less at once."),
+    End.OUT_OF_MEMORY: "Each retry costs money. Give it more memory, or load less at once.",
     End.INTERRUPTED: "Checkpoint, so that an interruption loses less.",
     End.TIMED_OUT: "Find out why it reaches its time limit. Raise the limit if it needs that long.",
     End.FAILED: "Read the failed attempts' logs.",
@@ -111,12 +111,10 @@ def _memory_seen(lost: Sequence[Attempt]) -> Iterator[str]:
     last = next((attempt for attempt in reversed(starved) if attempt.memory_request or attempt.memory_peak), None)
     if not last:
         return
-    asked = (
-        f"It requested {_gibibytes(last.memory_request)} of memory" if last.memory_request else "It requested no memory"
-    )
+    asked = f"{_gibibytes(last.memory_request)} of memory" if last.memory_request else "no memory"
     limit = f", with a limit of {_gibibytes(last.memory_limit)}" if last.memory_limit else ""
     peak = max(attempt.memory_peak or 0 for attempt in starved)
-    yield f"{asked}{limit}."
+    yield f"It requested {asked}{limit}."
     yield f"The highest reading was {_gibibytes(peak)}." if peak else "No reading of its peak was found."
     if last.memory_limit and 0 < peak < last.memory_limit / 2:
         yield "If it was the GPU's memory that ran out, a higher limit will not help."
@@ -140,13 +138,8 @@ def _interrupted(attempts: Sequence[Attempt]) -> TaskFinding:
         reason += f" With no checkpoints set up, the work before them was done again: {dollars(cost_of(unsaved))}."
     if saved:
         reason += f" The work since each last checkpoint was done again: a part of {dollars(cost_of(saved))}."
-    return TaskFinding(
-        code="interruptions",
-        headline="is interrupted again and again",
-        reason=reason,
-        advice="Checkpoint often, or use another instance type or on-demand capacity.",
-        dollars=cost_of(unsaved),
-    )
+    advice = "Checkpoint often, or use another instance type or on-demand capacity."
+    return TaskFinding("interruptions", "is interrupted again and again", reason, advice, dollars=cost_of(unsaved))
 
 
 def _count(run: Run, ends: Sequence[End]) -> int:

@@ -1,6 +1,6 @@
 """What is wrong with a recurring task. Each finding stays open for as long as it keeps recurring."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from math import ceil
@@ -59,15 +59,12 @@ def _unsettled(task: Task, now: datetime) -> set[str]:
     settled = [run for run in task.runs if not _may_be_retried(run, now)]
     if len(settled) == len(task.runs):
         return set()
-    return _keys(failures(task.runs, now - RECENT)) - _keys(failures(settled, now - RECENT))
-
-
-def _keys(found: Iterable[TaskFinding]) -> set[str]:
-    return {finding.key for finding in found}
+    shown = {finding.key for finding in failures(task.runs, now - RECENT)}
+    return shown - {finding.key for finding in failures(settled, now - RECENT)}
 
 
 def _may_be_retried(run: Run, now: datetime) -> bool:
-    """If so, the one message about it would not be complete yet."""
+    """While a run may be retried, the one message about it would not be complete yet."""
     has_failed = any(attempt.end in FAILURES for attempt in run) and run[-1].end is not End.SUCCEEDED
     return has_failed and len(run) < MOST_TRIES_AWAITED and now - run[-1].until < RETRY_EXPECTED
 
@@ -84,36 +81,21 @@ def _slow(task: Task, attempts: list[Attempt]) -> TaskFinding | None:
         f"{last.id} {took} {_format_seconds(last.seconds)}, over twice the usual p95 of {_format_seconds(p95)}. "
         f"The extra time of {plural(len(slow), 'such run')} cost {dollars(cost)}."
     )
-    return TaskFinding(
-        code="slow",
-        headline="runs far longer than usual",
-        reason=reason,
-        advice="Check whether it is stuck, or its input has grown.",
-        dollars=cost,
-    )
+    advice = "Check whether it is stuck, or its input has grown."
+    return TaskFinding("slow", "runs far longer than usual", reason, advice, dollars=cost)
 
 
 def _starved(attempts: list[Attempt]) -> TaskFinding | None:
-    measured = [
-        attempt
-        for attempt in attempts
-        if attempt.gpu_percent is not None and attempt.end in (End.SUCCEEDED, End.RUNNING)
-    ]
-    low = [attempt for attempt in measured if (attempt.gpu_percent or 0) < LOW_PERCENT]
+    going_well = (attempt for attempt in attempts if attempt.end in (End.SUCCEEDED, End.RUNNING))
+    measured = [(attempt, attempt.gpu_percent) for attempt in going_well if attempt.gpu_percent is not None]
+    low = [(attempt, percent) for attempt, percent in measured if percent < LOW_PERCENT]
     if 2 * len(low) <= len(measured):
         return None
-    cost = total(times(attempt.dollars, wasted_share(attempt.gpu_percent or 0)) for attempt in low)
-    percent = fmean(attempt.gpu_percent or 0 for attempt in low)
-    reason = (
-        f"After warm-up its GPUs averaged {percent:.0f}% in {plural(len(low), 'run')}, which wasted {dollars(cost)}."
-    )
-    return TaskFinding(
-        code="starved",
-        headline="hardly uses its GPUs",
-        reason=reason,
-        advice="Move data loading and preparation to a CPU step.",
-        dollars=cost,
-    )
+    cost = total(times(attempt.dollars, wasted_share(percent)) for attempt, percent in low)
+    mean = fmean(percent for _, percent in low)
+    reason = f"After warm-up its GPUs averaged {mean:.0f}% in {plural(len(low), 'run')}, which wasted {dollars(cost)}."
+    advice = "Move data loading and preparation to a CPU step."
+    return TaskFinding("starved", "hardly uses its GPUs", reason, advice, dollars=cost)
 
 
 def _timeout(task: Task, attempts: list[Attempt]) -> TaskFinding | None:
@@ -127,13 +109,8 @@ def _timeout(task: Task, attempts: list[Attempt]) -> TaskFinding | None:
     has = f"a timeout of {_format_seconds(timeout)}" if timeout else "no timeout"
     setting = "attemptDurationSeconds" if task.resource.id.startswith(TASK + BATCH) else "MaxRuntimeInSeconds"
     reason = f"It has {has}, and a p95 of {_format_seconds(task.p95)}. One stuck run would cost {risk}."
-    return TaskFinding(
-        code="timeout",
-        headline="has no useful timeout",
-        reason=reason,
-        advice=f"Set {setting} to {right}.",
-        dollars=0,
-    )
+    advice = f"Set {setting} to {right}."
+    return TaskFinding("timeout", "has no useful timeout", reason, advice, dollars=0)
 
 
 def _warm_pools(attempts: list[Attempt]) -> TaskFinding | None:
@@ -142,13 +119,8 @@ def _warm_pools(attempts: list[Attempt]) -> TaskFinding | None:
         return None
     cost = total(times(attempt.hourly, attempt.unused_pool_seconds / 3600) for attempt in unused)
     reason = f"{plural(len(unused), 'warm pool')} expired without being reused, at a cost of {dollars(cost)}."
-    return TaskFinding(
-        code="warm-pool",
-        headline="pays for unused warm pools",
-        reason=reason,
-        advice="Set KeepAlivePeriodInSeconds to 0.",
-        dollars=cost,
-    )
+    advice = "Set KeepAlivePeriodInSeconds to 0."
+    return TaskFinding("warm-pool", "pays for unused warm pools", reason, advice, dollars=cost)
 
 
 def _format_seconds(seconds: float) -> str:

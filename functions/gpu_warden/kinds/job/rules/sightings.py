@@ -36,24 +36,20 @@ def pod_tasks(
             attempts[key][attempt.id] = _vanished(attempt, failed_jobs.get(job))
             by_pod[namespace, attempt.id.partition("#")[0]].append((key, attempt))
     earlier = (attempt.launch for some in attempts.values() for attempt in some.values())
-    bases = base_names(
-        sorted({sighting.job for sighting in sightings}), earlier, tasks={task.name for task in resources.values()}
-    )
+    names = {task.name for task in resources.values()}
+    bases = base_names(sorted({sighting.job for sighting in sightings}), earlier, tasks=names)
     for sighting in sightings:
         name = _task_name(sighting, bases)
         key = f"{POD_TASK}{cluster}/{sighting.namespace}/{name}"
         attempt_id = _attempt_id(sighting)
         if sighting.is_remembered or attempt_id == sighting.pod:  # its labels may not tell which task and try it was
             known = by_pod[sighting.namespace, sighting.pod]
-            key, attempt_id = next(
-                ((task, attempt.id) for task, attempt in reversed(known) if _is_within(attempt, sighting)),
-                (key, attempt_id),
-            )
+            same = ((task, attempt.id) for task, attempt in reversed(known) if _is_within(attempt, sighting))
+            key, attempt_id = next(same, (key, attempt_id))
         if old := attempts[key].get(attempt_id):
             attempts[key][attempt_id] = _updated(old, sighting)
         elif name and sighting.started:
-            blank = _blank(attempt_id, sighting)
-            attempts[key][attempt_id] = _updated(blank, sighting)
+            attempts[key][attempt_id] = _updated(_blank(attempt_id, sighting), sighting)
             tags = {**sighting.labels, "namespace": sighting.namespace}
             resource = Resource(id=key, name=name, type=sighting.type, hourly=sighting.hourly, tags=tags)
             resources[key] = resources.get(key, resource) if sighting.is_remembered else resource

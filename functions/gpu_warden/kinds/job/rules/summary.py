@@ -74,7 +74,7 @@ class Paragraph:
 
     @property
     def dollars(self) -> float | None:
-        """Of the tasks that have a price."""
+        """Counts only the tasks that have a price."""
         return None if all(finding.dollars is None for _, finding in self.found) else _known_dollars(self.found)
 
     @property
@@ -103,7 +103,7 @@ class Paragraph:
 
 
 def paragraphs(found: Iterable[tuple[str, TaskFinding]]) -> list[Paragraph]:
-    """The most expensive first."""
+    """Groups the findings by their code, the most expensive first."""
     by_code = defaultdict(list)
     for name, finding in sorted(found, key=lambda pair: -(pair[1].dollars or 0)):
         by_code[finding.code].append((name, finding))

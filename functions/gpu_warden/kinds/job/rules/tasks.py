@@ -63,7 +63,7 @@ class Task:
         return percentile((attempt.seconds for attempt in self.baseline), rank=95)
 
     def since(self, moment: datetime) -> "Task":
-        """With only the runs that ended after that."""
+        """Returns the task with only the runs that ended after that moment."""
         runs = (run for run in self.runs if run[-1].until >= moment)
         recent = {attempt.id for run in runs for attempt in run}
         return replace(self, attempts=[attempt for attempt in self.attempts if attempt.id in recent])
@@ -107,7 +107,7 @@ def worth_keeping(task: Task, now: datetime) -> TaskState:
 
 
 def runs_of(attempts: Sequence[Attempt]) -> list[Run]:
-    """Oldest first, as the attempts are."""
+    """Returns the runs oldest first, as the attempts are."""
     numbered = defaultdict(list)
     for attempt in attempts:
         if attempt.try_number:
