@@ -60,8 +60,8 @@ class Prometheus:
 
     def queries(self):
         lines = httpx2.get(f"{self.url}/metrics", trust_env=False).text.splitlines()
-        counts = (one for one in lines if one.startswith("prometheus_http_requests_total") and "/api/v1/query" in one)
-        return sum(int(one.split()[-1]) for one in counts)
+        counts = (line for line in lines if line.startswith("prometheus_http_requests_total") and "/api/v1/query" in line)
+        return sum(int(count.split()[-1]) for count in counts)
 
 
 @contextmanager

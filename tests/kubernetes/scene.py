@@ -20,7 +20,7 @@ _PATHS = {
     "policy": ("poddisruptionbudgets",),
     "autoscaling": ("horizontalpodautoscalers",),
 }
-CUSTOM = {plural_of(one.kind): one for one in PATCHED if "." in one.group}
+CUSTOM = {plural_of(recipe.kind): recipe for recipe in PATCHED if "." in recipe.group}
 HOME = {"name": "home", "nfs": {"server": "files.example.com", "path": "/"}}
 NAMESPACES = ("ml", "web")
 

@@ -15,14 +15,14 @@ pytestmark = pytest.mark.starts("2027-01-12T01:00Z")
 def night(start):
     for place, region in enumerate(REGIONS):
         failures = FAILURES_A_NIGHT if region in OUTGROWN else 0
-        for number, one in enumerate(tries_from(start + (place + 1) * MINUTE, failures, minutes=25), start=1):
+        for number, attempt in enumerate(tries_from(start + (place + 1) * MINUTE, failures, minutes=25), start=1):
             labels = {
                 "dag_id": "pricing",
                 "task_id": region,
                 "run_id": "scheduled__2027-01-12",
                 "try_number": str(number),
             }
-            yield f"{region}-{number}", labels, *one
+            yield f"{region}-{number}", labels, *attempt
 
 
 def play(scene, stack):
@@ -93,7 +93,7 @@ def test_with_no_stack_and_no_pod_left_prometheus_alone_tells_the_story(scene, m
     aws.wait(MORNING)
     data = cli("workloads", "--kubeconfig", scene.plane.kubeconfig, "--prometheus", metrics.url, "--json").data
     found = {
-        name: [(one["headline"], one["gpu_hours_a_run"]) for one in some]
+        name: [(attempt["headline"], attempt["gpu_hours_a_run"]) for attempt in some]
         for name, some in problems(data["tasks"]).items()
     }
     assert found == {f"pricing/{region}": [("runs out of memory", pytest.approx(2.5))] for region in OUTGROWN}

@@ -29,11 +29,11 @@ def workloads(scene, metrics, aws, cli):
 
 
 def by_name(result, key):
-    return {one["name"]: one[key] for one in result.data["workloads"]}
+    return {row["name"]: row[key] for row in result.data["workloads"]}
 
 
 def headlines(result):
-    return {name: [one["headline"] for one in found] for name, found in by_name(result, "findings").items() if found}
+    return {name: [finding["headline"] for finding in found] for name, found in by_name(result, "findings").items() if found}
 
 
 @pytest.mark.parametrize("exported", [False, True])
@@ -118,7 +118,7 @@ def test_a_workload_is_the_top_owner_and_one_busy_pod_keeps_it_working(scene, me
     scene.pod("done", LONG_AGO)
     scene.status("done", phase="Succeeded")
     result = workloads("--json")
-    assert {(one["kind"], one["name"], one["gpus"]) for one in result.data["workloads"]} == {
+    assert {(row["kind"], row["name"], row["gpus"]) for row in result.data["workloads"]} == {
         ("Deployment", "serve", 4),
         ("CronJob", "nightly", 1),
         ("Sandbox", "box", 1),
@@ -139,9 +139,9 @@ def test_each_node_has_its_own_price_and_the_parts_add_up_to_it(scene, workloads
     scene.pod("little", LONG_AGO, pod_spec(node="small"), namespace="web")
     scene.pod("cheap", LONG_AGO, pod_spec(node="spot"), namespace="web")
     data = workloads("--json", "--by", " Team").data
-    groups = [(one["name"], one["hourly"], one["unpriced_gpus"]) for one in data["groups"]]
+    groups = [(group["name"], group["hourly"], group["unpriced_gpus"]) for group in data["groups"]]
     assert groups == [("vision", pytest.approx(P4D * 6 / 8), 0), ("web-team", 1.006, 1)]
-    assert [(one["node"], one["gpus"], one["hourly"]) for one in data["unrequested"]] == [
+    assert [(row["node"], row["gpus"], row["hourly"]) for row in data["unrequested"]] == [
         ("gpu-0", 2, pytest.approx(P4D / 4))
     ]
     assert "$24.14 or more" in workloads().out
@@ -182,7 +182,7 @@ def test_quotas_are_shown_against_their_use_and_one_on_limits_binds_nothing(scen
     scene.create("resourcequotas", "useless", {"hard": {f"limits.{GPU}": "1"}}, namespace="web")
     soon(lambda: scene.ask("GET", f"{path_of('resourcequotas')}/real")["status"].get("used"))
     data = workloads("--json").data
-    assert [(one["name"], one["gpus"], one["used"], one["binds"]) for one in data["quotas"]] == [
+    assert [(quota["name"], quota["gpus"], quota["used"], quota["binds"]) for quota in data["quotas"]] == [
         ("real", 4, 3, True),
         ("useless", 1, 2, False),
     ]
@@ -202,7 +202,7 @@ def test_it_says_what_keeps_each_empty_node(scene, workloads):
     scene.create("poddisruptionbudgets", "keep-dns", {"minAvailable": 1, "selector": selector})
     agent = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent", "uid": "1"}}
     scene.pod("agent-1", LONG_AGO, pod_spec(gpus=0, node="free"), **owned_by(agent))
-    reasons = [one["reason"].partition("list price. ")[2] for one in workloads("--json").data["findings"]]
+    reasons = [finding["reason"].partition("list price. ")[2] for finding in workloads("--json").data["findings"]]
     assert reasons == [
         "It stays because the pod ml/batch has the annotation karpenter.sh/do-not-disrupt.",
         "It stays because the pod ml/shell has no controller, so cluster-autoscaler will not evict it.",

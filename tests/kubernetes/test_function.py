@@ -33,14 +33,14 @@ def notebook(scene, metrics, stack):
 def failures(cli):
     checks = cli("doctor", "--json").data["checks"]
     return {
-        one["name"]: f"{one['found']} {one['fix']}"
-        for one in checks
-        if one["name"].startswith("cluster") and one["fix"]
+        check["name"]: f"{check['found']} {check['fix']}"
+        for check in checks
+        if check["name"].startswith("cluster") and check["fix"]
     }
 
 
 def verdicts(cli):
-    return {one["id"]: one["verdict"] for one in cli("status", "--json").data["resources"]}
+    return {row["id"]: row["verdict"] for row in cli("status", "--json").data["resources"]}
 
 
 def test_the_read_only_rbac_reads_no_secret_and_changes_nothing(scene, cli):
@@ -55,7 +55,7 @@ def test_the_read_only_rbac_reads_no_secret_and_changes_nothing(scene, cli):
         for verb in ("get", "list", "patch", "delete", "create")
         for resource in ("pods", "secrets", "configmaps")
     ]
-    assert [one for one in tried if scene.warden_may(*one)] == [("get", "pods"), ("list", "pods")]
+    assert [row for row in tried if scene.warden_may(*row)] == [("get", "pods"), ("list", "pods")]
 
 
 def test_an_idle_workload_is_told_once_shown_everywhere_and_forgotten_when_it_goes(scene, stack, notebook, cli):
@@ -83,13 +83,13 @@ def test_the_showback_and_the_audit_count_a_node_once(scene, stack, notebook, cl
     stack.run(5)
     stack.schedules["clusters"] = 5
     stack.run(61)
-    rows = {one["ResourceId"]: one for one in csv.DictReader(cli("showback", "--csv").out.splitlines())}
-    cost = {key: float(one["ListCost"]) for key, one in rows.items()}
+    rows = {row["ResourceId"]: row for row in csv.DictReader(cli("showback", "--csv").out.splitlines())}
+    cost = {key: float(row["ListCost"]) for key, row in rows.items()}
     assert cost[NOTEBOOK] == pytest.approx(P4D / 4 * 85 / 60, abs=0.001)
     assert (rows[NOTEBOOK]["x_Team"], rows[NOTEBOOK]["ServiceName"]) == ("ml-team", "Amazon Elastic Compute Cloud")
     assert sum(cost.values()) == pytest.approx(P4D * (8 + 61 / 60), abs=0.001)  # the node began 8 hours before
     audit = cli("audit", "--json").data
-    assert [one["id"] for one in audit["resources"]] == [stack.node.id]
+    assert [row["id"] for row in audit["resources"]] == [stack.node.id]
     assert audit["monthly_cost"] == audit["resources"][0]["monthly_cost"]
 
 

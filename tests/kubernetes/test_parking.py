@@ -255,7 +255,7 @@ def test_a_crash_after_each_write_loses_nothing(story, scene, aws, monkeypatch, 
     monkeypatch.setattr(KubeApi, "patch", counted)
     story.workload("deployments", "chat", "inference", {"gpu-warden/hours": "daily 11:20-10:00"}, replicas=3)
     for day in range(20):
-        patches = len([one for one in events(aws, CHAT) if one == "stopped"])
+        patches = len([event for event in events(aws, CHAT) if event == "stopped"])
         has_crashed = False
         for at in (0, 5, 10, 15, 20, 50, 55, 60, 65, 70):
             aws.calls.crash_after_writes = day + 1 if at == minute else None
@@ -269,7 +269,7 @@ def test_a_crash_after_each_write_loses_nothing(story, scene, aws, monkeypatch, 
         if not has_crashed:
             break
     assert 0 < day < 19
-    assert not [one for _, one in story.headlines() if "undone" in one or "will not" in one]
+    assert not [headline for _, headline in story.headlines() if "undone" in headline or "will not" in headline]
 
 
 @pytest.mark.parametrize("role", [None, "off", "watch", "dve"])
@@ -314,7 +314,7 @@ def test_a_morning_wake_whose_pods_stay_pending_is_reported(story, scene, aws):
 
 def test_a_missing_right_is_named_warns_nobody_and_holds_no_other_kind_up(story, scene, aws):
     role = scene.ask("GET", f"{RBAC}/clusterroles/gpu-warden")
-    rules = [one for one in role["rules"] if (one["apiGroups"], one["verbs"]) != (["batch"], ["patch"])]
+    rules = [rule for rule in role["rules"] if (rule["apiGroups"], rule["verbs"]) != (["batch"], ["patch"])]
     scene.ask("PATCH", f"{RBAC}/clusterroles/gpu-warden", {"rules": rules})
     story.workload("jobs", "train", "training")
     story.workload("deployments", "chat", "dev")

@@ -36,7 +36,7 @@ def remember(scene, metrics):
 
 def ends(stack):
     records = stack.records("task").load().records.values()
-    return {record.resource.name: [one.end.name for one in record.state.attempts] for record in records}
+    return {record.resource.name: [attempt.end.name for attempt in record.state.attempts] for record in records}
 
 
 def test_tries_with_one_pod_name_and_fewer_labels_each_get_their_own_end(scene, metrics, stack, remember):

@@ -228,7 +228,7 @@ def test_a_node_is_empty_only_if_nothing_can_be_using_its_gpus(aws, cluster, met
     metrics.store()
     aws.run(40)
     told = said(aws, "cluster/research")
-    assert [one for one in ("use is unknown", "Remove the node") if one in told] == ([news] if news else [])
+    assert [words for words in ("use is unknown", "Remove the node") if words in told] == ([news] if news else [])
     assert not news or "$24.14 a day" in told
 
 

@@ -160,7 +160,7 @@ def test_a_jupyterhub_server_is_evicted_and_its_user_starts_it_again(story, scen
     scene.create("pods", "jupyter-vision", spec, labels={"component": "singleuser-server"})
     story.settle(1)
     aws.run(150)
-    assert [one for _, one in story.headlines()] == [
+    assert [headline for _, headline in story.headlines()] == [
         "ml/jupyter-vision will be evicted in 10m",
         "ml/jupyter-vision was evicted",
     ]
@@ -180,7 +180,7 @@ def test_a_bare_pod_is_evicted_only_as_a_zombie_or_after_its_max_runtime(story, 
 
     def evicted():
         pods = scene.ask("GET", path_of("pods"))["items"]
-        return {one["metadata"]["name"] for one in pods if "deletionTimestamp" in one["metadata"]}
+        return {pod["metadata"]["name"] for pod in pods if "deletionTimestamp" in pod["metadata"]}
 
     for minute, gone in ((10, set()), (20, {"first-try"}), (25, {"first-try", "too-long"})):
         aws.run(minute)
@@ -189,7 +189,7 @@ def test_a_bare_pod_is_evicted_only_as_a_zombie_or_after_its_max_runtime(story, 
     story.settle(2)
     aws.run(241)
     assert cli("savings", "--json").data["freed_gpu_hours"] == pytest.approx(215 / 60)  # of the one that had finished
-    assert {one["metadata"]["name"] for one in scene.ask("GET", path_of("pods"))["items"]} == {
+    assert {pod["metadata"]["name"] for pod in scene.ask("GET", path_of("pods"))["items"]} == {
         "only-idle",
         "second-try",
     }
@@ -210,7 +210,7 @@ def test_a_zombie_must_be_proven(story, scene, aws, case):
         story.idle("train", story.long_ago)
         story.idle("train", story.long_ago, metrics=["gpu_utilization"], percent=90)
     aws.run(30)
-    assert not [one for _, one in story.headlines() if "evicted" in one]
+    assert not [headline for _, headline in story.headlines() if "evicted" in headline]
 
 
 def test_requests_cpu_work_and_missing_cpu_readings_each_keep_a_workload_up(story, scene, aws, metrics):

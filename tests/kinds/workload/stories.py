@@ -36,7 +36,7 @@ def seen_labelled(resource_id, role, since):
         change_record(
             kind_of(deployment, resource_id).records,
             Resource(resource_id),
-            lambda one: replace(one, state=replace(one.state, labelled=labelled)),
+            lambda record: replace(record, state=replace(record.state, labelled=labelled)),
         )
 
 

@@ -31,7 +31,7 @@ def test_network_and_disk_are_work(aws, cluster, role, load, minutes):
 )
 def test_without_any_one_series_it_is_reported(aws, cluster, metric):
     add(cluster)
-    aws.cloudwatch.series = {key: one for key, one in aws.cloudwatch.series.items() if metric not in key}
+    aws.cloudwatch.series = {key: series for key, series in aws.cloudwatch.series.items() if metric not in key}
     aws.run(30)
     assert parks(aws) == []
     assert posted(aws, CHAT, "blind") == [0]
@@ -46,7 +46,7 @@ def test_a_pod_that_works_costs_only_its_two_series(aws, cluster):
 @pytest.mark.parametrize(("lag", "minutes"), [(2, [10]), (4, [])])
 def test_readings_that_always_come_late_bring_one_finding_and_no_warning(aws, cluster, lag, minutes):
     add(cluster)
-    aws.cloudwatch.series = {key: one._replace(lag=lag) for key, one in aws.cloudwatch.series.items()}
+    aws.cloudwatch.series = {key: series._replace(lag=lag) for key, series in aws.cloudwatch.series.items()}
     aws.run(90)
     assert parks(aws) == minutes
     assert len(told(aws, CHAT)) == (2 if minutes else 1)

@@ -39,7 +39,7 @@ def test_a_raycluster_is_woken_with_an_explicit_false(aws, cluster, cli):
     assert ray.item["spec"]["suspend"] is False
 
 
-@pytest.mark.parametrize("recipe", [one for one in PATCHED if one.roles], ids=lambda one: one.kind)
+@pytest.mark.parametrize("recipe", [recipe for recipe in PATCHED if recipe.roles], ids=lambda recipe: recipe.kind)
 @pytest.mark.parametrize("obeys", [True, False])
 def test_a_wake_that_brings_no_pods_is_reported_for_every_recipe(aws, cluster, cli, monkeypatch, recipe, obeys):
     workload = add(cluster, recipe.roles[-1] if "dev" not in recipe.roles else "dev", recipe.kind)

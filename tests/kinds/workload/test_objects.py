@@ -46,7 +46,7 @@ def tied_to(*keys, kind="matchExpressions"):
 )
 def test_where_a_volume_keeps_its_files(source, storage):
     found = volumes_of({"spec": {"containers": [], "volumes": [{"name": "data"} | source]}}, main=[])
-    assert [one.storage for one in found] == ([storage] if storage else [])
+    assert [volume.storage for volume in found] == ([storage] if storage else [])
 
 
 def mounted(source, by="main", working_folder="", env=(), **mount):

@@ -15,7 +15,7 @@ def test_on_trial_it_is_told_once_tallied_and_never_called_about(aws, cluster, c
     aws.calls.before.append(calls.append)
     aws.run(71)
     assert (told(aws, CHAT), "memory will be lost" in said(aws, CHAT)) == ([0], True)
-    assert {one.operation for one in calls if one.service == "kubernetes"} == {"GetObjects"}
+    assert {call.operation for call in calls if call.service == "kubernetes"} == {"GetObjects"}
     assert [cli("savings", "--json").data["would_be"][key] for key in ("dollars", "freed_gpu_hours")] == [0, 1]
 
 
@@ -102,7 +102,7 @@ def test_explain_shows_the_readings_and_doctor_what_keeps_it_from_being_parked(a
     why = cli("explain", "deployments.apps/chat", "--json").data
     assert (max(value for _, value in why["signals"][0]["points"]), why["deadline"]) == (70, "2027-01-12T11:50:00Z")
     assert "Idle since Tue 12 Jan 09:50" in why["reason"]
-    (check,) = (one for one in cli("doctor", "--json").data["checks"] if one["fix"] and "workload/" in one["name"])
+    (check,) = (check for check in cli("doctor", "--json").data["checks"] if check["fix"] and "workload/" in check["name"])
     assert "needs the label gpu-warden=dev or inference" in check["found"]
 
 

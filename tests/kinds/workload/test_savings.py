@@ -37,7 +37,7 @@ def test_a_node_that_two_workloads_left_in_turn_counts_once(aws, cluster, cli):
     aws.run(12)
     add(cluster, name="next", idle_after="15m", age=timedelta())
     aws.run(105)
-    assert [one["id"].split("/")[-1] for one in cli("savings", "--json").data["intervals"]] == ["next"]
+    assert [interval["id"].split("/")[-1] for interval in cli("savings", "--json").data["intervals"]] == ["next"]
 
 
 def test_a_reserved_node_earns_no_dollars(aws, cluster, cli):

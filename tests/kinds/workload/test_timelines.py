@@ -93,7 +93,7 @@ def test_the_cap_counts_parks(aws, cluster):
     aws.deploy(CLUSTER + "max_actions_per_sweep = 2")
     idle = [add(cluster, name=f"idle-{number}") for number in range(3)]
     aws.run(11)
-    assert sum(one.wanted for one in idle) == 1
+    assert sum(workload.wanted for workload in idle) == 1
 
 
 def test_what_starts_outside_its_hours_gets_its_whole_window(aws, cluster):

@@ -159,7 +159,7 @@ def test_a_holiday_keeps_a_dev_workload_parked_but_not_a_server(aws, cluster):
     both = [add(cluster, role, name=role, hours=UNTIL_11) for role in ("dev", "inference")]
     aws.run(70)
     look_at(aws, OPENING)
-    assert [one.wanted for one in both] == [0, 1]
+    assert [workload.wanted for workload in both] == [0, 1]
 
 
 def test_a_broken_operator_hides_only_its_own_kind(aws, cluster):
@@ -182,7 +182,7 @@ def test_deleting_the_stack_names_what_stays_parked_with_its_command(aws, cluste
     aws.run(20)
     silenced.item["metadata"]["labels"]["gpu-warden"] = "off"
     assert delete_stack(aws)["Status"] == "SUCCESS"
-    text = " ".join(one.text for one in aws.slack.posts if "stays parked" in one.text)
+    text = " ".join(post.text for post in aws.slack.posts if "stays parked" in post.text)
     assert set(re.findall(r"scale deployments.apps/(\w+) --replicas=1", text)) == {"one", "two"}
 
 

@@ -44,12 +44,12 @@ def _held(survey: Survey, stack: Deployment) -> Iterator[Held]:
         living = present[key]
         resource = week[key][-1].resource if week[key] else living[0].resource
         yield Held(
-            resource=replace(survey.located(resource), hourly=total(one.resource.hourly for one in living)),
+            resource=replace(survey.located(resource), hourly=total(decision.resource.hourly for decision in living)),
             verdict=living[0].verdict if living else "",
-            findings=sorted({finding.headline for one in living for finding in one.findings}),
-            gpu_hours=sum(one.gpu_hours for one in week[key]),
-            idle_gpu_hours=sum(one.idle_gpu_hours for one in week[key]),
-            cost=total(one.list_cost for one in week[key]),
+            findings=sorted({finding.headline for decision in living for finding in decision.findings}),
+            gpu_hours=sum(usage.gpu_hours for usage in week[key]),
+            idle_gpu_hours=sum(usage.idle_gpu_hours for usage in week[key]),
+            cost=total(usage.list_cost for usage in week[key]),
         )
 
 

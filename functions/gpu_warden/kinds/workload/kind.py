@@ -119,21 +119,21 @@ class WorkloadKind(
             return {}
         snapshot = self._look.snapshot
         parked = {owner: None for owner, switch in snapshot.switches.items() if switch.note}
-        found: dict[Owner, Workload | None] = {**parked, **{one.owner: one for one in self._look.workloads}}
-        return {snapshot.id_of(owner): self._part(self._look, owner, one) for owner, one in found.items()}
+        found: dict[Owner, Workload | None] = {**parked, **{workload.owner: workload for workload in self._look.workloads}}
+        return {snapshot.id_of(owner): self._part(self._look, owner, workload) for owner, workload in found.items()}
 
     def recall(self, records: Sequence[Record[WorkloadState]]) -> Mapping[str, ThisLook | LastLook | None]:
         ids = [record.resource.id for record in records]
         if self._look:
-            return {one: self._part(self._look, Owner(*one.split("/")[2:])) for one in ids}
-        if self._cluster in {one.name for one in self.deployment.settings.cluster}:
+            return {key: self._part(self._look, Owner(*key.split("/")[2:])) for key in ids}
+        if self._cluster in {cluster.name for cluster in self.deployment.settings.cluster}:
             unread = ClusterHealth(read_at=self._last_read)
-            parked = (one for one in records if one.state.park)
-            return {one.resource.id: LastLook(findings=one.findings, cluster=unread, has_failed=True) for one in parked}
+            parked = (record for record in records if record.state.park)
+            return {record.resource.id: LastLook(findings=record.findings, cluster=unread, has_failed=True) for record in parked}
         if self._cluster or not records:
             return dict.fromkeys(ids)
         states = self.deployment.service(ClusterKind).states()
-        watched = {one.name: states.get(one.name, ClusterHealth()) for one in self.deployment.settings.cluster}
+        watched = {cluster.name: states.get(cluster.name, ClusterHealth()) for cluster in self.deployment.settings.cluster}
         return {
             record.resource.id: LastLook(findings=record.findings, cluster=watched[cluster])
             for record in records
@@ -162,9 +162,9 @@ class WorkloadKind(
         self, run: Run, need: Enum, observations: Sequence[WorkloadObservation], until: datetime
     ) -> Sequence[WorkloadObservation]:
         if need is Need.ENDED_INSTANCES:
-            left = {node.instance_id for one in observations if one.state.park for node in one.state.park.nodes}
+            left = {node.instance_id for observation in observations if observation.state.park for node in observation.state.park.nodes}
             ended = ended_instances(self.deployment, left)
-            return [replace(one, ended_instances=ended) for one in observations]
+            return [replace(observation, ended_instances=ended) for observation in observations]
         tried = []
         for observation in observations:
             decision = WorkloadDecision.about(observation)
@@ -204,8 +204,8 @@ class WorkloadKind(
         return ShownSignals(signals_of(peaks, decision.policy.thresholds), until=peaks.until)
 
     def diagnose(self, decision: WorkloadDecision) -> Iterable[Finding]:
-        found = (one for one in decision.findings if one.key in (LEFT_RUNNING, REVERTED, BLIND))
-        return [replace(one, advice=one.advice or "Correct that, or label it gpu-warden=off.") for one in found]
+        found = (finding for finding in decision.findings if finding.key in (LEFT_RUNNING, REVERTED, BLIND))
+        return [replace(finding, advice=finding.advice or "Correct that, or label it gpu-warden=off.") for finding in found]
 
     def reword_tags(self, text: str) -> str:
         return in_kubernetes_words(text)
@@ -225,7 +225,7 @@ class WorkloadKind(
         if scope is Scope.MANAGED:
             return resources
         endings = (f"/{name}", f"/{_with_plain_kind(name)}")
-        return [replace(one, name=name) for one in resources if one.id.lower().endswith(endings)]
+        return [replace(resource, name=name) for resource in resources if resource.id.lower().endswith(endings)]
 
     def _part(self, look: Look, owner: Owner, workload: Workload | None = None) -> ThisLook:
         return ThisLook(snapshot=look.snapshot, owner=owner, workload=workload, last_read=look.last_read)

@@ -91,7 +91,7 @@ class ClusterReporter(Reporter):
 def _probe(deployment: Deployment, clusters: Sequence[Cluster]) -> Iterator[Finding]:
     from .read_cluster import look_at_eks
 
-    looks = side_by_side(clusters, lambda one: look_at_eks(deployment, one), PROBE_SECONDS)
+    looks = side_by_side(clusters, lambda cluster: look_at_eks(deployment, cluster), PROBE_SECONDS)
     for cluster, look in zip(clusters, looks, strict=True):
         name = f"cluster {cluster.name} (with your credentials)"
         if isinstance(look, Look):
@@ -110,7 +110,7 @@ def _probe(deployment: Deployment, clusters: Sequence[Cluster]) -> Iterator[Find
 def _links(name: str, problems: Sequence[Problem], *, was_read: bool) -> Iterator[Finding]:
     """Nothing is known of the links after one that ended the look."""
     for link in Link:
-        failed = [Finding("cluster", f"{name}, {link}", one.found, one.fix) for one in problems if one.link == link]
+        failed = [Finding("cluster", f"{name}, {link}", problem.found, problem.fix) for problem in problems if problem.link == link]
         yield from failed
         if failed and not (link is Link.RBAC and was_read):
             return

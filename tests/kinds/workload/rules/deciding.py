@@ -16,7 +16,7 @@ from gpu_warden.kinds.workload.model.state import Labelled, WorkloadState
 from gpu_warden.kinds.workload.model.switch import Switch
 from tests.kinds.workload.rules.snapshots import NOON, measured, pod, snapshot
 
-RECIPES = {one.kind: one for one in PATCHED} | {"Pod": BARE_POD, "JupyterHub": JUPYTERHUB}
+RECIPES = {recipe.kind: recipe for recipe in PATCHED} | {"Pod": BARE_POD, "JupyterHub": JUPYTERHUB}
 HOME = Volume("home", Storage.NETWORK)
 
 
@@ -47,7 +47,7 @@ def decide(
     tags = ours if by_namespace else label | ours
     cluster = snapshot(
         *members,
-        read={one.name.name: read or measured(now) for one in members},
+        read={member.name.name: read or measured(now) for member in members},
         now=now,
         namespace_labels={"ml": label if by_namespace else {}},
         switches={owner: Switch(recipe=recipe, api_version="v1", namespace="ml", name="0", tags=tags, **dict(switch))},

@@ -22,19 +22,19 @@ def pod(name="train", gpus=1, owner=None, **more):
 def readings(percent=0, now=NOON, **by_steps_ago):
     """`ago_3=90` is a peak in the third step before now, and `ago_3=None` a gap there."""
     values = ((now - ago * STEP, by_steps_ago.get(f"ago_{ago}", percent)) for ago in range(25, 0, -1))
-    points = [Point(*one) for one in values if one[1] is not None]
+    points = [Point(*value) for value in values if value[1] is not None]
     return PodReadings(gpu=Series(now - 25 * STEP, points), period=STEP, mean_percent=percent)
 
 
 def snapshot(*pods, read=None, nodes=None, now=NOON, **more):
     """`read` is by the pod's name. By default every pod is quiet."""
-    read = {one.name.name: readings(now=now) for one in pods} | (read or {})
+    read = {each_pod.name.name: readings(now=now) for each_pod in pods} | (read or {})
     return ClusterState(
         cluster="prod",
         at=now,
         pods=pods,
-        nodes={one.name: one for one in nodes or [node()]},
-        readings={PodName("ml", name): one for name, one in read.items() if one},
+        nodes={each_node.name: each_node for each_node in nodes or [node()]},
+        readings={PodName("ml", name): of_pod for name, of_pod in read.items() if of_pod},
         **more,
     )
 
@@ -46,6 +46,6 @@ def steady(value, now=NOON):
 def measured(now=NOON, age=0, **signals):
     """All that a park needs. A number holds throughout, and `age` is that of the newest samples, in seconds."""
     values = {"cpu": 0.02, "network": 0, "disk": 0} | signals
-    series = {name: steady(one, now) if isinstance(one, int | float) else one for name, one in values.items()}
+    series = {name: steady(series, now) if isinstance(series, int | float) else series for name, series in values.items()}
     sampled = dict.fromkeys((GPU, CPU, NETWORK, DISK, REQUESTS), now - age * SECOND)
     return replace(readings(now=now), sampled=sampled, **series)

@@ -58,4 +58,4 @@ def test_one_gap_or_peak_in_any_pod_at_any_time_in_the_window_is_never_idle(coun
 def test_a_slice_costs_its_part_of_a_card_and_an_unpriced_node_leaves_the_price_unknown():
     pods = pod("slice", cards=2 / 7), pod("a", owner="wide"), pod("b", owner="wide", node="other")
     found = workloads_of(snapshot(*pods, nodes=[node(), node("other", hourly=None)]), Settings())
-    assert {one.owner.name: one.resource.hourly for one in found} == {"slice": pytest.approx(4 / 7), "wide": None}
+    assert {workload.owner.name: workload.resource.hourly for workload in found} == {"slice": pytest.approx(4 / 7), "wide": None}

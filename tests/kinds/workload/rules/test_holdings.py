@@ -14,13 +14,13 @@ TODAY = NOON.date()
 
 def after(*snapshots, day=TODAY):
     holdings = []
-    for one in snapshots:
-        holdings = with_look(holdings, one, day, Settings())
+    for state in snapshots:
+        holdings = with_look(holdings, state, day, Settings())
     return holdings
 
 
 def minutes_held(holdings):
-    return {one.usage.resource.name: round(one.usage.gpu_hours * 60) for one in holdings}
+    return {holding.usage.resource.name: round(holding.usage.gpu_hours * 60) for holding in holdings}
 
 
 def recorded(hours, **tags):
@@ -63,5 +63,5 @@ def test_a_node_that_another_line_pays_for_adds_nothing():
 def test_splitting_a_node_never_changes_its_cost(gpus, hours):
     held = after(snapshot(*(pod(str(number), count) for number, count in enumerate(gpus))))
     parts = list(split_nodes(map(recorded, hours), held))
-    assert sum(one.list_cost for one in parts) == pytest.approx(16 * sum(hours))
-    assert min(one.list_cost for one in parts) > 0
+    assert sum(part.list_cost for part in parts) == pytest.approx(16 * sum(hours))
+    assert min(part.list_cost for part in parts) > 0

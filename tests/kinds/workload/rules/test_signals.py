@@ -106,7 +106,7 @@ def test_kubeflows_last_activity_is_work(last_used, verdict):
 
 
 def test_work_of_an_earlier_pod_with_its_name_does_not_count():
-    read = measured(network=[Point(one.at, 80 if one.at < NOON - 2 * HOUR else 0) for one in steady(0)])
+    read = measured(network=[Point(point.at, 80 if point.at < NOON - 2 * HOUR else 0) for point in steady(0)])
     assert decide(pods=[{"started": NOON - 2 * HOUR}], read=read).action is Action.WARN
 
 

@@ -85,5 +85,5 @@ spec:
 
 
 def admission_policy() -> str:
-    lines = (f"          '{one.group}/{plural_of(one.kind)}/': '{'.'.join(one.path)}'" for one in PATCHED)
+    lines = (f"          '{recipe.group}/{plural_of(recipe.kind)}/': '{'.'.join(recipe.path)}'" for recipe in PATCHED)
     return _POLICY.substitute(group=GROUP, note=NOTE, switches=",\n".join(lines))

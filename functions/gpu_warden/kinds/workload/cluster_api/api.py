@@ -57,7 +57,7 @@ class KubeApi:
     def versions(self) -> dict[str, Sequence[str]]:
         """Of each API group that the cluster serves, the preferred one first."""
         groups = (self.get("/apis") or {}).get("groups", ())
-        return {group["name"]: [one["groupVersion"] for one in group["versions"]] for group in groups}
+        return {group["name"]: [version["groupVersion"] for version in group["versions"]] for group in groups}
 
     def list(
         self, plural: str, api_version: str = "v1", *, metadata_only: bool = False, namespace: str = ""

@@ -21,7 +21,7 @@ class Budgets:
     def covering(self, pod: Json) -> tuple[Budget, ...]:
         labels = pod["metadata"].get("labels", {})
         near = self._by_namespace.get(pod["metadata"]["namespace"], ())
-        return tuple(_budget(one) for one in near if _selects(one["spec"].get("selector"), labels))
+        return tuple(_budget(item) for item in near if _selects(item["spec"].get("selector"), labels))
 
 
 def _budget(item: Json) -> Budget:

@@ -17,8 +17,8 @@ from .api import KubeApi, cause_of, client_for
 def from_kubeconfig(path: Path | None, context: str | None) -> tuple[str, KubeApi]:
     """The cluster's name, and the way into it. Files are found, and merged, as kubectl does it."""
     listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    paths = [path] if path else [Path(one) for one in listed.split(os.pathsep) if one]
-    files = [one.expanduser() for one in paths if one.expanduser().exists()]
+    paths = [path] if path else [Path(entry) for entry in listed.split(os.pathsep) if entry]
+    files = [file.expanduser() for file in paths if file.expanduser().exists()]
     if not files:
         raise Unreadable(f"There is no kubeconfig at {path or listed}. Give --kubeconfig FILE, or try --demo.")
     try:
@@ -44,13 +44,13 @@ def _context(files: list[KubeConfig], name: str | None) -> SingleConfig:
         raise Unreadable("The kubeconfig has no current context. Give --context NAME.")
     holder = next((file for file in files if name in file.contexts), None)
     if not holder:
-        known = [one for file in files for one in file.contexts]
+        known = [listed for file in files for listed in file.contexts]
         raise Unreadable(
             f"The kubeconfig has no context called {name}{suggest(name, known) or f'; it has {some_of(known)}'}."
         )
     context = holder.contexts[name]
-    clusters = {key: one for file in reversed(files) for key, one in file.clusters.items()}
-    users = {key: one for file in reversed(files) for key, one in file.users.items()}
+    clusters = {key: cluster for file in reversed(files) for key, cluster in file.clusters.items()}
+    users = {key: user for file in reversed(files) for key, user in file.users.items()}
     if context.cluster not in clusters:
         raise Unreadable(f"The kubeconfig has no cluster called {context.cluster}.")
     user = users.get(context.user or "", User())

@@ -24,7 +24,7 @@ def list_objects(api: KubeApi, cluster: str, account: Account | None) -> Cluster
     lister = Lister(api)
     nodes, hostnames = _nodes(api, account)
     listed = lister.if_allowed("Namespace", metadata_only=True)
-    namespaces = {one["metadata"]["name"]: parse_metadata(one) for one in listed}
+    namespaces = {item["metadata"]["name"]: parse_metadata(item) for item in listed}
     quotas = [quota for item in lister.if_allowed("ResourceQuota") for quota in parse_quotas(item)]
     budgets = Budgets(lister.if_allowed("PodDisruptionBudget", "policy/v1"))
     owners = Owners(lister)
@@ -66,8 +66,8 @@ def list_objects(api: KubeApi, cluster: str, account: Account | None) -> Cluster
         claims=_claims(lister, [*(pod for pod in pods if pod.has_opted_in), *cpu_pods]),
         newest_pods=newest,
         quotas=quotas,
-        namespace_labels={name: one.labels for name, one in namespaces.items()},
-        namespace_annotations={name: one.annotations for name, one in namespaces.items()},
+        namespace_labels={name: namespace.labels for name, namespace in namespaces.items()},
+        namespace_annotations={name: namespace.annotations for name, namespace in namespaces.items()},
         cpu_pods=cpu_pods,
         sightings=sightings,
         failed_jobs=owners.failed_jobs(),

@@ -82,11 +82,11 @@ def parse_quotas(item: Json) -> Iterator[Quota]:
 def gpus_of(pod: Json) -> Gpus:
     """As the scheduler counts: init containers run one at a time, except those that stay as sidecars."""
     first = pod["spec"].get("initContainers", ())
-    lasting = [*pod["spec"]["containers"], *(one for one in first if one.get("restartPolicy") == "Always")]
+    lasting = [*pod["spec"]["containers"], *(container for container in first if container.get("restartPolicy") == "Always")]
     gpus: dict[str, int] = {}
-    for key, count in (pair for one in lasting for pair in _asked_by(one).items()):
+    for key, count in (pair for container in lasting for pair in _asked_by(container).items()):
         gpus[key] = gpus.get(key, 0) + count
-    for key, count in (pair for one in first for pair in _asked_by(one).items()):
+    for key, count in (pair for container in first for pair in _asked_by(container).items()):
         gpus[key] = max(gpus.get(key, 0), count)
     return gpus
 
@@ -98,20 +98,20 @@ def has_ended(pod: Json) -> bool:
 def main_containers(pod: Json) -> list[Json]:
     """Those with GPUs. If only an init container has any, all of them."""
     containers: list[Json] = pod["spec"]["containers"]
-    return [one for one in containers if _asked_by(one)] or containers
+    return [container for container in containers if _asked_by(container)] or containers
 
 
 def statuses_of(pod: Json, containers: Sequence[Json]) -> list[Json]:
-    statuses = {one["name"]: one for one in pod.get("status", {}).get("containerStatuses", ())}
-    return [statuses.get(one["name"], {}) for one in containers]
+    statuses = {status["name"]: status for status in pod.get("status", {}).get("containerStatuses", ())}
+    return [statuses.get(container["name"], {}) for container in containers]
 
 
 def final_states(pod: Json) -> list[Json]:
     """How its main containers ended, if all have and none will be restarted."""
-    states = [one.get("state", {}).get("terminated") for one in statuses_of(pod, main_containers(pod))]
+    states = [status.get("state", {}).get("terminated") for status in statuses_of(pod, main_containers(pod))]
     policy = pod["spec"].get("restartPolicy", "Always")
     final = [
-        one for one in states if one and (policy == "Never" or (policy == "OnFailure" and not one.get("exitCode")))
+        state for state in states if state and (policy == "Never" or (policy == "OnFailure" and not state.get("exitCode")))
     ]
     return final if len(final) == len(states) else []
 
@@ -121,8 +121,8 @@ def parse_pod(pod: Json, budgets: Budgets) -> Pod:
     name = _name_of(pod)
     status = pod.get("status", {})
     main = main_containers(pod)
-    ports = (port for one in pod["spec"]["containers"] for port in one.get("ports") or ())
-    scheduling = (one.get("message", "") for one in status.get("conditions", ()) if one["type"] == "PodScheduled")
+    ports = (port for container in pod["spec"]["containers"] for port in container.get("ports") or ())
+    scheduling = (condition.get("message", "") for condition in status.get("conditions", ()) if condition["type"] == "PodScheduled")
     return Pod(
         name=name,
         owner=Owner(namespace=name.namespace, kind="Pod", name=name.name),
@@ -142,40 +142,40 @@ def parse_pod(pod: Json, budgets: Budgets) -> Pod:
 def with_owner(pod: Pod, chain: Chain, namespace: Metadata) -> Pod:
     """An owner's labels and annotations win over the pod's, and the pod's over the namespace's."""
     (_, own), (top, _) = chain[0], chain[-1]
-    labels = {**namespace.labels, **{key: text for _, one in chain for key, text in one.labels.items()}}
-    if any(is_silenced(one.labels) for _, one in chain):  # even where its owner has opted in
+    labels = {**namespace.labels, **{key: text for _, metadata in chain for key, text in metadata.labels.items()}}
+    if any(is_silenced(metadata.labels) for _, metadata in chain):  # even where its owner has opted in
         labels[ROLE] = "off"
     # A ReplicaSet keeps the annotations that its Deployment once had.
-    annotated = [one.annotations for above, one in chain if above.kind != "ReplicaSet"]
+    annotated = [metadata.annotations for above, metadata in chain if above.kind != "ReplicaSet"]
     snooze_of_all = {key: text for key, text in namespace.annotations.items() if key == SNOOZE_UNTIL}
     return replace(
         pod,
         owner=Owner(namespace=pod.name.namespace, kind=top.kind, name=top.name),
         owner_group=top.group,
         labels={key: text for key, text in labels.items() if not key.endswith(_NOISE)},
-        annotations={key: text for one in (namespace.annotations, *annotated) for key, text in one.items()},
+        annotations={key: text for tags in (namespace.annotations, *annotated) for key, text in tags.items()},
         protections=protections_in([snooze_of_all, *annotated]),
         own_tags=tags_on(own.labels, own.annotations),
-        knative_minimum=max(one.knative_minimum for _, one in chain),
+        knative_minimum=max(metadata.knative_minimum for _, metadata in chain),
     )
 
 
 def with_gpus(parsed: Pod, pod: Json, gpus: Gpus, node: Node | None) -> Pod:
-    running = [one["name"] for one in statuses_of(pod, pod["spec"]["containers"]) if "running" in one.get("state", {})]
-    ends = [moment(one.get("finishedAt")) for one in final_states(pod)] if running else []
+    running = [status["name"] for status in statuses_of(pod, pod["spec"]["containers"]) if "running" in status.get("state", {})]
+    ends = [moment(state.get("finishedAt")) for state in final_states(pod)] if running else []
     statuses = statuses_of(pod, main_containers(pod))
     first = () if running else pod.get("status", {}).get("initContainerStatuses", ())
-    statuses += [one for one in first if one.get("state", {}).get("terminated", {}).get("exitCode") != 0]
-    waiting = (one.get("state", {}).get("waiting", {}).get("reason", "") for one in statuses)
-    restarted = (one for one in statuses if one.get("restartCount", 0) > 1)
-    crashes = (moment(one.get("lastState", {}).get("terminated", {}).get("finishedAt")) for one in restarted)
+    statuses += [status for status in first if status.get("state", {}).get("terminated", {}).get("exitCode") != 0]
+    waiting = (status.get("state", {}).get("waiting", {}).get("reason", "") for status in statuses)
+    restarted = (status for status in statuses if status.get("restartCount", 0) > 1)
+    crashes = (moment(status.get("lastState", {}).get("terminated", {}).get("finishedAt")) for status in restarted)
     return replace(
         parsed,
         gpus=sum(gpus.values()),
         cards=_cards(gpus) / (node.replicas if node else 1),
         is_shared=gpus.keys() != {WHOLE_GPU},
         work_ended=max(filter(None, ends), default=None),
-        waits_for=next((one for one in waiting if one.endswith(("BackOff", "Error", "ImagePull", "ImageName"))), ""),
+        waits_for=next((reason for reason in waiting if reason.endswith(("BackOff", "Error", "ImagePull", "ImageName"))), ""),
         crashed_again=max(filter(None, crashes), default=None),
         sidecars=tuple(running) if ends else (),
     )
@@ -185,7 +185,7 @@ def on_gpu_node(parsed: Pod, pod: Json) -> Pod:
     """One without GPUs, which may keep its node from being removed."""
     controller = controller_of(pod)
     annotations = pod["metadata"].get("annotations", {})
-    budget = next((one.name for one in parsed.budgets if not one.allows), "")
+    budget = next((covering.name for covering in parsed.budgets if not covering.allows), "")
     blocks_removal = ""
     if annotations.get(_DO_NOT_DISRUPT, "false") != "false":
         blocks_removal = f"has the annotation {_DO_NOT_DISRUPT}"
@@ -215,7 +215,7 @@ def _cpu_limits(pod: Json, main: Sequence[Json]) -> dict[str, float]:
     containers = (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ()))
     of_main = list(map(limit, main))
     whole = min(filter(None, (limit(pod["spec"]), all(of_main) * sum(of_main))), default=0)
-    limits = {one["name"]: limit(one) for one in containers} | {WHOLE_POD: whole}
+    limits = {container["name"]: limit(container) for container in containers} | {WHOLE_POD: whole}
     return {name: cores for name, cores in limits.items() if cores}
 
 

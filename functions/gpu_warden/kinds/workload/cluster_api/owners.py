@@ -17,7 +17,7 @@ from .switches import Found, Reference, by_workload, controller_of, find_switch
 
 _KNATIVE_MINIMUM = ("autoscaling.knative.dev/min-scale", "autoscaling.knative.dev/minScale")
 _GAVE_UP = ("Failed", "FailureTarget")
-_RECIPES = {(one.group, one.kind): one for one in PATCHED}
+_RECIPES = {(recipe.group, recipe.kind): recipe for recipe in PATCHED}
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -71,7 +71,7 @@ class Owners:
 
     def switches(self) -> Mapping[Owner, Switch]:
         """Of all objects, since a parked one has no pods. A failure matters only to a workload, which then says so."""
-        return by_workload(one.found for recipe in PATCHED for one in self._with_recipe(recipe).values() if one.found)
+        return by_workload(metadata.found for recipe in PATCHED for metadata in self._with_recipe(recipe).values() if metadata.found)
 
     @cached_property
     def _versions(self) -> Mapping[str, Sequence[str]]:
@@ -89,7 +89,7 @@ class Owners:
         if (api_version, kind) not in self._listed:
             is_known = kind in OWNERS.get(group, ())
             items = self._lister.if_allowed(kind, api_version, metadata_only=True) if is_known else ()
-            self._listed[api_version, kind] = {_key(one): parse_metadata(one) for one in items}
+            self._listed[api_version, kind] = {_key(item): parse_metadata(item) for item in items}
         return self._listed[api_version, kind]
 
     def _with_recipe(self, recipe: Recipe) -> ByName:
@@ -108,7 +108,7 @@ class Owners:
         """A group's kinds need not share a version."""
         for version in self._versions.get(recipe.group, ()):
             items = self._lister.api.list(plural_of(recipe.kind), version)
-            if listed := {_key(one): parse_metadata(one, find_switch(one, recipe, version)) for one in items}:
+            if listed := {_key(item): parse_metadata(item, find_switch(item, recipe, version)) for item in items}:
                 return listed
         return {}
 
@@ -119,13 +119,13 @@ def parse_metadata(item: Json, found: Found | None = None) -> Metadata:
     minimums = (annotations.get(key, "").strip() for key in _KNATIVE_MINIMUM)
     conditions = (item.get("status") or {}).get("conditions") or ()
     failures = (
-        one.get("reason", "Failed") for one in conditions if one.get("type") in _GAVE_UP and one.get("status") == "True"
+        condition.get("reason", "Failed") for condition in conditions if condition.get("type") in _GAVE_UP and condition.get("status") == "True"
     )
     return Metadata(
         labels=labels,
         annotations=own_tags(labels, annotations),
         controller=controller_of(item),
-        knative_minimum=next((int(one) for one in minimums if one.isdecimal()), 0),
+        knative_minimum=next((int(text) for text in minimums if text.isdecimal()), 0),
         failure=next(failures, ""),
         found=found,
     )

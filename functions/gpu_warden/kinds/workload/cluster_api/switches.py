@@ -36,7 +36,7 @@ class Found(NamedTuple):
 def controller_of(item: Json) -> Reference | None:
     references = item["metadata"].get("ownerReferences") or ()
     return next(
-        (Reference(one["apiVersion"], one["kind"], one["name"]) for one in references if one.get("controller")), None
+        (Reference(owner["apiVersion"], owner["kind"], owner["name"]) for owner in references if owner.get("controller")), None
     )
 
 
@@ -73,7 +73,7 @@ def parse_switch(item: Json, recipe: Recipe, api_version: str) -> Switch:
         tags={**labels, **own_tags(labels, metadata.get("annotations") or {})},
         value=field_of(item, *recipe.path) if recipe.path else None,
         note=parse_note(note, of=f"{metadata['namespace']}/{metadata['name']}"),
-        hazard=next((one.why for one in recipe.hazards if one.holds(item)), ""),
+        hazard=next((hazard.why for hazard in recipe.hazards if hazard.holds(item)), ""),
         last_used=_last_used(item),
         is_being_deleted="deletionTimestamp" in metadata,
         version=metadata["resourceVersion"],
@@ -96,8 +96,8 @@ def by_workload(found: Iterable[Found]) -> Mapping[Owner, Switch]:
 
 
 def _chosen(top: Switch, others: list[Switch]) -> Switch:
-    fitting = [one for one in others if one.recipe is (KEDA if top.recipe.path == REPLICAS else KUEUE)]
-    noted = [one for one in fitting if one.note]
+    fitting = [switch for switch in others if switch.recipe is (KEDA if top.recipe.path == REPLICAS else KUEUE)]
+    noted = [switch for switch in fitting if switch.note]
     if top.note or not fitting:
         return top
     if len(noted or fitting) > 1:
@@ -116,6 +116,6 @@ def _last_used(item: Json) -> datetime | None:
 
 def _manager_of(metadata: Json, path: Path) -> str:
     fields = ("fieldsV1", *(f"f:{key}" for key in path))
-    managers = (one for one in metadata.get("managedFields") or () if field_of(one, *fields) is not None)
+    managers = (entry for entry in metadata.get("managedFields") or () if field_of(entry, *fields) is not None)
     nobody: Json = {}
-    return str(max(managers, key=lambda one: one.get("time", ""), default=nobody).get("manager", ""))
+    return str(max(managers, key=lambda entry: entry.get("time", ""), default=nobody).get("manager", ""))

@@ -19,7 +19,7 @@ def sightings_of(item: Json, pod: Pod, chain: Chain, node: Node | None, now: dat
     owners = {above.kind: above.name for above, _ in chain if above.api_version == "batch/v1"}
     if not (pod.started and (owners or airflow_try(pod.labels))):
         return []
-    resources = [one.get("resources", {}) for one in main_containers(item)]
+    resources = [container.get("resources", {}) for container in main_containers(item)]
     running = Sighting(
         namespace=pod.name.namespace,
         pod=pod.name.name,
@@ -30,8 +30,8 @@ def sightings_of(item: Json, pod: Pod, chain: Chain, node: Node | None, now: dat
         job=owners.get("Job", ""),
         cron_job=owners.get("CronJob", ""),
         gpus=pod.gpus,
-        memory_request=max(quantity(one.get("requests", {}).get("memory")) for one in resources) or None,
-        memory_limit=max(quantity(one.get("limits", {}).get("memory")) for one in resources) or None,
+        memory_request=max(quantity(amounts.get("requests", {}).get("memory")) for amounts in resources) or None,
+        memory_limit=max(quantity(amounts.get("limits", {}).get("memory")) for amounts in resources) or None,
     )
     running = on_node(running, node, pod.cards)
     if item["spec"].get("restartPolicy") == "OnFailure":
@@ -51,13 +51,13 @@ def _ended(item: Json, running: Sighting) -> Sighting:
     if not (has_ended(item) or final_states(item)):
         return running
     status = item["status"]
-    ends = [end for one in statuses_of(item, main_containers(item)) if (end := one.get("state", {}).get("terminated"))]
+    ends = [end for container in statuses_of(item, main_containers(item)) if (end := container.get("state", {}).get("terminated"))]
     failed = sorted(
-        (one for one in ends if one.get("exitCode") or one.get("reason") == OOM),
-        key=lambda one: one.get("reason") != OOM,
+        (end for end in ends if end.get("exitCode") or end.get("reason") == OOM),
+        key=lambda end: end.get("reason") != OOM,
     )
-    times_seen = [one.get("finishedAt") for one in ends] or [
-        one.get("lastTransitionTime") for one in status.get("conditions", ())
+    times_seen = [end.get("finishedAt") for end in ends] or [
+        condition.get("lastTransitionTime") for condition in status.get("conditions", ())
     ]
     until = max(filter(None, [running.started, *map(moment, times_seen)]), default=None)
     ended = replace(running, until=until)
@@ -74,7 +74,7 @@ def _ended(item: Json, running: Sighting) -> Sighting:
 
 def _restarts(item: Json, running: Sighting) -> list[Sighting]:
     """The kubelet starts a failed container again inside its pod, and shows only its last two runs."""
-    status = max(statuses_of(item, main_containers(item)), key=lambda one: one.get("restartCount", 0))
+    status = max(statuses_of(item, main_containers(item)), key=lambda container: container.get("restartCount", 0))
     number = status.get("restartCount", 0) + 1
     state = status.get("state", {})
     last = status.get("lastState", {}).get("terminated")
@@ -110,7 +110,7 @@ def _reason(status: Json) -> str:
 
 
 def _is_disrupted(status: Json) -> bool:
-    return any(one["type"] == "DisruptionTarget" and one["status"] == "True" for one in status.get("conditions", ()))
+    return any(condition["type"] == "DisruptionTarget" and condition["status"] == "True" for condition in status.get("conditions", ()))
 
 
 def _was_deleted_first(item: Json, ended: datetime | None) -> bool:

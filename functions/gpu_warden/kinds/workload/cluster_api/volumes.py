@@ -35,7 +35,7 @@ def volumes_of(pod: Json, main: Sequence[Json]) -> tuple[Volume, ...]:
     found = []
     for volume in pod["spec"].get("volumes") or ():
         name = volume["name"]
-        source: Json = next((one for one in volume.values() if isinstance(one, dict)), {})
+        source: Json = next((value for value in volume.values() if isinstance(value, dict)), {})
         is_only_read = bool(everywhere) and not _written(name, everywhere)
         if storage := _storage_of(volume, is_only_read=is_only_read):
             paths = _written(name, in_main) if everywhere else ["/"]
@@ -59,19 +59,19 @@ def claims_of(persistent_volumes: Iterable[Json]) -> Iterator[tuple[tuple[str, s
 
 
 def _mounts_of(containers: Iterable[Json]) -> list[Json]:
-    return [mount for one in containers for mount in one.get("volumeMounts") or ()]
+    return [mount for container in containers for mount in container.get("volumeMounts") or ()]
 
 
 def _written(volume: str, mounts: Iterable[Json]) -> list[str]:
     """The paths at which that volume can be written to."""
-    return [one.get("mountPath", "") for one in mounts if one["name"] == volume and not one.get("readOnly")]
+    return [mount.get("mountPath", "") for mount in mounts if mount["name"] == volume and not mount.get("readOnly")]
 
 
 def _is_home(path: PurePosixPath, main: Sequence[Json]) -> bool:
     """Its user works in its working folder, or else in its HOME, or else where Jupyter's images have one."""
-    working = [one["workingDir"] for one in main if one.get("workingDir")]
-    variables = (variable for one in main for variable in one.get("env") or ())
-    homes = [one.get("value", "") for one in variables if one["name"] == "HOME"]
+    working = [container["workingDir"] for container in main if container.get("workingDir")]
+    variables = (variable for container in main for variable in container.get("env") or ())
+    homes = [variable.get("value", "") for variable in variables if variable["name"] == "HOME"]
     return any(PurePosixPath(folder).is_relative_to(path) for folder in working or homes or [_USUAL_HOME])
 
 
@@ -91,8 +91,8 @@ def _storage_of(volume: Json, *, is_only_read: bool) -> Storage | None:
 
 
 def _is_read_only(spec: Json) -> bool:
-    sources = (one for one in spec.values() if isinstance(one, dict))
-    is_mounted_so = "ro" in spec.get("mountOptions", ()) or any(one.get("readOnly") for one in sources)
+    sources = (value for value in spec.values() if isinstance(value, dict))
+    is_mounted_so = "ro" in spec.get("mountOptions", ()) or any(source.get("readOnly") for source in sources)
     return is_mounted_so or spec.get("accessModes") == ["ReadOnlyMany"]
 
 

@@ -48,7 +48,7 @@ class ParkCredits(CreditRules):
         park = self._parks.get(resource_id)
         if _is_open(last) and not (park and park.at <= last.at):  # the history asked for may end before the park did
             later = self._deployment.history.between(last.at, now(), resource_id)
-            end = next((one for one in later if one.event in PARK_ENDINGS and one.at > last.at), None)
+            end = next((entry for entry in later if entry.event in PARK_ENDINGS and entry.at > last.at), None)
             return end.at if end and end.event is not Event.STOPPED else None
         return (park and park.unseen_since) or self._read_at.get(cluster_of(resource_id))
 
@@ -58,7 +58,7 @@ class ParkCredits(CreditRules):
 
     @cached_property
     def _parks(self) -> dict[str, Park | None]:
-        return {one.resource.id: one.state.park for one in self._records.all()}
+        return {record.resource.id: record.state.park for record in self._records.all()}
 
 
 def _without_void_nodes(entries: Sequence[Entry]) -> Iterator[Entry]:

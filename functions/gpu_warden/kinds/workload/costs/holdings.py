@@ -30,7 +30,7 @@ def add_look(table: Table, snapshot: ClusterState, settings: Settings) -> None:
     for day in days_between(snapshot.at - LONGEST_STEP, snapshot.at):
         items = list(table.query(f"holdings#{day}", prefix=f"{snapshot.cluster}#"))
         pages = [item.open(PAGE) for item in items]
-        holdings = with_look([one for page in pages for one in page.holdings], snapshot, day, settings)
+        holdings = with_look([holding for page in pages for holding in page.holdings], snapshot, day, settings)
         for number, part in enumerate(chunks(holdings, size=PAGE_SIZE)):
             page = Page(tuple(part))
             is_new = number >= len(pages)

@@ -87,7 +87,7 @@ def _reported(decision: WorkloadDecision, workload: Workload, *, is_idleness_new
     decision = decision.keep_finding_open(SUPERSEDED)  # the later try may have ended and gone
     if workload.activity.verdict in (Verdict.UNKNOWN, Verdict.IDLE):
         decision = decision.keep_finding_open(IDLE)
-    return decision.with_findings(*(one for one in workload.findings if is_idleness_news or one.key != IDLE))
+    return decision.with_findings(*(finding for finding in workload.findings if is_idleness_news or finding.key != IDLE))
 
 
 def _without_gpus(decision: WorkloadDecision) -> WorkloadDecision:

@@ -34,7 +34,7 @@ def judge_overrun(decision: WorkloadDecision) -> WorkloadDecision | None:
 
 def judge_bare_pod(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision:
     """An eviction cannot be undone, so idleness is not enough."""
-    found = {one.key: one.reason for one in workload.findings}
+    found = {finding.key: finding.reason for finding in workload.findings}
     may_go = decision.policy.idle_after != NEVER
     seen = decision.state.seen
     if seen and not workload.pods[0].work_ended and (superseded := found.get(SUPERSEDED, seen.superseded)):

@@ -37,17 +37,17 @@ class Spare:
 
 
 def group_of(name: str, workloads: Sequence[Workload]) -> Group:
-    measured = [one for one in workloads if one.used_gpus is not None]
-    prices = [one.resource.hourly for one in workloads if one.resource.hourly is not None]
+    measured = [workload for workload in workloads if workload.used_gpus is not None]
+    prices = [workload.resource.hourly for workload in workloads if workload.resource.hourly is not None]
     return Group(
         name=name,
         workloads=len(workloads),
-        gpus=sum(one.gpus for one in workloads),
-        measured_gpus=sum(one.gpus for one in measured),
-        used_gpus=total(one.used_gpus for one in measured) if measured else None,
-        idle_gpus=sum(one.gpus for one in workloads if one.activity.verdict is Verdict.IDLE),
+        gpus=sum(workload.gpus for workload in workloads),
+        measured_gpus=sum(workload.gpus for workload in measured),
+        used_gpus=total(workload.used_gpus for workload in measured) if measured else None,
+        idle_gpus=sum(workload.gpus for workload in workloads if workload.activity.verdict is Verdict.IDLE),
         hourly=sum(prices) if prices or not workloads else None,
-        unpriced_gpus=sum(one.gpus for one in workloads if one.resource.hourly is None),
+        unpriced_gpus=sum(workload.gpus for workload in workloads if workload.resource.hourly is None),
     )
 
 
@@ -99,7 +99,7 @@ def unknown_nodes(snapshot: ClusterState) -> Iterator[Finding]:
 
 
 def useless_quotas(quotas: Sequence[Quota]) -> Iterator[Finding]:
-    bound = {(one.namespace, one.key.removeprefix("requests.")) for one in quotas if one.binds}
+    bound = {(quota.namespace, quota.key.removeprefix("requests.")) for quota in quotas if quota.binds}
     for quota in quotas:
         resource = quota.key.removeprefix("limits.")
         if not quota.binds and (quota.namespace, resource) not in bound:

@@ -63,8 +63,8 @@ def decide_cluster(observation: ClusterObservation) -> Decision[ClusterHealth]:
         return _with_problems(decision, [look]).keep_all_findings_open().keep(Verdict.UNKNOWN, look.found)
     snapshot = look.snapshot
     empty = [spare for spare in spare_gpus(snapshot) if spare.kept_by]
-    since = {one.node.name: decision.state.empty_since.get(one.node.name, snapshot.at) for one in empty}
-    findings = [empty_node(one) for one in empty if snapshot.at - since[one.node.name] >= EMPTY_FOR]
+    since = {spare.node.name: decision.state.empty_since.get(spare.node.name, snapshot.at) for spare in empty}
+    findings = [empty_node(spare) for spare in empty if snapshot.at - since[spare.node.name] >= EMPTY_FOR]
     findings += [*unknown_nodes(snapshot), *useless_quotas(snapshot.quotas)]
     broken = {problem.link for problem in snapshot.problems}
     if Link.READINGS in broken:
@@ -89,7 +89,7 @@ def summary_of(look: Look) -> str:
         else ""
     )
     requested = f"{whole.gpus:,} of {plural(gpus, 'GPU')} requested, by {plural(whole.workloads, 'workload')}"
-    count = sum(one.is_off for one in look.snapshot.switches.values() if one.note)
+    count = sum(switch.is_off for switch in look.snapshot.switches.values() if switch.note)
     parked = f" Parked: {plural(count, 'workload')}." if count else ""
     if whole.used_gpus is None:
         return f"{requested}: {cost}{unpriced}.{parked}"
@@ -119,18 +119,18 @@ def unread_gpus(look: Look) -> Finding | None:
         return is_settled and not (pod.waits_for or is_shared(pod, snapshot))
 
     unknown = [
-        one
-        for one in look.workloads
-        if one.activity.verdict is Verdict.UNKNOWN and not is_silenced(one.resource.tags)
-        if all(map(should_report, one.pods)) and not one.activity.may_have_callers
+        workload
+        for workload in look.workloads
+        if workload.activity.verdict is Verdict.UNKNOWN and not is_silenced(workload.resource.tags)
+        if all(map(should_report, workload.pods)) and not workload.activity.may_have_callers
     ]
     if not unknown:
         return None
     group = group_of("", unknown)
     cost = daily_cost(group.hourly)
-    names = some_of([one.resource.name for one in unknown])
+    names = some_of([workload.resource.name for workload in unknown])
     for_some, for_all = _UNREAD
-    has_any = any(one.gpu.points for one in snapshot.readings.values())
+    has_any = any(readings.gpu.points for readings in snapshot.readings.values())
     return Finding(
         code=for_some if has_any else for_all,
         headline="has GPUs whose use is unknown" if has_any else "has no GPU readings at all",

@@ -180,9 +180,9 @@ def _knative(pods: Sequence[Pod], snapshot: ClusterState) -> Iterator[Finding]:
 
 def _light(pods: Sequence[Pod], snapshot: ClusterState, settings: Settings) -> Iterator[Finding]:
     readings = [snapshot.readings[pod.name] for pod in pods]
-    peak = max(point.value for one in readings for point in one.gpu.points)
-    mean = fmean(100 if one.mean_percent is None else one.mean_percent for one in readings)
-    memory = max((one.gpu_memory_share for one in readings if one.gpu_memory_share is not None), default=None)
+    peak = max(point.value for of_pod in readings for point in of_pod.gpu.points)
+    mean = fmean(100 if of_pod.mean_percent is None else of_pod.mean_percent for of_pod in readings)
+    memory = max((of_pod.gpu_memory_share for of_pod in readings if of_pod.gpu_memory_share is not None), default=None)
     is_settled = all(pod.started and snapshot.at - pod.started >= settings.workloads.idle_after for pod in pods)
     is_light = settings.idle.gpu_percent <= peak < LIGHT_PEAK and mean < LIGHT_MEAN and (memory or 0) < LIGHT_MEMORY
     if is_settled and is_light:
@@ -200,8 +200,8 @@ def _tries(snapshot: ClusterState) -> Tries:
     """Only those that the API server shows. What Prometheus remembers may be of another cluster."""
     tries = defaultdict(list)
     for sighting in snapshot.sightings:
-        if sighting.started and not sighting.is_remembered and (one := airflow_try(sighting.labels)):
-            tries[sighting.namespace, one.task, one.run].append((one.number, sighting.started))
+        if sighting.started and not sighting.is_remembered and (airflow := airflow_try(sighting.labels)):
+            tries[sighting.namespace, airflow.task, airflow.run].append((airflow.number, sighting.started))
     return tries
 
 

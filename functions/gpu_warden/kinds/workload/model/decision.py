@@ -121,7 +121,7 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
         park = self.state.park
         if not (park and park.confirmed):
             return decision
-        notice = next(one for one in decision.findings if one.key == REFUSED)
+        notice = next(finding for finding in decision.findings if finding.key == REFUSED)
         advice = f"{notice.advice} To wake it now: {park.command}"
         decision = decision.with_finding(REFUSED, notice.headline, notice.reason, advice)
         if self.verdict is not Verdict.STARTING:

@@ -240,7 +240,7 @@ class ClusterState:
     def by_owner(self) -> Mapping[Owner, list[Pod]]:
         """GPU pods, with those that wait for a node, and `cpu_pods`."""
         pods = defaultdict(list)
-        for pod in (*(one for one in self.pods if one.wants_gpus), *self.cpu_pods):
+        for pod in (*(pod for pod in self.pods if pod.wants_gpus), *self.cpu_pods):
             pods[pod.owner].append(pod)
         return pods
 

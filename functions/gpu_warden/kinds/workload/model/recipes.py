@@ -162,8 +162,8 @@ PATCHED = (
     KEDA,
     KUEUE,
 )
-REPLICATED = frozenset(one.kind for one in PATCHED if one.path == REPLICAS)  # their pods are never meant to end
-WATCHED_AS_INFERENCE = frozenset(one.kind for one in PATCHED if one.roles[:1] == (Role.INFERENCE,))
+REPLICATED = frozenset(recipe.kind for recipe in PATCHED if recipe.path == REPLICAS)  # their pods are never meant to end
+WATCHED_AS_INFERENCE = frozenset(recipe.kind for recipe in PATCHED if recipe.roles[:1] == (Role.INFERENCE,))
 
 
 def plural_of(kind: str) -> str:

@@ -28,25 +28,25 @@ def with_insights(metrics: Metrics, snapshot: ClusterState, settings: Settings) 
     end = now()
     start = floor(end - lookback(settings), MINUTE) - 5 * MINUTE
     cpus = {name: _beside(some[0], "pod_cpu_utilization") for name, some in cards.items()}
-    read = _read(metrics, [*(one for some in cards.values() for one in some), *cpus.values()], start, end)
+    read = _read(metrics, [*(card for some in cards.values() for card in some), *cpus.values()], start, end)
     readings = {
-        pod.name: _gpus_and_cpu(pod, [read[one] for one in cards[pod.name]], read[cpus[pod.name]], snapshot, start)
+        pod.name: _gpus_and_cpu(pod, [read[card] for card in cards[pod.name]], read[cpus[pod.name]], snapshot, start)
         for pod in pods
     }
     busy = max(settings.values_of("gpu_percent"))
     quiet = [pod for pod in pods if any(percent < busy for _, percent in readings[pod.name].gpu.points[-1:])]
     others = {pod.name: _network_and_disk(pod, cards[pod.name][0], snapshot) for pod in quiet}
-    read = _read(metrics, (one for some in others.values() for one in some), start, end)
+    read = _read(metrics, (query for some in others.values() for query in some), start, end)
     together = Counter((pod.owner, pod.node) for pod in quiet)
     for pod in quiet:
-        received, sent, disk = (read[one] for one in others[pod.name])
+        received, sent, disk = (read[query] for query in others[pod.name])
         sent_at = dict(sent)
         readings[pod.name] = replace(
             readings[pod.name],
             network=[Point(at, (value + sent_at[at]) / 1e6) for at, value in received if at in sent_at],
             disk=[Point(at, value / 1e6 / together[pod.owner, pod.node]) for at, value in disk],
         )
-    return replace(snapshot, readings={name: _with_times(one, end) for name, one in readings.items()})
+    return replace(snapshot, readings={name: _with_times(of_pod, end) for name, of_pod in readings.items()})
 
 
 def _read(metrics: Metrics, queries: Iterable[Query], start: datetime, end: datetime) -> Read:

@@ -37,7 +37,7 @@ def with_dcgm(prometheus: Prometheus, snapshot: ClusterState, settings: Settings
             answers.append(
                 pool.submit(prometheus.over, query, start, end, STEP, part, settled if part in CADVISOR else ())
             )
-    by_name = _own_rows(chain(cards, *(one.result() for one in answers)), pods, snapshot)
+    by_name = _own_rows(chain(cards, *(answer.result() for answer in answers)), pods, snapshot)
     shared = _sharing(by_name.values(), since=end - 2 * STEP)
     return replace(
         snapshot,
@@ -59,7 +59,7 @@ def _own_rows(rows: Iterable[Row], pods: Sequence[Pod], snapshot: ClusterState) 
         if owner is Whose.OWN:
             by_name[row.pod][row.part].append(row)
         elif owner is Whose.UNSURE and row.part == REQUESTS:
-            by_name[row.pod][row.part].append(row._replace(points=[one for one in row.points if one.value]))
+            by_name[row.pod][row.part].append(row._replace(points=[point for point in row.points if point.value]))
     return by_name
 
 

@@ -36,7 +36,7 @@ def with_past_pods(prometheus: Prometheus, snapshot: ClusterState, read_until: d
     anywhere = _by_uid(rows)
     sources = {_source(row) for row in rows if row.labels.get("node") in snapshot.hostnames}
     past = {key: parts for key, parts in anywhere.items() if not sources.isdisjoint(map(_source, parts["gpus"]))}
-    living = {PodName(one.namespace, one.pod) for one in snapshot.sightings} | {pod.name for pod in snapshot.pods}
+    living = {PodName(sighting.namespace, sighting.pod) for sighting in snapshot.sightings} | {pod.name for pod in snapshot.pods}
     newest = dict(sorted(past, key=lambda key: _value(past[key], "started") or 0))
     gone = {(pod, uid): parts for (pod, uid), parts in past.items() if pod not in living or uid != newest[pod]}
     if undated := [parts["gpus"][0] for parts in gone.values() if not (parts["started"] and parts["ended"])]:
@@ -47,7 +47,7 @@ def with_past_pods(prometheus: Prometheus, snapshot: ClusterState, read_until: d
     namesakes = Counter(pod for pod, _ in anywhere)
     peaks = _peaks(prometheus, window, snapshot.at) if sightings else {}
     own_peaks = {tuple(pod): peak for pod, peak in peaks.items() if namesakes[pod] < 2}
-    return [replace(one, memory_peak=own_peaks.get((one.namespace, one.pod))) for one in sightings]
+    return [replace(sighting, memory_peak=own_peaks.get((sighting.namespace, sighting.pod))) for sighting in sightings]
 
 
 def _source(row: Row) -> tuple[str | None, ...]:
@@ -98,7 +98,7 @@ def _when_seen(prometheus: Prometheus, look_back: str, pods: Sequence[Row]) -> s
 
 def _by_uid(rows: Sequence[Row]) -> dict[tuple[PodName, str | None], Parts]:
     pods = defaultdict[tuple[PodName, str | None], Parts](lambda: defaultdict(list))
-    for row in (one for one in rows if one.points):
+    for row in (row for row in rows if row.points):
         pods[row.pod, row.labels.get("uid")][row.part].append(row)
     return {key: parts for key, parts in pods.items() if parts["gpus"]}
 

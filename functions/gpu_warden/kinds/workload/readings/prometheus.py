@@ -48,7 +48,7 @@ def by_pod(expression: str, *labels: str) -> str:
 
 def in_parts(**parts: str) -> str:
     """Several expressions as one query."""
-    return " or ".join(f'label_replace({one}, "part", "{name}", "", "")' for name, one in parts.items())
+    return " or ".join(f'label_replace({query}, "part", "{name}", "", "")' for name, query in parts.items())
 
 
 def span(length: timedelta) -> str:
@@ -91,12 +91,12 @@ class Prometheus:
             body = answer.json()
             if not answer.is_success or body["status"] != "success":
                 raise self._broken(f"refused a query (status {answer.status_code}): {_complaint(body)}")
-            body["warnings"] = [one for one in body.get("warnings") or () if not one.startswith(_ONLY_A_HINT)]
+            body["warnings"] = [text for text in body.get("warnings") or () if not text.startswith(_ONLY_A_HINT)]
             if body.get("isPartial") or body["warnings"]:  # a part that is missing may be the busy one
                 raise self._broken(f"gave only a part of its answer: {_complaint(body)}")
             moment = cache(lambda seconds: datetime.fromtimestamp(seconds, UTC) - step)
-            wanted = (one for one in body["data"]["result"] if _pod_of(one["metric"]) not in without)
-            return [_row(one, moment, part) for one in wanted]
+            wanted = (series for series in body["data"]["result"] if _pod_of(series["metric"]) not in without)
+            return [_row(series, moment, part) for series in wanted]
         except ODD_REPLY:
             raise self._broken(f"gave an answer that is not a query's result (status {answer.status_code})") from None
 

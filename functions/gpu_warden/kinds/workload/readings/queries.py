@@ -49,12 +49,12 @@ def timelines(prometheus: Prometheus, snapshot: ClusterState, settings: Settings
         peak("DCGM_FI_DEV_DEC_UTIL"),
         f"100 * {peak('DCGM_FI_PROF_GR_ENGINE_ACTIVE')}",
     )
-    requests = " or ".join(f"increase({prometheus.select(one)}[{span(OVERLAPPING)}])" for one in REQUEST_COUNTERS)
+    requests = " or ".join(f"increase({prometheus.select(counter)}[{span(OVERLAPPING)}])" for counter in REQUEST_COUNTERS)
     return {
         "peak": peak(GPU_UTIL),
         # How many of a step's minutes have a sample in the five minutes before them.
         "minutes": f"count_over_time({peak(GPU_UTIL)}[{span(STEP)}:1m])",
-        "other work": " or ".join(f"{one} >= {min(settings.values_of('gpu_percent'))}" for one in engines),
+        "other work": " or ".join(f"{engine} >= {min(settings.values_of('gpu_percent'))}" for engine in engines),
         **{name: _rate(name, OVERLAPPING, prometheus, snapshot.holders) for name in CADVISOR},
         REQUESTS: in_parts(
             **{REQUESTS: f"ceil({by_pod(requests, *PLACE)})"}, **_hidden_work(prometheus, snapshot, settings)
@@ -83,7 +83,7 @@ def _rate(name: str, length: timedelta, prometheus: Prometheus, pods: Sequence[P
         _near(pods, prometheus, metric, lambda series: f"rate({series}[{span(length)}])") for metric in CADVISOR[name]
     )
     each = (by_pod(rate, *_BY_CONTAINER, "interface", "device") for rate in rates)
-    total = " + ".join(f"sum without (interface, device) ({one})" for one in each)
+    total = " + ".join(f"sum without (interface, device) ({rate})" for rate in each)
     return total if name == CPU else f"({total}) / {MEGABYTE}"
 
 
@@ -94,7 +94,7 @@ def totals(prometheus: Prometheus, snapshot: ClusterState, settings: Settings) -
         return f"{function}_over_time({prometheus.select(metric)}[{span(settings.workloads.idle_after)}])"
 
     used = over_window("max", "DCGM_FI_DEV_FB_USED")
-    counted = " or ".join(f"timestamp({prometheus.select(one)})" for one in REQUEST_COUNTERS)
+    counted = " or ".join(f"timestamp({prometheus.select(counter)})" for counter in REQUEST_COUNTERS)
     parts = {
         f"newest {REQUESTS}": by_pod(counted, *PLACE),
         "mean": over_window("avg", GPU_UTIL),
@@ -127,8 +127,8 @@ def names_for_place(pod: Pod, snapshot: ClusterState) -> set[str]:
 
 def names_for_node(node: str, snapshot: ClusterState) -> set[str]:
     """What a series may call it. An exporter that is not told its node's name gives that of its own pod."""
-    agents = (one for one in snapshot.by_node.get(node, ()) if one.goes_with_node)
-    of_agents = (name for one in agents for name in (one.name.name, *one.addresses))
+    agents = (pod for pod in snapshot.by_node.get(node, ()) if pod.goes_with_node)
+    of_agents = (name for agent in agents for name in (agent.name.name, *agent.addresses))
     return {node, node.partition(".")[0], snapshot.hostnames.get(node) or node, *of_agents}
 
 

@@ -35,7 +35,7 @@ class Holding:
 
 def with_look(stored: Sequence[Holding], snapshot: ClusterState, day: date, settings: Settings) -> list[Holding]:
     """Adds that day's time from the last look to this one. Each holding keeps its place, and counts no time twice."""
-    holdings = {(one.usage.resource.id, one.node): one for one in stored}
+    holdings = {(holding.usage.resource.id, holding.node): holding for holding in stored}
     since = snapshot.at - LONGEST_STEP
     end = min(snapshot.at, midnight(day) + DAY)
     for (owner, node), pods in _by_owner_and_node(snapshot).items():
@@ -80,8 +80,8 @@ def split_nodes(recorded: Iterable[DailyUsage], holdings: Iterable[Holding]) -> 
 
 def _split(parts: Sequence[DailyUsage], held: Sequence[DailyUsage]) -> Iterator[DailyUsage]:
     """A node has several parts if its tags changed in the day."""
-    hours = max(sum(one.hours for one in parts), sum(one.hours for one in held))
-    rest = 1 - sum(one.hours for one in held) / hours
+    hours = max(sum(part.hours for part in parts), sum(usage.hours for usage in held))
+    rest = 1 - sum(usage.hours for usage in held) / hours
     for part in parts:
         for workload in held:
             share = _scaled(part, workload.hours / hours)
@@ -123,7 +123,7 @@ def _by_owner_and_node(snapshot: ClusterState) -> dict[tuple[Owner, str], list[P
 def _usage(resource: Resource, pod: Pod, hours: float, snapshot: ClusterState, settings: Settings) -> DailyUsage:
     readings = snapshot.readings.get(pod.name)
     points = readings.gpu.points if readings and not is_shared(pod, snapshot) else ()
-    newest = next((one for one in points[-1:] if snapshot.at - one.at <= 10 * MINUTE), None)
+    newest = next((point for point in points[-1:] if snapshot.at - point.at <= 10 * MINUTE), None)
     is_measured = readings and newest and newest.at not in readings.gpu.partial
     is_idle = is_measured and newest and newest.value < settings.idle.gpu_percent
     gpu_hours = pod.cards * hours

@@ -39,13 +39,13 @@ def follow_nodes(decision: WorkloadDecision) -> WorkloadDecision:
     until = park.at + LONGEST_CREDIT
     if snapshot.at >= until:
         return decision
-    nodes = [_as_now(decision, one) for one in park.nodes if not _is_used_again(one, park, snapshot)]
-    unbilled = [one for one in nodes if one.has_gone and not _is_replaced(one, park, snapshot)]
-    share = sum(one.share for one in unbilled)
+    nodes = [_as_now(decision, node) for node in park.nodes if not _is_used_again(node, park, snapshot)]
+    unbilled = [node for node in nodes if node.has_gone and not _is_replaced(node, park, snapshot)]
+    share = sum(node.share for node in unbilled)
     decision = decision.with_state(park=replace(park, nodes=tuple(nodes), credited=share))
     if share == park.credited:
         return decision
-    evidence = {"spared": share, "spared_hourly": total(one.hourly for one in unbilled), "until": iso(until)}
+    evidence = {"spared": share, "spared_hourly": total(node.hourly for node in unbilled), "until": iso(until)}
     reason = (
         "A node that it used has been removed."
         if share > park.credited
@@ -64,9 +64,9 @@ def _is_used_again(left: LeftNode, park: Park, snapshot: ClusterState) -> bool:
 def _is_replaced(left: LeftNode, park: Park, snapshot: ClusterState) -> bool:
     """Then its GPUs are still billed, only on a newer node."""
     newer = (
-        one for one in snapshot.nodes.values() if one.type == left.type and one.launched and one.launched >= park.at
+        node for node in snapshot.nodes.values() if node.type == left.type and node.launched and node.launched >= park.at
     )
-    return any(snapshot.share_of(one.name, snapshot.unrequested_cards(one)) >= left.share for one in newer)
+    return any(snapshot.share_of(node.name, snapshot.unrequested_cards(node)) >= left.share for node in newer)
 
 
 def _as_now(decision: WorkloadDecision, left: LeftNode) -> LeftNode:

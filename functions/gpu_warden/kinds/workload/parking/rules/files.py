@@ -57,12 +57,12 @@ def _may_go(pod: Pod, decision: WorkloadDecision) -> bool:
 
 
 def _can_keep_files(pod: Pod, snapshot: ClusterState, *, at_home: bool) -> bool:
-    usable = (one for one in pod.volumes if one.is_writable and (one.is_home or not at_home))
-    return any(_storage(one, pod, snapshot) is Storage.NETWORK for one in usable)
+    usable = (volume for volume in pod.volumes if volume.is_writable and (volume.is_home or not at_home))
+    return any(_storage(volume, pod, snapshot) is Storage.NETWORK for volume in usable)
 
 
 def _names(pods: Iterable[Pod], snapshot: ClusterState, storages: Collection[Storage]) -> str:
-    names = {f'"{one.name}"' for pod in pods for one in pod.volumes if _storage(one, pod, snapshot) in storages}
+    names = {f'"{volume.name}"' for pod in pods for volume in pod.volumes if _storage(volume, pod, snapshot) in storages}
     return some_of(sorted(names), most=20) if names else ""
 
 

@@ -93,7 +93,7 @@ def wait_if_park_unknown(decision: WorkloadDecision) -> WorkloadDecision | None:
         return None
     decision = decision.keep_all_findings_open()
     kinds = (look.owner.kind, park.switch_kind if park else "")
-    kind = next((one for one in kinds if one in look.snapshot.unlisted), "")
+    kind = next((kind for kind in kinds if kind in look.snapshot.unlisted), "")
     if kind and (park or decision.state.reverted):
         return _unlisted(decision.keep(Verdict.UNKNOWN, f"gpu-warden cannot list {plural_of(kind)} now.")).remembered()
     if not park:

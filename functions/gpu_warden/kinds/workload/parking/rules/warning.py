@@ -127,7 +127,7 @@ def _unseen(decision: WorkloadDecision, switch: Switch) -> str:
     needed = ["Namespace", "PodDisruptionBudget"]
     needed += [KEDA.kind] if switch.recipe.path == REPLICAS else []
     needed += [KUEUE.kind] if is_queued else []
-    if kind := next((one for one in needed if one in snapshot.unlisted), ""):
+    if kind := next((kind for kind in needed if kind in snapshot.unlisted), ""):
         return f"gpu-warden could not list {plural_of(kind)}. {rbac_fix(snapshot.cluster)}"
     if is_queued and switch.recipe is not KUEUE:
         return "Kueue would resume it, and has no single Workload for it"

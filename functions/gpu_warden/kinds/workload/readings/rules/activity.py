@@ -72,7 +72,7 @@ def quiet_spell(pods: Sequence[Pod], snapshot: ClusterState, thresholds: Idle, w
         spells.append(spell)
     if (gpus := shortest(spells)).busy_now:
         return gpus
-    spells += (one for one in work_seen(pods[0].owner, snapshot, thresholds) if one.signal != without)
+    spells += (work for work in work_seen(pods[0].owner, snapshot, thresholds) if work.signal != without)
     return shortest(spells)
 
 
@@ -109,7 +109,7 @@ def measured_since(pods: Sequence[Pod], snapshot: ClusterState, thresholds: Idle
 
 def why_stale(pods: Sequence[Pod], snapshot: ClusterState, now: datetime) -> str:
     """Empty if each pod that runs has fresh samples. All of them must have readings."""
-    for pod in (one for one in pods if one.started):
+    for pod in (pod for pod in pods if pod.started):
         readings = snapshot.readings[pod.name]
         for name in needed_now(pod, readings):
             sampled = readings.sampled.get(name)

@@ -17,13 +17,13 @@ STEPS = 24
 
 def peaks_of(look: ThisLook) -> Peaks:
     until = look.snapshot.at
-    readings = [one for pod in look.pods if (one := look.snapshot.readings.get(pod.name))]
+    readings = [of_pod for pod in look.pods if (of_pod := look.snapshot.readings.get(pod.name))]
     return Peaks(
         until=until,
-        gpu=_by_step((point for one in readings for point in one.gpu.points), until),
-        cpu=_by_step(summed(one.cpu for one in readings), until),
-        network=_by_step(summed(one.network for one in readings), until),
-        disk=_by_step(summed(one.disk for one in readings), until),
+        gpu=_by_step((point for of_pod in readings for point in of_pod.gpu.points), until),
+        cpu=_by_step(summed(of_pod.cpu for of_pod in readings), until),
+        network=_by_step(summed(of_pod.network for of_pod in readings), until),
+        disk=_by_step(summed(of_pod.disk for of_pod in readings), until),
     )
 
 
