@@ -60,7 +60,9 @@ class Prometheus:
 
     def queries(self):
         lines = httpx2.get(f"{self.url}/metrics", trust_env=False).text.splitlines()
-        counts = (line for line in lines if line.startswith("prometheus_http_requests_total") and "/api/v1/query" in line)
+        counts = (
+            line for line in lines if line.startswith("prometheus_http_requests_total") and "/api/v1/query" in line
+        )
         return sum(int(count.split()[-1]) for count in counts)
 
 

@@ -101,7 +101,9 @@ class Story:
     def headlines(self):
         """Of the messages about workloads, each with its minute."""
         posts = self.aws.slack.about("workload/")
-        return [(int((post.at - self.aws.start).total_seconds() // 60), post.lines[0].split(" ", 1)[1]) for post in posts]
+        return [
+            (int((post.at - self.aws.start).total_seconds() // 60), post.lines[0].split(" ", 1)[1]) for post in posts
+        ]
 
     def last_message(self):
         return self.aws.slack.posts[-1].text

@@ -75,7 +75,9 @@ def test_an_eviction_needs_a_label_on_the_namespace(scene):
 
 def test_nodes_pods_and_secrets_are_out_of_reach(scene):
     verbs = ("get", "patch", "update", "delete", "create")
-    allowed = [(verb, plural) for verb in verbs for plural in ("nodes", "pods", "secrets") if scene.warden_may(verb, plural)]
+    allowed = [
+        (verb, plural) for verb in verbs for plural in ("nodes", "pods", "secrets") if scene.warden_may(verb, plural)
+    ]
     assert allowed == [("get", "nodes"), ("get", "pods")]
 
 

@@ -33,7 +33,9 @@ def by_name(result, key):
 
 
 def headlines(result):
-    return {name: [finding["headline"] for finding in found] for name, found in by_name(result, "findings").items() if found}
+    return {
+        name: [finding["headline"] for finding in found] for name, found in by_name(result, "findings").items() if found
+    }
 
 
 @pytest.mark.parametrize("exported", [False, True])

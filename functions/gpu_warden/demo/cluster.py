@@ -1,4 +1,4 @@
-"""The demo's cluster, as one look finds it: last night's Airflow pods of the forty regions, and what runs today."""
+"""The demo's cluster, as one scan finds it: last night's Airflow pods of the forty regions, and what runs today."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +9,7 @@ from gpu_warden.core.facts.signals import Point, Series
 from gpu_warden.core.money.list_prices import FALLBACK
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.units import DAY, HOUR, MINUTE
-from gpu_warden.kinds.workload.findings.cluster import Look
+from gpu_warden.kinds.workload.findings.cluster import ClusterScan
 from gpu_warden.kinds.workload.findings.workloads import workloads_of
 from gpu_warden.kinds.workload.model.facts import ClusterState, Node, Owner, Pod, PodName, PodReadings, Quota
 
@@ -26,7 +26,7 @@ _NODES = {
 }
 
 
-def demo_look(settings: Settings) -> Look:
+def demo_scan(settings: Settings) -> ClusterScan:
     percents = [
         (_pod("language/Job/pretrain", "gpu-a", gpus=8), 93),
         (_pod("vision/Notebook/experiments", "gpu-b", gpus=4), 0),
@@ -39,8 +39,8 @@ def demo_look(settings: Settings) -> Look:
         _pod("tools/Pod/debug-shell", "gpu-d", gpus=0),
         blocks_removal="has no controller, so cluster-autoscaler will not evict it",
     )
-    snapshot = ClusterState(
-        cluster=NAME,
+    cluster = ClusterState(
+        name=NAME,
         at=FRIDAY,
         pods=[*(pod for pod, _ in percents), shell],
         nodes={
@@ -54,7 +54,7 @@ def demo_look(settings: Settings) -> Look:
         readings={pod.name: _steady(percent) for pod, percent in percents if percent is not None},
         sightings=list(_last_night()),
     )
-    return Look(snapshot, workloads_of(snapshot, settings))
+    return ClusterScan(cluster, workloads_of(cluster, settings))
 
 
 def _pod(workload: str, node: str, gpus: int = 1) -> Pod:

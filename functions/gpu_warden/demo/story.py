@@ -17,7 +17,7 @@ from gpu_warden.simulator.services.cloudwatch import Series
 from gpu_warden.simulator.services.hosts.machine import IDLE, Inside, Load, Machine
 from gpu_warden.simulator.services.serving import Served
 
-from .cluster import NAME, demo_look
+from .cluster import NAME, demo_scan
 from .nightly import retrain
 from .regions import FRIDAY
 
@@ -33,7 +33,7 @@ def friday(until: int = 0, *, with_jobs: bool = False) -> Iterator[SimulatedAcco
         if with_jobs:
             retrain(aws, FRIDAY - 29 * DAY - 16 * HOUR, nights=30, healthy_nights=9)
             aws.deploy(f'cluster = [{{ name = "{NAME}" }}]')
-            reconcile_cluster(aws.as_a_person(), NAME, demo_look(aws.deployment.settings))
+            reconcile_cluster(aws.as_a_person(), NAME, demo_scan(aws.deployment.settings))
         aws.schedules["endpoints"] = 5
         _play(aws, hosts, until)
         yield aws

@@ -15,8 +15,8 @@ from gpu_warden.engine.run import Run
 from gpu_warden.kinds.job.kind import TaskKind
 from gpu_warden.kinds.job.rules.sightings import POD_TASK, pod_tasks
 from gpu_warden.kinds.workload.cluster_kind import ClusterKind
-from gpu_warden.kinds.workload.costs.holdings import add_look
-from gpu_warden.kinds.workload.findings.cluster import ClusterHealth, Look
+from gpu_warden.kinds.workload.costs.holdings import store_holdings
+from gpu_warden.kinds.workload.findings.cluster import ClusterHealth, ClusterScan
 from gpu_warden.kinds.workload.kind import WorkloadKind
 from gpu_warden.kinds.workload.model.facts import CLUSTER, Broken, ClusterState, Link, Problem
 from gpu_warden.kinds.workload.parking.leaving import still_parked
@@ -32,7 +32,7 @@ def watch_clusters(run: Run) -> None:
     # Only this function needs the Kubernetes client.
     from gpu_warden.kinds.workload.cluster_api.eks import from_eks
     from gpu_warden.kinds.workload.parking.steps import WorkloadSteps
-    from gpu_warden.kinds.workload.read_cluster import look_at
+    from gpu_warden.kinds.workload.read_cluster import scan_cluster
 
     deployment = run.deployment
     clusters = deployment.settings.cluster
@@ -40,15 +40,15 @@ def watch_clusters(run: Run) -> None:
     readings_end = run.share(fraction=0.5)
     calls: dict[str, WorkloadSteps] = {}
 
-    def look(cluster: Cluster) -> Look:
+    def scan(cluster: Cluster) -> ClusterScan:
         state = states.get(cluster.name, ClusterHealth())
         api = connections.enter_context(from_eks(deployment.clients, cluster))
         calls[cluster.name] = WorkloadSteps(api, cluster.name)
-        found = look_at(api, cluster, deployment.settings, deployment, state.remembered_until, readings_end)
+        found = scan_cluster(api, cluster, deployment.settings, deployment, state.remembered_until, readings_end)
         return replace(found, last_read=state.read_at)
 
     with ExitStack() as connections:
-        for number, result in as_they_end(clusters, look, seconds=(run.share(fraction=0.6) - now()).total_seconds()):
+        for number, result in as_they_end(clusters, scan, seconds=(run.share(fraction=0.6) - now()).total_seconds()):
             name = clusters[number].name
             found = _as_problem(run, name, result) if isinstance(result, BaseException) else result
             if isinstance(found, Problem):
@@ -69,23 +69,23 @@ def forget_removed_clusters(run: Run) -> None:
             ):
                 continue  # the deployment fails over these, and is rolled back
             reconcile(run, workloads)
-            _update_tasks(run, ClusterState(cluster=name, at=now()))
+            _update_tasks(run, ClusterState(name=name, at=now()))
             reconcile(run, ClusterKind(deployment), only=[CLUSTER + name])
 
 
-def reconcile_cluster(run: Run, name: str, look: Look | Problem, calls: "WorkloadSteps | None" = None) -> None:
+def reconcile_cluster(run: Run, name: str, scan: ClusterScan | Problem, calls: "WorkloadSteps | None" = None) -> None:
     """Workloads come first, while their readings are fresh."""
     deployment = run.deployment
-    if isinstance(look, Look):
+    if isinstance(scan, ClusterScan):
         with run.isolated(f"workloads of {name}"):
-            reconcile(run, WorkloadKind(deployment, name, look, calls))
-        look = _with_tasks_stored(run, look)
+            reconcile(run, WorkloadKind(deployment, name, scan, calls))
+        scan = _with_tasks_stored(run, scan)
         with run.isolated(f"holdings of {name}"):
-            add_look(deployment.table, look.snapshot, deployment.settings)
-    for problem in look.snapshot.problems if isinstance(look, Look) else [look]:
+            store_holdings(deployment.table, scan.cluster, deployment.settings)
+    for problem in scan.cluster.problems if isinstance(scan, ClusterScan) else [scan]:
         log.warning("%s %s", problem.found, problem.fix, extra={"resource": CLUSTER + name})
     with run.isolated(CLUSTER + name):
-        reconcile(run, ClusterKind(deployment, {name: look}), only=[CLUSTER + name])
+        reconcile(run, ClusterKind(deployment, {name: scan}), only=[CLUSTER + name])
 
 
 def _name_overdue_wakes(run: Run, name: str, state: ClusterHealth) -> None:
@@ -93,21 +93,21 @@ def _name_overdue_wakes(run: Run, name: str, state: ClusterHealth) -> None:
         reconcile(run, WorkloadKind(run.deployment, name, last_read=state.read_at))
 
 
-def _with_tasks_stored(run: Run, look: Look) -> Look:
-    """If any could not be stored, the look gets a problem, so that the next one goes as far back again."""
-    snapshot = look.snapshot
-    with run.isolated(f"{POD_TASK}{snapshot.cluster}"):
-        if _update_tasks(run, snapshot):
-            return look
+def _with_tasks_stored(run: Run, scan: ClusterScan) -> ClusterScan:
+    """If any could not be stored, the scan gets a problem, so that the next one goes as far back again."""
+    cluster = scan.cluster
+    with run.isolated(f"{POD_TASK}{cluster.name}"):
+        if _update_tasks(run, cluster):
+            return scan
     problem = Problem(Link.PAST_PODS, "Not all of its tasks could be stored.", LOGS)
-    return replace(look, snapshot=snapshot.with_problem(problem))
+    return replace(scan, cluster=cluster.with_problem(problem))
 
 
-def _update_tasks(run: Run, snapshot: ClusterState) -> bool:
+def _update_tasks(run: Run, cluster: ClusterState) -> bool:
     """Whether all are stored."""
-    prefix = f"{POD_TASK}{snapshot.cluster}/"
+    prefix = f"{POD_TASK}{cluster.name}/"
     stored = TaskKind(run.deployment, prefix=prefix).histories()
-    tasks = pod_tasks(snapshot.cluster, snapshot.sightings, stored, snapshot.failed_jobs)
+    tasks = pod_tasks(cluster.name, cluster.sightings, stored, cluster.failed_jobs)
     evaluation = reconcile(run, TaskKind(run.deployment, tasks, prefix))
     return evaluation.has_stored(tasks)
 

@@ -9,8 +9,8 @@ from gpu_warden.kinds.workload.cluster_api.switches import parse_switch
 from gpu_warden.kinds.workload.cluster_api.volumes import claims_of, volumes_of
 from gpu_warden.kinds.workload.model.facts import WHOLE_POD, Storage
 from gpu_warden.kinds.workload.readings.queries import Whose, names_for_place, whose
+from tests.kinds.workload.rules.clusters import NOON, cluster_with, pod
 from tests.kinds.workload.rules.deciding import RECIPES
-from tests.kinds.workload.rules.snapshots import NOON, pod, snapshot
 
 METADATA = {"namespace": "ml", "name": "one", "uid": "1", "resourceVersion": "1"}
 NODE = "ip-10-0-1-2.ec2.internal"
@@ -143,7 +143,7 @@ def test_a_series_is_a_pods_own_only_if_it_comes_from_its_node(labels, expected)
     own = pod(node=NODE, addresses=("10.0.1.50", "fd00::2"))
     exporter = pod("dcgm-exporter-x7k2m", gpus=0, node=NODE, goes_with_node=True)
     assert (
-        whose(labels, names_for_place(own, snapshot(own, exporter, hostnames={NODE: "gpu-7.corp.example.com"})))
+        whose(labels, names_for_place(own, cluster_with(own, exporter, hostnames={NODE: "gpu-7.corp.example.com"})))
         is expected
     )
 

@@ -102,7 +102,9 @@ def test_explain_shows_the_readings_and_doctor_what_keeps_it_from_being_parked(a
     why = cli("explain", "deployments.apps/chat", "--json").data
     assert (max(value for _, value in why["signals"][0]["points"]), why["deadline"]) == (70, "2027-01-12T11:50:00Z")
     assert "Idle since Tue 12 Jan 09:50" in why["reason"]
-    (check,) = (check for check in cli("doctor", "--json").data["checks"] if check["fix"] and "workload/" in check["name"])
+    (check,) = (
+        check for check in cli("doctor", "--json").data["checks"] if check["fix"] and "workload/" in check["name"]
+    )
     assert "needs the label gpu-warden=dev or inference" in check["found"]
 
 

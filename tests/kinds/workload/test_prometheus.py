@@ -43,7 +43,7 @@ def answer_with(monkeypatch):
 def test_a_workspace_is_asked_with_a_signature_over_the_form(aws, answer_with, address, region):
     requests = answer_with(json=EMPTY)
     Prometheus(address, {}, aws.deployment.clients).at("up + 1", aws.start)
-    ((url, headers, body),) = [(one.url, one.headers, one.content) for one in requests]
+    ((url, headers, body),) = [(request.url, request.headers, request.content) for request in requests]
     assert url == f"https://aps-workspaces.{region}.amazonaws.com/workspaces/ws-12345678/api/v1/query"
     names, given = re.search("SignedHeaders=(.*), Signature=(.*)", headers["Authorization"]).groups()
     signed = "".join(f"{name}:{headers[name]}\n" for name in names.split(";"))
@@ -86,8 +86,8 @@ def test_an_odd_or_partial_answer_is_a_broken_link(aws, answer_with, answer, wor
         ("handlers.sweep", "lightkube|httpx2|kinds.workload|aws.access|money.ledger"),
         ("handlers.endpoints", "kinds.host|kinds.job|kinds.workload"),
         *(
-            (one, "lightkube|httpx2|yaml")
-            for one in ("handlers.digest", "cli.find_waste.workloads", "cli.set_up.doctor", "cli.find_waste.audit")
+            (module, "lightkube|httpx2|yaml")
+            for module in ("handlers.digest", "cli.find_waste.workloads", "cli.set_up.doctor", "cli.find_waste.audit")
         ),
     ],
 )

@@ -21,7 +21,7 @@ from gpu_warden.kinds.workload.findings.capacity import (
     unknown_nodes,
     useless_quotas,
 )
-from gpu_warden.kinds.workload.findings.cluster import Look, summary_of, unread_gpus
+from gpu_warden.kinds.workload.findings.cluster import ClusterScan, summary_of, unread_gpus
 from gpu_warden.kinds.workload.findings.workloads import Workload
 from gpu_warden.kinds.workload.model.facts import ClusterState, Quota
 
@@ -76,22 +76,22 @@ _SPARE: list[Column[Spare]] = [
 
 
 def show_workloads(source: Source, by: str, as_json: bool) -> int:
-    look, source_notes = read_cluster(source)
-    snapshot = look.snapshot
-    groups = groups_by(by, look.workloads)
-    spare = spare_gpus(snapshot)
-    sections = _sections(look, by.strip(), groups, spare)
-    findings = [*(empty_node(node) for node in spare if node.kept_by), *unknown_nodes(snapshot)]
-    findings += useless_quotas(snapshot.quotas)
-    if snapshot.readings and (unread := unread_gpus(look)):
+    scan, source_notes = read_cluster(source)
+    cluster = scan.cluster
+    groups = groups_by(by, scan.workloads)
+    spare = spare_gpus(cluster)
+    sections = _sections(scan, by.strip(), groups, spare)
+    findings = [*(empty_node(node) for node in spare if node.kept_by), *unknown_nodes(cluster)]
+    findings += useless_quotas(cluster.quotas)
+    if cluster.readings and (unread := unread_gpus(scan)):
         findings.append(unread)
-    seen = pod_tasks(snapshot.cluster, snapshot.sightings, failed_jobs=snapshot.failed_jobs).values()
-    tasks = [summarise(task, snapshot.at - RECENT) for task in seen if not is_silenced(task.resource.tags)]
-    notes = [*_notes(snapshot, groups, by), *source_notes]
-    problems = [f"{one.found} {one.fix}" for one in snapshot.problems]
+    seen = pod_tasks(cluster.name, cluster.sightings, failed_jobs=cluster.failed_jobs).values()
+    tasks = [summarise(task, cluster.at - RECENT) for task in seen if not is_silenced(task.resource.tags)]
+    notes = [*_notes(cluster, groups, by), *source_notes]
+    problems = [f"{one.found} {one.fix}" for one in cluster.problems]
     data = {
-        "cluster": snapshot.cluster,
-        "at": snapshot.at,
+        "cluster": cluster.name,
+        "at": cluster.at,
         "basis": LIST_PRICE,
         **sections,
         "findings": records(FINDING, findings),
@@ -99,49 +99,52 @@ def show_workloads(source: Source, by: str, as_json: bool) -> int:
         "notes": notes,
         "unread": problems,
     }
-    render(Report(_parts(look, sections.values(), findings, tasks, notes), data), Formats(as_json))
+    render(Report(_parts(scan, sections.values(), findings, tasks, notes), data), Formats(as_json))
     for problem in problems:
         warn(problem)
     return int(bool(problems))
 
 
-def _sections(look: Look, by: str, groups: Sequence[Group], spare: Sequence[Spare]) -> dict[str, Section]:
+def _sections(scan: ClusterScan, by: str, groups: Sequence[Group], spare: Sequence[Spare]) -> dict[str, Section]:
     quotas: list[Column[Quota]] = [
         Column("namespace", "Namespace"),
         Column("name", "Quota"),
         Column("key", "Resource"),
         Column("gpus", "Limit", str),
-        Column("used", "Requested", str, look.snapshot.requested_under),
+        Column("used", "Requested", str, scan.cluster.requested_under),
         Column("binds"),
     ]
     return {
-        "workloads": Section("Workloads, most expensive first", _WORKLOADS, look.workloads, most=MOST_ROWS),
+        "workloads": Section("Workloads, most expensive first", _WORKLOADS, scan.workloads, most=MOST_ROWS),
         "groups": Section(f"By {by}", [group_name(by, unnamed="(no label)"), *_GROUPS], groups, most=MOST_ROWS),
         "unrequested": Section("GPUs that no pod asked for", _SPARE, spare, most=MOST_ROWS),
-        "quotas": Section("Quotas", quotas, look.snapshot.quotas, most=MOST_ROWS),
+        "quotas": Section("Quotas", quotas, scan.cluster.quotas, most=MOST_ROWS),
     }
 
 
-def _notes(snapshot: ClusterState, groups: Sequence[Group], by: str) -> Iterator[str]:
+def _notes(cluster: ClusterState, groups: Sequence[Group], by: str) -> Iterator[str]:
     if [group.name for group in groups] == [""]:
-        known = {key for pod in snapshot.holders for key in pod.labels} | {"namespace"}
+        known = {key for pod in cluster.holders for key in pod.labels} | {"namespace"}
         yield f'No workload has the label "{by}"{suggest(by, known)}.'
-    if waiting := sum(pod.gpus for pod in snapshot.pods if not pod.node):
+    if waiting := sum(pod.gpus for pod in cluster.pods if not pod.node):
         yield f"Pods that wait for a node ask for {plural(waiting, 'more GPU')}. They cost nothing yet."
     yield "Each node's list price is split over its GPUs. GPUs used are those requested, times their mean use."
 
 
 def _parts(
-    look: Look, sections: Iterable[Section], of_cluster: Sequence[Finding], tasks: Sequence[Summary], notes: list[str]
+    scan: ClusterScan,
+    sections: Iterable[Section],
+    of_cluster: Sequence[Finding],
+    tasks: Sequence[Summary],
+    notes: list[str],
 ) -> Iterator[Part]:
-    cluster = look.snapshot.cluster
-    yield Sentence(f"{cluster}: {summary_of(look)}", "bold")
+    yield Sentence(f"{scan.cluster.name}: {summary_of(scan)}", "bold")
     for section in sections:
         yield section
         if section.left_out:
             yield f"And {len(section.left_out):,} more; --json lists all."
-    findings = [(workload.resource.name, finding) for workload in look.workloads for finding in workload.findings]
-    findings += ((f"The cluster {cluster}", finding) for finding in of_cluster)
+    findings = [(workload.resource.name, finding) for workload in scan.workloads for finding in workload.findings]
+    findings += ((f"The cluster {scan.cluster.name}", finding) for finding in of_cluster)
     of_tasks = paragraphs(
         (f"{task.resource.label} ({task.namespace})", problem) for task in tasks for problem in task.findings
     )

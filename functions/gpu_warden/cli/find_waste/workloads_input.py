@@ -1,4 +1,4 @@
-"""Where `workloads` gets its look from: a kubeconfig, or the demo."""
+"""Where `workloads` gets its scan from: a kubeconfig, or the demo."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,8 +11,8 @@ from gpu_warden.core.money.list_prices import FALLBACK_DATE, FALLBACK_REGION
 from gpu_warden.core.parsing import Unreadable, validating
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings.clusters import Cluster, parse_prometheus, workspace_of
-from gpu_warden.demo.cluster import demo_look
-from gpu_warden.kinds.workload.findings.cluster import Look
+from gpu_warden.demo.cluster import demo_scan
+from gpu_warden.kinds.workload.findings.cluster import ClusterScan
 from gpu_warden.kinds.workload.model.facts import Broken
 
 from ..accounts.connect import local_settings, session
@@ -34,17 +34,17 @@ class Source(NamedTuple):
     config: Path | None
 
 
-def read_cluster(source: Source) -> tuple[Look, list[str]]:
-    """The look, and what a reader should know about it. AWS is called only if an option or a setting asks for it."""
+def read_cluster(source: Source) -> tuple[ClusterScan, list[str]]:
+    """The scan, and what a reader should know about it. AWS is called only if an option or a setting asks for it."""
     settings = local_settings(source.config)
     if source.place.demo:
         if source.kubeconfig or source.context or source.prometheus:
             raise Unreadable("--demo has its own cluster, so it takes no --kubeconfig, --context or --prometheus.")
-        return demo_look(settings), ["This cluster is simulated."]
+        return demo_scan(settings), ["This cluster is simulated."]
     if not find_spec("lightkube"):
         raise Refused("Reading a cluster needs the kubernetes extra: install gpu-warden[kubernetes].")
     from gpu_warden.kinds.workload.cluster_api.kubeconfig import from_kubeconfig
-    from gpu_warden.kinds.workload.read_cluster import look_at
+    from gpu_warden.kinds.workload.read_cluster import scan_cluster
 
     with validating("--prometheus"):
         address = "" if source.prometheus is None else parse_prometheus(source.prometheus)
@@ -60,9 +60,9 @@ def read_cluster(source: Source) -> tuple[Look, list[str]]:
             raise NoRegionError
     try:
         with api, Progress("Reading the cluster", may_prompt=True):
-            look = look_at(api, cluster, settings, account)
+            scan = scan_cluster(api, cluster, settings, account)
     except Broken as broken:
         raise Refused(f"The cluster {name} cannot be read. {broken}") from None
     if account:
-        return look, []
-    return look, [_BUILT_IN_PRICES] if cluster.prometheus else [_NO_READINGS, _BUILT_IN_PRICES]
+        return scan, []
+    return scan, [_BUILT_IN_PRICES] if cluster.prometheus else [_NO_READINGS, _BUILT_IN_PRICES]

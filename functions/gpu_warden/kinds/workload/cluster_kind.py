@@ -11,7 +11,7 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ResourceKind
 from gpu_warden.engine.run import Run
 
-from .findings.cluster import ClusterHealth, ClusterObservation, Look, decide_cluster
+from .findings.cluster import ClusterHealth, ClusterObservation, ClusterScan, decide_cluster
 from .model.facts import CLUSTER, Problem, cluster_of
 from .stored import StoredCluster
 
@@ -20,17 +20,19 @@ def page_of(resource_id: str) -> ConsolePage:
     return ConsolePage(service="eks", path="/clusters/", name=cluster_of(resource_id))
 
 
-class ClusterKind(ResourceKind[Look | Problem | None, ClusterObservation, Decision[ClusterHealth], ClusterHealth]):
+class ClusterKind(
+    ResourceKind[ClusterScan | Problem | None, ClusterObservation, Decision[ClusterHealth], ClusterHealth]
+):
     name = "cluster"
     prefixes = (CLUSTER,)
     shares_messages = True
     stored = StoredCluster
     blank = ClusterHealth()
 
-    def __init__(self, deployment: Deployment, looks: Mapping[str, Look | Problem] | None = None) -> None:
-        """`looks` are by the cluster's name."""
+    def __init__(self, deployment: Deployment, scans: Mapping[str, ClusterScan | Problem] | None = None) -> None:
+        """`scans` are by the cluster's name."""
         super().__init__(deployment)
-        self._looks = looks or {}
+        self._scans = scans or {}
 
     def states(self) -> dict[str, ClusterHealth]:
         """By the cluster's name."""
@@ -39,18 +41,18 @@ class ClusterKind(ResourceKind[Look | Problem | None, ClusterObservation, Decisi
     def console_page(self, resource_id: str) -> ConsolePage:
         return page_of(resource_id)
 
-    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Look | Problem]:
-        return {CLUSTER + name: look for name, look in self._looks.items()}
+    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, ClusterScan | Problem]:
+        return {CLUSTER + name: scan for name, scan in self._scans.items()}
 
     def recall(self, records: Sequence[Record[ClusterHealth]]) -> dict[str, None]:
         return dict.fromkeys(record.resource.id for record in records)
 
     def observe(
-        self, run: Run, listed: Look | Problem | None, record: Record[ClusterHealth], now: datetime
+        self, run: Run, listed: ClusterScan | Problem | None, record: Record[ClusterHealth], now: datetime
     ) -> ClusterObservation:
         resource = Resource(id=record.resource.id, name=f"The cluster {record.resource.id.removeprefix(CLUSTER)}")
         policy = self.policy(run, resource, record, now)
-        return ClusterObservation(resource=resource, policy=policy, state=record.state, now=now, look=listed)
+        return ClusterObservation(resource=resource, policy=policy, state=record.state, now=now, scan=listed)
 
     def decide(self, observation: ClusterObservation) -> Decision[ClusterHealth]:
         return decide_cluster(observation)

@@ -1,4 +1,4 @@
-"""Workloads in the engine. Only the `clusters` function looks; others see what it stored."""
+"""Workloads in the engine. Only the `clusters` function scans; others see what it stored."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -23,12 +23,12 @@ from .cluster_kind import ClusterKind, page_of
 from .costs.credits import ParkCredits
 from .costs.prices import ended_instances
 from .decide.lifecycle import decide_workload
-from .findings.cluster import ClusterHealth, Look
+from .findings.cluster import ClusterHealth, ClusterScan
 from .findings.workloads import Workload
 from .model.annotations import for_policy, in_kubernetes_words
 from .model.decision import WorkloadDecision
 from .model.facts import Owner, cluster_of
-from .model.observation import LastLook, Need, ThisLook, WorkloadObservation
+from .model.observation import LastCheck, LiveWorkload, Need, WorkloadObservation
 from .model.recipes import WATCHED_AS_INFERENCE
 from .model.state import WorkloadState
 from .parking.leaving import wake_everything
@@ -65,7 +65,7 @@ def _with_plain_kind(name: str) -> str:
 
 
 class WorkloadKind(
-    ActingKind[ThisLook | LastLook | None, WorkloadObservation, WorkloadDecision, WorkloadState],
+    ActingKind[LiveWorkload | LastCheck | None, WorkloadObservation, WorkloadDecision, WorkloadState],
     Fetching[WorkloadObservation],
     Explaining,
     Uninstalling,
@@ -85,18 +85,18 @@ class WorkloadKind(
         self,
         deployment: Deployment,
         cluster: str = "",
-        look: Look | None = None,
+        scan: ClusterScan | None = None,
         calls: "WorkloadSteps | None" = None,
         last_read: datetime | None = None,
     ) -> None:
         """Without `calls`, nothing is changed.
 
-        With `cluster` but no `look`, that cluster could not be read, or has left the settings. `last_read` is when it
+        With `cluster` but no `scan`, that cluster could not be read, or has left the settings. `last_read` is when it
         last answered.
         """
         super().__init__(deployment, prefix=f"{WORKLOAD_PREFIX}{cluster}/" if cluster else "")
         self._cluster = cluster
-        self._look = look
+        self._scan = scan
         self._calls = calls
         self._last_read = last_read
         self.idle_section = deployment.settings.workloads
@@ -114,43 +114,51 @@ class WorkloadKind(
     def console_page(self, resource_id: str) -> ConsolePage:
         return page_of(resource_id)
 
-    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, ThisLook]:
-        if not self._look:
+    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, LiveWorkload]:
+        if not self._scan:
             return {}
-        snapshot = self._look.snapshot
-        parked = {owner: None for owner, switch in snapshot.switches.items() if switch.note}
-        found: dict[Owner, Workload | None] = {**parked, **{workload.owner: workload for workload in self._look.workloads}}
-        return {snapshot.id_of(owner): self._part(self._look, owner, workload) for owner, workload in found.items()}
+        cluster = self._scan.cluster
+        parked = {owner: None for owner, switch in cluster.switches.items() if switch.note}
+        found: dict[Owner, Workload | None] = {
+            **parked,
+            **{workload.owner: workload for workload in self._scan.workloads},
+        }
+        return {cluster.id_of(owner): self._part(self._scan, owner, workload) for owner, workload in found.items()}
 
-    def recall(self, records: Sequence[Record[WorkloadState]]) -> Mapping[str, ThisLook | LastLook | None]:
+    def recall(self, records: Sequence[Record[WorkloadState]]) -> Mapping[str, LiveWorkload | LastCheck | None]:
         ids = [record.resource.id for record in records]
-        if self._look:
-            return {key: self._part(self._look, Owner(*key.split("/")[2:])) for key in ids}
+        if self._scan:
+            return {key: self._part(self._scan, Owner(*key.split("/")[2:])) for key in ids}
         if self._cluster in {cluster.name for cluster in self.deployment.settings.cluster}:
             unread = ClusterHealth(read_at=self._last_read)
             parked = (record for record in records if record.state.park)
-            return {record.resource.id: LastLook(findings=record.findings, cluster=unread, has_failed=True) for record in parked}
+            return {
+                record.resource.id: LastCheck(findings=record.findings, health=unread, has_failed=True)
+                for record in parked
+            }
         if self._cluster or not records:
             return dict.fromkeys(ids)
         states = self.deployment.service(ClusterKind).states()
-        watched = {cluster.name: states.get(cluster.name, ClusterHealth()) for cluster in self.deployment.settings.cluster}
+        watched = {
+            cluster.name: states.get(cluster.name, ClusterHealth()) for cluster in self.deployment.settings.cluster
+        }
         return {
-            record.resource.id: LastLook(findings=record.findings, cluster=watched[cluster])
+            record.resource.id: LastCheck(findings=record.findings, health=watched[cluster])
             for record in records
             if record.state.verdict and (cluster := cluster_of(record.resource.id)) in watched
         }
 
     def observe(
-        self, run: Run, listed: ThisLook | LastLook | None, record: Record[WorkloadState], now: datetime
+        self, run: Run, listed: LiveWorkload | LastCheck | None, record: Record[WorkloadState], now: datetime
     ) -> WorkloadObservation:
-        resource = listed.resource(record.resource) if isinstance(listed, ThisLook) else record.resource
+        resource = listed.resource(record.resource) if isinstance(listed, LiveWorkload) else record.resource
         policy = self.policy(run, resource, record, now)
         return WorkloadObservation(
             resource=resource,
             policy=policy,
             state=record.state,
             now=now,
-            look=listed,
+            listed=listed,
             last_read=self._last_read,
             is_uninstalling=run.control.is_uninstalling,
         )
@@ -162,13 +170,18 @@ class WorkloadKind(
         self, run: Run, need: Enum, observations: Sequence[WorkloadObservation], until: datetime
     ) -> Sequence[WorkloadObservation]:
         if need is Need.ENDED_INSTANCES:
-            left = {node.instance_id for observation in observations if observation.state.park for node in observation.state.park.nodes}
+            left = {
+                node.instance_id
+                for observation in observations
+                if observation.state.park
+                for node in observation.state.park.nodes
+            }
             ended = ended_instances(self.deployment, left)
             return [replace(observation, ended_instances=ended) for observation in observations]
         tried = []
         for observation in observations:
             decision = WorkloadDecision.about(observation)
-            if self._calls and (switch := decision.look.switch) and run.has_time(until):
+            if self._calls and (switch := decision.live.switch) and run.has_time(until):
                 with run.isolated(observation.resource.id):
                     objection = self._calls.objection(switch, note_for(decision, switch))
                     tried.append(replace(observation, objection=objection))
@@ -205,7 +218,9 @@ class WorkloadKind(
 
     def diagnose(self, decision: WorkloadDecision) -> Iterable[Finding]:
         found = (finding for finding in decision.findings if finding.key in (LEFT_RUNNING, REVERTED, BLIND))
-        return [replace(finding, advice=finding.advice or "Correct that, or label it gpu-warden=off.") for finding in found]
+        return [
+            replace(finding, advice=finding.advice or "Correct that, or label it gpu-warden=off.") for finding in found
+        ]
 
     def reword_tags(self, text: str) -> str:
         return in_kubernetes_words(text)
@@ -227,8 +242,8 @@ class WorkloadKind(
         endings = (f"/{name}", f"/{_with_plain_kind(name)}")
         return [replace(resource, name=name) for resource in resources if resource.id.lower().endswith(endings)]
 
-    def _part(self, look: Look, owner: Owner, workload: Workload | None = None) -> ThisLook:
-        return ThisLook(snapshot=look.snapshot, owner=owner, workload=workload, last_read=look.last_read)
+    def _part(self, scan: ClusterScan, owner: Owner, workload: Workload | None = None) -> LiveWorkload:
+        return LiveWorkload(cluster=scan.cluster, owner=owner, workload=workload, last_read=scan.last_read)
 
 
 KINDS = (WorkloadKind, ClusterKind)

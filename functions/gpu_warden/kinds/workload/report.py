@@ -18,7 +18,7 @@ from gpu_warden.engine.fan_out import side_by_side
 from .cluster_kind import ClusterKind
 from .costs.holdings import read_holdings
 from .costs.rules.holdings import split_nodes
-from .findings.cluster import OVERDUE, UNREAD_FIX, Look
+from .findings.cluster import OVERDUE, UNREAD_FIX, ClusterScan
 from .model.facts import CLUSTER, Link, Problem, cluster_of
 
 PROBE_SECONDS = 120
@@ -89,28 +89,32 @@ class ClusterReporter(Reporter):
 
 
 def _probe(deployment: Deployment, clusters: Sequence[Cluster]) -> Iterator[Finding]:
-    from .read_cluster import look_at_eks
+    from .read_cluster import scan_eks
 
-    looks = side_by_side(clusters, lambda cluster: look_at_eks(deployment, cluster), PROBE_SECONDS)
-    for cluster, look in zip(clusters, looks, strict=True):
+    scans = side_by_side(clusters, lambda cluster: scan_eks(deployment, cluster), PROBE_SECONDS)
+    for cluster, scan in zip(clusters, scans, strict=True):
         name = f"cluster {cluster.name} (with your credentials)"
-        if isinstance(look, Look):
-            yield from _links(name, look.snapshot.problems, was_read=True)
-        elif isinstance(look, Problem):
-            yield from _links(name, [look], was_read=False)
+        if isinstance(scan, ClusterScan):
+            yield from _links(name, scan.cluster.problems, was_read=True)
+        elif isinstance(scan, Problem):
+            yield from _links(name, [scan], was_read=False)
         else:
             yield Finding(
                 "cluster",
                 name,
-                f"It could not be checked: {look!r}.",
+                f"It could not be checked: {scan!r}.",
                 "Check that `kubectl get nodes` works from here.",
             )
 
 
 def _links(name: str, problems: Sequence[Problem], *, was_read: bool) -> Iterator[Finding]:
-    """Nothing is known of the links after one that ended the look."""
+    """Nothing is known of the links after one that ended the scan."""
     for link in Link:
-        failed = [Finding("cluster", f"{name}, {link}", problem.found, problem.fix) for problem in problems if problem.link == link]
+        failed = [
+            Finding("cluster", f"{name}, {link}", problem.found, problem.fix)
+            for problem in problems
+            if problem.link == link
+        ]
         yield from failed
         if failed and not (link is Link.RBAC and was_read):
             return

@@ -1,6 +1,6 @@
 """Waking parked workloads, for a person or before a deployment takes their cluster away.
 
-Only the `clusters` function can reach them, so a request is stored for its next look.
+Only the `clusters` function can reach them, so a request is stored for its next scan.
 """
 
 import json
@@ -28,8 +28,8 @@ from .model.facts import cluster_of
 from .model.state import Park, WorkloadState
 from .parking.leaving import still_parked
 
-LOOK_EVERY = 10 * SECOND
-TWO_LOOKS = 11 * MINUTE
+POLL_EVERY = 10 * SECOND
+TWO_SCANS = 11 * MINUTE
 _PODS_FOLLOW = "Its pods start once there are GPUs for them."
 _EVICTED = "was evicted. Start a JupyterHub server again in JupyterHub. Any other pod has to be created again."
 
@@ -42,7 +42,7 @@ class WorkloadWaker(Waker[WorkloadState]):
 
     def start(self, resource: Resource, asked_about: datetime, by: str) -> str:
         reply = self.wake(resource, asked_about, by)
-        with suppress(*FAILURES):  # the next look on the schedule does it too
+        with suppress(*FAILURES):  # the next scan on the schedule does it too
             invoke_clusters(self.deployment.clients, wait=False)
         return f"{reply} {_PODS_FOLLOW}"
 
@@ -80,7 +80,7 @@ class WorkloadWaker(Waker[WorkloadState]):
             if now() >= ends:
                 late = f"{resource.label} was not woken in {format_duration(patience)}. gpu-warden will keep trying."
                 raise Refused(f"{late} `gpu-warden explain` shows why. To wake it yourself: {park.command}")
-            time.sleep(LOOK_EVERY.total_seconds())
+            time.sleep(POLL_EVERY.total_seconds())
         return f"{resource.label} is awake. {_PODS_FOLLOW}"
 
     def _park_of(self, resource: Resource) -> Park | None:
@@ -125,9 +125,9 @@ def wake_leaving(deployment: Deployment, staying: Collection[str]) -> Leaving:
 
 def wait_for_leaving(deployment: Deployment, staying: Collection[str]) -> Leaving:
     """The same, once the `clusters` function has had time to wake them."""
-    ends = now() + TWO_LOOKS
+    ends = now() + TWO_SCANS
     while (leaving := wake_leaving(deployment, staying)).parked and leaving.can_be_woken and now() < ends:
-        time.sleep(LOOK_EVERY.total_seconds())
+        time.sleep(POLL_EVERY.total_seconds())
     return leaving
 
 

@@ -61,7 +61,7 @@ class StoredLabelled(Stored):
     at: Time
 
 
-class StoredSeen(Stored):
+class StoredRunHistory(Stored):
     pods: int
     pods_changed_at: Time | None = None
     began: Time | None = None
@@ -89,7 +89,7 @@ class StoredWorkload(Stored):
     tags: int = 0
     peaks: StoredPeaks | None = None
     labelled: StoredLabelled | None = None
-    seen: StoredSeen | None = None
+    seen: StoredRunHistory | None = None
     warned: StoredWarned | None = None
     refusal: StoredRefusal | None = None
     park: StoredPark | None = None

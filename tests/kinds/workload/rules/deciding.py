@@ -10,11 +10,11 @@ from gpu_warden.kinds.workload.decide.lifecycle import decide_workload
 from gpu_warden.kinds.workload.findings.workloads import workloads_of
 from gpu_warden.kinds.workload.model.annotations import own_tags, protections_in
 from gpu_warden.kinds.workload.model.facts import Owner, Storage, Volume
-from gpu_warden.kinds.workload.model.observation import ThisLook, WorkloadObservation
+from gpu_warden.kinds.workload.model.observation import LiveWorkload, WorkloadObservation
 from gpu_warden.kinds.workload.model.recipes import BARE_POD, JUPYTERHUB, PATCHED
 from gpu_warden.kinds.workload.model.state import Labelled, WorkloadState
 from gpu_warden.kinds.workload.model.switch import Switch
-from tests.kinds.workload.rules.snapshots import NOON, measured, pod, snapshot
+from tests.kinds.workload.rules.clusters import NOON, cluster_with, measured, pod
 
 RECIPES = {recipe.kind: recipe for recipe in PATCHED} | {"Pod": BARE_POD, "JupyterHub": JUPYTERHUB}
 HOME = Volume("home", Storage.NETWORK)
@@ -45,7 +45,7 @@ def decide(
         for number, fields in enumerate(pods)
     ]
     tags = ours if by_namespace else label | ours
-    cluster = snapshot(
+    cluster = cluster_with(
         *members,
         read={member.name.name: read or measured(now) for member in members},
         now=now,
@@ -60,7 +60,7 @@ def decide(
         policy=resolve_policy(workload.resource.tags, parsed, now, idle_section=parsed.workloads),
         state=state or labelled(role),
         now=now,
-        look=ThisLook(snapshot=cluster, owner=owner, workload=workload),
+        listed=LiveWorkload(cluster=cluster, owner=owner, workload=workload),
         objection="",
     )
     return decide_workload(observation)

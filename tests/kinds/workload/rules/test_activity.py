@@ -9,11 +9,11 @@ from gpu_warden.core.settings import Settings
 from gpu_warden.core.settings.checking import parse_settings
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.kinds.workload.findings.workloads import workloads_of
-from tests.kinds.workload.rules.snapshots import NOON, STEP, node, pod, readings, snapshot
+from tests.kinds.workload.rules.clusters import NOON, STEP, cluster_with, node, pod, readings
 
 
 def verdict(*pods, settings="", **more):
-    (workload,) = workloads_of(snapshot(*pods, **more), parse_settings(settings))
+    (workload,) = workloads_of(cluster_with(*pods, **more), parse_settings(settings))
     return workload.activity.verdict
 
 
@@ -57,5 +57,8 @@ def test_one_gap_or_peak_in_any_pod_at_any_time_in_the_window_is_never_idle(coun
 
 def test_a_slice_costs_its_part_of_a_card_and_an_unpriced_node_leaves_the_price_unknown():
     pods = pod("slice", cards=2 / 7), pod("a", owner="wide"), pod("b", owner="wide", node="other")
-    found = workloads_of(snapshot(*pods, nodes=[node(), node("other", hourly=None)]), Settings())
-    assert {workload.owner.name: workload.resource.hourly for workload in found} == {"slice": pytest.approx(4 / 7), "wide": None}
+    found = workloads_of(cluster_with(*pods, nodes=[node(), node("other", hourly=None)]), Settings())
+    assert {workload.owner.name: workload.resource.hourly for workload in found} == {
+        "slice": pytest.approx(4 / 7),
+        "wide": None,
+    }

@@ -10,8 +10,8 @@ from gpu_warden.core.tags import IDLE_AFTER, LOCAL_DISK, SNOOZE_UNTIL, owner_of
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.kinds.workload.model.annotations import most_careful, own_tags
 from gpu_warden.kinds.workload.model.state import Wake, WorkloadState
+from tests.kinds.workload.rules.clusters import NOON, measured, steady
 from tests.kinds.workload.rules.deciding import decide, labelled
-from tests.kinds.workload.rules.snapshots import NOON, measured, steady
 
 USER = "hub.jupyter.org/username"
 

@@ -10,8 +10,8 @@ from gpu_warden.core.facts.signals import CPU, DISK, GPU, NETWORK, Point
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.kinds.workload.readings.rules.signals import REQUESTS
 from tests.core.builders import delivered, findings
+from tests.kinds.workload.rules.clusters import NOON, measured, steady
 from tests.kinds.workload.rules.deciding import decide
-from tests.kinds.workload.rules.snapshots import NOON, measured, steady
 
 CLOSED = {"hours": "daily 08:00-09:00"}
 

@@ -57,7 +57,7 @@ def list_objects(api: KubeApi, cluster: str, account: Account | None) -> Cluster
             newest[owner] = max(pod.started, newest.get(owner, pod.started))
     cpu_pods = list(_of_opted_in_workloads(without_gpus, pods, owners, namespaces))
     return ClusterState(
-        cluster=cluster,
+        name=cluster,
         context=api.context,
         at=at,
         pods=pods,

@@ -82,7 +82,10 @@ def parse_quotas(item: Json) -> Iterator[Quota]:
 def gpus_of(pod: Json) -> Gpus:
     """As the scheduler counts: init containers run one at a time, except those that stay as sidecars."""
     first = pod["spec"].get("initContainers", ())
-    lasting = [*pod["spec"]["containers"], *(container for container in first if container.get("restartPolicy") == "Always")]
+    lasting = [
+        *pod["spec"]["containers"],
+        *(container for container in first if container.get("restartPolicy") == "Always"),
+    ]
     gpus: dict[str, int] = {}
     for key, count in (pair for container in lasting for pair in _asked_by(container).items()):
         gpus[key] = gpus.get(key, 0) + count
@@ -111,7 +114,9 @@ def final_states(pod: Json) -> list[Json]:
     states = [status.get("state", {}).get("terminated") for status in statuses_of(pod, main_containers(pod))]
     policy = pod["spec"].get("restartPolicy", "Always")
     final = [
-        state for state in states if state and (policy == "Never" or (policy == "OnFailure" and not state.get("exitCode")))
+        state
+        for state in states
+        if state and (policy == "Never" or (policy == "OnFailure" and not state.get("exitCode")))
     ]
     return final if len(final) == len(states) else []
 
@@ -122,7 +127,11 @@ def parse_pod(pod: Json, budgets: Budgets) -> Pod:
     status = pod.get("status", {})
     main = main_containers(pod)
     ports = (port for container in pod["spec"]["containers"] for port in container.get("ports") or ())
-    scheduling = (condition.get("message", "") for condition in status.get("conditions", ()) if condition["type"] == "PodScheduled")
+    scheduling = (
+        condition.get("message", "")
+        for condition in status.get("conditions", ())
+        if condition["type"] == "PodScheduled"
+    )
     return Pod(
         name=name,
         owner=Owner(namespace=name.namespace, kind="Pod", name=name.name),
@@ -161,7 +170,9 @@ def with_owner(pod: Pod, chain: Chain, namespace: Metadata) -> Pod:
 
 
 def with_gpus(parsed: Pod, pod: Json, gpus: Gpus, node: Node | None) -> Pod:
-    running = [status["name"] for status in statuses_of(pod, pod["spec"]["containers"]) if "running" in status.get("state", {})]
+    running = [
+        status["name"] for status in statuses_of(pod, pod["spec"]["containers"]) if "running" in status.get("state", {})
+    ]
     ends = [moment(state.get("finishedAt")) for state in final_states(pod)] if running else []
     statuses = statuses_of(pod, main_containers(pod))
     first = () if running else pod.get("status", {}).get("initContainerStatuses", ())
@@ -175,7 +186,9 @@ def with_gpus(parsed: Pod, pod: Json, gpus: Gpus, node: Node | None) -> Pod:
         cards=_cards(gpus) / (node.replicas if node else 1),
         is_shared=gpus.keys() != {WHOLE_GPU},
         work_ended=max(filter(None, ends), default=None),
-        waits_for=next((reason for reason in waiting if reason.endswith(("BackOff", "Error", "ImagePull", "ImageName"))), ""),
+        waits_for=next(
+            (reason for reason in waiting if reason.endswith(("BackOff", "Error", "ImagePull", "ImageName"))), ""
+        ),
         crashed_again=max(filter(None, crashes), default=None),
         sidecars=tuple(running) if ends else (),
     )

@@ -71,7 +71,9 @@ class Owners:
 
     def switches(self) -> Mapping[Owner, Switch]:
         """Of all objects, since a parked one has no pods. A failure matters only to a workload, which then says so."""
-        return by_workload(metadata.found for recipe in PATCHED for metadata in self._with_recipe(recipe).values() if metadata.found)
+        return by_workload(
+            metadata.found for recipe in PATCHED for metadata in self._with_recipe(recipe).values() if metadata.found
+        )
 
     @cached_property
     def _versions(self) -> Mapping[str, Sequence[str]]:
@@ -119,7 +121,9 @@ def parse_metadata(item: Json, found: Found | None = None) -> Metadata:
     minimums = (annotations.get(key, "").strip() for key in _KNATIVE_MINIMUM)
     conditions = (item.get("status") or {}).get("conditions") or ()
     failures = (
-        condition.get("reason", "Failed") for condition in conditions if condition.get("type") in _GAVE_UP and condition.get("status") == "True"
+        condition.get("reason", "Failed")
+        for condition in conditions
+        if condition.get("type") in _GAVE_UP and condition.get("status") == "True"
     )
     return Metadata(
         labels=labels,

@@ -36,7 +36,12 @@ class Found(NamedTuple):
 def controller_of(item: Json) -> Reference | None:
     references = item["metadata"].get("ownerReferences") or ()
     return next(
-        (Reference(owner["apiVersion"], owner["kind"], owner["name"]) for owner in references if owner.get("controller")), None
+        (
+            Reference(owner["apiVersion"], owner["kind"], owner["name"])
+            for owner in references
+            if owner.get("controller")
+        ),
+        None,
     )
 
 

@@ -51,7 +51,11 @@ def _ended(item: Json, running: Sighting) -> Sighting:
     if not (has_ended(item) or final_states(item)):
         return running
     status = item["status"]
-    ends = [end for container in statuses_of(item, main_containers(item)) if (end := container.get("state", {}).get("terminated"))]
+    ends = [
+        end
+        for container in statuses_of(item, main_containers(item))
+        if (end := container.get("state", {}).get("terminated"))
+    ]
     failed = sorted(
         (end for end in ends if end.get("exitCode") or end.get("reason") == OOM),
         key=lambda end: end.get("reason") != OOM,
@@ -110,7 +114,10 @@ def _reason(status: Json) -> str:
 
 
 def _is_disrupted(status: Json) -> bool:
-    return any(condition["type"] == "DisruptionTarget" and condition["status"] == "True" for condition in status.get("conditions", ()))
+    return any(
+        condition["type"] == "DisruptionTarget" and condition["status"] == "True"
+        for condition in status.get("conditions", ())
+    )
 
 
 def _was_deleted_first(item: Json, ended: datetime | None) -> bool:

@@ -13,7 +13,7 @@ from gpu_warden.store.table import Foreign, Table
 
 from ..model.facts import ClusterState
 from ..stored import StoredHoldings
-from .rules.holdings import LONGEST_STEP, Holding, with_look
+from .rules.holdings import LONGEST_STEP, Holding, updated_holdings
 
 PAGE_SIZE = 50  # with the most labels that are kept, a page fits in an item
 
@@ -26,18 +26,18 @@ class Page:
 PAGE = Codec(Page, StoredHoldings)
 
 
-def add_look(table: Table, snapshot: ClusterState, settings: Settings) -> None:
-    for day in days_between(snapshot.at - LONGEST_STEP, snapshot.at):
-        items = list(table.query(f"holdings#{day}", prefix=f"{snapshot.cluster}#"))
+def store_holdings(table: Table, cluster: ClusterState, settings: Settings) -> None:
+    for day in days_between(cluster.at - LONGEST_STEP, cluster.at):
+        items = list(table.query(f"holdings#{day}", prefix=f"{cluster.name}#"))
         pages = [item.open(PAGE) for item in items]
-        holdings = with_look([holding for page in pages for holding in page.holdings], snapshot, day, settings)
+        holdings = updated_holdings([holding for page in pages for holding in page.holdings], cluster, day, settings)
         for number, part in enumerate(chunks(holdings, size=PAGE_SIZE)):
             page = Page(tuple(part))
             is_new = number >= len(pages)
             if is_new or page != pages[number]:
                 table.put(
                     f"holdings#{day}",
-                    f"{snapshot.cluster}#{number:05}",
+                    f"{cluster.name}#{number:05}",
                     PAGE.encode(page),
                     after=0 if is_new else items[number].revision,
                     expires=midnight(day) + KEPT_FOR,

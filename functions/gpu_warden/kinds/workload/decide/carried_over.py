@@ -1,4 +1,4 @@
-"""What one look cannot show: how long a run has lasted, and a quiet spell that is longer than the readings."""
+"""What one scan cannot show: how long a run has lasted, and a quiet spell that is longer than the readings."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,64 +11,64 @@ from gpu_warden.core.units import MINUTE
 
 from ..model.decision import WorkloadDecision
 from ..model.facts import Pod
-from ..model.observation import ThisLook
-from ..model.state import NOTED_EVERY, Labelled, Seen
+from ..model.observation import LiveWorkload
+from ..model.state import NOTED_EVERY, Labelled, RunHistory
 
 READINGS_LAG = 10 * MINUTE
-NEW_FOR = 6 * MINUTE  # a pod that started since the last look
+NEW_FOR = 6 * MINUTE  # a pod that started since the last scan
 
 
 def track_pods(decision: WorkloadDecision) -> WorkloadDecision:
     """It sets `started`, which outlasts a pod that is replaced."""
-    look = decision.look
-    starts = [pod.started for pod in look.holders if pod.started]
+    live = decision.live
+    starts = [pod.started for pod in live.holders if pod.started]
     decision = replace(decision, started=min(starts, default=None))
     if not starts or decision.state.park:
         return decision.with_state(seen=None)
     if not decision.policy.role:
-        is_label_unread = any(kind in look.snapshot.unlisted for kind in (look.owner.kind, "Namespace"))
+        is_label_unread = any(kind in live.cluster.unlisted for kind in (live.owner.kind, "Namespace"))
         return decision if is_label_unread else decision.with_state(seen=None, labelled=None)
     labelled = decision.state.labelled
     if not labelled or labelled.role is not decision.policy.role:
-        is_new = look.snapshot.at - min(starts) <= NEW_FOR
-        labelled = Labelled(role=decision.policy.role, at=min(starts) if is_new else look.snapshot.at)
+        is_new = live.cluster.at - min(starts) <= NEW_FOR
+        labelled = Labelled(role=decision.policy.role, at=min(starts) if is_new else live.cluster.at)
     seen = _with_its_pods(decision)
     is_timed = decision.role is Role.TRAINING
     decision = replace(decision, started=seen.running_since if is_timed else min(starts))
     return decision.with_state(seen=seen, labelled=labelled)
 
 
-def _with_its_pods(decision: WorkloadDecision) -> Seen:
-    look = decision.look
+def _with_its_pods(decision: WorkloadDecision) -> RunHistory:
+    live = decision.live
     seen = decision.state.seen
-    pods = crc32(" ".join(sorted(f"{pod.name.name} {pod.started}" for pod in look.pods)).encode())
-    latest = look.switch.top if look.switch else seen  # if its object was not listed, it counts as unchanged
+    pods = crc32(" ".join(sorted(f"{pod.name.name} {pod.started}" for pod in live.pods)).encode())
+    latest = live.switch.top if live.switch else seen  # if its object was not listed, it counts as unchanged
     began = latest.began if latest else None
     generation = latest.generation if latest else 0
     if not seen:
-        return Seen(pods=pods, began=began, generation=generation, running_since=_start_of_run(decision))
+        return RunHistory(pods=pods, began=began, generation=generation, running_since=_start_of_run(decision))
     is_edited = generation != seen.generation
-    is_new_run = began != seen.began or (is_edited and not _has_pod_from_before(look))  # made anew, or resumed
+    is_new_run = began != seen.began or (is_edited and not _has_pod_from_before(live))  # made anew, or resumed
     if not (is_new_run or is_edited or pods != seen.pods):
         return seen
-    return Seen(  # with no quiet spell: a pod that has gone may have been working, and one to come is new work
+    return RunHistory(  # with no quiet spell: a pod that has gone may have been working, and one to come is new work
         pods=pods,
-        pods_changed_at=look.snapshot.at,
+        pods_changed_at=live.cluster.at,
         began=began,
         generation=generation,
-        running_since=look.snapshot.at if is_new_run else seen.running_since,
+        running_since=live.cluster.at if is_new_run else seen.running_since,
         interrupted_at=None if is_new_run else seen.interrupted_at,
     )
 
 
-def _has_pod_from_before(look: ThisLook) -> bool:
-    return any(look.last_read and start <= look.last_read for start in _starts_of_lasting(look.pods))
+def _has_pod_from_before(live: LiveWorkload) -> bool:
+    return any(live.last_read and start <= live.last_read for start in _starts_of_lasting(live.pods))
 
 
 def _start_of_run(decision: WorkloadDecision) -> datetime:
-    look = decision.look
+    live = decision.live
     wake = decision.state.wake
-    start = min(_starts_of_lasting(look.holders), default=look.snapshot.at)
+    start = min(_starts_of_lasting(live.holders), default=live.cluster.at)
     return max(start, wake.at) if wake else start
 
 
@@ -77,8 +77,8 @@ def _starts_of_lasting(pods: Iterable[Pod]) -> list[datetime]:
     return [pod.started for pod in pods if pod.started and not pod.is_being_deleted]
 
 
-def with_earlier_looks(decision: WorkloadDecision, spell: Quiet) -> tuple[WorkloadDecision, Quiet]:
-    """A long spell is put together from looks that overlap. None begins before its label was seen."""
+def with_earlier_scans(decision: WorkloadDecision, spell: Quiet) -> tuple[WorkloadDecision, Quiet]:
+    """A long spell is put together from scans that overlap. None begins before its label was seen."""
     seen = decision.state.seen
     labelled = decision.state.labelled
     assert seen and labelled
@@ -89,7 +89,7 @@ def with_earlier_looks(decision: WorkloadDecision, spell: Quiet) -> tuple[Worklo
     if spell.busy_now:
         seen = replace(seen, quiet_since=None, still_quiet_at=None)
     elif not (is_same_spell and noted_at) or decision.now - noted_at >= NOTED_EVERY:
-        seen = replace(seen, quiet_since=spell.since, still_quiet_at=decision.look.snapshot.at)
+        seen = replace(seen, quiet_since=spell.since, still_quiet_at=decision.live.cluster.at)
     if seen.pods_changed_at:
         spell = shortest([spell, Quiet(seen.pods_changed_at, Edge.BOOT)])
     return decision.with_state(seen=seen), shortest([spell, Quiet(labelled.at, Edge.HORIZON)])

@@ -16,9 +16,9 @@ from ..model.state import Cause
 from ..parking.rules.warning import BLIND, park_when_warned
 from ..readings.rules.activity import is_shared, last_gpu_work, measured_since, quiet_spell, working
 from ..readings.rules.signals import TRAFFIC
-from .carried_over import with_earlier_looks
+from .carried_over import with_earlier_scans
 
-STEP_DRIFT = 5 * MINUTE  # the steps of the readings begin anew at each look
+STEP_DRIFT = 5 * MINUTE  # the steps of the readings begin anew at each scan
 BLIND_AFTER = 15 * MINUTE
 
 
@@ -28,7 +28,7 @@ def judge_idleness(decision: WorkloadDecision, workload: Workload) -> WorkloadDe
     spell = _quiet(decision, workload)
     if isinstance(spell, Unknown):
         return _blind(decision, workload, spell)
-    decision, quiet = with_earlier_looks(decision, spell)
+    decision, quiet = with_earlier_scans(decision, spell)
     decision = note_use(_note_interruption(decision, quiet), quiet)
     if quiet.busy_now:
         is_unsure = workload.activity.may_have_callers and quiet.signal == TRAFFIC
@@ -56,20 +56,20 @@ def judge_idleness(decision: WorkloadDecision, workload: Workload) -> WorkloadDe
 
 def _quiet(decision: WorkloadDecision, workload: Workload) -> Quiet | Unknown:
     """The workload's own verdict will not do, since its policy may have other thresholds."""
-    look = decision.look
-    gpus = quiet_spell(workload.pods, look.snapshot, decision.policy.thresholds)
+    live = decision.live
+    gpus = quiet_spell(workload.pods, live.cluster, decision.policy.thresholds)
     if isinstance(gpus, Unknown) or gpus.busy_now:
         return gpus
-    rest = measured_since(look.pods, look.snapshot, decision.policy.thresholds)
+    rest = measured_since(live.pods, live.cluster, decision.policy.thresholds)
     return rest if isinstance(rest, Unknown) else shortest([gpus, rest])
 
 
 def _blind(decision: WorkloadDecision, workload: Workload, unknown: Unknown) -> WorkloadDecision:
     """Missing GPU readings are one finding for the whole cluster."""
-    snapshot = decision.look.snapshot
+    cluster = decision.live.cluster
     decision = decision.keep_all_findings_open().keep(Verdict.UNKNOWN, unknown.cause)
-    is_new = any(not pod.started or decision.now - pod.started < BLIND_AFTER for pod in decision.look.pods)
-    if any(is_shared(pod, snapshot) for pod in workload.pods):
+    is_new = any(not pod.started or decision.now - pod.started < BLIND_AFTER for pod in decision.live.pods)
+    if any(is_shared(pod, cluster) for pod in workload.pods):
         advice = "Have it request whole GPUs as nvidia.com/gpu, or remove its gpu-warden label."
     elif workload.activity.verdict is not Verdict.UNKNOWN and not is_new:
         advice = (
@@ -145,7 +145,7 @@ def _not_idle(decision: WorkloadDecision, quiet: Quiet, window: timedelta) -> Wo
 
 
 def _since_when(decision: WorkloadDecision, quiet: Quiet) -> str:
-    """A duration would change at each look, and be stored each time."""
+    """A duration would change at each scan, and be stored each time."""
     or_earlier = " or earlier" if quiet.edge is Edge.HORIZON else ""
     return f"Idle since {decision.when(quiet.since)}{or_earlier}: its GPUs, CPUs, network and disks were quiet."
 
@@ -153,10 +153,10 @@ def _since_when(decision: WorkloadDecision, quiet: Quiet) -> str:
 def note_use(decision: WorkloadDecision, quiet: Quiet) -> WorkloadDecision:
     """Whatever began its quiet spell again counts as use, a gap in its readings too."""
     wake = decision.state.wake
-    look = decision.look
+    live = decision.live
     if not (wake and wake.for_hours and decision.started) or wake.was_used:
         return decision
-    gpus_worked = any(last_gpu_work(pod, look.snapshot, decision.policy.thresholds) for pod in look.holders)
-    lingers = 2 * max(look.snapshot.readings[pod.name].period for pod in look.holders)  # a mean outlasts its work
+    gpus_worked = any(last_gpu_work(pod, live.cluster, decision.policy.thresholds) for pod in live.holders)
+    lingers = 2 * max(live.cluster.readings[pod.name].period for pod in live.holders)  # a mean outlasts its work
     is_used = gpus_worked or quiet.since > decision.started + BOOTING + lingers
     return decision.with_state(wake=replace(wake, was_used=True)) if is_used else decision

@@ -10,7 +10,7 @@ from gpu_warden.core.verdict import Verdict
 from ..findings.workloads import IDLE, SUPERSEDED, Workload
 from ..model.annotations import describe_problem
 from ..model.decision import WorkloadDecision
-from ..model.observation import LastLook, WorkloadObservation
+from ..model.observation import LastCheck, WorkloadObservation
 from ..model.state import WorkloadState
 from ..parking.rules.parks import abandon_park, follow_park, wait_if_park_unknown
 from ..parking.rules.reverts import with_revert_finding
@@ -23,9 +23,9 @@ from .runs import end_of_runtime, judge_bare_pod, judge_overrun
 def decide_workload(observation: WorkloadObservation) -> WorkloadDecision:
     """Raises `Missing` if it needs an answer that the observation lacks."""
     decision = WorkloadDecision.about(observation)
-    if isinstance(observation.look, LastLook):
-        return _as_last_seen(decision, observation.look)
-    if not observation.look:
+    if isinstance(observation.listed, LastCheck):
+        return _as_last_seen(decision, observation.listed)
+    if not observation.listed:
         return _forget(abandon_park(decision), "Its cluster is no longer in the settings.")
     if unclear := wait_if_park_unknown(decision):
         return unclear
@@ -35,7 +35,7 @@ def decide_workload(observation: WorkloadObservation) -> WorkloadDecision:
         return judge_parked(decision).remembered()
     if tidying := tidy_up(decision):
         return tidying.remembered()
-    if workload := decision.look.workload:
+    if workload := decision.live.workload:
         return _running(decision, workload).remembered()
     return _without_gpus(decision)
 
@@ -43,9 +43,9 @@ def decide_workload(observation: WorkloadObservation) -> WorkloadDecision:
 def _with_unreadable_tags(decision: WorkloadDecision) -> WorkloadDecision:
     if not decision.policy.problem:
         return decision
-    look = decision.look
+    live = decision.live
     reason = describe_problem(
-        decision.policy, decision.resource.tags, look.snapshot.namespace_tags(look.owner.namespace)
+        decision.policy, decision.resource.tags, live.cluster.namespace_tags(live.owner.namespace)
     )
     advice = "gpu-warden leaves it alone until that is corrected."
     return decision.with_bad_tags("has an unreadable label or annotation", reason, advice)
@@ -65,7 +65,7 @@ def _running(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision
 
 
 def _within_its_time(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision:
-    switch = decision.look.switch
+    switch = decision.live.switch
     is_bare = bool(decision.role is Role.TRAINING and switch and switch.recipe.is_eviction)
     decision = judge_bare_pod(decision, workload) if is_bare else judge_idleness(decision, workload)
     if decision.cause:  # its warning, or what stands in the way, says enough
@@ -87,17 +87,19 @@ def _reported(decision: WorkloadDecision, workload: Workload, *, is_idleness_new
     decision = decision.keep_finding_open(SUPERSEDED)  # the later try may have ended and gone
     if workload.activity.verdict in (Verdict.UNKNOWN, Verdict.IDLE):
         decision = decision.keep_finding_open(IDLE)
-    return decision.with_findings(*(finding for finding in workload.findings if is_idleness_news or finding.key != IDLE))
+    return decision.with_findings(
+        *(finding for finding in workload.findings if is_idleness_news or finding.key != IDLE)
+    )
 
 
 def _without_gpus(decision: WorkloadDecision) -> WorkloadDecision:
     """It is remembered only while its last park still matters."""
-    switch = decision.look.switch
+    switch = decision.live.switch
     wake = decision.state.wake
     is_recent = wake and (wake.is_awaited or decision.policy.role) and decision.now < wake.at + FOLLOWED_FOR
     if not (switch and (switch.note or is_recent or decision.state.reverted)):
         return _forget(decision, "It holds no GPU any more.")
-    if wake and ((wake.is_awaited and not wake.had_pods) or decision.look.pods):
+    if wake and ((wake.is_awaited and not wake.had_pods) or decision.live.pods):
         return decision.leave_alone(Verdict.STARTING, "It was woken, and its pods have no nodes yet.").remembered()
     return decision.leave_alone(Verdict.STOPPED, "It holds no GPU, though it is not parked.").remembered()
 
@@ -107,11 +109,11 @@ def _forget(decision: WorkloadDecision, reason: str) -> WorkloadDecision:
     return decision.keep(Verdict.REPORT_ONLY, reason)
 
 
-def _as_last_seen(decision: WorkloadDecision, last: LastLook) -> WorkloadDecision:
+def _as_last_seen(decision: WorkloadDecision, last: LastCheck) -> WorkloadDecision:
     decision = replace(decision, findings=tuple(notice.finding for notice in last.findings))
     state = decision.state
-    if last.has_failed or not (last.cluster.read_at and last.cluster.is_current(decision.now)):
-        since = f" since {decision.when(last.cluster.read_at)}" if last.cluster.read_at else ""
+    if last.has_failed or not (last.health.read_at and last.health.is_current(decision.now)):
+        since = f" since {decision.when(last.health.read_at)}" if last.health.read_at else ""
         parked = f"It was parked at {decision.when(state.park.at)}. " if state.park else ""
         reason = f"{parked}Its cluster has not been read{since}. `gpu-warden doctor` shows why."
         return with_overdue_wake(decision.keep_all_findings_open().keep(Verdict.UNKNOWN, reason), advice="")
@@ -123,7 +125,7 @@ def _as_last_seen(decision: WorkloadDecision, last: LastLook) -> WorkloadDecisio
     if state.park and state.park.asked_by:
         reason += f" {state.park.asked_by} has asked to wake it."
     if state.gpus:
-        reason += f" It held {plural(state.gpus, 'GPU')} at {decision.when(last.cluster.read_at)}."
+        reason += f" It held {plural(state.gpus, 'GPU')} at {decision.when(last.health.read_at)}."
     if until and not decision.policy.role:
         reason += f" Its findings are snoozed until {decision.when(until)}."
     return decision.keep(verdict, reason, state.deadline)

@@ -13,7 +13,7 @@ from ..model.facts import Pod
 from ..model.state import Cause
 from ..parking.rules.warning import park_when_warned
 from ..readings.rules.activity import measured_since, work_seen
-from .carried_over import with_earlier_looks
+from .carried_over import with_earlier_scans
 
 ZOMBIE_AFTER = 30 * MINUTE  # a sidecar may still be uploading results
 
@@ -51,11 +51,11 @@ def judge_bare_pod(decision: WorkloadDecision, workload: Workload) -> WorkloadDe
 
 def _since_its_work_ended(decision: WorkloadDecision, pod: Pod) -> tuple[WorkloadDecision, bool]:
     """Whether the rest of it has been seen quiet for long enough. Its GPU may no longer report."""
-    snapshot = decision.look.snapshot
+    cluster = decision.live.cluster
     policy = decision.policy
-    rest = measured_since([pod], snapshot, policy.thresholds)
+    rest = measured_since([pod], cluster, policy.thresholds)
     if isinstance(rest, Unknown) or not pod.work_ended or pod.has_claim:
         return decision, False
-    decision, quiet = with_earlier_looks(decision, shortest([rest, *work_seen(pod.owner, snapshot, policy.thresholds)]))
+    decision, quiet = with_earlier_scans(decision, shortest([rest, *work_seen(pod.owner, cluster, policy.thresholds)]))
     wait = policy.idle_after if "idle_after" in policy.from_tags or policy.named.idle_after else ZOMBIE_AFTER
     return decision, not quiet.busy_now and decision.now - max(quiet.since, pod.work_ended) >= wait

@@ -60,15 +60,15 @@ def groups_by(label: str, workloads: Iterable[Workload]) -> list[Group]:
     return sorted(groups, key=lambda group: (-(group.hourly or 0), group.name))
 
 
-def spare_gpus(snapshot: ClusterState) -> list[Spare]:
+def spare_gpus(cluster: ClusterState) -> list[Spare]:
     """The most expensive first."""
     found = []
-    for node in snapshot.nodes.values():
-        held = sum(pod.gpus for pod in snapshot.by_node[node.name])
-        if held < node.gpus and not _has_claims(node, snapshot):
-            hourly = snapshot.hourly_of(node.name, snapshot.unrequested_cards(node))
-            is_wanted = held or node.is_silenced or node.name in snapshot.busy_nodes
-            kept_by = "" if is_wanted else _what_keeps(node, snapshot)
+    for node in cluster.nodes.values():
+        held = sum(pod.gpus for pod in cluster.by_node[node.name])
+        if held < node.gpus and not _has_claims(node, cluster):
+            hourly = cluster.hourly_of(node.name, cluster.unrequested_cards(node))
+            is_wanted = held or node.is_silenced or node.name in cluster.busy_nodes
+            kept_by = "" if is_wanted else _what_keeps(node, cluster)
             found.append(Spare(node=node, gpus=node.gpus - held, hourly=hourly, kept_by=kept_by))
     return sorted(found, key=lambda spare: (-(spare.hourly or 0), spare.node.name))
 
@@ -85,11 +85,11 @@ def empty_node(spare: Spare) -> Finding:
     )
 
 
-def unknown_nodes(snapshot: ClusterState) -> Iterator[Finding]:
+def unknown_nodes(cluster: ClusterState) -> Iterator[Finding]:
     """One finding for all those whose GPUs may be claimed through Dynamic Resource Allocation."""
-    claimed = (node for node in snapshot.nodes.values() if _has_claims(node, snapshot) and not node.is_silenced)
-    if cards := {node.name: count for node in claimed if (count := snapshot.unrequested_cards(node))}:
-        cost = daily_cost(total(snapshot.hourly_of(name, count) for name, count in cards.items()))
+    claimed = (node for node in cluster.nodes.values() if _has_claims(node, cluster) and not node.is_silenced)
+    if cards := {node.name: count for node in claimed if (count := cluster.unrequested_cards(node))}:
+        cost = daily_cost(total(cluster.hourly_of(name, count) for name, count in cards.items()))
         yield Finding(
             code="claimed",
             headline="has GPU nodes whose use is unknown",
@@ -112,12 +112,12 @@ def useless_quotas(quotas: Sequence[Quota]) -> Iterator[Finding]:
             )
 
 
-def _has_claims(node: Node, snapshot: ClusterState) -> bool:
-    return any(pod.has_claim for pod in snapshot.by_node[node.name])
+def _has_claims(node: Node, cluster: ClusterState) -> bool:
+    return any(pod.has_claim for pod in cluster.by_node[node.name])
 
 
-def _what_keeps(node: Node, snapshot: ClusterState) -> str:
-    others = [pod for pod in snapshot.by_node[node.name] if not pod.goes_with_node]
+def _what_keeps(node: Node, cluster: ClusterState) -> str:
+    others = [pod for pod in cluster.by_node[node.name] if not pod.goes_with_node]
     blockers = [f"the node {node.blocks_removal}"] if node.blocks_removal else []
     blockers += [f"the pod {pod.name} {pod.blocks_removal}" for pod in others if pod.blocks_removal]
     if blockers:

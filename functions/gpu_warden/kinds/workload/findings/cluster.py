@@ -16,7 +16,7 @@ from ..readings.rules.activity import is_shared
 from .capacity import empty_node, group_of, spare_gpus, unknown_nodes, useless_quotas
 from .workloads import Workload, daily_cost
 
-OVERDUE = 20 * MINUTE  # since the last look at a cluster
+OVERDUE = 20 * MINUTE  # since the last scan at a cluster
 PATIENCE = 15 * MINUTE  # with a link that fails, and with a new pod that has no readings
 EMPTY_FOR = 30 * MINUTE  # longer than any autoscaler waits by default
 UNREAD_FIX = (
@@ -43,45 +43,45 @@ class ClusterHealth:
 
 
 @dataclass(frozen=True)
-class Look:
-    snapshot: ClusterState
+class ClusterScan:
+    cluster: ClusterState
     workloads: Sequence[Workload]
-    last_read: datetime | None = None  # before this look
+    last_read: datetime | None = None  # before this scan
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterObservation(Observation[ClusterHealth]):
-    look: Look | Problem | None  # None: it is no longer in the settings
+    scan: ClusterScan | Problem | None  # None: it is no longer in the settings
 
 
 def decide_cluster(observation: ClusterObservation) -> Decision[ClusterHealth]:
     decision = replace(Decision.about(observation), verdict=Verdict.REPORT_ONLY)
-    look = observation.look
-    if look is None:
+    scan = observation.scan
+    if scan is None:
         return replace(decision, state=ClusterHealth()).because("It is no longer in the settings.")
-    if isinstance(look, Problem):
-        return _with_problems(decision, [look]).keep_all_findings_open().keep(Verdict.UNKNOWN, look.found)
-    snapshot = look.snapshot
-    empty = [spare for spare in spare_gpus(snapshot) if spare.kept_by]
-    since = {spare.node.name: decision.state.empty_since.get(spare.node.name, snapshot.at) for spare in empty}
-    findings = [empty_node(spare) for spare in empty if snapshot.at - since[spare.node.name] >= EMPTY_FOR]
-    findings += [*unknown_nodes(snapshot), *useless_quotas(snapshot.quotas)]
-    broken = {problem.link for problem in snapshot.problems}
+    if isinstance(scan, Problem):
+        return _with_problems(decision, [scan]).keep_all_findings_open().keep(Verdict.UNKNOWN, scan.found)
+    cluster = scan.cluster
+    empty = [spare for spare in spare_gpus(cluster) if spare.kept_by]
+    since = {spare.node.name: decision.state.empty_since.get(spare.node.name, cluster.at) for spare in empty}
+    findings = [empty_node(spare) for spare in empty if cluster.at - since[spare.node.name] >= EMPTY_FOR]
+    findings += [*unknown_nodes(cluster), *useless_quotas(cluster.quotas)]
+    broken = {problem.link for problem in cluster.problems}
     if Link.READINGS in broken:
         decision = decision.keep_finding_open(*_UNREAD)
     else:
-        unread = unread_gpus(look)
+        unread = unread_gpus(scan)
         findings += filter(None, [unread])
         decision = decision.with_state(unread=unread.reason if unread else "")
     if broken.isdisjoint({Link.READINGS, Link.PAST_PODS}):
-        decision = decision.with_state(remembered_until=snapshot.at)
-    decision = decision.with_state(read_at=snapshot.at, empty_since=since, summary=summary_of(look))
-    return _with_problems(decision.with_findings(*findings), snapshot.problems).because(decision.state.summary)
+        decision = decision.with_state(remembered_until=cluster.at)
+    decision = decision.with_state(read_at=cluster.at, empty_since=since, summary=summary_of(scan))
+    return _with_problems(decision.with_findings(*findings), cluster.problems).because(decision.state.summary)
 
 
-def summary_of(look: Look) -> str:
-    whole = group_of("", look.workloads)
-    gpus = sum(node.gpus for node in look.snapshot.nodes.values())
+def summary_of(scan: ClusterScan) -> str:
+    whole = group_of("", scan.workloads)
+    gpus = sum(node.gpus for node in scan.cluster.nodes.values())
     cost = daily_cost(whole.hourly)
     unpriced = (
         f", without {plural(whole.unpriced_gpus, 'GPU')} of unknown price"
@@ -89,7 +89,7 @@ def summary_of(look: Look) -> str:
         else ""
     )
     requested = f"{whole.gpus:,} of {plural(gpus, 'GPU')} requested, by {plural(whole.workloads, 'workload')}"
-    count = sum(switch.is_off for switch in look.snapshot.switches.values() if switch.note)
+    count = sum(switch.is_off for switch in scan.cluster.switches.values() if switch.note)
     parked = f" Parked: {plural(count, 'workload')}." if count else ""
     if whole.used_gpus is None:
         return f"{requested}: {cost}{unpriced}.{parked}"
@@ -110,17 +110,17 @@ def _with_problems(decision: Decision[ClusterHealth], problems: Sequence[Problem
     return decision
 
 
-def unread_gpus(look: Look) -> Finding | None:
+def unread_gpus(scan: ClusterScan) -> Finding | None:
     """One finding for them all, since one broken exporter hides many."""
-    snapshot = look.snapshot
+    cluster = scan.cluster
 
     def should_report(pod: Pod) -> bool:
-        is_settled = pod.started is not None and snapshot.at - pod.started >= PATIENCE
-        return is_settled and not (pod.waits_for or is_shared(pod, snapshot))
+        is_settled = pod.started is not None and cluster.at - pod.started >= PATIENCE
+        return is_settled and not (pod.waits_for or is_shared(pod, cluster))
 
     unknown = [
         workload
-        for workload in look.workloads
+        for workload in scan.workloads
         if workload.activity.verdict is Verdict.UNKNOWN and not is_silenced(workload.resource.tags)
         if all(map(should_report, workload.pods)) and not workload.activity.may_have_callers
     ]
@@ -130,7 +130,7 @@ def unread_gpus(look: Look) -> Finding | None:
     cost = daily_cost(group.hourly)
     names = some_of([workload.resource.name for workload in unknown])
     for_some, for_all = _UNREAD
-    has_any = any(readings.gpu.points for readings in snapshot.readings.values())
+    has_any = any(readings.gpu.points for readings in cluster.readings.values())
     return Finding(
         code=for_some if has_any else for_all,
         headline="has GPUs whose use is unknown" if has_any else "has no GPU readings at all",

@@ -44,31 +44,31 @@ class Workload:
         return sum(pod.gpus for pod in self.pods)
 
 
-def workloads_of(snapshot: ClusterState, settings: Settings) -> list[Workload]:
+def workloads_of(cluster: ClusterState, settings: Settings) -> list[Workload]:
     """The most expensive first."""
     by_owner = defaultdict(list)
-    for pod in snapshot.holders:
+    for pod in cluster.holders:
         by_owner[pod.owner].append(pod)
-    tries = _tries(snapshot)
-    found = (_workload(owner, pods, snapshot, settings, tries) for owner, pods in by_owner.items())
+    tries = _tries(cluster)
+    found = (_workload(owner, pods, cluster, settings, tries) for owner, pods in by_owner.items())
     return sorted(found, key=lambda workload: by_price(workload.resource))
 
 
-def resource_of(owner: Owner, pods: Sequence[Pod], snapshot: ClusterState, settings: Settings) -> Resource:
+def resource_of(owner: Owner, pods: Sequence[Pod], cluster: ClusterState, settings: Settings) -> Resource:
     """Its tags are the labels that all of `pods` have, and the annotations that any has.
 
     `off`, a snooze or another protection on any of its pods, with a GPU or without, holds for all.
     """
     annotations = {pair for pod in pods for pair in pod.annotations.items()}
     labels = set.intersection(*(set(pod.labels.items()) for pod in pods))
-    members = snapshot.by_owner.get(owner, pods)
+    members = cluster.by_owner.get(owner, pods)
     protections = most_careful((pair for pod in members for pair in pod.protections), settings.timezone)
     off = {ROLE: "off"} if any(is_silenced(pod.labels) for pod in members) else {}
     return Resource(
-        id=snapshot.id_of(owner),
+        id=cluster.id_of(owner),
         name=f"{owner.namespace}/{owner.name}",
-        type=", ".join(sorted({snapshot.nodes[pod.node].type for pod in pods if pod.node in snapshot.nodes} - {""})),
-        hourly=_hourly(pods, snapshot),
+        type=", ".join(sorted({cluster.nodes[pod.node].type for pod in pods if pod.node in cluster.nodes} - {""})),
+        hourly=_hourly(pods, cluster),
         tags={**dict(sorted(labels | annotations)), **protections, **off, "namespace": owner.namespace},
     )
 
@@ -77,18 +77,18 @@ def daily_cost(hourly: float | None) -> str:
     return dollars(times(hourly, 24), " a day at list price")
 
 
-def _workload(owner: Owner, pods: Sequence[Pod], snapshot: ClusterState, settings: Settings, tries: Tries) -> Workload:
-    resource = resource_of(owner, pods, snapshot, settings)
-    activity = activity_of(pods, snapshot, settings)
-    findings = [*_finished(pods, snapshot), *_superseded(pods, snapshot, tries), *_unable_to_start(pods, snapshot)]
+def _workload(owner: Owner, pods: Sequence[Pod], cluster: ClusterState, settings: Settings, tries: Tries) -> Workload:
+    resource = resource_of(owner, pods, cluster, settings)
+    activity = activity_of(pods, cluster, settings)
+    findings = [*_finished(pods, cluster), *_superseded(pods, cluster, tries), *_unable_to_start(pods, cluster)]
     if activity.verdict is Verdict.IDLE and not findings:
-        findings.append(_idle(pods, snapshot, activity))
+        findings.append(_idle(pods, cluster, activity))
     if activity.may_have_callers:
-        findings.append(_uncounted(pods, snapshot, activity))
-    findings += _knative(pods, snapshot)
+        findings.append(_uncounted(pods, cluster, activity))
+    findings += _knative(pods, cluster)
     if activity.verdict in (Verdict.WORKING, Verdict.QUIET):
-        findings += _light(pods, snapshot, settings)
-    means = ((pod, None if is_shared(pod, snapshot) else snapshot.readings.get(pod.name)) for pod in pods)
+        findings += _light(pods, cluster, settings)
+    means = ((pod, None if is_shared(pod, cluster) else cluster.readings.get(pod.name)) for pod in pods)
     return Workload(
         resource=resource,
         owner=owner,
@@ -99,45 +99,45 @@ def _workload(owner: Owner, pods: Sequence[Pod], snapshot: ClusterState, setting
     )
 
 
-def _idle(pods: Sequence[Pod], snapshot: ClusterState, activity: Activity) -> Finding:
+def _idle(pods: Sequence[Pod], cluster: ClusterState, activity: Activity) -> Finding:
     advice = "Stop it while nobody needs it, or remove its GPU request."
     if crashing := [pod for pod in pods if pod.waits_for == CRASH_LOOP]:
         advice = f"Read the logs of {_names(crashing)}, which keeps crashing. {advice}"
     return Finding(
         code=IDLE,
         headline="holds idle GPUs",
-        reason=f"{activity.reason} {_holding(pods, snapshot)}",
+        reason=f"{activity.reason} {_holding(pods, cluster)}",
         advice=advice,
-        hourly=_hourly(pods, snapshot),
+        hourly=_hourly(pods, cluster),
     )
 
 
-def _uncounted(pods: Sequence[Pod], snapshot: ClusterState, activity: Activity) -> Finding:
+def _uncounted(pods: Sequence[Pod], cluster: ClusterState, activity: Activity) -> Finding:
     return Finding(
         code="may-have-callers",
         filed_under=IDLE,  # so that traffic which comes and goes brings no new message
         headline="holds idle GPUs, but may have callers",
-        reason=f"{activity.reason} {_holding(pods, snapshot)}",
+        reason=f"{activity.reason} {_holding(pods, cluster)}",
         advice="Have Prometheus scrape a request counter from each of its pods. If it has no callers, stop it.",
-        hourly=_hourly(pods, snapshot),
+        hourly=_hourly(pods, cluster),
     )
 
 
-def _finished(pods: Sequence[Pod], snapshot: ClusterState) -> Iterator[Finding]:
+def _finished(pods: Sequence[Pod], cluster: ClusterState) -> Iterator[Finding]:
     if done := [pod for pod in pods if pod.work_ended]:
         sidecars = some_of(sorted({name for pod in done for name in pod.sidecars}))
         ended = f"The main container of {_names(done)} has ended, and {sidecars} still runs."
         yield Finding(
             code=SIDECAR,
             headline="has finished, but a sidecar keeps its GPUs",
-            reason=f"{ended} {_holding(done, snapshot)}",
+            reason=f"{ended} {_holding(done, cluster)}",
             advice="Delete the pod. To prevent this, make the sidecar an init container with restartPolicy: Always.",
-            hourly=_hourly(done, snapshot),
-            is_note=not any(_is_long_ago(pod.work_ended, snapshot) for pod in done),
+            hourly=_hourly(done, cluster),
+            is_note=not any(_is_long_ago(pod.work_ended, cluster) for pod in done),
         )
 
 
-def _superseded(pods: Sequence[Pod], snapshot: ClusterState, tries: Tries) -> Iterator[Finding]:
+def _superseded(pods: Sequence[Pod], cluster: ClusterState, tries: Tries) -> Iterator[Finding]:
     def is_superseded(pod: Pod) -> bool:
         """A run that is triggered anew counts from one again, so the higher try must also be the later one."""
         own = airflow_try(pod.labels)
@@ -150,71 +150,71 @@ def _superseded(pods: Sequence[Pod], snapshot: ClusterState, tries: Tries) -> It
         yield Finding(
             code=SUPERSEDED,
             headline="is an old Airflow try that still runs",
-            reason=f"Airflow has started a newer try, but {_names(old)} has not ended. {_holding(old, snapshot)}",
+            reason=f"Airflow has started a newer try, but {_names(old)} has not ended. {_holding(old, cluster)}",
             advice="Airflow no longer waits for its result, so delete the pod.",
-            hourly=_hourly(old, snapshot),
+            hourly=_hourly(old, cluster),
         )
 
 
-def _unable_to_start(pods: Sequence[Pod], snapshot: ClusterState) -> Iterator[Finding]:
-    """A crash loop is left to the readings, since a look may fall between two crashes."""
-    if stuck := [pod for pod in pods if pod.waits_for not in ("", CRASH_LOOP) and _is_long_ago(pod.started, snapshot)]:
+def _unable_to_start(pods: Sequence[Pod], cluster: ClusterState) -> Iterator[Finding]:
+    """A crash loop is left to the readings, since a scan may fall between two crashes."""
+    if stuck := [pod for pod in pods if pod.waits_for not in ("", CRASH_LOOP) and _is_long_ago(pod.started, cluster)]:
         yield Finding(
             code="unstarted",
             headline="holds GPUs, but cannot start",
-            reason=f"Kubernetes says {stuck[0].waits_for} for {_names(stuck)}. {_holding(stuck, snapshot)}",
+            reason=f"Kubernetes says {stuck[0].waits_for} for {_names(stuck)}. {_holding(stuck, cluster)}",
             advice="`kubectl describe pod` shows the cause. Correct it, or delete the workload.",
-            hourly=_hourly(stuck, snapshot),
+            hourly=_hourly(stuck, cluster),
         )
 
 
-def _knative(pods: Sequence[Pod], snapshot: ClusterState) -> Iterator[Finding]:
+def _knative(pods: Sequence[Pod], cluster: ClusterState) -> Iterator[Finding]:
     if minimum := max(pod.knative_minimum for pod in pods):
         yield Finding(
             code="knative",
             headline="can never scale to zero",
-            reason=f"Its Knative minimum is {minimum}. {_holding(pods, snapshot)}",
+            reason=f"Its Knative minimum is {minimum}. {_holding(pods, cluster)}",
             advice='If callers can wait for a cold start, set autoscaling.knative.dev/min-scale to "0".',
         )
 
 
-def _light(pods: Sequence[Pod], snapshot: ClusterState, settings: Settings) -> Iterator[Finding]:
-    readings = [snapshot.readings[pod.name] for pod in pods]
+def _light(pods: Sequence[Pod], cluster: ClusterState, settings: Settings) -> Iterator[Finding]:
+    readings = [cluster.readings[pod.name] for pod in pods]
     peak = max(point.value for of_pod in readings for point in of_pod.gpu.points)
     mean = fmean(100 if of_pod.mean_percent is None else of_pod.mean_percent for of_pod in readings)
     memory = max((of_pod.gpu_memory_share for of_pod in readings if of_pod.gpu_memory_share is not None), default=None)
-    is_settled = all(pod.started and snapshot.at - pod.started >= settings.workloads.idle_after for pod in pods)
+    is_settled = all(pod.started and cluster.at - pod.started >= settings.workloads.idle_after for pod in pods)
     is_light = settings.idle.gpu_percent <= peak < LIGHT_PEAK and mean < LIGHT_MEAN and (memory or 0) < LIGHT_MEMORY
     if is_settled and is_light:
         fits = "Its GPU memory use is unknown." if memory is None else f"It filled {memory:.0%} of a card's memory."
         yield Finding(
             code="light",
             headline="uses little of its GPU, and could share one",
-            reason=f"Its GPUs averaged {mean:.0f}% and peaked at {peak:.0f}%. {fits} {_holding(pods, snapshot)}",
+            reason=f"Its GPUs averaged {mean:.0f}% and peaked at {peak:.0f}%. {fits} {_holding(pods, cluster)}",
             advice="Use time-slicing or a MIG slice.",
             is_note=True,  # it comes and goes with the load
         )
 
 
-def _tries(snapshot: ClusterState) -> Tries:
+def _tries(cluster: ClusterState) -> Tries:
     """Only those that the API server shows. What Prometheus remembers may be of another cluster."""
     tries = defaultdict(list)
-    for sighting in snapshot.sightings:
+    for sighting in cluster.sightings:
         if sighting.started and not sighting.is_remembered and (airflow := airflow_try(sighting.labels)):
             tries[sighting.namespace, airflow.task, airflow.run].append((airflow.number, sighting.started))
     return tries
 
 
-def _is_long_ago(moment: datetime | None, snapshot: ClusterState) -> bool:
-    return moment is not None and snapshot.at - moment >= SETTLING
+def _is_long_ago(moment: datetime | None, cluster: ClusterState) -> bool:
+    return moment is not None and cluster.at - moment >= SETTLING
 
 
-def _hourly(pods: Sequence[Pod], snapshot: ClusterState) -> float | None:
-    return total(snapshot.hourly_of(pod.node, pod.cards) if pod.gpus else None for pod in pods)
+def _hourly(pods: Sequence[Pod], cluster: ClusterState) -> float | None:
+    return total(cluster.hourly_of(pod.node, pod.cards) if pod.gpus else None for pod in pods)
 
 
-def _holding(pods: Sequence[Pod], snapshot: ClusterState) -> str:
-    cost = daily_cost(_hourly(pods, snapshot))
+def _holding(pods: Sequence[Pod], cluster: ClusterState) -> str:
+    cost = daily_cost(_hourly(pods, cluster))
     return f"It holds {plural(sum(pod.gpus for pod in pods), 'GPU')}: {cost}."
 
 

@@ -14,7 +14,7 @@ from gpu_warden.core.tags import Role, is_ours, is_silenced
 from gpu_warden.core.verdict import Verdict
 
 from ..readings.rules.peaks import peaks_of
-from .observation import ThisLook, WorkloadObservation
+from .observation import LiveWorkload, WorkloadObservation
 from .state import NOTED_EVERY, Peaks, WorkloadState
 
 _KEEPING = "To keep it running: `gpu-warden snooze {id} 4h`, or label it gpu-warden=off."
@@ -36,19 +36,19 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
     observation: WorkloadObservation
 
     @property
-    def look(self) -> ThisLook:
-        assert isinstance(self.observation.look, ThisLook)
-        return self.observation.look
+    def live(self) -> LiveWorkload:
+        assert isinstance(self.observation.listed, LiveWorkload)
+        return self.observation.listed
 
     @property
     def role(self) -> Role | None:
         """The one that it is judged by, also under `watch`."""
-        switch = self.look.switch
+        switch = self.live.switch
         return switch.top.recipe.roles[0] if switch and self.policy.role is Role.WATCH else self.policy.role
 
     @property
     def stopped_as(self) -> str:
-        switch = self.look.switch
+        switch = self.live.switch
         if not switch or switch.recipe.is_eviction:  # an evicted pod may have gone already
             return "evicted"
         return "suspended" if switch.top.recipe.roles == (Role.TRAINING,) else "parked"
@@ -70,7 +70,7 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
     def waking_hours(self) -> Hours | None:
         """Its hours, if they wake it after a park. A server is never left with nothing to wake it."""
         hours = self.policy.hours
-        switch = self.look.switch
+        switch = self.live.switch
         if not (hours and switch) or switch.recipe.is_eviction or self.role not in switch.top.recipe.roles:
             return None
         parked_at = self.state.park.at if self.state.park else self.stop_time
@@ -99,19 +99,19 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
             verdict=shown.verdict,
             reason=shown.reason,
             deadline=None if shown.warning else shown.deadline,
-            gpus=sum(pod.gpus for pod in self.look.holders),
+            gpus=sum(pod.gpus for pod in self.live.holders),
             tags=crc32(repr(ours).encode()) if ours else 0,
         )
 
     def _peaks(self, verdict: Verdict) -> Peaks | None:
-        """They change at each look, so they are stored only now and then. Those from before a park stay."""
+        """They change at each scan, so they are stored only now and then. Those from before a park stay."""
         old = self.state.peaks
         if self.observation.state.park:
             return old
-        if not (self.policy.role and self.look.holders):
+        if not (self.policy.role and self.live.holders):
             return None
         is_recent = old and verdict == self.state.verdict and self.now - old.until < NOTED_EVERY
-        return old if is_recent else peaks_of(self.look)
+        return old if is_recent else peaks_of(self.live)
 
     def delivered(self, at: datetime, posted: Posted | None) -> Self:
         return replace(super().delivered(at, posted), verdict=Verdict.WARNED).remembered()

@@ -200,7 +200,7 @@ class Broken(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterState:
-    cluster: str
+    name: str
     context: str = ""  # what kubectl calls it, once `aws eks update-kubeconfig` has added it
     at: datetime
     pods: Sequence[Pod] = ()  # those with GPUs, and the others on GPU nodes
@@ -253,7 +253,7 @@ class ClusterState:
         return defaultdict(float, {node: sum(pod.cards for pod in pods) for node, pods in self.by_node.items()})
 
     def id_of(self, owner: Owner) -> str:
-        return f"{WORKLOAD_PREFIX}{self.cluster}/{'/'.join(owner)}"
+        return f"{WORKLOAD_PREFIX}{self.name}/{'/'.join(owner)}"
 
     def namespace_tags(self, namespace: str) -> Tags:
         return {**self.namespace_labels.get(namespace, {}), **self.namespace_annotations.get(namespace, {})}

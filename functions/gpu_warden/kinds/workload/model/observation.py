@@ -1,4 +1,4 @@
-"""Everything known about one workload at one look."""
+"""Everything known about one workload at one scan."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -24,13 +24,13 @@ class Need(Enum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ThisLook:
+class LiveWorkload:
     """One workload's part of it."""
 
-    snapshot: ClusterState
+    cluster: ClusterState
     owner: Owner
     workload: Workload | None = None  # None: it holds no GPU
-    last_read: datetime | None = None  # of its cluster, before this look
+    last_read: datetime | None = None  # of its cluster, before this scan
 
     @property
     def holders(self) -> Sequence[Pod]:
@@ -39,11 +39,11 @@ class ThisLook:
     @property
     def pods(self) -> Sequence[Pod]:
         """All that a park would end."""
-        return self.snapshot.by_owner.get(self.owner, ())
+        return self.cluster.by_owner.get(self.owner, ())
 
     @property
     def switch(self) -> Switch | None:
-        switch = self.snapshot.switches.get(self.owner)
+        switch = self.cluster.switches.get(self.owner)
         is_namesake = switch and any(pod.owner_group != switch.top.recipe.group for pod in self.holders)
         return None if is_namesake else switch
 
@@ -52,7 +52,7 @@ class ThisLook:
         """Of its object and its namespace, without those of its pods."""
         namespace = self.owner.namespace
         own = self.switch.top.tags if self.switch else {}
-        return {**self.snapshot.namespace_tags(namespace), **own, "namespace": namespace}
+        return {**self.cluster.namespace_tags(namespace), **own, "namespace": namespace}
 
     def shows(self, park: Park) -> bool:
         """Whether its switch has the note of that park."""
@@ -61,7 +61,7 @@ class ThisLook:
 
     def wake_command(self, was: Value, parked_at: datetime) -> str:
         assert self.switch
-        return self.switch.wake_command(was, parked_at, self.snapshot.context)
+        return self.switch.wake_command(was, parked_at, self.cluster.context)
 
     def resource(self, stored: Resource) -> Resource:
         """Without pods, it keeps the type and the price that it had."""
@@ -76,17 +76,17 @@ class ThisLook:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LastLook:
+class LastCheck:
     """What is stored, besides the workload's state."""
 
     findings: tuple[Notice, ...]
-    cluster: ClusterHealth
+    health: ClusterHealth
     has_failed: bool = False  # this run has tried to read its cluster
 
 
 @dataclass(frozen=True, kw_only=True)
 class WorkloadObservation(Observation[WorkloadState]):
-    look: ThisLook | LastLook | None  # None: its cluster is no longer in the settings
+    listed: LiveWorkload | LastCheck | None  # None: its cluster is no longer in the settings
     last_read: datetime | None = None  # of such a cluster
     is_uninstalling: bool = False  # the stack is being deleted
 

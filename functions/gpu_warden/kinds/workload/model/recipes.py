@@ -162,7 +162,9 @@ PATCHED = (
     KEDA,
     KUEUE,
 )
-REPLICATED = frozenset(recipe.kind for recipe in PATCHED if recipe.path == REPLICAS)  # their pods are never meant to end
+REPLICATED = frozenset(
+    recipe.kind for recipe in PATCHED if recipe.path == REPLICAS
+)  # their pods are never meant to end
 WATCHED_AS_INFERENCE = frozenset(recipe.kind for recipe in PATCHED if recipe.roles[:1] == (Role.INFERENCE,))
 
 

@@ -1,4 +1,4 @@
-"""What is remembered about a workload between looks."""
+"""What is remembered about a workload between scans."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,7 +13,7 @@ from gpu_warden.core.units import MINUTE
 
 from .recipes import Value
 
-NOTED_EVERY = 20 * MINUTE  # what changes at each look is stored only this often
+NOTED_EVERY = 20 * MINUTE  # what changes at each scan is stored only this often
 
 
 class Cause(StrEnum):
@@ -47,11 +47,11 @@ class Park(OwnStop):
     uid: str  # of that switch
     was: Value = None
     revision: str = ""  # of a Deployment, when it last had our note
-    version: str = ""  # the resourceVersion of its object, at the last look that saw it
+    version: str = ""  # the resourceVersion of its object, at the last scan that saw it
     replicas: int = 0  # of the workload itself, if KEDA parked it
     for_hours: bool = False  # its hours will wake it
     command: str = ""  # that wakes it. An eviction has none.
-    unseen_since: datetime | None = None  # the last look that saw it, if later ones could not list its kind
+    unseen_since: datetime | None = None  # the last scan that saw it, if later ones could not list its kind
     gpus: float = 0  # that it earns credit for
     nodes: tuple[LeftNode, ...] = ()
     credited: float = 0  # the share of nodes in the latest history entry
@@ -91,8 +91,8 @@ class Labelled:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seen:
-    """What earlier looks saw, which one look's readings cannot show."""
+class RunHistory:
+    """What earlier scans saw, which one scan's readings cannot show."""
 
     pods: int  # a checksum of their names and start times
     pods_changed_at: datetime | None = None  # or its object, which may ask for pods that a quota forbids
@@ -118,7 +118,7 @@ class Peaks:
 
 @dataclass(frozen=True)
 class WorkloadState:
-    # The last look's result, for commands, which may have no way into the cluster:
+    # The last scan's result, for commands, which may have no way into the cluster:
     verdict: str = ""
     reason: str = ""
     gpus: int = 0
@@ -127,7 +127,7 @@ class WorkloadState:
     peaks: Peaks | None = None
 
     labelled: Labelled | None = None
-    seen: Seen | None = None
+    seen: RunHistory | None = None
     warned: Warned | None = None
     refusal: Refusal | None = None
     park: Park | None = None

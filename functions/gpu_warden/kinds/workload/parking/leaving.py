@@ -8,7 +8,7 @@ from gpu_warden.core.units import MINUTE
 from gpu_warden.engine.run import WINDING_UP, Run
 from gpu_warden.store.records import Records
 
-from ..cluster_api.invoke_clusters import LONGEST_LOOK, invoke_clusters
+from ..cluster_api.invoke_clusters import LONGEST_SCAN, invoke_clusters
 from ..findings.cluster import ClusterHealth
 from ..model.facts import cluster_of
 from ..model.state import WorkloadState
@@ -19,10 +19,10 @@ WAITS = (0 * MINUTE, MINUTE, 3 * MINUTE)  # the last try comes after any other r
 def wake_everything(
     run: Run, records: Records[WorkloadState], clusters: Callable[[], Mapping[str, ClusterHealth]]
 ) -> None:
-    """The stack has been paused for its deletion, so an ordinary look wakes them."""
+    """The stack has been paused for its deletion, so an ordinary scan wakes them."""
     left = {"clusters": "No time was left to wake workloads."}
     for wait in WAITS:
-        if not left or run.ends - now() < wait + LONGEST_LOOK + WINDING_UP:
+        if not left or run.ends - now() < wait + LONGEST_SCAN + WINDING_UP:
             break
         time.sleep(wait.total_seconds())
         invoke_clusters(run.deployment.clients, wait=True)

@@ -17,7 +17,7 @@ from ..cluster_api.switches import parse_switch
 from ..model.annotations import tags_on
 from ..model.decision import WorkloadDecision
 from ..model.facts import Broken, Pod, rbac_fix
-from ..model.observation import ThisLook
+from ..model.observation import LiveWorkload
 from ..model.recipes import plural_of
 from ..model.switch import Note, Patch, Switch
 from .rules.parks import PARKS, note_for
@@ -48,27 +48,27 @@ class WorkloadSteps:
         return ""
 
     def is_unchanged(self, decision: WorkloadDecision) -> bool:
-        look = decision.look
-        switch = look.switch
+        live = decision.live
+        switch = live.switch
         assert switch
         try:
             if decision.action is not Action.STOP:
                 return self._is_same(switch)
-            is_same = self._has_same_surroundings(look, switch) and self._is_same(switch)
+            is_same = self._has_same_surroundings(live, switch) and self._is_same(switch)
             return is_same and not why_too_old(decision, now())
         except Broken as broken:
             log.warning("It could not be read again: %s", broken, extra={"resource": decision.resource.id})
             return False
 
-    def _has_same_surroundings(self, look: ThisLook, switch: Switch) -> bool:
+    def _has_same_surroundings(self, live: LiveWorkload, switch: Switch) -> bool:
         item = self._api.get(path_of("v1", "namespaces", name=switch.namespace))
         namespace = parse_metadata(item or {"metadata": {}})
         budgets = Budgets(self._api.list("poddisruptionbudgets", "policy/v1", namespace=switch.namespace))
         return (
-            {**namespace.labels, **namespace.annotations} == look.snapshot.namespace_tags(switch.namespace)
-            and budgets.versions.issubset(look.snapshot.budget_versions)
+            {**namespace.labels, **namespace.annotations} == live.cluster.namespace_tags(switch.namespace)
+            and budgets.versions.issubset(live.cluster.budget_versions)
             and (not switch.workload or self._is_same(switch.workload))
-            and all(map(self._has_same_tags, look.pods))
+            and all(map(self._has_same_tags, live.pods))
         )
 
     def _has_same_tags(self, pod: Pod) -> bool:
@@ -85,13 +85,13 @@ class WorkloadSteps:
         return replace(fresh, workload=switch.workload) == switch
 
     def _park(self, decision: WorkloadDecision) -> None:
-        switch = decision.look.switch
+        switch = decision.live.switch
         assert switch
         with self._trying_to("evict" if switch.recipe.is_eviction else "park", decision):
             self._send_park(switch, note_for(decision, switch), dry_run=False)
 
     def _wake(self, decision: WorkloadDecision) -> WorkloadDecision:
-        switch = decision.look.switch
+        switch = decision.live.switch
         park = decision.state.park
         assert switch
         if not (park and park.waking):

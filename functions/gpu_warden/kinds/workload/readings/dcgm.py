@@ -21,36 +21,36 @@ from .rules.activity import lookback
 from .rules.signals import REQUESTS, summed
 
 
-def with_dcgm(prometheus: Prometheus, snapshot: ClusterState, settings: Settings) -> ClusterState:
+def with_dcgm(prometheus: Prometheus, cluster: ClusterState, settings: Settings) -> ClusterState:
     end = now().replace(microsecond=0)  # listing a large cluster takes a while
     start = end - STEP * ceil(lookback(settings) / STEP)
-    pods = [*snapshot.holders, *snapshot.cpu_pods]
-    queries = timelines(prometheus, snapshot, settings)
+    pods = [*cluster.holders, *cluster.cpu_pods]
+    queries = timelines(prometheus, cluster, settings)
     with ThreadPoolExecutor(max_workers=2) as pool:
-        answers = [pool.submit(prometheus.at, totals(prometheus, snapshot, settings), end)]
+        answers = [pool.submit(prometheus.at, totals(prometheus, cluster, settings), end)]
         cards = prometheus.over(queries.pop("peak"), start, end, STEP, "peak")
         busy = [card for card in cards if _is_busy(card, settings, since=end - STEP)]
         # Most of a large answer is about pods that are only reported, and whose GPUs have settled their verdict.
-        reported = [pod for pod in snapshot.holders if not pod.has_opted_in]
-        settled = {name for name, own in _own_rows(busy, reported, snapshot).items() if own}
+        reported = [pod for pod in cluster.holders if not pod.has_opted_in]
+        settled = {name for name, own in _own_rows(busy, reported, cluster).items() if own}
         for part, query in queries.items():
             answers.append(
                 pool.submit(prometheus.over, query, start, end, STEP, part, settled if part in CADVISOR else ())
             )
-    by_name = _own_rows(chain(cards, *(answer.result() for answer in answers)), pods, snapshot)
+    by_name = _own_rows(chain(cards, *(answer.result() for answer in answers)), pods, cluster)
     shared = _sharing(by_name.values(), since=end - 2 * STEP)
     return replace(
-        snapshot,
+        cluster,
         readings={
             pod.name: _readings(pod, by_name[pod.name], start - STEP, is_shared=pod.name in shared) for pod in pods
         },
-        busy_nodes=_nodes_of((card for card in cards if _is_busy(card, settings, since=end - 2 * STEP)), snapshot),
+        busy_nodes=_nodes_of((card for card in cards if _is_busy(card, settings, since=end - 2 * STEP)), cluster),
     )
 
 
-def _own_rows(rows: Iterable[Row], pods: Sequence[Pod], snapshot: ClusterState) -> dict[PodName, Parts]:
+def _own_rows(rows: Iterable[Row], pods: Sequence[Pod], cluster: ClusterState) -> dict[PodName, Parts]:
     """A counter that may be somebody else's can show requests, but not that there were none."""
-    places = {pod.name: names_for_place(pod, snapshot) for pod in pods}
+    places = {pod.name: names_for_place(pod, cluster) for pod in pods}
     by_name: dict[PodName, Parts] = {pod.name: defaultdict(list) for pod in pods}
     for row in rows:
         if row.pod not in places or not row.points:
@@ -67,10 +67,10 @@ def _is_busy(card: Row, settings: Settings, since: datetime) -> bool:
     return any(at >= since and percent >= settings.idle.gpu_percent for at, percent in card.points[-2:])
 
 
-def _nodes_of(cards: Iterable[Row], snapshot: ClusterState) -> set[str]:
+def _nodes_of(cards: Iterable[Row], cluster: ClusterState) -> set[str]:
     """Whoever uses those cards, since a pod can use a GPU without asking for it."""
     named = {name for card in cards for name in nodes_named(card.labels)}
-    return {node for node in snapshot.nodes if not named.isdisjoint(names_for_node(node, snapshot))}
+    return {node for node in cluster.nodes if not named.isdisjoint(names_for_node(node, cluster))}
 
 
 def _sharing(pods: Iterable[Parts], since: datetime) -> set[PodName]:

@@ -28,24 +28,26 @@ _SOURCE = ("instance", "exported_instance", "cluster")
 _NODE = ("node", "exported_node", *_SOURCE)
 
 
-def with_past_pods(prometheus: Prometheus, snapshot: ClusterState, read_until: datetime | None) -> list[Sighting]:
-    """The snapshot's sightings with their peaks, after those of pods that have gone since `read_until`."""
-    look_back = min(snapshot.at - read_until + OVERLAP, LONGEST_LOOK_BACK) if read_until else LONGEST_LOOK_BACK
+def with_past_pods(prometheus: Prometheus, cluster: ClusterState, read_until: datetime | None) -> list[Sighting]:
+    """The cluster's sightings with their peaks, after those of pods that have gone since `read_until`."""
+    look_back = min(cluster.at - read_until + OVERLAP, LONGEST_LOOK_BACK) if read_until else LONGEST_LOOK_BACK
     window = span(max(look_back, OVERLAP))
-    rows = prometheus.at(_query(prometheus, window), snapshot.at)
+    rows = prometheus.at(_query(prometheus, window), cluster.at)
     anywhere = _by_uid(rows)
-    sources = {_source(row) for row in rows if row.labels.get("node") in snapshot.hostnames}
+    sources = {_source(row) for row in rows if row.labels.get("node") in cluster.hostnames}
     past = {key: parts for key, parts in anywhere.items() if not sources.isdisjoint(map(_source, parts["gpus"]))}
-    living = {PodName(sighting.namespace, sighting.pod) for sighting in snapshot.sightings} | {pod.name for pod in snapshot.pods}
+    living = {PodName(sighting.namespace, sighting.pod) for sighting in cluster.sightings} | {
+        pod.name for pod in cluster.pods
+    }
     newest = dict(sorted(past, key=lambda key: _value(past[key], "started") or 0))
     gone = {(pod, uid): parts for (pod, uid), parts in past.items() if pod not in living or uid != newest[pod]}
     if undated := [parts["gpus"][0] for parts in gone.values() if not (parts["started"] and parts["ended"])]:
-        for row in prometheus.at(_when_seen(prometheus, window, undated), snapshot.at):
+        for row in prometheus.at(_when_seen(prometheus, window, undated), cluster.at):
             if parts := gone.get((row.pod, row.labels.get("uid"))):
                 parts[row.part].append(row)
-    sightings = [*(_sighting(parts, snapshot) for parts in gone.values()), *snapshot.sightings]
+    sightings = [*(_sighting(parts, cluster) for parts in gone.values()), *cluster.sightings]
     namesakes = Counter(pod for pod, _ in anywhere)
-    peaks = _peaks(prometheus, window, snapshot.at) if sightings else {}
+    peaks = _peaks(prometheus, window, cluster.at) if sightings else {}
     own_peaks = {tuple(pod): peak for pod, peak in peaks.items() if namesakes[pod] < 2}
     return [replace(sighting, memory_peak=own_peaks.get((sighting.namespace, sighting.pod))) for sighting in sightings]
 
@@ -108,7 +110,7 @@ def _value(parts: Parts, name: str) -> float | None:
     return pick((point.value for row in parts[name] for point in row.points), default=None)
 
 
-def _sighting(parts: Parts, snapshot: ClusterState) -> Sighting:
+def _sighting(parts: Parts, cluster: ClusterState) -> Sighting:
     def time(exact: str, fallback: str) -> datetime | None:
         seconds = _value(parts, exact) or _value(parts, fallback)
         return datetime.fromtimestamp(seconds, UTC) if seconds else None
@@ -126,7 +128,7 @@ def _sighting(parts: Parts, snapshot: ClusterState) -> Sighting:
         reason=reason,
         started=time("started", "first_seen"),
         until=time("ended", "last_seen"),
-        labels={**snapshot.namespace_labels.get(first.pod.namespace, {}), **labels},
+        labels={**cluster.namespace_labels.get(first.pod.namespace, {}), **labels},
         is_remembered=True,
         job=job,
         cron_job=scheduled[1] if (scheduled := _OF_A_CRON_JOB.fullmatch(job)) else "",
@@ -134,7 +136,7 @@ def _sighting(parts: Parts, snapshot: ClusterState) -> Sighting:
         memory_request=_value(parts, "request"),
         memory_limit=_value(parts, "limit"),
     )
-    node = snapshot.nodes.get(first.labels["node"])
+    node = cluster.nodes.get(first.labels["node"])
     return on_node(sighting, node, cards=gpus * node.cards / node.gpus) if node else sighting
 
 

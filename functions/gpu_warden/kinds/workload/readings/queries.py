@@ -38,7 +38,7 @@ _CACHE = "container_memory_cache"
 _BY_CONTAINER = (*PLACE, "container", "exported_container")
 
 
-def timelines(prometheus: Prometheus, snapshot: ClusterState, settings: Settings) -> dict[str, str]:
+def timelines(prometheus: Prometheus, cluster: ClusterState, settings: Settings) -> dict[str, str]:
     """By the name of the part that each one reads."""
 
     def peak(metric: str) -> str:
@@ -49,20 +49,22 @@ def timelines(prometheus: Prometheus, snapshot: ClusterState, settings: Settings
         peak("DCGM_FI_DEV_DEC_UTIL"),
         f"100 * {peak('DCGM_FI_PROF_GR_ENGINE_ACTIVE')}",
     )
-    requests = " or ".join(f"increase({prometheus.select(counter)}[{span(OVERLAPPING)}])" for counter in REQUEST_COUNTERS)
+    requests = " or ".join(
+        f"increase({prometheus.select(counter)}[{span(OVERLAPPING)}])" for counter in REQUEST_COUNTERS
+    )
     return {
         "peak": peak(GPU_UTIL),
         # How many of a step's minutes have a sample in the five minutes before them.
         "minutes": f"count_over_time({peak(GPU_UTIL)}[{span(STEP)}:1m])",
         "other work": " or ".join(f"{engine} >= {min(settings.values_of('gpu_percent'))}" for engine in engines),
-        **{name: _rate(name, OVERLAPPING, prometheus, snapshot.holders) for name in CADVISOR},
+        **{name: _rate(name, OVERLAPPING, prometheus, cluster.holders) for name in CADVISOR},
         REQUESTS: in_parts(
-            **{REQUESTS: f"ceil({by_pod(requests, *PLACE)})"}, **_hidden_work(prometheus, snapshot, settings)
+            **{REQUESTS: f"ceil({by_pod(requests, *PLACE)})"}, **_hidden_work(prometheus, cluster, settings)
         ),
     }
 
 
-def _hidden_work(prometheus: Prometheus, snapshot: ClusterState, settings: Settings) -> dict[str, str]:
+def _hidden_work(prometheus: Prometheus, cluster: ClusterState, settings: Settings) -> dict[str, str]:
     """Only what is over a threshold, so these parts show work and never that there was none."""
     least = {
         CPU: min(settings.values_of("cpu_cores")),
@@ -70,10 +72,10 @@ def _hidden_work(prometheus: Prometheus, snapshot: ClusterState, settings: Setti
         DISK: min(settings.values_of("disk_mb_per_s")),
     }
     # A longer span has the work that was done while a few scrapes failed. Only a park needs that.
-    rates = {name: _rate(name, 3 * STEP, prometheus, snapshot.opted_in) for name in least}
+    rates = {name: _rate(name, 3 * STEP, prometheus, cluster.opted_in) for name in least}
     parts = {f"earlier {name}": f"({rate}) >= {least[name]}" for name, rate in rates.items()}
     # Files on EFS or FSx cross neither the pod's network nor a disk, but they fill its page cache.
-    cached = _near(snapshot.holders, prometheus, _CACHE, lambda series: f"delta({series}[{span(OVERLAPPING)}])")
+    cached = _near(cluster.holders, prometheus, _CACHE, lambda series: f"delta({series}[{span(OVERLAPPING)}])")
     return parts | {"cache": by_pod(f"({cached}) / {OVERLAPPING.seconds * MEGABYTE} >= {least[DISK]}", *_BY_CONTAINER)}
 
 
@@ -87,7 +89,7 @@ def _rate(name: str, length: timedelta, prometheus: Prometheus, pods: Sequence[P
     return total if name == CPU else f"({total}) / {MEGABYTE}"
 
 
-def totals(prometheus: Prometheus, snapshot: ClusterState, settings: Settings) -> str:
+def totals(prometheus: Prometheus, cluster: ClusterState, settings: Settings) -> str:
     """One value of each part: over the whole window, or the time of the newest sample."""
 
     def over_window(function: str, metric: str) -> str:
@@ -100,9 +102,9 @@ def totals(prometheus: Prometheus, snapshot: ClusterState, settings: Settings) -
         "mean": over_window("avg", GPU_UTIL),
         "memory": f"{used} / ({used} + {over_window('min', 'DCGM_FI_DEV_FB_FREE')})",
     }
-    if snapshot.opted_in:
+    if cluster.opted_in:
         for name, (metric, *_) in {GPU: (GPU_UTIL,), **CADVISOR}.items():
-            times = _near(snapshot.opted_in, prometheus, metric, lambda series: f"timestamp({series})")
+            times = _near(cluster.opted_in, prometheus, metric, lambda series: f"timestamp({series})")
             parts[f"newest {name}"] = by_pod(times, *PLACE, "UUID", "gpu")
     return in_parts(**parts)
 
@@ -121,15 +123,15 @@ class Whose(Enum):
     UNSURE = auto()  # it names no node, and was scraped from an address that we do not know
 
 
-def names_for_place(pod: Pod, snapshot: ClusterState) -> set[str]:
-    return {*names_for_node(pod.node, snapshot), *pod.addresses}
+def names_for_place(pod: Pod, cluster: ClusterState) -> set[str]:
+    return {*names_for_node(pod.node, cluster), *pod.addresses}
 
 
-def names_for_node(node: str, snapshot: ClusterState) -> set[str]:
+def names_for_node(node: str, cluster: ClusterState) -> set[str]:
     """What a series may call it. An exporter that is not told its node's name gives that of its own pod."""
-    agents = (pod for pod in snapshot.by_node.get(node, ()) if pod.goes_with_node)
+    agents = (pod for pod in cluster.by_node.get(node, ()) if pod.goes_with_node)
     of_agents = (name for agent in agents for name in (agent.name.name, *agent.addresses))
-    return {node, node.partition(".")[0], snapshot.hostnames.get(node) or node, *of_agents}
+    return {node, node.partition(".")[0], cluster.hostnames.get(node) or node, *of_agents}
 
 
 def nodes_named(labels: Mapping[str, str]) -> set[str]:

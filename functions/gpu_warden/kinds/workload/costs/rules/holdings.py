@@ -18,7 +18,7 @@ from ...findings.workloads import resource_of
 from ...model.facts import ClusterState, Owner, Pod
 from ...readings.rules.activity import is_shared
 
-LONGEST_STEP = 30 * MINUTE  # of a longer break between two looks, the rest stays with the nodes
+LONGEST_STEP = 30 * MINUTE  # of a longer break between two scans, the rest stays with the nodes
 MOST_LABEL_TEXT = 5_000  # characters for one holding
 _TASK = "Task"
 _OF_ONE_TRY = ("run_id", "try_number", "map_index", "already_checked")
@@ -33,21 +33,21 @@ class Holding:
     until: datetime
 
 
-def with_look(stored: Sequence[Holding], snapshot: ClusterState, day: date, settings: Settings) -> list[Holding]:
-    """Adds that day's time from the last look to this one. Each holding keeps its place, and counts no time twice."""
+def updated_holdings(stored: Sequence[Holding], cluster: ClusterState, day: date, settings: Settings) -> list[Holding]:
+    """Adds that day's time from the last scan to this one. Each holding keeps its place, and counts no time twice."""
     holdings = {(holding.usage.resource.id, holding.node): holding for holding in stored}
-    since = snapshot.at - LONGEST_STEP
-    end = min(snapshot.at, midnight(day) + DAY)
-    for (owner, node), pods in _by_owner_and_node(snapshot).items():
-        resource = resource_of(owner, pods, snapshot, settings)
+    since = cluster.at - LONGEST_STEP
+    end = min(cluster.at, midnight(day) + DAY)
+    for (owner, node), pods in _by_owner_and_node(cluster).items():
+        resource = resource_of(owner, pods, cluster, settings)
         resource = replace(resource, hourly=None, tags=_few_enough(resource.tags))
-        key = resource.id, snapshot.nodes[node].instance_id or node
+        key = resource.id, cluster.nodes[node].instance_id or node
         old = holdings.get(key)
         start = max(since, midnight(day), old.until if old else since)
         usage = old.usage if old else None
         for pod in pods:
             if (hours := (end - max(start, pod.started or end)) / HOUR) > 0:
-                added = _usage(resource, pod, hours, snapshot, settings)
+                added = _usage(resource, pod, hours, cluster, settings)
                 usage = usage + added if usage else added
         if usage:
             holdings[key] = Holding(usage=usage, node=key[1], until=max(start, end))
@@ -106,11 +106,11 @@ def _scaled(usage: DailyUsage, share: float) -> DailyUsage:
     )
 
 
-def _by_owner_and_node(snapshot: ClusterState) -> dict[tuple[Owner, str], list[Pod]]:
+def _by_owner_and_node(cluster: ClusterState) -> dict[tuple[Owner, str], list[Pod]]:
     """The pods of an Airflow task count together, since each has a new name."""
     pods = defaultdict(list)
-    for pod in snapshot.holders:
-        if pod.node not in snapshot.nodes or not pod.gpus:
+    for pod in cluster.holders:
+        if pod.node not in cluster.nodes or not pod.gpus:
             continue
         if airflow := airflow_try(pod.labels):
             labels = {key: value for key, value in pod.labels.items() if key not in _OF_ONE_TRY}
@@ -120,21 +120,21 @@ def _by_owner_and_node(snapshot: ClusterState) -> dict[tuple[Owner, str], list[P
     return pods
 
 
-def _usage(resource: Resource, pod: Pod, hours: float, snapshot: ClusterState, settings: Settings) -> DailyUsage:
-    readings = snapshot.readings.get(pod.name)
-    points = readings.gpu.points if readings and not is_shared(pod, snapshot) else ()
-    newest = next((point for point in points[-1:] if snapshot.at - point.at <= 10 * MINUTE), None)
+def _usage(resource: Resource, pod: Pod, hours: float, cluster: ClusterState, settings: Settings) -> DailyUsage:
+    readings = cluster.readings.get(pod.name)
+    points = readings.gpu.points if readings and not is_shared(pod, cluster) else ()
+    newest = next((point for point in points[-1:] if cluster.at - point.at <= 10 * MINUTE), None)
     is_measured = readings and newest and newest.at not in readings.gpu.partial
     is_idle = is_measured and newest and newest.value < settings.idle.gpu_percent
     gpu_hours = pod.cards * hours
     return DailyUsage(
         resource=resource,
         usage_type="",
-        hours=snapshot.share_of(pod.node, pod.cards) * hours,
+        hours=cluster.share_of(pod.node, pod.cards) * hours,
         gpu_hours=gpu_hours,
         idle_gpu_hours=gpu_hours if is_idle else 0,
         unmeasured_gpu_hours=0 if is_measured else gpu_hours,
-        list_cost=times(snapshot.hourly_of(pod.node, pod.cards), hours),
+        list_cost=times(cluster.hourly_of(pod.node, pod.cards), hours),
     )
 
 

@@ -11,36 +11,36 @@ from gpu_warden.core.units import iso
 
 from ...model.decision import WorkloadDecision
 from ...model.facts import ClusterState
-from ...model.observation import Need, ThisLook
+from ...model.observation import LiveWorkload, Need
 from ...model.state import LeftNode, Park
 
 
-def nodes_left(look: ThisLook) -> tuple[LeftNode, ...]:
-    snapshot = look.snapshot
+def nodes_left(live: LiveWorkload) -> tuple[LeftNode, ...]:
+    cluster = live.cluster
     cards = defaultdict[str, float](float)
-    for pod in look.holders:
+    for pod in live.holders:
         cards[pod.node] += pod.cards
     return tuple(
         LeftNode(
             instance_id=node.instance_id,
             type=node.type,
-            share=snapshot.share_of(name, count),
-            hourly=snapshot.hourly_of(name, count),
+            share=cluster.share_of(name, count),
+            hourly=cluster.hourly_of(name, count),
         )
         for name, count in sorted(cards.items())
-        if (node := snapshot.nodes.get(name)) and node.is_billed_by_use
+        if (node := cluster.nodes.get(name)) and node.is_billed_by_use
     )
 
 
 def follow_nodes(decision: WorkloadDecision) -> WorkloadDecision:
     park = decision.state.park
     assert park
-    snapshot = decision.look.snapshot
+    cluster = decision.live.cluster
     until = park.at + LONGEST_CREDIT
-    if snapshot.at >= until:
+    if cluster.at >= until:
         return decision
-    nodes = [_as_now(decision, node) for node in park.nodes if not _is_used_again(node, park, snapshot)]
-    unbilled = [node for node in nodes if node.has_gone and not _is_replaced(node, park, snapshot)]
+    nodes = [_as_now(decision, node) for node in park.nodes if not _is_used_again(node, park, cluster)]
+    unbilled = [node for node in nodes if node.has_gone and not _is_replaced(node, park, cluster)]
     share = sum(node.share for node in unbilled)
     decision = decision.with_state(park=replace(park, nodes=tuple(nodes), credited=share))
     if share == park.credited:
@@ -51,27 +51,27 @@ def follow_nodes(decision: WorkloadDecision) -> WorkloadDecision:
         if share > park.credited
         else "Another node has replaced the one that it used."
     )
-    return decision.with_history(Event.SCALED, reason, evidence, at=snapshot.at)
+    return decision.with_history(Event.SCALED, reason, evidence, at=cluster.at)
 
 
-def _is_used_again(left: LeftNode, park: Park, snapshot: ClusterState) -> bool:
+def _is_used_again(left: LeftNode, park: Park, cluster: ClusterState) -> bool:
     """A pod that came later has its GPUs, and may earn the same credit when it is parked."""
-    node = snapshot.by_instance.get(left.instance_id)
-    pods = snapshot.by_node.get(node.name, ()) if node else ()
+    node = cluster.by_instance.get(left.instance_id)
+    pods = cluster.by_node.get(node.name, ()) if node else ()
     return any(pod.wants_gpus and (not pod.started or pod.started >= park.at) for pod in pods)
 
 
-def _is_replaced(left: LeftNode, park: Park, snapshot: ClusterState) -> bool:
+def _is_replaced(left: LeftNode, park: Park, cluster: ClusterState) -> bool:
     """Then its GPUs are still billed, only on a newer node."""
     newer = (
-        node for node in snapshot.nodes.values() if node.type == left.type and node.launched and node.launched >= park.at
+        node for node in cluster.nodes.values() if node.type == left.type and node.launched and node.launched >= park.at
     )
-    return any(snapshot.share_of(node.name, snapshot.unrequested_cards(node)) >= left.share for node in newer)
+    return any(cluster.share_of(node.name, cluster.unrequested_cards(node)) >= left.share for node in newer)
 
 
 def _as_now(decision: WorkloadDecision, left: LeftNode) -> LeftNode:
     """A node may leave the cluster while its instance runs on, so EC2 is asked."""
-    if left.instance_id in decision.look.snapshot.by_instance:
+    if left.instance_id in decision.live.cluster.by_instance:
         return replace(left, has_gone=False)
     if left.has_gone:
         return left

@@ -14,29 +14,27 @@ _MAY_GO = f"If those files may go, annotate it gpu-warden/local-disk={LocalData.
 
 def why_files_hold_it(decision: WorkloadDecision, recipe: Recipe) -> str:
     """Empty if a park would erase nothing that may be the only copy."""
-    snapshot = decision.look.snapshot
-    pods = [pod for pod in decision.look.pods if pod.node and not _may_go(pod, decision)]
-    if local := _names(pods, snapshot, {Storage.POD, Storage.NODE}):
+    cluster = decision.live.cluster
+    pods = [pod for pod in decision.live.pods if pod.node and not _may_go(pod, decision)]
+    if local := _names(pods, cluster, {Storage.POD, Storage.NODE}):
         return f"a park could erase the only copy of what is in {local}. Use network volumes instead. {_MAY_GO}"
-    if unknown := _names(pods, snapshot, {Storage.UNKNOWN}):
-        is_unlisted = "PersistentVolume" in snapshot.unlisted
+    if unknown := _names(pods, cluster, {Storage.UNKNOWN}):
+        is_unlisted = "PersistentVolume" in cluster.unlisted
         fix = (
-            f"It could not list persistent volumes. If that lasts: {rbac_fix(snapshot.cluster)}"
-            if is_unlisted
-            else _MAY_GO
+            f"It could not list persistent volumes. If that lasts: {rbac_fix(cluster.name)}" if is_unlisted else _MAY_GO
         )
         return f"gpu-warden cannot tell whether the files in {unknown} would outlast its node. {fix}"
     is_notebook = recipe.roles == (Role.DEV,)
-    if recipe.keeps_files and not all(_can_keep_files(pod, snapshot, at_home=is_notebook) for pod in pods):
+    if recipe.keeps_files and not all(_can_keep_files(pod, cluster, at_home=is_notebook) for pod in pods):
         use = "for its home or working folder" if is_notebook else "to write to"
         return f"it has no network volume {use}, so a park would erase its files. Give it one. {_MAY_GO}"
     return ""
 
 
-def what_is_erased(pods: Sequence[Pod], snapshot: ClusterState) -> str:
-    kept = _names(pods, snapshot, {Storage.NETWORK, Storage.READ_ONLY})
-    with_pod = _names(pods, snapshot, {Storage.POD})
-    with_node = _names(pods, snapshot, {Storage.NODE, Storage.UNKNOWN})
+def what_is_erased(pods: Sequence[Pod], cluster: ClusterState) -> str:
+    kept = _names(pods, cluster, {Storage.NETWORK, Storage.READ_ONLY})
+    with_pod = _names(pods, cluster, {Storage.POD})
+    with_node = _names(pods, cluster, {Storage.NODE, Storage.UNKNOWN})
     sentences = (
         "Its memory will be lost, and so will all files outside network volumes.",
         f"That includes its emptyDir or ephemeral volumes: {with_pod}." if with_pod else "",
@@ -56,15 +54,15 @@ def _may_go(pod: Pod, decision: WorkloadDecision) -> bool:
     return wish == LocalData.ERASE if wish else has_deadline or decision.role is Role.INFERENCE
 
 
-def _can_keep_files(pod: Pod, snapshot: ClusterState, *, at_home: bool) -> bool:
+def _can_keep_files(pod: Pod, cluster: ClusterState, *, at_home: bool) -> bool:
     usable = (volume for volume in pod.volumes if volume.is_writable and (volume.is_home or not at_home))
-    return any(_storage(volume, pod, snapshot) is Storage.NETWORK for volume in usable)
+    return any(_storage(volume, pod, cluster) is Storage.NETWORK for volume in usable)
 
 
-def _names(pods: Iterable[Pod], snapshot: ClusterState, storages: Collection[Storage]) -> str:
-    names = {f'"{volume.name}"' for pod in pods for volume in pod.volumes if _storage(volume, pod, snapshot) in storages}
+def _names(pods: Iterable[Pod], cluster: ClusterState, storages: Collection[Storage]) -> str:
+    names = {f'"{volume.name}"' for pod in pods for volume in pod.volumes if _storage(volume, pod, cluster) in storages}
     return some_of(sorted(names), most=20) if names else ""
 
 
-def _storage(volume: Volume, pod: Pod, snapshot: ClusterState) -> Storage:
-    return snapshot.claims.get((pod.name.namespace, volume.claim), volume.storage)
+def _storage(volume: Volume, pod: Pod, cluster: ClusterState) -> Storage:
+    return cluster.claims.get((pod.name.namespace, volume.claim), volume.storage)

@@ -24,7 +24,7 @@ PODS_END_WITHIN = 15 * MINUTE
 
 
 def note_for(decision: WorkloadDecision, switch: Switch) -> Note:
-    own = decision.look.own_tags
+    own = decision.live.own_tags
     return Note(
         of=switch.full_name,
         at=decision.now.replace(microsecond=0),
@@ -36,27 +36,27 @@ def note_for(decision: WorkloadDecision, switch: Switch) -> Note:
 
 
 def _new_park(decision: WorkloadDecision) -> Park:
-    switch = decision.look.switch
+    switch = decision.live.switch
     assert switch
     gpus = float(decision.evidence["gpus"] or 0)
     return replace(
         _as_noted(decision, switch, note_for(decision, switch)),
         reason=decision.reason,
         gpus=gpus,
-        nodes=nodes_left(decision.look) if gpus else (),
+        nodes=nodes_left(decision.live) if gpus else (),
         unused_mornings=decision.unused_mornings,
     )
 
 
 def _took_effect(decision: WorkloadDecision, park: Park) -> bool:
-    switch = decision.look.switch
+    switch = decision.live.switch
     is_still_there = switch and switch.uid == park.uid and not switch.is_being_deleted
-    return not is_still_there if park.is_eviction else decision.look.shows(park)
+    return not is_still_there if park.is_eviction else decision.live.shows(park)
 
 
 def _restart(decision: WorkloadDecision, park: Park) -> Restart | None:
     """This is for a park that no longer shows. Only a pod from before it proves that it was never down."""
-    ran_on = any(pod.started and pod.started <= park.at for pod in decision.look.holders)
+    ran_on = any(pod.started and pod.started <= park.at for pod in decision.live.holders)
     return None if ran_on else Restart(park.at, STARTED_OR_NOT_STOPPED)
 
 
@@ -66,7 +66,7 @@ def _after_park(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
 
 
 def _advice(decision: WorkloadDecision, park: Park) -> str:
-    switch = decision.look.switch
+    switch = decision.live.switch
     follows = what_follows(decision, switch) if switch else ""
     advice = f"Its pods are ended. Their memory is lost, and only files on network volumes are safe. {follows}".strip()
     wake = f"\nTo wake it now: gpu-warden start {decision.resource.id}\nOr: {park.command}"
@@ -76,7 +76,7 @@ def _advice(decision: WorkloadDecision, park: Park) -> str:
 PARKS = StopRules[WorkloadDecision, Park](
     new_stop=_new_park,
     took_effect=_took_effect,
-    was_down=lambda decision, park: not decision.look.holders,
+    was_down=lambda decision, park: not decision.live.holders,
     restart=_restart,
     after_stop=_after_park,
     advice=_advice,
@@ -86,25 +86,25 @@ PARKS = StopRules[WorkloadDecision, Park](
 
 
 def wait_if_park_unknown(decision: WorkloadDecision) -> WorkloadDecision | None:
-    """The decision, if this look cannot say what became of a park."""
+    """The decision, if this scan cannot say what became of a park."""
     park = decision.state.park
-    look = decision.look
-    if park and look.shows(park):
+    live = decision.live
+    if park and live.shows(park):
         return None
     decision = decision.keep_all_findings_open()
-    kinds = (look.owner.kind, park.switch_kind if park else "")
-    kind = next((kind for kind in kinds if kind in look.snapshot.unlisted), "")
+    kinds = (live.owner.kind, park.switch_kind if park else "")
+    kind = next((kind for kind in kinds if kind in live.cluster.unlisted), "")
     if kind and (park or decision.state.reverted):
         return _unlisted(decision.keep(Verdict.UNKNOWN, f"gpu-warden cannot list {plural_of(kind)} now.")).remembered()
     if not park:
         return None
-    is_from_before = look.snapshot.at < park.at + CALL_TAKES
+    is_from_before = live.cluster.at < park.at + CALL_TAKES
     return decision.keep(Verdict.UNKNOWN, "It has only just been parked.") if is_from_before else None
 
 
 def follow_park(decision: WorkloadDecision) -> WorkloadDecision:
     """Afterwards its state has a park only if that still holds."""
-    switch = decision.look.switch
+    switch = decision.live.switch
     decision = PARKS.settle_intent(decision)
     if not decision.state.park and switch:
         decision = _adopt(decision, switch)
@@ -117,10 +117,10 @@ def follow_park(decision: WorkloadDecision) -> WorkloadDecision:
         return _end(decision, park, Event.GONE, "It was deleted.")
     if park.replicas and switch.recipe.path == REPLICAS:
         park = _without_keda(decision, park, switch)
-    if decision.look.shows(park):
+    if decision.live.shows(park):
         decision, park = _seen_again(decision, park, switch)
     was_rolled_back = switch.uid == park.uid and switch.revision != park.revision  # that takes our note away
-    if (decision.look.shows(park) or was_rolled_back) and switch.is_as_parked_at(park.at):
+    if (decision.live.shows(park) or was_rolled_back) and switch.is_as_parked_at(park.at):
         return _follow_pods(decision.with_state(park=park), park)
     if park.waking and not switch.note:
         return confirm_wake(decision, at=_last_seen_parked(decision, park))
@@ -133,19 +133,19 @@ def abandon_park(decision: WorkloadDecision) -> WorkloadDecision:
     if not park:
         return decision
     reason = "Its cluster is no longer in gpu-warden's settings."
-    last_seen = _last_look_at(park, cluster_read_at=decision.observation.last_read)
+    last_seen = _last_scan_of(park, cluster_read_at=decision.observation.last_read)
     decision = decision.with_history(Event.GONE, reason, at=last_seen)
     return _stays_parked(decision, park, reason) if park.confirmed and not park.is_eviction else decision
 
 
 def _seen_again(decision: WorkloadDecision, park: Park, switch: Switch) -> tuple[WorkloadDecision, Park]:
     """Unless it is known to be unchanged after a long break in watching, it may have run, and so earns no more."""
-    look = decision.look
-    last_seen = _last_look_at(park, cluster_read_at=look.last_read)
-    if park.version != switch.top.version and look.snapshot.at - last_seen > LONGEST_BREAK:
+    live = decision.live
+    last_seen = _last_scan_of(park, cluster_read_at=live.last_read)
+    if park.version != switch.top.version and live.cluster.at - last_seen > LONGEST_BREAK:
         decision = decision.with_history(Event.GONE, "It may have run while gpu-warden could not see it.", at=last_seen)
         park = replace(park, gpus=0, nodes=(), credited=0)
-    command = look.wake_command(park.was, park.at)
+    command = live.wake_command(park.was, park.at)
     return decision, replace(
         park, revision=switch.revision, version=switch.top.version, unseen_since=None, command=command
     )
@@ -155,7 +155,7 @@ def _unlisted(decision: WorkloadDecision) -> WorkloadDecision:
     park = decision.state.park
     if not park:
         return decision
-    decision = decision.with_state(park=replace(park, unseen_since=park.unseen_since or decision.look.last_read))
+    decision = decision.with_state(park=replace(park, unseen_since=park.unseen_since or decision.live.last_read))
     return with_overdue_wake(decision, "Check gpu-warden's RBAC, and that its operator runs.")
 
 
@@ -168,7 +168,7 @@ def _as_noted(decision: WorkloadDecision, switch: Switch, note: Note) -> Park:
         replicas=note.replicas,
         revision=switch.revision,
         for_hours=note.for_hours,
-        command="" if switch.recipe.is_eviction else decision.look.wake_command(note.was, note.at),
+        command="" if switch.recipe.is_eviction else decision.live.wake_command(note.was, note.at),
     )
 
 
@@ -190,12 +190,12 @@ def _without_keda(decision: WorkloadDecision, park: Park, switch: Switch) -> Par
         was=park.replicas,
         revision=NEVER_NOTED,
         replicas=0,
-        command=decision.look.wake_command(park.replicas, park.at),
+        command=decision.live.wake_command(park.replicas, park.at),
     )
 
 
 def _follow_eviction(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
-    switch = decision.look.switch
+    switch = decision.live.switch
     if switch and switch.uid != park.uid:
         return _end(decision, park, Event.STARTED, STARTED_BY_HAND)
     if not switch and decision.now > park.at + FOLLOWED_FOR:
@@ -205,7 +205,7 @@ def _follow_eviction(decision: WorkloadDecision, park: Park) -> WorkloadDecision
 
 def _follow_pods(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
     """Nothing is freed until they have gone."""
-    if decision.look.holders:
+    if decision.live.holders:
         if decision.now < park.at + PODS_END_WITHIN:
             return decision
         verb = "evicted" if park.is_eviction else "parked"
@@ -239,7 +239,7 @@ def _undone(decision: WorkloadDecision, park: Park, switch: Switch) -> WorkloadD
         decision = _end(decision, park, Event.STARTED, reason, at=park.at)
         return decision.with_state(reverted=reason, reverted_by=gitops_tool(switch))
     decision = _end(decision, park, Event.STARTED, "Someone woke it.")
-    wake = Wake(at=decision.now, parked_at=park.at, quick_in_a_row=quick_in_a_row, is_awaited=not decision.look.holders)
+    wake = Wake(at=decision.now, parked_at=park.at, quick_in_a_row=quick_in_a_row, is_awaited=not decision.live.holders)
     return decision.with_state(wake=wake)
 
 
@@ -252,10 +252,10 @@ def _end(
 
 def _last_seen_parked(decision: WorkloadDecision, park: Park) -> datetime:
     """Its credit ends there, since nobody knows just when it was woken."""
-    look = decision.look
-    starts = (max(park.at, pod.started) for pod in look.holders if pod.started)
-    return min([_last_look_at(park, cluster_read_at=look.last_read), *starts])
+    live = decision.live
+    starts = (max(park.at, pod.started) for pod in live.holders if pod.started)
+    return min([_last_scan_of(park, cluster_read_at=live.last_read), *starts])
 
 
-def _last_look_at(park: Park, *, cluster_read_at: datetime | None) -> datetime:
+def _last_scan_of(park: Park, *, cluster_read_at: datetime | None) -> datetime:
     return max(park.at, park.unseen_since or cluster_read_at or park.at)

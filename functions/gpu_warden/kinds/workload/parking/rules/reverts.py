@@ -39,7 +39,7 @@ def why_reverted(switch: Switch, quick_in_a_row: int) -> str:
 def with_revert_finding(decision: WorkloadDecision) -> WorkloadDecision:
     """It stays open, and so is said once, until the label is taken off or set to `watch`."""
     reverted = decision.state.reverted
-    switch = decision.look.switch
+    switch = decision.live.switch
     if not (reverted and switch and (decision.may_be_changed or decision.policy.problem)):
         return decision.with_state(reverted="", reverted_by="") if reverted else decision
     fix = _FIXES.get(decision.state.reverted_by, _ANY_FIX)

@@ -16,7 +16,7 @@ from ...model.facts import Pod
 from ...model.recipes import KEDA, KUEUE, REPLICAS
 from ...model.state import Park, Wake
 
-CALL_TAKES = MINUTE  # a look that began this soon after a call may be from before it
+CALL_TAKES = MINUTE  # a scan that began this soon after a call may be from before it
 PENDING_FOR = 15 * MINUTE  # longer than a new node takes
 STEADY_AFTER = 10 * MINUTE  # since its last crash
 _WHY_NO_PODS = {
@@ -45,7 +45,7 @@ def judge_parked(decision: WorkloadDecision) -> WorkloadDecision:
     if decision.observation.is_uninstalling and not is_silenced(decision.resource.tags):
         reason = f"{reason} gpu-warden is being removed, and wakes only what its hours would have woken."
         return decision.with_finding("left", "stays parked", reason, f"To wake it: {park.command}")
-    if decision.may_be_changed and not decision.look.shows(park):
+    if decision.may_be_changed and not decision.live.shows(park):
         # Without its note, the cluster would refuse the wake after an opt-out.
         return decision.with_state(park=replace(park, waking="")).do(Action.RELEASE, Verdict.PARKED, reason)
     if decision.may_be_changed and decision.role is Role.DEV and park.unused_mornings >= MOST_UNUSED:
@@ -70,15 +70,15 @@ def with_overdue_wake(decision: WorkloadDecision, advice: str) -> WorkloadDecisi
 
 def tidy_up(decision: WorkloadDecision) -> WorkloadDecision | None:
     """Our note goes once somebody else has ended the park, unless removing it could restart the pods."""
-    switch = decision.look.switch
+    switch = decision.live.switch
     if not (switch and switch.note) or (switch.recipe.annotates_pods and not switch.is_off):
         return None
     wake = decision.state.wake
-    if wake and decision.look.snapshot.at < wake.at + CALL_TAKES and switch.is_off:
+    if wake and decision.live.cluster.at < wake.at + CALL_TAKES and switch.is_off:
         return decision.keep_all_findings_open().keep(Verdict.CHANGING, "It has only just been woken.")
     if switch.is_as_parked_at(switch.note.at) and not switch.recipe.annotates_pods:  # from a backup or a rollback
         reason = "It is stopped, and gpu-warden's annotation on it is old, so somebody else may have stopped it."
-        advice = f"To wake it: {decision.look.wake_command(switch.note.was, switch.note.at)}"
+        advice = f"To wake it: {decision.live.wake_command(switch.note.was, switch.note.at)}"
         return decision.keep(Verdict.STOPPED, reason).with_finding("old note", "will not be woken", reason, advice)
     decision = decision.keep_all_findings_open().still_refused()
     return decision.do(
@@ -116,25 +116,25 @@ def confirm_wake(decision: WorkloadDecision, at: datetime) -> WorkloadDecision:
 def follow_wake(decision: WorkloadDecision) -> WorkloadDecision:
     """Reports a wake that brings no pods, or pods that find no node or keep crashing."""
     wake = decision.state.wake
-    look = decision.look
-    if not (wake and wake.is_awaited and look.switch) or decision.state.park or look.snapshot.at <= wake.at:
+    live = decision.live
+    if not (wake and wake.is_awaited and live.switch) or decision.state.park or live.cluster.at <= wake.at:
         return decision
-    pending = [pod for pod in look.pods if pod.gpus and not pod.node]
-    # A run may have ended between two looks, and a RayCluster may need only its head.
-    has_new_pods = look.snapshot.newest_pods.get(look.owner, wake.parked_at) > wake.parked_at
+    pending = [pod for pod in live.pods if pod.gpus and not pod.node]
+    # A run may have ended between two scans, and a RayCluster may need only its head.
+    has_new_pods = live.cluster.newest_pods.get(live.owner, wake.parked_at) > wake.parked_at
     if has_new_pods and not pending:
         wake = replace(wake, had_pods=True)
         decision = decision.with_state(wake=wake)
-    may_be_done = wake.had_pods and look.switch.recipe.path != REPLICAS
-    lacks_pods = not (look.switch.is_off or look.holders or pending or has_new_pods or may_be_done)
+    may_be_done = wake.had_pods and live.switch.recipe.path != REPLICAS
+    lacks_pods = not (live.switch.is_off or live.holders or pending or has_new_pods or may_be_done)
     is_early = decision.now < wake.at + PENDING_FOR
-    crashing = [pod.name.name for pod in look.holders if _keeps_crashing(pod, decision.now)]
+    crashing = [pod.name.name for pod in live.holders if _keeps_crashing(pod, decision.now)]
     if not (pending or lacks_pods or crashing or is_early):
         return decision.with_state(wake=replace(wake, is_awaited=False))
     if is_early or is_silenced(decision.resource.tags):
         return decision
     found = (
-        f"it has no pods. {_WHY_NO_PODS.get(look.switch.recipe, 'A quota may forbid them, or its operator be down.')}"
+        f"it has no pods. {_WHY_NO_PODS.get(live.switch.recipe, 'A quota may forbid them, or its operator be down.')}"
     )
     if pending:
         found = f"it still has {plural(len(pending), 'pod')} Pending. {pending[0].why_pending}".strip()
@@ -146,7 +146,7 @@ def follow_wake(decision: WorkloadDecision) -> WorkloadDecision:
 
 
 def _keeps_crashing(pod: Pod, now: datetime) -> bool:
-    """A look may fall between two crashes."""
+    """A scan may fall between two crashes."""
     return pod.waits_for == CRASH_LOOP or bool(pod.crashed_again and now - pod.crashed_again < STEADY_AFTER)
 
 

@@ -26,10 +26,10 @@ QUEUE = "kueue.x-k8s.io/queue-name"
 
 
 def park_when_warned(decision: WorkloadDecision, not_before: datetime | None = None) -> WorkloadDecision:
-    switch = decision.look.switch
+    switch = decision.live.switch
     if not switch:
-        kind = decision.look.owner.kind
-        if kind in decision.look.snapshot.unlisted:
+        kind = decision.live.owner.kind
+        if kind in decision.live.cluster.unlisted:
             return _left_running(decision, f"gpu-warden could not list {plural_of(kind)}")
         return _left_running(decision, f"gpu-warden has no safe way to park this {kind}")
     if obstacle := _not_ours_to_park(decision, switch) or _unseen(decision, switch) or _harmful(decision, switch):
@@ -40,7 +40,7 @@ def park_when_warned(decision: WorkloadDecision, not_before: datetime | None = N
             reason = f"{decision.reason} Its namespace's label is new, so it has until {decision.when(until)}."
             return decision.leave_alone(Verdict.QUIET, reason, until)
         not_before = max(until, not_before or until)
-    gpus = sum(pod.cards for pod in decision.look.holders)
+    gpus = sum(pod.cards for pod in decision.live.holders)
     evidence = {"gpus": 0 if Cause(decision.cause).ends_work else gpus}
     decision = replace(decision, evidence=evidence, advice=_consequences(decision, switch)).still_refused()
     warned = decision.state.warned
@@ -61,8 +61,8 @@ def park_when_warned(decision: WorkloadDecision, not_before: datetime | None = N
 
 def why_too_old(decision: WorkloadDecision, now: datetime) -> str:
     """Empty if its readings are fresh enough to park it on, or if it is parked whatever they show."""
-    look = decision.look
-    return "" if Cause(decision.cause).ends_work else why_stale(look.pods, look.snapshot, now)
+    live = decision.live
+    return "" if Cause(decision.cause).ends_work else why_stale(live.pods, live.cluster, now)
 
 
 def what_follows(decision: WorkloadDecision, switch: Switch) -> str:
@@ -90,7 +90,7 @@ def _end_of_adoption(decision: WorkloadDecision, switch: Switch) -> datetime | N
 
 
 def _waiting_for_readings(decision: WorkloadDecision, stale: str, *, is_warned: bool) -> WorkloadDecision:
-    """A warning stands, since the next look may do. None is given that a park could not follow."""
+    """A warning stands, since the next scan may do. None is given that a park could not follow."""
     decision = decision.keep_all_findings_open().keep(Verdict.UNKNOWN, stale)
     if is_warned:
         return decision
@@ -107,7 +107,7 @@ def _left_running(decision: WorkloadDecision, why: str, verdict: Verdict = Verdi
 def _not_ours_to_park(decision: WorkloadDecision, switch: Switch) -> str:
     top = switch.top
     kind = "JupyterHub server" if top.recipe is JUPYTERHUB else top.recipe.kind
-    if decision.look.own_tags.get(ROLE) != decision.resource.tags[ROLE]:
+    if decision.live.own_tags.get(ROLE) != decision.resource.tags[ROLE]:
         return f"only its pods have the label {ROLE}={decision.policy.role}. Put it on the {kind} or its namespace"
     if decision.role not in top.recipe.roles and top.recipe is BARE_POD:
         return f"it has no owner to start it again. With {ROLE}=training, it is evicted after its max-runtime"
@@ -121,14 +121,14 @@ def _not_ours_to_park(decision: WorkloadDecision, switch: Switch) -> str:
 
 
 def _unseen(decision: WorkloadDecision, switch: Switch) -> str:
-    snapshot = decision.look.snapshot
+    cluster = decision.live.cluster
     is_run = Role.TRAINING in switch.top.recipe.roles and not switch.recipe.is_eviction
     is_queued = is_run and QUEUE in switch.top.tags
     needed = ["Namespace", "PodDisruptionBudget"]
     needed += [KEDA.kind] if switch.recipe.path == REPLICAS else []
     needed += [KUEUE.kind] if is_queued else []
-    if kind := next((kind for kind in needed if kind in snapshot.unlisted), ""):
-        return f"gpu-warden could not list {plural_of(kind)}. {rbac_fix(snapshot.cluster)}"
+    if kind := next((kind for kind in needed if kind in cluster.unlisted), ""):
+        return f"gpu-warden could not list {plural_of(kind)}. {rbac_fix(cluster.name)}"
     if is_queued and switch.recipe is not KUEUE:
         return "Kueue would resume it, and has no single Workload for it"
     return ""
@@ -136,7 +136,7 @@ def _unseen(decision: WorkloadDecision, switch: Switch) -> str:
 
 def _harmful(decision: WorkloadDecision, switch: Switch) -> str:
     """The cluster checks disruption budgets for an eviction, but not for a patch."""
-    pods = decision.look.pods
+    pods = decision.live.pods
     if switch.recipe.is_eviction and any(pod.name.name != switch.name for pod in pods):
         return "it is a pod that owns other pods"
     if switch.recipe.is_eviction and any(len(pod.budgets) > 1 for pod in pods):
@@ -150,7 +150,7 @@ def _harmful(decision: WorkloadDecision, switch: Switch) -> str:
 def _consequences(decision: WorkloadDecision, switch: Switch) -> str:
     sentences = (
         "It will be ended even if it is working." if Cause(decision.cause).ends_work else "",
-        what_is_erased(decision.look.pods, decision.look.snapshot),
+        what_is_erased(decision.live.pods, decision.live.cluster),
         switch.top.recipe.also_lost,
         what_follows(decision, switch),
     )

@@ -31,30 +31,30 @@ _WORKING = {
 @dataclass(frozen=True)
 class Activity:
     verdict: Verdict
-    reason: str  # it has no figure that changes at each look, so that it is seldom stored anew
+    reason: str  # it has no figure that changes at each scan, so that it is seldom stored anew
     may_have_callers: bool = False  # only its traffic keeps it from being idle
 
 
-def activity_of(pods: Sequence[Pod], snapshot: ClusterState, settings: Settings) -> Activity:
-    spell = quiet_spell(pods, snapshot, settings.idle)
+def activity_of(pods: Sequence[Pod], cluster: ClusterState, settings: Settings) -> Activity:
+    spell = quiet_spell(pods, cluster, settings.idle)
     if isinstance(spell, Unknown):
         return Activity(Verdict.UNKNOWN, spell.cause)
     window = settings.workloads.idle_after
-    if spell.signal == TRAFFIC and snapshot.at - spell.since < window:
-        rest = quiet_spell(pods, snapshot, settings.idle, without=TRAFFIC)
-        if isinstance(rest, Quiet) and snapshot.at - rest.since >= window:
+    if spell.signal == TRAFFIC and cluster.at - spell.since < window:
+        rest = quiet_spell(pods, cluster, settings.idle, without=TRAFFIC)
+        if isinstance(rest, Quiet) and cluster.at - rest.since >= window:
             return Activity(Verdict.UNKNOWN, f"Its GPUs are idle. {_WORKING[TRAFFIC]}", may_have_callers=True)
         if isinstance(rest, Quiet) and rest.edge is Edge.GAP:
             spell = rest
     if spell.busy_now:
         return working(spell)
-    if snapshot.at - spell.since >= window:
+    if cluster.at - spell.since >= window:
         return Activity(Verdict.IDLE, f"All its GPUs have been idle for {format_duration(window)} or more.")
     if spell.edge is Edge.GAP:
         return Activity(Verdict.UNKNOWN, f"Its GPU readings have a gap in the last {format_duration(window)}.")
     if spell.edge is Edge.WORK:
         return Activity(Verdict.QUIET, f"It is idle now, but has worked in the last {format_duration(window)}.")
-    newest = format_time(max(pod.started or snapshot.at for pod in pods), settings.timezone, now=snapshot.at)
+    newest = format_time(max(pod.started or cluster.at for pod in pods), settings.timezone, now=cluster.at)
     return Activity(Verdict.QUIET, f"It is idle, but its newest pod started only at {newest}.")
 
 
@@ -62,44 +62,44 @@ def working(spell: Quiet) -> Activity:
     return Activity(Verdict.WORKING, _WORKING[spell.signal])
 
 
-def quiet_spell(pods: Sequence[Pod], snapshot: ClusterState, thresholds: Idle, without: str = "") -> Quiet | Unknown:
+def quiet_spell(pods: Sequence[Pod], cluster: ClusterState, thresholds: Idle, without: str = "") -> Quiet | Unknown:
     """`pods` are those of one workload that hold GPUs. Only their GPU readings are needed, and the rest show work."""
     spells = []
     for pod in pods:
-        spell = _gpus_quiet(pod, snapshot, thresholds)
+        spell = _gpus_quiet(pod, cluster, thresholds)
         if isinstance(spell, Unknown):
             return Unknown(f"Its pod {pod.name.name} cannot be measured: {spell.cause}.")
         spells.append(spell)
     if (gpus := shortest(spells)).busy_now:
         return gpus
-    spells += (work for work in work_seen(pods[0].owner, snapshot, thresholds) if work.signal != without)
+    spells += (work for work in work_seen(pods[0].owner, cluster, thresholds) if work.signal != without)
     return shortest(spells)
 
 
-def work_seen(owner: Owner, snapshot: ClusterState, thresholds: Idle) -> Iterator[Quiet]:
+def work_seen(owner: Owner, cluster: ClusterState, thresholds: Idle) -> Iterator[Quiet]:
     """The last work that each sign shows."""
-    pods = snapshot.by_owner[owner]
-    measured = [(pod, snapshot.readings[pod.name]) for pod in pods if pod.started and pod.name in snapshot.readings]
+    pods = cluster.by_owner[owner]
+    measured = [(pod, cluster.readings[pod.name]) for pod in pods if pod.started and pod.name in cluster.readings]
     for signal in signs_of_work(measured, thresholds) if measured else ():
-        if spell := last_work(signal, datetime.fromtimestamp(0, UTC), snapshot.at):
+        if spell := last_work(signal, datetime.fromtimestamp(0, UTC), cluster.at):
             yield spell
-    switch = snapshot.switches.get(owner)
+    switch = cluster.switches.get(owner)
     if switch and (used := switch.top.last_used):
-        is_now = snapshot.at - used < LONGEST_GAP
-        yield Quiet(min(used, snapshot.at), Edge.WORK, busy_now=is_now, signal=_KERNEL)
+        is_now = cluster.at - used < LONGEST_GAP
+        yield Quiet(min(used, cluster.at), Edge.WORK, busy_now=is_now, signal=_KERNEL)
 
 
-def measured_since(pods: Sequence[Pod], snapshot: ClusterState, thresholds: Idle) -> Quiet | Unknown:
+def measured_since(pods: Sequence[Pod], cluster: ClusterState, thresholds: Idle) -> Quiet | Unknown:
     """A report does without CPU, network and disk readings, but a park needs them for every pod that runs."""
-    spells = [Quiet(snapshot.at - LONGEST_WINDOW, Edge.HORIZON)]
+    spells = [Quiet(cluster.at - LONGEST_WINDOW, Edge.HORIZON)]
     for pod in pods:
-        readings = snapshot.readings.get(pod.name)
+        readings = cluster.readings.get(pod.name)
         if not pod.started:
             continue
         if not readings:
             return Unknown(f"Its pod {pod.name.name} has no readings.")
         for signal in activity_of_pod(readings, thresholds):
-            spell = idle_since([signal], pod.started, snapshot.at)
+            spell = idle_since([signal], pod.started, cluster.at)
             if isinstance(spell, Unknown):
                 recent = "recent " if signal.series.points else ""
                 return Unknown(f"Its pod {pod.name.name} has no {recent}{signal.name} readings.")
@@ -107,10 +107,10 @@ def measured_since(pods: Sequence[Pod], snapshot: ClusterState, thresholds: Idle
     return shortest(spells)
 
 
-def why_stale(pods: Sequence[Pod], snapshot: ClusterState, now: datetime) -> str:
+def why_stale(pods: Sequence[Pod], cluster: ClusterState, now: datetime) -> str:
     """Empty if each pod that runs has fresh samples. All of them must have readings."""
     for pod in (pod for pod in pods if pod.started):
-        readings = snapshot.readings[pod.name]
+        readings = cluster.readings[pod.name]
         for name in needed_now(pod, readings):
             sampled = readings.sampled.get(name)
             if not sampled or now - sampled > FRESH:
@@ -118,30 +118,28 @@ def why_stale(pods: Sequence[Pod], snapshot: ClusterState, now: datetime) -> str
     return ""
 
 
-def last_gpu_work(pod: Pod, snapshot: ClusterState, thresholds: Idle) -> Quiet | None:
-    readings = snapshot.readings.get(pod.name)
-    return (
-        last_work(gpu_signal_of(readings, thresholds), pod.started, snapshot.at) if readings and pod.started else None
-    )
+def last_gpu_work(pod: Pod, cluster: ClusterState, thresholds: Idle) -> Quiet | None:
+    readings = cluster.readings.get(pod.name)
+    return last_work(gpu_signal_of(readings, thresholds), pod.started, cluster.at) if readings and pod.started else None
 
 
 def lookback(settings: Settings) -> timedelta:
-    """Long enough for one look to overlap the last, however short the window is."""
+    """Long enough for one scan to overlap the last, however short the window is."""
     return max(settings.workloads.idle_after, HOUR)
 
 
-def is_shared(pod: Pod, snapshot: ClusterState) -> bool:
+def is_shared(pod: Pod, cluster: ClusterState) -> bool:
     """Then no reading of a card is known to be its own."""
-    node = snapshot.nodes.get(pod.node)
-    readings = snapshot.readings.get(pod.name)
+    node = cluster.nodes.get(pod.node)
+    readings = cluster.readings.get(pod.name)
     return pod.is_shared or pod.has_claim or bool(node and node.is_shared) or bool(readings and readings.is_shared)
 
 
-def _gpus_quiet(pod: Pod, snapshot: ClusterState, thresholds: Idle) -> Quiet | Unknown:
-    readings = snapshot.readings.get(pod.name)
+def _gpus_quiet(pod: Pod, cluster: ClusterState, thresholds: Idle) -> Quiet | Unknown:
+    readings = cluster.readings.get(pod.name)
     if pod.has_claim:
         return Unknown("it claims devices through Dynamic Resource Allocation, so its GPUs are not known")
-    if is_shared(pod, snapshot):
+    if is_shared(pod, cluster):
         return Unknown("its GPU is shared or sliced, so its own use cannot be measured")
     if not pod.started:
         return Unknown("it has not started")
@@ -152,6 +150,6 @@ def _gpus_quiet(pod: Pod, snapshot: ClusterState, thresholds: Idle) -> Quiet | U
     if readings.period >= LONGEST_GAP and gpu.points[-1].at in gpu.partial:
         return Unknown("not all of its GPUs have reported in the last few minutes")
     newest_ended = gpu.points[-1].at + readings.period
-    if pod.started < newest_ended < snapshot.at - SILENCE:  # `idle_since` would give an age, which keeps changing
+    if pod.started < newest_ended < cluster.at - SILENCE:  # `idle_since` would give an age, which keeps changing
         return Unknown("its GPU readings have stopped")
-    return idle_since([replace(gpu_signal_of(readings, thresholds), series=gpu)], pod.started, snapshot.at)
+    return idle_since([replace(gpu_signal_of(readings, thresholds), series=gpu)], pod.started, cluster.at)

@@ -7,7 +7,7 @@ from gpu_warden.core.facts.signals import CPU, DISK, GPU, NETWORK, Point, Series
 from gpu_warden.core.settings import Idle
 from gpu_warden.core.units import MINUTE
 
-from ...model.observation import ThisLook
+from ...model.observation import LiveWorkload
 from ...model.state import Peaks
 from .signals import summed
 
@@ -15,9 +15,9 @@ STEP = 5 * MINUTE
 STEPS = 24
 
 
-def peaks_of(look: ThisLook) -> Peaks:
-    until = look.snapshot.at
-    readings = [of_pod for pod in look.pods if (of_pod := look.snapshot.readings.get(pod.name))]
+def peaks_of(live: LiveWorkload) -> Peaks:
+    until = live.cluster.at
+    readings = [of_pod for pod in live.pods if (of_pod := live.cluster.readings.get(pod.name))]
     return Peaks(
         until=until,
         gpu=_by_step((point for of_pod in readings for point in of_pod.gpu.points), until),

@@ -26,14 +26,14 @@ def readings(percent=0, now=NOON, **by_steps_ago):
     return PodReadings(gpu=Series(now - 25 * STEP, points), period=STEP, mean_percent=percent)
 
 
-def snapshot(*pods, read=None, nodes=None, now=NOON, **more):
+def cluster_with(*pods, read=None, nodes=None, now=NOON, **more):
     """`read` is by the pod's name. By default every pod is quiet."""
-    read = {each_pod.name.name: readings(now=now) for each_pod in pods} | (read or {})
+    read = {member.name.name: readings(now=now) for member in pods} | (read or {})
     return ClusterState(
-        cluster="prod",
+        name="prod",
         at=now,
         pods=pods,
-        nodes={each_node.name: each_node for each_node in nodes or [node()]},
+        nodes={machine.name: machine for machine in nodes or [node()]},
         readings={PodName("ml", name): of_pod for name, of_pod in read.items() if of_pod},
         **more,
     )
@@ -46,6 +46,6 @@ def steady(value, now=NOON):
 def measured(now=NOON, age=0, **signals):
     """All that a park needs. A number holds throughout, and `age` is that of the newest samples, in seconds."""
     values = {"cpu": 0.02, "network": 0, "disk": 0} | signals
-    series = {name: steady(series, now) if isinstance(series, int | float) else series for name, series in values.items()}
+    series = {name: steady(value, now) if isinstance(value, int | float) else value for name, value in values.items()}
     sampled = dict.fromkeys((GPU, CPU, NETWORK, DISK, REQUESTS), now - age * SECOND)
     return replace(readings(now=now), sampled=sampled, **series)
