@@ -80,14 +80,9 @@ def _last_night() -> Iterator[Sighting]:
     chance = Random(0)
     for region in REGIONS:
         failures = FAILURES_A_NIGHT if region in OUTGROWN else 0
+        labels = {"dag_id": "pricing", "task_id": region, "run_id": "scheduled__2027-01-15"}
         first = FRIDAY - 16 * HOUR + chance.randrange(60) * MINUTE
         for number, (start, end, succeeded) in enumerate(tries_from(first, failures, minutes=25), start=1):
-            labels = {
-                "dag_id": "pricing",
-                "task_id": region,
-                "run_id": "scheduled__2027-01-15",
-                "try_number": str(number),
-            }
             yield Sighting(
                 namespace="airflow",
                 pod=f"{region}-try-{number}",
@@ -95,7 +90,7 @@ def _last_night() -> Iterator[Sighting]:
                 reason="" if succeeded else "OOMKilled",
                 started=start,
                 until=end,
-                labels=labels | {"team": "pricing"},
+                labels=labels | {"try_number": str(number), "team": "pricing"},
                 gpus=1,
                 type="g5.12xlarge",
                 hourly=FALLBACK["g5.12xlarge"] / 4,

@@ -88,7 +88,7 @@ def show_workloads(source: Source, by: str, as_json: bool) -> int:
     seen = pod_tasks(cluster.name, cluster.sightings, failed_jobs=cluster.failed_jobs).values()
     tasks = [summarise(task, cluster.at - RECENT) for task in seen if not is_silenced(task.resource.tags)]
     notes = [*_notes(cluster, groups, by), *source_notes]
-    problems = [f"{one.found} {one.fix}" for one in cluster.problems]
+    problems = [f"{problem.reason} {problem.advice}" for problem in cluster.problems]
     data = {
         "cluster": cluster.name,
         "at": cluster.at,
@@ -132,11 +132,7 @@ def _notes(cluster: ClusterState, groups: Sequence[Group], by: str) -> Iterator[
 
 
 def _parts(
-    scan: ClusterScan,
-    sections: Iterable[Section],
-    of_cluster: Sequence[Finding],
-    tasks: Sequence[Summary],
-    notes: list[str],
+    scan: ClusterScan, sections: Iterable[Section], of_cluster: list[Finding], tasks: list[Summary], notes: list[str]
 ) -> Iterator[Part]:
     yield Sentence(f"{scan.cluster.name}: {summary_of(scan)}", "bold")
     for section in sections:
@@ -168,8 +164,7 @@ def _finding_parts(found: Iterable[tuple[str, Finding]]) -> Iterator[Part]:
         for name, finding in alike[:MOST_DETAILED]:
             yield f"  {name}: {finding.reason}" if others else f"  {finding.reason}"
         if rest := alike[MOST_DETAILED:]:
-            yield (
-                f"  Also {some_of([name for name, _ in rest])}." if others else f"  And {len(rest):,} more like this."
-            )
+            names = some_of([name for name, _ in rest])
+            yield f"  Also {names}." if others else f"  And {len(rest):,} more like this."
         for advice in dict.fromkeys(finding.advice for _, finding in alike):
             yield f"  {advice}"

@@ -49,9 +49,8 @@ def read_cluster(source: Source) -> tuple[ClusterScan, list[str]]:
     with validating("--prometheus"):
         address = "" if source.prometheus is None else parse_prometheus(source.prometheus)
     name, api = from_kubeconfig(source.kubeconfig, source.context)
-    cluster = next(
-        (one for one in settings.cluster if one.name.lower() == name.lower()), Cluster.model_construct(name=name)
-    )
+    in_settings = (cluster for cluster in settings.cluster if cluster.name.lower() == name.lower())
+    cluster = next(in_settings, Cluster.model_construct(name=name))
     cluster = cluster.model_copy(update={"prometheus": address or cluster.prometheus})
     account = None
     if source.place.profile or source.place.region or workspace_of(cluster.prometheus):

@@ -11,44 +11,38 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ResourceKind
 from gpu_warden.engine.run import Run
 
-from .findings.cluster import ClusterHealth, ClusterObservation, ClusterScan, decide_cluster
-from .model.facts import CLUSTER, Problem, cluster_of
+from .findings.cluster import ClusterHealth, ClusterObservation, ScanResult, decide_cluster
+from .model.facts import CLUSTER, cluster_of
 from .stored import StoredCluster
 
 
-def page_of(resource_id: str) -> ConsolePage:
-    return ConsolePage(service="eks", path="/clusters/", name=cluster_of(resource_id))
-
-
-class ClusterKind(
-    ResourceKind[ClusterScan | Problem | None, ClusterObservation, Decision[ClusterHealth], ClusterHealth]
-):
+class ClusterKind(ResourceKind[ScanResult | None, ClusterObservation, Decision[ClusterHealth], ClusterHealth]):
     name = "cluster"
     prefixes = (CLUSTER,)
     shares_messages = True
     stored = StoredCluster
     blank = ClusterHealth()
 
-    def __init__(self, deployment: Deployment, scans: Mapping[str, ClusterScan | Problem] | None = None) -> None:
+    def __init__(self, deployment: Deployment, scans: Mapping[str, ScanResult] | None = None) -> None:
         """`scans` are by the cluster's name."""
         super().__init__(deployment)
         self._scans = scans or {}
 
     def states(self) -> dict[str, ClusterHealth]:
-        """By the cluster's name."""
+        """Gives what is stored about each cluster, by its name."""
         return {key.removeprefix(CLUSTER): record.state for key, record in self.records.load().records.items()}
 
     def console_page(self, resource_id: str) -> ConsolePage:
-        return page_of(resource_id)
+        return ConsolePage(service="eks", path="/clusters/", name=cluster_of(resource_id))
 
-    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, ClusterScan | Problem]:
+    def discover(self, run: Run, only: Collection[str] | None) -> dict[str, ScanResult]:
         return {CLUSTER + name: scan for name, scan in self._scans.items()}
 
     def recall(self, records: Sequence[Record[ClusterHealth]]) -> dict[str, None]:
         return dict.fromkeys(record.resource.id for record in records)
 
     def observe(
-        self, run: Run, listed: ClusterScan | Problem | None, record: Record[ClusterHealth], now: datetime
+        self, run: Run, listed: ScanResult | None, record: Record[ClusterHealth], now: datetime
     ) -> ClusterObservation:
         resource = Resource(id=record.resource.id, name=f"The cluster {record.resource.id.removeprefix(CLUSTER)}")
         policy = self.policy(run, resource, record, now)

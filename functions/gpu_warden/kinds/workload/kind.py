@@ -19,15 +19,14 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import ActingKind, Fetching, Step
 from gpu_warden.engine.run import Run
 
-from .cluster_kind import ClusterKind, page_of
+from .cluster_kind import ClusterKind
 from .costs.credits import ParkCredits
 from .costs.prices import ended_instances
 from .decide.lifecycle import decide_workload
 from .findings.cluster import ClusterHealth, ClusterScan
-from .findings.workloads import Workload
-from .model.annotations import for_policy, in_kubernetes_words
+from .model.annotations import TAG_OF, in_kubernetes_words
 from .model.decision import WorkloadDecision
-from .model.facts import Owner, cluster_of
+from .model.facts import cluster_of, owner_in
 from .model.observation import LastCheck, LiveWorkload, Need, WorkloadObservation
 from .model.recipes import WATCHED_AS_INFERENCE
 from .model.state import WorkloadState
@@ -35,17 +34,19 @@ from .parking.leaving import wake_everything
 from .parking.rules.parks import note_for
 from .parking.rules.reverts import REVERTED
 from .parking.rules.warning import BLIND, LEFT_RUNNING
-from .readings.rules.peaks import signals_of
+from .readings.rules.peaks import peak_signals
 from .stored import StoredWorkload
 
 if TYPE_CHECKING:  # it needs the Kubernetes client
     from .parking.steps import WorkloadSteps
 
+_COMMON_SETTINGS = ("idle_after", "warn_before", "gpu_percent", "cpu_cores", "network_mb_per_s", "disk_mb_per_s")
 _OWN_SETTINGS = {
     Role.DEV: ("hours", "holidays", "after_hours_idle", "morning_grace"),
     Role.INFERENCE: ("hours", "after_hours_idle"),
     Role.TRAINING: ("max_runtime",),
 }
+_KIND_IN_NAME = re.compile(r"([a-z]+)(?:\.[\w.-]+)?(?=/[^/]+$)")
 _SHORT_KINDS = {
     "deploy": "deployment",
     "sts": "statefulset",
@@ -57,11 +58,7 @@ _SHORT_KINDS = {
 
 def _with_plain_kind(name: str) -> str:
     """kubectl also takes deploy/NAME, deployments/NAME and deployments.apps/NAME."""
-    return re.sub(
-        r"([a-z]+)(?:\.[\w.-]+)?(?=/[^/]+$)",
-        lambda found: _SHORT_KINDS.get(found[1], found[1].removesuffix("s")),
-        name,
-    )
+    return _KIND_IN_NAME.sub(lambda found: _SHORT_KINDS.get(found[1], found[1].removesuffix("s")), name)
 
 
 class WorkloadKind(
@@ -103,59 +100,49 @@ class WorkloadKind(
 
     def needs_own_hours(self, resource: Resource) -> bool:
         is_watched = value_of(resource.tags, ROLE) == Role.WATCH
-        return is_watched and Owner(*resource.id.split("/")[2:]).kind in WATCHED_AS_INFERENCE
+        return is_watched and owner_in(resource.id).kind in WATCHED_AS_INFERENCE
 
     def policy(
         self, run: Run, resource: Resource, record: Record[WorkloadState], now: datetime, *, may_opt_in: bool = True
     ) -> Policy:
-        resource = replace(resource, tags=for_policy(resource.tags))
-        return super().policy(run, resource, record, now, may_opt_in=may_opt_in)
+        tags = {key: text for key, text in resource.tags.items() if key not in TAG_OF}
+        return super().policy(run, replace(resource, tags=tags), record, now, may_opt_in=may_opt_in)
 
     def console_page(self, resource_id: str) -> ConsolePage:
-        return page_of(resource_id)
+        return self.deployment.service(ClusterKind).console_page(resource_id)
 
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, LiveWorkload]:
-        if not self._scan:
+        if not (scan := self._scan):
             return {}
-        cluster = self._scan.cluster
-        parked = {owner: None for owner, switch in cluster.switches.items() if switch.note}
-        found: dict[Owner, Workload | None] = {
-            **parked,
-            **{workload.owner: workload for workload in self._scan.workloads},
-        }
-        return {cluster.id_of(owner): self._part(self._scan, owner, workload) for owner, workload in found.items()}
+        parked = {owner: None for owner, switch in scan.cluster.switches.items() if switch.note}
+        found = parked | {workload.owner: workload for workload in scan.workloads}
+        return {scan.cluster.id_of(owner): LiveWorkload(scan, owner, workload) for owner, workload in found.items()}
 
     def recall(self, records: Sequence[Record[WorkloadState]]) -> Mapping[str, LiveWorkload | LastCheck | None]:
-        ids = [record.resource.id for record in records]
+        by_id = {record.resource.id: record for record in records}
+        watched = {cluster.name for cluster in self.deployment.settings.cluster}
         if self._scan:
-            return {key: self._part(self._scan, Owner(*key.split("/")[2:])) for key in ids}
-        if self._cluster in {cluster.name for cluster in self.deployment.settings.cluster}:
+            return {key: LiveWorkload(self._scan, owner_in(key)) for key in by_id}
+        if self._cluster in watched:
             unread = ClusterHealth(read_at=self._last_read)
-            parked = (record for record in records if record.state.park)
-            return {
-                record.resource.id: LastCheck(findings=record.findings, health=unread, has_failed=True)
-                for record in parked
-            }
+            parked = (key for key, record in by_id.items() if record.state.park)
+            return {key: LastCheck(by_id[key].findings, unread, has_failed=True) for key in parked}
         if self._cluster or not records:
-            return dict.fromkeys(ids)
+            return dict.fromkeys(by_id)
         states = self.deployment.service(ClusterKind).states()
-        watched = {
-            cluster.name: states.get(cluster.name, ClusterHealth()) for cluster in self.deployment.settings.cluster
-        }
         return {
-            record.resource.id: LastCheck(findings=record.findings, health=watched[cluster])
-            for record in records
-            if record.state.verdict and (cluster := cluster_of(record.resource.id)) in watched
+            key: LastCheck(record.findings, states.get(cluster_of(key), ClusterHealth()))
+            for key, record in by_id.items()
+            if record.state.verdict and cluster_of(key) in watched
         }
 
     def observe(
         self, run: Run, listed: LiveWorkload | LastCheck | None, record: Record[WorkloadState], now: datetime
     ) -> WorkloadObservation:
         resource = listed.resource(record.resource) if isinstance(listed, LiveWorkload) else record.resource
-        policy = self.policy(run, resource, record, now)
         return WorkloadObservation(
             resource=resource,
-            policy=policy,
+            policy=self.policy(run, resource, record, now),
             state=record.state,
             now=now,
             listed=listed,
@@ -170,13 +157,8 @@ class WorkloadKind(
         self, run: Run, need: Enum, observations: Sequence[WorkloadObservation], until: datetime
     ) -> Sequence[WorkloadObservation]:
         if need is Need.ENDED_INSTANCES:
-            left = {
-                node.instance_id
-                for observation in observations
-                if observation.state.park
-                for node in observation.state.park.nodes
-            }
-            ended = ended_instances(self.deployment, left)
+            parks = filter(None, (observation.state.park for observation in observations))
+            ended = ended_instances(self.deployment, {node.instance_id for park in parks for node in park.nodes})
             return [replace(observation, ended_instances=ended) for observation in observations]
         tried = []
         for observation in observations:
@@ -200,27 +182,18 @@ class WorkloadKind(
         return state.park is not None and not state.park.confirmed
 
     def settings_for(self, role: Role) -> tuple[str, ...]:
-        return (
-            *_OWN_SETTINGS.get(role, _OWN_SETTINGS[Role.DEV]),
-            "idle_after",
-            "warn_before",
-            "gpu_percent",
-            "cpu_cores",
-            "network_mb_per_s",
-            "disk_mb_per_s",
-        )
+        return _OWN_SETTINGS.get(role, _OWN_SETTINGS[Role.DEV]) + _COMMON_SETTINGS
 
     def signals(self, decision: WorkloadDecision) -> ShownSignals:
         peaks = decision.state.peaks
         if not peaks:
             return super().signals(decision)
-        return ShownSignals(signals_of(peaks, decision.policy.thresholds), until=peaks.until)
+        return ShownSignals(peak_signals(peaks, decision.policy.thresholds), until=peaks.until)
 
     def diagnose(self, decision: WorkloadDecision) -> Iterable[Finding]:
-        found = (finding for finding in decision.findings if finding.key in (LEFT_RUNNING, REVERTED, BLIND))
-        return [
-            replace(finding, advice=finding.advice or "Correct that, or label it gpu-warden=off.") for finding in found
-        ]
+        for finding in decision.findings:
+            if finding.key in (LEFT_RUNNING, REVERTED, BLIND):
+                yield replace(finding, advice=finding.advice or "Correct that, or label it gpu-warden=off.")
 
     def reword_tags(self, text: str) -> str:
         return in_kubernetes_words(text)
@@ -241,9 +214,6 @@ class WorkloadKind(
             return resources
         endings = (f"/{name}", f"/{_with_plain_kind(name)}")
         return [replace(resource, name=name) for resource in resources if resource.id.lower().endswith(endings)]
-
-    def _part(self, scan: ClusterScan, owner: Owner, workload: Workload | None = None) -> LiveWorkload:
-        return LiveWorkload(cluster=scan.cluster, owner=owner, workload=workload, last_read=scan.last_read)
 
 
 KINDS = (WorkloadKind, ClusterKind)

@@ -1,4 +1,4 @@
-"""One scan at a cluster: its objects, then its readings. This needs the `kubernetes` extra."""
+"""One scan of a cluster: its objects, then its readings. This needs the `kubernetes` extra."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,22 +13,22 @@ from gpu_warden.core.settings.clusters import Cluster
 from .cluster_api.api import KubeApi
 from .cluster_api.eks import from_eks
 from .cluster_api.listing import list_objects
-from .findings.cluster import ClusterScan
+from .findings.cluster import ClusterScan, ScanResult
 from .findings.workloads import workloads_of
-from .model.facts import Broken, ClusterState, Link, Problem
+from .model.facts import Broken, ClusterState, Link, link_finding
 from .readings.container_insights import with_insights
 from .readings.dcgm import with_dcgm
 from .readings.past_pods import with_past_pods
 from .readings.prometheus import Prometheus
 
 
-def scan_eks(account: Account, cluster: Cluster) -> ClusterScan | Problem:
+def scan_eks(account: Account, cluster: Cluster) -> ScanResult:
     """For `doctor`, which needs no past pods."""
     try:
         with from_eks(account.clients, cluster) as api:
             return scan_cluster(api, cluster, account.settings, account, remembered_until=now())
     except Broken as broken:
-        return broken.problem
+        return broken.finding
 
 
 def scan_cluster(
@@ -43,17 +43,14 @@ def scan_cluster(
     state = list_objects(api, cluster.name, account)
     try:
         if cluster.prometheus:
-            prometheus = Prometheus(
-                cluster.prometheus,
-                cluster.prometheus_labels,
-                account.clients if account else None,
-                seconds=(readings_end - now()).total_seconds() if readings_end else inf,
-            )
+            clients = account.clients if account else None
+            seconds = (readings_end - now()).total_seconds() if readings_end else inf
+            prometheus = Prometheus(cluster.prometheus, cluster.prometheus_labels, clients, seconds)
             state = _with_prometheus(prometheus, state, settings, remembered_until)
         elif account and state.holders:
             state = with_insights(account.metrics, state, settings)
     except Broken as broken:
-        state = state.with_problem(broken.problem)
+        state = state.with_problem(broken.finding)
     return ClusterScan(state, workloads_of(state, settings))
 
 
@@ -67,4 +64,4 @@ def _with_prometheus(
         return replace(state, sightings=past.result())
     except Broken as broken:
         fix = "Raise its limits on a query's time and samples. Until then, only pods that we see are counted."
-        return state.with_problem(Problem(Link.PAST_PODS, broken.problem.found, fix))
+        return state.with_problem(link_finding(Link.PAST_PODS, broken.finding.reason, fix))

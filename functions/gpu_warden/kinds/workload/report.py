@@ -19,7 +19,7 @@ from .cluster_kind import ClusterKind
 from .costs.holdings import read_holdings
 from .costs.rules.holdings import split_nodes
 from .findings.cluster import OVERDUE, UNREAD_FIX, ClusterScan
-from .model.facts import CLUSTER, Link, Problem, cluster_of
+from .model.facts import CLUSTER, Link, cluster_of, link_finding
 
 PROBE_SECONDS = 120
 _NOT_TRIED_FIX = f"If it was just added, wait five minutes. In subnets, the function needs a NAT gateway. {LOGS}"
@@ -51,8 +51,10 @@ class ClusterReporter(Reporter):
             record = self.deployment.service(ClusterKind).records.get(CLUSTER + cluster.name)
             if record and record.state.tried_at and (age := now() - record.state.tried_at) <= OVERDUE:
                 yield Finding("cluster", name, f"The clusters function checked it {format_duration(age)} ago.")
-                unread = [Problem(Link.READINGS, record.state.unread, UNREAD_FIX)] if record.state.unread else []
-                yield from _links(name, [*record.state.problems, *unread], was_read=record.state.is_current(now()))
+                problems = [link_finding(*problem) for problem in record.state.problems]
+                if record.state.unread:
+                    problems.append(link_finding(Link.READINGS, record.state.unread, UNREAD_FIX))
+                yield from _links(name, problems, was_read=record.state.is_current(now()))
             else:
                 found = f"The clusters function has not tried it in the last {format_duration(OVERDUE)}."
                 yield Finding("cluster", name, found, _NOT_TRIED_FIX)
@@ -96,26 +98,18 @@ def _probe(deployment: Deployment, clusters: Sequence[Cluster]) -> Iterator[Find
         name = f"cluster {cluster.name} (with your credentials)"
         if isinstance(scan, ClusterScan):
             yield from _links(name, scan.cluster.problems, was_read=True)
-        elif isinstance(scan, Problem):
+        elif isinstance(scan, Finding):
             yield from _links(name, [scan], was_read=False)
         else:
-            yield Finding(
-                "cluster",
-                name,
-                f"It could not be checked: {scan!r}.",
-                "Check that `kubectl get nodes` works from here.",
-            )
+            advice = "Check that `kubectl get nodes` works from here."
+            yield Finding("cluster", name, f"It could not be checked: {scan!r}.", advice)
 
 
-def _links(name: str, problems: Sequence[Problem], *, was_read: bool) -> Iterator[Finding]:
+def _links(name: str, problems: Sequence[Finding], *, was_read: bool) -> Iterator[Finding]:
     """Nothing is known of the links after one that ended the scan."""
     for link in Link:
-        failed = [
-            Finding("cluster", f"{name}, {link}", problem.found, problem.fix)
-            for problem in problems
-            if problem.link == link
-        ]
-        yield from failed
+        failed = [problem for problem in problems if problem.about == link]
+        yield from (Finding("cluster", f"{name}, {link}", problem.reason, problem.advice) for problem in failed)
         if failed and not (link is Link.RBAC and was_read):
             return
         if not failed and link in _WORKS:

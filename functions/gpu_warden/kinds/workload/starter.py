@@ -24,13 +24,13 @@ from gpu_warden.engine.deployment import Deployment
 from .cluster_api.invoke_clusters import invoke_clusters
 from .cluster_kind import ClusterKind
 from .kind import WorkloadKind
+from .model.decision import PODS_FOLLOW
 from .model.facts import cluster_of
 from .model.state import Park, WorkloadState
 from .parking.leaving import still_parked
 
 POLL_EVERY = 10 * SECOND
 TWO_SCANS = 11 * MINUTE
-_PODS_FOLLOW = "Its pods start once there are GPUs for them."
 _EVICTED = "was evicted. Start a JupyterHub server again in JupyterHub. Any other pod has to be created again."
 
 
@@ -44,7 +44,7 @@ class WorkloadWaker(Waker[WorkloadState]):
         reply = self.wake(resource, asked_about, by)
         with suppress(*FAILURES):  # the next scan on the schedule does it too
             invoke_clusters(self.deployment.clients, wait=False)
-        return f"{reply} {_PODS_FOLLOW}"
+        return f"{reply} {PODS_FOLLOW}"
 
     def stops_since(self, since: datetime) -> list[OurStop]:
         stops = (
@@ -81,7 +81,7 @@ class WorkloadWaker(Waker[WorkloadState]):
                 late = f"{resource.label} was not woken in {format_duration(patience)}. gpu-warden will keep trying."
                 raise Refused(f"{late} `gpu-warden explain` shows why. To wake it yourself: {park.command}")
             time.sleep(POLL_EVERY.total_seconds())
-        return f"{resource.label} is awake. {_PODS_FOLLOW}"
+        return f"{resource.label} is awake. {PODS_FOLLOW}"
 
     def _park_of(self, resource: Resource) -> Park | None:
         record = self.records.get(resource.id)
@@ -109,10 +109,8 @@ def wake_leaving(deployment: Deployment, staying: Collection[str]) -> Leaving:
     failing = {name for name, state in clusters.items() if state.tried_at and not state.is_current(state.tried_at)}
     unread = [key for key in left if cluster_of(key) in failing]
     if not unread:
-        return Leaving(
-            list(left.values()),
-            "They are being woken, so deploy again in ten minutes. If they stay parked, run `gpu-warden doctor`.",
-        )
+        advice = "They are being woken, so deploy again in ten minutes. If they stay parked, run `gpu-warden doctor`."
+        return Leaving(list(left.values()), advice)
     key = json.dumps({"pk": {"S": records.kind}, "sk": {"S": unread[0]}})
     where = ["--region", deployment.clients.region, "--table-name", deployment.table.name]
     forget = shlex.join(["aws", "dynamodb", "delete-item", *where, "--key", key])
@@ -124,7 +122,7 @@ def wake_leaving(deployment: Deployment, staying: Collection[str]) -> Leaving:
 
 
 def wait_for_leaving(deployment: Deployment, staying: Collection[str]) -> Leaving:
-    """The same, once the `clusters` function has had time to wake them."""
+    """Repeats `wake_leaving` until the `clusters` function has woken them, or has had time to."""
     ends = now() + TWO_SCANS
     while (leaving := wake_leaving(deployment, staying)).parked and leaving.can_be_woken and now() < ends:
         time.sleep(POLL_EVERY.total_seconds())

@@ -7,6 +7,7 @@ from gpu_warden.core.settings.checking import parse_settings
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import DAY
 from gpu_warden.kinds.workload.decide.lifecycle import decide_workload
+from gpu_warden.kinds.workload.findings.cluster import ClusterScan
 from gpu_warden.kinds.workload.findings.workloads import workloads_of
 from gpu_warden.kinds.workload.model.annotations import own_tags, protections_in
 from gpu_warden.kinds.workload.model.facts import Owner, Storage, Volume
@@ -60,7 +61,7 @@ def decide(
         policy=resolve_policy(workload.resource.tags, parsed, now, idle_section=parsed.workloads),
         state=state or labelled(role),
         now=now,
-        listed=LiveWorkload(cluster=cluster, owner=owner, workload=workload),
+        listed=LiveWorkload(ClusterScan(cluster, [workload]), owner, workload),
         objection="",
     )
     return decide_workload(observation)

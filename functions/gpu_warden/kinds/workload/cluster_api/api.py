@@ -118,11 +118,11 @@ class KubeApi:
             page = answer.raise_for_status().json()
             return iter(page["items"] or ()), page["metadata"].get("continue", "")
         except (httpx2.HTTPError, *ODD_REPLY):
-            found = f"Its API server gave no list of {plural} (status {answer.status_code})."
-            raise self._broken(Link.NETWORK, found) from None
+            reason = f"Its API server gave no list of {plural} (status {answer.status_code})."
+            raise self._broken(Link.NETWORK, reason) from None
 
-    def _broken(self, link: Link, found: str) -> Broken:
-        return Broken(link, found, self._fixes[link])
+    def _broken(self, link: Link, reason: str) -> Broken:
+        return Broken(link, reason, self._fixes[link])
 
 
 def _complaint(answer: httpx2.Response) -> str:

@@ -38,6 +38,5 @@ def _selects(selector: Json | None, labels: Tags) -> bool:
         is_found = labels.get(rule["key"]) in rule["values"] if rule.get("values") else rule["key"] in labels
         return is_found == (rule["operator"] in ("In", "Exists"))
 
-    return selector.get("matchLabels", {}).items() <= labels.items() and all(
-        map(holds, selector.get("matchExpressions", ()))
-    )
+    has_labels = selector.get("matchLabels", {}).items() <= labels.items()
+    return has_labels and all(map(holds, selector.get("matchExpressions", ())))

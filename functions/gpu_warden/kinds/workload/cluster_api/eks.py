@@ -12,18 +12,14 @@ from lightkube.config import models
 from gpu_warden.aws.clients import FAILURES, Clients, Json, code_of, describe
 from gpu_warden.core.settings.clusters import Cluster
 
-from ..model.facts import Broken, Link, NoSuchCluster, rbac_fix
+from ..model.facts import NO_SUCH_CLUSTER, Broken, Link, rbac_fix
 from .api import KubeApi, client_for
 
 
 def from_eks(clients: Clients, cluster: Cluster) -> KubeApi:
     described = _describe(clients, cluster.name)
-    config = KubeConfig.from_one(
-        cluster=models.Cluster(
-            server=described["endpoint"], certificate_auth_data=described["certificateAuthority"]["data"]
-        ),
-        user=models.User(token=token_for(clients, cluster.name)),
-    ).get()
+    server = models.Cluster(described["endpoint"], certificate_auth_data=described["certificateAuthority"]["data"])
+    config = KubeConfig.from_one(cluster=server, user=models.User(token=token_for(clients, cluster.name))).get()
     assert config
     fixes = {
         Link.NETWORK: _network_fix(cluster, described.get("resourcesVpcConfig", {})),
@@ -47,9 +43,8 @@ def _describe(clients: Clients, name: str) -> Json:
     except FAILURES as error:
         if code_of(error) == "ResourceNotFoundException":
             fix = "Correct its name in [[cluster]], then run `make deploy`."
-            raise Broken(
-                Link.EKS, f"EKS has no cluster called {name} in {clients.region}.", fix, NoSuchCluster
-            ) from None
+            reason = f"EKS has no cluster called {name} in {clients.region}."
+            raise Broken(Link.EKS, reason, fix, NO_SUCH_CLUSTER) from None
         fix = "Allow eks:DescribeCluster. A function in subnets also needs a NAT gateway to reach AWS."
         raise Broken(Link.EKS, f"EKS did not describe it: {describe(error)}", fix) from None
     if not (described.get("endpoint") and described.get("certificateAuthority", {}).get("data")):

@@ -45,9 +45,8 @@ def _context(files: list[KubeConfig], name: str | None) -> SingleConfig:
     holder = next((file for file in files if name in file.contexts), None)
     if not holder:
         known = [listed for file in files for listed in file.contexts]
-        raise Unreadable(
-            f"The kubeconfig has no context called {name}{suggest(name, known) or f'; it has {some_of(known)}'}."
-        )
+        hint = suggest(name, known) or f"; it has {some_of(known)}"
+        raise Unreadable(f"The kubeconfig has no context called {name}{hint}.")
     context = holder.contexts[name]
     clusters = {key: cluster for file in reversed(files) for key, cluster in file.clusters.items()}
     users = {key: user for file in reversed(files) for key, user in file.users.items()}

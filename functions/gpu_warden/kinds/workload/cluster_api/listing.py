@@ -1,6 +1,6 @@
 """A cluster's objects, listed and joined."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
 from gpu_warden.aws.account import Account
@@ -96,15 +96,12 @@ def _claims(lister: Lister, opted_in: Iterable[Pod]) -> dict[tuple[str, str], St
         return dict(claims_of(lister.if_allowed("PersistentVolume")))
     except Broken as broken:
         lister.unlisted.add("PersistentVolume")
-        lister.problems.append(broken.problem)
+        lister.problems.append(broken.finding)
         return {}
 
 
 def _of_opted_in_workloads(
-    without_gpus: Sequence[tuple[Pod, Metadata]],
-    pods: Sequence[Pod],
-    owners: Owners,
-    namespaces: Mapping[str, Metadata],
+    without_gpus: list[tuple[Pod, Metadata]], pods: list[Pod], owners: Owners, namespaces: Mapping[str, Metadata]
 ) -> Iterator[Pod]:
     opted_in = {pod.owner for pod in pods if pod.has_opted_in}
     near = {owner.namespace for owner in opted_in}

@@ -13,6 +13,7 @@ from gpu_warden.core.tags import ROLE, SNOOZE_UNTIL, is_silenced
 
 from ..model.annotations import protections_in, tags_on
 from ..model.facts import WHOLE_POD, Node, Owner, Pod, PodName, Quota
+from ..model.recipes import field_of
 from .budgets import Budgets
 from .owners import Chain, Metadata
 from .switches import controller_of
@@ -22,6 +23,7 @@ WHOLE_GPU = "nvidia.com/gpu"
 _GPU = re.compile(r"nvidia\.com/(gpu|mig-(?:\d+c\.)?(?P<sevenths>\d)g\..+?)(\.shared)?")
 _SPOT_LABELS = ("karpenter.sh/capacity-type", "eks.amazonaws.com/capacityType", "node.kubernetes.io/lifecycle")
 _NOISE = ("-hash", "controller-uid", "kubernetes.io/metadata.name")  # the ends of labels that nobody groups by
+_STUCK = ("BackOff", "Error", "ImagePull", "ImageName")  # the ends of the kubelet's reasons for a wait that lasts
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
@@ -38,7 +40,7 @@ def moment(text: str | None) -> datetime | None:
 
 
 def parse_node(item: Json) -> Node | None:
-    """None unless it has GPUs."""
+    """Gives None for a node without GPUs."""
     status = item.get("status", {})
     capacity = status.get("allocatable", {}) | status.get("capacity", {})
     if not (gpus := _gpus_in(capacity)):
@@ -82,15 +84,12 @@ def parse_quotas(item: Json) -> Iterator[Quota]:
 def gpus_of(pod: Json) -> Gpus:
     """As the scheduler counts: init containers run one at a time, except those that stay as sidecars."""
     first = pod["spec"].get("initContainers", ())
-    lasting = [
-        *pod["spec"]["containers"],
-        *(container for container in first if container.get("restartPolicy") == "Always"),
-    ]
+    sidecars = (container for container in first if container.get("restartPolicy") == "Always")
     gpus: dict[str, int] = {}
-    for key, count in (pair for container in lasting for pair in _asked_by(container).items()):
-        gpus[key] = gpus.get(key, 0) + count
-    for key, count in (pair for container in first for pair in _asked_by(container).items()):
-        gpus[key] = max(gpus.get(key, 0), count)
+    for container in (*pod["spec"]["containers"], *sidecars):
+        gpus |= {key: gpus.get(key, 0) + count for key, count in _asked_by(container).items()}
+    for container in first:
+        gpus |= {key: max(gpus.get(key, 0), count) for key, count in _asked_by(container).items()}
     return gpus
 
 
@@ -99,44 +98,40 @@ def has_ended(pod: Json) -> bool:
 
 
 def main_containers(pod: Json) -> list[Json]:
-    """Those with GPUs. If only an init container has any, all of them."""
+    """Gives the containers with GPUs, or all of them if only an init container has any."""
     containers: list[Json] = pod["spec"]["containers"]
     return [container for container in containers if _asked_by(container)] or containers
 
 
-def statuses_of(pod: Json, containers: Sequence[Json]) -> list[Json]:
+def main_statuses(pod: Json) -> list[Json]:
+    return _statuses_of(pod, main_containers(pod))
+
+
+def _statuses_of(pod: Json, containers: Sequence[Json]) -> list[Json]:
     statuses = {status["name"]: status for status in pod.get("status", {}).get("containerStatuses", ())}
     return [statuses.get(container["name"], {}) for container in containers]
 
 
 def final_states(pod: Json) -> list[Json]:
     """How its main containers ended, if all have and none will be restarted."""
-    states = [status.get("state", {}).get("terminated") for status in statuses_of(pod, main_containers(pod))]
+    ends = [field_of(status, "state", "terminated") for status in main_statuses(pod)]
     policy = pod["spec"].get("restartPolicy", "Always")
-    final = [
-        state
-        for state in states
-        if state and (policy == "Never" or (policy == "OnFailure" and not state.get("exitCode")))
-    ]
-    return final if len(final) == len(states) else []
+    is_final = all(end and (policy == "Never" or (policy == "OnFailure" and not end.get("exitCode"))) for end in ends)
+    return ends if is_final else []
 
 
 def parse_pod(pod: Json, budgets: Budgets) -> Pod:
     """What any pod has. It is its own owner until `with_owner`."""
-    name = _name_of(pod)
+    name = PodName(pod["metadata"]["namespace"], pod["metadata"]["name"])
     status = pod.get("status", {})
     main = main_containers(pod)
     ports = (port for container in pod["spec"]["containers"] for port in container.get("ports") or ())
-    scheduling = (
-        condition.get("message", "")
-        for condition in status.get("conditions", ())
-        if condition["type"] == "PodScheduled"
-    )
+    scheduling = (condition for condition in status.get("conditions", ()) if condition["type"] == "PodScheduled")
     return Pod(
         name=name,
         owner=Owner(namespace=name.namespace, kind="Pod", name=name.name),
         node=pod["spec"].get("nodeName", ""),
-        why_pending=next(scheduling, "")[:400],
+        why_pending=next((condition.get("message", "") for condition in scheduling), "")[:400],
         started=moment(status.get("startTime")),
         is_being_deleted="deletionTimestamp" in pod["metadata"],
         has_claim=bool(pod["spec"].get("resourceClaims")),
@@ -170,32 +165,29 @@ def with_owner(pod: Pod, chain: Chain, namespace: Metadata) -> Pod:
 
 
 def with_gpus(parsed: Pod, pod: Json, gpus: Gpus, node: Node | None) -> Pod:
-    running = [
-        status["name"] for status in statuses_of(pod, pod["spec"]["containers"]) if "running" in status.get("state", {})
-    ]
+    of_all = _statuses_of(pod, pod["spec"]["containers"])
+    running = [status["name"] for status in of_all if "running" in status.get("state", {})]
     ends = [moment(state.get("finishedAt")) for state in final_states(pod)] if running else []
-    statuses = statuses_of(pod, main_containers(pod))
+    statuses = main_statuses(pod)
     first = () if running else pod.get("status", {}).get("initContainerStatuses", ())
-    statuses += [status for status in first if status.get("state", {}).get("terminated", {}).get("exitCode") != 0]
-    waiting = (status.get("state", {}).get("waiting", {}).get("reason", "") for status in statuses)
+    statuses += [status for status in first if field_of(status, "state", "terminated", "exitCode") != 0]
+    waiting = (field_of(status, "state", "waiting", "reason") or "" for status in statuses)
     restarted = (status for status in statuses if status.get("restartCount", 0) > 1)
-    crashes = (moment(status.get("lastState", {}).get("terminated", {}).get("finishedAt")) for status in restarted)
+    crashes = (moment(field_of(status, "lastState", "terminated", "finishedAt")) for status in restarted)
     return replace(
         parsed,
         gpus=sum(gpus.values()),
         cards=_cards(gpus) / (node.replicas if node else 1),
         is_shared=gpus.keys() != {WHOLE_GPU},
         work_ended=max(filter(None, ends), default=None),
-        waits_for=next(
-            (reason for reason in waiting if reason.endswith(("BackOff", "Error", "ImagePull", "ImageName"))), ""
-        ),
+        waits_for=next((reason for reason in waiting if reason.endswith(_STUCK)), ""),
         crashed_again=max(filter(None, crashes), default=None),
         sidecars=tuple(running) if ends else (),
     )
 
 
 def on_gpu_node(parsed: Pod, pod: Json) -> Pod:
-    """One without GPUs, which may keep its node from being removed."""
+    """A pod without GPUs may keep its node from being removed."""
     controller = controller_of(pod)
     annotations = pod["metadata"].get("annotations", {})
     budget = next((covering.name for covering in parsed.budgets if not covering.allows), "")
@@ -208,15 +200,8 @@ def on_gpu_node(parsed: Pod, pod: Json) -> Pod:
         blocks_removal = f"is protected by the disruption budget {budget}"
     elif not controller and annotations.get(_SAFE_TO_EVICT) != "true":
         blocks_removal = "has no controller, so cluster-autoscaler will not evict it"
-    return replace(
-        parsed,
-        goes_with_node=bool(controller and controller.kind in ("DaemonSet", "Node")),
-        blocks_removal=blocks_removal,
-    )
-
-
-def _name_of(pod: Json) -> PodName:
-    return PodName(namespace=pod["metadata"]["namespace"], name=pod["metadata"]["name"])
+    goes_with_node = bool(controller and controller.kind in ("DaemonSet", "Node"))
+    return replace(parsed, goes_with_node=goes_with_node, blocks_removal=blocks_removal)
 
 
 def _cpu_limits(pod: Json, main: Sequence[Json]) -> dict[str, float]:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gpu_warden.aws.clients import Json
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.tags import Tags
 
 from ..model.annotations import own_tags
-from ..model.facts import Broken, Link, Owner, Problem
+from ..model.facts import Broken, Link, Owner
 from ..model.recipes import PATCHED, Recipe, plural_of
 from ..model.switch import Switch
 from .api import KubeApi
@@ -39,17 +40,17 @@ class Lister:
 
     def __init__(self, api: KubeApi) -> None:
         self.api = api
-        self.problems: list[Problem] = []
+        self.problems: list[Finding] = []
         self.unlisted: set[str] = set()
 
     def if_allowed(self, kind: str, api_version: str = "v1", *, metadata_only: bool = False) -> Iterator[Json]:
         try:
             yield from self.api.list(plural_of(kind), api_version, metadata_only=metadata_only)
         except Broken as broken:
-            if broken.problem.link != Link.RBAC:
+            if broken.link != Link.RBAC:
                 raise
             self.unlisted.add(kind)
-            self.problems.append(broken.problem)
+            self.problems.append(broken.finding)
 
 
 class Owners:
@@ -71,9 +72,8 @@ class Owners:
 
     def switches(self) -> Mapping[Owner, Switch]:
         """Of all objects, since a parked one has no pods. A failure matters only to a workload, which then says so."""
-        return by_workload(
-            metadata.found for recipe in PATCHED for metadata in self._with_recipe(recipe).values() if metadata.found
-        )
+        listed = (metadata for recipe in PATCHED for metadata in self._with_recipe(recipe).values())
+        return by_workload(metadata.found for metadata in listed if metadata.found)
 
     @cached_property
     def _versions(self) -> Mapping[str, Sequence[str]]:
@@ -84,9 +84,9 @@ class Owners:
         if recipe := _RECIPES.get((group, kind)):
             listed = self._with_recipe(recipe)
             if broken := self._failed.pop(recipe, None):
-                if broken.problem.link != Link.RBAC and "." not in group:  # no operator is to blame
+                if broken.link != Link.RBAC and "." not in group:  # no operator is to blame
                     raise broken
-                self._lister.problems.append(broken.problem)
+                self._lister.problems.append(broken.finding)
             return listed
         if (api_version, kind) not in self._listed:
             is_known = kind in OWNERS.get(group, ())
@@ -120,11 +120,8 @@ def parse_metadata(item: Json, found: Found | None = None) -> Metadata:
     annotations = item["metadata"].get("annotations") or {}
     minimums = (annotations.get(key, "").strip() for key in _KNATIVE_MINIMUM)
     conditions = (item.get("status") or {}).get("conditions") or ()
-    failures = (
-        condition.get("reason", "Failed")
-        for condition in conditions
-        if condition.get("type") in _GAVE_UP and condition.get("status") == "True"
-    )
+    holding = (condition for condition in conditions if condition.get("status") == "True")
+    failures = (condition.get("reason", "Failed") for condition in holding if condition.get("type") in _GAVE_UP)
     return Metadata(
         labels=labels,
         annotations=own_tags(labels, annotations),

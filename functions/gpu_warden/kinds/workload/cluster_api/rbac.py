@@ -68,9 +68,8 @@ def manifest(cluster: str, *, read_only: bool = False) -> str:
     rules = _rules({group: (*OWNERS.get(group, ()), *_OTHERS.get(group, ())) for group in groups}, verbs="get, list")
     if read_only:
         return _READING.format(cluster=cluster) + _ROLE.format(group=GROUP, rules=rules)
-    rules += _rules(
-        {group: [recipe.kind for recipe in PATCHED if recipe.group == group] for group in groups}, verbs="patch"
-    )
+    patched = {group: [recipe.kind for recipe in PATCHED if recipe.group == group] for group in groups}
+    rules += _rules(patched, verbs="patch")
     rules += _RULE.format(group=json.dumps(""), resources="pods/eviction", verbs="create")
     return _ACTING.format(cluster=cluster) + admission_policy() + _ROLE.format(group=GROUP, rules=rules)
 

@@ -34,15 +34,10 @@ class Found(NamedTuple):
 
 
 def controller_of(item: Json) -> Reference | None:
-    references = item["metadata"].get("ownerReferences") or ()
-    return next(
-        (
-            Reference(owner["apiVersion"], owner["kind"], owner["name"])
-            for owner in references
-            if owner.get("controller")
-        ),
-        None,
-    )
+    for owner in item["metadata"].get("ownerReferences") or ():
+        if owner.get("controller"):
+            return Reference(owner["apiVersion"], owner["kind"], owner["name"])
+    return None
 
 
 def find_switch(item: Json, recipe: Recipe, api_version: str) -> Found:
@@ -50,12 +45,8 @@ def find_switch(item: Json, recipe: Recipe, api_version: str) -> Found:
     if recipe is not KEDA:
         return Found(switch, controller_of(item))
     target = item.get("spec", {}).get("scaleTargetRef", {})
-    scaled = Reference(
-        api_version=target.get("apiVersion") or "apps/v1",
-        kind=target.get("kind") or "Deployment",
-        name=target.get("name", ""),
-    )
-    return Found(switch, scaled)
+    kind = target.get("kind") or "Deployment"
+    return Found(switch, Reference(target.get("apiVersion") or "apps/v1", kind, target.get("name", "")))
 
 
 def pod_switch(pod: Json) -> Switch:

@@ -8,7 +8,8 @@ from gpu_warden.core.facts.sighting import Phase, Sighting, airflow_try
 from gpu_warden.core.money.arithmetic import times
 
 from ..model.facts import Node, Pod
-from .objects import final_states, has_ended, main_containers, moment, quantity, statuses_of
+from ..model.recipes import field_of
+from .objects import final_states, has_ended, main_containers, main_statuses, moment, quantity
 from .owners import Chain
 
 OOM = "OOMKilled"
@@ -47,22 +48,14 @@ def on_node(sighting: Sighting, node: Node | None, cards: float) -> Sighting:
 
 
 def _ended(item: Json, running: Sighting) -> Sighting:
-    """Unchanged, if it has not."""
+    """Adds how the pod ended to its sighting, if it has ended."""
     if not (has_ended(item) or final_states(item)):
         return running
     status = item["status"]
-    ends = [
-        end
-        for container in statuses_of(item, main_containers(item))
-        if (end := container.get("state", {}).get("terminated"))
-    ]
-    failed = sorted(
-        (end for end in ends if end.get("exitCode") or end.get("reason") == OOM),
-        key=lambda end: end.get("reason") != OOM,
-    )
-    times_seen = [end.get("finishedAt") for end in ends] or [
-        condition.get("lastTransitionTime") for condition in status.get("conditions", ())
-    ]
+    ends = [end for container in main_statuses(item) if (end := field_of(container, "state", "terminated"))]
+    failed = [end for end in ends if end.get("reason") == OOM] or [end for end in ends if end.get("exitCode")]
+    changes = [condition.get("lastTransitionTime") for condition in status.get("conditions", ())]
+    times_seen = [end.get("finishedAt") for end in ends] or changes
     until = max(filter(None, [running.started, *map(moment, times_seen)]), default=None)
     ended = replace(running, until=until)
     if status["phase"] == "Succeeded" or (ends and not failed and not status.get("reason")):
@@ -78,7 +71,7 @@ def _ended(item: Json, running: Sighting) -> Sighting:
 
 def _restarts(item: Json, running: Sighting) -> list[Sighting]:
     """The kubelet starts a failed container again inside its pod, and shows only its last two runs."""
-    status = max(statuses_of(item, main_containers(item)), key=lambda container: container.get("restartCount", 0))
+    status = max(main_statuses(item), key=lambda container: container.get("restartCount", 0))
     number = status.get("restartCount", 0) + 1
     state = status.get("state", {})
     last = status.get("lastState", {}).get("terminated")
@@ -104,9 +97,8 @@ def _restarts(item: Json, running: Sighting) -> list[Sighting]:
 def _start_of(state: Json, pod: Sighting) -> datetime | None:
     """A container that could not be started has a start time in 1970."""
     started = moment(state.get("startedAt"))
-    return (
-        started if started and pod.started and started >= pod.started else moment(state.get("finishedAt")) or pod.until
-    )
+    has_started = started and pod.started and started >= pod.started
+    return started if has_started else moment(state.get("finishedAt")) or pod.until
 
 
 def _reason(status: Json) -> str:
@@ -114,10 +106,8 @@ def _reason(status: Json) -> str:
 
 
 def _is_disrupted(status: Json) -> bool:
-    return any(
-        condition["type"] == "DisruptionTarget" and condition["status"] == "True"
-        for condition in status.get("conditions", ())
-    )
+    conditions = status.get("conditions", ())
+    return any(condition["type"] == "DisruptionTarget" and condition["status"] == "True" for condition in conditions)
 
 
 def _was_deleted_first(item: Json, ended: datetime | None) -> bool:

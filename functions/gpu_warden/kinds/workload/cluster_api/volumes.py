@@ -52,10 +52,8 @@ def claims_of(persistent_volumes: Iterable[Json]) -> Iterator[tuple[tuple[str, s
         claim = spec.get("claimRef")
         if claim and item.get("status", {}).get("phase") not in ("Released", "Failed"):  # its claim has gone
             storage = Storage.READ_ONLY if _is_read_only(spec) else Storage.NETWORK
-            yield (
-                (claim.get("namespace", ""), claim.get("name", "")),
-                Storage.NODE if _is_on_one_node(spec) else storage,
-            )
+            key = claim.get("namespace", ""), claim.get("name", "")
+            yield key, Storage.NODE if _is_on_one_node(spec) else storage
 
 
 def _mounts_of(containers: Iterable[Json]) -> list[Json]:
@@ -99,7 +97,5 @@ def _is_read_only(spec: Json) -> bool:
 def _is_on_one_node(spec: Json) -> bool:
     """Each local driver has its own key for a node, so any tie that is not to a zone or a region counts as one."""
     terms = spec.get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms", ())
-    keys = (
-        rule["key"] for term in terms for kind in ("matchExpressions", "matchFields") for rule in term.get(kind, ())
-    )
-    return "local" in spec or "hostPath" in spec or not all(key.endswith(_WIDE_PLACES) for key in keys)
+    rules = (rule for term in terms for kind in ("matchExpressions", "matchFields") for rule in term.get(kind, ()))
+    return "local" in spec or "hostPath" in spec or not all(rule["key"].endswith(_WIDE_PLACES) for rule in rules)

@@ -1,6 +1,7 @@
 """What a park earns: GPU-hours, and money only once a node goes. It earns nothing after it was last seen to hold."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from itertools import pairwise
@@ -12,17 +13,17 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.store.records import Records
 
 from ..cluster_kind import ClusterKind
-from ..model.facts import cluster_of
+from ..model.facts import cluster_of, owner_in
 from ..model.recipes import BARE_POD
 from ..model.state import Park, WorkloadState
 
 
+@dataclass
 class ParkCredits(CreditRules):
     """The table is read once, and only if a workload has any history."""
 
-    def __init__(self, deployment: Deployment, records: Records[WorkloadState]) -> None:
-        self._deployment = deployment
-        self._records = records
+    deployment: Deployment
+    records: Records[WorkloadState]
 
     def saved_by(self, stop: Entry) -> None:
         return None
@@ -47,18 +48,18 @@ class ParkCredits(CreditRules):
         resource_id = last.resource.id
         park = self._parks.get(resource_id)
         if _is_open(last) and not (park and park.at <= last.at):  # the history asked for may end before the park did
-            later = self._deployment.history.between(last.at, now(), resource_id)
+            later = self.deployment.history.between(last.at, now(), resource_id)
             end = next((entry for entry in later if entry.event in PARK_ENDINGS and entry.at > last.at), None)
             return end.at if end and end.event is not Event.STOPPED else None
         return (park and park.unseen_since) or self._read_at.get(cluster_of(resource_id))
 
     @cached_property
     def _read_at(self) -> dict[str, datetime | None]:
-        return {name: state.read_at for name, state in self._deployment.service(ClusterKind).states().items()}
+        return {name: state.read_at for name, state in self.deployment.service(ClusterKind).states().items()}
 
     @cached_property
     def _parks(self) -> dict[str, Park | None]:
-        return {record.resource.id: record.state.park for record in self._records.all()}
+        return {record.resource.id: record.state.park for record in self.records.all()}
 
 
 def _without_void_nodes(entries: Sequence[Entry]) -> Iterator[Entry]:
@@ -73,7 +74,7 @@ def _without_void_nodes(entries: Sequence[Entry]) -> Iterator[Entry]:
 
 def _is_open(entry: Entry) -> bool:
     """Whether a wake must follow it. An eviction has none."""
-    return entry.event in (Event.STOPPED, Event.SCALED) and entry.resource.id.split("/")[3] != BARE_POD.kind
+    return entry.event in (Event.STOPPED, Event.SCALED) and owner_in(entry.resource.id).kind != BARE_POD.kind
 
 
 def _end(entry: Entry, at: datetime) -> Entry:

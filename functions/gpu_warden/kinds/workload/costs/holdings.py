@@ -35,13 +35,9 @@ def store_holdings(table: Table, cluster: ClusterState, settings: Settings) -> N
             page = Page(tuple(part))
             is_new = number >= len(pages)
             if is_new or page != pages[number]:
-                table.put(
-                    f"holdings#{day}",
-                    f"{cluster.name}#{number:05}",
-                    PAGE.encode(page),
-                    after=0 if is_new else items[number].revision,
-                    expires=midnight(day) + KEPT_FOR,
-                )
+                key = f"holdings#{day}", f"{cluster.name}#{number:05}"
+                revision = 0 if is_new else items[number].revision
+                table.put(*key, PAGE.encode(page), after=revision, expires=midnight(day) + KEPT_FOR)
 
 
 def read_holdings(table: Table, day: date, gaps: list[str]) -> Iterator[Holding]:

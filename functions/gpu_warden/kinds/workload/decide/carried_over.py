@@ -11,7 +11,6 @@ from gpu_warden.core.units import MINUTE
 
 from ..model.decision import WorkloadDecision
 from ..model.facts import Pod
-from ..model.observation import LiveWorkload
 from ..model.state import NOTED_EVERY, Labelled, RunHistory
 
 READINGS_LAG = 10 * MINUTE
@@ -48,7 +47,9 @@ def _with_its_pods(decision: WorkloadDecision) -> RunHistory:
     if not seen:
         return RunHistory(pods=pods, began=began, generation=generation, running_since=_start_of_run(decision))
     is_edited = generation != seen.generation
-    is_new_run = began != seen.began or (is_edited and not _has_pod_from_before(live))  # made anew, or resumed
+    last_read = live.scan.last_read
+    has_old_pod = any(last_read and start <= last_read for start in _starts_of_lasting(live.pods))
+    is_new_run = began != seen.began or (is_edited and not has_old_pod)  # made anew, or resumed
     if not (is_new_run or is_edited or pods != seen.pods):
         return seen
     return RunHistory(  # with no quiet spell: a pod that has gone may have been working, and one to come is new work
@@ -61,14 +62,9 @@ def _with_its_pods(decision: WorkloadDecision) -> RunHistory:
     )
 
 
-def _has_pod_from_before(live: LiveWorkload) -> bool:
-    return any(live.last_read and start <= live.last_read for start in _starts_of_lasting(live.pods))
-
-
 def _start_of_run(decision: WorkloadDecision) -> datetime:
-    live = decision.live
     wake = decision.state.wake
-    start = min(_starts_of_lasting(live.holders), default=live.cluster.at)
+    start = min(_starts_of_lasting(decision.live.holders), default=decision.cluster.at)
     return max(start, wake.at) if wake else start
 
 
@@ -89,7 +85,7 @@ def with_earlier_scans(decision: WorkloadDecision, spell: Quiet) -> tuple[Worklo
     if spell.busy_now:
         seen = replace(seen, quiet_since=None, still_quiet_at=None)
     elif not (is_same_spell and noted_at) or decision.now - noted_at >= NOTED_EVERY:
-        seen = replace(seen, quiet_since=spell.since, still_quiet_at=decision.live.cluster.at)
+        seen = replace(seen, quiet_since=spell.since, still_quiet_at=decision.cluster.at)
     if seen.pods_changed_at:
         spell = shortest([spell, Quiet(seen.pods_changed_at, Edge.BOOT)])
     return decision.with_state(seen=seen), shortest([spell, Quiet(labelled.at, Edge.HORIZON)])

@@ -29,13 +29,15 @@ def judge_idleness(decision: WorkloadDecision, workload: Workload) -> WorkloadDe
     if isinstance(spell, Unknown):
         return _blind(decision, workload, spell)
     decision, quiet = with_earlier_scans(decision, spell)
-    decision = note_use(_note_interruption(decision, quiet), quiet)
+    decision = _note_use(_note_interruption(decision, quiet), quiet)
     if quiet.busy_now:
         is_unsure = workload.activity.may_have_callers and quiet.signal == TRAFFIC
         activity = workload.activity if is_unsure else working(quiet)
         return decision.keep_finding_open(BLIND).leave_alone(activity.verdict, activity.reason)
+    hours = decision.policy.hours
     if decision.role is Role.INFERENCE and (why := _why_serving(decision)):
-        return _serving(decision, workload, why)
+        verdict = Verdict.IDLE if workload.activity.verdict is Verdict.IDLE else Verdict.QUIET
+        return decision.leave_alone(verdict, f"It is idle. {why}", hours.next_closing(decision.now) if hours else None)
     window = _window(decision)
     lead = decision.policy.lead(window)
     if decision.now - quiet.since < lead:
@@ -46,7 +48,6 @@ def judge_idleness(decision: WorkloadDecision, workload: Workload) -> WorkloadDe
         decision = decision.cancel_warning("It was not idle throughout its warning.")
     reason = _since_when(decision, quiet)
     not_before = quiet.since + window - DEADLINE_TOLERANCE
-    hours = decision.policy.hours
     if hours and (window < decision.policy.idle_after or decision.role is Role.INFERENCE):
         reason += " It is outside its working hours."
         closing = hours.next_closing(decision.now) if hours.is_open(decision.now) else None
@@ -56,20 +57,18 @@ def judge_idleness(decision: WorkloadDecision, workload: Workload) -> WorkloadDe
 
 def _quiet(decision: WorkloadDecision, workload: Workload) -> Quiet | Unknown:
     """The workload's own verdict will not do, since its policy may have other thresholds."""
-    live = decision.live
-    gpus = quiet_spell(workload.pods, live.cluster, decision.policy.thresholds)
+    gpus = quiet_spell(workload.pods, decision.cluster, decision.policy.thresholds)
     if isinstance(gpus, Unknown) or gpus.busy_now:
         return gpus
-    rest = measured_since(live.pods, live.cluster, decision.policy.thresholds)
+    rest = measured_since(decision.live.pods, decision.cluster, decision.policy.thresholds)
     return rest if isinstance(rest, Unknown) else shortest([gpus, rest])
 
 
 def _blind(decision: WorkloadDecision, workload: Workload, unknown: Unknown) -> WorkloadDecision:
     """Missing GPU readings are one finding for the whole cluster."""
-    cluster = decision.live.cluster
     decision = decision.keep_all_findings_open().keep(Verdict.UNKNOWN, unknown.cause)
     is_new = any(not pod.started or decision.now - pod.started < BLIND_AFTER for pod in decision.live.pods)
-    if any(is_shared(pod, cluster) for pod in workload.pods):
+    if any(is_shared(pod, decision.cluster) for pod in workload.pods):
         advice = "Have it request whole GPUs as nvidia.com/gpu, or remove its gpu-warden label."
     elif workload.activity.verdict is not Verdict.UNKNOWN and not is_new:
         advice = (
@@ -101,12 +100,6 @@ def _why_serving(decision: WorkloadDecision) -> str:
     if wake and not wake.for_hours and not (closing and closing > wake.at):
         return "It was woken by hand, so it runs until its working hours next end."
     return ""
-
-
-def _serving(decision: WorkloadDecision, workload: Workload, why: str) -> WorkloadDecision:
-    hours = decision.policy.hours
-    verdict = Verdict.IDLE if workload.activity.verdict is Verdict.IDLE else Verdict.QUIET
-    return decision.leave_alone(verdict, f"It is idle. {why}", hours.next_closing(decision.now) if hours else None)
 
 
 def _window(decision: WorkloadDecision) -> timedelta:
@@ -150,7 +143,7 @@ def _since_when(decision: WorkloadDecision, quiet: Quiet) -> str:
     return f"Idle since {decision.when(quiet.since)}{or_earlier}: its GPUs, CPUs, network and disks were quiet."
 
 
-def note_use(decision: WorkloadDecision, quiet: Quiet) -> WorkloadDecision:
+def _note_use(decision: WorkloadDecision, quiet: Quiet) -> WorkloadDecision:
     """Whatever began its quiet spell again counts as use, a gap in its readings too."""
     wake = decision.state.wake
     live = decision.live

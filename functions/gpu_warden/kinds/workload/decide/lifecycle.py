@@ -43,10 +43,8 @@ def decide_workload(observation: WorkloadObservation) -> WorkloadDecision:
 def _with_unreadable_tags(decision: WorkloadDecision) -> WorkloadDecision:
     if not decision.policy.problem:
         return decision
-    live = decision.live
-    reason = describe_problem(
-        decision.policy, decision.resource.tags, live.cluster.namespace_tags(live.owner.namespace)
-    )
+    of_namespace = decision.cluster.namespace_tags(decision.live.owner.namespace)
+    reason = describe_problem(decision.policy, decision.resource.tags, of_namespace)
     advice = "gpu-warden leaves it alone until that is corrected."
     return decision.with_bad_tags("has an unreadable label or annotation", reason, advice)
 
@@ -70,9 +68,8 @@ def _within_its_time(decision: WorkloadDecision, workload: Workload) -> Workload
     decision = judge_bare_pod(decision, workload) if is_bare else judge_idleness(decision, workload)
     if decision.cause:  # its warning, or what stands in the way, says enough
         return decision
-    decision = replace(
-        decision, deadline=min(filter(None, (decision.deadline, end_of_runtime(decision))), default=None)
-    )
+    deadlines = filter(None, (decision.deadline, end_of_runtime(decision)))
+    decision = replace(decision, deadline=min(deadlines, default=None))
     if decision.role is Role.INFERENCE and not decision.policy.hours and decision.verdict is Verdict.IDLE:
         advice = 'To have it parked at night, annotate it: gpu-warden/hours="Mon-Fri 08:00-20:00"'
         decision = decision.with_finding(IDLE, "holds idle GPUs", decision.reason, advice).costing(IDLE)
@@ -87,9 +84,8 @@ def _reported(decision: WorkloadDecision, workload: Workload, *, is_idleness_new
     decision = decision.keep_finding_open(SUPERSEDED)  # the later try may have ended and gone
     if workload.activity.verdict in (Verdict.UNKNOWN, Verdict.IDLE):
         decision = decision.keep_finding_open(IDLE)
-    return decision.with_findings(
-        *(finding for finding in workload.findings if is_idleness_news or finding.key != IDLE)
-    )
+    news = (finding for finding in workload.findings if is_idleness_news or finding.key != IDLE)
+    return decision.with_findings(*news)
 
 
 def _without_gpus(decision: WorkloadDecision) -> WorkloadDecision:

@@ -51,7 +51,7 @@ def judge_bare_pod(decision: WorkloadDecision, workload: Workload) -> WorkloadDe
 
 def _since_its_work_ended(decision: WorkloadDecision, pod: Pod) -> tuple[WorkloadDecision, bool]:
     """Whether the rest of it has been seen quiet for long enough. Its GPU may no longer report."""
-    cluster = decision.live.cluster
+    cluster = decision.cluster
     policy = decision.policy
     rest = measured_since([pod], cluster, policy.thresholds)
     if isinstance(rest, Unknown) or not pod.work_ended or pod.has_claim:

@@ -52,7 +52,7 @@ def group_of(name: str, workloads: Sequence[Workload]) -> Group:
 
 
 def groups_by(label: str, workloads: Iterable[Workload]) -> list[Group]:
-    """The most expensive first."""
+    """The most expensive come first."""
     members = defaultdict(list)
     for workload in workloads:
         members[value_of(workload.resource.tags, label)].append(workload)
@@ -61,7 +61,7 @@ def groups_by(label: str, workloads: Iterable[Workload]) -> list[Group]:
 
 
 def spare_gpus(cluster: ClusterState) -> list[Spare]:
-    """The most expensive first."""
+    """The most expensive come first."""
     found = []
     for node in cluster.nodes.values():
         held = sum(pod.gpus for pod in cluster.by_node[node.name])

@@ -11,12 +11,12 @@ from gpu_warden.core.tags import is_silenced
 from gpu_warden.core.units import MINUTE, plural, some_of
 from gpu_warden.core.verdict import Verdict
 
-from ..model.facts import ClusterState, Link, NoSuchCluster, Pod, Problem
+from ..model.facts import BROKEN_LINK, NO_SUCH_CLUSTER, ClusterState, Link, Pod
 from ..readings.rules.activity import is_shared
 from .capacity import empty_node, group_of, spare_gpus, unknown_nodes, useless_quotas
 from .workloads import Workload, daily_cost
 
-OVERDUE = 20 * MINUTE  # since the last scan at a cluster
+OVERDUE = 20 * MINUTE  # since the last scan of a cluster
 PATIENCE = 15 * MINUTE  # with a link that fails, and with a new pod that has no readings
 EMPTY_FOR = 30 * MINUTE  # longer than any autoscaler waits by default
 UNREAD_FIX = (
@@ -31,7 +31,7 @@ class ClusterHealth:
     tried_at: datetime | None = None
     read_at: datetime | None = None
     remembered_until: datetime | None = None  # how far pods that have gone are read
-    problems: tuple[Problem, ...] = ()
+    problems: tuple[tuple[str, str, str], ...] = ()  # the link, the reason and the advice of each
     failing_since: datetime | None = None
     empty_since: Mapping[str, datetime] = field(default_factory=dict)  # by node
     summary: str = ""
@@ -44,14 +44,19 @@ class ClusterHealth:
 
 @dataclass(frozen=True)
 class ClusterScan:
+    """A cluster as it has just been read, and the workloads that hold its GPUs."""
+
     cluster: ClusterState
     workloads: Sequence[Workload]
     last_read: datetime | None = None  # before this scan
 
 
+ScanResult = ClusterScan | Finding  # the finding says why it could not be read
+
+
 @dataclass(frozen=True, kw_only=True)
 class ClusterObservation(Observation[ClusterHealth]):
-    scan: ClusterScan | Problem | None  # None: it is no longer in the settings
+    scan: ScanResult | None  # None: it is no longer in the settings
 
 
 def decide_cluster(observation: ClusterObservation) -> Decision[ClusterHealth]:
@@ -59,14 +64,14 @@ def decide_cluster(observation: ClusterObservation) -> Decision[ClusterHealth]:
     scan = observation.scan
     if scan is None:
         return replace(decision, state=ClusterHealth()).because("It is no longer in the settings.")
-    if isinstance(scan, Problem):
-        return _with_problems(decision, [scan]).keep_all_findings_open().keep(Verdict.UNKNOWN, scan.found)
+    if isinstance(scan, Finding):
+        return _with_problems(decision, [scan]).keep_all_findings_open().keep(Verdict.UNKNOWN, scan.reason)
     cluster = scan.cluster
     empty = [spare for spare in spare_gpus(cluster) if spare.kept_by]
     since = {spare.node.name: decision.state.empty_since.get(spare.node.name, cluster.at) for spare in empty}
     findings = [empty_node(spare) for spare in empty if cluster.at - since[spare.node.name] >= EMPTY_FOR]
     findings += [*unknown_nodes(cluster), *useless_quotas(cluster.quotas)]
-    broken = {problem.link for problem in cluster.problems}
+    broken = {problem.about for problem in cluster.problems}
     if Link.READINGS in broken:
         decision = decision.keep_finding_open(*_UNREAD)
     else:
@@ -83,30 +88,29 @@ def summary_of(scan: ClusterScan) -> str:
     whole = group_of("", scan.workloads)
     gpus = sum(node.gpus for node in scan.cluster.nodes.values())
     cost = daily_cost(whole.hourly)
-    unpriced = (
-        f", without {plural(whole.unpriced_gpus, 'GPU')} of unknown price"
-        if whole.hourly and whole.unpriced_gpus
-        else ""
-    )
+    if whole.hourly and whole.unpriced_gpus:
+        cost += f", without {plural(whole.unpriced_gpus, 'GPU')} of unknown price"
     requested = f"{whole.gpus:,} of {plural(gpus, 'GPU')} requested, by {plural(whole.workloads, 'workload')}"
     count = sum(switch.is_off for switch in scan.cluster.switches.values() if switch.note)
     parked = f" Parked: {plural(count, 'workload')}." if count else ""
     if whole.used_gpus is None:
-        return f"{requested}: {cost}{unpriced}.{parked}"
+        return f"{requested}: {cost}.{parked}"
     used = f"Of {plural(whole.measured_gpus, 'GPU')} with readings, {whole.used_gpus:,.1f} were in use on average."
-    return f"{requested}: {cost}{unpriced}. {used} Idle workloads hold {plural(whole.idle_gpus, 'GPU')}.{parked}"
+    return f"{requested}: {cost}. {used} Idle workloads hold {plural(whole.idle_gpus, 'GPU')}.{parked}"
 
 
-def _with_problems(decision: Decision[ClusterHealth], problems: Sequence[Problem]) -> Decision[ClusterHealth]:
+def _with_problems(decision: Decision[ClusterHealth], problems: Sequence[Finding]) -> Decision[ClusterHealth]:
     since = (decision.state.failing_since or decision.now) if problems else None
-    decision = decision.with_state(tried_at=decision.now, problems=tuple(problems), failing_since=since)
-    decision = decision.with_state(is_deleted=any(isinstance(problem, NoSuchCluster) for problem in problems))
+    decision = decision.with_state(
+        tried_at=decision.now,
+        problems=tuple((problem.about, problem.reason, problem.advice) for problem in problems),
+        failing_since=since,
+        is_deleted=any(problem.code == NO_SUCH_CLUSTER for problem in problems),
+    )
     if since and decision.now - since >= PATIENCE:
         last = f" When it was last read: {decision.state.summary}" if decision.state.summary else ""
         for problem in problems:
-            decision = decision.with_finding(
-                "link", "cannot be read in full", problem.found + last, problem.fix, about=problem.link
-            )
+            decision = decision.with_findings(replace(problem, code=BROKEN_LINK, reason=problem.reason + last))
     return decision
 
 

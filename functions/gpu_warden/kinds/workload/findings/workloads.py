@@ -45,7 +45,7 @@ class Workload:
 
 
 def workloads_of(cluster: ClusterState, settings: Settings) -> list[Workload]:
-    """The most expensive first."""
+    """The most expensive come first."""
     by_owner = defaultdict(list)
     for pod in cluster.holders:
         by_owner[pod.owner].append(pod)
@@ -81,10 +81,8 @@ def _workload(owner: Owner, pods: Sequence[Pod], cluster: ClusterState, settings
     resource = resource_of(owner, pods, cluster, settings)
     activity = activity_of(pods, cluster, settings)
     findings = [*_finished(pods, cluster), *_superseded(pods, cluster, tries), *_unable_to_start(pods, cluster)]
-    if activity.verdict is Verdict.IDLE and not findings:
+    if activity.may_have_callers or (activity.verdict is Verdict.IDLE and not findings):
         findings.append(_idle(pods, cluster, activity))
-    if activity.may_have_callers:
-        findings.append(_uncounted(pods, cluster, activity))
     findings += _knative(pods, cluster)
     if activity.verdict in (Verdict.WORKING, Verdict.QUIET):
         findings += _light(pods, cluster, settings)
@@ -100,27 +98,16 @@ def _workload(owner: Owner, pods: Sequence[Pod], cluster: ClusterState, settings
 
 
 def _idle(pods: Sequence[Pod], cluster: ClusterState, activity: Activity) -> Finding:
+    reason = f"{activity.reason} {_holding(pods, cluster)}"
+    hourly = _hourly(pods, cluster)
+    if activity.may_have_callers:  # it is filed as idle, so that traffic which comes and goes brings no new message
+        headline = "holds idle GPUs, but may have callers"
+        advice = "Have Prometheus scrape a request counter from each of its pods. If it has no callers, stop it."
+        return Finding("may-have-callers", headline, reason, advice, filed_under=IDLE, hourly=hourly)
     advice = "Stop it while nobody needs it, or remove its GPU request."
     if crashing := [pod for pod in pods if pod.waits_for == CRASH_LOOP]:
         advice = f"Read the logs of {_names(crashing)}, which keeps crashing. {advice}"
-    return Finding(
-        code=IDLE,
-        headline="holds idle GPUs",
-        reason=f"{activity.reason} {_holding(pods, cluster)}",
-        advice=advice,
-        hourly=_hourly(pods, cluster),
-    )
-
-
-def _uncounted(pods: Sequence[Pod], cluster: ClusterState, activity: Activity) -> Finding:
-    return Finding(
-        code="may-have-callers",
-        filed_under=IDLE,  # so that traffic which comes and goes brings no new message
-        headline="holds idle GPUs, but may have callers",
-        reason=f"{activity.reason} {_holding(pods, cluster)}",
-        advice="Have Prometheus scrape a request counter from each of its pods. If it has no callers, stop it.",
-        hourly=_hourly(pods, cluster),
-    )
+    return Finding(IDLE, "holds idle GPUs", reason, advice, hourly=hourly)
 
 
 def _finished(pods: Sequence[Pod], cluster: ClusterState) -> Iterator[Finding]:

@@ -46,7 +46,7 @@ def tags_on(labels: Tags, ours: Tags) -> Tags:
 
 
 def protections_in(annotated: Iterable[Tags]) -> tuple[tuple[str, str], ...]:
-    """A misspelt key is among them, since it may be an attempt at one."""
+    """Gives the tags that can keep a workload running. A misspelt key counts, since it may be an attempt at that."""
     return tuple(pair for tags in annotated for pair in tags.items() if pair[0] not in (OWNER, HOURS, MAX_RUNTIME))
 
 
@@ -67,10 +67,6 @@ def most_careful(protections: Iterable[tuple[str, str]], zone: ZoneInfo) -> Tags
     return dict(sorted(sorted(set(protections)), key=care))
 
 
-def for_policy(tags: Tags) -> Tags:
-    return {key: text for key, text in tags.items() if key not in TAG_OF}
-
-
 def describe_problem(policy: Policy, tags: Tags, of_namespace: Tags) -> str:
     """The policy's problem is in the words for a host's tags, some of which mean nothing here."""
     unknown = [key for key in sorted(tags) if key.startswith(f"{ROLE}/") and key not in TAG_OF]
@@ -84,6 +80,6 @@ def describe_problem(policy: Policy, tags: Tags, of_namespace: Tags) -> str:
 
 
 def in_kubernetes_words(text: str) -> str:
-    """For what was written about tags."""
+    """Rewords a message about tags for a workload, which has labels and annotations."""
     text = text.replace(f"tag {ROLE}:", f"annotation {ROLE}/").replace(f"tag {ROLE}", f"label {ROLE}")
     return text.replace("tag key", "key").replace("the tag", "it").replace(f"{ROLE}:", f"{ROLE}/")

@@ -14,9 +14,11 @@ from gpu_warden.core.tags import Role, is_ours, is_silenced
 from gpu_warden.core.verdict import Verdict
 
 from ..readings.rules.peaks import peaks_of
+from .facts import ClusterState
 from .observation import LiveWorkload, WorkloadObservation
 from .state import NOTED_EVERY, Peaks, WorkloadState
 
+PODS_FOLLOW = "Its pods start once there are GPUs for them."
 _KEEPING = "To keep it running: `gpu-warden snooze {id} 4h`, or label it gpu-warden=off."
 _NEXT_STEPS = {
     **dict.fromkeys((Verdict.WORKING, Verdict.QUIET, Verdict.IDLE, Verdict.WARNED, Verdict.DUE), _KEEPING),
@@ -25,7 +27,7 @@ _NEXT_STEPS = {
     Verdict.STOPPED: "It is checked again when somebody starts it.",
     Verdict.UNKNOWN: "It is checked again when its metrics arrive. `gpu-warden doctor` shows what is missing.",
     **dict.fromkeys((Verdict.BLOCKED, Verdict.REPORT_ONLY), "Correct what its finding names."),
-    Verdict.STARTING: "Its pods start once there are GPUs for them.",
+    Verdict.STARTING: PODS_FOLLOW,
 }
 
 
@@ -41,8 +43,12 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
         return self.observation.listed
 
     @property
+    def cluster(self) -> ClusterState:
+        return self.live.cluster
+
+    @property
     def role(self) -> Role | None:
-        """The one that it is judged by, also under `watch`."""
+        """This is the role that it is judged by, also under `watch`."""
         switch = self.live.switch
         return switch.top.recipe.roles[0] if switch and self.policy.role is Role.WATCH else self.policy.role
 
@@ -59,7 +65,7 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
 
     @property
     def unused_mornings(self) -> int:
-        """In a row, on which its hours woke it and nobody used it."""
+        """Counts the mornings in a row on which its hours woke it and nobody used it."""
         wake = self.state.wake
         if self.state.park:
             return self.state.park.unused_mornings
@@ -91,7 +97,7 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
         return opening if unused_mornings < MOST_UNUSED else None
 
     def remembered(self) -> Self:
-        """With its verdict in its state, where commands find it."""
+        """Puts its verdict in its state, where commands find it."""
         shown = apply_dry_run(self)
         ours = sorted(pair for pair in self.resource.tags.items() if is_ours(pair[0]) or pair[0].lower() == "owner")
         return self.with_state(
@@ -111,7 +117,7 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
         if not (self.policy.role and self.live.holders):
             return None
         is_recent = old and verdict == self.state.verdict and self.now - old.until < NOTED_EVERY
-        return old if is_recent else peaks_of(self.live)
+        return old if is_recent else peaks_of(self.live.pods, self.cluster)
 
     def delivered(self, at: datetime, posted: Posted | None) -> Self:
         return replace(super().delivered(at, posted), verdict=Verdict.WARNED).remembered()
@@ -121,12 +127,12 @@ class WorkloadDecision(CountdownDecision[WorkloadState]):
         park = self.state.park
         if not (park and park.confirmed):
             return decision
-        notice = next(finding for finding in decision.findings if finding.key == REFUSED)
-        advice = f"{notice.advice} To wake it now: {park.command}"
-        decision = decision.with_finding(REFUSED, notice.headline, notice.reason, advice)
+        finding = next(finding for finding in decision.findings if finding.key == REFUSED)
+        advice = f"{finding.advice} To wake it now: {park.command}"
+        decision = decision.with_finding(REFUSED, finding.headline, finding.reason, advice)
         if self.verdict is not Verdict.STARTING:
             return decision
-        return decision.keep(Verdict.BLOCKED, f"It is still parked. {notice.reason}").remembered()
+        return decision.keep(Verdict.BLOCKED, f"It is still parked. {finding.reason}").remembered()
 
     def next_steps(self) -> str:
         if self.policy.problem:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gpu_warden.core.facts.sighting import Sighting
 from gpu_warden.core.facts.signals import Point, Series
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.resource import WORKLOAD_PREFIX
 from gpu_warden.core.tags import ROLE, Tags, is_silenced
@@ -18,6 +19,8 @@ from gpu_warden.core.tags import ROLE, Tags, is_silenced
 from .switch import Switch
 
 CLUSTER = "cluster/"
+BROKEN_LINK = "link"
+NO_SUCH_CLUSTER = "no-cluster"  # EKS says that it has been deleted, so nothing in it is left to wake
 WHOLE_POD = ""  # in place of a container's name
 
 
@@ -62,7 +65,7 @@ class Volume(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Pod:
-    """One that has not ended."""
+    """A pod that has not ended."""
 
     name: PodName
     owner: Owner  # at the top; the pod itself if it has none
@@ -108,7 +111,7 @@ class Pod:
 
 @dataclass(frozen=True, kw_only=True)
 class Node:
-    """One that has GPUs."""
+    """A node that has GPUs."""
 
     name: str
     gpus: int
@@ -156,7 +159,7 @@ class PodReadings:
 
 
 def highest(series: Iterable[Sequence[Point]]) -> list[Point]:
-    """At each time, oldest first."""
+    """Gives the highest value at each time, oldest first."""
     return list({point.at: point for point in sorted(chain(*series))}.values())
 
 
@@ -176,26 +179,25 @@ def cluster_of(resource_id: str) -> str:
     return resource_id.split("/")[1]
 
 
+def owner_in(workload_id: str) -> Owner:
+    return Owner(*workload_id.split("/", 4)[2:])
+
+
 def rbac_fix(cluster: str) -> str:
     return f"An administrator runs `gpu-warden connect-cluster {cluster} | kubectl apply -f -`."
 
 
-class Problem(NamedTuple):
-    link: str
-    found: str
-    fix: str
-
-
-class NoSuchCluster(Problem):
-    """EKS says that it has been deleted, so nothing in it is left to wake."""
+def link_finding(link: str, reason: str, advice: str, code: str = BROKEN_LINK) -> Finding:
+    return Finding(code, "cannot be read in full", reason, advice, about=link)
 
 
 class Broken(Exception):
-    """A link does not work."""
+    """A link on the way to a cluster's readings does not work."""
 
-    def __init__(self, link: Link, found: str, fix: str, sort: type[Problem] = Problem) -> None:
-        super().__init__(f"{found} {fix}")
-        self.problem = sort(link=link, found=found, fix=fix)
+    def __init__(self, link: Link, reason: str, advice: str, code: str = BROKEN_LINK) -> None:
+        super().__init__(f"{reason} {advice}")
+        self.link = link
+        self.finding = link_finding(link, reason, advice, code)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,7 +221,7 @@ class ClusterState:
     readings: Mapping[PodName, PodReadings] = field(default_factory=dict)
     sightings: Sequence[Sighting] = ()
     failed_jobs: Mapping[str, str] = field(default_factory=dict)  # the reason, by namespace/name
-    problems: Sequence[Problem] = ()
+    problems: Sequence[Finding] = ()
 
     @cached_property
     def holders(self) -> list[Pod]:
@@ -258,7 +260,7 @@ class ClusterState:
     def namespace_tags(self, namespace: str) -> Tags:
         return {**self.namespace_labels.get(namespace, {}), **self.namespace_annotations.get(namespace, {})}
 
-    def with_problem(self, problem: Problem) -> "ClusterState":
+    def with_problem(self, problem: Finding) -> "ClusterState":
         return replace(self, problems=[*self.problems, problem])
 
     def share_of(self, node: str, cards: float) -> float:
@@ -271,9 +273,9 @@ class ClusterState:
 
     def requested_under(self, quota: Quota) -> int:
         """Kubernetes does not count for a quota that it ignores."""
-        return (
-            quota.used if quota.binds else sum(pod.gpus for pod in self.pods if pod.name.namespace == quota.namespace)
-        )
+        if quota.binds:
+            return quota.used
+        return sum(pod.gpus for pod in self.pods if pod.name.namespace == quota.namespace)
 
     def unrequested_cards(self, node: Node) -> float:
         return max(0, node.cards - self._cards_held[node.name])

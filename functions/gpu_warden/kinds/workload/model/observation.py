@@ -10,7 +10,7 @@ from gpu_warden.core.observation import Observation
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import ROLE, Tags
 
-from ..findings.cluster import ClusterHealth
+from ..findings.cluster import ClusterHealth, ClusterScan
 from ..findings.workloads import Workload
 from .facts import ClusterState, Owner, Pod
 from .recipes import Value
@@ -23,14 +23,17 @@ class Need(Enum):
     OBJECTION = auto()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class LiveWorkload:
-    """One workload's part of it."""
+    """One workload, as a scan has just found it in its cluster."""
 
-    cluster: ClusterState
+    scan: ClusterScan
     owner: Owner
     workload: Workload | None = None  # None: it holds no GPU
-    last_read: datetime | None = None  # of its cluster, before this scan
+
+    @property
+    def cluster(self) -> ClusterState:
+        return self.scan.cluster
 
     @property
     def holders(self) -> Sequence[Pod]:
@@ -75,9 +78,9 @@ class LiveWorkload:
         return replace(resource, tags=tags)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class LastCheck:
-    """What is stored, besides the workload's state."""
+    """What the last scan stored about a workload, besides its state, for a run that has not read its cluster."""
 
     findings: tuple[Notice, ...]
     health: ClusterHealth

@@ -11,6 +11,15 @@ Value = bool | int | str | None  # None: the field is not there
 ANNOTATIONS = ("metadata", "annotations")
 REPLICAS = ("spec", "replicas")
 THE_TIME = "the time of the park"
+_SERVER = (Role.DEV, Role.INFERENCE)
+_RUN = (Role.TRAINING,)
+_SUSPEND = ("spec", "suspend")
+_KUBEFLOW_JOBS = ("JAXJob", "MPIJob", "PyTorchJob", "TFJob", "XGBoostJob")
+_RETENTION = "persistentVolumeClaimRetentionPolicy"
+_STARTS_OVER = "When it is resumed, its pods start over, or from their own checkpoint."
+_RAY_STATE = "Ray's jobs, actors and objects will be lost too."
+_RAY_NEEDS = "KubeRay suspends a job only if it has shutdownAfterJobFinishes and no clusterSelector"
+_WOULD_COMPLETE = "one of its pods has succeeded, so it would count as complete"
 
 
 class Hazard(NamedTuple):
@@ -54,20 +63,18 @@ def _deletes_volumes(*path: str) -> Hazard:
     return Hazard(lambda item: field_of(item, *path) == "Delete", why)
 
 
-def _can_be_suspended(ray_job: Any) -> bool:
-    return field_of(ray_job, "spec", "shutdownAfterJobFinishes") and not field_of(ray_job, "spec", "clusterSelector")
+def _cannot_be_suspended(ray_job: Any) -> bool:
+    ends_its_cluster = field_of(ray_job, "spec", "shutdownAfterJobFinishes")
+    return not ends_its_cluster or bool(field_of(ray_job, "spec", "clusterSelector"))
+
+
+def _training_run(group: str, kind: str, path: Path, *hazards: Hazard) -> Recipe:
+    return Recipe(group=group, kind=kind, path=path, off=True, roles=_RUN, hazards=hazards, also_lost=_STARTS_OVER)
 
 
 def _ends_with_its_last_pod(job: Any) -> bool:
     return field_of(job, "spec", "completions") is None and bool(field_of(job, "status", "succeeded"))
 
-
-_SERVER = (Role.DEV, Role.INFERENCE)
-_RUN = (Role.TRAINING,)
-_SUSPEND = ("spec", "suspend")
-_RETENTION = "persistentVolumeClaimRetentionPolicy"
-_STARTS_OVER = "When it is resumed, its pods start over, or from their own checkpoint."
-_RAY_STATE = "Ray's jobs, actors and objects will be lost too."
 
 KEDA = Recipe(group="keda.sh", kind="ScaledObject", path=(*ANNOTATIONS, "autoscaling.keda.sh/paused-replicas"), off="0")
 KUEUE = Recipe(group="kueue.x-k8s.io", kind="Workload", path=("spec", "active"), off=False)
@@ -127,47 +134,20 @@ PATCHED = (
         path=_SUSPEND,
         off=True,
         roles=_RUN,
-        hazards=(
-            Hazard(
-                lambda item: not _can_be_suspended(item),
-                why="KubeRay suspends a job only if it has shutdownAfterJobFinishes and no clusterSelector",
-            ),
-        ),
+        hazards=(Hazard(_cannot_be_suspended, _RAY_NEEDS),),
         also_lost=f"{_RAY_STATE} {_STARTS_OVER}",
     ),
-    Recipe(
-        group="batch",
-        kind="Job",
-        path=_SUSPEND,
-        off=True,
-        roles=_RUN,
-        hazards=(Hazard(_ends_with_its_last_pod, "one of its pods has succeeded, so it would count as complete"),),
-        also_lost=_STARTS_OVER,
-    ),
-    *(
-        Recipe(group=group, kind=kind, path=_SUSPEND, off=True, roles=_RUN, also_lost=_STARTS_OVER)
-        for group, kind in (("jobset.x-k8s.io", "JobSet"), ("trainer.kubeflow.org", "TrainJob"))
-    ),
-    *(
-        Recipe(
-            group="kubeflow.org",
-            kind=kind,
-            path=("spec", "runPolicy", "suspend"),
-            off=True,
-            roles=_RUN,
-            also_lost=_STARTS_OVER,
-        )
-        for kind in ("JAXJob", "MPIJob", "PyTorchJob", "TFJob", "XGBoostJob")
-    ),
+    _training_run("batch", "Job", _SUSPEND, Hazard(_ends_with_its_last_pod, _WOULD_COMPLETE)),
+    _training_run("jobset.x-k8s.io", "JobSet", _SUSPEND),
+    _training_run("trainer.kubeflow.org", "TrainJob", _SUSPEND),
+    *(_training_run("kubeflow.org", kind, ("spec", "runPolicy", "suspend")) for kind in _KUBEFLOW_JOBS),
     KEDA,
     KUEUE,
 )
-REPLICATED = frozenset(
-    recipe.kind for recipe in PATCHED if recipe.path == REPLICAS
-)  # their pods are never meant to end
-WATCHED_AS_INFERENCE = frozenset(recipe.kind for recipe in PATCHED if recipe.roles[:1] == (Role.INFERENCE,))
+REPLICATED = {recipe.kind for recipe in PATCHED if recipe.path == REPLICAS}  # their pods are never meant to end
+WATCHED_AS_INFERENCE = {recipe.kind for recipe in PATCHED if recipe.roles[:1] == (Role.INFERENCE,)}
 
 
 def plural_of(kind: str) -> str:
-    """It holds for every kind that gpu-warden reads."""
+    """Every kind that gpu-warden reads has this simple plural."""
     return f"{kind.lower()}s"

@@ -30,7 +30,7 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class LeftNode:
-    """One on which a park freed GPUs."""
+    """A node on which a park freed GPUs."""
 
     instance_id: str
     type: str
@@ -41,7 +41,7 @@ class LeftNode:
 
 @dataclass(frozen=True, kw_only=True)
 class Park(OwnStop):
-    """An eviction counts as one too. It is seen down once its pods have gone."""
+    """An eviction counts as a park too. It is seen down once its pods have gone."""
 
     switch_kind: str
     uid: str  # of that switch

@@ -67,12 +67,8 @@ class Switch:
         return self.value == _off_at(self.recipe, moment)
 
     def park_patch(self, note: Note) -> Patch:
-        return _patch(
-            {
-                self.recipe.path: _off_at(self.recipe, note.at),
-                (*ANNOTATIONS, NOTE): note.model_dump_json(exclude_defaults=True),
-            }
-        )
+        text = note.model_dump_json(exclude_defaults=True)
+        return _patch({self.recipe.path: _off_at(self.recipe, note.at), (*ANNOTATIONS, NOTE): text})
 
     def wake_patch(self, was: Value) -> Patch:
         return _patch({self.recipe.path: self._woken_to(was), (*ANNOTATIONS, NOTE): None})

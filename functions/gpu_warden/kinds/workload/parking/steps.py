@@ -48,13 +48,12 @@ class WorkloadSteps:
         return ""
 
     def is_unchanged(self, decision: WorkloadDecision) -> bool:
-        live = decision.live
-        switch = live.switch
+        switch = decision.live.switch
         assert switch
         try:
             if decision.action is not Action.STOP:
                 return self._is_same(switch)
-            is_same = self._has_same_surroundings(live, switch) and self._is_same(switch)
+            is_same = self._has_same_surroundings(decision.live, switch) and self._is_same(switch)
             return is_same and not why_too_old(decision, now())
         except Broken as broken:
             log.warning("It could not be read again: %s", broken, extra={"resource": decision.resource.id})
@@ -117,7 +116,7 @@ class WorkloadSteps:
         try:
             yield
         except Broken as broken:
-            raise CallFailed(Refusal(action=verb, message=broken.problem.found), may_have_worked=True) from None
+            raise CallFailed(Refusal(action=verb, message=broken.finding.reason), may_have_worked=True) from None
         except Denied as denied:
             if denied.status in _CHANGED:
                 raise Overtaken from None

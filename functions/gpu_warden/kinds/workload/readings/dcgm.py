@@ -34,18 +34,13 @@ def with_dcgm(prometheus: Prometheus, cluster: ClusterState, settings: Settings)
         reported = [pod for pod in cluster.holders if not pod.has_opted_in]
         settled = {name for name, own in _own_rows(busy, reported, cluster).items() if own}
         for part, query in queries.items():
-            answers.append(
-                pool.submit(prometheus.over, query, start, end, STEP, part, settled if part in CADVISOR else ())
-            )
+            without = settled if part in CADVISOR else ()
+            answers.append(pool.submit(prometheus.over, query, start, end, STEP, part, without))
     by_name = _own_rows(chain(cards, *(answer.result() for answer in answers)), pods, cluster)
     shared = _sharing(by_name.values(), since=end - 2 * STEP)
-    return replace(
-        cluster,
-        readings={
-            pod.name: _readings(pod, by_name[pod.name], start - STEP, is_shared=pod.name in shared) for pod in pods
-        },
-        busy_nodes=_nodes_of((card for card in cards if _is_busy(card, settings, since=end - 2 * STEP)), cluster),
-    )
+    readings = {pod.name: _readings(pod, by_name[pod.name], start - STEP, is_shared=pod.name in shared) for pod in pods}
+    lately_busy = (card for card in cards if _is_busy(card, settings, since=end - 2 * STEP))
+    return replace(cluster, readings=readings, busy_nodes=_nodes_of(lately_busy, cluster))
 
 
 def _own_rows(rows: Iterable[Row], pods: Sequence[Pod], cluster: ClusterState) -> dict[PodName, Parts]:

@@ -36,9 +36,8 @@ def with_past_pods(prometheus: Prometheus, cluster: ClusterState, read_until: da
     anywhere = _by_uid(rows)
     sources = {_source(row) for row in rows if row.labels.get("node") in cluster.hostnames}
     past = {key: parts for key, parts in anywhere.items() if not sources.isdisjoint(map(_source, parts["gpus"]))}
-    living = {PodName(sighting.namespace, sighting.pod) for sighting in cluster.sightings} | {
-        pod.name for pod in cluster.pods
-    }
+    living = {PodName(sighting.namespace, sighting.pod) for sighting in cluster.sightings}
+    living |= {pod.name for pod in cluster.pods}
     newest = dict(sorted(past, key=lambda key: _value(past[key], "started") or 0))
     gone = {(pod, uid): parts for (pod, uid), parts in past.items() if pod not in living or uid != newest[pod]}
     if undated := [parts["gpus"][0] for parts in gone.values() if not (parts["started"] and parts["ended"])]:
@@ -100,8 +99,9 @@ def _when_seen(prometheus: Prometheus, look_back: str, pods: Sequence[Row]) -> s
 
 def _by_uid(rows: Sequence[Row]) -> dict[tuple[PodName, str | None], Parts]:
     pods = defaultdict[tuple[PodName, str | None], Parts](lambda: defaultdict(list))
-    for row in (row for row in rows if row.points):
-        pods[row.pod, row.labels.get("uid")][row.part].append(row)
+    for row in rows:
+        if row.points:
+            pods[row.pod, row.labels.get("uid")][row.part].append(row)
     return {key: parts for key, parts in pods.items() if parts["gpus"]}
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from math import inf, isfinite
@@ -112,9 +112,8 @@ class Prometheus:
 
     def _broken(self, what: str) -> Broken:
         without_password = re.sub(r"//.*@", "//", self._url)
-        return Broken(
-            Link.READINGS, f"Prometheus at {without_password} {what}.", _FIX_MANAGED if self._workspace else _FIX
-        )
+        fix = _FIX_MANAGED if self._workspace else _FIX
+        return Broken(Link.READINGS, f"Prometheus at {without_password} {what}.", fix)
 
 
 def _complaint(body: Json) -> str:
@@ -128,15 +127,7 @@ def _pod_of(labels: Mapping[str, str]) -> PodName:
 def _row(series: Json, moment: Callable[[float], datetime], part: str) -> Row:
     labels = series["metric"]
     labels |= {key.removeprefix("exported_"): text for key, text in labels.items() if key.startswith("exported_")}
-    return Row(
-        part=labels.get("part", part),
-        pod=_pod_of(labels),
-        labels=labels,
-        points=list(_points(series.get("values") or [series["value"]], moment)),
-    )
-
-
-def _points(pairs: list[tuple[float, str]], moment: Callable[[float], datetime]) -> Iterator[Point]:
-    for seconds, text in pairs:
-        if isfinite(value := float(text)):  # NaN is above no threshold, so it would read as quiet
-            yield Point(moment(seconds), value)
+    pairs = series.get("values") or [series["value"]]
+    # NaN is above no threshold, so it would read as quiet.
+    points = [Point(moment(seconds), value) for seconds, text in pairs if isfinite(value := float(text))]
+    return Row(labels.get("part", part), _pod_of(labels), labels, points)

@@ -39,7 +39,7 @@ _BY_CONTAINER = (*PLACE, "container", "exported_container")
 
 
 def timelines(prometheus: Prometheus, cluster: ClusterState, settings: Settings) -> dict[str, str]:
-    """By the name of the part that each one reads."""
+    """Gives the range queries, by the name of the part that each one reads."""
 
     def peak(metric: str) -> str:
         return f"max_over_time({prometheus.select(metric)}[{span(STEP)}])"
@@ -49,9 +49,8 @@ def timelines(prometheus: Prometheus, cluster: ClusterState, settings: Settings)
         peak("DCGM_FI_DEV_DEC_UTIL"),
         f"100 * {peak('DCGM_FI_PROF_GR_ENGINE_ACTIVE')}",
     )
-    requests = " or ".join(
-        f"increase({prometheus.select(counter)}[{span(OVERLAPPING)}])" for counter in REQUEST_COUNTERS
-    )
+    counters = map(prometheus.select, REQUEST_COUNTERS)
+    requests = " or ".join(f"increase({counter}[{span(OVERLAPPING)}])" for counter in counters)
     return {
         "peak": peak(GPU_UTIL),
         # How many of a step's minutes have a sample in the five minutes before them.

@@ -26,7 +26,7 @@ _OF_ONE_TRY = ("run_id", "try_number", "map_index", "already_checked")
 
 @dataclass(frozen=True, kw_only=True)
 class Holding:
-    """Of one workload on one node. Its hours are those of the whole node that its share amounts to."""
+    """What one workload has held of one node. Its hours are those of the whole node that its share amounts to."""
 
     usage: DailyUsage
     node: str  # its instance's id, if EC2 bills for it

@@ -35,7 +35,7 @@ def nodes_left(live: LiveWorkload) -> tuple[LeftNode, ...]:
 def follow_nodes(decision: WorkloadDecision) -> WorkloadDecision:
     park = decision.state.park
     assert park
-    cluster = decision.live.cluster
+    cluster = decision.cluster
     until = park.at + LONGEST_CREDIT
     if cluster.at >= until:
         return decision
@@ -46,11 +46,9 @@ def follow_nodes(decision: WorkloadDecision) -> WorkloadDecision:
     if share == park.credited:
         return decision
     evidence = {"spared": share, "spared_hourly": total(node.hourly for node in unbilled), "until": iso(until)}
-    reason = (
-        "A node that it used has been removed."
-        if share > park.credited
-        else "Another node has replaced the one that it used."
-    )
+    reason = "A node that it used has been removed."
+    if share < park.credited:
+        reason = "Another node has replaced the one that it used."
     return decision.with_history(Event.SCALED, reason, evidence, at=cluster.at)
 
 
@@ -62,16 +60,15 @@ def _is_used_again(left: LeftNode, park: Park, cluster: ClusterState) -> bool:
 
 
 def _is_replaced(left: LeftNode, park: Park, cluster: ClusterState) -> bool:
-    """Then its GPUs are still billed, only on a newer node."""
-    newer = (
-        node for node in cluster.nodes.values() if node.type == left.type and node.launched and node.launched >= park.at
-    )
+    """The GPUs of a node that was replaced are still billed, only on a newer node."""
+    alike = (node for node in cluster.nodes.values() if node.type == left.type)
+    newer = (node for node in alike if node.launched and node.launched >= park.at)
     return any(cluster.share_of(node.name, cluster.unrequested_cards(node)) >= left.share for node in newer)
 
 
 def _as_now(decision: WorkloadDecision, left: LeftNode) -> LeftNode:
     """A node may leave the cluster while its instance runs on, so EC2 is asked."""
-    if left.instance_id in decision.live.cluster.by_instance:
+    if left.instance_id in decision.cluster.by_instance:
         return replace(left, has_gone=False)
     if left.has_gone:
         return left

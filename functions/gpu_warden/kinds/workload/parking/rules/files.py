@@ -14,15 +14,14 @@ _MAY_GO = f"If those files may go, annotate it gpu-warden/local-disk={LocalData.
 
 def why_files_hold_it(decision: WorkloadDecision, recipe: Recipe) -> str:
     """Empty if a park would erase nothing that may be the only copy."""
-    cluster = decision.live.cluster
+    cluster = decision.cluster
     pods = [pod for pod in decision.live.pods if pod.node and not _may_go(pod, decision)]
     if local := _names(pods, cluster, {Storage.POD, Storage.NODE}):
         return f"a park could erase the only copy of what is in {local}. Use network volumes instead. {_MAY_GO}"
     if unknown := _names(pods, cluster, {Storage.UNKNOWN}):
-        is_unlisted = "PersistentVolume" in cluster.unlisted
-        fix = (
-            f"It could not list persistent volumes. If that lasts: {rbac_fix(cluster.name)}" if is_unlisted else _MAY_GO
-        )
+        fix = _MAY_GO
+        if "PersistentVolume" in cluster.unlisted:
+            fix = f"It could not list persistent volumes. If that lasts: {rbac_fix(cluster.name)}"
         return f"gpu-warden cannot tell whether the files in {unknown} would outlast its node. {fix}"
     is_notebook = recipe.roles == (Role.DEV,)
     if recipe.keeps_files and not all(_can_keep_files(pod, cluster, at_home=is_notebook) for pod in pods):

@@ -141,21 +141,20 @@ def abandon_park(decision: WorkloadDecision) -> WorkloadDecision:
 def _seen_again(decision: WorkloadDecision, park: Park, switch: Switch) -> tuple[WorkloadDecision, Park]:
     """Unless it is known to be unchanged after a long break in watching, it may have run, and so earns no more."""
     live = decision.live
-    last_seen = _last_scan_of(park, cluster_read_at=live.last_read)
+    last_seen = _last_scan_of(park, cluster_read_at=live.scan.last_read)
     if park.version != switch.top.version and live.cluster.at - last_seen > LONGEST_BREAK:
         decision = decision.with_history(Event.GONE, "It may have run while gpu-warden could not see it.", at=last_seen)
         park = replace(park, gpus=0, nodes=(), credited=0)
     command = live.wake_command(park.was, park.at)
-    return decision, replace(
-        park, revision=switch.revision, version=switch.top.version, unseen_since=None, command=command
-    )
+    park = replace(park, revision=switch.revision, version=switch.top.version, unseen_since=None, command=command)
+    return decision, park
 
 
 def _unlisted(decision: WorkloadDecision) -> WorkloadDecision:
     park = decision.state.park
     if not park:
         return decision
-    decision = decision.with_state(park=replace(park, unseen_since=park.unseen_since or decision.live.last_read))
+    decision = decision.with_state(park=replace(park, unseen_since=park.unseen_since or decision.live.scan.last_read))
     return with_overdue_wake(decision, "Check gpu-warden's RBAC, and that its operator runs.")
 
 
@@ -212,12 +211,9 @@ def _follow_pods(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
         reason = f"It was {verb} at {decision.when(park.at)}, but its pods still hold their GPUs."
         advice = "Check that its operator runs, and is new enough. `kubectl describe pod` shows what holds a pod."
         decision = decision.with_finding("still-running", "has not stopped", reason, advice).costing("still-running")
-        return _without_credit(decision, park) if park.gpus else decision
+        uncredited = replace(park, gpus=0, nodes=(), seen_down=False)
+        return follow_nodes(PARKS.record(decision, uncredited)) if park.gpus else decision
     return follow_nodes(PARKS.note_if_down(decision))
-
-
-def _without_credit(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
-    return follow_nodes(PARKS.record(decision, replace(park, gpus=0, nodes=(), seen_down=False)))
 
 
 def _taken_over(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
@@ -226,8 +222,7 @@ def _taken_over(decision: WorkloadDecision, park: Park) -> WorkloadDecision:
 
 
 def _stays_parked(decision: WorkloadDecision, park: Park, reason: str) -> WorkloadDecision:
-    advice = f"To wake it: {park.command}"
-    return decision.with_news("park-lost", "will not be woken", reason, advice)
+    return decision.with_news("park-lost", "will not be woken", reason, f"To wake it: {park.command}")
 
 
 def _undone(decision: WorkloadDecision, park: Park, switch: Switch) -> WorkloadDecision:
@@ -254,7 +249,7 @@ def _last_seen_parked(decision: WorkloadDecision, park: Park) -> datetime:
     """Its credit ends there, since nobody knows just when it was woken."""
     live = decision.live
     starts = (max(park.at, pod.started) for pod in live.holders if pod.started)
-    return min([_last_scan_of(park, cluster_read_at=live.last_read), *starts])
+    return min([_last_scan_of(park, cluster_read_at=live.scan.last_read), *starts])
 
 
 def _last_scan_of(park: Park, *, cluster_read_at: datetime | None) -> datetime:

@@ -11,7 +11,7 @@ from gpu_warden.core.units import MINUTE, plural
 from gpu_warden.core.verdict import Verdict
 
 from ...findings.workloads import CRASH_LOOP
-from ...model.decision import WorkloadDecision
+from ...model.decision import PODS_FOLLOW, WorkloadDecision
 from ...model.facts import Pod
 from ...model.recipes import KEDA, KUEUE, REPLICAS
 from ...model.state import Park, Wake
@@ -74,16 +74,14 @@ def tidy_up(decision: WorkloadDecision) -> WorkloadDecision | None:
     if not (switch and switch.note) or (switch.recipe.annotates_pods and not switch.is_off):
         return None
     wake = decision.state.wake
-    if wake and decision.live.cluster.at < wake.at + CALL_TAKES and switch.is_off:
+    if wake and decision.cluster.at < wake.at + CALL_TAKES and switch.is_off:
         return decision.keep_all_findings_open().keep(Verdict.CHANGING, "It has only just been woken.")
     if switch.is_as_parked_at(switch.note.at) and not switch.recipe.annotates_pods:  # from a backup or a rollback
         reason = "It is stopped, and gpu-warden's annotation on it is old, so somebody else may have stopped it."
         advice = f"To wake it: {decision.live.wake_command(switch.note.was, switch.note.at)}"
         return decision.keep(Verdict.STOPPED, reason).with_finding("old note", "will not be woken", reason, advice)
-    decision = decision.keep_all_findings_open().still_refused()
-    return decision.do(
-        Action.RELEASE, Verdict.CHANGING, "It is no longer parked, so gpu-warden's annotation is removed."
-    )
+    reason = "It is no longer parked, so gpu-warden's annotation is removed."
+    return decision.keep_all_findings_open().still_refused().do(Action.RELEASE, Verdict.CHANGING, reason)
 
 
 def intend_wake(decision: WorkloadDecision) -> WorkloadDecision:
@@ -109,8 +107,7 @@ def confirm_wake(decision: WorkloadDecision, at: datetime) -> WorkloadDecision:
     decision = decision.with_history(Event.STARTED, park.waking, at=at)
     if wake.for_hours and not was_late:
         return decision
-    advice = "Its pods start once there are GPUs for them."
-    return decision.with_news("woken", "was woken", park.waking, advice)
+    return decision.with_news("woken", "was woken", park.waking, PODS_FOLLOW)
 
 
 def follow_wake(decision: WorkloadDecision) -> WorkloadDecision:
@@ -133,9 +130,8 @@ def follow_wake(decision: WorkloadDecision) -> WorkloadDecision:
         return decision.with_state(wake=replace(wake, is_awaited=False))
     if is_early or is_silenced(decision.resource.tags):
         return decision
-    found = (
-        f"it has no pods. {_WHY_NO_PODS.get(live.switch.recipe, 'A quota may forbid them, or its operator be down.')}"
-    )
+    why = _WHY_NO_PODS.get(live.switch.recipe, "A quota may forbid them, or its operator be down.")
+    found = f"it has no pods. {why}"
     if pending:
         found = f"it still has {plural(len(pending), 'pod')} Pending. {pending[0].why_pending}".strip()
     advice = "Check that the cluster has free GPUs or can add a node. `kubectl get events` shows more."
@@ -151,7 +147,7 @@ def _keeps_crashing(pod: Pod, now: datetime) -> bool:
 
 
 def _have_opened(decision: WorkloadDecision, park: Park) -> bool:
-    """Its hours, since that park. A server's open early, so that it can warm up."""
+    """Says whether its hours have opened since that park. A server's open early, so that it can warm up."""
     hours = decision.policy.hours
     if not hours or decision.policy.role is Role.INFERENCE:
         return not decision.is_night(decision.now)

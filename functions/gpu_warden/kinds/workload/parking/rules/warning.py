@@ -29,7 +29,7 @@ def park_when_warned(decision: WorkloadDecision, not_before: datetime | None = N
     switch = decision.live.switch
     if not switch:
         kind = decision.live.owner.kind
-        if kind in decision.live.cluster.unlisted:
+        if kind in decision.cluster.unlisted:
             return _left_running(decision, f"gpu-warden could not list {plural_of(kind)}")
         return _left_running(decision, f"gpu-warden has no safe way to park this {kind}")
     if obstacle := _not_ours_to_park(decision, switch) or _unseen(decision, switch) or _harmful(decision, switch):
@@ -61,8 +61,7 @@ def park_when_warned(decision: WorkloadDecision, not_before: datetime | None = N
 
 def why_too_old(decision: WorkloadDecision, now: datetime) -> str:
     """Empty if its readings are fresh enough to park it on, or if it is parked whatever they show."""
-    live = decision.live
-    return "" if Cause(decision.cause).ends_work else why_stale(live.pods, live.cluster, now)
+    return "" if Cause(decision.cause).ends_work else why_stale(decision.live.pods, decision.cluster, now)
 
 
 def what_follows(decision: WorkloadDecision, switch: Switch) -> str:
@@ -72,9 +71,9 @@ def what_follows(decision: WorkloadDecision, switch: Switch) -> str:
     if switch.recipe.is_eviction:
         return "An eviction cannot be undone."
     wake = decision.restart_time()
-    follows = (
-        f"It will be woken at {decision.when(wake)}." if wake else "It does not run again until somebody wakes it."
-    )
+    follows = "It does not run again until somebody wakes it."
+    if wake:
+        follows = f"It will be woken at {decision.when(wake)}."
     if Role.INFERENCE in (decision.role, switch.top.recipe.roles[0]):  # an InferenceService has callers as `dev` too
         follows += " Until then, callers get errors, such as 503 or a refused connection. A request does not wake it."
     return follows
@@ -121,7 +120,7 @@ def _not_ours_to_park(decision: WorkloadDecision, switch: Switch) -> str:
 
 
 def _unseen(decision: WorkloadDecision, switch: Switch) -> str:
-    cluster = decision.live.cluster
+    cluster = decision.cluster
     is_run = Role.TRAINING in switch.top.recipe.roles and not switch.recipe.is_eviction
     is_queued = is_run and QUEUE in switch.top.tags
     needed = ["Namespace", "PodDisruptionBudget"]
@@ -150,7 +149,7 @@ def _harmful(decision: WorkloadDecision, switch: Switch) -> str:
 def _consequences(decision: WorkloadDecision, switch: Switch) -> str:
     sentences = (
         "It will be ended even if it is working." if Cause(decision.cause).ends_work else "",
-        what_is_erased(decision.live.pods, decision.live.cluster),
+        what_is_erased(decision.live.pods, decision.cluster),
         switch.top.recipe.also_lost,
         what_follows(decision, switch),
     )

@@ -109,7 +109,8 @@ def measured_since(pods: Sequence[Pod], cluster: ClusterState, thresholds: Idle)
 
 def why_stale(pods: Sequence[Pod], cluster: ClusterState, now: datetime) -> str:
     """Empty if each pod that runs has fresh samples. All of them must have readings."""
-    for pod in (pod for pod in pods if pod.started):
+    started = (pod for pod in pods if pod.started)
+    for pod in started:
         readings = cluster.readings[pod.name]
         for name in needed_now(pod, readings):
             sampled = readings.sampled.get(name)
@@ -119,8 +120,9 @@ def why_stale(pods: Sequence[Pod], cluster: ClusterState, now: datetime) -> str:
 
 
 def last_gpu_work(pod: Pod, cluster: ClusterState, thresholds: Idle) -> Quiet | None:
-    readings = cluster.readings.get(pod.name)
-    return last_work(gpu_signal_of(readings, thresholds), pod.started, cluster.at) if readings and pod.started else None
+    if pod.started and (readings := cluster.readings.get(pod.name)):
+        return last_work(gpu_signal_of(readings, thresholds), pod.started, cluster.at)
+    return None
 
 
 def lookback(settings: Settings) -> timedelta:
@@ -129,7 +131,7 @@ def lookback(settings: Settings) -> timedelta:
 
 
 def is_shared(pod: Pod, cluster: ClusterState) -> bool:
-    """Then no reading of a card is known to be its own."""
+    """No reading of a shared card is known to be the pod's own."""
     node = cluster.nodes.get(pod.node)
     readings = cluster.readings.get(pod.name)
     return pod.is_shared or pod.has_claim or bool(node and node.is_shared) or bool(readings and readings.is_shared)

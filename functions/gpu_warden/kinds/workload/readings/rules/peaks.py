@@ -7,17 +7,18 @@ from gpu_warden.core.facts.signals import CPU, DISK, GPU, NETWORK, Point, Series
 from gpu_warden.core.settings import Idle
 from gpu_warden.core.units import MINUTE
 
-from ...model.observation import LiveWorkload
+from ...model.facts import ClusterState, Pod
 from ...model.state import Peaks
 from .signals import summed
 
-STEP = 5 * MINUTE
-STEPS = 24
+PEAK_STEP = 5 * MINUTE
+PEAK_STEPS = 24
 
 
-def peaks_of(live: LiveWorkload) -> Peaks:
-    until = live.cluster.at
-    readings = [of_pod for pod in live.pods if (of_pod := live.cluster.readings.get(pod.name))]
+def peaks_of(pods: Iterable[Pod], cluster: ClusterState) -> Peaks:
+    """They are stored for `explain`, since a command may have no way to the cluster's metrics."""
+    until = cluster.at
+    readings = [cluster.readings[pod.name] for pod in pods if pod.name in cluster.readings]
     return Peaks(
         until=until,
         gpu=_by_step((point for of_pod in readings for point in of_pod.gpu.points), until),
@@ -27,14 +28,14 @@ def peaks_of(live: LiveWorkload) -> Peaks:
     )
 
 
-def signals_of(peaks: Peaks, thresholds: Idle) -> list[Signal]:
-    since = peaks.until - len(peaks.gpu) * STEP
+def peak_signals(peaks: Peaks, thresholds: Idle) -> list[Signal]:
+    since = peaks.until - len(peaks.gpu) * PEAK_STEP
 
     def signal(name: str, unit: str, values: Sequence[float | None], threshold: float) -> Signal:
-        points = [Point(since + step * STEP, value) for step, value in enumerate(values) if value is not None]
+        points = [Point(since + step * PEAK_STEP, value) for step, value in enumerate(values) if value is not None]
         series = Series(since, points)
         return Signal(
-            name=name, unit=unit, series=series, threshold=threshold, period=STEP, max_age=STEP, required=True
+            name=name, unit=unit, series=series, threshold=threshold, period=PEAK_STEP, max_age=PEAK_STEP, required=True
         )
 
     return [
@@ -46,6 +47,6 @@ def signals_of(peaks: Peaks, thresholds: Idle) -> list[Signal]:
 
 
 def _by_step(points: Iterable[Point], until: datetime) -> tuple[float | None, ...]:
-    since = until - STEPS * STEP
-    highest = {(at - since) // STEP: round(value, 2) for at, value in sorted(points, key=lambda point: point.value)}
-    return tuple(map(highest.get, range(STEPS)))
+    since = until - PEAK_STEPS * PEAK_STEP
+    peaks = {(at - since) // PEAK_STEP: round(value, 2) for at, value in sorted(points, key=lambda point: point.value)}
+    return tuple(map(peaks.get, range(PEAK_STEPS)))

@@ -45,7 +45,7 @@ def activity_of_pod(readings: PodReadings, thresholds: Idle) -> list[Signal]:
 
 
 def signs_of_work(pods: Sequence[Measured], thresholds: Idle) -> list[Signal]:
-    """Of the workload as a whole, which is held to the thresholds of one host."""
+    """The signs are of the workload as a whole, which is held to the thresholds of one host."""
     _, first = pods[0]
 
     def each(read: Callable[[PodReadings], Iterable[Point]]) -> list[list[Point]]:
@@ -80,7 +80,7 @@ def needed_now(pod: Pod, readings: PodReadings) -> list[str]:
 
 
 def summed(series: Iterable[Iterable[Point]]) -> list[Point]:
-    """At each time, oldest first."""
+    """Adds up the values at each time, oldest first."""
     totals = defaultdict[datetime, float](float)
     for points in series:
         for at, value in points:
@@ -102,7 +102,7 @@ def _uncounted_traffic(readings: PodReadings) -> list[Point]:
 
 
 def _since_start(pod: Pod, readings: PodReadings, points: Iterable[Point]) -> list[Point]:
-    """Earlier ones are of another pod that had its name."""
+    """Earlier points are of another pod that had its name."""
     assert pod.started
     first = pod.started - readings.period
     return [point for point in points if point.at > first]
