@@ -6,7 +6,7 @@ from aws_cdk import aws_eks as eks
 from aws_cdk import aws_lambda as lambda_
 
 from gpu_warden.core.settings.clusters import Cluster
-from gpu_warden.kinds.workload.cluster_api.admission import GROUP
+from gpu_warden.kinds.workload.cluster_api.rbac import GROUP
 
 from .functions import Handler
 

@@ -69,8 +69,7 @@ def workloads(
     config: SettingsPath = None,
 ) -> None:
     """Show who holds and who uses a Kubernetes cluster's GPUs."""
-    from .workloads import show_workloads
-    from .workloads_input import Source
+    from .workloads import Source, show_workloads
 
     source = Source(place=place, kubeconfig=kubeconfig, context=context, prometheus=prometheus, config=config)
     sys.exit(show_workloads(source, by, as_json))

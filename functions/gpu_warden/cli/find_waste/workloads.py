@@ -1,39 +1,65 @@
-"""`workloads`."""
+"""`workloads` shows who holds and who uses the GPUs of a cluster from a kubeconfig, or of the demo."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
 
+from botocore.exceptions import NoRegionError
+
+from gpu_warden.aws.account import Account
 from gpu_warden.core.finding import Finding
 from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.money.commitments import LIST_PRICE
-from gpu_warden.core.parsing import suggest
+from gpu_warden.core.money.list_prices import FALLBACK_DATE, FALLBACK_REGION
+from gpu_warden.core.parsing import Unreadable, suggest, validating
+from gpu_warden.core.refused import Refused
+from gpu_warden.core.settings.clusters import Cluster, parse_prometheus, workspace_of
 from gpu_warden.core.tags import is_silenced
 from gpu_warden.core.units import plural, some_of
+from gpu_warden.demo.cluster import demo_scan
 from gpu_warden.kinds.job.rules.findings import RECENT
 from gpu_warden.kinds.job.rules.sightings import pod_tasks
 from gpu_warden.kinds.job.rules.summary import MOST_DETAILED, Summary, paragraphs, summarise
-from gpu_warden.kinds.workload.findings.capacity import (
+from gpu_warden.kinds.workload.findings.cluster import (
+    ClusterScan,
     Group,
     Spare,
     empty_node,
     groups_by,
     spare_gpus,
+    summary_of,
     unknown_nodes,
+    unread_gpus,
     useless_quotas,
 )
-from gpu_warden.kinds.workload.findings.cluster import ClusterScan, summary_of, unread_gpus
 from gpu_warden.kinds.workload.findings.workloads import Workload
-from gpu_warden.kinds.workload.model.facts import ClusterState, Quota
+from gpu_warden.kinds.workload.model.facts import Broken, ClusterState, Quota
 
-from ..input.options import Formats
+from ..accounts.connect import local_settings, session
+from ..input.options import Formats, Place
 from ..render import render
 from ..render.columns import FINDING, group_name, money, tenths
 from ..render.output import warn
+from ..render.progress import Progress
 from ..render.report import Column, Part, Report, Section, Sentence, records, within
 from .jobs import TASKS, paragraph_parts
-from .workloads_input import Source, read_cluster
 
 MOST_ROWS = 30
+_BUILT_IN_PRICES = (
+    f"Prices are from a short built-in list: on demand, in {FALLBACK_REGION}, on {FALLBACK_DATE}. "
+    "With --profile or --region they come from AWS, Spot included."
+)
+_NO_READINGS = "Without --prometheus URL there are no GPU readings, so every verdict is unknown."
+
+
+class Source(NamedTuple):
+    place: Place
+    kubeconfig: Path | None
+    context: str | None
+    prometheus: str | None
+    config: Path | None
 
 
 def _daily(hourly: float | None) -> str:
@@ -76,7 +102,7 @@ _SPARE: list[Column[Spare]] = [
 
 
 def show_workloads(source: Source, by: str, as_json: bool) -> int:
-    scan, source_notes = read_cluster(source)
+    scan, source_notes = _read_cluster(source)
     cluster = scan.cluster
     groups = groups_by(by, scan.workloads)
     spare = spare_gpus(cluster)
@@ -103,6 +129,39 @@ def show_workloads(source: Source, by: str, as_json: bool) -> int:
     for problem in problems:
         warn(problem)
     return int(bool(problems))
+
+
+def _read_cluster(source: Source) -> tuple[ClusterScan, list[str]]:
+    """The scan, and what a reader should know about it. AWS is called only if an option or a setting asks for it."""
+    settings = local_settings(source.config)
+    if source.place.demo:
+        if source.kubeconfig or source.context or source.prometheus:
+            raise Unreadable("--demo has its own cluster, so it takes no --kubeconfig, --context or --prometheus.")
+        return demo_scan(settings), ["This cluster is simulated."]
+    if not find_spec("lightkube"):
+        raise Refused("Reading a cluster needs the kubernetes extra: install gpu-warden[kubernetes].")
+    from gpu_warden.kinds.workload.cluster_api.kubeconfig import from_kubeconfig
+    from gpu_warden.kinds.workload.read_cluster import scan_cluster
+
+    with validating("--prometheus"):
+        address = "" if source.prometheus is None else parse_prometheus(source.prometheus)
+    name, api = from_kubeconfig(source.kubeconfig, source.context)
+    in_settings = (cluster for cluster in settings.cluster if cluster.name.lower() == name.lower())
+    cluster = next(in_settings, Cluster.model_construct(name=name))
+    cluster = cluster.model_copy(update={"prometheus": address or cluster.prometheus})
+    account = None
+    if source.place.profile or source.place.region or workspace_of(cluster.prometheus):
+        account = Account(settings, session(source.place))
+        if not account.clients.region:
+            raise NoRegionError
+    try:
+        with api, Progress("Reading the cluster", may_prompt=True):
+            scan = scan_cluster(api, cluster, settings, account)
+    except Broken as broken:
+        raise Refused(f"The cluster {name} cannot be read. {broken}") from None
+    if account:
+        return scan, []
+    return scan, [_BUILT_IN_PRICES] if cluster.prometheus else [_NO_READINGS, _BUILT_IN_PRICES]
 
 
 def _sections(scan: ClusterScan, by: str, groups: Sequence[Group], spare: Sequence[Spare]) -> dict[str, Section]:

@@ -25,16 +25,15 @@ from .costs.prices import ended_instances
 from .decide.lifecycle import decide_workload
 from .findings.cluster import ClusterHealth, ClusterScan
 from .model.annotations import TAG_OF, in_kubernetes_words
-from .model.decision import WorkloadDecision
+from .model.decision import LastCheck, LiveWorkload, Need, WorkloadDecision, WorkloadObservation
 from .model.facts import cluster_of, owner_in
-from .model.observation import LastCheck, LiveWorkload, Need, WorkloadObservation
 from .model.recipes import WATCHED_AS_INFERENCE
 from .model.state import WorkloadState
 from .parking.leaving import wake_everything
 from .parking.rules.parks import note_for
-from .parking.rules.reverts import REVERTED
+from .parking.rules.waking import REVERTED
 from .parking.rules.warning import BLIND, LEFT_RUNNING
-from .readings.rules.peaks import peak_signals
+from .readings.rules.signals import peak_signals
 from .stored import StoredWorkload
 
 if TYPE_CHECKING:  # it needs the Kubernetes client

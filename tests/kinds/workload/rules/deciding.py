@@ -10,8 +10,8 @@ from gpu_warden.kinds.workload.decide.lifecycle import decide_workload
 from gpu_warden.kinds.workload.findings.cluster import ClusterScan
 from gpu_warden.kinds.workload.findings.workloads import workloads_of
 from gpu_warden.kinds.workload.model.annotations import own_tags, protections_in
+from gpu_warden.kinds.workload.model.decision import LiveWorkload, WorkloadObservation
 from gpu_warden.kinds.workload.model.facts import Owner, Storage, Volume
-from gpu_warden.kinds.workload.model.observation import LiveWorkload, WorkloadObservation
 from gpu_warden.kinds.workload.model.recipes import BARE_POD, JUPYTERHUB, PATCHED
 from gpu_warden.kinds.workload.model.state import Labelled, WorkloadState
 from gpu_warden.kinds.workload.model.switch import Switch

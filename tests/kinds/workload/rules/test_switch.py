@@ -6,7 +6,7 @@ import pytest
 
 from gpu_warden.kinds.workload.model.recipes import KEDA, PATCHED
 from gpu_warden.kinds.workload.model.switch import Note, Switch, parse_note
-from gpu_warden.kinds.workload.parking.rules.reverts import why_reverted
+from gpu_warden.kinds.workload.parking.rules.waking import why_reverted
 from tests.kinds.workload.rules.clusters import NOON
 
 DEPLOYMENT = Switch(recipe=PATCHED[0], api_version="apps/v1", namespace="ml", name="chat")

@@ -1,20 +1,21 @@
-"""Nodes, pods and quotas, from the API server's JSON."""
+"""Nodes, pods, quotas and disruption budgets, from the API server's JSON."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
+from math import inf
 
 from lightkube.utils.quantity import parse_quantity
 
 from gpu_warden.aws.clients import Json
-from gpu_warden.core.tags import ROLE, SNOOZE_UNTIL, is_silenced
+from gpu_warden.core.tags import ROLE, SNOOZE_UNTIL, Tags, is_silenced
 
 from ..model.annotations import protections_in, tags_on
-from ..model.facts import WHOLE_POD, Node, Owner, Pod, PodName, Quota
+from ..model.facts import WHOLE_POD, Budget, Node, Owner, Pod, PodName, Quota
 from ..model.recipes import field_of
-from .budgets import Budgets
 from .owners import Chain, Metadata
 from .switches import controller_of
 from .volumes import volumes_of
@@ -37,6 +38,20 @@ def quantity(text: str | None) -> float:
 
 def moment(text: str | None) -> datetime | None:
     return datetime.fromisoformat(text) if text else None
+
+
+class Budgets:
+    def __init__(self, items: Iterable[Json]) -> None:
+        self.versions = set[tuple[str, int]]()
+        self._by_namespace = defaultdict[str, list[Json]](list)
+        for item in items:
+            self.versions.add((item["metadata"]["uid"], item["metadata"].get("generation", 0)))
+            self._by_namespace[item["metadata"]["namespace"]].append(item)
+
+    def covering(self, pod: Json) -> tuple[Budget, ...]:
+        labels = pod["metadata"].get("labels", {})
+        near = self._by_namespace.get(pod["metadata"]["namespace"], ())
+        return tuple(_budget(item) for item in near if _selects(item["spec"].get("selector"), labels))
 
 
 def parse_node(item: Json) -> Node | None:
@@ -231,3 +246,21 @@ def _cards(gpus: Gpus) -> float:
     """MIG cuts a card into sevenths."""
     sevenths = {key: int(found["sevenths"] or 7) for key in gpus if (found := _GPU.fullmatch(key))}
     return sum(count * sevenths[key] / 7 for key, count in gpus.items())
+
+
+def _budget(item: Json) -> Budget:
+    status = item.get("status", {})
+    asks_for_none = status.get("expectedPods") and not status.get("desiredHealthy")
+    return Budget(name=item["metadata"]["name"], allows=inf if asks_for_none else status.get("disruptionsAllowed", 0))
+
+
+def _selects(selector: Json | None, labels: Tags) -> bool:
+    if selector is None:
+        return False
+
+    def holds(rule: Json) -> bool:
+        is_found = labels.get(rule["key"]) in rule["values"] if rule.get("values") else rule["key"] in labels
+        return is_found == (rule["operator"] in ("In", "Exists"))
+
+    has_labels = selector.get("matchLabels", {}).items() <= labels.items()
+    return has_labels and all(map(holds, selector.get("matchExpressions", ())))

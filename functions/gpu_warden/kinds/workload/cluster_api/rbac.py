@@ -1,10 +1,11 @@
-"""What gpu-warden may do in a cluster: the kinds of owner that it follows, and the RBAC for them."""
+"""What gpu-warden may do in a cluster: its RBAC, and an admission policy, since RBAC cannot see labels or fields."""
 
 import json
 from collections.abc import Mapping, Sequence
+from string import Template
 
 from ..model.recipes import KEDA, KUEUE, PATCHED, plural_of
-from .admission import GROUP, admission_policy
+from ..model.switch import NOTE
 
 # By API group. An owner of any other kind counts as the top.
 OWNERS: Mapping[str, tuple[str, ...]] = {
@@ -60,6 +61,83 @@ _RULE = """\
     resources: [{resources}]
     verbs: [{verbs}]
 """
+GROUP = "gpu-warden"
+_POLICY = Template("""\
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpu-warden
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: only-gpu-warden
+      expression: "'$group' in request.userInfo.?groups.orValue([])"
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["*"]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: ["*/*"]
+  variables:
+    - name: resource
+      expression: request.resource.group + '/' + request.resource.resource + '/' + request.?subResource.orValue('')
+    - name: isEviction
+      expression: variables.resource == '/pods/eviction'
+    - name: switch  # the one field that parks this kind
+      expression: >-
+        {
+$switches
+        }[?variables.resource].orValue('')
+    - name: isPatch
+      expression: request.operation == 'UPDATE' && variables.switch != ''
+    - name: namespaceRole
+      expression: dyn(namespaceObject).?metadata.?labels[?'gpu-warden'].orValue('').lowerAscii()
+    - name: role
+      expression: oldObject.metadata.?labels[?'gpu-warden'].orValue(variables.namespaceRole).lowerAscii()
+    - name: removesOurNote  # so that what has opted out can still be woken
+      expression: >-
+        oldObject.metadata.?annotations[?'$note'].hasValue() &&
+        !object.metadata.?annotations[?'$note'].hasValue()
+    - name: parts  # each has a prefix, and that part before and after
+      expression: >-
+        [
+          dyn([dyn(''), dyn(oldObject), dyn(object)]),
+          dyn([dyn('metadata.'), oldObject.metadata, object.metadata]),
+          dyn([dyn('metadata.annotations.'),
+            dyn(oldObject.metadata.?annotations.orValue({})), dyn(object.metadata.?annotations.orValue({}))]),
+          dyn([dyn('spec.'), dyn(oldObject.?spec.orValue({})), dyn(object.?spec.orValue({}))]),
+          dyn([dyn('spec.runPolicy.'),
+            dyn(oldObject.?spec.?runPolicy.orValue({})), dyn(object.?spec.?runPolicy.orValue({}))])
+        ]
+  validations:
+    - message: gpu-warden may only park, wake and evict
+      expression: variables.isPatch || variables.isEviction
+    - message: gpu-warden may evict only in a namespace with the label gpu-warden=watch, dev, inference or training
+      expression: "!variables.isEviction || variables.namespaceRole in ['dev', 'inference', 'training', 'watch']"
+    - message: gpu-warden may not change labels
+      expression: "!variables.isPatch || object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({})"
+    - message: gpu-warden may change only an object that has its label, or whose namespace has it
+      expression: "!variables.isPatch || variables.role in ['dev', 'inference', 'training'] || variables.removesOurNote"
+    - message: gpu-warden may change only the field that parks a workload
+      expression: >-
+        !variables.isPatch || variables.parts.all(part, [part[1], part[2]].all(fields, fields.all(key,
+          (key in part[1] && key in part[2] && part[1][key] == part[2][key]) ||
+          part[0] + key == variables.switch ||
+          part[0] + key in [
+            'metadata', 'metadata.annotations', 'spec', 'spec.runPolicy',
+            'metadata.generation', 'metadata.managedFields', 'metadata.annotations.$note'
+          ]
+        )))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpu-warden
+spec:
+  policyName: gpu-warden
+  validationActions: [Deny]
+---
+""")
 
 
 def manifest(cluster: str, *, read_only: bool = False) -> str:
@@ -71,7 +149,11 @@ def manifest(cluster: str, *, read_only: bool = False) -> str:
     patched = {group: [recipe.kind for recipe in PATCHED if recipe.group == group] for group in groups}
     rules += _rules(patched, verbs="patch")
     rules += _RULE.format(group=json.dumps(""), resources="pods/eviction", verbs="create")
-    return _ACTING.format(cluster=cluster) + admission_policy() + _ROLE.format(group=GROUP, rules=rules)
+    switches = (
+        f"          '{recipe.group}/{plural_of(recipe.kind)}/': '{'.'.join(recipe.path)}'" for recipe in PATCHED
+    )
+    policy = _POLICY.substitute(group=GROUP, note=NOTE, switches=",\n".join(switches))
+    return _ACTING.format(cluster=cluster) + policy + _ROLE.format(group=GROUP, rules=rules)
 
 
 def _rules(kinds_by_group: Mapping[str, Sequence[str]], verbs: str) -> str:

@@ -1,23 +1,27 @@
 """The decision for one workload, whatever its state."""
 
 from dataclasses import replace
+from datetime import datetime
 
 from gpu_warden.core.stopping.countdown import FOLLOWED_FOR
-from gpu_warden.core.tags import Role, is_silenced
-from gpu_warden.core.units import plural
+from gpu_warden.core.stopping.idleness import Unknown, shortest
+from gpu_warden.core.tags import NEVER, Role, is_silenced
+from gpu_warden.core.units import MINUTE, format_duration, plural
 from gpu_warden.core.verdict import Verdict
 
-from ..findings.workloads import IDLE, SUPERSEDED, Workload
+from ..findings.workloads import IDLE, SIDECAR, SUPERSEDED, Workload
 from ..model.annotations import describe_problem
-from ..model.decision import WorkloadDecision
-from ..model.observation import LastCheck, WorkloadObservation
-from ..model.state import WorkloadState
+from ..model.decision import LastCheck, WorkloadDecision, WorkloadObservation
+from ..model.facts import Pod
+from ..model.state import Cause, WorkloadState
 from ..parking.rules.parks import abandon_park, follow_park, wait_if_park_unknown
-from ..parking.rules.reverts import with_revert_finding
-from ..parking.rules.waking import follow_wake, judge_parked, tidy_up, with_overdue_wake
-from .carried_over import track_pods
+from ..parking.rules.waking import follow_wake, judge_parked, tidy_up, with_overdue_wake, with_revert_finding
+from ..parking.rules.warning import park_when_warned
+from ..readings.rules.activity import measured_since, work_seen
+from .carried_over import track_pods, with_earlier_scans
 from .idleness import judge_idleness
-from .runs import end_of_runtime, judge_bare_pod, judge_overrun
+
+ZOMBIE_AFTER = 30 * MINUTE  # a sidecar may still be uploading results
 
 
 def decide_workload(observation: WorkloadObservation) -> WorkloadDecision:
@@ -59,16 +63,16 @@ def _running(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision
         return decision.snoozed(until)
     if decision.state.reverted:
         return decision.leave_alone(Verdict.REPORT_ONLY, f"{decision.state.reverted} It will not be parked again.")
-    return judge_overrun(decision) or _within_its_time(decision, workload)
+    return _judge_overrun(decision) or _within_its_time(decision, workload)
 
 
 def _within_its_time(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision:
     switch = decision.live.switch
     is_bare = bool(decision.role is Role.TRAINING and switch and switch.recipe.is_eviction)
-    decision = judge_bare_pod(decision, workload) if is_bare else judge_idleness(decision, workload)
+    decision = _judge_bare_pod(decision, workload) if is_bare else judge_idleness(decision, workload)
     if decision.cause:  # its warning, or what stands in the way, says enough
         return decision
-    deadlines = filter(None, (decision.deadline, end_of_runtime(decision)))
+    deadlines = filter(None, (decision.deadline, _end_of_runtime(decision)))
     decision = replace(decision, deadline=min(deadlines, default=None))
     if decision.role is Role.INFERENCE and not decision.policy.hours and decision.verdict is Verdict.IDLE:
         advice = 'To have it parked at night, annotate it: gpu-warden/hours="Mon-Fri 08:00-20:00"'
@@ -125,3 +129,46 @@ def _as_last_seen(decision: WorkloadDecision, last: LastCheck) -> WorkloadDecisi
     if until and not decision.policy.role:
         reason += f" Its findings are snoozed until {decision.when(until)}."
     return decision.keep(verdict, reason, state.deadline)
+
+
+def _end_of_runtime(decision: WorkloadDecision) -> datetime | None:
+    limit = decision.policy.max_runtime if decision.role is Role.TRAINING else None
+    return decision.started + limit if decision.started and limit else None
+
+
+def _judge_overrun(decision: WorkloadDecision) -> WorkloadDecision | None:
+    due = _end_of_runtime(decision)
+    limit = decision.policy.max_runtime
+    if not (due and limit) or decision.now < due - decision.policy.warn_before:
+        return None
+    reason = f"Its max-runtime of {format_duration(limit)} lets it run only until {decision.when(due)}."
+    return park_when_warned(decision.falling_due(reason, cause=Cause.RUNTIME, due=due), not_before=due)
+
+
+def _judge_bare_pod(decision: WorkloadDecision, workload: Workload) -> WorkloadDecision:
+    """An eviction cannot be undone, so idleness is not enough."""
+    found = {finding.key: finding.reason for finding in workload.findings}
+    may_go = decision.policy.idle_after != NEVER
+    seen = decision.state.seen
+    if seen and not workload.pods[0].work_ended and (superseded := found.get(SUPERSEDED, seen.superseded)):
+        decision = decision.with_state(seen=replace(seen, superseded=superseded))
+        if may_go:
+            return park_when_warned(decision.falling_due(superseded, cause=Cause.SUPERSEDED))
+    if may_go and SIDECAR in found:
+        decision, has_rested = _since_its_work_ended(decision, workload.pods[0])
+        if has_rested:
+            return park_when_warned(decision.falling_due(found[SIDECAR], cause=Cause.ZOMBIE))
+    rule = "A pod without an owner is evicted only when its work has ended or been replaced, or after its max-runtime."
+    return decision.leave_alone(workload.activity.verdict, f"{workload.activity.reason} {rule}")
+
+
+def _since_its_work_ended(decision: WorkloadDecision, pod: Pod) -> tuple[WorkloadDecision, bool]:
+    """Whether the rest of it has been seen quiet for long enough. Its GPU may no longer report."""
+    cluster = decision.cluster
+    policy = decision.policy
+    rest = measured_since([pod], cluster, policy.thresholds)
+    if isinstance(rest, Unknown) or not pod.work_ended or pod.has_claim:
+        return decision, False
+    decision, quiet = with_earlier_scans(decision, shortest([rest, *work_seen(pod.owner, cluster, policy.thresholds)]))
+    wait = policy.idle_after if "idle_after" in policy.from_tags or policy.named.idle_after else ZOMBIE_AFTER
+    return decision, not quiet.busy_now and decision.now - max(quiet.since, pod.work_ended) >= wait

@@ -11,13 +11,12 @@ from gpu_warden.engine.kind import CallFailed, Overtaken, Step, stop_step
 from gpu_warden.log import log
 
 from ..cluster_api.api import Denied, KubeApi, path_of
-from ..cluster_api.budgets import Budgets
+from ..cluster_api.objects import Budgets
 from ..cluster_api.owners import parse_metadata
 from ..cluster_api.switches import parse_switch
 from ..model.annotations import tags_on
-from ..model.decision import WorkloadDecision
+from ..model.decision import LiveWorkload, WorkloadDecision
 from ..model.facts import Broken, Pod, rbac_fix
-from ..model.observation import LiveWorkload
 from ..model.recipes import plural_of
 from ..model.switch import Note, Patch, Switch
 from .rules.parks import PARKS, note_for

@@ -9,9 +9,8 @@ from gpu_warden.core.money.ledger import LONGEST_CREDIT
 from gpu_warden.core.observation import require
 from gpu_warden.core.units import iso
 
-from ...model.decision import WorkloadDecision
+from ...model.decision import LiveWorkload, Need, WorkloadDecision
 from ...model.facts import ClusterState
-from ...model.observation import LiveWorkload, Need
 from ...model.state import LeftNode, Park
 
 

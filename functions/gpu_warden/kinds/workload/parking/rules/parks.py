@@ -15,8 +15,7 @@ from ...model.decision import WorkloadDecision
 from ...model.recipes import KEDA, REPLICAS, plural_of
 from ...model.state import Park, Wake
 from ...model.switch import Note, Switch
-from .reverts import QUICK, gitops_tool, why_reverted
-from .waking import CALL_TAKES, confirm_wake, with_overdue_wake
+from .waking import CALL_TAKES, QUICK, confirm_wake, gitops_tool, why_reverted, with_overdue_wake
 from .warning import what_follows
 
 NEVER_NOTED = "none"  # no object has this revision, so the park holds until the note is written

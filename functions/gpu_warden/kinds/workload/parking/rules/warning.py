@@ -1,28 +1,28 @@
-"""From due to parked: check what stands in the way, and take the workload through the countdown."""
+"""From due to parked: check what stands in the way, files included, and take the workload through the countdown."""
 
 from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.observation import require
 from gpu_warden.core.stopping.countdown import Phase
-from gpu_warden.core.tags import ROLE, Role, is_silenced
-from gpu_warden.core.units import plural
+from gpu_warden.core.tags import LOCAL_DISK, ROLE, LocalData, Role, is_silenced, value_of
+from gpu_warden.core.units import plural, some_of
 from gpu_warden.core.verdict import Verdict
 
-from ...model.decision import WorkloadDecision
-from ...model.facts import rbac_fix
-from ...model.observation import Need
-from ...model.recipes import BARE_POD, JUPYTERHUB, KEDA, KUEUE, REPLICAS, plural_of
+from ...model.decision import Need, WorkloadDecision
+from ...model.facts import ClusterState, Pod, Storage, Volume, rbac_fix
+from ...model.recipes import BARE_POD, JUPYTERHUB, KEDA, KUEUE, REPLICAS, Recipe, plural_of
 from ...model.state import Cause
 from ...model.switch import Switch
 from ...readings.rules.activity import why_stale
-from .files import what_is_erased, why_files_hold_it
 
 LEFT_RUNNING = "report-only"
 BLIND = "blind"
 QUEUE = "kueue.x-k8s.io/queue-name"
+_MAY_GO = f"If those files may go, annotate it gpu-warden/local-disk={LocalData.ERASE}"
 
 
 def park_when_warned(decision: WorkloadDecision, not_before: datetime | None = None) -> WorkloadDecision:
@@ -143,14 +143,69 @@ def _harmful(decision: WorkloadDecision, switch: Switch) -> str:
     for budget, count in Counter(budget for pod in pods for budget in pod.budgets).items():
         if count > budget.allows:
             return f"the disruption budget {budget.name} does not let {plural(count, 'pod')} go"
-    return switch.top.hazard or why_files_hold_it(decision, switch.top.recipe)
+    return switch.top.hazard or _why_files_hold_it(decision, switch.top.recipe)
 
 
 def _consequences(decision: WorkloadDecision, switch: Switch) -> str:
     sentences = (
         "It will be ended even if it is working." if Cause(decision.cause).ends_work else "",
-        what_is_erased(decision.live.pods, decision.cluster),
+        _what_is_erased(decision.live.pods, decision.cluster),
         switch.top.recipe.also_lost,
         what_follows(decision, switch),
     )
     return " ".join(filter(None, sentences))
+
+
+def _why_files_hold_it(decision: WorkloadDecision, recipe: Recipe) -> str:
+    """Empty if a park would erase nothing that may be the only copy."""
+    cluster = decision.cluster
+    pods = [pod for pod in decision.live.pods if pod.node and not _may_go(pod, decision)]
+    if local := _volume_names(pods, cluster, {Storage.POD, Storage.NODE}):
+        return f"a park could erase the only copy of what is in {local}. Use network volumes instead. {_MAY_GO}"
+    if unknown := _volume_names(pods, cluster, {Storage.UNKNOWN}):
+        fix = _MAY_GO
+        if "PersistentVolume" in cluster.unlisted:
+            fix = f"It could not list persistent volumes. If that lasts: {rbac_fix(cluster.name)}"
+        return f"gpu-warden cannot tell whether the files in {unknown} would outlast its node. {fix}"
+    is_notebook = recipe.roles == (Role.DEV,)
+    if recipe.keeps_files and not all(_can_keep_files(pod, cluster, at_home=is_notebook) for pod in pods):
+        use = "for its home or working folder" if is_notebook else "to write to"
+        return f"it has no network volume {use}, so a park would erase its files. Give it one. {_MAY_GO}"
+    return ""
+
+
+def _what_is_erased(pods: Sequence[Pod], cluster: ClusterState) -> str:
+    kept = _volume_names(pods, cluster, {Storage.NETWORK, Storage.READ_ONLY})
+    with_pod = _volume_names(pods, cluster, {Storage.POD})
+    with_node = _volume_names(pods, cluster, {Storage.NODE, Storage.UNKNOWN})
+    sentences = (
+        "Its memory will be lost, and so will all files outside network volumes.",
+        f"That includes its emptyDir or ephemeral volumes: {with_pod}." if with_pod else "",
+        f"What is in {with_node} may be lost when its node is removed." if with_node else "",
+        f"Its network volumes are not affected: {kept}." if kept else "",
+    )
+    return " ".join(filter(None, sentences))
+
+
+def _may_go(pod: Pod, decision: WorkloadDecision) -> bool:
+    """The settings' `local_data` is no consent, since it was chosen for hosts."""
+    policy = decision.policy
+    if "local_data" in policy.from_tags and policy.local_data is not LocalData.ERASE:
+        return False
+    has_deadline = decision.role is Role.TRAINING and policy.max_runtime is not None
+    wish = value_of(pod.annotations, LOCAL_DISK)  # its namespace's counts for a pod that has none of its own
+    return wish == LocalData.ERASE if wish else has_deadline or decision.role is Role.INFERENCE
+
+
+def _can_keep_files(pod: Pod, cluster: ClusterState, *, at_home: bool) -> bool:
+    usable = (volume for volume in pod.volumes if volume.is_writable and (volume.is_home or not at_home))
+    return any(_storage(volume, pod, cluster) is Storage.NETWORK for volume in usable)
+
+
+def _volume_names(pods: Iterable[Pod], cluster: ClusterState, storages: Collection[Storage]) -> str:
+    names = {f'"{volume.name}"' for pod in pods for volume in pod.volumes if _storage(volume, pod, cluster) in storages}
+    return some_of(sorted(names), most=20) if names else ""
+
+
+def _storage(volume: Volume, pod: Pod, cluster: ClusterState) -> Storage:
+    return cluster.claims.get((pod.name.namespace, volume.claim), volume.storage)

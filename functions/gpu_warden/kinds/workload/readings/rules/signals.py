@@ -1,4 +1,4 @@
-"""The signs of work in a workload's readings: those of a host, and a few that only pods have."""
+"""The signs of work in a workload's readings, which are a host's and a few more, and the peaks that `explain` shows."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -20,9 +20,10 @@ from gpu_warden.core.facts.signals import (
 )
 from gpu_warden.core.settings import Idle
 from gpu_warden.core.tags import ROLE, Role, value_of
-from gpu_warden.core.units import SECOND
+from gpu_warden.core.units import MINUTE, SECOND
 
-from ...model.facts import Pod, PodReadings, highest
+from ...model.facts import ClusterState, Pod, PodReadings, highest
+from ...model.state import Peaks
 
 SILENCE = LONGEST_GAP - SECOND  # so that one missing five-minute point is a gap
 NEAR_LIMIT = 75  # percent
@@ -32,6 +33,8 @@ REQUESTS = "requests"
 TRAFFIC = "traffic"
 _SERVERS = ("Deployment", "LeaderWorkerSet", "InferenceService")
 Measured = tuple[Pod, PodReadings]
+PEAK_STEP = 5 * MINUTE
+PEAK_STEPS = 24
 
 
 def gpu_signal_of(readings: PodReadings, thresholds: Idle) -> Signal:
@@ -110,3 +113,40 @@ def _since_start(pod: Pod, readings: PodReadings, points: Iterable[Point]) -> li
 
 def _in_steps(signal: Signal, readings: PodReadings) -> Signal:
     return replace(signal, period=readings.period, max_age=SILENCE, longest_gap=SILENCE, required=True)
+
+
+def peaks_of(pods: Iterable[Pod], cluster: ClusterState) -> Peaks:
+    """They are stored for `explain`, since a command may have no way to the cluster's metrics."""
+    until = cluster.at
+    readings = [cluster.readings[pod.name] for pod in pods if pod.name in cluster.readings]
+    return Peaks(
+        until=until,
+        gpu=_by_step((point for of_pod in readings for point in of_pod.gpu.points), until),
+        cpu=_by_step(summed(of_pod.cpu for of_pod in readings), until),
+        network=_by_step(summed(of_pod.network for of_pod in readings), until),
+        disk=_by_step(summed(of_pod.disk for of_pod in readings), until),
+    )
+
+
+def peak_signals(peaks: Peaks, thresholds: Idle) -> list[Signal]:
+    since = peaks.until - len(peaks.gpu) * PEAK_STEP
+
+    def signal(name: str, unit: str, values: Sequence[float | None], threshold: float) -> Signal:
+        points = [Point(since + step * PEAK_STEP, value) for step, value in enumerate(values) if value is not None]
+        series = Series(since, points)
+        return Signal(
+            name=name, unit=unit, series=series, threshold=threshold, period=PEAK_STEP, max_age=PEAK_STEP, required=True
+        )
+
+    return [
+        signal(GPU, "%", peaks.gpu, thresholds.gpu_percent),
+        signal(CPU, " cores", peaks.cpu, thresholds.cpu_cores),
+        signal(NETWORK, " MB/s", peaks.network, thresholds.network_mb_per_s),
+        signal(DISK, " MB/s", peaks.disk, thresholds.disk_mb_per_s),
+    ]
+
+
+def _by_step(points: Iterable[Point], until: datetime) -> tuple[float | None, ...]:
+    since = until - PEAK_STEPS * PEAK_STEP
+    peaks = {(at - since) // PEAK_STEP: round(value, 2) for at, value in sorted(points, key=lambda point: point.value)}
+    return tuple(map(peaks.get, range(PEAK_STEPS)))
