@@ -88,9 +88,13 @@ def backtesting(days: int) -> Figures:
 
 
 def status_of_many() -> Figures:
-    one = _alone(partial(status_of, 1))
+    single = _alone(partial(status_of, 1))
     fifty = _alone(partial(status_of, 50))
-    return {"1 target": one, "50 targets": fifty, "ratio": round(float(str(fifty["s"])) / float(str(one["s"])), 1)}
+    return {
+        "1 target": single,
+        "50 targets": fifty,
+        "ratio": round(float(str(fifty["s"])) / float(str(single["s"])), 1),
+    }
 
 
 def many_pods() -> Figures:

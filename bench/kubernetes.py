@@ -51,8 +51,8 @@ def watching_pods(count: int, role: str | None = None) -> Figures:
             workloads = aws.records("workload").load().records.values()
             return {
                 "workloads": len(workloads),
-                "idle": sum(one.state.verdict == "idle" for one in workloads),
-                "parked": sum(one.state.park is not None for one in workloads),
+                "idle": sum(workload.state.verdict == "idle" for workload in workloads),
+                "parked": sum(workload.state.park is not None for workload in workloads),
                 "failures": aws.metrics["Failures"],
                 "queries a run": metrics.queries() / RUNS,
                 "first run, s": round(seconds[0], 1),

@@ -76,8 +76,10 @@ def _history(resources: list[Resource], days: list[date]) -> Iterator[tuple[str,
 def _usage(resources: list[Resource]) -> Iterator[tuple[str, str]]:
     for first in range(0, len(resources), HOSTS_AN_ITEM):
         usage = tuple(
-            DailyUsage(resource=replace(one, hourly=None), usage_type=one.type, hours=12, gpu_hours=12, list_cost=12)
-            for one in resources[first : first + HOSTS_AN_ITEM]
+            DailyUsage(
+                resource=replace(resource, hourly=None), usage_type=resource.type, hours=12, gpu_hours=12, list_cost=12
+            )
+            for resource in resources[first : first + HOSTS_AN_ITEM]
         )
         yield usage[0].resource.id, PAGE.encode(UsagePage(usage))
 

@@ -134,10 +134,10 @@ def _carry_out(
         print(error, file=sys.stderr)
         return False
     changes = {session: _show_changes(cdk, place, Clients(session)) for place, session in sessions.items()}
-    count = sum(one.needs_consent for found in changes.values() for one in found)
+    count = sum(change.needs_consent for found in changes.values() for change in found)
     if count and not _is_agreed(count, yes=yes):
         return False
-    if leaving := [session for session, found in changes.items() if any(one.removes_cluster for one in found)]:
+    if leaving := [session for session, found in changes.items() if any(change.removes_cluster for change in found)]:
         from leaving_clusters import wake_first
 
         if not all(wake_first(session, settings) for session in leaving):
@@ -167,7 +167,7 @@ def _show_changes(cdk: CdkChoices, target: Target | None, clients: Clients) -> l
         found.append(Change(f'The app "{cdk.app}" may have other settings than the file that was compared', True))
     if found:
         where = format_location(target.name if target else "", account, clients.region)
-        lines = (f"{'!' if one.needs_consent else ' '} {one.text}" for one in found)
+        lines = (f"{'!' if change.needs_consent else ' '} {change.text}" for change in found)
         print(f"Changes to {where}:", *lines, sep="\n", file=sys.stderr)
     return found
 
@@ -176,15 +176,17 @@ def _was_built_from(assembly: Path, file: SettingsFile) -> bool:
     """Whether it is a synthesised app whose stacks all publish these settings."""
     wanted = parameters_for("", file.for_commands())
     templates = list(assembly.glob("*.template.json"))
-    return bool(templates) and all(_published_by(_json(one)) == wanted for one in templates)
+    return bool(templates) and all(_published_by(_json(path)) == wanted for path in templates)
 
 
 def _published_by(template: Any) -> dict[str, str]:
     """Without the table's name, which is a reference."""
-    resources = (one.get("Properties", {}) for one in template.get("Resources", {}).values())
-    values = {one["Name"]: one["Value"] for one in resources if str(one.get("Name")).startswith(PARAMETER)}
+    resources = (resource.get("Properties", {}) for resource in template.get("Resources", {}).values())
+    values = {
+        resource["Name"]: resource["Value"] for resource in resources if str(resource.get("Name")).startswith(PARAMETER)
+    }
     parts = {name: [value] if isinstance(value, str) else value["Fn::Join"][1] for name, value in values.items()}
-    return {name: "".join(one for one in parts[name] if isinstance(one, str)) for name in parts}
+    return {name: "".join(part for part in parts[name] if isinstance(part, str)) for name in parts}
 
 
 def _is_agreed(count: int, *, yes: bool) -> bool:

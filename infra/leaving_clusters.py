@@ -20,7 +20,7 @@ def wake_first(session: boto3.Session, settings: Settings) -> bool:
     try:
         deployment = find_deployment(session, by_environment=False)
         staying = settings.for_target(deployment.account_id, deployment.clients.region).cluster
-        leaving = wait_for_leaving(deployment, {one.name for one in staying})
+        leaving = wait_for_leaving(deployment, {cluster.name for cluster in staying})
     except (*FAILURES, Refused) as error:
         print(f"Not deployed. What is parked could not be woken: {describe(error)}", file=sys.stderr)
         return False

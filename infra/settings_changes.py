@@ -48,7 +48,7 @@ def changes_in(clients: Clients, settings: Settings) -> list[Change]:
 def changes(old: Settings, new: Settings) -> list[Change]:
     """Of the `stack` section, only the hub is compared."""
     found = [*_in_section("", old, new, skip=("policy", "cluster", "stack")), *_in_policies(old.policy, new.policy)]
-    before, after = ({one.name: one for one in settings.cluster} for settings in (old, new))
+    before, after = ({cluster.name: cluster for cluster in settings.cluster} for settings in (old, new))
     for name in before | after:
         if name in before and name in after:
             found += _in_section(f'cluster "{name}": ', before[name], after[name], skip=("target",))
@@ -68,7 +68,7 @@ def _in_hub(old: Target | None, new: Target | None) -> Iterator[Change]:
 
 
 def _in_policies(old: Sequence[NamedPolicy], new: Sequence[NamedPolicy]) -> Iterator[Change]:
-    before, after = ({one.name: one for one in policies} for policies in (old, new))
+    before, after = ({policy.name: policy for policy in policies} for policies in (old, new))
     if [name for name in before if name in after] != [name for name in after if name in before]:
         yield Change("the policies are in another order", True)
     for name in before | after:
@@ -77,7 +77,7 @@ def _in_policies(old: Sequence[NamedPolicy], new: Sequence[NamedPolicy]) -> Iter
             yield Change(f"{label} is removed", True)
             continue
         if name not in before:  # the first match counts, so it may take hosts from a more careful one
-            yield Change(f"{label} is new", any(one.name in before for one in new[new.index(after[name]) :]))
+            yield Change(f"{label} is new", any(later.name in before for later in new[new.index(after[name]) :]))
         known = after[name]
         unset = NamedPolicy(name=name).model_copy(update={"match": known.match, "instance_types": known.instance_types})
         yield from _in_section(f"{label}: ", before.get(name, unset), known)

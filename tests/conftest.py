@@ -89,6 +89,6 @@ def on_ec2(s3_port, monkeypatch):
         monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", host.url)
         monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "false")
         yield host
-    for one in s3.list_objects_v2(Bucket="saved").get("Contents", []):
-        s3.delete_object(Bucket="saved", Key=one["Key"])
+    for item in s3.list_objects_v2(Bucket="saved").get("Contents", []):
+        s3.delete_object(Bucket="saved", Key=item["Key"])
     s3.delete_bucket(Bucket="saved")

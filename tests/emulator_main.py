@@ -9,5 +9,7 @@ if __name__ == "__main__":
         provisioners._RESOURCE_HANDLERS[kind] = ignored
     # Its early check takes a bucket that is being imported for a clash of names. Creating one twice still fails.
     all_errors = stacks._validation_errors
-    stacks._validation_errors = lambda *given: [one for one in all_errors(*given) if "NAME_CONFLICT" not in one[2]]
+    stacks._validation_errors = lambda *given: [
+        error for error in all_errors(*given) if "NAME_CONFLICT" not in error[2]
+    ]
     main()

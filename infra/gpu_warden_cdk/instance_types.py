@@ -17,7 +17,7 @@ def check_instance_types(settings: Settings) -> None:
         f'policy "{name}": instance_types: "{pattern}" can never match, because AWS has no such type'
         f"{suggest(pattern, families if '*' in pattern else known)}. If the type is new, upgrade boto3."
         for name, pattern in patterns
-        if not any(fits(pattern, one) for one in known)
+        if not any(fits(pattern, known_type) for known_type in known)
     ]
     if problems:
         raise Unreadable("\n".join(problems))

@@ -61,6 +61,9 @@ def _is_in_a_stack(clients: Clients, bucket: str) -> bool:
             if code_of(error) != "ValidationError":  # there is no such stack
                 raise
             continue
-        if any(one.get("PhysicalResourceId") == bucket and "DELETE" not in one["ResourceStatus"] for one in resources):
+        if any(
+            resource.get("PhysicalResourceId") == bucket and "DELETE" not in resource["ResourceStatus"]
+            for resource in resources
+        ):
             return True
     return False

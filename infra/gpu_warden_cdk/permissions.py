@@ -56,12 +56,15 @@ def reach_own_hosts(kms_keys: Sequence[str]) -> Rights:
     own_sessions = {"ssm:resourceTag/aws:ssmmessages:session-id": "${aws:userid}*"}
     return [
         describe("ec2", "Instances"),
-        *(allow("ec2", "StartInstances", INSTANCES, **one) for one in as_owner("aws:ResourceTag")),
+        *(allow("ec2", "StartInstances", INSTANCES, **condition) for condition in as_owner("aws:ResourceTag")),
         *also_needed_to_start(kms_keys),
-        *(allow("ssm", "GetConnectionStatus SendCommand", INSTANCES, **one) for one in as_owner("ssm:resourceTag")),
         *(
-            allow("ssm", "StartSession", INSTANCES, **one, **only_named_documents)
-            for one in as_owner("ssm:resourceTag")
+            allow("ssm", "GetConnectionStatus SendCommand", INSTANCES, **condition)
+            for condition in as_owner("ssm:resourceTag")
+        ),
+        *(
+            allow("ssm", "StartSession", INSTANCES, **condition, **only_named_documents)
+            for condition in as_owner("ssm:resourceTag")
         ),
         allow("ssm", "StartSession", f"arn:{PARTITION}:ssm:{REGION}::document/AWS-StartSSHSession"),
         allow("ssm", "TerminateSession ResumeSession", arn("ssm", "session/*"), StringLike=own_sessions),

@@ -51,7 +51,7 @@ class GpuWarden(Construct):
         shared = self._shared(file)
         access = all_access(settings)
         handlers = add_handlers(self, shared, access, settings)
-        clusters = sorted(one.name for one in settings.cluster)
+        clusters = sorted(cluster.name for cluster in settings.cluster)
         cleanup = CustomResource(
             self,
             "CleanUp",

@@ -28,9 +28,9 @@ class Template(dict):
     def of_type(self, kind, name=""):
         found = self["Resources"].items()
         return [
-            one.get("Properties", {})
-            for key, one in found
-            if one["Type"] == f"AWS::{kind}" and key.startswith(f"Warden{name}")
+            resource.get("Properties", {})
+            for key, resource in found
+            if resource["Type"] == f"AWS::{kind}" and key.startswith(f"Warden{name}")
         ]
 
     def statements(self, handler):

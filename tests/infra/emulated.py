@@ -46,7 +46,7 @@ class EmulatedAccount:
         """Returns what `--app` takes."""
         (self.folder / "settings.toml").write_text(settings)
         context = [f"gpu-warden:settings={self.folder}/settings.toml", f"gpu-warden:platform={','.join(LOCAL)}"]
-        self.cdk("synth", "--quiet", "--output", self.folder / name, *(f"--context={one}" for one in context), **more)
+        self.cdk("synth", "--quiet", "--output", self.folder / name, *(f"--context={pair}" for pair in context), **more)
         return self.folder / name
 
     def deploy(self, app):
@@ -54,7 +54,7 @@ class EmulatedAccount:
 
     def bucket(self):
         (stack,) = self.client("cloudformation").describe_stacks(StackName="GpuWarden")["Stacks"]
-        return next(one["OutputValue"] for one in stack["Outputs"] if "CopiesBucket" in one["OutputKey"])
+        return next(output["OutputValue"] for output in stack["Outputs"] if "CopiesBucket" in output["OutputKey"])
 
     def manage_host(self, app):
         """From now on Run Command runs that app's documents for real. Returns the host's local disk."""
@@ -70,7 +70,7 @@ class EmulatedAccount:
 
     def sweep(self):
         functions = self.client("lambda").list_functions()["Functions"]
-        (sweep,) = (one["FunctionName"] for one in functions if ".sweep." in one["Handler"])
+        (sweep,) = (function["FunctionName"] for function in functions if ".sweep." in function["Handler"])
         answer = self.client("lambda").invoke(FunctionName=sweep, Payload="{}")
         assert "FunctionError" not in answer, answer["Payload"].read()
 

@@ -253,7 +253,7 @@ def test_what_is_deployed_is_what_was_just_synthesised(make):
 def asks(old, new):
     found = changes(parse_settings(old), parse_settings(new))
     assert found
-    return any(one.needs_consent for one in found)
+    return any(change.needs_consent for change in found)
 
 
 @pytest.mark.parametrize(
@@ -281,7 +281,7 @@ def test_only_the_bolder_way_is_asked_about(careful, bold):
 
 
 @pytest.mark.parametrize(
-    ("one", "other"),
+    ("settings", "other"),
     [
         ("", 'timezone = "Asia/Tokyo"'),
         ("", 'holidays = ["2027-12-24"]'),
@@ -293,8 +293,8 @@ def test_only_the_bolder_way_is_asked_about(careful, bold):
         (VISION, SPEECH + VISION),
     ],
 )
-def test_what_is_unsure_is_asked_about_both_ways(one, other):
-    assert (asks(one, other), asks(other, one)) == (True, True)
+def test_what_is_unsure_is_asked_about_both_ways(settings, other):
+    assert (asks(settings, other), asks(other, settings)) == (True, True)
 
 
 def test_the_digest_needs_no_consent_and_a_spelt_out_default_is_no_change():

@@ -31,7 +31,12 @@ INDIRECT = {
 
 
 def grants(template, action):
-    return [one for name in HANDLERS for one in template.statements(name) if action in listed(one["Action"])]
+    return [
+        statement
+        for name in HANDLERS
+        for statement in template.statements(name)
+        if action in listed(statement["Action"])
+    ]
 
 
 @pytest.mark.after_the_rest
@@ -42,8 +47,12 @@ def test_a_role_has_every_call_that_the_suite_saw_and_no_write_that_it_did_not(f
     calls = [call for file in Path(os.environ["CALLS_MADE"]).iterdir() for call in json.loads(file.read_text())]
     made = {":".join(IAM_NAMES.get(part, part) for part in call) for caller, *call in calls if caller == handler}
     in_a_spoke = with_hub["research"].statements(handler) if handler == "sweep" else []
-    own = [one for one in template.statements(handler) + in_a_spoke if "aws:ViaAWSService" not in json.dumps(one)]
-    granted = {action for one in own for action in listed(one["Action"])}
+    own = [
+        statement
+        for statement in template.statements(handler) + in_a_spoke
+        if "aws:ViaAWSService" not in json.dumps(statement)
+    ]
+    granted = {action for statement in own for action in listed(statement["Action"])}
     assert made - granted == set()
     unused = granted - made - INDIRECT.keys()
     assert {action for action in unused if not action.split(":")[1].startswith(READS)} == set()
@@ -52,13 +61,15 @@ def test_a_role_has_every_call_that_the_suite_saw_and_no_write_that_it_did_not(f
 def test_only_our_snapshots_and_alarms_can_be_deleted(full):
     (snapshots,) = grants(full, "ec2:DeleteSnapshot")
     assert snapshots["Condition"] == {"Null": {"aws:ResourceTag/gpu-warden:snapshot-of": "false"}}
-    for one in map(json.dumps, grants(full, "cloudwatch:DeleteAlarms")):
-        assert "alarm:gpu-warden-" in one or "aws:ViaAWSService" in one
+    for text in map(json.dumps, grants(full, "cloudwatch:DeleteAlarms")):
+        assert "alarm:gpu-warden-" in text or "aws:ViaAWSService" in text
 
 
 def test_no_function_can_opt_anything_in_or_destroy_an_endpoint_or_a_space(full):
-    assert all("::snapshot/*" in json.dumps(one["Resource"]) for one in grants(full, "ec2:CreateTags"))
-    actions = {action for name in HANDLERS for one in full.statements(name) for action in listed(one["Action"])}
+    assert all("::snapshot/*" in json.dumps(statement["Resource"]) for statement in grants(full, "ec2:CreateTags"))
+    actions = {
+        action for name in HANDLERS for statement in full.statements(name) for action in listed(statement["Action"])
+    }
     assert not any("*" in action for action in actions)
     assert not actions & {
         "sagemaker:AddTags",
@@ -70,7 +81,7 @@ def test_no_function_can_opt_anything_in_or_destroy_an_endpoint_or_a_space(full)
 
 def test_a_host_gets_no_other_right(plain):
     statements = plain.of_type("IAM::ManagedPolicy")[0]["PolicyDocument"]["Statement"]
-    actions = {action for one in statements for action in listed(one["Action"])}
+    actions = {action for statement in statements for action in listed(statement["Action"])}
     for_its_copies = {"s3:PutObject", "s3:GetObject", "s3:AbortMultipartUpload", "kms:GenerateDataKey"}
     for_the_rest = {"cloudwatch:PutMetricData", "ssm:GetParameter", "ec2:CreateTags"}
     assert actions == for_its_copies | for_the_rest

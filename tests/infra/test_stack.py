@@ -48,7 +48,7 @@ def test_cdk_nag_finds_nothing_but_what_is_accepted_with_a_reason(tmp_path):
         (stack,) = stacks_for(tmp_path, EVERYTHING)
         for rule, reason in acknowledged.items():
             Validations.of(stack).acknowledge(Acknowledgment(id=rule, reason=reason))
-        return {one.rule_name for one in cdk_nag.AwsSolutionsChecks().validate_scope(stack).violations}
+        return {violation.rule_name for violation in cdk_nag.AwsSolutionsChecks().validate_scope(stack).violations}
 
     found, pattern = findings({}), rf"AwsSolutions-IAM5\[Resource::({'|'.join(ACCEPTED_WILDCARDS)})\]"
     assert ACCEPTED.keys() <= found
@@ -65,15 +65,15 @@ def test_cfn_lint_is_clean(plain, full, with_hub, tmp_path):
 
 
 def test_the_table_outlives_the_stack_and_can_be_rolled_back(plain):
-    (table,) = [one for one in plain["Resources"].values() if one["Type"] == "AWS::DynamoDB::Table"]
+    (table,) = [resource for resource in plain["Resources"].values() if resource["Type"] == "AWS::DynamoDB::Table"]
     assert table["DeletionPolicy"] == "RetainExceptOnCreate"
     assert table["Properties"]["PointInTimeRecoverySpecification"]["PointInTimeRecoveryEnabled"]
     assert table["Properties"]["TimeToLiveSpecification"] == {"AttributeName": "expires", "Enabled": True}
 
 
 def test_schedules_follow_the_settings_and_every_delivery_is_bounded(full):
-    schedules = {one["Description"][12:]: one for one in full.of_type("Scheduler::Schedule")}
-    assert {name: one["ScheduleExpression"] for name, one in schedules.items()} == {
+    schedules = {schedule["Description"][12:]: schedule for schedule in full.of_type("Scheduler::Schedule")}
+    assert {name: schedule["ScheduleExpression"] for name, schedule in schedules.items()} == {
         "sweep": "rate(5 minutes)",
         "endpoints": "rate(5 minutes)",
         "clusters": "rate(5 minutes)",
@@ -82,8 +82,8 @@ def test_schedules_follow_the_settings_and_every_delivery_is_bounded(full):
         "digest": "cron(0,20,40 8 * * ? *)",
     }
     assert schedules["digest"]["ScheduleExpressionTimezone"] == "Europe/Berlin"
-    for target in [one["Target"] for one in schedules.values()] + [
-        one["Targets"][0] for one in full.of_type("Events::Rule")
+    for target in [schedule["Target"] for schedule in schedules.values()] + [
+        rule["Targets"][0] for rule in full.of_type("Events::Rule")
     ]:
         assert (target["RetryPolicy"]["MaximumEventAgeInSeconds"], "DeadLetterConfig" in target) == (300, True)
 
@@ -93,7 +93,7 @@ def test_each_sample_event_from_the_bus_reaches_its_handler_and_no_other(plain):
         for rule in plain.of_type("Events::Rule"):
             pattern = rule["EventPattern"]
             shared = {key: value for key, value in pattern.get("detail", {}).items() if key != "$or"}
-            branches = [pattern | {"detail": shared | one} for one in pattern.get("detail", {}).get("$or", [{}])]
+            branches = [pattern | {"detail": shared | branch} for branch in pattern.get("detail", {}).get("$or", [{}])]
             if any(EventPattern.load(json.dumps(branch)).matches_event(_without_lists(event)) for branch in branches):
                 yield re.match(r"Warden(\w+)Function", rule["Targets"][0]["Arn"]["Fn::GetAtt"][0])[1].lower()
 
@@ -158,9 +158,14 @@ def test_without_the_check_and_the_rollout_nothing_runs_on_a_host_and_earlier_co
 
 def test_documents_fit_and_no_parameter_can_carry_a_command(full):
     documents = full.of_type("SSM::Document")
-    assert [one.get("Name") for one in documents] == ["gpu-warden-check", "gpu-warden-save", "gpu-warden-restore", None]
-    assert {one["UpdateMethod"] for one in documents} == {"NewVersion"}
-    for content in (one["Content"] for one in documents):
+    assert [document.get("Name") for document in documents] == [
+        "gpu-warden-check",
+        "gpu-warden-save",
+        "gpu-warden-restore",
+        None,
+    ]
+    assert {document["UpdateMethod"] for document in documents} == {"NewVersion"}
+    for content in (document["Content"] for document in documents):
         assert len(json.dumps(content)) < 62_000  # of 64 KB
         for parameter in content.get("parameters", {}).values():
             assert re.fullmatch(r"\^(\[0-9,?\]\{[0-9,]+\}|[A-Z])+\$", parameter["allowedPattern"])
@@ -175,7 +180,9 @@ def test_no_rule_deletes_a_copy_and_copies_outlive_the_stack_with_their_protecti
     (rule,) = plain.of_type("S3::Bucket")[0]["LifecycleConfiguration"]["Rules"]
     assert rule == {"Status": "Enabled", "AbortIncompleteMultipartUpload": {"DaysAfterInitiation": 1}}
     lasting = ("AWS::S3::", "AWS::KMS::Key")
-    kept = [one["DeletionPolicy"] for one in plain["Resources"].values() if one["Type"].startswith(lasting)]
+    kept = [
+        resource["DeletionPolicy"] for resource in plain["Resources"].values() if resource["Type"].startswith(lasting)
+    ]
     assert kept == ["RetainExceptOnCreate"] * 3
 
 
@@ -196,7 +203,7 @@ def test_the_dashboard_has_the_five_numbers_the_budget_and_savings(full):
 def test_each_target_gets_a_stack(tmp_path):
     targets = '{ account = "111122223333", region = "us-east-1" }, { account = 444455556666, region = "EU-West-1" }'
     stacks = stacks_for(tmp_path, f"stack.targets = [{targets}]")
-    assert [(one.account, one.region) for one in stacks] == [
+    assert [(stack.account, stack.region) for stack in stacks] == [
         ("111122223333", "us-east-1"),
         ("444455556666", "eu-west-1"),
     ]
@@ -219,7 +226,9 @@ def test_the_shipped_settings_file_shows_every_key_with_its_true_default():
 
 
 def test_the_bundle_pins_what_the_lock_pins():
-    locked = {one["name"]: one.get("version") for one in tomllib.loads((ROOT / "uv.lock").read_text())["package"]}
+    locked = {
+        package["name"]: package.get("version") for package in tomllib.loads((ROOT / "uv.lock").read_text())["package"]
+    }
     pinned = dict(
         re.findall(r"^([\w-]+)==(\S+)", (ROOT / "infra/gpu_warden_cdk/requirements.txt").read_text(), re.MULTILINE)
     )
@@ -248,34 +257,38 @@ def test_200_policies_fit_in_parameters_and_commands_read_them_whole(aws, tmp_pa
     )
     settings = "\n".join(policies)
     parameters = synthesized(tmp_path, settings).of_type("SSM::Parameter", "Deployment")
-    for one in parameters:
-        parts = one["Value"]["Fn::Join"][1] if isinstance(one["Value"], dict) else [one["Value"]]
+    for parameter in parameters:
+        parts = parameter["Value"]["Fn::Join"][1] if isinstance(parameter["Value"], dict) else [parameter["Value"]]
         value = "".join(part if isinstance(part, str) else "t" * 255 for part in parts)
         assert (len(value) <= 4096, "{{" in value) == (True, False)
-        aws.session.client("ssm").put_parameter(Name=one["Name"], Value=value, Type="String")
+        aws.session.client("ssm").put_parameter(Name=parameter["Name"], Value=value, Type="String")
     assert len(parameters) > 2
     assert checked_settings(read_published(aws.deployment.clients).settings) == parse_settings(settings)
 
 
 def test_only_the_hub_has_a_slack_url_and_a_daily_schedule(with_hub):
     def daily(template):
-        return [one["Description"] for one in template.of_type("Scheduler::Schedule") if "cron" in str(one)]
+        return [
+            schedule["Description"] for schedule in template.of_type("Scheduler::Schedule") if "cron" in str(schedule)
+        ]
 
-    assert [len(one.of_type("Lambda::Url")) for one in with_hub.values()] == [1, 0, 0]
-    assert [daily(one) for one in with_hub.values()] == [["gpu-warden: hub"], [], []]
+    assert [len(template.of_type("Lambda::Url")) for template in with_hub.values()] == [1, 0, 0]
+    assert [daily(template) for template in with_hub.values()] == [["gpu-warden: hub"], [], []]
 
 
 def test_a_hub_keeps_each_stacks_table_secret_and_clean_up(plain, with_hub):
     lasting = ("AWS::DynamoDB::Table", "AWS::SecretsManager::Secret", "AWS::CloudFormation::CustomResource")
     for template in with_hub.values():
         assert all(
-            template["Resources"][key] == one for key, one in plain["Resources"].items() if one["Type"] in lasting
+            template["Resources"][key] == resource
+            for key, resource in plain["Resources"].items()
+            if resource["Type"] in lasting
         )
         assert "FunctionName" not in template.of_type("Lambda::Function", "CleanupFunction")[0]
 
 
 def test_a_targets_budget_is_on_its_own_dashboard_only(with_hub):
-    assert ["9000" in json.dumps(one.of_type("CloudWatch::Dashboard")) for one in with_hub.values()] == [
+    assert ["9000" in json.dumps(template.of_type("CloudWatch::Dashboard")) for template in with_hub.values()] == [
         False,
         True,
         False,
@@ -307,8 +320,10 @@ def test_a_cluster_adds_a_function_whose_role_joins_a_group_and_gets_no_access_p
 
 def test_the_way_into_a_cluster_outlasts_the_cleanup_that_wakes_its_workloads(full):
     resources = full["Resources"]
-    (cleanup,) = (one for one in resources.values() if one["Type"] == "AWS::CloudFormation::CustomResource")
-    entries = {name for name, one in resources.items() if one["Type"] == "AWS::EKS::AccessEntry"}
+    (cleanup,) = (
+        resource for resource in resources.values() if resource["Type"] == "AWS::CloudFormation::CustomResource"
+    )
+    entries = {name for name, resource in resources.items() if resource["Type"] == "AWS::EKS::AccessEntry"}
     assert set() < entries < set(cleanup["DependsOn"])
     assert len(cleanup["Properties"]["Clusters"]) == len(entries)
     assert "GPU_WARDEN_CLUSTERS" in full.of_type("Lambda::Function", "Cleanup")[0]["Environment"]["Variables"]
@@ -325,7 +340,7 @@ def test_the_clusters_function_gets_only_the_rights_that_its_clusters_need(tmp_p
 
 def test_a_cluster_is_read_by_its_own_targets_stack_alone(tmp_path):
     stacks = stacks_for(tmp_path, SETTINGS + '\n[[cluster]]\nname = "main"\ntarget = "Research"')
-    assert [bool(one.node.find_child("Warden").node.try_find_child("Clusters")) for one in stacks] == [
+    assert [bool(stack.node.find_child("Warden").node.try_find_child("Clusters")) for stack in stacks] == [
         False,
         True,
         False,

@@ -23,7 +23,7 @@ class Agent:
         self._files = {file.name: json.loads(text_of(file) or "{}") for file in files if _is_configuration(file.name)}
         self._installed = self._files.pop(f"ssm_{our_name}", None)
         self._files = {name: content for name, content in self._files.items() if content}
-        self._is_running = any(one.arguments[0].endswith("/amazon-cloudwatch-agent") for one in all_processes())
+        self._is_running = any(process.arguments[0].endswith("/amazon-cloudwatch-agent") for process in all_processes())
 
     def publishes_what_we_need(self) -> bool:
         version = text_of(AGENT_HOME / "bin/CWAGENT_VERSION")
@@ -54,8 +54,8 @@ class Agent:
     def _has_gpu_use(self, content: dict[str, Any]) -> bool:
         metrics = content.get("metrics", {})
         gpu = metrics.get("metrics_collected", {}).get("nvidia_gpu", {})
-        measured = [one if isinstance(one, dict) else {"name": one} for one in gpu.get("measurement", [])]
-        names = [one.get("rename") or one.get("name") for one in measured]
+        measured = [entry if isinstance(entry, dict) else {"name": entry} for entry in gpu.get("measurement", [])]
+        names = [entry.get("rename") or entry.get("name") for entry in measured]
         dimensions = {**metrics.get("append_dimensions", {}), **gpu.get("append_dimensions", {})}
         is_in_our_namespace = metrics.get("namespace", "CWAgent") == self._ours["metrics"]["namespace"]
         return is_in_our_namespace and "InstanceId" in dimensions and any(name in _UTILIZATION for name in names)

@@ -63,8 +63,8 @@ def _check_every_disk_is_recognised() -> None:
 def _check_nothing_is_hidden(in_use: list[Path]) -> None:
     """A disk, partition or volume that was set up but is under no mount, as with ZFS, may hold anything."""
     known = {disk for device in in_use for disk in _disks_under(device)}
-    partitions = (one.parent for one in ROOT.glob("sys/block/*/*/partition"))
-    for disk in (one.resolve() for one in (*ROOT.glob("sys/block/*"), *partitions)):
+    partitions = (marker.parent for marker in ROOT.glob("sys/block/*/*/partition"))
+    for disk in (path.resolve() for path in (*ROOT.glob("sys/block/*"), *partitions)):
         is_formatted = re.search(r"^E:ID_FS_TYPE=(?!swap$).", _as_udev_saw_it(disk), re.MULTILINE)
         is_set_up = is_formatted or any(disk.glob("holders/*")) or any(disk.glob("*/partition"))
         if is_set_up and disk not in known and is_instance_store(disk):

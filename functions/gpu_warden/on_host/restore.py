@@ -80,8 +80,8 @@ class Restore:
             return True
         is_unnamed = self._booted_at and number_of(note.address) not in numbers
         may_be_gone = is_unnamed or not note.secret or read_metadata("meta-data/instance-id") not in note.address
-        later = (one for one in all_notes() if one.saved_ns > note.saved_ns)
-        return bool(may_be_gone and (self.back or any(is_on_disk(one, self._booted_at) for one in later)))
+        later = (other for other in all_notes() if other.saved_ns > note.saved_ns)
+        return bool(may_be_gone and (self.back or any(is_on_disk(other, self._booted_at) for other in later)))
 
     def _put_back(self, note: Note) -> None:
         if self._booted_at and note.done_at:  # the stack wants it again, so it waits, whoever tries next

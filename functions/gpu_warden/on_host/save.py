@@ -49,12 +49,12 @@ class Save:
         note.was_put_back = False
         note.kept_both = []
         note.store()
-        others = [one for one in earlier if one is not note]
+        others = [other for other in earlier if other is not note]
         for replaced in filter(self._was_on_this_disk, others):
             replaced.done_at = replaced.done_at or int(time.time())
             replaced.was_put_back = False
             replaced.store()
-        is_another_missing = any(one.waits and one.secret and role.arn in one.address for one in others)
+        is_another_missing = any(other.waits and other.secret and role.arn in other.address for other in others)
         announce_after_the_stop(() if is_another_missing else disk.filesystems)
         return note
 
@@ -68,7 +68,7 @@ class Save:
             address=f"s3://{self._bucket}/{role.arn}/{self._boot}-{secrets.token_hex(4)}{COPY_ENDING}",
             boot=self._boot,
             size=0,
-            saved_ns=max([began_ns, *(one.saved_ns + 1 for one in all_notes())]),  # a clock can go back
+            saved_ns=max([began_ns, *(other.saved_ns + 1 for other in all_notes())]),  # a clock can go back
             secret=secrets.token_hex(32),
             mounts=mounts,
             on_disk_ns=began_ns,

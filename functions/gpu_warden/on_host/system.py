@@ -45,7 +45,7 @@ def modified_at(path: Path) -> float | None:
 
 
 def printable(text: object, longest: int = LONGEST_TEXT) -> str:
-    return "".join(one if one.isprintable() else " " for one in str(text)[:longest])
+    return "".join(letter if letter.isprintable() else " " for letter in str(text)[:longest])
 
 
 def user_name(user_id: int) -> str:

@@ -19,14 +19,14 @@ def write(path, text, seconds_ago=60):
 
 
 def contents(folder):
-    return {str(one.relative_to(folder)): one.read_text() for one in folder.rglob("*") if one.is_file()}
+    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
 
 
 def objects(s3):
     found = {}
-    for one in s3.list_objects_v2(Bucket="saved").get("Contents", []):
+    for item in s3.list_objects_v2(Bucket="saved").get("Contents", []):
         try:
-            found[one["Key"]] = s3.get_object(Bucket="saved", Key=one["Key"])["Body"].read()
+            found[item["Key"]] = s3.get_object(Bucket="saved", Key=item["Key"])["Body"].read()
         except s3.exceptions.NoSuchKey:  # a run has just pruned it
             return objects(s3)
     return found
@@ -41,7 +41,7 @@ def rounds(s3):
     found = objects(s3)
     manifests = (json.loads(found[key]) for key in sorted(found) if key.startswith("run/.") and key.count("/") == 2)
     return [
-        {name: found.get(f"run/{one['stored_as']}", found.get(f"run/{name}")) for name, one in it["files"].items()}
+        {name: found.get(f"run/{saved['stored_as']}", found.get(f"run/{name}")) for name, saved in it["files"].items()}
         for it in manifests
         if it["is_whole"]
     ]

@@ -18,7 +18,7 @@ GB = 10**9
 IN_PLACE = {"model.pt": (GB, 100), "optimiser.pt": (2 * GB, 110), "best.pt": (GB, 120), "eval.json": (10**5, 130)}
 STEPS = {"step-9/shard-0.pt": (GB, 100), "step-9/shard-1.pt": (GB - 9999, 101), "step-9/rng.pt": (200, 102)}
 RANKS = {f"rank-{rank}.pt": (GB, 100 + rank) for rank in range(3)}
-FLAT = {f"step-9-{name}": one for name, one in RANKS.items()}
+FLAT = {f"step-9-{name}": file for name, file in RANKS.items()}
 EPOCHS = {"epoch-1.pt": (GB, 100), "epoch-2.pt": (GB, 101)}
 VERSION = {f"version_0/epoch={epoch}.ckpt": (GB, (epoch - 3) * 300 * 10**9) for epoch in range(3)}
 MILESTONE = {"last.pt": (GB, 100), "epoch_12.pt": (GB, 101)}

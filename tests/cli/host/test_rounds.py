@@ -67,7 +67,7 @@ def test_what_a_set_up_step_put_there_is_set_aside_privately_and_named(job, on_e
     write(out / "model", "base", seconds_ago=0)
     write(out / "step-9/extra", "mine")
     done = job("true", "--resume")
-    assert (contents(out), [one.name for one in out.iterdir()]) == ({"model": "trained"}, ["model"])
+    assert (contents(out), [path.name for path in out.iterdir()]) == ({"model": "trained"}, ["model"])
     assert set_aside(out) == {"model": "base", "step-9/extra": "mine"}
     (aside,) = out.parent.glob("out.set-aside-*")
     assert (f"{aside}: model, step-9" in done.err, stat.S_IMODE(aside.stat().st_mode)) == (True, 0o700)
@@ -265,7 +265,7 @@ def test_runs_that_change_only_their_logs_push_no_checkpoint_out(job, on_ec2):
     job("printf 1 > out/last")
     for _ in range(4):
         job("[ -e out/train.log ] || printf 2 > out/last; echo up >> out/train.log", "--resume")
-    assert [one["last"] for one in rounds(on_ec2.s3)] == [b"1", b"2", b"2"]
+    assert [files["last"] for files in rounds(on_ec2.s3)] == [b"1", b"2", b"2"]
 
 
 def test_a_role_that_may_not_delete_still_saves_and_is_told(job, on_ec2):

@@ -45,7 +45,7 @@ class Cloud(BaseHTTPRequestHandler):
         if self.server.denies:
             self.answer(403, "<Response><Errors><Error><Code>UnauthorizedOperation</Code></Error></Errors></Response>")
         elif form["Tag.1.Value"].startswith("running "):
-            self.server.seen[:] = [one for one in self.server.seen if one not in ("succeeded", "failed")]
+            self.server.seen[:] = [outcome for outcome in self.server.seen if outcome not in ("succeeded", "failed")]
             self.answer(200, "<CreateTagsResponse/>")
         else:
             self.server.seen.append(form["Tag.1.Value"].split()[0])

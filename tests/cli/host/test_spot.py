@@ -63,7 +63,7 @@ def test_it_saves_what_changed_as_it_goes_beside_a_log_that_never_rests(on_ec2, 
     job = "until [ -e go ]; do echo x >> out/train.log; sleep 0.1; done"
 
     def last_round():
-        return {name: body[:1] for one in rounds(on_ec2.s3)[-1:] for name, body in one.items()}
+        return {name: body[:1] for files in rounds(on_ec2.s3)[-1:] for name, body in files.items()}
 
     with running(
         [*RUN, *SAVE, "--save", "later=s3://saved/later", "--save-every", "1s", "--", "sh", "-c", job]

@@ -16,7 +16,9 @@ HOSTS = ("host", "wide")
 def may(full):
     (bucket,) = full.of_type("S3::BucketPolicy")
     only = {"wide": EVERYTHING_ALLOWED, "bare": EVERYTHING_ALLOWED | {"Action": "ec2:DescribeInstances"}}
-    policies = policies_of(full) | {role: {"Version": "2012-10-17", "Statement": [one]} for role, one in only.items()}
+    policies = policies_of(full) | {
+        role: {"Version": "2012-10-17", "Statement": [statement]} for role, statement in only.items()
+    }
     always = {"aws:SecureTransport": "true", "aws:PrincipalAccount": ACCOUNT, "s3:ResourceAccount": ACCOUNT}
 
     def may(*requests):
@@ -83,5 +85,7 @@ def test_a_host_can_seal_a_secret_through_s3_and_never_open_one(full):
     through_s3 = {"kms:ViaService": f"s3.{REGION}.amazonaws.com"}
     asked = [("GenerateDataKey", through_s3), ("GenerateDataKey", {}), ("Decrypt", through_s3)]
     key = arn("kms", "key/WardenHostCheckCopiesKey")
-    requests = [{"role": "host", "action": f"kms:{name}", "resource": key, "context": one} for name, one in asked]
+    requests = [
+        {"role": "host", "action": f"kms:{name}", "resource": key, "context": context} for name, context in asked
+    ]
     assert evaluated(policies_of(full), requests) == [True, False, False]

@@ -27,10 +27,10 @@ def account():
 
 def as_question(request, action):
     context = {
-        one["ContextKeyName"]: one["ContextKeyValues"]
-        if "List" in one["ContextKeyType"]
-        else one["ContextKeyValues"][0]
-        for one in request["ContextEntries"]
+        entry["ContextKeyName"]: entry["ContextKeyValues"]
+        if "List" in entry["ContextKeyType"]
+        else entry["ContextKeyValues"][0]
+        for entry in request["ContextEntries"]
     }
     resource = request["ResourceArns"][0].replace("table/gpu-warden", "table/WardenTable")
     role = request["PolicySourceArn"].rpartition("/")[2]
@@ -43,22 +43,22 @@ def checks_under(aws, policies):
     aws.iam.judge = lambda *question: asked.append(as_question(*question)) or {"EvalDecision": "allowed"}
     list(check_roles(aws.as_a_person()))
     answers = dict(zip(asked, evaluated(policies, list(map(json.loads, asked))), strict=True))
-    aws.iam.judge = lambda *one: {"EvalDecision": "allowed" if answers[as_question(*one)] else "implicitDeny"}
+    aws.iam.judge = lambda *call: {"EvalDecision": "allowed" if answers[as_question(*call)] else "implicitDeny"}
     return list(check_roles(aws.as_a_person()))
 
 
 def test_every_role_of_the_stack_passes(account, full):
     checks = checks_under(account, policies_of(full))
-    assert [(one.headline, one.reason) for one in checks if one.advice] == []
+    assert [(check.headline, check.reason) for check in checks if check.advice] == []
     roles = {*FUNCTIONS, "follow-up", "training hosts with the profile gpu"}
-    assert {one.headline.removeprefix("role of ") for one in checks} == roles
+    assert {check.headline.removeprefix("role of ") for check in checks} == roles
 
 
 def test_a_right_too_few_and_a_right_too_many_are_named(account, full):
     policies = policies_of(full)
     policies["jobs"]["Statement"].append({"Effect": "Deny", "Action": "sagemaker:Search", "Resource": "*"})
     policies["sweep"]["Statement"].append({"Effect": "Allow", "Action": "ec2:TerminateInstances", "Resource": "*"})
-    assert [(one.headline, one.reason) for one in checks_under(account, policies) if one.advice] == [
+    assert [(check.headline, check.reason) for check in checks_under(account, policies) if check.advice] == [
         ("role of sweep", "It can terminate a dev host (ec2:TerminateInstances), but must not."),
         ("role of jobs", "It cannot find jobs (sagemaker:Search: implicitDeny)."),
     ]

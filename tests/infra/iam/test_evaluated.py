@@ -293,5 +293,5 @@ def test_a_researcher_who_may_tag_hosts_still_cannot_make_one_their_own(full):
     policy["Statement"].append(EVERYTHING_ALLOWED)
     contexts = [{"aws:TagKeys": keys} for keys in (["Owner"], ["team", "gpu-warden:owner"], ["gpu-warden:hours"])]
     contexts.append({"aws:TagKeys": ["owner"], "ec2:CreateAction": "RunInstances"})
-    requests = [{"role": "researcher", **on_host("CreateTags", context=one)._asdict()} for one in contexts]
+    requests = [{"role": "researcher", **on_host("CreateTags", context=context)._asdict()} for context in contexts]
     assert evaluated({"researcher": policy}, requests) == [False, False, True, True]

@@ -8,7 +8,7 @@ from gpu_warden.core.settings.checking import parse_settings
 from tests.company import SETTINGS
 from tests.infra.iam.evaluator import evaluated
 
-TARGETS = {one.name: one for one in parse_settings(SETTINGS).stack.targets}
+TARGETS = {target.name: target for target in parse_settings(SETTINGS).stack.targets}
 HUB = ("platform", "WardenHubRole")
 ANYTHING = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]}
 
@@ -103,9 +103,9 @@ def test_a_stacks_role_may_invoke_two_of_its_own_functions_and_the_url_only_the_
     assert joined.allowed("lambda:InvokeFunction", "Function", callers, joined.arns["Function"]) == {
         (receiver, ("platform", "WardenHubFunction")),
         *(
-            ((name, "WardenSpokeRole"), (name, f"Warden{one}Function"))
+            ((name, "WardenSpokeRole"), (name, f"Warden{handler}Function"))
             for name in TARGETS
-            for one in ("React", "Digest")
+            for handler in ("React", "Digest")
         ),
     }
 
@@ -114,8 +114,14 @@ def test_neither_role_has_any_right_over_hosts_and_no_function_admits_another_ac
     for role in (HUB, ("research", "WardenSpokeRole")):
         assert "ec2" not in str(joined.policies[role])
     for template in with_hub.values():
-        others = [one for one in template.of_type("Lambda::Permission") if one["Principal"] != "events.amazonaws.com"]
-        assert all(one["FunctionName"]["Fn::GetAtt"][0].startswith("WardenSlackFunction") for one in others)
+        others = [
+            permission
+            for permission in template.of_type("Lambda::Permission")
+            if permission["Principal"] != "events.amazonaws.com"
+        ]
+        assert all(
+            permission["FunctionName"]["Fn::GetAtt"][0].startswith("WardenSlackFunction") for permission in others
+        )
 
 
 @pytest.mark.parametrize("action", ["PutSecretValue", "UpdateSecretVersionStage"])

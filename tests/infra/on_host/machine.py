@@ -35,7 +35,9 @@ class Machine:
         self.root = root
         self.variables = {}
         self._bucket = bucket
-        self._documents = {one["Name"]: one["Content"] for one in template.of_type("SSM::Document", "HostCheck")}
+        self._documents = {
+            document["Name"]: document["Content"] for document in template.of_type("SSM::Document", "HostCheck")
+        }
         for folder in ("proc/self", "dev/pts", "run/systemd/inhibit", "sys/block", "sys/dev/block", "bin"):
             (root / folder).mkdir(parents=True)
         (root / "bin/python3").symlink_to(needed(TOOLS / "old-python/bin/python3.7"))
@@ -127,4 +129,4 @@ def erase(folder):
 
 
 def stored(on_ec2):
-    return [one["Key"] for one in on_ec2.s3.list_objects_v2(Bucket="saved").get("Contents", [])]
+    return [item["Key"] for item in on_ec2.s3.list_objects_v2(Bucket="saved").get("Contents", [])]

@@ -169,9 +169,10 @@ def test_the_load_is_that_of_real_cards_and_whole_disks(machine):
     """Each counter is a pipe at first, so that we know when it has been read."""
     readings = {
         "proc/stat": "cpu  {0} 0 {0} 99999{0} 99999{0} 0 0",
-        "proc/net/dev": "\n\n" + "".join(f"{one}:{{0}}000000{' 0' * 7} {{0}}000000\n" for one in ("lo", "ens5", "br0")),
+        "proc/net/dev": "\n\n"
+        + "".join(f"{card}:{{0}}000000{' 0' * 7} {{0}}000000\n" for card in ("lo", "ens5", "br0")),
         "proc/diskstats": "".join(
-            f"1 1 {one} 0 0 {{0}}000 0 0 0 {{0}}000\n" for one in ("nvme1n1", "nvme1n1p1", "dm-0")
+            f"1 1 {device} 0 0 {{0}}000 0 0 0 {{0}}000\n" for device in ("nvme1n1", "nvme1n1p1", "dm-0")
         ),
     }
     machine.write("sys/class/net/ens5/device", "")

@@ -110,7 +110,7 @@ def test_what_a_closed_disk_hid_stays_hidden_and_the_new_store_is_not_locked_out
     machine.restore()
     aside = disk / f"{disk.name}.saved-{BOOT}"
     assert contents(aside) == {"WiredTiger": "old", "model": "weights", f"{folder}/thesis": "x"}
-    access = [(one.st_gid, stat.S_IMODE(one.st_mode)) for one in (aside.stat(), disk.stat())]
+    access = [(found.st_gid, stat.S_IMODE(found.st_mode)) for found in (aside.stat(), disk.stat())]
     assert access == [(2000, 0o770), (100, 0o1777)]
 
 

@@ -37,7 +37,7 @@ def test_by_hand_a_real_tree_comes_back_as_it_was(machine, disk, on_ec2):
     assert (done.returncode, done.stderr, address in done.stdout) == (0, "", True)
     assert described(disk) == before
     assert "No copy waits" in machine.by_hand().stdout
-    assert [one["address"] for one in machine.restore()["done"]] == [address]
+    assert [copy["address"] for copy in machine.restore()["done"]] == [address]
 
 
 def test_a_login_is_told_from_the_stop_until_the_files_are_back(machine, disk, on_ec2):
@@ -169,7 +169,7 @@ def test_a_copy_that_was_back_in_an_earlier_boot_is_not_called_back_until_it_is(
     if who == "a person":
         assert machine.by_hand().returncode == 0
     else:
-        assert address in [one["address"] for one in machine.restore(**as_the_stack_asks)["done"]]
+        assert address in [copy["address"] for copy in machine.restore(**as_the_stack_asks)["done"]]
     assert contents(disk) == {"boot.log": "up", "model": "weights"}
 
 

@@ -40,7 +40,7 @@ def test_a_real_tree_is_copied_erased_and_comes_back_as_it_was(machine, disk, on
     assert saved["bytes"] < saved["sent_bytes"] < 40 * 2**20  # without the hole
     erase(disk)
     answer = machine.restore()
-    assert ([one["address"] for one in answer["done"]], answer["error"]) == ([saved["address"]], "")
+    assert ([copy["address"] for copy in answer["done"]], answer["error"]) == ([saved["address"]], "")
     assert described(disk) == before
     assert machine.restore()["fetched_bytes"] == 0
 
@@ -66,7 +66,7 @@ def test_save_skip_replaces_that_list(full, tmp_path, on_ec2):
     machine.save()
     erase(disk)
     machine.restore()
-    assert [one.name for one in disk.iterdir()] == ["__pycache__"]
+    assert [path.name for path in disk.iterdir()] == ["__pycache__"]
 
 
 def test_the_fingerprint_follows_every_change_but_those_in_caches(machine, disk):
@@ -112,7 +112,7 @@ def test_a_rewrite_that_keeps_size_and_date_after_a_restore_earns_a_new_copy(mac
     machine.save(NEXT_BOOT)
     erase(disk)
     machine.restore()
-    assert [one.read_text() for one in disk.iterdir()] == ["WEIGHTS"]
+    assert [path.read_text() for path in disk.iterdir()] == ["WEIGHTS"]
 
 
 def test_a_log_that_grows_fails_nothing_and_comes_back_up_to_the_last_check(machine, disk, on_ec2):
@@ -144,7 +144,7 @@ def test_a_later_copy_of_a_boot_replaces_the_earlier_so_that_deleted_files_stay_
     machine.save()
     erase(disk)
     machine.restore()
-    assert [one.name for one in disk.iterdir()] == ["better"]
+    assert [path.name for path in disk.iterdir()] == ["better"]
 
 
 def test_what_other_users_can_fetch_or_read_gives_nothing_away(machine, disk, on_ec2):
@@ -153,7 +153,7 @@ def test_what_other_users_can_fetch_or_read_gives_nothing_away(machine, disk, on
     assert b"weights" not in copy
     assert b"model" not in copy
     (note,) = machine.root.glob("var/lib/gpu-warden/notes/*/note.json")
-    assert [stat.S_IMODE(one.stat().st_mode) for one in (note, note.parents[1])] == [0o600, 0o700]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (note, note.parents[1])] == [0o600, 0o700]
     secret = note.read_text().split('"secret": "')[1][:64]
     assert secret not in machine.printed + machine.login()
     spare = on_ec2.s3.head_object(Bucket="saved", Key=copies(on_ec2)[0] + ".key")

@@ -22,15 +22,15 @@ def looks_cut_short(savers: Sequence[Saver]) -> bool:
     before: dict[str, File] = {}
     for index, saver in enumerate(savers):
         folder = f"{chr(ord('a') + index)}/"  # a digit would make one kind of two folders' files
-        now |= {folder + name: one for name, one in saver.watch.files.items()}
+        now |= {folder + name: file for name, file in saver.watch.files.items()}
         for last in saver.rounds.whole[-1:]:
-            before |= {folder + name: one.file for name, one in saver.rounds.by_id[last].files.items()}
+            before |= {folder + name: saved.file for name, saved in saver.rounds.by_id[last].files.items()}
     return is_cut_short(now, before)
 
 
 def is_cut_short(now: Files, before: Files) -> bool:
     now, before = (
-        {k: one for k, one in it.items() if one.has_content and MAY_BE_WEIGHTS.search(k)} for it in (now, before)
+        {k: file for k, file in it.items() if file.has_content and MAY_BE_WEIGHTS.search(k)} for it in (now, before)
     )
     new = {name: file for name, file in now.items() if name not in before or before[name].version != file.version}
     unchanged = {name: file for name, file in now.items() if name not in new}

@@ -28,15 +28,15 @@ def fetch_round(saver: Saver, chosen: Round, number: int) -> None:
     is_single_file = chosen.is_single_file or upload.source.is_file()
     top = upload.source.parent if is_single_file else upload.source
     if is_single_file:
-        files = {name: one for name, one in files.items() if name == upload.source.name}
-    for name in (*files, *(one.file.link for one in files.values())):
+        files = {name: saved for name, saved in files.items() if name == upload.source.name}
+    for name in (*files, *(saved.file.link for saved in files.values())):
         if name.startswith("/") or ".." in name.split("/"):
             raise Refused(f"{upload.address(name)} would be written outside {upload.source}.")
     here = scan(upload.source, [])
     is_anything_saved = files or chosen.others
     grown = _grown_behind_links(saver, chosen)
-    here = {name: one for name, one in here.items() if name not in grown}
-    files = {name: one for name, one in files.items() if name not in grown}
+    here = {name: file for name, file in here.items() if name not in grown}
+    files = {name: saved for name, saved in files.items() if name not in grown}
     in_the_way = _in_the_way(top, here, files) if is_anything_saved else set()
     for link in sorted(in_the_way.intersection(chosen.linked)):
         if (top / link).is_symlink() and (top / link).is_dir():
@@ -79,7 +79,7 @@ def fetch_round(saver: Saver, chosen: Round, number: int) -> None:
             os.lseek(stream, 0, os.SEEK_END)  # after > it would write over what was fetched
     saver.watch = Watch(upload.source)
     now_here = saver.watch.files.items()
-    saver.known = {one: files[name] for name, one in now_here if name in files and _is_same(one, files[name])}
+    saver.known = {file: files[name] for name, file in now_here if name in files and _is_same(file, files[name])}
 
 
 def _grown_behind_links(saver: Saver, chosen: Round) -> set[str]:
@@ -110,12 +110,12 @@ def _with_parents(name: str) -> list[str]:
 def _in_the_way(top: Path, here: Mapping[str, File], files: Mapping[str, Saved]) -> set[str]:
     """What lies behind a link to elsewhere may be other people's, so the link stands for it."""
     folders = {parent for name in files for parent in _with_parents(name)[:-1]}
-    folders |= {name for name, one in files.items() if stat.S_ISDIR(one.file.mode)}
-    others = {name for name, one in here.items() if not (name in files and _is_same(one, files[name]))}
+    folders |= {name for name, saved in files.items() if stat.S_ISDIR(saved.file.mode)}
+    others = {name for name, file in here.items() if not (name in files and _is_same(file, files[name]))}
     others -= {name for name in folders & others if stat.S_ISDIR(here[name].mode)}
-    others |= {one for one in (folders | files.keys()) - here.keys() if _is_dead_end(top / one, one in folders)}
+    others |= {name for name in (folders | files.keys()) - here.keys() if _is_dead_end(top / name, name in folders)}
     return {
-        next((one for one in _with_parents(name) if one not in folders or (top / one).is_symlink()), name)
+        next((step for step in _with_parents(name) if step not in folders or (top / step).is_symlink()), name)
         for name in others
     }
 

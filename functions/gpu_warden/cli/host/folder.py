@@ -65,14 +65,14 @@ def scan(source: Path, failures: Failures) -> dict[str, File]:
     top = source.resolve()
 
     def walk(folder: Path, prefix: str, above: list[Path]) -> Iterator[tuple[str, File]]:
-        entries = [one for one in os.scandir(folder) if one.name != HIDDEN]
+        entries = [entry for entry in os.scandir(folder) if entry.name != HIDDEN]
         if prefix and not entries:
             yield prefix.rstrip("/"), File(stat.S_IFDIR)
         for entry in entries:
             name = prefix + entry.name
             try:
                 target = Path(os.path.realpath(entry, strict=True)) if entry.is_symlink() else None
-                if target and any(one.is_relative_to(target) for one in above):
+                if target and any(parent.is_relative_to(target) for parent in above):
                     continue
                 if target and target.is_relative_to(top):
                     yield name, File(stat.S_IFLNK, link=str(target.relative_to(top)))

@@ -30,6 +30,6 @@ def _note(saver: Saver) -> Path:
 def _fingerprint(saver: Saver) -> tuple[str, dict[str, int]]:
     """Logs may grow between two runs, so their sizes come apart."""
     watch = Watch(saver.upload.source)
-    files = {name: (one.version, one.stamp) for name, one in watch.files.items() if name not in watch.logs}
+    files = {name: (file.version, file.stamp) for name, file in watch.files.items() if name not in watch.logs}
     digest = sha256(json.dumps([saver.rounds.whole[-1:], files], sort_keys=True).encode()).hexdigest()
     return digest, {name: watch.files[name].size for name in watch.logs}

@@ -91,7 +91,7 @@ def _under(place: Place, address: str | None, folder: Path, *, stays: bool) -> N
     for note in notes:
         _say_back(note)
     say(f"The files are under {folder}, with their whole old paths.")
-    if stays and any(note.waits for note in all_notes() if note.address in {one.address for one in notes}):
+    if stays and any(note.waits for note in all_notes() if note.address in {unpacked.address for unpacked in notes}):
         say("The copy still waits to be put back. To do without that, give its address and --give-up.")
 
 

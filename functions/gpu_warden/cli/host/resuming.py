@@ -23,22 +23,24 @@ def resume(savers: Sequence[Saver], number: int | None) -> None:
         if not rounds.whole:
             adopt_plain_files(rounds)
     wanted = {
-        address: {number_of(one) for one, it in rounds.by_id.items() if it.is_whole or number_of(one) == number}
+        address: {
+            number_of(round_id) for round_id, it in rounds.by_id.items() if it.is_whole or number_of(round_id) == number
+        }
         for address, rounds in places.items()
     }
     complete = [
         {
             round_id
-            for round_id, one in saver.rounds.by_id.items()
+            for round_id, past in saver.rounds.by_id.items()
             if all(
                 number_of(round_id) in wanted[other]
-                for other in (saver.upload.address(), *one.others)
+                for other in (saver.upload.address(), *past.others)
                 if other in wanted
             )
         }
         for saver in savers
     ]
-    numbers = sorted({number_of(one) for ids in complete for one in ids})
+    numbers = sorted({number_of(round_id) for ids in complete for round_id in ids})
     if number is not None and number not in numbers:
         raise Refused(f"There is no round {number}. These are saved: {', '.join(map(str, numbers)) or 'none'}.")
     is_left_whole = number is None and all(map(was_left_whole, savers))
@@ -47,13 +49,13 @@ def resume(savers: Sequence[Saver], number: int | None) -> None:
         for saver, ids in zip(savers, complete, strict=True)
     }
     if number is not None:  # or a crash would bring back the round that was passed over
-        _make_newest({saver: one for saver, one in taken.items() if one}, number)
+        _make_newest({saver: chosen for saver, chosen in taken.items() if chosen}, number)
 
 
 def _make_newest(taken: Mapping[Saver, Round], number: int) -> None:
     newest = 1 + max((saver.rounds.last_number for saver in taken), default=0)
     for saver, chosen in taken.items():
-        others = [one.upload.address() for one in taken if one is not saver]
+        others = [other.upload.address() for other in taken if other is not saver]
         saver.began_from = saver.rounds.new_id(newest)
         saver.rounds.write(saver.began_from, chosen._replace(is_whole=True, others=others))
     warn(f"Round {number} is now round {newest}, the newest. From here on, --resume is enough.")
@@ -63,14 +65,14 @@ def _resume_one(saver: Saver, ids: Collection[str], number: int | None, *, is_le
     rounds, upload = saver.rounds, saver.upload
     usable = (
         round_id
-        for round_id, one in rounds.by_id.items()
+        for round_id, past in rounds.by_id.items()
         if round_id in ids and (number is None or number_of(round_id) <= number)
-        if not one.is_single_file or upload.source.name in one.files
+        if not past.is_single_file or upload.source.name in past.files
     )
     saver.began_from = chosen = max(usable, default="")
     found = rounds.by_id.get(chosen)
     if not found and number is not None and rounds.whole:
-        if not any(one.others for one in rounds.by_id.values()):
+        if not any(past.others for past in rounds.by_id.values()):
             raise Refused(f"{upload.address()} was saved on its own, and has no round {number}. Leave its --save out.")
         found = Round({}, is_whole=True, others=[upload.address()])  # the folder held nothing yet
     if is_left_whole:
@@ -78,7 +80,7 @@ def _resume_one(saver: Saver, ids: Collection[str], number: int | None, *, is_le
     elif found:
         fetch_round(saver, found, number_of(chosen or str(number)))
     else:
-        here = plural(sum(one.has_content for one in saver.watch.files.values()), "file")
+        here = plural(sum(file.has_content for file in saver.watch.files.values()), "file")
         warn(
             f"Fetched 0 files: {upload.address()} has no whole save. The job starts with the {here} in {upload.source}."
         )
@@ -94,17 +96,19 @@ def adopt_plain_files(rounds: Rounds) -> None:
     keys = [key for key in rounds.published if not (key.endswith("/") or key.startswith(rounds.other_saves))]
     if rounds.other_saves and not keys:
         raise Refused(f"{upload.address()} holds the saves of other runs. Give the prefix of one, or a new one.")
-    ours = {(upload.key(name), one.file.modified_ns) for it in rounds.by_id.values() for name, one in it.files.items()}
+    ours = {
+        (upload.key(name), saved.file.modified_ns) for it in rounds.by_id.values() for name, saved in it.files.items()
+    }
     heads = zip(keys, in_parallel(rounds.head, keys), strict=True)
     found = [(key, *head) for key, head in heads if "partial" not in head[1] and (key, head[0].modified_ns) not in ours]
-    single = [one for one in found if "single-file" in one[2] and one[0] == upload.key(upload.source.name)]
+    single = [entry for entry in found if "single-file" in entry[2] and entry[0] == upload.key(upload.source.name)]
     round_id = rounds.new_id(0)
     files: dict[str, Saved] = {}
     sources: dict[str, str] = {}
-    found = single or [one for one in found if "single-file" not in one[2]]
-    for key, file, notes in sorted(found, key=lambda one: (one[1].modified_ns, "link" not in one[2])):
+    found = single or [entry for entry in found if "single-file" not in entry[2]]
+    for key, file, notes in sorted(found, key=lambda entry: (entry[1].modified_ns, "link" not in entry[2])):
         # It may have got out only through a link such as `latest`, which then pointed to its real folder.
-        link, target = (unquote(notes.get(one, ""), errors="backslashreplace") for one in ("link", "links-to"))
+        link, target = (unquote(notes.get(note, ""), errors="backslashreplace") for note in ("link", "links-to"))
         name = target + key.removeprefix(upload.key("")).removeprefix(link)
         files[name], sources[name] = Saved(file, f"{HIDDEN}/{round_id}/{name}"), key
         if link:

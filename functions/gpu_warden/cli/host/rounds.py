@@ -49,11 +49,11 @@ class Round(NamedTuple):
     @property
     def checkpoint(self) -> set[tuple[str, str]]:
         """Rounds that differ only in their logs count as one, or they would soon push every earlier one out."""
-        return {(name, one.stored_as or one.file.link) for name, one in self.files.items() if not one.is_log}
+        return {(name, saved.stored_as or saved.file.link) for name, saved in self.files.items() if not saved.is_log}
 
     @property
     def weights(self) -> set[tuple[str, str]]:
-        return {one for one in self.checkpoint if MAY_BE_WEIGHTS.search(one[0])}
+        return {entry for entry in self.checkpoint if MAY_BE_WEIGHTS.search(entry[0])}
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -83,16 +83,16 @@ class Rounds:
         upload = self.upload
         prefix = upload.key("" if everything else f"{HIDDEN}/")
         pages = self.s3.get_paginator("list_objects_v2").paginate(Bucket=upload.bucket, Prefix=prefix)
-        listed = {one["Key"]: one.get("ETag", "") for page in pages for one in page.get("Contents", [])}
+        listed = {item["Key"]: item.get("ETag", "") for page in pages for item in page.get("Contents", [])}
         self.stored = {key: round_id for key in listed if (round_id := self._id_in(key))}
         if everything:
             self.published = {key: tag for key, tag in listed.items() if f"/{HIDDEN}/" not in f"/{key}"}
             below = (key for key in listed if f"/{HIDDEN}/" in key.removeprefix(prefix))
             self.other_saves = tuple({key.partition(f"{HIDDEN}/")[0] for key in below})
-        ids = sorted(one for key, one in self.stored.items() if key == self._manifest(one))
-        self.by_id = {one: self.by_id.get(one) or self._open(one) for one in ids}
+        ids = sorted(round_id for key, round_id in self.stored.items() if key == self._manifest(round_id))
+        self.by_id = {round_id: self.by_id.get(round_id) or self._open(round_id) for round_id in ids}
         if self._earlier is None:  # a file may bear the id of a round that is gone
-            named = {upload.key(one.stored_as) for it in self.by_id.values() for one in it.files.values()}
+            named = {upload.key(saved.stored_as) for it in self.by_id.values() for saved in it.files.values()}
             self._earlier = {*self.stored.values(), *map(self._id_in, named)}
 
     @property
@@ -102,23 +102,27 @@ class Rounds:
     @property
     def whole(self) -> list[str]:
         """Their ids, the oldest first."""
-        return sorted(round_id for round_id, one in self.by_id.items() if one.is_whole)
+        return sorted(round_id for round_id, past in self.by_id.items() if past.is_whole)
 
     @property
     def checkpoints(self) -> list[str]:
         """The last whole round of each."""
-        return [list(ids)[-1] for _, ids in groupby(self.whole, key=lambda one: self.by_id[one].checkpoint)]
+        return [list(ids)[-1] for _, ids in groupby(self.whole, key=lambda round_id: self.by_id[round_id].checkpoint)]
 
     @property
     def to_go_back_to(self) -> set[str]:
         """The last checkpoints, and the last weights too, which samples or a status file must not push out."""
-        by_weights = [list(ids)[-1] for _, ids in groupby(self.whole, key=lambda one: self.by_id[one].weights)]
+        by_weights = [
+            list(ids)[-1] for _, ids in groupby(self.whole, key=lambda round_id: self.by_id[round_id].weights)
+        ]
         return {*self.checkpoints[-ROUNDS_KEPT:], *by_weights[-ROUNDS_KEPT:]}
 
     @property
     def of_other_runs(self) -> set[str]:
         """The ids of the rounds that others have begun while this run went on."""
-        return {one for one in self.stored.values() if not one.endswith(self._run)} - (self._earlier or set())
+        return {round_id for round_id in self.stored.values() if not round_id.endswith(self._run)} - (
+            self._earlier or set()
+        )
 
     def new_id(self, number: int) -> str:
         return f"{number:06}-{self._run}"
@@ -140,7 +144,7 @@ class Rounds:
         return key if key in self.published and self.head(key)[0].version == saved.file.version else ""
 
     def write(self, round_id: str, new: Round) -> None:
-        files = {name: {**one._asdict(), "file": one.file._asdict()} for name, one in new.files.items()}
+        files = {name: {**saved._asdict(), "file": saved.file._asdict()} for name, saved in new.files.items()}
         body = json.dumps({"format": 1, **new._asdict(), "files": files})
         self.s3.put_object(Bucket=self.upload.bucket, Key=self._manifest(round_id), Body=body.encode())
         self.by_id[round_id] = new
@@ -154,9 +158,9 @@ class Rounds:
     def publish(self, last: Round) -> None:
         """Puts each file under its plain name, once what an earlier round needs from there has been moved away."""
         key = self.upload.key
-        contents = {name: one for name, one in last.files.items() if one.stored_as}
+        contents = {name: saved for name, saved in last.files.items() if saved.stored_as}
         names = {name: name for name in contents}
-        for link, target in ((name, one.file.link) for name, one in last.files.items() if one.file.link):
+        for link, target in ((name, saved.file.link) for name, saved in last.files.items() if saved.file.link):
             below = (name for name in contents if f"{name}/".startswith(f"{target}/"))
             names |= {link + name.removeprefix(target): name for name in below}  # S3 has no links, so it gets copies
         copies = {
@@ -165,31 +169,31 @@ class Rounds:
             if self.key_of(plain, contents[name]) != key(plain) and (plain != name or self.key_of(name, contents[name]))
         }
         rescues = {
-            key(one.stored_as): (key(name), one.file)
+            key(saved.stored_as): (key(name), saved.file)
             for earlier in self.by_id.values()
-            for name, one in earlier.files.items()
-            if key(name) in copies and one.stored_as and self.key_of(name, one) == key(name)
+            for name, saved in earlier.files.items()
+            if key(name) in copies and saved.stored_as and self.key_of(name, saved) == key(name)
         }
         for batch in (rescues, copies):
             in_parallel(lambda item: self.copy(item[0], *item[1]), batch.items())
-        self.stored |= {one: self._id_in(one) for one in rescues}
+        self.stored |= {rescued: self._id_in(rescued) for rescued in rescues}
 
     def prune(self, pinned: Collection[str], published: Mapping[str, Saved]) -> None:
         """`published` files need no second copy. What another run is saving meanwhile is left alone."""
         checkpoints = self.checkpoints
         oldest = checkpoints[-ROUNDS_KEPT] if len(checkpoints) >= ROUNDS_KEPT else ""
         ids = set(self.stored.values())
-        own = sorted(one for one in ids if one.endswith(self._run))
+        own = sorted(round_id for round_id in ids if round_id.endswith(self._run))
         kept = {*pinned, *checkpoints[-ROUNDS_KEPT:], *self.whole[-ROUNDS_KEPT:], *own[-1:], *self.of_other_runs}
-        kept |= {one for one in ids.difference(own, self.whole) if one > oldest}  # what failed runs left
+        kept |= {round_id for round_id in ids.difference(own, self.whole) if round_id > oldest}  # what failed runs left
         if self.of_other_runs:
-            kept |= {*ids.difference(own), *[one for one in checkpoints if one in own][-ROUNDS_KEPT:]}
-        moved = {(name, one.stored_as) for name, one in published.items()}
+            kept |= {*ids.difference(own), *[round_id for round_id in checkpoints if round_id in own][-ROUNDS_KEPT:]}
+        moved = {(name, saved.stored_as) for name, saved in published.items()}
         needed = set(map(self._manifest, kept)) | {
-            self.upload.key(one.stored_as)
+            self.upload.key(saved.stored_as)
             for round_id in kept & self.by_id.keys()
-            for name, one in self.by_id[round_id].files.items()
-            if (name, one.stored_as) not in moved
+            for name, saved in self.by_id[round_id].files.items()
+            if (name, saved.stored_as) not in moved
         }
         unfinished = kept - self.by_id.keys()
         doomed = [key for key, round_id in self.stored.items() if key not in needed and round_id not in unfinished]
@@ -199,7 +203,7 @@ class Rounds:
             answer = self.s3.delete_objects(Bucket=self.upload.bucket, Delete={"Objects": objects, "Quiet": True})
             for error in answer.get("Errors", []):
                 raise Unreadable(f"AWS refused DeleteObject: {error.get('Code')}.")
-        self.by_id = {round_id: one for round_id, one in self.by_id.items() if round_id in kept}
+        self.by_id = {round_id: past for round_id, past in self.by_id.items() if round_id in kept}
         self.stored = {key: self.stored[key] for key in self.stored.keys() - set(doomed)}
 
     def _id_in(self, key: str) -> str:
@@ -214,7 +218,7 @@ class Rounds:
         body = self.s3.get_object(Bucket=self.upload.bucket, Key=key)["Body"].read()
         try:
             found = json.loads(body)
-            files = {name: Saved(**one | {"file": File(**one["file"])}) for name, one in found["files"].items()}
+            files = {name: Saved(**saved | {"file": File(**saved["file"])}) for name, saved in found["files"].items()}
             return Round(
                 files, found["is_whole"], found["is_single_file"], *(found.get(key, ()) for key in ("others", "linked"))
             )

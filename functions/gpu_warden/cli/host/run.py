@@ -123,7 +123,7 @@ def _check(place: Place, command: Sequence[str], uploads: Sequence[Upload], opti
         raise Refused("--save-every and --resume need a --save DIR=s3://BUCKET/PREFIX.")
     if _ONLY_A_SIGNAL.fullmatch(options.on_interruption or ""):
         raise Refused("--on-interruption needs a whole command, in single quotes: 'kill -USR1 $GPU_WARDEN_PID'")
-    if options.resume and any(one.overlaps(other) for one, other in combinations(uploads, 2)):
+    if options.resume and any(upload.overlaps(other) for upload, other in combinations(uploads, 2)):
         raise Refused("With --resume, each --save needs a prefix of its own, and none may lie inside another.")
     if options.mark and not options.discard_local and not uploads and is_on_instance_store(Path.cwd()):
         raise Refused(

@@ -61,8 +61,8 @@ class Saver:
                 self.failures.append((self.upload.source, error))
         if self.began_from is None and self._is_current:
             self.began_from = max(self.rounds.whole, default="")
-        saved = (one for past in self.rounds.by_id.values() for one in past.files.values() if one.stored_as)
-        self.known = {one.file: one for one in saved} | self.known
+        saved = (saved for past in self.rounds.by_id.values() for saved in past.files.values() if saved.stored_as)
+        self.known = {earlier.file: earlier for earlier in saved} | self.known
 
     def send(self, number: int, moment: Moment) -> bool:
         """Every file is tried, whatever became of the others. False if one did not get there as it was seen."""
@@ -98,7 +98,7 @@ class Saver:
 
         with create_transfer_manager(rounds.s3, _READS_IN_PYTHON) as manager:
             sent = dict(zip(self._files, in_parallel(send, self._files), strict=True))
-        self._files = {name: one for name, one in sent.items() if one}
+        self._files = {name: saved for name, saved in sent.items() if saved}
         # A file that we may not read has never been in a round, and must not keep all others from being in one.
         unreadable = {path for path, error in self.failures if isinstance(error, PermissionError)}
         failed = {path for path, error in self.failures if not isinstance(error, FileNotFoundError)}
@@ -122,7 +122,7 @@ class Saver:
         """Only once every folder has the round. `kept` has the numbers of the rounds that any folder keeps."""
         self._last_whole = self.last_id if is_whole else self._last_whole
         pinned = {self.began_from or "", self._last_whole}
-        pinned |= {one for one in self.rounds.whole if number_of(one) in kept}
+        pinned |= {round_id for round_id in self.rounds.whole if number_of(round_id) in kept}
         try:
             if self._is_current and self.last_id in self.rounds.by_id:
                 self.rounds.prune(pinned, self._files if is_success and is_whole else {})
@@ -138,7 +138,7 @@ class Saver:
 
     @property
     def count(self) -> int:
-        return sum(one.file.has_content for one in self._files.values())
+        return sum(saved.file.has_content for saved in self._files.values())
 
     def _write(self, *, is_whole: bool) -> Round:
         source = self.upload.source
@@ -206,7 +206,7 @@ def save(savers: Sequence[Saver], sign_in: Callable[[], Clients], moment: Moment
     wholes = {saver: is_whole(saver) for saver in savers}
     written = each(lambda saver: saver.finish(is_whole=wholes[saver], is_success=moment is Moment.SUCCEEDED))
     if all(written):
-        kept = {number_of(one) for saver in savers for one in saver.rounds.to_go_back_to}
+        kept = {number_of(round_id) for saver in savers for round_id in saver.rounds.to_go_back_to}
         each(lambda saver: saver.tidy(kept, is_whole=all(wholes.values()), is_success=moment is Moment.SUCCEEDED))
     for saver in savers if has_ended else ():
         if not (saver.failures or (saver.count and arrived[saver])):
@@ -223,12 +223,14 @@ def _introduce(savers: Sequence[Saver]) -> None:
     """Tells each about the others."""
     taken: set[str] = set()
     for saver in savers if len(savers) > 1 else ():
-        addresses = {saver.upload.address(name): name for name, one in saver.watch.files.items() if one.has_content}
-        saver.clashes = {addresses[one] for one in taken & addresses.keys()}
+        addresses = {saver.upload.address(name): name for name, file in saver.watch.files.items() if file.has_content}
+        saver.clashes = {addresses[address] for address in taken & addresses.keys()}
         taken |= addresses.keys()
-    filled = [one for one in savers if one.rounds.whole or any(it.has_content for it in one.watch.files.values())]
+    filled = [
+        saver for saver in savers if saver.rounds.whole or any(it.has_content for it in saver.watch.files.values())
+    ]
     for saver in savers:
-        saver.others = [one.upload.address() for one in filled if one is not saver]
+        saver.others = [other.upload.address() for other in filled if other is not saver]
 
 
 class _StillWritten(Exception):

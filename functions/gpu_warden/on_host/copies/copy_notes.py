@@ -40,7 +40,7 @@ class Note:
 
     @classmethod
     def from_json(cls, text: str) -> Note:
-        known = {one.name for one in fields(cls)}
+        known = {member.name for member in fields(cls)}
         return cls(**{name: value for name, value in json.loads(text).items() if name in known})
 
     @property

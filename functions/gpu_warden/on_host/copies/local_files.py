@@ -76,9 +76,9 @@ class Walk:
     def __init__(self, disk: LocalDisk, skip: Sequence[str], seconds: float = float("inf")) -> None:
         self._disk = disk
         self._skips_tagged = CACHE_TAG in skip
-        patterns = [one for one in skip if one != CACHE_TAG]
-        self._cache_name = _any_of(one.rpartition("/")[2] for one in patterns)
-        self._cache_path = _any_of(f"/{one}" for one in patterns)
+        patterns = [name for name in skip if name != CACHE_TAG]
+        self._cache_name = _any_of(pattern.rpartition("/")[2] for pattern in patterns)
+        self._cache_path = _any_of(f"/{pattern}" for pattern in patterns)
         self._ends = time.monotonic() + seconds
         self._caches: list[str] = []
 
@@ -136,7 +136,7 @@ def measure(disk: LocalDisk, skip: Sequence[str], note: Note | None) -> Measured
 
 
 def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
-    choices = [re.escape(one).replace(r"\*", "[^/]*") for one in patterns] or ["(?!)"]
+    choices = [re.escape(pattern).replace(r"\*", "[^/]*") for pattern in patterns] or ["(?!)"]
     return re.compile("(?:" + "|".join(choices) + r")\Z")
 
 

@@ -92,7 +92,7 @@ class Merge:
 
     def _place(self, saved: Path, live: Path, shown: Path, wished: str) -> str:
         """Returns the name that it got."""
-        for name in (one for one in self._names_for(wished) if not _journals_differ(saved, live / one)):
+        for name in (choice for choice in self._names_for(wished) if not _journals_differ(saved, live / choice)):
             if _move_if_free(saved, live / name):
                 break
             if _is_folder(saved) and _is_folder(live / name):
@@ -138,12 +138,12 @@ def _files_under(folder: Path) -> Iterator[Path]:
 
 def _are_from(saved: Path, live: Path, files: Iterable[Path]) -> bool:
     """So an earlier try has put them there."""
-    return all(os.path.lexists(saved / one) and _is_same(saved / one, live / one) for one in files)
+    return all(os.path.lexists(saved / file) and _is_same(saved / file, live / file) for file in files)
 
 
 def _mark_of_a_second_store(saved: Path, live: Path) -> Path | None:
     mark = store_mark_in(saved)
-    in_its_way = (one for one in _files_under(live) if os.path.lexists(saved / one.parts[0]))
+    in_its_way = (file for file in _files_under(live) if os.path.lexists(saved / file.parts[0]))
     return mark if mark and store_mark_in(live) and not _are_from(saved, live, in_its_way) else None
 
 

@@ -103,7 +103,7 @@ def _only_folder(staging: Path, mount: str) -> Path:
     for name in Path(mount).parts[1:]:
         found = sorted(entry.name for entry in os.scandir(staging / path))
         if found != [name] or (staging / path / name).is_symlink():
-            stray = next((one for one in found if one != name), name)
+            stray = next((other for other in found if other != name), name)
             raise CopyFailed(f"it has files in /{path / stray}, where no local disk is mounted")
         path /= name
     return staging / path
