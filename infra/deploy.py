@@ -121,7 +121,7 @@ def _json(path: Path) -> Any:
 def _carry_out(
     verb: str, cdk: CdkChoices, target: Target | None, profile: str | None, options: Sequence[str], *, yes: bool
 ) -> bool:
-    """Without a target, for every stack."""
+    """Deploys or destroys one target's stack, or every stack without a target."""
     options = [*(["--profile", profile] if profile else []), *options]
     stacks = target.cdk_id if target else "--all"
     if verb != "deploy":
@@ -180,11 +180,9 @@ def _was_built_from(assembly: Path, file: SettingsFile) -> bool:
 
 
 def _published_by(template: Any) -> dict[str, str]:
-    """Without the table's name, which is a reference."""
-    resources = (resource.get("Properties", {}) for resource in template.get("Resources", {}).values())
-    values = {
-        resource["Name"]: resource["Value"] for resource in resources if str(resource.get("Name")).startswith(PARAMETER)
-    }
+    """Returns the template's published parameters, without the table's name, which is a reference."""
+    properties = (resource.get("Properties", {}) for resource in template.get("Resources", {}).values())
+    values = {props["Name"]: props["Value"] for props in properties if str(props.get("Name")).startswith(PARAMETER)}
     parts = {name: [value] if isinstance(value, str) else value["Fn::Join"][1] for name, value in values.items()}
     return {name: "".join(part for part in parts[name] if isinstance(part, str)) for name in parts}
 

@@ -13,10 +13,8 @@ from gpu_warden.kinds.workload.starter import wait_for_leaving
 
 def wake_first(session: boto3.Session, settings: Settings) -> bool:
     """Whether the deployment may go ahead."""
-    print(
-        "Waking what is parked for its hours in the clusters that are removed. That takes up to five minutes.",
-        file=sys.stderr,
-    )
+    waking = "Waking what is parked for its hours in the clusters that are removed."
+    print(f"{waking} That takes up to five minutes.", file=sys.stderr)
     try:
         deployment = find_deployment(session, by_environment=False)
         staying = settings.for_target(deployment.account_id, deployment.clients.region).cluster
@@ -25,11 +23,6 @@ def wake_first(session: boto3.Session, settings: Settings) -> bool:
         print(f"Not deployed. What is parked could not be woken: {describe(error)}", file=sys.stderr)
         return False
     if leaving.parked:
-        print(
-            "Not deployed: nothing could wake these afterwards.",
-            *leaving.parked,
-            leaving.advice,
-            sep="\n",
-            file=sys.stderr,
-        )
+        lines = ["Not deployed: nothing could wake these afterwards.", *leaving.parked, leaving.advice]
+        print(*lines, sep="\n", file=sys.stderr)
     return not leaving.parked

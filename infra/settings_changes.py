@@ -37,7 +37,7 @@ class Change(NamedTuple):
 
 
 def changes_in(clients: Clients, settings: Settings) -> list[Change]:
-    """Empty for a first deployment. Raises if the deployed settings are not known."""
+    """Finds no change for a first deployment. Raises if the deployed settings are not known."""
     if not (found := read_published(clients)):
         return []
     deployed = checked_settings(found.settings, public_holidays)

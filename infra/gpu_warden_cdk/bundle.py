@@ -49,10 +49,8 @@ def _precompile(target: Path, version: str) -> None:
     """Lambda cannot keep bytecode, so without this every cold start compiles the dependencies again."""
     found = subprocess.run([find_uv_bin(), "python", "find", "--no-project", version], capture_output=True, text=True)
     if found.returncode:
-        print(
-            f"No Python {version} here, so the bundle is not precompiled: `uv python install {version}`.",
-            file=sys.stderr,
-        )
+        advice = f"`uv python install {version}`"
+        print(f"No Python {version} here, so the bundle is not precompiled: {advice}.", file=sys.stderr)
         return
     options = ["-q", "-j0", "--invalidation-mode", "unchecked-hash", "-s", str(target), "-p", "/var/task"]
     subprocess.run([found.stdout.strip(), "-m", "compileall", *options, target], check=True)

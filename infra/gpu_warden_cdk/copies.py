@@ -67,7 +67,7 @@ class Copies:
         ]
 
     def _limits_on_hosts(self) -> list[PolicyStatement]:
-        """They hold whatever else a host's role may do."""
+        """These denials hold whatever else a host's role may do."""
         everything = [self._bucket, f"{self._bucket}/*"]
         may_replace = {
             "Null": {**_FROM_A_HOST, "s3:if-none-match": "true"},

@@ -1,25 +1,26 @@
 """One Lambda function, with its own role and log group."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from aws_cdk import Duration, RemovalPolicy, Stack
+from aws_cdk import Aws, Duration, RemovalPolicy, Stack
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from gpu_warden.aws.access import Rights, allow
+from gpu_warden.aws.access import ACCOUNT, PARTITION, REGION, TABLE, Rights, Statement, allow
 from gpu_warden.store.settings_file import SettingsFile, calendars_as_json
 
 from .bundle import Platform, built
-from .permissions import granted
 
 USUAL_SECONDS = 240  # so that a run ends before the next begins
 DIGEST_SECONDS = 780  # for weeks of history and readings of a large fleet
 EVENT_AGE = Duration.minutes(5)  # by then a sweep has seen whatever the event was about
+_PSEUDO_PARAMETERS = {PARTITION: Aws.PARTITION, REGION: Aws.REGION, ACCOUNT: Aws.ACCOUNT_ID}
 
 
 @dataclass(frozen=True)
@@ -93,3 +94,15 @@ class Handler(Construct):
 def invoking(*handlers: Handler) -> iam.PolicyStatement:
     functions = [handler.function.function_arn for handler in handlers]
     return iam.PolicyStatement(actions=["lambda:InvokeFunction"], resources=functions)
+
+
+def granted(rights: Rights, table_arn: str) -> list[iam.PolicyStatement]:
+    """Turns rights, such as those in each kind's access.py, into the CDK's statements."""
+    statements = (right for right in rights if isinstance(right, Statement))
+    text = json.dumps([(right.actions, right.resources, right.conditions) for right in statements])
+    for placeholder, value in {**_PSEUDO_PARAMETERS, TABLE: table_arn}.items():
+        text = text.replace(placeholder, value)
+    return [
+        iam.PolicyStatement(actions=actions, resources=resources, conditions=conditions or None)
+        for actions, resources, conditions in json.loads(text)
+    ]

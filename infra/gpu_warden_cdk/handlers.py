@@ -1,17 +1,21 @@
-"""A function for each handler, and what each may do to the others."""
+"""A function for each handler, and what each may reach: the others, follow-up schedules and EKS clusters."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from aws_cdk import Aws
+from aws_cdk import aws_eks as eks
 from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_scheduler as scheduler
 from constructs import Construct
 
 from gpu_warden.aws.access import READ_SECRET, SECRET_ARN, Access, allow, arn
 from gpu_warden.aws.names import ASKED_FUNCTION, FOLLOW_UPS
 from gpu_warden.core.settings import Settings
+from gpu_warden.core.settings.clusters import Cluster
+from gpu_warden.kinds.workload.cluster_api.rbac import GROUP
 
-from .clusters import connect_clusters
 from .functions import DIGEST_SECONDS, Handler, Shared, invoking
 from .hub import ASKED, add_hub, admit_hub, membership_of
 
@@ -29,7 +33,7 @@ def add_handlers(scope: Construct, shared: Shared, access: Access, settings: Set
         for name, rights in access.rights.items()
     }
     if settings.cluster:
-        connect_clusters(handlers["clusters"], settings.cluster)
+        _connect_clusters(handlers["clusters"], settings.cluster)
         for caller in ("cleanup", "react") if settings.slack.app else ("cleanup",):
             handlers[caller].may_invoke(handlers["clusters"], "GPU_WARDEN_CLUSTERS")
     _follow_ups(scope, handlers["react"])
@@ -57,3 +61,20 @@ def _follow_ups(scope: Construct, react: Handler) -> None:
     react.grant([book, pass_role])
     react.function.add_environment("GPU_WARDEN_SCHEDULE_GROUP", group.ref)
     react.function.add_environment("GPU_WARDEN_SCHEDULE_ROLE", role.role_arn)
+
+
+def _connect_clusters(handler: Handler, clusters: Sequence[Cluster]) -> None:
+    subnets = sorted({subnet for cluster in clusters for subnet in cluster.subnets})
+    groups = sorted({group for cluster in clusters for group in cluster.security_groups})
+    if subnets:  # CDK's own `vpc` needs the VPC's id, and so a look-up at synth
+        function = handler.function.node.default_child
+        assert isinstance(function, lambda_.CfnFunction)
+        function.vpc_config = lambda_.CfnFunction.VpcConfigProperty(subnet_ids=subnets, security_group_ids=groups)
+    for cluster in clusters:
+        eks.CfnAccessEntry(
+            handler,
+            f"Access {cluster.name}",
+            cluster_name=cluster.name,
+            principal_arn=handler.role.role_arn,
+            kubernetes_groups=[GROUP],
+        )

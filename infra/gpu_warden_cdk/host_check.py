@@ -3,7 +3,6 @@
 import shlex
 from typing import Any
 
-from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
 from gpu_warden.aws.names import CHECK_DOCUMENT, RESTORE_DOCUMENT, SAVE_DOCUMENT
@@ -12,7 +11,7 @@ from gpu_warden.core.units import SECOND
 from gpu_warden.kinds.host.disk.rules.saving import LONGEST_TRANSFER
 
 from .copies import Copies
-from .host_scripts import shell_lines
+from .host_scripts import add_document, shell_lines
 
 CHECK_SECONDS = 60
 
@@ -67,20 +66,10 @@ class HostDocuments(Construct):
     def _document(
         self, name: str, *, description: str, parameters: dict[str, Any], lines: list[str], seconds: int
     ) -> None:
-        step = {
-            "name": "run",
-            "action": "aws:runShellScript",
-            "inputs": {"runCommand": lines, "timeoutSeconds": str(seconds)},
-        }
-        content = {"schemaVersion": "2.2", "description": description, "parameters": parameters, "mainSteps": [step]}
-        ssm.CfnDocument(
-            self,
-            name.rpartition("-")[2].title(),
-            name=name,
-            document_type="Command",
-            content=content,
-            update_method="NewVersion",
-        )
+        inputs = {"runCommand": lines, "timeoutSeconds": str(seconds)}
+        step = {"name": "run", "action": "aws:runShellScript", "inputs": inputs}
+        content = {"description": description, "parameters": parameters, "mainSteps": [step]}
+        add_document(self, name.rpartition("-")[2].title(), content, name)
 
 
 def _parameter(description: str, pattern: str, **more: str) -> dict[str, str]:

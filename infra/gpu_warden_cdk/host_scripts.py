@@ -1,15 +1,24 @@
-"""The scripts of `gpu_warden.on_host`, each as the lines of one shell command that needs no file on the host."""
+"""Run Command documents, and each script of `gpu_warden.on_host` as a shell command that needs no file on the host."""
 
 import re
 from collections.abc import Sequence
 from importlib.resources import files
 from importlib.util import resolve_name
+from typing import Any
+
+from aws_cdk import aws_ssm as ssm
+from constructs import Construct
 
 _OWN_IMPORT = re.compile(r"^from (\.[\w.]+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
 _LIBRARY_IMPORT = re.compile(r"^(?:from [\w.]+ )?import [\w., ]+\n", re.MULTILINE)
 _MODULE_DOCSTRING = re.compile(r'\A""".*?"""', re.DOTALL)  # left out, for room
 _FUTURE = "from __future__ import annotations\n"
 _END = "END_OF_GPU_WARDEN_SCRIPT"
+
+
+def add_document(scope: Construct, id: str, content: dict[str, Any], name: str | None = None) -> ssm.CfnDocument:
+    content = {"schemaVersion": "2.2", **content}
+    return ssm.CfnDocument(scope, id, name=name, document_type="Command", content=content, update_method="NewVersion")
 
 
 def shell_lines(module: str, arguments: Sequence[str]) -> list[str]:
@@ -21,7 +30,7 @@ def shell_lines(module: str, arguments: Sequence[str]) -> list[str]:
 
 
 def _sources(module: str, done: set[str]) -> list[str]:
-    """Its own comes after those of the modules that it imports."""
+    """Returns the module's source, after those of the modules that it imports."""
     if module in done:
         return []
     done.add(module)

@@ -51,14 +51,8 @@ def add_hub(scope: Construct, shared: Shared, settings: Settings, hub: Target) -
     rights = [USE_TABLE, READ_SECRET]
     for targets in chunks(settings.stack.targets, size=50):  # the CDK can split a large policy only between statements
         rights.append(allow("sts", "AssumeRole", *(_role_arn(SPOKE_ROLE, target) for target in targets)))
-    return Handler(
-        scope,
-        "hub",
-        shared=shared,
-        rights=rights,
-        seconds=DIGEST_SECONDS + 60,  # it waits for digests
-        role_name=HUB_ROLE.format(region=hub.region),
-    )
+    seconds = DIGEST_SECONDS + 60  # it waits for digests
+    return Handler(scope, "hub", shared, rights, seconds=seconds, role_name=HUB_ROLE.format(region=hub.region))
 
 
 def _role_arn(name: str, target: Target) -> str:

@@ -1,6 +1,7 @@
 """Readying a `save_bucket` that a deleted stack left behind, so that a new stack can take it over."""
 
 from contextlib import suppress
+from typing import Any
 
 import boto3
 from botocore.exceptions import ClientError
@@ -15,26 +16,20 @@ _READIED = "gpu-warden-takes-this-bucket-over"  # the id of a rule, which marks 
 
 
 def ready_left_bucket(settings: HostCheck, session: boto3.Session) -> bool:
-    """Whether there is one. A bucket that no stack of ours made, or that one still has, is never touched."""
+    """Whether there is such a bucket. One that no stack of ours made, or that one still has, is never touched."""
     clients = Clients(session)
     account = clients.account_id()
     bucket = settings.bucket_in(account, clients.region)
     if not _was_made_by_us_here(clients, bucket, account) or _is_in_a_stack(clients, bucket):
         return False
+    rule: Any = {
+        "ID": _READIED,
+        "Status": "Enabled",
+        "Filter": {"Prefix": ""},
+        "AbortIncompleteMultipartUpload": {"DaysAfterInitiation": UNFINISHED_UPLOAD_DAYS},
+    }
     # An import changes nothing, so the rule with which release 0.1.0 deleted copies would stay.
-    clients.s3.put_bucket_lifecycle_configuration(
-        Bucket=bucket,
-        LifecycleConfiguration={
-            "Rules": [
-                {
-                    "ID": _READIED,
-                    "Status": "Enabled",
-                    "Filter": {"Prefix": ""},
-                    "AbortIncompleteMultipartUpload": {"DaysAfterInitiation": UNFINISHED_UPLOAD_DAYS},
-                }
-            ]
-        },
-    )
+    clients.s3.put_bucket_lifecycle_configuration(Bucket=bucket, LifecycleConfiguration={"Rules": [rule]})
     clients.s3.delete_bucket_policy(Bucket=bucket)  # CloudFormation refuses to write one over another
     return True
 
@@ -52,7 +47,7 @@ def _was_made_by_us_here(clients: Clients, bucket: str, account: str) -> bool:
 
 
 def _is_in_a_stack(clients: Clients, bucket: str) -> bool:
-    """Ours is asked by name, since a search by the bucket may find only the deleted stack."""
+    """Our stack is asked by name, since a search by the bucket may find only the deleted stack."""
     stacks = clients.make("cloudformation")
     for which in ({"StackName": STACK_NAME, "LogicalResourceId": _LOGICAL_ID}, {"PhysicalResourceId": bucket}):
         try:

@@ -17,13 +17,12 @@ from gpu_warden.kinds import all_access
 from gpu_warden.store.settings_file import SettingsFile
 
 from .bundle import SETTINGS_NAME, Platform
-from .dashboard import add_dashboard
 from .functions import Handler, Shared, code_for
 from .handlers import add_handlers
-from .health import Health
 from .host_check import HostDocuments
 from .hosts import Hosts
 from .instance_types import check_instance_types
+from .monitoring import Health, add_dashboard
 from .triggers import Triggers
 
 

@@ -13,6 +13,7 @@ from .system import ROOT, all_processes, text_of
 
 AGENT_HOME = ROOT / "opt/aws/amazon-cloudwatch-agent"
 LEFT_ALONE = "gpu-warden leaves this host's CloudWatch agent alone"
+_NOT_JSON = (".tmp", ".yaml", ".yml")
 _UTILIZATION = ("utilization_gpu", "nvidia_smi_utilization_gpu")
 
 
@@ -20,10 +21,11 @@ class Agent:
     def __init__(self, ours: dict[str, Any], our_name: str) -> None:
         self._ours = ours
         files = [AGENT_HOME / "etc/amazon-cloudwatch-agent.json", *AGENT_HOME.glob("etc/amazon-cloudwatch-agent.d/*")]
-        self._files = {file.name: json.loads(text_of(file) or "{}") for file in files if _is_configuration(file.name)}
-        self._installed = self._files.pop(f"ssm_{our_name}", None)
-        self._files = {name: content for name, content in self._files.items() if content}
-        self._is_running = any(process.arguments[0].endswith("/amazon-cloudwatch-agent") for process in all_processes())
+        contents = {file.name: json.loads(text_of(file) or "{}") for file in files if not file.name.endswith(_NOT_JSON)}
+        self._installed = contents.pop(f"ssm_{our_name}", None)
+        self._files = {name: content for name, content in contents.items() if content}
+        programs = (process.arguments[0] for process in all_processes())
+        self._is_running = any(program.endswith("/amazon-cloudwatch-agent") for program in programs)
 
     def publishes_what_we_need(self) -> bool:
         version = text_of(AGENT_HOME / "bin/CWAGENT_VERSION")
@@ -31,7 +33,7 @@ class Agent:
         return self._is_running and (has_ours or any(map(self._has_gpu_use, self._files.values())))
 
     def conflict(self) -> str:
-        """What ours would change for its other metrics. The agent merges all its files into one."""
+        """Says what our file would change for the agent's other metrics. The agent merges all its files into one."""
         if self.publishes_what_we_need():
             return ""
         ours = self._ours["metrics"]
@@ -59,10 +61,6 @@ class Agent:
         dimensions = {**metrics.get("append_dimensions", {}), **gpu.get("append_dimensions", {})}
         is_in_our_namespace = metrics.get("namespace", "CWAgent") == self._ours["metrics"]["namespace"]
         return is_in_our_namespace and "InstanceId" in dimensions and any(name in _UTILIZATION for name in names)
-
-
-def _is_configuration(name: str) -> bool:
-    return not name.endswith((".tmp", ".yaml", ".yml"))
 
 
 def _numbers(version: str) -> list[int]:

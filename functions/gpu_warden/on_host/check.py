@@ -11,9 +11,8 @@ from typing import Any, Callable, Sequence
 
 from .activity.jupyter import JupyterServer, is_a_kernel_computing, jupyter_servers, last_used
 from .activity.load import gpu_work, sample_load
-from .activity.locks import inhibitor_locks, live_runs
-from .activity.remote import count_connections, editor_saves
 from .activity.terminals import keystrokes, logouts, write_warning
+from .activity.users import count_connections, editor_saves, inhibitor_locks, live_runs
 from .copies.copy_notes import Note, readable_notes
 from .copies.local_files import Measured, measure
 from .instance_store import find_local_disk
@@ -96,7 +95,7 @@ class Check:
             self._unseen.append(f"{name}: {type(error).__name__}")
 
     def _look_at_boot(self) -> None:
-        """EC2 does not show a reboot."""
+        """Counts a recent boot as input, since EC2 does not show a reboot."""
         uptime = seconds_since_boot()
         if uptime < RECENT_BOOT_SECONDS:
             self._inputs.append(time.time() - uptime)

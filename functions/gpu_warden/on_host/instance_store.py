@@ -22,24 +22,21 @@ class LocalDisk(NamedTuple):
 def find_local_disk() -> LocalDisk:
     mounts: list[str] = []
     not_data = set()
-    seen: list[tuple[Path, str]] = []  # a device, and the folder of it that is mounted
+    devices: list[Path] = []
     lines = [line.split() for line in text_of(ROOT / "proc/self/mountinfo").splitlines()]
     for fields in sorted(lines, key=lambda fields: len(fields[3])):
-        folder = fields[3].rstrip("/") + "/"
         mount = _unescaped(fields[4])
         device = _device(numbers=fields[2], source=fields[fields.index("-") + 2])
-        is_second_view = any(device == known and folder.startswith(above) for known, above in seen)
-        if is_second_view:  # it may cover the very folder that it shows, so it is walked like any folder
+        if device in devices:  # a second view may cover the very folder it shows, so it is walked like any folder
             continue
         not_data |= {mount, f"{mount}/lost+found"}
         if is_instance_store(device):
-            if folder != "/":
+            if fields[3].rstrip("/"):  # the folder of it that is mounted
                 raise Unseen(f"only a part of the local disk {device.name} is mounted")
-            seen.append((device, folder))
+            devices.append(device)
             mounts.append(mount)
             not_data |= set(map(str, Path(mount).glob(f"{STAGING}*")))
     swaps = [_unescaped(line.split()[0]) for line in text_of(ROOT / "proc/swaps").splitlines()[1:]]
-    devices = [device for device, _ in seen]
     _check_every_disk_is_recognised()
     _check_nothing_is_hidden([*devices, *map(_named, swaps)])
     ids = (re.search(r"^E:ID_FS_UUID=([\w-]+)$", _as_udev_saw_it(device), re.MULTILINE) for device in devices)
@@ -64,7 +61,7 @@ def _check_nothing_is_hidden(in_use: list[Path]) -> None:
     """A disk, partition or volume that was set up but is under no mount, as with ZFS, may hold anything."""
     known = {disk for device in in_use for disk in _disks_under(device)}
     partitions = (marker.parent for marker in ROOT.glob("sys/block/*/*/partition"))
-    for disk in (path.resolve() for path in (*ROOT.glob("sys/block/*"), *partitions)):
+    for disk in map(Path.resolve, (*ROOT.glob("sys/block/*"), *partitions)):
         is_formatted = re.search(r"^E:ID_FS_TYPE=(?!swap$).", _as_udev_saw_it(disk), re.MULTILINE)
         is_set_up = is_formatted or any(disk.glob("holders/*")) or any(disk.glob("*/partition"))
         if is_set_up and disk not in known and is_instance_store(disk):
@@ -86,7 +83,7 @@ def _named(source: str) -> Path:
 
 
 def _disks_under(device: Path) -> Iterator[Path]:
-    """Through partitions, RAID and LVM, which the Deep Learning AMI uses."""
+    """Looks through partitions, RAID and LVM, which the Deep Learning AMI uses."""
     yield device
     if (device / "partition").exists():
         yield from _disks_under(device.parent)

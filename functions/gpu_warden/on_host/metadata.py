@@ -12,7 +12,7 @@ def metadata_is_disabled() -> bool:
 
 
 def read_metadata(path: str) -> str:
-    """Empty off EC2, and for a path that does not exist."""
+    """Returns "" off EC2, and for a path that does not exist."""
     if metadata_is_disabled():
         return ""
     try:

@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any, Callable, Collection, Iterator, Sequence
 
 from .activity.terminals import write_to_terminals
-from .copies.copy_notes import NOTES, Note, all_notes, notes_locked
+from .copies.copy_notes import NOTES, Note, all_notes, boot_name, notes_locked
 from .copies.login_notice import NOT_BACK, announce_after_the_stop, remove_login_notice, set_login_notice
-from .copies.merging import store_mark_in
+from .copies.merging import holds_files, store_mark_in
 from .copies.s3 import HostRole, S3Access, S3Object, S3Refused
 from .copies.transfers import download
 from .copies.unpacking import put_on_disk
-from .copies.wanted_copies import is_on_disk, wanted_notes
 from .instance_store import find_local_disk
 from .metadata import read_metadata
 from .names import BY_HAND, Failure, number_of
@@ -115,6 +114,27 @@ class Restore:
             self._shown_at = time.time()
             PROGRESS.write_text(str(percent))
             set_login_notice(f"They are being fetched: {percent}% of {format_bytes(self._total_bytes)}.")
+
+
+def wanted_notes(booted_at: int = 0, numbers: Collection[str] = ()) -> list[Note]:
+    """Lists the copies that wait, and those that were back until somebody else's stop erased them. Newest first.
+
+    Only the stack knows whose stop it was, so it gives the `numbers` of what it wants. By hand, the latest is meant.
+    """
+    notes = all_notes()
+    again = [note for note in notes if number_of(note.address) in numbers] if booted_at else notes[:1]
+    lacking = (note for note in notes if note.waits or (note.was_put_back and note in again))
+    return [note for note in lacking if not is_on_disk(note, booted_at)]
+
+
+def is_on_disk(note: Note, booted_at: int) -> bool:
+    """`booted_at` is when EC2 last started the host. A host cannot tell that from a reboot, so by hand it is 0."""
+    if note.waits and booted_at:
+        return note.boot == boot_name(booted_at)
+    if not (note.filesystems if note.waits else note.was_put_back and note.done_at >= booted_at):
+        return False
+    is_same_disk = all(Path(path).exists() for path in note.filesystems)
+    return is_same_disk and any(holds_files(Path(mount)) for mount in note.mounts)
 
 
 def tell_logins(booted_at: int, *, is_missing: bool, failure: str = "") -> None:

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import secrets
 import time
+from collections import deque
+from threading import Thread
 from typing import Any, Sequence
 
-from .activity.other_work import OtherWork
 from .copies.archive import packed
-from .copies.copy_notes import Note, all_notes, notes_locked
+from .copies.copy_notes import Note, all_notes, boot_name, notes_locked
 from .copies.growing_logs import possible_logs
 from .copies.local_files import Inventory, Walk
 from .copies.login_notice import announce_after_the_stop
 from .copies.s3 import HostRole, S3Object
 from .copies.transfers import ONLY_IF_NEW, MultipartUpload, is_stored
-from .copies.wanted_copies import boot_name
 from .instance_store import find_local_disk
 from .names import COPY_ENDING, COPY_KEY_ALIAS, NOTE_ENDING, Fault
-from .system import CopyFailed, Unseen, failure_of
+from .system import ROOT, CopyFailed, Unseen, failure_of, text_of
 
 HEADER_BYTES = 3072  # for each file in a tar
+MEAN_OF_MINUTES = 5  # of other work
 _FOR_ADMINISTRATORS = {
     "x-amz-server-side-encryption": "aws:kms",
     "x-amz-server-side-encryption-aws-kms-key-id": COPY_KEY_ALIAS,
@@ -117,6 +119,32 @@ def _remove_old_notes(keep_seconds: int) -> None:
     for note in all_notes()[1:]:
         if note.secret and not note.was_put_back and note.done_at and note.done_at + keep_seconds < time.time():
             note.remove()
+
+
+class OtherWork:
+    """Watches for CPU work that is not ours, which the host's metrics cannot show while we upload.
+
+    We run with a low priority, which Linux counts apart. So the `user` time of /proc/stat is all other people's.
+    """
+
+    def __init__(self, cores: float) -> None:
+        self._cores = cores
+        self._samples: deque[float] = deque(maxlen=MEAN_OF_MINUTES + 1)
+        self.last_seen: int | None = None
+        os.nice(10)
+        self.sample()
+        Thread(target=self._keep_sampling, daemon=True).start()
+
+    def sample(self) -> None:
+        user_ticks = text_of(ROOT / "proc/stat").split()[1]
+        self._samples.append(int(user_ticks) / os.sysconf("SC_CLK_TCK"))
+        if self._samples[-1] - self._samples[0] >= self._cores * MEAN_OF_MINUTES * 60:
+            self.last_seen = int(time.time())
+
+    def _keep_sampling(self) -> None:
+        while True:
+            time.sleep(60)
+            self.sample()
 
 
 def main() -> None:

@@ -30,7 +30,7 @@ def failure_of(error: Exception) -> Failure:
 
 
 def text_of(path: Path) -> str:
-    """Empty if it is gone, or not ours to read."""
+    """Returns "" if the file is gone, or not ours to read."""
     try:
         return os.fsdecode(path.read_bytes())
     except OSError:

@@ -6,7 +6,7 @@ import boto3
 import pytest
 from moto import mock_aws
 
-from gpu_warden.cli.host import left_whole
+from gpu_warden.cli.host import resuming
 from gpu_warden.cli.host.folder import parse_upload
 from gpu_warden.cli.host.saving import Saver
 from tests.cli.host.saves import SAVE, contents, new_host, write
@@ -23,11 +23,11 @@ def bucket():
 def test_a_folder_whose_log_was_cut_or_erased_is_not_as_it_was_left(out, left, is_whole):
     saver = Saver(parse_upload(SAVE[1]))
     write(out / "results.jsonl", "1 2")
-    left_whole.note_left_whole(saver)
+    resuming.note_left_whole(saver)
     (out / "results.jsonl").unlink()
     if left:
         write(out / "results.jsonl", left)
-    assert left_whole.was_left_whole(saver) is is_whole
+    assert resuming.was_left_whole(saver) is is_whole
 
 
 def test_a_folder_that_the_job_emptied_comes_back_empty(out, cli):

@@ -17,7 +17,7 @@ Files = Mapping[str, File]
 
 
 def looks_cut_short(savers: Sequence[Saver]) -> bool:
-    """Against the last whole round. It is a guess, so it may hold a new round up, but never undo one."""
+    """Compares with the last whole round. It is a guess, so it may hold a new round up, but never undo one."""
     now: dict[str, File] = {}
     before: dict[str, File] = {}
     for index, saver in enumerate(savers):
@@ -29,9 +29,7 @@ def looks_cut_short(savers: Sequence[Saver]) -> bool:
 
 
 def is_cut_short(now: Files, before: Files) -> bool:
-    now, before = (
-        {k: file for k, file in it.items() if file.has_content and MAY_BE_WEIGHTS.search(k)} for it in (now, before)
-    )
+    now, before = _weights_in(now), _weights_in(before)
     new = {name: file for name, file in now.items() if name not in before or before[name].version != file.version}
     unchanged = {name: file for name, file in now.items() if name not in new}
     return (
@@ -42,6 +40,10 @@ def is_cut_short(now: Files, before: Files) -> bool:
     )
 
 
+def _weights_in(files: Files) -> Files:
+    return {name: file for name, file in files.items() if file.has_content and MAY_BE_WEIGHTS.search(name)}
+
+
 def _is_smaller(new: Files, before: Files) -> bool:
     smallest = {_kind(name): file.size for name, file in sorted(before.items(), key=lambda item: -item[1].size)}
     usual = {name: before[name].size if name in before else smallest.get(_kind(name), 0) for name in new}
@@ -49,7 +51,7 @@ def _is_smaller(new: Files, before: Files) -> bool:
 
 
 def _lacks_a_follower(new: Files, before: Files) -> bool:
-    """A kind of file that came after these last time."""
+    """Whether a kind of file is missing that came after the new ones last time."""
     latest = {_kind(name): name for name in sorted(before, key=lambda name: before[name].modified_ns)}
     kinds = set(map(_kind, new))
     began = min((before[latest[kind]].modified_ns for kind in kinds & latest.keys()), default=inf)
@@ -58,19 +60,18 @@ def _lacks_a_follower(new: Files, before: Files) -> bool:
 
 
 def _is_part_of(new: Files, follower: str) -> bool:
-    """Not so what is written only at times: the best, a numbered copy of `last.pt`, a model beside step folders."""
+    """Leaves out what is written only at times: the best, a numbered copy of `last.pt`, a model beside steps."""
 
     def numbered(name: str) -> list[bool]:
         return [part != _kind(part) for part in os.path.split(name)]
 
     in_folder, in_name = numbered(follower)
-    return "best" not in follower and any(
-        folder == in_folder and name >= in_name for folder, name in map(numbered, new)
-    )
+    is_numbered_alike = any(folder == in_folder and name >= in_name for folder, name in map(numbered, new))
+    return is_numbered_alike and "best" not in follower
 
 
 def _has_fewer_ranks(new: Files, before: Files) -> bool:
-    """In a new step, which is taken to be the first number in a name. Ranks write at about the same time."""
+    """Whether a new step, the first number in a name, has too few files. Ranks write at about the same time."""
     ended = {_step(name): file.modified_ns for name, file in sorted(before.items(), key=lambda it: it[1].modified_ns)}
     had = Counter(_step(name) for name, file in before.items() if ended[_step(name)] - file.modified_ns < TOGETHER_NS)
     fewest = {kind: count for (kind, _), count in had.most_common()}
@@ -90,5 +91,5 @@ def _kind(name: str) -> str:
 
 
 def _step(name: str) -> tuple[str, str]:
-    """With its kind."""
+    """Returns the file's kind, and its name up to the end of the first number."""
     return _kind(name), _UP_TO_A_NUMBER.findall(name)[0]

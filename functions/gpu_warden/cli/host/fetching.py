@@ -83,7 +83,7 @@ def fetch_round(saver: Saver, chosen: Round, number: int) -> None:
 
 
 def _grown_behind_links(saver: Saver, chosen: Round) -> set[str]:
-    """The logs there that are new, or begin with what was saved. They stay as they are."""
+    """Finds the logs in linked folders that are new, or begin with what was saved. They stay as they are."""
     rounds, top = saver.rounds, saver.upload.source
     links = tuple(f"{name}/" for name in chosen.linked if (top / name).is_symlink())
 
@@ -103,7 +103,7 @@ def _is_same(file: File, saved: Saved) -> bool:
 
 
 def _with_parents(name: str) -> list[str]:
-    """The outermost first."""
+    """Lists the name's folders, the outermost first, and then the name."""
     return [*map(str, reversed(Path(name).parents[:-1])), name]
 
 
@@ -121,12 +121,12 @@ def _in_the_way(top: Path, here: Mapping[str, File], files: Mapping[str, Saved])
 
 
 def _is_dead_end(path: Path, is_for_a_folder: bool) -> bool:
-    """Such as a broken link, which no scan shows."""
+    """Whether something that no scan shows is in the way, such as a broken link."""
     return os.path.lexists(path) and not (is_for_a_folder and path.is_dir())
 
 
 def _set_aside(source: Path, top: Path, moved: Collection[str], copied: Collection[str]) -> None:
-    """Beside the saved folder, where the job does not look. Failing that, inside it."""
+    """Puts these files beside the saved folder, where the job does not look, or failing that inside it."""
     names = sorted([*moved, *(name for name in copied if (top / name).stat().st_size)])
     if not names:
         return

@@ -33,7 +33,7 @@ class File(NamedTuple):
 
     @property
     def version(self) -> tuple[int, int, str]:
-        """What its copies have in common with it."""
+        """Holds what the file and its copies have in common."""
         return self.size, self.modified_ns, self.link
 
 
@@ -61,7 +61,7 @@ def parse_upload(text: str) -> Upload:
 
 
 def scan(source: Path, failures: Failures) -> dict[str, File]:
-    """By name. Links to elsewhere are followed, since what they point at may be erased too. One to a parent is not."""
+    """Links to elsewhere are followed, since what they point at may be erased too. A link to a parent is not."""
     top = source.resolve()
 
     def walk(folder: Path, prefix: str, above: list[Path]) -> Iterator[tuple[str, File]]:
@@ -94,7 +94,7 @@ def scan(source: Path, failures: Failures) -> dict[str, File]:
 
 
 def open_for_writing(process: str = "[0-9]*", unless: int = 0) -> set[Path]:
-    """The real paths of such files, in the processes that Linux lets us see. `unless` takes flags of `open`."""
+    """Returns the real paths, of the processes that Linux lets us see. `unless` takes flags of `open`."""
     found = set()
     for folder in Path("/proc").glob(process):
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""`host-check`."""
+"""`host-check`: running the stack's check by hand, and showing its answer."""
 
 import os
 import sys

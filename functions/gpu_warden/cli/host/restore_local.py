@@ -15,9 +15,8 @@ from gpu_warden.on_host.copies.copy_notes import Note, all_notes, notes_locked
 from gpu_warden.on_host.copies.s3 import S3Access, S3Object, S3Refused
 from gpu_warden.on_host.copies.transfers import download
 from gpu_warden.on_host.copies.unpacking import put_under
-from gpu_warden.on_host.copies.wanted_copies import wanted_notes
 from gpu_warden.on_host.names import COPY_ENDING, NOTE_ENDING, Failure, Fault
-from gpu_warden.on_host.restore import Restore, describe_kept_both, tell_logins
+from gpu_warden.on_host.restore import Restore, describe_kept_both, tell_logins, wanted_notes
 from gpu_warden.on_host.sizes import format_bytes
 from gpu_warden.on_host.system import CopyFailed
 
@@ -106,7 +105,7 @@ def _give_up(place: Place, address: str | None) -> None:
 
 
 def _note_of(place: Place, address: str | None) -> Note:
-    """Without an address, this host's latest."""
+    """Without an address, it finds this host's latest copy."""
     if own := next((note for note in all_notes() if address in (None, note.address)), None):
         return own
     if not address:
@@ -137,11 +136,8 @@ def _access(place: Place, address: str) -> S3Access:
 
 def _say_back(note: Note) -> None:
     size = f" ({format_bytes(note.size)})" if note.size else ""
-    made = (
-        f", as it was on {datetime.fromtimestamp(note.saved_ns / 1e9, UTC):%a %d %b %Y %H:%M} UTC"
-        if note.secret
-        else ""
-    )
+    saved_at = datetime.fromtimestamp(note.saved_ns / 1e9, UTC)
+    made = f", as it was on {saved_at:%a %d %b %Y %H:%M} UTC" if note.secret else ""
     say(f"Restored {note.address}{size}{made}")
     if note.kept_both:
         say(describe_kept_both([note]), "yellow")

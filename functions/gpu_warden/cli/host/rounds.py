@@ -101,34 +101,31 @@ class Rounds:
 
     @property
     def whole(self) -> list[str]:
-        """Their ids, the oldest first."""
+        """Lists the ids of the whole rounds, the oldest first."""
         return sorted(round_id for round_id, past in self.by_id.items() if past.is_whole)
 
     @property
     def checkpoints(self) -> list[str]:
-        """The last whole round of each."""
-        return [list(ids)[-1] for _, ids in groupby(self.whole, key=lambda round_id: self.by_id[round_id].checkpoint)]
+        """Lists the id of each checkpoint's last whole round."""
+        return self._last_of_each(lambda past: past.checkpoint)
 
     @property
     def to_go_back_to(self) -> set[str]:
         """The last checkpoints, and the last weights too, which samples or a status file must not push out."""
-        by_weights = [
-            list(ids)[-1] for _, ids in groupby(self.whole, key=lambda round_id: self.by_id[round_id].weights)
-        ]
+        by_weights = self._last_of_each(lambda past: past.weights)
         return {*self.checkpoints[-ROUNDS_KEPT:], *by_weights[-ROUNDS_KEPT:]}
 
     @property
     def of_other_runs(self) -> set[str]:
         """The ids of the rounds that others have begun while this run went on."""
-        return {round_id for round_id in self.stored.values() if not round_id.endswith(self._run)} - (
-            self._earlier or set()
-        )
+        not_ours = {round_id for round_id in self.stored.values() if not round_id.endswith(self._run)}
+        return not_ours - (self._earlier or set())
 
     def new_id(self, number: int) -> str:
         return f"{number:06}-{self._run}"
 
     def head(self, key: str) -> tuple[File, dict[str, str]]:
-        """Of a published object: its file, and its metadata."""
+        """Returns a published object's file and its metadata."""
         if (which := (key, self.published[key])) not in self._heads:
             self._heads[which] = self.s3.head_object(Bucket=self.upload.bucket, Key=key)
         head = self._heads[which]
@@ -137,7 +134,7 @@ class Rounds:
         return File(0o100666, head["ContentLength"], modified_ns), head["Metadata"]
 
     def key_of(self, name: str, saved: Saved) -> str:
-        """Where its content is now. Empty if it has been deleted or overwritten."""
+        """Returns the key that has the file's content now, or "" if that has been deleted or overwritten."""
         if (key := self.upload.key(saved.stored_as)) in self.stored:
             return key
         key = self.upload.key(name)
@@ -206,6 +203,9 @@ class Rounds:
         self.by_id = {round_id: past for round_id, past in self.by_id.items() if round_id in kept}
         self.stored = {key: self.stored[key] for key in self.stored.keys() - set(doomed)}
 
+    def _last_of_each(self, content: Callable[[Round], object]) -> list[str]:
+        return [list(ids)[-1] for _, ids in groupby(self.whole, key=lambda round_id: content(self.by_id[round_id]))]
+
     def _id_in(self, key: str) -> str:
         found = re.match(rf"{re.escape(self.upload.key(HIDDEN))}/(\d+-\w+)", key)
         return found[1] if found else ""
@@ -219,8 +219,7 @@ class Rounds:
         try:
             found = json.loads(body)
             files = {name: Saved(**saved | {"file": File(**saved["file"])}) for name, saved in found["files"].items()}
-            return Round(
-                files, found["is_whole"], found["is_single_file"], *(found.get(key, ()) for key in ("others", "linked"))
-            )
+            others, linked = found.get("others", ()), found.get("linked", ())
+            return Round(files, found["is_whole"], found["is_single_file"], others, linked)
         except ODD_REPLY:
             raise Unreadable(f"s3://{self.upload.bucket}/{key} is damaged, or from a later release.") from None

@@ -23,8 +23,7 @@ from ..render.errors import EXPECTED, explained
 from ..render.output import warn
 from .child import run_child
 from .folder import Upload, parse_upload
-from .left_whole import note_left_whole
-from .resuming import resume
+from .resuming import note_left_whole, resume
 from .saving import Moment, Saver, save
 from .this_host import ThisHost, has_interruption_notice, is_on_instance_store, this_host
 from .while_running import WhileRunning
@@ -170,10 +169,7 @@ def _report(savers: Sequence[Saver], host: ThisHost | None, *, is_resumable: boo
 
 def _mark(place: Place, host: ThisHost, outcome: Outcome) -> None:
     marker = Marker(outcome, now())
-    _instances(place, host).tag(host.id, {FINISHED: str(marker)})
+    clients = Clients(session(place._replace(region=place.region or host.region)))
+    Instances(clients).tag(host.id, {FINISHED: str(marker)})
     if outcome is not Outcome.RUNNING:
         warn(f"Marked {host.id}: {marker}")
-
-
-def _instances(place: Place, host: ThisHost) -> Instances:
-    return Instances(Clients(session(place._replace(region=place.region or host.region))))

@@ -29,7 +29,7 @@ class Moment(Enum):
 
 
 class Saver:
-    """For one --save."""
+    """Saves the folder or file of one --save."""
 
     def __init__(self, upload: Upload) -> None:
         self.upload = upload
@@ -55,9 +55,8 @@ class Saver:
             self._is_current = True
         except EXPECTED as error:
             self._is_current = False
-            if (
-                code_of(error) != "AccessDenied" or self.began_from is not None
-            ):  # a role that can only write still saves
+            # A role that can only write still saves.
+            if code_of(error) != "AccessDenied" or self.began_from is not None:
                 self.failures.append((self.upload.source, error))
         if self.began_from is None and self._is_current:
             self.began_from = max(self.rounds.whole, default="")
@@ -86,9 +85,8 @@ class Saver:
             new = self._files[name]
             try:
                 if name in self.clashes:
-                    raise Unreadable(
-                        f"It would overwrite {self.upload.address(name)}. Give each --save its own prefix."
-                    )
+                    address = self.upload.address(name)
+                    raise Unreadable(f"It would overwrite {address}. Give each --save its own prefix.")
                 return self._unless_known(name, new) or self._put(manager, name, new)
             except (_StillWritten, FileNotFoundError):
                 return None
@@ -119,7 +117,7 @@ class Saver:
             rounds.publish(last)
 
     def tidy(self, kept: Collection[int], *, is_whole: bool, is_success: bool) -> None:
-        """Only once every folder has the round. `kept` has the numbers of the rounds that any folder keeps."""
+        """Call it once every folder has the round. `kept` has the numbers of the rounds that any folder keeps."""
         self._last_whole = self.last_id if is_whole else self._last_whole
         pinned = {self.began_from or "", self._last_whole}
         pinned |= {round_id for round_id in self.rounds.whole if number_of(round_id) in kept}
@@ -173,7 +171,7 @@ class Saver:
 
 
 def save(savers: Sequence[Saver], sign_in: Callable[[], Clients], moment: Moment, was_at_rest: bool = False) -> bool:
-    """One round of all folders, since a checkpoint may lie in several. Whether it is whole."""
+    """Saves all folders as one round, since a checkpoint may lie in several. Returns whether it is whole."""
 
     def each(step: Callable[[Saver], object]) -> list[bool]:
         def tried(saver: Saver) -> bool:
@@ -220,15 +218,13 @@ def _has_a_save(saver: Saver) -> bool:
 
 
 def _introduce(savers: Sequence[Saver]) -> None:
-    """Tells each about the others."""
+    """Tells each saver the others' addresses, and which of its names clash with theirs."""
     taken: set[str] = set()
     for saver in savers if len(savers) > 1 else ():
         addresses = {saver.upload.address(name): name for name, file in saver.watch.files.items() if file.has_content}
         saver.clashes = {addresses[address] for address in taken & addresses.keys()}
         taken |= addresses.keys()
-    filled = [
-        saver for saver in savers if saver.rounds.whole or any(it.has_content for it in saver.watch.files.values())
-    ]
+    filled = [saver for saver in savers if saver.rounds.whole or saver.watch.count]
     for saver in savers:
         saver.others = [other.upload.address() for other in filled if other is not saver]
 

@@ -16,7 +16,7 @@ class ThisHost(NamedTuple):
 
 
 def this_host() -> ThisHost | None:
-    """None off EC2."""
+    """Returns None off EC2."""
     host_id = read_metadata("meta-data/instance-id")
     region = read_metadata("meta-data/placement/region") if host_id else ""
     return ThisHost(id=host_id, region=region) if region else None

@@ -27,6 +27,10 @@ class Watch:
         self.still_since = time.monotonic()  # but for logs, and for a steady trickle of new files
         self._streaks: dict[str, tuple[float, int]] = {}  # since when each has moved, and at how many looks
 
+    @property
+    def count(self) -> int:
+        return sum(file.has_content for file in self.files.values())
+
     def path(self, name: str) -> Path:
         return self._source if name == self._source.name and self._source.is_file() else self._source / name
 

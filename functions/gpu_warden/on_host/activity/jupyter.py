@@ -34,7 +34,7 @@ class JupyterServer:
         return [at for at in times if at]
 
     def _ask(self, what: str) -> list[dict[str, Any]]:
-        """Without that parameter, our own question would count as activity."""
+        """Asks the server. Without `no_track_activity`, our own question would count as activity."""
         described = self._described
         try:
             connection = self._connect()
@@ -49,7 +49,7 @@ class JupyterServer:
         raise Unseen(f"the Jupyter server with process id {self._process.id} could not be asked ({why})")
 
     def _connect(self) -> http.client.HTTPConnection:
-        """Only ever to this host, whatever address the file gives."""
+        """Connects only to this host, whatever address the server's file gives."""
         connection = http.client.HTTPConnection("localhost", int(self._described["port"]), timeout=SERVER_SECONDS)
         if self._described.get("sock"):
             connection.sock = socket.socket(socket.AF_UNIX)
@@ -62,7 +62,7 @@ class JupyterServer:
 
 
 def jupyter_servers(processes: Sequence[Process]) -> Iterator[JupyterServer]:
-    """Their files outlive them, so the search begins at the processes."""
+    """Servers' files outlive them, so the search begins at the processes."""
     for process in processes:
         if "jupyter" in process.command.lower():
             for file in _runtime_files(process):
@@ -91,7 +91,7 @@ def is_a_kernel_computing(processes: Sequence[Process]) -> bool:
 
 
 def _used_by(process: Process) -> float:
-    """In seconds at the least pace that counts as busy."""
+    """Returns the process's CPU time and I/O, as seconds at the least pace that counts as busy."""
     moved = sum(process.field("io", "rchar") + process.field("io", "wchar"))
     return process.cpu_seconds() / BUSY_CORES + moved / BUSY_BYTES_A_SECOND
 

@@ -12,10 +12,13 @@ from ..system import ROOT, Process, Unseen, text_of
 
 LOAD_SECONDS = 4
 SECTOR_BYTES = 512
+GPU_SAMPLES = 6  # a second apart
+DRIVER_SECONDS = 15
+_ENGINES = {"sm": "a GPU", "enc": "a GPU's video encoder", "dec": "a GPU's video decoder"}
 
 
 def sample_load() -> dict[str, float | None]:
-    """Means, in the units of the thresholds. What cannot be read is None."""
+    """Returns each mean rate, in the unit of its threshold. What cannot be read is None."""
     counters = {"cpu_cores": _cpu_seconds, "network_mb_per_s": _network_megabytes, "disk_mb_per_s": _disk_megabytes}
     began = time.monotonic()
     before = {name: counter() for name, counter in counters.items()}
@@ -29,7 +32,7 @@ def _rate(before: float | None, after: float | None, seconds: float) -> float | 
 
 
 def _cpu_seconds() -> float | None:
-    """Without idle time, waiting for disks, and the check's own work, which includes its `nvidia-smi`."""
+    """Leaves out idle time, waiting for disks, and the check's own work, which includes its `nvidia-smi`."""
     ticks = [int(word) for word in text_of(ROOT / "proc/stat").partition("\n")[0].split()[1:]]
     if not ticks:
         return None
@@ -47,15 +50,10 @@ def _network_megabytes() -> float | None:
 
 
 def _disk_megabytes() -> float | None:
-    """Of whole disks only, or partitions and LVM would count each byte again."""
+    """Counts whole disks only, or partitions and LVM would count each byte again."""
     rows = [line.split() for line in text_of(ROOT / "proc/diskstats").splitlines()]
     disks = [row for row in rows if (ROOT / "sys/block" / row[2] / "device").exists()]
     return sum(int(row[5]) + int(row[9]) for row in disks) * SECTOR_BYTES / 1e6 if disks else None
-
-
-GPU_SAMPLES = 6  # a second apart
-DRIVER_SECONDS = 15
-_ENGINES = {"sm": "a GPU", "enc": "a GPU's video encoder", "dec": "a GPU's video decoder"}
 
 
 def gpu_work(gpu_percent: float) -> list[str]:
@@ -78,7 +76,7 @@ def gpu_work(gpu_percent: float) -> list[str]:
 
 
 def _samples(output: str) -> list[dict[str, str]]:
-    """Without each card's first. A card that has no persistence mode reports its own waking as use."""
+    """Leaves out each card's first sample. A card that has no persistence mode reports its own waking as use."""
     names: list[str] = []
     woken = set()
     samples = []

@@ -50,7 +50,7 @@ def write_warning(processes: Sequence[Process], deadline: float, at_stake: str) 
 
 
 def write_to_terminals(processes: Sequence[Process], lines: Sequence[str]) -> None:
-    """Not through `wall`, which misses the terminals of editors and Jupyter."""
+    """Does not use `wall`, which misses the terminals of editors and Jupyter."""
     text = "\r\n".join(["", *lines, ""]).encode()
     for terminal in _terminals(processes):
         with suppress(OSError), open(terminal, "wb", buffering=0, opener=_open_without_waiting) as screen:
@@ -79,7 +79,7 @@ def _container_folders(processes: Sequence[Process]) -> Iterator[Path]:
 
 
 def _is_pty(path: Path) -> bool:
-    """A container could put anything under that name."""
+    """A container could put anything under a terminal's name."""
     try:
         found = path.stat()
     except OSError:

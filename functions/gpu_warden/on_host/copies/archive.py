@@ -26,7 +26,7 @@ _FILES_CHANGED = 1  # tar's exit status. Whether that matters is for the fingerp
 
 @contextmanager
 def packed(paths: Iterable[str], secret: str) -> Iterator[IO[bytes]]:
-    """Read it to its end."""
+    """Yields the encrypted tar, which must be read to its end."""
     names = b"".join(os.fsencode(path.lstrip("/")) + b"\0" for path in paths)
     options = ["--create", "--format=posix", "--pax-option=delete=atime,delete=ctime", "--sparse", *_EVERY_ATTRIBUTE]
     options += ["--warning=none", "--directory=/", "--no-recursion", "--null", "--files-from=-"]

@@ -6,12 +6,13 @@ import fcntl
 import json
 import os
 import shutil
+import time
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Iterator
 
-from ..system import ROOT, modified_at, text_of
+from ..system import ROOT, text_of
 
 NOTES = ROOT / "var/lib/gpu-warden/notes"
 PLAIN_COPIES = ROOT / "var/lib/gpu-warden/copies"  # the list that release 0.1.0 kept
@@ -62,7 +63,7 @@ class Note:
 
 
 def all_notes() -> list[Note]:
-    """The newest first."""
+    """Lists the newest first."""
     notes = {note.address: note for note in _plain_copies()}
     for file in NOTES.glob("*/note.json"):
         note = Note.from_json(file.read_text())
@@ -71,12 +72,12 @@ def all_notes() -> list[Note]:
 
 
 def readable_notes() -> list[Note]:
-    """None for anyone but root."""
+    """Only root finds any notes."""
     return all_notes() if os.access(NOTES, os.R_OK) else []
 
 
-def plain_copies_listed_at() -> float | None:
-    return modified_at(PLAIN_COPIES)
+def boot_name(at: int) -> str:
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(at))
 
 
 @contextmanager

@@ -22,7 +22,7 @@ WRITTEN_WITHIN_SECONDS = 24 * 3600
 
 
 class Log(NamedTuple):
-    """As it was copied."""
+    """A growing file, as it was copied."""
 
     size: int
     modified_ns: int
@@ -31,7 +31,7 @@ class Log(NamedTuple):
 
 
 def possible_logs(files: Iterable[tuple[str, os.stat_result]]) -> dict[str, list[Any]]:
-    """The files that were written last, whatever their names."""
+    """Picks the files that were written last, whatever their names."""
     since = time.time() - WRITTEN_WITHIN_SECONDS
     recent = [(path, found) for path, found in files if stat.S_ISREG(found.st_mode) and found.st_mtime > since]
     logs = {}

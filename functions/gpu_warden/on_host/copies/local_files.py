@@ -29,7 +29,7 @@ class Measured(NamedTuple):
 
 
 class Inventory:
-    """Of the files that it is shown, in any order. Its fingerprint equals the note's while they are as copied."""
+    """Sums up the files that it is shown, in any order. Its fingerprint equals the note's while they are as copied."""
 
     def __init__(self, entries: Iterable[tuple[str, os.stat_result]], note: Note | None = None) -> None:
         self.bytes = 0
@@ -46,7 +46,7 @@ class Inventory:
 
     @property
     def fingerprint_of_contents(self) -> str:
-        """It is the same after a restore."""
+        """Leaves out times of change, so it is the same after a restore."""
         return f"{self._sum % 2**128:032x}"
 
     @property
@@ -87,7 +87,7 @@ class Walk:
         return self._under(self._disk.mounts, skipping=True)
 
     def caches(self) -> Iterator[tuple[str, os.stat_result]]:
-        """What `files` has left out."""
+        """Lists what `files` has left out."""
         return self._under(self._caches, skipping=False)
 
     def _under(self, tops: Sequence[str], *, skipping: bool) -> Iterator[tuple[str, os.stat_result]]:
@@ -141,7 +141,7 @@ def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
 
 
 def _attributes_of(folder: str) -> list[tuple[str, bytes]]:
-    """With its ACLs."""
+    """Returns the folder's extended attributes, which include its ACLs."""
     with suppress(OSError):
         return [(name, os.getxattr(folder, name)) for name in sorted(os.listxattr(folder))]
     return []

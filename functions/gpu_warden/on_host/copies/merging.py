@@ -137,7 +137,7 @@ def _files_under(folder: Path) -> Iterator[Path]:
 
 
 def _are_from(saved: Path, live: Path, files: Iterable[Path]) -> bool:
-    """So an earlier try has put them there."""
+    """Whether these live files equal the saved ones, as after an earlier try."""
     return all(os.path.lexists(saved / file) and _is_same(saved / file, live / file) for file in files)
 
 
@@ -152,7 +152,7 @@ def _may_be_of_store(path: Path, owner: int) -> bool:
 
 
 def _is_hidden_by(top: Path, path: Path) -> bool:
-    """More people might read it in another folder."""
+    """Whether more people might read `path` outside `top`."""
     mode = top.stat().st_mode
     is_open = mode & _OTHERS_READ == _OTHERS_READ and _ACCESS_ACL not in os.listxattr(top)
     return not is_open and (path.lstat().st_mode != mode or _owners_of(path) != _owners_of(top))

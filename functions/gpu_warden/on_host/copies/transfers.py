@@ -11,8 +11,8 @@ from itertools import accumulate, islice
 from typing import IO, Any, Callable, Iterable, Iterator, TypeVar
 
 from ..names import Fault
-from ..system import CopyFailed
-from .copy_notes import Note, plain_copies_listed_at
+from ..system import CopyFailed, modified_at
+from .copy_notes import PLAIN_COPIES, Note
 from .s3 import BLOCK_BYTES, S3Object, S3Refused, sha256_of, xml_value
 
 PARTS_AT_ONCE = 8
@@ -52,10 +52,8 @@ class MultipartUpload:
             self.parts.append([size, digest])
 
     def complete(self) -> None:
-        numbered = enumerate(self._etags, start=1)
-        parts = "".join(
-            f"<Part><PartNumber>{number}</PartNumber><ETag>{etag}</ETag></Part>" for number, etag in numbered
-        )
+        part = "<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>"
+        parts = "".join(part.format(number, etag) for number, etag in enumerate(self._etags, start=1))
         body = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode()
         refusal = None
         try:
@@ -100,7 +98,7 @@ def download(source: S3Object, note: Note) -> Iterator[bytes]:
 
 def _parts_of_a_plain_copy(source: S3Object) -> tuple[list[list[Any]], dict[str, str]]:
     """It has no checksums. But root listed it just after it was made, so a later date gives a replacement away."""
-    listed_at = plain_copies_listed_at()
+    listed_at = modified_at(PLAIN_COPIES)
     since = {"if-unmodified-since": formatdate(listed_at + CLOCKS_DIFFER_SECONDS, usegmt=True)} if listed_at else {}
     try:
         stored = source.call("HEAD", headers=since).headers
@@ -112,7 +110,7 @@ def _parts_of_a_plain_copy(source: S3Object) -> tuple[list[list[Any]], dict[str,
 
 
 def _side_by_side(work: Callable[..., _Done], tasks: Iterable[tuple[Any, ...]]) -> Iterator[_Done]:
-    """In order. It runs only a few tasks ahead, which bounds its memory."""
+    """Yields results in order. It runs only a few tasks ahead, which bounds its memory."""
     under_way: deque[Future[_Done]] = deque()
     with ThreadPoolExecutor(PARTS_AT_ONCE) as pool:
         for task in tasks:
