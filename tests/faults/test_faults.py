@@ -7,7 +7,7 @@ from gpu_warden.core.decision import Action, Decision
 from gpu_warden.core.facts.signals import activity_signals
 from gpu_warden.core.units import DAY
 from gpu_warden.kinds.endpoint.rules.state import UnitState
-from gpu_warden.kinds.host.idle.rules.load import SampledWork
+from gpu_warden.kinds.host.check.rules import SampledWork
 from gpu_warden.kinds.workload.parking.steps import WorkloadSteps
 from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from tests.faults.choices import ERASED, UPLOADING

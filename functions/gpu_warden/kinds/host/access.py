@@ -27,6 +27,8 @@ from gpu_warden.core.tags import ROLE, Role
 
 INSTANCES = arn("ec2", "instance/*")
 _ROLE_TAG = f"aws:ResourceTag/{ROLE}"
+_IF_DEV_OR_TRAINING = tagged(Role.DEV, Role.TRAINING)
+_IF_TRAINING = tagged(Role.TRAINING)
 
 _READ = [
     allow("ec2", "DescribeInstances", to="read hosts and metrics"),
@@ -37,21 +39,13 @@ _READ = [
 ]
 _REMOVE_ALARMS = allow("cloudwatch", "DeleteAlarms", arn("cloudwatch", f"alarm:{IDLE_ALARM}*"), to="manage idle alarms")
 _ACT: Rights = [
-    allow(
-        "ec2",
-        "StopInstances StartInstances",
-        INSTANCES,
-        to="stop and start a dev host",
-        **tagged(Role.DEV, Role.TRAINING),
-    ),
+    allow("ec2", "StopInstances StartInstances", INSTANCES, to="stop and start a dev host", **_IF_DEV_OR_TRAINING),
     Never("stop an untagged host", "ec2:StopInstances", INSTANCES),
     Never("stop a watched host", "ec2:StopInstances", INSTANCES, {_ROLE_TAG: Role.WATCH}),
-    allow(
-        "ec2", "TerminateInstances CreateSnapshots", INSTANCES, to="terminate a training host", **tagged(Role.TRAINING)
-    ),
+    allow("ec2", "TerminateInstances CreateSnapshots", INSTANCES, to="terminate a training host", **_IF_TRAINING),
     Never("terminate a dev host", "ec2:TerminateInstances", INSTANCES, {_ROLE_TAG: Role.DEV}),
-    allow("ec2", "GetInstanceUefiData", INSTANCES, **tagged(Role.TRAINING)),
-    allow("ec2", "CancelSpotInstanceRequests", arn("ec2", "spot-instances-request/*"), **tagged(Role.TRAINING)),
+    allow("ec2", "GetInstanceUefiData", INSTANCES, **_IF_TRAINING),
+    allow("ec2", "CancelSpotInstanceRequests", arn("ec2", "spot-instances-request/*"), **_IF_TRAINING),
     allow("ec2", "CreateSnapshots", arn("ec2", "volume/*"), SNAPSHOTS, to="snapshot a volume"),
     # Only while making a snapshot. No function can tag an instance, and so none can opt one in.
     allow(

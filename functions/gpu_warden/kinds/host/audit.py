@@ -11,7 +11,7 @@ from statistics import fmean
 from gpu_warden.aws.account import Account, GpuHost, gpu_hosts
 from gpu_warden.aws.clients import FAILURES, Report
 from gpu_warden.aws.fleets import Fleets
-from gpu_warden.aws.metrics import Query, Readings
+from gpu_warden.aws.metrics import Readings
 from gpu_warden.clock import now
 from gpu_warden.core.chunks import chunks
 from gpu_warden.core.facts.ec2 import Hardware, Host, Power
@@ -45,7 +45,7 @@ class HostAudit(AuditPart):
         return self.usage_of(self._hosts, with_gone=True)
 
     def usage_of(self, hosts: Sequence[GpuHost], *, with_gone: bool = False) -> Iterator[Usage]:
-        """Those that run now, or ran in the week."""
+        """Yields the usage of those hosts that run now, or ran in the week."""
         survey = self.survey
         reader = HostReader(survey.account, survey.end, survey.report)
         candidates = [(host, hardware) for host, hardware in hosts if reader.may_have_run(host)]
@@ -90,12 +90,11 @@ class HostAudit(AuditPart):
 class HostReader:
     def __init__(self, account: Account, end: datetime, report: Report) -> None:
         self._account = account
-        self._hosts = account.service(HostMetrics)
-        self._settings = account.settings
+        self._metrics = account.service(HostMetrics)
         self._start = end - WEEK
         self._end = end
         self._report = report
-        self._published = self._hosts.published()
+        self._published = self._metrics.published()
         self._recalled: Mapping[str, Resource] = {}
         self._resized: dict[str, Host] = {}  # to a type without GPUs
 
@@ -103,7 +102,7 @@ class HostReader:
         return not (host.is_down and host.stopped_at and host.stopped_at < self._start)
 
     def forgotten_by_ec2(self, listed: Sequence[GpuHost], recorded: Mapping[str, Resource]) -> list[GpuHost]:
-        """Their GPU metrics outlast them. Their type is known only from a dimension, or from the usage record."""
+        """GPU metrics outlast a host. Its type is then known only from a dimension, or from the usage record."""
         self._recalled = recorded
         ids = {*self._published, *self._recalled} - {host.id for host, _ in listed}
         self._resized = {host.id: host for host in self._account.instances.by_id(ids)}
@@ -121,7 +120,7 @@ class HostReader:
         sources = with_rollups(self._published, (host.id for host, _ in hosts))
         for batch in chunks(hosts, size=HOSTS_AT_ONCE):
             queries = [
-                self._query(name, source, stat)
+                self._metrics.gpu_query(name, source, stat)
                 for host, _ in batch
                 for source in sources[host.id]
                 for name, stats in _STATS.items()
@@ -129,7 +128,7 @@ class HostReader:
             ]
             readings = self._account.metrics.read(queries, self._start, self._end, PERIOD)
             vcpus = {host.id: host.vcpus or hardware.vcpus for host, hardware in batch}
-            activity = self._hosts.activity(vcpus, self._start, self._end)
+            activity = self._metrics.activity(vcpus, self._start, self._end)
             for host, hardware in batch:
                 usage = self._with_gpus(self._usage(host, hardware, activity[host.id]), sources[host.id], readings)
                 signs_of_life = activity[host.id].cpu
@@ -161,28 +160,22 @@ class HostReader:
             return recalled.hourly
         return self._account.prices.of_host(host) if host.type else None
 
-    def _query(self, name: str, source: Dimensions, stat: str) -> Query:
-        return Query(namespace=self._settings.metrics.namespace, name=name, dimensions=source, stat=stat)
-
     def _with_gpus(self, usage: Usage, sources: Sequence[Dimensions], readings: Readings) -> Usage:
-        cards = [
-            source
-            for source in sources
-            if "index" in dict(source) and readings[self._query(UTILIZATION, source, "Maximum")]
-        ]
+        def read(name: str, source: Dimensions, stat: str) -> list[Point]:
+            return readings[self._metrics.gpu_query(name, source, stat)] or []
+
+        cards = [source for source in sources if "index" in dict(source) and read(UTILIZATION, source, "Maximum")]
 
         def series(name: str, stat: str, combine: Callable[[list[float]], float]) -> list[Point]:
-            return combined((readings[self._query(name, source, stat)] for source in cards or sources), combine)
+            return combined((read(name, source, stat) for source in cards or sources), combine)
 
         memory = series(MEMORY_USED, "Maximum", max)
-        limit = self._settings.idle.gpu_percent
+        limit = self._account.settings.idle.gpu_percent
         fullest = max((value for _, value in memory), default=None)
         used = None
         if len({dict(card)["index"] for card in cards}) >= usage.gpus:
-            peaks = {card: readings[self._query(UTILIZATION, card, "Maximum")] or () for card in cards}
-            used = len(
-                {dict(card)["index"] for card, points in peaks.items() if any(value >= limit for _, value in points)}
-            )
+            busy = (card for card in cards if any(value >= limit for _, value in read(UTILIZATION, card, "Maximum")))
+            used = len({dict(card)["index"] for card in busy})
         elif not cards and fullest and all(value < fullest / 20 for _, value in series(MEMORY_USED, "Minimum", min)):
             # A rollup has no series for each card, but a card that never works never holds memory either.
             means = dict(series(MEMORY_USED, "Average", fmean))

@@ -46,12 +46,13 @@ class HostEnroller(Enroller):
         manager = manager_in({key: value for key, value in resource.tags.items() if key != FLEET_ID})
         if manager:
             yield f"It belongs to {manager}, so it is only reported."
-        elif policy.role is Role.TRAINING and policy.may_terminate:
+            return
+        if policy.role is Role.TRAINING and policy.may_terminate:
             when = "soon: it is marked finished already" if policy.marker else "once finished or abandoned"
             yield f"It is terminated {when}."
-        if FLEET_ID in resource.tags and not manager:
+        if FLEET_ID in resource.tags:
             yield "It belongs to an EC2 Fleet. Unless that fleet is of the instant type, it is only reported."
-        if not manager and (cluster := next(iter(clusters_of(resource.tags)), None)):
+        if cluster := next(iter(clusters_of(resource.tags)), None):
             yield (
                 f"It is a node of the {cluster.tool} cluster {cluster.name}. "
                 f"While other nodes run it is only reported, unless all of them are opted in with the same {JOB} tag."

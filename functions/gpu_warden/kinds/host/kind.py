@@ -83,7 +83,7 @@ class HostKind(
         return {host.id: host for host in hosts}
 
     def recall(self, records: Sequence[Record[HostState]]) -> dict[str, Host]:
-        """They have lost their tags, or are gone."""
+        """Finds the hosts of these records, which have lost their tags or are gone."""
         found = self._instances.by_id([record.resource.id for record in records if not record.state.was_terminated])
         gone = {record.resource.id: _gone(record.resource) for record in records}
         return gone | {host.id: host for host in found if host.power is not Power.GONE}
@@ -149,7 +149,7 @@ class HostKind(
         return all(host.id in listed and terms(listed[host.id]) == terms(host) for host in fresh.values())
 
     def is_being_stopped(self, state: HostState) -> bool:
-        return state.is_stopping
+        return any(step and not step.confirmed for step in (state.stop, state.termination))
 
     def search(self, run: Run, scope: Scope, name: str) -> list[Resource]:
         if scope is Scope.TERMINATED:
@@ -160,7 +160,7 @@ class HostKind(
         return [host.resource(None) for host in hosts]
 
     def signals(self, decision: HostDecision) -> ShownSignals:
-        """For a host that we stopped, those that led to its stop."""
+        """For a host that we stopped, these are the signals that led to its stop."""
         stop = decision.state.stop
         observation = replace(decision.observation, now=stop.at) if stop else decision.observation
         was_stuck = (stop.cause if stop else decision.cause) == StopCause.STUCK
@@ -179,7 +179,7 @@ class HostKind(
         alarms.delete(sorted(alarms.existing()))
 
     def _with_peers(self, hosts: list[Host]) -> dict[str, Host]:
-        """By id: these, and every host that works together with one of them, opted in or not."""
+        """Returns these by id, with every host that works together with one of them, opted in or not."""
         found = {host.id: host for host in hosts}
         if any(memberships(host.tags) for host in hosts):
             others = [host for host in self._instances.with_tag(*GROUP_TAGS) if host.id not in found]

@@ -42,7 +42,7 @@ class HostMeter(Meter):
         return {host.id: partial(self._uptimes, host) for host in self.account.instances.accelerated(only)}
 
     def readings(self, uptimes: Sequence[Uptime], start: datetime, end: datetime) -> dict[Key, Readings]:
-        """Card by card where the agent publishes that. A rollup shows only whether all of them were idle."""
+        """Reads card by card where the agent publishes that. A rollup shows only whether all of them were idle."""
         metrics = self.account.service(HostMetrics)
         counts = {uptime.resource.id: uptime.gpus for uptime in uptimes}
         sources = with_rollups(self._published_for(end), counts)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.metrics import floor
 from gpu_warden.aws.snapshots import Snapshots
-from gpu_warden.core.facts.ec2 import Protection, Snapshot
+from gpu_warden.core.facts.ec2 import Snapshot
 from gpu_warden.core.facts.signals import (
     EC2_PERIOD,
     Activity,
@@ -21,7 +21,6 @@ from gpu_warden.core.facts.signals import (
 )
 from gpu_warden.core.observation import Reading
 from gpu_warden.core.resource import by_price
-from gpu_warden.core.tags import Role
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.engine.run import Run
 from gpu_warden.log import log
@@ -29,7 +28,7 @@ from gpu_warden.log import log
 from .check.lazy import copy_bucket, host_check
 from .idle.metrics import MEMORY_TRAFFIC, MEMORY_USED, Gpus, HostMetrics, rollup
 from .idle.rules.stuck import memory_traffic_signal
-from .model.answers import NotAsked, RestoreResult, SaveResult
+from .model.answers import NotAsked
 from .model.observation import (
     EMPTY_AFTER,
     EMPTY_BELOW_MB,
@@ -43,7 +42,7 @@ from .model.observation import (
 from .stop.power import HostPower
 
 FIVE_MINUTE_READINGS_LAST = 62 * DAY
-Observations = Sequence[HostObservation]
+Observations = Mapping[str, HostObservation]  # by host
 Size = TypeVar("Size")  # a host's GPUs, or its vCPUs
 
 
@@ -51,7 +50,6 @@ class HostReadings:
     def __init__(self, account: Account) -> None:
         self._account = account
         self._metrics = account.service(HostMetrics)
-        self._power = account.service(HostPower)
         self._all_snapshots = account.service(Snapshots)
         self._not_empty_until: dict[str, datetime] = {}
         self._in_bulk: dict[Need, Callable[[Observations], Mapping[str, Any]]] = {
@@ -61,14 +59,14 @@ class HostReadings:
             Need.MEMORY_USED: self._memory_used,
             Need.ACTIVITY: self._activity,
             Need.MEMORY_TOTAL: self._memory_total,
-            Need.ANSWER: lambda observations: host_check(account).ask(observations),
+            Need.ANSWER: lambda hosts: host_check(account).ask(hosts),
             Need.IS_REACHABLE: self._is_reachable,
             Need.SNAPSHOTS: self._snapshots,
             Need.HAS_SNAPSHOTS: self._has_snapshots,
         }
         self._singly: dict[Need, Callable[[HostObservation], Any]] = {
-            Need.SAVE_RESULT: self._save_result,
-            Need.RESTORE_RESULT: self._restore_result,
+            Need.SAVE_RESULT: lambda observation: host_check(account).save_result(observation),
+            Need.RESTORE_RESULT: lambda observation: host_check(account).restore_result(observation),
             Need.ROUTE_PRICE: lambda observation: copy_bucket(account).route_price(observation.host),
             Need.LOST_COPIES: self._lost_copies,
             Need.STUCK_READINGS: self._stuck_readings,
@@ -76,27 +74,24 @@ class HostReadings:
             Need.PEAK_SINCE_MARKER: self._peak_since_marker,
             Need.ACTIVITY_SINCE_MARKER: self._activity_since_marker,
             Need.ANY_GPU_SERIES: lambda observation: self._metrics.any_gpu_series(observation.host.id),
-            Need.PROTECTION: self._protection,
+            Need.PROTECTION: account.service(HostPower).protection,
         }
 
-    def fetch(self, run: Run, need: Need, observations: Observations, until: datetime) -> list[HostObservation]:
-        """The observations that now have the reading."""
+    def fetch(self, run: Run, need: Need, lacking: Sequence[HostObservation], until: datetime) -> list[HostObservation]:
+        """Returns the observations that now have the reading."""
+        hosts = {observation.host.id: observation for observation in lacking}
         readings: Mapping[str, Any] = {}
         if need is Need.ANSWER and not run.acting:
-            readings = {observation.host.id: NotAsked() for observation in observations}
+            readings = dict.fromkeys(hosts, NotAsked())
         elif need in self._singly:
-            readings = self._one_by_one(run, need, observations, until)
+            readings = self._one_by_one(run, need, sorted(lacking, key=_by_urgency), until)
         else:
             with run.isolated(need.value):
-                readings = self._in_bulk[need](observations)
-        return [
-            replace(observation, **{need.value: readings[observation.host.id]})
-            for observation in observations
-            if observation.host.id in readings
-        ]
+                readings = self._in_bulk[need](hosts)
+        return [replace(hosts[host], **{need.value: readings[host]}) for host in hosts if host in readings]
 
     def signals(self, observation: HostObservation, *, was_stuck: bool) -> list[Signal]:
-        """All of them, whether or not the rules needed them. For a stuck host, its memory traffic too."""
+        """Reads every signal, whether or not the rules needed it. For a stuck host, its memory traffic too."""
         if not observation.hardware:
             return []
         host_id = observation.host.id
@@ -108,22 +103,15 @@ class HostReadings:
             whole = self._stuck_readings(observation)
             traffic = memory_traffic_signal(observation, whole.memory_traffic)
             return [gpu_signal(whole.gpu, thresholds), traffic, *activity_signals(whole.activity, thresholds)]
+        alone = {host_id: observation}
         return [
-            gpu_signal(self._gpu([observation])[host_id], thresholds),
-            *activity_signals(self._activity([observation])[host_id], thresholds),
-            memory_change_signal(self._memory_total([observation])[host_id]),
+            gpu_signal(self._gpu(alone)[host_id], thresholds),
+            *activity_signals(self._activity(alone)[host_id], thresholds),
+            memory_change_signal(self._memory_total(alone)[host_id]),
         ]
 
-    def _one_by_one(self, run: Run, need: Need, observations: Observations, until: datetime) -> dict[str, Any]:
-        """If time runs short, stops that are due come before new warnings."""
+    def _one_by_one(self, run: Run, need: Need, in_order: Sequence[HostObservation], until: datetime) -> dict[str, Any]:
         readings = {}
-        in_order = sorted(
-            observations,
-            key=lambda observation: (
-                not (observation.state.warned or observation.state.stop),
-                by_price(observation.resource),
-            ),
-        )
         for done, observation in enumerate(in_order):
             if not run.has_time(until):
                 run.counts["OutOfTime"] = 1
@@ -133,44 +121,39 @@ class HostReadings:
                 readings[observation.host.id] = self._singly[need](observation)
         return readings
 
-    def _recent_gpu(self, observations: Observations) -> dict[str, Series]:
-        now = observations[0].now
-        return self._metrics.find_gpu(
-            {observation.host.id: _gpus(observation).count for observation in observations}, now - RECENT, now
-        )
+    def _recent_gpu(self, hosts: Observations) -> dict[str, Series]:
+        now = _now(hosts)
+        return self._metrics.find_gpu({host: _gpus(hosts[host]).count for host in hosts}, now - RECENT, now)
 
-    def _gpu(self, observations: Observations) -> dict[str, Series]:
-        return _over_lookback(observations, self._metrics.gpu, _gpus)
+    def _gpu(self, hosts: Observations) -> dict[str, Series]:
+        return _over_lookback(hosts, self._metrics.gpu, _gpus)
 
-    def _memory_total(self, observations: Observations) -> dict[str, Series]:
-        return _over_lookback(observations, self._metrics.memory_total, _gpus)
+    def _memory_total(self, hosts: Observations) -> dict[str, Series]:
+        return _over_lookback(hosts, self._metrics.memory_total, _gpus)
 
-    def _memory_traffic(self, observations: Observations) -> dict[str, Series]:
-        now = observations[0].now
-        hosts = {observation.host.id: _gpus(observation) for observation in observations}
-        return self._metrics.gpu(hosts, now - HUNG_AFTER - 10 * MINUTE, now, MEMORY_TRAFFIC)
+    def _memory_traffic(self, hosts: Observations) -> dict[str, Series]:
+        now = _now(hosts)
+        gpus = {host: _gpus(observation) for host, observation in hosts.items()}
+        return self._metrics.gpu(gpus, now - HUNG_AFTER - 10 * MINUTE, now, MEMORY_TRAFFIC)
 
-    def _memory_used(self, observations: Observations) -> dict[str, Series]:
+    def _memory_used(self, hosts: Observations) -> dict[str, Series]:
         """A card that holds memory now cannot have been empty for hours until those hours have passed."""
-        now = observations[0].now
+        now = _now(hosts)
         self._not_empty_until = {host: until for host, until in self._not_empty_until.items() if now < until}
-        hosts = {
-            observation.host.id: replace(
-                _gpus(observation), count=1
-            )  # the fullest card settles it, so cards need no counting
-            for observation in observations
-            if observation.host.id not in self._not_empty_until
-            or observation.gpu  # with its whole window read, it may look hung
+        gpus = {
+            host: replace(_gpus(observation), count=1)  # the fullest card settles it, so cards need no counting
+            for host, observation in hosts.items()
+            if host not in self._not_empty_until or observation.gpu  # with its whole window read, it may look hung
         }
-        readings = self._metrics.gpu(hosts, now - EMPTY_AFTER - RECENT, now, MEMORY_USED, period=EC2_PERIOD)
+        readings = self._metrics.gpu(gpus, now - EMPTY_AFTER - RECENT, now, MEMORY_USED, period=EC2_PERIOD)
         for host, series in readings.items():
             is_empty = series.points and series.points[-1].value < EMPTY_BELOW_MB
             if not (is_empty or series.failed):
                 self._not_empty_until[host] = now + EMPTY_AFTER
-        return {observation.host.id: readings.get(observation.host.id, Series(now)) for observation in observations}
+        return {host: readings.get(host, Series(now)) for host in hosts}
 
-    def _activity(self, observations: Observations) -> dict[str, Activity]:
-        return _over_lookback(observations, self._metrics.activity, _vcpus)
+    def _activity(self, hosts: Observations) -> dict[str, Activity]:
+        return _over_lookback(hosts, self._metrics.activity, _vcpus)
 
     def _stuck_readings(self, observation: HostObservation) -> StuckReadings:
         host_id = observation.host.id
@@ -183,11 +166,11 @@ class HostReadings:
             activity=self._metrics.activity({host_id: _vcpus(observation)}, since, now)[host_id],
         )
 
-    def _snapshots(self, observations: Observations) -> dict[str, tuple[Snapshot, ...]]:
+    def _snapshots(self, hosts: Observations) -> dict[str, tuple[Snapshot, ...]]:
         by_host = defaultdict(list)
         for snapshot in self._all_snapshots.ours():
             by_host[snapshot.host_id].append(snapshot)
-        return {observation.host.id: tuple(by_host[observation.host.id]) for observation in observations}
+        return {host: tuple(by_host[host]) for host in hosts}
 
     def _peaks_after(self, observation: HostObservation, moment: datetime) -> Series:
         """Hourly peaks that hold nothing from before `moment`. CloudWatch rounds the start of an old query down."""
@@ -207,40 +190,29 @@ class HostReadings:
         since = max(marker.at, now - FIVE_MINUTE_READINGS_LAST)
         return self._metrics.activity({host_id: _vcpus(observation)}, since, now)[host_id]
 
-    def _save_result(self, observation: HostObservation) -> SaveResult:
-        assert observation.state.local_copy
-        return host_check(self._account).save_result(observation.host.id, observation.state.local_copy.command)
-
-    def _restore_result(self, observation: HostObservation) -> RestoreResult:
-        assert observation.state.put_back
-        return host_check(self._account).restore_result(observation.host.id, observation.state.put_back.command)
-
-    def _is_reachable(self, observations: Observations) -> dict[str, bool]:
+    def _is_reachable(self, hosts: Observations) -> dict[str, bool]:
         """Where Systems Manager will not say, a command is tried, and its refusal gives the cause."""
-        host_ids = [observation.host.id for observation in observations]
-        unreachable = host_check(self._account).unreachable(host_ids)
-        return {host: host not in unreachable or unreachable[host].was_refused for host in host_ids}
+        unreachable = host_check(self._account).unreachable(hosts)
+        return {host: host not in unreachable or unreachable[host].was_refused for host in hosts}
 
     def _lost_copies(self, observation: HostObservation) -> frozenset[str]:
         addresses = (copy.address for copy in observation.state.waiting_copies)
         return frozenset(filter(copy_bucket(self._account).is_lost, addresses))
 
-    def _has_snapshots(self, observations: Observations) -> dict[str, bool]:
-        taken = {
-            observation.host.id: set(observation.state.termination.blueprint.snapshots)
-            for observation in observations
-            if observation.state.termination
-        }
+    def _has_snapshots(self, hosts: Observations) -> dict[str, bool]:
+        ended = {host: observation.state.termination for host, observation in hosts.items()}
+        taken = {host: set(termination.blueprint.snapshots) for host, termination in ended.items() if termination}
         existing = self._all_snapshots.existing({snapshot for ids in taken.values() for snapshot in ids})
         return {host: not ids.isdisjoint(existing) for host, ids in taken.items()}
 
-    def _protection(self, observation: HostObservation) -> Protection:
-        refusal = observation.state.refusal
-        return self._power.protection(
-            observation.host,
-            terminable=observation.policy.role is Role.TRAINING,
-            refused=refusal.action if refusal else "",
-        )
+
+def _by_urgency(observation: HostObservation) -> tuple[object, ...]:
+    """If time runs short, stops that are due come before new warnings."""
+    return not (observation.state.warned or observation.state.stop), by_price(observation.resource)
+
+
+def _now(hosts: Observations) -> datetime:
+    return next(iter(hosts.values())).now
 
 
 def _gpus(observation: HostObservation) -> Gpus:
@@ -255,16 +227,16 @@ def _vcpus(observation: HostObservation) -> int:
 
 
 def _over_lookback(
-    observations: Observations,
+    hosts: Observations,
     read: Callable[[Mapping[str, Size], datetime, datetime], dict[str, Reading]],
     size_of: Callable[[HostObservation], Size],
 ) -> dict[str, Reading]:
     """Hosts that look equally far back share their calls."""
-    now = observations[0].now
+    now = _now(hosts)
     groups: dict[timedelta, dict[str, Size]] = defaultdict(dict)
-    for observation in observations:
-        groups[observation.lookback][observation.host.id] = size_of(observation)
+    for host, observation in hosts.items():
+        groups[observation.lookback][host] = size_of(observation)
     readings: dict[str, Reading] = {}
-    for lookback, hosts in groups.items():
-        readings |= read(hosts, now - lookback, now)
+    for lookback, sizes in groups.items():
+        readings |= read(sizes, now - lookback, now)
     return readings

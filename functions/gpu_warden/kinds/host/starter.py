@@ -52,9 +52,8 @@ class HostStarter(Hastener[HostState]):
                 raise Refused(f"That message is out of date: {host.label} is {host.power}.")
             if record.claimed(now()) or state.termination:
                 raise Refused(BUSY)
-            return replace(
-                record, state=replace(state, retirement=None, called_off=reason) if state.retirement else state
-            )
+            called_off = replace(state, retirement=None, called_off=reason)
+            return replace(record, state=called_off) if state.retirement else record
 
         self.ask(host.resource(None), change, reason=reason, by=by)
 
@@ -68,9 +67,8 @@ class HostStarter(Hastener[HostState]):
             warned = record.state.warned
             if not warned or not asked_about <= warned.at <= asked_about + 4 * MINUTE or record.claimed(now()):
                 raise Refused("That warning is no longer valid, so nothing was stopped.")
-            return replace(
-                record, state=replace(record.state, warned=replace(warned, deadline=min(warned.deadline, now())))
-            )
+            hastened = replace(warned, deadline=min(warned.deadline, now()))
+            return replace(record, state=replace(record.state, warned=hastened))
 
         self.ask(self._existing(resource).resource(None), change, reason=f"{by} asked to stop it now.", by=by)
         self.look_now(run, resource)

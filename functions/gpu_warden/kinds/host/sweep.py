@@ -45,10 +45,10 @@ def reconcile_hosts(
 ) -> None:
     evaluation = reconcile(run, run.deployment.service(HostKind), host_ids)
     _warn_terminals(run, evaluation)
-    for decision, deadline in (*_just_warned(evaluation), *_awaiting_their_files(evaluation)):
-        if book_follow_up:
-            with run.isolated(decision.host.id):
-                book_follow_up(decision.host.id, deadline)
+    if book_follow_up:
+        for host_id, at in _follow_ups(evaluation):
+            with run.isolated(host_id):
+                book_follow_up(host_id, at)
     note_uptimes(run, run.deployment.service(HostMeter), only=host_ids)
     # Most state changes are of hosts that have nothing to do with us.
     opted_in = (decision.host.id for decision in evaluation.decisions if decision.policy.role)
@@ -65,25 +65,20 @@ def _note_uptimes(run: Run, evaluation: HostEvaluation) -> None:
         note_uptimes(run, meter, listing=meter.listing_after(changed))
 
 
-def _just_warned(evaluation: HostEvaluation) -> Iterator[tuple[HostDecision, datetime]]:
-    """Each with its deadline."""
-    for decision in evaluation.decisions:
-        if decision.action is Action.WARN and decision.state.warned:
-            yield decision, decision.state.warned.deadline
-
-
-def _awaiting_their_files(evaluation: HostEvaluation) -> Iterator[tuple[HostDecision, datetime]]:
-    """Each with the time of its next look. The event of a start comes before the host's SSM Agent is up."""
+def _follow_ups(evaluation: HostEvaluation) -> Iterator[tuple[str, datetime]]:
+    """A host needs another look at its deadline, and soon after a start, whose event comes before its SSM Agent."""
     for decision in evaluation.decisions:
         host = decision.host
+        if decision.action is Action.WARN and decision.state.warned:
+            yield host.id, decision.state.warned.deadline
         is_fresh = host.power is Power.RUNNING and decision.now < host.booted + AGENT_STARTS_WITHIN
         if is_fresh and decision.state.copies_to_put_back(host.booted):
-            yield decision, floor(now() + 1.5 * MINUTE, MINUTE)
+            yield host.id, floor(now() + 1.5 * MINUTE, MINUTE)
 
 
 def _warn_terminals(run: Run, evaluation: HostEvaluation) -> None:
-    warned = [(decision, deadline) for decision, deadline in _just_warned(evaluation) if decision.state.has_answered]
-    if warned:
+    warning = (decision for decision in evaluation.decisions if decision.action is Action.WARN)
+    if warned := [decision for decision in warning if decision.state.warned and decision.state.has_answered]:
         with run.isolated("terminals"):
             host_check(run.deployment).warn_terminals(warned)
 
@@ -105,9 +100,8 @@ def _keep_alarms(run: Run, evaluation: HostEvaluation, only: Collection[str] | N
     wanted = {decision.host.id: wanted_alarm(decision.observation, namespace) for decision in evaluation.decisions}
     kept = evaluation.unjudged | {host for host, alarm in wanted.items() if alarm is not NoNewAlarm.NO_ALARM}
     alarms.delete(sorted(existing.keys() - kept))
-    lacking = {
-        host: alarm for host, alarm in wanted.items() if isinstance(alarm, IdleAlarm) and existing.get(host) != alarm
-    }
+    due = {host: alarm for host, alarm in wanted.items() if isinstance(alarm, IdleAlarm)}
+    lacking = {host: alarm for host, alarm in due.items() if existing.get(host) != alarm}
     for done, (host, alarm) in enumerate(lacking.items()):
         if not run.has_time(until):
             log.info("Out of time for alarms: %d are left to the next run.", len(lacking) - done)
@@ -117,7 +111,7 @@ def _keep_alarms(run: Run, evaluation: HostEvaluation, only: Collection[str] | N
 
 
 def note_interruptions(deployment: Deployment, host_ids: Collection[str]) -> None:
-    """An event can come twice, and a boot ends only once, so the entry names the boot."""
+    """Notes for the digest that AWS takes a Spot host back. An event can come twice, so the entry names the boot."""
     for host in deployment.instances.by_id(host_ids):
         hardware = deployment.instance_types.hardware_of(host.type) if host.is_spot else None
         if hardware and hardware.gpus and not is_silenced(host.tags):

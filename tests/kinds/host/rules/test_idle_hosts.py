@@ -8,12 +8,13 @@ from gpu_warden.core.facts.ec2 import Hardware, Power, Protection
 from gpu_warden.core.facts.signals import Activity
 from gpu_warden.core.history import Event
 from gpu_warden.core.observation import Missing
+from gpu_warden.core.stopping.own_stop import STARTED_BY_HAND
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.kinds.host.model.observation import Need
 from gpu_warden.kinds.host.model.state import HostState
-from gpu_warden.kinds.host.stop.rules.stops import HOST_STOPS
+from gpu_warden.kinds.host.stop.rules.stops import HOST_STOPS, NO_EFFECT
 from tests.core.builders import DEV, at, findings
-from tests.kinds.host.rules.observations import NO_METRICS, TRAINING, look, warned
+from tests.kinds.host.rules.observations import NO_METRICS, TRAINING, look, stopped, warned
 
 
 def test_an_idle_host_is_warned_ten_minutes_before_its_window_ends_and_stopped_at_its_end():
@@ -127,3 +128,14 @@ def test_a_restart_ends_the_savings_of_a_stop_that_was_never_confirmed(booted, s
     intended = HOST_STOPS.intend(look("10:00", state=warned()))
     entries = look("10:25", state=intended.state, booted=booted).entries
     assert [entry.at for entry in entries if entry.event is Event.STARTED] == [at(time) for time in starts]
+
+
+@pytest.mark.parametrize(("booted", "reason"), [("09:00", NO_EFFECT), ("10:10", STARTED_BY_HAND)])
+def test_a_host_that_runs_after_our_stop_was_started_only_if_it_has_booted_since(booted, reason):
+    entries = look("10:25", state=stopped(), booted=booted).entries
+    assert [entry.reason for entry in entries if entry.event is Event.STARTED] == [reason]
+
+
+def test_a_host_that_never_stopped_is_not_said_to_have_a_new_address():
+    host = replace(look("10:25").host, public_address="203.0.113.7")
+    assert look("10:25", state=stopped(), host=host).news == ()

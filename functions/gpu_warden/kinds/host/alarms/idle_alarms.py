@@ -1,9 +1,7 @@
 """The per-host idle alarms. They carry no action: a rule forwards their state changes to `react`."""
 
-from __future__ import annotations
-
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import Pace
@@ -14,9 +12,6 @@ from gpu_warden.core.chunks import chunks
 from ..idle.metrics import UTILIZATION
 from .rules import IdleAlarm
 
-if TYPE_CHECKING:
-    from types_boto3_cloudwatch.type_defs import MetricAlarmTypeDef
-
 
 class IdleAlarms:
     def __init__(self, account: Account) -> None:
@@ -25,37 +20,28 @@ class IdleAlarms:
         self._writes = Pace(per_second=3, burst=3)
 
     def existing(self, only: Collection[str] | None = None) -> dict[str, IdleAlarm]:
-        """By host: all of them, or those of `only`."""
+        """Returns the alarms by host: all of them, or those of `only`."""
         requests: list[dict[str, Any]] = [{"AlarmNamePrefix": IDLE_ALARM}]
         if only is not None:
-            requests = [
-                {"AlarmNames": [IDLE_ALARM + host for host in batch]} for batch in chunks(sorted(only), size=100)
-            ]
-        found: dict[str, IdleAlarm] = {}
+            names = [IDLE_ALARM + host for host in sorted(only)]
+            requests = [{"AlarmNames": batch} for batch in chunks(names, size=100)]
+        paginator = self._clients.cloudwatch.get_paginator("describe_alarms")
+        found = {}
         for request in requests:
             self._reads.wait()
-            for page in self._clients.cloudwatch.get_paginator("describe_alarms").paginate(
-                **request, PaginationConfig={"PageSize": 100}
-            ):
-                found |= {
-                    host: _read(alarm) for alarm in page["MetricAlarms"] if (host := host_of_alarm(alarm["AlarmName"]))
-                }
+            for page in paginator.paginate(**request, PaginationConfig={"PageSize": 100}):
+                for alarm in page["MetricAlarms"]:
+                    if host := host_of_alarm(alarm["AlarmName"]):
+                        found[host] = _read(alarm)
                 self._reads.wait()
         return found
 
     def put(self, host: str, alarm: IdleAlarm) -> None:
-        stats = [
-            metric_stat(
-                Query(namespace=alarm.namespace, name=UTILIZATION, dimensions=source, stat="Maximum"),
-                alarm.period_seconds,
-            )
-            for source in alarm.sources
-        ]
+        queries = (Query(alarm.namespace, UTILIZATION, source, stat="Maximum") for source in alarm.sources)
+        stats = [metric_stat(query, alarm.period_seconds) for query in queries]
         watched: dict[str, Any] = {**stats[0]["Metric"], "Period": alarm.period_seconds, "Statistic": "Maximum"}
         if len(stats) > 1:
-            cards = [
-                {"Id": f"gpu{number}", "MetricStat": stat, "ReturnData": False} for number, stat in enumerate(stats)
-            ]
+            cards = [{"Id": f"gpu{n}", "MetricStat": stat, "ReturnData": False} for n, stat in enumerate(stats)]
             watched = {"Metrics": [*cards, {"Id": "busiest", "Expression": "MAX(METRICS())", "ReturnData": True}]}
         self._writes.wait()
         self._clients.cloudwatch.put_metric_alarm(
@@ -74,14 +60,12 @@ class IdleAlarms:
             self._clients.cloudwatch.delete_alarms(AlarmNames=[IDLE_ALARM + host for host in batch])
 
 
-def _read(alarm: MetricAlarmTypeDef) -> IdleAlarm:
-    stats: list[Any] = [query["MetricStat"] for query in alarm.get("Metrics", []) if "MetricStat" in query]
+def _read(alarm: Mapping[str, Any]) -> IdleAlarm:
+    stats = [query["MetricStat"] for query in alarm.get("Metrics", []) if "MetricStat" in query]
     stats = stats or [{"Metric": alarm, "Period": alarm.get("Period", 0)}]
-    sources = tuple(sorted(dimensions_of(stat["Metric"].get("Dimensions", [])) for stat in stats))
-    namespace = stats[0]["Metric"].get("Namespace", "")
     return IdleAlarm(
-        namespace=namespace,
-        sources=sources,
+        namespace=stats[0]["Metric"].get("Namespace", ""),
+        sources=tuple(sorted(dimensions_of(stat["Metric"].get("Dimensions", [])) for stat in stats)),
         period_seconds=stats[0]["Period"],
         periods=alarm.get("EvaluationPeriods", 0),
         threshold=alarm.get("Threshold", 0),

@@ -53,8 +53,9 @@ def diagnose(account: Account, decision: HostDecision) -> Iterator[Finding]:
 def _why_unasked(account: Account, decision: HostDecision) -> Iterator[Finding]:
     host = decision.host
     presence = decision.state.presence
+    unknown_data = [finding for finding in decision.findings if finding.code == UNKNOWN_DATA]
     if not decision.policy.host_check:
-        yield from (finding for finding in decision.findings if finding.code == UNKNOWN_DATA)
+        yield from unknown_data
     if not (decision.policy.host_check and decision.policy.role in HOST_ROLES):
         return
     if problem := host_check(account).unreachable([host.id]).get(host.id):
@@ -71,7 +72,7 @@ def _why_unasked(account: Account, decision: HostDecision) -> Iterator[Finding]:
     elif presence and presence.silent_since:
         yield Finding(SILENT, "cannot be asked", f"Its latest check failed: {presence.silence}.", SILENCE_FIX)
     else:
-        yield from (finding for finding in decision.findings if finding.code == UNKNOWN_DATA)
+        yield from unknown_data
 
 
 def _metrics_fix(account: Account, observation: HostObservation) -> str:

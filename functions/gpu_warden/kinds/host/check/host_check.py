@@ -4,12 +4,13 @@ Whatever a host prints is only ever read as data of a fixed shape.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from math import ceil
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, ODD_REPLY, describe
@@ -38,9 +39,9 @@ MOST_NAMED = 40  # fit in a parameter
 Text = Annotated[str, AfterValidator(printable)]
 Count = Annotated[int, Field(ge=0, lt=10**18)]
 UnixTime = Annotated[int, Field(gt=0, lt=10**10)]
-Mean = Annotated[float, Field(ge=0)]
 Address = Annotated[str, Field(pattern=r"^s3://[A-Za-z0-9:/._-]{1,300}$")]  # people paste it into a shell
 Fingerprint = Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
+_moment = partial(datetime.fromtimestamp, tz=UTC)
 
 
 class _Printed(BaseModel):
@@ -55,14 +56,14 @@ class _Waiting(_Printed):
 
 
 class _Checked(_Printed):
-    input_seconds_ago: Annotated[float, Field(ge=0)] | None
+    input_seconds_ago: NonNegativeFloat | None
     busy: list[Text]
     connections: Count
     local_bytes: Count | None
     computing: list[Text] = []
-    cpu_cores: Mean | None = None
-    network_mb_per_s: Mean | None = None
-    disk_mb_per_s: Mean | None = None
+    cpu_cores: NonNegativeFloat | None = None
+    network_mb_per_s: NonNegativeFloat | None = None
+    disk_mb_per_s: NonNegativeFloat | None = None
     local_cache_bytes: Count = 0
     local_fingerprint: Fingerprint | None = None
     local_unknown: Text = ""
@@ -101,14 +102,13 @@ class HostCheck:
     def __init__(self, account: Account) -> None:
         self._commands = account.service(RunCommand)
 
-    def ask(self, observations: Sequence[HostObservation]) -> dict[str, Answer | NoAnswer]:
-        """All at once, so that the silent ones share one short wait."""
-        answers: dict[str, Answer | NoAnswer] = dict(
-            self.unreachable([observation.host.id for observation in observations])
-        )
+    def ask(self, hosts: Mapping[str, HostObservation]) -> dict[str, Answer | NoAnswer]:
+        """Asks all at once, so that the silent ones share one short wait."""
+        answers: dict[str, Answer | NoAnswer] = dict(self.unreachable(hosts))
         by_threshold = defaultdict(list)
-        for observation in (observation for observation in observations if observation.host.id not in answers):
-            by_threshold[ceil(observation.policy.thresholds.gpu_percent)].append(observation.host.id)
+        for host, observation in hosts.items():
+            if host not in answers:
+                by_threshold[ceil(observation.policy.thresholds.gpu_percent)].append(host)
         asked_at = now()
         commands: dict[str, str] = {}
         for percent, host_ids in by_threshold.items():
@@ -118,7 +118,7 @@ class HostCheck:
         ended = self._commands.wait_for(commands, seconds=ANSWER_SECONDS)
         return answers | {host: _answer(ended.get(host), asked_at) for host in commands}
 
-    def unreachable(self, host_ids: Sequence[str]) -> dict[str, NoAnswer]:
+    def unreachable(self, host_ids: Collection[str]) -> dict[str, NoAnswer]:
         try:
             statuses = self._commands.ping_statuses(host_ids)
         except (*FAILURES, *ODD_REPLY) as error:
@@ -127,11 +127,12 @@ class HostCheck:
         lost = NoAnswer("its SSM Agent has lost its connection")
         return {host: lost if host in statuses else outside for host in host_ids if statuses.get(host) != "Online"}
 
-    def warn_terminals(self, warned: Iterable[tuple[HostDecision, datetime]]) -> None:
-        """Takes each with its deadline. Slack has the warning that counts, so nothing waits for these."""
+    def warn_terminals(self, warned: Iterable[HostDecision]) -> None:
+        """Slack has the warning that counts, so nothing waits for these."""
         alike = defaultdict(list)
-        for decision, deadline in warned:
-            earliest = floor(deadline - DEADLINE_TOLERANCE, MINUTE)
+        for decision in warned:
+            assert decision.state.warned
+            earliest = floor(decision.state.warned.deadline - DEADLINE_TOLERANCE, MINUTE)
             alike[earliest, bool(decision.state.current_copy)].append(decision.host.id)
         for (earliest, is_copied), host_ids in alike.items():
             parameters = {"deadline": f"{earliest.timestamp():.0f}", "copied": str(int(is_copied))}
@@ -147,8 +148,9 @@ class HostCheck:
         }
         return self._commands.send(SAVE_DOCUMENT, [decision.host.id], parameters)
 
-    def save_result(self, host_id: str, command: str) -> SaveResult:
-        ended = self._commands.ended(command).get(host_id)
+    def save_result(self, observation: HostObservation) -> SaveResult:
+        assert observation.state.local_copy
+        ended = self._commands.ended(observation.state.local_copy.command).get(observation.host.id)
         if not ended:
             return SaveResult()
         try:
@@ -156,8 +158,8 @@ class HostCheck:
         except ValidationError:
             return SaveResult(ended=now(), failure=_unreadable(ended))
         result = SaveResult(
-            ended=datetime.fromtimestamp(saved.ended, UTC),
-            others_worked_at=datetime.fromtimestamp(saved.others_worked_at, UTC) if saved.others_worked_at else None,
+            ended=_moment(saved.ended),
+            others_worked_at=_moment(saved.others_worked_at) if saved.others_worked_at else None,
             sent_bytes=saved.bytes if saved.sent_bytes is None else saved.sent_bytes,
         )
         if saved.error or not (saved.address and saved.fingerprint):
@@ -167,8 +169,9 @@ class HostCheck:
     def begin_restore(self, host: Host, copies: Sequence[SavedCopy]) -> str:
         return self._commands.send(RESTORE_DOCUMENT, [host.id], restore_parameters(host, copies))
 
-    def restore_result(self, host_id: str, command: str) -> RestoreResult:
-        ended = self._commands.ended(command).get(host_id)
+    def restore_result(self, observation: HostObservation) -> RestoreResult:
+        assert observation.state.put_back
+        ended = self._commands.ended(observation.state.put_back.command).get(observation.host.id)
         return restore_result(ended) if ended else RestoreResult()
 
 
@@ -185,7 +188,7 @@ def restore_result(ended: Ended) -> RestoreResult:
     except ValidationError:
         has_run = ended.status in ("Success", "Failed") or bool(ended.output)
         return RestoreResult(ended=now(), failure=_unreadable(ended), has_run=has_run)
-    done = (DoneCopy(copy.address, copy.bytes, datetime.fromtimestamp(copy.at, UTC)) for copy in restored.done or ())
+    done = (DoneCopy(copy.address, copy.bytes, _moment(copy.at)) for copy in restored.done or ())
     return RestoreResult(
         ended=now(),
         failure=restored.error or ("" if is_whole else _unreadable(ended)),
@@ -212,11 +215,12 @@ def _answer(ended: Ended | None, asked_at: datetime) -> Answer | NoAnswer:
     except ValidationError:
         return NoAnswer(_unreadable(ended))
     ago = checked.input_seconds_ago
+    busy = tuple(reason.strip() or "it gave no reason" for reason in checked.busy[:MOST_REASONS])
     return Answer(
         at=asked_at,
         input_at=None if ago is None else asked_at - min(ago, 1e8) * SECOND,
-        busy=tuple(reason.strip() or "it gave no reason" for reason in checked.busy[:MOST_REASONS]),
-        computing=tuple(checked.computing),
+        busy=busy,
+        locks=busy[: len(checked.busy) - len(checked.computing)],  # those under `computing` come last
         connections=checked.connections,
         load=Load(checked.cpu_cores, checked.network_mb_per_s, checked.disk_mb_per_s),
         local_bytes=checked.local_bytes,
@@ -224,9 +228,7 @@ def _answer(ended: Ended | None, asked_at: datetime) -> Answer | NoAnswer:
         local_fingerprint=checked.local_fingerprint or "",
         local_unknown=checked.local_unknown,
         copies=tuple(
-            WaitingCopy(
-                copy.address, copy.bytes, datetime.fromtimestamp(copy.made, UTC), datetime.fromisoformat(copy.boot)
-            )
+            WaitingCopy(copy.address, copy.bytes, _moment(copy.made), datetime.fromisoformat(copy.boot))
             for copy in checked.copies
         ),
         unseen=tuple(checked.unseen[:MOST_REASONS]),

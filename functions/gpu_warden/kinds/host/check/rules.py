@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
+from gpu_warden.core.facts.signals import Signal, activity_signals
 from gpu_warden.core.observation import require
 from gpu_warden.core.stopping.countdown import DEADLINE_TOLERANCE
 from gpu_warden.core.tags import NEVER
@@ -10,10 +12,9 @@ from gpu_warden.core.units import HOUR, MINUTE, format_duration
 from gpu_warden.core.verdict import Verdict
 
 from ..disk.rules.copies import with_copies_that_it_named
-from ..idle.rules.load import sampled_work
-from ..model.answers import Answer, NoAnswer
+from ..model.answers import Answer, Load, NoAnswer
 from ..model.decision import HostDecision, Readiness
-from ..model.observation import Need
+from ..model.observation import MARKER_GRACE, Need
 from ..model.state import Presence, StopCause
 
 BUSY = "busy"
@@ -30,7 +31,7 @@ UNSEEN_FIX = "`gpu-warden host-check` on the host shows what it cannot see. A Ju
 
 
 def ask_host(decision: HostDecision) -> HostDecision:
-    """Adds its answer to its state. Where no stop could follow, nothing is run on it."""
+    """Adds the host's answer to its state. Where no stop could follow, nothing is run on it."""
     policy = decision.policy
     if not policy.host_check or policy.control.paused:
         return decision.with_state(presence=None)
@@ -43,7 +44,8 @@ def ask_host(decision: HostDecision) -> HostDecision:
         decision = with_copies_that_it_named(decision, answer.copies)
         work = sampled_work(decision, answer.load)
         decision = replace(decision, delay=decision.delay or work.delay)
-        new = _after_answer(decision, old, answer._replace(busy=(*answer.busy, *work.busy)))
+        reasons = answer.locks if decision.cause == StopCause.STUCK else answer.busy  # a stuck host seems to compute
+        new = _after_answer(decision, old, answer, busy="; ".join((*reasons, *work.busy)))
     elif isinstance(answer, NoAnswer):
         new = Presence(
             boot=old.boot,
@@ -68,6 +70,41 @@ def _without_asking(decision: HostDecision) -> HostDecision:
     return decision.with_state(presence=Presence(boot=decision.host.booted, local_unknown=NOT_MANAGED))
 
 
+class SampledWork(NamedTuple):
+    busy: tuple[str, ...] = ()  # what earns a whole idle window
+    delay: str = ""  # what the stop only waits for
+
+
+def sampled_work(decision: HostDecision, load: Load) -> SampledWork:
+    """The host's own sample shows work that began too recently for EC2's readings."""
+    copy = decision.state.local_copy
+    if copy and not copy.ended:  # it would show our own upload
+        return SampledWork()
+    observation = decision.observation
+    is_stuck = decision.cause == StopCause.STUCK
+    whole = require(observation.stuck_readings, Need.STUCK_READINGS).activity if is_stuck else None
+    signals = activity_signals(observation.own_activity(whole), decision.policy.thresholds)
+    cpu, *traffic = (
+        "" if is_stuck and _was_busy_already(signal) else _work(signal, mean)  # that is how a stuck host looks
+        for signal, mean in zip(signals, load, strict=True)
+    )
+    marker = decision.policy.marker if decision.due else None
+    if not marker:
+        return SampledWork(busy=tuple(filter(None, (cpu, *traffic))))
+    if cpu and decision.now > marker.at + MARKER_GRACE:
+        return SampledWork(busy=(cpu,))
+    work = next(filter(None, (cpu, *traffic)), "")
+    return SampledWork(delay=f"it is still busy: {work}" if work else "")
+
+
+def _work(signal: Signal, mean: float | None) -> str:
+    return f"{signal.name} at {mean:.1f}{signal.unit}" if mean is not None and mean >= signal.threshold else ""
+
+
+def _was_busy_already(signal: Signal) -> bool:
+    return any(point.value >= signal.threshold for point in signal.series.points[-3:])
+
+
 def _holds_much_more(old: Presence, new: Presence) -> bool:
     """A log that grows must not put the stop off for ever."""
     if old.local_bytes == 0:
@@ -75,9 +112,7 @@ def _holds_much_more(old: Presence, new: Presence) -> bool:
     return old.local_bytes is not None and (new.local_bytes or 0) > max(2 * old.local_bytes, MUCH_DATA)
 
 
-def _after_answer(decision: HostDecision, old: Presence, answer: Answer) -> Presence:
-    expected = answer.computing if decision.cause == StopCause.STUCK else ()  # that is how a stuck host looks
-    busy = "; ".join(reason for reason in answer.busy if reason not in expected)
+def _after_answer(decision: HostDecision, old: Presence, answer: Answer, busy: str) -> Presence:
     used_at = answer.at if busy else answer.input_at
     was_typed_in = answer.input_at and old.used_at and answer.input_at > old.used_at
     busy_since = old.busy_since if _is_recent(decision, old.used_at) and (busy or not was_typed_in) else None
@@ -99,14 +134,15 @@ def _after_answer(decision: HostDecision, old: Presence, answer: Answer) -> Pres
 
 
 def held_by_host(decision: HostDecision) -> HostDecision | None:
-    """None if nothing that it said stands in the way."""
+    """Holds the stop for what the host said, or returns None if none of that stands in the way."""
     presence = decision.state.presence
     if not presence:
         return None
     if presence.busy:
         return _busy(decision, presence)
     used_at = _use_that_counts(decision, presence)
-    if used_at and (_is_recent(decision, used_at) or _was_warned_too_early(decision, used_at)):
+    lead = decision.policy.lead(idle_window(decision))
+    if used_at and (_is_recent(decision, used_at) or decision.was_warned_before(used_at + lead)):
         reason = f"Its metrics show no work, but somebody used it {format_duration(decision.now - used_at)} ago."
         deadline = max(used_at + idle_window(decision), decision.now + decision.policy.warn_before)
         return _keep_up(start_over(decision), Verdict.QUIET, reason, deadline).keep_finding_open(BUSY)
@@ -120,23 +156,20 @@ def held_by_host(decision: HostDecision) -> HostDecision | None:
 
 
 def with_check_result(decision: HostDecision) -> HostDecision:
-    """For a host whose stop goes ahead."""
+    """Adds the check's result to the reason and the findings of a host whose stop goes ahead."""
     presence = decision.state.presence
     if not presence:
         return decision
     if used_at := _use_that_counts(decision, presence):
-        decision = decision.because(
-            f"{decision.reason} The host last saw use {format_duration(decision.now - used_at)} ago."
-        )
+        ago = format_duration(decision.now - used_at)
+        decision = decision.because(f"{decision.reason} The host last saw use {ago} ago.")
     if not presence.silent_since:
         return decision
-    if (warned := decision.state.warned) and warned.at < presence.silent_since:
-        decision = decision.cancel_warning(
-            "Its warning said that typing prevents the stop, but the host no longer answers."
-        )
-    reason = (
-        f"It has not fully answered the host check for {format_duration(SILENCE_HOLDS)} or more: {presence.silence}."
-    )
+    if decision.was_warned_before(presence.silent_since):
+        why = "Its warning said that typing prevents the stop, but the host no longer answers."
+        decision = decision.cancel_warning(why)
+    span = format_duration(SILENCE_HOLDS)
+    reason = f"It has not fully answered the host check for {span} or more: {presence.silence}."
     advice = f"Its metrics now stand in for what the check cannot see. {_silence_fix(presence)}"
     return decision.with_finding(SILENT, "does not answer the host check", reason, advice)
 
@@ -184,16 +217,10 @@ def _is_recent(decision: HostDecision, used_at: datetime | None) -> bool:
     return used_at is not None and decision.now - used_at < decision.policy.lead(idle_window(decision))
 
 
-def _was_warned_too_early(decision: HostDecision, used_at: datetime) -> bool:
-    warned = decision.state.warned
-    return warned is not None and used_at + decision.policy.lead(idle_window(decision)) > warned.at
-
-
 def _hold_ends(decision: HostDecision, since: datetime | None, length: timedelta) -> datetime | None:
-    """None if it has ended, or never began."""
+    """Returns None if the hold has ended, or never began."""
     return since + length if since and decision.now < since + length - DEADLINE_TOLERANCE else None
 
 
 def _keep_up(decision: HostDecision, verdict: Verdict, reason: str, deadline: datetime | None = None) -> HostDecision:
-    decision = decision.cancel_warning(reason).keep(verdict, reason, deadline)
-    return replace(decision, readiness=Readiness.NOT_DUE, evidence={})
+    return replace(decision.keep_unwarned(verdict, reason, deadline), readiness=Readiness.NOT_DUE, evidence={})

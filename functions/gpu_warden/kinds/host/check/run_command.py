@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from gpu_warden.aws.account import Account
@@ -30,17 +31,16 @@ class RunCommand:
         self._reads = Pace(per_second=10, burst=20)
 
     def ping_statuses(self, host_ids: Collection[str]) -> dict[str, str]:
-        """Of those that Systems Manager manages, and that run Linux."""
+        """Has the status of each host that Systems Manager manages and that runs Linux."""
         statuses: dict[str, str] = {}
         for batch in chunks(sorted(host_ids), size=BATCH):
             self._reads.wait()
             pages = self._clients.ssm.get_paginator("describe_instance_information").paginate(
                 Filters=[{"Key": "InstanceIds", "Values": batch}], PaginationConfig={"PageSize": BATCH}
             )
-            listed = (node for page in pages for node in page["InstanceInformationList"])
-            statuses |= {
-                node["InstanceId"]: node["PingStatus"] for node in listed if node.get("PlatformType") != "Windows"
-            }
+            for node in (node for page in pages for node in page["InstanceInformationList"]):
+                if node.get("PlatformType") != "Windows":
+                    statuses[node["InstanceId"]] = node["PingStatus"]
         return statuses
 
     def send(self, document: str, host_ids: Sequence[str], parameters: Mapping[str, str]) -> str:
@@ -85,7 +85,7 @@ class RunCommand:
         return ended
 
     def ended(self, command: str) -> dict[str, Ended]:
-        """By host. A failed read, like an early one, just shows nothing yet."""
+        """Returns how the command ended on each host. A failed read, like an early one, just shows nothing yet."""
         try:
             return dict(self._ended(command))
         except (*FAILURES, *ODD_REPLY) as error:
@@ -103,23 +103,15 @@ class RunCommand:
             return None
         if invocation["Status"] in _UNDER_WAY:
             return None
-        return Ended(
-            status=invocation["Status"],
-            output=invocation["StandardOutputContent"],
-            errors=invocation["StandardErrorContent"],
-        )
+        return Ended(invocation["Status"], invocation["StandardOutputContent"], invocation["StandardErrorContent"])
 
     def failed_step(self, host_id: str, step: str) -> str:
         """What that step printed, if it failed the last time that it ran on the host."""
         self._reads.wait()
         latest = self._clients.ssm.list_command_invocations(InstanceId=host_id, Details=True, MaxResults=BATCH)
-        newest_first = sorted(
-            latest["CommandInvocations"], key=lambda invocation: invocation["RequestedDateTime"], reverse=True
-        )
-        runs = (
-            ran for invocation in newest_first for ran in invocation.get("CommandPlugins", []) if ran["Name"] == step
-        )
-        ran = next(runs, None)
+        newest_first = sorted(latest["CommandInvocations"], key=itemgetter("RequestedDateTime"), reverse=True)
+        steps = (ran for invocation in newest_first for ran in invocation.get("CommandPlugins", []))
+        ran = next((ran for ran in steps if ran["Name"] == step), None)
         return ran.get("Output", "").replace(_STANDARD_ERROR, "").strip() if ran and ran["Status"] == "Failed" else ""
 
     def _ended(self, command: str) -> Iterator[tuple[str, Ended]]:
@@ -128,12 +120,9 @@ class RunCommand:
         pages = ssm.get_paginator("list_command_invocations").paginate(
             CommandId=command, Details=True, PaginationConfig={"PageSize": BATCH}
         )
-        for invocation in (
-            invocation
-            for page in pages
-            for invocation in page["CommandInvocations"]
-            if invocation["Status"] not in _UNDER_WAY
-        ):
+        for invocation in (invocation for page in pages for invocation in page["CommandInvocations"]):
+            if invocation["Status"] in _UNDER_WAY:
+                continue
             host_id = invocation["InstanceId"]
             output = "".join(step.get("Output", "") for step in invocation.get("CommandPlugins", []))
             if len(output) >= LISTED_OUTPUT:

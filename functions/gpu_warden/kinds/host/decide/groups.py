@@ -46,8 +46,10 @@ def _hold(group: list[Host], members: list[HostDecision], unseen: list[Host]) ->
             held.append(member)
         elif on_trial and not member.policy.is_on_trial:
             held.append(_wait(member, on_trial[0].host, on_trial[0].policy.why_dry_run, cancel=True))
+        elif slowest and slowest.readiness is Readiness.NOT_DUE:
+            held.append(_wait(member, slowest.host, slowest.verdict, cancel=True))
         else:
-            held.append(_keep_pace(member, slowest or member, unseen))
+            held.append(_wait_for_others(member, slowest, unseen, needed=member.readiness))
     stopped = [member for member in members if member.host.power is Power.STOPPED]
     return [
         *_report_if_stuck(running, _in_step(held)),
@@ -65,7 +67,7 @@ def _is_running(member: HostDecision) -> bool:
 
 
 def _left_to_their_tools(nodes: list[Host]) -> dict[Cluster, str]:
-    """The clusters with several running nodes, unless all of those carry a job tag. Each with its obstacle."""
+    """Gives the obstacle of each cluster with several running nodes, unless all of those carry a job tag."""
     sizes = Counter(cluster for host in nodes for cluster in clusters_of(host.tags))
     without_job = (host for host in nodes if not job_of(host.tags))
     return {
@@ -102,14 +104,15 @@ def _leave_to_tool(member: HostDecision, obstacles: dict[Cluster, str]) -> HostD
     return member.report_only(obstacle)
 
 
-def _keep_pace(member: HostDecision, slowest: HostDecision, unseen: list[Host]) -> HostDecision:
-    if slowest.readiness is Readiness.NOT_DUE:
-        return _wait(member, slowest.host, slowest.verdict, cancel=True)
+def _wait_for_others(
+    member: HostDecision, slowest: HostDecision | None, unseen: list[Host], needed: Readiness
+) -> HostDecision:
+    """Its action goes ahead only if every other running host was checked and has come that far."""
     if member.action is Action.KEEP:
         return member
     if unseen:
         return _wait(member, unseen[0], "it could not be checked")
-    if slowest.readiness < member.readiness:
+    if slowest and slowest.readiness < needed:
         return _wait(member, slowest.host, slowest.verdict)
     return member
 
@@ -128,14 +131,14 @@ def _in_step(members: list[HostDecision]) -> list[HostDecision]:
     warnings = (member.state.warned for member in members)
     if all(warned.deadline + WARNING_LIFE >= needed_until for warned in warnings if warned):
         return members
-    return [
-        _start_again(member) if member.action is Action.WARN or member.state.warned else member for member in members
-    ]
+    return [_start_again(member) for member in members]
 
 
 def _start_again(member: HostDecision) -> HostDecision:
+    if member.action is not Action.WARN and not member.state.warned:
+        return member
     reason = f"{member.reason} The hosts of its job get a new warning together at the next sweep."
-    return member.cancel_warning(reason).keep(Verdict.WAITING_FOR_JOB, reason)
+    return member.keep_unwarned(Verdict.WAITING_FOR_JOB, reason)
 
 
 def _report_if_stuck(running: list[HostDecision], held: list[HostDecision]) -> list[HostDecision]:
@@ -149,13 +152,10 @@ def _report_if_stuck(running: list[HostDecision], held: list[HostDecision]) -> l
     why = blocker.policy.why_dry_run if blocker.policy.is_on_trial else blocker.verdict
     names = some_of([member.host.id for member in waiting], most=MOST_NAMED)
     reason = f"It is idle, but is not stopped while {blocker.host.id} runs in the same job ({why}): {names}."
-    advice = (
-        f"`gpu-warden explain {blocker.host.id}` says why. Correct that, stop it yourself, or remove its {JOB} tag."
-    )
-    hourly = sum(member.resource.hourly or 0 for member in waiting)
-    reporter = (
-        waiting[0].with_finding("job", "waits for another host of its job", reason, advice).costing("job", hourly)
-    )
+    fix = f"Correct that, stop it yourself, or remove its {JOB} tag."
+    advice = f"`gpu-warden explain {blocker.host.id}` says why. {fix}"
+    reporter = waiting[0].with_finding("job", "waits for another host of its job", reason, advice)
+    reporter = reporter.costing("job", hourly=sum(member.resource.hourly or 0 for member in waiting))
     return [reporter if member is waiting[0] else member for member in held]
 
 
@@ -172,10 +172,4 @@ def _hold_termination(
         return member
     if newest.booted > retirement.since:
         return stays_stopped(member.cancel_termination(f"{newest.id}, which works together with it, was started."))
-    if member.action is Action.KEEP:
-        return member
-    if unseen:
-        return _wait(member, unseen[0], "it could not be checked")
-    if slowest and slowest.readiness < Readiness.WAIT_OVER:
-        return _wait(member, slowest.host, slowest.verdict)
-    return member
+    return _wait_for_others(member, slowest, unseen, needed=Readiness.WAIT_OVER)

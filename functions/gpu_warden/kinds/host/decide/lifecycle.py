@@ -97,8 +97,7 @@ def _hands_off(decision: HostDecision) -> HostDecision:
         decision = decision.with_finding("untagged", "stays stopped", reason, advice)
     state = decision.state
     kept = replace(state.with_only_its_copies(), gpu_seen=state.gpu_seen, stop=followed, put_back=state.put_back)
-    decision = replace(decision, state=kept)
-    return decision.keep(Verdict.NOT_OPTED_IN, "It has not opted in.")
+    return replace(decision, state=kept).keep(Verdict.NOT_OPTED_IN, "It has not opted in.")
 
 
 def _other_schedulers(decision: HostDecision) -> HostDecision:
@@ -111,7 +110,7 @@ def _other_schedulers(decision: HostDecision) -> HostDecision:
 
 
 def _without_old_answers(decision: HostDecision) -> HostDecision:
-    """What it said, and any copy, belong to one boot."""
+    """What a host said, and any copy of its disk, belong to one boot."""
     presence = decision.state.presence
     copy = decision.state.local_copy
     booted = decision.host.booted

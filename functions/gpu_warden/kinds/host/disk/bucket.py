@@ -19,7 +19,7 @@ class CopyBucket:
         self._routes: dict[str, tuple[float, float]] = {}  # by subnet: its price, and until when that holds
 
     def is_lost(self, address: str) -> bool:
-        """Only if S3 says so."""
+        """A copy counts as lost only if S3 says so."""
         bucket, key = _split(address)
         try:
             pages = self._clients.s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key)
@@ -63,17 +63,16 @@ class CopyBucket:
         links = [(link, table) for table in tables for link in table.get("Associations", [])]
         own = [table for link, table in links if link.get("SubnetId") == subnet]
         table = next(iter(own or [table for link, table in links if link.get("Main")]), {})
+        service = f".{self._clients.region}.s3"
         endpoints = [
             endpoint
             for endpoint in self._in_vpc("describe_vpc_endpoints", "VpcEndpoints", vpc)
-            if endpoint["ServiceName"].endswith(f".{self._clients.region}.s3")
-            and endpoint["State"].lower() == "available"
+            if endpoint["ServiceName"].endswith(service) and endpoint["State"].lower() == "available"
         ]
         if any(table.get("RouteTableId") in endpoint.get("RouteTableIds", []) for endpoint in endpoints):
             return DIRECTLY
-        if any(
-            endpoint["VpcEndpointType"] == "Interface" and endpoint.get("PrivateDnsEnabled") for endpoint in endpoints
-        ):
+        interfaces = (endpoint for endpoint in endpoints if endpoint["VpcEndpointType"] == "Interface")
+        if any(endpoint.get("PrivateDnsEnabled") for endpoint in interfaces):
             return THROUGH_INTERFACE_ENDPOINT
         defaults = (route for route in table.get("Routes", []) if route.get("DestinationCidrBlock") == "0.0.0.0/0")
         return DIRECTLY if any(route.get("GatewayId", "").startswith("igw-") for route in defaults) else THROUGH_NAT

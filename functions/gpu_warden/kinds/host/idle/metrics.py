@@ -15,6 +15,7 @@ UTILIZATION = "nvidia_smi_utilization_gpu"
 MEMORY_TRAFFIC = "nvidia_smi_utilization_memory"
 MEMORY_USED = "nvidia_smi_memory_used"
 
+_CPU = "CPUUtilization"
 _NETWORK = ("NetworkIn", "NetworkOut")
 _DISK = ("EBSReadBytes", "EBSWriteBytes", "DiskReadBytes", "DiskWriteBytes")
 SURELY_WORKING = 50  # percent; more cards could not make such a host idle
@@ -29,7 +30,7 @@ class Gpus:
     sources: tuple[Dimensions, ...]
 
     def one_by_one(self) -> list["Gpus"]:
-        """Empty unless every card has a series of its own."""
+        """Returns each card alone, or nothing unless every card has a series of its own."""
         by_index = defaultdict(list)
         for source in self.sources:
             if index := dict(source).get("index"):
@@ -46,8 +47,7 @@ def with_rollups(published: Mapping[str, set[Dimensions]], hosts: Iterable[str])
 
 
 def _ec2_query(host: str, name: str) -> Query:
-    stat = "Average" if name == "CPUUtilization" else "Sum"
-    return Query(namespace="AWS/EC2", name=name, dimensions=rollup(host), stat=stat)
+    return Query(namespace="AWS/EC2", name=name, dimensions=rollup(host), stat="Average" if name == _CPU else "Sum")
 
 
 class HostMetrics:
@@ -82,8 +82,8 @@ class HostMetrics:
         return dict(found)
 
     def alive(self, hosts: Collection[str], start: datetime, end: datetime) -> dict[str, Series]:
-        """EC2 publishes this for every running host."""
-        queries = {host: _ec2_query(host, "CPUUtilization") for host in hosts}
+        """Reads CPU use, which EC2 publishes for every running host."""
+        queries = {host: _ec2_query(host, _CPU) for host in hosts}
         return self._metrics.read_series(queries, start, end, EC2_PERIOD)
 
     def gpu(
@@ -96,7 +96,7 @@ class HostMetrics:
     ) -> dict[str, Series]:
         since = floor(since, GPU_PERIOD)
         queries = (
-            self._gpu_query(name, source, stat)
+            self.gpu_query(name, source, stat)
             for gpus in hosts.values()
             for source in gpus.sources
             for stat in (("Maximum", "SampleCount") if _needs_counting(source, gpus) else ("Maximum",))
@@ -110,7 +110,7 @@ class HostMetrics:
         """What all of each host's cards hold together, in the minutes in which all of them reported."""
         since = floor(since, GPU_PERIOD)
         queries = (
-            self._gpu_query(MEMORY_USED, source, stat)
+            self.gpu_query(MEMORY_USED, source, stat)
             for gpus in hosts.values()
             for source in gpus.sources
             for stat in ("Average", "SampleCount")
@@ -125,8 +125,8 @@ class HostMetrics:
     def activity(self, vcpus: Mapping[str, int], since: datetime, now: datetime) -> dict[str, Activity]:
         since = floor(since, EC2_PERIOD)
         megabytes = 1e6 * EC2_PERIOD.total_seconds()
-        names = ("CPUUtilization", *_NETWORK, *_DISK)
-        counts = {host: _ec2_query(host, "CPUUtilization")._replace(stat="SampleCount") for host in vcpus}
+        names = (_CPU, *_NETWORK, *_DISK)
+        counts = {host: _ec2_query(host, _CPU)._replace(stat="SampleCount") for host in vcpus}
         queries = (query for host in vcpus for query in (counts[host], *(_ec2_query(host, name) for name in names)))
         readings = self._metrics.read(queries, since, now, EC2_PERIOD)
 
@@ -139,7 +139,7 @@ class HostMetrics:
         return {
             host: Activity(
                 since,
-                cpu=total(host, ["CPUUtilization"], count / 100),
+                cpu=total(host, [_CPU], count / 100),
                 network=_filled(total(host, _NETWORK, 1 / megabytes), readings[counts[host]]),
                 disk=_filled(total(host, _DISK, 1 / megabytes), readings[counts[host]]),
                 failed=any(readings[_ec2_query(host, name)] is None for name in names),
@@ -147,23 +147,23 @@ class HostMetrics:
             for host, count in vcpus.items()
         }
 
-    def _gpu_query(self, name: str, source: Dimensions, stat: str) -> Query:
+    def gpu_query(self, name: str, source: Dimensions, stat: str) -> Query:
         return Query(namespace=self._namespace, name=name, dimensions=source, stat=stat)
 
     def _cross_checks(self, hosts: Iterable[Gpus], readings: Readings) -> Iterator[Query]:
         """Half the cards twice a minute look like all of them once. But a card under MIG still reports its memory."""
         for source in (source for gpus in hosts for source in gpus.sources):
-            if readings.get(self._gpu_query(UTILIZATION, source, "SampleCount")):
-                peaks = readings[self._gpu_query(UTILIZATION, source, "Maximum")]
+            if readings.get(self.gpu_query(UTILIZATION, source, "SampleCount")):
+                peaks = readings[self.gpu_query(UTILIZATION, source, "Maximum")]
                 if peaks and peaks[-1].value < SURELY_WORKING:
-                    yield self._gpu_query(MEMORY_USED, source, "SampleCount")
+                    yield self.gpu_query(MEMORY_USED, source, "SampleCount")
 
     def _total(self, gpus: Gpus, since: datetime, readings: Readings) -> Series:
         totals: dict[datetime, float] = {}
         cards: dict[datetime, dict[str, float]] = defaultdict(dict)
         for source in gpus.sources:
-            means = readings[self._gpu_query(MEMORY_USED, source, "Average")]
-            counts = readings[self._gpu_query(MEMORY_USED, source, "SampleCount")]
+            means = readings[self.gpu_query(MEMORY_USED, source, "Average")]
+            counts = readings[self.gpu_query(MEMORY_USED, source, "SampleCount")]
             if means is None or counts is None:
                 return Series(since, failed=True)
             if index := dict(source).get("index"):
@@ -181,8 +181,8 @@ class HostMetrics:
         samples: dict[tuple[datetime, tuple[str, ...]], float] = defaultdict(float)  # by minute and layout
         live = []
         for source in gpus.sources:
-            points = readings[self._gpu_query(name, source, "Maximum")]
-            counts = readings.get(self._gpu_query(name, source, "SampleCount"), [])
+            points = readings[self.gpu_query(name, source, "Maximum")]
+            counts = readings.get(self.gpu_query(name, source, "SampleCount"), [])
             if points is None or counts is None:
                 return Series(since, sources=gpus.sources, failed=True)
             if points:
@@ -193,7 +193,7 @@ class HostMetrics:
                 peaks[at] = max(value, peaks.get(at, 0))
                 if index is not None:
                     cards[at].add(index)
-            expected = dict(readings.get(self._gpu_query(MEMORY_USED, source, "SampleCount")) or ())
+            expected = dict(readings.get(self.gpu_query(MEMORY_USED, source, "SampleCount")) or ())
             for at, count in counts:
                 if count >= expected.get(at, 0):
                     samples[at, layout] += count

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Load(NamedTuple):
-    """Means over a few seconds, named and measured like the thresholds."""
+    """A host's mean use over a few seconds, named and measured like the thresholds."""
 
     cpu_cores: float | None = None
     network_mb_per_s: float | None = None
@@ -20,12 +20,12 @@ class WaitingCopy(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """To the check."""
+    """What a host printed for the check."""
 
     at: datetime
     input_at: datetime | None = None
     busy: tuple[str, ...] = ()
-    computing: tuple[str, ...] = ()  # those of `busy` that only say that a GPU or a CPU is in use
+    locks: tuple[str, ...] = ()  # those of `busy` that say more than that a GPU or a CPU is in use
     connections: int = 0
     load: Load = Load()
     local_bytes: int | None = None

@@ -74,6 +74,9 @@ class HostDecision(CountdownDecision[HostState]):
             return "terminate" if self.state.retirement else "start"
         return "terminate" if self.verdict is Verdict.RETIRING else super().next_action
 
+    def was_warned_before(self, moment: datetime) -> bool:
+        return self.state.warned is not None and self.state.warned.at < moment
+
     def restart_time(self, unused_mornings: int) -> datetime | None:
         hours = self.policy.hours
         if not hours or hours.stop_only or self.policy.role is Role.TRAINING or unused_mornings >= MOST_UNUSED:
@@ -86,8 +89,12 @@ class HostDecision(CountdownDecision[HostState]):
         retirement = decision.state.retirement
         return decision.cancel_termination(reason) if retirement and retirement.while_running else decision
 
+    def keep_unwarned(self, verdict: Verdict, reason: str, deadline: datetime | None = None) -> Self:
+        """Keeps the host running and withdraws any warning, both for that reason."""
+        return self.cancel_warning(reason).keep(verdict, reason, deadline)
+
     def cancel_termination(self, reason: str) -> Self:
-        """For good, if the host is stopped."""
+        """The termination of a stopped host is called off for good."""
         retirement = self.state.retirement
         if not retirement:
             return self
@@ -120,7 +127,7 @@ class HostDecision(CountdownDecision[HostState]):
         if not (retirement and retirement.while_running):
             return self
         reason = "Slack is unreachable, so it needs a new warning and new snapshots."
-        return self.cancel_warning(reason).keep(Verdict.BLOCKED, reason)
+        return self.keep_unwarned(Verdict.BLOCKED, reason)
 
     def next_steps(self) -> str:
         if self.remedy:

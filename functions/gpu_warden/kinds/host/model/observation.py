@@ -133,7 +133,7 @@ class HostObservation(Observation[HostState]):
         return idle_since([gpu_signal(series, self.policy.thresholds)], self.host.booted, self.now)
 
     def own_activity(self, activity: Activity | None = None) -> Activity:
-        """Without the periods in which we were copying its local disk."""
+        """Returns its activity without the periods in which we were copying its local disk."""
         activity = require(activity or self.activity, Need.ACTIVITY)
         copy = self.state.local_copy
         if not copy or copy.boot != self.host.booted:
@@ -151,10 +151,7 @@ class HostObservation(Observation[HostState]):
         return memory_change_signal(require(self.memory_total, Need.MEMORY_TOTAL))
 
     def activity_signals(self) -> list[Signal]:
-        return [
-            *activity_signals(self.own_activity(), self.policy.thresholds),
-            self.memory_changes(),
-        ]
+        return [*activity_signals(self.own_activity(), self.policy.thresholds), self.memory_changes()]
 
     def activity_quiet(self) -> Quiet | Unknown:
         return idle_since(self.activity_signals(), self.host.booted, self.now)

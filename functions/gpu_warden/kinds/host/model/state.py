@@ -112,7 +112,7 @@ class SavedCopy:
 
     @property
     def has_been_back(self) -> bool:
-        """And waits again, or will if somebody else stops the host."""
+        """Whether it was put back once and waits again, or will if somebody else stops the host."""
         return self.on_disk_in not in (None, self.boot)
 
     @staticmethod
@@ -236,21 +236,21 @@ class HostState:
 
     @property
     def expiring_copies(self) -> tuple[SavedCopy, ...]:
-        """Those that go with its snapshots. A success says nothing about the files of an earlier boot."""
+        """These copies are deleted with its snapshots. A success says nothing about the files of an earlier boot."""
         ended = self.termination
         return tuple(copy for copy in self.waiting_copies if ended and ended.kept_until and copy.boot == ended.boot)
 
     def copies_to_put_back(self, boot: datetime) -> tuple[SavedCopy, ...]:
-        """Also those that were back in an earlier boot, which somebody else's stop ended."""
+        """These include the copies that were back in an earlier boot, which somebody else's stop ended."""
         lacking = (copy for copy in self.copies if not copy.done_at or copy.on_disk_in not in (None, boot))
         return tuple(copy for copy in lacking if copy.boot != boot)
 
     def copies_off_the_disk(self, boot: datetime) -> tuple[SavedCopy, ...]:
-        """As they are once a later copy or our own stop has dealt with all that this boot's disk holds."""
+        """Returns the copies as they are once a later copy or our own stop has dealt with this boot's disk."""
         return tuple(replace(copy, on_disk_in=None) if copy.on_disk_in == boot else copy for copy in self.copies)
 
     def with_only_its_copies(self) -> "HostState":
-        """They outlast an opt-out and a termination, and so does an upload whose end is still to be read."""
+        """Copies outlast an opt-out and a termination, and so does an upload whose end is still to be read."""
         upload = self.local_copy if self.local_copy and not self.local_copy.ended else None
         return HostState(copies=self.copies, local_copy=upload)
 
@@ -264,10 +264,6 @@ class HostState:
         copy = self.local_copy
         is_same = copy and copy.address and self.presence and self.presence.local_fingerprint == copy.fingerprint
         return copy if is_same else None
-
-    @property
-    def is_stopping(self) -> bool:
-        return any(step and not step.confirmed for step in (self.stop, self.termination))
 
     @property
     def was_terminated(self) -> bool:

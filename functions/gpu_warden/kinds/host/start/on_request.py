@@ -37,13 +37,12 @@ class StartResult(NamedTuple):
 
 def check_opted_in(host: Host) -> None:
     if host.power is not Power.RUNNING and value_of(host.tags, ROLE) not in HOST_ROLES:
-        raise Refused(
-            f"{host.label} has not opted in. To start it anyway: aws ec2 start-instances --instance-ids {host.id}"
-        )
+        command = f"aws ec2 start-instances --instance-ids {host.id}"
+        raise Refused(f"{host.label} has not opted in. To start it anyway: {command}")
 
 
 def stops_since(deployment: Deployment, since: datetime) -> tuple[list[StoppedHost], list[Record[HostState]]]:
-    """Those that still hold, the oldest first, and the records of the hosts that we have terminated since then."""
+    """Returns our stops that still hold, the oldest first, and the records of the hosts that we terminated."""
     records = deployment.service(HostKind).records.all()
     stops = {record.resource.id: stop for record in records if (stop := record.state.stop) and stop.at >= since}
     still_down = [
@@ -66,7 +65,7 @@ class _Start:
 def start_and_wait(
     account: Account, hosts: Sequence[Host], patience: timedelta, on_wait: Callable[[Host, str], None]
 ) -> Iterator[StartResult]:
-    """Each as soon as it runs or has failed. `tell` hears once of each new reason to wait."""
+    """Yields each host as soon as it runs or has failed. `on_wait` hears once of each new reason to wait."""
     gives_up = now() + patience
     waiting = [_Start(host, next_try=now()) for host in hosts]
     while waiting:

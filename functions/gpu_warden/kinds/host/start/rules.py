@@ -28,13 +28,12 @@ def judge_scheduled_start(decision: HostDecision, stop: Stop) -> HostDecision:
         return decision.keep(Verdict.STOPPED, reason)
     if decision.state.unused_mornings >= MOST_UNUSED:
         reason = f"Nobody used it on the last {MOST_UNUSED} mornings that it was started."
-        return _left_off(
-            decision, "unused", reason, advice="After you start it once yourself, it is started each morning again."
-        )
+        advice = "After you start it once yourself, it is started each morning again."
+        return _left_off(decision, "unused", reason, advice)
     hardware = decision.observation.hardware
     if not hardware:
         decision = decision.keep_finding_open("resized")
-    if hardware and not hardware.gpus:
+    elif not hardware.gpus:
         reason = f"It is now a {decision.host.type}, which has no GPU, so gpu-warden would never stop it again."
         return _left_off(decision, "resized", reason, advice="Start it yourself, or give it a GPU type again.")
     opening = hours.last_opening(decision.now)
@@ -82,7 +81,7 @@ def note_use(decision: HostDecision) -> HostDecision:
 
 
 def was_used(decision: HostDecision) -> bool:
-    """In this boot. Putting its local disk back is no use of it."""
+    """Whether anybody used the host in this boot. Putting its local disk back is no use of it."""
     ready = decision.host.booted + BOOTING
     put_back = decision.state.put_back
     settled = max(ready, put_back.ended + EC2_PERIOD) if put_back and put_back.ended else ready

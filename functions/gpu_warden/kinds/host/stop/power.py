@@ -1,18 +1,14 @@
 """Stopping, starting and terminating hosts, one a call, and asking what would make EC2 refuse."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, PARTLY_DONE, Pace, code_of, describe
 from gpu_warden.core.facts.ec2 import Host, Protection
-from gpu_warden.core.tags import ROLE
+from gpu_warden.core.tags import ROLE, Role
 from gpu_warden.engine.kind import AlreadyStopped
 
-if TYPE_CHECKING:
-    from types_boto3_ec2.type_defs import FilterTypeDef
+from ..model.observation import HostObservation
 
 
 class HostPower:
@@ -22,8 +18,11 @@ class HostPower:
         self._stops = Pace(per_second=5, burst=50)
         self._starts = Pace(per_second=2, burst=5)
 
-    def protection(self, host: Host, *, terminable: bool, refused: str) -> Protection:
-        """`refused` is the action that AWS refused last, if any."""
+    def protection(self, observation: HostObservation) -> Protection:
+        """After a refusal, it also asks whether IAM would allow that call by now."""
+        host = observation.host
+        terminable = observation.policy.role is Role.TRAINING
+        refused = observation.state.refusal.action if observation.state.refusal else ""
         try:
             protection = Protection(
                 stop_protected=self._protected(host, "disableApiStop"),
@@ -74,11 +73,10 @@ class HostPower:
     def _has_persistent_request(self, host: Host) -> bool:
         if not host.spot_request:
             return False
-        filters: list[FilterTypeDef] = [{"Name": "spot-instance-request-id", "Values": [host.spot_request]}]
-        requests = self._clients.ec2.describe_spot_instance_requests(Filters=filters)["SpotInstanceRequests"]
-        return any(
-            request["Type"] == "persistent" and request["State"] not in ("cancelled", "closed") for request in requests
-        )
+        requests = self._clients.ec2.describe_spot_instance_requests(
+            Filters=[{"Name": "spot-instance-request-id", "Values": [host.spot_request]}]
+        )["SpotInstanceRequests"]
+        return any(spot["Type"] == "persistent" and spot["State"] not in ("cancelled", "closed") for spot in requests)
 
     def _denied(self, host: Host, action: str) -> str:
         ec2 = self._clients.ec2

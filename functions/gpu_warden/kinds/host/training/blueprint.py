@@ -1,19 +1,15 @@
 """Reading how a host was launched, and launching it that way again from its snapshots."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 from gpu_warden.aws.clients import FAILURES, Clients, as_tags, describe, is_lasting
-from gpu_warden.core.facts.ec2 import Host
+from gpu_warden.core.facts.ec2 import Host, Volume
 from gpu_warden.core.tags import Tags
 from gpu_warden.log import log
 
 from ..model.state import Blueprint, SavedVolume
-
-if TYPE_CHECKING:
-    from types_boto3_ec2.type_defs import InstanceNetworkInterfaceTypeDef
 
 
 def read_blueprint(clients: Clients, host: Host, snapshot_of: dict[str, str], was_public: bool) -> Blueprint:
@@ -21,24 +17,9 @@ def read_blueprint(clients: Clients, host: Host, snapshot_of: dict[str, str], wa
     ec2 = clients.ec2
     instance = ec2.describe_instances(InstanceIds=[host.id])["Reservations"][0]["Instances"][0]
     details = {volume["VolumeId"]: volume for volume in ec2.describe_volumes(VolumeIds=list(snapshot_of))["Volumes"]}
-    saved = []
-    for volume in (volume for volume in host.volumes if volume.id in snapshot_of):
-        detail = details[volume.id]
-        kind = detail["VolumeType"]
-        iops = detail.get("Iops") if kind in ("gp3", "io1", "io2") else None  # reported for gp2, but not settable
-        saved.append(
-            SavedVolume(
-                device=volume.device,
-                snapshot=snapshot_of[volume.id],
-                is_root=volume.is_root,
-                type=kind,
-                iops=iops,
-                throughput=detail.get("Throughput"),
-                dies_with_host=volume.dies_with_host,
-            )
-        )
+    volumes = (volume for volume in host.volumes if volume.id in snapshot_of)
     cards = instance.get("NetworkInterfaces", [])
-    card: InstanceNetworkInterfaceTypeDef = next(filter(_is_primary, cards), None) or {}
+    card: Mapping[str, Any] = next(filter(_is_primary, cards), {})
     groups = card.get("Groups", instance.get("SecurityGroups", []))
     metadata = instance.get("MetadataOptions", {})
     cpu = instance.get("CpuOptions", {})
@@ -46,7 +27,7 @@ def read_blueprint(clients: Clients, host: Host, snapshot_of: dict[str, str], wa
     unthreaded = takes_cpu_options and cpu.get("ThreadsPerCore") == 1
     boot_mode = instance.get("CurrentInstanceBootMode", "")
     return Blueprint(
-        volumes=tuple(saved),
+        volumes=tuple(_saved(volume, snapshot_of[volume.id], details[volume.id]) for volume in volumes),
         architecture=instance["Architecture"],
         subnet=instance.get("SubnetId", ""),
         security_groups=tuple(group["GroupId"] for group in groups),
@@ -70,8 +51,21 @@ def read_blueprint(clients: Clients, host: Host, snapshot_of: dict[str, str], wa
     )
 
 
+def _saved(volume: Volume, snapshot: str, detail: Mapping[str, Any]) -> SavedVolume:
+    kind = detail["VolumeType"]
+    return SavedVolume(
+        device=volume.device,
+        snapshot=snapshot,
+        is_root=volume.is_root,
+        type=kind,
+        iops=detail.get("Iops") if kind in ("gp3", "io1", "io2") else None,  # reported for gp2, but not settable
+        throughput=detail.get("Throughput"),
+        dies_with_host=volume.dies_with_host,
+    )
+
+
 def _uefi_data(clients: Clients, host: Host) -> str:
-    """Empty if AWS refuses for good, and `restore` then says what is not kept."""
+    """Returns nothing if AWS refuses for good, and `restore` then says what is not kept."""
     try:
         return clients.ec2.get_instance_uefi_data(InstanceId=host.id).get("UefiData", "")
     except FAILURES as error:
@@ -81,7 +75,7 @@ def _uefi_data(clients: Clients, host: Host) -> str:
         return ""
 
 
-def _is_primary(card: InstanceNetworkInterfaceTypeDef) -> bool:
+def _is_primary(card: Mapping[str, Any]) -> bool:
     attachment = card.get("Attachment", {})
     return attachment.get("DeviceIndex") == 0 and not attachment.get("NetworkCardIndex")
 
@@ -90,13 +84,16 @@ def relaunch(clients: Clients, old_id: str, instance_type: str, blueprint: Bluep
     """A root volume can come from a snapshot only by way of an image, which is removed again afterwards."""
     ec2 = clients.ec2
     image = _register(clients, old_id, blueprint)
-    request: dict[str, Any] = {"NetworkInterfaces": [_card(blueprint)], **_isolation(blueprint)}
-    if blueprint.instance_profile:
-        request["IamInstanceProfile"] = {"Arn": blueprint.instance_profile}
-    if blueprint.key_name:
-        request["KeyName"] = blueprint.key_name
-    if tags:
-        request["TagSpecifications"] = [{"ResourceType": "instance", "Tags": as_tags(tags)}]
+    cores = blueprint.unthreaded_cores
+    request = _given(
+        NetworkInterfaces=[_card(blueprint)],
+        Placement=_given(Tenancy=blueprint.tenancy),
+        EnclaveOptions=_given(Enabled=blueprint.enclave),
+        CpuOptions=_given(AmdSevSnp=blueprint.sev_snp and "enabled", CoreCount=cores, ThreadsPerCore=cores and 1),
+        IamInstanceProfile=_given(Arn=blueprint.instance_profile),
+        KeyName=blueprint.key_name,
+        TagSpecifications=[{"ResourceType": "instance", "Tags": as_tags(tags)}] if tags else None,
+    )
     request["MetadataOptions"] = {
         "HttpEndpoint": _switch(blueprint.metadata),
         "HttpProtocolIpv6": _switch(blueprint.metadata_ipv6),
@@ -137,15 +134,6 @@ def _card(blueprint: Blueprint) -> dict[str, Any]:
         "Ipv6AddressCount": blueprint.ipv6_addresses,
         **_given(SubnetId=blueprint.subnet, Groups=list(blueprint.security_groups)),
     }
-
-
-def _isolation(blueprint: Blueprint) -> dict[str, Any]:
-    cores = blueprint.unthreaded_cores
-    return _given(
-        Placement=_given(Tenancy=blueprint.tenancy),
-        EnclaveOptions=_given(Enabled=blueprint.enclave),
-        CpuOptions=_given(AmdSevSnp=blueprint.sev_snp and "enabled", CoreCount=cores, ThreadsPerCore=cores and 1),
-    )
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -21,7 +21,7 @@ NOT_DELETED = "copy-not-deleted"
 
 
 def expire_copies(decision: HostDecision) -> HostDecision:
-    """It comes last, and only where nothing else is to be done."""
+    """Copies are deleted last, and only where nothing else is to be done."""
     if not decision.state.copies:
         return decision
     if decision.host.power is Power.GONE and decision.state.waiting_copies and not decision.state.termination:
@@ -43,16 +43,15 @@ def with_erased_copies_waiting(decision: HostDecision) -> HostDecision:
     """After a stop that was not ours, a copy that had been put back is again the only one of its files."""
     host = decision.host
     boot = None if host.power is Power.STOPPED else host.booted
-    if decision.state.stop or all(copy.on_disk_in in (None, boot) for copy in decision.state.copies):
+    copies = decision.state.copies
+    erased = {copy: replace(copy, done_at=None) for copy in copies if copy.on_disk_in not in (None, boot)}
+    if decision.state.stop or not erased:
         return decision
-    copies = (
-        copy if copy.on_disk_in in (None, boot) else replace(copy, done_at=None) for copy in decision.state.copies
-    )
-    return decision.with_state(copies=tuple(copies))
+    return decision.with_state(copies=tuple(erased.get(copy, copy) for copy in copies))
 
 
 def with_copies_that_it_named(decision: HostDecision, named: Sequence[WaitingCopy]) -> HostDecision:
-    """A new stack's table lacks them. After our first try, one that we lack is one that somebody deleted."""
+    """Adds copies that a new stack's table lacks. After our first try, one that we lack was deleted by somebody."""
     known = {copy.address for copy in decision.state.copies}
     found = [
         SavedCopy(
@@ -78,9 +77,8 @@ def confirm_deletion(decision: HostDecision, copy: SavedCopy) -> HostDecision:
 
 def deletion_refused(decision: HostDecision, why: str) -> HostDecision:
     reason = f"AWS refused to delete an expired copy of its local disk: {why}"
-    return decision.with_finding(
-        NOT_DELETED, "has a copy that could not be deleted", reason, "gpu-warden will try again."
-    )
+    advice = "gpu-warden will try again."
+    return decision.with_finding(NOT_DELETED, "has a copy that could not be deleted", reason, advice)
 
 
 def without_lost_copies(decision: HostDecision) -> HostDecision:
@@ -101,16 +99,14 @@ def _without(decision: HostDecision, copy: SavedCopy, reason: str) -> HostDecisi
 
 
 def _has_outlived_its_snapshots(decision: HostDecision) -> bool:
-    termination = decision.state.termination
-    if not (termination and termination.confirmed and decision.state.expiring_copies):
-        return False
-    if not termination.kept_until or decision.now < termination.kept_until:
+    retention = decision.state.retention
+    if not (retention and decision.state.expiring_copies) or decision.now < retention.promised:
         return False
     return not require(decision.observation.has_snapshots, Need.HAS_SNAPSHOTS)
 
 
 def _report_left_behind(decision: HostDecision) -> HostDecision:
-    copies: Sequence[SavedCopy] = decision.state.waiting_copies
+    copies = decision.state.waiting_copies
     if not copies:
         return decision
     size = sum(copy.size for copy in copies)

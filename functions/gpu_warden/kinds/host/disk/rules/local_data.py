@@ -16,7 +16,7 @@ _LOOK = "mount it whole, if it is not; `gpu-warden host-check` on the host shows
 
 
 def describe_data_at_risk(decision: HostDecision) -> str:
-    """For the warning."""
+    """Says, for the warning, what the stop does to the local disk."""
     presence = decision.state.presence
     size = presence.local_bytes if presence else None
     if not size and not has_local_disk(decision):
@@ -37,18 +37,15 @@ def describe_data_at_risk(decision: HostDecision) -> str:
 
 
 def describe_data_after_stop(decision: HostDecision, *, is_terminated: bool = False) -> str:
-    """For the messages from its stop on. Empty if there is nothing to say."""
+    """Says what the stop did to the local disk, or nothing if there is nothing to say."""
     presence = decision.state.presence
     copy = decision.state.current_copy
     is_measured = presence and presence.local_bytes is not None
     size = (presence.local_bytes or 0) if presence else 0
     if not (copy or is_measured):
         hardware = decision.observation.hardware  # unknown once the host has gone
-        return (
-            "Its memory and its local disk (instance store) were erased."
-            if hardware and hardware.has_local_disk
-            else ""
-        )
+        had_disk = hardware and hardware.has_local_disk
+        return "Its memory and its local disk (instance store) were erased." if had_disk else ""
     if not copy:
         return f"{format_bytes(size)} on its local disk was erased." if size else ""
     caches = f"{format_bytes(size - copy.size)} of caches on its local disk was erased. " if size > copy.size else ""
@@ -61,7 +58,7 @@ def describe_data_after_stop(decision: HostDecision, *, is_terminated: bool = Fa
 
 
 def held_by_local_data(decision: HostDecision) -> HostDecision | None:
-    """None if a stop would lose nothing there."""
+    """Returns None if a stop would lose nothing on the local disk."""
     return _must_be_kept(decision) or _hidden_by_upload(decision)
 
 
@@ -75,8 +72,8 @@ def _must_be_kept(decision: HostDecision) -> HostDecision | None:
     if not presence:  # it was not asked, because no stop can follow
         return None
     if presence.local_bytes is None:
-        is_outside = not (presence.has_answered or presence.silent_since)
-        fix = _JOIN if is_outside else _LOOK if presence.has_answered else "keep its SSM Agent running"
+        to_be_asked = "keep its SSM Agent running" if presence.silent_since else _JOIN
+        fix = _LOOK if presence.has_answered else to_be_asked
         return _unknown(decision, presence.local_unknown or "it did not say", fix)
     # The copy of files that have since been deleted is replaced, or they would come back.
     has_old_copy = any(copy.boot == decision.host.booted for copy in decision.state.waiting_copies)

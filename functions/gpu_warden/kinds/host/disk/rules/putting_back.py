@@ -31,17 +31,17 @@ ADVICE: dict[str, str] = {
     Fault.NOT_MOUNTED: "Format the local disk if it is blank, and mount it there.",
     Fault.NOT_OPTED_IN: "They come back once it has one of those tags.",
 }
+AGENT_STARTS_WITHIN = 15 * MINUTE
 
 
 def put_back_first(decision: HostDecision) -> HostDecision | None:
-    """For a running host. None unless a try is due or under way, and then nothing else is."""
-    if not _missing(decision):
+    """Returns None unless a try on this running host is due or under way, and then nothing else is."""
+    if not (missing := _missing(decision)):
         return None
-    files = files_in(_missing(decision))
+    files = _files_in(missing)
     latest = _latest_try(decision)
     if latest and not latest.ended:
-        reason = f"{files} are being put back, since {decision.when(latest.began)}."
-        return _restoring(decision, reason)
+        return _restoring(decision, f"{files} are being put back, since {decision.when(latest.began)}.")
     copy = decision.state.local_copy
     is_being_stopped = decision.state.warned or (copy and not copy.ended)
     if _why_never(decision) or (latest and (is_being_stopped or decision.now < _next_try(decision, latest))):
@@ -52,7 +52,7 @@ def put_back_first(decision: HostDecision) -> HostDecision | None:
 
 
 def report_missing_files(decision: HostDecision) -> HostDecision:
-    """For any host. The finding stays open while it is stopped, so that it is not sent again each morning."""
+    """The finding stays open while the host is stopped, so that it is not sent again each morning."""
     if not decision.state.waiting_copies or decision.host.power is Power.GONE:
         return decision
     if decision.host.power is not Power.RUNNING:
@@ -65,7 +65,7 @@ def report_missing_files(decision: HostDecision) -> HostDecision:
     decision = without_lost_copies(decision)
     if not (missing := _missing(decision)):
         return decision
-    reason = f"{files_in(missing)} are not back: {why.message}."
+    reason = f"{_files_in(missing)} are not back: {why.message}."
     monthly = dollars(monthly_storage_cost(sum(copy.size for copy in missing)))
     kept = f"No timer deletes the copy, which costs {monthly} a month: {missing[-1].address}"
     advice = f"{how_to_get_them(why.code)}\n{kept}"
@@ -94,7 +94,7 @@ def _next_try(decision: HostDecision, latest: PutBack) -> datetime:
 
 
 def _restoring(decision: HostDecision, reason: str) -> HostDecision:
-    decision = decision.cancel_warning(reason).keep_all_findings_open().keep(Verdict.RESTORING, reason)
+    decision = decision.keep_unwarned(Verdict.RESTORING, reason).keep_all_findings_open()
     return replace(decision, readiness=Readiness.NOT_DUE, remedy="Wait. A login shows how far it has come.")
 
 
@@ -110,7 +110,7 @@ def _why_never(decision: HostDecision) -> Failure | None:
 
 
 def _why_missing(decision: HostDecision) -> Failure | None:
-    """None if it is too early to tell."""
+    """Returns None if it is too early to tell."""
     latest = _latest_try(decision)
     if why := _why_never(decision):
         return why
@@ -132,9 +132,6 @@ def intend_put_back(decision: HostDecision) -> HostDecision:
 def confirm_put_back(decision: HostDecision, command: str) -> HostDecision:
     assert decision.state.put_back
     return decision.with_state(put_back=replace(decision.state.put_back, command=command))
-
-
-AGENT_STARTS_WITHIN = 15 * MINUTE
 
 
 def follow_put_back(decision: HostDecision) -> HostDecision:
@@ -165,15 +162,11 @@ def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
     cost = transfer_cost(fetched, wanted[-1].route_price if wanted else 0)
     code, failure = (result.failure_code, result.why_missing) if len(done) < len(wanted) else ("", "")
     may_return = [copy for copy in back if _may_return_again(decision, copy)]
-    ended = {
-        copy: replace(copy, done_at=decision.now, on_disk_in=latest.boot if copy in may_return else None)
-        for copy in done
-    }
+    ended = {copy: replace(copy, done_at=decision.now, on_disk_in=None) for copy in done}
+    ended |= {copy: replace(ended[copy], on_disk_in=latest.boot) for copy in may_return}
+    copies = (ended.get(copy, copy) for copy in decision.state.copies)
     decision = decision.with_state(
-        copies=(
-            *(ended.get(copy, copy) for copy in decision.state.copies),
-            *_unknown_to_us(decision, result.done or ()),
-        ),
+        copies=(*copies, *_unknown_to_us(decision, result.done or ())),
         put_back=replace(latest, ended=decision.now, failure=failure, failure_code=code, dollars=0 if done else cost),
     )
     evidence = {"bytes": fetched, "dollars": cost}
@@ -187,9 +180,8 @@ def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
     advice = f"The copy is kept until {decision.when(decision.now + decision.policy.keep_saved)}."
     if any(copy.has_been_back for copy in back):
         how_to_end = f"To end that, run on the host: {BY_HAND} {back[-1].address} --give-up"
-        advice += (
-            f" It comes back after such stops for now. {how_to_end}" if may_return else " It does not come back again."
-        )
+        again = f"It comes back after such stops for now. {how_to_end}"
+        advice += f" {again}" if may_return else " It does not come back again."
     if wanted[-1].route_price >= THROUGH_NAT and cost >= 1:
         advice += f" Fetching it through a NAT gateway cost {dollars(cost)}, which an S3 gateway endpoint would save."
     if not back:
@@ -198,12 +190,12 @@ def end_put_back(decision: HostDecision, result: RestoreResult) -> HostDecision:
 
 
 def describe_return(copies: Sequence[SavedCopy], result: RestoreResult, when: Callable[[datetime], str]) -> str:
-    """For those that the host is done with."""
+    """Says what became of copies that the host is done with."""
     back = [copy for copy in copies if copy.address not in result.given_up]
     dates = " and ".join(map(when, sorted({copy.made for copy in back})))
     was_erased = any(copy.on_disk_in for copy in back)
     sentences = (
-        f"{files_in(back)} are back, as copied at {dates}." if back else "",
+        f"{_files_in(back)} are back, as copied at {dates}." if back else "",
         "Any later changes were erased by a stop that was not gpu-warden's." if was_erased else "",
         "Somebody gave a copy up, so its files are not back." if len(back) < len(copies) else "",
         result.kept_both,
@@ -211,20 +203,20 @@ def describe_return(copies: Sequence[SavedCopy], result: RestoreResult, when: Ca
     return " ".join(filter(None, sentences))
 
 
-def files_in(copies: Sequence[SavedCopy]) -> str:
+def _files_in(copies: Sequence[SavedCopy]) -> str:
     """The size is unknown for a host that release 0.1.0 terminated."""
     size = sum(copy.size for copy in copies)
     return "The files of its local disk" + (f" ({format_bytes(size)})" if size else "")
 
 
 def _may_return_again(decision: HostDecision, copy: SavedCopy) -> bool:
-    """After somebody else's stop. An owner who always stops the host must not get the same old files for ever."""
+    """A copy returns after others' stops too, but an owner must not get the same old files for ever."""
     is_worn_out = copy.has_been_back and decision.now > copy.made + decision.policy.keep_saved
     return decision.policy.local_data is not LocalData.ERASE and not is_worn_out
 
 
 def _unknown_to_us(decision: HostDecision, done: tuple[DoneCopy, ...]) -> list[SavedCopy]:
-    """Those of an earlier release or an earlier stack, which would otherwise be billed for ever."""
+    """Finds the copies of an earlier release or stack, which would otherwise be billed for ever."""
     known = {copy.address for copy in decision.state.copies}
     return [
         SavedCopy(

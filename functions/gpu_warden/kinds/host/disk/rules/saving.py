@@ -66,8 +66,7 @@ def held_until_saved(decision: HostDecision, presence: Presence) -> HostDecision
 
 def _too_costly(decision: HostDecision, size: int) -> HostDecision | None:
     route_price = require(decision.observation.route_price, Need.ROUTE_PRICE)
-    why = _over_the_limit(decision, size, route_price)
-    if not why:
+    if not (why := _over_the_limit(decision, size, route_price)):
         return None
     advice = f"{_FEWER_FILES} Your admin can allow larger copies with save_limit_gb."
     if route_price >= THROUGH_NAT and not decision.policy.save_limit_gb:

@@ -28,7 +28,7 @@ def judge_idleness(decision: HostDecision) -> HostDecision:
     if decision.policy.idle_after == NEVER:
         is_own = "idle_after" in decision.policy.from_tags
         reason = "Its idle-after tag is never." if is_own else "Its policy sets idle_after to never."
-        decision = report_false_work(decision).cancel_warning(reason).keep(Verdict.EXEMPT, reason)
+        decision = report_false_work(decision).keep_unwarned(Verdict.EXEMPT, reason)
         return replace(decision, settled_until=now + STARVED_AFTER)
     window = observation.window_at(decision.stop_time)
     gpu = _gpu_quiet(observation)
@@ -95,9 +95,10 @@ def _by_activity(decision: HostDecision, gpu: Quiet | None, window: timedelta) -
     lead = decision.policy.lead(window)
     if quiet.busy_now or decision.now - quiet.since < lead:
         return _not_idle(report_starved(decision, gpu, other), quiet, window)
-    if decision.now < _end_of_grace(decision):
-        return _awaiting_owner(decision)
-    if (warned := decision.state.warned) and quiet.since + lead > warned.at:
+    if decision.now < (until := _end_of_grace(decision)):
+        reason = f"It was started for its working hours, so it gets no warning before {decision.when(until)}."
+        return decision.keep_unwarned(Verdict.QUIET, reason, until + decision.policy.warn_before)
+    if decision.was_warned_before(quiet.since + lead):
         sign = quiet.work or "a gap in its metrics"
         decision = decision.cancel_warning(f"It was not idle throughout its warning ({sign}).")
     cause = _stop_cause(observation)
@@ -119,12 +120,6 @@ def _end_of_grace(decision: HostDecision) -> datetime:
     """A host that we started for its opening hours gets no warning before then."""
     booted = decision.host.booted
     return booted + decision.policy.morning_grace if decision.state.our_boot == booted else booted
-
-
-def _awaiting_owner(decision: HostDecision) -> HostDecision:
-    until = _end_of_grace(decision)
-    reason = f"It was started for its working hours, so it gets no warning before {decision.when(until)}."
-    return decision.cancel_warning(reason).keep(Verdict.QUIET, reason, until + decision.policy.warn_before)
 
 
 def _not_idle(decision: HostDecision, quiet: Quiet, window: timedelta) -> HostDecision:

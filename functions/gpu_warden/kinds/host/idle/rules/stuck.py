@@ -35,9 +35,9 @@ def report_starved(decision: HostDecision, gpu: Quiet | None, other: Quiet) -> H
     if not gpu or decision.now - gpu.since < STARVED_AFTER or other.edge is not Edge.WORK:
         return decision
     if other.busy_now:
-        return as_starved(decision, other.work)
+        return _as_starved(decision, other.work)
     if _in_each_hour(decision, decision.observation.memory_changes().work(), STARVED_AFTER):
-        return as_starved(decision, "its GPU memory keeps changing, as when a program crashes and starts again")
+        return _as_starved(decision, "its GPU memory keeps changing, as when a program crashes and starts again")
     return decision.keep_finding_open(STARVED)
 
 
@@ -45,7 +45,7 @@ def _in_each_hour(decision: HostDecision, work: list[Point], span: timedelta) ->
     return {(decision.now - point.at) // HOUR for point in work}.issuperset(range(span // HOUR))
 
 
-def as_starved(decision: HostDecision, work: str = "its CPU is in use") -> HostDecision:
+def _as_starved(decision: HostDecision, work: str = "its CPU is in use") -> HostDecision:
     reason = f"Its GPUs have done nothing for {format_duration(STARVED_AFTER)} or more, but it is busy: {work}."
     advice = "If this step needs no GPU, a CPU host is cheaper. If it needs one, check the data loader."
     found = decision.with_finding(STARVED, "is not using its GPUs", reason, f"{_outlook(decision)} {advice}")
@@ -57,7 +57,7 @@ def report_false_work(decision: HostDecision) -> HostDecision:
     observation = decision.observation
     recent = require(observation.recent_gpu, Need.RECENT_GPU)
     if not recent.points:
-        return decision.keep_finding_open(HUNG).keep_finding_open(EMPTY)
+        return decision.keep_finding_open(HUNG, EMPTY)
     if not gpu_signal(recent, decision.policy.thresholds).work():
         return decision.keep_finding_open(EMPTY)
     if_not_empty = _report_hung(decision, recent)
@@ -97,12 +97,10 @@ def _report_hung(decision: HostDecision, recent: Series) -> HostDecision:
     gpu = require(observation.gpu, Need.GPU)
     if gpu.failed:
         return decision.keep_finding_open(HUNG)
-    if not _is_pinned(newest_values(gpu, HUNG_AFTER, GPU_PERIOD)):
-        return decision
-    return as_hung(decision)
+    return _as_hung(decision) if _is_pinned(newest_values(gpu, HUNG_AFTER, GPU_PERIOD)) else decision
 
 
-def as_hung(decision: HostDecision) -> HostDecision:
+def _as_hung(decision: HostDecision) -> HostDecision:
     reason = f"Its GPUs have been at 100% with no memory traffic for {format_duration(HUNG_AFTER)} or more."
     advice = f"{_outlook(decision)} A stuck NCCL operation looks like this. Check that every rank still runs."
     return decision.with_finding(HUNG, "looks hung", reason, advice).costing(HUNG)
@@ -125,7 +123,7 @@ class Stuck(NamedTuple):
 
 
 def judge_stuck(decision: HostDecision) -> HostDecision | None:
-    """None unless it is due. Every reading of the whole time must be there, as for idleness."""
+    """Returns None unless the host is due. Every reading of the whole time must be there, as for idleness."""
     observation = decision.observation
     limit = decision.policy.stop_stuck_after
     stuck = _stuck(observation) if limit and observation.hardware else None
@@ -135,14 +133,14 @@ def judge_stuck(decision: HostDecision) -> HostDecision | None:
     lead = max(limit - decision.policy.warn_before, HUNG_AFTER)
     if decision.now - since < lead:
         return None
-    if (warned := decision.state.warned) and since + lead > warned.at:
+    if decision.was_warned_before(since + lead):
         decision = decision.cancel_warning("It was not stuck throughout its warning.")
     so_far = decision.now - since
     if stuck.is_hung:  # the finding goes on, in case the stop cannot follow
-        decision = as_hung(decision)
+        decision = _as_hung(decision)
         how = f"Its GPUs have been at 100% with no memory traffic for {format_duration(so_far)}."
     else:
-        decision = as_starved(decision) if so_far >= STARVED_AFTER else decision.keep_finding_open(STARVED)
+        decision = _as_starved(decision) if so_far >= STARVED_AFTER else decision.keep_finding_open(STARVED)
         how = f"For {format_duration(so_far)} its GPUs have been idle while its CPU was busy."
     reason = f'{how} The policy "{decision.policy.named.name}" stops such hosts after {format_duration(limit)}.'
     decision = replace(decision, evidence={"stuck_minutes": round(so_far / MINUTE)})
@@ -157,9 +155,8 @@ def _stuck(observation: HostObservation) -> Stuck | None:
         if not _since(observation, memory_traffic_signal(observation, traffic)):
             return None
         whole = require(observation.stuck_readings, Need.STUCK_READINGS)
-        since = _since(
-            observation, _pinned(observation, whole.gpu), memory_traffic_signal(observation, whole.memory_traffic)
-        )
+        signals = _pinned(observation, whole.gpu), memory_traffic_signal(observation, whole.memory_traffic)
+        since = _since(observation, *signals)
         return Stuck(since, is_hung=True) if since else None
     thresholds = observation.policy.thresholds
     if _since(observation, gpu_signal(recent, thresholds)):
@@ -183,12 +180,11 @@ def _pinned(observation: HostObservation, gpu: Series) -> Signal:
 
 
 def memory_traffic_signal(observation: HostObservation, traffic: Series) -> Signal:
-    return replace(
-        gpu_signal(traffic, observation.policy.thresholds), name="GPU memory traffic", threshold=NO_TRAFFIC_PERCENT
-    )
+    signal = gpu_signal(traffic, observation.policy.thresholds)
+    return replace(signal, name="GPU memory traffic", threshold=NO_TRAFFIC_PERCENT)
 
 
 def _busy_cpu(observation: HostObservation, activity: Activity) -> Signal:
-    """Only its busy readings, so that two quiet ones in a row count as a gap."""
+    """Keeps only the CPU's busy readings, so that two quiet ones in a row count as a gap."""
     cpu, *_ = activity_signals(observation.own_activity(activity), observation.policy.thresholds)
     return replace(cpu, series=replace(cpu.series, points=cpu.work()), threshold=inf)

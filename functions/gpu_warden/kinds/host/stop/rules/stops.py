@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from gpu_warden.core.facts.ec2 import Power
 from gpu_warden.core.history import Event
-from gpu_warden.core.stopping.countdown import Warned
 from gpu_warden.core.stopping.own_stop import STARTED_BY_HAND, Restart, StopRules
 from gpu_warden.core.tags import ROLE, Role
 from gpu_warden.core.units import MINUTE
@@ -15,7 +14,16 @@ from ...model.state import WORKED_ON, Retirement, Stop, StopCause
 
 SETTLING = 5 * MINUTE  # EC2 may go on describing a host as it was before a call
 LATE_START = 30 * MINUTE
+NO_EFFECT = "Our stop had no effect."
 _SCARCE = "If AWS is short of this GPU type, the start may have to wait."
+QUICK = 35 * MINUTE  # a scheduler may look only every half hour
+MOST_QUICK = 3
+REVERTED = "reverted"
+WHY_REVERTED = f"something started it again soon after each of our last {MOST_QUICK} stops, and we saw no use of it"
+REVERT_FIX = (
+    "It is not stopped again. CloudTrail's StartInstances events show what starts it, such as an enforced schedule. "
+    f"Once that is changed, set its {ROLE} tag to watch for ten minutes, and then back."
+)
 
 
 def _new_stop(decision: HostDecision) -> Stop:
@@ -45,7 +53,7 @@ def _after_stop(decision: HostDecision, stop: Stop) -> HostDecision:
     idle_morning = state.our_boot == stop.boot and stop.evidence.get("used") == "no"
     return decision.with_state(
         copies=state.copies_off_the_disk(stop.boot),
-        retirement=_retirement_after(stop, state.warned, decision.observation.stored_type or decision.host.type),
+        retirement=_retirement_after(decision, stop) if stop.cause.leads_to_termination else None,
         unused_mornings=state.unused_mornings + 1 if idle_morning else 0,
     )
 
@@ -66,16 +74,14 @@ HOST_STOPS = StopRules[HostDecision, Stop](
 )
 
 
-def _retirement_after(stop: Stop, warned: Warned | None, host_type: str) -> Retirement | None:
-    if not stop.cause.leads_to_termination:
-        return None
-    noticed_at = warned.at if warned and stop.cause is StopCause.SUCCEEDED else None
+def _retirement_after(decision: HostDecision, stop: Stop) -> Retirement:
+    warned = decision.state.warned
     return Retirement(
         since=stop.at,
         cause=stop.cause,
         boot=stop.boot,
-        noticed_at=noticed_at,
-        type=host_type,
+        noticed_at=warned.at if warned and stop.cause is StopCause.SUCCEEDED else None,
+        type=decision.observation.stored_type or decision.host.type,
         worked_on=WORKED_ON in stop.evidence,
     )
 
@@ -96,12 +102,11 @@ def settle_stop(decision: HostDecision) -> HostDecision:
     stop = decision.state.stop
     if not stop:
         return decision
-    down = host.is_down
-    if host.booted == stop.boot and (down or decision.now < stop.at + SETTLING):
+    if host.booted == stop.boot and (host.is_down or decision.now < stop.at + SETTLING):
         return decision
     if host.power is Power.PENDING:  # it may yet fail to start, and may not have its new address
         return decision
-    if decision.state.morning and down and host.failed_to_start:
+    if decision.state.morning and host.is_down and host.failed_to_start:
         return decision.with_state(stop=replace(stop, boot=host.booted))
     return _restarted(decision, stop)
 
@@ -112,15 +117,16 @@ def _restarted(decision: HostDecision, stop: Stop) -> HostDecision:
     morning = state.morning
     ours = morning is not None and morning.tries > 0 and abs(booted - morning.asked_at) <= SETTLING
     reason = "It was started for its working hours." if ours else STARTED_BY_HAND
-    was_late = (
-        ours and morning and (morning.tries > 1 or state.refusal or morning.asked_at - morning.opening > LATE_START)
-    )
     address = decision.host.temporary_address
-    if was_late or address:
+    ran_on = booted == stop.boot and not stop.seen_down  # every start gives a host a new boot time
+    if ran_on:
+        reason, address = NO_EFFECT, ""
+    was_slow = morning and (morning.tries > 1 or state.refusal or morning.asked_at - morning.opening > LATE_START)
+    if (ours and was_slow) or address:
         advice = f"Its new public address is {address}." if address else ""
         decision = decision.with_news("new-address", "is running now", reason, advice, at=booted)
     decision = decision.with_history(Event.STARTED, reason, at=max(booted, stop.at))
-    return decision.cancel_termination("It was started again.").with_state(
+    return decision.cancel_termination(NO_EFFECT if ran_on else "It was started again.").with_state(
         stop=None,
         morning=None,
         presence=None,
@@ -133,18 +139,8 @@ def _restarted(decision: HostDecision, stop: Stop) -> HostDecision:
     )
 
 
-QUICK = 35 * MINUTE  # a scheduler may look only every half hour
-MOST_QUICK = 3
-REVERTED = "reverted"
-WHY_REVERTED = f"something started it again soon after each of our last {MOST_QUICK} stops, and we saw no use of it"
-REVERT_FIX = (
-    "It is not stopped again. CloudTrail's StartInstances events show what starts it, such as an enforced schedule. "
-    f"Once that is changed, set its {ROLE} tag to watch for ten minutes, and then back."
-)
-
-
 def keep_revert_open(decision: HostDecision) -> HostDecision:
-    """So that it is said once, however often the host works or is stopped by others."""
+    """The finding stays open so that it is sent once, however often the host works or is stopped by others."""
     if not decision.state.is_reverted:
         return decision
     if decision.policy.role is Role.WATCH:

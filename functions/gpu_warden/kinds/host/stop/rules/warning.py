@@ -5,15 +5,17 @@ from dataclasses import replace
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.ec2 import Protection
+from gpu_warden.core.facts.signals import EC2_PERIOD, gpu_signal
 from gpu_warden.core.observation import require
-from gpu_warden.core.stopping.countdown import LONGEST_BREAK, Phase
+from gpu_warden.core.stopping.countdown import DEADLINE_TOLERANCE, LONGEST_BREAK, Phase, Warned
+from gpu_warden.core.stopping.idleness import covers
 from gpu_warden.core.tags import SNOOZE_UNTIL
-from gpu_warden.core.units import DAY, HOUR, format_duration, iso
+from gpu_warden.core.units import DAY, HOUR, SECOND, format_duration, iso
 from gpu_warden.core.verdict import Verdict
 
 from ...check.rules import SILENT, ask_host, held_by_host, with_check_result
 from ...disk.rules.local_data import describe_data_at_risk, held_by_local_data
-from ...idle.rules.load import held_for_readings, is_read_past_snapshots
+from ...model.answers import Answer, NotAsked
 from ...model.decision import HostDecision, Readiness
 from ...model.membership import memberships
 from ...model.observation import Need
@@ -53,7 +55,7 @@ def stop_when_warned(decision: HostDecision, delay: str = "") -> HostDecision:
         return _retire_running(decision, retirement, protection)
     if phase is Phase.WARN or not decision.state.warned:
         return _warn(decision, protection)
-    if held := held_for_readings(decision, decision.state.warned):
+    if held := _held_for_readings(decision, decision.state.warned):
         return held
     decision = replace(decision, readiness=Readiness.WAIT_OVER)
     if protection.one_time_spot:
@@ -70,7 +72,7 @@ def _delayed(decision: HostDecision, phase: Phase) -> HostDecision:
 def _left_running(
     decision: HostDecision, obstacle: str, finding: str = "report-only", advice: str = ""
 ) -> HostDecision:
-    """It is asked only for the sake of its group, which must not stop while it is in use."""
+    """The host is asked only for the sake of its group, which must not stop while it is in use."""
     if not memberships(decision.host.tags):
         return decision.report_only(obstacle, finding, advice)
     decision = ask_host(decision)
@@ -96,19 +98,42 @@ def _protected(decision: HostDecision, protection: Protection) -> str:
     return ""
 
 
+def _held_for_readings(decision: HostDecision, warned: Warned) -> HostDecision | None:
+    """Returns None if the host itself has just shown all that it does, or its readings reach the warning's end."""
+    observation = decision.observation
+    answer = observation.answer
+    if isinstance(answer, Answer) and None not in answer.load and not answer.unseen:
+        return None
+    if isinstance(answer, NotAsked) and decision.state.has_answered:
+        return None
+    gpu = gpu_signal(require(observation.recent_gpu, Need.RECENT_GPU), decision.policy.thresholds)
+    last_period = max(warned.at, warned.deadline - DEADLINE_TOLERANCE - EC2_PERIOD)
+    if covers([gpu, *observation.activity_signals()], last_period, decision.now):
+        return None
+    return decision.stalled(Verdict.FINISHING, "The stop waits for readings from after its warning.")
+
+
+def _is_read_past_snapshots(decision: HostDecision) -> bool:
+    """Whether its readings reach over ten minutes past the start of its newest snapshot. Work in them voids it."""
+    observation = decision.observation
+    began = max(snapshot.began for snapshot in require(observation.snapshots, Need.SNAPSHOTS))
+    return covers(observation.activity_signals(), began + EC2_PERIOD + SECOND, decision.now)
+
+
 def _retire_running(decision: HostDecision, retirement: Retirement, protection: Protection) -> HostDecision:
     """One-time Spot cannot stop, so its disks can change. Its warning and snapshots hold only while it is watched."""
-    next_step = snapshot_then_terminate(replace(decision, readiness=Readiness.WAIT_OVER), retirement)
+    waited = replace(decision, readiness=Readiness.WAIT_OVER)
+    next_step = snapshot_then_terminate(waited, retirement)
     if next_step.verdict is Verdict.BLOCKED:
         return next_step
     if decision.now > (retirement.watched_at or retirement.since) + LONGEST_BREAK:
         decision = decision.keep_finding_open(SNAPSHOT_FAILED)
         return _warn(decision.cancel_warning("Its warning and its snapshots have become too old."), protection)
     if next_step.action is Action.TERMINATE and (denial := _still_refused(decision, protection)):
-        return replace(decision, readiness=Readiness.WAIT_OVER).keep(Verdict.BLOCKED, f"{decision.reason} {denial}")
-    if next_step.action is Action.TERMINATE and not is_read_past_snapshots(decision):
+        return waited.keep(Verdict.BLOCKED, f"{decision.reason} {denial}")
+    if next_step.action is Action.TERMINATE and not _is_read_past_snapshots(decision):
         reason = f"{decision.reason} Its termination waits for readings from after its snapshots began."
-        next_step = replace(decision, readiness=Readiness.WAIT_OVER).keep(Verdict.RETIRING, reason)
+        next_step = waited.keep(Verdict.RETIRING, reason)
     if next_step.action is Action.KEEP:
         return next_step.with_state(retirement=replace(retirement, watched_at=decision.now))
     return next_step
@@ -119,12 +144,13 @@ def _warn(decision: HostDecision, protection: Protection) -> HostDecision:
         blocked = decision.keep(Verdict.BLOCKED, f"{decision.reason} {denial}")
         return replace(blocked, readiness=decision.readiness_if_left_running)
     snooze_until = iso(decision.now + 4 * HOUR)
+    address = decision.host.temporary_address
     typing = "\nOr type in any of its terminals." if decision.state.has_answered else ""
     costs = (
         "This ends the programs that are running.",
         describe_data_at_risk(decision),
         _what_follows(decision),
-        _address_at_risk(decision),
+        f"It loses its public address {address}, and gets another when it starts." if address else "",
     )
     return decision.warn(
         verb="will be terminated" if protection.one_time_spot else "stops",
@@ -156,17 +182,11 @@ def _still_refused(decision: HostDecision, protection: Protection) -> str:
     return f"AWS keeps refusing: {refusal.message} It is tried again within a day." if is_enough else ""
 
 
-def _address_at_risk(decision: HostDecision) -> str:
-    address = decision.host.temporary_address
-    return f"It loses its public address {address}, and gets another when it starts." if address else ""
-
-
 def _what_follows(decision: HostDecision) -> str:
     if decision.cause == StopCause.SUCCEEDED:
         return "Its EBS volumes are saved as snapshots, then it is terminated."
     if decision.cause in (StopCause.FAILED, StopCause.ABANDONED):
         kept = format_duration(decision.policy.keep_stopped)
-        return (
-            f"EBS volumes are not affected. Unless it is started within {kept}, it is terminated after another warning."
-        )
+        ending = f"Unless it is started within {kept}, it is terminated after another warning."
+        return f"EBS volumes are not affected. {ending}"
     return "EBS volumes are not affected."

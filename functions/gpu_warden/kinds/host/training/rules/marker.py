@@ -54,7 +54,7 @@ def judge_marker(decision: HostDecision, marker: Marker) -> HostDecision:
         lead = decision.policy.lead(idle_window(decision))
         if quiet.busy_now or decision.now - quiet.since < lead:
             return _not_finished_after_all(decision, quiet)
-        if (warned := decision.state.warned) and quiet.since + lead > warned.at:
+        if decision.was_warned_before(quiet.since + lead):
             decision = decision.cancel_warning("It was not idle throughout its warning.")
     retirement = decision.state.retirement
     if retirement and quiet.edge in (Edge.WORK, Edge.GAP) and quiet.since > retirement.since:
@@ -85,11 +85,8 @@ def _may_have_computed_since(observation: HostObservation, marker: Marker) -> bo
 def _not_finished_after_all(decision: HostDecision, quiet: Quiet) -> HostDecision:
     window = idle_window(decision)
     reason = f"{decision.reason} It has used its CPU since, so it must first be idle for {format_duration(window)}."
-    decision = decision.cancel_warning(reason)
-    if quiet.busy_now:
-        decision = decision.keep(Verdict.WORKING, reason)
-    else:
-        decision = decision.keep(Verdict.QUIET, reason, quiet.since + window)
+    verdict, deadline = (Verdict.WORKING, None) if quiet.busy_now else (Verdict.QUIET, quiet.since + window)
+    decision = decision.keep_unwarned(verdict, reason, deadline)
     return replace(report_if_long_finished(decision), cause="", evidence={})
 
 

@@ -86,9 +86,8 @@ def retire(decision: HostDecision, retirement: Retirement) -> HostDecision:
     phase = countdown(due=decision.due, warned=notice, wait=wait, life=NOTICE_LIFE, now=decision.now)
     if phase in (Phase.KEEP, Phase.WAIT):
         end = max(filter(None, (decision.due, notice.deadline if notice else None)))
-        return decision.keep(
-            Verdict.STOPPED, f"{decision.reason} It is not terminated before {decision.when(end)}.", end
-        )
+        reason = f"{decision.reason} It is not terminated before {decision.when(end)}."
+        return decision.keep(Verdict.STOPPED, reason, end)
 
     if not decision.host.has_root_volume:
         return _nothing_to_snapshot(decision)
@@ -148,9 +147,8 @@ def final_snapshots(host: Host, retirement: Retirement, snapshots: Sequence[Snap
         if volume.needs_snapshot:
             # One that was attached since may have been written to on another host.
             since = max(retirement.since, volume.attached_at or retirement.since) - CLOCK_DRIFT
-            found[volume.id] = [
-                snapshot for snapshot in snapshots if snapshot.volume_id == volume.id and snapshot.began >= since
-            ]
+            of_volume = (snapshot for snapshot in snapshots if snapshot.volume_id == volume.id)
+            found[volume.id] = [snapshot for snapshot in of_volume if snapshot.began >= since]
     return found
 
 
