@@ -154,6 +154,16 @@ def test_only_a_lock_that_blocks_counts_and_its_command_line_is_never_shown(mach
     assert answer["computing"] == []
 
 
+def test_the_reasons_under_computing_come_last_in_busy(machine):
+    """That is how the stack tells the locks, which keep even a stuck host running."""
+    machine.write("run/systemd/inhibit/1", "WHAT=shutdown\nMODE=block\nUID=0\nWHY=x\nWHO=python")
+    with running([BIN / "gpu-warden", "run", "--", "sleep", "600"]) as job:
+        machine.show(f"/proc/{job.pid}")
+        answer = machine.check()
+    assert len(answer["computing"]) == 1
+    assert answer["busy"][1:] == answer["computing"]
+
+
 def test_a_job_under_run_is_work_and_a_shell_that_once_began_one_is_not(machine):
     machine.write("proc/7/cmdline", "tmux\0new\0gpu-warden\0run\0--\0train\0")
     machine.write("proc/7/status", "Uid:\t0 0 0 0")
