@@ -25,7 +25,7 @@ def parked(story, aws):
     story.settle(0)
 
 
-def look_at(aws, minute):
+def scan_at(aws, minute):
     aws.wait(minute)
     aws.invoke("clusters")
 
@@ -56,12 +56,12 @@ def test_a_deployment_is_warned_parked_and_woken_to_its_own_count(story, scene, 
     story.settle(0)
     aws.run(16)
     assert all(words in cli("explain", "chat").out for words in ("parked", "annotation gpu-warden/hours", "start"))
-    look_at(aws, OPENING - 5)
+    scan_at(aws, OPENING - 5)
     assert story.replicas() == 0
-    look_at(aws, OPENING + 47)  # a late run still wakes it
+    scan_at(aws, OPENING + 47)  # a late run still wakes it
     assert (story.replicas(), story.note()) == (3, None)
     story.settle(3)
-    look_at(aws, OPENING + 70)
+    scan_at(aws, OPENING + 70)
     assert (story.headlines(), events(aws, CHAT)) == (WARNED_AND_PARKED, ["warned", "stopped", "started"])
 
 
@@ -69,7 +69,7 @@ def test_a_statefulset_is_parked_and_woken_to_its_own_count(story, aws):
     story.workload("statefulsets", "chat", "dev", UNTIL_11)
     aws.run(11)
     story.settle(0)
-    look_at(aws, OPENING)
+    scan_at(aws, OPENING)
     story.settle(1)
     assert (story.note(plural="statefulsets"), story.headlines()) == (None, WARNED_AND_PARKED)
 
@@ -88,7 +88,7 @@ def test_an_hpa_rests_while_it_is_parked_and_resumes_from_its_own_count(story, s
     soon(lambda: "ScalingDisabled" in str(scene.get("horizontalpodautoscalers", "chat")))
     aws.run(30)
     assert story.replicas() == 0
-    look_at(aws, OPENING)
+    scan_at(aws, OPENING)
     soon(lambda: hpa_sees(3))
     assert (story.replicas(), story.headlines()) == (3, WARNED_AND_PARKED)
 
@@ -110,7 +110,7 @@ def test_a_job_is_suspended_and_stays_so_until_somebody_asks(story, scene, aws, 
     story.workload("jobs", "train", "training", UNTIL_11, replicas=2)
     aws.run(11)
     story.settle(0)
-    look_at(aws, OPENING + 5)
+    scan_at(aws, OPENING + 5)
     assert scene.get("jobs", "train")["spec"]["suspend"]
     assert story.headlines() == [(0, "ml/train will be suspended in 10m"), (10, "ml/train was suspended")]
     assert cli("start", "train", "--wait", "1m").status == 1  # no look came in that minute
@@ -129,9 +129,9 @@ def test_a_server_is_parked_only_outside_its_hours_and_woken_ahead_of_them(story
         (60, "ml/chat was parked"),
     ]
     story.settle(0)
-    look_at(aws, OPENING - 25)
+    scan_at(aws, OPENING - 25)
     assert story.replicas() == 0
-    look_at(aws, OPENING - 20)
+    scan_at(aws, OPENING - 20)
     assert story.replicas() == 2
 
 
@@ -206,7 +206,7 @@ def test_a_wake_by_hand_holds_with_its_own_count(parked, story, scene, aws):
 def test_a_change_made_while_it_was_parked_is_kept(parked, story, scene, aws):
     containers = [{**pod_spec()["containers"][0], "image": "newer"}]
     scene.patch("deployments", "chat", {"spec": {"template": {"spec": {"containers": containers}}}})
-    look_at(aws, OPENING)
+    scan_at(aws, OPENING)
     spec = scene.get("deployments", "chat")["spec"]
     assert (spec["replicas"], spec["template"]["spec"]["containers"][0]["image"]) == (3, "newer")
 
@@ -216,7 +216,7 @@ def test_without_our_record_the_note_is_enough(parked, story, aws):
     aws.run(30)
     assert story.replicas() == 0
     lose_record(aws, "workload", CHAT)
-    look_at(aws, OPENING)
+    scan_at(aws, OPENING)
     assert (story.replicas(), story.note(), story.headlines()) == (3, None, WARNED_AND_PARKED)
 
 
@@ -259,7 +259,7 @@ def test_a_crash_after_each_write_loses_nothing(story, scene, aws, monkeypatch, 
         has_crashed = False
         for at in (0, 5, 10, 15, 20, 50, 55, 60, 65, 70):
             aws.calls.crash_after_writes = day + 1 if at == minute else None
-            look_at(aws, day * DAY / MINUTE + at)
+            scan_at(aws, day * DAY / MINUTE + at)
             has_crashed |= at == minute and aws.calls.crash_after_writes is None
             story.settle(story.replicas())
             assert story.replicas() == 3 or story.note()["was"] == 3

@@ -48,7 +48,7 @@ def parks(aws, resource=CHAT):
     return times_of(aws, "stopped", resource)
 
 
-def look_at(aws, minute):
+def scan_at(aws, minute):
     aws.wait(minute)
     aws.invoke("clusters")
 

@@ -13,7 +13,7 @@ from gpu_warden.kinds.workload.starter import wait_for_leaving
 from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.services.kubernetes import Running
 from infra import leaving_clusters
-from tests.kinds.workload.stories import CHAT, CLUSTER, OPENING, UNTIL_11, add, look_at, times_of
+from tests.kinds.workload.stories import CHAT, CLUSTER, OPENING, UNTIL_11, add, scan_at, times_of
 from tests.stories import lose_record, pause, posted, said, told
 
 MORNING = "daily 09:00-17:00"
@@ -167,7 +167,7 @@ def test_what_would_not_have_been_woken_is_not_overdue(aws, cluster, case):
     aws.run(20)
     pause(aws, case == "a pause")
     cut_off(aws)
-    look_at(aws, OPENING + 30)
+    scan_at(aws, OPENING + 30)
     assert posted(aws, CHAT, "unchecked") == []
 
 
@@ -177,7 +177,7 @@ def test_a_park_earns_only_until_the_last_read_that_saw_it(aws, cluster, cli, is
     aws.run(30)
     if not is_read:
         cut_off(aws)
-    look_at(aws, 80 * 60)
+    scan_at(aws, 80 * 60)
     data = cli("savings", "--json").data
     assert data["freed_gpu_hours"] == hours
     assert data["gross"] == pytest.approx(1.006 * (hours - 10 / 60))
@@ -189,8 +189,8 @@ def test_a_break_in_watching_counts_only_if_nothing_changed_in_it(aws, cluster, 
     aws.run(30)
     for replicas in (1, 0) if has_run else ():
         cluster.change(chat, {"spec": {"replicas": replicas}}, by="kubectl")
-    look_at(aws, 48 * 60 + 5)
-    look_at(aws, 48 * 60 + 10)
+    scan_at(aws, 48 * 60 + 5)
+    scan_at(aws, 48 * 60 + 10)
     assert cli("savings", "--json").data["freed_gpu_hours"] == hours
     assert cli("explain", "chat", "--json").data["verdict"] == "parked"
 
@@ -198,7 +198,7 @@ def test_a_break_in_watching_counts_only_if_nothing_changed_in_it(aws, cluster, 
 def test_a_break_that_begins_before_any_look_has_seen_it_parked_earns_nothing(aws, cluster, cli):
     add(cluster)
     aws.run(11)
-    look_at(aws, 48 * 60)
+    scan_at(aws, 48 * 60)
     assert cli("savings", "--json").data["freed_gpu_hours"] == 0
 
 
@@ -210,7 +210,7 @@ def test_a_park_whose_record_is_lost_earns_only_as_far_as_its_history_goes(aws, 
     if is_lost:
         lose_record(aws, "workload", CHAT)
     aws.run(70)
-    look_at(aws, 48 * 60)
+    scan_at(aws, 48 * 60)
     assert cli("savings", "--json").data["freed_gpu_hours"] == minutes / 60
 
 
@@ -259,12 +259,12 @@ def test_a_dev_workload_that_nobody_used_on_three_mornings_stays_parked(aws, clu
             chat.work(80, since=aws.at(opening + 3))
             chat.work(0, since=aws.at(opening + 6))
         for minute in (0, 5, 10, 60, 120, 130, 135):
-            look_at(aws, opening + minute)
+            scan_at(aws, opening + minute)
     assert len(times_of(aws, "started")) == wakes
     assert len(told(aws, CHAT, "is no longer woken in the morning")) == 1
     cli("start", "chat")
     aws.run(opening + 300)
-    look_at(aws, opening + DAY // MINUTE)
+    scan_at(aws, opening + DAY // MINUTE)
     assert len(times_of(aws, "started")) == wakes + 2
 
 
@@ -275,7 +275,7 @@ def test_an_update_that_would_strand_a_server_fails_and_the_old_settings_wake_it
     aws.run(70)
     assert update_stack(aws, CLUSTER)["Status"] == "SUCCESS"
     aws.deploy(settings)
-    look_at(aws, 100)  # the function gets its new settings first
+    scan_at(aws, 100)  # the function gets its new settings first
     answer = update_stack(aws, settings)
     assert answer["Status"] == "FAILED"
     assert "delete-item" not in answer["Reason"]

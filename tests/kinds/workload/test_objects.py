@@ -4,7 +4,7 @@ import pytest
 
 from gpu_warden.core.facts.signals import Point
 from gpu_warden.kinds.workload.cluster_api.objects import Budgets, parse_pod
-from gpu_warden.kinds.workload.cluster_api.switches import parse_switch
+from gpu_warden.kinds.workload.cluster_api.owners import parse_switch
 from gpu_warden.kinds.workload.cluster_api.volumes import claims_of, volumes_of
 from gpu_warden.kinds.workload.model.facts import WHOLE_POD, Storage
 from gpu_warden.kinds.workload.readings.dcgm import Whose, names_for_place, whose

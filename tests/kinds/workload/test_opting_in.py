@@ -3,7 +3,7 @@
 import pytest
 
 from gpu_warden.core.units import MINUTE
-from tests.kinds.workload.stories import CHAT, CLUSTER, OPENING, UNTIL_11, add, look_at, parks
+from tests.kinds.workload.stories import CHAT, CLUSTER, OPENING, UNTIL_11, add, parks, scan_at
 from tests.stories import said, told
 
 
@@ -25,7 +25,7 @@ def test_a_namespace_opts_in_its_workloads_own_label_wins_and_a_policy_matches_t
     cluster.namespaces["ml"]["metadata"]["labels"]["gpu-warden"] = "Dev"
     aws.run(125)
     assert (inherits.wanted, silenced.wanted, watched.wanted, said(aws, "is-OFF")) == (0, 1, 1, "")
-    look_at(aws, OPENING)
+    scan_at(aws, OPENING)
     assert inherits.wanted == 1
 
 
@@ -66,7 +66,7 @@ def test_a_label_on_its_pods_opts_nothing_in_but_chooses_a_policy_while_it_is_pa
     chat.item["metadata"]["labels"]["gpu-warden"] = "dev"
     aws.run(150)
     assert chat.wanted == 0
-    look_at(aws, OPENING)
+    scan_at(aws, OPENING)
     assert chat.wanted == 1
 
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.kinds.workload.stories import CHAT, add, look_at
+from tests.kinds.workload.stories import CHAT, add, scan_at
 from tests.stories import told
 
 G5 = 1.006
@@ -26,7 +26,7 @@ def test_credit_ends_at_the_last_look_that_saw_it_parked(aws, cluster, cli):
 def test_credit_lasts_72_hours_at_most_and_the_digest_has_it(aws, cluster, cli):
     add(cluster)
     aws.run(30)
-    look_at(aws, 100 * 60)
+    scan_at(aws, 100 * 60)
     assert saved(cli) == (G5 * (72 - 10 / 60), 72)
     aws.invoke("digest")
     assert "Parking freed 72.0 GPU-hours" in aws.slack.posts[-1].text

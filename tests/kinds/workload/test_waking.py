@@ -6,7 +6,7 @@ import pytest
 
 from gpu_warden.core.units import HOUR
 from tests.kinds.endpoint.stories import delete_stack
-from tests.kinds.workload.stories import CHAT, CLUSTER, OPENING, UNTIL_11, add, look_at, parks, times_of
+from tests.kinds.workload.stories import CHAT, CLUSTER, OPENING, UNTIL_11, add, parks, scan_at, times_of
 from tests.stories import pause, posted, said, told
 
 
@@ -36,10 +36,10 @@ def test_a_pause_voids_a_warning_and_holds_only_a_dev_workloads_morning(aws, clu
     aws.run(70)
     assert (parks(aws), server.wanted) == ([40], 0)
     pause(aws)
-    look_at(aws, OPENING)
+    scan_at(aws, OPENING)
     assert (dev.wanted, server.wanted) == (0, 1)
     pause(aws, False)
-    look_at(aws, OPENING + 5)
+    scan_at(aws, OPENING + 5)
     assert dev.wanted == 1
 
 
@@ -65,7 +65,7 @@ def test_a_notebook_that_its_user_woke_is_not_touched_and_a_stop_by_its_user_is_
     assert "gpu-warden/parked" in annotations  # removing it could restart the pod
     cluster.change(notebook, {"metadata": {"annotations": {"kubeflow-resource-stopped": "now"}}}, by="web-app")
     aws.run(70)
-    look_at(aws, OPENING)
+    scan_at(aws, OPENING)
     assert (notebook.wanted, "gpu-warden/parked" in annotations) == (0, False)
 
 
@@ -110,7 +110,7 @@ def test_without_our_note_it_is_woken_only_if_a_rollback_took_that(aws, cluster,
     annotations = {"gpu-warden/parked": None, "deployment.kubernetes.io/revision": revision}
     cluster.change(chat, {"metadata": {"annotations": annotations}}, by="kubectl")
     aws.run(80)
-    look_at(aws, OPENING)
+    scan_at(aws, OPENING)
     assert (chat.wanted, told(aws, CHAT, "will not be woken")) == (replicas, [] if replicas else [70])
 
 
@@ -119,7 +119,7 @@ def test_an_old_note_that_comes_back_or_is_copied_wakes_nothing(aws, cluster):
     aws.run(70)
     annotations = dict(chat.item["metadata"]["annotations"])
     copy = cluster.add("ml/Deployment/copy", {}, annotations, started=aws.start, replicas=0)
-    look_at(aws, OPENING)
+    scan_at(aws, OPENING)
     cluster.change(chat, {"metadata": {"annotations": annotations}, "spec": {"replicas": 0}}, by="kubectl")
     aws.run(OPENING + 30)
     assert (chat.wanted, copy.wanted, told(aws, CHAT, "will not be woken")) == (0, 0, [OPENING + 5])
@@ -158,7 +158,7 @@ def test_a_holiday_keeps_a_dev_workload_parked_but_not_a_server(aws, cluster):
     aws.deploy(CLUSTER + 'holidays = ["2027-01-13"]')
     both = [add(cluster, role, name=role, hours=UNTIL_11) for role in ("dev", "inference")]
     aws.run(70)
-    look_at(aws, OPENING)
+    scan_at(aws, OPENING)
     assert [workload.wanted for workload in both] == [0, 1]
 
 
@@ -167,7 +167,7 @@ def test_a_broken_operator_hides_only_its_own_kind(aws, cluster):
     add(cluster, role=None, kind="Notebook", name="other").work(50, since=aws.start - HOUR)
     aws.run(20)
     aws.calls.refuse("GetObjects", "its webhook is down", naming="notebooks", status=500)
-    look_at(aws, OPENING)
+    scan_at(aws, OPENING)
     assert (chat.wanted, notebook.wanted, posted(aws, "ml/notebook", "unchecked")) == (1, 0, [OPENING])
 
 
@@ -215,7 +215,7 @@ def test_hours_that_never_close_wake_only_what_was_parked_on_a_holiday(aws, clus
     aws.wait(13 * 60)
     aws.run(15 * 60)
     assert "woken at Thu 14 Jan 00:00" in said(aws, CHAT)
-    look_at(aws, 38 * 60 + 5)
+    scan_at(aws, 38 * 60 + 5)
     assert (len(parks(aws)), chat.wanted, idle_before.wanted) == (1, 1, 0)
 
 

@@ -202,7 +202,7 @@ class WorkloadKind(
 
     def uninstall(self, run: Run) -> None:
         if self.deployment.settings.cluster:
-            wake_everything(run, self.records, self.deployment.service(ClusterKind).states)
+            wake_everything(run, self.records)
 
     def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
         """The end of its id will do too, such as its name alone, but only where nothing else has that name."""

@@ -24,8 +24,7 @@ from .cluster_api.objects import (
     with_gpus,
     with_owner,
 )
-from .cluster_api.owners import Lister, Metadata, Owners, parse_metadata
-from .cluster_api.switches import controller_of, pod_switch
+from .cluster_api.owners import Lister, Metadata, Owners, controller_of, parse_metadata, pod_switch
 from .cluster_api.tries import sightings_of
 from .cluster_api.volumes import claims_of
 from .costs.prices import priced

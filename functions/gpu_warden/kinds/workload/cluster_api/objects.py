@@ -16,8 +16,7 @@ from gpu_warden.core.tags import ROLE, SNOOZE_UNTIL, Tags, is_silenced
 from ..model.annotations import protections_in, tags_on
 from ..model.facts import WHOLE_POD, Budget, Node, Owner, Pod, PodName, Quota
 from ..model.recipes import field_of
-from .owners import Chain, Metadata
-from .switches import controller_of
+from .owners import Chain, Metadata, controller_of
 from .volumes import volumes_of
 
 WHOLE_GPU = "nvidia.com/gpu"

@@ -1,7 +1,7 @@
 """Waking what only our hours would wake, before we lose the way into its cluster. If that fails, so does the change."""
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 
 from gpu_warden.clock import now
 from gpu_warden.core.units import MINUTE
@@ -9,6 +9,7 @@ from gpu_warden.engine.run import WINDING_UP, Run
 from gpu_warden.store.records import Records
 
 from ..cluster_api.invoke_clusters import LONGEST_SCAN, invoke_clusters
+from ..cluster_kind import ClusterKind
 from ..findings.cluster import ClusterHealth
 from ..model.facts import cluster_of
 from ..model.state import WorkloadState
@@ -16,9 +17,7 @@ from ..model.state import WorkloadState
 WAITS = (0 * MINUTE, MINUTE, 3 * MINUTE)  # the last try comes after any other run's claim has ended
 
 
-def wake_everything(
-    run: Run, records: Records[WorkloadState], clusters: Callable[[], Mapping[str, ClusterHealth]]
-) -> None:
+def wake_everything(run: Run, records: Records[WorkloadState]) -> None:
     """The stack has been paused for its deletion, so an ordinary scan wakes them."""
     left = {"clusters": "No time was left to wake workloads."}
     for wait in WAITS:
@@ -26,7 +25,7 @@ def wake_everything(
             break
         time.sleep(wait.total_seconds())
         invoke_clusters(run.deployment.clients, wait=True)
-        left = still_parked(records, clusters())
+        left = still_parked(records, run.deployment.service(ClusterKind).states())
     for resource_id, why in left.items():
         run.fail(resource_id, why)
 

@@ -12,8 +12,7 @@ from gpu_warden.log import log
 
 from ..cluster_api.api import Denied, KubeApi, path_of
 from ..cluster_api.objects import Budgets
-from ..cluster_api.owners import parse_metadata
-from ..cluster_api.switches import parse_switch
+from ..cluster_api.owners import parse_metadata, parse_switch
 from ..model.annotations import tags_on
 from ..model.decision import LiveWorkload, WorkloadDecision
 from ..model.facts import Broken, Pod, rbac_fix

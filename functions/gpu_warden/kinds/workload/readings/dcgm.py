@@ -50,9 +50,9 @@ def with_dcgm(prometheus: Prometheus, cluster: ClusterState, settings: Settings)
     end = now().replace(microsecond=0)  # listing a large cluster takes a while
     start = end - STEP * ceil(lookback(settings) / STEP)
     pods = [*cluster.holders, *cluster.cpu_pods]
-    queries = timelines(prometheus, cluster, settings)
+    queries = _timelines(prometheus, cluster, settings)
     with ThreadPoolExecutor(max_workers=2) as pool:
-        answers = [pool.submit(prometheus.at, totals(prometheus, cluster, settings), end)]
+        answers = [pool.submit(prometheus.at, _totals(prometheus, cluster, settings), end)]
         cards = prometheus.over(queries.pop("peak"), start, end, STEP, "peak")
         busy = [card for card in cards if _is_busy(card, settings, since=end - STEP)]
         # Most of a large answer is about pods that are only reported, and whose GPUs have settled their verdict.
@@ -89,8 +89,8 @@ def _is_busy(card: Row, settings: Settings, since: datetime) -> bool:
 
 def _nodes_of(cards: Iterable[Row], cluster: ClusterState) -> set[str]:
     """Whoever uses those cards, since a pod can use a GPU without asking for it."""
-    named = {name for card in cards for name in nodes_named(card.labels)}
-    return {node for node in cluster.nodes if not named.isdisjoint(names_for_node(node, cluster))}
+    named = {name for card in cards for name in _nodes_named(card.labels)}
+    return {node for node in cluster.nodes if not named.isdisjoint(_names_for_node(node, cluster))}
 
 
 def _sharing(pods: Iterable[Parts], since: datetime) -> set[PodName]:
@@ -158,7 +158,7 @@ def _cards_and_steps(rows: Sequence[Row], least: float = 0) -> set[tuple[object,
     return {(card, at) for card, points in cards for at, value in points if value >= least}
 
 
-def timelines(prometheus: Prometheus, cluster: ClusterState, settings: Settings) -> dict[str, str]:
+def _timelines(prometheus: Prometheus, cluster: ClusterState, settings: Settings) -> dict[str, str]:
     """Gives the range queries by part. Our code joins their series, since over a range each operator is slow."""
 
     def peak(metric: str) -> str:
@@ -208,7 +208,7 @@ def _rate(name: str, length: timedelta, prometheus: Prometheus, pods: Sequence[P
     return total if name == CPU else f"({total}) / {MEGABYTE}"
 
 
-def totals(prometheus: Prometheus, cluster: ClusterState, settings: Settings) -> str:
+def _totals(prometheus: Prometheus, cluster: ClusterState, settings: Settings) -> str:
     """One value of each part: over the whole window, or the time of the newest sample."""
 
     def over_window(function: str, metric: str) -> str:
@@ -243,22 +243,22 @@ class Whose(Enum):
 
 
 def names_for_place(pod: Pod, cluster: ClusterState) -> set[str]:
-    return {*names_for_node(pod.node, cluster), *pod.addresses}
+    return {*_names_for_node(pod.node, cluster), *pod.addresses}
 
 
-def names_for_node(node: str, cluster: ClusterState) -> set[str]:
+def _names_for_node(node: str, cluster: ClusterState) -> set[str]:
     """What a series may call it. An exporter that is not told its node's name gives that of its own pod."""
     agents = (pod for pod in cluster.by_node.get(node, ()) if pod.goes_with_node)
     of_agents = (name for agent in agents for name in (agent.name.name, *agent.addresses))
     return {node, node.partition(".")[0], cluster.hostnames.get(node) or node, *of_agents}
 
 
-def nodes_named(labels: Mapping[str, str]) -> set[str]:
+def _nodes_named(labels: Mapping[str, str]) -> set[str]:
     return {labels[key] for key in NODE_LABELS if labels.get(key)}
 
 
 def whose(labels: Mapping[str, str], own_names: Collection[str]) -> Whose:
-    if nodes := nodes_named(labels):
+    if nodes := _nodes_named(labels):
         return Whose.OTHERS if nodes.isdisjoint(own_names) else Whose.OWN
     target = labels.get("instance", "")
     host = target.rpartition(":")[0].strip("[]") or target
