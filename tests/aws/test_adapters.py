@@ -53,3 +53,12 @@ def test_a_simulated_client_checks_its_parameters_and_never_reaches_aws_afterwar
             ec2.stop_instances(InstanceId="i-1")
     with pytest.raises(RuntimeError, match="was closed"):
         ec2.describe_instances()
+
+
+@pytest.mark.parametrize(
+    ("code", "lacked"), [("Server.InsufficientInstanceCapacity", True), ("Client.InternalError", False)]
+)
+def test_a_lack_of_capacity_is_told_by_its_code_and_not_by_its_message(aws, code, lacked):
+    machine = aws.host(more={"StateReason": {"Code": code, "Message": "Insufficient rights."}})
+    (host,) = aws.deployment.instances.by_id([machine.id])
+    assert host.lacked_capacity is lacked

@@ -125,6 +125,7 @@ def _parse(instance: InstanceTypeDef) -> Host:
         dedicated=placement.get("Tenancy") == "dedicated",
         stopped_at=datetime.fromisoformat(f"{stopped[1]}Z") if stopped else None,
         failed_to_start=_failure(instance),
+        lacked_capacity="Insufficient" in instance.get("StateReason", {}).get("Code", ""),
         volumes=tuple(_volumes(instance)),
     )
 

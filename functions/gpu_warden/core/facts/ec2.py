@@ -68,6 +68,7 @@ class Host:
     dedicated: bool = False
     stopped_at: datetime | None = None
     failed_to_start: str = ""  # EC2's reason, if it was not a person or the host itself that stopped it
+    lacked_capacity: bool = False  # by the code of that reason
     volumes: tuple[Volume, ...] = ()
     problem: str = ""  # if there is one, only its id and tags are known
 

@@ -93,7 +93,7 @@ def _advance(account: Account, start: _Start) -> str:
         return f"It has been terminated. If gpu-warden did that: gpu-warden restore {host.id}"
     if host.power is not Power.STOPPED or now() < start.next_try:
         return ""
-    if start.was_accepted and "Insufficient" not in host.failed_to_start:
+    if start.was_accepted and not host.lacked_capacity:
         return f"EC2 accepted the start, but the host stopped again ({host.failed_to_start or 'it gave no reason'})."
     try:
         account.service(HostPower).start(host)
