@@ -86,6 +86,7 @@ class BadTag(NamedTuple):
     key: str
     value: str  # empty if the key is what is wrong
     why: str
+    mistake: str = ""  # the end of `why`, after the key and the value. Empty if the key is what is wrong.
 
 
 def read_tags(
@@ -114,8 +115,8 @@ def read_tags(
             if key in tags:
                 values[field] = read(tags[key])
         except Unreadable as cause:
-            why = f'The tag {key} = "{tags[key]}" is unreadable: {cause}. A valid example: {example}.'
-            problems.append(BadTag(key, tags[key], why))
+            mistake = f"is unreadable: {cause}. A valid example: {example}."
+            problems.append(BadTag(key, tags[key], f'The tag {key} = "{tags[key]}" {mistake}', mistake))
     return {} if problems else values, problems
 
 

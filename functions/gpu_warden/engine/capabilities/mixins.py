@@ -47,6 +47,7 @@ class Explaining(Capability):
     """People opt its resources in, so `status`, `explain`, `snooze` and `doctor` know them."""
 
     settings_shown: ClassVar[tuple[str, ...]] = ()  # by `explain`, besides those that every kind has
+    how_to_correct: ClassVar[str] = "Correct the tag as shown."  # one that is unreadable
     is_always_shown: ClassVar[bool] = False  # it is listed also if it has not opted in, but `doctor` then skips it
 
     def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
@@ -63,9 +64,9 @@ class Explaining(Capability):
     def settings_for(self, role: Role) -> tuple[str, ...]:
         return self.settings_shown
 
-    def reword_tags(self, text: str) -> str:
-        """Rewords a message about tags for a kind that uses labels."""
-        return text
+    def name_of_tag(self, key: str) -> str:
+        """A kind that uses labels has other names for our tags."""
+        return f"tag {key}"
 
     def diagnose(self, decision: Any) -> Iterable[Finding]:
         """For `doctor`: what keeps it from being judged."""

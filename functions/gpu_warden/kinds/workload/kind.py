@@ -24,7 +24,7 @@ from .costs.credits import ParkCredits
 from .costs.prices import ended_instances
 from .decide.lifecycle import decide_workload
 from .findings.cluster import ClusterHealth, ClusterScan
-from .model.annotations import TAG_OF, in_kubernetes_words
+from .model.annotations import TAG_OF, label_or_annotation
 from .model.decision import LastCheck, LiveWorkload, Need, WorkloadDecision, WorkloadObservation
 from .model.facts import cluster_of, owner_in
 from .model.recipes import WATCHED_AS_INFERENCE
@@ -71,6 +71,7 @@ class WorkloadKind(
     prefixes = (WORKLOAD_PREFIX,)
     roles = tuple(Role)
     how_to_opt_in = f"A workload opts in with: kubectl label KIND NAME {ROLE}=dev"
+    how_to_correct = "Correct it as shown."
     runs_on_ec2 = True
     shares_messages = True
     is_always_shown = True
@@ -194,8 +195,8 @@ class WorkloadKind(
             if finding.key in (LEFT_RUNNING, REVERTED, BLIND):
                 yield replace(finding, advice=finding.advice or "Correct that, or label it gpu-warden=off.")
 
-    def reword_tags(self, text: str) -> str:
-        return in_kubernetes_words(text)
+    def name_of_tag(self, key: str) -> str:
+        return label_or_annotation(key)
 
     def credit_rules(self) -> ParkCredits:
         return ParkCredits(self.deployment, self.records)

@@ -162,7 +162,7 @@ def _resources(run: Run) -> Iterator[Finding]:
 def _faults(kind: Explaining, decision: Decision[Any]) -> Iterator[Finding]:
     for finding in decision.findings:
         if finding.code == UNREADABLE_TAG:
-            yield replace(finding, advice=kind.reword_tags("Correct the tag as shown."))
+            yield replace(finding, advice=kind.how_to_correct)
         elif finding.code in _FAULTS:
             yield replace(finding, advice=finding.advice or LOGS)
     yield from kind.diagnose(decision)

@@ -1,6 +1,6 @@
 """For `explain`: the settings that govern one resource, and where each value came from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -28,7 +28,9 @@ class Setting(NamedTuple):
     source: str
 
 
-def settings_in_force(policy: Policy, settings: Settings, names: Sequence[str]) -> Iterator[Setting]:
+def settings_in_force(
+    policy: Policy, settings: Settings, names: Sequence[str], name_tag: Callable[[str], str]
+) -> Iterator[Setting]:
     """`names` are those that matter for its kind."""
     holidays = (policy.named.holidays or settings.holidays).names if policy.hours else ()
     known: dict[str, tuple[object, Section | None]] = {  # each value, and the section that it otherwise comes from
@@ -53,21 +55,23 @@ def settings_in_force(policy: Policy, settings: Settings, names: Sequence[str]) 
         unused.add("terminate")
     for name in (name for name in names if name not in unused):
         value, section = known[name]
-        yield Setting(name=name, value=_format_value(value), source=_source(name, policy, settings, section))
+        yield Setting(name=name, value=_format_value(value), source=_source(name, policy, settings, section, name_tag))
 
 
-def _source(name: str, policy: Policy, settings: Settings, section: Section | None) -> str:
+def _source(
+    name: str, policy: Policy, settings: Settings, section: Section | None, name_tag: Callable[[str], str]
+) -> str:
     named = policy.named
     if name == "hours" and policy.ignores_its_hours:
-        return f"tag {IDLE_AFTER}" if "idle_after" in policy.from_tags else f'idle_after of policy "{named.name}"'
+        return name_tag(IDLE_AFTER) if "idle_after" in policy.from_tags else f'idle_after of policy "{named.name}"'
     if name in policy.from_tags:
-        return f"tag {_TAGS[name]}"
+        return name_tag(_TAGS[name])
     if name == "hours" and named.hours and not policy.hours:
-        return f"only the tag {HOURS} counts"
+        return f"only the {name_tag(HOURS)} counts"
     if name == "after_hours_idle" and "idle_after" in policy.from_tags and "hours" not in policy.from_tags:
-        return f"tag {IDLE_AFTER}"
+        return name_tag(IDLE_AFTER)
     if name == "stop_stuck_after" and policy.stop_stuck_after != named.stop_stuck_after:
-        return f"tag {IDLE_AFTER}"
+        return name_tag(IDLE_AFTER)
     as_written = named.after_hours_idle or settings.dev.after_hours_idle
     if name == "after_hours_idle" and policy.after_hours_idle < as_written:
         return "idle_after, which is shorter"

@@ -63,11 +63,11 @@ def explain(run: Run, resource: Resource) -> Explanation:
     would_be = WouldBe.combined([ledger.would_be(start, end) for ledger in ledgers_of(run.deployment, [entries])])
     role = decision.policy.role
     names = ("role", *kind.settings_for(role), "channel", "dry_run") if role else ()
-    settings = settings_in_force(decision.policy, run.deployment.settings, names)
+    settings = settings_in_force(decision.policy, run.deployment.settings, names, kind.name_of_tag)
     return Explanation(
         decision=decision,
         readings=kind.signals(decision),
-        settings=[setting._replace(source=kind.reword_tags(setting.source)) for setting in settings],
+        settings=list(settings),
         history=[entry for entry in entries if entry.at >= start][-10:],
         copies=kind.copies(decision.state),
         savings=Savings(start=start, end=end, credits=(), own_cost=0, would_be=would_be),

@@ -14,6 +14,7 @@ from gpu_warden.core.tags import (
     OWNER,
     ROLE,
     SNOOZE_UNTIL,
+    BadTag,
     LocalData,
     Tags,
     looks_like_ours,
@@ -76,10 +77,15 @@ def describe_problem(policy: Policy, tags: Tags, of_namespace: Tags) -> str:
         return f"{ROLE} must be a label, not an annotation. Use `kubectl label`.{where}"
     if unknown:
         return f'"{unknown[0]}" is not an annotation that gpu-warden knows{suggest(unknown[0], TAG_OF)}.{where}'
-    return in_kubernetes_words(policy.problem) + where
+    return " ".join(map(_describe, policy.bad_tags)) + where
 
 
-def in_kubernetes_words(text: str) -> str:
-    """Rewords a message about tags for a workload, which has labels and annotations."""
-    text = text.replace(f"tag {ROLE}:", f"annotation {ROLE}/").replace(f"tag {ROLE}", f"label {ROLE}")
-    return text.replace("tag key", "key").replace("the tag", "it").replace(f"{ROLE}:", f"{ROLE}/")
+def label_or_annotation(tag: str) -> str:
+    """Names what stands for one of our tags on a workload."""
+    return f"label {ROLE}" if tag == ROLE else f"annotation {tag.replace(':', '/')}"
+
+
+def _describe(tag: BadTag) -> str:
+    if tag.mistake:
+        return f'The {label_or_annotation(tag.key)} = "{tag.value}" {tag.mistake}'
+    return f'The key "{tag.key}" is not one that gpu-warden knows{suggest(tag.key, [ROLE, *TAG_OF])}.'
