@@ -134,7 +134,7 @@ def test_the_promises_hold_through_random_faults():
         ("3: it is at work", STARTS_WORK, "kinds.host.check.rules.sampled_work", lambda *_: SampledWork()),
         ("7: Slack never heard", BURST, "core.decision.Decision.with_news", lambda decision, *_, **__: decision),
         ("8 and 9: .* never stopped", BURST, "handlers.sweep.handler", lambda *_: None),
-        ("9: the cap is passed", BURST, "engine.act.ActionCap._recent", only_this_run),
+        ("9: the cap is passed", BURST, "engine.cap.ActionCap._recent", only_this_run),
         ("10: .* was billed", CLOSING, "core.money.ledger._ENDINGS", ()),
         (
             "1: it has not opted in",
