@@ -112,3 +112,11 @@ def test_a_watched_notebook_counts_from_closing(aws, cli):
     aws.schedules = {"endpoints": 5}
     aws.run(120)
     assert tally(cli) == (1, 1)
+
+
+def test_with_no_known_price_its_dollars_are_unknown(aws, cli):
+    aws.host("watch", "p5e.48xlarge")
+    aws.run(120)
+    would_be = cli("savings", "--json").data["would_be"]
+    assert would_be["unpriced_hours"] == pytest.approx(1, abs=0.1)
+    assert would_be["dollars"] is None

@@ -76,7 +76,7 @@ def _parts(audit: Audit, answers: Answers[Audit], by: str, required: Sequence[st
     for tag in required:
         if (part := audit.lacking(tag)).lines:
             names = ", ".join(line.resource.label for line in part.lines)
-            yield f"No {tag} tag on {plural(len(part.lines), 'resource')}, {whole_dollars(part.cost)} a month: {names}."
+            yield f"No {tag} tag on {plural(len(part.lines), 'resource')}, {_monthly(part.cost)}: {names}."
     yield sections.disks(audit, answers)
     yield sections.workloads(audit, answers)
     yield Section("What it could not see")
@@ -124,12 +124,16 @@ def _page(
     return Page("audit", values)
 
 
+def _monthly(cost: float | None) -> str:
+    return "an unknown amount a month" if cost is None else f"{whole_dollars(cost)} a month"
+
+
 def _headline(audit: Audit) -> str:
     unpriced = sum(line.cost is None for line in audit.lines)
     used = "" if audit.percent is None else f", at {audit.percent:.0f}% GPU use"
     sentences = [
         f"You could save {whole_dollars(audit.saving)} a month at list prices.",
-        f"The cost of {plural(len(audit.lines), 'GPU resource')} is {whole_dollars(audit.cost)} a month{used}.",
+        f"The cost of {plural(len(audit.lines), 'GPU resource')} is {_monthly(audit.cost)}{used}.",
     ]
     if audit.unmeasured_cost:
         sentences.append(f"{whole_dollars(audit.unmeasured_cost)} of that is for resources without GPU metrics.")

@@ -32,10 +32,11 @@ class _Group(NamedTuple):
     @property
     def dollars(self) -> float | None:
         """The dollars of all the groups and of our own cost add up to the net saving."""
-        savings = self.savings
-        if self.item == _OWN_COST:
-            return -savings.own_cost
-        return None if savings.unpriced_hours == savings.hours else savings.gross
+        return -self.savings.own_cost if self.item == _OWN_COST else _known_gross(self.savings)
+
+
+def _known_gross(savings: Savings) -> float | None:
+    return None if 0 < savings.hours == savings.unpriced_hours else savings.gross
 
 
 _OWN_COST = "own cost"
@@ -139,7 +140,7 @@ def would_be_data(savings: Savings) -> dict[str, Any]:
     return {
         "stops": len(savings.would_be.stops),
         "hours": imagined.hours,
-        "dollars": imagined.gross,
+        "dollars": _known_gross(imagined),
         "unpriced_hours": imagined.unpriced_hours,
         "freed_gpu_hours": imagined.freed_gpu_hours,
         "intervals": records(_INTERVALS, imagined.credits),

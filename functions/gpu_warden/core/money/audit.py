@@ -105,8 +105,10 @@ class Audit:
         )
 
     @property
-    def cost(self) -> float:
-        return sum(line.cost or 0 for line in self.lines)
+    def cost(self) -> float | None:
+        """The cost of the lines that have a price. It is unknown if none of them has."""
+        known = [line.cost for line in self.lines if line.cost is not None]
+        return sum(known) if known or not self.lines else None
 
     @property
     def waste(self) -> float:
@@ -142,7 +144,7 @@ class Audit:
         for line in self.lines:
             groups[value_of(line.resource.tags, tag)].append(line)
         parts = {value: Audit(self.end, lines) for value, lines in groups.items()}
-        return dict(sorted(parts.items(), key=lambda part: -part[1].cost))
+        return dict(sorted(parts.items(), key=lambda part: -(part[1].cost or 0)))
 
     def lacking(self, tag: str) -> "Audit":
         return self.by(tag).get("", Audit(self.end))
