@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from unittest.mock import patch
 
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
@@ -17,6 +18,7 @@ from hypothesis.stateful import (
 from gpu_warden.aws.names import RESTORE_DOCUMENT
 from gpu_warden.clock import now
 from gpu_warden.core.units import MINUTE, iso
+from gpu_warden.engine import claim
 from gpu_warden.simulator.services.base import Refused
 from tests.faults import scenes
 from tests.faults.choices import (
@@ -43,7 +45,7 @@ from tests.shared_clients import shared_clients
 from tests.stories import finish, store
 
 STEPS_A_STORY = 50
-COUNTED = {*ACTIONS, "DeleteSnapshot"}
+COUNTED = {*ACTIONS, "DeleteSnapshot", "TransactWriteItems"}
 totals = Counter()
 
 
@@ -59,6 +61,9 @@ class Fleet(RuleBasedStateMachine):
         self.aws = self.world.aws
         self.promises = Promises(self.world)
         self.logged = set()
+        # Stories have few hosts, so in some of them any write of a host's record is a transaction.
+        self.crowd = patch.object(claim, "SMALLEST_TRANSACTION", 1 if len(fleet) % 2 else claim.SMALLEST_TRANSACTION)
+        self.crowd.start()
         self.aws.calls.before.append(self.promises)
         self.play(opening)
         self.world.sweep(times=2, apart=10)
@@ -225,6 +230,7 @@ class Fleet(RuleBasedStateMachine):
                 totals.update("started by hand" for host in self.world.hosts for _ in host.times("running", "someone"))
                 totals.update(call.operation for call in self.aws.calls.writes if call.operation in COUNTED)
         finally:
+            self.crowd.stop()
             self.aws.__exit__()
 
 

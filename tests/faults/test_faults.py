@@ -109,7 +109,7 @@ def test_the_promises_hold_through_random_faults():
     by_the_clock = ("StopNotebookInstance", "DeleteApp", "StopTrainingJob")
     on_hosts = ("StopInstances", "TerminateInstances", "gpu-warden-check", "gpu-warden-save")
     on_hosts += ("StartInstances", "started by hand", "restores: Success", "restores: Failed", "DeleteSnapshot")
-    for action in (*on_hosts, *by_the_clock, "PatchObject", "EvictPod"):
+    for action in (*on_hosts, *by_the_clock, "PatchObject", "EvictPod", "TransactWriteItems"):
         assert totals[action] >= 2, action  # or the stories prove nothing
 
 

@@ -154,7 +154,7 @@ def test_only_a_lock_that_blocks_counts_and_its_command_line_is_never_shown(mach
     assert answer["computing"] == []
 
 
-def test_the_reasons_under_computing_come_last_in_busy(machine):
+def test_a_lock_is_under_busy_but_not_under_computing(machine):
     """That is how the stack tells the locks, which keep even a stuck host running."""
     machine.write("run/systemd/inhibit/1", "WHAT=shutdown\nMODE=block\nUID=0\nWHY=x\nWHO=python")
     with running([BIN / "gpu-warden", "run", "--", "sleep", "600"]) as job:

@@ -4,6 +4,8 @@ from collections import Counter
 
 import pytest
 
+from gpu_warden.simulator.services.base import Refused
+from gpu_warden.simulator.services.table import MemoryTable
 from gpu_warden.store.uptimes import Uptimes
 from tests.stories import events, once_before, react, stops, warnings
 
@@ -76,6 +78,27 @@ def test_without_transactions_each_record_is_written_alone(aws, code):
     aws.calls.refuse("TransactWriteItems", code)
     aws.run(11)
     assert all(stops(aws, host) for host in hosts)
+
+
+@pytest.mark.with_failures
+@pytest.mark.parametrize("nth", [1, 2], ids=["the claim", "the release"])
+def test_a_transaction_whose_reply_is_lost_stops_nobody_early(aws, monkeypatch, nth):
+    hosts = idle_fleet(aws)
+    write = MemoryTable.transact_write_items
+    made = []
+
+    def losing_a_reply(table, request):
+        made.append(write(table, request))
+        if len(made) == nth:
+            raise Refused("InternalServerError", status=500)
+        return made[-1]
+
+    monkeypatch.setattr(MemoryTable, "transact_write_items", losing_a_reply)
+    aws.run(31)
+    assert len(made) >= nth
+    for host in hosts:
+        (stop,) = stops(aws, host)
+        assert stop - warnings(aws, host)[-1] >= 10
 
 
 def test_a_write_that_meets_a_transaction_is_left_to_the_next_run(aws):

@@ -220,7 +220,7 @@ def _answer(ended: Ended | None, asked_at: datetime) -> Answer | NoAnswer:
         at=asked_at,
         input_at=None if ago is None else asked_at - min(ago, 1e8) * SECOND,
         busy=busy,
-        locks=busy[: len(checked.busy) - len(checked.computing)],  # those under `computing` come last
+        locks=tuple(reason for reason in busy if reason not in checked.computing),
         connections=checked.connections,
         load=Load(checked.cpu_cores, checked.network_mb_per_s, checked.disk_mb_per_s),
         local_bytes=checked.local_bytes,
