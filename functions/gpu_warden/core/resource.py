@@ -5,10 +5,7 @@ from dataclasses import dataclass, field
 
 from .tags import Tags, owner_of
 
-# How the ids of these kinds begin.
 HOST_PREFIX = "i-"
-JOB_PREFIX = "job/"
-WORKLOAD_PREFIX = "workload/"
 INSTANCE_ID = re.compile(r"i-[0-9a-f]{8,32}")
 
 

@@ -25,6 +25,9 @@ from gpu_warden.store.records import Records
 from .deployment import Deployment
 from .run import Run
 
+EC2 = "Amazon Elastic Compute Cloud"
+SAGEMAKER = "Amazon SageMaker"
+
 Listed = TypeVar("Listed")  # whatever its listing says of one resource
 Observed = TypeVar("Observed", bound=Observation[Any])
 
@@ -80,7 +83,7 @@ class ResourceKind(ABC, Generic[Listed, Observed, Decided, State]):
     shares_messages: ClassVar[bool] = False  # whether resources with the same finding are named in one
     writes_in_transactions: ClassVar[bool] = False  # fewer calls at twice the price, for records that seldom change
     how_to_opt_in: ClassVar[str] = ""  # if `enroll` cannot do that
-    runs_on_ec2: ClassVar[bool] = False  # and is billed there, not by SageMaker
+    billed_by: ClassVar[str] = SAGEMAKER  # the showback's ServiceName
     stored: ClassVar[type[Stored]]
     blank: State
     idle_section: IdleSection | None = None  # where its idle window comes from, if that does not depend on its role

@@ -22,18 +22,16 @@ from gpu_warden.demo.cluster import demo_scan
 from gpu_warden.kinds.job.rules.findings import RECENT
 from gpu_warden.kinds.job.rules.sightings import pod_tasks
 from gpu_warden.kinds.job.rules.summary import MOST_DETAILED, Summary, paragraphs, summarise
-from gpu_warden.kinds.workload.findings.cluster import (
-    ClusterScan,
+from gpu_warden.kinds.workload.findings.capacity import (
     Group,
     Spare,
     empty_node,
     groups_by,
     spare_gpus,
-    summary_of,
     unknown_nodes,
-    unread_gpus,
     useless_quotas,
 )
+from gpu_warden.kinds.workload.findings.cluster import ClusterScan, summary_of, unread_gpus
 from gpu_warden.kinds.workload.findings.workloads import Workload
 from gpu_warden.kinds.workload.model.facts import Broken, ClusterState, Quota
 

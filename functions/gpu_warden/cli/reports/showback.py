@@ -8,6 +8,7 @@ from gpu_warden.clock import now
 from gpu_warden.core.money.daily import midnight
 from gpu_warden.core.parsing import Unreadable, next_month, parse_month, validating
 from gpu_warden.core.units import format_location, iso, plural
+from gpu_warden.engine.kind import SAGEMAKER
 from gpu_warden.engine.run import Run
 from gpu_warden.kinds import class_of
 from gpu_warden.operations.showback.model import Charged, Charges, Showback, by_group, date_ranges
@@ -73,7 +74,7 @@ def _avoided(charges: Charges) -> str:
 
 def _service(charged: Charged) -> str:
     kind = class_of(charged.id)
-    return "Amazon Elastic Compute Cloud" if kind and kind.runs_on_ec2 else "Amazon SageMaker"
+    return kind.billed_by if kind else SAGEMAKER  # a HyperPod cluster has a meter, but no kind
 
 
 def _name_and_id(charged: Charged) -> str:

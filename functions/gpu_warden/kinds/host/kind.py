@@ -18,7 +18,7 @@ from gpu_warden.core.settings import Idle
 from gpu_warden.core.tags import HOST_ROLES
 from gpu_warden.engine.capabilities.mixins import Explaining, KeptCopy, Scope, ShownSignals, Uninstalling
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.kind import ActingKind, Fetching, Grouping, Reusing, Step
+from gpu_warden.engine.kind import EC2, ActingKind, Fetching, Grouping, Reusing, Step
 from gpu_warden.engine.run import Run
 
 from .alarms.idle_alarms import IdleAlarms
@@ -48,7 +48,7 @@ class HostKind(
     name = "host"
     prefixes = (HOST_PREFIX,)
     roles = HOST_ROLES
-    runs_on_ec2 = True
+    billed_by = EC2
     settings_shown = (
         "idle_after",
         "hours",

@@ -10,7 +10,7 @@ from gpu_warden.core.decision import Action, Decision
 from gpu_warden.core.history import Entry
 from gpu_warden.core.money.ledger import CreditRules
 from gpu_warden.core.record import Record
-from gpu_warden.core.resource import JOB_PREFIX, Resource
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.stopping.idleness import Unknown
 from gpu_warden.core.stopping.scheduled_stop import SCHEDULED_STOPS, ScheduledStop, ScheduledStopState
 from gpu_warden.core.tags import MAX_RUNTIME, is_near
@@ -23,7 +23,7 @@ from gpu_warden.store.format import StoredScheduledStop
 
 from .pods import Pods
 from .rules import findings, overrun, pods
-from .rules.facts import BATCH, TASK, End, Job
+from .rules.facts import BATCH, JOB_PREFIX, TASK, End, Job
 from .rules.findings import TaskObservation
 from .rules.overrun import JOB_ROLES, JobObservation
 from .rules.pods import IDLE_AFTER, PODS, NoState, PodsObservation, Workload

@@ -11,11 +11,11 @@ from gpu_warden.clock import now
 from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.money.daily import PERIOD
 from gpu_warden.core.money.uptime import Key, Readings, Uptime
-from gpu_warden.core.resource import JOB_PREFIX, Resource
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import SECOND
 from gpu_warden.engine.meter import PAST_LIMIT, Meter
 
-from .rules.facts import End, Job
+from .rules.facts import JOB_PREFIX, End, Job
 from .training import TRAINING_METRICS, TrainingJobs, gpu_queries, type_and_count
 
 PROCESSING = "processing/"

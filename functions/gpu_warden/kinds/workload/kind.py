@@ -12,11 +12,11 @@ from gpu_warden.core.decision import Action
 from gpu_warden.core.finding import Finding
 from gpu_warden.core.policy import Policy
 from gpu_warden.core.record import Record
-from gpu_warden.core.resource import WORKLOAD_PREFIX, Resource
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import ROLE, Role, value_of
 from gpu_warden.engine.capabilities.mixins import Crediting, Explaining, Scope, ShownSignals, Uninstalling
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.kind import ActingKind, Fetching, Step
+from gpu_warden.engine.kind import EC2, ActingKind, Fetching, Step
 from gpu_warden.engine.run import Run
 
 from .cluster_kind import ClusterKind
@@ -26,7 +26,7 @@ from .decide.lifecycle import decide_workload
 from .findings.cluster import ClusterHealth, ClusterScan
 from .model.annotations import TAG_OF, label_or_annotation
 from .model.decision import LastCheck, LiveWorkload, Need, WorkloadDecision, WorkloadObservation
-from .model.facts import cluster_of, owner_in
+from .model.facts import WORKLOAD_PREFIX, cluster_of, owner_in
 from .model.recipes import WATCHED_AS_INFERENCE
 from .model.state import WorkloadState
 from .parking.leaving import wake_everything
@@ -72,7 +72,7 @@ class WorkloadKind(
     roles = tuple(Role)
     how_to_opt_in = f"A workload opts in with: kubectl label KIND NAME {ROLE}=dev"
     how_to_correct = "Correct it as shown."
-    runs_on_ec2 = True
+    billed_by = EC2
     shares_messages = True
     is_always_shown = True
     stored = StoredWorkload

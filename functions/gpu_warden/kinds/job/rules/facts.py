@@ -11,6 +11,7 @@ from gpu_warden.core.money.arithmetic import times
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.tags import Tags
 
+JOB_PREFIX = "job/"
 TASK = "task/"
 SAGEMAKER = "sagemaker"
 BATCH = "batch"

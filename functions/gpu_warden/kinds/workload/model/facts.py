@@ -13,11 +13,11 @@ from gpu_warden.core.facts.sighting import Sighting
 from gpu_warden.core.facts.signals import Point, Series
 from gpu_warden.core.finding import Finding
 from gpu_warden.core.money.arithmetic import times
-from gpu_warden.core.resource import WORKLOAD_PREFIX
 from gpu_warden.core.tags import ROLE, Tags, is_silenced
 
 from .switch import Switch
 
+WORKLOAD_PREFIX = "workload/"
 CLUSTER = "cluster/"
 BROKEN_LINK = "link"
 NO_SUCH_CLUSTER = "no-cluster"  # EKS says that it has been deleted, so nothing in it is left to wake
