@@ -13,7 +13,7 @@ from gpu_warden.demo.nightly import training_job
 from gpu_warden.simulator.switchboard import Crash, Refused
 from gpu_warden.store.actions import read_actions
 from tests.kinds.workload.stories import CHAT, CLUSTER, add
-from tests.stories import HOURS, history, minutes
+from tests.stories import HOURS, history, minutes, said
 
 
 class Due(NamedTuple):
@@ -208,5 +208,6 @@ def test_a_stop_that_had_no_effect_is_a_finding_and_earns_nothing(aws, kind):
     due.run_on()
     aws.run(90)
     assert findings(aws, due) == ["refused"]
+    assert "AWS refuse" not in said(aws, due.id)
     assert [entry.is_unseen for entry in entries(aws, due, Event.STOPPED)] == [True]
     assert minutes(aws, [entry.at for entry in entries(aws, due, Event.WARNED)]) == [0]

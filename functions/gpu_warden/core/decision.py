@@ -15,6 +15,7 @@ from .units import format_time
 from .verdict import IN_FULL, NEXT_ACTION, NEXT_STEPS, Verdict
 
 REFUSED = "refused"
+HAD_NO_EFFECT = "no-effect"  # the code of a `Refusal` whose call was accepted
 
 
 class InDryRun(Enum):
@@ -62,6 +63,9 @@ class Refusal:
     message: str
     denied_at: datetime | None = None  # only if asking again is unlikely to help
     code: str = ""  # that of the error, if AWS gave one
+
+    def describe(self, refuser: str, verb: str) -> str:
+        return self.message if self.code == HAD_NO_EFFECT else f"{refuser} {verb} to {self.action} it: {self.message}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,7 +230,7 @@ class Decision(Generic[State]):
         return replace(self, entries=(*self.entries, entry))
 
     def refused(self, refusal: Refusal) -> Self:
-        reason = f"{self.refuser} refused to {refusal.action} it: {refusal.message}"
+        reason = refusal.describe(self.refuser, "refused")
         return self.with_finding(REFUSED, f"failed to {refusal.action}", reason, "gpu-warden will try again.")
 
     def delivered(self, at: datetime, posted: Posted | None) -> Self:

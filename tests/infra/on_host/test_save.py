@@ -1,9 +1,11 @@
+import json
 import os
 import socket
 import stat
 
 import pytest
 
+from gpu_warden.on_host.copies import s3
 from tests.infra.on_host.machine import BOOT, NEXT_BOOT, Machine, erase, stored
 from tests.infra.on_host.trees import described, grow_tree, share_with
 from tests.loopback_host import ARN
@@ -201,3 +203,14 @@ def test_it_reports_cpu_work_that_went_on_behind_it(machine, disk, on_ec2):
 def test_a_save_without_instance_metadata_reports_that_code(machine, disk, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     assert machine.save()["error_code"] == "metadata"
+
+
+@pytest.mark.parametrize(("known", "code"), [({}, "metadata"), ({"meta-data/instance-id": "i-0a"}, "no-role")])
+def test_metadata_that_falls_silent_during_a_copy_is_not_taken_for_a_missing_role(monkeypatch, known, code):
+    identity = json.dumps({"region": "us-east-1", "accountId": "1", "instanceId": "i-0a"})
+    monkeypatch.setattr(s3, "read_metadata", lambda path: identity if path.endswith("document") else "aws")
+    role = s3.HostRole()
+    monkeypatch.setattr(s3, "read_metadata", lambda path: known.get(path, ""))
+    with pytest.raises(s3.CopyFailed) as failure:
+        role.access.keys()
+    assert failure.value.code == code

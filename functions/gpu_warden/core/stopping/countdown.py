@@ -189,4 +189,4 @@ class CountdownDecision(Decision[Counted]):
         if not (refusal and refusal.denied_at) or self.now >= refusal.denied_at + AFTER_DENIAL:
             return ""
         retry = self.when(refusal.denied_at + AFTER_DENIAL)
-        return f"{self.refuser} refuses to {refusal.action} it: {refusal.message} It gets a new warning after {retry}."
+        return f"{refusal.describe(self.refuser, 'refuses')} It gets a new warning after {retry}."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from ..decision import Action, Refusal
+from ..decision import HAD_NO_EFFECT, Action, Refusal
 from ..units import MINUTE
 from ..verdict import Verdict
 from .countdown import FOLLOWED_FOR, CountdownDecision, Phase, Warned
@@ -65,7 +65,7 @@ def settle(decision: ScheduledStop) -> ScheduledStop:
 def _unless_over(decision: ScheduledStop, stop: OwnStop) -> ScheduledStop:
     """If it runs on, our stop had no effect, and a later stop is someone else's."""
     if stop.unseen and decision.now > stop.at + TAKES_EFFECT:
-        refusal = Refusal(action="stop", message="It accepted the call, which had no effect.", denied_at=stop.at)
+        refusal = Refusal("stop", "AWS accepted its stop, but it still runs.", denied_at=stop.at, code=HAD_NO_EFFECT)
         return decision.with_state(stop=None).refused(refusal)
     return decision.with_state(stop=None) if decision.now > stop.at + FOLLOWED_FOR else decision
 

@@ -65,6 +65,7 @@ class HostRole:
             roles = "meta-data/iam/security-credentials/"
             role = read_metadata(roles)
             if not role:
+                _required_metadata("meta-data/instance-id")  # the service itself may have fallen silent
                 raise CopyFailed("this host has no IAM role", Fault.NO_ROLE)
             self._keys = json.loads(_required_metadata(roles + role))
             self._keys_last_until = time.time() + 60
