@@ -311,7 +311,10 @@ def test_a_group_with_no_known_price_costs_an_unknown_amount(aws, cli, tmp_path,
     data = cli("audit", "--by", "team", "--json").data
     cli("audit", "--by", "team", "--html", str(tmp_path / "audit.html"))
 
-    costs = {group["name"]: group["monthly_cost"] for group in data["groups"]}
-    assert costs["speech"] is None
+    (speech,) = (group for group in data["groups"] if group["name"] == "speech")
+    assert speech["monthly_cost"] is None
+    assert speech["monthly_waste"] is None
+    assert speech["monthly_saving"] is None
+    assert ("You could save an unknown amount" in cli("audit").out) is not bool(priced)
     assert data["monthly_cost"] == (pytest.approx(1.006 * 730) if priced else None)
     assert '<div class="bar">unknown<' in (tmp_path / "audit.html").read_text()

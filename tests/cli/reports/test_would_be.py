@@ -120,3 +120,4 @@ def test_with_no_known_price_its_dollars_are_unknown(aws, cli):
     would_be = cli("savings", "--json").data["would_be"]
     assert would_be["unpriced_hours"] == pytest.approx(1, abs=0.1)
     assert would_be["dollars"] is None
+    assert "saving 1.0 hours of unknown price." in cli("savings").out

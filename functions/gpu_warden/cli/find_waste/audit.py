@@ -132,7 +132,7 @@ def _headline(audit: Audit) -> str:
     unpriced = sum(line.cost is None for line in audit.lines)
     used = "" if audit.percent is None else f", at {audit.percent:.0f}% GPU use"
     sentences = [
-        f"You could save {whole_dollars(audit.saving)} a month at list prices.",
+        f"You could save {_monthly(audit.saving)} at list prices.",
         f"The cost of {plural(len(audit.lines), 'GPU resource')} is {_monthly(audit.cost)}{used}.",
     ]
     if audit.unmeasured_cost:

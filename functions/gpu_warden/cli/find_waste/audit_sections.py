@@ -114,7 +114,7 @@ def sheet(audit: Audit, by: str) -> Section:
 
 def accounts(answers: Answers[Audit]) -> Section:
     """The largest saving comes first."""
-    rows = sorted(map(_Account._make, answers.by_location.items()), key=lambda account: -account.audit.saving)
+    rows = sorted(map(_Account._make, answers.by_location.items()), key=lambda account: -(account.audit.saving or 0))
     return Section("By account", [*answers.columns("where"), *_ACCOUNTS], rows if answers.is_many else [])
 
 

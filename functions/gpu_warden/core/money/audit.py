@@ -1,7 +1,7 @@
 """The audit's result: one line for each resource with its remedy, and the sums over them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -106,21 +106,24 @@ class Audit:
 
     @property
     def cost(self) -> float | None:
-        """The cost of the lines that have a price. It is unknown if none of them has."""
-        known = [line.cost for line in self.lines if line.cost is not None]
-        return sum(known) if known or not self.lines else None
+        return self._sum(line.cost for line in self.lines)
 
     @property
-    def waste(self) -> float:
-        return sum(line.waste or 0 for line in self.lines)
+    def waste(self) -> float | None:
+        return self._sum(line.waste for line in self.lines)
 
     @property
-    def saving(self) -> float:
-        return sum(line.remedy.monthly or 0 for line in self.lines)
+    def saving(self) -> float | None:
+        return self._sum(line.remedy.monthly for line in self.lines)
 
     @property
-    def unmeasured_cost(self) -> float:
-        return sum(line.cost or 0 for line in self.lines if line.percent is None)
+    def unmeasured_cost(self) -> float | None:
+        return self._sum(line.cost for line in self.lines if line.percent is None)
+
+    def _sum(self, amounts: Iterable[float | None]) -> float | None:
+        """Sums what is known. If no line has a price, the sum is unknown."""
+        has_no_price = self.lines and all(line.cost is None for line in self.lines)
+        return None if has_no_price else sum(amount or 0 for amount in amounts)
 
     @property
     def percent(self) -> float | None:

@@ -127,8 +127,10 @@ class Savings:
 def describe_would_be(stops: int, saved: float, unpriced_hours: float, freed_gpu_hours: float) -> str:
     if not (stops or saved or unpriced_hours or freed_gpu_hours):
         return ""
-    unpriced = f", and {unpriced_hours:,.1f} hours of unknown price" if unpriced_hours else ""
-    saving = f"{plural(stops, 'stop')} would have been made, saving {dollars(saved)} at list prices{unpriced}."
+    amounts = [f"{dollars(saved)} at list prices"] if saved or not unpriced_hours else []
+    if unpriced_hours:
+        amounts.append(f"{unpriced_hours:,.1f} hours of unknown price")
+    saving = f"{plural(stops, 'stop')} would have been made, saving {', and '.join(amounts)}."
     freed = f"Parking would have freed {freed_gpu_hours:,.1f} GPU-hours, which have no price."
     return f"{saving} {freed}" if freed_gpu_hours else saving
 
