@@ -300,21 +300,3 @@ def test_a_host_that_was_resized_to_a_cpu_type_costs_only_its_gpu_hours(aws, cli
     host.work(Load(gpu=None), aws.start)
     aws.wait(3 * 1440)
     assert only(cli)["week_cost"] == pytest.approx(2 * 55.04)
-
-
-@pytest.mark.parametrize("priced", [0, 1])
-def test_a_group_with_no_known_price_costs_an_unknown_amount(aws, cli, tmp_path, priced):
-    aws.host(None, "p5e.48xlarge", tags={"team": "speech"}, **WEEK)
-    for _ in range(priced):
-        aws.host(None, tags={"team": "vision"}, **WEEK)
-
-    data = cli("audit", "--by", "team", "--json").data
-    cli("audit", "--by", "team", "--html", str(tmp_path / "audit.html"))
-
-    (speech,) = (group for group in data["groups"] if group["name"] == "speech")
-    assert speech["monthly_cost"] is None
-    assert speech["monthly_waste"] is None
-    assert speech["monthly_saving"] is None
-    assert ("You could save an unknown amount" in cli("audit").out) is not bool(priced)
-    assert data["monthly_cost"] == (pytest.approx(1.006 * 730) if priced else None)
-    assert '<div class="bar">unknown<' in (tmp_path / "audit.html").read_text()

@@ -1,7 +1,7 @@
 """The audit's result: one line for each resource with its remedy, and the sums over them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -106,24 +106,19 @@ class Audit:
 
     @property
     def cost(self) -> float | None:
-        return self._sum(line.cost for line in self.lines)
+        return _sum(self.lines, lambda line: line.cost)
 
     @property
     def waste(self) -> float | None:
-        return self._sum(line.waste for line in self.lines)
+        return _sum(self.lines, lambda line: line.waste)
 
     @property
     def saving(self) -> float | None:
-        return self._sum(line.remedy.monthly for line in self.lines)
+        return _sum(self.lines, lambda line: line.remedy.monthly)
 
     @property
     def unmeasured_cost(self) -> float | None:
-        return self._sum(line.cost for line in self.lines if line.percent is None)
-
-    def _sum(self, amounts: Iterable[float | None]) -> float | None:
-        """Sums what is known. If no line has a price, the sum is unknown."""
-        has_no_price = self.lines and all(line.cost is None for line in self.lines)
-        return None if has_no_price else sum(amount or 0 for amount in amounts)
+        return _sum([line for line in self.lines if line.percent is None], lambda line: line.cost)
 
     @property
     def percent(self) -> float | None:
@@ -151,3 +146,9 @@ class Audit:
 
     def lacking(self, tag: str) -> "Audit":
         return self.by(tag).get("", Audit(self.end))
+
+
+def _sum(lines: Sequence[Line], amount_of: Callable[[Line], float | None]) -> float | None:
+    """Sums what is known. With nothing known and a price missing, the sum is unknown rather than zero."""
+    known = [amount for amount in map(amount_of, lines) if amount is not None]
+    return None if not known and any(line.cost is None for line in lines) else sum(known)

@@ -102,7 +102,7 @@ def _reservation(usage: Usage) -> Remedy:
         return Remedy("unused block", evidence, "It is already paid and cannot be cancelled, so use it.")
     action = "Shrink or cancel it, if you can do without that capacity. The saving is for instances that never ran."
     monthly = sum(point.value for point in usage.removable or ()) * WEEKS_A_MONTH
-    return Remedy("unused reservation", evidence, action, monthly)
+    return Remedy("unused reservation", evidence, action, None if usage.monthly_cost is None else monthly)
 
 
 def _quietest_hours(requests: Sequence[Point], zone: ZoneInfo) -> tuple[int, int] | None:
