@@ -1,6 +1,7 @@
 """Real programs that tests start, and end again."""
 
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -33,8 +34,11 @@ def until(condition, seconds=60):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """It lies below the ports that the system hands out, so no other socket gets it before its program starts."""
+    while True:
+        port = secrets.choice(range(11_000, 32_000))
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def is_listening(port):
