@@ -29,7 +29,7 @@ if TYPE_CHECKING:  # only commands and reports need these
 # Each folder, with the handler that runs it on a schedule. `sweep` and `endpoints` run whatever is listed for them.
 FOLDERS = {
     "host": "sweep",
-    "snapshot": "sweep",
+    "snapshot": "",  # the sweep loads it itself, and only when some are due
     "endpoint": "endpoints",
     "notebook": "endpoints",
     "hyperpod": "endpoints",

@@ -90,7 +90,7 @@ def _is_long_idle(decision: HostDecision) -> bool:
 
 
 def _keep_alarms(run: Run, evaluation: HostEvaluation, only: Collection[str] | None) -> None:
-    """Alarms come last, since CloudWatch takes three a second and sweeps work without them."""
+    """Alarms come after all else about hosts, since CloudWatch takes three a second and sweeps work without them."""
     if not run.has_time():
         return
     until = run.share(fraction=0.5)
