@@ -41,6 +41,7 @@ class Policy:
     hours_without_gpu_metrics: bool
     stop_stuck_after: timedelta | None
     morning_grace: timedelta
+    fallback_types: tuple[str, ...] = ()
 
     host_check: bool
     local_data: LocalData

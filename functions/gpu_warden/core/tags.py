@@ -25,7 +25,21 @@ CAPACITY = "gpu-warden:capacity"
 AFTER_HOURS = "gpu-warden:after-hours"
 MAX_RUNTIME = "gpu-warden:max-runtime"
 LOCAL_DISK = "gpu-warden:local-disk"
-_KEYS = (ROLE, OWNER, IDLE_AFTER, SNOOZE_UNTIL, HOURS, JOB, FINISHED, CAPACITY, AFTER_HOURS, MAX_RUNTIME, LOCAL_DISK)
+FALLBACK_TYPES = "gpu-warden:fallback-types"
+_KEYS = (
+    ROLE,
+    OWNER,
+    IDLE_AFTER,
+    SNOOZE_UNTIL,
+    HOURS,
+    JOB,
+    FINISHED,
+    CAPACITY,
+    AFTER_HOURS,
+    MAX_RUNTIME,
+    LOCAL_DISK,
+    FALLBACK_TYPES,
+)
 
 SILENCE = ("off", "false", "no")
 SHORTEST_WINDOW = 15 * MINUTE
@@ -44,6 +58,7 @@ class Role(StrEnum):
 
 
 HOST_ROLES = (Role.DEV, Role.TRAINING, Role.WATCH)
+STOPPED_ROLES = (Role.DEV, Role.TRAINING)  # of the hosts that we may stop and start
 ENDPOINT_ROLES = (Role.INFERENCE, Role.WATCH)
 
 
@@ -108,6 +123,7 @@ def read_tags(
         AFTER_HOURS: ("closed_after_hours", _after_hours, "on-demand"),
         MAX_RUNTIME: ("max_runtime", partial(parse_duration, least=5 * MINUTE, most=28 * DAY), "6h"),
         LOCAL_DISK: ("local_data", _local_data, "save"),
+        FALLBACK_TYPES: ("fallback_types", _instance_types, "g5.2xlarge, g6.xlarge"),
     }
     values = {}
     for key, (field, read, example) in readers.items():
@@ -192,6 +208,17 @@ def _role(text: str, roles: Collection[Role]) -> Role:
 
 def parse_idle_after(text: str) -> timedelta:
     return NEVER if text.strip().lower() == "never" else parse_duration(text, SHORTEST_WINDOW, LONGEST_WINDOW)
+
+
+def parse_instance_type(text: str) -> str:
+    name = text.translate(DASHES).strip().lower()
+    if not re.fullmatch(r"[a-z][a-z0-9-]*\.[a-z0-9-]+", name):
+        raise Unreadable(f'"{text}" is not an EC2 instance type')
+    return name
+
+
+def _instance_types(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(parse_instance_type, re.findall(r"[^\s,;/|+:\[\]\"']+", text))))
 
 
 def _marker(text: str, zone: ZoneInfo, now: datetime) -> Marker:
