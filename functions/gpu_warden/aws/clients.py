@@ -63,6 +63,7 @@ class Clients:
     dynamodb: cached_property[DynamoDBClient] = _on_first_use("dynamodb")
     ec2: cached_property[EC2Client] = _on_first_use("ec2")
     eks = _on_first_use("eks")
+    fsx = _on_first_use("fsx")
     functions: cached_property[LambdaClient] = _on_first_use("lambda")
     # Only the account's alias comes from it, and no message should wait long for that.
     iam: cached_property[IAMClient] = _on_first_use("iam", read_timeout=3, retries=ONE_TRY)

@@ -39,6 +39,7 @@ FOLDERS = {
     "job": "jobs",
     "reservation": "",  # only reports read it
     "workload": "clusters",
+    "storage": "",  # only the audit reads it
     "budget": "",  # it has only a review, which the digest runs
 }
 

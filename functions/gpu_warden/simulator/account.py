@@ -41,14 +41,12 @@ from .services.cloudwatch import CloudWatch
 from .services.costs import Costs, SavingsPlans
 from .services.directory import Iam
 from .services.eks import ApiServers, Eks
-from .services.hosts.documents import S3
-from .services.hosts.ec2 import Ec2
 from .services.hosts.machine import IDLE, TRAINING, Load, Machine
 from .services.hosts.run_command import RunCommand
 from .services.kubernetes import Kubernetes
-from .services.sagemaker import SageMaker
 from .services.scaling import AutoScaling
 from .services.serving import Capacity, Served, Shape
+from .services.storage import Ec2WithStorage, Fsx, S3WithRules, SageMakerWithSpaces
 from .services.table import MemoryTable
 from .services.wakeups import Wakeups
 from .slack import SlackStandIn
@@ -103,10 +101,11 @@ class SimulatedAccount:
         self._stack = ExitStack()
         self.cloudwatch = CloudWatch()
         self.wakeups = Wakeups(self.invoke)
-        self.ec2 = Ec2(self.cloudwatch.watch)
-        self.s3 = S3()
+        self.ec2 = Ec2WithStorage(self.cloudwatch.watch)
+        self.s3 = S3WithRules()
+        self.fsx = Fsx()
         self.run_command = RunCommand(self.ec2.machines, self.s3)
-        self.sagemaker = SageMaker()
+        self.sagemaker = SageMakerWithSpaces()
         self.batch = Batch()
         self.scaling = AutoScaling(self.sagemaker, self.cloudwatch.alarms)
         self.costs = Costs()
@@ -120,6 +119,7 @@ class SimulatedAccount:
             "cloudwatch": self.cloudwatch,
             "ec2": self.ec2,
             "eks": self.eks,
+            "fsx": self.fsx,
             "iam": self.iam,
             "lambda": self.wakeups,
             "pricing": Pricing(),
