@@ -11,9 +11,9 @@ from aws_cdk import aws_sns_subscriptions as subscriptions
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
+from gpu_warden.aws.host_metrics import UTILIZATION
 from gpu_warden.aws.names import NAMESPACE, SERVICE
 from gpu_warden.core.settings import Settings
-from gpu_warden.kinds.host.idle.metrics import UTILIZATION
 
 from .functions import Handler
 

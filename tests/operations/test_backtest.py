@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from gpu_warden.aws.host_metrics import Gpus, HostMetrics
 from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.ec2 import Hardware, Host, Power, Protection
 from gpu_warden.core.facts.signals import EC2_PERIOD, Activity, Series, activity_signals
@@ -12,7 +13,6 @@ from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import IDLE_AFTER, ROLE, Role
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.kinds.host.decide.lifecycle import decide
-from gpu_warden.kinds.host.idle.metrics import Gpus, HostMetrics
 from gpu_warden.kinds.host.model.answers import Answer, Load
 from gpu_warden.kinds.host.model.observation import RECENT, HostObservation
 from gpu_warden.kinds.host.model.state import HostState

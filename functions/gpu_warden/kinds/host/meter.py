@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Report, describe
+from gpu_warden.aws.host_metrics import HostMetrics, with_rollups
 from gpu_warden.clock import now
 from gpu_warden.core.facts.ec2 import Host, Power
 from gpu_warden.core.facts.signals import EC2_PERIOD
@@ -16,8 +17,6 @@ from gpu_warden.core.money.idle_cards import Readings
 from gpu_warden.core.money.uptime import Key, Noted, Uptime
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.engine.meter import Listing, Meter, ReadUptimes
-
-from .idle.metrics import HostMetrics, with_rollups
 
 
 class HostMeter(Meter):

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from gpu_warden.aws.account import Account
+from gpu_warden.aws.host_metrics import MEMORY_TRAFFIC, MEMORY_USED, Gpus, HostMetrics, rollup
 from gpu_warden.aws.snapshots import Snapshots
 from gpu_warden.core.facts.ec2 import Snapshot
 from gpu_warden.core.facts.signals import (
@@ -25,7 +26,6 @@ from gpu_warden.engine.run import Run
 from gpu_warden.log import log
 
 from .check.lazy import copy_bucket, host_check
-from .idle.metrics import MEMORY_TRAFFIC, MEMORY_USED, Gpus, HostMetrics, rollup
 from .idle.rules.stuck import memory_traffic_signal
 from .model.answers import NotAsked
 from .model.observation import (

@@ -8,6 +8,7 @@ from functools import cached_property
 from gpu_warden.aws.account import GpuHost
 from gpu_warden.aws.clients import FAILURES
 from gpu_warden.aws.fleets import Fleets
+from gpu_warden.aws.host_metrics import MEMORY_USED, UTILIZATION, HostMetrics, with_rollups
 from gpu_warden.aws.metrics import Column, Query, merged_columns
 from gpu_warden.core.chunks import chunks
 from gpu_warden.core.facts.ec2 import Hardware, Host, Power
@@ -18,7 +19,6 @@ from gpu_warden.core.money.usage import PERIOD, WEEK, Usage, usage_of
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.capabilities.survey import Survey
 
-from .idle.metrics import MEMORY_USED, UTILIZATION, HostMetrics, with_rollups
 from .meter import HostMeter
 from .usage.cards import Columns, IdleCards, card_of
 

@@ -9,6 +9,7 @@ from itertools import groupby, pairwise
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.fleets import Fleets
+from gpu_warden.aws.host_metrics import Gpus, HostMetrics, with_rollups
 from gpu_warden.core.chunks import chunks
 from gpu_warden.core.facts.ec2 import Host, Power
 from gpu_warden.core.facts.signals import Activity, Dimensions
@@ -16,7 +17,6 @@ from gpu_warden.core.money.uptime import Span, Uptime, merged, outside
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.capabilities.survey import Survey
-from gpu_warden.kinds.host.idle.metrics import Gpus, HostMetrics, with_rollups
 from gpu_warden.kinds.host.meter import HostMeter, forgotten_by_ec2
 
 from .model.obstacles import by_ec2

@@ -9,10 +9,7 @@ from operator import ne
 from typing import NamedTuple
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.metrics import Column, Query, Readings
-from gpu_warden.core.facts.signals import EC2_PERIOD, GPU_PERIOD, Activity, Point
-from gpu_warden.core.units import MINUTE, floor
-from gpu_warden.kinds.host.idle.metrics import (
+from gpu_warden.aws.host_metrics import (
     CPU_METRIC,
     DISK_METRICS,
     MEMORY_USED,
@@ -24,6 +21,9 @@ from gpu_warden.kinds.host.idle.metrics import (
     ec2_query,
     needs_counting,
 )
+from gpu_warden.aws.metrics import Column, Query, Readings
+from gpu_warden.core.facts.signals import EC2_PERIOD, GPU_PERIOD, Activity, Point
+from gpu_warden.core.units import MINUTE, floor
 
 from .model.past import (
     BUSY,

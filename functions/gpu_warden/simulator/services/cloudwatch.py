@@ -8,10 +8,10 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
+from gpu_warden.aws.host_metrics import MEMORY_TRAFFIC, MEMORY_USED, UTILIZATION
 from gpu_warden.aws.metrics import dimensions_of
 from gpu_warden.clock import now
 from gpu_warden.core.facts.signals import Dimensions
-from gpu_warden.kinds.host.idle.metrics import MEMORY_TRAFFIC, MEMORY_USED, UTILIZATION
 
 from .base import Json, Refused, minute_of, moment_of, paged
 from .catalog import MODELS

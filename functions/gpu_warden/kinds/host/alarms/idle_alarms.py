@@ -5,11 +5,11 @@ from typing import Any
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import Pace
+from gpu_warden.aws.host_metrics import UTILIZATION
 from gpu_warden.aws.metrics import Query, dimensions_of, metric_stat
 from gpu_warden.aws.names import IDLE_ALARM, host_of_alarm
 from gpu_warden.core.chunks import chunks
 
-from ..idle.metrics import UTILIZATION
 from .rules import IdleAlarm
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Clients, flags_for
+from gpu_warden.aws.host_metrics import UTILIZATION
 from gpu_warden.aws.names import AGENT_CONFIG, ROLLOUT, ROLLOUT_GUARD
 from gpu_warden.core.facts.ec2 import Power
 from gpu_warden.core.finding import Finding
@@ -15,7 +16,6 @@ from gpu_warden.on_host.names import OLDEST_AGENT
 from gpu_warden.on_host.system import printable
 
 from ..disk.rules.local_data import UNKNOWN_DATA, has_local_disk
-from ..idle.metrics import UTILIZATION
 from ..idle.rules.idleness import BLIND
 from ..model.decision import HostDecision
 from ..model.observation import HostObservation

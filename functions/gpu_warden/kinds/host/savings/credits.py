@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import zip_longest
 
 from gpu_warden.aws.clients import FAILURES
+from gpu_warden.aws.host_metrics import HostMetrics
 from gpu_warden.clock import now
 from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.money.credit import LONGEST_CREDIT, LONGEST_REACH, Basis, Credit
@@ -17,7 +18,6 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.timeline import long_breaks
 from gpu_warden.store.records import Records
 
-from ..idle.metrics import HostMetrics
 from ..meter import HostMeter
 from ..model.state import HostState
 from .habits import HostHabits

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gpu_warden.aws.clients import FAILURES, describe
+from gpu_warden.aws.host_metrics import HostMetrics
 from gpu_warden.clock import now
 from gpu_warden.core.chunks import chunks
 from gpu_warden.core.facts.ec2 import Host
@@ -23,7 +24,6 @@ from gpu_warden.store.habits import StoredHabits
 from gpu_warden.store.history import KEPT_FOR
 from gpu_warden.store.uptimes import Uptimes
 
-from ..idle.metrics import HostMetrics
 from ..meter import HostMeter
 
 READINGS_KEPT = 455 * DAY  # by CloudWatch, by the hour

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from gpu_warden.aws.host_metrics import HostMetrics
 from gpu_warden.clock import now
 from gpu_warden.core.facts.signals import EC2_PERIOD, Series
 from gpu_warden.core.history import Entry, Event
@@ -12,7 +13,6 @@ from gpu_warden.core.money.uptime import merged
 from gpu_warden.core.record import LONGEST_RUN
 from gpu_warden.core.units import DAY, HOUR, MINUTE, floor
 
-from ..idle.metrics import HostMetrics
 from .rules import Unwatched
 
 KEPT_IN_DETAIL = 60 * DAY  # soon after, CloudWatch has readings only by the hour

@@ -6,12 +6,11 @@ from datetime import datetime
 from math import ceil
 
 from gpu_warden.aws.account import Account
+from gpu_warden.aws.host_metrics import MEMORY_USED, UTILIZATION, HostMetrics
 from gpu_warden.aws.metrics import Column, Query, merged_columns
 from gpu_warden.core.facts.signals import EC2_PERIOD, Dimensions
 from gpu_warden.core.money.idle_cards import Readings, Rollup, Shares, by_parts, readings_of
 from gpu_warden.core.money.uptime import Key, Uptime
-
-from ..idle.metrics import MEMORY_USED, UTILIZATION, HostMetrics
 
 _PEAK = ((UTILIZATION, "Maximum"),)  # these three are in the order of a `Rollup`
 _SPREAD = ((UTILIZATION, "SampleCount"), (UTILIZATION, "Minimum"), (UTILIZATION, "Average"))

@@ -7,6 +7,7 @@ from functools import cache
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Report, describe
+from gpu_warden.aws.host_metrics import UTILIZATION, HostMetrics, with_rollups
 from gpu_warden.core.chunks import chunks
 from gpu_warden.core.facts.ec2 import Host
 from gpu_warden.core.facts.signals import EC2_PERIOD, Dimensions, Point
@@ -15,7 +16,6 @@ from gpu_warden.core.money.uptime import Noted, Span, Uptime, outside
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import HOUR, floor
 
-from ..idle.metrics import UTILIZATION, HostMetrics, with_rollups
 from .rules import Evidence, ran_during
 
 HOSTS_AT_ONCE = 50

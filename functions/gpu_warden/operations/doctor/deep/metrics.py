@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain
 from statistics import median
 
+from gpu_warden.aws.host_metrics import HostMetrics
 from gpu_warden.clock import now
 from gpu_warden.core.facts.ec2 import Power
 from gpu_warden.core.facts.signals import EC2_PERIOD, GPU_PERIOD, Signal, activity_signals, gpu_signal
@@ -14,7 +15,6 @@ from gpu_warden.core.policy import Policy
 from gpu_warden.core.units import DAY, HOUR, MINUTE, format_duration, plural
 from gpu_warden.engine.evaluate import evaluate
 from gpu_warden.engine.run import Run
-from gpu_warden.kinds.host.idle.metrics import HostMetrics
 from gpu_warden.kinds.host.kind import HostKind
 
 MOST_HOSTS = 200  # the most expensive

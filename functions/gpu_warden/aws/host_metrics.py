@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, describe
-from gpu_warden.aws.metrics import Query, Readings
 from gpu_warden.core.facts.signals import EC2_PERIOD, GPU_MAX_AGE, GPU_PERIOD, Activity, Dimensions, Point, Series
 from gpu_warden.core.units import floor
 from gpu_warden.log import log
+
+from .account import Account
+from .clients import FAILURES, describe
+from .metrics import Query, Readings
 
 UTILIZATION = "nvidia_smi_utilization_gpu"
 MEMORY_TRAFFIC = "nvidia_smi_utilization_memory"
