@@ -33,7 +33,7 @@ class Never(NamedTuple):
     purpose: str
     action: str
     resource: str
-    context: Mapping[str, str] = {}
+    context: Mapping[str, str | list[str]] = {}
 
 
 class EventRule(NamedTuple):
@@ -70,6 +70,12 @@ def describe(service: str, nouns: str) -> Statement:
 
 def tagged(*roles: Role) -> dict[str, Any]:
     return {"StringEqualsIgnoreCase": {f"aws:ResourceTag/{ROLE}": [str(role) for role in roles]}}
+
+
+def only_tag(key: str, also: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """Without `Null`, a request that names no key would pass, and such a one removes every tag."""
+    null = {"aws:TagKeys": "false", **also.get("Null", {})}
+    return {**also, "Null": null, "ForAllValues:StringEquals": {"aws:TagKeys": [key]}}
 
 
 def put_alarms(prefix: str, *, only_action: str, to: str) -> Statement:

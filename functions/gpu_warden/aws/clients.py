@@ -41,7 +41,17 @@ if TYPE_CHECKING:
 FAILURES = (BotoCoreError, ClientError)
 ODD_REPLY = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)  # from parsing one
 _NOT_SET_UP = (CredentialRetrievalError, NoCredentialsError, NoRegionError, SSOError, TokenRetrievalError)
-_PASSING = ("Throttl", "RequestLimit", "TooManyRequests", "RateExceeded", "IncorrectInstanceState", "Insufficient")
+_PASSING = (
+    "Throttl",
+    "RequestLimit",
+    "TooManyRequests",
+    "RateExceeded",
+    "IncorrectInstanceState",
+    "IncorrectSpotRequestState",
+    "Insufficient",
+    "ResourceContention",
+    "ScalingActivityInProgress",
+)
 PARTLY_DONE = "An earlier step had worked."  # a note for the error of an action that takes several calls
 
 _CONFIG = Config(connect_timeout=3, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 4})
@@ -57,11 +67,14 @@ def _on_first_use(service: str, **config: Any) -> cached_property[Any]:
 
 
 class Clients:
+    auto_scaling = _on_first_use("autoscaling")
     batch: cached_property[BatchClient] = _on_first_use("batch")
     cloudwatch: cached_property[CloudWatchClient] = _on_first_use("cloudwatch")
     costs: cached_property[CostExplorerClient] = _on_first_use("ce")
     dynamodb: cached_property[DynamoDBClient] = _on_first_use("dynamodb")
     ec2: cached_property[EC2Client] = _on_first_use("ec2")
+    # A shortage is a server error, which botocore would try again and again.
+    ec2_once: cached_property[EC2Client] = _on_first_use("ec2", retries=ONE_TRY)
     eks = _on_first_use("eks")
     fsx = _on_first_use("fsx")
     functions: cached_property[LambdaClient] = _on_first_use("lambda")
@@ -135,6 +148,10 @@ def describe(error: BaseException) -> str:
         return str(error)[:300]
     message = error.response.get("Error", {}).get("Message", "").partition(" Encoded authorization")[0]
     return f"{code_of(error)} ({message[:400].rstrip('.')})."
+
+
+def describe_with_notes(error: BaseException) -> str:
+    return " ".join([describe(error), *getattr(error, "__notes__", [])])
 
 
 def paged_items(call: Callable[..., Any], key: str, request: Json) -> Iterator[Json]:

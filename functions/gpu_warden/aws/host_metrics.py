@@ -60,29 +60,31 @@ class HostMetrics:
         self._metrics = account.metrics
         self._namespace = account.settings.metrics.namespace
 
-    def find_gpu(self, counts: Mapping[str, int], since: datetime, now: datetime) -> dict[str, Series]:
+    def find_gpu(
+        self, counts: Mapping[str, int], since: datetime, now: datetime, name: str = UTILIZATION
+    ) -> dict[str, Series]:
         """Try the rollup, which costs one read a host; look for other layouts only where that falls short."""
-        signals = self.gpu({host: Gpus(count, (rollup(host),)) for host, count in counts.items()}, since, now)
+        signals = self.gpu({host: Gpus(count, (rollup(host),)) for host, count in counts.items()}, since, now, name)
         lacking = [host for host, signal in signals.items() if not signal.failed and not _is_current(signal, now)]
         try:
-            listed = self.listed(lacking)
+            listed = self.listed(lacking, name)
         except FAILURES as error:
             log.warning("Could not list GPU series: %s", describe(error))
             return signals | {host: Series(since, failed=True) for host in lacking}
         others = {host: Gpus(counts[host], sources) for host, sources in listed.items() if sources != (rollup(host),)}
-        return signals | self.gpu(others, since, now)
+        return signals | self.gpu(others, since, now, name)
 
-    def listed(self, hosts: Collection[str]) -> dict[str, tuple[Dimensions, ...]]:
-        """Every utilisation series of these hosts. The rollup is always included, since it may be too new to list."""
+    def listed(self, hosts: Collection[str], name: str = UTILIZATION) -> dict[str, tuple[Dimensions, ...]]:
+        """Every such series of these hosts. The rollup is always included, since it may be too new to list."""
         found: dict[str, set[Dimensions]] = {}
         for host in hosts if len(hosts) <= _LIST_SINGLY else [None]:
-            found |= self.published(host)
+            found |= self.published(host, name)
         return with_rollups(found, hosts)
 
-    def published(self, host: str | None = None) -> dict[str, set[Dimensions]]:
-        """The utilisation series of the last two weeks, by host. Terminated hosts are among them."""
+    def published(self, host: str | None = None, name: str = UTILIZATION) -> dict[str, set[Dimensions]]:
+        """That metric's series of the last two weeks, by host. Terminated hosts are among them."""
         found = defaultdict(set)
-        for series in self._metrics.series({"InstanceId": host}, self._namespace, UTILIZATION):
+        for series in self._metrics.series({"InstanceId": host}, self._namespace, name):
             found[dict(series.dimensions).get("InstanceId", "")].add(series.dimensions)
         return dict(found)
 
@@ -124,6 +126,12 @@ class HostMetrics:
         )
         readings = self._metrics.read(queries, since, now, GPU_PERIOD)
         return {host: self.summed(gpus, since, readings) for host, gpus in hosts.items()}
+
+    def are_impaired(self, hosts: Collection[str], now: datetime) -> dict[str, bool]:
+        """Whether each has failed EC2's status check in its last minutes. That metric comes every minute."""
+        queries = {host: ec2_query(host, "StatusCheckFailed")._replace(stat="Maximum") for host in hosts}
+        read = self._metrics.read_series(queries, floor(now, GPU_PERIOD) - 2 * EC2_PERIOD, now, GPU_PERIOD)
+        return {host: [point.value for point in series.points[-3:]] == [1] * 3 for host, series in read.items()}
 
     def any_gpu_series(self, host: str) -> bool:
         names = (series.name.lower() for series in self._metrics.series({"InstanceId": host}))

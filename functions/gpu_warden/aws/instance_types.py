@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -68,9 +68,11 @@ class InstanceTypes:
         hardware = self.hardware_of_ml(ml_type) if ml_type else None
         return hardware.gpus if hardware else None
 
-    def nvidia_types(self) -> dict[str, Hardware]:
-        """Every type in the region with whole NVIDIA cards."""
-        pages = self._clients.ec2.get_paginator("describe_instance_types").paginate(PaginationConfig={"PageSize": 100})
+    def nvidia_types(self, patterns: Sequence[str] = ("g*", "p*")) -> dict[str, Hardware]:
+        """The region's types with whole NVIDIA cards, and a name that fits one of the patterns."""
+        pages = self._clients.ec2.get_paginator("describe_instance_types").paginate(
+            Filters=[{"Name": "instance-type", "Values": patterns}], PaginationConfig={"PageSize": 100}
+        )
         infos = (info for page in pages for info in page["InstanceTypes"])
         whole = (info for info in infos if any(card.get("Count") for card in info.get("GpuInfo", {}).get("Gpus", [])))
         return {info["InstanceType"]: found for info in whole if (found := _hardware(info)).maker == "NVIDIA"}

@@ -74,7 +74,6 @@ class Instances:
         return [(volume["VolumeType"], volume["Size"]) for volume in volumes]
 
     def tag(self, host_id: str, tags: Tags) -> None:
-        """For commands only: no function may tag an instance."""
         self._tags.wait()
         self._clients.ec2.create_tags(Resources=[host_id], Tags=as_tags(tags))
 
@@ -121,6 +120,7 @@ def _parse(instance: InstanceTypeDef) -> Host:
         is_spot=instance.get("InstanceLifecycle") == "spot",
         prepaid=_prepaid(instance),
         operator_managed=instance.get("Operator", {}).get("Managed", False),
+        is_windows=instance.get("Platform", "").lower() == "windows",
         operation=instance.get("UsageOperation", "RunInstances"),
         dedicated=placement.get("Tenancy") == "dedicated",
         stopped_at=datetime.fromisoformat(f"{stopped[1]}Z") if stopped else None,

@@ -47,6 +47,7 @@ class Action(Enum):
     TERMINATE = ActionFacts(capped=True, in_dry_run=Verdict.WOULD_BE_TERMINATED, undoes=False, needs_chat=True)
     DELETE_SNAPSHOT = ActionFacts(capped=False, in_dry_run=InDryRun.WAITS, undoes=False, needs_chat=False)
     START = ActionFacts(capped=False, in_dry_run=Verdict.WOULD_BE_STARTED, undoes=False, needs_chat=False)
+    RESIZE = ActionFacts(capped=False, in_dry_run=InDryRun.GOES_AHEAD, undoes=True, needs_chat=False)
     SCALE = ActionFacts(capped=False, in_dry_run=Verdict.WOULD_BE_MANAGED, undoes=False, needs_chat=False)
     RELEASE = ActionFacts(capped=False, in_dry_run=InDryRun.GOES_AHEAD, undoes=True, needs_chat=False)
 

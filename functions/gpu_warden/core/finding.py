@@ -15,6 +15,7 @@ class Finding:
     about: str = ""  # which node, unit or tag, where one resource can have several findings of a code
     filed_under: str = ""  # another code, so that a change between the two sends no new message
     hourly: float | None = None  # what it wastes
+    buttons: tuple[str, ...] = ()  # each is a `Button`
     is_note: bool = False  # it is worth reading, but it is not posted and it fails no check
 
     @property

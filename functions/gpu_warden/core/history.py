@@ -29,6 +29,7 @@ class Event(StrEnum):
     PUT_BACK = "put-back"
     COPY_FAILED = "copy-failed"
     COPY_DELETED = "copy-deleted"
+    RESIZED = "resized"
     MANAGED = "managed"
     RELEASED = "released"
     SCALED = "scaled"

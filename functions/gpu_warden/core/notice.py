@@ -20,6 +20,7 @@ class Button(StrEnum):
     SNOOZE_MORNING = "snooze-morning"
     STOP = "stop"
     START = "start"
+    RESIZE = "resize"
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class Notice:
 
     @classmethod
     def of(cls, finding: Finding, at: datetime) -> Self:
-        return cls(Tone.FINDING, finding.code, finding.headline, finding.reason, at, finding.advice, finding.key)
+        words = finding.code, finding.headline, finding.reason
+        return cls(Tone.FINDING, *words, at, finding.advice, finding.key, buttons=tuple(map(Button, finding.buttons)))
 
     @property
     def finding(self) -> Finding:

@@ -26,6 +26,8 @@ AFTER_HOURS = "gpu-warden:after-hours"
 MAX_RUNTIME = "gpu-warden:max-runtime"
 LOCAL_DISK = "gpu-warden:local-disk"
 FALLBACK_TYPES = "gpu-warden:fallback-types"
+NEXT_TYPE = "gpu-warden:next-type"  # gpu-warden itself writes these two
+OWN_SIZES = "gpu-warden:own-sizes"
 _KEYS = (
     ROLE,
     OWNER,
@@ -39,12 +41,15 @@ _KEYS = (
     MAX_RUNTIME,
     LOCAL_DISK,
     FALLBACK_TYPES,
+    NEXT_TYPE,
+    OWN_SIZES,
 )
 
 SILENCE = ("off", "false", "no")
 SHORTEST_WINDOW = 15 * MINUTE
 LONGEST_WINDOW = 7 * DAY
 NEVER = timedelta.max
+MOST_FALLBACKS = 8  # so that their names fit in the tag NEXT_TYPE
 CLOCK_SKEW = 5 * MINUTE
 
 Tags = Mapping[str, str]
@@ -218,7 +223,10 @@ def parse_instance_type(text: str) -> str:
 
 
 def _instance_types(text: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(parse_instance_type, re.findall(r"[^\s,;/|+:\[\]\"']+", text))))
+    types = tuple(dict.fromkeys(map(parse_instance_type, re.findall(r"[^\s,;/|+:\[\]\"']+", text))))
+    if len(types) > MOST_FALLBACKS:
+        raise Unreadable(f"it lists more than {MOST_FALLBACKS} types")
+    return types
 
 
 def _marker(text: str, zone: ZoneInfo, now: datetime) -> Marker:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from gpu_warden.aws.clients import FAILURES, code_of, describe, is_lasting, was_refused
+from gpu_warden.aws.clients import FAILURES, code_of, describe_with_notes, is_lasting, was_refused
 from gpu_warden.clock import now
 from gpu_warden.core.decision import Action, Decision, Refusal
 from gpu_warden.core.history import Event
@@ -84,7 +84,7 @@ def _perform(run: Run, kind: AnyActingKind, claim: AnyClaim, listed: Mapping[str
 def _failed_at_aws(decision: Decision[Any], error: Exception) -> CallFailed:
     refusal = Refusal(
         action=decision.action.name.lower(),
-        message=" ".join([describe(error), *getattr(error, "__notes__", [])]),
+        message=describe_with_notes(error),
         denied_at=decision.now if is_lasting(error) else None,
         code=code_of(error),
     )

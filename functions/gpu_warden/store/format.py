@@ -71,7 +71,7 @@ class StoredNotice(Stored):
     advice: str = ""
     key: str = ""
     deadline: Time | None = None
-    buttons: tuple[Literal["snooze", "snooze-morning", "stop", "start"], ...] = ()
+    buttons: tuple[Literal["snooze", "snooze-morning", "stop", "start", "resize"], ...] = ()
     replaces: StoredPosted | None = None
     cost: StoredRunningCost | None = None
     repeated_at: int = 0
@@ -178,6 +178,7 @@ class StoredEntry(Stored):
         "put-back",
         "copy-failed",
         "copy-deleted",
+        "resized",
     ]
     resource: StoredResource = Field(alias="subject")
     reason: str

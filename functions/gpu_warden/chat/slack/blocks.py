@@ -33,6 +33,7 @@ _LABELS = {
     Button.SNOOZE_MORNING: "Snooze until morning",
     Button.STOP: "Stop now",
     Button.START: "Start",
+    Button.RESIZE: "Resize at its next stop",
 }
 
 

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option, Typer
 
+from gpu_warden.core.parsing import Unreadable
+
 from ..input.options import (
     AsJson,
     Place,
@@ -44,18 +46,21 @@ def snooze(
 @with_options(many_places)
 def start(
     selection: Selection,
-    name: Annotated[str | None, Argument(metavar="NAME", help="The name or id of a host or a workload.")] = None,
+    name: Annotated[str | None, Argument(metavar="NAME", help="A host, endpoint, group or workload.")] = None,
     stopped_since: Annotated[
         str | None, Option(metavar="WHEN", help="Start all that gpu-warden stopped in this time, such as 2h.")
     ] = None,
+    as_type: Annotated[str, Option("--type", metavar="TYPE", help="Start a host as this type, for one run.")] = "",
     wait: Annotated[str, Option(metavar="DURATION", help="How long to keep trying.")] = "15m",
     yes: Annotated[bool, Option("--yes", "-y", help="With --stopped-since: do not ask.")] = False,
 ) -> None:
-    """Start a stopped host, or wake a parked Kubernetes workload."""
+    """Start a stopped host, or bring back anything else that gpu-warden stopped."""
     from .start import start_one, undo_stops
 
     if name is not None and stopped_since is None:
-        start_one(selection, name, wait)
+        start_one(selection, name, wait, _instance_type(as_type) if as_type else "")
+    elif as_type:
+        raise BadParameter("--type is for one host, by its name.")
     elif name is None and stopped_since is not None:
         sys.exit(undo_stops(selection, stopped_since, wait, yes=yes))
     else:
@@ -63,16 +68,41 @@ def start(
 
 
 @commands.command()
+@with_options(many_places)
+def resize(
+    selection: Selection,
+    name: Annotated[str, Argument(metavar="NAME", help="The host's name or id.")],
+    instance_type: Annotated[str, Argument(metavar="TYPE", help="Such as g6e.xlarge.")],
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
+) -> None:
+    """Change a host's type: now if it is stopped, or else at its next stop."""
+    from .resize import resize_host
+
+    resize_host(selection, name, _instance_type(instance_type), yes=yes)
+
+
+def _instance_type(text: str) -> str:
+    from gpu_warden.core.tags import parse_instance_type
+
+    try:
+        return parse_instance_type(text)
+    except Unreadable as cause:
+        raise BadParameter(f"{cause}. An example: g5.xlarge") from None
+
+
+@commands.command()
 @with_options(one_place)
 def restore(
     place: Place,
     resource: Annotated[str, Argument(metavar="ID", help="The terminated host's id or name.")],
+    as_type: Annotated[str, Option("--type", metavar="TYPE", help="Launch it as another type.")] = "",
+    subnet: Annotated[str, Option(metavar="ID", help="Launch it in another subnet of its VPC.")] = "",
     as_json: AsJson = False,
 ) -> None:
     """Launch a terminated training host from its snapshots."""
     from .requests import relaunch
 
-    relaunch(place, resource, as_json)
+    relaunch(place, resource, as_json, _instance_type(as_type) if as_type else "", subnet.strip().lower())
 
 
 @commands.command("delete-snapshots")

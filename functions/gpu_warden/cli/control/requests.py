@@ -76,17 +76,24 @@ def _switch(selection: Selection, change: Callable[[Deployment], list[str]], not
     return answers.finish()
 
 
-def relaunch(place: Place, name: str, as_json: bool) -> None:
+def relaunch(place: Place, name: str, as_json: bool, as_type: str, subnet: str) -> None:
     run = Run.for_command(find_deployment(session(place)))
     old_id = _terminated(run, name)
-    new_id, blueprint, has_local_files, label, failed = restore(run.deployment, old_id, caller(run.deployment))
+    relaunched = restore(run.deployment, old_id, caller(run.deployment), as_type, subnet)
+    new_id, blueprint, has_local_files, label, failed = relaunched
     if failed:
         names = ", ".join(failed)
         warn(f"{names} failed, so the earlier snapshots are used. They may lack the host's very last writes.")
     if as_json:
         print_json({"id": new_id, "restored_from": old_id, "volumes_to_attach": blueprint.surviving_volumes})
     tell = warn if as_json else say
-    tell(f"{label} is starting as {new_id}, on demand. It keeps its tags, so it is stopped again if left idle.")
+    hardware = run.deployment.instance_types.hardware_of(as_type)
+    if hardware and not hardware.gpus:
+        tell(
+            f"{label} is starting as {new_id}, on demand. {as_type} has no GPU, so stop it yourself when you are done."
+        )
+    else:
+        tell(f"{label} is starting as {new_id}, on demand. It keeps its tags, so it is stopped again if left idle.")
     if blueprint.tpm:
         tell("Its TPM is a new one, since AWS lets nobody copy a TPM.")
     if blueprint.boot_mode == "uefi" and not blueprint.uefi_data:

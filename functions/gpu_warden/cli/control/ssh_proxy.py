@@ -20,11 +20,13 @@ from gpu_warden.core.facts.ec2 import Host, Power
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.units import MINUTE, format_duration
+from gpu_warden.kinds.host.resize.on_request import as_which_type
 from gpu_warden.kinds.host.start.on_request import check_opted_in
 from gpu_warden.operations.shared.find import find_host
 
 from ..accounts.connect import session
 from ..input.options import Place, Via
+from ..render.output import warn
 from .start import start_or_refuse
 
 COOL_DOWN = 15 * MINUTE
@@ -51,7 +53,10 @@ def wake(account: Account, host: Host) -> Host:
     check_opted_in(host)
     if host.is_down:
         _check_cool_down(account, host)
-    return start_or_refuse(account, host, STARTING)
+    running = start_or_refuse(account, host, STARTING)
+    if borrowed := as_which_type(account, running):
+        warn(f"{host.label}: {borrowed}")
+    return running
 
 
 def _check_cool_down(account: Account, host: Host) -> None:

@@ -22,6 +22,7 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run
 from gpu_warden.kinds import all_starters, starter_of
 from gpu_warden.kinds.host.disk.rules.putting_back import describe_return, how_to_get_them
+from gpu_warden.kinds.host.resize.on_request import as_which_type
 from gpu_warden.kinds.host.start.on_request import StoppedHost, check_opted_in, start_and_wait, stops_since
 from gpu_warden.kinds.host.starter import HostStarter
 from gpu_warden.on_host.sizes import format_bytes
@@ -63,19 +64,21 @@ _COLUMNS = [
 ]
 
 
-def start_one(selection: Selection, name: str, wait: str) -> None:
+def start_one(selection: Selection, name: str, wait: str, as_type: str = "") -> None:
     patience = duration_of("--wait", wait, MINUTE, DAY)
     try:
         answers = each_account(selection, Settings(), lambda account, *_: (account, find_host(account, name)))
     except NotFound as missing:
-        if _wake_by_name(selection, name, patience):
+        if not as_type and _wake_by_name(selection, name, patience):
             return
         raise NotFound(f"{missing} If gpu-warden terminated it, use `gpu-warden restore`.") from None
     refuse_namesakes(name, answers.by_location)
     ((account, host),) = answers.by_location.values()
     check_opted_in(host)
-    running = start_or_refuse(account, host, patience)
-    _say_running(running)
+    if as_type not in ("", host.type) and not host.is_down:
+        raise Refused(f"{host.label} is {host.power}, as {host.type}. Only a stopped host can start as another type.")
+    running = start_or_refuse(account, host, patience, as_type)
+    _say_running(account, running)
     try:
         deployment = find_deployment(account.clients.session)
     except EXPECTED:
@@ -85,11 +88,11 @@ def start_one(selection: Selection, name: str, wait: str) -> None:
         raise Refused("\n".join(problems))
 
 
-def start_or_refuse(account: Account, host: Host, patience: timedelta) -> Host:
+def start_or_refuse(account: Account, host: Host, patience: timedelta, as_type: str = "") -> Host:
     if host.power is not Power.RUNNING:
         warn(f"Starting {host.label}. This can take a few minutes.")
         _call_termination_off(account, host)
-    ((latest, problem),) = start_and_wait(account, [host], patience, on_wait=_print_wait)
+    ((latest, problem),) = start_and_wait(account, [host], patience, _print_wait, as_type)
     if problem:
         raise Refused(f"{latest.label} is not running. {problem}")
     return latest
@@ -166,20 +169,20 @@ def _undo(deployment: Deployment, stops: Sequence[StoppedHost], patience: timede
         if problem:
             problems.append(f"{host.label} is not running. {problem}")
         else:
-            _say_running(host)
+            _say_running(deployment, host)
             running.append(host)
     return problems + _wait_for_local_disks(deployment, running)
 
 
 def _print_wait(host: Host, why: str) -> None:
-    warn(f"{host.label}: {why} Trying again.")
+    warn(f"{host.label}: Trying again. {why}")
 
 
-def _say_running(host: Host) -> None:
+def _say_running(account: Account, host: Host) -> None:
     known = {"public": host.public_address, "private": host.private_address}
     listed = " and ".join(f"{address} ({kind})" for kind, address in known.items() if address)
     where = f"at {listed}" if listed else f"as {host.id}"
-    say(f"{host.label} is running {where}.")
+    say(f"{host.label} is running {where}. {as_which_type(account, host)}".strip())
 
 
 def _wake_by_name(selection: Selection, name: str, patience: timedelta) -> bool:

@@ -35,6 +35,11 @@ class Hardware:
     has_local_disk: bool = True
     memory_mb: int = 0  # the host's own; 0 if unknown
 
+    @property
+    def has_mig(self) -> bool:
+        """Whether its cards can be split, and then report no utilisation."""
+        return self.model.startswith(("A100", "H100", "H200", "B200", "B300", "GB", "RTX PRO"))
+
 
 @dataclass(frozen=True)
 class Volume:
@@ -69,6 +74,7 @@ class Host:
     prepaid: str = ""  # what is billed whether or not the host runs, such as "a Capacity Block"
     operator_managed: bool = False
     operation: str = LINUX  # the billing code of its operating system
+    is_windows: bool = False
     dedicated: bool = False
     stopped_at: datetime | None = None
     failed_to_start: str = ""  # EC2's reason, if it was not a person or the host itself that stopped it
@@ -162,10 +168,11 @@ class Retaining(Protocol):
         """Without one, no timer deletes them."""
 
 
+GROUP_NAME = "aws:autoscaling:groupName"
 FLEET_ID = "aws:ec2:fleet-id"
 # By the start of a tag's key.
 _MANAGERS = {
-    "aws:autoscaling:groupName": "an Auto Scaling group",
+    GROUP_NAME: "an Auto Scaling group",
     FLEET_ID: "an EC2 Fleet",
     "aws:ec2spot:fleet-request-id": "a Spot Fleet",
     "aws:eks:cluster-name": "EKS",

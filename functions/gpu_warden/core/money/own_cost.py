@@ -26,7 +26,7 @@ THROUGH_INTERFACE_ENDPOINT = DIRECTLY + 0.01
 THROUGH_NAT = DIRECTLY + 0.045
 SLOWEST_GIGABYTES_AN_HOUR = 0.15 * 3600  # what the smallest GPU types are assumed to manage
 CHEAPEST_GPU_HOUR = 0.20  # of any type: a host of unknown price costs at least this for each GPU
-COPY_EVENTS = frozenset({Event.COPIED, Event.PUT_BACK, Event.COPY_FAILED, Event.COPY_DELETED})
+COPY_EVENTS = frozenset({Event.COPIED, Event.PUT_BACK, Event.COPY_FAILED, Event.COPY_DELETED, Event.RESIZED})
 
 
 def monthly_cost(hosts: float, endpoints: float = 0) -> dict[str, float]:

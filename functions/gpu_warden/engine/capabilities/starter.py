@@ -84,6 +84,14 @@ class Hastener(Starter[State]):
         """Ends the wait of the warning given at `asked_about`, and returns whether the stop followed."""
 
 
+class Resizer(Starter[State]):
+    """With it, Slack's Resize works for a kind too."""
+
+    @abstractmethod
+    def resize(self, resource: Resource, asked_about: datetime, by: str) -> str:
+        """Follows the advice of the finding of `asked_about`, and returns the reply."""
+
+
 def change_record(records: Records[State], resource: Resource, change: Change[State]) -> Record[State]:
     with suppress(Conflict):
         return retry_on_conflict(lambda: records.save(change(records.get(resource.id) or records.new(resource)), now()))

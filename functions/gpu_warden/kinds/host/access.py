@@ -17,17 +17,19 @@ from gpu_warden.aws.access import (
     allow,
     arn,
     describe,
+    only_tag,
     put_alarms,
     tag_changes,
     tagged,
 )
 from gpu_warden.aws.names import HOST_DOCUMENTS, IDLE_ALARM, RESTORED_AS, SPOT_INTERRUPTION
 from gpu_warden.core.settings import Settings
-from gpu_warden.core.tags import ROLE, Role
+from gpu_warden.core.tags import NEXT_TYPE, ROLE, STOPPED_ROLES, Role
 
 INSTANCES = arn("ec2", "instance/*")
 _ROLE_TAG = f"aws:ResourceTag/{ROLE}"
-_IF_DEV_OR_TRAINING = tagged(Role.DEV, Role.TRAINING)
+_IF_DEV_OR_TRAINING = tagged(*STOPPED_ROLES)
+_NEW_TYPE = "ec2:Attribute/InstanceType"  # a request for any other attribute lacks this key
 _IF_TRAINING = tagged(Role.TRAINING)
 
 _READ = [
@@ -47,15 +49,20 @@ _ACT: Rights = [
     allow("ec2", "GetInstanceUefiData", INSTANCES, **_IF_TRAINING),
     allow("ec2", "CancelSpotInstanceRequests", arn("ec2", "spot-instances-request/*"), **_IF_TRAINING),
     allow("ec2", "CreateSnapshots", arn("ec2", "volume/*"), SNAPSHOTS, to="snapshot a volume"),
-    # Only while making a snapshot. No function can tag an instance, and so none can opt one in.
     allow(
         "ec2", "CreateTags", SNAPSHOTS, to="tag a new snapshot", StringEquals={"ec2:CreateAction": "CreateSnapshots"}
     ),
-    Never("tag a host", "ec2:CreateTags", INSTANCES),
+    Never("opt a host in", "ec2:CreateTags", INSTANCES, {_ROLE_TAG: Role.DEV, "aws:TagKeys": [ROLE]}),
     put_alarms(IDLE_ALARM, only_action="none", to="manage idle alarms"),  # which no action matches
     _REMOVE_ALARMS,
 ]
-_OPTED_IN = {f"ssm:resourceTag/{ROLE}": [str(Role.DEV), str(Role.TRAINING)]}
+_MODIFY = "ec2:ModifyInstanceAttribute"
+_RESIZE: Rights = [
+    allow("ec2", "DeleteTags", INSTANCES, to="remove its note of a host's next type", **only_tag(NEXT_TYPE)),
+    Never("change the type of an untagged host", _MODIFY, INSTANCES, {_NEW_TYPE: "g5.xlarge"}),
+    Never("change a host's user data", _MODIFY, INSTANCES, {_ROLE_TAG: Role.DEV, "ec2:Attribute/UserData": "x"}),
+]
+_OPTED_IN = {f"ssm:resourceTag/{ROLE}": list(map(str, STOPPED_ROLES))}
 _ASK: Rights = [
     allow("ssm", "SendCommand", *(arn("ssm", f"document/{name}") for name in HOST_DOCUMENTS), to="run {name}"),
     allow("ssm", "SendCommand", INSTANCES, to="ask a dev host", StringEqualsIgnoreCase=_OPTED_IN),
@@ -84,6 +91,7 @@ _EVENTS = {
 
 def access(settings: Settings) -> Access:
     manage = [*_READ, *_ACT, *also_needed_to_start(settings.stack.kms_keys), *_look_after_copies(), KEEP_UPTIMES]
+    manage += [*change_type(_IF_DEV_OR_TRAINING), *_RESIZE]
     if settings.host_check.enabled:
         manage += _ASK
     return Access(
@@ -91,6 +99,16 @@ def access(settings: Settings) -> Access:
         every_minutes={"sweep": 5},
         events=_EVENTS,
     )
+
+
+def change_type(of_these_hosts: dict[str, Any]) -> list[Statement]:
+    """No other attribute may change: whoever writes a host's user data is root on it."""
+    only_its_type = {"StringLike": {_NEW_TYPE: "*.*"}, **of_these_hosts}
+    return [
+        describe("ec2", "InstanceTypes InstanceTypeOfferings"),
+        allow("ec2", "ModifyInstanceAttribute", INSTANCES, to="change the type of a dev host", **only_its_type),
+        allow("ec2", "CreateTags", INSTANCES, to="note a dev host's next type", **only_tag(NEXT_TYPE, of_these_hosts)),
+    ]
 
 
 def also_needed_to_start(kms_keys: Sequence[str]) -> list[Statement]:

@@ -31,6 +31,7 @@ from .idle.settled import SettledHosts
 from .meter import HostMeter
 from .model.decision import HostDecision
 from .model.membership import GROUP_TAGS, clusters_of, groups_among, memberships
+from .model.next_type import next_type
 from .model.observation import HostObservation, Need
 from .model.state import HostState, StopCause
 from .readings import HostReadings
@@ -66,6 +67,7 @@ class HostKind(
         *Idle.model_fields,
         "stop_stuck_after",
         "local_data",
+        "fallback_types",
         "terminate",
     )
     writes_in_transactions = True
@@ -101,6 +103,7 @@ class HostKind(
             raise Unreadable(host.problem)
         policy = self.policy(run, host.resource(None), record, now)
         is_ours = host.power is not Power.GONE and bool(policy.role or policy.problem)
+        coming = next_type(host) if is_ours else None
         return HostObservation(
             resource=host.resource(self.deployment.prices.of_host(host) if is_ours else record.resource.hourly),
             policy=policy,
@@ -108,6 +111,7 @@ class HostKind(
             now=now,
             host=host,
             stored_type=record.resource.type,
+            next_hourly=self.deployment.prices.of_host(replace(host, type=coming.type)) if coming else None,
             hardware=self.deployment.instance_types.hardware_of(host.type) if is_ours else None,
             manager=self.deployment.service(Fleets).manager_of(host) if is_ours else "",
         )
@@ -151,7 +155,7 @@ class HostKind(
 
         def terms(host: Host) -> object:
             policy = self.policy(run, host.resource(None), record, decision.now)
-            return host.booted, manager_of(host), memberships(host.tags), policy
+            return host.booted, manager_of(host), memberships(host.tags), next_type(host), policy
 
         return all(host.id in listed and terms(listed[host.id]) == terms(host) for host in fresh.values())
 

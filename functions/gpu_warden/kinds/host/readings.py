@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 from gpu_warden.aws.account import Account
@@ -26,6 +27,7 @@ from gpu_warden.engine.run import Run
 from gpu_warden.log import log
 
 from .check.lazy import copy_bucket, host_check
+from .idle.rules.mig import is_judged_by_memory, memory_signal
 from .idle.rules.stuck import memory_traffic_signal
 from .model.answers import NotAsked
 from .model.observation import (
@@ -38,6 +40,7 @@ from .model.observation import (
     Need,
     StuckReadings,
 )
+from .model.state import SpareCards
 from .stop.power import HostPower
 
 FIVE_MINUTE_READINGS_LAST = 62 * DAY
@@ -54,6 +57,9 @@ class HostReadings:
         self._in_bulk: dict[Need, Callable[[Observations], Mapping[str, Any]]] = {
             Need.RECENT_GPU: self._recent_gpu,
             Need.GPU: self._gpu,
+            Need.MIG_MEMORY: self._mig_memory,
+            Need.IS_IMPAIRED: lambda hosts: self._metrics.are_impaired(hosts, _now(hosts)),
+            Need.SPARE_CARDS: self._spare_cards,
             Need.MEMORY_TRAFFIC: self._memory_traffic,
             Need.MEMORY_USED: self._memory_used,
             Need.ACTIVITY: self._activity,
@@ -80,7 +86,7 @@ class HostReadings:
         """Returns the observations that now have the reading."""
         hosts = {observation.host.id: observation for observation in lacking}
         readings: Mapping[str, Any] = {}
-        if need is Need.ANSWER and not run.acting:
+        if need in (Need.ANSWER, Need.SPARE_CARDS) and not run.acting:
             readings = dict.fromkeys(hosts, NotAsked())
         elif need in self._singly:
             readings = self._one_by_one(run, need, sorted(lacking, key=_by_urgency), until)
@@ -105,6 +111,7 @@ class HostReadings:
         alone = {host_id: observation}
         return [
             gpu_signal(self._gpu(alone)[host_id], thresholds),
+            *([memory_signal(observation)] if is_judged_by_memory(observation) else []),
             *activity_signals(self._activity(alone)[host_id], thresholds),
             memory_change_signal(self._memory_total(alone)[host_id]),
         ]
@@ -126,6 +133,15 @@ class HostReadings:
 
     def _gpu(self, hosts: Observations) -> dict[str, Series]:
         return _over_lookback(hosts, self._metrics.gpu, _gpus)
+
+    def _mig_memory(self, hosts: Observations) -> dict[str, Series]:
+        find = partial(self._metrics.find_gpu, name=MEMORY_USED)
+        return _over_lookback(hosts, find, lambda observation: _gpus(observation).count)
+
+    def _spare_cards(self, hosts: Observations) -> Mapping[str, SpareCards | NotAsked]:
+        from .resize.spare_cards import SpareCardReader  # which most sweeps do not need
+
+        return self._account.service(SpareCardReader).read(hosts)
 
     def _memory_total(self, hosts: Observations) -> dict[str, Series]:
         return _over_lookback(hosts, self._metrics.memory_total, _gpus)

@@ -4,6 +4,7 @@ from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, code_of, describe
 from gpu_warden.aws.snapshots import Snapshots
 from gpu_warden.core.decision import Action
+from gpu_warden.core.refused import Refused
 from gpu_warden.engine.kind import Step, stop_step
 
 from .check.lazy import copy_bucket, host_check
@@ -13,7 +14,10 @@ from .disk.rules.saving import confirm_save, intend_save
 from .model.answers import RestoreResult
 from .model.decision import HostDecision
 from .model.state import SavedCopy, Termination
-from .start.rules import intend_start
+from .resize.calls import TypeChange
+from .resize.rules.changes import confirm_resize, intend_resize, resize_failed
+from .start.launcher import Launcher
+from .start.rules import intend_start, turn_of
 from .stop.power import HostPower
 from .stop.rules.stops import HOST_STOPS
 from .training.blueprint import read_blueprint
@@ -33,6 +37,7 @@ class HostSteps:
             Action.DELETE_COPY: Step(call=self._delete_copies),
             Action.STOP: stop_step(HOST_STOPS, lambda decision: self._power.stop(decision.host)),
             Action.START: Step(intend=intend_start, call=self._start),
+            Action.RESIZE: Step(intend=intend_resize, call=self._resize),
             Action.SNAPSHOT: Step(intend=intend_snapshot, call=self._snapshot),
             Action.TERMINATE: Step(intend=self._intend_termination, call=self._terminate),
         }
@@ -64,8 +69,15 @@ class HostSteps:
         return decision
 
     def _start(self, decision: HostDecision) -> HostDecision:
-        self._power.start(decision.host)
+        Launcher(self._account, decision.host).start(decision.policy.fallback_types, turn_of(decision))
         return decision
+
+    def _resize(self, decision: HostDecision) -> HostDecision:
+        try:
+            TypeChange(self._account, decision.host).follow_tag()
+        except (Refused, *FAILURES) as error:
+            return resize_failed(decision, describe(error))
+        return confirm_resize(decision)
 
     def _snapshot(self, decision: HostDecision) -> HostDecision:
         return confirm_snapshot(decision, self._snapshots.take(decision.host))

@@ -112,6 +112,15 @@ class StoredMorning(Stored):
     opening: Time
     tries: int
     asked_at: Time
+    asked_by: str = ""
+
+
+class StoredSpareCards(Stored):
+    read_at: Time
+    type: str
+    used: int = 0
+    smaller: str = ""
+    smaller_hourly: float = 0
 
 
 class StoredPresence(Stored):
@@ -186,3 +195,4 @@ class StoredHost(Stored):
     put_back: StoredPutBack | None = None
     quick_restarts: int = 0
     is_reverted: bool = False
+    spare_cards: StoredSpareCards | None = None

@@ -1,9 +1,10 @@
 """Reading a week of hosts' metrics for the audit."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from statistics import fmean
 
 from gpu_warden.aws.account import GpuHost
 from gpu_warden.aws.clients import FAILURES
@@ -13,14 +14,13 @@ from gpu_warden.aws.metrics import Column, Query, merged_columns
 from gpu_warden.core.chunks import chunks
 from gpu_warden.core.facts.ec2 import Hardware, Host, Power
 from gpu_warden.core.facts.signals import Activity, Dimensions, Point
-from gpu_warden.core.money.idle_cards import fewest_cards, holds_next_to_nothing
 from gpu_warden.core.money.uptime import Uptime
 from gpu_warden.core.money.usage import PERIOD, WEEK, Usage, usage_of
 from gpu_warden.core.units import HOUR
 from gpu_warden.engine.capabilities.survey import Survey
 
 from .meter import HostMeter
-from .usage.cards import Columns, IdleCards, card_of
+from .usage.cards import Columns, IdleCards, UsedCards, card_of, highest
 
 HOSTS_AT_ONCE = 10  # a week of one host can be 60,000 values
 GPU_POWER = "GPUPowerUtilization"  # EC2's own, on some types
@@ -90,10 +90,10 @@ class HostReader:
         yield from self._cards.queries(usage.uptimes, usage.sources)
         for source in usage.sources:
             yield from (self._metrics.gpu_query(UTILIZATION, source, stat) for stat in ("Average", "Maximum"))
-            if not any(map(card_of, usage.sources)) and usage.gpus > 1:
-                yield from (
-                    self._metrics.gpu_query(MEMORY_USED, source, stat) for stat in ("Average", "Maximum", "Minimum")
-                )
+        yield from self._used_cards(usage).queries()
+
+    def _used_cards(self, usage: Usage) -> UsedCards:
+        return UsedCards(self._account, usage.sources, usage.gpus, self._account.settings.idle.gpu_percent)
 
     def _measured(self, usage: Usage, columns: Columns) -> Usage:
         def read(name: str, stat: str, sources: Iterable[Dimensions]) -> list[Column]:
@@ -106,16 +106,8 @@ class HostReader:
             return _unreadable(usage)
         cards = [source for source in usage.sources if card_of(source) and read(UTILIZATION, "Maximum", [source])]
         sources = cards or usage.sources
-        used = None
-        if len(set(map(card_of, cards))) >= usage.gpus:
-            limit = self._account.settings.idle.gpu_percent
-            used = len(
-                {card_of(card) for card in cards if (_highest(read(UTILIZATION, "Maximum", [card])) or 0) >= limit}
-            )
-        elif not cards:
-            lows, means, tops = (merged_columns(read(MEMORY_USED, stat, sources), combine) for stat, combine in _RANGE)
-            used = _cards_with_memory(usage.gpus, lows, means, tops)
-        mean = self._points(merged_columns(read(UTILIZATION, "Average", sources), _mean))
+        used = self._used_cards(usage).count(columns)
+        mean = self._points(merged_columns(read(UTILIZATION, "Average", sources), fmean))
         peak = self._points(merged_columns(read(UTILIZATION, "Maximum", sources), max))
         readings = self._cards.readings(usage.uptimes, usage.sources, columns)
         return replace(usage, mean=mean, peak=peak, gpus_used=used, readings=readings)
@@ -133,7 +125,7 @@ class HostReader:
         return [
             replace(
                 usage,
-                peak_memory_mb=_highest(columns[query] or [] for query in on_cards.get(usage.resource.id, ())),
+                peak_memory_mb=highest(columns[query] or [] for query in on_cards.get(usage.resource.id, ())),
                 peak_ram_mb=_peak_ram_mb(usage, {query: columns[query] for query in in_ram.get(usage.resource.id, ())}),
             )
             for usage in usages
@@ -180,35 +172,11 @@ def _unreadable(usage: Usage) -> Usage:
     return replace(usage, activity=usage.activity and replace(usage.activity, failed=True))
 
 
-def _mean(values: Sequence[float]) -> float:
-    return sum(values) / len(values)
-
-
-_RANGE: tuple[tuple[str, Callable[[Sequence[float]], float]], ...] = (
-    ("Minimum", min),
-    ("Average", _mean),
-    ("Maximum", max),
-)
-
-
-def _highest(columns: Iterable[Column]) -> float | None:
-    return max((value for column in columns for value in set(column) if value is not None), default=None)
-
-
-def _cards_with_memory(gpus: float, lows: Column, means: Column, tops: Column) -> int | None:
-    """A rollup has no series for each card, but its memory shows how many were used."""
-    fullest = _highest([tops])
-    if not fullest or not means or not holds_next_to_nothing(_highest([lows]) or 0, fullest):
-        return None
-    periods = zip(means, tops, strict=True)
-    return max(fewest_cards(gpus, mean or top, top) for mean, top in periods if top and top > fullest / 2)
-
-
 def _peak_ram_mb(usage: Usage, columns: Columns) -> float | None:
     """It is unknown unless the readings cover most of the host's hours."""
     whole = usage.hardware.memory_mb if usage.hardware else 0
     peaks = (
-        (_highest([column]) or 0) * (whole / 100 if RAM_USED[query.name] else 2**-20)
+        (highest([column]) or 0) * (whole / 100 if RAM_USED[query.name] else 2**-20)
         for query, column in columns.items()
         if column and len(column) - column.count(None) >= usage.hours / 2
     )

@@ -59,9 +59,7 @@ def _disk_megabytes() -> float | None:
 def gpu_work(gpu_percent: float) -> list[str]:
     if not shutil.which("nvidia-smi"):
         return []
-    command = ["nvidia-smi", "dmon", "-s", "u", "-c", str(GPU_SAMPLES)]
-    sampled = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=DRIVER_SECONDS)
-    samples = _samples(sampled.stdout)
+    samples = _samples(_nvidia_smi("dmon", "-s", "u", "-c", str(GPU_SAMPLES)).stdout)
     if not samples:
         raise Unseen("nvidia-smi gave no sample of the GPUs")
     reasons = []
@@ -71,8 +69,23 @@ def gpu_work(gpu_percent: float) -> list[str]:
             reasons.append(f"{engine} is at {peak}%")
     # A dash under `enc` or `dec` only says that the card has no such engine.
     if not reasons and not all(sample.get("sm", "").isdigit() for sample in samples):
-        raise Unseen("nvidia-smi does not show how busy every GPU is, as happens with MIG")
+        return _held_under_mig()
     return reasons
+
+
+def _held_under_mig() -> list[str]:
+    """A split card reads the same at rest and at full load, so any process on it may be working."""
+    if "Enabled" not in _nvidia_smi("--query-gpu=mig.mode.current", "--format=csv,noheader").stdout:
+        raise Unseen("nvidia-smi does not show how busy every GPU is")
+    listed = _nvidia_smi("--query-compute-apps=pid", "--format=csv,noheader")
+    if listed.returncode:
+        raise Unseen("nvidia-smi did not list the processes on its MIG cards")
+    return ["a process holds a MIG card"] if listed.stdout.strip() else []
+
+
+def _nvidia_smi(*arguments: str) -> subprocess.CompletedProcess[str]:
+    command = ["nvidia-smi", *arguments]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=DRIVER_SECONDS)
 
 
 def _samples(output: str) -> list[dict[str, str]]:

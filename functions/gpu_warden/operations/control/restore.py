@@ -14,13 +14,13 @@ from gpu_warden.core.history import Entry, Event
 from gpu_warden.core.record import Record
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.tags import FINISHED
+from gpu_warden.core.tags import FINISHED, NEXT_TYPE
 from gpu_warden.core.units import DAY
 from gpu_warden.engine.capabilities.starter import change_record
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.model.state import Blueprint, HostState, SavedCopy, Termination
-from gpu_warden.kinds.host.training.blueprint import relaunch
+from gpu_warden.kinds.host.training.blueprint import for_another_type, relaunch
 
 
 class Relaunched(NamedTuple):
@@ -31,7 +31,7 @@ class Relaunched(NamedTuple):
     failed_snapshots: Sequence[str]  # later ones than those that it was made from
 
 
-def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
+def restore(deployment: Deployment, host_id: str, by: str, as_type: str = "", subnet: str = "") -> Relaunched:
     records = deployment.service(HostKind).records
     record = records.get(host_id)
     for host in () if record and record.state.was_terminated else deployment.instances.by_id([host_id]):
@@ -50,8 +50,12 @@ def restore(deployment: Deployment, host_id: str, by: str) -> Relaunched:
             raise Refused(f"{host_id} has been restored already, as {host.id}.")
     snapshots = deployment.service(Snapshots).of(host_id)
     blueprint, failed = _with_newest_snapshots(termination.blueprint, host_id, snapshots)
-    tags = {key: value for key, value in record.resource.tags.items() if key != FINISHED and not key.startswith("aws:")}
-    new_id = relaunch(deployment.clients, host_id, record.resource.type, blueprint, tags)
+    blueprint = replace(blueprint, subnet=subnet or blueprint.subnet)
+    if as_type not in ("", record.resource.type):
+        blueprint = for_another_type(deployment, blueprint, record.resource.type, as_type)
+    kept = (key for key in record.resource.tags if key not in (FINISHED, NEXT_TYPE) and not key.startswith("aws:"))
+    tags = {key: record.resource.tags[key] for key in kept}
+    new_id = relaunch(deployment.clients, host_id, as_type or record.resource.type, blueprint, tags)
     copies = termination.copies or _copied_by_release_0_1(deployment, host_id, termination)
     _hand_over(deployment, copies, Resource(new_id, tags=tags), [host_id, *earlier_ids])
     reason = f"{by} restored it as {new_id}."

@@ -12,7 +12,7 @@ from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY, HOUR, MINUTE, dollars
 from gpu_warden.core.verdict import Verdict
-from gpu_warden.engine.capabilities.starter import Hastener
+from gpu_warden.engine.capabilities.starter import Hastener, Resizer
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run
 from gpu_warden.kinds import kind_of, starter_of
@@ -70,6 +70,8 @@ def _click(run: Run, request: Request) -> list[str]:
     if starter and request.verb == Button.START:
         check_not_paused(deployment, resource)
         return [starter.start(resource, sent, by)]
+    if isinstance(starter, Resizer) and request.verb == Button.RESIZE:
+        return [starter.resize(resource, sent, by)]
     if not isinstance(starter, Hastener):
         raise Refused(f"That button does nothing for {resource.label}.")
     if starter.stop_now(run, resource, sent, by):
@@ -134,4 +136,6 @@ def _morning(run: Run, resource: Resource) -> datetime:
 def _check_owner(deployment: Deployment, resource: Resource, user: str) -> None:
     is_admin = user in deployment.settings.slack.admins
     if not (is_admin or user == deployment.slack().member(resource.owner, insist=True)):
-        raise Refused(f"Only the owner of {resource.label} or an admin may stop or start it. Anyone may snooze it.")
+        raise Refused(
+            f"Only the owner of {resource.label} or an admin may stop, start or resize it. Anyone may snooze it."
+        )

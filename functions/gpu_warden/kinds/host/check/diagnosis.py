@@ -16,7 +16,8 @@ from gpu_warden.on_host.names import OLDEST_AGENT
 from gpu_warden.on_host.system import printable
 
 from ..disk.rules.local_data import UNKNOWN_DATA, has_local_disk
-from ..idle.rules.idleness import BLIND
+from ..idle.rules.blindness import BLIND, unreachable, why_unmeasurable
+from ..idle.rules.mig import MIG, is_judged_by_memory
 from ..model.decision import HostDecision
 from ..model.observation import HostObservation
 from .lazy import host_check
@@ -40,9 +41,15 @@ def diagnose(account: Account, decision: HostDecision) -> Iterator[Finding]:
     observation = decision.observation
     if decision.host.power is not Power.RUNNING:
         return
+    if observation.is_impaired:
+        yield unreachable(observation)
+        return
     yield from _why_unasked(account, decision)
     gpu = observation.gpu_quiet(observation.recent_gpu) if observation.recent_gpu else None
-    if isinstance(gpu, Unknown):
+    if is_judged_by_memory(observation):
+        reason = "Its GPUs report no utilisation, as under MIG. It is idle only while no process holds one."
+        yield Finding(MIG, "is judged by its GPUs' memory", reason, is_note=True)
+    elif isinstance(gpu, Unknown):
         reason = f"gpu-warden cannot tell whether it is idle: {gpu.cause}."
         yield Finding(BLIND, "cannot be judged", reason, _metrics_fix(account, observation))
     elif decision.verdict is Verdict.UNKNOWN and not decision.cause:  # with a cause, its metrics are not at fault
@@ -54,9 +61,10 @@ def _why_unasked(account: Account, decision: HostDecision) -> Iterator[Finding]:
     host = decision.host
     presence = decision.state.presence
     unknown_data = [finding for finding in decision.findings if finding.code == UNKNOWN_DATA]
-    if not decision.policy.host_check:
+    can_be_asked = decision.policy.host_check and not host.is_windows
+    if not can_be_asked:
         yield from unknown_data
-    if not (decision.policy.host_check and decision.policy.role in HOST_ROLES):
+    if not (can_be_asked and decision.policy.role in HOST_ROLES):
         return
     if problem := host_check(account).unreachable([host.id]).get(host.id):
         role = "Attach to its role" if host.instance_profile else "Give it an IAM role that has"
@@ -78,14 +86,14 @@ def _why_unasked(account: Account, decision: HostDecision) -> Iterator[Finding]:
 def _metrics_fix(account: Account, observation: HostObservation) -> str:
     host = observation.host
     namespace = account.settings.metrics.namespace
-    if observation.hardware and observation.hardware.maker != "NVIDIA":
-        return "Only NVIDIA cards can be measured. Give it hours, and set dev.hours_without_gpu_metrics = true."
+    if why := why_unmeasurable(observation):
+        return why
     spaces = {series.namespace for series in account.metrics.series({"InstanceId": host.id}, name=UTILIZATION)}
     if spaces and namespace not in spaces:
         return f'Its agent publishes elsewhere. Set metrics.namespace = "{min(spaces)}", and deploy.'
     if spaces:
         return (
-            "On the host, check that `nvidia-smi` shows a utilisation for every card (with MIG it does not), "
+            "On the host, check that `nvidia-smi` shows a utilisation for every card, "
             "then: sudo systemctl restart amazon-cloudwatch-agent"
         )
     if conflict := _rollout_conflict(account, host.id):

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from gpu_warden.core.decision import Action
-from gpu_warden.core.facts.ec2 import Power
+from gpu_warden.core.facts.ec2 import GROUP_NAME, Power
+from gpu_warden.core.finding import UNREADABLE_TAG
 from gpu_warden.core.history import Event
 from gpu_warden.core.observation import require
 from gpu_warden.core.stopping.countdown import FOLLOWED_FOR
@@ -16,16 +17,22 @@ from ..check.rules import start_over
 from ..disk.rules.copies import expire_copies, with_erased_copies_waiting
 from ..disk.rules.putting_back import follow_put_back, put_back_first, report_missing_files
 from ..disk.rules.saving import follow_save
-from ..idle.rules.idleness import BLIND, blind, judge_idleness
+from ..idle.rules.blindness import BLIND, BLIND_KEYS, blind
+from ..idle.rules.idleness import judge_idleness
+from ..idle.rules.mig import MIG
 from ..idle.rules.stuck import judge_stuck
 from ..model.decision import HostDecision, Readiness
+from ..model.next_type import is_borrowing
 from ..model.observation import HostObservation, Need
-from ..start.rules import judge_scheduled_start, note_use, was_used
+from ..resize.rules.changes import follow_next_type
+from ..resize.rules.spare_cards import report_spare_cards
+from ..start.rules import judge_asked_start, judge_scheduled_start, note_use, was_used
 from ..stop.rules.stops import MOST_QUICK, keep_revert_open, settle_stop
 from ..training.rules.marker import judge_marker, live_marker
 from ..training.rules.retirement import check_retirement, confirm_termination, retire
 
 OTHER_SCHEDULERS = {"Schedule": "Instance Scheduler", "maid_offhours": "Cloud Custodian"}
+_SAID_OF_ITS_GROUP = ("report-only", "no-gpu", BLIND, MIG, UNREADABLE_TAG)
 
 
 def decide(observation: HostObservation) -> HostDecision:
@@ -40,7 +47,16 @@ def decide(observation: HostObservation) -> HostDecision:
         obstacle=observation.obstacle,
     )
     decision = _by_its_state(follow_put_back(follow_save(decision)))
-    return expire_copies(report_missing_files(keep_revert_open(decision)))
+    decision = report_spare_cards(report_missing_files(keep_revert_open(decision)))
+    return expire_copies(follow_next_type(_as_a_member(decision)))
+
+
+def _as_a_member(decision: HostDecision) -> HostDecision:
+    """An Auto Scaling group gets one finding for what all its members have in common."""
+    if GROUP_NAME not in decision.host.tags:
+        return decision
+    own = tuple(finding for finding in decision.findings if finding.code not in _SAID_OF_ITS_GROUP)
+    return replace(decision, findings=own)
 
 
 def _by_its_state(decision: HostDecision) -> HostDecision:
@@ -146,8 +162,9 @@ def _running(decision: HostDecision) -> HostDecision:
     observation = decision.observation
     if observation.hardware and not observation.hardware.gpus and not decision.policy.marker:
         reason = f"{decision.host.type} has no GPU, so it is never stopped."
+        advice = "Stop it when you are done." if is_borrowing(decision.host) else "Remove its gpu-warden tag."
         decision = decision.keep(Verdict.NO_GPU, reason)
-        return decision.with_finding("no-gpu", "has no GPU", reason, "Remove its gpu-warden tag.")
+        return decision.with_finding("no-gpu", "has no GPU", reason, advice)
     has_gpu_metrics = require(observation.recent_gpu, Need.RECENT_GPU).points or observation.any_gpu_series
     if has_gpu_metrics and not decision.state.gpu_seen:
         decision = decision.with_state(gpu_seen=True)
@@ -169,10 +186,13 @@ def _stopped(decision: HostDecision) -> HostDecision:
     if not stop:
         reason = "Someone else stopped it."
         return decision.cancel_termination(reason).keep(Verdict.STOPPED, reason)
-    decision = decision.keep_finding_open(BLIND)
+    decision = decision.keep_finding_open(*BLIND_KEYS, MIG)
     if manager := decision.observation.manager:
         reason = f"It belongs to {manager}, so it is neither started nor terminated."
         return decision.keep(Verdict.REPORT_ONLY, reason).with_finding("report-only", "stays stopped", reason)
+    decision = judge_asked_start(decision)
+    if decision.verdict is Verdict.STARTING:
+        return decision
     if retirement:
         decision = retire(decision, retirement)
     if decision.state.called_off:

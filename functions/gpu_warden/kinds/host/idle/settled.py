@@ -52,6 +52,7 @@ def _without_readings(decision: HostDecision) -> HostDecision:
         decision.observation,
         recent_gpu=newest,
         gpu=None,
+        mig_memory=None,
         activity=None,
         memory_traffic=None,
         memory_used=None,

@@ -43,7 +43,7 @@ class NoAnswer(NamedTuple):
 
 
 class NotAsked:
-    """`status` and `explain` send no command, and go by the latest answer."""
+    """What is stored stands. `status` and `explain` send no command, and read no whole week."""
 
 
 class SaveResult(NamedTuple):

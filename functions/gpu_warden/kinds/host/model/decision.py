@@ -7,7 +7,7 @@ from typing import Self
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.ec2 import Host
-from gpu_warden.core.history import Event
+from gpu_warden.core.history import Event, Evidence
 from gpu_warden.core.hours import MOST_UNUSED
 from gpu_warden.core.notice import Posted
 from gpu_warden.core.stopping.countdown import CountdownDecision
@@ -15,6 +15,7 @@ from gpu_warden.core.tags import Role
 from gpu_warden.core.units import format_duration
 from gpu_warden.core.verdict import Verdict
 
+from .next_type import is_borrowing, own_type
 from .observation import HostObservation
 from .state import HostState, SavedCopy, StopCause
 
@@ -73,6 +74,18 @@ class HostDecision(CountdownDecision[HostState]):
         if self.verdict is Verdict.STOPPED:
             return "terminate" if self.state.retirement else "start"
         return "terminate" if self.verdict is Verdict.RETIRING else super().next_action
+
+    def with_history(
+        self, event: Event, reason: str, evidence: Evidence | None = None, at: datetime | None = None
+    ) -> Self:
+        """The stop of a host on a dearer borrowed type saves only what its own type costs."""
+        decision = super().with_history(event, reason, evidence, at)
+        own = self.observation.next_hourly
+        if event is not Event.STOPPED or not is_borrowing(self.host) or (own or 0) > (self.resource.hourly or 0):
+            return decision
+        *earlier, entry = decision.entries
+        as_own = replace(entry.resource, type=own_type(self.host), hourly=own)
+        return replace(decision, entries=(*earlier, replace(entry, resource=as_own)))
 
     def was_warned_before(self, moment: datetime) -> bool:
         return self.state.warned is not None and self.state.warned.at < moment

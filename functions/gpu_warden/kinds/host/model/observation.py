@@ -24,7 +24,7 @@ from gpu_warden.core.units import HOUR, MINUTE
 
 from .answers import Answer, NoAnswer, NotAsked, RestoreResult, SaveResult
 from .membership import clusters_of
-from .state import HostState
+from .state import HostState, SpareCards
 
 RECENT = 15 * MINUTE
 HUNG_AFTER = 30 * MINUTE
@@ -42,6 +42,7 @@ class Need(Enum):
     IS_REACHABLE = "is_reachable"
     RECENT_GPU = "recent_gpu"
     GPU = "gpu"
+    MIG_MEMORY = "mig_memory"
     MEMORY_TRAFFIC = "memory_traffic"
     MEMORY_USED = "memory_used"
     ACTIVITY = "activity"
@@ -51,12 +52,14 @@ class Need(Enum):
     PEAK_SINCE_MARKER = "peak_since_marker"
     ACTIVITY_SINCE_MARKER = "activity_since_marker"
     ANY_GPU_SERIES = "any_gpu_series"
+    IS_IMPAIRED = "is_impaired"
     PROTECTION = "protection"
     ANSWER = "answer"
     ROUTE_PRICE = "route_price"
     SNAPSHOTS = "snapshots"
     HAS_SNAPSHOTS = "has_snapshots"
     LOST_COPIES = "lost_copies"
+    SPARE_CARDS = "spare_cards"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,11 +75,13 @@ class StuckReadings:
 class HostObservation(Observation[HostState]):
     host: Host
     stored_type: str = ""  # its type when its record was last written
+    next_hourly: float | None = None  # the price of the type that it gets at its next stop
     hardware: Hardware | None  # None: EC2 would not describe the type
     manager: str = ""  # whatever may destroy or replace it if it were stopped
 
     recent_gpu: Series | None = None
     gpu: Series | None = None
+    mig_memory: Series | None = None  # of its fullest card, each minute
     memory_traffic: Series | None = None
     memory_used: Series | None = None  # five-minute peaks; empty if there is no need to look
     activity: Activity | None = None
@@ -86,6 +91,7 @@ class HostObservation(Observation[HostState]):
     peak_since_marker: Series | None = None
     activity_since_marker: Activity | None = None
     any_gpu_series: bool | None = None
+    is_impaired: bool | None = None  # it fails EC2's status check
     protection: Protection | None = None
     answer: Answer | NoAnswer | NotAsked | None = None
     save_result: SaveResult | None = None
@@ -95,6 +101,7 @@ class HostObservation(Observation[HostState]):
     snapshots: tuple[Snapshot, ...] | None = None
     has_snapshots: bool | None = None  # after its termination, whoever keeps them now
     lost_copies: frozenset[str] | None = None  # the addresses of waiting copies that S3 no longer has
+    spare_cards: SpareCards | NotAsked | None = None
 
     @property
     def obstacle(self) -> str:

@@ -133,9 +133,23 @@ class Termination:
 
 @dataclass(frozen=True)
 class Morning:
+    """Our tries at starting it since one opening of its hours, or since one click on Slack's Start."""
+
     opening: datetime
     tries: int
     asked_at: datetime
+    asked_by: str = ""  # empty if its hours asked
+
+
+@dataclass(frozen=True)
+class SpareCards:
+    """What the latest reading of a week showed of a host with several cards."""
+
+    read_at: datetime
+    type: str  # the host's
+    used: int = 0
+    smaller: str = ""  # the type that would do. Empty if none would, or if that is unknown.
+    smaller_hourly: float = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -221,6 +235,7 @@ class HostState:
     put_back: PutBack | None = None
     quick_restarts: int = 0  # in a row: each soon after our stop, and followed by no use
     is_reverted: bool = False  # so it is not stopped again
+    spare_cards: SpareCards | None = None
 
     @property
     def waiting_copies(self) -> tuple[SavedCopy, ...]:

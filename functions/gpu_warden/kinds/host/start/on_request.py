@@ -7,18 +7,18 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, describe, fails_every_call, is_lasting
+from gpu_warden.aws.clients import FAILURES, describe, describe_with_notes, fails_every_call, is_lasting
 from gpu_warden.clock import now
 from gpu_warden.core.facts.ec2 import Host, Power
 from gpu_warden.core.record import Record
 from gpu_warden.core.refused import Refused
-from gpu_warden.core.tags import HOST_ROLES, ROLE, value_of
+from gpu_warden.core.tags import HOST_ROLES, ROLE, read_tags, value_of
 from gpu_warden.core.units import MINUTE, SECOND, format_duration
 from gpu_warden.engine.deployment import Deployment
 
 from ..kind import HostKind
 from ..model.state import HostState, Stop
-from ..stop.power import HostPower
+from .launcher import Launcher
 
 LOOK_EVERY = 2 * SECOND
 ASK_EVERY = 20 * SECOND
@@ -59,11 +59,16 @@ class _Start:
     host: Host
     next_try: datetime
     was_accepted: bool = False
+    turn: int = 0  # how often EC2 has accepted, and then had no room
     obstacle: str = ""  # one that may pass
 
 
 def start_and_wait(
-    account: Account, hosts: Sequence[Host], patience: timedelta, on_wait: Callable[[Host, str], None]
+    account: Account,
+    hosts: Sequence[Host],
+    patience: timedelta,
+    on_wait: Callable[[Host, str], None],
+    as_type: str = "",
 ) -> Iterator[StartResult]:
     """Yields each host as soon as it runs or has failed. `on_wait` hears once of each new reason to wait."""
     gives_up = now() + patience
@@ -71,7 +76,7 @@ def start_and_wait(
     while waiting:
         for start in list(waiting):
             known = start.obstacle
-            problem = _advance(account, start)
+            problem = _advance(account, start, as_type)
             if start.obstacle != known:
                 on_wait(start.host, start.obstacle)
             if not problem and start.host.power is not Power.RUNNING and now() >= gives_up:
@@ -86,7 +91,7 @@ def start_and_wait(
                 start.host = fresh.get(start.host.id, start.host)
 
 
-def _advance(account: Account, start: _Start) -> str:
+def _advance(account: Account, start: _Start, as_type: str) -> str:
     """Returns why it will not start, if that is known by now."""
     host = start.host
     if host.power is Power.GONE:
@@ -95,15 +100,28 @@ def _advance(account: Account, start: _Start) -> str:
         return ""
     if start.was_accepted and not host.lacked_capacity:
         return f"EC2 accepted the start, but the host stopped again ({host.failed_to_start or 'it gave no reason'})."
+    start.turn += start.was_accepted
+    launcher = Launcher(account, host)
     try:
-        account.service(HostPower).start(host)
+        if as_type:
+            launcher.start_as(as_type)
+        else:
+            launcher.start(_fallback_types(account, host), start.turn)
+    except Refused as refusal:
+        return str(refusal)
     except FAILURES as error:
         if is_lasting(error) or fails_every_call(error):
             return f"AWS refused: {describe(error)}"
         start.was_accepted = False
-        start.obstacle = f"AWS cannot start it now: {describe(error)}"
+        start.obstacle = f"AWS cannot start it now: {describe_with_notes(error)}"
         start.next_try = now() + ASK_EVERY
     else:
         start.was_accepted = True
         start.next_try = now() + SHOWS_WITHIN
     return ""
+
+
+def _fallback_types(account: Account, host: Host) -> Sequence[str]:
+    values, _ = read_tags(host.tags, HOST_ROLES, account.settings.timezone, now())
+    types: Sequence[str] = values.get("fallback_types", ())
+    return types

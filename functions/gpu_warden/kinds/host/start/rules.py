@@ -1,4 +1,4 @@
-"""Starting a dev host that we stopped when its hours open."""
+"""Starting a host that we stopped: when its hours open, and again after a click that met a shortage."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -7,17 +7,39 @@ from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.signals import EC2_PERIOD
 from gpu_warden.core.hours import BOOTING, MOST_UNUSED, Hours
 from gpu_warden.core.stopping.idleness import Edge, Quiet
-from gpu_warden.core.tags import Role
+from gpu_warden.core.tags import STOPPED_ROLES, Role
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 
 from ..idle.rules.idleness import gpus_worked_this_boot
+from ..idle.rules.mig import may_have_held_memory
 from ..model.decision import HostDecision
+from ..model.next_type import next_type
 from ..model.state import Morning, Stop, StopCause
 
 START_FAILED = "start-failed"
 MOST_TRIES = 3
 START_TAKES = 3 * MINUTE
+KEEPS_TRYING = 30 * MINUTE  # after a click. Whoever clicked has gone by then.
+
+
+def judge_asked_start(decision: HostDecision) -> HostDecision:
+    """Its verdict is `STARTING` for as long as the request holds."""
+    asked = decision.state.morning
+    if not (asked and asked.asked_by):
+        return decision
+    reason = f"{asked.asked_by} asked to start it at {decision.when(asked.opening)}."
+    if decision.now < asked.asked_at + START_TAKES:
+        return decision.keep_all_findings_open().keep(Verdict.STARTING, reason)
+    host = decision.host
+    may_pass = host.lacked_capacity or not host.failed_to_start
+    is_allowed = decision.policy.role in STOPPED_ROLES and not decision.policy.why_dry_run
+    if may_pass and is_allowed and decision.now < asked.opening + KEEPS_TRYING:
+        return replace(decision.do(Action.START, Verdict.STARTING, reason), due=asked.opening)
+    cause = decision.state.refusal.message if decision.state.refusal else host.failed_to_start
+    advice = f"gpu-warden no longer tries. To keep trying: gpu-warden start {host.id} --wait 2h"
+    decision = decision.with_news("start-given-up", "did not start", f"{reason} {cause}".strip(), advice)
+    return decision.with_state(morning=None).without_refusal()
 
 
 def judge_scheduled_start(decision: HostDecision, stop: Stop) -> HostDecision:
@@ -33,7 +55,7 @@ def judge_scheduled_start(decision: HostDecision, stop: Stop) -> HostDecision:
     hardware = decision.observation.hardware
     if not hardware:
         decision = decision.keep_finding_open("resized")
-    elif not hardware.gpus:
+    elif not hardware.gpus and not next_type(decision.host):
         reason = f"It is now a {decision.host.type}, which has no GPU, so gpu-warden would never stop it again."
         return _left_off(decision, "resized", reason, advice="Start it yourself, or give it a GPU type again.")
     opening = hours.last_opening(decision.now)
@@ -69,8 +91,15 @@ def _start(decision: HostDecision, hours: Hours, opening: datetime) -> HostDecis
 def intend_start(decision: HostDecision) -> HostDecision:
     assert decision.due
     morning = decision.state.morning
-    tries = morning.tries if morning and morning.opening == decision.due else 0
-    return decision.with_state(morning=Morning(opening=decision.due, tries=tries + 1, asked_at=decision.now))
+    if not morning or morning.opening != decision.due:
+        morning = Morning(opening=decision.due, tries=0, asked_at=decision.now)
+    return decision.with_state(morning=replace(morning, tries=morning.tries + 1, asked_at=decision.now))
+
+
+def turn_of(decision: HostDecision) -> int:
+    """How many of the starts before this one were accepted, and then found no room."""
+    morning = decision.state.morning
+    return morning.tries - 1 if morning and decision.host.lacked_capacity else 0
 
 
 def note_use(decision: HostDecision) -> HostDecision:
@@ -89,7 +118,11 @@ def was_used(decision: HostDecision) -> bool:
     busy = isinstance(other, Quiet) and other.edge is Edge.WORK and other.since > settled
     presence = decision.state.presence
     typed = presence and presence.used_at and presence.used_at > ready
-    return bool(busy or typed) or gpus_worked_this_boot(decision.observation) is not False
+    return (
+        bool(busy or typed)
+        or may_have_held_memory(decision.observation)
+        or gpus_worked_this_boot(decision.observation) is not False
+    )
 
 
 def _failed(decision: HostDecision) -> HostDecision:

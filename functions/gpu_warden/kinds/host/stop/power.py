@@ -46,7 +46,7 @@ class HostPower:
 
     def start(self, host: Host) -> None:
         self._starts.wait()
-        self._clients.ec2.start_instances(InstanceIds=[host.id])
+        self._clients.ec2_once.start_instances(InstanceIds=[host.id])
 
     def terminate(self, host: Host) -> None:
         self._stops.wait()

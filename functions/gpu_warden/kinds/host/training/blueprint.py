@@ -2,14 +2,19 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Clients, as_tags, describe, is_lasting
 from gpu_warden.core.facts.ec2 import Host, Volume
+from gpu_warden.core.refused import Refused
 from gpu_warden.core.tags import Tags
 from gpu_warden.log import log
 
 from ..model.state import Blueprint, SavedVolume
+from ..resize.rules.fit import Needs, why_unfit
+from ..resize.specs import limits_of
 
 
 def read_blueprint(clients: Clients, host: Host, snapshot_of: dict[str, str], was_public: bool) -> Blueprint:
@@ -78,6 +83,22 @@ def _uefi_data(clients: Clients, host: Host) -> str:
 def _is_primary(card: Mapping[str, Any]) -> bool:
     attachment = card.get("Attachment", {})
     return attachment.get("DeviceIndex") == 0 and not attachment.get("NetworkCardIndex")
+
+
+def for_another_type(account: Account, blueprint: Blueprint, own_type: str, new_type: str) -> Blueprint:
+    """Refuses a type on which it could not boot. Its count of cores was that of its own type."""
+    if not account.instance_types.hardware_of(new_type):
+        raise Refused(f"{account.clients.region} has no type {new_type}.")
+    needs = Needs(
+        architecture=blueprint.architecture,
+        boot_mode=blueprint.boot_mode,
+        has_tpm=bool(blueprint.tpm),
+        has_enclave=blueprint.enclave,
+        volumes=len(blueprint.volumes),
+    )
+    if fault := why_unfit(needs, limits_of(account, own_type), limits_of(account, new_type)):
+        raise Refused(f"Nothing was launched: {new_type} {fault}.")
+    return replace(blueprint, unthreaded_cores=0)
 
 
 def relaunch(clients: Clients, old_id: str, instance_type: str, blueprint: Blueprint, tags: Tags) -> str:

@@ -1,20 +1,34 @@
-"""Reading how many of each host's cards were idle."""
+"""Reading how many of each host's cards were idle, and how many it used at all."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from math import ceil
+from statistics import fmean
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.host_metrics import MEMORY_USED, UTILIZATION, HostMetrics
 from gpu_warden.aws.metrics import Column, Query, merged_columns
 from gpu_warden.core.facts.signals import EC2_PERIOD, Dimensions
-from gpu_warden.core.money.idle_cards import Readings, Rollup, Shares, by_parts, readings_of
+from gpu_warden.core.money.idle_cards import (
+    Readings,
+    Rollup,
+    Shares,
+    by_parts,
+    fewest_cards,
+    holds_next_to_nothing,
+    readings_of,
+)
 from gpu_warden.core.money.uptime import Key, Uptime
 
 _PEAK = ((UTILIZATION, "Maximum"),)  # these three are in the order of a `Rollup`
 _SPREAD = ((UTILIZATION, "SampleCount"), (UTILIZATION, "Minimum"), (UTILIZATION, "Average"))
 _MEMORY = ((MEMORY_USED, "Maximum"), (MEMORY_USED, "Minimum"), (MEMORY_USED, "Average"))
+_RANGE: tuple[tuple[str, Callable[[Sequence[float]], float]], ...] = (
+    ("Minimum", min),
+    ("Average", fmean),
+    ("Maximum", max),
+)
 
 Columns = Mapping[Query, Column | None]
 
@@ -71,6 +85,47 @@ class IdleCards:
             periods = slice(int(first), ceil(end))
             cards[periods] = [uptime.gpus] * len(cards[periods])
         return cards
+
+
+class UsedCards:
+    """How many of one host's cards worked in a period."""
+
+    def __init__(self, account: Account, sources: Sequence[Dimensions], gpus: float, limit: float) -> None:
+        self._query = account.service(HostMetrics).gpu_query
+        self._sources = sources
+        self._gpus = gpus
+        self._limit = limit
+
+    def queries(self) -> Iterator[Query]:
+        is_rolled_up = self._gpus > 1 and not any(map(card_of, self._sources))
+        wanted = (*_PEAK, *_MEMORY) if is_rolled_up else _PEAK
+        return (self._query(name, source, stat) for source in self._sources for name, stat in wanted)
+
+    def count(self, columns: Columns) -> int | None:
+        def read(name: str, stat: str, sources: Iterable[Dimensions]) -> list[Column]:
+            return [column for source in sources if (column := columns.get(self._query(name, source, stat)))]
+
+        peaks = {source: highest(read(UTILIZATION, "Maximum", [source])) for source in self._sources if card_of(source)}
+        cards = {source: peak for source, peak in peaks.items() if peak is not None}
+        if len(set(map(card_of, cards))) >= self._gpus:
+            return len({card_of(card) for card, peak in cards.items() if peak >= self._limit})
+        if cards:
+            return None
+        lows, means, tops = (merged_columns(read(MEMORY_USED, stat, self._sources), how) for stat, how in _RANGE)
+        return _cards_with_memory(self._gpus, lows, means, tops)
+
+
+def _cards_with_memory(gpus: float, lows: Column, means: Column, tops: Column) -> int | None:
+    """A rollup has no series for each card, but its memory shows how many were used."""
+    fullest = highest([tops])
+    if not fullest or not means or not holds_next_to_nothing(highest([lows]) or 0, fullest):
+        return None
+    periods = zip(means, tops, strict=True)
+    return max(fewest_cards(gpus, mean or top, top) for mean, top in periods if top and top > fullest / 2)
+
+
+def highest(columns: Iterable[Column]) -> float | None:
+    return max((value for column in columns for value in set(column) if value is not None), default=None)
 
 
 def card_of(source: Dimensions) -> str | None:

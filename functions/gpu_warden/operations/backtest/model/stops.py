@@ -110,6 +110,7 @@ def _time_until_stop(policy: Policy, marks: _Marks) -> timedelta | None:
         host=Host(id="host", type="", power=Power.RUNNING, booted=_BOOT),
         hardware=Hardware(gpus=1, vcpus=1),
         protection=Protection(),
+        is_impaired=False,
     )
     while (now := observation.now) < _BOOT + len(marks.gpu) * MINUTE:
         decision = decide(_with_readings(observation, readings))

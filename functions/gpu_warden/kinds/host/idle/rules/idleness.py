@@ -16,10 +16,9 @@ from ...model.decision import HostDecision
 from ...model.observation import STARVED_AFTER, HostObservation, Need
 from ...model.state import StopCause
 from ...stop.rules.warning import stop_when_warned
+from .blindness import BLIND_AFTER, blind, may_stop_without_gpu_metrics, report_blind
+from .mig import MEMORY, MIG, held_by_a_process, is_judged_by_memory, quiet_by_memory
 from .stuck import report_false_work, report_starved
-
-BLIND = "blind"
-BLIND_AFTER = 30 * MINUTE  # of uptime; an agent takes a while to start
 
 
 def judge_idleness(decision: HostDecision) -> HostDecision:
@@ -34,17 +33,15 @@ def judge_idleness(decision: HostDecision) -> HostDecision:
     gpu = _gpu_quiet(observation)
     if isinstance(gpu, Unknown):
         if _is_judged_without_gpu(decision):
-            return _by_activity(_report_blind(decision, gpu), gpu=None, window=window)
+            return _by_activity(report_blind(decision, gpu), gpu=None, window=window)
         return blind(decision, gpu)
+    if is_judged_by_memory(observation):
+        decision = decision.keep_finding_open(MIG)  # or it would be sent after each job
+    if gpu.busy_now and gpu.signal == MEMORY:
+        return held_by_a_process(decision, gpu)
     if gpu.busy_now or now - gpu.since < min(decision.policy.lead(window), STARVED_AFTER):
         return _not_idle(report_false_work(decision), gpu, window)
     return _by_activity(decision, gpu, window)
-
-
-def blind(decision: HostDecision, unknown: Unknown) -> HostDecision:
-    """Unknown stops nothing. Nor does it clear a finding or cancel a warning: it is no evidence either way."""
-    decision = _report_blind(decision, unknown).keep_all_findings_open()
-    return decision.keep(Verdict.UNKNOWN, f"Its activity is unknown: {unknown.cause}.")
 
 
 def gpus_worked_this_boot(observation: HostObservation) -> bool | Unknown:
@@ -58,20 +55,15 @@ def gpus_worked_this_boot(observation: HostObservation) -> bool | Unknown:
     return any(point.at >= booted for point in signal.work())
 
 
-def _report_blind(decision: HostDecision, unknown: Unknown) -> HostDecision:
-    if decision.now - decision.host.booted < BLIND_AFTER:
-        return decision.keep_finding_open(BLIND)
-    advice = "It is never stopped while metrics are missing. `gpu-warden doctor` shows how to fix them."
-    reason = f"Its activity is unknown: {unknown.cause}."
-    return decision.with_finding(BLIND, "is missing metrics", reason, advice).costing(BLIND)
-
-
 def _gpu_quiet(observation: HostObservation) -> Quiet | Unknown:
     """The last quarter of an hour settles it for a working host; only the others need their whole window read."""
     if observation.hardware is None:
         return Unknown(f"EC2 would not describe the type {observation.host.type}")
-    quiet = observation.gpu_quiet(require(observation.recent_gpu, Need.RECENT_GPU))
-    if isinstance(quiet, Unknown) or quiet.edge is Edge.WORK:
+    recent = require(observation.recent_gpu, Need.RECENT_GPU)
+    quiet = observation.gpu_quiet(recent)
+    if isinstance(quiet, Unknown):
+        return quiet if recent.failed else quiet_by_memory(observation) or quiet
+    if quiet.edge is Edge.WORK:
         return quiet
     return observation.gpu_quiet(require(observation.gpu, Need.GPU))
 
@@ -79,9 +71,9 @@ def _gpu_quiet(observation: HostObservation) -> Quiet | Unknown:
 def _is_judged_without_gpu(decision: HostDecision) -> bool:
     hours = decision.policy.hours
     recent = decision.observation.recent_gpu
-    if not (decision.policy.hours_without_gpu_metrics and hours and not hours.is_open(decision.stop_time)):
+    if not (may_stop_without_gpu_metrics(decision) and hours) or hours.is_open(decision.stop_time):
         return False
-    if decision.state.gpu_seen or recent is None or recent.failed or decision.now - decision.host.booted < BLIND_AFTER:
+    if recent is None or recent.failed or decision.now - decision.host.booted < BLIND_AFTER:
         return False
     return not require(decision.observation.any_gpu_series, Need.ANY_GPU_SERIES)
 
@@ -180,5 +172,7 @@ def _idle_reason(observation: HostObservation, quiet: Quiet, evidence: Evidence)
     peak = evidence["gpu_percent"]
     cores = evidence["cpu_cores"]
     gpu = "it has no GPU metrics" if peak is None else f"GPU use peaked at {peak:.0f}%"
+    if is_judged_by_memory(observation):
+        gpu = "nothing held its GPUs' memory"
     cpu = "CPU use was low" if cores is None else f"CPU use peaked at {cores:.2f} cores"
     return f"Idle for {span}: {gpu}, {cpu}, and network and disk traffic were low."

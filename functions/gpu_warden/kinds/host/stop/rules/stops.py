@@ -10,7 +10,9 @@ from gpu_warden.core.units import MINUTE
 
 from ...disk.rules.local_data import describe_data_after_stop
 from ...model.decision import HostDecision
+from ...model.next_type import is_borrowing, own_type
 from ...model.state import WORKED_ON, Retirement, Stop, StopCause
+from ...resize.rules.changes import describe_borrowing
 
 SETTLING = 5 * MINUTE  # EC2 may go on describing a host as it was before a call
 LATE_START = 30 * MINUTE
@@ -75,13 +77,14 @@ HOST_STOPS = StopRules[HostDecision, Stop](
 
 
 def _retirement_after(decision: HostDecision, stop: Stop) -> Retirement:
+    host = decision.host
     warned = decision.state.warned
     return Retirement(
         since=stop.at,
         cause=stop.cause,
         boot=stop.boot,
         noticed_at=warned.at if warned and stop.cause is StopCause.SUCCEEDED else None,
-        type=decision.observation.stored_type or decision.host.type,
+        type=own_type(host) if is_borrowing(host) else decision.observation.stored_type or host.type,
         worked_on=WORKED_ON in stop.evidence,
     )
 
@@ -115,16 +118,19 @@ def _restarted(decision: HostDecision, stop: Stop) -> HostDecision:
     booted = decision.host.booted
     state = decision.state
     morning = state.morning
-    ours = morning is not None and morning.tries > 0 and abs(booted - morning.asked_at) <= SETTLING
+    was_asked = morning is not None and morning.tries > 0 and abs(booted - morning.asked_at) <= SETTLING
+    ours = bool(was_asked and morning and not morning.asked_by)
     reason = "It was started for its working hours." if ours else STARTED_BY_HAND
     address = decision.host.temporary_address
     ran_on = booted == stop.boot and not stop.seen_down  # every start gives a host a new boot time
     if ran_on:
         reason, address = NO_EFFECT, ""
     was_slow = morning and (morning.tries > 1 or state.refusal or morning.asked_at - morning.opening > LATE_START)
-    if (ours and was_slow) or address:
-        advice = f"Its new public address is {address}." if address else ""
+    borrowed = "" if ran_on else _borrowed_type(decision)
+    if (was_asked and was_slow) or address or borrowed:
+        advice = " ".join(filter(None, (borrowed, address and f"Its new public address is {address}.")))
         decision = decision.with_news("new-address", "is running now", reason, advice, at=booted)
+    reason = f"{reason} {borrowed}".strip()
     decision = decision.with_history(Event.STARTED, reason, FOR_HOURS if ours else None, at=max(booted, stop.at))
     return decision.cancel_termination(NO_EFFECT if ran_on else "It was started again.").with_state(
         stop=None,
@@ -137,6 +143,12 @@ def _restarted(decision: HostDecision, stop: Stop) -> HostDecision:
         unused_mornings=state.unused_mornings if ours else 0,
         quick_restarts=state.quick_restarts + 1 if not ours and booted - stop.at <= QUICK else 0,
     )
+
+
+def _borrowed_type(decision: HostDecision) -> str:
+    if decision.host.is_down or not is_borrowing(decision.host):
+        return ""
+    return describe_borrowing(decision.host, decision.resource.hourly, decision.observation.next_hourly)
 
 
 def keep_revert_open(decision: HostDecision) -> HostDecision:

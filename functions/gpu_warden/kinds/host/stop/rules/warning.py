@@ -15,6 +15,7 @@ from gpu_warden.core.verdict import Verdict
 
 from ...check.rules import SILENT, ask_host, held_by_host, with_check_result
 from ...disk.rules.local_data import describe_data_at_risk, held_by_local_data
+from ...idle.rules.mig import held_until_asked
 from ...model.answers import Answer, NotAsked
 from ...model.decision import HostDecision, Readiness
 from ...model.membership import memberships
@@ -46,7 +47,7 @@ def stop_when_warned(decision: HostDecision, delay: str = "") -> HostDecision:
     if obstacle := _protected(decision, protection):
         return _left_running(decision, obstacle)
     decision = ask_host(decision)
-    if held := held_by_host(decision) or held_by_local_data(decision):
+    if held := held_by_host(decision) or held_until_asked(decision) or held_by_local_data(decision):
         return held
     decision = with_check_result(decision)
     if decision.state.warned and decision.delay:  # as the host's own sample showed

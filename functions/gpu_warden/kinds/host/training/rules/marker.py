@@ -13,7 +13,7 @@ from gpu_warden.core.verdict import Verdict
 
 from ...check.rules import idle_window
 from ...disk.rules.saving import report_if_long_finished
-from ...idle.rules.idleness import blind
+from ...idle.rules.blindness import blind
 from ...model.decision import HostDecision
 from ...model.observation import MARKER_GRACE, HostObservation, Need
 from ...model.state import WORKED_ON, StopCause

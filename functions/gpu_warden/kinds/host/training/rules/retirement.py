@@ -16,6 +16,7 @@ from gpu_warden.core.verdict import Verdict
 
 from ...disk.rules.local_data import describe_data_after_stop
 from ...model.decision import HostDecision
+from ...model.next_type import own_type
 from ...model.observation import Need
 from ...model.state import WORKED_ON, Retirement, StopCause
 
@@ -48,7 +49,7 @@ def _why_called_off(decision: HostDecision, retirement: Retirement) -> str:
     policy = decision.policy
     if decision.host.booted != retirement.boot:
         return "It was started again."
-    if decision.host.type != retirement.type:
+    if own_type(decision.host) != retirement.type:
         return "Its instance type was changed."
     if policy.problem:
         return "A tag became unreadable."
@@ -179,7 +180,7 @@ def intend_snapshot(decision: HostDecision) -> HostDecision:
         cause=StopCause.SUCCEEDED,
         boot=decision.host.booted,
         while_running=True,
-        type=decision.host.type,
+        type=own_type(decision.host),
         worked_on=WORKED_ON in decision.evidence,
     )
     return decision.with_state(retirement=retirement)

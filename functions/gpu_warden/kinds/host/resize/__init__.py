@@ -1,0 +1,1 @@
+"""Changing a host's type: for good, or for one run in a shortage."""

@@ -1,0 +1,1 @@
+"""When a host's type is changed, and to what."""

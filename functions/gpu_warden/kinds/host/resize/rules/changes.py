@@ -1,0 +1,113 @@
+"""Giving a stopped host its next type: its own after a borrowed one, or the one that its owner asked for."""
+
+from dataclasses import replace
+
+from gpu_warden.core.decision import Action
+from gpu_warden.core.facts.ec2 import Host, Power
+from gpu_warden.core.history import Event
+from gpu_warden.core.tags import NEXT_TYPE, ROLE, STOPPED_ROLES, Role, value_of
+from gpu_warden.core.units import HOUR, MINUTE, dollars
+
+from ...model.decision import HostDecision
+from ...model.next_type import NextType, is_borrowing, next_type, own_type, written_next_type
+
+NOT_RESIZED = "not-resized"
+BORROWING_TAKES = 4 * MINUTE  # until then, whoever wrote the tag may still be starting the host
+
+
+def may_change_type(host: Host) -> bool:
+    """IAM goes by this tag alone, so another that is unreadable is no obstacle."""
+    return host.tags.get(ROLE, "").lower() in STOPPED_ROLES
+
+
+def has_left(host: Host) -> bool:
+    return value_of(host.tags, ROLE) not in (*STOPPED_ROLES, Role.WATCH)
+
+
+def follow_next_type(decision: HostDecision) -> HostDecision:
+    """A return undoes our own change, so it goes ahead during a snooze, a pause or a dry run."""
+    host = decision.host
+    if NEXT_TYPE not in host.tags or host.power is Power.GONE:
+        return decision
+    decision = decision.keep_finding_open(NOT_RESIZED)
+    if decision.action is not Action.KEEP or _may_be_starting(decision):
+        return decision
+    coming = next_type(host)
+    if not coming or has_left(host):
+        return replace(decision, action=Action.RESIZE)
+    if host.power is not Power.STOPPED:
+        decision = decision.because(f"{decision.reason} It becomes a {coming.type} at its next stop.")
+        is_vague = host.power is Power.RUNNING and len(coming.after) > 1 and may_change_type(host)
+        return replace(decision, action=Action.RESIZE) if is_vague else decision
+    if not may_change_type(host):
+        return resize_failed(decision, "Only dev and training hosts are changed.")
+    if not coming.is_return and (why := decision.policy.why_dry_run):
+        return decision.because(f"{decision.reason} It would become a {coming.type}, but {why}.")
+    return replace(decision, action=Action.RESIZE)
+
+
+def is_type_due(host: Host) -> bool:
+    """If not, the action only sees to the tag."""
+    return host.power is Power.STOPPED and bool(next_type(host)) and not has_left(host)
+
+
+def _may_be_starting(decision: HostDecision) -> bool:
+    """EC2 may also still show the type that it had before."""
+    host = decision.host
+    written = written_next_type(host)
+    if not (written and written.is_return) or (is_borrowing(host) and _has_run(host, written)):
+        return False
+    return decision.now < written.at + BORROWING_TAKES
+
+
+def _has_run(host: Host, borrowed: NextType) -> bool:
+    stopped_before = host.is_down and host.stopped_at is not None and host.stopped_at <= borrowed.at
+    return host.booted >= borrowed.at - MINUTE and not (stopped_before or host.failed_to_start)
+
+
+def intend_resize(decision: HostDecision) -> HostDecision:
+    """What a dearer fallback type added to a run counts against our savings."""
+    host = decision.host
+    coming = next_type(host)
+    if not (coming and coming.is_return and is_type_due(host) and _has_run(host, coming)):
+        return decision
+    own, paid = decision.observation.next_hourly, decision.resource.hourly
+    hourly = max(0, paid - own) if own and paid and host.type in decision.policy.fallback_types else 0
+    evidence = {"dollars": hourly * (((host.stopped_at or decision.now) - host.booted) / HOUR)}
+    reason = f"It ran as {host.type}, and gets its own type back: {coming.type}."
+    return decision.with_history(Event.RESIZED, reason, evidence, at=host.stopped_at or host.booted)
+
+
+def confirm_resize(decision: HostDecision) -> HostDecision:
+    host = decision.host
+    decision = decision.without_finding(NOT_RESIZED)
+    coming = next_type(host)
+    if coming and has_left(host):
+        reason = f"It has opted out, so gpu-warden cannot make it a {coming.type}."
+        return decision.with_news("type-stays", f"stays a {host.type}", reason, _by_hand(host, coming))
+    if not coming or coming.is_return or not is_type_due(host):
+        return decision
+    price = dollars(decision.observation.next_hourly, "/h")
+    reason = f"It was a {host.type}, and is now a {coming.type} ({price}), as was asked at {decision.when(coming.at)}."
+    decision = decision.with_history(Event.RESIZED, reason, {"dollars": 0})
+    return decision.with_news("resized", f"is now a {coming.type}", reason)
+
+
+def resize_failed(decision: HostDecision, why: str) -> HostDecision:
+    """Stored as a refusal, it would hold the next stop up for a day."""
+    host = decision.host
+    coming = next_type(host)
+    if not coming or host.power is not Power.STOPPED:
+        return decision
+    reason = f"It should be a {coming.type} by now. {why}"
+    return decision.with_finding(NOT_RESIZED, f"is still a {host.type}", reason, _by_hand(host, coming))
+
+
+def _by_hand(host: Host, coming: NextType) -> str:
+    command = f"aws ec2 modify-instance-attribute --instance-id {host.id} --instance-type Value={coming.type}"
+    return f"To change it yourself, while it is stopped: {command}"
+
+
+def describe_borrowing(host: Host, hourly: float | None, own_hourly: float | None) -> str:
+    own = f"{own_type(host)} ({dollars(own_hourly, '/h')})"
+    return f"It runs as {host.type} ({dollars(hourly, '/h')}), and is a {own} again at its next stop."
