@@ -1,4 +1,4 @@
-"""Hourly list prices. An unknown price is None, never zero."""
+"""List prices, by the hour except for storage. An unknown price is None, never zero."""
 
 import json
 import time
@@ -11,6 +11,7 @@ from gpu_warden.clock import now
 from gpu_warden.core.facts.ec2 import CAPACITY_BLOCK, DEDICATED_HOST, LINUX, Host
 from gpu_warden.core.facts.signals import Point
 from gpu_warden.core.money.list_prices import FALLBACK, FALLBACK_REGION
+from gpu_warden.core.money.storage_rates import Rate, volume_rate
 from gpu_warden.log import log
 
 from .clients import FAILURES, ODD_REPLY, Clients, Json, describe, is_lasting
@@ -61,7 +62,21 @@ class Prices:
 
     def storage(self, volume_type: str) -> float | None:
         """Returns the price of a gigabyte-month."""
-        return self._ec2({"productFamily": "Storage", "volumeApiName": volume_type})
+        return self.monthly(volume_rate(volume_type))
+
+    def monthly(self, rate: Rate) -> float | None:
+        """Of a product's tiers it takes the dearest. It is unknown if products with different prices fit."""
+
+        def ask() -> float | None:
+            dearest: dict[str, float] = {}
+            for about, usd in self._products(rate.service, {"productFamily": rate.family, **dict(rate.attributes)}):
+                if rate.fits(about):
+                    usage_type = about.get("usagetype", "")
+                    dearest[usage_type] = max(usd, dearest.get(usage_type, 0))
+            prices = set(dearest.values())
+            return prices.pop() if len(prices) == 1 else None
+
+        return self._cached(rate, ask) or (rate.fallback if self._clients.region == FALLBACK_REGION else None)
 
     def sagemaker(self, ml_type: str, use: str) -> float | None:
         """`use` is what precedes the type in a usage type, such as `Host:`."""

@@ -19,6 +19,7 @@ from ..render.heat_map import HeatMap, Strip
 from ..render.report import Page, Part, Report, Section, Sentence, record
 from . import audit_advice as advice
 from . import audit_sections as sections
+from . import audit_storage as storage
 from .jobs import pods_section, problems_of, tasks_section
 
 JOBS_SPAN = 30 * DAY
@@ -26,7 +27,9 @@ FIRST_ADVICE = 5  # on a page, the rest comes after the totals
 _NEVER_SEEN = (
     "Unless a stack recorded them: terminated or resized hosts without GPU metrics, and earlier types of endpoints.",
     "Likewise, notebooks and HyperPod nodes before their latest start.",
-    "What training plans or Capacity Blocks really cost; transform jobs; traffic; and the disks of running hosts.",
+    "What training plans or Capacity Blocks really cost; transform jobs; traffic; and what running hosts' disks cost.",
+    "Who reads a bucket, unfinished uploads, and buckets too new to have a size; EFS, and FSx other than Lustre.",
+    "Archived snapshots, and those that gpu-warden, AWS Backup or another tool expires; who else uses an image.",
 )
 
 
@@ -42,11 +45,11 @@ def show_audit(selection: Selection, role: str | None, by: str | None, require: 
     answers = read_from.map(lambda answer: answer[0])
     audit = Audit.combined(list(answers.by_location.values()), answers.failures)
     jobs = [report for _, report in read_from.by_location.values()]
-    could_read = audit.lines or audit.disks or audit.workloads or not audit.gaps
+    could_read = audit.lines or audit.disks or audit.storage or audit.workloads or not audit.gaps
     report = Report(
         parts=_parts(audit, answers, by, required) if could_read else (),
         data=_data(audit, answers, by, required),
-        sheet=sections.sheet(audit, by),
+        sheet=storage.added_to(sections.sheet(audit, by), audit),
         page=lambda: _page(audit, answers, by, required, JobReport.combined(jobs), selection.demo),
     )
     render(report, formats)
@@ -63,6 +66,8 @@ def _data(audit: Audit, answers: Answers[Audit], by: str, required: Sequence[str
         "missing_tags": {tag: [line.resource.id for line in audit.lacking(tag).lines] for tag in required},
         "stopped_disks": sections.disks(audit, answers),
         "workloads": sections.workloads(audit, answers),
+        "storage": storage.table(audit, answers),
+        "storage_totals": storage.totals(audit),
         "unread": audit.gaps,
         "unseen": list(_unseen(audit)),
     }
@@ -76,6 +81,7 @@ def _parts(audit: Audit, answers: Answers[Audit], by: str, required: Sequence[st
     yield sections.groups(audit, by)
     yield from _untagged(audit, required)
     yield sections.disks(audit, answers)
+    yield from storage.parts(audit, answers)
     yield sections.workloads(audit, answers)
     yield Section("What it could not see")
     yield from (f"- {sentence}" for sentence in (*audit.gaps, *_unseen(audit)))
@@ -100,6 +106,9 @@ def _page(
         "accounts": sections.accounts(answers),
         "lines": sections.lines(audit, answers),
         "disks": sections.disks(audit, answers),
+        "storage": storage.table(audit, answers),
+        "storage_note": storage.NOTE,
+        "storage_groups": storage.groups(audit, answers, storage.MOST_ON_A_PAGE),
         "held": sections.workloads(audit, answers),
         "tasks": tasks_section(jobs, answers),
         "problems": problems_of(jobs, answers),
@@ -172,7 +181,7 @@ def _headline(audit: Audit) -> str:
         sentences.append(f"That has only the hours so far of {counted}, which would cost {if_left_on} if left on.")
     if unpriced:
         sentences.append(f"No price is known for {plural(unpriced, 'resource')}.")
-    return " ".join(sentences)
+    return " ".join([*sentences, *storage.headline(audit)])
 
 
 def _unseen(audit: Audit) -> Iterator[str]:
@@ -183,10 +192,12 @@ def _unseen(audit: Audit) -> Iterator[str]:
         "The GPU use of": [line.resource.label for line in lines if line.percent is None and line.hours],
         "A whole week of history for": [line.resource.label for line in lines if line.has_short_history],
         "The past instance counts of": [line.resource.label for line in lines if line.is_assumed],
+        "The price of this storage:": [line.resource.label for line in audit.storage if line.cost is None],
         "The cost of endpoints that were deleted in the last two weeks:": audit.deleted_endpoints,
     }
     for what, names in named.items():
         if names:
             yield f"{what} {some_of(names, most=advice.MOST_NAMED)}."
+    yield from audit.unseen_storage
     yield from audit.commitment_notes
     yield from _NEVER_SEEN

@@ -34,6 +34,10 @@ def for_page(audit: Audit, answers: Answers[Audit]) -> list[Advice]:
 
 def nothing_to_do(audit: Audit) -> str:
     has_findings = any(held.findings for held in audit.workloads)
+    if audit.storage:
+        return (
+            f"Only the storage {'and the Kubernetes workloads below have' if has_findings else 'below has'} findings."
+        )
     return "Only the Kubernetes workloads below have findings." if has_findings else "There is nothing to change."
 
 

@@ -9,6 +9,7 @@ from ..facts.spelling import group_by_value
 from ..resource import Resource
 from ..tags import written_value
 from .arithmetic import effective_gpu_hour, idle_percent, times
+from .storage import StorageLine
 from .uptime import Uptime
 from .usage import WEEKS_A_MONTH, Offer
 
@@ -16,6 +17,7 @@ SPOT = "Spot candidate"
 COMMITMENT = "commitment candidate"
 OPTED_IN = "opted in, but not stopped"
 MONTHS_A_YEAR = 12
+LEAST_SAVING = 1  # dollars a month
 
 
 @dataclass(frozen=True)
@@ -162,6 +164,8 @@ class Audit:
     knows_commitments: bool = True
     commitment_notes: Sequence[str] = ()
     workloads: Sequence[Held] = ()  # in no sum, since their nodes are among the lines
+    storage: Sequence[StorageLine] = ()  # in no sum either
+    unseen_storage: Sequence[str] = ()
 
     @classmethod
     def combined(cls, parts: Sequence["Audit"], failures: Sequence[str]) -> "Audit":
@@ -174,6 +178,8 @@ class Audit:
             knows_commitments=all(part.knows_commitments for part in parts),
             commitment_notes=list(dict.fromkeys(note for part in parts for note in part.commitment_notes)),
             workloads=sorted((held for part in parts for held in part.workloads), key=lambda held: -(held.cost or 0)),
+            storage=[line for part in parts for line in part.storage],
+            unseen_storage=[sentence for part in parts for sentence in part.unseen_storage],
         )
 
     @property

@@ -84,7 +84,11 @@ class Survey:
             return None
 
     def report(self, what: str, why: str) -> None:
-        self.gaps.append(f"{self.account_id} {self.account.clients.region}: {why}".strip())
+        self.gaps.append(self.about(why))
+
+    def about(self, words: str) -> str:
+        """Says which account and region the words are about."""
+        return f"{self.account_id} {self.account.clients.region}: {words}".strip()
 
 
 class AuditPart:

@@ -41,7 +41,32 @@ RESERVED_SHARE = 0.63
 PLAN_SHARE = 0.73
 BLOCK_SHARE = 0.6
 BLOCK_TYPES = ("p4d.24xlarge", "p5.4xlarge", "p5.48xlarge")
-GIGABYTE_MONTH = 0.08
+# By service and family: the attributes of each product of storage, and its price for a month.
+_STORAGE: dict[tuple[str, str], list[tuple[Json, float]]] = {
+    ("AmazonEC2", "Storage"): [
+        ({"volumeApiName": name}, usd) for name, usd in (("gp2", 0.10), ("gp3", 0.08), ("io1", 0.125), ("sc1", 0.015))
+    ],
+    ("AmazonEC2", "System Operation"): [
+        ({"usagetype": "EBS:VolumeP-IOPS.gp3"}, 0.005),
+        ({"usagetype": "EBS:VolumeP-IOPS.piops"}, 0.065),
+    ],
+    ("AmazonEC2", "Provisioned Throughput"): [({"usagetype": "EBS:VolumeP-Throughput.gp3"}, 40.96)],
+    ("AmazonEC2", "Storage Snapshot"): [
+        ({"usagetype": "EBS:SnapshotUsage"}, 0.05),
+        ({"usagetype": "EBS:SnapshotUsage.outposts"}, 0.027),
+        ({"usagetype": "USE1-EBS:SnapshotArchiveStorage"}, 0.0125),
+    ],
+    ("AmazonS3", "Storage"): [
+        *(({"usagetype": "TimedStorage-ByteHrs"}, usd) for usd in (0.022, 0.023, 0.021)),
+        ({"usagetype": "Tables-TimedStorage-ByteHrs"}, 0.0265),
+        ({"usagetype": "TimedStorage-INT-AIA-ByteHrs"}, 0.004),
+    ],
+    ("AmazonFSx", "Storage"): [
+        ({"fileSystemType": "Lustre", "storageType": "SSD", "throughputCapacity": speed, "usagetype": speed}, usd)
+        for speed, usd in (("N/A", 0.14), ("250", 0.21))
+    ],
+    ("AmazonSageMaker", "Storage"): [({"usagetype": "USE1-Studio:VolumeUsage.gp3"}, 0.112)],
+}
 
 
 def describe_type(name: str) -> Json:
@@ -63,12 +88,15 @@ def describe_type(name: str) -> Json:
 class Pricing:
     def get_products(self, request: Json) -> Json:
         terms = {term["Field"]: term["Value"] for term in request["Filters"]}
-        offers = self._sagemaker(terms) if request["ServiceCode"] == "AmazonSageMaker" else self._ec2(terms)
+        if "productFamily" in terms:
+            offers = _STORAGE[request["ServiceCode"], terms["productFamily"]]
+        else:
+            offers = self._sagemaker(terms) if request["ServiceCode"] == "AmazonSageMaker" else self._ec2(terms)
         products = [_product(attributes, usd) for attributes, usd in offers if terms["regionCode"] == REGION]
         return paged("PriceList", products, request, most=100)
 
     def _ec2(self, terms: dict[str, str]) -> list[tuple[Json, float]]:
-        usd = FALLBACK.get(terms["instanceType"]) if "instanceType" in terms else GIGABYTE_MONTH
+        usd = FALLBACK.get(terms["instanceType"])
         return [({"marketoption": "OnDemand"}, 0), ({"marketoption": "OnDemand"}, usd)] if usd else []
 
     def _sagemaker(self, terms: dict[str, str]) -> list[tuple[Json, float]]:

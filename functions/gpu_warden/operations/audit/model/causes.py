@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from gpu_warden.core.money.audit import Line
+from gpu_warden.core.money.audit import LEAST_SAVING, Line
+from gpu_warden.core.money.storage import known_sum
 from gpu_warden.core.units import plural
-
-LEAST_SAVING = 1  # dollars a month
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Cause:
 
     @property
     def saving(self) -> float | None:
-        return _known_sum(line.remedy.monthly for line in self.lines)
+        return known_sum(line.remedy.monthly for line in self.lines)
 
     @property
     def probably_idle(self) -> float:
@@ -35,7 +34,7 @@ class Cause:
 
     @property
     def cost(self) -> float | None:
-        return _known_sum(line.cost for line in self.lines)
+        return known_sum(line.cost for line in self.lines)
 
 
 def causes_of(lines: Iterable[Line]) -> list[Cause]:
@@ -54,8 +53,3 @@ def without_empty_advice(line: Line) -> Line:
     if remedy.monthly is None or remedy.monthly >= LEAST_SAVING:
         return line
     return replace(line, remedy=replace(remedy, action="", monthly=0))
-
-
-def _known_sum(amounts: Iterable[float | None]) -> float | None:
-    known = [amount for amount in amounts if amount is not None]
-    return sum(known) if known else None
