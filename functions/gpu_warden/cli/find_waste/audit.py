@@ -26,7 +26,7 @@ JOBS_SPAN = 30 * DAY
 FIRST_ADVICE = 5  # on a page, the rest comes after the totals
 _NEVER_SEEN = (
     "Unless a stack recorded them: terminated or resized hosts without GPU metrics, and earlier types of endpoints.",
-    "Likewise, notebooks and HyperPod nodes before their latest start.",
+    "Likewise, notebooks and HyperPod nodes before their latest start. Readings that only Prometheus has.",
     "What training plans or Capacity Blocks really cost; transform jobs; traffic; and what running hosts' disks cost.",
     "Who reads a bucket, unfinished uploads, and buckets too new to have a size; EFS, and FSx other than Lustre.",
     "Archived snapshots, and those that gpu-warden, AWS Backup or another tool expires; who else uses an image.",

@@ -58,9 +58,12 @@ class Survey:
     def readings(self, meter: type[Meter], uptimes: Sequence[Uptime]) -> Mapping[Key, Readings]:
         """Reads how many GPUs were idle in the audit's week."""
         readings = self.account.service(meter).readings(uptimes, self.end - WEEK, self.end)
+        self.report_failed(readings)
+        return readings
+
+    def report_failed(self, readings: Mapping[Key, Readings]) -> None:
         if unread := sorted({resource_id for (resource_id, _), each in readings.items() if each.failed}):
             self.report(unread[0], f"The GPU use of {some_of(unread, most=1)} could not be read.")
-        return readings
 
     @cached_property
     def _table(self) -> Table | None:

@@ -1,1 +1,1 @@
-"""SageMaker HyperPod clusters. They are only ever counted."""
+"""SageMaker HyperPod clusters. They are counted and reported, and never changed."""

@@ -1,13 +1,17 @@
 """The hours of HyperPod's GPU nodes. They run in AWS's own account, so EC2 does not list them."""
 
-from collections.abc import Collection
-from datetime import UTC
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
 from functools import partial
 
+from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import Json, Report
-from gpu_warden.core.money.uptime import Uptime
+from gpu_warden.core.money.idle_cards import Readings
+from gpu_warden.core.money.uptime import Key, Uptime
 from gpu_warden.core.resource import Resource
 from gpu_warden.engine.meter import Meter, ReadUptimes
+
+from .readings import read_nodes
 
 PREFIX = "hyperpod/"
 USAGE = "Cluster:"
@@ -17,9 +21,18 @@ _NOT_BILLED = ("Pending", "ShuttingDown", "NotFound")
 class HyperPodMeter(Meter):
     name = "hyperpod"
 
+    def __init__(self, account: Account) -> None:
+        super().__init__(account)
+        self.with_training_plan: set[str] = set()  # the ids of such clusters, as last listed
+
     def list_current(self, report: Report, only: Collection[str] | None = None) -> dict[str, ReadUptimes]:
-        clusters = self.account.sagemaker.listing("list_clusters", "ClusterSummaries")
-        return {PREFIX + cluster["ClusterName"]: partial(self._uptimes, cluster) for cluster in clusters}
+        listed = self.account.sagemaker.listing("list_clusters", "ClusterSummaries")
+        clusters = {PREFIX + cluster["ClusterName"]: cluster for cluster in listed}
+        self.with_training_plan = {name for name, cluster in clusters.items() if cluster.get("TrainingPlanArns")}
+        return {name: partial(self._uptimes, cluster) for name, cluster in clusters.items()}
+
+    def readings(self, uptimes: Sequence[Uptime], start: datetime, end: datetime) -> dict[Key, Readings]:
+        return {key: node.idleness for key, node in read_nodes(self.account, uptimes, start, end)}
 
     def _uptimes(self, cluster: Json) -> list[Uptime]:
         name = cluster["ClusterName"]

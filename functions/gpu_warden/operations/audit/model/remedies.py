@@ -18,6 +18,7 @@ from gpu_warden.core.tags import HOURS, ROLE, Role, value_of
 from gpu_warden.core.units import DAY, HOUR, dollars, format_duration, plural
 
 from .host_remedies import guessed_remedy, host_remedy, how_to_measure, stopping_remedy
+from .idle_nodes import hyperpod_remedy
 from .idle_stops import Guess
 
 QUIET_SHARE = 0.05  # a night holds at most this share of the requests
@@ -38,7 +39,7 @@ def line_for(
     if usage.kind == "host" and not (usage.is_gone or usage.prepaid):
         remedy = _host(usage, stops, guess, market, settings, end)
     else:
-        remedy = _remedy(usage, settings)
+        remedy = _remedy(usage, settings, end)
     guess = None if remedy.is_move else guess  # a move's saving is for all its hours
     evidence = " ".join([remedy.evidence, *_limits(usage)])
     return Line(
@@ -84,11 +85,13 @@ def _host(
     return (guess and guessed_remedy(usage, guess)) or _unknown(usage)
 
 
-def _remedy(usage: Usage, settings: Settings) -> Remedy:
+def _remedy(usage: Usage, settings: Settings, end: datetime) -> Remedy:
     if usage.kind == "reservation":
         return _reservation(usage)
     if usage.is_gone:
         return Remedy("gone", f"It ran for {usage.hours:,.1f} hours this week, and is gone or has no GPUs now.")
+    if usage.kind == "hyperpod" and (remedy := hyperpod_remedy(usage, end)):
+        return remedy
     if usage.prepaid:
         return Remedy("prepaid", f"{_mean_use(usage)} It runs in {usage.prepaid}, so stopping it saves nothing.")
     if usage.kind in ("processing", "training"):
@@ -151,7 +154,7 @@ def _unknown(usage: Usage) -> Remedy:
     seen = "It has too few GPU readings." if usage.peak else "It has no GPU metrics."
     actions = {
         "host": how_to_measure(usage),
-        "hyperpod": "See its GPU use with HyperPod's observability, and shrink the groups that are idle.",
+        "hyperpod": "On EKS, install Container Insights, and the audit judges each node. On Slurm, see its Prometheus.",
     }
     return Remedy("unknown", f"{seen} {cost}", actions.get(usage.kind, ""))
 
