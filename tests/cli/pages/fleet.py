@@ -11,6 +11,7 @@ from gpu_warden.cli.find_waste import audit
 from gpu_warden.cli.input.options import Formats, Selection
 from gpu_warden.cli.reports import showback
 from gpu_warden.core.money.audit import Audit, Disks, Line, Remedy
+from gpu_warden.core.money.storage import StorageLine
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
 from gpu_warden.kinds.job.rules.summary import Summary
@@ -124,11 +125,27 @@ def _charges(number, resource):
     )
 
 
+def _storage(resource):
+    return StorageLine(
+        resource=resource,
+        pattern="old snapshot",
+        gigabytes=25_000,
+        cost=1250,
+        saving=937.5,
+        cost_is_upper_bound=True,
+        saving_is_upper_bound=True,
+        evidence="It was taken long ago.",
+        action="Archive it.",
+        command=f"aws ec2 modify-snapshot-tier --snapshot-id {LONG_NAME} --storage-tier archive",
+    )
+
+
 def _audit(place):
     lines = [_line(resource) for resource in RESOURCES if resource.account == place.account]
     stopped_at = END - STOPPED_DAYS[PLACES.index(place)] * DAY
     tasks = [_task(*pair) for pair in enumerate(MINUTES)] if place is PLACES[0] else []
-    return Audit(END, lines, [Disks(lines[0].resource, stopped_at, 16_000, 1280)]), JobReport(tasks, [])
+    disks = [Disks(lines[0].resource, stopped_at, 16_000, 1280)]
+    return Audit(END, lines, disks, storage=[_storage(lines[0].resource)]), JobReport(tasks, [])
 
 
 def _showback(place, unknown_rate_hours):

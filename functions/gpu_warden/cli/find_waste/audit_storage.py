@@ -18,7 +18,7 @@ MOST_PRINTED = 5  # of each pattern
 MOST_ON_A_PAGE = 25
 MOST_ROWS = 200
 NOTE = (
-    "Estimates at list prices, in none of the GPU totals. The audit changes nothing. "
+    "Estimates for a month at list prices, in none of the GPU totals. The audit changes nothing. "
     "No command loses data, except those that are behind a #."
 )
 
@@ -136,7 +136,7 @@ def groups(audit: Audit, answers: Answers[Any], most: int) -> Iterator[Group]:
         unpriced = sum(line.cost is None for line in lines)
         left_out = f", without {unpriced:,} with no price" if 0 < unpriced < len(lines) else ""
         amounts = f"cost {_in_words(cost_of(lines))}; could save {_in_words(saving_of(lines))}{left_out}"
-        title = f"{pattern[0].upper()}{pattern[1:]} ({len(lines):,}): {amounts}"
+        title = f"{plural(len(lines), 'resource')}, {pattern}: {amounts}"
         yield Group(title, action, [_entry(line, answers) for line in lines[:most]], _rest(len(lines) - most))
 
 
@@ -144,7 +144,7 @@ def _entry(line: StorageLine, answers: Answers[Any]) -> Entry:
     resource = line.resource
     size = "size unknown" if line.gigabytes is None else number(line.gigabytes, " GB")
     facts = [resource.name and resource.id, resource.type, size, resource.owner, *answers.cells(resource)]
-    amounts = f"a month's cost is {_cost(line)}, and its saving {_saving(line)}"
+    amounts = f"cost {_cost(line)}, saving {_saving(line)}"
     summary = f"{resource.label} ({', '.join(filter(None, facts))}): {amounts}. {line.evidence}"
     return Entry(summary, list(filter(None, (line.command, line.rule, line.delete_command))))
 

@@ -57,7 +57,7 @@ def _judge_backups(survey: Survey, context: Context, backups: Sequence[Backup]) 
     untied = [backup for backup in backups if not ties[backup.resource.id]]
     return Judged(
         [backup_line(backup, ties[backup.resource.id], context) for backup in advised],
-        not_judged("old backup", "(snapshots or images) that nothing ties to a GPU host", costs(untied))
+        not_judged("old backup", "(a snapshot or an image) that nothing ties to a GPU host", costs(untied))
         + not_judged("old image", f"beyond the {MOST_IMAGES} largest", costs(images[MOST_IMAGES:])),
     )
 

@@ -17,7 +17,7 @@ GP3_MIB_A_SECOND = 125
 IO2_FIRST_TIER = 32_000  # IOPS, above which we have no price
 _SNAPSHOT_FIRST = (
     "If its owner no longer needs it, snapshot and delete it. The command deletes it only once the snapshot is "
-    "complete, and gives up after ten minutes. "
+    "complete. If it gives up after ten minutes, run it again when that snapshot is. "
 )
 _NET_SAVING = "The saving is net of a snapshot of a full volume."
 _NO_SURE_SAVING = "A snapshot of a full volume would cost more, so this saves only if it is mostly empty."
