@@ -5,8 +5,6 @@ from gpu_warden.core.control import Control
 from gpu_warden.core.units import DAY, iso
 from gpu_warden.handlers import runtime
 from gpu_warden.simulator.account import TABLE
-from gpu_warden.simulator.services.base import minute_of
-from gpu_warden.simulator.services.cloudwatch import Series
 from gpu_warden.store.control import write_control
 
 HOURS = "gpu-warden:hours"
@@ -126,23 +124,6 @@ def reserved_instance(instance_type, hourly, *, count=1, start=None, end=None, *
         "ProductDescription": "Linux/UNIX",
         "RecurringCharges": [{"Amount": hourly, "Frequency": "Hourly"}],
     } | more
-
-
-def resize(aws, host, instance_type):
-    """Changes a stopped host's type. From now on, its agent reports the new type's cards."""
-    cloudwatch, minute = aws.cloudwatch, minute_of(now())
-    keys = [key for key in cloudwatch.series if ("InstanceId", host.id) in key[2] and key[0] == "CWAgent"]
-    old = {key: cloudwatch.series.pop(key).samples for key in keys}
-    host.type = instance_type
-    cloudwatch.watch(host)
-    new = {key: series.samples for key, series in cloudwatch.series.items() if ("InstanceId", host.id) in key[2]}
-    for key in (key for key in {*old, *new} if key[0] == "CWAgent"):
-        before, after = (samples.get(key, lambda _: []) for samples in (old, new))
-        cloudwatch.series[key] = Series(
-            lambda at, before=before, after=after: before(at) if at < minute else after(at),
-            first=minute_of(host.launched),
-            turns=host.turns,  # the host is down at the change itself
-        )
 
 
 def interrupt(aws, host):

@@ -4,10 +4,11 @@ from base64 import b64encode
 import pytest
 
 from gpu_warden.clock import now
+from gpu_warden.core.units import DAY
 from gpu_warden.demo.nightly import training_job
-from gpu_warden.simulator.services.hosts.machine import TRAINING
+from gpu_warden.simulator.services.hosts.machine import TRAINING, Load
 from tests.handlers.slack_requests import ADMIN, OTHER, OWNER, SIGNING, click, command, signed
-from tests.stories import events, history, starts, stops
+from tests.stories import events, history, posted, starts, stops
 
 
 @pytest.fixture
@@ -132,7 +133,7 @@ def test_stop_now_spares_a_host_that_is_working_again(aws, host):
 def test_start_is_for_the_owner_and_stale_clicks_do_nothing(aws, host):
     aws.run(62)
     assert "Only the owner" in send(aws, click(aws, "start"))
-    assert "the start may have to wait" in send(aws, click(aws, "start", OWNER))
+    assert "box is starting" in send(aws, click(aws, "start", OWNER))
     aws.run(64)
     assert "out of date" in send(aws, click(aws, "start", OWNER))
     assert "no longer valid" in send(aws, click(aws, "stop", OWNER, post=0))
@@ -164,3 +165,53 @@ def test_the_slash_command(aws, host, text, reply):
 )
 def test_a_button_that_does_not_name_this_stack_is_refused(aws, host, location, reply):
     assert reply in send(aws, click(aws, "snooze").replace("+123456789012+us-east-1", location))
+
+
+@pytest.fixture
+def in_a_shortage(aws, host):
+    aws.run(65)
+    aws.ec2.short_of = {host.type}
+    return click(aws, "start", OWNER)
+
+
+def test_start_tries_the_fallback_types_and_names_the_price(aws, host, in_a_shortage):
+    host.tags["gpu-warden:fallback-types"] = "g6e.xlarge"
+    assert ("g6e.xlarge ($1.86/h)" in send(aws, in_a_shortage), host.state) == (True, "running")
+
+
+def test_a_start_that_meets_a_shortage_is_tried_again_by_the_sweep(aws, host, in_a_shortage):
+    assert "fallback-types" in send(aws, in_a_shortage)
+    aws.run(80)
+    aws.ec2.short_of.clear()
+    aws.run(90)
+    assert (starts(aws, host), posted(aws, host.id, "new-address")) == ([80], [85])
+
+
+def test_such_a_start_is_given_up_after_half_an_hour_and_says_so(aws, host, in_a_shortage):
+    send(aws, in_a_shortage)
+    aws.run(100)
+    aws.ec2.short_of.clear()
+    aws.run(200)
+    assert (starts(aws, host), posted(aws, host.id, "start-given-up")) == ([], [95])
+
+
+@pytest.fixture
+def oversized(aws):
+    busy = Load(gpu=(80, 0, 0, 0), cores=2)
+    host = aws.host("dev", "g5.12xlarge", busy=busy, busy_until=10, age=8 * DAY, tags={"owner": "vision@example.com"})
+    aws.run(2)
+    return host
+
+
+def test_only_its_owner_can_have_a_host_resized_and_it_waits_for_its_stop(aws, oversized):
+    assert "Only the owner" in send(aws, click(aws, "resize"))
+    assert "at its next stop" in send(aws, click(aws, "resize", OWNER))
+    aws.run(80)
+    assert (stops(aws, oversized), oversized.type) == ([70], "g5.4xlarge")
+
+
+def test_a_resize_button_does_nothing_once_the_host_has_another_type(aws, oversized):
+    button = click(aws, "resize", OWNER)
+    oversized.become("stopped", now())
+    aws.ec2.resize(oversized, "g5.48xlarge")
+    assert ("out of date" in send(aws, button), oversized.type) == (True, "g5.48xlarge")

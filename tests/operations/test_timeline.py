@@ -14,7 +14,6 @@ from gpu_warden.simulator.services.base import minute_of
 from gpu_warden.simulator.services.cloudwatch import Series
 from gpu_warden.simulator.services.hosts.machine import Load
 from gpu_warden.store.usage import read_days
-from tests.stories import resize
 
 P5, G5, ML_G5, ML_TRAIN = 55.04, 1.006, 1.408, 1.697
 approx = partial(pytest.approx, rel=0.001)  # paced calls move the clock by a few seconds
@@ -51,7 +50,7 @@ def test_a_resized_host_costs_each_type_for_its_hours_and_a_month_at_todays(aws)
     for day in range(1, 4):
         aws.wait(day * 1440)
         record(aws)
-    resize(aws, host, "g5.xlarge")
+    aws.ec2.resize(host, "g5.xlarge")
     run_for(aws, host, 72, hours=4)
     (line,) = audit(aws).lines
     assert line.week_cost == approx(4 * P5 + 4 * G5)
@@ -61,7 +60,7 @@ def test_a_resized_host_costs_each_type_for_its_hours_and_a_month_at_todays(aws)
 @pytest.mark.parametrize(("layout", "new_type"), [("rollup", "g5.xlarge"), ("per-gpu", "p4d.24xlarge")])
 def test_with_no_stack_a_boot_on_other_cards_has_no_known_price(aws, layout, new_type):
     host = ran_for_four_hours(aws, layout=layout)
-    resize(aws, host, new_type)
+    aws.ec2.resize(host, new_type)
     run_for(aws, host, 2, hours=3)
     aws.wait(360)
     host.become("running", now())
@@ -72,7 +71,7 @@ def test_with_no_stack_a_boot_on_other_cards_has_no_known_price(aws, layout, new
 
 
 def test_a_host_that_was_resized_after_its_last_boot_is_not_priced_at_the_new_type(aws):
-    resize(aws, ran_for_four_hours(aws, "g5.xlarge"), "p5.48xlarge")
+    aws.ec2.resize(ran_for_four_hours(aws, "g5.xlarge"), "p5.48xlarge")
     (line,) = audit(aws).lines
     assert line.week_cost is None
 
@@ -198,7 +197,7 @@ def test_each_boot_of_a_resized_host_has_the_idle_cards_of_its_own_type(aws, lay
     host = ran_for_four_hours(aws, layout=layout, busy_until=-240, then=Load(gpu=(90, 0, 0, 0, 0, 0, 0, 0)))
     aws.invoke("sweep")
     aws.wait(60)
-    resize(aws, host, "g5.12xlarge")
+    aws.ec2.resize(host, "g5.12xlarge")
     run_for(aws, host, 1, hours=2)
     aws.wait(240)
     aws.invoke("sweep")
@@ -251,7 +250,7 @@ def test_a_last_boot_in_a_break_has_no_known_price_if_its_agent_saw_no_cards(aws
     host = ran_for_four_hours(aws)
     aws.invoke("sweep")
     aws.wait(1440)
-    resize(aws, host, "m5.large")
+    aws.ec2.resize(host, "m5.large")
     run_for(aws, host, 24, hours=5)
     host.become("terminated", now())
     aws.wait(2 * 1440)

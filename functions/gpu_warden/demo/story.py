@@ -6,7 +6,7 @@ from datetime import datetime
 from random import Random
 
 from gpu_warden.clock import now
-from gpu_warden.core.tags import CAPACITY, FINISHED, HOURS, OWNER, ROLE
+from gpu_warden.core.tags import CAPACITY, FALLBACK_TYPES, FINISHED, HOURS, OWNER, ROLE
 from gpu_warden.core.units import DAY, HOUR, MINUTE, iso
 from gpu_warden.operations.clusters import reconcile_cluster
 from gpu_warden.operations.control.snooze import snooze
@@ -82,7 +82,8 @@ def _dev_hosts(aws: SimulatedAccount) -> dict[str, Machine]:
     }
     for name, leaves in (("vision-dev", 15), ("demo-prep", 5), ("office-box", 160)):
         _workdays(hosts[name], aws.at(leaves))
-    hosts["office-box"].tags[HOURS] = OFFICE_HOURS
+    hosts["office-box"].tags |= {HOURS: OFFICE_HOURS, FALLBACK_TYPES: "g5.4xlarge"}
+    aws.ec2.short_of = {hosts["office-box"].type}
     hosts["vision-dev"].inside = Inside(local_bytes=180 * 10**9, save_minutes=4)
     hosts["office-box"].inside = Inside(local_bytes=35 * 10**9, save_minutes=4, restore_minutes=4)
     return hosts

@@ -14,7 +14,7 @@ from gpu_warden.core.money.commitments.avoided import with_shares
 from gpu_warden.core.money.credit import LONGEST_REACH, Credit
 from gpu_warden.core.money.daily import hours_by_day, midnight
 from gpu_warden.core.money.ledger import EVENTS, LOOK_BACK, CreditRules, Ledger, Savings, WouldBe
-from gpu_warden.core.money.own_cost import COPY_EVENTS, COST_EXPLORER, SNAPSHOT_GIGABYTE, CopyCosts, monthly_cost
+from gpu_warden.core.money.own_cost import COST_EXPLORER, PAID_EVENTS, SNAPSHOT_GIGABYTE, EventCosts, monthly_cost
 from gpu_warden.core.record import LONGEST_RUN
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.tags import ROLE, Role, value_of
@@ -37,8 +37,8 @@ def savings_between(deployment: Deployment, start: datetime, end: datetime) -> S
     credits: list[Credit] = []
     freed: list[Credit] = []
     would_be = []
-    copies = CopyCosts(start, end)
-    for ledger in ledgers_between(deployment, start, end, also=COPY_EVENTS):
+    copies = EventCosts(start, end)
+    for ledger in ledgers_between(deployment, start, end, also=PAID_EVENTS):
         copies.add_entries(ledger.entries)
         located = replace(ledger, entries=_located(deployment, ledger.entries))
         credits += located.credits(start, end)
@@ -114,7 +114,7 @@ def _require_usage_record(deployment: Deployment) -> None:
         raise Refused("Our own cost is unknown without a usage record. Run `make deploy`, and wait for a sweep.")
 
 
-def own_cost_between(deployment: Deployment, start: datetime, end: datetime, copies: CopyCosts) -> float:
+def own_cost_between(deployment: Deployment, start: datetime, end: datetime, copies: EventCosts) -> float:
     """`copies` has been shown the history up to the period's end."""
     if end < now() - LONGEST_RUN:
         for entries in deployment.history.by_resource(end, now(), events={Event.COPY_DELETED}):

@@ -73,3 +73,12 @@ def test_refused_readings_cost_one_line_and_keep_the_cost(cluster, cli, call):
     cluster.calls.refuse(call, "AccessDenied", naming="ContainerInsights")
     data = cli("audit", "--json").data
     assert (data["monthly_cost"], len(data["unread"])) == (pytest.approx(2 * NODE_MONTH), 1)
+
+
+def test_the_showback_has_the_same_idle_share(cluster, cli):
+    publish(cluster, "i-0", DAY)
+    publish(cluster, "i-1", -30 * DAY)
+    cluster.invoke("endpoints")
+    cluster.wait(120)
+    group = cli("showback", "--json").data["total"]
+    assert (group["idle_percent_of_measured"], line(cli)["idle_percent_of_measured"]) == pytest.approx((50, 50))

@@ -15,6 +15,7 @@ def test_the_demo_fits_70_lines_of_a_narrow_terminal(cli, narrow):
         r"Fri 18:00 +llm-finetune +terminated +Its job succeeded",
         r"Fri 20:00 +vision/sketches +parked",
         r"Fri 20:10 +chat .* runs 0 instances",
+        r"Sat 08:00 +office-box +started +It got a g5.4xlarge in a shortage",
         r"ablation .* working",
         r"dead-agent .* unknown",
         r"4 others .* no gpu-warden tag",

@@ -233,6 +233,19 @@ def test_a_dash_for_a_cards_use_is_unknown_not_zero(machine, other_card):
     assert "does not show how busy" in why
 
 
+@pytest.mark.parametrize(
+    ("listing", "busy", "is_unseen"),
+    [("true", [], False), ("echo 4711", ["a process holds a MIG card"], False), ("exit 9", [], True)],
+    ids=["no process", "a process", "no list"],
+)
+def test_under_mig_any_process_on_a_card_is_work(machine, listing, busy, is_unseen):
+    answers = {"dmon*": "echo '# gpu sm mem'; echo '0 - -'; echo '0 - -'", "*mig.mode*": "echo Enabled", "*": listing}
+    cases = " ".join(f"{pattern}) {answer};;" for pattern, answer in answers.items())
+    machine.write("bin/nvidia-smi", f'#!/bin/sh\ncase "$1" in {cases} esac').chmod(0o755)
+    answer = machine.check()
+    assert (answer["busy"], bool(answer["unseen"])) == (busy, is_unseen)
+
+
 def test_a_broken_driver_is_named_and_hides_nothing_else(machine, terminal):
     machine.write("bin/nvidia-smi", "#!/bin/sh\necho 'NVIDIA-SMI has failed'; exit 9").chmod(0o755)
     answer = machine.check()

@@ -54,7 +54,7 @@ def start(
     wait: Annotated[str, Option(metavar="DURATION", help="How long to keep trying.")] = "15m",
     yes: Annotated[bool, Option("--yes", "-y", help="With --stopped-since: do not ask.")] = False,
 ) -> None:
-    """Start a stopped host, or bring back anything else that gpu-warden stopped."""
+    """Start a host, or bring back whatever else was stopped."""
     from .start import start_one, undo_stops
 
     if name is not None and stopped_since is None:
@@ -75,7 +75,7 @@ def resize(
     instance_type: Annotated[str, Argument(metavar="TYPE", help="Such as g6e.xlarge.")],
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
-    """Change a host's type: now if it is stopped, or else at its next stop."""
+    """Change a host's type, now or at its next stop."""
     from .resize import resize_host
 
     resize_host(selection, name, _instance_type(instance_type), yes=yes)

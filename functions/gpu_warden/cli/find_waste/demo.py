@@ -39,7 +39,7 @@ SHORT_REASONS = {  # for the short demo. Each is how the recorded reason begins,
     ("analysis", Event.STOPPED): "Its hours end",
     ("vision/sketches", Event.STOPPED): "Idle since Fri 15 Jan 19:30 UTC",
     ("office-box", Event.STOPPED): "Idle for 25m",
-    ("office-box", Event.STARTED): "It was started for its working hours",
+    ("office-box", Event.STARTED): "It got a g5.4xlarge in a shortage",
     ("vision/sketches", Event.STARTED): "Its working hours are beginning",
 }
 _FOR_WORKLOADS = {Event.STOPPED: "parked", Event.STARTED: "woken", Event.SCALED: "node gone"}

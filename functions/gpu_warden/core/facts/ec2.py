@@ -212,6 +212,12 @@ def manager_of(host: Host) -> str:
     return manager_in(host.tags) or ("an AWS service" if host.operator_managed else "")
 
 
+def plain_group_in(tags: Tags) -> str:
+    """The name of a host's Auto Scaling group, unless something else manages that group."""
+    others = {key: value for key, value in tags.items() if key not in (GROUP_NAME, FLEET_ID)}
+    return "" if manager_in(others) else tags.get(GROUP_NAME, "")
+
+
 def manager_in(tags: Tags) -> str:
     for prefix, name in _MANAGERS.items():
         if any(key.startswith(prefix) for key in tags):

@@ -7,6 +7,7 @@ FALLBACK = {
     "g4dn.12xlarge": 3.912,
     "g5.xlarge": 1.006,
     "g5.2xlarge": 1.212,
+    "g5.4xlarge": 1.624,
     "g5.12xlarge": 5.672,
     "g5.48xlarge": 16.288,
     "g6.xlarge": 0.8048,

@@ -26,7 +26,7 @@ THROUGH_INTERFACE_ENDPOINT = DIRECTLY + 0.01
 THROUGH_NAT = DIRECTLY + 0.045
 SLOWEST_GIGABYTES_AN_HOUR = 0.15 * 3600  # what the smallest GPU types are assumed to manage
 CHEAPEST_GPU_HOUR = 0.20  # of any type: a host of unknown price costs at least this for each GPU
-COPY_EVENTS = frozenset({Event.COPIED, Event.PUT_BACK, Event.COPY_FAILED, Event.COPY_DELETED, Event.RESIZED})
+PAID_EVENTS = frozenset({Event.COPIED, Event.PUT_BACK, Event.COPY_FAILED, Event.COPY_DELETED, Event.RESIZED})
 
 
 def monthly_cost(hosts: float, endpoints: float = 0) -> dict[str, float]:
@@ -53,8 +53,8 @@ def monthly_cluster_cost(workloads: float, insights_gpus: float = 0, idle_gpus: 
     }
 
 
-class CopyCosts:
-    """What copies cost in one period: each transfer on its day, and storage by the hour."""
+class EventCosts:
+    """What copies and dearer fallback types cost in one period: each event on its day, and storage by the hour."""
 
     def __init__(self, start: datetime, end: datetime) -> None:
         self._start = start
@@ -67,7 +67,7 @@ class CopyCosts:
             evidence = entry.evidence
             if entry.event is Event.COPY_DELETED:
                 self.add_kept(int(evidence["bytes"] or 0), datetime.fromisoformat(str(evidence["made"])), entry.at)
-            elif entry.event in COPY_EVENTS and self._start <= entry.at <= self._end:
+            elif entry.event in PAID_EVENTS and self._start <= entry.at <= self._end:
                 self.dollars += float(evidence["dollars"] or 0)
 
     def add_kept(self, size: int, since: datetime, until: datetime) -> None:

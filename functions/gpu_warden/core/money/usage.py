@@ -8,7 +8,7 @@ from functools import cached_property
 from operator import itemgetter
 from statistics import fmean
 
-from ..facts.ec2 import Hardware, Host
+from ..facts.ec2 import Hardware, Host, plain_group_in
 from ..facts.signals import Activity, Dimensions, Point
 from ..resource import Resource
 from ..units import DAY, HOUR, MINUTE
@@ -49,6 +49,7 @@ class Usage:
     hardware: Hardware | None = None
     activity: Activity | None = None
     obstacle: str = ""  # what manages it, so that a tag would not help
+    group_size: int = 0  # the running members of its Auto Scaling group. It is 0 if any of them is on Spot.
     has_peers: bool = False  # it works together with other hosts, in a job or a cluster
     prepaid: str = ""
     age: timedelta = timedelta(0)  # of a host, since its first launch
@@ -61,6 +62,10 @@ class Usage:
     def known_since(self, since: datetime | None, end: datetime) -> "Usage":
         first = min([since or end - WEEK, *(uptime.start for uptime in self.uptimes[:1])])
         return replace(self, history=min(WEEK, max(end - first, timedelta(0))))
+
+    @property
+    def group(self) -> str:
+        return plain_group_in(self.resource.tags)
 
     @property
     def has_short_history(self) -> bool:

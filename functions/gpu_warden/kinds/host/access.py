@@ -58,7 +58,7 @@ _ACT: Rights = [
 ]
 _MODIFY = "ec2:ModifyInstanceAttribute"
 _RESIZE: Rights = [
-    allow("ec2", "DeleteTags", INSTANCES, to="remove its note of a host's next type", **only_tag(NEXT_TYPE)),
+    describe("ec2", "InstanceTypeOfferings"),
     Never("change the type of an untagged host", _MODIFY, INSTANCES, {_NEW_TYPE: "g5.xlarge"}),
     Never("change a host's user data", _MODIFY, INSTANCES, {_ROLE_TAG: Role.DEV, "ec2:Attribute/UserData": "x"}),
 ]
@@ -91,7 +91,7 @@ _EVENTS = {
 
 def access(settings: Settings) -> Access:
     manage = [*_READ, *_ACT, *also_needed_to_start(settings.stack.kms_keys), *_look_after_copies(), KEEP_UPTIMES]
-    manage += [*change_type(_IF_DEV_OR_TRAINING), *_RESIZE]
+    manage += [*change_type(_IF_DEV_OR_TRAINING), forget_next_type({}), *_RESIZE]
     if settings.host_check.enabled:
         manage += _ASK
     return Access(
@@ -105,10 +105,14 @@ def change_type(of_these_hosts: dict[str, Any]) -> list[Statement]:
     """No other attribute may change: whoever writes a host's user data is root on it."""
     only_its_type = {"StringLike": {_NEW_TYPE: "*.*"}, **of_these_hosts}
     return [
-        describe("ec2", "InstanceTypes InstanceTypeOfferings"),
         allow("ec2", "ModifyInstanceAttribute", INSTANCES, to="change the type of a dev host", **only_its_type),
         allow("ec2", "CreateTags", INSTANCES, to="note a dev host's next type", **only_tag(NEXT_TYPE, of_these_hosts)),
     ]
+
+
+def forget_next_type(of_these_hosts: dict[str, Any]) -> Statement:
+    only_that_tag = only_tag(NEXT_TYPE, of_these_hosts)
+    return allow("ec2", "DeleteTags", INSTANCES, to="remove its note of a host's next type", **only_that_tag)
 
 
 def also_needed_to_start(kms_keys: Sequence[str]) -> list[Statement]:

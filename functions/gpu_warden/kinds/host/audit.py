@@ -1,12 +1,13 @@
 """A week of each GPU host, also of those that are stopped or gone."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from gpu_warden.aws.account import Account, GpuHost, gpu_hosts
 from gpu_warden.clock import now
-from gpu_warden.core.facts.ec2 import Hardware, Power
+from gpu_warden.core.facts.ec2 import Hardware, Host, Power, plain_group_in
 from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.money.audit import Audit, Disks
 from gpu_warden.core.money.uptime import Uptime
@@ -41,9 +42,10 @@ class HostAudit(AuditPart):
         survey = self.survey
         shown = [(host, hardware) for host, hardware in hosts if host.id in ran or host.power is Power.RUNNING]
         survey.progress(0, len(shown))
+        sizes = _on_demand_groups([host for host, _ in hosts if host.power is Power.RUNNING])
         for usage in HostReader(survey).read(shown, ran):
             survey.progress(1, 0)
-            yield usage
+            yield replace(usage, group_size=sizes[usage.group])
 
     def amend(self, audit: Audit) -> Audit:
         return replace(audit, disks=self.survey.attempt("disks", lambda: list(self._disks())) or [])
@@ -59,6 +61,11 @@ class HostAudit(AuditPart):
                     gigabytes=sum(size for _, size in volumes),
                     cost=total(times(account.prices.storage(kind), size) for kind, size in volumes),
                 )
+
+
+def _on_demand_groups(running: Sequence[Host]) -> Counter[str]:
+    left_out = {"", *(plain_group_in(host.tags) for host in running if host.is_spot)}
+    return Counter(group for host in running if (group := plain_group_in(host.tags)) not in left_out)
 
 
 def _gone(account: Account, last: Uptime) -> GpuHost:

@@ -12,7 +12,7 @@ from gpu_warden.core.money.commitments.range import Range
 from gpu_warden.core.money.commitments.terms import Commitments
 from gpu_warden.core.money.credit import Credit
 from gpu_warden.core.money.ledger import Ledger
-from gpu_warden.core.money.own_cost import COPY_EVENTS, CopyCosts
+from gpu_warden.core.money.own_cost import PAID_EVENTS, EventCosts
 from gpu_warden.core.money.stop_tally import StopTally
 from gpu_warden.core.money.usage import WEEK
 from gpu_warden.core.tags import ROLE, Role, value_of
@@ -54,7 +54,7 @@ class Sum:
 
 @dataclass
 class LastMonth:
-    copies: dict[timedelta, CopyCosts]
+    copies: dict[timedelta, EventCosts]
     saved: dict[timedelta, Sum]
     would_be: dict[timedelta, Sum]
     minutes_to_stop: list[float] = field(default_factory=list)  # in the last week
@@ -74,13 +74,13 @@ class LastMonth:
 
 
 def read_last_month(deployment: Deployment, end: datetime, commitments: Commitments, running: Running) -> LastMonth:
-    copies = {span: CopyCosts(end - span, end) for span in (DAY, MONTH)}
+    copies = {span: EventCosts(end - span, end) for span in (DAY, MONTH)}
     month = LastMonth(
         copies,
         saved={span: Sum(AvoidedCost(commitments, running)) for span in copies},
         would_be={span: Sum(AvoidedCost(commitments, running, is_imagined=True)) for span in copies},
     )
-    for ledger in ledgers_between(deployment, end - MONTH, end, also={*COPY_EVENTS, Event.INTERRUPTED}):
+    for ledger in ledgers_between(deployment, end - MONTH, end, also={*PAID_EVENTS, Event.INTERRUPTED}):
         month.add(ledger, end)
     return month
 

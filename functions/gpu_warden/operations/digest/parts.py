@@ -19,7 +19,7 @@ from gpu_warden.core.money.commitments.terms import Commitments
 from gpu_warden.core.money.ledger import describe_would_be
 from gpu_warden.core.money.spend import AT_LIST_PRICE, DAYS_READ, Spending
 from gpu_warden.core.record import Record
-from gpu_warden.core.tags import ROLE, Role, is_silenced, value_of
+from gpu_warden.core.tags import ROLE, STOPPED_ROLES, is_silenced, value_of
 from gpu_warden.core.units import DAY, dollars, format_time, plural, some_of
 from gpu_warden.engine.capabilities.reporter import FIRST, Line
 from gpu_warden.engine.capabilities.review import Spent
@@ -203,8 +203,7 @@ class Digest:
             line
             for line in self._audit.lines
             if (line.remedy.monthly or line.probably_idle) and line.remedy.pattern not in (SPOT, COMMITMENT)
-            if value_of(line.resource.tags, ROLE) not in (Role.DEV, Role.TRAINING)
-            and not is_silenced(line.resource.tags)
+            if value_of(line.resource.tags, ROLE) not in STOPPED_ROLES and not is_silenced(line.resource.tags)
         ]
         for cause in causes_of(outside)[:3]:
             names = some_of([f"{line.resource.label} ({line.resource.id})" for line in cause.lines], most=3)

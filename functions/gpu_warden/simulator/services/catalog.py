@@ -14,6 +14,7 @@ class Model(NamedTuple):
     card_mib: int
     vcpus: int
     memory_gib: int
+    architecture: str = "x86_64"
 
 
 MODELS = {
@@ -21,8 +22,10 @@ MODELS = {
     "g4dn.12xlarge": Model(gpus=4, card="T4", card_mib=16_384, vcpus=48, memory_gib=192),
     "g5.xlarge": Model(gpus=1, card="A10G", card_mib=22_888, vcpus=4, memory_gib=16),
     "g5.2xlarge": Model(gpus=1, card="A10G", card_mib=22_888, vcpus=8, memory_gib=32),
+    "g5.4xlarge": Model(gpus=1, card="A10G", card_mib=22_888, vcpus=16, memory_gib=64),
     "g5.12xlarge": Model(gpus=4, card="A10G", card_mib=22_888, vcpus=48, memory_gib=192),
     "g5.48xlarge": Model(gpus=8, card="A10G", card_mib=22_888, vcpus=192, memory_gib=768),
+    "g5g.xlarge": Model(gpus=1, card="T4g", card_mib=16_384, vcpus=4, memory_gib=8, architecture="arm64"),
     "g6e.xlarge": Model(gpus=1, card="L40S", card_mib=45_776, vcpus=4, memory_gib=32),
     "g6f.large": Model(gpus=1, card="L4", card_mib=2_861, vcpus=2, memory_gib=8),
     "p3.2xlarge": Model(gpus=1, card="V100", card_mib=16_384, vcpus=8, memory_gib=61),
@@ -77,7 +80,7 @@ def describe_type(name: str) -> Json:
         "InstanceType": name,
         "VCpuInfo": {"DefaultVCpus": model.vcpus},
         "MemoryInfo": {"SizeInMiB": model.memory_gib * 1024},
-        "ProcessorInfo": {"SupportedArchitectures": ["x86_64"]},
+        "ProcessorInfo": {"SupportedArchitectures": [model.architecture]},
         "InstanceStorageSupported": bool(model.gpus) and name != "p3.2xlarge",
     }
     if model.gpus:

@@ -48,6 +48,7 @@ class CloudWatch:
         self.points_read = 0
         self.page_points = 100_800
         self._ringing: set[str] = set()
+        self._of_host: dict[str, set[Key]] = {}  # by host
         self._put: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
 
     def publish(self, namespace: str, name: str, dimensions: Mapping[str, str], series: Series) -> None:
@@ -58,27 +59,12 @@ class CloudWatch:
         self.publish(namespace, name, dimensions, Series(lambda minute: self._put[name].get(minute, []), lag=0))
 
     def watch(self, machine: Machine) -> None:
-        """Publish what EC2's basic monitoring and the CloudWatch agent would."""
-        model = MODELS[machine.type]
-        host = {"InstanceId": machine.id}
-        basic: dict[str, Callable[[Load], float | None]] = {
-            "CPUUtilization": lambda load: None if load.cores is None else 100 * load.cores / model.vcpus,
-            "NetworkIn": lambda load: load.network * 30e6,
-            "NetworkOut": lambda load: load.network * 30e6,
-            "EBSWriteBytes": lambda load: load.disk * 60e6,
-        }
-        for name, read in basic.items():
-            self.publish(
-                "AWS/EC2", name, host, Series(_host_samples(machine, read), step=5, lag=8, turns=machine.turns)
-            )
-        layouts = {
-            "rollup": [(host, range(model.gpus))],
-            "per-gpu": [(host | {"index": str(n), "name": model.card}, range(n, n + 1)) for n in range(model.gpus)],
-        }
-        for dimensions, cards in layouts.get(machine.layout, []) if model.gpus else []:
-            for name in (UTILIZATION, MEMORY_TRAFFIC, MEMORY_USED):
-                series = Series(_card_samples(machine, name, cards), turns=machine.turns)
-                self.publish("CWAgent", name, dimensions, series)
+        """Publishes what EC2 and the CloudWatch agent would. Call it again when the host's type has changed."""
+        earlier = {key: self.series[key] for key in self._of_host.get(machine.id, ())}
+        later = dict(_series_of(machine))
+        self._of_host[machine.id] = earlier.keys() | later.keys()
+        for key in self._of_host[machine.id]:
+            self.series[key] = _joined(earlier.get(key), later.get(key), minute_of(now())) if earlier else later[key]
 
     def get_metric_data(self, request: Json) -> Json:
         queries = request["MetricDataQueries"]
@@ -198,24 +184,56 @@ def _watched(alarm: Json) -> list[Json]:
     return several or [{"Metric": alarm, "Period": alarm["Period"], "Stat": alarm["Statistic"]}]
 
 
+def _joined(earlier: Series | None, later: Series | None, change: int) -> Series:
+    """The host is down at the change itself, so that is no turn."""
+    before, after = (series.samples if series else lambda _: () for series in (earlier, later))
+    either = later or earlier
+    assert either
+    return either._replace(samples=lambda minute: before(minute) if minute < change else after(minute))
+
+
+def _series_of(machine: Machine) -> Iterator[tuple[Key, Series]]:
+    model = MODELS[machine.type]
+    host = (("InstanceId", machine.id),)
+    basic: dict[str, Callable[[Load], float | None]] = {
+        "CPUUtilization": lambda load: None if load.cores is None else 100 * load.cores / model.vcpus,
+        "NetworkIn": lambda load: load.network * 30e6,
+        "NetworkOut": lambda load: load.network * 30e6,
+        "EBSWriteBytes": lambda load: load.disk * 60e6,
+    }
+    for name, read in basic.items():
+        yield ("AWS/EC2", name, host), Series(_host_samples(machine, read), step=5, lag=8, turns=machine.turns)
+    checks = _host_samples(machine, lambda load: load.is_impaired)
+    yield ("AWS/EC2", "StatusCheckFailed", host), Series(checks, turns=machine.turns)
+    layouts: dict[str, list[tuple[Dimensions, range]]] = {
+        "rollup": [(host, range(model.gpus))],
+        "per-gpu": [((*host, ("index", str(n)), ("name", model.card)), range(n, n + 1)) for n in range(model.gpus)],
+    }
+    for dimensions, cards in layouts.get(machine.layout, []) if model.gpus else []:
+        for name in (UTILIZATION, MEMORY_TRAFFIC, MEMORY_USED):
+            yield ("CWAgent", name, dimensions), Series(_card_samples(machine, name, cards), turns=machine.turns)
+
+
 def _host_samples(machine: Machine, read: Callable[[Load], float | None]) -> Samples:
     return lambda minute: [value] if (load := machine.load(minute)) and (value := read(load)) is not None else []
 
 
 def _card_samples(machine: Machine, name: str, cards: range) -> Samples:
+    card_mib = MODELS[machine.type].card_mib
+
     def reading(load: Load, index: int, percent: float) -> float:
         if name == MEMORY_TRAFFIC:
             return percent / 2 if load.memory_traffic is None else load.memory_traffic
         if name == MEMORY_USED:
             if isinstance(load.memory_mb, tuple):
                 return load.memory_mb[index]
-            usual = MODELS[machine.type].card_mib * 0.8 if percent else 0
+            usual = card_mib * 0.8 if percent else 0
             return usual if load.memory_mb is None else load.memory_mb
         return percent
 
     def samples(minute: int) -> list[float]:
         load = machine.load(minute)
-        if not load:
+        if not load or (machine.has_mig and name != MEMORY_USED):
             return []
         return [reading(load, index, percent) for index in cards if (percent := load.card(index)) is not None]
 

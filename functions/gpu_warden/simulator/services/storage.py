@@ -12,8 +12,8 @@ from .sagemaker import SageMaker
 class Ec2WithStorage(Ec2):
     """A call that names nothing lists what a test has left lying around, as EC2 would describe it."""
 
-    def __init__(self, on_launch: Callable[[Machine], None]) -> None:
-        super().__init__(on_launch)
+    def __init__(self, watch: Callable[[Machine], None]) -> None:
+        super().__init__(watch)
         self.other_volumes: list[Json] = []
         self.other_snapshots: list[Json] = []
         self.other_images: list[Json] = []

@@ -53,6 +53,7 @@ def look(
         protection=Protection(),
         answer=Answer(at=at(now), load=Load(0, 0, 0), local_bytes=0),
         is_reachable=True,
+        is_impaired=False,
         route_price=0,
         snapshots=(),
     )

@@ -6,7 +6,7 @@ from math import ceil
 
 from gpu_warden.core.facts.ec2 import Power
 from gpu_warden.core.facts.signals import Dimensions
-from gpu_warden.core.tags import NEVER, Role
+from gpu_warden.core.tags import NEVER, STOPPED_ROLES
 from gpu_warden.core.units import DAY, HOUR, MINUTE, SECOND
 
 from ..model.observation import HostObservation
@@ -30,7 +30,7 @@ class NoNewAlarm(Enum):
 
 def wanted_alarm(observation: HostObservation, namespace: str) -> IdleAlarm | NoNewAlarm:
     policy = observation.policy
-    acted_on = policy.role in (Role.DEV, Role.TRAINING) and not policy.dry_run
+    acted_on = policy.role in STOPPED_ROLES and not policy.dry_run
     if not acted_on or observation.host.power is Power.GONE or policy.idle_after == NEVER:
         return NoNewAlarm.NO_ALARM
     if policy.control.paused or not (observation.recent_gpu and observation.recent_gpu.points):

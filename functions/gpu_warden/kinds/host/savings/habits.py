@@ -14,7 +14,7 @@ from gpu_warden.core.facts.ec2 import Host
 from gpu_warden.core.history import Event
 from gpu_warden.core.money.habit import LONGEST_HISTORY, SHORTEST_HISTORY, Habit, habit_from
 from gpu_warden.core.policy import resolve_policy
-from gpu_warden.core.tags import HOST_ROLES, ROLE, Role, value_of
+from gpu_warden.core.tags import HOST_ROLES, ROLE, STOPPED_ROLES, value_of
 from gpu_warden.core.units import DAY, HOUR, MINUTE, floor
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run
@@ -72,7 +72,7 @@ class HostHabits:
         first_look = read_checkpoint(table, USAGE_BEGAN) or now()
         tagged_at: dict[str, datetime] = {}
         for uptime in Uptimes(table, HostMeter.name).read():
-            if value_of(uptime.resource.tags, ROLE) in (Role.DEV, Role.TRAINING):
+            if value_of(uptime.resource.tags, ROLE) in STOPPED_ROLES:
                 tagged_at.setdefault(uptime.resource.id, max(uptime.start, first_look))
         return tagged_at
 

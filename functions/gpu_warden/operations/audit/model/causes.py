@@ -1,9 +1,10 @@
-"""What to do: one entry for all the resources that have the same cause and the same remedy."""
+"""What to do: one entry for all that have the same cause and the same remedy. Each group has entries of its own."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from gpu_warden.core.facts.ec2 import plain_group_in
 from gpu_warden.core.money.audit import LEAST_SAVING, Line
 from gpu_warden.core.money.storage import known_sum
 from gpu_warden.core.units import plural
@@ -13,6 +14,7 @@ from gpu_warden.core.units import plural
 class Cause:
     pattern: str
     action: str
+    group: str  # the Auto Scaling group of them all
     lines: Sequence[Line]  # the most money first
 
     @property
@@ -22,6 +24,8 @@ class Cause:
     @property
     def subject(self) -> str:
         noun = "host" if all(line.kind == "host" for line in self.lines) else "resource"
+        if self.group:
+            return f"the group {self.group}, {plural(len(self.lines), noun)}"
         return plural(len(self.lines), noun) if self.is_shared else self.lines[0].resource.label
 
     @property
@@ -42,8 +46,8 @@ def causes_of(lines: Iterable[Line]) -> list[Cause]:
     alike = defaultdict(list)
     for line in sorted(lines, key=lambda line: line.stakes, reverse=True):
         if line.remedy.action:
-            alike[line.remedy.pattern, line.remedy.action].append(line)
-    causes = (Cause(pattern, action, members) for (pattern, action), members in alike.items())
+            alike[line.remedy.pattern, line.remedy.action, plain_group_in(line.resource.tags)].append(line)
+    causes = (Cause(*shared, members) for shared, members in alike.items())
     return sorted(causes, key=lambda cause: (cause.saving or 0, cause.probably_idle, cause.cost or 0), reverse=True)
 
 

@@ -7,12 +7,12 @@ from statistics import fmean
 from gpu_warden.core.money.audit import OPTED_IN, IdleStops, Market, Remedy
 from gpu_warden.core.money.usage import PERIOD, Usage, spell_lengths
 from gpu_warden.core.settings import Idle
-from gpu_warden.core.tags import HOST_ROLES, HOURS, ROLE, Role, value_of
+from gpu_warden.core.tags import HOST_ROLES, HOURS, ROLE, value_of
 from gpu_warden.core.units import DAY, HOUR, dollars, format_duration, plural
 from gpu_warden.operations.backtest.model.replay import TOLERABLE_PERCENT
 
 from .idle_stops import Guess, is_one_run, other_work
-from .moves import WORKING, Moves
+from .moves import WORKING, Moves, has_opted_in
 
 STRAY_SHARE = 0.03  # of its hours. Less than this is not even one night a week, and so no habit.
 SOME_TRAFFIC = 0.01  # MB/s, which is more than a host's own agents send
@@ -33,7 +33,7 @@ def host_remedy(usage: Usage, stops: IdleStops | None, market: Market, limits: I
     if stops and stops.why_never:
         stopping = None
     if other := move or starved or _serving(usage, limits):
-        return _best(other, stopping if stopping and stopping.monthly else None)
+        return _best(other, stopping if stopping and stopping.monthly else None, moves.mixed_spot())
     return _best(stopping, moves.spot() or moves.commitment()) or _with_its_peers(usage)
 
 
@@ -46,7 +46,7 @@ def stopping_remedy(usage: Usage, stops: IdleStops | None, limits: Idle) -> Reme
     share = f"{stops.hours:,.1f} of its {usage.hours:,.1f} hours"
     evidence = f"Its GPUs average {usage.percent:.0f}%, and our rules would have had it off for {share}. "
     evidence += stops_in_words(stops.count, stops.regretted)
-    if _has_opted_in(usage):
+    if has_opted_in(usage):
         return Remedy(OPTED_IN if stops.is_due else "opted in", f"{evidence} It has already opted in.", monthly=0)
     if serving := _serving(usage, limits):
         return serving
@@ -56,7 +56,7 @@ def stopping_remedy(usage: Usage, stops: IdleStops | None, limits: Idle) -> Reme
     if story := forgotten(usage, limits):
         action = f"Tag it {ROLE} = training. It is then stopped, and later snapshotted and terminated."
         remedy = Remedy("forgotten run", f"{story} {evidence}", action if stops.may_be_terminated else remedy.action)
-    action = f"Scale it down in {usage.obstacle}." if usage.obstacle else remedy.action
+    action = _how_to_scale_down(usage) if usage.obstacle else remedy.action
     return replace(remedy, action=action, monthly=stops.monthly, is_by_stops=True)
 
 
@@ -73,8 +73,13 @@ def _with_its_peers(usage: Usage) -> Remedy | None:
     return Remedy("part of a job", evidence) if usage.has_peers and (usage.percent or 0) < WORKING else None
 
 
-def _has_opted_in(usage: Usage) -> bool:
-    return value_of(usage.resource.tags, ROLE) in (Role.DEV, Role.TRAINING) and not usage.obstacle
+def _how_to_scale_down(usage: Usage) -> str:
+    if not usage.group:
+        return f"Scale it down in {usage.obstacle}."
+    return (
+        f"Give the group a scaling policy. If it is needed only in working hours, tag the group {ROLE} = inference "
+        f"and give it {HOURS}: outside them its quiet members are terminated, with their disks."
+    )
 
 
 def stops_in_words(count: int, regretted: int) -> str:
@@ -107,6 +112,8 @@ def how_to_measure(usage: Usage) -> str:
         return "Run the audit again once the agent has a day of readings."
     if usage.hardware and usage.hardware.maker not in ("", "NVIDIA"):
         return "Ask its owner, since only NVIDIA's cards can be measured."
+    if usage.host and usage.host.is_windows:
+        return "Ask its owner, since the CloudWatch agent does not measure GPUs on Windows."
     if usage.obstacle:
         return "To measure it, add the CloudWatch agent to the image that it starts from."
     if role in HOST_ROLES:
@@ -147,7 +154,7 @@ def _serving(usage: Usage, limits: Idle) -> Remedy | None:
     evidence = f"Its GPUs average {usage.percent:.0f}%, in bursts and with network traffic around the clock."
     step = f"scale it down in {usage.obstacle}" if usage.obstacle else f"tag it {ROLE} = dev"
     risk = "It may be serving requests, and a stop would cut off its callers."
-    return Remedy("may be serving", evidence, risk if _has_opted_in(usage) else f"{risk} If nobody calls it, {step}.")
+    return Remedy("may be serving", evidence, risk if has_opted_in(usage) else f"{risk} If nobody calls it, {step}.")
 
 
 def _is_light(usage: Usage, limits: Idle) -> bool:

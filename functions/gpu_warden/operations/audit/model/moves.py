@@ -10,7 +10,7 @@ from gpu_warden.core.money.arithmetic import MONTH_HOURS, break_even, percentile
 from gpu_warden.core.money.audit import COMMITMENT, SPOT, Market, Remedy
 from gpu_warden.core.money.cards import CARDS, card_name, keeps_up
 from gpu_warden.core.money.usage import PERIOD, WEEK, Offer, Usage, spell_lengths
-from gpu_warden.core.tags import FINISHED, ROLE, Role, value_of
+from gpu_warden.core.tags import FINISHED, ROLE, STOPPED_ROLES, Role, value_of
 from gpu_warden.core.units import DAY, HOUR, dollars
 
 HEADROOM = 1.1
@@ -50,14 +50,37 @@ class Moves:
 
     def spot(self) -> Remedy | None:
         usage = self._usage
+        if usage.group:
+            return self.mixed_spot()
         runs = sum(length * PERIOD >= HOUR for length in spell_lengths(at for at, use in usage.peak if use >= WORKING))
-        if runs < 3 or usage.has_peers or not (hourly := self._price_to_beat(patience=HOUR)):
+        if runs < 3 or not (prices := self._spot_prices()):
             return None
-        if not (spot := self._market.spot(usage.resource.type)) or spot >= hourly:
-            return None
+        hourly, spot = prices
         action = f"Run it on Spot, now {dollars(spot, '/h')}. It must be able to save a checkpoint in two minutes."
         evidence = f"It ran {runs} separate jobs on demand."
         return Remedy(SPOT, evidence, action, monthly=(hourly - spot) * usage.monthly_hours, is_move=True)
+
+    def mixed_spot(self) -> Remedy | None:
+        """A group rounds its share on demand up. The saving is spread over all its members."""
+        usage = self._usage
+        on_spot = usage.group_size // 2
+        if not (on_spot and usage.is_running and (prices := self._spot_prices())):
+            return None
+        hourly, spot = prices
+        action = (
+            "Give the group a mixed instances policy with OnDemandPercentageAboveBaseCapacity = 50 and "
+            "SpotAllocationStrategy = price-capacity-optimized. That can replace running members, "
+            "and their work must survive a notice of two minutes."
+        )
+        evidence = f"All {usage.group_size} members of its group run on demand. Spot is now {dollars(spot, '/h')}."
+        saving = (hourly - spot) * usage.monthly_hours * on_spot / usage.group_size
+        return Remedy(SPOT, evidence, action, saving, is_move=True)
+
+    def _spot_prices(self) -> tuple[float, float] | None:
+        """Returns its own price and Spot's, if that is lower."""
+        hourly = None if self._usage.has_peers else self._price_to_beat(patience=HOUR)
+        spot = hourly and self._market.spot(self._usage.resource.type)
+        return (hourly, spot) if hourly and spot and spot < hourly else None
 
     def commitment(self) -> Remedy | None:
         usage = self._usage
@@ -106,8 +129,15 @@ class Moves:
         new = best.hardware
         cards = f"{new.gpus} {new.model}, {new.gpu_memory_mb / 1024:.0f} GB a card"
         action = f"Move it to {best.type} ({cards}, {_ram(best)}) at {dollars(best.hourly, '/h')}."
-        action = " ".join([action, *self._checks(new)])
+        action = " ".join([action, *self._checks(new), self._how_to_move(best.type)])
         return Remedy(pattern, evidence, action, (hourly - best.hourly) * usage.monthly_hours, is_move=True)
+
+    def _how_to_move(self, new_type: str) -> str:
+        usage = self._usage
+        if usage.obstacle:
+            return "Change the type in " + ("the group's launch template." if usage.group else f"{usage.obstacle}.")
+        command = f"gpu-warden resize NAME {new_type}"
+        return f"At its next stop: {command}" if has_opted_in(usage) else f"Once it is tagged {ROLE} = dev: {command}"
 
     def _checks(self, new: Hardware) -> Iterator[str]:
         """Yields what no reading shows."""
@@ -137,6 +167,10 @@ class Moves:
             is_big = new.gpus >= gpus and new.gpu_memory_mb >= memory and new.vcpus >= cores
             if is_big and keeps_up(new, own, min(1, load / 100)) and new.architecture == own.architecture:
                 yield offer
+
+
+def has_opted_in(usage: Usage) -> bool:
+    return value_of(usage.resource.tags, ROLE) in STOPPED_ROLES and not usage.obstacle
 
 
 def _ram(offer: Offer) -> str:

@@ -15,7 +15,7 @@ from gpu_warden.core.units import HOUR, MINUTE, SECOND
 
 from ..base import REGION, Json, Refused, moment_of, paged
 from ..catalog import BLOCK_SHARE, BLOCK_TYPES, MODELS, SPOT_SHARE, describe_type
-from .machine import SUBNET, Copy, Inside, Machine
+from .machine import SUBNET, ZONE, Copy, Inside, Machine
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Snapshot:
 
 
 class Ec2:
-    def __init__(self, on_launch: Callable[[Machine], None]) -> None:
+    def __init__(self, watch: Callable[[Machine], None]) -> None:
         self.machines: dict[str, Machine] = {}
         self.snapshots: dict[str, Snapshot] = {}
         self.images: dict[str, Json] = {}
@@ -49,19 +49,22 @@ class Ec2:
         self.launches: list[Json] = []
         self.snapshot_time = 7 * MINUTE
         self.snapshots_fail = False
-        self.sold_out = False
+        self.sold_out = False  # of every type
+        self.short_of: set[str] = set()
+        self.is_short_at_once = True  # if not, a start is accepted, and the host stops again
+        self.not_offered: set[str] = set()  # in the zone
         self.has_s3_endpoint = True  # if not, the way to S3 is through a NAT gateway
         self._numbers = count(1)
-        self._on_launch = on_launch
+        self._watch = watch
 
     def add(self, instance_type: str, tags: dict[str, str], launched: datetime, **traits: Any) -> Machine:
         machine = Machine(id=self._new_id("i"), type=instance_type, tags=tags, launched=launched, **traits)
         self.machines[machine.id] = machine
-        self._on_launch(machine)
+        self._watch(machine)
         return machine
 
     def describe_instances(self, request: Json) -> Json:
-        filters = {condition["Name"]: condition["Values"] for condition in request.get("Filters", [])}
+        filters = _filters(request)
         if ids := filters.pop("instance-id", None):
             machines = [self.machines[host_id] for host_id in ids if host_id in self.machines]
         else:
@@ -74,7 +77,13 @@ class Ec2:
         names = request.get("InstanceTypes", list(MODELS))
         if set(names) - MODELS.keys():
             raise Refused("InvalidInstanceType")
-        return paged("InstanceTypes", [describe_type(name) for name in names], request, most=100)
+        patterns = _filters(request).get("instance-type", ["*"])
+        found = [describe_type(name) for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
+        return paged("InstanceTypes", found, request, most=100)
+
+    def describe_instance_type_offerings(self, request: Json) -> Json:
+        offered = (name for name in _filters(request)["instance-type"] if name in MODELS.keys() - self.not_offered)
+        return {"InstanceTypeOfferings": [{"InstanceType": name, "Location": ZONE} for name in offered]}
 
     def describe_fleets(self, request: Json) -> Json:
         if set(request["FleetIds"]) - self.fleets.keys():
@@ -98,13 +107,16 @@ class Ec2:
 
     def start_instances(self, request: Json) -> Json:
         machine = self._changeable(request)
-        if self.sold_out:
-            raise Refused("InsufficientInstanceCapacity", status=500)
+        is_short = machine.state == "stopped" and self._is_short_of(machine.type)
+        if is_short and self.is_short_at_once:
+            raise Refused("InsufficientInstanceCapacity", "Insufficient capacity.", status=500)
         if machine.state == "stopped":
             machine.become("running", now(), "api")
-            if machine.falls_back:
+            if is_short or machine.falls_back:
                 machine.become("stopped", now(), "ec2")
-                machine.cause = "Client.InvalidKMSKey.InvalidState"
+                machine.cause = (
+                    "Server.InsufficientInstanceCapacity" if is_short else "Client.InvalidKMSKey.InvalidState"
+                )
         return {}
 
     def terminate_instances(self, request: Json) -> Json:
@@ -124,6 +136,13 @@ class Ec2:
             self._machine(resource).tags |= tag_map(request["Tags"])
         return {}
 
+    def delete_tags(self, request: Json) -> Json:
+        tags = self._machine(*request["Resources"]).tags
+        for tag in request["Tags"]:
+            if tag["Key"] in tags and tag.get("Value") in (None, tags[tag["Key"]]):
+                del tags[tag["Key"]]
+        return {}
+
     def describe_spot_instance_requests(self, request: Json) -> Json:
         machine = self._machine(request["Filters"][0]["Values"][0].replace("sir-", "i-"))
         state = "cancelled" if machine.spot_cancelled else "active"
@@ -140,7 +159,7 @@ class Ec2:
         """It begins with the last change before the start, and gives the newest first."""
         held = max(at for at in self.spot_shares if at <= request["StartTime"])
         changes = [
-            {"Timestamp": at, "AvailabilityZone": "us-east-1a", "SpotPrice": f"{FALLBACK[name] * share:.6f}"}
+            {"Timestamp": at, "AvailabilityZone": ZONE, "SpotPrice": f"{FALLBACK[name] * share:.6f}"}
             for at, share in sorted(self.spot_shares.items(), reverse=True)
             for name in request["InstanceTypes"]
             if name in FALLBACK and held <= at <= request.get("EndTime", now())
@@ -244,7 +263,7 @@ class Ec2:
         return {}
 
     def run_instances(self, request: Json) -> Json:
-        if self.sold_out:
+        if self._is_short_of(request["InstanceType"]):
             raise Refused("InsufficientInstanceCapacity", status=500)
         tags = tag_map(tag for group in request.get("TagSpecifications", []) for tag in group["Tags"])
         if any(key.startswith("aws:") for key in tags):
@@ -256,8 +275,22 @@ class Ec2:
 
     def modify_instance_attribute(self, request: Json) -> Json:
         machine = self._machine(request["InstanceId"])
-        machine.more = machine.more | {"SourceDestCheck": request["SourceDestCheck"]["Value"]}
+        if "InstanceType" not in request:
+            machine.more = machine.more | {"SourceDestCheck": request["SourceDestCheck"]["Value"]}
+        elif machine.state != "stopped":
+            raise Refused("IncorrectInstanceState")
+        elif machine.spot or request["InstanceType"]["Value"] not in MODELS:
+            raise Refused("UnsupportedOperation" if machine.spot else "InvalidInstanceAttributeValue")
+        else:
+            self.resize(machine, request["InstanceType"]["Value"])
         return {}
+
+    def resize(self, machine: Machine, instance_type: str) -> None:
+        machine.type = instance_type
+        self._watch(machine)
+
+    def _is_short_of(self, instance_type: str) -> bool:
+        return self.sold_out or instance_type in self.short_of
 
     def _new_id(self, prefix: str) -> str:
         return f"{prefix}-{next(self._numbers) * 0x9E3779B97F4A7C15 % 16**16:017x}"
@@ -274,6 +307,10 @@ class Ec2:
         if machine.state == "terminated":
             raise Refused("IncorrectInstanceState")
         return machine
+
+
+def _filters(request: Json) -> dict[str, list[str]]:
+    return {condition["Name"]: condition["Values"] for condition in request.get("Filters", [])}
 
 
 def _is_listed(machine: Machine, filters: dict[str, list[str]]) -> bool:

@@ -20,6 +20,7 @@ class Load:
     disk: float = 0.01
     memory_traffic: float | None = None  # percent; by default it follows the GPU
     memory_mb: float | tuple[float, ...] | None = None
+    is_impaired: bool = False  # it fails EC2's status check
 
     def card(self, index: int) -> float | None:
         return self.gpu[index] if isinstance(self.gpu, tuple) else self.gpu
@@ -28,6 +29,7 @@ class Load:
 IDLE = Load()
 TRAINING = Load(gpu=90, cores=2.5, network=1.5, disk=6)
 SUBNET = "subnet-0a1b2c3d"
+ZONE = "us-east-1a"
 Layout = Literal["rollup", "per-gpu", "none"]
 
 
@@ -88,6 +90,7 @@ class Machine:
     tags: dict[str, str]
     launched: datetime
     layout: Layout = "rollup"
+    has_mig: bool = False  # its cards are split, and report only their memory
     spot: Literal["", "one-time", "persistent"] = ""
     stop_protected: bool = False
     termination_protected: bool = False
@@ -154,7 +157,7 @@ class Machine:
             "Tags": as_tags(self.tags),
             "Architecture": "x86_64",
             "CpuOptions": {"CoreCount": MODELS[self.type].vcpus // 2, "ThreadsPerCore": 2},
-            "Placement": {"AvailabilityZone": "us-east-1a", "Tenancy": "default"},
+            "Placement": {"AvailabilityZone": ZONE, "Tenancy": "default"},
             "PrivateIpAddress": f"10.0.0.{int(self.id[-2:], 16)}",
             "SubnetId": SUBNET,
             "VpcId": "vpc-0a1b2c3d",

@@ -5,7 +5,7 @@ from dataclasses import replace
 from gpu_warden.core.facts.ec2 import Power
 from gpu_warden.core.history import FOR_HOURS, Event
 from gpu_warden.core.stopping.own_stop import STARTED_BY_HAND, Restart, StopRules
-from gpu_warden.core.tags import ROLE, Role
+from gpu_warden.core.tags import FALLBACK_TYPES, ROLE, Role
 from gpu_warden.core.units import MINUTE
 
 from ...disk.rules.local_data import describe_data_after_stop
@@ -17,7 +17,7 @@ from ...resize.rules.changes import describe_borrowing
 SETTLING = 5 * MINUTE  # EC2 may go on describing a host as it was before a call
 LATE_START = 30 * MINUTE
 NO_EFFECT = "Our stop had no effect."
-_SCARCE = "If AWS is short of this GPU type, the start may have to wait."
+_SCARCE = f"In a shortage the start waits, unless it has {FALLBACK_TYPES}."
 QUICK = 35 * MINUTE  # a scheduler may look only every half hour
 MOST_QUICK = 3
 REVERTED = "reverted"
@@ -126,11 +126,12 @@ def _restarted(decision: HostDecision, stop: Stop) -> HostDecision:
     if ran_on:
         reason, address = NO_EFFECT, ""
     was_slow = morning and (morning.tries > 1 or state.refusal or morning.asked_at - morning.opening > LATE_START)
-    borrowed = "" if ran_on else _borrowed_type(decision)
-    if (was_asked and was_slow) or address or borrowed:
-        advice = " ".join(filter(None, (borrowed, address and f"Its new public address is {address}.")))
+    is_borrowed = is_borrowing(decision.host) and not (ran_on or decision.host.is_down)
+    if is_borrowed:
+        reason = _on_a_borrowed_type(decision, reason, in_a_shortage=was_asked)
+    if (was_asked and was_slow) or address or is_borrowed:
+        advice = f"Its new public address is {address}." if address else ""
         decision = decision.with_news("new-address", "is running now", reason, advice, at=booted)
-    reason = f"{reason} {borrowed}".strip()
     decision = decision.with_history(Event.STARTED, reason, FOR_HOURS if ours else None, at=max(booted, stop.at))
     return decision.cancel_termination(NO_EFFECT if ran_on else "It was started again.").with_state(
         stop=None,
@@ -145,10 +146,10 @@ def _restarted(decision: HostDecision, stop: Stop) -> HostDecision:
     )
 
 
-def _borrowed_type(decision: HostDecision) -> str:
-    if decision.host.is_down or not is_borrowing(decision.host):
-        return ""
-    return describe_borrowing(decision.host, decision.resource.hourly, decision.observation.next_hourly)
+def _on_a_borrowed_type(decision: HostDecision, reason: str, *, in_a_shortage: bool) -> str:
+    host = decision.host
+    shortage = f"It got a {host.type} in a shortage. " if in_a_shortage else ""
+    return f"{shortage}{reason} {describe_borrowing(host, decision.resource.hourly, decision.observation.next_hourly)}"
 
 
 def keep_revert_open(decision: HostDecision) -> HostDecision:
