@@ -81,4 +81,4 @@ def test_the_showback_has_the_same_idle_share(cluster, cli):
     cluster.invoke("endpoints")
     cluster.wait(120)
     group = cli("showback", "--json").data["total"]
-    assert (group["idle_percent_of_measured"], line(cli)["idle_percent_of_measured"]) == pytest.approx((50, 50))
+    assert (group["x_IdlePercentOfMeasured"], line(cli)["idle_percent_of_measured"]) == pytest.approx((50, 50))
