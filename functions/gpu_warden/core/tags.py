@@ -59,7 +59,7 @@ class Role(StrEnum):
 
 HOST_ROLES = (Role.DEV, Role.TRAINING, Role.WATCH)
 STOPPED_ROLES = (Role.DEV, Role.TRAINING)  # of the hosts that we may stop and start
-ENDPOINT_ROLES = (Role.INFERENCE, Role.WATCH)
+ENDPOINT_ROLES = (Role.INFERENCE, Role.DEV, Role.WATCH)
 
 
 class LocalData(StrEnum):
