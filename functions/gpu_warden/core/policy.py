@@ -14,7 +14,7 @@ from .tags import NEVER, BadTag, Limits, LocalData, Marker, Outcome, Role, Tags,
 from .units import MINUTE
 
 SHORTEST_LEAD = 5 * MINUTE
-IdleSection = Dev | Training | Workloads
+IdleSection = Dev | Training | Workloads | Endpoints
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +130,7 @@ def resolve_policy(
         values["hours"] = _hours(values.get("hours"), named, settings)
     section = idle_section or (settings.training if values.get("role") is Role.TRAINING else settings.dev)
     own_idle_after = values.pop("idle_after", None)
-    idle_after = own_idle_after or named.idle_after or section.idle_after
+    idle_after = own_idle_after or _idle_after(named, section)
     after_hours_idle = min(idle_after, named.after_hours_idle or settings.dev.after_hours_idle)
     if own_idle_after and "hours" not in from_tags:  # a policy's hours must not shorten what its owner asked for
         after_hours_idle = own_idle_after
@@ -169,6 +169,12 @@ def resolve_policy(
 @cache
 def _no_policy() -> NamedPolicy:
     return NamedPolicy.model_construct(name="")
+
+
+def _idle_after(named: NamedPolicy, section: IdleSection) -> timedelta:
+    """A policy's window was chosen for hosts, so it can only lengthen that of an endpoint."""
+    window = named.idle_after or section.idle_after
+    return max(window, section.idle_after) if isinstance(section, Endpoints) else window
 
 
 def _hours(own: Hours | None, named: NamedPolicy, settings: Settings) -> Hours | None:

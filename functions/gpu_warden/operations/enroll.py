@@ -12,7 +12,7 @@ from gpu_warden.core.parsing import DASHES, suggest
 from gpu_warden.core.policy import Policy, resolve_policy
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.tags import HOURS, IDLE_AFTER, OWNER, ROLE, is_silenced, value_of
+from gpu_warden.core.tags import HOURS, IDLE_AFTER, OWNER, ROLE, Role, is_silenced, value_of
 from gpu_warden.engine.capabilities.enroller import Enroller, EnrollOptions
 from gpu_warden.kinds import all_enrollers, class_of
 from gpu_warden.operations.shared.find import is_called
@@ -68,7 +68,7 @@ def _enrolment(enroller: Enroller, resource: Resource) -> Enrolment:
     options = enroller.options
     role = options.role or resource.tags.get(ROLE) or enroller.roles[0]
     hours, note = _hours(enroller, resource)
-    idle_after = options.idle_after if enroller.sees_idleness else None
+    idle_after = options.idle_after if _takes_idle_after(enroller, role.strip().lower()) else None
     asked = {ROLE: role.lower(), HOURS: hours, IDLE_AFTER: idle_after, OWNER: options.owner}
     tags = {key: value.strip() for key, value in asked.items() if value and value.strip() != resource.tags.get(key)}
     policy = resolve_policy(
@@ -78,6 +78,7 @@ def _enrolment(enroller: Enroller, resource: Resource) -> Enrolment:
         instance_type=resource.type,
         roles=enroller.roles,
         needs_own_hours=not enroller.sees_idleness,
+        idle_section=enroller.account.settings.endpoints if Role.INFERENCE in enroller.roles else None,
     )
     if policy.problem:
         raise Refused(f"Nothing was written. {resource.label}: {policy.problem}")
@@ -86,14 +87,19 @@ def _enrolment(enroller: Enroller, resource: Resource) -> Enrolment:
     return Enrolment(enroller, resource, tags, " ".join(filter(None, (note, *_surprises(enroller, resource, policy)))))
 
 
+def _takes_idle_after(enroller: Enroller, role: str | None) -> bool:
+    """A kind that serves has an idle window only with the role dev."""
+    return enroller.sees_idleness or (Role.INFERENCE in enroller.roles and role == Role.DEV)
+
+
 def _surprises(enroller: Enroller, resource: Resource, policy: Policy) -> Iterator[str]:
     options = enroller.options
     if is_silenced(resource.tags) and policy.role:
         yield "Someone had opted it out, and --role overrides that."
     elif (old := value_of(resource.tags, ROLE)) and policy.role and old != policy.role:
         yield f"Its role was {old}."
-    if options.idle_after and not enroller.sees_idleness:
-        yield "--idle-after does not apply to endpoints or notebooks."
+    if options.idle_after and not _takes_idle_after(enroller, policy.role):
+        yield "--idle-after does not apply to notebooks, nor to endpoints that are not dev."
     yield from enroller.surprises(resource, policy)
     if policy.ignores_its_hours:
         yield "Its idle-after is never, so its hours do not apply."

@@ -48,6 +48,7 @@ class Training(Section):
 
 
 class Endpoints(Section):
+    idle_after: Window = DAY
     concurrency: Positive = 5
     backlog: Positive = 5
     gpu_percent: Percent = 60

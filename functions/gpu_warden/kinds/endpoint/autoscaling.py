@@ -1,19 +1,20 @@
 """Application Auto Scaling for SageMaker, and the alarms that wake a unit from zero."""
 
+import json
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Json, Pace, code_of, describe
-from gpu_warden.aws.metrics import dimensions_of
 from gpu_warden.core.chunks import chunks
 from gpu_warden.core.tags import Limits
 
 from .endpoints import COMPONENT
-from .rules.facts import CLOSE, OPEN, TRACKING, WAKE, Scaling, Scheduled, Tracking, Unit, UnitType
+from .rules.facts import TRACKING, WAKE, ScalingPart, Scheduled, Tracking, Unit, UnitType
 from .rules.writes import Verb, Write
+from .scalings import PART_FIELDS, Scalings
 
 WAKE_ALARM = f"{WAKE}-"
 NOT_FOUND = "ObjectNotFoundException"
@@ -29,38 +30,6 @@ class _WakeSignal(NamedTuple):
 
 _REFUSED_REQUESTS = _WakeSignal("NoCapacityInvocationFailures", "Maximum", periods=1, cooldown_seconds=60)
 _QUEUED_REQUESTS = _WakeSignal("HasBacklogWithoutCapacity", "Average", periods=2, cooldown_seconds=300)
-
-
-class Scalings(Mapping[str, Scaling]):
-    """Each unit's autoscaling is parsed when it is asked for, so that an odd reply fails its own endpoint only."""
-
-    def __init__(self, items: Mapping[str, Mapping[str, list[Json]]], alarms: Mapping[str, Json]) -> None:
-        self._items = items
-        self._alarms = alarms
-        self._units = {*items, *alarms}
-
-    def __getitem__(self, unit_id: str) -> Scaling:
-        if unit_id not in self._units:
-            raise KeyError(unit_id)
-        try:
-            return _scaling(self._items.get(unit_id, {}), self._alarms.get(unit_id))
-        except KeyError as error:  # `get` would take it for a unit with no autoscaling
-            raise ValueError(f"The autoscaling of {unit_id} lacks {error}") from error
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._units)
-
-    def __len__(self) -> int:
-        return len(self._units)
-
-    def holding_ours(self) -> set[str]:
-        return {
-            unit_id
-            for unit_id, by_key in self._items.items()
-            for items in by_key.values()
-            for item in items
-            if (item.get("PolicyName") or item.get("ScheduledActionName", "")).startswith((TRACKING, WAKE, OPEN, CLOSE))
-        }
 
 
 class AutoScaling:
@@ -111,6 +80,9 @@ class AutoScaling:
             self._clients.cloudwatch.delete_alarms(AlarmNames=[WAKE_ALARM + unit_id])
         else:
             self._remove(unit_id, write)
+
+    def put_back(self, part: ScalingPart) -> None:
+        self._put(PART_FIELDS[part.type].operation, part.unit, **json.loads(part.request))
 
     def _remove(self, unit_id: str, write: Write) -> None:
         operation, request = {
@@ -198,10 +170,6 @@ def _capacity(limits: Limits) -> Json:
     return {"MinCapacity": limits.low, "MaxCapacity": limits.high}
 
 
-def _limits(item: Json) -> Limits:
-    return Limits(item.get("MinCapacity", -1), item.get("MaxCapacity", -1))
-
-
 def _config(tracking: Tracking) -> Json:
     metric: Json = {"PredefinedMetricSpecification": {"PredefinedMetricType": tracking.metric}}
     if tracking.namespace:
@@ -210,43 +178,3 @@ def _config(tracking: Tracking) -> Json:
         metric = {"CustomizedMetricSpecification": {**custom, "Statistic": "Average"}}
     cooldowns = {"ScaleOutCooldown": tracking.out_seconds, "ScaleInCooldown": tracking.in_seconds}
     return {"TargetValue": tracking.target, **cooldowns, **metric}
-
-
-def _tracking(config: Json) -> Tracking:
-    custom = config.get("CustomizedMetricSpecification", {})
-    predefined = config.get("PredefinedMetricSpecification", {})
-    return Tracking(
-        metric=custom.get("MetricName") or predefined.get("PredefinedMetricType", ""),
-        target=config["TargetValue"],
-        out_seconds=config.get("ScaleOutCooldown", 300),
-        in_seconds=config.get("ScaleInCooldown", 300),
-        namespace=custom.get("Namespace", ""),
-        dimensions=dimensions_of(custom.get("Dimensions", [])),
-    )
-
-
-def _scaling(items: Mapping[str, list[Json]], alarm: Json | None) -> Scaling:
-    target = next(iter(items.get("ScalableTargets", [])), None)
-    policies = {policy["PolicyName"]: policy for policy in items.get("ScalingPolicies", [])}
-    tracking = policies.pop(TRACKING, None)
-    wake = policies.pop(WAKE, None)
-    actions = {action["ScheduledActionName"]: action for action in items.get("ScheduledActions", [])}
-    ours = {
-        name: Scheduled(action["Schedule"], action.get("Timezone", "UTC"), _limits(action["ScalableTargetAction"]))
-        for name, action in actions.items()
-        if name.startswith((OPEN, CLOSE))
-    }
-    return Scaling(
-        limits=_limits(target) if target else None,
-        suspended=bool(target and any(target.get("SuspendedState", {}).values())),
-        tracking=_tracking(tracking["TargetTrackingScalingPolicyConfiguration"]) if tracking else None,
-        wake_policy=wake is not None,
-        wake_alarm=alarm is not None,
-        wakes=bool(
-            wake and alarm and alarm.get("ActionsEnabled", True) and wake["PolicyARN"] in alarm.get("AlarmActions", [])
-        ),
-        actions=ours,
-        their_actions=tuple(sorted(actions.keys() - ours.keys())),
-        their_policies=bool(policies),
-        their_tracking=any(policy["PolicyType"] == "TargetTrackingScaling" for policy in policies.values()),
-    )

@@ -1,5 +1,6 @@
 """SageMaker endpoints: finding them, telling their kinds apart, and the writes that are not autoscaling."""
 
+import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -51,13 +52,19 @@ class Endpoints:
                 return None
             raise
         parts = list(self._variants(described))
+        if tags is None:  # those of one that is being deleted may be gone already
+            tags = {} if described["EndpointStatus"] == "Deleting" else self._sagemaker.tags(described["EndpointArn"])
         return Endpoint(
             name=described["EndpointName"],
             status=described["EndpointStatus"],
             created=described["CreationTime"].astimezone(UTC),
-            tags=self._sagemaker.tags(described["EndpointArn"]) if tags is None else tags,
+            tags=tags,
             fleets=tuple(fleet for fleet, _ in parts),
             units=tuple(unit for _, units in parts for unit in units),
+            config=described.get("EndpointConfigName", ""),
+            modified=described.get("LastModifiedTime"),
+            deployment=json.dumps(deployment) if (deployment := described.get("LastDeploymentConfig")) else "",
+            failure=described.get("FailureReason", ""),
         )
 
     def fleets(self, name: str) -> list[tuple[datetime, datetime, Fleet]]:
@@ -120,6 +127,7 @@ class Endpoints:
                 created=described["CreationTime"].astimezone(UTC),
                 desired=variant.get("DesiredInstanceCount", fleet.instances),
                 running=fleet.instances,
+                weight=variant["DesiredWeight"] if "DesiredWeight" in variant else variant.get("CurrentWeight", 1),
             )
             yield fleet, [unit]
 

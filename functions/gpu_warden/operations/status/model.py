@@ -77,7 +77,8 @@ def _source(
         return "idle_after, which is shorter"
     if name == "dry_run" and settings.dry_run and not named.dry_run:
         return FILE
-    if name in named.model_fields_set:
+    is_overruled = name == "idle_after" and policy.idle_after != named.idle_after
+    if name in named.model_fields_set and not is_overruled:
         return f'policy "{named.name}"'
     return FILE if section and name in section.model_fields_set else DEFAULT
 

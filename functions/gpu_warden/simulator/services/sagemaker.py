@@ -1,22 +1,20 @@
 """SageMaker: endpoints of every kind, notebooks, Studio apps, clusters and jobs. moto lacks or misreports most."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from typing import TypeVar
 
 from gpu_warden.aws.clients import as_tags, tag_map
 from gpu_warden.clock import now
 
-from .base import Json, Refused, arn, minute_of, paged
-from .serving import Capacity, Served
+from .base import Json, Refused, arn, paged
+from .hosting import Hosting, find
 
-Found = TypeVar("Found")
 DOMAIN = "d-simulated"
 
 
-class SageMaker:
+class SageMaker(Hosting):
     def __init__(self) -> None:
-        self.endpoints: dict[str, Served] = {}
+        super().__init__()
         self.notebooks: dict[str, Json] = {}
         self.apps: dict[str, Json] = {}  # by space
         self.jobs: dict[str, Json] = {}  # a job shows only from its CreationTime on
@@ -24,10 +22,6 @@ class SageMaker:
         self.clusters: dict[str, list[Json]] = {}  # the nodes of each HyperPod cluster
         self.idle_settings: Json = {}  # of the one domain
         self.tags: dict[str, dict[str, str]] = {}  # by ARN, of notebooks, spaces, clusters and processing jobs
-
-    @property
-    def units(self) -> dict[str, tuple[Served, Capacity]]:
-        return {key: (served, part) for served in self.endpoints.values() for key, part in served.units.items()}
 
     def add_notebook(self, name: str, ml_type: str, tags: dict[str, str], started: datetime) -> Json:
         self.tags[address := arn("sagemaker", f"notebook-instance/{name}")] = tags
@@ -79,7 +73,7 @@ class SageMaker:
         return paged("ClusterSummaries", listed, request, most=100)
 
     def list_cluster_nodes(self, request: Json) -> Json:
-        return paged("ClusterNodeSummaries", _find(self.clusters, request["ClusterName"]), request, most=100)
+        return paged("ClusterNodeSummaries", find(self.clusters, request["ClusterName"]), request, most=100)
 
     def list_processing_jobs(self, request: Json) -> Json:
         """A job shows only once it has ended."""
@@ -89,7 +83,7 @@ class SageMaker:
         return paged("ProcessingJobSummaries", listed, request, most=100)
 
     def describe_processing_job(self, request: Json) -> Json:
-        return _find(self.processing_jobs, request["ProcessingJobName"])
+        return find(self.processing_jobs, request["ProcessingJobName"])
 
     def get_resources(self, request: Json) -> Json:
         """This call is the tagging API's, which lower-cases ARNs."""
@@ -111,47 +105,9 @@ class SageMaker:
             raise Refused("ValidationException", "A tag value holds a character that is not allowed")
         address = request["ResourceArn"]
         endpoint = address.partition(":endpoint/")[2]
-        tags = _find(self.endpoints, endpoint).tags if endpoint else _find(self.tags, address)
+        tags = find(self.endpoints, endpoint).tags if endpoint else find(self.tags, address)
         tags.update(tag_map(request["Tags"]))
         return {}
-
-    def list_endpoints(self, request: Json) -> Json:
-        listed = [{"EndpointName": endpoint.name, "EndpointArn": endpoint.arn} for endpoint in self.endpoints.values()]
-        return paged("Endpoints", listed, request, most=100)
-
-    def describe_endpoint(self, request: Json) -> Json:
-        return _find(self.endpoints, request["EndpointName"]).describe()
-
-    def describe_endpoint_config(self, request: Json) -> Json:
-        return _find(self.endpoints, request["EndpointConfigName"]).config()
-
-    def describe_model(self, request: Json) -> Json:
-        several = _find(self.endpoints, request["ModelName"]).shape == "multi-model"
-        return {"PrimaryContainer": {"Mode": "MultiModel" if several else "SingleModel"}}
-
-    def list_inference_components(self, request: Json) -> Json:
-        parts = _find(self.endpoints, request["EndpointNameEquals"]).parts
-        listed = [{"InferenceComponentName": part.name} for part in parts]
-        return paged("InferenceComponents", listed, request, most=100)
-
-    def describe_inference_component(self, request: Json) -> Json:
-        served, part = _find(self.units, f"inference-component/{request['InferenceComponentName']}")
-        return request | {
-            "EndpointName": served.name,
-            "VariantName": "main",
-            "InferenceComponentStatus": part.status,
-            "CreationTime": served.created,
-            "RuntimeConfig": {"DesiredCopyCount": part.desired, "CurrentCopyCount": part.running},
-        }
-
-    def update_inference_component_runtime_config(self, request: Json) -> Json:
-        unit = f"inference-component/{request['InferenceComponentName']}"
-        return self._resize(unit, request["DesiredRuntimeConfig"]["CopyCount"])
-
-    def update_endpoint_weights_and_capacities(self, request: Json) -> Json:
-        (wanted,) = request["DesiredWeightsAndCapacities"]
-        unit = f"endpoint/{request['EndpointName']}/variant/{wanted['VariantName']}"
-        return self._resize(unit, wanted["DesiredInstanceCount"])
 
     def list_notebook_instances(self, request: Json) -> Json:
         wanted = request.get("StatusEquals")
@@ -159,7 +115,7 @@ class SageMaker:
         return paged("NotebookInstances", listed, request, most=100)
 
     def describe_notebook_instance(self, request: Json) -> Json:
-        return _find(self.notebooks, request["NotebookInstanceName"])
+        return find(self.notebooks, request["NotebookInstanceName"])
 
     def stop_notebook_instance(self, request: Json) -> Json:
         self.describe_notebook_instance(request).update(NotebookInstanceStatus="Stopped", LastModifiedTime=now())
@@ -169,7 +125,7 @@ class SageMaker:
         return paged("Apps", list(self.apps.values()), request, most=100)
 
     def describe_app(self, request: Json) -> Json:
-        return _find(self.apps, request["SpaceName"])
+        return find(self.apps, request["SpaceName"])
 
     def delete_app(self, request: Json) -> Json:
         self.describe_app(request)["Status"] = "Deleted"
@@ -217,20 +173,7 @@ class SageMaker:
         return {}
 
     def _job(self, request: Json) -> Json:
-        return _find(self.jobs, request["TrainingJobName"])
-
-    def _resize(self, unit: str, count: int) -> Json:
-        served, part = _find(self.units, unit)
-        if {served.status, part.status} != {"InService"}:
-            raise Refused("ValidationException", "Cannot update in-progress endpoint")
-        part.ask(count, minute_of(now()))
-        return {}
-
-
-def _find(known: Mapping[str, Found], name: str) -> Found:
-    if name not in known:
-        raise Refused("ValidationException", f"Could not find {name}")
-    return known[name]
+        return find(self.jobs, request["TrainingJobName"])
 
 
 def _as_of_now(job: Json) -> Json:

@@ -23,6 +23,7 @@ class AutoScaling:
         self._sagemaker = sagemaker
         self._alarms = alarms
         self._minute = 0
+        sagemaker.deregister = self._forget
 
     def limits(self, unit: str) -> tuple[int, int] | None:
         return (target["MinCapacity"], target["MaxCapacity"]) if (target := self.targets.get(unit)) else None
@@ -33,6 +34,7 @@ class AutoScaling:
 
     def catch_up(self) -> None:
         """Do what AWS would have done since the last call, with no help from any function."""
+        self._sagemaker.settle()
         first = self._minute or minute_of(now())
         self._minute = minute_of(now()) + 1
         units = self._sagemaker.units
@@ -54,10 +56,7 @@ class AutoScaling:
         return {}
 
     def deregister_scalable_target(self, request: Json) -> Json:
-        unit = self._registered(request)
-        del self.targets[unit]
-        self.policies[unit] = {}
-        self.actions[unit] = {}
+        self._forget(self._registered(request))
         return {}
 
     def put_scaling_policy(self, request: Json) -> Json:
@@ -95,6 +94,11 @@ class AutoScaling:
     def describe_scaling_activities(self, request: Json) -> Json:
         failed = {"StatusCode": "Failed", "Description": "Scaling", "StatusMessage": "InsufficientInstanceCapacity"}
         return {"ScalingActivities": [failed] if self.sold_out else []}
+
+    def _forget(self, unit: str) -> None:
+        self.targets.pop(unit, None)
+        self.policies[unit] = {}
+        self.actions[unit] = {}
 
     def _scale(self, unit: str, part: Capacity, minute: int) -> None:
         if limits := self.limits(unit):

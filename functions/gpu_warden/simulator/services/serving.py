@@ -1,7 +1,7 @@
 """A simulated SageMaker endpoint: its capacity, which follows a change only after some minutes, and its traffic."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
@@ -20,6 +20,7 @@ class Capacity:
     running: int
     demand: Callable[[int], int] | None = None  # how many its load calls for in that minute
     status: str = "InService"  # of a component
+    weight: float = 1
     moved: int = 0  # the minute in which `desired` last changed
     counts: list[tuple[datetime, int]] = field(default_factory=list)  # each change of `running`
 
@@ -45,6 +46,20 @@ class Served:
     parts: list[Capacity]
     floor: int = 0  # of a component endpoint's instances
     status: str = "InService"
+    settles: datetime | None = None  # when it stops being Creating or Deleting
+    policy: str = ""
+    has_config: bool = True
+    has_model: bool = True
+    more_config: Json = field(default_factory=dict)
+    deployment: Json | None = None
+
+    def __post_init__(self) -> None:
+        self._initial = {part.name: part.desired for part in self.parts}
+
+    def anew(self, tags: dict[str, str], at: datetime) -> "Served":
+        """Returns another endpoint from the same configuration, which knows nothing of later weights or counts."""
+        parts = [Capacity(name, desired=count, running=count) for name, count in self._initial.items()]
+        return replace(self, tags=tags, created=at, parts=parts, status="Creating", policy="", deployment=None)
 
     @property
     def arn(self) -> str:
@@ -65,6 +80,7 @@ class Served:
     def describe(self) -> Json:
         variants: list[Json] = [
             {"VariantName": part.name, "CurrentInstanceCount": part.running, "DesiredInstanceCount": part.desired}
+            | {"CurrentWeight": part.weight, "DesiredWeight": part.weight}
             for part in self.parts
         ]
         if self.shape == "component":
@@ -77,7 +93,10 @@ class Served:
         identity = {"EndpointName": self.name, "EndpointArn": self.arn, "EndpointConfigName": self.name}
         changed = max([self.created, *(at for part in self.parts for at, _ in part.counts)])
         times = {"CreationTime": self.created, "LastModifiedTime": changed}
-        return identity | {"EndpointStatus": self.status} | times | self._sorted(variants)
+        state: Json = {"EndpointStatus": self.status}
+        state |= {"FailureReason": "InsufficientInstanceCapacity"} if self.status == "Failed" else {}
+        state |= {"LastDeploymentConfig": self.deployment} if self.deployment else {}
+        return identity | state | times | ({} if self.status == "Creating" else self._sorted(variants))
 
     def config(self) -> Json:
         if self.shape == "component":
@@ -88,7 +107,7 @@ class Served:
         config = self._sorted(variants)
         if self.shape == "async":
             config["AsyncInferenceConfig"] = {}
-        return config
+        return config | self.more_config
 
     def _sorted(self, variants: list[Json]) -> Json:
         live = 1 if self.shape == "shadow" else len(variants)

@@ -61,6 +61,7 @@ class Unit:
     running: int
     ready: bool = True  # it is not in the middle of a change
     failed: bool = False
+    weight: float = 1  # of a variant
 
     @property
     def can_reach_zero(self) -> bool:
@@ -75,6 +76,16 @@ class Endpoint:
     tags: Tags = field(default_factory=dict)
     fleets: tuple[Fleet, ...] = ()
     units: tuple[Unit, ...] = ()
+    config: str = ""
+    modified: datetime | None = None
+    deployment: str = ""  # its last DeploymentConfig, as JSON
+    failure: str = ""
+
+    @property
+    def scales_to_zero(self) -> bool:
+        """Whether its kind can, if its configuration allows it. A fleet with no unit awaits components."""
+        has_such_units = any(unit.kind in (UnitType.COMPONENT, UnitType.ASYNC) for unit in self.units)
+        return has_such_units or len(self.units) < max(1, len(self.fleets))
 
     @property
     def hourly(self) -> float | None:
@@ -102,6 +113,26 @@ class Scheduled:
     limits: Limits
 
 
+class PartType(StrEnum):
+    TARGET = "target"
+    POLICY = "policy"
+    ACTION = "action"
+
+
+@dataclass(frozen=True)
+class ScalingPart:
+    """One piece of an owner's autoscaling, with the request that would put it back."""
+
+    unit: str
+    type: PartType
+    name: str  # a target has none
+    request: str  # JSON
+
+    @property
+    def key(self) -> tuple[str, PartType, str]:
+        return self.unit, self.type, self.name
+
+
 @dataclass(frozen=True)
 class Scaling:
     """One unit's autoscaling, sorted into ours and theirs."""
@@ -116,6 +147,14 @@ class Scaling:
     their_actions: tuple[str, ...] = ()
     their_policies: bool = False
     their_tracking: bool = False
+    their_steps: tuple[str, ...] = ()
+    their_grow_only: tuple[str, ...] = ()  # their tracking policies, if none of those scales in
+    theirs: tuple[ScalingPart, ...] = ()  # with the target, which comes first
+
+    @property
+    def may_never_shrink(self) -> bool:
+        """Their policies are in charge, and no target tracking among them removes capacity."""
+        return bool(self.their_grow_only or (self.their_steps and not self.their_tracking))
 
     @property
     def holds_ours(self) -> bool:

@@ -1,12 +1,16 @@
-"""The decision for one endpoint: take it on, keep it as planned, yield to someone else, or restore it."""
+"""The decision for one endpoint: take it on, keep it as planned, yield, restore it, or use the off switch."""
 
 from dataclasses import replace
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.history import Event
-from gpu_warden.core.tags import is_ours
+from gpu_warden.core.tags import Role, is_ours
 from gpu_warden.core.verdict import Verdict
 
+from ..off_switch.rules.deletions import follow_deletion
+from ..off_switch.rules.idleness import judge_use, note_opt_in, note_rest
+from ..off_switch.rules.remaking import judge_deleted
+from ..off_switch.rules.unused import with_unused_finding
 from . import reports
 from .decision import GONE, EndpointDecision, EndpointObservation
 from .facts import Unit
@@ -18,7 +22,18 @@ from .writes import Verb, to_forget, to_manage, to_release, to_yield, waits_for_
 
 
 def decide(observation: EndpointObservation) -> EndpointDecision:
-    decision = EndpointDecision.about(observation)
+    endpoint = observation.endpoint
+    decision = replace(
+        EndpointDecision.about(observation), started=None if endpoint.status == GONE else endpoint.created
+    )
+    decision = follow_deletion(decision)
+    if decision.state.deletion:
+        decision = judge_deleted(decision, decision.state.deletion)
+    return decision if decision.state.deletion else with_unused_finding(_decide_for_live(note_opt_in(decision)))
+
+
+def _decide_for_live(decision: EndpointDecision) -> EndpointDecision:
+    observation = decision.observation
     status = observation.endpoint.status
     why_not = _why_not_managed(decision)
     if status not in ("InService", GONE):
@@ -26,12 +41,23 @@ def decide(observation: EndpointObservation) -> EndpointDecision:
         decision = decision.keep_all_findings_open().keep(Verdict.CHANGING, reason)
         return decision if why_not else reports.morning_check(decision)
     decision = _adopt_leftovers(_forget_vanished(decision))
+    if decision.policy.role is Role.DEV and not observation.endpoint.scales_to_zero:
+        return _with_off_switch(decision)
     if why_not:
         return _not_managed(decision, why_not)
+    decision = note_rest(decision)
     for unit in observation.endpoint.units:
         decision = _manage(decision, unit)
     decision = count_savings(reports.morning_check(reports.on_managing(decision)))
     return replace(decision, action=Action.SCALE) if decision.writes else decision
+
+
+def _with_off_switch(decision: EndpointDecision) -> EndpointDecision:
+    """Any autoscaling from its time as `inference` goes first, so that only its owner's is saved."""
+    if decision.state.units or decision.state.announced:
+        decision = _released(count_savings(_release_all(decision), managed=False), "its role is dev")
+        return replace(decision, action=Action.RELEASE) if decision.writes else decision
+    return judge_use(decision)
 
 
 def _not_managed(decision: EndpointDecision, why: str) -> EndpointDecision:
@@ -114,7 +140,8 @@ def _manage(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
 
 def _follow_plan(decision: EndpointDecision, unit: Unit, state: UnitState) -> EndpointDecision:
     scaling = decision.observation.scaling(unit.id)
-    wanted = plan(unit, scaling, state, decision.policy, decision.now)
+    use = decision.state.use
+    wanted = plan(unit, scaling, state, decision.policy, decision.now, is_resting=bool(use and use.resting_since))
     writes = to_manage(wanted, scaling)
     written = {wanted.day, wanted.night}
     moves_limits = any(write.verb in (Verb.SET_LIMITS, Verb.SCHEDULE, Verb.UNSCHEDULE) for write in writes)
@@ -149,7 +176,10 @@ def _released(decision: EndpointDecision, why: str) -> EndpointDecision:
     was_managed = decision.state.announced
     gone = decision.observation.endpoint.status == GONE
     verdict = Verdict.SNOOZED if decision.policy.snoozed_after(decision.now) else Verdict.NOT_MANAGED
-    decision = replace(decision, state=EndpointState()).keep(verdict, f"It is not managed, because {why}.")
+    if not (was_managed or gone or decision.policy.role):
+        verdict = Verdict.NOT_OPTED_IN
+    decision = replace(decision, state=EndpointState(use=decision.state.use))
+    decision = decision.keep(verdict, f"It is not managed, because {why}.")
     if not was_managed:
         return decision
     reason = decision.reason if gone else f"{decision.reason} Its autoscaling is as its owner left it."

@@ -18,7 +18,7 @@ from .facts import CLOSE, GPU_METRICS, OPEN, Scaling, Scheduled, Tracking, Unit,
 from .state import UnitState
 
 NEAR_CLOCK_CHANGE = 3 * DAY
-_NEVER_MANAGED = {
+NEVER_MANAGED = {
     UnitType.SERVERLESS: "it scales by itself and has no GPU",
     UnitType.SHADOW: "it belongs to a shadow test, and is billed until that ends",
     UnitType.BURSTABLE: "SageMaker cannot autoscale burstable types",
@@ -41,8 +41,8 @@ class Plan:
 
 def unmanageable(unit: Unit, state: UnitState, policy: Policy) -> str:
     """Why the unit is only reported, if it is."""
-    if unit.kind in _NEVER_MANAGED:
-        return _NEVER_MANAGED[unit.kind]
+    if unit.kind in NEVER_MANAGED:
+        return NEVER_MANAGED[unit.kind]
     if unit.fleet.gpus == 0 and unit.kind in (UnitType.PLAIN, UnitType.MULTI_MODEL):
         return "it has no GPU whose use could be tracked"
     if not _asked_for(state, policy).high:
@@ -50,15 +50,18 @@ def unmanageable(unit: Unit, state: UnitState, policy: Policy) -> str:
     return ""
 
 
-def plan(unit: Unit, scaling: Scaling, state: UnitState, policy: Policy, now: datetime) -> Plan:
+def plan(
+    unit: Unit, scaling: Scaling, state: UnitState, policy: Policy, now: datetime, is_resting: bool = False
+) -> Plan:
+    """`is_resting` is for a dev endpoint that has had no request for its whole window."""
     floor = 0 if unit.can_reach_zero else 1
     asked = _asked_for(state, policy)
-    day = night = Limits(max(floor, asked.low), asked.high)
+    day = night = Limits(0 if is_resting and not floor else max(floor, asked.low), asked.high)
     hours = serving_hours(policy.hours, policy.scaling.warm_up, now) if policy.hours else None
     if hours and hours.spans:
         closes = policy.closed_after_hours and unit.kind is UnitType.COMPONENT and unit.can_reach_zero
         night = Limits(low=0, high=0) if closes else Limits(low=floor, high=day.high)
-    tracking = None if scaling.their_tracking else _tracking(unit, scaling, policy.scaling)
+    tracking = None if scaling.their_tracking or scaling.their_steps else _tracking(unit, scaling, policy.scaling)
     if not hours or night == day:
         return Plan(day=day, night=day, due=day, until=None, tracking=tracking, actions={})
     due = day if hours.is_open(now) else night

@@ -5,7 +5,8 @@ from dataclasses import replace
 from gpu_warden.core.decision import Action
 from gpu_warden.core.history import Event
 from gpu_warden.core.money.arithmetic import MONTH_HOURS, times, total
-from gpu_warden.core.units import HOUR, MINUTE, dollars, plural
+from gpu_warden.core.tags import NEVER, Role
+from gpu_warden.core.units import HOUR, MINUTE, dollars, format_duration, plural, some_of
 from gpu_warden.core.verdict import Verdict
 
 from .decision import EndpointDecision
@@ -16,7 +17,10 @@ from .state import Yielded
 MORNING = 3 * HOUR  # a shortfall that begins later is not about the morning
 MOST_NAMED = 8
 
-_TO_COMPONENTS = "Redeploy it as an inference component with MinInstanceCount = 0, or as an asynchronous endpoint."
+_TO_COMPONENTS = (
+    "If its callers can do without it, tag it gpu-warden = dev, so that it is deleted while unused. "
+    "Or redeploy it as an inference component with MinInstanceCount = 0, or as an asynchronous endpoint."
+)
 _UNBLOCKING = {
     UnitType.PLAIN: ("A plain variant must keep one instance", _TO_COMPONENTS),
     UnitType.MULTI_MODEL: ("A multi-model variant must keep one instance", _TO_COMPONENTS),
@@ -96,7 +100,8 @@ def _changes(decision: EndpointDecision) -> str:
     for unit, plan in decision.plans[:MOST_NAMED]:
         counted = "copies" if unit.kind is UnitType.COMPONENT else "instances"
         by_night = f" in working hours and {plan.night} outside them" if plan.actions else ""
-        lines.append(f"The {unit.kind} {unit.name} scales with its load: {plan.day} {counted}{by_night}.")
+        how = "keeps its own policies" if _may_never_shrink(decision, unit) else "scales with its load"
+        lines.append(f"The {unit.kind} {unit.name} {how}: {plan.day} {counted}{by_night}.")
     if (more := len(decision.plans) - MOST_NAMED) > 0:
         lines.append(f"The same is true of {more} more.")
     return " ".join(lines)
@@ -105,16 +110,28 @@ def _changes(decision: EndpointDecision) -> str:
 def _consequences(decision: EndpointDecision) -> str:
     lines = []
     for unit, plan in decision.plans:
+        may_rest = unit.can_reach_zero and _may_rest(decision)
+        if may_rest:
+            window = format_duration(decision.policy.idle_after)
+            lines.append(f"It is never deleted. After {window} without requests, its minimum is 0 until the next one.")
         if not plan.night.high:
             lines.append("Outside its hours callers get errors, and nothing wakes it.")
-        elif plan.wake and unit.kind is UnitType.COMPONENT:
+        elif (plan.wake or may_rest) and unit.kind is UnitType.COMPONENT:
             lines.append("At zero, a request wakes it, and callers get errors for about ten minutes. They must retry.")
-        elif plan.wake:
+        elif plan.wake or may_rest:
             lines.append("At zero, requests queue for about ten minutes while it wakes.")
-    if any(plan.actions for _, plan in decision.plans):
+    if any(plan.actions and not _may_never_shrink(decision, unit) for unit, plan in decision.plans):
         lines.append(f"Expected saving, with no requests at night: {_monthly(decision, _removable(decision))}.")
     lines.append(f"Before a deploy that changes its type or variants: gpu-warden snooze {decision.resource.id} 2h")
     return "\n".join(dict.fromkeys(lines))
+
+
+def _may_rest(decision: EndpointDecision) -> bool:
+    return decision.policy.role is Role.DEV and decision.policy.idle_after != NEVER
+
+
+def _may_never_shrink(decision: EndpointDecision, unit: Unit) -> bool:
+    return decision.observation.scaling(unit.id).may_never_shrink
 
 
 def _removable(decision: EndpointDecision) -> float | None:
@@ -127,7 +144,8 @@ def _removable(decision: EndpointDecision) -> float | None:
             removable[fleet] = max(0, min(usual, plan.day.low) - plan.night.low)
         else:
             removable[fleet] = usual if unit.can_reach_zero else 0
-    return total(times(fleet.hourly, count) for fleet, count in removable.items() if count)
+    held = {unit.fleet for unit, _ in decision.plans if _may_never_shrink(decision, unit)}
+    return total(times(fleet.hourly, count) for fleet, count in removable.items() if count and fleet not in held)
 
 
 def _monthly(decision: EndpointDecision, hourly: float | None) -> str:
@@ -135,6 +153,22 @@ def _monthly(decision: EndpointDecision, hourly: float | None) -> str:
     assert policy.hours
     share = serving_hours(policy.hours, policy.scaling.warm_up, decision.now).closed_share()
     return dollars(times(hourly, share * MONTH_HOURS), " a month")
+
+
+def _own_policies(decision: EndpointDecision, unit: Unit) -> EndpointDecision:
+    scaling = decision.observation.scaling(unit.id)
+    found = []
+    if scaling.their_grow_only:
+        found.append(
+            f"Its target tracking ({some_of(scaling.their_grow_only)}) has DisableScaleIn, so it never scales in."
+        )
+    if scaling.their_steps:
+        found.append(
+            f"It has step policies ({some_of(scaling.their_steps)}), which scale in only if their alarms say so."
+        )
+    reason = f"{unit.name}: {' '.join(found)} gpu-warden adds no tracking beside them, and promises no saving."
+    advice = "Make sure that one of them removes capacity. Or delete them, and gpu-warden tracks its load."
+    return decision.with_finding("own-policies", "is scaled by its own policies", reason, advice, about=unit.id)
 
 
 def _obstacles(decision: EndpointDecision) -> EndpointDecision:
@@ -145,7 +179,9 @@ def _obstacles(decision: EndpointDecision) -> EndpointDecision:
             reason = "Queued requests expire within six hours, so an asynchronous endpoint is never closed."
             advice = "It is run on demand instead. Remove its gpu-warden:after-hours tag."
             decision = decision.with_finding("closed", "cannot be closed", reason, advice)
-        if not unit.can_reach_zero and policy.hours and policy.hours.spans:
+        if _may_never_shrink(decision, unit):
+            decision = _own_policies(decision, unit)
+        elif not unit.can_reach_zero and policy.hours and policy.hours.spans:
             blocker, remedy = _UNBLOCKING[unit.kind]
             floor = fleet.instances if fleet.floor is None else fleet.floor
             kept = max(1, floor) if unit.kind is UnitType.COMPONENT else 1
@@ -157,5 +193,9 @@ def _obstacles(decision: EndpointDecision) -> EndpointDecision:
         elif not unit.can_reach_zero and policy.capacity and not policy.capacity.low:
             blocker, remedy = _UNBLOCKING[unit.kind]
             reason = f"{blocker}, so its minimum is 1, not the 0 that its capacity tag asks for."
+            decision = decision.with_finding("zero", "cannot scale to zero", reason, remedy, about=fleet.variant)
+        elif not unit.can_reach_zero and _may_rest(decision):
+            blocker, remedy = _UNBLOCKING[unit.kind]
+            reason = f"{blocker}, and an endpoint with components is never deleted. So it is billed while unused."
             decision = decision.with_finding("zero", "cannot scale to zero", reason, remedy, about=fleet.variant)
     return decision

@@ -4,7 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from gpu_warden.core.decision import Refusal
+from gpu_warden.core.stopping.countdown import Warned
 from gpu_warden.core.tags import Limits
+
+from ..off_switch.rules.state import Deletion, Use
 
 
 @dataclass(frozen=True)
@@ -53,3 +57,9 @@ class EndpointState:
     at_opt_in: Mapping[str, int] = field(default_factory=dict)  # instances, by variant
     by_day: Mapping[str, int] = field(default_factory=dict)
     spared: InstancesOff | None = None
+
+    # Only for the role dev:
+    use: Use | None = None
+    warned: Warned | None = None
+    refusal: Refusal | None = None
+    deletion: Deletion | None = None

@@ -1,0 +1,40 @@
+"""The finding about any endpoint that has had no request for a week, whether it has opted in or not."""
+
+from gpu_warden.core.money.arithmetic import MONTH_HOURS
+from gpu_warden.core.observation import require
+from gpu_warden.core.tags import Role, is_silenced
+from gpu_warden.core.units import dollars
+
+from ...rules.decision import EndpointDecision
+from .readings import WEEK, Need, Week
+
+UNUSED = "no-requests"
+
+
+def with_unused_finding(decision: EndpointDecision) -> EndpointDecision:
+    endpoint = decision.observation.endpoint
+    if endpoint.status != "InService":
+        return decision
+    is_billed = any(unit.running and unit.fleet.instances for unit in endpoint.units)
+    if not is_billed or is_silenced(endpoint.tags) or decision.now < endpoint.created + WEEK:
+        return decision
+    week = require(decision.observation.week, Need.WEEK)
+    if week is not Week.UNUSED:
+        return decision.keep_finding_open(UNUSED) if week is Week.UNKNOWN else decision
+    hourly = endpoint.hourly
+    price = "Its price is unknown."
+    if hourly is not None:
+        price = f"It costs {dollars(hourly)} an hour, or {dollars(hourly * MONTH_HOURS)} a month, at list price."
+    reason = f"It has had no request for a week. {price}"
+    return decision.with_finding(UNUSED, "is unused", reason, _advice(decision)).costing(UNUSED)
+
+
+def _advice(decision: EndpointDecision) -> str:
+    advice = "Delete it, if nobody needs it."
+    if decision.policy.role is Role.DEV:
+        return advice
+    if decision.observation.endpoint.scales_to_zero:
+        return f"{advice} Or tag it gpu-warden = dev, so that it scales to zero while it is unused."
+    return (
+        f"{advice} Or tag it gpu-warden = dev: it is then deleted while unused, and `gpu-warden start` makes it again."
+    )

@@ -1,0 +1,68 @@
+"""A week without requests, and autoscaling of the owner's that may never scale in."""
+
+import pytest
+
+from gpu_warden.operations.status.overview import status
+from tests.kinds.endpoint.stories import CHAT, MAIN, UNTIL_NOON, owner_steps, owner_tracks, publish_requests
+from tests.stories import posted, said
+
+
+@pytest.mark.parametrize(("role", "told"), [(None, [0]), ("watch", [0]), ("inference", [0]), ("off", [])])
+def test_any_endpoint_with_no_request_for_a_week_is_a_finding_with_its_price(aws, role, told):
+    publish_requests(aws, aws.endpoint("chat", "plain", role=role), [-7 * 1440 - 61])
+    aws.run(30)
+    assert posted(aws, "chat", "no-requests") == told
+    assert ("a month, at list price" in said(aws, "chat") and "gpu-warden = dev" in said(aws, "chat")) == bool(told)
+
+
+@pytest.mark.parametrize("why", ["used", "new", "silent", "gap", "backlog"])
+def test_no_finding_without_a_whole_week_of_zeros(aws, why):
+    served = aws.endpoint("chat", "async" if why == "backlog" else "plain", role=None)
+    silent = {"silent": range(-99_999, 99), "gap": range(-3000, -2000)}.get(why, ())
+    metric = "ApproximateBacklogSize" if why == "backlog" else "Invocations"
+    publish_requests(aws, served, [-9000] if why in ("used", "backlog") else [], metric, silent=silent)
+    if why == "new":
+        served.created = aws.at(-9000)
+    aws.run(10)
+    assert (said(aws, "chat"), status(aws.as_a_person())) == ("", [])
+
+
+def test_it_costs_one_read_for_all_every_six_hours_and_a_failed_read_clears_nothing(aws):
+    for name in ("chat", "rank", "sort"):
+        publish_requests(aws, aws.endpoint(name, "plain", role=None), [400] if name == "chat" else [])
+    aws.run(5)
+    described = aws.calls.count("DescribeEndpoint")
+    aws.run(10)
+    assert aws.calls.count("DescribeEndpoint") - described == 3  # the meter's
+    aws.cloudwatch.failing.add("rank")
+    aws.schedules = {"endpoints": 60}
+    aws.run(730)
+    assert aws.calls.count("GetMetricData") == 3
+    assert [record.resource.name for record in aws.records("endpoint").all()] == ["rank", "sort"]
+
+
+@pytest.mark.parametrize("own", ["steps", "grow-only"])
+def test_policies_that_may_never_scale_in_get_no_second_controller_and_no_promise(aws, own):
+    aws.endpoint("chat", "plain", tags=UNTIL_NOON)
+    if own == "steps":
+        owner_steps(aws, MAIN, 2, 4)
+    else:
+        owner_tracks(aws, MAIN, 2, 4, name="add-one", DisableScaleIn=True)
+    aws.run(20)
+    assert (list(aws.scaling.policies[MAIN]), posted(aws, "chat", "own-policies")) == (["add-one"], [0])
+    assert "add-one" in said(aws, "chat")
+    assert "a month" not in said(aws, "chat")
+
+
+def test_tracking_that_scales_in_keeps_its_promise_beside_a_step_policy(aws):
+    aws.endpoint("chat", "component", tags=UNTIL_NOON)
+    owner_steps(aws, CHAT, 2, 4)
+    owner_tracks(aws, CHAT, 2, 4)
+    aws.run(10)
+    assert (posted(aws, "chat", "own-policies"), "Expected saving" in said(aws, "chat")) == ([], True)
+
+
+def test_enroll_says_what_dev_does_to_an_endpoint(aws, cli):
+    served = aws.endpoint("chat", "plain", role=None)
+    assert "deleted after 4h" in cli("enroll", "chat", "--role", "dev", "--idle-after", "4h", "--yes").out
+    assert served.tags == {"gpu-warden": "dev", "gpu-warden:idle-after": "4h"}
