@@ -42,7 +42,7 @@ _READ = [
     describe("cloudwatch", "Alarms"),
     allow("cloudwatch", "GetMetricData", to="read an endpoint's requests"),
     allow("sagemaker", "GetEndpointPolicy", to="see whether an endpoint has a resource policy"),
-    allow("sagemaker", "ListMonitoringSchedules"),
+    allow("sagemaker", "ListMonitoringSchedules", to="see whether an endpoint is monitored"),
 ]
 # No tag can be a condition here: undoing our changes must still work once the tag is gone.
 _RELEASE: Rights = [

@@ -25,7 +25,7 @@ from .autoscaling import AutoScaling
 from .endpoints import Endpoints
 from .leaving import restore_all
 from .off_switch.credits import DeletionCredits
-from .off_switch.readings import WEEK_KEPT, Requests, read_sources
+from .off_switch.readings import WEEK_KEPT, Requests, read_sources, with_config
 from .off_switch.rules.definition import definition_of
 from .off_switch.rules.deletions import DELETIONS
 from .off_switch.rules.readings import Need, Week
@@ -142,7 +142,7 @@ class EndpointKind(
     def fetch(
         self, run: Run, need: Enum, observations: Sequence[EndpointObservation], until: datetime
     ) -> Sequence[EndpointObservation]:
-        if need is not Need.SOURCES:
+        if need in (Need.REQUESTS, Need.WEEK):
             return self._read(need, observations)
         fetched: list[EndpointObservation] = []
         for observation in (observation for observation in observations if run.has_time(until)):
@@ -215,6 +215,8 @@ class EndpointKind(
     def _read(self, need: Enum, observations: Sequence[EndpointObservation]) -> list[EndpointObservation]:
         if need is Need.SOURCES:
             return [replace(known, sources=read_sources(self.deployment, known.endpoint)) for known in observations]
+        if need is Need.CONFIG:
+            return [with_config(self.deployment, known) for known in observations]
         return (self._requests.with_weeks if need is Need.WEEK else self._requests.with_windows)(observations)
 
     def _read_and_decide(self, observation: EndpointObservation) -> EndpointDecision:

@@ -49,6 +49,7 @@ class EndpointWaker(Waker[EndpointState]):
         return f"{resource.label} will be made again. That begins within five minutes, and Slack hears when it serves."
 
     def wake(self, resource: Resource, asked_about: datetime, by: str) -> str:
+        self._check_config(resource)
         reply = self.start(resource, asked_about, by)
         with suppress(Refused, *FAILURES):  # without the rights, or while its name is taken, the stack does it
             if not self.deployment.service(Endpoints).describe(resource.name):
@@ -69,6 +70,16 @@ class EndpointWaker(Waker[EndpointState]):
         rest = " Its weights, counts and autoscaling follow within minutes." if self._deletion_of(resource) else ""
         return f"{resource.label} is in service.{rest}"
 
+    def _check_config(self, resource: Resource) -> None:
+        """One that is on its way back no longer depends on it."""
+        deletion = self._deletion_of(resource)
+        if not deletion or deletion.remake:
+            return
+        with suppress(*FAILURES):
+            if not self.deployment.service(OffSwitch).has_config(deletion.definition):
+                config = deletion.definition.config
+                raise Refused(f"{resource.label} cannot be made again: its configuration {config} has been deleted.")
+
     def _create(self, resource: Resource, by: str) -> None:
         """The try is stored first, so that the stack knows the new endpoint for its own."""
 
@@ -79,7 +90,15 @@ class EndpointWaker(Waker[EndpointState]):
             return _with_deletion(record, replace(deletion, remake=Remake(now(), reason_asked(by))))
 
         deletion = _free_deletion(change_record(self.records, resource, change))
-        self.deployment.service(OffSwitch).create(resource.name, deletion.definition)
+
+        def note_accepted(record: Record[EndpointState]) -> Record[EndpointState]:
+            if _free_deletion(record) != deletion:
+                raise Refused(BUSY)
+            return _with_deletion(record, deletion.with_remake(accepted=True))
+
+        if self.deployment.service(OffSwitch).create(resource.name, deletion.definition):
+            with suppress(Refused, *FAILURES):  # the stack then knows it by its tags
+                change_record(self.records, resource, note_accepted)
 
     def _serves(self, resource: Resource, deletion: Deletion, asked: datetime) -> bool:
         endpoint = self.deployment.service(Endpoints).describe(resource.name, tags={})

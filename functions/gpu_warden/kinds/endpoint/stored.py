@@ -68,6 +68,7 @@ class StoredRemake(Stored):
     at: Time
     reason: str
     for_hours: bool = False
+    accepted: bool = False
     created: Time | None = None
     resized: bool = False
 

@@ -4,8 +4,11 @@ import json
 
 import pytest
 
+from gpu_warden.clock import now
+from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import DAY
 from gpu_warden.core.verdict import Verdict
+from gpu_warden.kinds.endpoint.starter import EndpointWaker
 from gpu_warden.operations.savings import savings_between
 from tests.handlers.slack_requests import ADMIN, SIGNING, click, signed
 from tests.kinds.endpoint.off_switch.stories import ID, IN_AN_HOUR, ask, decision_of, deletion_of, dev, tuned
@@ -47,7 +50,6 @@ def test_slacks_start_button(aws):
     aws.deploy(f'[slack]\napp = true\nadmins = ["{ADMIN}"]')
     aws.connect_slack(json.dumps({"bot_token": "xoxb-1", "channel": "C0", "signing_secret": SIGNING}))
     before = deleted(aws)
-    aws.slack.posts.append(aws.slack.edits[-1])
     aws.invoke("slack", signed(click(aws, "start", user=ADMIN)))
     aws.deliver()
     assert "will be made again" in aws.slack.replies[-1].text
@@ -144,8 +146,8 @@ def test_one_that_someone_else_has_made_is_left_alone(aws, is_asked_for):
     aws.run(160)
     assert {call.service for call in aws.calls.writes} == {"dynamodb"}
     assert (deletion_of(aws), aws.scaling.limits(MAIN), posted(aws, "chat", "made-by-others")) == (None, None, [130])
-    (stop,) = (entry for entry in history(aws, ID) if entry.event == "stopped")
-    assert json.loads(stop.evidence["definition"])["variants"][0] == {"name": "main", "weight": 9, "count": 3}
+    (started,) = (entry for entry in history(aws, ID) if entry.event == "started")
+    assert json.loads(started.evidence["definition"])["variants"][0] == {"name": "main", "weight": 9, "count": 3}
     assert savings_between(aws.deployment, aws.start, aws.at(160)).credits[0].end == aws.at(128)
 
 
@@ -168,3 +170,46 @@ def test_the_stack_stays_while_one_could_still_come_back(aws, cause, status):
         aws.sagemaker.deleted["chat"].has_config = False
     assert (delete_stack(aws)["Status"], bool(deletion_of(aws))) == (status, True)
     assert len(posted(aws, "chat", "refused")) == 1
+
+
+@pytest.mark.parametrize("by", ["the stack", "the command"])
+def test_one_that_is_opted_out_while_it_comes_back_still_gets_all_that_it_had(aws, by):
+    tags, units = deleted(aws)
+    if by == "the stack":
+        ask(aws)
+    else:
+        aws.deployment.service(EndpointWaker).wake(Resource(ID, "chat"), now(), "Ada")
+    aws.run(131 if by == "the stack" else 129)
+    aws.sagemaker.endpoints["chat"].tags["gpu-warden"] = "off"
+    aws.run(260)
+    assert shape_of(aws, "chat") == (tags | {"gpu-warden": "off"}, units)
+    assert posted(aws, "chat", "made-by-others") == []
+    assert aws.records("endpoint").get(ID) is None
+
+
+def test_a_snooze_says_that_it_does_not_start_it(aws, cli):
+    deleted(aws)
+    assert "a snooze does not start it" in cli("snooze", "chat", "1h").out
+    aws.run(150)
+    assert aws.made["CreateEndpoint"] == []
+    assert decision_of(aws).verdict is Verdict.DELETED
+
+
+@pytest.mark.parametrize("has_config", [True, False])
+def test_it_is_forgotten_after_a_month_only_if_its_configuration_has_gone(aws, has_config):
+    deleted(aws)
+    aws.sagemaker.deleted["chat"].has_config = has_config
+    aws.wait(29 * 1440)
+    aws.run(29 * 1440 + 6)
+    assert deletion_of(aws)
+    aws.wait(31 * 1440)
+    aws.run(31 * 1440 + 11)
+    assert bool(aws.records("endpoint").get(ID)) == has_config
+    assert len(posted(aws, "chat", "forgotten")) == int(not has_config)
+
+
+def test_start_says_so_if_its_configuration_has_gone(aws, cli):
+    deleted(aws)
+    aws.sagemaker.deleted["chat"].has_config = False
+    assert cli("start", "chat").refused("its configuration chat has been deleted")
+    assert not deletion_of(aws).asked_by

@@ -22,7 +22,8 @@ class OffSwitch:
             if self._status_after(error, name) not in (None, "Deleting"):
                 raise
 
-    def create(self, name: str, definition: Definition) -> None:
+    def create(self, name: str, definition: Definition) -> bool:
+        """Returns whether SageMaker accepted it. If the name is taken, the next look tells whose endpoint that is."""
         request: Json = {
             "EndpointName": name,
             "EndpointConfigName": definition.config,
@@ -48,13 +49,14 @@ class OffSwitch:
     def has_config(self, definition: Definition) -> bool:
         return bool(self._sagemaker.read_if_there("describe_endpoint_config", EndpointConfigName=definition.config))
 
-    def _create(self, request: Json) -> None:
-        """If the name is taken by now, the next look tells whose endpoint that is."""
+    def _create(self, request: Json) -> bool:
         try:
             self._clients.sagemaker.create_endpoint(**request)
         except FAILURES as error:
             if not self._status_after(error, request["EndpointName"]):
                 raise
+            return False
+        return True
 
     def _status_after(self, error: Exception, name: str) -> str | None:
         try:

@@ -15,6 +15,7 @@ from gpu_warden.core.units import HOUR, MINUTE, floor
 
 from ..rules.decision import EndpointObservation
 from ..rules.facts import Endpoint
+from .calls import OffSwitch
 from .rules.readings import WEEK, Sources, Week, request_metrics, week_of
 
 WEEK_KEPT = 6 * HOUR  # how long a process goes by what it read of an endpoint's week
@@ -64,6 +65,12 @@ def _window_start(observation: EndpointObservation) -> datetime:
     use = observation.state.use
     longest = max(observation.policy.idle_after, observation.policy.morning_grace) + HOUR
     return max(use.quiet_since if use else observation.now, observation.now - longest)
+
+
+def with_config(account: Account, observation: EndpointObservation) -> EndpointObservation:
+    deletion = observation.state.deletion
+    assert deletion
+    return replace(observation, has_config=account.service(OffSwitch).has_config(deletion.definition))
 
 
 def read_sources(account: Account, endpoint: Endpoint) -> Sources:

@@ -1,7 +1,5 @@
 """Carrying out a deletion, and each step of making an endpoint again."""
 
-from dataclasses import replace
-
 from gpu_warden.aws.account import Account
 from gpu_warden.core.verdict import Verdict
 
@@ -22,12 +20,12 @@ def take_remake_step(account: Account, decision: EndpointDecision) -> EndpointDe
     deletion = decision.state.deletion
     assert deletion and deletion.remake
     if decision.remake_step is RemakeStep.CREATE:
-        switch.create(name, deletion.definition)
+        decision = decision.with_state(deletion=deletion.with_remake(accepted=switch.create(name, deletion.definition)))
     elif decision.remake_step is RemakeStep.DISCARD:
         switch.delete(name)
     elif decision.remake_step is RemakeStep.RESIZE:
         switch.resize(name, variants_to_restore(deletion.definition, decision.observation))
-        decision = decision.with_state(deletion=replace(deletion, remake=replace(deletion.remake, resized=True)))
+        decision = decision.with_state(deletion=deletion.with_remake(resized=True))
     else:
         for part in scaling_to_restore(deletion.definition, decision.observation):
             account.service(AutoScaling).put_back(part)

@@ -55,6 +55,7 @@ class EndpointObservation(Observation[EndpointState]):
     week: Week | None = Week.UNKNOWN
     requests: Sequence[Signal] | None = None
     sources: Sources | None = None
+    has_config: bool | None = None
 
     def scaling(self, unit_id: str) -> Scaling:
         return self.scalings.get(unit_id, Scaling())

@@ -56,7 +56,8 @@ def is_ours(endpoint: Endpoint, deletion: Deletion) -> bool:
     if remake.created:
         return endpoint.created == remake.created
     is_in_time = abs(endpoint.created - remake.at) <= CALL_SHOWS and not is_old(endpoint, deletion)
-    return is_in_time and (endpoint.status == "Deleting" or deletion.definition.tags.items() <= endpoint.tags.items())
+    has_our_tags = endpoint.status == "Deleting" or deletion.definition.tags.items() <= endpoint.tags.items()
+    return is_in_time and (remake.accepted or has_our_tags)  # its owner may retag it before our first look
 
 
 def _is_down(decision: EndpointDecision, deletion: Deletion) -> bool:
@@ -100,12 +101,14 @@ def follow_deletion(decision: EndpointDecision) -> EndpointDecision:
     assert deletion
     if ended := DELETIONS.end_if_restarted(decision, deletion):
         advice = "gpu-warden restores nothing on it. What the deleted one had is in `gpu-warden explain --json`."
+        *earlier, started = ended.entries
+        ended = replace(ended, entries=(*earlier, replace(started, evidence=deletion.definition.as_evidence())))
         return ended.without_refusal().with_news("made-by-others", "was made by someone else", MADE_BY_OTHERS, advice)
     remake = deletion.remake
     if not (remake and is_ours(endpoint, deletion)) or remake.created:
         return decision
-    decision = decision.with_state(deletion=replace(deletion, remake=replace(remake, created=endpoint.created)))
-    evidence = FOR_HOURS if remake.for_hours else {}
+    decision = decision.with_state(deletion=deletion.with_remake(created=endpoint.created))
+    evidence = {**deletion.definition.as_evidence(), **(FOR_HOURS if remake.for_hours else {})}
     return decision.without_refusal().with_history(Event.STARTED, remake.reason, evidence, _after(deletion, remake.at))
 
 

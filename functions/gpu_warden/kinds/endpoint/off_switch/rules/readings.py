@@ -19,6 +19,7 @@ LONGEST_SILENCE = 5 * MINUTE
 class Need(Enum):
     REQUESTS = auto()
     SOURCES = auto()
+    CONFIG = auto()  # whether that of a deleted endpoint still exists
     WEEK = auto()
 
 

@@ -7,7 +7,9 @@ from dataclasses import replace
 from datetime import datetime
 
 from gpu_warden.core.decision import Action
+from gpu_warden.core.history import Event
 from gpu_warden.core.hours import MOST_UNUSED
+from gpu_warden.core.observation import require
 from gpu_warden.core.tags import Role
 from gpu_warden.core.units import DAY, MINUTE, some_of
 from gpu_warden.core.verdict import Verdict
@@ -15,12 +17,14 @@ from gpu_warden.core.verdict import Verdict
 from ...rules.decision import GONE, EndpointDecision, RemakeStep
 from .definition import command_to_make, scaling_to_restore, variants_to_restore
 from .deletions import CALL_SHOWS, is_old
+from .readings import Need
 from .state import Deletion, Remake, Setback, Use
 
 START_FAILED = "start-failed"
 MOST_TRIES = 3
 BETWEEN_TRIES = 30 * MINUTE
 LONGEST_RESTORE = DAY  # after that it is judged like any other, or a refused write would keep it running for good
+SURELY_KEPT = 30 * DAY  # its definition, even without its configuration, which a deploy may be replacing
 FOR_ITS_HOURS = "Its working hours are beginning."
 
 
@@ -67,6 +71,8 @@ def is_awaited(decision: EndpointDecision) -> bool:
 
 
 def _while_gone(decision: EndpointDecision, deletion: Deletion) -> EndpointDecision:
+    if decision.now >= deletion.at + SURELY_KEPT and not require(decision.observation.has_config, Need.CONFIG):
+        return _forgotten(decision, deletion)
     create = replace(decision.still_refused(), remake_step=RemakeStep.CREATE)
     hours = decision.waking_hours(deletion.unused_mornings)
     is_uninstalling = decision.observation.is_uninstalling
@@ -84,6 +90,14 @@ def _while_gone(decision: EndpointDecision, deletion: Deletion) -> EndpointDecis
             return _stays_deleted(decision, deletion)
         return create.do(Action.START, Verdict.STARTING, FOR_ITS_HOURS)
     return _stays_deleted(decision, deletion)
+
+
+def _forgotten(decision: EndpointDecision, deletion: Deletion) -> EndpointDecision:
+    """A deleted endpoint has no tag to remove, so deleting its configuration is how its owner gives it up."""
+    reason = f"It cannot be made again, because its configuration {deletion.definition.config} has been deleted."
+    decision = decision.without_refusal().with_state(deletion=None)
+    decision = decision.with_history(Event.GONE, reason, deletion.definition.as_evidence())
+    return decision.with_news("forgotten", "is forgotten", reason)
 
 
 def _stays_deleted(decision: EndpointDecision, deletion: Deletion) -> EndpointDecision:
@@ -147,7 +161,7 @@ def _follow_remake(decision: EndpointDecision, deletion: Deletion, remake: Remak
     step, what = (RemakeStep.RESIZE, "weights and counts") if variants else (RemakeStep.AUTOSCALE, "autoscaling")
     decision = replace(decision.still_refused(), remake_step=step)
     if not variants:  # from now on its autoscaling may move the counts
-        decision = decision.with_state(deletion=replace(deletion, remake=replace(remake, resized=True)))
+        decision = decision.with_state(deletion=deletion.with_remake(resized=True))
     return decision.do(Action.RELEASE, Verdict.RESTORING, f"It serves again, and gets back its {what}.")
 
 

@@ -1,8 +1,9 @@
 """What is stored about a dev endpoint: its use while it runs, and all that brings it back once it is deleted."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
+from typing import Any, Self
 
 from gpu_warden.core.history import Evidence
 from gpu_warden.core.stopping.own_stop import OwnStop
@@ -43,6 +44,9 @@ class Definition:
     scaling: tuple[ScalingPart, ...] = ()
     deployment: str = ""  # its DeploymentConfig, as JSON
 
+    def as_evidence(self) -> Evidence:
+        return {"definition": json.dumps(asdict(self), sort_keys=True)}
+
 
 @dataclass(frozen=True)
 class Remake:
@@ -51,6 +55,7 @@ class Remake:
     at: datetime
     reason: str
     for_hours: bool = False
+    accepted: bool = False  # SageMaker took the call, so the name was free
     created: datetime | None = None  # of the endpoint that came of it, once that has been seen
     resized: bool = False
 
@@ -78,5 +83,8 @@ class Deletion(OwnStop):
     setback: Setback | None = None
 
     def shown_in_history(self) -> Evidence:
-        definition = json.dumps(asdict(self.definition), sort_keys=True)
-        return {"spared": self.spared, "spared_hourly": self.spared_hourly, "definition": definition}
+        return {"spared": self.spared, "spared_hourly": self.spared_hourly, **self.definition.as_evidence()}
+
+    def with_remake(self, **fields: Any) -> Self:
+        assert self.remake
+        return replace(self, remake=replace(self.remake, **fields))

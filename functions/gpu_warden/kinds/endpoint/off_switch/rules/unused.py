@@ -26,7 +26,8 @@ def with_unused_finding(decision: EndpointDecision) -> EndpointDecision:
     if hourly is not None:
         price = f"It costs {dollars(hourly)} an hour, or {dollars(hourly * MONTH_HOURS)} a month, at list price."
     reason = f"It has had no request for a week. {price}"
-    return decision.with_finding(UNUSED, "is unused", reason, _advice(decision)).costing(UNUSED)
+    decision = decision.with_finding(UNUSED, "is unused", reason, _advice(decision))
+    return decision if decision.waste else decision.costing(UNUSED)  # what keeps it running is the better reminder
 
 
 def _advice(decision: EndpointDecision) -> str:
