@@ -20,6 +20,7 @@ INDIRECT = {
     "logs:PutLogEvents": "Lambda's logging",
     "sqs:SendMessage": "Lambda's dead letters",
     "ec2:CreateTags": "CreateSnapshots",
+    "sagemaker:AddTags": "CreateEndpoint",
     "kms:CreateGrant": "StartInstances",
     "ec2:CreateNetworkInterface": "Lambda in subnets",
     "ec2:DeleteNetworkInterface": "Lambda in subnets",
@@ -65,18 +66,15 @@ def test_only_our_snapshots_and_alarms_can_be_deleted(full):
         assert "alarm:gpu-warden-" in text or "aws:ViaAWSService" in text
 
 
-def test_no_function_can_opt_anything_in_or_destroy_an_endpoint_or_a_space(full):
+def test_no_function_can_opt_anything_in_or_destroy_a_space(full):
     assert all("::snapshot/*" in json.dumps(statement["Resource"]) for statement in grants(full, "ec2:CreateTags"))
     actions = {
         action for name in HANDLERS for statement in full.statements(name) for action in listed(statement["Action"])
     }
     assert not any("*" in action for action in actions)
-    assert not actions & {
-        "sagemaker:AddTags",
-        "sagemaker:DeleteEndpoint",
-        "sagemaker:DeleteSpace",
-        "ec2:ModifyInstanceAttribute",
-    }
+    assert not actions & {"sagemaker:DeleteSpace", "ec2:ModifyInstanceAttribute"}
+    for statement in grants(full, "sagemaker:AddTags"):
+        assert statement["Condition"] == {"StringEquals": {"sagemaker:TaggingAction": "CreateEndpoint"}}
 
 
 def test_a_host_gets_no_other_right(plain):

@@ -31,7 +31,7 @@ ACCEPTED = {
 ACCEPTED_WILDCARDS = [
     r"\*",
     r".*:(ec2:.*:(instance|volume|snapshot|spot-instances-request)|scheduler:.*:schedule/gpu-warden)/\*",
-    r".*:sagemaker:.*:(endpoint|inference-component|notebook-instance|training-job|app/\*/\*/\w+)/\*",
+    r".*:sagemaker:.*:(endpoint|endpoint-config|inference-component|notebook-instance|training-job|app/\*/\*/\w+)/\*",
     r".*:ssm:.*:session/\*",
     r".*:s3:::saved/<ec2:SourceInstanceARN>/\*",
     r".*:s3:::\*(/arn:.*:instance/\*\.tar\*)?",  # an earlier save_bucket may still hold copies

@@ -12,6 +12,8 @@ PSEUDO_PARAMETERS = {"AWS::Partition": "aws", "AWS::Region": REGION, "AWS::Accou
 FUNCTIONS = ("sweep", "react", "endpoints", "jobs", "clusters", "digest", "slack", "cleanup")
 EVERYTHING_ALLOWED = {"Effect": "Allow", "Action": "*", "Resource": "*"}
 ROLES = (*FUNCTIONS, "host", "scheduler", "researcher")
+# AWS's list of actions lacks these so far. Each is judged as an action on the same resource that no role has.
+TOO_NEW = {'"sagemaker:GetEndpointPolicy"': '"sagemaker:InvokeEndpointAsync"'}
 
 
 def arn(service, resource):
@@ -69,6 +71,9 @@ def evaluated(policies, requests):
     question = {"account": ACCOUNT, "region": REGION, "policies": policies, "requests": requests}
     command = [Path(sys.executable).with_name("node"), Path(__file__).with_name("evaluate.mjs")]
     asked = json.dumps(question).replace("::document/", ":aws:document/")  # it cannot read an ARN with no account
+    for action, stand_in in TOO_NEW.items():
+        assert stand_in not in asked
+        asked = asked.replace(action, stand_in)
     answered = subprocess.run(command, input=asked, capture_output=True, text=True)
     assert answered.returncode == 0, answered.stderr
     return json.loads(answered.stdout)

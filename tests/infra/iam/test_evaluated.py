@@ -123,11 +123,7 @@ def alarm_cases():
 def endpoint_cases():
     undoing = ("RegisterScalableTarget", "DeregisterScalableTarget", "DeleteScalingPolicy", "DeleteScheduledAction")
     for action in (*undoing, "PutScalingPolicy", "PutScheduledAction"):
-        case(
-            f"{action} for SageMaker",
-            ON_ENDPOINTS if action in undoing else {"endpoints"},
-            on_target(action, "sagemaker"),
-        )
+        case(f"{action} for SageMaker", ON_ENDPOINTS, on_target(action, "sagemaker"))
         case(f"{action} for ECS", NOBODY, on_target(action, "ecs"))
     variant = on_sagemaker("UpdateEndpointWeightsAndCapacities", "endpoint/chat")
     component = on_sagemaker("UpdateInferenceComponentRuntimeConfig", "inference-component/chat")
