@@ -40,6 +40,7 @@ KINDS_IN = {
     "format-1-snapshots.jsonl": {"host"},  # edited to have the later fields of a termination
     "format-1-last-boot.jsonl": {"host"},  # edited to have the boot that expires, and UEFI variables
     "format-1-codes.jsonl": {"host", "workload", "cluster"},  # edited to have the codes of causes
+    "format-1-off-switch.jsonl": {"endpoint"},  # warned, deleted, refused, on its way back, and resting at zero
     "format-1-trials.jsonl": {"task"},  # written by hand: a tuning job's trial that never started
     "format-1-habits.jsonl": set(),  # when a host used to be on
     "format-1-expiry.jsonl": set(),  # a snapshot that is about to be deleted
