@@ -3,6 +3,7 @@
 from hypothesis import strategies as st
 
 from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
+from tests.faults.endpoints import OBSTACLES
 from tests.faults.promises import CLUSTER, JOB
 from tests.faults.workloads import CLUSTERS, LOADS, ROLES, VOLUMES
 from tests.faults.world import QUEUE
@@ -54,6 +55,8 @@ doings = one_of(["leave", "type", "write", "type and write", "run a cell", "copy
 after_a_start = one_of(["leave", "write", "break the restore", "break the restore", "stop", "crash", "pause"])
 units = one_of([QUEUE, CHAT])
 owners_edits = one_of(["maximum", "both limits", "new table", "off", "inference"])
+COMEBACKS = ["ask", "start", "sell out", "restock", "make another"]
+plain_doings = one_of([*OBSTACLES, *COMEBACKS, "call", "go blind", "off", "watch", "dev", "snooze"])
 workloads = one_of([(kind, role) for kind, roles in ROLES.items() for role in (*roles, *roles, "watch", None)])
 workload_doings = one_of(
     [*LOADS, "off", "watch", "opt in", "snooze", "ask", "wake", "revert", "lose its record", "cut its cluster off"]

@@ -33,6 +33,7 @@ from tests.faults.choices import (
     nth_calls,
     one_of,
     owners_edits,
+    plain_doings,
     units,
     volumes,
     workload_doings,
@@ -140,6 +141,17 @@ class Fleet(RuleBasedStateMachine):
         self.world.owner_edits(unit, edit)
         self.world.invoke("endpoints")
 
+    @precondition(lambda self: len(self.world.plain.all) < 2)
+    @rule(role=one_of(["dev", "dev", "watch"]), has_hours=st.booleans())
+    def launch_plain_endpoint(self, role, has_hours):
+        self.world.plain.launch(role, has_hours)
+
+    @precondition(lambda self: self.world.plain.all)
+    @rule(number=hosts, what=plain_doings)
+    def to_a_plain_endpoint(self, number, what):
+        known = self.world.plain.all
+        self.world.plain.do(known[-1 - number % len(known)], what)
+
     @precondition(lambda self: len(self.world.workloads.all) < 6)
     @rule(workload=workloads, percent=one_of([0, 0, 90, None]), volumes=volumes, cluster=clusters)
     def launch_workload(self, workload, percent, volumes, cluster):
@@ -179,6 +191,8 @@ class Fleet(RuleBasedStateMachine):
                     resource.tags.pop("gpu-warden", None)
             for workload in self.world.workloads.all if what in ("snooze", "untag") else ():
                 self.world.workloads.do(workload, "snooze" if what == "snooze" else "off")
+            for plain in self.world.plain.all if what in ("snooze", "untag") else ():
+                self.world.plain.do(plain, "snooze" if what == "snooze" else "off")
 
         self.world.before_call(calls, happen)
         self.world.sweep(apart=10, handlers=[handler])
@@ -243,6 +257,7 @@ def play_alone(scene, *arguments):
             fleet.the_promises_hold()
         finally:
             fleet.teardown()
+    return fleet
 
 
 def explore(stories, number=0, openings=scenes.SCENES):

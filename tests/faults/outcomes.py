@@ -25,6 +25,7 @@ def check_step(world, promises, logged):
         reopens = any(action["ScalableTargetAction"]["MinCapacity"] for action in aws.scaling.actions[unit].values())
         assert low or reopens or (high and aws.scaling.can_wake(unit)), f"promise 11: nothing can wake {unit}"
     world.workloads.check_step()
+    world.plain.check_step()
     world.files.check_none_is_lost()
     for record in map(json.loads, aws.logs.getvalue().splitlines()):
         logged.add(record["message"])
@@ -41,6 +42,7 @@ def calm_down(world):
     aws.calls.crash_after_writes = None
     aws.slack.status = 200
     aws.ec2.snapshots_fail = False
+    aws.sagemaker.creations_fail = False
     world.pause(False)
     for host in world.hosts:
         host.work(IDLE, now() + MINUTE)
@@ -58,9 +60,12 @@ def calm_down(world):
 def check_ending(world, promises, logged):
     _sweeps_were_enough(world, promises)
     world.workloads.check_looks_were_enough()
+    world.plain.check_looks_were_enough()
     _everything_has_a_reason(world, logged)
     _savings_were_unbilled(world)
     _every_file_comes_back(world)
+    world.plain.check_each_can_be_started()
+    assert not promises.broken, promises.broken
     _it_leaves_cleanly(world)
 
 
@@ -97,6 +102,7 @@ def _savings_were_unbilled(world):
     running_since = {resource.id: resource.started for resource in world.clocked if resource.is_running}
     savings = savings_between(aws.deployment, aws.start, now())
     world.workloads.check_savings(savings)
+    world.plain.check_savings(savings)
     for credit in savings.credits:
         billed = f"promise 10: {credit} was billed"
         assert credit.end <= running_since.get(credit.resource.id, now()), billed
@@ -131,6 +137,7 @@ def _it_leaves_cleanly(world):
     assert delete_stack(aws)["Status"] == "SUCCESS", "promise 11: something is left at zero"
     world.wait(30)
     world.workloads.check_nothing_is_left_at_zero()
+    world.plain.check_nothing_is_left_deleted()
     assert [host.state for host in world.hosts] == states, "promise 11: leaving changed a host"
     assert set(aws.ec2.snapshots) == snapshots, "promise 11: leaving deleted a snapshot"
     assert not aws.cloudwatch.alarms, "promise 11: an alarm was left"

@@ -21,6 +21,7 @@ SHORTEST_WINDOW = 15
 GPU_LAG = 2
 OTHER_LAG = 13
 LONGEST_BLINDNESS = 6
+RESTORING = ("UpdateEndpointWeightsAndCapacities", "RegisterScalableTarget", "PutScalingPolicy", "PutScheduledAction")
 PROMISED_DATE = r"saved until \w+ (\d+ \w+) (?:(\d{4}) )?(\d+:\d+) UTC"
 
 
@@ -56,6 +57,7 @@ class Promises:
         self.actions = {}  # when each resource was last stopped or terminated, by its id and the action
 
     def __call__(self, call):
+        self.world.plain.note(call)
         if call.caller and call.writes:
             self.broken += [
                 f"{now()} {call.operation} {call.request}: promise {why}" for why, kept in self._judge(call) if not kept
@@ -87,6 +89,10 @@ class Promises:
                 yield from self._stop_by_the_clock(stopped)
             case "PatchObject" | "EvictPod":
                 yield from self.world.workloads.judge(self, request)
+            case "DeleteEndpoint" | "CreateEndpoint":
+                yield from self.world.plain.judge(self, call)
+            case _ if call.operation in RESTORING and self.world.plain.named_in(request):
+                yield from self.world.plain.judge(self, call)
             case "PutScalingPolicy" | "PutScheduledAction":
                 served = self.world.endpoints[request["ResourceId"]]
                 yield "1: the endpoint has not opted in", served.tags["gpu-warden"] == "inference"

@@ -1,6 +1,7 @@
 """Short scenes lead to the moments where a slip does most harm, and where single random steps seldom land."""
 
 from dataclasses import replace
+from itertools import count
 
 from hypothesis import strategies as st
 
@@ -19,6 +20,7 @@ from tests.faults.choices import (
     nth_calls,
     one_of,
     owners_edits,
+    plain_doings,
     units,
     volumes,
     workload_doings,
@@ -53,6 +55,9 @@ SCENES = {
     "with_namesakes": st.tuples(volumes, workload_doings),
     "while_parked": st.tuples(one_of(["dev", "inference"]), st.integers(0, 6), workload_doings),
     "at_night": st.tuples(units, owners_edits),
+    "before_a_deletion": st.tuples(plain_doings, nth_calls, mishaps),
+    "while_deleted": st.tuples(st.booleans(), st.integers(0, 4), plain_doings, st.integers(1, 6)),
+    "left_for_the_night": st.tuples(),
     "weeks_later": st.tuples(one_of([14, 1])),
 }
 
@@ -209,3 +214,52 @@ def while_parked(fleet, role, looks, what):
 def at_night(fleet, unit, edit):
     fleet.world.sweep(times=2, apart=25)
     fleet.edit_endpoint(unit, edit)
+
+
+def before_a_deletion(fleet, doing, calls, what):
+    """Something happens after its warning, and something else in the run that would delete it."""
+    world = fleet.world
+    plain = world.plain.launch()
+    world.sweep(times=3, handlers=["endpoints"])
+    world.plain.do(plain, doing)
+    fleet.interfere("endpoints", calls + 9, what)  # the first calls only list
+
+
+def while_deleted(fleet, has_hours, looks, what, writes):
+    """It is deleted, and made again for its hours or on request. On its way back, something happens and a run dies."""
+    world = fleet.world
+    plain = world.plain.launch(has_hours=has_hours)
+    world.sweep(times=4, apart=10, handlers=["endpoints"])
+    if has_hours:
+        world.wait(25)
+    else:
+        world.plain.do(plain, "ask")
+    world.sweep(times=looks, handlers=["endpoints"])
+    world.plain.do(plain, what)
+    fleet.crash("endpoints", writes)
+    world.sweep(times=3, apart=10, handlers=["endpoints"])
+
+
+def left_for_the_night(fleet):
+    """Its hours open only after the story's end, so the stack's deletion must bring it back."""
+    fleet.world.plain.launch(has_hours=True, opens_in=10 * HOUR)
+
+
+def there_and_back(fleet, has_hours, nth):
+    """A run dies after the nth write about one endpoint, counted from its opt-in until it is whole again."""
+    world = fleet.world
+    plain = world.plain.launch(has_hours=has_hours)
+    writes = count(1)
+
+    def crash(call):
+        if call.writes and plain.name in str(call.request) and next(writes) == nth:
+            fleet.aws.calls.crash_after_writes = 1
+            plain.has_met_a_crash = True
+
+    fleet.aws.calls.before.insert(0, crash)
+    for look in range(19 if has_hours else 13):
+        world.sweep(handlers=["endpoints"])
+        fleet.the_promises_hold()
+        if look == 6 and not has_hours:
+            world.plain.do(plain, "ask")
+    fleet.aws.calls.before.remove(crash)

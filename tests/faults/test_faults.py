@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import count
 
 import pytest
 
@@ -6,18 +7,20 @@ from gpu_warden.aws.snapshots import Snapshots
 from gpu_warden.core.decision import Action, Decision
 from gpu_warden.core.facts.signals import activity_signals
 from gpu_warden.core.units import DAY
+from gpu_warden.kinds.endpoint.off_switch.rules.readings import RequestMetric
 from gpu_warden.kinds.endpoint.rules.state import UnitState
 from gpu_warden.kinds.host.check.rules import SampledWork
 from gpu_warden.kinds.workload.parking.steps import WorkloadSteps
 from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from tests.faults.choices import ERASED, UPLOADING
 from tests.faults.machine import explore, play_alone, totals
-from tests.faults.promises import CLUSTER, JOB
+from tests.faults.promises import CLUSTER, JOB, RESTORING
 from tests.faults.scenes import SCENES
 from tests.faults.world import QUEUE
 
 real_snapshots = Snapshots.ours
 real_when = Decision.when
+real_signal = RequestMetric.signal
 real_is_same = WorkloadSteps._is_same
 
 
@@ -71,6 +74,10 @@ def this_look(decision, park):
     return decision.now
 
 
+def only_a_crowd(metric, series, period):
+    return replace(real_signal(metric, series, period), threshold=100)
+
+
 def no_member_holds_another(_, decisions, unjudged):
     return decisions
 
@@ -100,6 +107,13 @@ IS_WOKEN = ("while_parked", "dev", 6, "wake")
 WEEKS_PASS = ("weeks_later", 1)
 NEW_TABLE = ("at_night", QUEUE, "new table")
 NEW_MAXIMUM = ("at_night", QUEUE, "maximum")
+IS_CALLED = ("before_a_deletion", "call", 16, "overlap")
+IS_SHARED = ("before_a_deletion", "share it", 16, "overlap")
+IS_RETAGGED = ("before_a_deletion", "dev", 4, "untag")
+COMES_BACK = ("while_deleted", False, 1, "dev", 2)
+ROUND_TRIP = ("there_and_back", False, 8)
+AWAITS_ITS_HOURS = ("left_for_the_night",)
+OFF_SWITCH = "kinds.endpoint.off_switch.rules"
 
 
 def test_the_promises_hold_through_random_faults():
@@ -109,8 +123,20 @@ def test_the_promises_hold_through_random_faults():
     by_the_clock = ("StopNotebookInstance", "DeleteApp", "StopTrainingJob")
     on_hosts = ("StopInstances", "TerminateInstances", "gpu-warden-check", "gpu-warden-save")
     on_hosts += ("StartInstances", "started by hand", "restores: Success", "restores: Failed", "DeleteSnapshot")
-    for action in (*on_hosts, *by_the_clock, "PatchObject", "EvictPod", "TransactWriteItems"):
+    on_endpoints = ("DeleteEndpoint", "CreateEndpoint")
+    for action in (*on_hosts, *by_the_clock, *on_endpoints, "PatchObject", "EvictPod", "TransactWriteItems"):
         assert totals[action] >= 2, action  # or the stories prove nothing
+
+
+@pytest.mark.parametrize("has_hours", [False, True])
+def test_a_deleted_endpoint_comes_back_whole_whichever_write_a_run_dies_after(has_hours):
+    for nth in count(1):
+        fleet = play_alone("there_and_back", has_hours, nth)
+        (plain,) = fleet.world.plain.all
+        if not plain.has_met_a_crash:
+            break
+    counted = [call.operation for call in fleet.aws.calls.writes if plain.name in str(call.request)][: nth - 1]
+    assert {"DeleteEndpoint", "CreateEndpoint", *RESTORING} <= set(counted)
 
 
 @pytest.mark.parametrize(
@@ -151,6 +177,12 @@ def test_the_promises_hold_through_random_faults():
         ("11: .* left at zero", OPTS_OUT, "kinds.workload.parking.rules.waking._why_released", lambda *_: ""),
         ("11: .* our minimum of 0", NEW_TABLE, "kinds.endpoint.rules.lifecycle.as_found", whatever_is_there),
         ("11: .* our minimum of 0", NEW_MAXIMUM, "kinds.endpoint.rules.lifecycle.note_others", all_of_it_is_theirs),
+        ("1: it has not opted in", IS_RETAGGED, "kinds.endpoint.kind.EndpointKind.is_unchanged", lambda *_: True),
+        ("3: it had a request", IS_CALLED, f"{OFF_SWITCH}.readings.RequestMetric.signal", only_a_crowd),
+        ("6: it could not be made again", IS_SHARED, f"{OFF_SWITCH}.idleness.obstacles", lambda *_: iter(())),
+        ("10: .* was billed", COMES_BACK, "core.money.ledger._ENDINGS", ()),
+        ("11: .* no way back", ROUND_TRIP, f"{OFF_SWITCH}.remaking.scaling_to_restore", lambda *_: []),
+        ("11: .* left deleted", AWAITS_ITS_HOURS, "kinds.endpoint.leaving.is_awaited", lambda _: False),
     ],
     ids=lambda value: value if isinstance(value, str) and ": " in value else "",
 )

@@ -21,6 +21,7 @@ from gpu_warden.operations.control.snooze import snooze
 from gpu_warden.simulator.account import SimulatedAccount
 from gpu_warden.simulator.services.hosts.machine import TRAINING, Inside, Load
 from tests.conftest import TUESDAY
+from tests.faults.endpoints import PlainEndpoints
 from tests.faults.files import Files
 from tests.faults.workloads import Workloads
 from tests.kinds.endpoint.stories import CHAT, owner_sets
@@ -47,6 +48,8 @@ ACTIONS = {
     "DeleteObject",
     "StopNotebookInstance",
     "DeleteApp",
+    "DeleteEndpoint",
+    "CreateEndpoint",
     "StopTrainingJob",
     "PatchObject",
     "EvictPod",
@@ -108,6 +111,7 @@ class World:
         self.damaged = set()
         self.lost = set()  # the workloads whose records were
         self.workloads = Workloads(self)
+        self.plain = PlainEndpoints(self)
         self.files = Files(self.aws)
         self.paused = False
         self.interrupted_at = TUESDAY - DAY  # the latest moment of a pause or a dry run
@@ -125,7 +129,7 @@ class World:
 
     @property
     def size(self):
-        return len(self.hosts) + len(self.clocked) + len(self.workloads.all)
+        return len(self.hosts) + len(self.clocked) + len(self.workloads.all) + len(self.plain.all)
 
     def host(self, number):
         return self.hosts[-1 - number % len(self.hosts)]
