@@ -92,12 +92,16 @@ def test_a_policy_cannot_shorten_its_window(aws, window, deleted):
     assert decision_of(aws).deadline == (aws.at(1440) if window == "30m" else None)
 
 
+RESERVED = {"CapacityReservationConfig": {"CapacityReservationPreference": "capacity-reservations-only"}}
 OBSTACLES = {
     "no-config": lambda aws, served: setattr(served, "has_config", False),
     "no-model": lambda aws, served: setattr(served, "has_model", False),
     "replaced": lambda aws, served: served.more_config.update(CreationTime=aws.start),
     "policy": lambda aws, served: setattr(served, "policy", "{}"),
     "key": lambda aws, served: served.more_config.update(KmsKeyId="alias/models"),
+    "reserved": lambda aws, served: served.more_config.update(
+        ProductionVariants=[variant | RESERVED for variant in served.config()["ProductionVariants"]]
+    ),
     "steps": lambda aws, served: owner_steps(aws, MAIN, 1, 4),
     "owned": lambda aws, served: served.tags.update({"aws:cloudformation:stack-name": "serving"}),
     "unread": lambda aws, served: aws.calls.refuse("GetEndpointPolicy", "AccessDeniedException"),

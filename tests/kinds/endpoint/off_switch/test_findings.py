@@ -3,6 +3,7 @@
 import pytest
 
 from gpu_warden.operations.status.overview import status
+from tests.kinds.endpoint.off_switch.stories import ID, dev
 from tests.kinds.endpoint.stories import CHAT, MAIN, UNTIL_NOON, owner_steps, owner_tracks, publish_requests
 from tests.stories import posted, said
 
@@ -66,3 +67,11 @@ def test_enroll_says_what_dev_does_to_an_endpoint(aws, cli):
     served = aws.endpoint("chat", "plain", role=None)
     assert "deleted after 4h" in cli("enroll", "chat", "--role", "dev", "--idle-after", "4h", "--yes").out
     assert served.tags == {"gpu-warden": "dev", "gpu-warden:idle-after": "4h"}
+
+
+def test_a_request_that_ends_a_warning_ends_the_finding_too(aws):
+    dev(aws, requests=[53])
+    aws.run(52)
+    assert [notice.code for notice in aws.records("endpoint").get(ID).findings] == ["no-requests"]
+    aws.run(65)
+    assert aws.records("endpoint").get(ID).findings == ()

@@ -18,6 +18,9 @@ def with_unused_finding(decision: EndpointDecision) -> EndpointDecision:
     is_billed = any(unit.running and unit.fleet.instances for unit in endpoint.units)
     if not is_billed or is_silenced(endpoint.tags) or decision.now < endpoint.created + WEEK:
         return decision
+    use = decision.state.use
+    if use and use.used_at and use.used_at > decision.now - WEEK:  # what was read of its week may be hours old
+        return decision
     week = require(decision.observation.week, Need.WEEK)
     if week is not Week.UNUSED:
         return decision.keep_finding_open(UNUSED) if week is Week.UNKNOWN else decision
