@@ -2,9 +2,11 @@
 
 from hypothesis import strategies as st
 
+from gpu_warden.core.tags import FALLBACK_TYPES
 from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from tests.faults.endpoints import OBSTACLES
 from tests.faults.promises import CLUSTER, JOB
+from tests.faults.shortages import ACCEPTED, SHORTAGES
 from tests.faults.workloads import CLUSTERS, LOADS, ROLES, VOLUMES
 from tests.faults.world import QUEUE
 from tests.kinds.endpoint.stories import CHAT
@@ -44,10 +46,13 @@ edits = one_of(
         *(("gpu-warden", role) for role in (None, "off", "dev", "training")),
         *(("gpu-warden:idle-after", value) for value in (None, "20m", "soon")),
         ("gpu-warden:finished", None),
+        *((FALLBACK_TYPES, types) for types in (None, ACCEPTED)),
         *(("team", team) for team in (None, "keep", "trial", "erase")),
         *(("gpu-warden:local-disk", wish) for wish in (None, "save", "erase")),
     ]
 )
+shortages = one_of(SHORTAGES)
+while_borrowed = one_of(["leave", "stop", "resize", "resize by hand", "pause", "opt out"])
 nth_calls = st.integers(1, 16)
 mishaps = one_of(["untag", "overlap", "snooze", "throttle"])
 BREAKAGES = ["hang", "break the save", "break the restore"]

@@ -34,6 +34,7 @@ from tests.faults.choices import (
     one_of,
     owners_edits,
     plain_doings,
+    shortages,
     units,
     volumes,
     workload_doings,
@@ -115,6 +116,10 @@ class Fleet(RuleBasedStateMachine):
     @rule(number=hosts, what=doings)
     def inside(self, number, what):
         self.world.inside(self.world.host(number), what)
+
+    @rule(number=hosts, by_hand=st.booleans())
+    def resize(self, number, by_hand):
+        self.world.shortages.resize(self.world.host(number), by_hand)
 
     @rule()
     def restart_notebooks(self):
@@ -206,6 +211,10 @@ class Fleet(RuleBasedStateMachine):
     def outages(self, slack, snapshots_fail):
         self.aws.slack.status = slack
         self.aws.ec2.snapshots_fail = snapshots_fail
+
+    @rule(short_of=shortages, is_at_once=st.booleans())
+    def shortage(self, short_of, is_at_once):
+        self.world.shortages.begin(short_of, is_at_once)
 
     @precondition(lambda self: not self.world.damaged)
     @rule(number=hosts)

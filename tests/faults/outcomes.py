@@ -26,6 +26,7 @@ def check_step(world, promises, logged):
         assert low or reopens or (high and aws.scaling.can_wake(unit)), f"promise 11: nothing can wake {unit}"
     world.workloads.check_step()
     world.plain.check_step()
+    world.shortages.note_opt_outs()
     world.files.check_none_is_lost()
     for record in map(json.loads, aws.logs.getvalue().splitlines()):
         logged.add(record["message"])
@@ -61,6 +62,7 @@ def check_ending(world, promises, logged):
     _sweeps_were_enough(world, promises)
     world.workloads.check_looks_were_enough()
     world.plain.check_looks_were_enough()
+    world.shortages.check_each_has_its_own_type()
     _everything_has_a_reason(world, logged)
     _savings_were_unbilled(world)
     _every_file_comes_back(world)

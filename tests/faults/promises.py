@@ -81,6 +81,8 @@ class Promises:
                 yield from self._delete_snapshot(self.aws.ec2.snapshots.get(request["SnapshotId"]))
             case "StartInstances":
                 yield from self._start(self.aws.ec2.machines[request["InstanceIds"][0]])
+            case "ModifyInstanceAttribute":
+                yield from self.world.shortages.judge(request)
             case "SendCommand":
                 for host in map(self.aws.ec2.machines.get, request["InstanceIds"]):
                     yield from self._command(host, request["DocumentName"])
@@ -235,7 +237,8 @@ class Promises:
 
     def _start(self, host):
         yield "1: it is not a dev host with hours", role_of(host) == "dev" and "gpu-warden:hours" in host.tags
-        yield "1: we did not stop it", host.state == "running" or host.changes[-1][1:] == ("stopped", "api")
+        stopped_by = [by for _, state, by in host.changes if state == "stopped" and by != "ec2"]  # not by a shortage
+        yield "1: we did not stop it", host.state == "running" or stopped_by[-1] == "api"
 
     def _stop_by_the_clock(self, resource):
         yield "1: it has not opted in", resource.tags["gpu-warden"] in ("dev", "training")

@@ -6,6 +6,7 @@ from itertools import count
 from hypothesis import strategies as st
 
 from gpu_warden.clock import now
+from gpu_warden.core.tags import FALLBACK_TYPES
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.simulator.services.hosts.machine import IDLE, Load
 from tests.faults.choices import (
@@ -21,11 +22,14 @@ from tests.faults.choices import (
     one_of,
     owners_edits,
     plain_doings,
+    shortages,
     units,
     volumes,
+    while_borrowed,
     workload_doings,
 )
 from tests.faults.promises import CLUSTER, JOB
+from tests.faults.shortages import ACCEPTED
 from tests.faults.workloads import ROLES
 from tests.stories import HOURS, finish
 
@@ -49,6 +53,7 @@ SCENES = {
         one_of(["dev", "finished"]), one_of([{}, {}, ERASED, HELD]), st.integers(0, 5), doings
     ),
     "overnight": st.tuples(st.booleans(), after_a_start | st.just("weeks"), st.integers(0, 2)),
+    "in_a_shortage": st.tuples(shortages, st.booleans(), st.integers(1, 12), while_borrowed),
     "in_a_burst": st.tuples(st.integers(1, 2)),
     "by_the_clock": st.tuples(nth_calls, mishaps),
     "in_a_cluster": st.tuples(one_of([0, 0, 90]), nth_calls, mishaps),
@@ -143,6 +148,28 @@ def while_its_files_come_back(fleet, host, what, sweeps):
         world.wait(15 * 1440)
     world.sweep(times=2, apart=10, handlers=["sweep"])
     world.pause(world.paused and what != "pause")
+
+
+def in_a_shortage(fleet, short_of, is_at_once, writes, what):
+    """The run that should start it dies after so many writes. Then its owner does something."""
+    world = fleet.world
+    opening = (now() + 2 * HOUR).replace(second=0, microsecond=0)
+    tags = {HOURS: f"daily {opening:%H:%M}-{opening + 8 * HOUR:%H:%M}", FALLBACK_TYPES: ACCEPTED}
+    host = world.launch("dev", IDLE, tags=tags)
+    world.sweep(times=4, apart=15, handlers=["sweep"])
+    world.shortages.begin(short_of, is_at_once)
+    world.wait(52)
+    fleet.crash("sweep", writes)
+    world.sweep(times=4, handlers=["sweep"])
+    if what in ("stop", "resize by hand"):
+        world.switch(host, "stopped")
+    if what.startswith("resize"):
+        world.shortages.resize(host, by_hand=what == "resize by hand")
+    elif what == "pause":
+        world.pause(True)
+    elif what == "opt out":
+        del host.tags["gpu-warden"]
+    world.sweep(times=2, handlers=["sweep"])
 
 
 def send_all_news(fleet):

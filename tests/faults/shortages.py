@@ -50,7 +50,10 @@ class Shortages:
         self.opted_out |= {host.id for host in left if self.own.get(host.id, host.type) != host.type}
 
     def check_each_has_its_own_type(self):
-        for host in self.world.hosts:
+        stopped = [host for host in self.world.hosts if host.state == "stopped"]
+        if any(NEXT_TYPE in host.tags for host in stopped):  # it may have stopped in the latest sweep
+            self.world.sweep(handlers=["sweep"])
+        for host in stopped:
             is_free = host.id not in {*self.opted_out, *self.world.damaged} and host.tags.get("team") != "trial"
             if host.state == "stopped" and is_free:
                 assert host.type == self.own.get(host.id, host.type), f"promise 11: {host.id} is left as {host.type}"

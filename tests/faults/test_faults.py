@@ -16,6 +16,7 @@ from tests.faults.choices import ERASED, UPLOADING
 from tests.faults.machine import explore, play_alone, totals
 from tests.faults.promises import CLUSTER, JOB, RESTORING
 from tests.faults.scenes import SCENES
+from tests.faults.shortages import SHORTAGES
 from tests.faults.world import QUEUE
 
 real_snapshots = Snapshots.ours
@@ -113,6 +114,7 @@ IS_RETAGGED = ("before_a_deletion", "dev", 4, "untag")
 COMES_BACK = ("while_deleted", False, 1, "dev", 2)
 ROUND_TRIP = ("there_and_back", False, 8)
 AWAITS_ITS_HOURS = ("left_for_the_night",)
+BORROWS = ("in_a_shortage", ("g5.xlarge",), True, 12, "stop")
 OFF_SWITCH = "kinds.endpoint.off_switch.rules"
 
 
@@ -123,9 +125,16 @@ def test_the_promises_hold_through_random_faults():
     by_the_clock = ("StopNotebookInstance", "DeleteApp", "StopTrainingJob")
     on_hosts = ("StopInstances", "TerminateInstances", "gpu-warden-check", "gpu-warden-save")
     on_hosts += ("StartInstances", "started by hand", "restores: Success", "restores: Failed", "DeleteSnapshot")
+    on_hosts += ("ModifyInstanceAttribute",)
     on_endpoints = ("DeleteEndpoint", "CreateEndpoint")
     for action in (*on_hosts, *by_the_clock, *on_endpoints, "PatchObject", "EvictPod", "TransactWriteItems"):
         assert totals[action] >= 2, action  # or the stories prove nothing
+
+
+@pytest.mark.parametrize("short_of", SHORTAGES[2:], ids=["the last type is free", "none is"])
+def test_a_host_ends_as_its_own_type_whichever_write_a_start_dies_after(short_of):
+    for writes in range(1, 13):
+        play_alone("in_a_shortage", short_of, True, writes, "leave")
 
 
 @pytest.mark.parametrize("has_hours", [False, True])
@@ -175,6 +184,9 @@ def test_a_deleted_endpoint_comes_back_whole_whichever_write_a_run_dies_after(ha
         ("3: it was reverted", IS_REVERTED, "kinds.workload.parking.rules.parks.why_reverted", lambda *_: ""),
         ("10: .* was billed", IS_WOKEN, "kinds.workload.parking.rules.parks._last_seen_parked", this_look),
         ("11: .* left at zero", OPTS_OUT, "kinds.workload.parking.rules.waking._why_released", lambda *_: ""),
+        ("1: it could not boot", BORROWS, "kinds.host.resize.specs.why_unfit", lambda *_: ""),
+        ("11: its own type is not written", BORROWS, "kinds.host.resize.calls.TypeChange.write", lambda *_: None),
+        ("11: .* is left as", BORROWS, "kinds.host.decide.lifecycle.follow_next_type", lambda decision: decision),
         ("11: .* our minimum of 0", NEW_TABLE, "kinds.endpoint.rules.lifecycle.as_found", whatever_is_there),
         ("11: .* our minimum of 0", NEW_MAXIMUM, "kinds.endpoint.rules.lifecycle.note_others", all_of_it_is_theirs),
         ("1: it has not opted in", IS_RETAGGED, "kinds.endpoint.kind.EndpointKind.is_unchanged", lambda *_: True),

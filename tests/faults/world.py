@@ -23,6 +23,7 @@ from gpu_warden.simulator.services.hosts.machine import TRAINING, Inside, Load
 from tests.conftest import TUESDAY
 from tests.faults.endpoints import PlainEndpoints
 from tests.faults.files import Files
+from tests.faults.shortages import Shortages
 from tests.faults.workloads import Workloads
 from tests.kinds.endpoint.stories import CHAT, owner_sets
 from tests.stories import HOURS, finish, lose_record, pause
@@ -44,6 +45,7 @@ ACTIONS = {
     "TerminateInstances",
     "CancelSpotInstanceRequests",
     "StartInstances",
+    "ModifyInstanceAttribute",
     "SendCommand",
     "DeleteObject",
     "StopNotebookInstance",
@@ -113,6 +115,7 @@ class World:
         self.workloads = Workloads(self)
         self.plain = PlainEndpoints(self)
         self.files = Files(self.aws)
+        self.shortages = Shortages(self)
         self.paused = False
         self.interrupted_at = TUESDAY - DAY  # the latest moment of a pause or a dry run
         self.date_moved_at = TUESDAY - DAY

@@ -67,12 +67,14 @@ def test_only_our_snapshots_and_alarms_can_be_deleted(full):
 
 
 def test_no_function_can_opt_anything_in_or_destroy_a_space(full):
-    assert all("::snapshot/*" in json.dumps(statement["Resource"]) for statement in grants(full, "ec2:CreateTags"))
+    for statement in grants(full, "ec2:CreateTags"):
+        keys = statement["Condition"].get("ForAllValues:StringEquals")
+        assert "::snapshot/*" in json.dumps(statement["Resource"]) or keys == {"aws:TagKeys": ["gpu-warden:next-type"]}
     actions = {
         action for name in HANDLERS for statement in full.statements(name) for action in listed(statement["Action"])
     }
     assert not any("*" in action for action in actions)
-    assert not actions & {"sagemaker:DeleteSpace", "ec2:ModifyInstanceAttribute"}
+    assert "sagemaker:DeleteSpace" not in actions
     for statement in grants(full, "sagemaker:AddTags"):
         assert statement["Condition"] == {"StringEquals": {"sagemaker:TaggingAction": "CreateEndpoint"}}
 

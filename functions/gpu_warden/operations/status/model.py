@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpu_warden.core.policy import Policy
 from gpu_warden.core.settings import Idle, Settings
 from gpu_warden.core.settings.values import Section
-from gpu_warden.core.tags import CAPACITY, HOURS, IDLE_AFTER, LOCAL_DISK, MAX_RUNTIME, NEVER, ROLE, Role
+from gpu_warden.core.tags import CAPACITY, FALLBACK_TYPES, HOURS, IDLE_AFTER, LOCAL_DISK, MAX_RUNTIME, NEVER, ROLE, Role
 from gpu_warden.core.units import format_duration
 
 DEFAULT = "default"
@@ -19,6 +19,7 @@ _TAGS = {
     "capacity": CAPACITY,
     "max_runtime": MAX_RUNTIME,
     "local_data": LOCAL_DISK,
+    "fallback_types": FALLBACK_TYPES,
 }
 
 
@@ -41,6 +42,7 @@ def settings_in_force(
         "after_hours_idle": (policy.after_hours_idle, settings.dev),
         "morning_grace": (policy.morning_grace, settings.dev),
         "local_data": (policy.local_data, settings.host_check),
+        "fallback_types": (", ".join(policy.fallback_types), None),
         "warn_before": (policy.warn_before, settings),
         **{name: (getattr(policy.thresholds, name), settings.idle) for name in Idle.model_fields},
         "stop_stuck_after": (policy.stop_stuck_after, None),
