@@ -189,9 +189,11 @@ def requests_for(deployment: Deployment, rights: Iterable[Statement | Never]) ->
 
 
 def _meeting(deployment: Deployment, conditions: Mapping[str, Any]) -> Iterator[tuple[str, str | list[str]]]:
-    """Yields a context that meets the conditions. Under `Null`, any value makes the key present."""
+    """Yields a context that meets the conditions. Under `Null`, a key is left out if it must be absent."""
     for operator, terms in conditions.items():
         for key, allowed in terms.items():
+            if (operator, allowed) == ("Null", "true"):
+                continue
             value = _example(deployment, allowed if isinstance(allowed, str) else allowed[0])
             yield key, [value] if operator.startswith("ForAllValues:") else value
 
