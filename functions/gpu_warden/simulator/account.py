@@ -41,12 +41,13 @@ from .services.cloudwatch import CloudWatch
 from .services.costs import Costs, SavingsPlans
 from .services.directory import Iam
 from .services.eks import ApiServers, Eks
+from .services.groups import Ec2AutoScaling, Ec2WithTemplates, ScalingGroup
 from .services.hosts.machine import IDLE, TRAINING, Load, Machine
 from .services.hosts.run_command import RunCommand
 from .services.kubernetes import Kubernetes
 from .services.scaling import AutoScaling
 from .services.serving import Capacity, Served, Shape
-from .services.storage import Ec2WithStorage, Fsx, S3WithRules, SageMakerWithSpaces
+from .services.storage import Fsx, S3WithRules, SageMakerWithSpaces
 from .services.table import MemoryTable
 from .services.wakeups import Wakeups
 from .slack import SlackStandIn
@@ -101,7 +102,8 @@ class SimulatedAccount:
         self._stack = ExitStack()
         self.cloudwatch = CloudWatch()
         self.wakeups = Wakeups(self.invoke)
-        self.ec2 = Ec2WithStorage(self.cloudwatch.watch)
+        self.ec2 = Ec2WithTemplates(self.cloudwatch.watch)
+        self.auto_scaling = Ec2AutoScaling(self.ec2)
         self.s3 = S3WithRules()
         self.fsx = Fsx()
         self.run_command = RunCommand(self.ec2.machines, self.s3)
@@ -114,6 +116,7 @@ class SimulatedAccount:
         self.eks = Eks(self.account_id, self.region)
         stand_ins = {
             "application-autoscaling": self.scaling,
+            "autoscaling": self.auto_scaling,
             "batch": self.batch,
             "ce": self.costs,
             "cloudwatch": self.cloudwatch,
@@ -137,7 +140,11 @@ class SimulatedAccount:
         self.notices: list[LogRecord] = []  # the log's record of each that was delivered
         self.metrics = Counter[str]()
         self._ticked = minute_of(start) - 1
-        self._following: list[AutoScaling | Kubernetes | RunCommand] = [self.scaling, self.run_command]
+        self._following: list[AutoScaling | Ec2AutoScaling | Kubernetes | RunCommand] = [
+            self.scaling,
+            self.auto_scaling,
+            self.run_command,
+        ]
 
     def __enter__(self) -> Self:
         enter = self._stack.enter_context
@@ -215,6 +222,17 @@ class SimulatedAccount:
         machine.work(busy, machine.launched)
         machine.work(then, max(machine.launched, self.at(busy_until)))
         return machine
+
+    def group(
+        self,
+        name: str = "serving",
+        role: str | None = "inference",
+        *,
+        tags: dict[str, str] | None = None,
+        **traits: Any,
+    ) -> ScalingGroup:
+        """An Auto Scaling group whose members were launched an hour ago."""
+        return self.auto_scaling.add(ScalingGroup(name=name, tags=_with_role(role, tags), **traits), now() - HOUR)
 
     def endpoint(
         self,
@@ -299,12 +317,13 @@ class SimulatedAccount:
             self.invoke(handler, event)
 
     def _sleep(self, seconds: float) -> None:
-        """A command that waits for a workload to wake is waiting for the next run of `clusters`."""
+        """A command that waits for a workload or a group to wake is waiting for the next run of its handler."""
         before = minute_of(now())
         self._clock.shift(seconds)
-        every = self.schedules.get("clusters")
-        if every and not self.calls.caller and minute_of(now()) // every > before // every:
-            self.invoke("clusters")
+        for handler in ("clusters", "sweep") if self.auto_scaling.groups else ("clusters",):
+            every = self.schedules.get(handler)
+            if every and not self.calls.caller and minute_of(now()) // every > before // every:
+                self.invoke(handler)
 
     def _catch_up(self) -> None:
         """Some services act as time passes."""
