@@ -1,4 +1,4 @@
-"""Every five minutes: all hosts, and then their snapshots. The event is ignored."""
+"""Every five minutes: all hosts, and then Auto Scaling groups and snapshots. The event is ignored."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from gpu_warden.engine.notify import announce_pauses
 from gpu_warden.engine.reconcile import reconcile
 from gpu_warden.engine.run import Run
 from gpu_warden.kinds import all_kinds, all_meters
+from gpu_warden.kinds.group.kind import GroupKind
 from gpu_warden.kinds.host.kind import HostKind
 from gpu_warden.kinds.host.sweep import sweep
 from gpu_warden.kinds.snapshot.sweep import expire_snapshots
@@ -23,7 +24,12 @@ def handler(event: Any, context: LambdaContext) -> None:
             announce_pauses(run)
         with run.isolated("the signing secret"):
             remove_signing_secret(run.deployment)
-        hosts = sweep(run)
+        hosts = None
+        try:
+            hosts = sweep(run)
+        finally:  # groups get their sizes back even if hosts cannot be swept
+            with run.isolated("groups"):
+                reconcile(run, GroupKind(run.deployment, hosts.listed.values() if hosts else None))
         with run.isolated("snapshots"):
             expire_snapshots(run, run.deployment.service(HostKind).records, hosts)
         _run_other_kinds(run)

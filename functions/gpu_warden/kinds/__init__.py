@@ -33,6 +33,7 @@ if TYPE_CHECKING:  # only commands and reports need these
 FOLDERS = {
     "host": "sweep",
     "snapshot": "",  # the sweep loads it itself, and only when some are due
+    "group": "",  # the sweep runs it itself, with its listing of hosts
     "endpoint": "endpoints",
     "notebook": "endpoints",
     "hyperpod": "endpoints",

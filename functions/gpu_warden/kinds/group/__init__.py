@@ -1,0 +1,1 @@
+"""Auto Scaling groups, which go to zero outside their hours."""

@@ -1,0 +1,94 @@
+"""The calls to EC2 Auto Scaling: listing groups, resizing them, and our one tag."""
+
+from datetime import UTC
+from urllib.parse import quote, unquote
+
+from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import Json, tag_map
+from gpu_warden.core.tags import OWN_SIZES, Tags
+
+from .rules.facts import PREFIX, Group, Place, Sizes, Template
+
+
+def id_of(name: str) -> str:
+    """A name may hold spaces and signs that a button, a history key or a shell would take apart."""
+    return PREFIX + quote(name, safe="")
+
+
+def name_in(group_id: str) -> str:
+    return unquote(group_id.removeprefix(PREFIX))
+
+
+class Groups:
+    def __init__(self, account: Account) -> None:
+        self._clients = account.clients
+
+    def described(self, name: str = "") -> dict[str, Json]:
+        """Returns all, or the one named, by name. One unfiltered call also finds misspelt and untagged groups."""
+        paginator = self._clients.auto_scaling.get_paginator("describe_auto_scaling_groups")
+        pages = paginator.paginate(AutoScalingGroupNames=[name] if name else [], PaginationConfig={"PageSize": 100})
+        groups = (group for page in pages for group in page["AutoScalingGroups"])
+        return {group.get("AutoScalingGroupName", ""): group for group in groups}
+
+    def fresh(self, name: str) -> Group | None:
+        return parse_group(self.described(name).get(name))
+
+    def resize(self, group: Group, sizes: Sizes) -> None:
+        """It names only the sizes that change."""
+        request = {"MinSize": sizes.minimum} if sizes.minimum != group.sizes.minimum else {}
+        request |= {"DesiredCapacity": sizes.desired} if sizes.desired != group.sizes.desired else {}
+        if request:
+            self._clients.auto_scaling.update_auto_scaling_group(AutoScalingGroupName=group.name, **request)
+
+    def mark(self, group: Group) -> None:
+        tag = _marker_of(group) | {"Value": group.marker, "PropagateAtLaunch": False}
+        self._clients.auto_scaling.create_or_update_tags(Tags=[tag])
+
+    def unmark(self, group: Group) -> None:
+        if OWN_SIZES in group.tags:
+            self._clients.auto_scaling.delete_tags(Tags=[_marker_of(group)])
+
+
+def _marker_of(group: Group) -> Json:
+    return {"ResourceType": "auto-scaling-group", "ResourceId": group.name, "Key": OWN_SIZES}
+
+
+def tags_in(described: Json) -> Tags:
+    return tag_map(tag for tag in described.get("Tags") or [] if "Key" in tag)
+
+
+def member_ids_in(described: Json) -> list[str]:
+    return [member["InstanceId"] for member in described.get("Instances") or [] if "InstanceId" in member]
+
+
+def parse_group(described: Json | None) -> Group | None:
+    """A group has a status only while it is being deleted."""
+    if not described or described.get("Status"):
+        return None
+    mixed = described.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
+    overrides = mixed.get("Overrides", [])
+    templates = (
+        described.get("LaunchTemplate"),
+        *(part.get("LaunchTemplateSpecification") for part in (mixed, *overrides)),
+    )
+    return Group(
+        name=described["AutoScalingGroupName"],
+        created=described["CreatedTime"].astimezone(UTC),
+        sizes=Sizes(int(described["MinSize"]), int(described["DesiredCapacity"])),
+        maximum=int(described["MaxSize"]),
+        tags=tags_in(described),
+        places={member["InstanceId"]: _place(member) for member in described.get("Instances", [])},
+        operator=described.get("Operator", {}).get("Principal", ""),
+        has_warm_pool="WarmPoolConfiguration" in described,
+        suspended=frozenset(process["ProcessName"] for process in described.get("SuspendedProcesses", [])),
+        templates=frozenset(
+            Template(template["LaunchTemplateId"], template.get("Version", "$Default"))
+            for template in filter(None, templates)
+        ),
+        launch_configuration=described.get("LaunchConfigurationName", ""),
+        images=frozenset(override["ImageId"] for override in overrides if "ImageId" in override),
+    )
+
+
+def _place(member: Json) -> Place:
+    return Place(member["LifecycleState"], member["ProtectedFromScaleIn"], int(member.get("WeightedCapacity", 1)))

@@ -1,0 +1,112 @@
+"""What is remembered, observed and decided about a group."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum
+from typing import Self
+
+from gpu_warden.core.decision import REFUSED, Refusal
+from gpu_warden.core.facts.signals import Signal
+from gpu_warden.core.observation import Observation
+from gpu_warden.core.stopping.countdown import CountdownDecision, Warned
+from gpu_warden.core.stopping.own_stop import OwnStop
+from gpu_warden.core.verdict import Verdict
+
+from .facts import Details, Group, Member, Sizes
+
+HOW_TO_OPT_IN = "Tag the group itself gpu-warden = inference and gpu-warden:hours = Mon-Fri 08:00-20:00."
+_NEXT_STEPS = {
+    Verdict.NOT_OPTED_IN: HOW_TO_OPT_IN,
+    Verdict.MANAGED: "To keep it up outside its hours, snooze it or remove its gpu-warden tag.",
+    Verdict.AFTER_HOURS: "To give it its sizes back now: `gpu-warden start {id}`.",
+    Verdict.STOPPED: "gpu-warden gives sizes back only to a group that it took to zero itself.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Zeroed(OwnStop):
+    """Our setting a group to zero."""
+
+    own: Sizes
+    created: datetime  # another group may get its name
+    members: dict[str, float | None] = field(default_factory=dict)  # each one's price
+    spared: int = 0  # how many of them were seen to have gone
+    asked_by: str = ""  # who wants it back
+
+
+@dataclass(frozen=True)
+class GroupState:
+    warned: Warned | None = None
+    stop: Zeroed | None = None
+    refusal: Refusal | None = None
+    restored_at: datetime | None = None  # stored before that call, and kept until its members are back
+
+
+class Need(Enum):
+    """Each is a field of the observation."""
+
+    SIGNALS = "signals"
+    DETAILS = "details"
+    STILL_BILLED = "still_billed"
+    LAUNCH_FAILURE = "launch_failure"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupObservation(Observation[GroupState]):
+    group: Group | None  # None: it is deleted, or could not be described
+    failure: str = ""  # why it could not
+    members: Sequence[Member] = ()  # those that EC2 shows as alive
+    tagged_members: Sequence[str] = ()  # those that have tried to opt in by themselves
+
+    signals: Mapping[str, Sequence[Signal]] | None = None  # by member
+    details: Details | None = None
+    still_billed: frozenset[str] | None = None  # of the members that it had when we set it to zero
+    launch_failure: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupDecision(CountdownDecision[GroupState]):
+    observation: GroupObservation
+    sizes: Sizes | None = None  # what a release gives it
+    is_for_hours: bool = False  # whether a release is for its opening
+
+    @property
+    def group(self) -> Group:
+        assert self.observation.group
+        return self.observation.group
+
+    @property
+    def stopped_as(self) -> str:
+        return "scaled to zero"
+
+    @property
+    def terms(self) -> str:
+        group = self.observation.group
+        return "|".join([super().terms, str(group.sizes), *sorted(group.places)]) if group else ""
+
+    def restart_time(self, unused_mornings: int = 0) -> datetime | None:
+        hours = self.policy.hours
+        opening = hours.next_opening(self.now) if hours else None
+        return opening - self.policy.scaling.warm_up if opening else None
+
+    def next_steps(self) -> str:
+        return _NEXT_STEPS.get(self.verdict, "").format(id=self.resource.id) or super().next_steps()
+
+    def refused(self, refusal: Refusal) -> Self:
+        decision = super().refused(refusal)
+        if not self.sizes or self.sizes == self.group.sizes:
+            return decision
+        advice = f"gpu-warden will try again. To do it yourself: {self.by_hand(self.sizes)}"
+        reason = f"AWS refused to give it its sizes back: {refusal.message}"
+        return decision.with_finding(REFUSED, "does not have its sizes back", reason, advice)
+
+    def by_hand(self, sizes: Sizes) -> str:
+        return resize_command(self.resource.name, self.resource.region, sizes)
+
+
+def resize_command(name: str, region: str, sizes: Sizes) -> str:
+    which = f"--auto-scaling-group-name {shlex.quote(name)} --region {region}"
+    to = f"--min-size {sizes.minimum} --desired-capacity {sizes.desired}"
+    return f"aws autoscaling update-auto-scaling-group {which} {to}"
