@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 from gpu_warden.aws.clients import FAILURES, describe
-from gpu_warden.core.decision import Action
+from gpu_warden.core.decision import REFUSED, Action
 from gpu_warden.core.tags import OWN_SIZES
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import Overtaken, Step, stop_step
-from gpu_warden.log import log
 
 from .groups import Groups
 from .readings import GroupReadings
@@ -54,7 +53,8 @@ class GroupSteps:
         try:
             self._groups.unmark(group)
         except FAILURES as error:
-            if decision.sizes == group.sizes:
-                raise
-            log.warning("Its marker is left for the next run: %s", describe(error))
+            reason = f"AWS refused to remove its {OWN_SIZES} tag: {describe(error)}"
+            return confirm_release(decision).with_finding(
+                REFUSED, "keeps our tag", reason, "gpu-warden will try again."
+            )
         return confirm_release(decision)
