@@ -34,8 +34,10 @@ class Template(dict):
         ]
 
     def statements(self, handler):
+        """The CDK moves what may not fit in a role's inline policy into managed ones."""
         (policy,) = self.of_type("IAM::Policy", f"{handler.title()}Role")
-        return policy["PolicyDocument"]["Statement"]
+        overflow = self.of_type("IAM::ManagedPolicy", f"{handler.title()}RoleOverflow")
+        return [statement for part in (policy, *overflow) for statement in part["PolicyDocument"]["Statement"]]
 
 
 def listed(value):

@@ -32,6 +32,7 @@ ACCEPTED_WILDCARDS = [
     r"\*",
     r".*:(ec2:.*:(instance|volume|snapshot|spot-instances-request)|scheduler:.*:schedule/gpu-warden)/\*",
     r".*:sagemaker:.*:(endpoint|inference-component|notebook-instance|training-job|app/\*/\*/\w+)/\*",
+    r".*:autoscaling:.*:autoScalingGroup:\*:autoScalingGroupName/\*",
     r".*:ssm:.*:session/\*",
     r".*:s3:::saved/<ec2:SourceInstanceARN>/\*",
     r".*:s3:::\*(/arn:.*:instance/\*\.tar\*)?",  # an earlier save_bucket may still hold copies

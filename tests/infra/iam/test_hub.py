@@ -33,10 +33,10 @@ class Company:
             self.arns[kind.rpartition(":")[2]][stack, key[:-8]] = self._arn(stack, key)
         if kind == "AWS::IAM::Role":
             self.trust[stack, key[:-8]] = self._resolved(stack, properties["AssumeRolePolicyDocument"])
-        if kind == "AWS::IAM::Policy":
-            self.policies[stack, properties["Roles"][0]["Ref"][:-8]] = self._resolved(
-                stack, properties["PolicyDocument"]
-            )
+        if kind in ("AWS::IAM::Policy", "AWS::IAM::ManagedPolicy") and "Roles" in properties:
+            policy = self._resolved(stack, properties["PolicyDocument"])
+            role = stack, properties["Roles"][0]["Ref"][:-8]
+            self.policies.setdefault(role, policy | {"Statement": []})["Statement"] += policy["Statement"]
 
     def _arn(self, stack, key):
         target = TARGETS[stack]
