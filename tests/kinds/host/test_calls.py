@@ -29,7 +29,13 @@ def test_a_sweep_with_nothing_to_do_only_reads(aws):
         aws.host(busy_until=999)
     calls = calls_of_a_sweep(aws, 10)
     del calls["GetMetricData"]
-    assert calls == {"DescribeInstances": 2, "Query": 2, "GetItem": 2, "DescribeAlarms": 1}
+    assert calls == {
+        "DescribeInstances": 2,
+        "Query": 3,
+        "GetItem": 3,
+        "DescribeAlarms": 1,
+        "DescribeAutoScalingGroups": 1,
+    }
 
 
 def test_a_sweep_is_told_of_each_host_once(aws, monkeypatch):
@@ -60,7 +66,7 @@ def test_each_stop_still_has_its_own_place_intent_pause_read_and_fresh_read(aws)
     calls = calls_of_a_sweep(aws, 10)
     assert calls["StopInstances"] == FLEET
     assert calls["PutItem"] == 4 * FLEET + 1  # its place, intent, history entry and confirmation; the cap's last write
-    assert calls["GetItem"] == FLEET + 3
+    assert calls["GetItem"] == FLEET + 4
     assert calls["DescribeInstances"] == FLEET + 3
 
 

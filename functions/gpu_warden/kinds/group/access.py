@@ -46,6 +46,7 @@ _RESIZE: Rights = [
         Null={**_ONLY_SIZES, f"aws:ResourceTag/{OWN_SIZES}": "false"},
     ),
     allow("autoscaling", "DeleteTags", _GROUPS, to="remove its note of a group's sizes", **only_tag(OWN_SIZES)),
+    Never("remove a group's other tags", "autoscaling:DeleteTags", _GROUPS, {**_IS_INFERENCE, "aws:TagKeys": [ROLE]}),
     Never("resize an untagged group", _UPDATE, _GROUPS),
     Never("resize a watched group", _UPDATE, _GROUPS, {f"aws:ResourceTag/{ROLE}": Role.WATCH}),
     Never(
