@@ -251,6 +251,12 @@ def test_a_group_with_no_tag_or_with_off_is_never_mentioned(aws):
     assert writes(aws) == []
 
 
+def test_a_group_that_is_being_deleted_is_left_in_peace(aws):
+    serving(aws, member_tags={"gpu-warden": "inference"}).more["Status"] = "Delete in progress"
+    aws.run(40)
+    assert codes(aws) == []
+
+
 def test_a_misspelt_key_is_a_finding(aws):
     aws.group("serving", None, tags={"gpu_warden": "inference"})
     aws.run(10)

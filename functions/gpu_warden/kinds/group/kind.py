@@ -82,7 +82,9 @@ class GroupKind(
 
     def observe(self, run: Run, listed: Listed, record: Record[GroupState], now: datetime) -> GroupObservation:
         group = parse_group(listed.described)
-        members = [self._member(host, now) for host in sorted(listed.hosts, key=lambda host: host.id)]
+        is_being_deleted = listed.described and not group
+        hosts = [] if is_being_deleted else sorted(listed.hosts, key=lambda host: host.id)
+        members = [self._member(host, now) for host in hosts]
         tags = group.tags if group else record.resource.tags if listed.failure else {}
         resource = replace(record.resource, name=listed.name, tags=tags, hourly=None)
         if record.state.stop:  # it is shown with what it costs in its hours
@@ -98,7 +100,7 @@ class GroupKind(
             group=group,
             failure=listed.failure,
             members=members,
-            tagged_members=[host.id for host in listed.hosts if has_our_tags(host.tags)],
+            tagged_members=[host.id for host in hosts if has_our_tags(host.tags)],
         )
 
     def decide(self, observation: GroupObservation) -> GroupDecision:
