@@ -136,7 +136,8 @@ class Ec2AutoScaling:
         """A new limit moves the desired capacity, unless the request names that too."""
         group = self._named(request)
         minimum, maximum = request.get("MinSize", group.minimum), request.get("MaxSize", group.maximum)
-        desired: int = request.get("DesiredCapacity", min(max(group.desired, minimum), maximum))
+        within_limits: int = min(max(group.desired, minimum), maximum)
+        desired = request.get("DesiredCapacity", within_limits)
         if not 0 <= minimum <= desired <= maximum:
             raise Refused("ValidationError", "Desired capacity must be between the min size and the max size")
         if "Operator" in group.more:
