@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from gpu_warden.core.tags import FALLBACK_TYPES
 from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from tests.faults.endpoints import OBSTACLES
+from tests.faults.groups import DOINGS
 from tests.faults.promises import CLUSTER, JOB
 from tests.faults.shortages import ACCEPTED, SHORTAGES
 from tests.faults.workloads import CLUSTERS, LOADS, ROLES, VOLUMES
@@ -62,6 +63,7 @@ units = one_of([QUEUE, CHAT])
 owners_edits = one_of(["maximum", "both limits", "new table", "off", "inference"])
 COMEBACKS = ["ask", "start", "sell out", "restock", "make another"]
 plain_doings = one_of([*OBSTACLES, *COMEBACKS, "call", "go blind", "off", "watch", "dev", "snooze"])
+group_doings = one_of(DOINGS)
 workloads = one_of([(kind, role) for kind, roles in ROLES.items() for role in (*roles, *roles, "watch", None)])
 workload_doings = one_of(
     [*LOADS, "off", "watch", "opt in", "snooze", "ask", "wake", "revert", "lose its record", "cut its cluster off"]

@@ -26,6 +26,7 @@ from tests.faults.choices import (
     clusters,
     doings,
     edits,
+    group_doings,
     hosts,
     launches,
     loads,
@@ -167,6 +168,12 @@ class Fleet(RuleBasedStateMachine):
     def to_a_workload(self, number, what):
         known = self.world.workloads.all
         self.world.workloads.do(known[-1 - number % len(known)], what)
+
+    @precondition(lambda self: self.world.groups.all)
+    @rule(number=hosts, what=group_doings)
+    def to_a_group(self, number, what):
+        known = self.world.groups.all
+        self.world.groups.do(known[-1 - number % len(known)], what)
 
     # What AWS does
 

@@ -25,6 +25,7 @@ def check_step(world, promises, logged):
         reopens = any(action["ScalableTargetAction"]["MinCapacity"] for action in aws.scaling.actions[unit].values())
         assert low or reopens or (high and aws.scaling.can_wake(unit)), f"promise 11: nothing can wake {unit}"
     world.workloads.check_step()
+    world.groups.check_step()
     world.plain.check_step()
     world.shortages.note_opt_outs()
     world.files.check_none_is_lost()
@@ -61,6 +62,7 @@ def calm_down(world):
 def check_ending(world, promises, logged):
     _sweeps_were_enough(world, promises)
     world.workloads.check_looks_were_enough()
+    world.groups.check_looks_were_enough()
     world.plain.check_looks_were_enough()
     world.shortages.check_each_has_its_own_type()
     _everything_has_a_reason(world, logged)
@@ -104,6 +106,7 @@ def _savings_were_unbilled(world):
     running_since = {resource.id: resource.started for resource in world.clocked if resource.is_running}
     savings = savings_between(aws.deployment, aws.start, now())
     world.workloads.check_savings(savings)
+    world.groups.check_savings(savings)
     world.plain.check_savings(savings)
     for credit in savings.credits:
         billed = f"promise 10: {credit} was billed"
@@ -139,6 +142,7 @@ def _it_leaves_cleanly(world):
     assert delete_stack(aws)["Status"] == "SUCCESS", "promise 11: something is left at zero"
     world.wait(30)
     world.workloads.check_nothing_is_left_at_zero()
+    world.groups.check_nothing_is_left_at_zero()
     world.plain.check_nothing_is_left_deleted()
     assert [host.state for host in world.hosts] == states, "promise 11: leaving changed a host"
     assert set(aws.ec2.snapshots) == snapshots, "promise 11: leaving deleted a snapshot"

@@ -91,6 +91,8 @@ class Promises:
                 yield from self._stop_by_the_clock(stopped)
             case "PatchObject" | "EvictPod":
                 yield from self.world.workloads.judge(self, request)
+            case _ if call.service == "autoscaling":
+                yield from self.world.groups.judge(self, call)
             case "DeleteEndpoint" | "CreateEndpoint":
                 yield from self.world.plain.judge(self, call)
             case _ if call.operation in RESTORING and self.world.plain.named_in(request):

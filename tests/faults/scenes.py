@@ -16,6 +16,7 @@ from tests.faults.choices import (
     UPLOADING,
     after_a_start,
     doings,
+    group_doings,
     loads,
     mishaps,
     nth_calls,
@@ -63,6 +64,7 @@ SCENES = {
     "before_a_deletion": st.tuples(plain_doings, nth_calls, mishaps),
     "while_deleted": st.tuples(st.booleans(), st.integers(0, 4), plain_doings, st.integers(1, 6)),
     "left_for_the_night": st.tuples(),
+    "a_groups_night": st.tuples(st.integers(1, 6), group_doings),
     "weeks_later": st.tuples(one_of([14, 1])),
 }
 
@@ -290,3 +292,10 @@ def there_and_back(fleet, has_hours, nth):
         if look == 6 and not has_hours:
             world.plain.do(plain, "ask")
     fleet.aws.calls.before.remove(crash)
+
+
+def a_groups_night(fleet, looks, what):
+    pool = fleet.world.groups.launch("inference")
+    fleet.world.sweep(times=looks, handlers=["sweep"])
+    fleet.world.groups.do(pool, what)
+    fleet.world.sweep(times=3, apart=10, handlers=["sweep"])

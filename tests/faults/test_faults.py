@@ -127,7 +127,15 @@ def test_the_promises_hold_through_random_faults():
     on_hosts += ("StartInstances", "started by hand", "restores: Success", "restores: Failed", "DeleteSnapshot")
     on_hosts += ("ModifyInstanceAttribute",)
     on_endpoints = ("DeleteEndpoint", "CreateEndpoint")
-    for action in (*on_hosts, *by_the_clock, *on_endpoints, "PatchObject", "EvictPod", "TransactWriteItems"):
+    for action in (
+        *on_hosts,
+        *by_the_clock,
+        *on_endpoints,
+        "PatchObject",
+        "EvictPod",
+        "TransactWriteItems",
+        "UpdateAutoScalingGroup",
+    ):
         assert totals[action] >= 2, action  # or the stories prove nothing
 
 
@@ -159,7 +167,7 @@ def test_a_deleted_endpoint_comes_back_whole_whichever_write_a_run_dies_after(ha
         ("4: its snapshots have expired", BREAK, "kinds.host.stop.rules.warning.LONGEST_BREAK", 9 * DAY),
         ("4: the warning has expired", PAUSE, "core.policy.Policy.interruption_since", lambda *_: ""),
         ("5: a peer is busy", PROTECTED_PEER, "kinds.host.kind.HostKind.hold_for_group", no_member_holds_another),
-        ("5: a peer works", UNTAGGED_WORKER, "kinds.host.model.membership._MANAGERS", {}),
+        ("5: a peer works", UNTAGGED_WORKER, "core.facts.membership._MANAGERS", {}),
         ("6: a volume is not in", FAILURE, "aws.snapshots.Snapshots.ours", all_completed),
         ("6: its local data is lost", WRITES_AFTER_COPY, "kinds.host.model.state.HostState.current_copy", any_copy),
         ("6: .* never came back", RESTORE_FAILS, "kinds.host.model.answers.RestoreResult.has", lambda *_: True),

@@ -2,7 +2,6 @@
 
 from contextlib import contextmanager
 from random import Random
-from unittest.mock import patch
 
 import pytest
 
@@ -16,35 +15,25 @@ from gpu_warden.kinds.group.rules.facts import Group, Sizes
 from gpu_warden.kinds.group.steps import GroupSteps
 from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.services.base import Refused
-from tests.faults.groups import DOINGS, MARKER, WRITES, Groups
+from tests.faults.groups import DOINGS, MARKER
 from tests.faults.outcomes import calm_down, check_step
 from tests.faults.promises import Promises
-from tests.faults.world import ACTIONS, World
+from tests.faults.world import World
 from tests.kinds.endpoint.stories import delete_stack
 from tests.shared_clients import shared_clients
-
-
-class GroupPromises(Promises):
-    def __init__(self, world, groups):
-        super().__init__(world)
-        self.groups = groups
-
-    def _judge(self, call):
-        return self.groups.judge(self, call) if call.service == "autoscaling" else super()._judge(call)
 
 
 class Story:
     def __init__(self, world):
         self.world = world
-        self.groups = Groups(world)
-        self.promises = GroupPromises(world, self.groups)
+        self.groups = world.groups
+        self.promises = Promises(world)
         world.aws.calls.before.append(self.promises)
 
     def sweep(self, times=1, apart=5):
         for _ in range(times):
             self.world.sweep(apart=apart, handlers=["sweep"])
             check_step(self.world, self.promises, set())
-            self.groups.check_step()
 
     def interfere(self, calls, pool, what):
         def happen():
@@ -72,7 +61,7 @@ class Story:
 
 @contextmanager
 def a_story():
-    with shared_clients(), patch("tests.faults.world.ACTIONS", {*ACTIONS, *WRITES}):
+    with shared_clients():
         world = World()
         try:
             story = Story(world)

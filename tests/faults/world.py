@@ -23,6 +23,7 @@ from gpu_warden.simulator.services.hosts.machine import TRAINING, Inside, Load
 from tests.conftest import TUESDAY
 from tests.faults.endpoints import PlainEndpoints
 from tests.faults.files import Files
+from tests.faults.groups import WRITES, Groups
 from tests.faults.shortages import Shortages
 from tests.faults.workloads import Workloads
 from tests.kinds.endpoint.stories import CHAT, owner_sets
@@ -55,6 +56,7 @@ ACTIONS = {
     "StopTrainingJob",
     "PatchObject",
     "EvictPod",
+    *WRITES,
 }
 
 
@@ -115,6 +117,7 @@ class World:
         self.workloads = Workloads(self)
         self.plain = PlainEndpoints(self)
         self.files = Files(self.aws)
+        self.groups = Groups(self)
         self.shortages = Shortages(self)
         self.paused = False
         self.interrupted_at = TUESDAY - DAY  # the latest moment of a pause or a dry run
@@ -132,7 +135,9 @@ class World:
 
     @property
     def size(self):
-        return len(self.hosts) + len(self.clocked) + len(self.workloads.all) + len(self.plain.all)
+        return (
+            len(self.hosts) + len(self.clocked) + len(self.workloads.all) + len(self.groups.all) + len(self.plain.all)
+        )
 
     def host(self, number):
         return self.hosts[-1 - number % len(self.hosts)]

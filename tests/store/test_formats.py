@@ -43,6 +43,7 @@ KINDS_IN = {
     "format-1-off-switch.jsonl": {"endpoint"},  # warned, deleted, refused, on its way back, and resting at zero
     "format-1-trials.jsonl": {"task"},  # written by hand: a tuning job's trial that never started
     "format-1-types.jsonl": {"host"},  # spare cards, a start that a click asked for, and a run on a fallback type
+    "format-1-groups.jsonl": {"group"},  # warned, at zero, asked for, and refused
     "format-1-habits.jsonl": set(),  # when a host used to be on
     "format-1-expiry.jsonl": set(),  # a snapshot that is about to be deleted
     "format-1-rates.jsonl": set(),  # edited to have usage by the hour, and prices that are still to come

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from string import ascii_lowercase
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 from gpu_warden.core.chunks import chunks
 from gpu_warden.core.facts.ec2 import CAPACITY_BLOCK, DEDICATED_HOST, Host, Power, Volume
@@ -72,6 +72,11 @@ class Instances:
         self.reads.wait()
         volumes = self._clients.ec2.describe_volumes(VolumeIds=[volume.id for volume in host.volumes])["Volumes"]
         return [(volume["VolumeType"], volume["Size"]) for volume in volumes]
+
+    def is_protected(self, host_id: str, attribute: Literal["disableApiStop", "disableApiTermination"]) -> bool:
+        self.reads.wait()
+        answer: Any = self._clients.ec2.describe_instance_attribute(InstanceId=host_id, Attribute=attribute)
+        return any(answer.get(key, {}).get("Value") for key in ("DisableApiStop", "DisableApiTermination"))
 
     def tag(self, host_id: str, tags: Tags) -> None:
         self._tags.wait()

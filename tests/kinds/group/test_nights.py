@@ -5,10 +5,13 @@ from collections import Counter
 import pytest
 
 from gpu_warden.clock import now
+from gpu_warden.core.finding import UNREADABLE_TAG
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import HOUR, MINUTE
+from gpu_warden.core.verdict import Verdict
 from gpu_warden.operations.control.snooze import snooze
 from gpu_warden.operations.savings import savings_between
+from gpu_warden.operations.status.overview import status
 from gpu_warden.simulator.services.groups import IMAGE, TEMPLATE
 from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from tests.kinds.group.stories import AT_ZERO, ID, MARKER, OWN, PRICE, codes, left_at, saved_hours, serving, writes
@@ -281,3 +284,15 @@ def test_by_day_a_group_adds_no_call_if_its_members_are_tagged(aws):
     without = calls_of_a_sweep()
     serving(aws, member_tags={"gpu-warden": "inference"})
     assert calls_of_a_sweep() == without
+
+
+def test_a_group_that_is_tagged_dev_is_left_as_it_is_and_told_why(aws):
+    serving(aws, "dev")
+    aws.run(120)
+    assert (writes(aws), codes(aws)) == ([], [UNREADABLE_TAG])
+
+
+def test_a_member_that_has_its_groups_role_is_not_called_unreadable(aws):
+    serving(aws, member_tags={"gpu-warden": "inference"})
+    of_hosts = [decision.verdict for decision in status(aws.as_a_person()) if decision.resource.id.startswith("i-")]
+    assert set(of_hosts) == {Verdict.REPORT_ONLY}

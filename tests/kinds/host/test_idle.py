@@ -199,7 +199,6 @@ def test_idle_after_sets_the_window_or_turns_it_off(aws):
 @pytest.mark.parametrize(
     ("traits", "why"),
     [
-        ({"tags": {"aws:autoscaling:groupName": "pool"}}, "Auto Scaling"),
         ({"tags": {"karpenter.sh/nodepool": "gpu"}}, "Karpenter"),
         ({"tags": {"kubernetes.io/cluster/ml": "owned"}}, "Kubernetes"),
         ({"more": {"Operator": {"Managed": True}}}, "an AWS service"),

@@ -197,6 +197,7 @@ _MANAGERS = {
     "cast:cluster-id": "CAST AI",
     "DeadlineTrackedAWSResource": "Deadline",
 }
+_SCHEDULERS = {"Schedule": "Instance Scheduler", "maid_offhours": "Cloud Custodian"}
 _MANAGERS_BY_VALUE = {
     ("Vendor", "databricks"): "Databricks",
     ("owner", "coiled"): "Coiled",
@@ -212,10 +213,19 @@ def manager_of(host: Host) -> str:
     return manager_in(host.tags) or ("an AWS service" if host.operator_managed else "")
 
 
+def manager_of_its_group(tags: Tags) -> str:
+    """A group with several instance types launches its members through fleets, which manage nothing."""
+    return manager_in({key: value for key, value in tags.items() if key not in (GROUP_NAME, FLEET_ID)})
+
+
 def plain_group_in(tags: Tags) -> str:
     """The name of a host's Auto Scaling group, unless something else manages that group."""
-    others = {key: value for key, value in tags.items() if key not in (GROUP_NAME, FLEET_ID)}
-    return "" if manager_in(others) else tags.get(GROUP_NAME, "")
+    return "" if manager_of_its_group(tags) else tags.get(GROUP_NAME, "")
+
+
+def other_schedulers(tags: Tags) -> dict[str, str]:
+    """The tools that also switch it by the clock, by their tag. "off" opts out of such a tool."""
+    return {key: tool for key, tool in _SCHEDULERS.items() if tags.get(key, "").strip().lower() not in ("", "off")}
 
 
 def manager_in(tags: Tags) -> str:

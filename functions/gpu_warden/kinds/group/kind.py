@@ -17,7 +17,7 @@ from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Idle
-from gpu_warden.core.tags import ENDPOINT_ROLES, ROLE, Role
+from gpu_warden.core.tags import ROLE, Role
 from gpu_warden.engine.capabilities.mixins import Crediting, Explaining, Scope, ShownSignals, Uninstalling
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import EC2, ActingKind, Fetching, Step
@@ -49,7 +49,7 @@ class GroupKind(
 ):
     name = "group"
     prefixes = (PREFIX,)
-    roles = ENDPOINT_ROLES
+    roles = (Role.INFERENCE, Role.WATCH)
     how_to_opt_in = HOW_TO_OPT_IN
     billed_by = EC2
     settings_shown = ("hours", "idle_after", "after_hours_idle", "warn_before", *Idle.model_fields)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from botocore.exceptions import ClientError
@@ -18,7 +19,6 @@ from .rules.decision import GroupObservation, Need
 from .rules.facts import Details, Group
 
 _REFRESH_IS_OVER = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful")
-_PROTECTIONS: tuple[Any, ...] = ("disableApiTermination", "disableApiStop")
 
 
 class GroupReadings:
@@ -109,12 +109,8 @@ class GroupReadings:
 
     def _is_protected(self, host_id: str) -> bool:
         """Auto Scaling overrides both protections, so only we can honour them."""
-        for attribute in _PROTECTIONS:
-            self._instances.reads.wait()
-            answer: Any = self._clients.ec2.describe_instance_attribute(InstanceId=host_id, Attribute=attribute)
-            if answer[f"D{attribute[1:]}"]["Value"]:
-                return True
-        return False
+        is_protected = partial(self._instances.is_protected, host_id)
+        return is_protected("disableApiTermination") or is_protected("disableApiStop")
 
     def _still_billed(self, observation: GroupObservation) -> frozenset[str]:
         """EC2 is asked, since a member that was detached has left the group and runs on."""

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from gpu_warden.aws.account import gpu_hosts
 from gpu_warden.core.facts.ec2 import FLEET_ID, manager_in
+from gpu_warden.core.facts.membership import clusters_of
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.policy import Policy
 from gpu_warden.core.resource import Resource
@@ -12,7 +13,6 @@ from gpu_warden.core.tags import HOST_ROLES, JOB, Role, value_of
 from gpu_warden.engine.capabilities.enroller import Enroller
 
 from .check.diagnosis import rollout_command
-from .model.membership import clusters_of
 from .other_schedulers.rules.custodian import OFFHOURS, translate
 from .other_schedulers.rules.instance_scheduler import SCHEDULE
 from .other_schedulers.table import SchedulerTable

@@ -11,6 +11,7 @@ from gpu_warden.aws.fleets import Fleets
 from gpu_warden.clock import now
 from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.ec2 import Host, Power, manager_of
+from gpu_warden.core.facts.membership import GROUP_TAGS, clusters_of, groups_among, memberships
 from gpu_warden.core.finding import Finding
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.record import Record
@@ -30,7 +31,6 @@ from .idle.rules.stuck import HUNG
 from .idle.settled import SettledHosts
 from .meter import HostMeter
 from .model.decision import HostDecision
-from .model.membership import GROUP_TAGS, clusters_of, groups_among, memberships
 from .model.next_type import next_type
 from .model.observation import HostObservation, Need
 from .model.state import HostState, StopCause

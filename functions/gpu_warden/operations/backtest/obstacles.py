@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from gpu_warden.core.facts.ec2 import Host, Power, Protection
+from gpu_warden.core.facts.membership import GROUP_TAGS, groups_among, memberships
 from gpu_warden.engine.capabilities.survey import Survey
-from gpu_warden.kinds.host.model.membership import GROUP_TAGS, groups_among, memberships
 from gpu_warden.kinds.host.stop.power import HostPower
 
 from .model.obstacles import by_its_group, by_its_owner

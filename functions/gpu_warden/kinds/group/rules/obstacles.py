@@ -5,7 +5,8 @@ from dataclasses import replace
 from datetime import datetime
 from enum import StrEnum
 
-from gpu_warden.core.facts.ec2 import FLEET_ID, GROUP_NAME, manager_in, manager_of
+from gpu_warden.core.facts.ec2 import manager_in, manager_of_its_group, other_schedulers
+from gpu_warden.core.facts.membership import clusters_of
 from gpu_warden.core.finding import Finding
 from gpu_warden.core.observation import require
 from gpu_warden.core.policy import Policy
@@ -16,9 +17,7 @@ from .decision import HOW_TO_OPT_IN, GroupObservation, Need
 from .facts import IN_SERVICE, Group, Member
 
 MOST_NAMED = 40  # members, in one message
-_OTHER_SCHEDULERS = {"Schedule": "Instance Scheduler", "maid_offhours": "Cloud Custodian"}
 _GROUP_MANAGERS = {"k8s.io/cluster-autoscaler/": "Cluster Autoscaler", "elasticbeanstalk:": "Elastic Beanstalk"}
-_CLUSTER_TAGS = ("ray-cluster-name", "skypilot-cluster-name")
 _THERE = "Scale it down there, and remove its gpu-warden tags."
 
 
@@ -73,9 +72,8 @@ def in_its_set_up(observation: GroupObservation, group: Group) -> Iterator[Findi
     hours = observation.policy.hours
     if manager := _manager(observation):
         yield obstacle("managed", f"It is sized by {manager}.", _THERE)
-    for key, tool in _OTHER_SCHEDULERS.items():
-        if group.tags.get(key, "").strip().lower() not in ("", "off"):
-            yield obstacle("scheduler", f"It also carries the {key} tag of {tool}.", "Remove one of the two tags.")
+    for key, tool in other_schedulers(group.tags).items():
+        yield obstacle("scheduler", f"It also carries the {key} tag of {tool}.", "Remove one of the two tags.")
     if not hours:
         yield obstacle("no-hours", "It has no hours of its own.", f"Tag it {HOURS} = Mon-Fri 08:00-20:00")
     elif hours.stop_only:
@@ -145,7 +143,7 @@ def _in_a_member(member: Member, of_group: Policy, now: datetime) -> Iterator[Fi
     if host.prepaid:
         reason = f"{host.id} runs in {host.prepaid}, billed whether or not it runs."
         yield obstacle(Nightly.PREPAID, reason, "Use it, or release the capacity.")
-    cluster = next(filter(None, map(host.tags.get, _CLUSTER_TAGS)), "")
+    cluster = next((cluster.name for cluster in clusters_of(host.tags)), "")
     yield from _in_tags(host.id, policy, job_of(host.tags) or cluster)
 
 
@@ -168,12 +166,10 @@ def _snoozed(ids: Sequence[str]) -> Finding:
 
 
 def _manager(observation: GroupObservation) -> str:
-    """A group with several instance types launches its members through fleets, which manage nothing."""
     managers = []
     if group := observation.group:
         managers += [group.operator, manager_in(group.tags)]
         managers += [name for start, name in _GROUP_MANAGERS.items() for key in group.tags if key.startswith(start)]
-    for member in observation.members:
-        tags = {key: value for key, value in member.host.tags.items() if key not in (GROUP_NAME, FLEET_ID)}
-        managers.append(manager_of(replace(member.host, tags=tags)))
+    for host in (member.host for member in observation.members):
+        managers += [manager_of_its_group(host.tags), "an AWS service" if host.operator_managed else ""]
     return next(filter(None, managers), "")

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.ec2 import Host, Power, manager_of
+from gpu_warden.core.facts.membership import Cluster, clusters_of, groups_among
 from gpu_warden.core.stopping.countdown import WARNING_LIFE
 from gpu_warden.core.tags import JOB, job_of
 from gpu_warden.core.units import MINUTE, some_of
 from gpu_warden.core.verdict import Verdict
 
 from ..model.decision import HostDecision, Readiness
-from ..model.membership import Cluster, clusters_of, groups_among
 from .lifecycle import stays_stopped
 
 MOST_NAMED = 10

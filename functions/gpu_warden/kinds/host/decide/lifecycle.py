@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpu_warden.core.decision import Action
-from gpu_warden.core.facts.ec2 import GROUP_NAME, Power
+from gpu_warden.core.facts.ec2 import GROUP_NAME, Power, other_schedulers
 from gpu_warden.core.finding import UNREADABLE_TAG
 from gpu_warden.core.history import Event
 from gpu_warden.core.observation import require
@@ -31,7 +31,6 @@ from ..stop.rules.stops import MOST_QUICK, keep_revert_open, settle_stop
 from ..training.rules.marker import judge_marker, live_marker
 from ..training.rules.retirement import check_retirement, confirm_termination, retire
 
-OTHER_SCHEDULERS = {"Schedule": "Instance Scheduler", "maid_offhours": "Cloud Custodian"}
 _SAID_OF_ITS_GROUP = ("report-only", "no-gpu", BLIND, MIG, UNREADABLE_TAG)
 
 
@@ -53,9 +52,11 @@ def decide(observation: HostObservation) -> HostDecision:
 
 def _as_a_member(decision: HostDecision) -> HostDecision:
     """An Auto Scaling group gets one finding for what all its members have in common."""
-    if GROUP_NAME not in decision.host.tags:
+    if not (group := decision.host.tags.get(GROUP_NAME)):
         return decision
     own = tuple(finding for finding in decision.findings if finding.code not in _SAID_OF_ITS_GROUP)
+    if decision.verdict is Verdict.HANDS_OFF:  # as when the group passes its own tags on
+        decision = decision.keep(Verdict.REPORT_ONLY, f"It is judged with its Auto Scaling group, {group}.")
     return replace(decision, findings=own)
 
 
@@ -120,11 +121,10 @@ def _hands_off(decision: HostDecision) -> HostDecision:
 
 
 def _other_schedulers(decision: HostDecision) -> HostDecision:
-    for key, tool in OTHER_SCHEDULERS.items():
-        if decision.host.tags.get(key, "").strip().lower() not in ("", "off"):  # "off" opts out of the other tool
-            reason = f"It also carries the {key} tag of {tool}, which stops it by the clock even while it works."
-            advice = "Remove one of the two tags."
-            decision = decision.with_finding("scheduler", "is managed by two tools", reason, advice, about=key)
+    for key, tool in other_schedulers(decision.host.tags).items():
+        reason = f"It also carries the {key} tag of {tool}, which stops it by the clock even while it works."
+        advice = "Remove one of the two tags."
+        decision = decision.with_finding("scheduler", "is managed by two tools", reason, advice, about=key)
     return decision
 
 

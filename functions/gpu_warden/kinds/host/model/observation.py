@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from enum import Enum
 
 from gpu_warden.core.facts.ec2 import Hardware, Host, Protection, Snapshot
+from gpu_warden.core.facts.membership import clusters_of
 from gpu_warden.core.facts.signals import (
     EC2_PERIOD,
     Activity,
@@ -23,7 +24,6 @@ from gpu_warden.core.tags import NEVER
 from gpu_warden.core.units import HOUR, MINUTE
 
 from .answers import Answer, NoAnswer, NotAsked, RestoreResult, SaveResult
-from .membership import clusters_of
 from .state import HostState, SpareCards
 
 RECENT = 15 * MINUTE

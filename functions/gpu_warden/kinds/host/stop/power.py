@@ -14,7 +14,7 @@ from ..model.observation import HostObservation
 class HostPower:
     def __init__(self, account: Account) -> None:
         self._clients = account.clients
-        self._reads = account.instances.reads
+        self._instances = account.instances
         self._stops = Pace(per_second=5, burst=50)
         self._starts = Pace(per_second=2, burst=5)
 
@@ -30,8 +30,8 @@ class HostPower:
     def protection_of(self, host: Host, *, terminable: bool = False) -> Protection:
         try:
             return Protection(
-                stop_protected=self._protected(host, "disableApiStop"),
-                termination_protected=terminable and self._protected(host, "disableApiTermination"),
+                stop_protected=self._instances.is_protected(host.id, "disableApiStop"),
+                termination_protected=terminable and self._instances.is_protected(host.id, "disableApiTermination"),
                 one_time_spot=host.is_spot and not self._has_persistent_request(host),
             )
         except FAILURES as error:
@@ -68,11 +68,6 @@ class HostPower:
             command = f"aws ec2 create-tags --resources {request} --tags Key={ROLE},Value=training"
             error.add_note(f"Its Spot request must opt in too: {command}")
             raise
-
-    def _protected(self, host: Host, attribute: str) -> bool:
-        self._reads.wait()
-        answer = self._clients.ec2.describe_instance_attribute(InstanceId=host.id, Attribute=attribute)  # type: ignore[arg-type]
-        return any(answer.get(key, {}).get("Value") for key in ("DisableApiStop", "DisableApiTermination"))  # type: ignore[attr-defined]
 
     def _has_persistent_request(self, host: Host) -> bool:
         if not host.spot_request:

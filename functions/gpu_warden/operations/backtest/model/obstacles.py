@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 
 from gpu_warden.core.facts.ec2 import Host, Power, Protection, manager_of
+from gpu_warden.core.facts.membership import clusters_of
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import IDLE_AFTER, NEVER, ROLE, Role, is_ours, is_silenced, job_of, value_of
-from gpu_warden.kinds.host.model.membership import clusters_of
 
 _ANY_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 

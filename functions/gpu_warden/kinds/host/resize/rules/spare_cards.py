@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from gpu_warden.core.facts.ec2 import Hardware, Power
+from gpu_warden.core.facts.membership import memberships
 from gpu_warden.core.finding import Finding
 from gpu_warden.core.money.cards import keeps_up
 from gpu_warden.core.notice import Button
@@ -11,7 +12,6 @@ from gpu_warden.core.tags import Role
 from gpu_warden.core.units import DAY, dollars
 
 from ...model.decision import HostDecision
-from ...model.membership import memberships
 from ...model.next_type import next_type
 from ...model.observation import Need
 from ...model.state import SpareCards

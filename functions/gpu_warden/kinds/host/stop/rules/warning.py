@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.ec2 import Protection
+from gpu_warden.core.facts.membership import memberships
 from gpu_warden.core.facts.signals import EC2_PERIOD, gpu_signal
 from gpu_warden.core.observation import require
 from gpu_warden.core.stopping.countdown import DEADLINE_TOLERANCE, LONGEST_BREAK, Phase, Warned
@@ -18,7 +19,6 @@ from ...disk.rules.local_data import describe_data_at_risk, held_by_local_data
 from ...idle.rules.mig import held_until_asked
 from ...model.answers import Answer, NotAsked
 from ...model.decision import HostDecision, Readiness
-from ...model.membership import memberships
 from ...model.observation import Need
 from ...model.state import Retirement, StopCause
 from ...training.rules.retirement import SAVED_FIRST, SNAPSHOT_FAILED, snapshot_then_terminate

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gpu_warden.core.facts.ec2 import Host
-from gpu_warden.core.tags import JOB, Tags, job_of, value_of
+from ..tags import JOB, Tags, job_of, value_of
+from .ec2 import Host
 
 
 class Cluster(NamedTuple):
