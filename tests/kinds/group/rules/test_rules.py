@@ -10,9 +10,9 @@ from gpu_warden.core.observation import Missing
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Settings
-from gpu_warden.core.tags import ENDPOINT_ROLES
 from gpu_warden.core.units import DAY, HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
+from gpu_warden.kinds.group.kind import GroupKind
 from gpu_warden.kinds.group.rules.decision import GroupObservation, GroupState, Need
 from gpu_warden.kinds.group.rules.facts import ZERO, Details, Group, Member, Place, Sizes
 from gpu_warden.kinds.group.rules.lifecycle import decide
@@ -35,7 +35,7 @@ def observed(
     points = [Point(now - back * MINUTE, 90 if back > quiet else 0) for back in range(120, lag - 1, -1)]
     return GroupObservation(
         resource=Resource("group/serving", "serving", hourly=1, tags=tags),
-        policy=resolve_policy(tags, settings, now, roles=ENDPOINT_ROLES, needs_own_hours=True),
+        policy=resolve_policy(tags, settings, now, roles=GroupKind.roles, needs_own_hours=True),
         state=GroupState(),
         now=now,
         group=replace(group, tags=tags),
