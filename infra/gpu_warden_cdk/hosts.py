@@ -18,7 +18,7 @@ from gpu_warden.aws.access import PARTITION, REGION, TABLE, Rights, allow, arn, 
 from gpu_warden.aws.names import AGENT_CONFIG, PARAMETER, RESTORE_DOCUMENT, ROLLOUT, ROLLOUT_GUARD
 from gpu_warden.core.settings import Settings
 from gpu_warden.core.tags import FINISHED, HOST_ROLES, OWNER, ROLE
-from gpu_warden.kinds.host.access import INSTANCES, also_needed_to_start, change_type, forget_next_type
+from gpu_warden.kinds.host.access import INSTANCES, also_needed_to_start, forget_next_type, note_next_type, set_type
 
 from .copies import Copies
 from .functions import granted
@@ -95,7 +95,7 @@ def _reach_own_hosts(kms_keys: Sequence[str]) -> Rights:
         describe("ec2", "Instances InstanceTypes InstanceTypeOfferings"),
         allow("pricing", "GetProducts"),
         *(allow("ec2", "StartInstances", INSTANCES, **condition) for condition in owned),
-        *(right for condition in owned for right in (*change_type(condition), forget_next_type(condition))),
+        *(right(condition) for condition in owned for right in (set_type, note_next_type, forget_next_type)),
         *also_needed_to_start(kms_keys),
         *(allow("ssm", "GetConnectionStatus SendCommand", INSTANCES, **condition) for condition in owned_in_ssm),
         *(allow("ssm", "StartSession", INSTANCES, **condition, **only_named_documents) for condition in owned_in_ssm),

@@ -8,7 +8,7 @@ from gpu_warden.core.units import DAY
 from gpu_warden.demo.nightly import training_job
 from gpu_warden.simulator.services.hosts.machine import TRAINING, Load
 from tests.handlers.slack_requests import ADMIN, OTHER, OWNER, SIGNING, click, command, signed
-from tests.stories import events, history, posted, starts, stops
+from tests.stories import events, history, pause, posted, posts, starts, stops
 
 
 @pytest.fixture
@@ -215,3 +215,10 @@ def test_a_resize_button_does_nothing_once_the_host_has_another_type(aws, oversi
     oversized.become("stopped", now())
     aws.ec2.resize(oversized, "g5.48xlarge")
     assert ("out of date" in send(aws, button), oversized.type) == (True, "g5.48xlarge")
+
+
+def test_a_pause_ends_the_tries_and_is_named(aws, host, in_a_shortage):
+    send(aws, in_a_shortage)
+    pause(aws)
+    aws.run(80)
+    assert "not tried again" in posts(aws, host.id, "start-given-up")[0].text

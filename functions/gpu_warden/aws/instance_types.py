@@ -81,7 +81,13 @@ class InstanceTypes:
 def _hardware(info: InstanceTypeInfoTypeDef) -> Hardware:
     vcpus = info["VCpuInfo"]["DefaultVCpus"]
     memory = info.get("MemoryInfo", {}).get("SizeInMiB", 0)
-    plain = Hardware(gpus=0, vcpus=vcpus, memory_mb=memory, has_local_disk=info.get("InstanceStorageSupported", True))
+    plain = Hardware(
+        gpus=0,
+        vcpus=vcpus,
+        memory_mb=memory,
+        has_local_disk=info.get("InstanceStorageSupported", True),
+        local_disk_gb=info.get("InstanceStorageInfo", {}).get("TotalSizeInGB", 0),
+    )
     if cards := info.get("GpuInfo", {}).get("Gpus"):
         return replace(
             plain,

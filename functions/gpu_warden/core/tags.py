@@ -216,13 +216,15 @@ def parse_idle_after(text: str) -> timedelta:
 
 
 def parse_instance_type(text: str) -> str:
-    name = text.translate(DASHES).strip().lower()
+    name = text.translate(DASHES).strip().lower().removeprefix("ml.")
     if not re.fullmatch(r"[a-z][a-z0-9-]*\.[a-z0-9-]+", name):
         raise Unreadable(f'"{text}" is not an EC2 instance type')
     return name
 
 
 def _instance_types(text: str) -> tuple[str, ...]:
+    if text.strip().lower() in ("none", *SILENCE):
+        return ()
     types = tuple(dict.fromkeys(map(parse_instance_type, re.findall(r"[^\s,;/|+:\[\]\"']+", text))))
     if len(types) > MOST_FALLBACKS:
         raise Unreadable(f"it lists more than {MOST_FALLBACKS} types")

@@ -7,6 +7,7 @@ from typing import Any
 from gpu_warden.aws.names import FOR_USAGE, FROM_HUB, SPOT_INTERRUPTION, host_of_alarm
 from gpu_warden.chat.slack.requests import Signed
 from gpu_warden.core.resource import INSTANCE_ID
+from gpu_warden.core.tags import NEXT_TYPE
 
 FROM_SLACK = "gpu-warden.slack"
 MOST_NAMES = 20
@@ -20,6 +21,12 @@ def is_scheduled(event: Any) -> bool:
 
 def is_interruption(event: Any) -> bool:
     return isinstance(event, dict) and event.get("detail-type") == SPOT_INTERRUPTION
+
+
+def is_about_a_next_type(event: Any) -> bool:
+    """A start in a shortage writes that tag, so a look that it prompted would prompt the next."""
+    detail = event.get("detail") if isinstance(event, dict) else None
+    return isinstance(detail, dict) and detail.get("changed-tag-keys") == [NEXT_TYPE]
 
 
 def hosts_in(event: Any) -> list[str]:

@@ -9,7 +9,7 @@ from gpu_warden.kinds.host.alarms.follow_up import FollowUps
 from gpu_warden.kinds.host.sweep import note_interruptions, reconcile_hosts
 from gpu_warden.operations.slack_app.answer import answer, answer_hub
 
-from .events import hosts_in, is_from_hub, is_interruption, slack_request_in
+from .events import hosts_in, is_about_a_next_type, is_from_hub, is_interruption, slack_request_in
 from .runtime import ignore, invocation
 
 
@@ -19,6 +19,8 @@ def handler(event: Any, context: LambdaContext) -> dict[str, Any] | None:
             if is_from_hub(event):
                 return answer_hub(run, signed, only_find=event["detail"].get("only_find") is True)
             answer(run, signed)
+    elif is_about_a_next_type(event):
+        return None
     elif host_ids := hosts_in(event):
         _look(context, host_ids, is_interrupted=is_interruption(event))
     else:

@@ -4,6 +4,7 @@ import pytest
 
 from gpu_warden.clock import now
 from gpu_warden.core.tags import FALLBACK_TYPES, NEXT_TYPE
+from gpu_warden.simulator.services.hosts.machine import Inside
 from tests.kinds.host.types.stories import types_set
 from tests.stories import finish, once_before, pause, posted, stops
 
@@ -20,7 +21,7 @@ def running(aws):
     return aws.host("dev", "g5.12xlarge", busy_until=60, tags={"Name": "big"})
 
 
-@pytest.mark.parametrize("typed", ["g5.2xlarge", " G5.2XLarge "])
+@pytest.mark.parametrize("typed", ["g5.2xlarge", " G5.2XLarge ", "ml.g5.2xlarge"])
 def test_a_stopped_host_is_resized_at_once_and_stays_stopped(aws, cli, box, typed):
     done = cli("resize", "box", typed, stdin="y\n")
     assert (done.status, box.type, box.state, NEXT_TYPE in box.tags) == (0, "g5.2xlarge", "stopped", False)
@@ -80,7 +81,7 @@ def test_it_says_who_would_undo_the_change_before_it_asks(aws, cli, traits, who)
     ("traits", "wanted", "why"),
     [
         ({}, "g5g.xlarge", "x86_64"),
-        ({}, "g5.3xlarge", "offers no"),
+        ({}, "g5.3xlarge", "has no type"),
         ({"spot": "persistent"}, "g5.2xlarge", "Spot"),
         ({"tags": {"aws:autoscaling:groupName": "workers"}}, "g5.2xlarge", "Auto Scaling"),
         ({"role": None}, "g5.2xlarge", "not opted in"),
@@ -161,3 +162,44 @@ def test_a_file_can_be_fetched_from_a_small_host_in_another_subnet(aws, cli, ter
 @pytest.mark.parametrize(("wanted", "why"), [("g5g.xlarge", "x86_64"), ("g9.xlarge", "has no type")])
 def test_nothing_is_restored_as_a_type_that_could_not_boot(aws, cli, terminated, wanted, why):
     assert (cli("restore", terminated.id, "--type", wanted).refused(why), aws.ec2.launches) == (True, [])
+
+
+def test_a_restore_that_meets_a_shortage_names_the_ways_out(aws, cli, terminated):
+    aws.ec2.sold_out = True
+    assert cli("restore", terminated.id).refused("--type or --subnet")
+    assert cli("restore", terminated.id, "--subnet", "us-east-1b").status == 2
+
+
+@pytest.mark.parametrize(("tags", "becomes"), [({}, "g5.12xlarge"), ({"gpu-warden:local-disk": "erase"}, "g5.xlarge")])
+def test_a_resize_is_called_off_if_the_files_that_must_come_back_would_not_fit(aws, cli, tags, becomes):
+    host = aws.host("dev", "g5.12xlarge", inside=Inside(local_bytes=300 * 10**9), tags=tags)
+    assert "from 3,800 to 250 GB" in cli("resize", host.id, "g5.xlarge", "--yes").out
+    aws.run(120)
+    assert (host.state, host.type, NEXT_TYPE in host.tags) == ("stopped", becomes, False)
+    assert len(posted(aws, host.id, "type-stays")) == (not tags)
+
+
+def test_calling_a_resize_off_never_makes_a_borrowed_type_its_own(aws, cli, box):
+    cli("start", "box", "--type", "g6e.xlarge")
+    cli("resize", "box", "g5.2xlarge", "--yes")
+    earlier = cli("resize", "box", "g5.4xlarge", "--yes").out.split()[-1]
+    cli("resize", "box", earlier, "--yes")
+    aws.run(120)
+    assert (box.state, box.type) == ("stopped", "g5.2xlarge")
+
+
+def test_start_as_a_type_says_the_price_before_it_tries(aws, cli, box):
+    aws.ec2.sold_out = True
+    assert "p5.48xlarge ($55.04/h)" in cli("start", "box", "--type", "p5.48xlarge", "--wait", "1m").err
+
+
+def test_start_in_a_shortage_says_that_its_tag_is_unreadable(aws, cli, box):
+    box.tags[FALLBACK_TYPES] = "something bigger"
+    aws.ec2.sold_out = True
+    assert "not an EC2 instance type" in cli("start", "box", "--wait", "1m").err
+
+
+@pytest.mark.parametrize(("types", "is_named"), [("g5.2xlarg", True), ("g5.2xlarge", False), ("None", False)])
+def test_doctor_names_a_fallback_type_that_could_not_be_used(aws, cli, box, types, is_named):
+    box.tags[FALLBACK_TYPES] = types
+    assert (FALLBACK_TYPES in cli("doctor").out) == is_named

@@ -20,14 +20,15 @@ def test_only_the_type_and_only_one_tag_of_opted_in_hosts_can_change(full):
     cases = {}
     for role in ("dev", "Training", "watch", "off", None):
         functions = FUNCTIONS if role in ("dev", "Training") else NOBODY
+        cleanup = {"cleanup"} if functions else NOBODY
         owner = NOBODY if role in ("off", None) else {"researcher"}
         for whose, person in (("a@example.com", owner), ("b@example.com", NOBODY)):
             for name, roles, action, context in (
-                ("type", functions | person, "ModifyInstanceAttribute", NEW_TYPE),
+                ("type", functions | cleanup | person, "ModifyInstanceAttribute", NEW_TYPE),
                 ("user data", NOBODY, "ModifyInstanceAttribute", USER_DATA),
                 ("write the tag", functions | person, "CreateTags", ours),
                 ("write more", NOBODY, "CreateTags", {"aws:TagKeys": [NEXT_TYPE, "gpu-warden"]}),
-                ("remove the tag", FUNCTIONS | person, "DeleteTags", ours),
+                ("remove the tag", FUNCTIONS | {"cleanup"} | person, "DeleteTags", ours),
                 ("remove another", NOBODY, "DeleteTags", {"aws:TagKeys": ["gpu-warden:snooze-until"]}),
                 ("remove all", NOBODY, "DeleteTags", {}),
             ):

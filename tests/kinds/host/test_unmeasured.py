@@ -15,7 +15,13 @@ def split(aws, then=AT_ITS_FLOOR, **traits):
 def test_a_mig_host_is_stopped_once_its_memory_has_stayed_at_the_floor(aws):
     host = split(aws, busy_until=20)
     aws.run(100)
-    assert (warnings(aws, host), stops(aws, host)) == ([70], [80])
+    assert (warnings(aws, host), stops(aws, host), told(aws, host.id, "MIG slices")) == ([70], [80], [70])
+
+
+def test_a_mig_host_whose_cpu_shows_work_gets_no_finding(aws):
+    host = split(aws, busy_until=300)
+    aws.run(200)
+    assert told(aws, host.id) == []
 
 
 def test_a_mig_host_that_holds_memory_is_unknown_and_reported_once(aws):

@@ -23,7 +23,8 @@ from ..input.options import (
 commands = Typer()
 
 Only = Annotated[
-    Repeated, Option(metavar="KIND", help="hosts, endpoints, notebooks, jobs or workloads. Repeat it for several.")
+    Repeated,
+    Option(metavar="KIND", help="hosts, groups, endpoints, notebooks, jobs or workloads. Repeat it for several."),
 ]
 _WAYS = "ssm: through Session Manager. direct: to its public address, or else its private one."
 ViaOption = Annotated[Via, Option(case_sensitive=False, help=_WAYS)]
@@ -102,7 +103,10 @@ def restore(
     """Launch a terminated training host from its snapshots."""
     from .requests import relaunch
 
-    relaunch(place, resource, as_json, _instance_type(as_type) if as_type else "", subnet.strip().lower())
+    subnet = subnet.strip().lower()
+    if subnet and not subnet.startswith("subnet-"):
+        raise BadParameter("--subnet takes a subnet's id, such as subnet-0a1b2c3d.")
+    relaunch(place, resource, as_json, _instance_type(as_type) if as_type else "", subnet)
 
 
 @commands.command("delete-snapshots")

@@ -22,7 +22,7 @@ from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.run import Run
 from gpu_warden.kinds import all_starters, starter_of
 from gpu_warden.kinds.host.disk.rules.putting_back import describe_return, how_to_get_them
-from gpu_warden.kinds.host.resize.on_request import as_which_type
+from gpu_warden.kinds.host.resize.on_request import as_which_type, describe_change
 from gpu_warden.kinds.host.start.on_request import StoppedHost, check_opted_in, start_and_wait, stops_since
 from gpu_warden.kinds.host.starter import HostStarter
 from gpu_warden.on_host.sizes import format_bytes
@@ -69,7 +69,9 @@ def start_one(selection: Selection, name: str, wait: str, as_type: str = "") -> 
     try:
         answers = each_account(selection, Settings(), lambda account, *_: (account, find_host(account, name)))
     except NotFound as missing:
-        if not as_type and _wake_by_name(selection, name, patience):
+        if as_type:
+            raise NotFound(f"{missing} --type is only for hosts.") from None
+        if _wake_by_name(selection, name, patience):
             return
         raise NotFound(f"{missing} If gpu-warden terminated it, use `gpu-warden restore`.") from None
     refuse_namesakes(name, answers.by_location)
@@ -77,6 +79,8 @@ def start_one(selection: Selection, name: str, wait: str, as_type: str = "") -> 
     check_opted_in(host)
     if as_type not in ("", host.type) and not host.is_down:
         raise Refused(f"{host.label} is {host.power}, as {host.type}. Only a stopped host can start as another type.")
+    for sentence in describe_change(account, host, as_type):
+        warn(sentence)
     running = start_or_refuse(account, host, patience, as_type)
     _say_running(account, running)
     try:

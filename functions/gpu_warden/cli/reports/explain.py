@@ -64,7 +64,8 @@ def _verdict(why: Explanation) -> Iterator[Part]:
     yield f"{decision.reason} Next: {decision.what_is_next}." if decision.deadline else decision.reason
     for finding in decision.findings:
         reason = "" if finding.reason in decision.reason else finding.reason  # it is not said twice
-        yield Sentence(" ".join(filter(None, (f"Finding: it {finding.headline}.", reason, finding.advice))), "yellow")
+        said = " ".join(filter(None, (f"Finding: it {finding.headline}.", reason, finding.advice)))
+        yield from (Sentence(line, "yellow") for line in said.splitlines())  # a line can end in a command
 
 
 def _past(why: Explanation) -> Iterator[Part]:

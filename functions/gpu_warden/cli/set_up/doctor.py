@@ -103,7 +103,7 @@ def _parts(rows: Sequence[Row], *, with_passed: bool) -> Iterator[Part]:
     passed = [row for row in rows if not (row.check.advice or row.check.is_note)]
     for title, check, _ in failed:
         yield Sentence(f"FAIL  {title}: {check.reason}", "red")
-        yield f"      Fix: {check.advice}"
+        yield from (f"      {line}" for line in f"Fix: {check.advice}".splitlines())
     for title, check, _ in notes:
         yield Sentence(f"note  {title}: {check.reason}", "yellow")
     for title, check, _ in (row for row in passed if with_passed or row.check.code == "version"):

@@ -33,6 +33,7 @@ class Hardware:
     gpu_memory_mb: int = 0  # of one card
     architecture: str = "x86_64"
     has_local_disk: bool = True
+    local_disk_gb: int = 0  # 0 also if unknown
     memory_mb: int = 0  # the host's own; 0 if unknown
 
     @property

@@ -58,7 +58,7 @@ _ACT: Rights = [
 ]
 _MODIFY = "ec2:ModifyInstanceAttribute"
 _RESIZE: Rights = [
-    describe("ec2", "InstanceTypeOfferings"),
+    describe("ec2", "Instances InstanceTypeOfferings"),
     Never("change the type of an untagged host", _MODIFY, INSTANCES, {_NEW_TYPE: "g5.xlarge"}),
     Never("change a host's user data", _MODIFY, INSTANCES, {_ROLE_TAG: Role.DEV, "ec2:Attribute/UserData": "x"}),
 ]
@@ -91,23 +91,26 @@ _EVENTS = {
 
 def access(settings: Settings) -> Access:
     manage = [*_READ, *_ACT, *also_needed_to_start(settings.stack.kms_keys), *_look_after_copies(), KEEP_UPTIMES]
-    manage += [*change_type(_IF_DEV_OR_TRAINING), forget_next_type({}), *_RESIZE]
+    resize = [set_type(_IF_DEV_OR_TRAINING), forget_next_type({}), *_RESIZE]
+    manage += [*resize, note_next_type(_IF_DEV_OR_TRAINING)]
     if settings.host_check.enabled:
         manage += _ASK
     return Access(
-        rights={"sweep": manage, "react": manage, "digest": _READ, "cleanup": [_REMOVE_ALARMS]},
+        rights={"sweep": manage, "react": manage, "digest": _READ, "cleanup": [_REMOVE_ALARMS, *resize]},
         every_minutes={"sweep": 5},
         events=_EVENTS,
     )
 
 
-def change_type(of_these_hosts: dict[str, Any]) -> list[Statement]:
+def set_type(of_these_hosts: dict[str, Any]) -> Statement:
     """No other attribute may change: whoever writes a host's user data is root on it."""
     only_its_type = {"StringLike": {_NEW_TYPE: "*.*"}, **of_these_hosts}
-    return [
-        allow("ec2", "ModifyInstanceAttribute", INSTANCES, to="change the type of a dev host", **only_its_type),
-        allow("ec2", "CreateTags", INSTANCES, to="note a dev host's next type", **only_tag(NEXT_TYPE, of_these_hosts)),
-    ]
+    return allow("ec2", "ModifyInstanceAttribute", INSTANCES, to="change the type of a dev host", **only_its_type)
+
+
+def note_next_type(of_these_hosts: dict[str, Any]) -> Statement:
+    only_that_tag = only_tag(NEXT_TYPE, of_these_hosts)
+    return allow("ec2", "CreateTags", INSTANCES, to="note a dev host's next type", **only_that_tag)
 
 
 def forget_next_type(of_these_hosts: dict[str, Any]) -> Statement:

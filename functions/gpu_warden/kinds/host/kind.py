@@ -112,6 +112,7 @@ class HostKind(
             host=host,
             stored_type=record.resource.type,
             next_hourly=self.deployment.prices.of_host(replace(host, type=coming.type)) if coming else None,
+            next_hardware=self.deployment.instance_types.hardware_of(coming.type) if coming else None,
             hardware=self.deployment.instance_types.hardware_of(host.type) if is_ours else None,
             manager=self.deployment.service(Fleets).manager_of(host) if is_ours else "",
         )
@@ -197,8 +198,11 @@ class HostKind(
         HostHabits(self.deployment).store_new(run, {host_id: stop.at for host_id, stop in stops if stop})
 
     def uninstall(self, run: Run) -> None:
+        from .resize.leaving import settle_types
+
         alarms = self.deployment.service(IdleAlarms)
         alarms.delete(sorted(alarms.existing()))
+        settle_types(run)
 
     def _with_peers(self, hosts: list[Host]) -> dict[str, Host]:
         """Returns these by id, with every host that works together with one of them, opted in or not."""

@@ -5,7 +5,7 @@ from gpu_warden.aws.clients import FAILURES, code_of, describe
 from gpu_warden.aws.snapshots import Snapshots
 from gpu_warden.core.decision import Action
 from gpu_warden.core.refused import Refused
-from gpu_warden.engine.kind import Step, stop_step
+from gpu_warden.engine.kind import Overtaken, Step, stop_step
 
 from .check.lazy import copy_bucket, host_check
 from .disk.rules.copies import confirm_deletion, deletion_refused
@@ -15,7 +15,7 @@ from .model.answers import RestoreResult
 from .model.decision import HostDecision
 from .model.state import SavedCopy, Termination
 from .resize.calls import TypeChange
-from .resize.rules.changes import confirm_resize, intend_resize, resize_failed
+from .resize.rules.changes import confirm_resize, intend_resize, resize_failed, why_too_small
 from .start.launcher import Launcher
 from .start.rules import intend_start, turn_of
 from .stop.power import HostPower
@@ -69,12 +69,16 @@ class HostSteps:
         return decision
 
     def _start(self, decision: HostDecision) -> HostDecision:
-        Launcher(self._account, decision.host).start(decision.policy.fallback_types, turn_of(decision))
+        try:
+            Launcher(self._account, decision.host).start(decision.policy.fallback_types, turn_of(decision))
+        except Refused:
+            raise Overtaken from None
         return decision
 
     def _resize(self, decision: HostDecision) -> HostDecision:
+        change = TypeChange(self._account, decision.host)
         try:
-            TypeChange(self._account, decision.host).follow_tag()
+            change.forget() if why_too_small(decision) else change.follow_tag()
         except (Refused, *FAILURES) as error:
             return resize_failed(decision, describe(error))
         return confirm_resize(decision)

@@ -121,6 +121,7 @@ class StoredSpareCards(Stored):
     used: int = 0
     smaller: str = ""
     smaller_hourly: float = 0
+    undone_by: str = ""
 
 
 class StoredPresence(Stored):

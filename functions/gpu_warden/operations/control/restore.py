@@ -47,7 +47,7 @@ def restore(deployment: Deployment, host_id: str, by: str, as_type: str = "", su
     earlier_ids = [str(entry.evidence["as"]) for entry in entries if entry.event is Event.RESTORED]
     for host in deployment.instances.by_id(earlier_ids):
         if host.power is not Power.GONE:
-            raise Refused(f"{host_id} has been restored already, as {host.id}.")
+            raise Refused(f"{host_id} has been restored already, as {host.id}. `gpu-warden resize` changes its type.")
     snapshots = deployment.service(Snapshots).of(host_id)
     blueprint, failed = _with_newest_snapshots(termination.blueprint, host_id, snapshots)
     blueprint = replace(blueprint, subnet=subnet or blueprint.subnet)

@@ -75,7 +75,7 @@ class Digest:
             Heading.BILLED: self._billed,
             "Running now": self._running_now,
             Heading.COMMITMENTS: self._commitments,
-            "Largest waste among resources that have not opted in": self._waste,
+            "Largest waste that gpu-warden does not stop": self._waste,
             "Spot interruptions": self._interruptions,
             **{reporter.heading: partial(reporter.digest, self._freed) for reporter in reporters if reporter.heading},
             "Open findings": self._findings,

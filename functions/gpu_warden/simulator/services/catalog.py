@@ -35,6 +35,7 @@ MODELS = {
     "p5e.48xlarge": Model(gpus=8, card="H200", card_mib=144_384, vcpus=192, memory_gib=2048),  # it has no list price
     "m5.large": Model(gpus=0, card="", card_mib=0, vcpus=2, memory_gib=8),
 }
+LOCAL_GIGABYTES = {"g5.xlarge": 250, "g5.2xlarge": 450, "g5.4xlarge": 600, "g5.12xlarge": 3800}
 _STUDIO_USES = ("Studio:JupyterLab-", "Studio:CodeEditor-")
 SAGEMAKER_USES = ("Host:", "AsyncInf:", "Train:", "Processing:", "Cluster:", "Notebk:", *_STUDIO_USES)
 # Made up, but near what AWS charges.
@@ -83,6 +84,8 @@ def describe_type(name: str) -> Json:
         "ProcessorInfo": {"SupportedArchitectures": [model.architecture]},
         "InstanceStorageSupported": bool(model.gpus) and name != "p3.2xlarge",
     }
+    if name in LOCAL_GIGABYTES:
+        described["InstanceStorageInfo"] = {"TotalSizeInGB": LOCAL_GIGABYTES[name]}
     if model.gpus:
         described["GpuInfo"] = {"Gpus": [card]}
     return described

@@ -5,6 +5,7 @@ from gpu_warden.core.money.list_prices import FALLBACK
 from gpu_warden.core.tags import NEXT_TYPE
 from gpu_warden.operations.savings import savings_between
 from gpu_warden.simulator.services.catalog import MODELS
+from tests.kinds.endpoint.stories import delete_stack
 from tests.kinds.host.types.stories import OPENING, before_a_shortage, types_set
 from tests.stories import history, once_before, pause, posted, said, starts, stops
 
@@ -54,7 +55,7 @@ def test_without_the_tag_nothing_changes_and_the_message_names_types_that_fit(aw
 
 @pytest.mark.parametrize(
     ("unfit", "why"),
-    [("g5g.xlarge", "x86_64"), ("m5.large", "no GPU"), ("g6e.xlarge", "offers no"), ("g9.xlarge", "offers no")],
+    [("g5g.xlarge", "x86_64"), ("m5.large", "no GPU"), ("g6e.xlarge", "offers no"), ("g5.2xlarg", "mean g5.2xlarge")],
 )
 def test_a_type_on_which_it_could_not_run_is_never_set(aws, unfit, why):
     host = before_a_shortage(aws, fallbacks=unfit)
@@ -151,3 +152,46 @@ def test_a_spot_request_that_is_not_ready_is_tried_at_the_next_sweep(aws):
     aws.calls.before.clear()
     aws.run(OPENING + 10)
     assert starts(aws, host) == [OPENING + 5]
+
+
+def test_the_event_for_our_own_tag_prompts_no_further_try(aws):
+    host = before_a_shortage(aws, short_of={"g5.xlarge", "g5.2xlarge", "g6e.xlarge"})
+    aws.run(OPENING + 1)
+    event = {"source": "aws.tag", "resources": [f"arn:aws:ec2:us-east-1:123456789012:instance/{host.id}"]}
+    tries = [aws.calls.count("StartInstances")]
+    for keys in ([NEXT_TYPE], [NEXT_TYPE, "gpu-warden:fallback-types"]):
+        aws.invoke("react", event | {"detail": {"changed-tag-keys": keys}})
+        tries.append(aws.calls.count("StartInstances"))
+    assert tries == [3, 3, 6]
+
+
+def test_a_listed_type_that_its_owner_chooses_between_two_tries_stays(aws):
+    host = before_a_shortage(aws, short_of={"g5.xlarge", "g5.2xlarge", "g6e.xlarge"})
+    aws.run(OPENING + 1)
+    aws.ec2.short_of.clear()
+    aws.ec2.resize(host, "g6e.xlarge")
+    aws.run(OPENING + 200)
+    assert (host.state, host.type) == ("stopped", "g6e.xlarge")
+
+
+def test_a_type_that_its_owner_chooses_during_a_try_stays(aws):
+    host = before_a_shortage(aws)
+    once_before(aws, "DescribeInstanceTypeOfferings", lambda: aws.ec2.resize(host, "g5.4xlarge"))
+    aws.run(OPENING + 200)
+    assert (types_set(aws), starts(aws, host), host.type) == ([], [OPENING + 5], "g5.4xlarge")
+
+
+def test_its_own_type_comes_back_whatever_it_booted_as_meanwhile(aws, borrowing):
+    aws.ec2.not_offered = {"g5.xlarge"}
+    borrowing.become("stopped", now())
+    aws.run(OPENING + 25)
+    assert borrowing.type == "g5.xlarge"
+
+
+@pytest.mark.parametrize(("state", "left_as"), [("stopped", "g5.xlarge"), ("running", "g5.2xlarge")])
+def test_deleting_the_stack_returns_its_type_or_says_how_to(aws, borrowing, state, left_as):
+    if state == "stopped":
+        borrowing.become(state, now())
+    assert delete_stack(aws)["Status"] == "SUCCESS"
+    assert (borrowing.type, NEXT_TYPE in borrowing.tags) == (left_as, False)
+    assert ("Value=g5.xlarge" in aws.slack.posts[-1].text) == (state == "running")

@@ -1,7 +1,7 @@
 import pytest
 
 from gpu_warden.clock import now
-from gpu_warden.core.units import DAY
+from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.simulator.services.hosts.machine import Load
 from tests.stories import posted, said
 
@@ -54,3 +54,17 @@ def test_the_week_is_read_once_a_day(aws):
     read = aws.cloudwatch.points_read
     aws.run(65)
     assert aws.cloudwatch.points_read - read < read / 4
+
+
+def test_minutes_of_work_do_not_stand_for_a_week(aws):
+    host = uses_one_card(aws, age=60 * DAY)
+    host.become("stopped", now() - 8 * DAY)
+    host.become("running", now() - 40 * MINUTE)
+    aws.run(10)
+    assert posted(aws, host.id, "spare-cards") == []
+
+
+def test_the_finding_names_the_tool_that_would_undo_it(aws):
+    host = uses_one_card(aws, tags={"aws:cloudformation:stack-name": "lab"})
+    aws.run(10)
+    assert "CloudFormation may undo" in said(aws, host.id)

@@ -10,7 +10,7 @@ from gpu_warden.aws.names import AGENT_CONFIG, ROLLOUT, ROLLOUT_GUARD
 from gpu_warden.core.facts.ec2 import Power
 from gpu_warden.core.finding import Finding
 from gpu_warden.core.stopping.idleness import Unknown
-from gpu_warden.core.tags import HOST_ROLES, LOCAL_DISK, LocalData, Role
+from gpu_warden.core.tags import FALLBACK_TYPES, HOST_ROLES, LOCAL_DISK, LocalData, Role
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.on_host.names import OLDEST_AGENT
 from gpu_warden.on_host.system import printable
@@ -20,6 +20,7 @@ from ..idle.rules.blindness import BLIND, unreachable, why_unmeasurable
 from ..idle.rules.mig import MIG, is_judged_by_memory
 from ..model.decision import HostDecision
 from ..model.observation import HostObservation
+from ..resize.specs import HostSpecs
 from .lazy import host_check
 from .rules import SILENCE_FIX, SILENT
 
@@ -39,6 +40,7 @@ def rollout_command(clients: Clients) -> str:
 
 def diagnose(account: Account, decision: HostDecision) -> Iterator[Finding]:
     observation = decision.observation
+    yield from _unfit_fallbacks(account, decision)
     if decision.host.power is not Power.RUNNING:
         return
     if observation.is_impaired:
@@ -55,6 +57,16 @@ def diagnose(account: Account, decision: HostDecision) -> Iterator[Finding]:
     elif decision.verdict is Verdict.UNKNOWN and not decision.cause:  # with a cause, its metrics are not at fault
         advice = "Wait. It is checked again when it has metrics for its whole idle_after time."
         yield Finding(BLIND, "cannot be judged", decision.reason, advice)
+
+
+def _unfit_fallbacks(account: Account, decision: HostDecision) -> Iterator[Finding]:
+    """Nothing else would show them before a shortage."""
+    specs = HostSpecs(account, decision.host)
+    types = () if decision.host.power is Power.GONE else decision.policy.fallback_types
+    if faults := dict.fromkeys(unfit.why for name in types if (unfit := specs.why_not(name))):
+        yield Finding(
+            "fallback", "has a fallback type that cannot be used", " ".join(faults), f"Correct {FALLBACK_TYPES}."
+        )
 
 
 def _why_unasked(account: Account, decision: HostDecision) -> Iterator[Finding]:

@@ -76,6 +76,7 @@ class HostObservation(Observation[HostState]):
     host: Host
     stored_type: str = ""  # its type when its record was last written
     next_hourly: float | None = None  # the price of the type that it gets at its next stop
+    next_hardware: Hardware | None = None
     hardware: Hardware | None  # None: EC2 would not describe the type
     manager: str = ""  # whatever may destroy or replace it if it were stopped
 

@@ -150,6 +150,7 @@ class SpareCards:
     used: int = 0
     smaller: str = ""  # the type that would do. Empty if none would, or if that is unknown.
     smaller_hourly: float = 0
+    undone_by: str = ""  # a sentence about the tool that would undo a resize
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,6 +237,13 @@ class HostState:
     quick_restarts: int = 0  # in a row: each soon after our stop, and followed by no use
     is_reverted: bool = False  # so it is not stopped again
     spare_cards: SpareCards | None = None
+
+    @property
+    def local_bytes_to_keep(self) -> int:
+        """What its local disk would have to hold after a start, as far as that is known."""
+        presence = self.presence
+        on_disk = presence.local_bytes - presence.local_cache_bytes if presence and presence.local_bytes else 0
+        return max(on_disk, sum(copy.size for copy in self.waiting_copies))
 
     @property
     def waiting_copies(self) -> tuple[SavedCopy, ...]:

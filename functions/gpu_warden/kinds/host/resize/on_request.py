@@ -27,12 +27,15 @@ def check_resize(account: Account, host: Host, wanted: str) -> list[str]:
     specs = HostSpecs(account, host)
     if unfit := specs.why_not(wanted):
         raise Refused(f"{host.label} was not resized. {unfit.why}")
+    return [*describe_change(account, host, wanted), *filter(None, [specs.who_would_undo()])]
+
+
+def describe_change(account: Account, host: Host, wanted: str) -> list[str]:
     old, new = (account.instance_types.hardware_of(name) for name in (host.type, wanted))
-    return [
-        f"{host.label} goes from {priced(account, host, host.type)} to {priced(account, host, wanted)}.",
-        *(cautions(host.type, old, wanted, new) if old and new else []),
-        *filter(None, [specs.who_would_undo()]),
-    ]
+    if not (old and new) or wanted == host.type:
+        return []
+    prices = f"{host.label} goes from {priced(account, host, host.type)} to {priced(account, host, wanted)}."
+    return [prices, *cautions(host.type, old, wanted, new)]
 
 
 def resize(account: Account, checked: Host, wanted: str) -> list[str]:
@@ -51,7 +54,10 @@ def resize(account: Account, checked: Host, wanted: str) -> list[str]:
         return [f"{host.label} is now a {wanted}."]
     if not may_change_type(host):
         raise Refused(f"gpu-warden only watches {host.label}. Stop it yourself, and run this again.")
-    change.write(NextType(wanted, after=[host.type], host_id=host.id, is_return=False, at=now()))
+    asked = NextType(wanted, after=[host.type], host_id=host.id, is_return=False, at=now())
+    coming = next_type(host)
+    # Its present type stays a borrowed one, or calling this off would make that its own.
+    change.write(asked._replace(is_return=True, at=coming.at) if coming and coming.is_return else asked)
     return [
         f"{host.label} runs on, and becomes a {wanted} at its next stop. Its tag {NEXT_TYPE} says so.",
         f"To call that off: gpu-warden resize {host.id} {own_type(host)}",

@@ -9,17 +9,19 @@ from gpu_warden.aws.clients import FAILURES, describe
 from gpu_warden.aws.host_metrics import CPU_METRIC, UTILIZATION, HostMetrics, ec2_query, rollup
 from gpu_warden.core.facts.ec2 import Hardware
 from gpu_warden.core.facts.signals import EC2_PERIOD
-from gpu_warden.core.units import floor
+from gpu_warden.core.units import DAY, floor
 from gpu_warden.log import log
 
 from ..model.answers import NotAsked
 from ..model.observation import HostObservation
 from ..model.state import SpareCards
 from ..usage.cards import UsedCards
+from .rules.fit import holds
 from .rules.spare_cards import UNUSED_FOR, smaller_types
 from .specs import HostSpecs
 
 HOSTS_A_RUN = 5  # a week of one host is 12,000 values, and nothing here is urgent
+FEWEST_DAYS = 3  # with work, or the week says little about its work
 MEASURED_SHARE = 0.9  # of the periods in which it ran
 
 
@@ -53,12 +55,15 @@ class SpareCardReader:
             return None
         percents, *seen = ([value for value in columns[query] or () if value is not None] for query in (cpu, *peaks))
         is_measured = percents and min(map(len, seen)) >= MEASURED_SHARE * len(percents)
-        has_worked = is_measured and max(map(max, seen)) >= observation.policy.thresholds.gpu_percent
+        limit = observation.policy.thresholds.gpu_percent
+        worked = (period for query in peaks for period, use in enumerate(columns[query] or ()) if (use or 0) >= limit)
+        has_worked = is_measured and len({period * EC2_PERIOD // DAY for period in worked}) >= FEWEST_DAYS
         found = SpareCards(observation.now, host.type, used=(has_worked and cards.count(columns)) or 0)
         if not 0 < found.used < own.gpus:
             return found
         fitting = smaller_types(own, found.used, max(percents) / 100 * (host.vcpus or own.vcpus), self._types)
-        return self._with_cheapest(found, observation, fitting, advised=known.smaller)
+        roomy = (name for name in fitting if holds(self._types[name], observation.state.local_bytes_to_keep))
+        return self._with_cheapest(found, observation, roomy, advised=known.smaller)
 
     def _with_cheapest(
         self, found: SpareCards, observation: HostObservation, fitting: Iterable[str], advised: str
@@ -71,7 +76,7 @@ class SpareCardReader:
         specs = HostSpecs(self._account, host)
         for _, price, name in cheaper:
             if not specs.why_not(name):
-                return replace(found, smaller=name, smaller_hourly=price)
+                return replace(found, smaller=name, smaller_hourly=price, undone_by=specs.who_would_undo())
         return found
 
     @cached_property

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from gpu_warden.aws.account import Account
 from gpu_warden.core.facts.ec2 import Host
+from gpu_warden.core.parsing import suggest
 from gpu_warden.core.tags import value_of
 
-from .rules.fit import Limits, Needs, why_type_is_fixed, why_unfit
+from .rules.fit import Limits, Needs, family_of, why_type_is_fixed, why_unfit
 
 STACK_NAME = "aws:cloudformation:stack-name"
 _SAYS_WHO_MADE_IT = ("managedby", "managed-by", "managed_by", "createdby", "provisioner")
@@ -39,6 +40,8 @@ class HostSpecs:
 
     def why_no_boot(self, instance_type: str) -> Unfit | None:
         if not self._is_offered(instance_type):
+            if not self._account.instance_types.hardware_of(instance_type):
+                return Unfit(no_such_type(self._account, instance_type))
             return Unfit(f"{self._host.zone} offers no {instance_type}.")
         fault = why_unfit(self._needs(), self._limits(self._host.type), self._limits(instance_type))
         return Unfit(f"{instance_type} {fault}.") if fault else None
@@ -87,6 +90,11 @@ class HostSpecs:
             can_hibernate=instance.get("HibernationOptions", {}).get("Configured", False),
             targets_reservation=bool(reserved.get("CapacityReservationTarget")),
         )
+
+
+def no_such_type(account: Account, instance_type: str) -> str:
+    similar = account.instance_types.nvidia_types([f"{family_of(instance_type)}.*"])
+    return f"{account.clients.region} has no type {instance_type}{suggest(instance_type, similar)}."
 
 
 def limits_of(account: Account, instance_type: str) -> Limits:

@@ -9,9 +9,9 @@ from gpu_warden.aws.clients import FAILURES, code_of, describe, is_lasting, was_
 from gpu_warden.clock import now
 from gpu_warden.core.facts.ec2 import Host
 from gpu_warden.core.refused import Refused
-from gpu_warden.core.tags import FALLBACK_TYPES
+from gpu_warden.core.tags import FALLBACK_TYPES, HOST_ROLES, read_tags
 
-from ..model.next_type import NextType, next_type
+from ..model.next_type import NextType, own_type
 from ..resize.calls import TypeChange
 from ..resize.on_request import priced
 from ..resize.rules.changes import may_change_type
@@ -20,6 +20,7 @@ from ..resize.specs import HostSpecs
 from ..stop.power import HostPower
 
 MOST_SUGGESTED = 2
+_CHANGED = "Somebody else has just started or changed it."
 _SIBLINGS = {"g5": "g6", "g6": "g5"}  # their cards hold as much, and their sizes match
 
 
@@ -27,8 +28,12 @@ def is_shortage(error: Exception) -> bool:
     return code_of(error) == "InsufficientInstanceCapacity"
 
 
+class _Overtaken(Refused):
+    pass
+
+
 class Launcher:
-    """A host that does not start is left with its own type. The tag stays, since another starter may rely on it."""
+    """A host that does not start is left with its own type."""
 
     def __init__(self, account: Account, host: Host) -> None:
         self._account = account
@@ -40,11 +45,15 @@ class Launcher:
         types = list(dict.fromkeys([own, *fallbacks]))
         first = turn % len(types)
         notes = []
+        shortage: Exception | None = None
+        was_short = False
         for instance_type in (*types[first:], *types[:first]):
             try:
                 if instance_type == own:
                     return self._start(self._with_next_type())
                 return self._start(self._borrow(self._with_gpus(instance_type), among=fallbacks))
+            except _Overtaken:
+                raise shortage or Refused(_CHANGED) from None
             except Refused as refusal:
                 notes.append(str(refusal))
             except FAILURES as error:
@@ -53,9 +62,11 @@ class Launcher:
                 if instance_type == own:
                     shortage = error
                 else:
+                    was_short = was_short or is_shortage(error)
                     notes.append(f"As {instance_type}: {describe(error)}")
         host = self._with_next_type()
-        shortage.add_note(" ".join(dict.fromkeys(notes)) or way_out(self._account, host))
+        assert shortage
+        shortage.add_note(" ".join(dict.fromkeys(notes if was_short else [*notes, way_out(self._account, host)])))
         raise shortage
 
     def start_as(self, instance_type: str) -> Host:
@@ -92,8 +103,9 @@ class Launcher:
             raise Refused("Only dev and training hosts get their own type back, so its type is not changed.")
         if unfit := change.specs.why_not(instance_type):
             raise Refused(unfit.why)
-        coming = next_type(host)
-        own = coming.type if coming else host.type
+        if change.was_overtaken():
+            raise _Overtaken(_CHANGED)
+        own = own_type(host)
         after = [name for name in dict.fromkeys([*among, host.type, instance_type]) if name != own]
         change.write(NextType(own, after, host.id, is_return=True, at=now()))
         change.set_type(instance_type)
@@ -101,7 +113,9 @@ class Launcher:
 
 
 def way_out(account: Account, host: Host) -> str:
-    """For a host in a shortage that has no fallback types."""
+    """For a host in a shortage that has no fallback type that could be tried."""
+    if problems := read_tags(host.tags, HOST_ROLES, account.settings.timezone, now())[1]:
+        return f"No other type is tried while a tag is unreadable. {problems[0].why}"
     try:
         fitting = list(islice(_stand_ins(account, host), MOST_SUGGESTED))
     except Refused as refusal:

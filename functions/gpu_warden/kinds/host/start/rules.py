@@ -37,8 +37,10 @@ def judge_asked_start(decision: HostDecision) -> HostDecision:
     if may_pass and is_allowed and decision.now < asked.opening + KEEPS_TRYING:
         return replace(decision.do(Action.START, Verdict.STARTING, reason), due=asked.opening)
     cause = decision.state.refusal.message if decision.state.refusal else host.failed_to_start
+    if why := decision.policy.why_dry_run:
+        cause = f"It is not tried again, because {why}."
     advice = f"gpu-warden no longer tries. To keep trying: gpu-warden start {host.id} --wait 2h"
-    decision = decision.with_news("start-given-up", "did not start", f"{reason} {cause}".strip(), advice)
+    decision = decision.with_finding("start-given-up", "did not start", f"{reason} {cause}".strip(), advice)
     return decision.with_state(morning=None).without_refusal()
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, Clients, as_tags, describe, is_lasting
+from gpu_warden.aws.clients import FAILURES, Clients, as_tags, code_of, describe, is_lasting
 from gpu_warden.core.facts.ec2 import Host, Volume
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.tags import Tags
@@ -14,7 +14,7 @@ from gpu_warden.log import log
 
 from ..model.state import Blueprint, SavedVolume
 from ..resize.rules.fit import Needs, why_unfit
-from ..resize.specs import limits_of
+from ..resize.specs import limits_of, no_such_type
 
 
 def read_blueprint(clients: Clients, host: Host, snapshot_of: dict[str, str], was_public: bool) -> Blueprint:
@@ -88,7 +88,7 @@ def _is_primary(card: Mapping[str, Any]) -> bool:
 def for_another_type(account: Account, blueprint: Blueprint, own_type: str, new_type: str) -> Blueprint:
     """Refuses a type on which it could not boot. Its count of cores was that of its own type."""
     if not account.instance_types.hardware_of(new_type):
-        raise Refused(f"{account.clients.region} has no type {new_type}.")
+        raise Refused(no_such_type(account, new_type))
     needs = Needs(
         architecture=blueprint.architecture,
         boot_mode=blueprint.boot_mode,
@@ -127,6 +127,10 @@ def relaunch(clients: Clients, old_id: str, instance_type: str, blueprint: Bluep
         ec2.get_waiter("image_exists").wait(ImageIds=[image], WaiterConfig={"Delay": 3})
         ec2.get_waiter("image_available").wait(ImageIds=[image], WaiterConfig={"Delay": 3})
         launched = ec2.run_instances(ImageId=image, InstanceType=instance_type, MinCount=1, MaxCount=1, **request)  # type: ignore[arg-type]
+    except FAILURES as error:
+        if code_of(error) != "InsufficientInstanceCapacity":
+            raise
+        raise Refused(f"AWS has no room for it now: {describe(error)} Try another with --type or --subnet.") from None
     finally:
         try:
             ec2.deregister_image(ImageId=image)

@@ -77,8 +77,9 @@ def _how_to_scale_down(usage: Usage) -> str:
     if not usage.group:
         return f"Scale it down in {usage.obstacle}."
     return (
-        f"Give the group a scaling policy. If it is needed only in working hours, tag the group {ROLE} = inference "
-        f"and give it {HOURS}: outside them its quiet members are terminated, with their disks."
+        "Either give the group a scaling policy that removes idle members, which is what the saving is for. "
+        f"Or, with no such policy, tag the group {ROLE} = inference with {HOURS}. "
+        "That saves only the hours outside them, and terminates its members with their disks."
     )
 
 
@@ -117,7 +118,7 @@ def how_to_measure(usage: Usage) -> str:
     if usage.obstacle:
         return "To measure it, add the CloudWatch agent to the image that it starts from."
     if role in HOST_ROLES:
-        return "It has opted in, so `gpu-warden doctor` says why the CloudWatch agent does not report."
+        return "It has opted in, so `gpu-warden doctor` says why its GPUs' use is not reported."
     return f"To measure it, tag it {ROLE} = watch: the stack then installs the CloudWatch agent, and stops nothing."
 
 

@@ -17,7 +17,7 @@ from ...model.observation import STARVED_AFTER, HostObservation, Need
 from ...model.state import StopCause
 from ...stop.rules.warning import stop_when_warned
 from .blindness import BLIND_AFTER, blind, may_stop_without_gpu_metrics, report_blind
-from .mig import MEMORY, MIG, held_by_a_process, is_judged_by_memory, quiet_by_memory
+from .mig import MEMORY, MIG, held_by_a_process, is_judged_by_memory, quiet_by_memory, report_held
 from .stuck import report_false_work, report_starved
 
 
@@ -38,7 +38,10 @@ def judge_idleness(decision: HostDecision) -> HostDecision:
     if is_judged_by_memory(observation):
         decision = decision.keep_finding_open(MIG)  # or it would be sent after each job
     if gpu.busy_now and gpu.signal == MEMORY:
-        return held_by_a_process(decision, gpu)
+        other = observation.activity_quiet()
+        if isinstance(other, Quiet) and now - other.since < window:
+            return _not_idle(decision, other, window) if other.busy_now else held_by_a_process(decision, gpu)
+        return report_held(held_by_a_process(decision, gpu))
     if gpu.busy_now or now - gpu.since < min(decision.policy.lead(window), STARVED_AFTER):
         return _not_idle(report_false_work(decision), gpu, window)
     return _by_activity(decision, gpu, window)

@@ -12,6 +12,7 @@ from ...model.observation import EMPTY_BELOW_MB, HostObservation, Need
 
 MIG = "mig"
 MEMORY = "GPU memory"
+_ONLY_WHEN_FREE = "It is stopped, after a warning, only when no process holds a GPU."
 
 
 def quiet_by_memory(observation: HostObservation) -> Quiet | None:
@@ -45,9 +46,13 @@ def may_have_held_memory(observation: HostObservation) -> bool:
 def held_by_a_process(decision: HostDecision, quiet: Quiet) -> HostDecision:
     """The process may work or be forgotten. Either ends a warning."""
     reason = f"Its activity is unknown: its GPUs report no utilisation, as under MIG, and have {quiet.work}."
-    advice = "It is stopped, after a warning, only when no process holds a GPU. End those that you no longer need."
-    decision = decision.with_finding(MIG, "cannot be judged while its GPUs are held", reason, advice).costing(MIG)
-    return decision.keep_unwarned(Verdict.UNKNOWN, reason).keep_all_findings_open()
+    return replace(decision, remedy=_ONLY_WHEN_FREE).keep_unwarned(Verdict.UNKNOWN, reason).keep_all_findings_open()
+
+
+def report_held(decision: HostDecision) -> HostDecision:
+    """For a host on which nothing else has shown work for its whole window."""
+    advice = f"{_ONLY_WHEN_FREE} End those that you no longer need."
+    return decision.with_finding(MIG, "cannot be judged while its GPUs are held", decision.reason, advice).costing(MIG)
 
 
 def held_until_asked(decision: HostDecision) -> HostDecision | None:

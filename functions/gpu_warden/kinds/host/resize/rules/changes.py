@@ -5,13 +5,16 @@ from dataclasses import replace
 from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.ec2 import Host, Power
 from gpu_warden.core.history import Event
-from gpu_warden.core.tags import NEXT_TYPE, ROLE, STOPPED_ROLES, Role, value_of
+from gpu_warden.core.tags import NEXT_TYPE, ROLE, STOPPED_ROLES, LocalData, Role, value_of
 from gpu_warden.core.units import HOUR, MINUTE, dollars
+from gpu_warden.on_host.sizes import format_bytes
 
 from ...model.decision import HostDecision
 from ...model.next_type import NextType, is_borrowing, next_type, own_type, written_next_type
+from .fit import holds
 
 NOT_RESIZED = "not-resized"
+TYPE_STAYS = "type-stays"
 BORROWING_TAKES = 4 * MINUTE  # until then, whoever wrote the tag may still be starting the host
 
 
@@ -33,7 +36,7 @@ def follow_next_type(decision: HostDecision) -> HostDecision:
     if decision.action is not Action.KEEP or _may_be_starting(decision):
         return decision
     coming = next_type(host)
-    if not coming or has_left(host):
+    if not coming or has_left(host) or why_too_small(decision):
         return replace(decision, action=Action.RESIZE)
     if host.power is not Power.STOPPED:
         decision = decision.because(f"{decision.reason} It becomes a {coming.type} at its next stop.")
@@ -44,6 +47,15 @@ def follow_next_type(decision: HostDecision) -> HostDecision:
     if not coming.is_return and (why := decision.policy.why_dry_run):
         return decision.because(f"{decision.reason} It would become a {coming.type}, but {why}.")
     return replace(decision, action=Action.RESIZE)
+
+
+def why_too_small(decision: HostDecision) -> str:
+    """Such a resize is called off, since the stop's warning promises that its files come back."""
+    coming, new = next_type(decision.host), decision.observation.next_hardware
+    size = decision.state.local_bytes_to_keep
+    if not (coming and new) or coming.is_return or decision.policy.local_data is LocalData.ERASE or holds(new, size):
+        return ""
+    return f"The {format_bytes(size)} on its local disk would not fit on a {coming.type}."
 
 
 def is_type_due(host: Host) -> bool:
@@ -84,11 +96,16 @@ def confirm_resize(decision: HostDecision) -> HostDecision:
     coming = next_type(host)
     if coming and has_left(host):
         reason = f"It has opted out, so gpu-warden cannot make it a {coming.type}."
-        return decision.with_news("type-stays", f"stays a {host.type}", reason, _by_hand(host, coming))
+        return decision.with_finding(TYPE_STAYS, f"stays a {host.type}", reason, how_to_change(host, coming))
+    if coming and (reason := why_too_small(decision)):
+        advice = f"Remove what you do not need, and ask again: gpu-warden resize {host.id} {coming.type}"
+        return decision.with_finding(TYPE_STAYS, f"stays a {host.type}", reason, advice)
     if not coming or coming.is_return or not is_type_due(host):
         return decision
     price = dollars(decision.observation.next_hourly, "/h")
     reason = f"It was a {host.type}, and is now a {coming.type} ({price}), as was asked at {decision.when(coming.at)}."
+    resized = replace(decision.resource, type=coming.type, hourly=decision.observation.next_hourly)
+    decision = replace(decision, observation=replace(decision.observation, resource=resized))
     decision = decision.with_history(Event.RESIZED, reason, {"dollars": 0})
     return decision.with_news("resized", f"is now a {coming.type}", reason)
 
@@ -100,10 +117,10 @@ def resize_failed(decision: HostDecision, why: str) -> HostDecision:
     if not coming or host.power is not Power.STOPPED:
         return decision
     reason = f"It should be a {coming.type} by now. {why}"
-    return decision.with_finding(NOT_RESIZED, f"is still a {host.type}", reason, _by_hand(host, coming))
+    return decision.with_finding(NOT_RESIZED, f"is still a {host.type}", reason, how_to_change(host, coming))
 
 
-def _by_hand(host: Host, coming: NextType) -> str:
+def how_to_change(host: Host, coming: NextType) -> str:
     command = f"aws ec2 modify-instance-attribute --instance-id {host.id} --instance-type Value={coming.type}"
     return f"To change it yourself, while it is stopped: {command}"
 

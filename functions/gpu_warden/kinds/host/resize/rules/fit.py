@@ -4,6 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from gpu_warden.core.facts.ec2 import DEDICATED_HOST, Hardware, Host, manager_of
+from gpu_warden.core.money.own_cost import GIGABYTE
+
+_STAY_IN_S3 = "Files that do not fit stay in their copy in S3."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,12 +96,19 @@ def can_stand_in(new: Hardware, own: Hardware) -> bool:
     return has_room and new.gpus == own.gpus
 
 
+def holds(new: Hardware, local_bytes: int) -> bool:
+    """A disk of unknown size is taken to."""
+    return not local_bytes or (new.has_local_disk and local_bytes <= (new.local_disk_gb * GIGABYTE or local_bytes))
+
+
 def cautions(old_type: str, old: Hardware, new_type: str, new: Hardware) -> list[str]:
     """What does not keep it from booting, but its owner should know."""
     has_other_cards = new.gpus and family_of(new_type) != family_of(old_type)
+    shrinks = 0 < new.local_disk_gb < old.local_disk_gb
     sentences = {
         f"{new_type} has no GPU, so gpu-warden does not stop it.": not new.gpus,
         f"Its driver must know the {new.model}, or it boots without a GPU.": has_other_cards,
-        f"{new_type} has no local disk.": old.has_local_disk and not new.has_local_disk,
+        f"Its local disk shrinks from {old.local_disk_gb:,} to {new.local_disk_gb:,} GB. {_STAY_IN_S3}": shrinks,
+        f"{new_type} has no local disk. {_STAY_IN_S3}": old.has_local_disk and not new.has_local_disk,
     }
     return [sentence for sentence, applies in sentences.items() if applies]

@@ -54,10 +54,12 @@ def _could_be_smaller(decision: HostDecision) -> bool:
 def _finding(decision: HostDecision, spare: SpareCards) -> Finding:
     gpus = decision.observation.hardware.gpus if decision.observation.hardware else 0
     prices = f"{dollars(spare.smaller_hourly, '/h')} in place of {dollars(decision.resource.hourly, '/h')}"
-    advice = (
-        f"A {spare.smaller} has enough of them, at {prices}. Its RAM use is not known, so check that first.\n"
-        f"To change it at its next stop: gpu-warden resize {decision.host.id} {spare.smaller}"
+    lines = (
+        f"A {spare.smaller} has enough of them, at {prices}. Its RAM use is not known, so check that first.",
+        spare.undone_by,
+        f"To change it at its next stop: gpu-warden resize {decision.host.id} {spare.smaller}",
     )
+    advice = "\n".join(filter(None, lines))
     reason = f"For a week it has used only {spare.used} of its {gpus} GPUs."
     return Finding(SPARE_CARDS, "has spare GPUs", reason, advice, about=spare.smaller, buttons=(Button.RESIZE,))
 

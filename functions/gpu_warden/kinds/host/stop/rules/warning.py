@@ -16,7 +16,7 @@ from gpu_warden.core.verdict import Verdict
 
 from ...check.rules import SILENT, ask_host, held_by_host, with_check_result
 from ...disk.rules.local_data import describe_data_at_risk, held_by_local_data
-from ...idle.rules.mig import held_until_asked
+from ...idle.rules.mig import held_until_asked, is_judged_by_memory
 from ...model.answers import Answer, NotAsked
 from ...model.decision import HostDecision, Readiness
 from ...model.observation import Need
@@ -149,6 +149,7 @@ def _warn(decision: HostDecision, protection: Protection) -> HostDecision:
     typing = "\nOr type in any of its terminals." if decision.state.has_answered else ""
     costs = (
         "This ends the programs that are running.",
+        "Its MIG slices are lost, unless it makes them at boot." if is_judged_by_memory(decision.observation) else "",
         describe_data_at_risk(decision),
         _what_follows(decision),
         f"It loses its public address {address}, and gets another when it starts." if address else "",
