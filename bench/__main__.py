@@ -24,7 +24,7 @@ from gpu_warden.core.money.own_cost import (
     monthly_cost,
 )
 
-from . import checkpoints, copies, logs, reports, year
+from . import checkpoints, copies, logs, nights, reports, year
 from .fleet import Figures, slow_calls, watching
 from .kubernetes import watching_pods
 from .targets import status_of
@@ -125,6 +125,10 @@ def _timed(work: Callable[[], object]) -> float:
 PARTS: dict[str, Callable[[], Figures]] = {
     **{f"watching {count:,} hosts": partial(watching, count) for count in (500, 1000, 5000)},
     "slow calls, 5,000 hosts": partial(slow_calls, 5000),
+    **{f"night, {count} groups": partial(nights.groups, count) for count in (10, 100)},
+    **{f"night, {count} dev endpoints": partial(nights.endpoints, count) for count in (12, 120)},
+    **{f"night, {count} hosts in a shortage": partial(nights.shortage, count) for count in (20, 200)},
+    **{f"storage, {count:,} volumes and snapshots": partial(nights.storage, count) for count in (2000, 20_000)},
     "copying one file of 4 GB": partial(copies.round_trip, copies.large_file),
     "copying 500,000 files of 2 kB": partial(copies.round_trip, copies.small_files),
     "restoring 200 hosts at once": partial(copies.restoring, 200),

@@ -22,7 +22,7 @@ Demo = Annotated[bool, Option("--demo", help="Use a simulated account instead of
 Since = Annotated[str, Option(metavar="WHEN", help="A duration such as 30d, or a date such as 2027-01-01.")]
 By = Annotated[str | None, Option(metavar="TAG", help="Group by this tag's value.")]
 ResourceName = Annotated[
-    str, Argument(metavar="ID", help="An instance id, or the name of a host, endpoint, notebook, job or workload.")
+    str, Argument(metavar="ID", help="An id, or the name of a host, group, endpoint, notebook, job or workload.")
 ]
 SettingsPath = Annotated[
     Path | None,
