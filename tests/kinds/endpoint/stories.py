@@ -59,7 +59,10 @@ def shape_of(aws, name):
         return None
 
     def plain(items):
-        return {key: {k: v for k, v in item.items() if k != "ServiceNamespace"} for key, item in items.items()}
+        return {
+            key: {k: v for k, v in item.items() if k not in ("ServiceNamespace", "CreationTime")}
+            for key, item in items.items()
+        }
 
     scaling = aws.scaling
     return dict(served.tags), {

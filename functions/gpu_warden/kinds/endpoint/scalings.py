@@ -128,5 +128,7 @@ def _their_parts(items: Mapping[str, list[Json]]) -> Iterator[ScalingPart]:
         for item in sorted(items.get(listed_under, []), key=_name_of):
             if not _name_of(item).startswith(_OURS):
                 request = {field: item[field] for field in fields if field in item}
+                if item.get("Schedule", "").startswith("rate(") and "CreationTime" in item:
+                    request.setdefault("StartTime", item["CreationTime"])  # from which its periods count
                 text = json.dumps(request, sort_keys=True, default=datetime.isoformat)
                 yield ScalingPart(item["ResourceId"], part_type, _name_of(item), text)

@@ -12,6 +12,7 @@ from .sagemaker import SageMaker
 from .serving import SETTLING_MINUTES, Capacity
 
 _CRON = re.compile(r"cron\((\d+) (\d+) \? \* (\*|[A-Z]{3}(?:,[A-Z]{3})*) \*\)")
+_SCHEDULE = re.compile(r"cron\((\S+ ){5}\S+\)|rate\(\d+ \w+\)|at\(\S+\)")  # of these, only `_CRON` ever fires
 
 
 class AutoScaling:
@@ -71,10 +72,10 @@ class AutoScaling:
 
     def put_scheduled_action(self, request: Json) -> Json:
         unit = self._registered(request)
-        if not _CRON.fullmatch(request["Schedule"]):
+        if not _SCHEDULE.fullmatch(request["Schedule"]):
             raise Refused("ValidationException", "Invalid schedule expression")
         self._check_floor(unit, request["ScalableTargetAction"]["MinCapacity"])
-        self.actions[unit][request["ScheduledActionName"]] = request
+        self.actions[unit][request["ScheduledActionName"]] = request | {"CreationTime": now()}
         return {}
 
     def delete_scheduled_action(self, request: Json) -> Json:
@@ -126,7 +127,8 @@ class AutoScaling:
 def _fires(action: Json, moment: datetime) -> bool:
     cron = _CRON.fullmatch(action["Schedule"])
     local = moment.astimezone(ZoneInfo(action.get("Timezone", "UTC")))
-    assert cron
+    if not cron:
+        return False
     on_time = (local.minute, local.hour) == (int(cron[1]), int(cron[2]))
     return on_time and (cron[3] == "*" or f"{local:%a}".upper() in cron[3])
 

@@ -94,7 +94,7 @@ def test_its_definition_never_expires(aws):
     aws.run(400 * 1440 + 6)
     ask(aws)
     aws.run(400 * 1440 + 40)
-    assert shape_of(aws, "chat") == before
+    assert (shape_of(aws, "chat")[0], aws.scaling.limits(MAIN)) == (before[0], (4, 6))  # Sundays have passed
     credits = savings_between(aws.deployment, aws.start, aws.start + 9 * DAY).credits
     assert [credit.end - credit.start for credit in credits] == [3 * DAY]
 

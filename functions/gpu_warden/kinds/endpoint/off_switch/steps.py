@@ -27,6 +27,6 @@ def take_remake_step(account: Account, decision: EndpointDecision) -> EndpointDe
         switch.resize(name, variants_to_restore(deletion.definition, decision.observation))
         decision = decision.with_state(deletion=deletion.with_remake(resized=True))
     else:
-        for part in scaling_to_restore(deletion.definition, decision.observation):
+        for part in scaling_to_restore(deletion, decision.observation):
             account.service(AutoScaling).put_back(part)
     return decision.without_refusal().keep(Verdict.STARTING, decision.reason)

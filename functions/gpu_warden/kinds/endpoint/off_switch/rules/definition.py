@@ -3,10 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterator
-from dataclasses import replace
-from datetime import datetime
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from gpu_warden.core.money.arithmetic import times, total
 from gpu_warden.core.units import some_of
@@ -14,7 +11,8 @@ from gpu_warden.core.units import some_of
 from ...rules.decision import EndpointObservation
 from ...rules.facts import PartType, ScalingPart, Unit
 from .readings import Sources
-from .state import Definition, SavedVariant
+from .schedules import caught_up, is_readable, still_to_come
+from .state import Definition, Deletion, SavedVariant
 
 _BY_HAND = "Delete it yourself when nobody needs it."
 _REDEPLOY = "Deploy it again from a configuration and models that exist."
@@ -78,6 +76,10 @@ def obstacles(observation: EndpointObservation, sources: Sources) -> Iterator[Ob
     if steps := [name for unit in endpoint.units for name in observation.scaling(unit.id).their_steps]:
         reason = f"Its step policies ({some_of(steps)}) would lose their alarms, which gpu-warden may not change."
         yield Obstacle("steps", reason, f"Use target tracking instead. Or: {_BY_HAND}")
+    actions = (part for part in definition_of(observation).scaling if part.type is PartType.ACTION)
+    if unread := [action.name for action in actions if not is_readable(action, observation.now)]:
+        reason = f"The schedule of {some_of(unread)} cannot be read, so it could come back with the wrong limits."
+        yield Obstacle("schedule", reason, f"Use a plainer cron expression, with * as its year. Or: {_BY_HAND}")
     if reserved := sorted(key for key in endpoint.tags if key.lower().startswith("aws:")):
         reason = f"Only AWS can set its tag {reserved[0]}, so CloudFormation or another service owns it."
         yield Obstacle("owned", reason, "Remove it with whatever made it, when nobody needs it.")
@@ -90,25 +92,19 @@ def variants_to_restore(definition: Definition, observation: EndpointObservation
     return saved if any(variant != live[variant.name] for variant in saved) else []
 
 
-def scaling_to_restore(definition: Definition, observation: EndpointObservation) -> list[ScalingPart]:
+def scaling_to_restore(deletion: Deletion, observation: EndpointObservation) -> list[ScalingPart]:
     """Whatever is there already stays as it is."""
+    saved = deletion.definition.scaling
+
+    def as_of_now(part: ScalingPart) -> ScalingPart | None:
+        if part.type is PartType.TARGET:
+            return caught_up(part, saved, deletion.at, observation.now)
+        return still_to_come(part, observation.now) if part.type is PartType.ACTION else part
+
     units = {unit.id for unit in observation.endpoint.units}
     present = {part.key for unit_id in units for part in observation.scaling(unit_id).theirs}
-    missing = (part for part in definition.scaling if part.unit in units and part.key not in present)
-    return [current for part in missing if (current := _as_of(part, observation.now))]
-
-
-def _as_of(part: ScalingPart, now: datetime) -> ScalingPart | None:
-    """A scheduled action that is over is left out. So is a start time that has passed, which would fire it."""
-    if part.type is not PartType.ACTION:
-        return part
-    request = json.loads(part.request)
-    ends = [datetime.fromisoformat(request["EndTime"])] if "EndTime" in request else []
-    if (schedule := request["Schedule"]).startswith("at("):
-        ends.append(datetime.fromisoformat(schedule[3:-1]).replace(tzinfo=ZoneInfo(request.get("Timezone", "UTC"))))
-    if "StartTime" in request and datetime.fromisoformat(request["StartTime"]) <= now:
-        del request["StartTime"]
-    return None if any(end <= now for end in ends) else replace(part, request=json.dumps(request))
+    missing = (part for part in saved if part.unit in units and part.key not in present)
+    return list(filter(None, map(as_of_now, missing)))
 
 
 def command_to_make(name: str, definition: Definition) -> str:

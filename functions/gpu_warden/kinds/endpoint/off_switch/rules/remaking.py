@@ -154,7 +154,7 @@ def _follow_remake(decision: EndpointDecision, deletion: Deletion, remake: Remak
         reason = f"It is being made again, and is {status}. {remake.reason}"
         return decision.keep_all_findings_open().keep(Verdict.STARTING, reason)
     variants = [] if remake.resized else variants_to_restore(deletion.definition, observation)
-    parts = scaling_to_restore(deletion.definition, observation)
+    parts = scaling_to_restore(deletion, observation)
     is_given_up = decision.state.refusal and decision.now > remake.at + LONGEST_RESTORE
     if is_given_up or not (variants or parts):
         return _whole(decision, deletion, remake)
@@ -186,7 +186,7 @@ def _whole(decision: EndpointDecision, deletion: Deletion, remake: Remake) -> En
     endpoint = observation.endpoint
     mornings = deletion.unused_mornings + 1 if remake.for_hours else 0
     use = Use(since=decision.now, created=endpoint.created, config=endpoint.config, unused_mornings=mornings)
-    lacking = [part.name or "its limits" for part in scaling_to_restore(deletion.definition, observation)]
+    lacking = [part.name or "its limits" for part in scaling_to_restore(deletion, observation)]
     if not deletion.definition.scaling or not remake.resized:
         lacking += ["its weights and counts"] if variants_to_restore(deletion.definition, observation) else []
     decision = decision.without_refusal().with_state(deletion=None, use=use)
