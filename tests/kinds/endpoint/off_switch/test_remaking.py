@@ -99,7 +99,7 @@ def test_its_definition_never_expires(aws):
     assert [credit.end - credit.start for credit in credits] == [3 * DAY]
 
 
-@pytest.mark.parametrize("operation", ["CreateEndpoint", "UpdateEndpointWeightsAndCapacities", "PutScalingPolicy"])
+@pytest.mark.parametrize("operation", ["UpdateEndpointWeightsAndCapacities", "PutScalingPolicy"])
 def test_a_refused_step_is_reported_once_and_carried_on(aws, operation):
     before = deleted(aws)
     aws.calls.refuse(operation, "ResourceLimitExceeded")
@@ -213,3 +213,54 @@ def test_start_says_so_if_its_configuration_has_gone(aws, cli):
     aws.sagemaker.deleted["chat"].has_config = False
     assert cli("start", "chat").refused("its configuration chat has been deleted")
     assert not deletion_of(aws).asked_by
+
+
+def mornings(aws, days):
+    for day in days:
+        aws.wait(1440 * day + 1295)
+        aws.run(1440 * day + 1400)
+
+
+def tries(aws):
+    return aws.calls.count("CreateEndpoint")
+
+
+@pytest.mark.parametrize(("cause", "calls"), [("no configuration", 0), ("refused", 7), ("fails", 7)])
+def test_after_three_failed_mornings_its_hours_give_up(aws, cause, calls):
+    deleted(aws, UNTIL_NOON)
+    aws.sagemaker.deleted["chat"].has_config = cause != "no configuration"
+    aws.sagemaker.creations_fail = cause == "fails"
+    if cause == "refused":
+        aws.calls.refuse("CreateEndpoint", "ResourceLimitExceeded")
+    mornings(aws, range(4))
+    assert (tries(aws), len(posted(aws, "chat", "start-failed")), len(posted(aws, "chat", "unused"))) == (calls, 1, 1)
+
+
+def test_a_deletion_by_its_owner_on_its_way_back_is_final_until_it_is_started(aws):
+    before = deleted(aws, UNTIL_NOON)
+    aws.wait(1295)
+    aws.run(1301)
+    aws.wait(1309)
+    aws.sagemaker.settle()
+    aws.sagemaker.delete_endpoint({"EndpointName": "chat"})
+    aws.run(1340)
+    mornings(aws, [1])
+    assert (tries(aws), "Someone deleted it" in said(aws, "chat")) == (1, True)
+    ask(aws)
+    aws.run(2875)
+    assert shape_of(aws, "chat") == before
+
+
+def test_a_refused_creation_is_tried_three_times_half_an_hour_apart(aws):
+    before = deleted(aws)
+    aws.calls.refuse("CreateEndpoint", "ResourceLimitExceeded")
+    ask(aws)
+    aws.run(155)
+    assert tries(aws) == 1
+    aws.run(260)
+    assert (tries(aws), posted(aws, "chat", "start-failed")) == (3, [130])
+    assert "ResourceLimitExceeded" in said(aws, "chat")
+    aws.calls.before.pop()
+    ask(aws)
+    aws.run(290)
+    assert (shape_of(aws, "chat"), aws.records("endpoint").get(ID).findings) == (before, ())

@@ -4,9 +4,13 @@ import json
 from collections.abc import Sequence
 
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import FAILURES, PARTLY_DONE, Json, as_tags, code_of
+from gpu_warden.aws.clients import FAILURES, PARTLY_DONE, Json, as_tags, code_of, describe
 
 from .rules.state import Definition, SavedVariant
+
+
+def refused_because(error: Exception) -> str:
+    return f"AWS refused to make it: {describe(error)}"
 
 
 class OffSwitch:

@@ -1,12 +1,14 @@
 """Carrying out a deletion, and each step of making an endpoint again."""
 
 from gpu_warden.aws.account import Account
+from gpu_warden.aws.clients import FAILURES, is_lasting
 from gpu_warden.core.verdict import Verdict
 
 from ..autoscaling import AutoScaling
 from ..rules.decision import EndpointDecision, RemakeStep
-from .calls import OffSwitch
+from .calls import OffSwitch, refused_because
 from .rules.definition import scaling_to_restore, variants_to_restore
+from .rules.remaking import not_made
 
 
 def delete(account: Account, decision: EndpointDecision) -> None:
@@ -20,7 +22,13 @@ def take_remake_step(account: Account, decision: EndpointDecision) -> EndpointDe
     deletion = decision.state.deletion
     assert deletion and deletion.remake
     if decision.remake_step is RemakeStep.CREATE:
-        decision = decision.with_state(deletion=deletion.with_remake(accepted=switch.create(name, deletion.definition)))
+        try:
+            accepted = switch.create(name, deletion.definition)
+        except FAILURES as error:
+            if decision.observation.is_uninstalling or not is_lasting(error):
+                raise
+            return not_made(decision, deletion, refused_because(error), for_hours=deletion.remake.for_hours)
+        decision = decision.with_state(deletion=deletion.with_remake(accepted=accepted))
     elif decision.remake_step is RemakeStep.DISCARD:
         switch.delete(name)
     elif decision.remake_step is RemakeStep.RESIZE:

@@ -38,9 +38,9 @@ def judge_deleted(decision: EndpointDecision, deletion: Deletion) -> EndpointDec
         return _follow_remake(decision, deletion, remake)
     if remake and not remake.created and decision.now < remake.at + CALL_SHOWS:
         return decision.keep_all_findings_open().keep(Verdict.STARTING, remake.reason)
-    if remake and remake.created and not _has_failed(deletion, remake):
+    if remake and (remake.created or remake.accepted) and not _has_failed(deletion, remake):
         setback = Setback(decision.now, "Someone deleted it before it was whole.", MOST_TRIES)
-        deletion = replace(deletion, setback=setback, asked_by="")
+        deletion = replace(deletion, setback=setback, asked_by="", unused_mornings=MOST_UNUSED)  # final, until `start`
     deletion = replace(deletion, remake=None)
     return _while_gone(_with_setback(decision.with_state(deletion=deletion), deletion), deletion)
 
@@ -48,6 +48,23 @@ def judge_deleted(decision: EndpointDecision, deletion: Deletion) -> EndpointDec
 def asked_for(deletion: Deletion, by: str) -> Deletion:
     """A person's request begins a new round of tries at once."""
     return replace(deletion, asked_by=by, setback=deletion.setback and replace(deletion.setback, count=0))
+
+
+def after_failure(deletion: Deletion, at: datetime, why: str, *, for_hours: bool) -> Deletion:
+    """A morning whose first try fails counts as an unused one."""
+    count = deletion.setback.count + 1 if deletion.setback else 1
+    return replace(
+        deletion,
+        setback=Setback(at, why, count),
+        asked_by=deletion.asked_by if count < MOST_TRIES else "",
+        unused_mornings=deletion.unused_mornings + (for_hours and count == 1),
+    )
+
+
+def not_made(decision: EndpointDecision, deletion: Deletion, why: str, *, for_hours: bool) -> EndpointDecision:
+    """This try failed before there was any endpoint."""
+    deletion = after_failure(replace(deletion, remake=None), decision.now, why, for_hours=for_hours)
+    return _stays_deleted(_with_setback(decision.with_state(deletion=deletion), deletion), deletion)
 
 
 def reason_asked(by: str) -> str:
@@ -85,10 +102,13 @@ def _while_gone(decision: EndpointDecision, deletion: Deletion) -> EndpointDecis
     if hours and _has_opened(decision, since=deletion.at):
         setback = deletion.setback
         if setback and _has_opened(decision, since=setback.at):
-            create = create.with_state(deletion=replace(deletion, setback=replace(setback, count=0)))
+            deletion = replace(deletion, setback=replace(setback, count=0))
         elif not _may_try(decision, deletion):
             return _stays_deleted(decision, deletion)
-        return create.do(Action.START, Verdict.STARTING, FOR_ITS_HOURS)
+        if not require(decision.observation.has_config, Need.CONFIG):
+            why = f"Its configuration {deletion.definition.config} has been deleted."
+            return not_made(decision, deletion, why, for_hours=True)
+        return create.with_state(deletion=deletion).do(Action.START, Verdict.STARTING, FOR_ITS_HOURS)
     return _stays_deleted(decision, deletion)
 
 
@@ -109,6 +129,9 @@ def _stays_deleted(decision: EndpointDecision, deletion: Deletion) -> EndpointDe
         return decision.with_finding("left", "stays deleted", reason, advice)
     if deletion.unused_mornings >= MOST_UNUSED and decision.policy.hours:
         reason = f"It had no request on the last {MOST_UNUSED} days on which its hours made it again."
+        if deletion.setback:
+            reason = f"Its last try came to nothing. {deletion.setback.why}"
+            decision = decision if deletion.asked_by else decision.without_finding(START_FAILED)
         advice = f"After you start it once, its hours do so again: gpu-warden start {decision.resource.id}"
         return decision.with_finding("unused", "is no longer made again in the morning", reason, advice)
     return decision
@@ -170,9 +193,7 @@ def _failed(decision: EndpointDecision, deletion: Deletion, remake: Remake) -> E
     observation = decision.observation
     why = f"SageMaker could not bring it into service. {observation.endpoint.failure}".strip()
     if not _has_failed(deletion, remake):
-        count = deletion.setback.count + 1 if deletion.setback else 1
-        asked_by = deletion.asked_by if count < MOST_TRIES else ""
-        deletion = replace(deletion, setback=Setback(decision.now, why, count), asked_by=asked_by)
+        deletion = after_failure(deletion, decision.now, why, for_hours=remake.for_hours)
     decision = decision.with_state(deletion=deletion)
     if observation.is_uninstalling or decision.policy.role is not Role.DEV:
         advice = f"Delete it, then run: {command_to_make(decision.resource.name, deletion.definition)}"
@@ -184,7 +205,8 @@ def _failed(decision: EndpointDecision, deletion: Deletion, remake: Remake) -> E
 def _whole(decision: EndpointDecision, deletion: Deletion, remake: Remake) -> EndpointDecision:
     observation = decision.observation
     endpoint = observation.endpoint
-    mornings = deletion.unused_mornings + 1 if remake.for_hours else 0
+    is_counted = bool(deletion.setback and deletion.setback.count)
+    mornings = deletion.unused_mornings + (not is_counted) if remake.for_hours else 0
     use = Use(since=decision.now, created=endpoint.created, config=endpoint.config, unused_mornings=mornings)
     lacking = [part.name or "its limits" for part in scaling_to_restore(deletion, observation)]
     if not deletion.definition.scaling or not remake.resized:

@@ -62,7 +62,7 @@ class Remake:
 
 @dataclass(frozen=True)
 class Setback:
-    """An endpoint that we made again did not come into service."""
+    """A try to make it again was refused, or did not come into service."""
 
     at: datetime
     why: str
@@ -77,7 +77,7 @@ class Deletion(OwnStop):
     definition: Definition
     spared: int  # the instances that would have run on
     spared_hourly: float | None
-    unused_mornings: int = 0
+    unused_mornings: int = 0  # those on which it could not be made count too
     asked_by: str = ""
     remake: Remake | None = None
     setback: Setback | None = None
