@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from gpu_warden.aws.clients import FAILURES
+from gpu_warden.aws.clients import FAILURES, code_of, is_lasting
 from gpu_warden.clock import now
 from gpu_warden.core.record import Record
 from gpu_warden.core.refused import Refused
@@ -17,9 +17,9 @@ from gpu_warden.engine.capabilities.starter import BUSY, OurStop, Waker, change_
 from .endpoints import Endpoints
 from .kind import EndpointKind
 from .leaving import POLL_SECONDS
-from .off_switch.calls import OffSwitch
+from .off_switch.calls import OffSwitch, refused_because
 from .off_switch.rules.deletions import is_old
-from .off_switch.rules.remaking import asked_for, reason_asked
+from .off_switch.rules.remaking import BETWEEN_TRIES, after_failure, asked_for, reason_asked
 from .off_switch.rules.state import Deletion, Remake
 from .rules.state import EndpointState
 
@@ -51,11 +51,15 @@ class EndpointWaker(Waker[EndpointState]):
     def wake(self, resource: Resource, asked_about: datetime, by: str) -> str:
         self._check_config(resource)
         reply = self.start(resource, asked_about, by)
-        with suppress(Refused, *FAILURES):  # without the rights, or while its name is taken, the stack does it
-            if not self.deployment.service(Endpoints).describe(resource.name):
-                self._create(resource, by)
-                return f"{resource.label} is being made again. Slack hears when it serves."
-        return reply
+        try:
+            if self.deployment.service(Endpoints).describe(resource.name):
+                return reply
+            refusal = self._create(resource, by)
+        except (Refused, *FAILURES):  # without the rights, or while its name is taken, the stack does it
+            return reply
+        if refusal:
+            raise _not_made(resource, refusal)
+        return f"{resource.label} is being made again. Slack hears when it serves."
 
     def wake_and_wait(self, resource: Resource, patience: timedelta, by: str, tell: Callable[[str], None]) -> str:
         if not (deletion := self._deletion_of(resource)):
@@ -80,8 +84,8 @@ class EndpointWaker(Waker[EndpointState]):
                 config = deletion.definition.config
                 raise Refused(f"{resource.label} cannot be made again: its configuration {config} has been deleted.")
 
-    def _create(self, resource: Resource, by: str) -> None:
-        """The try is stored first, so that the stack knows the new endpoint for its own."""
+    def _create(self, resource: Resource, by: str) -> str:
+        """Returns why AWS refused, if it did. The try is stored first, so that the stack knows the new endpoint."""
 
         def change(record: Record[EndpointState]) -> Record[EndpointState]:
             deletion = _free_deletion(record)
@@ -91,19 +95,36 @@ class EndpointWaker(Waker[EndpointState]):
 
         deletion = _free_deletion(change_record(self.records, resource, change))
 
-        def note_accepted(record: Record[EndpointState]) -> Record[EndpointState]:
-            if _free_deletion(record) != deletion:
-                raise Refused(BUSY)
-            return _with_deletion(record, deletion.with_remake(accepted=True))
+        try:
+            accepted = self.deployment.service(OffSwitch).create(resource.name, deletion.definition)
+        except FAILURES as error:
+            if not is_lasting(error) or "AccessDenied" in code_of(error):
+                raise
+            why = refused_because(error)
+            self._note(resource, deletion, after_failure(replace(deletion, remake=None), now(), why, for_hours=False))
+            return why
+        if accepted:
+            self._note(resource, deletion, deletion.with_remake(accepted=True))
+        return ""
 
-        if self.deployment.service(OffSwitch).create(resource.name, deletion.definition):
-            with suppress(Refused, *FAILURES):  # the stack then knows it by its tags
-                change_record(self.records, resource, note_accepted)
+    def _note(self, resource: Resource, before: Deletion, after: Deletion) -> None:
+        """If this fails, the stack finds out for itself what came of the try."""
+
+        def change(record: Record[EndpointState]) -> Record[EndpointState]:
+            if _free_deletion(record) != before:
+                raise Refused(BUSY)
+            return _with_deletion(record, after)
+
+        with suppress(Refused, *FAILURES):
+            change_record(self.records, resource, change)
 
     def _serves(self, resource: Resource, deletion: Deletion, asked: datetime) -> bool:
         endpoint = self.deployment.service(Endpoints).describe(resource.name, tags={})
         if not endpoint or is_old(endpoint, deletion):
-            return not self._deletion_of(resource)
+            latest = self._deletion_of(resource)
+            if latest and latest.asked_by and latest.setback and latest.setback.count:  # the stack's try failed
+                raise _not_made(resource, latest.setback.why)
+            return not latest
         if endpoint.status == "Failed" and endpoint.created >= asked - MINUTE:
             raise Refused(f"{resource.label} failed. {endpoint.failure} Its definition is kept, and it is tried again.")
         return endpoint.status == "InService"
@@ -111,6 +132,11 @@ class EndpointWaker(Waker[EndpointState]):
     def _deletion_of(self, resource: Resource) -> Deletion | None:
         record = self.records.get(resource.id)
         return record.state.deletion if record else None
+
+
+def _not_made(resource: Resource, why: str) -> Refused:
+    again = f"Its definition is kept, and it is tried again in {format_duration(BETWEEN_TRIES)}."
+    return Refused(f"{resource.label} could not be made again. {why} {again}")
 
 
 def _free_deletion(record: Record[EndpointState]) -> Deletion:

@@ -264,3 +264,14 @@ def test_a_refused_creation_is_tried_three_times_half_an_hour_apart(aws):
     ask(aws)
     aws.run(290)
     assert (shape_of(aws, "chat"), aws.records("endpoint").get(ID).findings) == (before, ())
+
+
+def test_start_says_at_once_why_aws_refused(aws, cli):
+    deleted(aws)
+    aws.calls.refuse("CreateEndpoint", "ResourceLimitExceeded")
+    assert cli("start", "chat").refused("AWS refused to make it: ResourceLimitExceeded")
+    assert now() < aws.at(129)
+    aws.run(155)
+    assert tries(aws) == 1
+    aws.run(260)
+    assert tries(aws) == 3
