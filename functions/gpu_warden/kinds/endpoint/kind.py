@@ -30,9 +30,8 @@ from .off_switch.rules.definition import definition_of
 from .off_switch.rules.deletions import DELETIONS
 from .off_switch.rules.readings import Need, Week
 from .off_switch.rules.remaking import intend_remake
-from .off_switch.rules.unused import UNUSED
 from .off_switch.steps import delete, take_remake_step
-from .rules.decision import GONE, EndpointDecision, EndpointObservation
+from .rules.decision import GONE, UNUSED, EndpointDecision, EndpointObservation
 from .rules.facts import PREFIX, Endpoint, Scaling
 from .rules.lifecycle import decide
 from .rules.state import EndpointState

@@ -75,3 +75,23 @@ def test_a_request_that_ends_a_warning_ends_the_finding_too(aws):
     assert [notice.code for notice in aws.records("endpoint").get(ID).findings] == ["no-requests"]
     aws.run(65)
     assert aws.records("endpoint").get(ID).findings == ()
+
+
+@pytest.mark.parametrize(("shape", "can_be_dev"), [("plain", False), ("component", True)])
+def test_dev_is_not_advised_where_it_would_be_held_back(aws, cli, shape, can_be_dev):
+    publish_requests(aws, aws.endpoint("chat", shape, role=None, tags={"aws:cloudformation:stack-name": "prod"}))
+    aws.run(5)
+    assert posted(aws, "chat", "no-requests")
+    assert ("= dev" in said(aws, "chat"), "enroll" in cli("explain", "chat").out) == (can_be_dev, can_be_dev)
+
+
+def test_explain_names_the_role_that_saves_on_an_unused_one(aws, cli):
+    publish_requests(aws, aws.endpoint("chat", "plain", role=None))
+    assert "enroll endpoint/chat --role dev" in cli("explain", "chat").out.partition("What happens next")[2]
+
+
+@pytest.mark.parametrize(("requests", "since"), [([], "gpu-warden began counting, at"), ([5], "Tue 12 Jan 10:06")])
+def test_a_warning_does_not_pass_the_opt_in_off_as_a_request(aws, requests, since):
+    dev(aws, requests=requests)
+    aws.run(62)
+    assert f"no request since {since}" in said(aws, "chat")

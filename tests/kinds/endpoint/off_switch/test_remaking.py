@@ -158,6 +158,7 @@ def test_deleting_the_stack_brings_back_only_what_its_hours_would(aws):
     assert delete_stack(aws)["Status"] == "SUCCESS"
     assert (shape_of(aws, "chat"), list(aws.sagemaker.endpoints)) == (before, ["chat"])
     assert "aws sagemaker create-endpoint --endpoint-name rank --endpoint-config-name rank" in said(aws, "rank")
+    assert "restores no tags, weights, counts or autoscaling" in said(aws, "rank")
 
 
 @pytest.mark.with_failures

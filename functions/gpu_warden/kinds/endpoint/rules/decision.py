@@ -20,6 +20,7 @@ from .state import EndpointState, UnitState
 from .writes import Write
 
 GONE = "Gone"
+UNUSED = "no-requests"
 _NEXT_ACTION = {Verdict.KEPT: "earliest deletion", Verdict.DELETED: "made again"}
 _NEXT_STEPS = {
     Verdict.DELETED: "`gpu-warden start {id}` makes it again.",
@@ -79,6 +80,9 @@ class EndpointDecision(CountdownDecision[EndpointState]):
         return _NEXT_ACTION.get(self.verdict) or super().next_action
 
     def next_steps(self) -> str:
+        unused = next((finding for finding in self.findings if finding.code == UNUSED), None)
+        if unused and self.verdict is Verdict.NOT_OPTED_IN:  # the role that `enroll` would choose saves nothing
+            return unused.advice
         return _NEXT_STEPS.get(self.verdict, "").format(id=self.resource.id) or super().next_steps()
 
     @property

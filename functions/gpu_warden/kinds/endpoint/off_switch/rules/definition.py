@@ -14,6 +14,7 @@ from .readings import Sources
 from .schedules import caught_up, is_readable, still_to_come
 from .state import Definition, Deletion, SavedVariant
 
+OWNED = "owned"
 _BY_HAND = "Delete it yourself when nobody needs it."
 _REDEPLOY = "Deploy it again from a configuration and models that exist."
 
@@ -82,7 +83,7 @@ def obstacles(observation: EndpointObservation, sources: Sources) -> Iterator[Ob
         yield Obstacle("schedule", reason, f"Use a plainer cron expression, with * as its year. Or: {_BY_HAND}")
     if reserved := sorted(key for key in endpoint.tags if key.lower().startswith("aws:")):
         reason = f"Only AWS can set its tag {reserved[0]}, so CloudFormation or another service owns it."
-        yield Obstacle("owned", reason, "Remove it with whatever made it, when nobody needs it.")
+        yield Obstacle(OWNED, reason, "Remove it with whatever made it, when nobody needs it.")
 
 
 def variants_to_restore(definition: Definition, observation: EndpointObservation) -> list[SavedVariant]:
@@ -107,7 +108,7 @@ def scaling_to_restore(deletion: Deletion, observation: EndpointObservation) -> 
     return list(filter(None, map(as_of_now, missing)))
 
 
-def command_to_make(name: str, definition: Definition) -> str:
-    """It needs no stack, and brings back neither tags nor autoscaling."""
+def how_to_make(name: str, definition: Definition) -> str:
     names = ["--endpoint-name", name, "--endpoint-config-name", definition.config]
-    return shlex.join(["aws", "sagemaker", "create-endpoint", *names])
+    command = shlex.join(["aws", "sagemaker", "create-endpoint", *names])
+    return f"This makes it again, but restores no tags, weights, counts or autoscaling: {command}"

@@ -154,7 +154,8 @@ def _due(decision: EndpointDecision, signals: Sequence[Signal]) -> EndpointDecis
     observation = decision.observation
     due = _due_at(decision)
     since = _use(decision).quiet_since
-    reason = f"It has had no request since {decision.when(since)}."
+    counting = "" if since == _use(decision).used_at else "gpu-warden began counting, at "
+    reason = f"It has had no request since {counting}{decision.when(since)}."
     if due < since + decision.policy.idle_after:
         reason += " It is outside its working hours."
     if obstacle := next(obstacles(observation, require(observation.sources, Need.SOURCES)), None):

@@ -15,7 +15,7 @@ from gpu_warden.core.units import DAY, MINUTE, some_of
 from gpu_warden.core.verdict import Verdict
 
 from ...rules.decision import GONE, EndpointDecision, RemakeStep
-from .definition import command_to_make, scaling_to_restore, variants_to_restore
+from .definition import how_to_make, scaling_to_restore, variants_to_restore
 from .deletions import CALL_SHOWS, is_old
 from .readings import Need
 from .state import Deletion, Remake, Setback, Use
@@ -125,7 +125,7 @@ def _stays_deleted(decision: EndpointDecision, deletion: Deletion) -> EndpointDe
     decision = decision.without_refusal().keep(Verdict.DELETED, reason, decision.restart_time(deletion.unused_mornings))
     if decision.observation.is_uninstalling:
         reason += " gpu-warden is being removed, and makes again only what its hours would have."
-        advice = f"To make it again: {command_to_make(decision.resource.name, deletion.definition)}"
+        advice = how_to_make(decision.resource.name, deletion.definition)
         return decision.with_finding("left", "stays deleted", reason, advice)
     if deletion.unused_mornings >= MOST_UNUSED and decision.policy.hours:
         reason = f"It had no request on the last {MOST_UNUSED} days on which its hours made it again."
@@ -196,7 +196,7 @@ def _failed(decision: EndpointDecision, deletion: Deletion, remake: Remake) -> E
         deletion = after_failure(deletion, decision.now, why, for_hours=remake.for_hours)
     decision = decision.with_state(deletion=deletion)
     if observation.is_uninstalling or decision.policy.role is not Role.DEV:
-        advice = f"Delete it, then run: {command_to_make(decision.resource.name, deletion.definition)}"
+        advice = f"Delete it first. {how_to_make(decision.resource.name, deletion.definition)}"
         return decision.keep(Verdict.BLOCKED, why).with_finding("left", "could not be made again", why, advice)
     decision = replace(_with_setback(decision, deletion).still_refused(), remake_step=RemakeStep.DISCARD)
     return decision.do(Action.RELEASE, Verdict.STARTING, f"{why} What is left of that try is deleted.")

@@ -5,10 +5,9 @@ from gpu_warden.core.observation import require
 from gpu_warden.core.tags import Role, is_silenced
 from gpu_warden.core.units import dollars
 
-from ...rules.decision import EndpointDecision
-from .readings import WEEK, Need, Week
-
-UNUSED = "no-requests"
+from ...rules.decision import UNUSED, EndpointDecision
+from .definition import OWNED, obstacles
+from .readings import WEEK, Need, Sources, Week
 
 
 def with_unused_finding(decision: EndpointDecision) -> EndpointDecision:
@@ -35,10 +34,11 @@ def with_unused_finding(decision: EndpointDecision) -> EndpointDecision:
 
 def _advice(decision: EndpointDecision) -> str:
     advice = "Delete it, if nobody needs it."
-    if decision.policy.role is Role.DEV:
-        return advice
+    tag = f"Or tag it gpu-warden = dev, with `gpu-warden enroll {decision.resource.id} --role dev`"
     if decision.observation.endpoint.scales_to_zero:
-        return f"{advice} Or tag it gpu-warden = dev, so that it scales to zero while it is unused."
-    return (
-        f"{advice} Or tag it gpu-warden = dev: it is then deleted while unused, and `gpu-warden start` makes it again."
-    )
+        effect = "it then scales to zero while unused"
+    elif obstacle := next(obstacles(decision.observation, Sources()), None):  # of those that show with no more reads
+        return obstacle.advice if obstacle.code == OWNED else advice
+    else:
+        effect = "it is then deleted while unused, and `gpu-warden start` makes it again"
+    return advice if decision.policy.role is Role.DEV else f"{advice} {tag}: {effect}."
