@@ -9,6 +9,7 @@ from functools import partial
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.clock import now
 from gpu_warden.core.decision import Action
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.money.ledger import CreditRules
 from gpu_warden.core.observation import Missing
 from gpu_warden.core.policy import resolve_policy
@@ -28,6 +29,7 @@ from .off_switch.credits import DeletionCredits
 from .off_switch.readings import WEEK_KEPT, Requests, read_sources, with_config
 from .off_switch.rules.definition import definition_of
 from .off_switch.rules.deletions import DELETIONS
+from .off_switch.rules.diagnosis import RECENT, diagnose, is_worth_diagnosing
 from .off_switch.rules.readings import Need, Week
 from .off_switch.rules.remaking import intend_remake
 from .off_switch.steps import delete, take_remake_step
@@ -191,6 +193,13 @@ class EndpointKind(
             return super().signals(decision)
         signals = self._requests.signals([endpoint], decision.now - DAY, 5 * MINUTE)[endpoint.name]
         return ShownSignals([signal for signal in signals if signal.required or signal.work()], until=decision.now)
+
+    def diagnose(self, decision: EndpointDecision) -> Iterable[Finding]:
+        if not is_worth_diagnosing(decision):
+            return []
+        endpoint = decision.observation.endpoint
+        signals = self._requests.signals([endpoint], decision.now - RECENT, MINUTE)[endpoint.name]
+        return diagnose(decision, signals, None if endpoint.scales_to_zero else read_sources(self.deployment, endpoint))
 
     def search(self, run: Run, scope: Scope, name: str) -> Iterable[Resource]:
         if scope is Scope.SAGEMAKER:

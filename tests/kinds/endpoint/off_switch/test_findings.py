@@ -95,3 +95,14 @@ def test_a_warning_does_not_pass_the_opt_in_off_as_a_request(aws, requests, sinc
     dev(aws, requests=requests)
     aws.run(62)
     assert f"no request since {since}" in said(aws, "chat")
+
+
+def test_doctor_names_a_dev_endpoint_that_could_never_be_switched_off(aws, cli):
+    dev(aws, name="quiet")
+    dev(aws, name="busy", requests=range(-60, 60))
+    dev(aws, name="shared").policy = "{}"
+    aws.endpoint("silent", "plain", role="dev")
+    aws.endpoint("serving", "plain")
+    failed = [line for line in cli("doctor").out.splitlines() if line.startswith("FAIL") and "endpoint/" in line]
+    shared, silent = sorted(failed)
+    assert ("resource policy" in shared, "silent" in silent and "unknown" in silent) == (True, True)

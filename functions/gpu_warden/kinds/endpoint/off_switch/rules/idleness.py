@@ -9,6 +9,7 @@ from datetime import datetime
 
 from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.signals import Signal
+from gpu_warden.core.finding import Finding
 from gpu_warden.core.observation import require
 from gpu_warden.core.policy import SHORTEST_LEAD
 from gpu_warden.core.stopping.countdown import Phase
@@ -144,10 +145,13 @@ def _unknown(unknown: Unknown) -> str:
     return f"Its use is unknown, because {unknown.cause}."
 
 
-def _blind(decision: EndpointDecision, unknown: Unknown) -> EndpointDecision:
+def blind_finding(unknown: Unknown) -> Finding:
     advice = "Look for its metrics under AWS/SageMaker in CloudWatch. It runs until they cover its whole window."
-    decision = decision.keep_finding_open(UNDELETABLE)
-    return decision.with_finding(BLIND, "is missing request metrics", _unknown(unknown), advice).costing(BLIND)
+    return Finding(BLIND, "is missing request metrics", _unknown(unknown), advice)
+
+
+def _blind(decision: EndpointDecision, unknown: Unknown) -> EndpointDecision:
+    return decision.keep_finding_open(UNDELETABLE).with_findings(blind_finding(unknown)).costing(BLIND)
 
 
 def _due(decision: EndpointDecision, signals: Sequence[Signal]) -> EndpointDecision:
