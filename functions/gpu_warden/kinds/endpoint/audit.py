@@ -88,8 +88,13 @@ def _peak_memory_mb(account: Account, endpoint: Endpoint, end: datetime) -> floa
 
 
 def _read_requests(account: Account, endpoint: Endpoint, end: datetime) -> list[Point] | None:
-    counts = list(account.metrics.read(map(requests_query, endpoint.units), end - WEEK, end, HOUR).values())
-    return combined(counts, sum) if any(counts) and None not in counts else None
+    """With no request at all, only as much is known as of the variant with the fewest readings."""
+    read = account.metrics.read(map(requests_query, endpoint.units), end - WEEK, end, HOUR).values()
+    counts = [list(points) for points in read if points is not None]
+    if not counts or len(counts) < len(read):
+        return None
+    requests = combined(counts, sum)
+    return requests if any(point.value for point in requests) else min(counts, key=len) or None
 
 
 AUDITS = (EndpointAudit,)

@@ -106,3 +106,13 @@ def test_doctor_names_a_dev_endpoint_that_could_never_be_switched_off(aws, cli):
     failed = [line for line in cli("doctor").out.splitlines() if line.startswith("FAIL") and "endpoint/" in line]
     shared, silent = sorted(failed)
     assert ("resource policy" in shared, "silent" in silent and "unknown" in silent) == (True, True)
+
+
+def test_the_audit_calls_it_unused_without_gpu_metrics_but_not_without_request_metrics(aws, cli):
+    publish_requests(aws, aws.endpoint("chat", "plain", role=None))
+    publish_requests(aws, aws.endpoint("gap", "plain", role=None), silent=range(-5000, -1000))
+    publish_requests(aws, aws.endpoint("half", "plain", role=None, parts=["main", "canary"]))
+    aws.endpoint("silent", "plain", role=None)
+    (row,) = (row for row in cli("audit", "--json").data["resources"] if row["pattern"] == "unused")
+    assert (row["id"], "gpu-warden = dev" in row["remedy"]) == (ID, True)
+    assert row["monthly_saving"] == row["monthly_cost"] > 0

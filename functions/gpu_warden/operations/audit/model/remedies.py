@@ -22,6 +22,7 @@ from .idle_nodes import hyperpod_remedy
 from .idle_stops import Guess
 
 QUIET_SHARE = 0.05  # a night holds at most this share of the requests
+ENOUGH_ZEROS = 0.95  # of an unused endpoint's hours have a reading of its requests
 SHORTEST_NIGHT = 4  # hours
 ENOUGH_HISTORY = DAY
 FEWEST_JOB_READINGS = 12  # an hour; a shorter job may have been all start-up
@@ -198,9 +199,18 @@ def _hours_tag(usage: Usage, zone: ZoneInfo) -> str:
     return f"daily {sum(night) % 24:02}:00-{night[0]:02}:00 {zone.key}"
 
 
+def _unused_endpoint(usage: Usage) -> Remedy:
+    """One that CloudFormation or another service owns would not be deleted, whatever its role."""
+    tags = usage.resource.tags
+    action = "Delete it, if nobody needs it."
+    if value_of(tags, ROLE) != Role.DEV and not any(key.lower().startswith("aws:") for key in tags):
+        action += f" Or tag it {ROLE} = {Role.DEV}, so that it is switched off while unused."
+    return Remedy("unused", "It had no request this week.", action, usage.monthly_cost)
+
+
 def _provisioned_for_peak(usage: Usage, zone: ZoneInfo) -> Remedy | None:
-    if usage.requests is not None and usage.mean and not any(point.value for point in usage.requests):
-        return Remedy("unused", "It had no request this week.", "Delete it, if nobody needs it.", usage.monthly_cost)
+    if usage.requests and not any(point.value for point in usage.requests):
+        return _unused_endpoint(usage) if len(usage.requests) >= ENOUGH_ZEROS * (usage.history // HOUR) else None
     if not (night := _quietest_hours(usage.requests or (), zone)):
         return None
     first, length = night
