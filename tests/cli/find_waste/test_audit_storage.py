@@ -11,6 +11,7 @@ from botocore.validate import validate_parameters
 from gpu_warden.aws.clients import as_tags
 from gpu_warden.core.units import DAY, iso
 from gpu_warden.operations.audit.auditor import READ_ACTIONS
+from gpu_warden.simulator.services.base import Refused
 from gpu_warden.simulator.services.cloudwatch import Series
 
 GB = 2**30
@@ -203,7 +204,6 @@ def test_missing_readings_are_never_idle(aws, cli):
 @pytest.mark.parametrize(
     ("call", "lost"),
     [
-        ("DescribeVolumes", {"vol-loose", "vol-old", "vol-fast"}),
         ("DescribeSnapshots", {"snap-1", "ami-1"}),
         ("DescribeImages", {"snap-1", "ami-1"}),
         ("DescribeImageReferences", {"ami-1"}),
@@ -261,3 +261,42 @@ def test_the_calls_are_bounded_in_a_large_account(aws, cli, monkeypatch):
     assert all(words in result.out for words in ("70 large buckets beyond", "20 old images beyond", "first 1,500"))
     assert "modify-snapshot-tier" not in result.out  # the rest may be of the same volumes
     assert len(result.out.splitlines()) < 80
+
+
+def commands(data):
+    return {row["id"]: row["command"] for row in data["storage"]}
+
+
+def test_a_snapshot_from_which_a_volume_was_made_lately_is_not_listed(aws, cli):
+    for name, age in (("snap-seed", DAY), ("snap-spent", 150 * DAY)):
+        snapshot(aws, name)
+        volume(aws, f"vol-from-{name}", host="i-1", SnapshotId=name, CreateTime=aws.start - age)
+    ((name, command),) = commands(cli("audit", "--json").data).items()
+    assert (name, command[:3]) == ("snap-spent", "aws")
+
+
+def test_while_volumes_cannot_be_read_no_snapshot_is_archived_by_pasting(littered, cli):
+    littered.calls.refuse("DescribeVolumes", "AccessDenied")
+    data = cli("audit", "--json").data
+    assert EXPECTED.keys() - figures(data).keys() == {"vol-loose", "vol-old", "vol-fast"}
+    assert commands(data)["snap-1"].startswith("# aws")
+
+
+@pytest.mark.parametrize("may_read_parameters", [True, False])
+def test_every_user_of_an_image_is_asked_for_and_pasting_disables_none(aws, cli, may_read_parameters):
+    def check(call):
+        if call.operation == "DescribeImageReferences":
+            asked.append(json.dumps(call.request))
+            if call.request.get("IncludeAllResourceTypes") and not may_read_parameters:
+                raise Refused("UnauthorizedOperation")
+
+    asked = []
+    aws.calls.before.append(check)
+    for name in ("ami-free", "ami-named", "ami-running"):
+        image(aws, name)
+    aws.ec2.images_in_parameters.add("ami-named")
+    aws.ec2.images_in_use.add("ami-running")
+    listed = commands(cli("audit", "--json").data)
+    assert listed.keys() == ({"ami-free"} if may_read_parameters else {"ami-free", "ami-named"})
+    assert all(command.startswith("# aws ec2 disable-image") for command in listed.values())
+    assert all("version-depth" in request for request in asked)

@@ -6,20 +6,24 @@ from functools import partial
 from typing import Any
 
 from gpu_warden.aws.account import gpu_hosts
-from gpu_warden.aws.clients import Json, parse_each, tag_map
+from gpu_warden.aws.clients import FAILURES, Json, is_lasting, parse_each, tag_map
 from gpu_warden.aws.snapshots import SNAPSHOT_OF
 from gpu_warden.core.chunks import chunks
 from gpu_warden.core.resource import Resource
 from gpu_warden.engine.capabilities.survey import Survey
 
 from .rules.backup_advice import backup_line, cost_at_most, gigabytes
-from .rules.backups import NO_VOLUME, Backup, GpuHosts, Image, Snapshot, is_old, old_backups, with_lone_ones_marked
+from .rules.backups import NO_VOLUME, OLD, Backup, GpuHosts, Image, Snapshot, is_old, old_backups, with_lone_ones_marked
 from .rules.shared import GIGABYTE, Context, Judged, not_judged
 from .rules.volumes import Volume, judge_volumes
 
 MOST_LISTED = 20_000  # volumes or snapshots. Pages come one after another, so more would keep a person waiting.
 MOST_IMAGES = 100  # whose users are looked for, ten to a call
-_USERS_OF_IMAGES = [{"ResourceType": "ec2:Instance"}, {"ResourceType": "ec2:LaunchTemplate"}]
+_EVERY_VERSION = [{"OptionName": "version-depth", "OptionValues": ["10000"]}]
+_USERS_IN_EC2 = [
+    {"ResourceType": "ec2:Instance"},
+    {"ResourceType": "ec2:LaunchTemplate", "ResourceTypeOptions": _EVERY_VERSION},
+]
 
 
 def read_volumes(survey: Survey, context: Context, priced_hosts: Collection[str]) -> Judged:
@@ -51,24 +55,41 @@ def _judge_backups(survey: Survey, context: Context, backups: Sequence[Backup]) 
     hosts = GpuHosts(host for host, _ in gpu_hosts(survey.account, with_terminated=True))
     ties = {backup.resource.id: hosts.tie(backup) for backup in backups}
     tied = sorted((each for each in backups if ties[each.resource.id]), key=lambda each: -(gigabytes(each) or 0))
+    seeds = survey.attempt("the volumes made from old snapshots", partial(_seeds, survey, tied, context.now))
+    tied = [backup for backup in tied if not any(each.resource.id in (seeds or ()) for each in backup.snapshots)]
     images = [backup for backup in tied if backup.is_image]
     unused = survey.attempt("the users of old images", partial(_unused, survey, images[:MOST_IMAGES])) or set()
     advised = (backup for backup in tied if not backup.is_image or backup.resource.id in unused)
     untied = [backup for backup in backups if not ties[backup.resource.id]]
     return Judged(
-        [backup_line(backup, ties[backup.resource.id], context) for backup in advised],
+        [backup_line(backup, ties[backup.resource.id], context, may_be_seed=seeds is None) for backup in advised],
         not_judged("old backup", "(a snapshot or an image) that nothing ties to a GPU host", costs(untied))
         + not_judged("old image", f"beyond the {MOST_IMAGES} largest", costs(images[MOST_IMAGES:])),
     )
 
 
+def _seeds(survey: Survey, backups: Sequence[Backup], now: datetime) -> set[str]:
+    """Returns the ids of their snapshots from which a volume was made lately."""
+    ids = [snapshot.resource.id for backup in backups for snapshot in backup.snapshots]
+    filters = ([{"Name": "snapshot-id", "Values": list(batch)}] for batch in chunks(ids, size=200))
+    made = (volume for of in filters for volume in _listing(survey, "describe_volumes", "Volumes", None, Filters=of))
+    return {volume["SnapshotId"] for volume in made if volume["CreateTime"] >= now - OLD}
+
+
 def _unused(survey: Survey, images: Sequence[Backup]) -> set[str]:
-    """Returns the ids of those that no instance and no launch template names."""
+    """Returns the ids of those that nothing is seen to name."""
     ids = [image.resource.id for image in images]
-    ask = partial(
-        _listing, survey, "describe_image_references", "ImageReferences", None, ResourceTypes=_USERS_OF_IMAGES
-    )
-    return set(ids) - {user["ImageId"] for batch in chunks(ids, size=10) for user in ask(ImageIds=batch)}
+    ask = partial(_listing, survey, "describe_image_references", "ImageReferences", None, ResourceTypes=_USERS_IN_EC2)
+
+    def used(**more: bool) -> set[str]:
+        return {user["ImageId"] for batch in chunks(ids, size=10) for user in ask(ImageIds=batch, **more)}
+
+    try:
+        return set(ids) - used(IncludeAllResourceTypes=True)
+    except FAILURES as error:  # that needs the right to read parameters, which the audit does not ask for
+        if not is_lasting(error):
+            raise
+        return set(ids) - used()
 
 
 def _listing(survey: Survey, operation: str, key: str, most: int | None, **request: Any) -> list[Json]:

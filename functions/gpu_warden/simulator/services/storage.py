@@ -18,8 +18,12 @@ class Ec2WithStorage(Ec2):
         self.other_snapshots: list[Json] = []
         self.other_images: list[Json] = []
         self.images_in_use: set[str] = set()
+        self.images_in_parameters: set[str] = set()
 
     def describe_volumes(self, request: Json) -> Json:
+        if seeds := [each["Values"] for each in request.get("Filters", []) if each["Name"] == "snapshot-id"]:
+            made = [volume for volume in self.other_volumes if volume.get("SnapshotId") in seeds[0]]
+            return paged("Volumes", made, request, most=500)
         if request.keys() & {"VolumeIds", "Filters"}:
             return super().describe_volumes(request)
         return paged("Volumes", self.other_volumes, request, most=500)
@@ -40,7 +44,8 @@ class Ec2WithStorage(Ec2):
     def describe_image_references(self, request: Json) -> Json:
         if len(request["ImageIds"]) > 10 or not request.keys() & {"ResourceTypes", "IncludeAllResourceTypes"}:
             raise Refused("InvalidParameterValue")
-        return {"ImageReferences": [{"ImageId": image} for image in request["ImageIds"] if image in self.images_in_use]}
+        used = self.images_in_use | (self.images_in_parameters if request.get("IncludeAllResourceTypes") else set())
+        return {"ImageReferences": [{"ImageId": image} for image in request["ImageIds"] if image in used]}
 
 
 class S3WithRules(S3):

@@ -15,6 +15,8 @@ _ARCHIVE_IMAGE = (
     "Disable it and archive its snapshots, or delete it if nobody needs it. A disabled image cannot be launched, "
     f"and is no longer shared with other accounts. {_ARCHIVE}"
 )
+_CHECK_IMAGE = "First check that no parameter, image recipe, pipeline or other account still names it."
+_CHECK_SNAPSHOT = "First check that no volumes are still made from it."
 _DELETE = (
     "Delete it if nobody needs it, which frees only the blocks that no other snapshot shares. "
     "The archive stores every block, so it could cost more."
@@ -32,7 +34,8 @@ def gigabytes(backup: Backup) -> float | None:
     return total(snapshot.gigabytes for snapshot in backup.snapshots)
 
 
-def backup_line(backup: Backup, tie: str, context: Context) -> StorageLine:
+def backup_line(backup: Backup, tie: str, context: Context, *, may_be_seed: bool = False) -> StorageLine:
+    """`may_be_seed` says that the volumes that were made from it could not be read."""
     cost = cost_at_most(backup, context)
     age = "It was last launched, or else made, on" if backup.is_image else "It was taken on"
     delete = "deregister-image --image-id {} --delete-associated-snapshots"
@@ -50,7 +53,12 @@ def backup_line(backup: Backup, tie: str, context: Context) -> StorageLine:
             f"ec2 {delete if backup.is_image else 'delete-snapshot --snapshot-id {}'}", backup.resource.id
         ),
     )
-    return _archived(line, backup, context) if all(snapshot.is_alone for snapshot in backup.snapshots) else line
+    if all(snapshot.is_alone for snapshot in backup.snapshots):
+        line = _archived(line, backup, context)
+    if not (backup.is_image or may_be_seed):
+        return line
+    check = _CHECK_IMAGE if backup.is_image else _CHECK_SNAPSHOT
+    return replace(line, action=f"{check} {line.action}", command=line.command and f"# {line.command}")
 
 
 def _archived(line: StorageLine, backup: Backup, context: Context) -> StorageLine:
