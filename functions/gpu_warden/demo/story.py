@@ -20,6 +20,7 @@ from gpu_warden.simulator.services.serving import Served
 from .cluster import NAME, demo_scan
 from .nightly import retrain
 from .regions import FRIDAY
+from .storage import litter
 
 OFFICE_HOURS = "daily 08:00-20:00"
 AGE = 14 * DAY
@@ -30,6 +31,7 @@ def friday(until: int = 0, *, with_jobs: bool = False) -> Iterator[SimulatedAcco
     with SimulatedAccount(FRIDAY, memory_table=True) as aws:
         hosts = _dev_hosts(aws) | _other_hosts(aws)
         _serving(aws)
+        litter(aws)
         if with_jobs:
             retrain(aws, FRIDAY - 29 * DAY - 16 * HOUR, nights=30, healthy_nights=9)
             aws.deploy(f'cluster = [{{ name = "{NAME}" }}]')

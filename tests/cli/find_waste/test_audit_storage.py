@@ -111,7 +111,7 @@ def test_the_terminal_and_the_page_have_every_command(littered, cli, tmp_path):
     cli("audit", "--html", "page.html")
     page = (tmp_path / "page.html").read_text().replace("&amp;", "&").replace("&#34;", '"').replace("&#39;", "'")
     for shown in (out, page):
-        assert "storage could save about $1,028.00 a month and up to $768.75 more at list prices" in shown
+        assert "Storage could save about $1,028 a month and up to $769 more at list prices" in shown
         for row in cli("audit", "--json").data["storage"]:
             assert all(row[key] in shown for key in ("command", "delete_command", "rule"))
 
@@ -230,7 +230,7 @@ def test_only_us_east_1_has_prices_to_fall_back_on(littered, cli):
     elsewhere = cli("audit", "--json", "--region", "eu-west-1").data
     assert figures(elsewhere) == dict.fromkeys(EXPECTED, (None, None))
     assert (elsewhere["storage_totals"]["monthly_saving"], elsewhere["storage_totals"]["unpriced"]) == (None, 8)
-    assert "storage could save an unknown amount" in cli("audit", "--region", "eu-west-1").out
+    assert "Storage could save an unknown amount" in cli("audit", "--region", "eu-west-1").out
     littered.calls.refuse("GetProducts", "AccessDeniedException")
     assert figures(cli("audit", "--json").data) == EXPECTED
 
@@ -300,3 +300,11 @@ def test_every_user_of_an_image_is_asked_for_and_pasting_disables_none(aws, cli,
     assert listed.keys() == ({"ami-free"} if may_read_parameters else {"ami-free", "ami-named"})
     assert all(command.startswith("# aws ec2 disable-image") for command in listed.values())
     assert all("version-depth" in request for request in asked)
+
+
+def test_with_only_storage_it_begins_with_that_and_has_no_empty_tables(littered, cli):
+    out = cli("audit").out
+    assert out.startswith("Storage could save")
+    assert [words for words in ("You could save", "The last seven days", "By team", "$978.00") if words in out] == []
+    littered.host(None)
+    assert "Apart from that, storage could save" in cli("audit").out

@@ -93,6 +93,8 @@ def test_the_html_audit_has_every_section(cli, tmp_path):
         "By team",
         "untagged-host: forgotten run",
         "old-experiment",
+        "imagenet-copy",
+        "gpu-box-before-upgrade",
         "region-07 (sagemaker)",
         "each runs out of memory",
     ):

@@ -1,6 +1,7 @@
 """`audit` reads each account and region, and shows the result on the terminal or as one HTML page."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from gpu_warden.core.money.arithmetic import MONTH_HOURS
 from gpu_warden.core.money.audit import Audit
@@ -76,15 +77,19 @@ def _data(audit: Audit, answers: Answers[Audit], by: str, required: Sequence[str
 def _parts(audit: Audit, answers: Answers[Audit], by: str, required: Sequence[str]) -> Iterator[Part]:
     yield Sentence(_headline(audit), "bold")
     yield from advice.parts(audit, answers)
-    yield sections.lines(audit, answers)
+    yield _unless_only_storage(sections.lines(audit, answers), audit)
     yield sections.accounts(answers)
-    yield sections.groups(audit, by)
+    yield _unless_only_storage(sections.groups(audit, by), audit)
     yield from _untagged(audit, required)
     yield sections.disks(audit, answers)
     yield from storage.parts(audit, answers)
     yield sections.workloads(audit, answers)
     yield Section("What it could not see")
     yield from (f"- {sentence}" for sentence in (*audit.gaps, *_unseen(audit)))
+
+
+def _unless_only_storage(section: Section, audit: Audit) -> Section:
+    return replace(section, show_empty=not audit.storage)
 
 
 def _page(
@@ -101,7 +106,7 @@ def _page(
         "not_stopped": list(advice.not_stopped(audit)),
         "first_advice": FIRST_ADVICE,
         "no_advice": advice.nothing_to_do(audit),
-        "groups": sections.groups_with_total(audit, by),
+        "groups": _unless_only_storage(sections.groups_with_total(audit, by), audit),
         "untagged": list(_untagged(audit, required)),
         "accounts": sections.accounts(answers),
         "lines": sections.lines(audit, answers),
@@ -165,6 +170,8 @@ def _findings(audit: Audit) -> Iterator[str]:
 
 
 def _headline(audit: Audit) -> str:
+    if audit.storage and not audit.lines:
+        return " ".join([*storage.headline(audit), "No running GPU resource was found."])
     unpriced = sum(line.cost is None for line in audit.lines)
     used = "" if audit.percent is None else f", at {audit.percent:.0f}% GPU use"
     sentences = [

@@ -11,7 +11,7 @@ from gpu_warden.core.money.storage import Amount, StorageLine, cost_of, saving_o
 from gpu_warden.core.units import plural
 
 from ..accounts.targets import Answers
-from ..render.columns import OWNER_AND_TEAM, PLACE, UNKNOWN, money, number
+from ..render.columns import OWNER_AND_TEAM, PLACE, UNKNOWN, money, number, whole_dollars
 from ..render.report import Column, Part, Section, Sentence, fields, within
 
 MOST_PRINTED = 5  # of each pattern
@@ -37,8 +37,13 @@ class Group(NamedTuple):
     rest: str
 
 
+def _rounded(dollars: float | None) -> str:
+    """Only what is under a dollar keeps its cents."""
+    return money(dollars) if dollars and dollars < 1 else whole_dollars(dollars)
+
+
 def _figure(dollars: float | None, is_upper_bound: bool) -> str:
-    return f"up to {money(dollars)}" if is_upper_bound and dollars is not None else money(dollars)
+    return f"up to {_rounded(dollars)}" if is_upper_bound and dollars is not None else _rounded(dollars)
 
 
 def _cost(line: StorageLine) -> str:
@@ -112,7 +117,8 @@ def _by_sort(key: str, of_lines: Column[Line] | None, of_storage: Column[Storage
 
 def headline(audit: Audit) -> Iterator[str]:
     if audit.storage:
-        yield f"Apart from that, storage could save {_in_words(saving_of(audit.storage))} at list prices."
+        subject = "Apart from that, storage" if audit.lines else "Storage"
+        yield f"{subject} could save {_in_words(saving_of(audit.storage))} at list prices."
 
 
 def parts(audit: Audit, answers: Answers[Any]) -> Iterator[Part]:
@@ -152,10 +158,10 @@ def _entry(line: StorageLine, answers: Answers[Any]) -> Entry:
 def _in_words(amount: Amount) -> str:
     estimate, bound = amount
     if estimate and bound:
-        return f"about {money(estimate)} a month and up to {money(bound)} more"
+        return f"about {_rounded(estimate)} a month and up to {_rounded(bound)} more"
     if bound:
-        return f"up to {money(bound)} a month"
-    return f"about {money(estimate)} a month" if estimate or None not in amount else f"an {UNKNOWN} amount"
+        return f"up to {_rounded(bound)} a month"
+    return f"about {_rounded(estimate)} a month" if estimate or None not in amount else f"an {UNKNOWN} amount"
 
 
 def _rest(count: int) -> str:
