@@ -276,3 +276,10 @@ def test_start_says_at_once_why_aws_refused(aws, cli):
     assert tries(aws) == 1
     aws.run(260)
     assert tries(aws) == 3
+
+
+def test_forgetting_it_repeats_no_failure(aws):
+    deleted(aws, UNTIL_NOON)
+    aws.sagemaker.deleted["chat"].has_config = False
+    mornings(aws, [0, 1, 2, 31])
+    assert (len(posted(aws, "chat", "forgotten")), posted(aws, "chat", "start-failed")) == (1, [1300])

@@ -115,7 +115,7 @@ def _while_gone(decision: EndpointDecision, deletion: Deletion) -> EndpointDecis
 def _forgotten(decision: EndpointDecision, deletion: Deletion) -> EndpointDecision:
     """A deleted endpoint has no tag to remove, so deleting its configuration is how its owner gives it up."""
     reason = f"It cannot be made again, because its configuration {deletion.definition.config} has been deleted."
-    decision = decision.without_refusal().with_state(deletion=None)
+    decision = decision.without_refusal().without_finding(START_FAILED).with_state(deletion=None)
     decision = decision.with_history(Event.GONE, reason, deletion.definition.as_evidence())
     return decision.with_news("forgotten", "is forgotten", reason)
 
