@@ -75,3 +75,44 @@ def test_a_request_that_ends_a_warning_ends_the_finding_too(aws):
     assert [notice.code for notice in aws.records("endpoint").get(ID).findings] == ["no-requests"]
     aws.run(65)
     assert aws.records("endpoint").get(ID).findings == ()
+
+
+@pytest.mark.parametrize(("shape", "can_be_dev"), [("plain", False), ("component", True)])
+def test_dev_is_not_advised_where_it_would_be_held_back(aws, cli, shape, can_be_dev):
+    publish_requests(aws, aws.endpoint("chat", shape, role=None, tags={"aws:cloudformation:stack-name": "prod"}))
+    aws.run(5)
+    assert posted(aws, "chat", "no-requests")
+    assert ("= dev" in said(aws, "chat"), "enroll" in cli("explain", "chat").out) == (can_be_dev, can_be_dev)
+
+
+def test_explain_names_the_role_that_saves_on_an_unused_one(aws, cli):
+    publish_requests(aws, aws.endpoint("chat", "plain", role=None))
+    assert "enroll endpoint/chat --role dev" in cli("explain", "chat").out.partition("What happens next")[2]
+
+
+@pytest.mark.parametrize(("requests", "since"), [([], "gpu-warden began counting, at"), ([5], "Tue 12 Jan 10:06")])
+def test_a_warning_does_not_pass_the_opt_in_off_as_a_request(aws, requests, since):
+    dev(aws, requests=requests)
+    aws.run(62)
+    assert f"no request since {since}" in said(aws, "chat")
+
+
+def test_doctor_names_a_dev_endpoint_that_could_never_be_switched_off(aws, cli):
+    dev(aws, name="quiet")
+    dev(aws, name="busy", requests=range(-60, 60))
+    dev(aws, name="shared").policy = "{}"
+    aws.endpoint("silent", "plain", role="dev")
+    aws.endpoint("serving", "plain")
+    failed = [line for line in cli("doctor").out.splitlines() if line.startswith("FAIL") and "endpoint/" in line]
+    shared, silent = sorted(failed)
+    assert ("resource policy" in shared, "silent" in silent and "unknown" in silent) == (True, True)
+
+
+def test_the_audit_calls_it_unused_without_gpu_metrics_but_not_without_request_metrics(aws, cli):
+    publish_requests(aws, aws.endpoint("chat", "plain", role=None))
+    publish_requests(aws, aws.endpoint("gap", "plain", role=None), silent=range(-5000, -1000))
+    publish_requests(aws, aws.endpoint("half", "plain", role=None, parts=["main", "canary"]))
+    aws.endpoint("silent", "plain", role=None)
+    (row,) = (row for row in cli("audit", "--json").data["resources"] if row["pattern"] == "unused")
+    assert (row["id"], "gpu-warden = dev" in row["remedy"]) == (ID, True)
+    assert row["monthly_saving"] == row["monthly_cost"] > 0

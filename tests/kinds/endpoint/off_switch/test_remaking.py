@@ -94,12 +94,12 @@ def test_its_definition_never_expires(aws):
     aws.run(400 * 1440 + 6)
     ask(aws)
     aws.run(400 * 1440 + 40)
-    assert shape_of(aws, "chat") == before
+    assert (shape_of(aws, "chat")[0], aws.scaling.limits(MAIN)) == (before[0], (4, 6))  # Sundays have passed
     credits = savings_between(aws.deployment, aws.start, aws.start + 9 * DAY).credits
     assert [credit.end - credit.start for credit in credits] == [3 * DAY]
 
 
-@pytest.mark.parametrize("operation", ["CreateEndpoint", "UpdateEndpointWeightsAndCapacities", "PutScalingPolicy"])
+@pytest.mark.parametrize("operation", ["UpdateEndpointWeightsAndCapacities", "PutScalingPolicy"])
 def test_a_refused_step_is_reported_once_and_carried_on(aws, operation):
     before = deleted(aws)
     aws.calls.refuse(operation, "ResourceLimitExceeded")
@@ -158,6 +158,7 @@ def test_deleting_the_stack_brings_back_only_what_its_hours_would(aws):
     assert delete_stack(aws)["Status"] == "SUCCESS"
     assert (shape_of(aws, "chat"), list(aws.sagemaker.endpoints)) == (before, ["chat"])
     assert "aws sagemaker create-endpoint --endpoint-name rank --endpoint-config-name rank" in said(aws, "rank")
+    assert "restores no tags, weights, counts or autoscaling" in said(aws, "rank")
 
 
 @pytest.mark.with_failures
@@ -213,3 +214,72 @@ def test_start_says_so_if_its_configuration_has_gone(aws, cli):
     aws.sagemaker.deleted["chat"].has_config = False
     assert cli("start", "chat").refused("its configuration chat has been deleted")
     assert not deletion_of(aws).asked_by
+
+
+def mornings(aws, days):
+    for day in days:
+        aws.wait(1440 * day + 1295)
+        aws.run(1440 * day + 1400)
+
+
+def tries(aws):
+    return aws.calls.count("CreateEndpoint")
+
+
+@pytest.mark.parametrize(("cause", "calls"), [("no configuration", 0), ("refused", 7), ("fails", 7)])
+def test_after_three_failed_mornings_its_hours_give_up(aws, cause, calls):
+    deleted(aws, UNTIL_NOON)
+    aws.sagemaker.deleted["chat"].has_config = cause != "no configuration"
+    aws.sagemaker.creations_fail = cause == "fails"
+    if cause == "refused":
+        aws.calls.refuse("CreateEndpoint", "ResourceLimitExceeded")
+    mornings(aws, range(4))
+    assert (tries(aws), len(posted(aws, "chat", "start-failed")), len(posted(aws, "chat", "unused"))) == (calls, 1, 1)
+
+
+def test_a_deletion_by_its_owner_on_its_way_back_is_final_until_it_is_started(aws):
+    before = deleted(aws, UNTIL_NOON)
+    aws.wait(1295)
+    aws.run(1301)
+    aws.wait(1309)
+    aws.sagemaker.settle()
+    aws.sagemaker.delete_endpoint({"EndpointName": "chat"})
+    aws.run(1340)
+    mornings(aws, [1])
+    assert (tries(aws), "Someone deleted it" in said(aws, "chat")) == (1, True)
+    ask(aws)
+    aws.run(2875)
+    assert shape_of(aws, "chat") == before
+
+
+def test_a_refused_creation_is_tried_three_times_half_an_hour_apart(aws):
+    before = deleted(aws)
+    aws.calls.refuse("CreateEndpoint", "ResourceLimitExceeded")
+    ask(aws)
+    aws.run(155)
+    assert tries(aws) == 1
+    aws.run(260)
+    assert (tries(aws), posted(aws, "chat", "start-failed")) == (3, [130])
+    assert "ResourceLimitExceeded" in said(aws, "chat")
+    aws.calls.before.pop()
+    ask(aws)
+    aws.run(290)
+    assert (shape_of(aws, "chat"), aws.records("endpoint").get(ID).findings) == (before, ())
+
+
+def test_start_says_at_once_why_aws_refused(aws, cli):
+    deleted(aws)
+    aws.calls.refuse("CreateEndpoint", "ResourceLimitExceeded")
+    assert cli("start", "chat").refused("AWS refused to make it: ResourceLimitExceeded")
+    assert now() < aws.at(129)
+    aws.run(155)
+    assert tries(aws) == 1
+    aws.run(260)
+    assert tries(aws) == 3
+
+
+def test_forgetting_it_repeats_no_failure(aws):
+    deleted(aws, UNTIL_NOON)
+    aws.sagemaker.deleted["chat"].has_config = False
+    mornings(aws, [0, 1, 2, 31])
+    assert (len(posted(aws, "chat", "forgotten")), posted(aws, "chat", "start-failed")) == (1, [1300])
