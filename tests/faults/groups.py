@@ -15,7 +15,13 @@ from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
 from tests.stories import HOURS, lose_record
 
 MARKER = "gpu-warden:own-sizes"
-WRITES = ("UpdateAutoScalingGroup", "CreateOrUpdateTags", "DeleteTags")
+WRITES = (
+    "UpdateAutoScalingGroup",
+    "CreateOrUpdateTags",
+    "DeleteTags",
+    "PutScheduledUpdateGroupAction",
+    "DeleteScheduledAction",
+)
 LOADS = {"work": TRAINING, "rest": IDLE, "go blind": Load(gpu=None), "compute": Load(cores=3)}
 ROLES = {"off": "off", "watch": "watch", "opt in": "inference"}
 HOLDS = ("protect", "lock", "add a policy", "join a job", "hold its disk")
@@ -106,6 +112,13 @@ class Groups:
         name = request.get("AutoScalingGroupName") or request["Tags"][0]["ResourceId"]
         pool = next(pool for pool in self.all if pool.group.name == name)
         group = pool.group
+        if "ScheduledActionName" in request:
+            yield "1: it is not our scheduled action", request["ScheduledActionName"] == "gpu-warden-opening"
+            yield (
+                "3: its scheduled action could terminate a member",
+                not request.keys() & {"DesiredCapacity", "MaxSize"},
+            )
+            return
         if call.operation != "UpdateAutoScalingGroup":
             yield "1: it is not our tag", [tag["Key"] for tag in request["Tags"]] == [MARKER]
             if call.operation == "DeleteTags":
@@ -118,7 +131,7 @@ class Groups:
         if sizes == (0, 0):
             yield from self._zero(promises, pool)
         else:
-            yield "1: we did not take it to zero", not group.desired
+            yield "1: we did not take it to zero", not group.desired or group.minimum == group.desired == pool.own[1]
             yield "11: it does not get its own sizes", sizes == pool.own
 
     def _zero(self, promises, pool):
@@ -130,6 +143,7 @@ class Groups:
         yield from promises.warned(pool.id, "terminated with their disks", since=started)
         yield "3: it is inside its hours", pool.is_closed
         yield "11: its sizes are not on it", "min={} desired={} ".format(*pool.own) in group.tags.get(MARKER, "")
+        yield "11: only we could bring it back", bool(group.one_time)
         for member in members:
             yield "6: a member is protected", not (member.id in group.protected or member.termination_protected)
             yield "6: a member keeps its disk", "gpu-warden:local-disk" not in member.tags
@@ -167,3 +181,4 @@ class Groups:
         for pool in self.all:
             assert pool.group.sizes[:2] == pool.own, f"promise 11: {pool.id} is left at zero"
             assert MARKER not in pool.group.tags, f"promise 11: {pool.id} keeps our tag"
+            assert not pool.group.one_time, f"promise 11: {pool.id} keeps our scheduled action"

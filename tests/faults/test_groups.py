@@ -116,7 +116,8 @@ def always_quiet(signals, started, now):
 
 
 def without_a_second_look(steps, decision):
-    steps._groups.mark(decision.group)
+    steps._groups.mark(decision.group, decision.own)
+    steps._groups.put_backstop(decision.group, decision.backstop)
     steps._groups.resize(decision.group, Sizes(0, 0))
 
 
@@ -137,6 +138,7 @@ BROKEN = {
     "unknown": (2, closing, "idle_since", always_quiet, at_night, "go blind"),
     "protection": (6, GroupReadings, "_is_protected", lambda *_: False, at_night, "lock"),
     "the marker": (11, GroupCalls, "mark", lambda *_: None, at_night, "rest"),
+    "the backstop": (11, GroupCalls, "put_backstop", lambda *_: None, at_night, "rest"),
     "its own sizes": (11, Group, "restored", lambda *_: Sizes(1, 1), at_night, "rest"),
     "the last read": (1, GroupSteps, "_to_zero", without_a_second_look, while_it_is_marked, "off"),
 }

@@ -5,6 +5,7 @@ import pytest
 from gpu_warden.core.settings import Settings
 from gpu_warden.kinds.group.access import access
 from gpu_warden.operations.doctor.deep.roles import requests_for
+from tests.faults.groups import WRITES
 from tests.infra.iam.evaluator import Request, arn, roles_allowed
 
 GROUP = arn("autoscaling", "autoScalingGroup:0a-0b:autoScalingGroupName/serving")
@@ -32,7 +33,20 @@ def tagging(action, context, *keys):
     return Request(f"autoscaling:{action}", GROUP, context | ({"aws:TagKeys": list(keys)} if keys else {}))
 
 
+def scheduling(action, context):
+    return Request(f"autoscaling:{action}", GROUP, context)
+
+
 CASES = {
+    "schedule an inference group": ({"sweep"}, scheduling("PutScheduledUpdateGroupAction", INFERENCE)),
+    "schedule a group that has opted out": (NOBODY, scheduling("PutScheduledUpdateGroupAction", MARKED)),
+    "schedule a maximum": (
+        NOBODY,
+        scheduling("PutScheduledUpdateGroupAction", INFERENCE | {"autoscaling:MaxSize": "9"}),
+    ),
+    "unschedule an inference group": (RESIZERS, scheduling("DeleteScheduledAction", INFERENCE)),
+    "unschedule a marked group": (RESIZERS, scheduling("DeleteScheduledAction", MARKED)),
+    "unschedule an untagged group": (NOBODY, scheduling("DeleteScheduledAction", {})),
     "resize an inference group": (RESIZERS, update(INFERENCE)),
     "resize one tagged in capitals": (RESIZERS, update({"aws:ResourceTag/gpu-warden": "Inference"})),
     "resize an untagged group": (NOBODY, update({})),
@@ -76,6 +90,6 @@ def test_only_these_roles_may(allowed, name):
 
 def test_the_deep_doctor_tries_each_write_and_a_limit_of_each(aws):
     requests = list(requests_for(aws.deployment, access(Settings()).rights["sweep"]))
-    writes = {f"autoscaling:{action}" for action in ("UpdateAutoScalingGroup", "CreateOrUpdateTags", "DeleteTags")}
+    writes = {f"autoscaling:{action}" for action in WRITES}
     assert writes <= {request.action for request in requests if request.is_wanted}
     assert writes == {request.action for request in requests if not request.is_wanted}

@@ -24,6 +24,10 @@ def at_zero(aws, **traits):
     return group
 
 
+TO_ZERO = ["CreateOrUpdateTags", "PutScheduledUpdateGroupAction", "UpdateAutoScalingGroup"]
+CLEANING_UP = ["DeleteScheduledAction", "DeleteTags"]
+
+
 def writes(aws):
     return [call.operation for call in aws.calls.writes if call.service == "autoscaling"]
 

@@ -15,6 +15,7 @@ from tests.kinds.group.stories import (
     ID,
     MARKER,
     OWN,
+    TO_ZERO,
     at_zero,
     codes,
     owner_sets,
@@ -46,6 +47,7 @@ def test_it_comes_back_at_the_next_sweep(aws, way):
     aws.run(70)
     assert group.sizes == OWN
     assert MARKER not in group.tags
+    assert not group.one_time
     assert saved_hours(aws) == pytest.approx(2 * 5 / 60)
 
 
@@ -74,7 +76,6 @@ def test_a_marker_that_was_copied_starts_nothing(aws):
         ({"MinSize": 3, "DesiredCapacity": 3}, (3, 3, 4)),
         ({"DesiredCapacity": 3}, (1, 3, 4)),
         ({"MaxSize": 1}, (1, 1, 1)),
-        ({"MaxSize": 0}, (0, 0, 0)),
     ],
 )
 def test_what_its_owner_set_meanwhile_is_kept(aws, change, sizes):
@@ -84,6 +85,7 @@ def test_what_its_owner_set_meanwhile_is_kept(aws, change, sizes):
     aws.run(170)
     assert group.sizes == sizes
     assert MARKER not in group.tags
+    assert not group.one_time
 
 
 def test_an_owners_resize_ends_the_savings_when_it_was_made_and_not_when_it_was_seen(aws):
@@ -128,7 +130,7 @@ def test_a_deleted_group_is_forgotten_and_its_namesake_is_not_resized(aws, is_ma
     if is_made_again:
         serving(aws, minimum=0, desired=0, created=now())
     aws.run(170)
-    assert writes(aws) == ["CreateOrUpdateTags", "UpdateAutoScalingGroup"]
+    assert writes(aws) == TO_ZERO
     assert events(aws, ID)[-1] == "gone"
     assert aws.records("group").all() == []
 
@@ -151,7 +153,7 @@ def writes_of_the_sweep(aws, minute):
     return len(aws.calls.writes)
 
 
-WRITES = {35: 8, 160: 6}  # by the minute of the sweep: going to zero, and coming back
+WRITES = {35: 9, 160: 7}  # by the minute of the sweep: going to zero, and coming back
 
 
 def test_the_crashes_below_reach_every_write(aws):
@@ -180,18 +182,20 @@ def test_a_crash_after_any_write_loses_no_sizes(aws, minute, nth, then):
     aws.run(190)
     assert group.sizes == OWN
     assert MARKER not in group.tags
+    assert not group.one_time
     assert aws.records("group").all() == []
     unbilled = (new.launched - old.changes[-1][0] for old, new in zip(first, group.members, strict=True) if old.changes)
     assert saved_hours(aws) <= sum(span / HOUR for span in unbilled)
 
 
-@pytest.mark.parametrize("operation", ["CreateOrUpdateTags", "UpdateAutoScalingGroup"])
+@pytest.mark.parametrize("operation", TO_ZERO)
 def test_a_denied_zero_is_one_finding_leaves_no_marker_and_is_not_warned_of_again(aws, operation):
     group = serving(aws)
     aws.calls.refuse(operation, "AccessDenied", status=403)
     aws.run(120)
     assert group.sizes == OWN
     assert MARKER not in group.tags
+    assert not group.one_time
     assert codes(aws) == ["stop-warning", "refused"]
     assert saved_hours(aws) == 0
 
@@ -245,6 +249,7 @@ def test_deleting_the_stack_brings_it_back(aws, has_its_record):
     assert delete_stack(aws)["Status"] == "SUCCESS"
     assert (group.sizes, other.sizes) == (OWN, OWN)
     assert MARKER not in group.tags
+    assert not group.one_time
 
 
 @pytest.mark.with_failures

@@ -14,7 +14,20 @@ from gpu_warden.operations.savings import savings_between
 from gpu_warden.operations.status.overview import status
 from gpu_warden.simulator.services.groups import IMAGE, TEMPLATE
 from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
-from tests.kinds.group.stories import AT_ZERO, ID, MARKER, OWN, PRICE, codes, left_at, saved_hours, serving, writes
+from tests.kinds.group.stories import (
+    AT_ZERO,
+    CLEANING_UP,
+    ID,
+    MARKER,
+    OWN,
+    PRICE,
+    TO_ZERO,
+    codes,
+    left_at,
+    saved_hours,
+    serving,
+    writes,
+)
 from tests.stories import events, once_before, pause, posted, posts, said, store, told
 
 
@@ -32,7 +45,8 @@ def test_a_night(aws, member_tags):
     aws.run(240)
     assert group.sizes == OWN
     assert [member.launched for member in group.members] == [aws.at(160)] * 2
-    assert writes(aws) == ["CreateOrUpdateTags", "UpdateAutoScalingGroup", "UpdateAutoScalingGroup", "DeleteTags"]
+    assert writes(aws) == [*TO_ZERO, "UpdateAutoScalingGroup", *CLEANING_UP]
+    assert group.one_time == {}
     assert codes(aws) == ["stop-warning", "stopped"]
     assert events(aws, ID) == ["warned", "stopped", "scaled", "started"]
     assert aws.records("group").all() == []
@@ -120,6 +134,7 @@ HOLDS = [
     ("out-of-service", lambda aws, group: group.lifecycles.update({group.members[0].id: "Standby"})),
     ("warm-pool", lambda aws, group: group.more.update(WarmPoolConfiguration={})),
     ("suspended", lambda aws, group: group.suspended.append("Launch")),
+    ("suspended", lambda aws, group: group.suspended.append("ScheduledActions")),
     ("managed", lambda aws, group: group.more.update(Operator={"Principal": "ecs.amazonaws.com"})),
 ]
 
@@ -151,7 +166,7 @@ def test_an_opt_out_after_the_marker_is_written_still_counts(aws, whose):
     tags = group.tags if whose == "group" else group.members[0].tags
     once_before(aws, "CreateOrUpdateTags", lambda: tags.update({"gpu-warden": "off"}))
     aws.run(50)
-    assert writes(aws) == ["CreateOrUpdateTags", "DeleteTags"]
+    assert writes(aws) == [*TO_ZERO[:2], *CLEANING_UP]
 
 
 def test_a_launch_configuration_and_an_old_refresh_hold_nothing_up(aws):

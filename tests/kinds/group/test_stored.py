@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from gpu_warden.kinds.group.stored import StoredGroup, StoredSizes, StoredZeroed
+from gpu_warden.kinds.group.stored import StoredGroup, StoredOwed, StoredSizes, StoredZeroed
 from gpu_warden.simulator.account import TABLE
 from tests.kinds.group.stories import OWN, serving
 
@@ -14,7 +14,9 @@ def test_the_dump_has_every_stored_field():
     (stop,) = (state["stop"] for state in states if "stop" in state)
     assert {key for state in states for key in state} == StoredGroup.model_fields.keys()
     assert stop.keys() == StoredZeroed.model_fields.keys()
-    assert stop["own"].keys() == StoredSizes.model_fields.keys()
+    (owed,) = (state["owed"] for state in states if "owed" in state)
+    assert owed.keys() == StoredOwed.model_fields.keys()
+    assert owed["own"].keys() == StoredSizes.model_fields.keys()
 
 
 def test_a_group_comes_back_from_a_record_of_format_1(aws):

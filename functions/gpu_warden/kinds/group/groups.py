@@ -1,13 +1,15 @@
-"""The calls to EC2 Auto Scaling: listing groups, resizing them, and our one tag."""
+"""The calls to EC2 Auto Scaling: listing groups, resizing them, our one tag, and our one scheduled action."""
 
 from datetime import UTC
 from urllib.parse import quote, unquote
 
+from botocore.exceptions import ClientError
+
 from gpu_warden.aws.account import Account
-from gpu_warden.aws.clients import Json, tag_map
+from gpu_warden.aws.clients import Json, code_of, tag_map
 from gpu_warden.core.tags import OWN_SIZES, Tags
 
-from .rules.facts import PREFIX, Group, Place, Sizes, Template
+from .rules.facts import BACKSTOP, PREFIX, Backstop, Group, Place, Sizes, Template
 
 
 def id_of(name: str) -> str:
@@ -40,13 +42,31 @@ class Groups:
         if request:
             self._clients.auto_scaling.update_auto_scaling_group(AutoScalingGroupName=group.name, **request)
 
-    def mark(self, group: Group) -> None:
-        tag = _marker_of(group) | {"Value": group.marker, "PropagateAtLaunch": False}
+    def mark(self, group: Group, own: Sizes) -> None:
+        tag = _marker_of(group) | {"Value": group.marker(own), "PropagateAtLaunch": False}
         self._clients.auto_scaling.create_or_update_tags(Tags=[tag])
 
     def unmark(self, group: Group) -> None:
         if OWN_SIZES in group.tags:
             self._clients.auto_scaling.delete_tags(Tags=[_marker_of(group)])
+
+    def put_backstop(self, group: Group, backstop: Backstop) -> None:
+        self._clients.auto_scaling.put_scheduled_update_group_action(
+            AutoScalingGroupName=group.name,
+            ScheduledActionName=BACKSTOP,
+            StartTime=backstop.at,
+            MinSize=backstop.minimum,
+        )
+
+    def delete_backstop(self, group: Group) -> None:
+        """Auto Scaling deletes a one-time action that has run."""
+        try:
+            self._clients.auto_scaling.delete_scheduled_action(
+                AutoScalingGroupName=group.name, ScheduledActionName=BACKSTOP
+            )
+        except ClientError as error:
+            if code_of(error) != "ValidationError":
+                raise
 
 
 def _marker_of(group: Group) -> Json:

@@ -17,7 +17,7 @@ from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Idle
-from gpu_warden.core.tags import ROLE, Role
+from gpu_warden.core.tags import OWN_SIZES, ROLE, Role
 from gpu_warden.engine.capabilities.mixins import Crediting, Explaining, Scope, ShownSignals, Uninstalling
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import EC2, ActingKind, Fetching, Step
@@ -38,6 +38,8 @@ if TYPE_CHECKING:  # a sweep needs no ledger
     from gpu_warden.core.money.ledger import CreditRules
 
 MEMBERS_SHOWN = 4  # by `explain`
+# The engine keeps off a group whose record cannot be opened, so that finding is filed under an id with this ending.
+ITS_RECORD = "#record"
 
 
 class GroupKind(
@@ -66,19 +68,32 @@ class GroupKind(
         return True
 
     def console_page(self, resource_id: str) -> ConsolePage:
-        return ConsolePage(service="ec2", path="AutoScalingGroupDetails:id=", name=name_in(resource_id))
+        return ConsolePage(
+            service="ec2", path="AutoScalingGroupDetails:id=", name=name_in(resource_id.removesuffix(ITS_RECORD))
+        )
 
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Listed]:
         """An account may forbid Auto Scaling altogether, so only a person hears of that as a failure."""
         listing = list_groups(self.deployment, self._tagged_hosts, run.fail, only)
         if listing.failure and not run.acting:
             run.fail("groups", f"Auto Scaling groups could not be listed: {listing.failure}")
-        return listing.groups
+        marked = [key for key, listed in listing.groups.items() if OWN_SIZES in tags_in(listed.described or {})]
+        lost = self.records.load().foreign if marked and only is None else {}
+        return listing.groups | {
+            key + ITS_RECORD: Listed(
+                f"The record of {name_in(key)}", listing.groups[key].described, [], lost_record=lost[key]
+            )
+            for key in marked
+            if key in lost
+        }
 
     def recall(self, records: Sequence[Record[GroupState]]) -> dict[str, Listed]:
         """These have lost their tags, are deleted, or cannot be described."""
-        ids = [record.resource.id for record in records]
-        return list_groups(self.deployment, [], lambda _, why: log.warning(why), only=ids).groups if ids else {}
+        gone = {record.resource.id: Listed(record.resource.name, None, []) for record in records}
+        ids = [key for key in gone if not key.endswith(ITS_RECORD)]
+        return gone | (
+            list_groups(self.deployment, [], lambda _, why: log.warning(why), only=ids).groups if ids else {}
+        )
 
     def observe(self, run: Run, listed: Listed, record: Record[GroupState], now: datetime) -> GroupObservation:
         group = parse_group(listed.described)
@@ -99,6 +114,7 @@ class GroupKind(
             now=now,
             group=group,
             failure=listed.failure,
+            lost_record=listed.lost_record,
             members=members,
             tagged_members=[host.id for host in hosts if has_our_tags(host.tags)],
         )

@@ -34,7 +34,7 @@ def _restore(run: Run, kind: AnyKind) -> dict[str, str]:
         if decision.action is Action.RELEASE and any(finding.code == REFUSED for finding in decision.findings):
             left[decision.resource.id] = f"{decision.resource.id} still has our change or our tag."
     for record in kind.records.all():
-        if stop := record.state.stop:
-            command = resize_command(record.resource.name, run.deployment.clients.region, stop.own)
-            left[record.resource.id] = f"{record.resource.id} is still at zero. To bring it back: {command}"
+        if owed := record.state.owed:
+            command = resize_command(record.resource.name, run.deployment.clients.region, owed.own)
+            left[record.resource.id] = f"{record.resource.id} does not have its sizes back. To do that: {command}"
     return left

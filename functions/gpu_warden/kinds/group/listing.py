@@ -17,6 +17,7 @@ class Listed(NamedTuple):
     described: Json | None  # it is parsed later, so that an odd one fails alone
     hosts: list[Host]
     failure: str = ""  # why AWS refuses to describe groups
+    lost_record: str = ""  # why its record cannot be opened
 
 
 class Listing(NamedTuple):

@@ -16,7 +16,7 @@ from gpu_warden.kinds import kind_named
 
 from .rules.closing import lookback
 from .rules.decision import GroupObservation, Need
-from .rules.facts import Details, Group
+from .rules.facts import BACKSTOP, Details, Group
 
 _REFRESH_IS_OVER = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful")
 
@@ -83,7 +83,7 @@ class GroupReadings:
 
     def _names(self, group: Group, operation: str, key: str, name: str) -> tuple[str, ...]:
         pages = self._clients.auto_scaling.get_paginator(operation).paginate(AutoScalingGroupName=group.name)
-        return tuple(sorted(item[name] for page in pages for item in page[key]))
+        return tuple(sorted(item[name] for page in pages for item in page[key] if item[name] != BACKSTOP))
 
     def _missing(self, group: Group) -> Iterator[str]:
         """An image that is named by a Systems Manager parameter is not checked."""

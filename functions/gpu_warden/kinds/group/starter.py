@@ -13,7 +13,8 @@ from gpu_warden.core.units import MINUTE, SECOND, format_duration
 from gpu_warden.engine.capabilities.starter import BUSY, OurStop, Waker
 
 from .kind import GroupKind
-from .rules.decision import GroupState, Zeroed, resize_command
+from .rules.decision import GroupState, resize_command
+from .rules.facts import Sizes
 
 POLL_EVERY = 10 * SECOND
 MEMBERS_FOLLOW = "New members take some minutes more."
@@ -51,21 +52,21 @@ class GroupWaker(Waker[GroupState]):
         return f"{resource.label} gets its sizes back within five minutes."
 
     def wake_and_wait(self, resource: Resource, patience: timedelta, by: str, tell: Callable[[str], None]) -> str:
-        if not (stop := self._stop_of(resource)):
+        if not (own := self._own_while_at_zero(resource)):
             return f"gpu-warden is not keeping {resource.label} at zero. `gpu-warden explain {resource.id}` says more."
-        command = resize_command(resource.name, self.deployment.clients.region, stop.own)
+        command = resize_command(resource.name, self.deployment.clients.region, own)
         tell(f"{self.wake(resource, now(), by)} To do it at once: {command}")
         ends = now() + patience
-        while self._stop_of(resource):
+        while self._own_while_at_zero(resource):
             if now() >= ends:
                 late = f"{resource.label} is still at zero after {format_duration(patience)}."
                 raise Refused(f"{late} gpu-warden will keep trying. To do it yourself: {command}")
             time.sleep(POLL_EVERY.total_seconds())
         return f"{resource.label} has its sizes back. {MEMBERS_FOLLOW}"
 
-    def _stop_of(self, resource: Resource) -> Zeroed | None:
+    def _own_while_at_zero(self, resource: Resource) -> Sizes | None:
         record = self.records.get(resource.id)
-        return record.state.stop if record else None
+        return record.state.owed.own if record and record.state.stop and record.state.owed else None
 
 
 STARTERS = (GroupWaker,)

@@ -1,4 +1,4 @@
-"""Setting a group to zero, and giving it its sizes back. The marker is on it for as long as our zero is."""
+"""Setting a group to zero, and giving it its sizes back. Our marker and scheduled action are on it in between."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from gpu_warden.engine.kind import Overtaken, Step, stop_step
 
 from .groups import Groups
 from .readings import GroupReadings
-from .rules.at_zero import ZEROING, confirm_release, intend_release
+from .rules.at_zero import ZEROING, confirm_backstop, confirm_release, intend_release, intend_zero
 from .rules.decision import GroupDecision
 from .rules.facts import ZERO
 
@@ -22,7 +22,8 @@ class GroupSteps:
 
     def by_action(self) -> dict[Action, Step[GroupDecision]]:
         return {
-            Action.STOP: stop_step(ZEROING, self._to_zero),
+            Action.STOP: replace(stop_step(ZEROING, self._to_zero), intend=intend_zero),
+            Action.RESIZE: Step(call=self._move_backstop),
             Action.RELEASE: Step(intend=intend_release, call=self._release),
         }
 
@@ -37,24 +38,32 @@ class GroupSteps:
     def _to_zero(self, decision: GroupDecision) -> None:
         """Once it has the marker, IAM no longer asks for its role. So its tags are read after that is written."""
         seen = decision.group
-        self._groups.mark(seen)
+        assert decision.backstop
+        self._groups.mark(seen, decision.own)
+        self._groups.put_backstop(seen, decision.backstop)
         members = {member.host.id: member.host for member in decision.observation.members}
         if {host.id: host for host in self._deployment.instances.by_id(members)} != members:
             raise Overtaken
         fresh = self._groups.fresh(seen.name)
-        if fresh not in (seen, replace(seen, tags={**seen.tags, OWN_SIZES: seen.marker})):  # a new tag may show late
+        marked = replace(seen, tags={**seen.tags, OWN_SIZES: seen.marker(decision.own)})
+        if fresh not in (seen, marked):  # a new tag may show late
             raise Overtaken
         self._groups.resize(seen, ZERO)
+
+    def _move_backstop(self, decision: GroupDecision) -> GroupDecision:
+        assert decision.backstop
+        self._groups.put_backstop(decision.group, decision.backstop)
+        return confirm_backstop(decision)
 
     def _release(self, decision: GroupDecision) -> GroupDecision:
         group = decision.group
         assert decision.sizes
         self._groups.resize(group, decision.sizes)
         try:
+            self._groups.delete_backstop(group)
             self._groups.unmark(group)
         except FAILURES as error:
-            reason = f"AWS refused to remove its {OWN_SIZES} tag: {describe(error)}"
-            return confirm_release(decision).with_finding(
-                REFUSED, "keeps our tag", reason, "gpu-warden will try again."
-            )
+            reason = f"AWS refused to remove our scheduled action or its {OWN_SIZES} tag: {describe(error)}"
+            advice = f"Remove that tag, and the action if it is still there: {decision.backstop_by_hand}"
+            return confirm_release(decision).with_finding(REFUSED, "keeps our tag", reason, advice)
         return confirm_release(decision)

@@ -13,15 +13,31 @@ class StoredZeroed(Stored):
     reason: str = ""
     confirmed: bool = False
     seen_down: bool = False
-    own: StoredSizes
-    created: Time
     members: dict[str, float | None] = {}
     spared: int = 0
     asked_by: str = ""
 
 
+class StoredBackstop(Stored):
+    at: Time
+    minimum: int
+
+
+class StoredOwed(Stored):
+    own: StoredSizes
+    created: Time
+    backstop: StoredBackstop | None = None
+
+
+class StoredUndone(Stored):
+    times: int
+    at: Time
+
+
 class StoredGroup(Stored):
     warned: StoredWarned | None = None
     stop: StoredZeroed | None = None
+    owed: StoredOwed | None = None
+    undone: StoredUndone | None = None
     refusal: StoredRefusal | None = None
     restored_at: Time | None = None

@@ -57,6 +57,7 @@ class ScalingGroup:
     suspended: list[str] = field(default_factory=list)
     policies: list[str] = field(default_factory=list)
     schedules: list[str] = field(default_factory=list)
+    one_time: dict[str, Json] = field(default_factory=dict)  # the requests of the scheduled actions that will run
     refreshes: list[str] = field(default_factory=list)  # their statuses
     more: Json = field(default_factory=lambda: {"LaunchTemplate": {"LaunchTemplateId": TEMPLATE, "Version": "$Latest"}})
     members: list[Machine] = field(default_factory=list)
@@ -104,6 +105,12 @@ class Ec2AutoScaling:
 
     def catch_up(self) -> None:
         for group in self.groups.values():
+            for name, action in list(group.one_time.items()):
+                if action["StartTime"] <= now():
+                    del group.one_time[name]
+                    if action["MinSize"] <= group.maximum and "ScheduledActions" not in group.suspended:
+                        group.minimum, group.desired = action["MinSize"], max(group.desired, action["MinSize"])
+                        self._follow(group, action["StartTime"])
             self._follow(group, now())
 
     def describe_auto_scaling_groups(self, request: Json) -> Json:
@@ -118,8 +125,20 @@ class Ec2AutoScaling:
         return paged("ScalingPolicies", [{"PolicyName": name} for name in self._named(request).policies], request, 50)
 
     def describe_scheduled_actions(self, request: Json) -> Json:
-        actions = [{"ScheduledActionName": name} for name in self._named(request).schedules]
+        group = self._named(request)
+        actions = [{"ScheduledActionName": name} for name in (*group.schedules, *group.one_time)]
         return paged("ScheduledUpdateGroupActions", actions, request, most=50)
+
+    def put_scheduled_update_group_action(self, request: Json) -> Json:
+        if request["StartTime"] <= now():
+            raise Refused("ValidationError", "Given start time is in the past")
+        self._named(request).one_time[request["ScheduledActionName"]] = request
+        return {}
+
+    def delete_scheduled_action(self, request: Json) -> Json:
+        if not self._named(request).one_time.pop(request["ScheduledActionName"], None):
+            raise Refused("ValidationError", "Scheduled action name not found")
+        return {}
 
     def describe_instance_refreshes(self, request: Json) -> Json:
         return {"InstanceRefreshes": [{"Status": status} for status in self._named(request).refreshes]}

@@ -160,9 +160,9 @@ def test_it_reads_nothing_by_day_and_no_details_while_it_works():
 
 @pytest.mark.parametrize(
     ("present", "maximum", "restored"),
-    [(ZERO, 9, Sizes(2, 3)), (ZERO, 1, Sizes(1, 1)), (Sizes(0, 1), 9, Sizes(1, 1)), (Sizes(1, 5), 9, Sizes(1, 5))],
+    [(ZERO, 9, Sizes(2, 3)), (ZERO, 1, Sizes(1, 1)), (Sizes(0, 1), 9, Sizes(2, 3)), (Sizes(4, 5), 9, Sizes(4, 5))],
 )
-def test_only_a_zero_is_replaced(present, maximum, restored):
+def test_sizes_are_raised_and_never_lowered(present, maximum, restored):
     assert replace(GROUP, sizes=present, maximum=maximum).restored(Sizes(2, 3)) == restored
 
 

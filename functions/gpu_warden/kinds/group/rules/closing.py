@@ -11,8 +11,8 @@ from gpu_warden.core.hours import Hours
 from gpu_warden.core.observation import require
 from gpu_warden.core.stopping.countdown import DEADLINE_TOLERANCE, WARNING_LIFE, Phase, Warned
 from gpu_warden.core.stopping.idleness import Quiet, Unknown, covers, idle_since, shortest
-from gpu_warden.core.tags import NEVER
-from gpu_warden.core.units import MINUTE, format_duration, plural
+from gpu_warden.core.tags import NEVER, ROLE
+from gpu_warden.core.units import DAY, MINUTE, format_duration, plural
 from gpu_warden.core.verdict import Verdict
 
 from .decision import GroupDecision, GroupObservation, Need
@@ -21,6 +21,8 @@ from .obstacles import Nightly, in_its_members, obstacle, once_it_is_quiet, with
 
 SHORTEST_NIGHT = 30 * MINUTE  # at zero; less is not worth new members
 BLIND_AFTER = 30 * MINUTE  # of uptime; an agent takes a while to start
+MOST_QUICK = 3  # zeros in a row that were soon undone
+AFTER_UNDOING = 7 * DAY  # until one more is tried
 _IN_PASSING = ("Pending", "Pending:Wait", "Pending:Proceed", "Terminating", "Terminating:Wait", "Terminating:Proceed")
 
 
@@ -44,7 +46,7 @@ def judge_closing(decision: GroupDecision, hours: Hours) -> GroupDecision:
     quiet = shortest(spells.values())
     if quiet.busy_now or decision.now < ready:
         return _not_quiet(unjudged.without_finding(Nightly.BLIND), spells, ready)
-    if finding := next(once_it_is_quiet(observation, group), None):
+    if finding := _keeps_being_undone(decision) or next(once_it_is_quiet(observation, group), None):
         return _held(decision, finding).costing(finding.key)
     if decision.state.warned and decision.state.warned.at < ready:
         decision = decision.cancel_warning("It was not quiet throughout its warning.")
@@ -84,7 +86,7 @@ def consequence(decision: GroupDecision) -> str:
     back = decision.restart_time()
     return (
         f"Its {plural(len(decision.group.places), 'member')} will be terminated with their disks. "
-        f"Nothing is copied, and no request wakes it. It gets its sizes back ({decision.group.sizes}) "
+        f"Nothing is copied, and no request wakes it. It gets its sizes back ({decision.own}) "
         f"{f'at {decision.when(back)}' if back else 'before it opens'}, and then launches new members."
     )
 
@@ -97,6 +99,18 @@ def _lead(decision: GroupDecision, member: Member, hours: Hours) -> timedelta:
     if own.idle_after not in (NEVER, policy.idle_after) and ("idle_after" in own.from_tags or own.named.idle_after):
         window = max(window, own.idle_after)
     return policy.lead(window)
+
+
+def _keeps_being_undone(decision: GroupDecision) -> Finding | None:
+    undone = decision.state.undone
+    if not undone or undone.times < MOST_QUICK or decision.now >= undone.at + AFTER_UNDOING:
+        return None
+    reason = f"Something resized it or removed our tag soon after each of our last {undone.times} zeros."
+    advice = (
+        f"Make that tool leave its sizes and our tag alone: see docs/groups.md. It is tried again after "
+        f"{decision.when(undone.at + AFTER_UNDOING)}, or once its {ROLE} tag has been watch for ten minutes."
+    )
+    return obstacle(Nightly.UNDONE, reason, advice)
 
 
 def _held(decision: GroupDecision, finding: Finding) -> GroupDecision:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from gpu_warden.core.facts.ec2 import Hardware, Host
 from gpu_warden.core.policy import Policy
-from gpu_warden.core.tags import OWN_SIZES, Tags
+from gpu_warden.core.tags import OWN_SIZES, ROLE, Role, Tags
 from gpu_warden.core.units import iso
 
 PREFIX = "group/"
 IN_SERVICE = "InService"
+BACKSTOP = "gpu-warden-opening"  # the name of our scheduled action
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,14 @@ class Sizes:
 
 
 ZERO = Sizes(0, 0)
+
+
+@dataclass(frozen=True)
+class Backstop:
+    """A one-time scheduled action that raises a group at its opening, and needs neither us nor its tags."""
+
+    at: datetime
+    minimum: int  # it names no other size, so it can never terminate a member
 
 
 class Place(NamedTuple):
@@ -63,9 +72,13 @@ class Group:
         return sum(place.weight for place in self.places.values() if place.lifecycle == IN_SERVICE)
 
     @property
-    def marker(self) -> str:
-        """The value of the tag that keeps its present sizes. It names the creation time, since tags get copied."""
-        return f"min={self.sizes.minimum} desired={self.sizes.desired} created={iso(self.created)}"
+    def is_in_reach(self) -> bool:
+        """Whether its tags let IAM allow us to change it."""
+        return OWN_SIZES in self.tags or self.tags.get(ROLE, "").lower() == Role.INFERENCE
+
+    def marker(self, own: Sizes) -> str:
+        """The value of the tag that keeps those sizes. It names the creation time, since tags get copied."""
+        return f"min={own.minimum} desired={own.desired} created={iso(self.created)}"
 
     @property
     def marked_sizes(self) -> Sizes | None:
@@ -75,9 +88,9 @@ class Group:
         return Sizes(int(match[1]), int(match[2])) if match and is_ours else None
 
     def restored(self, own: Sizes) -> Sizes:
-        """Puts `own` back where our zero still stands, within whatever its owner has set since."""
-        desired = self.sizes.desired or min(own.desired, self.maximum)
-        return Sizes(self.sizes.minimum or min(own.minimum, desired), desired)
+        """Raises each size to its own, as far as the maximum allows, and lowers neither."""
+        desired = max(self.sizes.desired, min(own.desired, self.maximum))
+        return Sizes(max(self.sizes.minimum, min(own.minimum, desired)), desired)
 
 
 @dataclass(frozen=True, kw_only=True)

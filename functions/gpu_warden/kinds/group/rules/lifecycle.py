@@ -1,14 +1,14 @@
 """The decision for one group, whatever its state."""
 
 from gpu_warden.core.history import Event
-from gpu_warden.core.tags import OWN_SIZES, is_silenced
+from gpu_warden.core.tags import OWN_SIZES, Role, is_silenced
 from gpu_warden.core.units import MINUTE
 from gpu_warden.core.verdict import Verdict
 
 from .at_zero import ZEROING, follow_our_zero, follow_return
 from .closing import judge_closing
 from .decision import GroupDecision, GroupObservation, GroupState
-from .facts import ZERO
+from .facts import BACKSTOP, ZERO
 from .obstacles import in_its_set_up, not_opted_in, with_price
 
 SETTLING = 2 * MINUTE  # a listing that is read this soon after our call may be from before it
@@ -18,17 +18,21 @@ def decide(observation: GroupObservation) -> GroupDecision:
     """Raises `Missing` if it needs a reading that the observation lacks."""
     started = max((member.host.booted for member in observation.members), default=None)
     decision = GroupDecision(observation=observation, state=observation.state, now=observation.now, started=started)
-    group, stop = observation.group, observation.state.stop
+    group, owed = observation.group, observation.state.owed
+    if observation.lost_record:
+        return _without_its_record(decision)
     if observation.failure:
         return _undescribed(decision)
     if not group:
         return _members_only(_forget(decision), "It has been deleted.")
-    if stop and stop.created != group.created:
+    if owed and owed.created != group.created:
         decision = _forget(decision)
+    if decision.policy.role is not Role.INFERENCE:
+        decision = decision.with_state(undone=None)
     if _is_settling(decision):
         return decision.keep_all_findings_open().keep(Verdict.CHANGING, "Its sizes have just been changed.")
     decision = ZEROING.note_if_down(ZEROING.settle_intent(decision)).check_warning()
-    return follow_our_zero(decision) or _as_its_owner_sized_it(decision)
+    return follow_our_zero(decision, otherwise=_as_its_owner_sized_it)
 
 
 def _as_its_owner_sized_it(decision: GroupDecision) -> GroupDecision:
@@ -75,13 +79,22 @@ def _undescribed(decision: GroupDecision) -> GroupDecision:
     """Its tags are those that were last seen."""
     decision = decision.keep_all_findings_open()
     reason = f"It could not be described: {decision.observation.failure}"
-    stop = decision.state.stop
-    if not (stop or decision.policy.role):
+    owed = decision.state.owed
+    if not (owed or decision.policy.role):
         return _members_only(decision, reason)
     advice = "Allow the rights in docs/permissions.md."
-    if stop:
-        advice += f" Until then it stays at zero. To bring it back yourself: {decision.by_hand(stop.own)}"
+    if owed:
+        advice += f" To give it its sizes back yourself: {decision.by_hand(owed.own)}"
     return decision.keep(Verdict.UNKNOWN, reason).with_finding("unchecked", "cannot be read", reason, advice)
+
+
+def _without_its_record(decision: GroupDecision) -> GroupDecision:
+    group = decision.group
+    reason = f"gpu-warden cannot give {group.name} its sizes back: {decision.observation.lost_record}."
+    advice = f"The scheduled action {BACKSTOP} raises its minimum when it opens."
+    if own := group.marked_sizes:
+        advice += f" To give it exactly its own sizes: {decision.by_hand(own)}"
+    return decision.keep(Verdict.UNKNOWN, reason).with_finding("lost-record", "cannot be opened", reason, advice)
 
 
 def _forget(decision: GroupDecision) -> GroupDecision:

@@ -18,7 +18,7 @@ from .facts import IN_SERVICE, Group, Member
 
 MOST_NAMED = 40  # members, in one message
 _GROUP_MANAGERS = {"k8s.io/cluster-autoscaler/": "Cluster Autoscaler", "elasticbeanstalk:": "Elastic Beanstalk"}
-_THERE = "Scale it down there, and remove its gpu-warden tags."
+_THERE = "Scale it down there, and remove only the gpu-warden tag."
 
 
 class Nightly(StrEnum):
@@ -39,6 +39,7 @@ class Nightly(StrEnum):
     REFRESHING = "refreshing"
     CANNOT_LAUNCH = "cannot-launch"
     UNCHECKED = "unchecked"
+    UNDONE = "undone"
 
 
 def obstacle(code: str, reason: str, advice: str) -> Finding:
@@ -82,7 +83,7 @@ def in_its_set_up(observation: GroupObservation, group: Group) -> Iterator[Findi
         yield obstacle("always-open", "Its hours never close.", f"Shorten its {HOURS}, or remove its {ROLE} tag.")
     if group.has_warm_pool:
         yield obstacle("warm-pool", "It has a warm pool, which going to zero would fill.", "Delete the warm pool.")
-    if suspended := " and ".join(sorted(group.suspended & {"Launch", "Terminate"})):
+    if suspended := " and ".join(sorted(group.suspended & {"Launch", "Terminate", "ScheduledActions"})):
         yield obstacle("suspended", f"It has {suspended} suspended.", f"Resume {suspended}.")
 
 
