@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from gpu_warden.aws.clients import FAILURES
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action
-from gpu_warden.core.facts.ec2 import Host
+from gpu_warden.core.facts.ec2 import Host, Power
 from gpu_warden.core.finding import Finding
 from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.policy import resolve_policy
@@ -98,9 +98,11 @@ class GroupKind(
     def observe(self, run: Run, listed: Listed, record: Record[GroupState], now: datetime) -> GroupObservation:
         group = parse_group(listed.described)
         is_being_deleted = listed.described and not group
-        hosts = [] if is_being_deleted else sorted(listed.hosts, key=lambda host: host.id)
-        members = [self._member(host, now) for host in hosts]
         tags = group.tags if group else record.resource.tags if listed.failure else {}
+        hosts, outsiders = ([], []) if is_being_deleted else (listed.hosts, list(listed.outsiders))
+        if ROLE not in tags:  # it is only reported, and one finding names them all
+            hosts, outsiders = [*hosts, *outsiders], []
+        members = [self._member(host, now) for host in sorted(hosts, key=lambda host: host.id)]
         resource = replace(record.resource, name=listed.name, tags=tags, hourly=None)
         if record.state.stop:  # it is shown with what it costs in its hours
             resource = replace(resource, hourly=record.resource.hourly)
@@ -116,7 +118,7 @@ class GroupKind(
             failure=listed.failure,
             lost_record=listed.lost_record,
             members=members,
-            tagged_members=[host.id for host in hosts if has_our_tags(host.tags)],
+            outsiders=[self._member(host, now) for host in outsiders if host.power is Power.RUNNING],
         )
 
     def decide(self, observation: GroupObservation) -> GroupDecision:

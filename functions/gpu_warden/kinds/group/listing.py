@@ -1,7 +1,7 @@
 """Finding the groups that need a decision, each with its members."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from gpu_warden.aws.account import Account
@@ -17,6 +17,7 @@ class Listed(NamedTuple):
     described: Json | None  # it is parsed later, so that an odd one fails alone
     hosts: list[Host]
     failure: str = ""  # why AWS refuses to describe groups
+    outsiders: Sequence[Host] = ()  # tagged hosts that carry its name but are not its members, as in a warm pool
     lost_record: str = ""  # why its record cannot be opened
 
 
@@ -57,7 +58,8 @@ def list_groups(
     def listed(name: str) -> Listed:
         group = described.get(name)
         members = [hosts[member] for member in member_ids_in(group) if member in hosts] if group else by_group[name]
-        return Listed(name, group, [host for host in members if host.power is not Power.GONE], failure)
+        outsiders = [host for host in by_group[name] if host not in members]
+        return Listed(name, group, [host for host in members if host.power is not Power.GONE], failure, outsiders)
 
     return Listing({id_of(name): listed(name) for name in _chosen({*tagged, *by_group}, only)}, failure)
 

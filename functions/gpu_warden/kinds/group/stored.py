@@ -40,4 +40,5 @@ class StoredGroup(Stored):
     owed: StoredOwed | None = None
     undone: StoredUndone | None = None
     refusal: StoredRefusal | None = None
+    changing_since: Time | None = None
     restored_at: Time | None = None

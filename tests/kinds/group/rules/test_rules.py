@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gpu_warden.core.decision import Action
-from gpu_warden.core.facts.ec2 import Hardware, Host, Power
+from gpu_warden.core.facts.ec2 import Hardware, Host, Power, Volume
 from gpu_warden.core.facts.signals import Point, Series, gpu_signal
 from gpu_warden.core.observation import Missing
 from gpu_warden.core.policy import resolve_policy
@@ -79,6 +79,10 @@ def with_policy(**values):
         ("keeps-its-disk", {"member_tags": {"gpu-warden:local-disk": "save"}}),
         ("keeps-its-disk", {"tags": {"gpu-warden:local-disk": "hold"}}),
         ("keeps-its-disk", {"member_tags": {"team": "lab"}, "settings": with_policy(local_data="hold")}),
+        ("spaces", {"tags": {"gpu-warden": "inference "}}),
+        ("member-hours", {"member_tags": {HOURS: "daily 08:00-23:00"}}),
+        ("member-hours", {"member_tags": {HOURS: "daily 06:00-20:00"}}),
+        ("leaves-volumes", {"host": replace(HOST, volumes=(Volume("vol-1", "/dev/sdf", False, False),))}),
         ("tag", {"tags": {"gpu-warden": "dev"}}),
     ],
 )
@@ -95,6 +99,7 @@ def test_each_obstacle_is_one_finding_with_a_fix_and_ends_a_warning(code, change
     [
         {},
         {"tags": {"Schedule": "off"}},
+        {"member_tags": {HOURS: "daily 08:00-21:00"}},
         {"member_tags": {"aws:ec2:fleet-id": "fleet-1", "gpu-warden:local-disk": "erase"}},
         {"member_tags": {"gpu-warden:snooze-until": "2027-01-01T00:00"}},
     ],

@@ -11,16 +11,17 @@ from gpu_warden.core.hours import Hours
 from gpu_warden.core.observation import require
 from gpu_warden.core.stopping.countdown import DEADLINE_TOLERANCE, WARNING_LIFE, Phase, Warned
 from gpu_warden.core.stopping.idleness import Quiet, Unknown, covers, idle_since, shortest
-from gpu_warden.core.tags import NEVER, ROLE
-from gpu_warden.core.units import DAY, MINUTE, format_duration, plural
+from gpu_warden.core.tags import HOST_ROLES, NEVER, ROLE
+from gpu_warden.core.units import DAY, HOUR, MINUTE, format_duration, plural, some_of
 from gpu_warden.core.verdict import Verdict
 
 from .decision import GroupDecision, GroupObservation, Need
-from .facts import Member
+from .facts import IN_SERVICE, Member
 from .obstacles import Nightly, in_its_members, obstacle, once_it_is_quiet, with_price
 
 SHORTEST_NIGHT = 30 * MINUTE  # at zero; less is not worth new members
 BLIND_AFTER = 30 * MINUTE  # of uptime; an agent takes a while to start
+STUCK_AFTER = HOUR
 MOST_QUICK = 3  # zeros in a row that were soon undone
 AFTER_UNDOING = 7 * DAY  # until one more is tried
 _IN_PASSING = ("Pending", "Pending:Wait", "Pending:Proceed", "Terminating", "Terminating:Wait", "Terminating:Proceed")
@@ -38,7 +39,7 @@ def judge_closing(decision: GroupDecision, hours: Hours) -> GroupDecision:
     if not in_passing and (finding := next(in_its_members(observation, group), None)):
         return _held(decision, finding)
     if in_passing or not running or running != group.places.keys():
-        return unjudged.leave_alone(Verdict.CHANGING, "Not all of its members are up and running.")
+        return _changing(unjudged, running)
     spells = quiet_spells(observation)
     if isinstance(spells, Unknown):
         return _blind(unjudged, spells)
@@ -99,6 +100,34 @@ def _lead(decision: GroupDecision, member: Member, hours: Hours) -> timedelta:
     if own.idle_after not in (NEVER, policy.idle_after) and ("idle_after" in own.from_tags or own.named.idle_after):
         window = max(window, own.idle_after)
     return policy.lead(window)
+
+
+def _changing(decision: GroupDecision, running: set[str]) -> GroupDecision:
+    observation, places = decision.observation, decision.group.places
+    since = observation.state.changing_since or decision.now
+    decision = decision.with_state(changing_since=since)
+    stuck = [
+        f"{member_id} ({'not running' if place.lifecycle == IN_SERVICE else place.lifecycle})"
+        for member_id, place in sorted(places.items())
+        if place.lifecycle != IN_SERVICE or member_id not in running
+    ]
+    if not stuck or decision.now < since + STUCK_AFTER:
+        return decision.leave_alone(Verdict.CHANGING, "Not all of its members are up and running.")
+    reason = f"Not all of its members have been up and running since {decision.when(since)}: {some_of(stuck)}."
+    return _held(decision, obstacle(Nightly.STUCK, reason, "Complete the lifecycle action, or replace that member."))
+
+
+def idle_members(observation: GroupObservation) -> list[Member]:
+    """Returns the members that have tried to opt in, and that readings show idle for their whole window."""
+    idle = []
+    for member in observation.members:
+        host, window = member.host, member.policy.idle_after
+        if member.has_a_role and member.policy.role in HOST_ROLES and member.hardware and host.power is Power.RUNNING:
+            spell = idle_since(require(observation.signals, Need.SIGNALS)[host.id], host.booted, observation.now)
+            is_idle = isinstance(spell, Quiet) and not spell.busy_now and observation.now - spell.since >= window
+            if is_idle and not (host.prepaid or member.policy.snoozed_after(observation.now)):
+                idle.append(member)
+    return idle
 
 
 def _keeps_being_undone(decision: GroupDecision) -> Finding | None:

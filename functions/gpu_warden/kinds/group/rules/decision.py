@@ -58,6 +58,7 @@ class GroupState:
     owed: Owed | None = None
     undone: Undone | None = None
     refusal: Refusal | None = None
+    changing_since: datetime | None = None  # outside its hours, not all of its members have been up since then
     restored_at: datetime | None = None  # stored before that call, and kept until its members are back
 
 
@@ -76,7 +77,7 @@ class GroupObservation(Observation[GroupState]):
     failure: str = ""  # why it could not
     lost_record: str = ""  # why a marked group's record cannot be opened. The resource then stands for that record.
     members: Sequence[Member] = ()  # those that EC2 shows as alive
-    tagged_members: Sequence[str] = ()  # those that have tried to opt in by themselves
+    outsiders: Sequence[Member] = ()  # tagged hosts that run under its name, but that it does not list
 
     signals: Mapping[str, Sequence[Signal]] | None = None  # by member
     details: Details | None = None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpu_warden.core.facts.ec2 import Hardware, Host
 from gpu_warden.core.policy import Policy
-from gpu_warden.core.tags import OWN_SIZES, ROLE, Role, Tags
+from gpu_warden.core.tags import OWN_SIZES, ROLE, Role, Tags, is_silenced
 from gpu_warden.core.units import iso
 
 PREFIX = "group/"
@@ -99,6 +99,11 @@ class Member:
     policy: Policy  # from its own tags, read as if it had opted in
     hardware: Hardware | None = None
     hourly: float | None = None
+
+    @property
+    def has_a_role(self) -> bool:
+        """Whether it has tried to opt in by itself."""
+        return ROLE in self.host.tags and not is_silenced(self.host.tags)
 
 
 @dataclass(frozen=True, kw_only=True)

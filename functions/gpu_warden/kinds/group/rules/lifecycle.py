@@ -1,15 +1,18 @@
 """The decision for one group, whatever its state."""
 
+from dataclasses import replace
+
 from gpu_warden.core.history import Event
+from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.tags import OWN_SIZES, Role, is_silenced
-from gpu_warden.core.units import MINUTE
+from gpu_warden.core.units import MINUTE, some_of
 from gpu_warden.core.verdict import Verdict
 
 from .at_zero import ZEROING, follow_our_zero, follow_return
-from .closing import judge_closing
+from .closing import idle_members, judge_closing
 from .decision import GroupDecision, GroupObservation, GroupState
 from .facts import BACKSTOP, ZERO
-from .obstacles import in_its_set_up, not_opted_in, with_price
+from .obstacles import MEMBER_TAG, in_its_set_up, in_members_tags, not_opted_in, outside_it, with_price
 
 SETTLING = 2 * MINUTE  # a listing that is read this soon after our call may be from before it
 
@@ -21,6 +24,9 @@ def decide(observation: GroupObservation) -> GroupDecision:
     group, owed = observation.group, observation.state.owed
     if observation.lost_record:
         return _without_its_record(decision)
+    decision = decision.with_state(changing_since=None)  # it is set again for as long as it holds
+    if not (is_silenced(decision.resource.tags) or decision.policy.control.paused):
+        decision = decision.with_findings(*in_members_tags(observation), *outside_it(observation))
     if observation.failure:
         return _undescribed(decision)
     if not group:
@@ -67,11 +73,14 @@ def _at_a_zero_of_its_own(decision: GroupDecision) -> GroupDecision:
 
 def _members_only(decision: GroupDecision, reason: str) -> GroupDecision:
     observation = decision.observation
-    if observation.tagged_members and not is_silenced(decision.resource.tags):
+    if any(member.has_a_role for member in observation.members) and not is_silenced(decision.resource.tags):
         finding = not_opted_in(observation)
+        if idle := idle_members(observation):
+            reason = f"{finding.reason} Idle now: {some_of([member.host.id for member in idle])}."
+            finding = replace(finding, reason=reason, hourly=total(member.hourly for member in idle))
         return decision.leave_alone(Verdict.REPORT_ONLY, finding.reason).with_findings(with_price(finding, observation))
     if observation.group and not observation.members:  # or it would be sent each time that the group scales out
-        decision = decision.keep_finding_open("report-only")
+        decision = decision.keep_finding_open("report-only", MEMBER_TAG)
     return decision.leave_alone(Verdict.NOT_OPTED_IN, reason)
 
 

@@ -8,15 +8,19 @@ from enum import StrEnum
 from gpu_warden.core.facts.ec2 import manager_in, manager_of_its_group, other_schedulers
 from gpu_warden.core.facts.membership import clusters_of
 from gpu_warden.core.finding import Finding
+from gpu_warden.core.hours import Hours
+from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.observation import require
 from gpu_warden.core.policy import Policy
 from gpu_warden.core.tags import HOURS, IDLE_AFTER, JOB, LOCAL_DISK, NEVER, ROLE, LocalData, Role, job_of
-from gpu_warden.core.units import dollars, some_of
+from gpu_warden.core.units import HOUR, MINUTE, dollars, some_of
 
 from .decision import HOW_TO_OPT_IN, GroupObservation, Need
 from .facts import IN_SERVICE, Group, Member
 
+MEMBER_TAG = "member-tag"
 MOST_NAMED = 40  # members, in one message
+MOST_MISTAKES = 3
 _GROUP_MANAGERS = {"k8s.io/cluster-autoscaler/": "Cluster Autoscaler", "elasticbeanstalk:": "Elastic Beanstalk"}
 _THERE = "Scale it down there, and remove only the gpu-warden tag."
 
@@ -29,7 +33,9 @@ class Nightly(StrEnum):
     OUT_OF_SERVICE = "out-of-service"
     PROTECTED = "protected"
     PREPAID = "prepaid"
-    MEMBER_TAG = "member-tag"
+    STUCK = "stuck"
+    MEMBER_HOURS = "member-hours"
+    LEAVES_VOLUMES = "leaves-volumes"
     MEMBER_SNOOZED = "member-snoozed"
     MEMBER_OPTED_OUT = "member-opted-out"
     IN_A_JOB = "in-a-job"
@@ -64,8 +70,30 @@ def not_opted_in(observation: GroupObservation) -> Finding:
     if observation.failure:
         reason += f" The group could not be described: {observation.failure}"
         advice = f"Allow the rights in docs/permissions.md. {advice}"
-    problems = (f"{member.host.id}: {member.policy.problem}" for member in observation.members if member.policy.problem)
-    return obstacle("report-only", f"{reason} {next(problems, '')}".strip(), advice)
+    return obstacle("report-only", reason, advice)
+
+
+def in_members_tags(observation: GroupObservation) -> Iterator[Finding]:
+    """Yields one finding for all their mistakes, but for those that the group has passed on, and reports itself."""
+    mistakes = {
+        tag.why: member.host.id
+        for member in observation.members
+        for tag in member.policy.bad_tags
+        if (observation.policy.role or member.has_a_role or not tag.mistake) and tag not in observation.policy.bad_tags
+    }
+    if mistakes:
+        reason = " ".join(f"{member_id}: {why}" for why, member_id in list(mistakes.items())[:MOST_MISTAKES])
+        advice = "Correct the tag, there and in whatever launches members. Until then the group stays up."
+        yield Finding(MEMBER_TAG, "has a member with an unreadable tag", reason, advice)
+
+
+def outside_it(observation: GroupObservation) -> Iterator[Finding]:
+    """A host that has just been launched may not be listed yet."""
+    if old := [member for member in observation.outsiders if observation.now >= member.host.booted + HOUR]:
+        price = dollars(total(member.hourly for member in old), " an hour at list price")
+        ids = some_of(sorted(member.host.id for member in old), MOST_NAMED)
+        reason = f"These run under its name but are not its members, so nothing stops them ({price}): {ids}."
+        yield Finding("outsiders", "has hosts outside it", reason, "Terminate them, or let its warm pool stop them.")
 
 
 def in_its_set_up(observation: GroupObservation, group: Group) -> Iterator[Finding]:
@@ -75,6 +103,8 @@ def in_its_set_up(observation: GroupObservation, group: Group) -> Iterator[Findi
         yield obstacle("managed", f"It is sized by {manager}.", _THERE)
     for key, tool in other_schedulers(group.tags).items():
         yield obstacle("scheduler", f"It also carries the {key} tag of {tool}.", "Remove one of the two tags.")
+    if observation.policy.role is Role.INFERENCE and group.tags[ROLE] != group.tags[ROLE].strip():
+        yield obstacle("spaces", f"Its {ROLE} tag has spaces around it, which IAM does not trim.", "Remove them.")
     if not hours:
         yield obstacle("no-hours", "It has no hours of its own.", f"Tag it {HOURS} = Mon-Fri 08:00-20:00")
     elif hours.stop_only:
@@ -101,6 +131,7 @@ def in_its_members(observation: GroupObservation, group: Group) -> Iterator[Find
 
 def once_it_is_quiet(observation: GroupObservation, group: Group) -> Iterator[Finding]:
     """It asks for the details only if nothing that is already known holds the group up."""
+    yield from in_members_tags(observation)
     yield from _in_tags("The group", observation.policy, group.tags.get(JOB, ""))
     for member in observation.members:
         if group.places[member.host.id].is_protected:
@@ -131,8 +162,6 @@ def once_it_is_quiet(observation: GroupObservation, group: Group) -> Iterator[Fi
 
 def _in_a_member(member: Member, of_group: Policy, now: datetime) -> Iterator[Finding]:
     host, policy = member.host, member.policy
-    if policy.problem:
-        yield obstacle(Nightly.MEMBER_TAG, f"{host.id}: {policy.problem}", "Correct the tag.")
     if policy.role not in (Role.INFERENCE, of_group.role):
         reason = f"{host.id} is tagged {ROLE} = {host.tags.get(ROLE)}."
         yield obstacle(Nightly.MEMBER_OPTED_OUT, reason, "Remove that tag from it, and from what launches it.")
@@ -141,11 +170,29 @@ def _in_a_member(member: Member, of_group: Policy, now: datetime) -> Iterator[Fi
         yield obstacle(Nightly.MEMBER_OPTED_OUT, reason, "End that dry run.")
     if policy.snoozed_after(now):
         yield _snoozed([host.id])
+    if (
+        policy.hours
+        and "hours" in policy.from_tags
+        and of_group.hours
+        and _opens_at_night(policy.hours, of_group.hours, now)
+    ):
+        reason = f"{host.id} has hours of its own, {policy.hours.text}, which are open while the group's are closed."
+        yield obstacle(Nightly.MEMBER_HOURS, reason, f"Remove its {HOURS} tag, or give the group those hours.")
+    if kept := [volume.id for volume in host.volumes if not volume.dies_with_host]:
+        reason = f"Terminating {host.id} would leave {some_of(kept)} behind, attached to nothing and still billed."
+        advice = "If they are disposable, set DeleteOnTermination on them and in its launch template."
+        yield obstacle(Nightly.LEAVES_VOLUMES, reason, advice)
     if host.prepaid:
         reason = f"{host.id} runs in {host.prepaid}, billed whether or not it runs."
         yield obstacle(Nightly.PREPAID, reason, "Use it, or release the capacity.")
     cluster = next((cluster.name for cluster in clusters_of(host.tags)), "")
     yield from _in_tags(host.id, policy, job_of(host.tags) or cluster)
+
+
+def _opens_at_night(own: Hours, of_group: Hours, now: datetime) -> bool:
+    """Whether a member's hours reach into what is left of the group's night, or into its next."""
+    start = (of_group.next_closing(now) if of_group.is_open(now) else None) or now
+    return not own.closed_throughout(start, (of_group.next_opening(start) or start) - MINUTE)
 
 
 def _in_tags(whose: str, policy: Policy, job: str) -> Iterator[Finding]:
