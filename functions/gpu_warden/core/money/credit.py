@@ -23,6 +23,7 @@ class Basis(StrEnum):
     """How we know that a credit's hours would have been billed."""
 
     SEEN = "seen"  # it is no stop that was made: a would-be stop, or instances that were spared
+    OWN_SIZES = "own-sizes"  # a group that we took to zero would have kept its members
     HABIT = "history"
     FLAT = "72-hours"
     UNREAD = "unknown"  # its history could not be read, so no hour is credited

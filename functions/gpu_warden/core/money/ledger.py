@@ -155,6 +155,10 @@ class CreditRules:
     def would_save(self, stop: Entry) -> Credit | None:
         return None if stop.is_continued else self.saved_by(stop)
 
+    def parts_of(self, credit: Credit, entry: Entry) -> Sequence[Credit]:
+        """Splits what an entry earns, where commitments may cover each part differently."""
+        return [credit]
+
     def freed_by(self, stop: Entry) -> Credit | None:
         """The GPUs that it frees for others, which have no price."""
         return None
@@ -198,15 +202,13 @@ class Ledger:
         return self.rules.freed_by(entry) if entry.event is Event.STOPPED and not entry.is_unseen else None
 
     def _intervals(self, opened_by: Rule, endings: Sequence[Event]) -> Iterator[Credit]:
-        running = None
+        running: Sequence[Credit] = ()
         for entry in self.entries:
             opened = opened_by(entry)
             if opened or entry.event in endings:
-                if running:
-                    yield _ended_by(entry, running)
-                running = opened
-        if running:
-            yield running
+                yield from (_ended_by(entry, credit) for credit in running)
+                running = self.rules.parts_of(opened, entry) if opened else ()
+        yield from running
 
 
 def _ended_by(entry: Entry, credit: Credit) -> Credit:
