@@ -107,3 +107,10 @@ def test_whoever_may_not_list_groups_still_finds_hosts_and_is_told_of_the_gap(aw
     assert cli("snooze", "box", "1h").status == 0
     result = cli("status")
     assert "Auto Scaling groups could not be listed" in result.out + result.err
+
+
+def test_status_says_which_way_it_goes_next(aws, cli):
+    serving(aws)
+    assert "zero at" in cli("status").out
+    aws.run(41)
+    assert "sizes back at" in cli("status").out

@@ -6,6 +6,7 @@ import pytest
 
 from gpu_warden.clock import now
 from gpu_warden.core.finding import UNREADABLE_TAG
+from gpu_warden.core.money.stop_tally import StopTally
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
@@ -28,7 +29,7 @@ from tests.kinds.group.stories import (
     serving,
     writes,
 )
-from tests.stories import events, once_before, pause, posted, posts, said, store, told
+from tests.stories import events, once_before, pause, posted, posts, reserved_instance, said, store, told
 
 
 @pytest.mark.parametrize("member_tags", [{}, {"gpu-warden": "inference", "gpu-warden:hours": "daily 13:00-10:30"}])
@@ -311,3 +312,21 @@ def test_a_member_that_has_its_groups_role_is_not_called_unreadable(aws):
     serving(aws, member_tags={"gpu-warden": "inference"})
     of_hosts = [decision.verdict for decision in status(aws.as_a_person()) if decision.resource.id.startswith("i-")]
     assert set(of_hosts) == {Verdict.REPORT_ONLY}
+
+
+@pytest.mark.parametrize("role", ["inference", "watch"])
+@pytest.mark.parametrize("reserved", [["g5.xlarge", "g4dn.xlarge"], ["g4dn.xlarge"]])
+def test_each_type_earns_only_what_its_reservation_leaves(aws, role, reserved):
+    serving(aws, role).members[0].type = "g4dn.xlarge"
+    aws.ec2.reserved_instances = [reserved_instance(name, 0.3) | {"ReservedInstancesId": name} for name in reserved]
+    aws.run(160)
+    savings = savings_between(aws.deployment, aws.start, now())
+    savings = savings if role == "inference" else savings.if_acted_on()
+    assert savings.hours >= 3
+    assert savings.gross == pytest.approx(0 if len(reserved) == 2 else PRICE * savings.hours / 2)
+
+
+def test_a_zero_counts_as_one_stop(aws):
+    serving(aws).members[0].type = "g4dn.xlarge"
+    aws.run(170)
+    assert StopTally.of(savings_between(aws.deployment, aws.start, now()).credits) == StopTally(stops=1)

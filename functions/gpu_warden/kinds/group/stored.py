@@ -14,6 +14,7 @@ class StoredZeroed(Stored):
     confirmed: bool = False
     seen_down: bool = False
     members: dict[str, float | None] = {}
+    types: dict[str, str] = {}
     spared: int = 0
     asked_by: str = ""
 

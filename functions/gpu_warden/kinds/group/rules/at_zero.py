@@ -15,6 +15,7 @@ from gpu_warden.core.units import HOUR, MINUTE, dollars, iso, plural, some_of
 from gpu_warden.core.verdict import Verdict
 
 from .decision import GroupDecision, Need, Owed, Undone, Zeroed
+from .earnings import FIRST, by_type
 from .facts import BACKSTOP, ZERO, Sizes
 from .obstacles import in_its_set_up
 
@@ -27,7 +28,8 @@ NO_ROOM = "no-room"
 
 def _new_stop(decision: GroupDecision) -> Zeroed:
     prices = {member.host.id: member.hourly for member in decision.observation.members}
-    return Zeroed(at=decision.now, reason=decision.reason, members=prices)
+    types = {member.host.id: member.host.type for member in decision.observation.members}
+    return Zeroed(at=decision.now, reason=decision.reason, members=prices, types=types)
 
 
 def _restart(decision: GroupDecision, stop: Zeroed) -> Restart | None:
@@ -242,9 +244,17 @@ def _count_savings(decision: GroupDecision, stop: Zeroed, until: str) -> GroupDe
     if stop.spared == len(stop.members):
         return decision
     billed = require(decision.observation.still_billed, Need.STILL_BILLED)
-    gone = [price for member_id, price in stop.members.items() if member_id not in billed]
+    gone = [
+        (stop.types.get(member_id, ""), price) for member_id, price in stop.members.items() if member_id not in billed
+    ]
     if len(gone) > stop.spared and decision.now > stop.at:
-        evidence = {"spared": len(gone), "spared_hourly": total(gone), "until": until}
+        evidence = {
+            "spared": len(gone),
+            "spared_hourly": total(price for _, price in gone),
+            "until": until,
+            **by_type(gone),
+            **({} if stop.spared else FIRST),
+        }
         reason = f"It runs {plural(len(gone), 'member')} fewer than in its hours."
         decision = ZEROING.store(decision, replace(stop, spared=len(gone))).with_history(Event.SCALED, reason, evidence)
     if not billed or decision.now < stop.at + LEAVE_WITHIN:

@@ -16,6 +16,7 @@ from gpu_warden.core.units import DAY, HOUR, MINUTE, format_duration, plural, so
 from gpu_warden.core.verdict import Verdict
 
 from .decision import GroupDecision, GroupObservation, Need
+from .earnings import by_type
 from .facts import IN_SERVICE, Member
 from .obstacles import Nightly, in_its_members, obstacle, once_it_is_quiet, with_price
 
@@ -53,7 +54,11 @@ def judge_closing(decision: GroupDecision, hours: Hours) -> GroupDecision:
         decision = decision.cancel_warning("It was not quiet throughout its warning.")
     idle = decision.now - quiet.since
     reason = f"It is outside its hours, and every member has been quiet for {format_duration(idle)} or more."
-    evidence = {"idle_minutes": round(idle / MINUTE), "members": len(running)}
+    evidence = {
+        "idle_minutes": round(idle / MINUTE),
+        "members": len(running),
+        **by_type((member.host.type, member.hourly) for member in observation.members),
+    }
     return _count_down(replace(decision, evidence=evidence).falling_due(reason), hours)
 
 

@@ -17,6 +17,7 @@ from gpu_warden.core.verdict import Verdict
 from .facts import BACKSTOP, Backstop, Details, Group, Member, Sizes
 
 HOW_TO_OPT_IN = "Tag the group itself gpu-warden = inference and gpu-warden:hours = Mon-Fri 08:00-20:00."
+_NEXT_ACTION = {Verdict.MANAGED: "zero", Verdict.AFTER_HOURS: "sizes back"}
 _NEXT_STEPS = {
     Verdict.NOT_OPTED_IN: HOW_TO_OPT_IN,
     Verdict.MANAGED: "To keep it up outside its hours, snooze it, or remove only its gpu-warden tag.",
@@ -30,6 +31,7 @@ class Zeroed(OwnStop):
     """Our setting a group to zero."""
 
     members: dict[str, float | None] = field(default_factory=dict)  # each one's price
+    types: dict[str, str] = field(default_factory=dict)  # each one's instance type
     spared: int = 0  # how many of them were seen to have gone
     asked_by: str = ""  # who wants it back
 
@@ -111,6 +113,10 @@ class GroupDecision(CountdownDecision[GroupState]):
     @property
     def stopped_as(self) -> str:
         return "scaled to zero"
+
+    @property
+    def next_action(self) -> str:
+        return _NEXT_ACTION.get(self.verdict) or super().next_action
 
     @property
     def terms(self) -> str:
