@@ -169,6 +169,7 @@ class Retaining(Protocol):
 
 
 GROUP_NAME = "aws:autoscaling:groupName"
+GROUP_PREFIX = "group/"
 FLEET_ID = "aws:ec2:fleet-id"
 # By the start of a tag's key.
 _MANAGERS = {
@@ -221,6 +222,19 @@ def manager_of_its_group(tags: Tags) -> str:
 def plain_group_in(tags: Tags) -> str:
     """The name of a host's Auto Scaling group, unless something else manages that group."""
     return "" if manager_of_its_group(tags) else tags.get(GROUP_NAME, "")
+
+
+def id_of_group(name: str) -> str:
+    """A name may hold spaces and signs that a button, a history key or a shell would take apart."""
+    return GROUP_PREFIX + re.sub(rb"[^\w.~-]", lambda byte: b"%%%02X" % ord(byte[0]), name.encode()).decode()
+
+
+def how_its_group_opts_in(tags: Tags) -> str:
+    """A role on a member opts nothing in, and may keep its group up."""
+    if not (group := plain_group_in(tags)):
+        return ""
+    command = f"gpu-warden enroll {id_of_group(group)} --hours HOURS"
+    return f"It is never stopped alone. Its Auto Scaling group opts in as a whole: `{command}`."
 
 
 def other_schedulers(tags: Tags) -> dict[str, str]:

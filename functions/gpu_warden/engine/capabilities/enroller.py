@@ -27,6 +27,7 @@ class Enroller(ABC):
     noun: ClassVar[str]
     roles: ClassVar[tuple[Role, ...]]  # the first is its usual one
     sees_idleness: ClassVar[bool] = False  # if not, idle-after does not apply, and only its own hours do
+    only_by_name: ClassVar[bool] = False  # no filter picks one, and a name means one only if it means nothing else
 
     def __init__(self, account: Account, options: EnrollOptions) -> None:
         self.account = account
@@ -39,6 +40,10 @@ class Enroller(ABC):
     @abstractmethod
     def tag(self, resource: Resource, tags: dict[str, str]) -> None:
         """Writes those tags, and leaves its others."""
+
+    def instead(self, resource: Resource) -> str:
+        """What to enroll in its place, if its own tags would not opt it in."""
+        return ""
 
     def translated_hours(self, resource: Resource) -> tuple[str, str]:
         """The hours that another tool's tags give it, and a note on them."""
