@@ -114,3 +114,10 @@ def test_status_says_which_way_it_goes_next(aws, cli):
     assert "zero at" in cli("status").out
     aws.run(41)
     assert "sizes back at" in cli("status").out
+
+
+def test_explain_sends_a_member_to_its_group(aws, cli):
+    member = serving(aws, None).members[0]
+    out = cli("explain", member.id).out
+    assert f"enroll {ID}" in out
+    assert f"enroll {member.id}" not in out

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpu_warden.core.decision import Action
-from gpu_warden.core.facts.ec2 import GROUP_NAME, Power, other_schedulers
+from gpu_warden.core.facts.ec2 import GROUP_NAME, Power, how_its_group_opts_in, other_schedulers
 from gpu_warden.core.finding import UNREADABLE_TAG
 from gpu_warden.core.history import Event
 from gpu_warden.core.observation import require
@@ -57,7 +57,7 @@ def _as_a_member(decision: HostDecision) -> HostDecision:
     own = tuple(finding for finding in decision.findings if finding.code not in _SAID_OF_ITS_GROUP)
     if decision.verdict is Verdict.HANDS_OFF:  # as when the group passes its own tags on
         decision = decision.keep(Verdict.REPORT_ONLY, f"It is judged with its Auto Scaling group, {group}.")
-    return replace(decision, findings=own)
+    return replace(decision, findings=own, remedy=how_its_group_opts_in(decision.host.tags) or decision.remedy)
 
 
 def _by_its_state(decision: HostDecision) -> HostDecision:
