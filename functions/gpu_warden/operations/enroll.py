@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, describe
 from gpu_warden.clock import now
+from gpu_warden.core.facts.ec2 import GROUP_PREFIX, plain_group_in
 from gpu_warden.core.hours import DAY_MINUTES
 from gpu_warden.core.parsing import DASHES, suggest
 from gpu_warden.core.policy import Policy, resolve_policy
@@ -38,16 +39,19 @@ def enrolments(account: Account, names: Sequence[str], filters: Sequence[str], a
     pairs = [text.partition("=") for text in filters]
     if not (names or pairs) or not all(key.strip() and value.strip() for key, _, value in pairs):
         raise Refused("Name what to enroll: ids, or a filter such as --tag team=vision.")
-    enrollers = all_enrollers(account, asked)
+    in_order = sorted(all_enrollers(account, asked), key=lambda enroller: enroller.only_by_name)
+    enrollers = [enroller for enroller in in_order if names or not enroller.only_by_name]
     *nouns, last = (enroller.noun for enroller in enrollers)
     nothing = f"No {', '.join(nouns)} or {last} in {account.clients.region}"
     known: list[Enrolment] = []
     for enroller in enrollers:  # each only if a name is still unknown
         if not names or not all(_called(known, name) for name in names):
-            known += [Enrolment(enroller, resource, {}) for resource in enroller.candidates()]
+            known += [Enrolment(enroller, resource, {}) for resource in _candidates(enroller, names)]
     wanted = " and ".join(filters)
     chosen = {}
     for plan in [_only(known, name, nothing) for name in names] or known:
+        if names and (pointer := plan.enroller.instead(plan.resource)):
+            raise Refused(f"Nothing was written. {plan.resource.id}: {pointer}")
         if all(value_of(plan.resource.tags, key) == value.strip().lower() for key, _, value in pairs):
             chosen[plan.resource.id] = plan
         elif names:
@@ -63,8 +67,20 @@ def next_steps(applied: Sequence[Enrolment]) -> Iterator[str]:
         yield from enroller.next_steps()
 
 
+def _candidates(enroller: Enroller, names: Sequence[str]) -> list[Resource]:
+    """Whoever may not list groups still hears that a name is misspelt."""
+    try:
+        return enroller.candidates()
+    except FAILURES:
+        if enroller.only_by_name and not any(name.strip().lower().startswith(GROUP_PREFIX) for name in names):
+            return []
+        raise
+
+
 def _enrolment(enroller: Enroller, resource: Resource) -> Enrolment:
     """A role that someone has chosen already, `off` included, changes only if another is asked for."""
+    if pointer := enroller.instead(resource):
+        return Enrolment(enroller, resource, {}, pointer)
     options = enroller.options
     role = options.role or resource.tags.get(ROLE) or enroller.roles[0]
     hours, note = _hours(enroller, resource)
@@ -122,7 +138,10 @@ def _hours(enroller: Enroller, resource: Resource) -> tuple[str, str]:
 
 
 def _called(known: Sequence[Enrolment], name: str) -> list[Enrolment]:
-    return [plan for plan in known if is_called(plan.resource, name.strip().lower())]
+    """Members often have their group's name, which then means the group."""
+    wanted = name.strip().lower()
+    called = (plan for plan in known if is_called(plan.resource, wanted))
+    return [plan for plan in called if plain_group_in(plan.resource.tags).lower() != wanted]
 
 
 def _only(known: Sequence[Enrolment], name: str, nothing: str) -> Enrolment:

@@ -152,7 +152,7 @@ def test_enroll_writes_nothing_if_anything_is_wrong(aws, cli, arguments, why):
     ("tags", "arguments", "note"),
     [
         ({"gpu-warden:finished": "succeeded 2027-01-12T09:00Z"}, ["--role", "training"], "terminated soon"),
-        ({"aws:autoscaling:groupName": "pool"}, [], "only reported"),
+        ({"eks:nodegroup-name": "pool"}, [], "only reported"),
         ({"ray-cluster-name": "tune"}, [], "node of the Ray cluster tune. While other nodes run it is only reported"),
         ({}, ["--hours", "Mon-Fri 9:00-5:00"], "past midnight"),
     ],

@@ -41,7 +41,7 @@ def connect_cluster(
 def enroll(
     place: Place,
     ids: Annotated[
-        Repeated, Argument(metavar="ID", help="Instance ids, or names of hosts, endpoints or notebooks.")
+        Repeated, Argument(metavar="ID", help="Instance ids, or names of hosts, groups, endpoints or notebooks.")
     ] = None,
     tag: Annotated[Repeated, Option(metavar="KEY=VALUE", help="Enroll everything that has all of these tags.")] = None,
     role: Annotated[str | None, Option(metavar="WORD", help="dev, training, inference or watch.")] = None,
@@ -57,7 +57,7 @@ def enroll(
     ] = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
-    """Opt hosts, endpoints or notebooks in, by tagging them."""
+    """Opt hosts, groups, endpoints or notebooks in, by tags."""
     from gpu_warden.engine.capabilities.enroller import EnrollOptions
 
     from .enroll import opt_in

@@ -8,10 +8,11 @@ import typer
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES
+from gpu_warden.core.facts.ec2 import GROUP_PREFIX
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings import Settings
-from gpu_warden.core.tags import FINISHED, SNOOZE_UNTIL, is_ours
+from gpu_warden.core.tags import FINISHED, OWN_SIZES, SNOOZE_UNTIL, is_ours
 from gpu_warden.engine.capabilities.enroller import EnrollOptions
 from gpu_warden.operations.enroll import Enrolment, enrolments, next_steps
 
@@ -65,16 +66,23 @@ def _settings(aws: boto3.Session) -> Settings:
 
 def _print_terraform(plans: Sequence[Enrolment]) -> None:
     """Includes the tags that a resource has already, since Terraform would strip those too."""
+    set_later = (
+        *_SET_WHILE_RUNNING,
+        *([OWN_SIZES] if any(plan.resource.id.startswith(GROUP_PREFIX) for plan in plans) else []),
+    )
     for plan in plans:
         resource = plan.resource
         say(f"# {resource.label} ({resource.id}): add these to its tags. {plan.note}".strip())
-        print("tags = {")
-        for key, value in {**resource.tags, **plan.tags}.items():
-            if is_ours(key) and key not in _SET_WHILE_RUNNING:
-                print(f"  {_hcl(key)} = {_hcl(value)}")
-        print("}\n")
+        tags = {**resource.tags, **plan.tags}
+        ours = {_hcl(key): _hcl(tags[key]) for key in tags if is_ours(key) and key not in set_later}
+        if plan.resource.id.startswith(GROUP_PREFIX):
+            for key, value in ours.items():
+                print(f"tag {{\n  key = {key}\n  value = {value}\n  propagate_at_launch = false\n}}")
+            print("lifecycle {\n  ignore_changes = [min_size, desired_capacity]\n}\n")
+        else:
+            print("\n".join(["tags = {", *(f"  {key} = {value}" for key, value in ours.items()), "}\n"]))
     print('# In provider "aws", so that Terraform leaves alone the tags that are set later:')
-    print(f"ignore_tags {{\n  keys = [{', '.join(map(_hcl, _SET_WHILE_RUNNING))}]\n}}")
+    print(f"ignore_tags {{\n  keys = [{', '.join(map(_hcl, set_later))}]\n}}")
 
 
 def _hcl(words: str) -> str:

@@ -1,24 +1,20 @@
 """The calls to EC2 Auto Scaling: listing groups, resizing them, our one tag, and our one scheduled action."""
 
 from datetime import UTC
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from botocore.exceptions import ClientError
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import Json, code_of, tag_map
+from gpu_warden.core.facts.ec2 import GROUP_PREFIX
 from gpu_warden.core.tags import OWN_SIZES, Tags
 
-from .rules.facts import BACKSTOP, PREFIX, Backstop, Group, Place, Sizes, Template
-
-
-def id_of(name: str) -> str:
-    """A name may hold spaces and signs that a button, a history key or a shell would take apart."""
-    return PREFIX + quote(name, safe="")
+from .rules.facts import BACKSTOP, Backstop, Group, Place, Sizes, Template
 
 
 def name_in(group_id: str) -> str:
-    return unquote(group_id.removeprefix(PREFIX))
+    return unquote(group_id.removeprefix(GROUP_PREFIX))
 
 
 class Groups:
@@ -43,12 +39,16 @@ class Groups:
             self._clients.auto_scaling.update_auto_scaling_group(AutoScalingGroupName=group.name, **request)
 
     def mark(self, group: Group, own: Sizes) -> None:
-        tag = _marker_of(group) | {"Value": group.marker(own), "PropagateAtLaunch": False}
-        self._clients.auto_scaling.create_or_update_tags(Tags=[tag])
+        self.tag(group.name, {OWN_SIZES: group.marker(own)})
+
+    def tag(self, name: str, tags: Tags) -> None:
+        """Members do not get them."""
+        request = [_tag_of(name, key) | {"Value": value, "PropagateAtLaunch": False} for key, value in tags.items()]
+        self._clients.auto_scaling.create_or_update_tags(Tags=request)
 
     def unmark(self, group: Group) -> None:
         if OWN_SIZES in group.tags:
-            self._clients.auto_scaling.delete_tags(Tags=[_marker_of(group)])
+            self._clients.auto_scaling.delete_tags(Tags=[_tag_of(group.name, OWN_SIZES)])
 
     def put_backstop(self, group: Group, backstop: Backstop) -> None:
         self._clients.auto_scaling.put_scheduled_update_group_action(
@@ -69,8 +69,8 @@ class Groups:
                 raise
 
 
-def _marker_of(group: Group) -> Json:
-    return {"ResourceType": "auto-scaling-group", "ResourceId": group.name, "Key": OWN_SIZES}
+def _tag_of(name: str, key: str) -> Json:
+    return {"ResourceType": "auto-scaling-group", "ResourceId": name, "Key": key}
 
 
 def tags_in(described: Json) -> Tags:

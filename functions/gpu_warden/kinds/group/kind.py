@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from gpu_warden.aws.clients import FAILURES
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action
-from gpu_warden.core.facts.ec2 import Host, Power
+from gpu_warden.core.facts.ec2 import GROUP_PREFIX, Host, Power, id_of_group
 from gpu_warden.core.finding import Finding
 from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.policy import resolve_policy
@@ -24,12 +24,12 @@ from gpu_warden.engine.kind import EC2, ActingKind, Fetching, Step
 from gpu_warden.engine.run import Run
 from gpu_warden.log import log
 
-from .groups import Groups, id_of, name_in, parse_group, tags_in
+from .groups import Groups, name_in, parse_group, tags_in
 from .listing import Listed, has_our_tags, list_groups
 from .readings import GroupReadings
-from .rules.decision import HOW_TO_OPT_IN, GroupDecision, GroupObservation, GroupState, Need
+from .rules.decision import GroupDecision, GroupObservation, GroupState, Need
 from .rules.diagnosis import diagnose, is_worth_diagnosing
-from .rules.facts import PREFIX, Member
+from .rules.facts import Member
 from .rules.lifecycle import decide
 from .steps import GroupSteps
 from .stored import StoredGroup
@@ -50,9 +50,8 @@ class GroupKind(
     Uninstalling,
 ):
     name = "group"
-    prefixes = (PREFIX,)
+    prefixes = (GROUP_PREFIX,)
     roles = (Role.INFERENCE, Role.WATCH)
-    how_to_opt_in = HOW_TO_OPT_IN
     billed_by = EC2
     settings_shown = ("hours", "idle_after", "after_hours_idle", "warn_before", *Idle.model_fields)
     stored = StoredGroup
@@ -151,7 +150,7 @@ class GroupKind(
         if scope in (Scope.MANAGED, Scope.ANYWHERE):
             with suppress(*FAILURES):
                 groups = self.deployment.service(Groups).described()
-                listed = (Resource(id_of(known), known, tags=tags_in(group)) for known, group in groups.items())
+                listed = (Resource(id_of_group(known), known, tags=tags_in(group)) for known, group in groups.items())
                 return [*(group for group in listed if scope is Scope.ANYWHERE or has_our_tags(group.tags)), *found]
         return found
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Json, Report, describe, is_lasting
-from gpu_warden.core.facts.ec2 import GROUP_NAME, Host, Power
+from gpu_warden.core.facts.ec2 import GROUP_NAME, Host, Power, id_of_group
 from gpu_warden.core.tags import OWN_SIZES, OWNER, Tags, is_silenced, looks_like_ours
 
-from .groups import Groups, id_of, member_ids_in, name_in, tags_in
+from .groups import Groups, member_ids_in, name_in, tags_in
 
 
 class Listed(NamedTuple):
@@ -61,7 +61,7 @@ def list_groups(
         outsiders = [host for host in by_group[name] if host not in members]
         return Listed(name, group, [host for host in members if host.power is not Power.GONE], failure, outsiders)
 
-    return Listing({id_of(name): listed(name) for name in _chosen({*tagged, *by_group}, only)}, failure)
+    return Listing({id_of_group(name): listed(name) for name in _chosen({*tagged, *by_group}, only)}, failure)
 
 
 def _is_tagged(tags: Tags) -> bool:

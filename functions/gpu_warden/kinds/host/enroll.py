@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from gpu_warden.aws.account import gpu_hosts
-from gpu_warden.core.facts.ec2 import FLEET_ID, manager_in
+from gpu_warden.core.facts.ec2 import FLEET_ID, how_its_group_opts_in, manager_in
 from gpu_warden.core.facts.membership import clusters_of
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.policy import Policy
 from gpu_warden.core.resource import Resource
-from gpu_warden.core.tags import HOST_ROLES, JOB, Role, value_of
+from gpu_warden.core.tags import HOST_ROLES, JOB, ROLE, Role, is_silenced, value_of
 from gpu_warden.engine.capabilities.enroller import Enroller
 
 from .check.diagnosis import rollout_command
@@ -28,6 +28,10 @@ class HostEnroller(Enroller):
 
     def tag(self, resource: Resource, tags: dict[str, str]) -> None:
         self.account.instances.tag(resource.id, tags)
+
+    def instead(self, resource: Resource) -> str:
+        """A member can still opt out, which keeps its group up."""
+        return "" if is_silenced({ROLE: self.options.role or ""}) else how_its_group_opts_in(resource.tags)
 
     def translated_hours(self, resource: Resource) -> tuple[str, str]:
         others: dict[str, tuple[str, Callable[[str], str]]] = {

@@ -19,7 +19,7 @@ from .facts import BACKSTOP, Backstop, Details, Group, Member, Sizes
 HOW_TO_OPT_IN = "Tag the group itself gpu-warden = inference and gpu-warden:hours = Mon-Fri 08:00-20:00."
 _NEXT_ACTION = {Verdict.MANAGED: "zero", Verdict.AFTER_HOURS: "sizes back"}
 _NEXT_STEPS = {
-    Verdict.NOT_OPTED_IN: HOW_TO_OPT_IN,
+    Verdict.NOT_OPTED_IN: "Opt it in: `gpu-warden enroll {id} --hours HOURS`.",
     Verdict.MANAGED: "To keep it up outside its hours, snooze it, or remove only its gpu-warden tag.",
     Verdict.AFTER_HOURS: "To give it its sizes back now: `gpu-warden start {id}`.",
     Verdict.STOPPED: "gpu-warden gives sizes back only to a group that it took to zero itself.",

@@ -11,7 +11,6 @@ from gpu_warden.core.policy import Policy
 from gpu_warden.core.tags import OWN_SIZES, ROLE, Role, Tags, is_silenced
 from gpu_warden.core.units import iso
 
-PREFIX = "group/"
 IN_SERVICE = "InService"
 BACKSTOP = "gpu-warden-opening"  # the name of our scheduled action
 
