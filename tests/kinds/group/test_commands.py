@@ -107,3 +107,17 @@ def test_whoever_may_not_list_groups_still_finds_hosts_and_is_told_of_the_gap(aw
     assert cli("snooze", "box", "1h").status == 0
     result = cli("status")
     assert "Auto Scaling groups could not be listed" in result.out + result.err
+
+
+def test_status_says_which_way_it_goes_next(aws, cli):
+    serving(aws)
+    assert "zero at" in cli("status").out
+    aws.run(41)
+    assert "sizes back at" in cli("status").out
+
+
+def test_explain_sends_a_member_to_its_group(aws, cli):
+    member = serving(aws, None).members[0]
+    out = cli("explain", member.id).out
+    assert f"enroll {ID}" in out
+    assert f"enroll {member.id}" not in out

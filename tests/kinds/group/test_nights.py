@@ -6,6 +6,7 @@ import pytest
 
 from gpu_warden.clock import now
 from gpu_warden.core.finding import UNREADABLE_TAG
+from gpu_warden.core.money.stop_tally import StopTally
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.units import HOUR, MINUTE
 from gpu_warden.core.verdict import Verdict
@@ -14,8 +15,21 @@ from gpu_warden.operations.savings import savings_between
 from gpu_warden.operations.status.overview import status
 from gpu_warden.simulator.services.groups import IMAGE, TEMPLATE
 from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
-from tests.kinds.group.stories import AT_ZERO, ID, MARKER, OWN, PRICE, codes, left_at, saved_hours, serving, writes
-from tests.stories import events, once_before, pause, posted, posts, said, store, told
+from tests.kinds.group.stories import (
+    AT_ZERO,
+    CLEANING_UP,
+    ID,
+    MARKER,
+    OWN,
+    PRICE,
+    TO_ZERO,
+    codes,
+    left_at,
+    saved_hours,
+    serving,
+    writes,
+)
+from tests.stories import events, once_before, pause, posted, posts, reserved_instance, said, store, told
 
 
 @pytest.mark.parametrize("member_tags", [{}, {"gpu-warden": "inference", "gpu-warden:hours": "daily 13:00-10:30"}])
@@ -32,7 +46,8 @@ def test_a_night(aws, member_tags):
     aws.run(240)
     assert group.sizes == OWN
     assert [member.launched for member in group.members] == [aws.at(160)] * 2
-    assert writes(aws) == ["CreateOrUpdateTags", "UpdateAutoScalingGroup", "UpdateAutoScalingGroup", "DeleteTags"]
+    assert writes(aws) == [*TO_ZERO, "UpdateAutoScalingGroup", *CLEANING_UP]
+    assert group.one_time == {}
     assert codes(aws) == ["stop-warning", "stopped"]
     assert events(aws, ID) == ["warned", "stopped", "scaled", "started"]
     assert aws.records("group").all() == []
@@ -120,6 +135,7 @@ HOLDS = [
     ("out-of-service", lambda aws, group: group.lifecycles.update({group.members[0].id: "Standby"})),
     ("warm-pool", lambda aws, group: group.more.update(WarmPoolConfiguration={})),
     ("suspended", lambda aws, group: group.suspended.append("Launch")),
+    ("suspended", lambda aws, group: group.suspended.append("ScheduledActions")),
     ("managed", lambda aws, group: group.more.update(Operator={"Principal": "ecs.amazonaws.com"})),
 ]
 
@@ -151,7 +167,7 @@ def test_an_opt_out_after_the_marker_is_written_still_counts(aws, whose):
     tags = group.tags if whose == "group" else group.members[0].tags
     once_before(aws, "CreateOrUpdateTags", lambda: tags.update({"gpu-warden": "off"}))
     aws.run(50)
-    assert writes(aws) == ["CreateOrUpdateTags", "DeleteTags"]
+    assert writes(aws) == [*TO_ZERO[:2], *CLEANING_UP]
 
 
 def test_a_launch_configuration_and_an_old_refresh_hold_nothing_up(aws):
@@ -296,3 +312,21 @@ def test_a_member_that_has_its_groups_role_is_not_called_unreadable(aws):
     serving(aws, member_tags={"gpu-warden": "inference"})
     of_hosts = [decision.verdict for decision in status(aws.as_a_person()) if decision.resource.id.startswith("i-")]
     assert set(of_hosts) == {Verdict.REPORT_ONLY}
+
+
+@pytest.mark.parametrize("role", ["inference", "watch"])
+@pytest.mark.parametrize("reserved", [["g5.xlarge", "g4dn.xlarge"], ["g4dn.xlarge"]])
+def test_each_type_earns_only_what_its_reservation_leaves(aws, role, reserved):
+    serving(aws, role).members[0].type = "g4dn.xlarge"
+    aws.ec2.reserved_instances = [reserved_instance(name, 0.3) | {"ReservedInstancesId": name} for name in reserved]
+    aws.run(160)
+    savings = savings_between(aws.deployment, aws.start, now())
+    savings = savings if role == "inference" else savings.if_acted_on()
+    assert savings.hours >= 3
+    assert savings.gross == pytest.approx(0 if len(reserved) == 2 else PRICE * savings.hours / 2)
+
+
+def test_a_zero_counts_as_one_stop(aws):
+    serving(aws).members[0].type = "g4dn.xlarge"
+    aws.run(170)
+    assert StopTally.of(savings_between(aws.deployment, aws.start, now()).credits) == StopTally(stops=1)

@@ -10,26 +10,26 @@ from typing import TYPE_CHECKING
 from gpu_warden.aws.clients import FAILURES
 from gpu_warden.aws.console import ConsolePage
 from gpu_warden.core.decision import Action
-from gpu_warden.core.facts.ec2 import Host
+from gpu_warden.core.facts.ec2 import GROUP_PREFIX, Host, Power, id_of_group
 from gpu_warden.core.finding import Finding
 from gpu_warden.core.money.arithmetic import total
 from gpu_warden.core.policy import resolve_policy
 from gpu_warden.core.record import Record
 from gpu_warden.core.resource import Resource
 from gpu_warden.core.settings import Idle
-from gpu_warden.core.tags import ROLE, Role
+from gpu_warden.core.tags import OWN_SIZES, ROLE, Role
 from gpu_warden.engine.capabilities.mixins import Crediting, Explaining, Scope, ShownSignals, Uninstalling
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import EC2, ActingKind, Fetching, Step
 from gpu_warden.engine.run import Run
 from gpu_warden.log import log
 
-from .groups import Groups, id_of, name_in, parse_group, tags_in
+from .groups import Groups, name_in, parse_group, tags_in
 from .listing import Listed, has_our_tags, list_groups
 from .readings import GroupReadings
-from .rules.decision import HOW_TO_OPT_IN, GroupDecision, GroupObservation, GroupState, Need
+from .rules.decision import GroupDecision, GroupObservation, GroupState, Need
 from .rules.diagnosis import diagnose, is_worth_diagnosing
-from .rules.facts import PREFIX, Member
+from .rules.facts import Member
 from .rules.lifecycle import decide
 from .steps import GroupSteps
 from .stored import StoredGroup
@@ -38,6 +38,8 @@ if TYPE_CHECKING:  # a sweep needs no ledger
     from gpu_warden.core.money.ledger import CreditRules
 
 MEMBERS_SHOWN = 4  # by `explain`
+# The engine keeps off a group whose record cannot be opened, so that finding is filed under an id with this ending.
+ITS_RECORD = "#record"
 
 
 class GroupKind(
@@ -48,9 +50,8 @@ class GroupKind(
     Uninstalling,
 ):
     name = "group"
-    prefixes = (PREFIX,)
+    prefixes = (GROUP_PREFIX,)
     roles = (Role.INFERENCE, Role.WATCH)
-    how_to_opt_in = HOW_TO_OPT_IN
     billed_by = EC2
     settings_shown = ("hours", "idle_after", "after_hours_idle", "warn_before", *Idle.model_fields)
     stored = StoredGroup
@@ -66,26 +67,41 @@ class GroupKind(
         return True
 
     def console_page(self, resource_id: str) -> ConsolePage:
-        return ConsolePage(service="ec2", path="AutoScalingGroupDetails:id=", name=name_in(resource_id))
+        return ConsolePage(
+            service="ec2", path="AutoScalingGroupDetails:id=", name=name_in(resource_id.removesuffix(ITS_RECORD))
+        )
 
     def discover(self, run: Run, only: Collection[str] | None) -> dict[str, Listed]:
         """An account may forbid Auto Scaling altogether, so only a person hears of that as a failure."""
         listing = list_groups(self.deployment, self._tagged_hosts, run.fail, only)
         if listing.failure and not run.acting:
             run.fail("groups", f"Auto Scaling groups could not be listed: {listing.failure}")
-        return listing.groups
+        marked = [key for key, listed in listing.groups.items() if OWN_SIZES in tags_in(listed.described or {})]
+        lost = self.records.load().foreign if marked and only is None else {}
+        return listing.groups | {
+            key + ITS_RECORD: Listed(
+                f"The record of {name_in(key)}", listing.groups[key].described, [], lost_record=lost[key]
+            )
+            for key in marked
+            if key in lost
+        }
 
     def recall(self, records: Sequence[Record[GroupState]]) -> dict[str, Listed]:
         """These have lost their tags, are deleted, or cannot be described."""
-        ids = [record.resource.id for record in records]
-        return list_groups(self.deployment, [], lambda _, why: log.warning(why), only=ids).groups if ids else {}
+        gone = {record.resource.id: Listed(record.resource.name, None, []) for record in records}
+        ids = [key for key in gone if not key.endswith(ITS_RECORD)]
+        return gone | (
+            list_groups(self.deployment, [], lambda _, why: log.warning(why), only=ids).groups if ids else {}
+        )
 
     def observe(self, run: Run, listed: Listed, record: Record[GroupState], now: datetime) -> GroupObservation:
         group = parse_group(listed.described)
         is_being_deleted = listed.described and not group
-        hosts = [] if is_being_deleted else sorted(listed.hosts, key=lambda host: host.id)
-        members = [self._member(host, now) for host in hosts]
         tags = group.tags if group else record.resource.tags if listed.failure else {}
+        hosts, outsiders = ([], []) if is_being_deleted else (listed.hosts, list(listed.outsiders))
+        if ROLE not in tags:  # it is only reported, and one finding names them all
+            hosts, outsiders = [*hosts, *outsiders], []
+        members = [self._member(host, now) for host in sorted(hosts, key=lambda host: host.id)]
         resource = replace(record.resource, name=listed.name, tags=tags, hourly=None)
         if record.state.stop:  # it is shown with what it costs in its hours
             resource = replace(resource, hourly=record.resource.hourly)
@@ -99,8 +115,9 @@ class GroupKind(
             now=now,
             group=group,
             failure=listed.failure,
+            lost_record=listed.lost_record,
             members=members,
-            tagged_members=[host.id for host in hosts if has_our_tags(host.tags)],
+            outsiders=[self._member(host, now) for host in outsiders if host.power is Power.RUNNING],
         )
 
     def decide(self, observation: GroupObservation) -> GroupDecision:
@@ -133,7 +150,7 @@ class GroupKind(
         if scope in (Scope.MANAGED, Scope.ANYWHERE):
             with suppress(*FAILURES):
                 groups = self.deployment.service(Groups).described()
-                listed = (Resource(id_of(known), known, tags=tags_in(group)) for known, group in groups.items())
+                listed = (Resource(id_of_group(known), known, tags=tags_in(group)) for known, group in groups.items())
                 return [*(group for group in listed if scope is Scope.ANYWHERE or has_our_tags(group.tags)), *found]
         return found
 

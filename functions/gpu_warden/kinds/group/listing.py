@@ -1,15 +1,15 @@
 """Finding the groups that need a decision, each with its members."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from gpu_warden.aws.account import Account
 from gpu_warden.aws.clients import FAILURES, Json, Report, describe, is_lasting
-from gpu_warden.core.facts.ec2 import GROUP_NAME, Host, Power
+from gpu_warden.core.facts.ec2 import GROUP_NAME, Host, Power, id_of_group
 from gpu_warden.core.tags import OWN_SIZES, OWNER, Tags, is_silenced, looks_like_ours
 
-from .groups import Groups, id_of, member_ids_in, name_in, tags_in
+from .groups import Groups, member_ids_in, name_in, tags_in
 
 
 class Listed(NamedTuple):
@@ -17,6 +17,8 @@ class Listed(NamedTuple):
     described: Json | None  # it is parsed later, so that an odd one fails alone
     hosts: list[Host]
     failure: str = ""  # why AWS refuses to describe groups
+    outsiders: Sequence[Host] = ()  # tagged hosts that carry its name but are not its members, as in a warm pool
+    lost_record: str = ""  # why its record cannot be opened
 
 
 class Listing(NamedTuple):
@@ -56,9 +58,10 @@ def list_groups(
     def listed(name: str) -> Listed:
         group = described.get(name)
         members = [hosts[member] for member in member_ids_in(group) if member in hosts] if group else by_group[name]
-        return Listed(name, group, [host for host in members if host.power is not Power.GONE], failure)
+        outsiders = [host for host in by_group[name] if host not in members]
+        return Listed(name, group, [host for host in members if host.power is not Power.GONE], failure, outsiders)
 
-    return Listing({id_of(name): listed(name) for name in _chosen({*tagged, *by_group}, only)}, failure)
+    return Listing({id_of_group(name): listed(name) for name in _chosen({*tagged, *by_group}, only)}, failure)
 
 
 def _is_tagged(tags: Tags) -> bool:

@@ -11,16 +11,20 @@ from gpu_warden.core.hours import Hours
 from gpu_warden.core.observation import require
 from gpu_warden.core.stopping.countdown import DEADLINE_TOLERANCE, WARNING_LIFE, Phase, Warned
 from gpu_warden.core.stopping.idleness import Quiet, Unknown, covers, idle_since, shortest
-from gpu_warden.core.tags import NEVER
-from gpu_warden.core.units import MINUTE, format_duration, plural
+from gpu_warden.core.tags import HOST_ROLES, NEVER, ROLE
+from gpu_warden.core.units import DAY, HOUR, MINUTE, format_duration, plural, some_of
 from gpu_warden.core.verdict import Verdict
 
 from .decision import GroupDecision, GroupObservation, Need
-from .facts import Member
+from .earnings import by_type
+from .facts import IN_SERVICE, Member
 from .obstacles import Nightly, in_its_members, obstacle, once_it_is_quiet, with_price
 
 SHORTEST_NIGHT = 30 * MINUTE  # at zero; less is not worth new members
 BLIND_AFTER = 30 * MINUTE  # of uptime; an agent takes a while to start
+STUCK_AFTER = HOUR
+MOST_QUICK = 3  # zeros in a row that were soon undone
+AFTER_UNDOING = 7 * DAY  # until one more is tried
 _IN_PASSING = ("Pending", "Pending:Wait", "Pending:Proceed", "Terminating", "Terminating:Wait", "Terminating:Proceed")
 
 
@@ -36,7 +40,7 @@ def judge_closing(decision: GroupDecision, hours: Hours) -> GroupDecision:
     if not in_passing and (finding := next(in_its_members(observation, group), None)):
         return _held(decision, finding)
     if in_passing or not running or running != group.places.keys():
-        return unjudged.leave_alone(Verdict.CHANGING, "Not all of its members are up and running.")
+        return _changing(unjudged, running)
     spells = quiet_spells(observation)
     if isinstance(spells, Unknown):
         return _blind(unjudged, spells)
@@ -44,13 +48,17 @@ def judge_closing(decision: GroupDecision, hours: Hours) -> GroupDecision:
     quiet = shortest(spells.values())
     if quiet.busy_now or decision.now < ready:
         return _not_quiet(unjudged.without_finding(Nightly.BLIND), spells, ready)
-    if finding := next(once_it_is_quiet(observation, group), None):
+    if finding := _keeps_being_undone(decision) or next(once_it_is_quiet(observation, group), None):
         return _held(decision, finding).costing(finding.key)
     if decision.state.warned and decision.state.warned.at < ready:
         decision = decision.cancel_warning("It was not quiet throughout its warning.")
     idle = decision.now - quiet.since
     reason = f"It is outside its hours, and every member has been quiet for {format_duration(idle)} or more."
-    evidence = {"idle_minutes": round(idle / MINUTE), "members": len(running)}
+    evidence = {
+        "idle_minutes": round(idle / MINUTE),
+        "members": len(running),
+        **by_type((member.host.type, member.hourly) for member in observation.members),
+    }
     return _count_down(replace(decision, evidence=evidence).falling_due(reason), hours)
 
 
@@ -84,7 +92,7 @@ def consequence(decision: GroupDecision) -> str:
     back = decision.restart_time()
     return (
         f"Its {plural(len(decision.group.places), 'member')} will be terminated with their disks. "
-        f"Nothing is copied, and no request wakes it. It gets its sizes back ({decision.group.sizes}) "
+        f"Nothing is copied, and no request wakes it. It gets its sizes back ({decision.own}) "
         f"{f'at {decision.when(back)}' if back else 'before it opens'}, and then launches new members."
     )
 
@@ -97,6 +105,46 @@ def _lead(decision: GroupDecision, member: Member, hours: Hours) -> timedelta:
     if own.idle_after not in (NEVER, policy.idle_after) and ("idle_after" in own.from_tags or own.named.idle_after):
         window = max(window, own.idle_after)
     return policy.lead(window)
+
+
+def _changing(decision: GroupDecision, running: set[str]) -> GroupDecision:
+    observation, places = decision.observation, decision.group.places
+    since = observation.state.changing_since or decision.now
+    decision = decision.with_state(changing_since=since)
+    stuck = [
+        f"{member_id} ({'not running' if place.lifecycle == IN_SERVICE else place.lifecycle})"
+        for member_id, place in sorted(places.items())
+        if place.lifecycle != IN_SERVICE or member_id not in running
+    ]
+    if not stuck or decision.now < since + STUCK_AFTER:
+        return decision.leave_alone(Verdict.CHANGING, "Not all of its members are up and running.")
+    reason = f"Not all of its members have been up and running since {decision.when(since)}: {some_of(stuck)}."
+    return _held(decision, obstacle(Nightly.STUCK, reason, "Complete the lifecycle action, or replace that member."))
+
+
+def idle_members(observation: GroupObservation) -> list[Member]:
+    """Returns the members that have tried to opt in, and that readings show idle for their whole window."""
+    idle = []
+    for member in observation.members:
+        host, window = member.host, member.policy.idle_after
+        if member.has_a_role and member.policy.role in HOST_ROLES and member.hardware and host.power is Power.RUNNING:
+            spell = idle_since(require(observation.signals, Need.SIGNALS)[host.id], host.booted, observation.now)
+            is_idle = isinstance(spell, Quiet) and not spell.busy_now and observation.now - spell.since >= window
+            if is_idle and not (host.prepaid or member.policy.snoozed_after(observation.now)):
+                idle.append(member)
+    return idle
+
+
+def _keeps_being_undone(decision: GroupDecision) -> Finding | None:
+    undone = decision.state.undone
+    if not undone or undone.times < MOST_QUICK or decision.now >= undone.at + AFTER_UNDOING:
+        return None
+    reason = f"Something resized it or removed our tag soon after each of our last {undone.times} zeros."
+    advice = (
+        f"Make that tool leave its sizes and our tag alone: see docs/groups.md. It is tried again after "
+        f"{decision.when(undone.at + AFTER_UNDOING)}, or once its {ROLE} tag has been watch for ten minutes."
+    )
+    return obstacle(Nightly.UNDONE, reason, advice)
 
 
 def _held(decision: GroupDecision, finding: Finding) -> GroupDecision:
