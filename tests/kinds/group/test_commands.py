@@ -42,6 +42,11 @@ def test_explain_shows_each_members_readings(aws, cli):
     assert {f"{member.id} GPU" for member in group.members} <= names
 
 
+def test_a_snooze_at_zero_says_that_it_launches_members(aws, cli):
+    at_zero(aws)
+    assert "launches new members" in cli("snooze", "serving", "1h").out
+
+
 def test_a_snooze_puts_it_off(aws, cli):
     serving(aws)
     aws.run(22)

@@ -35,6 +35,7 @@ class Starter(ABC, Generic[State]):
     """With it, Slack's Start works for a kind."""
 
     kind: ClassVar[type[AnyKind]]
+    if_snoozed_while_down: ClassVar[str] = "It is not running, and a snooze does not start it."
 
     def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment

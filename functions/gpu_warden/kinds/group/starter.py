@@ -22,9 +22,10 @@ MEMBERS_FOLLOW = "New members take some minutes more."
 
 class GroupWaker(Waker[GroupState]):
     kind = GroupKind
+    if_snoozed_while_down = "It is at zero, and so gets its sizes back and launches new members."
 
     def is_down(self, resource: Resource) -> bool:
-        return False  # a snooze alone gives it its sizes back
+        return bool(self._own_while_at_zero(resource))
 
     def start(self, resource: Resource, asked_about: datetime, by: str) -> str:
         return f"{self.wake(resource, asked_about, by)} {MEMBERS_FOLLOW}"

@@ -46,7 +46,7 @@ def snooze(
 def confirmation(deployment: Deployment, resource: Resource, until: datetime) -> str:
     """Whoever snoozes too late must not think that the host is still up."""
     starter = starter_of(deployment, resource.id)
-    late = " It is not running, and a snooze does not start it." if starter and starter.is_down(resource) else ""
+    late = f" {starter.if_snoozed_while_down}" if starter and starter.is_down(resource) else ""
     return f"{resource.label} is snoozed until {format_time(until, deployment.settings.timezone, now=now())}.{late}"
 
 

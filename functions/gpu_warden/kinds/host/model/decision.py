@@ -1,13 +1,12 @@
 """A decision about one host, and the changes of state that several rules share."""
 
-import shlex
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import IntEnum
 from typing import Self
 
 from gpu_warden.core.decision import Action
-from gpu_warden.core.facts.ec2 import GROUP_NAME, Host
+from gpu_warden.core.facts.ec2 import Host
 from gpu_warden.core.history import Event, Evidence
 from gpu_warden.core.hours import MOST_UNUSED
 from gpu_warden.core.notice import Posted
@@ -146,8 +145,6 @@ class HostDecision(CountdownDecision[HostState]):
     def next_steps(self) -> str:
         if self.remedy:
             return self.remedy
-        if group := self.host.tags.get(GROUP_NAME):
-            return f"Only its Auto Scaling group can opt in. See: gpu-warden explain {shlex.quote(group)}"
         if self.obstacle:
             return f"It is never stopped, because {self.obstacle}."
         if self.verdict in (Verdict.WORKING, Verdict.QUIET):
