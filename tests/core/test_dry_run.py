@@ -9,7 +9,7 @@ from tests.core.builders import blank_decision
 WATCHED = {"tags": {"gpu-warden": "watch"}}
 DRY_RUN = {"settings": "dry_run = true"}
 PAUSED = {"control": Control(paused=True)}
-UNDOING = {Action.RELEASE, Action.PUT_BACK}
+UNDOING = {Action.RELEASE, Action.PUT_BACK, Action.RESIZE}  # the rules hold back a resize that was asked for
 EXPIRING = [Action.DELETE_COPY, Action.DELETE_SNAPSHOT]
 NO_ACTIONS = {"settings": "max_actions_per_sweep = 0"}
 

@@ -4,7 +4,7 @@ import pytest
 
 from gpu_warden.clock import now
 from gpu_warden.core.tags import FALLBACK_TYPES, NEXT_TYPE
-from gpu_warden.simulator.services.hosts.machine import Inside
+from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Inside
 from tests.kinds.host.types.stories import types_set
 from tests.stories import finish, once_before, pause, posted, stops
 
@@ -185,7 +185,28 @@ def test_calling_a_resize_off_never_makes_a_borrowed_type_its_own(aws, cli, box)
     earlier = cli("resize", "box", "g5.4xlarge", "--yes").out.split()[-1]
     cli("resize", "box", earlier, "--yes")
     aws.run(120)
-    assert (box.state, box.type) == ("stopped", "g5.2xlarge")
+    assert (box.state, box.type) == ("stopped", "g5.xlarge")
+
+
+def test_a_resize_that_does_not_fit_leaves_no_host_on_a_borrowed_type(aws, cli):
+    host = aws.host("dev", "g5.4xlarge", busy_until=-100)
+    aws.run(15)
+    cli("start", host.id, "--type", "g5.12xlarge")
+    host.inside.local_bytes = 300 * 10**9
+    cli("resize", host.id, "g5.xlarge", "--yes")
+    aws.run(160)
+    assert (host.state, host.type) == ("stopped", "g5.4xlarge")
+
+
+def test_a_resize_goes_by_the_files_at_its_stop_and_not_by_an_earlier_count(aws, cli):
+    host = aws.host("dev", "g5.12xlarge", inside=Inside(local_bytes=300 * 10**9), busy_until=-45)
+    host.work(TRAINING, aws.at(6))
+    host.work(IDLE, aws.at(60))
+    aws.run(40)
+    host.inside.local_bytes = 10**9
+    cli("resize", host.id, "g5.xlarge", "--yes")
+    aws.run(200)
+    assert (host.state, host.type) == ("stopped", "g5.xlarge")
 
 
 def test_start_as_a_type_says_the_price_before_it_tries(aws, cli, box):

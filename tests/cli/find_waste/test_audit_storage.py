@@ -272,7 +272,7 @@ def test_a_snapshot_from_which_a_volume_was_made_lately_is_not_listed(aws, cli):
         snapshot(aws, name)
         volume(aws, f"vol-from-{name}", host="i-1", SnapshotId=name, CreateTime=aws.start - age)
     ((name, command),) = commands(cli("audit", "--json").data).items()
-    assert (name, command[:3]) == ("snap-spent", "aws")
+    assert (name, command[:5]) == ("snap-spent", "# aws")
 
 
 def test_while_volumes_cannot_be_read_no_snapshot_is_archived_by_pasting(littered, cli):

@@ -14,7 +14,7 @@ from gpu_warden.operations.digest.parts import Digest
 from gpu_warden.simulator.services.base import minute_of
 from gpu_warden.simulator.services.cloudwatch import Series
 from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Load
-from tests.stories import react, resize
+from tests.stories import react
 
 CARDS = {"g5.xlarge": 1, "g5.12xlarge": 4, "p5.48xlarge": 8}
 TYPES = tuple(CARDS)
@@ -96,7 +96,7 @@ class Story:
 
     def start(self, host, minute):
         if self.chance.random() < 0.5 and (minute not in self.outage or host.id not in self.resized_unseen):
-            resize(self.aws, host, self.chance.choice(TYPES))
+            self.aws.ec2.resize(host, self.chance.choice(TYPES))
         if minute in self.outage:
             self.resized_unseen.add(host.id)
         host.become("running", now())

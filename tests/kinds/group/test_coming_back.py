@@ -267,3 +267,49 @@ def test_the_deletion_fails_naming_a_group_that_is_still_ours(aws, fault):
 def test_an_account_that_forbids_auto_scaling_can_delete_its_stack(aws):
     aws.calls.refuse("DescribeAutoScalingGroups", "AccessDenied", status=403)
     assert delete_stack(aws)["Status"] == "SUCCESS"
+
+
+def test_sizes_that_its_owner_sets_and_then_opts_out_with_stay(aws):
+    group = at_zero(aws, minimum=3, desired=4)
+    owner_sets(aws, group, MinSize=1, DesiredCapacity=1)
+    del group.tags["gpu-warden"]
+    aws.run(200)
+    assert (group.sizes[:2], MARKER in group.tags, list(group.one_time)) == ((1, 1), False, [])
+
+
+def test_sizes_that_its_owner_sets_after_the_opening_stay(aws):
+    group = at_zero(aws, minimum=1, desired=4)
+    owner_sets(aws, group, MaxSize=0)
+    aws.run(200)
+    owner_sets(aws, group, MinSize=1, DesiredCapacity=1, MaxSize=8)
+    aws.run(220)
+    assert group.sizes == (1, 1, 8)
+
+
+def test_a_group_that_left_with_new_sizes_is_owed_nothing(aws):
+    group = at_zero(aws, minimum=1, desired=4)
+    group.tags.clear()
+    owner_sets(aws, group, MinSize=1, DesiredCapacity=1)
+    group.one_time.clear()
+    aws.run(60)
+    assert (delete_stack(aws)["Status"], group.sizes[:2]) == ("SUCCESS", (1, 1))
+
+
+def test_a_refused_removal_of_our_action_is_tried_again(aws):
+    group = at_zero(aws, minimum=0, desired=4)
+    del group.tags[MARKER]
+    group.tags["gpu-warden:idle-after"] = "never"
+    aws.calls.refuse("DeleteScheduledAction", "Throttling")
+    aws.run(46)
+    aws.calls.before.clear()
+    aws.run(200)
+    assert (group.sizes[:2], list(group.one_time)) == ((0, 4), [])
+
+
+def test_our_actions_minimum_is_undone_also_if_someone_has_scaled_it_up(aws):
+    group = serving(aws, minimum=1, desired=4, maximum=8)
+    aws.run(41)
+    aws.wait(182)
+    owner_sets(aws, group, DesiredCapacity=5)
+    aws.run(200)
+    assert group.sizes == (1, 5, 8)

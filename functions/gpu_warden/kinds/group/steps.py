@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from gpu_warden.aws.clients import FAILURES, describe
-from gpu_warden.core.decision import REFUSED, Action
+from gpu_warden.core.decision import Action
 from gpu_warden.core.tags import OWN_SIZES
 from gpu_warden.engine.deployment import Deployment
 from gpu_warden.engine.kind import Overtaken, Step, stop_step
 
 from .groups import Groups
 from .readings import GroupReadings
-from .rules.at_zero import ZEROING, confirm_backstop, confirm_release, intend_release, intend_zero
+from .rules.at_zero import ZEROING, confirm_backstop, confirm_release, intend_release, intend_zero, release_half_done
 from .rules.decision import GroupDecision
 from .rules.facts import ZERO
 
@@ -63,7 +63,5 @@ class GroupSteps:
             self._groups.delete_backstop(group)
             self._groups.unmark(group)
         except FAILURES as error:
-            reason = f"AWS refused to remove our scheduled action or its {OWN_SIZES} tag: {describe(error)}"
-            advice = f"Remove that tag, and the action if it is still there: {decision.backstop_by_hand}"
-            return confirm_release(decision).with_finding(REFUSED, "keeps our tag", reason, advice)
+            return release_half_done(decision, describe(error))
         return confirm_release(decision)

@@ -78,7 +78,7 @@ class HostSteps:
     def _resize(self, decision: HostDecision) -> HostDecision:
         change = TypeChange(self._account, decision.host)
         try:
-            change.forget() if why_too_small(decision) else change.follow_tag()
+            change.call_off() if why_too_small(decision) else change.follow_tag()
         except (Refused, *FAILURES) as error:
             return resize_failed(decision, describe(error))
         return confirm_resize(decision)

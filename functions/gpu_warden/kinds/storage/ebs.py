@@ -62,7 +62,7 @@ def _judge_backups(survey: Survey, context: Context, backups: Sequence[Backup]) 
     advised = (backup for backup in tied if not backup.is_image or backup.resource.id in unused)
     untied = [backup for backup in backups if not ties[backup.resource.id]]
     return Judged(
-        [backup_line(backup, ties[backup.resource.id], context, may_be_seed=seeds is None) for backup in advised],
+        [backup_line(backup, ties[backup.resource.id], context) for backup in advised],
         not_judged("old backup", "(a snapshot or an image) that nothing ties to a GPU host", costs(untied))
         + not_judged("old image", f"beyond the {MOST_IMAGES} largest", costs(images[MOST_IMAGES:])),
     )

@@ -226,7 +226,7 @@ def tries(aws):
     return aws.calls.count("CreateEndpoint")
 
 
-@pytest.mark.parametrize(("cause", "calls"), [("no configuration", 0), ("refused", 7), ("fails", 7)])
+@pytest.mark.parametrize(("cause", "calls"), [("no configuration", 0), ("refused", 9), ("fails", 9)])
 def test_after_three_failed_mornings_its_hours_give_up(aws, cause, calls):
     deleted(aws, UNTIL_NOON)
     aws.sagemaker.deleted["chat"].has_config = cause != "no configuration"
@@ -283,3 +283,14 @@ def test_forgetting_it_repeats_no_failure(aws):
     aws.sagemaker.deleted["chat"].has_config = False
     mornings(aws, [0, 1, 2, 31])
     assert (len(posted(aws, "chat", "forgotten")), posted(aws, "chat", "start-failed")) == (1, [1300])
+
+
+def test_one_failed_try_after_two_unused_mornings_is_not_the_last(aws):
+    deleted(aws, UNTIL_NOON)
+    mornings(aws, range(2))
+    aws.wait(2 * 1440 + 1290)
+    aws.sagemaker.creations_fail = True
+    aws.run(2 * 1440 + 1325)
+    aws.sagemaker.creations_fail = False
+    aws.run(2 * 1440 + 1400)
+    assert aws.sagemaker.endpoints["chat"].status == "InService"

@@ -195,3 +195,10 @@ def test_deleting_the_stack_returns_its_type_or_says_how_to(aws, borrowing, stat
     assert delete_stack(aws)["Status"] == "SUCCESS"
     assert (borrowing.type, NEXT_TYPE in borrowing.tags) == (left_as, False)
     assert ("Value=g5.xlarge" in aws.slack.posts[-1].text) == (state == "running")
+
+
+def test_a_tag_that_another_starter_removes_is_written_again(aws):
+    host = before_a_shortage(aws)
+    once_before(aws, "ModifyInstanceAttribute", lambda: host.tags.pop(NEXT_TYPE))
+    aws.run(OPENING + 200)
+    assert types_set(aws) == ["g5.2xlarge", "g5.xlarge"]

@@ -75,6 +75,8 @@ def follow_our_zero(decision: GroupDecision, otherwise: Callable[[GroupDecision]
         return otherwise(decision)
     if not (decision.state.owed or ROLE in group.tags) and _sizes_back(decision, owed) != group.sizes:
         return _never_ours(decision, owed)
+    if _has_new_sizes(decision, owed):
+        owed = replace(owed, own=group.sizes)
     decision = decision.with_state(owed=owed)
     if stop and (ended := ZEROING.end_if_restarted(decision, stop)):
         decision, stop = ended if decision.state.restored_at else _count_undone(ended, stop), None
@@ -122,6 +124,15 @@ def confirm_release(decision: GroupDecision) -> GroupDecision:
     if decision.is_for_hours:
         return decision
     return decision.with_news("restored", "has its sizes back", decision.reason, f"They are now: {sizes}.")
+
+
+def release_half_done(decision: GroupDecision, why: str) -> GroupDecision:
+    """It has its sizes, but is followed until nothing of ours is left on it."""
+    assert decision.state.owed and decision.sizes
+    owed = replace(decision.state.owed, own=decision.sizes)
+    reason = f"AWS refused to remove our scheduled action or its {OWN_SIZES} tag: {why}"
+    advice = f"Remove that tag, and the action if it is still there: {decision.backstop_by_hand}"
+    return confirm_release(decision).with_state(owed=owed).with_finding(REFUSED, "keeps our tag", reason, advice)
 
 
 def confirm_backstop(decision: GroupDecision) -> GroupDecision:
@@ -176,12 +187,23 @@ def _owed_by_its_marker(decision: GroupDecision) -> Owed | None:
     return Owed(own=own, created=group.created)
 
 
+def _has_new_sizes(decision: GroupDecision, owed: Owed) -> bool:
+    """A smaller size is taken to be for one night, unless that night is over or the group has opted out."""
+    group, policy = decision.group, decision.policy
+    has_left = not (policy.role or policy.problem)
+    is_over = owed.backstop is not None and decision.now >= owed.backstop.at
+    return (has_left or is_over) and 0 < group.sizes.desired < min(owed.own.desired, group.maximum)
+
+
 def _sizes_back(decision: GroupDecision, owed: Owed) -> Sizes:
     """A minimum that our scheduled action has set is not its owner's."""
-    group = decision.group
+    group, backstop = decision.group, owed.backstop
     raised = min(owed.own.desired, group.maximum)
-    if group.sizes == Sizes(raised, raised) and not (owed.backstop and decision.now < owed.backstop.at):
-        group = replace(group, sizes=ZERO)
+    has_fired = group.sizes == Sizes(raised, raised)
+    if backstop:
+        has_fired = decision.now >= backstop.at and group.sizes.minimum == backstop.minimum
+    if has_fired:
+        group = replace(group, sizes=replace(group.sizes, minimum=0))
     return group.restored(owed.own)
 
 

@@ -13,7 +13,7 @@ from gpu_warden.core.facts.ec2 import Host
 from gpu_warden.core.tags import NEXT_TYPE
 from gpu_warden.core.units import iso
 
-_WRITTEN = re.compile(r"([a-z0-9.-]+) after (\S+) on (i-\w+) (borrowed|asked) (\d{4}-\S+Z)")
+_WRITTEN = re.compile(r"([a-z0-9.-]+) after (\S+) on (i-\w+) (borrowed|asked) (\d{4}-\S+Z)(?: from (\S+))?")
 
 
 class NextType(NamedTuple):
@@ -22,10 +22,12 @@ class NextType(NamedTuple):
     host_id: str  # since tags are copied to new hosts
     is_return: bool  # to its own type, from a borrowed one. If not, its owner asked for it.
     at: datetime
+    was: str = ""  # its own type, if its owner asked while it had borrowed another
 
     def __str__(self) -> str:
         cause = "borrowed" if self.is_return else "asked"
-        return f"{self.type} after {'/'.join(self.after)} on {self.host_id} {cause} {iso(self.at)}"
+        was = f" from {self.was}" if self.was else ""
+        return f"{self.type} after {'/'.join(self.after)} on {self.host_id} {cause} {iso(self.at)}{was}"
 
 
 def written_next_type(host: Host) -> NextType | None:
@@ -33,7 +35,7 @@ def written_next_type(host: Host) -> NextType | None:
     with suppress(ValueError):
         if match and match[3] == host.id:
             at = datetime.fromisoformat(match[5])
-            return NextType(match[1], match[2].split("/"), host.id, is_return=match[4] == "borrowed", at=at)
+            return NextType(match[1], match[2].split("/"), host.id, match[4] == "borrowed", at, was=match[6] or "")
     return None
 
 

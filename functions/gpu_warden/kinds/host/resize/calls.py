@@ -59,6 +59,12 @@ class TypeChange:
             self.set_type(coming.type)
             self.forget()
 
+    def call_off(self) -> None:
+        """For a stopped host. If it had borrowed its type, it gets its own back instead."""
+        if (coming := next_type(self.host)) and coming.was:
+            self.set_type(coming.was)
+        self.forget()
+
     def follow_tag(self) -> None:
         """The tag of a running host is narrowed to the type that it got."""
         coming = next_type(self.host)

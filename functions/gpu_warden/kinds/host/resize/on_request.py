@@ -44,8 +44,8 @@ def resize(account: Account, checked: Host, wanted: str) -> list[str]:
     if not host or host.type != checked.type or host.power is Power.GONE:
         raise Refused(f"{checked.label} has changed meanwhile, so nothing was done.")
     change = TypeChange(account, host)
+    coming = next_type(host)
     if wanted == host.type:
-        coming = next_type(host)
         change.forget()
         return [f"{host.label} stays a {wanted}" + (f", and does not become a {coming.type}." if coming else ".")]
     if host.power is Power.STOPPED:
@@ -54,13 +54,11 @@ def resize(account: Account, checked: Host, wanted: str) -> list[str]:
         return [f"{host.label} is now a {wanted}."]
     if not may_change_type(host):
         raise Refused(f"gpu-warden only watches {host.label}. Stop it yourself, and run this again.")
-    asked = NextType(wanted, after=[host.type], host_id=host.id, is_return=False, at=now())
-    coming = next_type(host)
-    # Its present type stays a borrowed one, or calling this off would make that its own.
-    change.write(asked._replace(is_return=True, at=coming.at) if coming and coming.is_return else asked)
+    was = (coming.type if coming.is_return else coming.was) if coming else ""
+    change.write(NextType(wanted, after=[host.type], host_id=host.id, is_return=False, at=now(), was=was))
     return [
         f"{host.label} runs on, and becomes a {wanted} at its next stop. Its tag {NEXT_TYPE} says so.",
-        f"To call that off: gpu-warden resize {host.id} {own_type(host)}",
+        f"To call that off: gpu-warden resize {host.id} {was or host.type}",
     ]
 
 

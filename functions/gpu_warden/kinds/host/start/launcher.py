@@ -11,7 +11,7 @@ from gpu_warden.core.facts.ec2 import Host
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.tags import FALLBACK_TYPES, HOST_ROLES, read_tags
 
-from ..model.next_type import NextType, own_type
+from ..model.next_type import NextType, next_type, own_type
 from ..resize.calls import TypeChange
 from ..resize.on_request import priced
 from ..resize.rules.changes import may_change_type
@@ -80,7 +80,11 @@ class Launcher:
             raise
 
     def _start(self, host: Host) -> Host:
+        """The tag is written once more, in case another starter has just removed it."""
         self._account.service(HostPower).start(host)
+        if (coming := next_type(host)) and coming.is_return:
+            with suppress(*FAILURES):
+                self._change.write(coming._replace(after=[host.type]))
         return host
 
     def _with_next_type(self) -> Host:

@@ -16,7 +16,7 @@ _ARCHIVE_IMAGE = (
     f"and is no longer shared with other accounts. {_ARCHIVE}"
 )
 _CHECK_IMAGE = "First check that no parameter, image recipe, pipeline or other account still names it."
-_CHECK_SNAPSHOT = "First check that no volumes are still made from it."
+_CHECK_SNAPSHOT = "First check that no launch template or script still makes volumes from it."
 _DELETE = (
     "Delete it if nobody needs it, which frees only the blocks that no other snapshot shares. "
     "The archive stores every block, so it could cost more."
@@ -34,7 +34,7 @@ def gigabytes(backup: Backup) -> float | None:
     return total(snapshot.gigabytes for snapshot in backup.snapshots)
 
 
-def backup_line(backup: Backup, tie: str, context: Context, *, may_be_seed: bool = False) -> StorageLine:
+def backup_line(backup: Backup, tie: str, context: Context) -> StorageLine:
     """`may_be_seed` says that the volumes that were made from it could not be read."""
     cost = cost_at_most(backup, context)
     age = "It was last launched, or else made, on" if backup.is_image else "It was taken on"
@@ -55,8 +55,6 @@ def backup_line(backup: Backup, tie: str, context: Context, *, may_be_seed: bool
     )
     if all(snapshot.is_alone for snapshot in backup.snapshots):
         line = _archived(line, backup, context)
-    if not (backup.is_image or may_be_seed):
-        return line
     check = _CHECK_IMAGE if backup.is_image else _CHECK_SNAPSHOT
     return replace(line, action=f"{check} {line.action}", command=line.command and f"# {line.command}")
 

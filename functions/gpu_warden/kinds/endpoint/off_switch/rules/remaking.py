@@ -51,13 +51,13 @@ def asked_for(deletion: Deletion, by: str) -> Deletion:
 
 
 def after_failure(deletion: Deletion, at: datetime, why: str, *, for_hours: bool) -> Deletion:
-    """A morning whose first try fails counts as an unused one."""
+    """A morning on which every try fails counts as an unused one."""
     count = deletion.setback.count + 1 if deletion.setback else 1
     return replace(
         deletion,
         setback=Setback(at, why, count),
         asked_by=deletion.asked_by if count < MOST_TRIES else "",
-        unused_mornings=deletion.unused_mornings + (for_hours and count == 1),
+        unused_mornings=deletion.unused_mornings + (for_hours and count == MOST_TRIES),
     )
 
 
@@ -205,8 +205,7 @@ def _failed(decision: EndpointDecision, deletion: Deletion, remake: Remake) -> E
 def _whole(decision: EndpointDecision, deletion: Deletion, remake: Remake) -> EndpointDecision:
     observation = decision.observation
     endpoint = observation.endpoint
-    is_counted = bool(deletion.setback and deletion.setback.count)
-    mornings = deletion.unused_mornings + (not is_counted) if remake.for_hours else 0
+    mornings = deletion.unused_mornings + 1 if remake.for_hours else 0
     use = Use(since=decision.now, created=endpoint.created, config=endpoint.config, unused_mornings=mornings)
     lacking = [part.name or "its limits" for part in scaling_to_restore(deletion, observation)]
     if not deletion.definition.scaling or not remake.resized:

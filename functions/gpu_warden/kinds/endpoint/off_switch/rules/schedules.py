@@ -13,7 +13,8 @@ from cronsim import CronSim, CronSimError
 from ...rules.facts import PartType, ScalingPart
 
 _RATE = re.compile(r"rate\(([1-9]\d*) (minute|hour|day)s?\)")
-_CRON = re.compile(r"cron\((\S+ \S+ \S+ \S+) ([^\s/]+) \*\)")  # for every year, with no steps between weekdays
+_CRON = re.compile(r"cron\((\S+) (\S+) (\S+ \S+) ([^\s/]+) \*\)")  # for every year, with no steps between weekdays
+_DAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 Request = dict[str, Any]
 
 
@@ -71,9 +72,20 @@ def _latest(request: Request, until: datetime) -> datetime | None:
         return until - (until - start) % period
     if not (cron := _CRON.fullmatch(schedule)):
         raise ValueError(schedule)
-    weekdays = re.sub(r"(?<!#)\d", lambda day: str(int(day[0]) - 1), cron[2])  # AWS counts Sunday as 1
+    weekdays = re.sub(r"(?<!#)\d", lambda day: str(int(day[0]) - 1), cron[4])  # AWS counts Sunday as 1
+    weekdays = re.sub("|".join(_DAYS), lambda day: str(_DAYS.index(day[0])), weekdays.upper())
+    fields = f"{cron[1]} {_unwrapped(cron[2], last=23)} {cron[3]} {_unwrapped(weekdays, last=6)}"
     just_after = until.astimezone(zone).replace(microsecond=1)
-    return next(CronSim(f"{cron[1]} {weekdays}".replace("?", "*"), just_after, reverse=True), None)
+    return next(CronSim(fields.replace("?", "*"), just_after, reverse=True), None)
+
+
+def _unwrapped(field: str, last: int) -> str:
+    """AWS lets a range go round the end of the day or the week."""
+
+    def in_order(span: re.Match[str]) -> str:
+        return f"{span[1]}-{last},0-{span[2]}" if int(span[1]) > int(span[2]) else span[0]
+
+    return re.sub(r"(\d+)-(\d+)(?=,|$)", in_order, field)
 
 
 def _period(request: Request) -> timedelta | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.ec2 import Host, Power
 from gpu_warden.core.history import Event
-from gpu_warden.core.tags import NEXT_TYPE, ROLE, STOPPED_ROLES, LocalData, Role, value_of
+from gpu_warden.core.tags import NEXT_TYPE, ROLE, STOPPED_ROLES, Role, value_of
 from gpu_warden.core.units import HOUR, MINUTE, dollars
 from gpu_warden.on_host.sizes import format_bytes
 
@@ -52,8 +52,8 @@ def follow_next_type(decision: HostDecision) -> HostDecision:
 def why_too_small(decision: HostDecision) -> str:
     """Such a resize is called off, since the stop's warning promises that its files come back."""
     coming, new = next_type(decision.host), decision.observation.next_hardware
-    size = decision.state.local_bytes_to_keep
-    if not (coming and new) or coming.is_return or decision.policy.local_data is LocalData.ERASE or holds(new, size):
+    size = sum(copy.size for copy in decision.state.waiting_copies)
+    if not (coming and new and is_type_due(decision.host)) or coming.is_return or holds(new, size):
         return ""
     return f"The {format_bytes(size)} on its local disk would not fit on a {coming.type}."
 
@@ -99,7 +99,7 @@ def confirm_resize(decision: HostDecision) -> HostDecision:
         return decision.with_finding(TYPE_STAYS, f"stays a {host.type}", reason, how_to_change(host, coming))
     if coming and (reason := why_too_small(decision)):
         advice = f"Remove what you do not need, and ask again: gpu-warden resize {host.id} {coming.type}"
-        return decision.with_finding(TYPE_STAYS, f"stays a {host.type}", reason, advice)
+        return decision.with_finding(TYPE_STAYS, f"stays a {coming.was or host.type}", reason, advice)
     if not coming or coming.is_return or not is_type_due(host):
         return decision
     price = dollars(decision.observation.next_hourly, "/h")
