@@ -10,7 +10,8 @@ from gpu_warden.engine.kind import Overtaken, Step, stop_step
 
 from .groups import Groups
 from .readings import GroupReadings
-from .rules.at_zero import ZEROING, confirm_backstop, confirm_release, intend_release, intend_zero, release_half_done
+from .rules.at_zero import ZEROING, intend_zero
+from .rules.coming_back import confirm_backstop, confirm_release, intend_release, release_half_done
 from .rules.decision import GroupDecision
 from .rules.facts import ZERO
 

@@ -111,6 +111,7 @@ class HostKind(
             now=now,
             host=host,
             stored_type=record.resource.type,
+            stored_next_type=next_type(replace(host, tags=record.resource.tags)),
             next_hourly=self.deployment.prices.of_host(replace(host, type=coming.type)) if coming else None,
             next_hardware=self.deployment.instance_types.hardware_of(coming.type) if coming else None,
             hardware=self.deployment.instance_types.hardware_of(host.type) if is_ours else None,

@@ -17,7 +17,7 @@ def test_the_types_are_tried_in_order_and_its_own_comes_back_at_the_next_stop(aw
     assert "runs as g6e.xlarge ($1.86/h), and is a g5.xlarge ($1.01/h) again" in said(aws, host.id)
     aws.run(OPENING + 200)
     assert (host.state, types_set(aws)) == ("stopped", ["g5.2xlarge", "g6e.xlarge", "g5.xlarge"])
-    assert NEXT_TYPE not in host.tags
+    assert (NEXT_TYPE in host.tags, posted(aws, host.id, "type-stays")) == (False, [])
 
 
 def test_its_own_type_is_written_down_before_any_change(aws):
@@ -202,3 +202,9 @@ def test_a_tag_that_another_starter_removes_is_written_again(aws):
     once_before(aws, "ModifyInstanceAttribute", lambda: host.tags.pop(NEXT_TYPE))
     aws.run(OPENING + 200)
     assert types_set(aws) == ["g5.2xlarge", "g5.xlarge"]
+
+
+def test_its_owner_hears_once_if_something_removes_the_note_of_its_own_type(aws, borrowing):
+    del borrowing.tags[NEXT_TYPE]
+    aws.run(OPENING + 60)
+    assert said(aws, borrowing.id).count(f"gpu-warden resize {borrowing.id} g5.xlarge") == 1

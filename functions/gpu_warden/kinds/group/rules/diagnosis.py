@@ -8,8 +8,8 @@ from gpu_warden.core.finding import Finding
 from gpu_warden.core.stopping.idleness import Unknown
 from gpu_warden.core.verdict import Verdict
 
-from .at_zero import NOT_BACK
 from .closing import BLIND_AFTER, blind_finding, quiet_spells
+from .coming_back import NOT_BACK
 from .decision import GroupDecision
 from .obstacles import Nightly, once_it_is_quiet
 

@@ -8,8 +8,9 @@ from gpu_warden.core.tags import OWN_SIZES, Role, is_silenced
 from gpu_warden.core.units import MINUTE, some_of
 from gpu_warden.core.verdict import Verdict
 
-from .at_zero import ZEROING, follow_our_zero, follow_return
+from .at_zero import ZEROING
 from .closing import idle_members, judge_closing
+from .coming_back import follow_our_zero, follow_return
 from .decision import GroupDecision, GroupObservation, GroupState
 from .facts import BACKSTOP, ZERO
 from .obstacles import MEMBER_TAG, in_its_set_up, in_members_tags, not_opted_in, outside_it, with_price

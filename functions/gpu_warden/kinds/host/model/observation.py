@@ -24,6 +24,7 @@ from gpu_warden.core.tags import NEVER
 from gpu_warden.core.units import HOUR, MINUTE
 
 from .answers import Answer, NoAnswer, NotAsked, RestoreResult, SaveResult
+from .next_type import NextType
 from .state import HostState, SpareCards
 
 RECENT = 15 * MINUTE
@@ -75,6 +76,7 @@ class StuckReadings:
 class HostObservation(Observation[HostState]):
     host: Host
     stored_type: str = ""  # its type when its record was last written
+    stored_next_type: NextType | None = None  # by its tags as they were then
     next_hourly: float | None = None  # the price of the type that it gets at its next stop
     next_hardware: Hardware | None = None
     hardware: Hardware | None  # None: EC2 would not describe the type

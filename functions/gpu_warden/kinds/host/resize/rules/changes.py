@@ -30,8 +30,10 @@ def has_left(host: Host) -> bool:
 def follow_next_type(decision: HostDecision) -> HostDecision:
     """A return undoes our own change, so it goes ahead during a snooze, a pause or a dry run."""
     host = decision.host
-    if NEXT_TYPE not in host.tags or host.power is Power.GONE:
+    if host.power is Power.GONE:
         return decision
+    if NEXT_TYPE not in host.tags:
+        return _report_lost_tag(decision)
     decision = decision.keep_finding_open(NOT_RESIZED)
     if decision.action is not Action.KEEP or _may_be_starting(decision):
         return decision
@@ -47,6 +49,16 @@ def follow_next_type(decision: HostDecision) -> HostDecision:
     if not coming.is_return and (why := decision.policy.why_dry_run):
         return decision.because(f"{decision.reason} It would become a {coming.type}, but {why}.")
     return replace(decision, action=Action.RESIZE)
+
+
+def _report_lost_tag(decision: HostDecision) -> HostDecision:
+    """Removing the tag is also how its owner keeps a borrowed type, so nothing is changed."""
+    host, lost = decision.host, decision.observation.stored_next_type
+    if not (lost and lost.is_return):
+        return decision
+    reason = f"Its tag {NEXT_TYPE} was removed, so it does not get its own type back."
+    advice = f"If it should: gpu-warden resize {host.id} {lost.type}"
+    return decision.with_finding(TYPE_STAYS, f"stays a {host.type}", reason, advice)
 
 
 def why_too_small(decision: HostDecision) -> str:
