@@ -1,5 +1,6 @@
 """What looking at any resource leads to: an action, its next state, history entries, and things to say."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
@@ -90,6 +91,8 @@ class Waste(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Decision(Generic[State]):
     refuser: ClassVar[str] = "AWS"  # whoever takes its calls
+    action_words: ClassVar[Mapping[Verdict, str]] = NEXT_ACTION  # a kind adds its own to these two
+    step_words: ClassVar[Mapping[Verdict, str]] = NEXT_STEPS
 
     observation: Observation[State]
     state: State
@@ -138,7 +141,7 @@ class Decision(Generic[State]):
 
     @property
     def next_action(self) -> str:
-        return NEXT_ACTION.get(self.verdict, "")
+        return self.action_words.get(self.verdict, "")
 
     @property
     def what_is_next(self) -> str:
@@ -245,7 +248,7 @@ class Decision(Generic[State]):
 
     def next_steps(self) -> str:
         """What would change the verdict."""
-        return NEXT_STEPS.get(self.verdict, "Correct the cause that is named above.").format(id=self.resource.id)
+        return self.step_words.get(self.verdict, "Correct the cause that is named above.").format(id=self.resource.id)
 
 
 Decided = TypeVar("Decided", bound=Decision[Any])

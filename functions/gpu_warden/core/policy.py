@@ -13,6 +13,7 @@ from .settings.policies import NamedPolicy, first_match
 from .tags import NEVER, BadTag, Limits, LocalData, Marker, Outcome, Role, Tags, read_tags
 from .units import MINUTE
 
+SHORTEST_NIGHT = 30 * MINUTE  # before a warm-up; for less, switching off is not worth it
 SHORTEST_LEAD = 5 * MINUTE
 IdleSection = Dev | Training | Workloads | Endpoints
 
@@ -94,6 +95,11 @@ class Policy:
         if why := self.why_dry_run:
             return f"Nothing is done, because {why}."
         return "gpu-warden was paused." if self.control.at and self.control.at > moment else ""
+
+    def is_night_ahead(self, moment: datetime) -> bool:
+        """Whether its hours stay closed from then on for long enough to switch it off and warm it up again."""
+        end = moment + self.scaling.warm_up + SHORTEST_NIGHT
+        return self.hours is not None and self.hours.closed_throughout(moment, end)
 
     def snoozed_after(self, moment: datetime) -> datetime | None:
         """The end of its snooze, if that is later than `moment`."""

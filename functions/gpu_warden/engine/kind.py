@@ -177,6 +177,18 @@ class Fetching(Capability, Generic[Observed]):
         """Makes the reading that the rules asked for, and returns the observations that now have it."""
 
 
+def fetch_singly(
+    run: Run, observations: Sequence[Observed], until: datetime, read: Callable[[Observed], Observed]
+) -> list[Observed]:
+    """For a reading that takes calls for each resource. One that fails, or finds no time left, is left out."""
+    fetched = []
+    for observation in observations:
+        if run.has_time(until):
+            with run.isolated(observation.resource.id):
+                fetched.append(read(observation))
+    return fetched
+
+
 class Grouping(Capability, Generic[Listed, Decided]):
     """Its resources may work together."""
 

@@ -128,6 +128,13 @@ class StoredRefusal(Stored):
         return self
 
 
+class StoredOwnStop(Stored):
+    at: Time
+    reason: str = ""
+    confirmed: bool = False
+    seen_down: bool = False
+
+
 class StoredScheduledStop(Stored):
     warned: StoredWarned | None = None
     stopped_at: Time | None = None

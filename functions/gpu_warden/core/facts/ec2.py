@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Protocol
 
 from ..resource import Resource
-from ..tags import Tags
+from ..tags import ROLE, STOPPED_ROLES, Tags
 
 ACCELERATED_FAMILY = r"(p|g|gr|inf|trn|dl)\d"  # how the name of such an instance type begins
 LINUX = "RunInstances"  # its billing code
@@ -86,6 +86,11 @@ class Host:
     @property
     def label(self) -> str:
         return self.resource(None).label
+
+    @property
+    def may_be_changed(self) -> bool:
+        """Whether IAM lets the stack act on it. That goes by its role alone, so an unreadable tag is no obstacle."""
+        return self.tags.get(ROLE, "").lower() in STOPPED_ROLES
 
     @property
     def is_down(self) -> bool:

@@ -19,7 +19,7 @@ from gpu_warden.core.tags import ENDPOINT_ROLES, Role, Tags, is_silenced
 from gpu_warden.core.units import DAY, MINUTE
 from gpu_warden.engine.capabilities.mixins import Crediting, Explaining, Scope, ShownSignals, Uninstalling
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.kind import Fetching, RereadingKind, Step, stop_step
+from gpu_warden.engine.kind import Fetching, RereadingKind, Step, fetch_singly, stop_step
 from gpu_warden.engine.run import Run
 
 from .autoscaling import AutoScaling
@@ -145,11 +145,7 @@ class EndpointKind(
     ) -> Sequence[EndpointObservation]:
         if need in (Need.REQUESTS, Need.WEEK):
             return self._read(need, observations)
-        fetched: list[EndpointObservation] = []
-        for observation in (observation for observation in observations if run.has_time(until)):
-            with run.isolated(observation.resource.id):
-                fetched += self._read(need, [observation])
-        return fetched
+        return fetch_singly(run, observations, until, lambda known: self._read(need, [known])[0])
 
     def decide(self, observation: EndpointObservation) -> EndpointDecision:
         decision = decide(observation)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gpu_warden.store.format import Stored, StoredRefusal, StoredWarned, Time
+from gpu_warden.store.format import Stored, StoredOwnStop, StoredRefusal, StoredWarned, Time
 
 StoredLimits = tuple[int, int]
 
@@ -79,11 +79,7 @@ class StoredSetback(Stored):
     count: int
 
 
-class StoredDeletion(Stored):
-    at: Time
-    reason: str = ""
-    confirmed: bool = False
-    seen_down: bool = False
+class StoredDeletion(StoredOwnStop):
     created: Time
     definition: StoredDefinition
     spared: int

@@ -20,7 +20,7 @@ from gpu_warden.core.settings import Idle
 from gpu_warden.core.tags import OWN_SIZES, ROLE, Role
 from gpu_warden.engine.capabilities.mixins import Crediting, Explaining, Scope, ShownSignals, Uninstalling
 from gpu_warden.engine.deployment import Deployment
-from gpu_warden.engine.kind import EC2, ActingKind, Fetching, Step
+from gpu_warden.engine.kind import EC2, ActingKind, Fetching, Step, fetch_singly
 from gpu_warden.engine.run import Run
 from gpu_warden.log import log
 
@@ -126,12 +126,7 @@ class GroupKind(
     def fetch(
         self, run: Run, need: Enum, observations: Sequence[GroupObservation], until: datetime
     ) -> list[GroupObservation]:
-        fetched = []
-        for observation in observations:
-            if run.has_time(until):
-                with run.isolated(observation.resource.id):
-                    fetched.append(self._readings.with_reading(observation, Need(need)))
-        return fetched
+        return fetch_singly(run, observations, until, lambda known: self._readings.with_reading(known, Need(need)))
 
     def steps(self) -> dict[Action, Step[GroupDecision]]:
         return self.deployment.service(GroupSteps).by_action()

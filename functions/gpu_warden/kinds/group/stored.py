@@ -1,6 +1,6 @@
 """The stored format of a group's state."""
 
-from gpu_warden.store.format import Stored, StoredRefusal, StoredWarned, Time
+from gpu_warden.store.format import Stored, StoredOwnStop, StoredRefusal, StoredWarned, Time
 
 
 class StoredSizes(Stored):
@@ -8,11 +8,7 @@ class StoredSizes(Stored):
     desired: int
 
 
-class StoredZeroed(Stored):
-    at: Time
-    reason: str = ""
-    confirmed: bool = False
-    seen_down: bool = False
+class StoredZeroed(StoredOwnStop):
     members: dict[str, float | None] = {}
     types: dict[str, str] = {}
     spared: int = 0

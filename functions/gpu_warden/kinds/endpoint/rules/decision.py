@@ -11,7 +11,7 @@ from gpu_warden.core.facts.signals import Signal
 from gpu_warden.core.hours import MOST_UNUSED, Hours
 from gpu_warden.core.observation import Observation
 from gpu_warden.core.stopping.countdown import CountdownDecision
-from gpu_warden.core.verdict import Verdict
+from gpu_warden.core.verdict import NEXT_ACTION, NEXT_STEPS, Verdict
 
 from ..off_switch.rules.readings import Sources, Week
 from .facts import Endpoint, Scaling, Unit
@@ -66,6 +66,9 @@ class EndpointObservation(Observation[EndpointState]):
 class EndpointDecision(CountdownDecision[EndpointState]):
     """Its state is what must be stored before its writes are made. Deciding again afterwards records the result."""
 
+    action_words = NEXT_ACTION | _NEXT_ACTION
+    step_words = NEXT_STEPS | _NEXT_STEPS
+
     observation: EndpointObservation
     writes: tuple[tuple[str, Write], ...] = ()  # each with its unit's id
     plans: tuple[tuple[Unit, Plan], ...] = ()
@@ -75,15 +78,11 @@ class EndpointDecision(CountdownDecision[EndpointState]):
     def stopped_as(self) -> str:
         return "deleted"
 
-    @property
-    def next_action(self) -> str:
-        return _NEXT_ACTION.get(self.verdict) or super().next_action
-
     def next_steps(self) -> str:
         unused = next((finding for finding in self.findings if finding.code == UNUSED), None)
         if unused and self.verdict is Verdict.NOT_OPTED_IN:  # the role that `enroll` would choose saves nothing
             return unused.advice
-        return _NEXT_STEPS.get(self.verdict, "").format(id=self.resource.id) or super().next_steps()
+        return super().next_steps()
 
     @property
     def unused_mornings(self) -> int:

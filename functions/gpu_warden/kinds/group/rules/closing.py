@@ -20,7 +20,6 @@ from .earnings import by_type
 from .facts import IN_SERVICE, Member
 from .obstacles import Nightly, in_its_members, obstacle, once_it_is_quiet, with_price
 
-SHORTEST_NIGHT = 30 * MINUTE  # at zero; less is not worth new members
 BLIND_AFTER = 30 * MINUTE  # of uptime; an agent takes a while to start
 STUCK_AFTER = HOUR
 MOST_QUICK = 3  # zeros in a row that were soon undone
@@ -32,7 +31,7 @@ def judge_closing(decision: GroupDecision, hours: Hours) -> GroupDecision:
     observation, group = decision.observation, decision.group
     unjudged = decision.keep_finding_open(*Nightly)
     at = decision.stop_time
-    if not hours.closed_throughout(at, at + decision.policy.scaling.warm_up + SHORTEST_NIGHT):
+    if not decision.policy.is_night_ahead(at):
         reason = "It is inside its hours." if hours.is_open(decision.now) else "Its hours begin soon."
         return unjudged.leave_alone(Verdict.MANAGED, reason, hours.next_closing(decision.now))
     running = {member.host.id for member in observation.members if member.host.power is Power.RUNNING}

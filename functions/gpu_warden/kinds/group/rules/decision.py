@@ -12,7 +12,7 @@ from gpu_warden.core.facts.signals import Signal
 from gpu_warden.core.observation import Observation
 from gpu_warden.core.stopping.countdown import CountdownDecision, Warned
 from gpu_warden.core.stopping.own_stop import OwnStop
-from gpu_warden.core.verdict import Verdict
+from gpu_warden.core.verdict import NEXT_ACTION, NEXT_STEPS, Verdict
 
 from .facts import BACKSTOP, Backstop, Details, Group, Member, Sizes
 
@@ -89,6 +89,9 @@ class GroupObservation(Observation[GroupState]):
 
 @dataclass(frozen=True, kw_only=True)
 class GroupDecision(CountdownDecision[GroupState]):
+    action_words = NEXT_ACTION | _NEXT_ACTION
+    step_words = NEXT_STEPS | _NEXT_STEPS
+
     observation: GroupObservation
     sizes: Sizes | None = None  # what a release gives it
     is_for_hours: bool = False  # whether a release is for its opening
@@ -115,10 +118,6 @@ class GroupDecision(CountdownDecision[GroupState]):
         return "scaled to zero"
 
     @property
-    def next_action(self) -> str:
-        return _NEXT_ACTION.get(self.verdict) or super().next_action
-
-    @property
     def terms(self) -> str:
         group = self.observation.group
         return "|".join([super().terms, str(group.sizes), *sorted(group.places)]) if group else ""
@@ -127,9 +126,6 @@ class GroupDecision(CountdownDecision[GroupState]):
         hours = self.policy.hours
         opening = hours.next_opening(self.now) if hours else None
         return opening - self.policy.scaling.warm_up if opening else None
-
-    def next_steps(self) -> str:
-        return _NEXT_STEPS.get(self.verdict, "").format(id=self.resource.id) or super().next_steps()
 
     def refused(self, refusal: Refusal) -> Self:
         decision = super().refused(refusal)

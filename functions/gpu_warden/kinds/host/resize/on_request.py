@@ -11,7 +11,7 @@ from gpu_warden.core.units import dollars
 
 from ..model.next_type import NextType, is_borrowing, next_type, own_type
 from .calls import TypeChange
-from .rules.changes import describe_borrowing, may_change_type
+from .rules.changes import describe_borrowing
 from .rules.fit import cautions
 from .specs import HostSpecs
 
@@ -52,7 +52,7 @@ def resize(account: Account, checked: Host, wanted: str) -> list[str]:
         change.set_type(wanted)
         change.forget()
         return [f"{host.label} is now a {wanted}."]
-    if not may_change_type(host):
+    if not host.may_be_changed:
         raise Refused(f"gpu-warden only watches {host.label}. Stop it yourself, and run this again.")
     was = (coming.type if coming.is_return else coming.was) if coming else ""
     change.write(NextType(wanted, after=[host.type], host_id=host.id, is_return=False, at=now(), was=was))

@@ -14,7 +14,6 @@ from gpu_warden.core.tags import FALLBACK_TYPES, HOST_ROLES, read_tags
 from ..model.next_type import NextType, next_type, own_type
 from ..resize.calls import TypeChange
 from ..resize.on_request import priced
-from ..resize.rules.changes import may_change_type
 from ..resize.rules.fit import can_stand_in, family_of
 from ..resize.specs import HostSpecs
 from ..stop.power import HostPower
@@ -103,7 +102,7 @@ class Launcher:
         """The tag names every type that may be set, so that none looks like its owner's choice after a crash."""
         change = self._change
         host = change.host
-        if not may_change_type(host):
+        if not host.may_be_changed:
             raise Refused("Only dev and training hosts get their own type back, so its type is not changed.")
         if unfit := change.specs.why_not(instance_type):
             raise Refused(unfit.why)

@@ -29,7 +29,6 @@ from .state import Use
 
 BLIND = "blind"
 UNDELETABLE = "undeletable"
-SHORTEST_NIGHT = 30 * MINUTE  # before its warm-up; for less than that, it is not worth deleting
 
 
 def note_opt_in(decision: EndpointDecision) -> EndpointDecision:
@@ -121,7 +120,7 @@ def _due_at(decision: EndpointDecision) -> datetime:
     if not (hours := policy.hours):
         return due
     moment = decision.stop_time
-    is_night = hours.closed_throughout(moment, moment + policy.scaling.warm_up + SHORTEST_NIGHT)
+    is_night = policy.is_night_ahead(moment)
     is_wanted = any(hours.closed_throughout(sign, moment) for sign in filter(None, (use.created, use.wanted_at)))
     closing = hours.last_closing(moment) if is_night and not is_wanted else hours.next_closing(moment)
     return min(due, max(closing, use.quiet_since + policy.after_hours_idle)) if closing else due

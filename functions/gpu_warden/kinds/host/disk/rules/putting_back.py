@@ -12,7 +12,7 @@ from gpu_warden.core.facts.ec2 import Host, Power
 from gpu_warden.core.history import Event
 from gpu_warden.core.money.own_cost import THROUGH_NAT, monthly_storage_cost, pause_after_paying, transfer_cost
 from gpu_warden.core.observation import require
-from gpu_warden.core.tags import ROLE, STOPPED_ROLES, LocalData
+from gpu_warden.core.tags import LocalData
 from gpu_warden.core.units import DAY, HOUR, MINUTE, dollars
 from gpu_warden.core.verdict import Verdict
 from gpu_warden.on_host.names import BY_HAND, Failure, Fault
@@ -100,7 +100,7 @@ def _restoring(decision: HostDecision, reason: str) -> HostDecision:
 
 def why_never_asked(host: Host, *, host_check: bool) -> Failure | None:
     """IAM goes by this tag alone, so another that is unreadable is no obstacle."""
-    if host.tags.get(ROLE, "").lower() not in STOPPED_ROLES:
+    if not host.may_be_changed:
         return Failure(Fault.NOT_OPTED_IN, "gpu-warden runs commands only on hosts that are tagged dev or training")
     return None if host_check else Failure(Fault.OTHER, "the host check is turned off")
 

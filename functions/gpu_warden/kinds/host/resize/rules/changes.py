@@ -18,11 +18,6 @@ TYPE_STAYS = "type-stays"
 BORROWING_TAKES = 4 * MINUTE  # until then, whoever wrote the tag may still be starting the host
 
 
-def may_change_type(host: Host) -> bool:
-    """IAM goes by this tag alone, so another that is unreadable is no obstacle."""
-    return host.tags.get(ROLE, "").lower() in STOPPED_ROLES
-
-
 def has_left(host: Host) -> bool:
     return value_of(host.tags, ROLE) not in (*STOPPED_ROLES, Role.WATCH)
 
@@ -42,9 +37,9 @@ def follow_next_type(decision: HostDecision) -> HostDecision:
         return replace(decision, action=Action.RESIZE)
     if host.power is not Power.STOPPED:
         decision = decision.because(f"{decision.reason} It becomes a {coming.type} at its next stop.")
-        is_vague = host.power is Power.RUNNING and len(coming.after) > 1 and may_change_type(host)
+        is_vague = host.power is Power.RUNNING and len(coming.after) > 1 and host.may_be_changed
         return replace(decision, action=Action.RESIZE) if is_vague else decision
-    if not may_change_type(host):
+    if not host.may_be_changed:
         return resize_failed(decision, "Only dev and training hosts are changed.")
     if not coming.is_return and (why := decision.policy.why_dry_run):
         return decision.because(f"{decision.reason} It would become a {coming.type}, but {why}.")
