@@ -65,6 +65,12 @@ def test_terraform_gets_every_tag_as_plain_text_and_nothing_is_written(aws, cli)
     assert aws.calls.count("CreateTags") == 0
 
 
+def test_terraform_is_told_to_leave_the_note_of_a_hosts_own_type_alone(aws, cli):
+    host = aws.host(None, tags={"gpu-warden:next-type": "g5.xlarge"})
+    to_add, _, to_ignore = cli("enroll", host.id, "--print", "terraform").out.partition("ignore_tags")
+    assert ("next-type" in to_add, "next-type" in to_ignore) == (False, True)
+
+
 def test_its_plan_shows_the_deployed_policy_and_a_role_that_it_replaces(aws, cli):
     aws.deploy('[[policy]]\nname = "all"\nhours = "daily 08:00-10:00"')
     aws.sagemaker.add_notebook("lab", "ml.g5.xlarge", {}, aws.start)

@@ -12,7 +12,7 @@ from gpu_warden.core.facts.ec2 import GROUP_PREFIX
 from gpu_warden.core.parsing import Unreadable
 from gpu_warden.core.refused import Refused
 from gpu_warden.core.settings import Settings
-from gpu_warden.core.tags import FINISHED, OWN_SIZES, SNOOZE_UNTIL, is_ours
+from gpu_warden.core.tags import FINISHED, NEXT_TYPE, OWN_SIZES, SNOOZE_UNTIL, is_ours
 from gpu_warden.engine.capabilities.enroller import EnrollOptions
 from gpu_warden.operations.enroll import Enrolment, enrolments, next_steps
 
@@ -22,7 +22,7 @@ from ..render.columns import NAME_ID_AND_TYPE
 from ..render.output import print_section, printable, say
 from ..render.report import Column, Section
 
-_SET_WHILE_RUNNING = (FINISHED, SNOOZE_UNTIL)
+_SET_WHILE_RUNNING = (FINISHED, SNOOZE_UNTIL, NEXT_TYPE)
 _COLUMNS: list[Column[Enrolment]] = [
     *NAME_ID_AND_TYPE,
     Column("tags", "Tags to write", text=lambda plan: "; ".join(map(" = ".join, plan.tags.items())) or "none"),

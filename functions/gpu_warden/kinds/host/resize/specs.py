@@ -63,10 +63,10 @@ class HostSpecs:
 
     def _is_offered(self, instance_type: str) -> bool:
         where = {"location": self._host.zone, "instance-type": instance_type}
-        answer = self._account.clients.ec2.describe_instance_type_offerings(
+        pages = self._account.clients.ec2.get_paginator("describe_instance_type_offerings").paginate(
             LocationType="availability-zone", Filters=[{"Name": name, "Values": [where[name]]} for name in where]
         )
-        return bool(answer["InstanceTypeOfferings"])
+        return any(page["InstanceTypeOfferings"] for page in pages)
 
     def _needs(self) -> Needs:
         instance = self._described()
