@@ -3,10 +3,11 @@
 import pytest
 
 from gpu_warden.clock import now
+from gpu_warden.core.money.list_prices import FALLBACK
 from gpu_warden.core.tags import FALLBACK_TYPES, NEXT_TYPE
 from gpu_warden.simulator.services.hosts.machine import IDLE, TRAINING, Inside
 from tests.kinds.host.types.stories import types_set
-from tests.stories import finish, once_before, pause, posted, stops
+from tests.stories import finish, history, once_before, pause, posted, stops
 
 
 @pytest.fixture
@@ -224,3 +225,28 @@ def test_start_in_a_shortage_says_that_its_tag_is_unreadable(aws, cli, box):
 def test_doctor_names_a_fallback_type_that_could_not_be_used(aws, cli, box, types, is_named):
     box.tags[FALLBACK_TYPES] = types
     assert (FALLBACK_TYPES in cli("doctor").out) == is_named
+
+
+@pytest.mark.parametrize("asked", [["g5.2xlarge"], ["g5.2xlarge", "g5.xlarge"]], ids=["resized", "called off"])
+def test_a_resize_during_a_borrowed_run_changes_none_of_that_runs_figures(aws, cli, box, asked):
+    box.tags[FALLBACK_TYPES] = "g5.12xlarge"
+    aws.ec2.short_of = {"g5.xlarge"}
+    cli("start", "box")
+    aws.run(30)
+    for wanted in asked:
+        cli("resize", "box", wanted, "--yes")
+    aws.run(120)
+    entries = history(aws, box.id)
+    extra = sum(entry.evidence["dollars"] for entry in entries if entry.event == "resized")
+    assert {entry.resource.hourly for entry in entries if entry.event == "stopped"} == {FALLBACK["g5.xlarge"]}
+    hours = (box.times("stopped")[-1] - box.booted).total_seconds() / 3600
+    assert (box.type, extra) == (asked[-1], pytest.approx((5.672 - 1.006) * hours, rel=0.01))
+
+
+def test_a_resize_that_does_not_fit_is_called_off_before_a_start_can_follow_the_stop(aws, cli):
+    host = aws.host("dev", "g5.12xlarge", inside=Inside(local_bytes=300 * 10**9))
+    cli("resize", host.id, "g5.xlarge", "--yes")
+    seen = []
+    once_before(aws, "StopInstances", lambda: seen.append(NEXT_TYPE in host.tags))
+    aws.run(120)
+    assert seen == [False]

@@ -313,3 +313,11 @@ def test_our_actions_minimum_is_undone_also_if_someone_has_scaled_it_up(aws):
     owner_sets(aws, group, DesiredCapacity=5)
     aws.run(200)
     assert group.sizes == (1, 5, 8)
+
+
+def test_our_minimum_of_zero_goes_also_when_its_owners_desired_capacity_stays(aws):
+    group = at_zero(aws, minimum=3, desired=4)
+    owner_sets(aws, group, DesiredCapacity=1)
+    del group.tags["gpu-warden"]
+    aws.run(60)
+    assert group.sizes[:2] == (1, 1)

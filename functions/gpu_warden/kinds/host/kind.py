@@ -31,7 +31,7 @@ from .idle.rules.stuck import HUNG
 from .idle.settled import SettledHosts
 from .meter import HostMeter
 from .model.decision import HostDecision
-from .model.next_type import next_type
+from .model.next_type import next_type, own_type
 from .model.observation import HostObservation, Need
 from .model.state import HostState, StopCause
 from .readings import HostReadings
@@ -113,6 +113,7 @@ class HostKind(
             stored_type=record.resource.type,
             stored_next_type=next_type(replace(host, tags=record.resource.tags)),
             next_hourly=self.deployment.prices.of_host(replace(host, type=coming.type)) if coming else None,
+            own_hourly=self.deployment.prices.of_host(replace(host, type=own_type(host))) if coming else None,
             next_hardware=self.deployment.instance_types.hardware_of(coming.type) if coming else None,
             hardware=self.deployment.instance_types.hardware_of(host.type) if is_ours else None,
             manager=self.deployment.service(Fleets).manager_of(host) if is_ours else "",

@@ -208,3 +208,15 @@ def test_its_owner_hears_once_if_something_removes_the_note_of_its_own_type(aws,
     del borrowing.tags[NEXT_TYPE]
     aws.run(OPENING + 60)
     assert said(aws, borrowing.id).count(f"gpu-warden resize {borrowing.id} g5.xlarge") == 1
+
+
+def test_its_own_type_comes_back_if_another_starter_sets_another_listed_one(aws):
+    host = before_a_shortage(aws)
+
+    def meddle(call):
+        if call.operation == "StartInstances" and host.type == "g5.2xlarge":
+            aws.ec2.resize(host, "g6e.xlarge")
+
+    aws.calls.before.append(meddle)
+    aws.run(OPENING + 200)
+    assert (starts(aws, host), host.type) == ([OPENING], "g5.xlarge")

@@ -30,7 +30,8 @@ def follow_our_zero(decision: GroupDecision, otherwise: Callable[[GroupDecision]
     if not (decision.state.owed or ROLE in group.tags) and _sizes_back(decision, owed) != group.sizes:
         return _never_ours(decision, owed)
     if _has_new_sizes(decision, owed):
-        owed = replace(owed, own=group.sizes)
+        minimum = group.sizes.minimum or min(owed.own.minimum, group.sizes.desired)  # a 0 is still ours
+        owed = replace(owed, own=Sizes(minimum, group.sizes.desired))
     decision = decision.with_state(owed=owed)
     if stop and (ended := ZEROING.end_if_restarted(decision, stop)):
         decision, stop = ended if decision.state.restored_at else count_undone(ended, stop), None

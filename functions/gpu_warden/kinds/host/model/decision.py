@@ -80,7 +80,7 @@ class HostDecision(CountdownDecision[HostState]):
     ) -> Self:
         """The stop of a host on a dearer borrowed type saves only what its own type costs."""
         decision = super().with_history(event, reason, evidence, at)
-        own = self.observation.next_hourly
+        own = self.observation.own_hourly
         if event is not Event.STOPPED or not is_borrowing(self.host) or (own or 0) > (self.resource.hourly or 0):
             return decision
         *earlier, entry = decision.entries

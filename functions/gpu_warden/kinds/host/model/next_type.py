@@ -21,8 +21,17 @@ class NextType(NamedTuple):
     after: Sequence[str]  # what the host is until then: one type, or each that a start may give it
     host_id: str  # since tags are copied to new hosts
     is_return: bool  # to its own type, from a borrowed one. If not, its owner asked for it.
-    at: datetime
+    at: datetime  # when it borrowed its present type, or else when its owner asked
     was: str = ""  # its own type, if its owner asked while it had borrowed another
+
+    @property
+    def own(self) -> str:
+        """The host's own type, if its present one is borrowed."""
+        return self.type if self.is_return else self.was
+
+    def called_off(self) -> "NextType | None":
+        """What is left of it without its owner's request."""
+        return self._replace(type=self.own, is_return=True, was="") if self.own else None
 
     def __str__(self) -> str:
         cause = "borrowed" if self.is_return else "asked"
@@ -47,7 +56,7 @@ def next_type(host: Host) -> NextType | None:
 
 def own_type(host: Host) -> str:
     coming = next_type(host)
-    return coming.type if coming and coming.is_return else host.type
+    return (coming and coming.own) or host.type
 
 
 def is_borrowing(host: Host) -> bool:

@@ -78,6 +78,7 @@ class HostObservation(Observation[HostState]):
     stored_type: str = ""  # its type when its record was last written
     stored_next_type: NextType | None = None  # by its tags as they were then
     next_hourly: float | None = None  # the price of the type that it gets at its next stop
+    own_hourly: float | None = None  # that of its own type, while it has borrowed another
     next_hardware: Hardware | None = None
     hardware: Hardware | None  # None: EC2 would not describe the type
     manager: str = ""  # whatever may destroy or replace it if it were stopped

@@ -60,10 +60,11 @@ class TypeChange:
             self.forget()
 
     def call_off(self) -> None:
-        """For a stopped host. If it had borrowed its type, it gets its own back instead."""
-        if (coming := next_type(self.host)) and coming.was:
-            self.set_type(coming.was)
-        self.forget()
+        """If it has borrowed its type, it gets its own back instead."""
+        if left := (coming := next_type(self.host)) and coming.called_off():
+            self.write(left)
+        else:
+            self.forget()
 
     def follow_tag(self) -> None:
         """The tag of a running host is narrowed to the type that it got."""

@@ -9,7 +9,7 @@ from gpu_warden.core.refused import Refused
 from gpu_warden.core.tags import HOST_ROLES, NEXT_TYPE, ROLE, value_of
 from gpu_warden.core.units import dollars
 
-from ..model.next_type import NextType, is_borrowing, next_type, own_type
+from ..model.next_type import NextType, next_type, own_type
 from .calls import TypeChange
 from .rules.changes import describe_borrowing
 from .rules.fit import cautions
@@ -54,17 +54,20 @@ def resize(account: Account, checked: Host, wanted: str) -> list[str]:
         return [f"{host.label} is now a {wanted}."]
     if not host.may_be_changed:
         raise Refused(f"gpu-warden only watches {host.label}. Stop it yourself, and run this again.")
-    was = (coming.type if coming.is_return else coming.was) if coming else ""
-    change.write(NextType(wanted, after=[host.type], host_id=host.id, is_return=False, at=now(), was=was))
+    if wanted == own_type(host):
+        change.call_off()
+        return [f"{host.label} runs on, and is a {wanted} again at its next stop."]
+    was, at = (coming.own, coming.at) if coming and coming.own else ("", now())
+    change.write(NextType(wanted, after=[host.type], host_id=host.id, is_return=False, at=at, was=was))
     return [
         f"{host.label} runs on, and becomes a {wanted} at its next stop. Its tag {NEXT_TYPE} says so.",
-        f"To call that off: gpu-warden resize {host.id} {was or host.type}",
+        f"To call that off: gpu-warden resize {host.id} {own_type(host)}",
     ]
 
 
 def as_which_type(account: Account, host: Host) -> str:
-    """Returns nothing for a host that has its own type."""
-    if not is_borrowing(host):
+    """Returns nothing for a host that is not to get its own type back."""
+    if not ((coming := next_type(host)) and coming.is_return):
         return ""
     own_hourly = account.prices.of_host(replace(host, type=own_type(host)))
     return describe_borrowing(host, account.prices.of_host(host), own_hourly)

@@ -83,7 +83,7 @@ class Launcher:
         self._account.service(HostPower).start(host)
         if (coming := next_type(host)) and coming.is_return:
             with suppress(*FAILURES):
-                self._change.write(coming._replace(after=[host.type]))
+                self._change.write(coming)
         return host
 
     def _with_next_type(self) -> Host:

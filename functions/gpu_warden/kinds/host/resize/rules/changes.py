@@ -5,7 +5,7 @@ from dataclasses import replace
 from gpu_warden.core.decision import Action
 from gpu_warden.core.facts.ec2 import Host, Power
 from gpu_warden.core.history import Event
-from gpu_warden.core.tags import NEXT_TYPE, ROLE, STOPPED_ROLES, Role, value_of
+from gpu_warden.core.tags import NEXT_TYPE, ROLE, STOPPED_ROLES, LocalData, Role, value_of
 from gpu_warden.core.units import HOUR, MINUTE, dollars
 from gpu_warden.on_host.sizes import format_bytes
 
@@ -59,8 +59,11 @@ def _report_lost_tag(decision: HostDecision) -> HostDecision:
 def why_too_small(decision: HostDecision) -> str:
     """Such a resize is called off, since the stop's warning promises that its files come back."""
     coming, new = next_type(decision.host), decision.observation.next_hardware
-    size = sum(copy.size for copy in decision.state.waiting_copies)
-    if not (coming and new and is_type_due(decision.host)) or coming.is_return or holds(new, size):
+    state = decision.state
+    size = sum(copy.size for copy in state.waiting_copies) if is_type_due(decision.host) else 0
+    if state.warned and decision.policy.local_data is LocalData.SAVE:  # only then is its count of files fresh
+        size = state.local_bytes_to_keep
+    if not (coming and new) or coming.is_return or holds(new, size):
         return ""
     return f"The {format_bytes(size)} on its local disk would not fit on a {coming.type}."
 
@@ -88,12 +91,12 @@ def intend_resize(decision: HostDecision) -> HostDecision:
     """What a dearer fallback type added to a run counts against our savings."""
     host = decision.host
     coming = next_type(host)
-    if not (coming and coming.is_return and is_type_due(host) and _has_run(host, coming)):
+    if not (coming and coming.own and is_type_due(host) and _has_run(host, coming)):
         return decision
-    own, paid = decision.observation.next_hourly, decision.resource.hourly
+    own, paid = decision.observation.own_hourly, decision.resource.hourly
     hourly = max(0, paid - own) if own and paid and host.type in decision.policy.fallback_types else 0
     evidence = {"dollars": hourly * (((host.stopped_at or decision.now) - host.booted) / HOUR)}
-    reason = f"It ran as {host.type}, and gets its own type back: {coming.type}."
+    reason = f"It ran as {host.type}, in place of its own {coming.own}."
     return decision.with_history(Event.RESIZED, reason, evidence, at=host.stopped_at or host.booted)
 
 
@@ -106,11 +109,11 @@ def confirm_resize(decision: HostDecision) -> HostDecision:
         return decision.with_finding(TYPE_STAYS, f"stays a {host.type}", reason, how_to_change(host, coming))
     if coming and (reason := why_too_small(decision)):
         advice = f"Remove what you do not need, and ask again: gpu-warden resize {host.id} {coming.type}"
-        return decision.with_finding(TYPE_STAYS, f"stays a {coming.was or host.type}", reason, advice)
+        return decision.with_finding(TYPE_STAYS, f"stays a {own_type(host)}", reason, advice)
     if not coming or coming.is_return or not is_type_due(host):
         return decision
     price = dollars(decision.observation.next_hourly, "/h")
-    reason = f"It was a {host.type}, and is now a {coming.type} ({price}), as was asked at {decision.when(coming.at)}."
+    reason = f"It was a {host.type}, and is now a {coming.type} ({price}), as its owner asked."
     resized = replace(decision.resource, type=coming.type, hourly=decision.observation.next_hourly)
     decision = replace(decision, observation=replace(decision.observation, resource=resized))
     decision = decision.with_history(Event.RESIZED, reason, {"dollars": 0})

@@ -149,7 +149,7 @@ def _restarted(decision: HostDecision, stop: Stop) -> HostDecision:
 def _on_a_borrowed_type(decision: HostDecision, reason: str, *, in_a_shortage: bool) -> str:
     host = decision.host
     shortage = f"It got a {host.type} in a shortage. " if in_a_shortage else ""
-    return f"{shortage}{reason} {describe_borrowing(host, decision.resource.hourly, decision.observation.next_hourly)}"
+    return f"{shortage}{reason} {describe_borrowing(host, decision.resource.hourly, decision.observation.own_hourly)}"
 
 
 def keep_revert_open(decision: HostDecision) -> HostDecision:
